@@ -1,0 +1,94 @@
+# The front door. Each target installs what it lacks; system packages need root or sudo.
+
+PYTHON ?= python3
+SWITCH ?= ovs
+BIN := $(CURDIR)/.venv/bin
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+export PATH := $(BIN):$(PATH):/usr/sbin:/sbin
+
+BUILD_PACKAGES := build-essential git libdpdk-dev pkg-config python3-dev python3-venv
+LAB_PACKAGES := curl ethtool iperf3 iproute2 iptables iputils-ping mininet net-tools openvswitch-switch procps traceroute
+LINT_PACKAGES := clang-format clang-tidy
+
+FOLDERS := controller synthesizer topologies
+SOURCES := pyproject.toml meson.build meson.options \
+	$(shell find cli examples p4src rewriters $(FOLDERS) -name __pycache__ -prune -o -type f -print)
+C_FILES := $(wildcard rewriters/*.[ch] benchmarks/*.c tests/*.c)
+
+.PHONY: bench tools build demo test lint format sanitized fuzz p4info clean build-packages lab-packages lint-packages
+
+build: .venv/installed
+
+demo: build lab-packages
+	$(SUDO) env PATH="$$PATH" chainfold demo --switch $(SWITCH)
+
+test: build tools lab-packages sanitized
+	$(SUDO) env PATH="$$PATH" $(foreach name,$(filter CHAINFOLD_%,$(.VARIABLES)),$(name)="$($(name))") \
+		pytest -n 2 --dist worksteal $(TESTS)
+
+lint: build lint-packages build/sanitized/build.ninja
+	ruff check .
+	ruff format --check .
+	@# mypy must see the folders under the names that they are installed with.
+	rm -rf build/typed && mkdir -p build/typed && cp -r cli build/typed/chainfold && cp -r $(FOLDERS) build/typed/chainfold/
+	cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy --strict chainfold
+	cp -r benchmarks build/typed/ && cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy --strict benchmarks
+	clang-format --dry-run --Werror $(C_FILES)
+	echo $(filter %.c,$(C_FILES)) | xargs -n 1 -P 2 clang-tidy --quiet -p build/sanitized
+
+format: .venv/tools lint-packages
+	ruff check --quiet --fix-only .
+	ruff format .
+	clang-format -i $(C_FILES)
+
+sanitized: build/sanitized/build.ninja
+	ninja -C build/sanitized all rewriters/fuzz-engine
+
+# A longer run of what `make test` does briefly.
+fuzz: build sanitized
+	for chain in examples/*/chain.*; do \
+		chainfold compile $$chain --target software -o build/fuzz && \
+		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program 20000 $$$$ || exit 1; \
+	done
+	CHAINFOLD_SEEDS=1000:2000 pytest -n 2 tests/test_random_chains.py -k rewriter
+
+# PARTS names the experiments to run; the default is all.
+bench: build tools
+	python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
+
+# What the benchmarks and the tests load beside the rewriter.
+tools: build
+	ninja -C build/package benchmarks/libtap.so benchmarks/yardstick rewriters/libflow-recorder.so
+
+# After an edit of the P4 program. It is kept so that `compile` needs no p4c.
+p4info:
+	mkdir -p build
+	cd p4src && p4c-bm2-ss --Werror v1model.p4 -o ../build/v1model.json --p4runtime-files v1model.p4info.txt
+
+clean:
+	rm -rf .venv build dist
+
+.venv/tools: pyproject.toml | build-packages
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@# Builds are not isolated, so that the rewriter's is incremental. os-ken's ovs needs setuptools.
+	$(BIN)/pip install --quiet meson-python ninja 'setuptools>=70.1'
+	touch $@
+
+.venv/installed: .venv/tools $(SOURCES)
+	pip install --quiet --no-build-isolation -Cbuild-dir=build/package -Csetup-args=-Drewriter=enabled '.[dev]'
+	touch $@
+
+build/sanitized/build.ninja: | .venv/tools
+	meson setup build/sanitized -Drewriter=enabled -Dwerror=true -Dbuildtype=debugoptimized \
+		-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
+
+build-packages: WANTED = $(BUILD_PACKAGES)
+lab-packages: WANTED = $(LAB_PACKAGES)
+lint-packages: WANTED = $(LINT_PACKAGES)
+build-packages lab-packages lint-packages:
+	@command -v dpkg-query >/dev/null || { echo "Not Debian: assuming the equivalents of $(WANTED)"; exit 0; }; \
+	missing=$$(for name in $(WANTED); do \
+		dpkg-query -W -f '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || echo $$name; \
+	done); \
+	[ -z "$$missing" ] || { $(SUDO) apt-get update && \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing; }
