@@ -1,0 +1,1 @@
+"""Text in, tables out: pure passes over frozen data. `driver` lists them in order."""

@@ -1,0 +1,1 @@
+"""The Click language: text to a flat graph of configured elements."""

@@ -1,0 +1,52 @@
+"""Conditions on a packet's bytes, as any filter language is read into them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+# Where an offset counts from: the Ethernet header, the element's start of data, the IP header,
+# or the transport header. A later fragment has no transport bytes.
+Base: TypeAlias = Literal["frame", "data", "ip", "transport"]
+Operator: TypeAlias = Literal["==", "!=", "<", "<=", ">", ">="]
+
+
+@dataclass(frozen=True, slots=True)
+class Compare:
+    """`size` bytes at `offset`, big-endian and masked, against `value`. False if they are absent."""
+
+    base: Base
+    offset: int
+    size: int
+    mask: int
+    operator: Operator
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class All:
+    terms: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Any:
+    terms: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Not:
+    term: Expression
+
+
+Expression: TypeAlias = Compare | All | Any | Not
+
+TRUE = All(())
+FALSE = Any(())
+
+
+def all_of(terms: list[Expression]) -> Expression:
+    return terms[0] if len(terms) == 1 else All(tuple(terms))
+
+
+def any_of(terms: list[Expression]) -> Expression:
+    return terms[0] if len(terms) == 1 else Any(tuple(terms))

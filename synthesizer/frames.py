@@ -1,0 +1,182 @@
+"""Byte-level edits of Ethernet frames, for the interpreter. Written to be plain, not fast."""
+
+from typing import NamedTuple
+
+IP = 14  # Where the IP header starts.
+_TCP, _UDP = 6, 17
+_END, _NOP, _RECORD_ROUTE, _TIMESTAMP = 0, 1, 7, 68
+
+
+class Flow(NamedTuple):
+    proto: int
+    src: int
+    sport: int
+    dst: int
+    dport: int
+
+    def reverse(self) -> "Flow":
+        return Flow(self.proto, self.dst, self.dport, self.src, self.sport)
+
+
+def number(data: bytes | bytearray, at: int, size: int) -> int:
+    return int.from_bytes(data[at : at + size])
+
+
+def header_end(frame: bytes | bytearray) -> int:
+    return IP + 4 * (frame[IP] & 15)
+
+
+def is_ipv4(frame: bytes) -> bool:
+    labelled = len(frame) >= IP + 20 and number(frame, 12, 2) == 0x0800
+    return labelled and 0x45 <= frame[IP] <= 0x4F and len(frame) >= header_end(frame)
+
+
+def transport(frame: bytes) -> bytes:
+    """What follows the IP header. A later fragment has no transport header."""
+    return b"" if number(frame, 20, 2) & 0x1FFF else frame[header_end(frame) :]
+
+
+def flow_of(frame: bytes) -> Flow | None:
+    rest = transport(frame)
+    if frame[23] not in (_TCP, _UDP) or len(rest) < 8:
+        return None
+    return Flow(
+        frame[23],
+        number(frame, 26, 4),
+        number(rest, 0, 2),
+        number(frame, 30, 4),
+        number(rest, 2, 2),
+    )
+
+
+def folded_sum(data: bytes | bytearray) -> int:
+    """The ones' complement sum, with 0 for both of its zeros."""
+    return int.from_bytes(data) % 0xFFFF
+
+
+def checksum(data: bytes) -> bytes:
+    """Never zero, which in UDP would mean that there is none."""
+    return (-folded_sum(data + bytes(len(data) % 2)) % 0xFFFF or 0xFFFF).to_bytes(2)
+
+
+def adjust(frame: bytearray, at: int, before: bytes, after: bytes) -> None:
+    """Patch the checksum at `at`, so that a wrong one stays as wrong."""
+    frame[at : at + 2] = (
+        (number(frame, at, 2) + folded_sum(before) - folded_sum(after)) % 0xFFFF
+    ).to_bytes(2)
+
+
+def with_checksum(frame: bytearray) -> bytes:
+    frame[24:26] = bytes(2)
+    frame[24:26] = (-folded_sum(frame[IP : header_end(frame)]) % 0xFFFF).to_bytes(2)
+    return bytes(frame)
+
+
+def decrement(frame: bytes) -> bytes:
+    result = bytearray(frame)
+    result[22] -= 1
+    adjust(result, 24, frame[22:24], bytes(result[22:24]))
+    return bytes(result)
+
+
+def translate(frame: bytes, flow: Flow) -> bytes:
+    result, at = bytearray(frame), header_end(frame)
+    result[26:34] = addresses = flow.src.to_bytes(4) + flow.dst.to_bytes(4)
+    adjust(result, 24, frame[26:34], addresses)
+    checksum = at + (16 if flow.proto == _TCP else 6)
+    if len(frame) >= checksum + 2:
+        result[at : at + 4] = ports = flow.sport.to_bytes(2) + flow.dport.to_bytes(2)
+        if flow.proto == _TCP or number(frame, checksum, 2):
+            adjust(result, checksum, frame[26:34] + frame[at : at + 4], addresses + ports)
+            if flow.proto == _UDP and not number(result, checksum, 2):
+                result[checksum : checksum + 2] = b"\xff\xff"
+    return bytes(result)
+
+
+def set_address(frame: bytes, at: int, address: int) -> bytes:
+    result = bytearray(frame)
+    result[at : at + 4] = address.to_bytes(4)
+    flow = flow_of(bytes(result))
+    if flow:
+        return translate(frame, flow)
+    adjust(result, 24, frame[at : at + 4], address.to_bytes(4))
+    return bytes(result)
+
+
+def fill_options(frame: bytes, addresses: tuple[int, ...]) -> bytes | int:
+    """Fill in Record Route and Timestamp, with time 0, or say which byte is at fault."""
+    result, at, end, touched = bytearray(frame), IP + 20, header_end(frame), False
+    while at < end and frame[at] != _END:
+        if frame[at] == _NOP:
+            at += 1
+            continue
+        size = frame[at + 1] if at + 1 < end else 0
+        if size < 2 or at + size > end:
+            return at + 1 - IP
+        if frame[at] in (_RECORD_ROUTE, _TIMESTAMP):
+            option = _fill_option(bytearray(frame[at : at + size]), addresses)
+            if option is None:
+                stamp = frame[at] == _TIMESTAMP and size >= 4 and frame[at + 2] >= 5
+                return at + 2 + (stamp and frame[at + 3] & 15 != 3) - IP
+            result[at : at + size], touched = option, True
+        at += size
+    return with_checksum(result) if touched else frame
+
+
+def _fill_option(option: bytearray, addresses: tuple[int, ...]) -> bytearray | None:
+    is_route = option[0] == _RECORD_ROUTE
+    if len(option) < 4 - is_route:
+        return None
+    slot, own = option[2] - 1, addresses[0].to_bytes(4)
+    if is_route:
+        if slot == len(option):
+            return option
+        entry = own if slot >= 3 else None
+    else:
+        named = option[slot : slot + 4]
+        entry = {0: bytes(4), 1: own + bytes(4), 3: bytes(named) + bytes(4)}.get(option[3] & 15)
+        if slot < 4 or entry is None:
+            return None
+        if option[3] & 15 == 3:
+            if slot + 8 > len(option):
+                return None
+            if int.from_bytes(named) not in addresses:
+                return option
+        elif slot + len(entry) > len(option) and option[3] < 0xF0:
+            option[3] += 0x10
+            return option
+    if entry is None or slot + len(entry) > len(option):
+        return None
+    option[slot : slot + len(entry)] = entry
+    option[2] += len(entry)
+    return option
+
+
+def fragment(frame: bytes, mtu: int) -> list[bytes]:
+    end, total = header_end(frame), IP + number(frame, 16, 2)
+    if total > len(frame):
+        return []
+    flags = number(frame, 20, 2) & ~0x4000
+    header, done = bytearray(frame[:end]), 0
+    pieces: list[bytes] = []
+    while not pieces or end + done < total:
+        room = (mtu - len(header) + IP) & ~7
+        data = frame[end + done : min(end + done + room, total if pieces else len(frame))]
+        more = not pieces or end + done + room < total
+        header[IP] = 0x40 | (len(header) - IP) // 4
+        header[16:18] = (len(header) - IP + len(data)).to_bytes(2)
+        header[20:22] = ((flags + done // 8 | 0x2000 * more) & 0xFFFF).to_bytes(2)
+        pieces.append(with_checksum(header + data))
+        header, done = header[: IP + 20] + _copied_options(frame), done + room
+    return pieces
+
+
+def _copied_options(frame: bytes) -> bytes:
+    copied, at, end = b"", IP + 20, header_end(frame)
+    while at < end and frame[at] != _END:
+        size = 1 if frame[at] == _NOP else frame[at + 1] if at + 1 < end else 0
+        if frame[at] != _NOP and (size < 2 or at + size > end):
+            break
+        copied += frame[at : at + size] if frame[at] & 0x80 else b""
+        at += size
+    return copied + bytes(-len(copied) % 4)

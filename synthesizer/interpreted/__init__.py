@@ -1,0 +1,1 @@
+"""The parts of the interpreter. Like it, they share nothing with the passes."""
