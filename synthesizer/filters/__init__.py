@@ -1,0 +1,1 @@
+"""Reads operators' filter files into first-match cases. `reader` is the way in."""

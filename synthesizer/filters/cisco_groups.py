@@ -1,0 +1,104 @@
+"""Object groups of networks, services and ports, each read when an entry first names it."""
+
+from chainfold.synthesizer.errors import quoted
+from chainfold.synthesizer.fields import DPORT, ICMP, SPORT, TCP, UDP, Field
+from chainfold.synthesizer.filters import cisco_terms as terms
+from chainfold.synthesizer.filters import names
+from chainfold.synthesizer.filters.cisco_config import Block, Kind, by_name
+from chainfold.synthesizer.filters.regions import Choice, check_size, combine, within
+from chainfold.synthesizer.filters.words import FULL, Words
+from chainfold.synthesizer.match import Match, equal, masked
+
+MAX_NESTING = 16
+MAX_MEMBERS = 2_000_000  # Over all groups, counting a nested group's each time it is named.
+
+
+class Groups:
+    def __init__(self, blocks: dict[tuple[Kind, str], Block]) -> None:
+        self._blocks: dict[Kind, dict[str, Block]] = {}
+        for (kind, name), block in blocks.items():
+            self._blocks.setdefault(kind, {})[name] = block
+        self._known: dict[tuple[str, Field], Choice] = {}
+        self._open: list[Block] = []
+        self._members = 0
+
+    def named(self, words: Words, kind: Kind, field: Field) -> Choice:
+        """The group that the next word names, as a test of `field`."""
+        name = words.take("the name of an object group")
+        if (key := (f"{kind} {name}", field)) in self._known:
+            return self._known[key]
+        if (block := by_name(name, self._blocks.get(kind, {}))) is None:
+            cause = f"there is no {kind} object group {quoted(name)}"
+            raise words.error(cause, "add its definition to this file")
+        if any(block is outer for outer in self._open):
+            raise words.error(f"object group {quoted(name)} contains itself", "remove this line")
+        if len(self._open) == MAX_NESTING:
+            raise words.error(f"object groups nest over {MAX_NESTING} deep", "flatten them")
+        self._open.append(block)
+        self._known[key] = self._read(block, field)
+        self._open.pop()
+        if not self._known[key]:
+            cause = f"object group {quoted(name)} is empty, and routers differ on what that matches"
+            raise words.error(cause, "give it a member, or remove this line")
+        return self._known[key]
+
+    def _read(self, block: Block, field: Field) -> Choice:
+        if block.fault:
+            raise block.fault
+        members: dict[tuple[Match, ...], None] = {}
+        count = 0
+        for command in block.commands:
+            words = Words(command.words, command.place)
+            removes = words.accept("no")
+            if words.accept("description"):
+                continue
+            member = tuple(self._member(words, block.kind, field))
+            words.finish()
+            count += len(member)
+            self._members += len(member)
+            check_size(count, command.place)
+            if self._members > MAX_MEMBERS:
+                cause = f"the object groups have over {MAX_MEMBERS:,} members, with nested ones"
+                raise words.error(cause, "nest fewer large groups")
+            if removes:
+                members.pop(member, None)
+            else:
+                members[member] = None
+        return list(dict.fromkeys(match for member in members for match in member))
+
+    def _member(self, words: Words, kind: Kind, field: Field) -> Choice:
+        if words.accept("group-object", "object-group"):
+            return self.named(words, kind, field)
+        if kind == "network":
+            return _network(words, field)
+        return terms.ports(words, field) if kind == "port" else _service(words)
+
+
+def _network(words: Words, field: Field) -> Choice:
+    if words.accept("any"):
+        return [()]
+    if words.accept("host", "host-info"):
+        return [(equal(field, words.address()),)]
+    if words.accept("range"):
+        return within(field, [words.ordered(words.address(), words.address())])
+    text = words.take("a network")
+    if words and "/" not in text:
+        text += "/" + words.take("a netmask").removeprefix("/")
+    address, mask = words.prefix(text)
+    if (FULL ^ mask) & ((FULL ^ mask) + 1):
+        cause = "an object group takes a netmask, not a wildcard"
+        raise words.error(cause, "write it as in '10.0.0.0 255.255.255.0'")
+    return [(masked(field, address, mask),)]
+
+
+def _service(words: Words) -> Choice:
+    numbers = [TCP, UDP] if words.accept("tcp-udp") else [terms.protocol(words)]
+    choices = [[match for number in numbers for match in terms.is_protocol(number)]]
+    if numbers[0] in names.WITH_PORTS:
+        if words.accept("source"):
+            choices.append(terms.ports(words, SPORT))
+        if words:
+            choices.append(terms.ports(words, DPORT))
+    elif numbers[0] == ICMP and words:
+        choices.append(terms.icmp(words))
+    return combine(choices, words.place)

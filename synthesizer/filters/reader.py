@@ -1,0 +1,73 @@
+"""Reads a filter in any known format.
+
+The result is first-match, over marked IPv4 packets. Output 0 permits, None drops, and so does no
+match. A line may give several cases, each with that line's place.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from chainfold.synthesizer.chain import Case
+from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.filters import cisco, classbench, iptables
+from chainfold.synthesizer.filters.cases import to_cases
+from chainfold.synthesizer.filters.words import numbered_lines, plain_text
+from chainfold.synthesizer.sources import read_text
+
+# What a typical line of each format starts with. The most frequent wins, and the first on a tie.
+_SIGNS = {
+    "cisco": r"(?i:(?:ip |ipv4 )?access-list|(?:[0-9]+[ \t]+)?(?:permit|deny))[ \t]",
+    "iptables": r"\*(?:filter|nat|mangle|raw)|:\S+[ \t]+(?:ACCEPT|DROP|-)|COMMIT"
+    r"|(?:\[[0-9:]+\][ \t]+|(?:sudo[ \t]+)?iptables[ \t]+)?-[AINP][ \t]",
+    "classbench": r"@[0-9]",
+}
+FORMATS = tuple(_SIGNS)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which filter of a file is meant, and what the file leaves unsaid."""
+
+    format: str | None = None  # One of FORMATS. None detects it from the content.
+    acl: str | None = None  # Cisco: a name or number.
+    interface: str | None = None  # Cisco: the ACL bound to it.
+    direction: str | None = None  # With `interface`: "in" or "out", if both are bound.
+    chain: str | None = None  # iptables: the built-in chain, by default FORWARD.
+    in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
+    out_interface: str | None = None
+    actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
+
+
+def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tuple[Case, ...]:
+    return parse_filter(read_text(path, named_at), Place(str(path)), selection)
+
+
+def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, ...]:
+    """`place` is that of the text's first line, or of the whole file."""
+    text = plain_text(text)
+    kind = selection.format or _detect(text)
+    _check(selection, kind, place)
+    lines = numbered_lines(text, place)
+    if kind == "classbench":
+        rules = classbench.read(lines, place, selection.actions)
+    elif kind == "iptables":
+        devices = {"-i": selection.in_interface, "-o": selection.out_interface}
+        rules = iptables.read(lines, place, selection.chain or "FORWARD", devices)
+    else:
+        rules = cisco.read(lines, place, selection.acl, selection.interface, selection.direction)
+    return to_cases(rules, Place(place.file))
+
+
+def _detect(text: str) -> str:
+    return max(FORMATS, key=lambda f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)))
+
+
+def _check(selection: Selection, kind: str, place: Place) -> None:
+    if kind not in FORMATS:
+        cause = f"{quoted(kind)} is not a filter format"
+        raise ChainfoldError(place, cause, f"name one of {', '.join(FORMATS)}")
+    for setting, owner in (("acl", "cisco"), ("chain", "iptables"), ("actions", "classbench")):
+        if getattr(selection, setting) and kind != owner:
+            cause = f"'{setting}' is for {owner} filters, but this one is read as {kind}"
+            raise ChainfoldError(place, cause, f"remove '{setting}', or set 'format'")

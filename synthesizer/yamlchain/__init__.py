@@ -1,0 +1,1 @@
+"""Reads a chain that is written in YAML."""

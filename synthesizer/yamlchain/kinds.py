@@ -1,0 +1,32 @@
+"""The kinds of function. A new one needs a builder here, and an entry in the schema's `function`."""
+
+from collections.abc import Callable
+
+from chainfold.synthesizer.click.function import read_function
+from chainfold.synthesizer.sources import read_text
+from chainfold.synthesizer.wiring import find_devices
+from chainfold.synthesizer.yamlchain.building import Function, Request
+from chainfold.synthesizer.yamlchain.firewall import build_firewall
+from chainfold.synthesizer.yamlchain.router import build_router
+from chainfold.synthesizer.yamlchain.translators import build_load_balancer, build_napt
+
+
+def _build_click(request: Request) -> Function:
+    settings = request.settings
+    path = request.path(settings["file"])
+    defines = {key.text: value.text for key, value in settings.pairs("defines")}
+    text = read_text(path, settings["file"].place)
+    elements = read_function(request.name, text, str(path), {**defines, **request.defines})
+    sides = {side: settings[side] for side in ("inside", "outside") if side in settings}
+    for node in sides.values():
+        find_devices(elements).named(request.name, node.text, node.place)
+    return Function(elements, **{side: node.text for side, node in sides.items()})
+
+
+KINDS: dict[str, Callable[[Request], Function]] = {
+    "firewall": build_firewall,
+    "router": build_router,
+    "napt": build_napt,
+    "load_balancer": build_load_balancer,
+    "click": _build_click,
+}

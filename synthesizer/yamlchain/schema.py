@@ -1,0 +1,107 @@
+"""The published JSON Schema, and its verdicts in a user's terms.
+
+Messages come from the schema itself: a `title` says what a value must be, and `examples` show one.
+"""
+
+import difflib
+import json
+from importlib import resources
+from typing import Any, NamedTuple
+
+import jsonschema
+import yaml
+
+from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.yamlchain.document import Node
+
+
+def schema_text() -> str:
+    return (resources.files(__package__) / "chain.schema.json").read_text(encoding="utf-8")
+
+
+def validate(root: Node) -> None:
+    """Raise the most telling of the ways in which `root` breaks the schema."""
+    validator = jsonschema.Draft202012Validator(json.loads(schema_text()))
+    document: Any = root.plain()
+    faults = [_locate(root, error) for error in validator.iter_errors(document)]
+    if faults:
+        raise _explain(min(faults, key=_rank))
+
+
+class _Fault(NamedTuple):
+    error: Any  # A jsonschema.ValidationError.
+    node: Node
+    owner: str  # The nearest key.
+
+
+def _locate(root: Node, error: jsonschema.ValidationError) -> _Fault:
+    node, owner = root, "the chain"
+    for step in error.absolute_path:
+        if isinstance(step, int):
+            node = node.items()[step]
+        else:
+            node, owner = node[step], quoted(step)
+    if isinstance(error.instance, str) and error.instance in node:  # The key is at fault.
+        node = Node(error.instance, node[error.instance].place)
+    return _Fault(error, node, owner)
+
+
+def _rank(fault: _Fault) -> tuple[bool, bool, int]:
+    """Another version explains everything else, and a misspelt key explains a missing one."""
+    return (
+        list(fault.error.absolute_path) != ["version"],
+        fault.error.validator not in ("additionalProperties", "type"),
+        fault.node.place.line,
+    )
+
+
+def _explain(fault: _Fault) -> ChainfoldError:
+    error, node, owner = fault
+    schema, wanted, place = error.schema, error.validator_value, node.place
+    match error.validator:
+        case "additionalProperties":
+            key = next(key for key in node.members if key not in schema["properties"])
+            return _unknown_key(key, node[key].place, owner, list(schema["properties"]))
+        case "required":
+            missing = next(key for key in wanted if key not in node)
+            return ChainfoldError(place, f"{owner} lacks '{missing}'", _example(schema))
+        case "dependentRequired":
+            key, need = next(
+                (k, n) for k in wanted if k in node for n in wanted[k] if n not in node
+            )
+            return ChainfoldError(node[key].place, f"'{key}' needs '{need}' beside it", "add that")
+        case "oneOf":
+            keys = " and ".join(f"'{choice['required'][0]}'" for choice in wanted)
+            return ChainfoldError(place, f"{owner} needs exactly one of {keys}", _example(schema))
+        case "enum":
+            choices = " or ".join(map(str, wanted))
+            return ChainfoldError(place, f"{owner} cannot be {_shown(node)}", f"write {choices}")
+        case "maxProperties" | "maxItems":
+            cause = f"{owner} has {len(error.instance):,} items here, and the most is {wanted}"
+            return ChainfoldError(place, cause, _example(schema))
+    cause = f"{owner} needs {schema['title']}, not {_shown(node)}"
+    return ChainfoldError(place, cause, _example(schema))
+
+
+def _unknown_key(key: str, place: Place, owner: str, known: list[str]) -> ChainfoldError:
+    close = difflib.get_close_matches(key[:100].lower(), known, n=1, cutoff=0.7)
+    remedy = f"did you mean '{close[0]}'?" if close else f"its keys are {', '.join(known)}"
+    if key.partition(":")[0] in known and ":" in key:
+        remedy = "put a space after the colon"
+    return ChainfoldError(place, f"{owner} has no key {quoted(key)}", remedy)
+
+
+def _shown(node: Node) -> str:
+    if isinstance(node.value, dict):
+        return "a mapping" if node.value else "an empty mapping"
+    if isinstance(node.value, list):
+        return f"a list of {len(node.value)}"
+    if isinstance(node.value, str):
+        return f"the text {quoted(node.value)}"
+    return "an empty value" if node.value is None else node.text
+
+
+def _example(schema: dict[str, Any]) -> str:
+    example = schema["examples"][:1]
+    listed = yaml.safe_dump(example, default_flow_style=True, sort_keys=False, width=1000)
+    return f"write it like {listed.strip()[1:-1]}"
