@@ -1,0 +1,156 @@
+"""The passes, in order."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from oxidd.util import DDMemoryError
+
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.decisions import Decisions
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.explore import explore
+from chainfold.synthesizer.headersets import Headers
+from chainfold.synthesizer.lowering import lower
+from chainfold.synthesizer.openflow import pipeline as openflow
+from chainfold.synthesizer.openflow.deviations import deviations
+from chainfold.synthesizer.openflow.dialect import Dialect
+from chainfold.synthesizer.p4 import keys as p4_keys
+from chainfold.synthesizer.p4 import pipeline as p4
+from chainfold.synthesizer.p4 import source as p4_source
+from chainfold.synthesizer.p4.entries import Pipeline as P4Pipeline
+from chainfold.synthesizer.placement import Placement, place
+from chainfold.synthesizer.plan import Emit, Plan
+from chainfold.synthesizer.program import Program, write_program
+from chainfold.synthesizer.rack import Rack
+from chainfold.synthesizer.target import UNCHECKED, Deviation, TableUse
+
+_QUICKLY_LAID_OUT = 50_000  # Rules.
+TARGETS = ("openflow13", "ovs", "p4", "tofino", "software")
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str
+    exact: bool = False
+    rewriters: int = 1
+    generation: int = 0
+    max_tables: int = openflow.MOST_TABLES
+    max_entries: int = 1_000_000  # In the whole switch.
+    p4src: Path | None = None  # An edited copy of the P4 program.
+
+
+@dataclass(frozen=True)
+class Compiled:
+    options: Options
+    plan: Plan
+    program: Program
+    rack: Rack
+    placement: Placement | None = None
+    pipeline: openflow.Pipeline | P4Pipeline | None = None
+    deviations: tuple[Deviation, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def tables(self) -> tuple[TableUse, ...]:
+        return self.pipeline.tables if self.pipeline else ()
+
+
+def _unheard(_phase: str) -> None:
+    pass
+
+
+def compile_chain(
+    chain: Chain, options: Options, announce: Callable[[str], None] = _unheard
+) -> Compiled:
+    """`announce` is told of each phase as it starts."""
+    with _decisions() as decisions:
+        plan = _plan(chain, decisions, announce)
+        announce("writing the rewriter's program")
+        program = write_program(plan, decisions)
+        compiled = Compiled(
+            options, plan, program, Rack.assumed(len(plan.ports), options.rewriters)
+        )
+        if options.target != "software":
+            announce("filling the switch's tables")
+            back_end = _for_p4 if options.target in ("p4", "tofino") else _for_openflow
+            compiled = back_end(compiled, decisions)
+    _check_size(compiled)
+    return compiled
+
+
+def plan_of(chain: Chain, announce: Callable[[str], None] = _unheard) -> Plan:
+    """The part of a compile that no target affects."""
+    with _decisions() as decisions:
+        return _plan(chain, decisions, announce)
+
+
+def _plan(chain: Chain, decisions: Decisions, announce: Callable[[str], None]) -> Plan:
+    announce("lowering the elements")
+    graph = lower(chain)
+    announce("deriving the traffic classes")
+    return explore(graph, chain.ports, decisions)
+
+
+@contextmanager
+def _decisions() -> Iterator[Decisions]:
+    try:
+        yield Decisions(Headers())
+    except DDMemoryError:
+        cause = "the chain's filters overlap in too many ways to be analysed"
+        raise ChainfoldError(None, cause, "split the largest filter in two") from None
+
+
+def _for_openflow(compiled: Compiled, decisions: Decisions) -> Compiled:
+    options, plan = compiled.options, compiled.plan
+    speech = Dialect(extended=options.target == "ovs", exact=options.exact)
+    stages = openflow.stages_for(options.max_tables)
+    placement = place(plan, decisions, speech.abilities(plan, stages))
+    _check_rules(placement, options)
+    bank_size = stages + openflow.FIXED_TABLES
+    layout = openflow.Layout(
+        placement, speech, compiled.rack, compiled.program.classes, options.generation, bank_size
+    )
+    found = deviations(plan, placement, speech)
+    return replace(compiled, placement=placement, pipeline=layout.pipeline(), deviations=found)
+
+
+def _for_p4(compiled: Compiled, decisions: Decisions) -> Compiled:
+    options, plan = compiled.options, compiled.plan
+    tofino = options.target == "tofino"
+    placement = place(
+        plan, decisions, p4_keys.abilities(plan, knows_length=not (tofino and options.exact))
+    )
+    _check_rules(placement, options)
+    layout = p4.Layout(plan, placement, compiled.rack, compiled.program.classes, options.generation)
+    pipeline = layout.pipeline()
+    warnings = p4_source.check_sizes(pipeline, p4_source.folder_or_bundled(options.p4src), tofino)
+    sends = any(isinstance(leaf, Emit) for _, leaf in placement.fates)
+    unseen = [p4_keys.LENGTH_DEVIATION] * (plan.mtu is not None) + [UNCHECKED] * plan.checks
+    found = tuple(d._replace(may_admit=sends) for d in unseen if tofino and not options.exact)
+    return replace(
+        compiled, placement=placement, pipeline=pipeline, deviations=found, warnings=warnings
+    )
+
+
+def _check_rules(placement: Placement, options: Options) -> None:
+    """Each rule takes an entry at least, so a hopeless program need not be laid out."""
+    rules = sum(len(decision.rules) for stage in placement.stages for _, decision in stage)
+    if rules > max(options.max_entries, _QUICKLY_LAID_OUT):
+        raise _too_large(f"at least {rules:,} entries", options)
+
+
+def _too_large(need: str, options: Options) -> ChainfoldError:
+    cause = f"the program is too large for the switch: it needs {need}, and the switch holds {options.max_entries:,}"
+    return ChainfoldError(
+        None, cause, "raise --max-entries if it has room, or use --target software"
+    )
+
+
+def _check_size(compiled: Compiled) -> None:
+    total, most = sum(table.entries for table in compiled.tables), compiled.options.max_entries
+    if total > most:
+        largest = max(compiled.tables, key=lambda table: table.entries)
+        need = f"{total:,} entries, {largest.entries:,} of them in table {largest.name}"
+        raise _too_large(need, compiled.options)

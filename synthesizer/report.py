@@ -1,0 +1,159 @@
+"""What a compile leaves for people and for tools: the report, the summary and the files."""
+
+import json
+from ipaddress import IPv4Address
+from typing import Any
+
+from chainfold.synthesizer import fields
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.explain.page import page
+from chainfold.synthesizer.fields import Field
+from chainfold.synthesizer.p4.entries import Pipeline as P4Pipeline
+from chainfold.synthesizer.p4.source import P4INFO, folder_or_bundled
+from chainfold.synthesizer.plan import (
+    Decision,
+    Drop,
+    Emit,
+    Lookup,
+    Mapping,
+    Node,
+    Plan,
+    Serve,
+    Unsorted,
+    bottom_up,
+)
+
+FORMAT = 1
+PROGRAM_FILE = "rewriter.program"
+# All that a compile may leave.
+FILES = ("report.json", "report.html", PROGRAM_FILE, "flows.txt", "entries.txtpb", "bfrt.json")
+_SHOWN_CLASSES = 12
+
+
+def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
+    """`name` is that of the chain's file."""
+    found, pipeline = report(compiled), compiled.pipeline
+    result = {PROGRAM_FILE: compiled.program.data}
+    if isinstance(pipeline, P4Pipeline):
+        from chainfold.synthesizer.p4 import p4info, tofino  # Protobuf is slow to import.
+
+        schema = p4info.Schema(folder_or_bundled(compiled.options.p4src) / P4INFO)
+        if compiled.options.target == "tofino":
+            result["bfrt.json"] = tofino.as_json(pipeline, schema)
+            found["tofino"] = tofino.estimate(pipeline, schema)
+        else:
+            result["entries.txtpb"] = schema.as_text(pipeline.entries)
+    elif pipeline:
+        result["flows.txt"] = "".join(f"{flow}\n" for flow in pipeline.flows).encode()
+    result["report.html"] = page(name, chain, compiled, found)
+    return result | {"report.json": json.dumps(found, indent=2).encode() + b"\n"}
+
+
+def report(compiled: Compiled) -> dict[str, Any]:
+    plan, placement, rack = compiled.plan, compiled.placement, compiled.rack
+    roots = [compiled.program.plain[segment] for segment in plan.entries.values()]
+    in_switch = [leaf for _, leaf in placement.fates] if placement else []
+    leaves = dict.fromkeys(
+        [*(n for n in bottom_up(roots) if not isinstance(n, Decision)), *in_switch]
+    )
+    stays = (
+        {Drop(), *(leaf for leaf in in_switch if isinstance(leaf, Emit))} if placement else set()
+    )
+    classes = [
+        {"does": describe(plan, leaf), "in": "switch" if leaf in stays else "rewriter"}
+        for leaf in leaves
+    ]
+    needs_rewriter = not placement or bool(placement.shard_fields)
+    warnings = [*plan.warnings, *compiled.warnings]
+    warnings += [
+        f"{d.name}: {d.description} That may admit what the chain denies; --exact prevents it."
+        for d in compiled.deviations
+        if d.may_admit
+    ]
+    warnings += [
+        f"{table.name}: nothing that both directions show can split this table, so it stays on one core"
+        for table, field in plan.shard_by.items()
+        if field is None and not plan.pinned
+    ]
+    return {
+        "format": FORMAT,
+        "target": compiled.options.target,
+        "exact": compiled.options.exact,
+        "tcus": sum(leaf != Unsorted() for leaf in leaves),
+        "classes": classes,
+        "tables": [table._asdict() for table in compiled.tables],
+        "ports": dict(zip(plan.ports, rack.ports, strict=True)),
+        "rewriter_ports": list(rack.rewriters) if placement and needs_rewriter else [],
+        "needs_rewriter": needs_rewriter,
+        "state_tables": [
+            {"name": t.name, "shard_by": f and f.name} for t, f in plan.shard_by.items()
+        ],
+        "deviations": [deviation._asdict() for deviation in compiled.deviations],
+        "warnings": warnings,
+    }
+
+
+def summary(found: dict[str, Any]) -> list[str]:
+    """A few lines about a `report`."""
+    classes = found["classes"]
+    lines = [f"{found['tcus']} traffic classes, for target {found['target']}"]
+    lines += [f"  {c['in']:<9} {c['does']}" for c in classes[:_SHOWN_CLASSES]]
+    if len(classes) > _SHOWN_CLASSES:
+        lines.append(f"  and {len(classes) - _SHOWN_CLASSES} more in report.json")
+    if tables := found["tables"]:
+        lines.append(f"{sum(t['entries'] for t in tables):,} entries in {len(tables)} tables")
+        lines += [f"  {t['entries']:>9,} {t['name']} ({t['kind']})" for t in tables]
+        ports = [f"{number} {name}" for name, number in found["ports"].items()]
+        ports += [f"{number} rewriter" for number in found["rewriter_ports"]]
+        lines.append(f"switch ports: {', '.join(ports)}")
+    if chip := found.get("tofino"):
+        stages = f"{chip['stages']} of {chip['most_stages']} stages"
+        lines.append(
+            f"estimate: {stages}, {chip['tcam_blocks']} of {chip['most_tcam_blocks']} TCAM blocks"
+        )
+    if not found["needs_rewriter"]:
+        lines.append("no rewriter is needed")
+    if found["deviations"]:
+        lines.append(f"deviations from Click: {', '.join(d['name'] for d in found['deviations'])}")
+    return lines
+
+
+def describe(plan: Plan, leaf: Node) -> str:
+    """What a traffic class does, in a phrase."""
+    match leaf:
+        case Drop():
+            return "drop"
+        case Emit(edit, port):
+            writes = [f"ttl-{edit.ttl}"] * bool(edit.ttl) + [
+                _setting(f, v, v) for f, v in edit.values
+            ]
+            return f"out {plan.ports[port]}" + (f" with {' '.join(writes)}" if writes else "")
+        case Lookup(create=True):
+            mapping, onward = leaf.hits[0]
+            then = describe(plan, onward) if isinstance(onward, Emit) else "classify again"
+            return f"translate {_translation(mapping, len(leaf.hits))}, then {then}"
+        case Lookup():
+            half = "reply" if leaf.reply else "known flow"
+            return f"look for a {half} in {leaf.table.name}, then classify again"
+        case Serve():
+            return f"{leaf.service.name}, then classify again"
+        case Unsorted():
+            return "classify what the switch cannot"
+        case _:
+            return "write or fragment, then classify again"
+
+
+def _translation(mapping: Mapping, choices: int) -> str:
+    text = " ".join(_setting(field, *values) for field, values in mapping.written.items())
+    notes = [f"one of {choices}"] * (choices > 1)
+    notes += [f"{len(mapping.hops)} rewriters in one lookup"] * (len(mapping.hops) > 1)
+    return (text or "nothing") + (f" ({'; '.join(notes)})" if notes else "")
+
+
+def _setting(field: Field, low: int, high: int) -> str:
+    if field in (fields.SRC, fields.DST):
+        return f"{field}={IPv4Address(low)}"
+    if field in (fields.ETH_SRC, fields.ETH_DST):
+        return f"{field}={low.to_bytes(6).hex(':')}"
+    return f"{field}={low}" + (f"-{high}" if high > low else "")

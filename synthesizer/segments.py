@@ -1,0 +1,78 @@
+"""Positions in the symbolic walk, and the segments that start at them."""
+
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from chainfold.synthesizer.fields import SOUND, TTL, TUPLE
+from chainfold.synthesizer.graph import Table
+from chainfold.synthesizer.headersets import Headers, HeaderSet
+from chainfold.synthesizer.match import Rule, equal
+from chainfold.synthesizer.plan import Apply, Edit, Leaf, Resume
+from chainfold.synthesizer.rewrite import Rewrite
+
+
+class Phase(IntEnum):
+    """How far a packet has got inside a rewriter."""
+
+    ARRIVED = 0
+    NO_REPLY = 1  # It is not a reply.
+    NO_ENTRY = 2  # Nor does it belong to a flow that another input opened.
+
+
+class Position(NamedTuple):
+    node: int
+    rewrite: Rewrite
+    phase: Phase = Phase.ARRIVED
+
+
+class Fork(NamedTuple):
+    """Rules over the segment's headers. A target missing from `branches` gets no packet."""
+
+    rules: tuple[Rule[int], ...]
+    default: int
+    branches: dict[int, tuple[Position | Leaf, HeaderSet]]
+
+
+# Where the packets at a position go next.
+Step: TypeAlias = Fork | Leaf
+
+
+@dataclass
+class Segment:
+    number: int
+    start: Position
+    reach: HeaderSet
+    walked_with: HeaderSet | None = None
+    tables_seen: dict[Table, int] = field(default_factory=dict)  # With their versions then.
+
+
+class Segments:
+    """Packets that go on from the same position share a segment, whatever brought them there."""
+
+    def __init__(self, headers: Headers) -> None:
+        self._headers = headers
+        self.by_start: dict[Position, Segment] = {}
+
+    def resume(self, start: Position, reach: HeaderSet) -> Resume:
+        segment = self.by_start.setdefault(start, Segment(len(self.by_start), start, reach))
+        segment.reach |= reach
+        return Resume(segment.number)
+
+    def apply(self, at: Position, reach: HeaderSet) -> Apply:
+        edit, rewrite, reach = self.flush(at.rewrite, reach)
+        return Apply(edit, self.resume(at._replace(rewrite=rewrite), reach))
+
+    def flush(self, rewrite: Rewrite, reach: HeaderSet) -> tuple[Edit, Rewrite, HeaderSet]:
+        """Write what is pending, except the tuple of hops that are yet to be looked up."""
+        constants = {
+            f: value
+            for f, value in rewrite.values
+            if isinstance(value, int) and f.base != "annotation" and f not in TUPLE
+        }
+        gone = [*constants, *self._headers.raw_fields, *[TTL] * bool(rewrite.ttl)]
+        gone += [SOUND] * bool(rewrite.gateways)
+        reach = self._headers.forget(reach, gone)
+        reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
+        clean = replace(rewrite.rebased(list(constants)), ttl=0, gateways=(), unwritten=False)
+        return rewrite.edit(with_tuple=False), clean, reach

@@ -1,0 +1,24 @@
+"""The tags on the links between the switch and the rewriters. rewriters/tag.h is the other side.
+
+Every frame there has an outer VLAN tag, whose id is one of:
+
+    SHARD + shard                     then an MPLS label: generation, entry port and class
+    EXIT + port                       finished: the switch pops the tag and sends the frame
+    UNSORTED + generation, entry      not classified; this one tag fits any frame, IPv4 or not
+"""
+
+SHARD = 0x100
+EXIT = 0x400
+UNSORTED = 0x800
+KIND_MASK = 0xF00
+
+CLASS_BITS = 12
+PORT_BITS = 7
+
+
+def label(generation: int, entry: int, number: int) -> int:
+    return (generation << PORT_BITS | entry) << CLASS_BITS | number
+
+
+def unsorted(generation: int, entry: int) -> int:
+    return UNSORTED | generation << PORT_BITS | entry

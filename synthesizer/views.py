@@ -1,0 +1,107 @@
+"""Specialises a plan's decisions to one kind of frame.
+
+Most conditions exist for odd frames: fragments, truncated headers, oversize packets. For a kind of
+frame that is known not to be odd they are decided here, and the rest merges into fewer stages.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from chainfold.synthesizer import fields
+from chainfold.synthesizer.decisions import Decisions
+from chainfold.synthesizer.fields import DEPTH, FIRST, LENGTH, PROTO, TCP
+from chainfold.synthesizer.match import Condition, Match, Rule, between, equal, masked
+from chainfold.synthesizer.plan import Apply, Emit, Node, Plan, Serve, Split, reachable
+
+WHOLE_TCP, WHOLE_OTHER = FIRST + 20, FIRST + 8  # The depth of an untruncated transport header.
+
+
+class Kind(NamedTuple):
+    """The frames that meet all of `always`, and one of `either` if there are any."""
+
+    always: Match = ()
+    either: tuple[Match, ...] = ()
+
+
+ANY_FRAME = Kind()
+IS_IPV4 = equal(fields.ETH_TYPE, fields.IPV4)
+WHOLE_HEADERS: tuple[Match, ...] = (
+    (between(DEPTH, WHOLE_TCP),),
+    (between(DEPTH, WHOLE_OTHER), between(PROTO, 0, TCP - 1)),
+    (between(DEPTH, WHOLE_OTHER), between(PROTO, TCP + 1)),
+)
+
+
+def longest_frame(plan: Plan) -> int:
+    """The longest frame that no fragmenter cuts."""
+    return LENGTH.full if plan.mtu is None else plan.mtu + fields.ETHERNET_BYTES
+
+
+def ordinary(plan: Plan) -> Match:
+    """IPv4 with no options, short enough for every link, and sound if anything asks."""
+    return (
+        IS_IPV4,
+        equal(fields.VERSION, 4),
+        equal(fields.IHL, 5),
+        between(LENGTH, 34, longest_frame(plan)),
+        *[equal(fields.SOUND, 1)] * plan.checks,
+    )
+
+
+def plain_frames(plan: Plan) -> Kind:
+    """What the rewriter's parser calls plain: see rewriters/packet.h."""
+    unicast = masked(fields.ETH_DST, 0, fields.GROUP_BIT)
+    return Kind((*ordinary(plan), unicast, equal(fields.FRAGMENT, 0)), WHOLE_HEADERS)
+
+
+def reads_options(plan: Plan) -> bool:
+    """Whether anything fills in IP options, so that a packet which has some is treated apart."""
+    found = reachable(plan.segments, plan.entries.values())
+    return any(
+        isinstance(node, Emit | Apply | Split | Serve) and node.edit.gateways for node in found
+    )
+
+
+def fragment_test(condition: Condition, protocol: int | None) -> tuple[str, int] | None:
+    """What `condition` says of a packet with whole headers, if that is just whether it is a
+    "fragment", or a "later" one."""
+    low, high = condition.interval() or (-1, -1)
+    whole = WHOLE_TCP if protocol == TCP else WHOLE_OTHER
+    if condition.field is DEPTH and fields.LATER_FRAGMENT < low <= whole and high == DEPTH.full:
+        return "later", 0
+    if condition.field is DEPTH and 0 <= low <= fields.LATER_FRAGMENT <= high < whole:
+        return "later", 1
+    if condition.field is fields.FRAGMENT and (low, high) in ((0, 0), (1, fields.FRAGMENT.full)):
+        return "fragment", low
+    return None
+
+
+def specialise(
+    decisions: Decisions, roots: Sequence[Node], kind: Kind, growth: int = 1, free: int = 0
+) -> list[Node]:
+    """Nodes that treat frames of this `kind` as `roots` do. Leaves stay as they are."""
+    headers = decisions.headers
+    frames = headers.of(*kind.always) & headers.union(headers.of(*m) for m in kind.either or [()])
+    involved = {c.field for match in (kind.always, *kind.either) for c in match}
+    known: dict[Match, set[Condition] | None] = {}
+
+    def implied(conditions: Match) -> set[Condition] | None:
+        """Those of `conditions` that go without saying, or None if no such frame meets them."""
+        if not (frames & headers.of(*conditions)).satisfiable():
+            return None
+        kept = list(conditions)
+        for condition in conditions:
+            others = frames & headers.of(*(c for c in kept if c is not condition))
+            if not (others & ~headers.of(condition)).satisfiable():
+                kept.remove(condition)
+        return set(conditions) - set(kept)
+
+    def restrict(rule: Rule[Node]) -> Rule[Node] | None:
+        conditions = tuple([c for c in rule.match if c.field in involved])
+        if conditions not in known:
+            known[conditions] = implied(conditions)
+        if (gone := known[conditions]) is None:
+            return None
+        return rule._replace(match=tuple(c for c in rule.match if c not in gone)) if gone else rule
+
+    return decisions.merge(decisions.rebuild(roots, restrict), growth, free)
