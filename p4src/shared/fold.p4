@@ -1,0 +1,95 @@
+// The pipeline. The controller fills every table; a new chain changes entries, never this program.
+//
+// The architecture's file defines ENTRY_COUNTER(name), which declares a direct counter, and
+// ALL_RANGES, which annotates a table whose every entry is a range.
+
+#include "headers.p4"
+#include "sizes.p4"
+#include "parser.p4"
+#include "port_ranges.p4"
+#include "stage.p4"
+#include "fates.p4"
+
+control Fold(in port_t in_port, in view_t view, inout headers_t hdr, out verdict_t verdict) {
+    ENTRY_COUNTER(return_hits);
+    ENTRY_COUNTER(frame_hits);
+
+    PortRanges() source_ports;
+    PortRanges() destination_ports;
+    Stage(ACL_1_SIZE, ROUTES_1_SIZE) stage_1;
+    Stage(ACL_2_SIZE, ROUTES_2_SIZE) stage_2;
+    Stage(ACL_3_SIZE, ROUTES_3_SIZE) stage_3;
+    Fates() last;
+
+    action use(generation_t generation) {
+        verdict.generation = generation;
+    }
+
+    // Every other table is keyed by what this says, so one write to it changes the whole program.
+    table live {
+        actions = { use; }
+        default_action = use(0);
+        size = 1;
+    }
+
+    action pass_on(port_t port) {
+        verdict.port = port;
+        verdict.forward = 1;
+        return_hits.count();
+    }
+
+    action untag_and_send(port_t port) {
+        hdr.vlan.setInvalid();
+        pass_on(port);
+    }
+
+    // The way back. It has entries for rewriter links only, so a tag means nothing elsewhere. The tags
+    // name no generation, so packets of the one before still get out. A miss goes on to `frames`.
+    table returns {
+        key = {
+            verdict.generation: exact @name("generation");
+            in_port: exact @name("in_port");
+            view.vid: exact @name("vid");
+        }
+        actions = { untag_and_send; pass_on; @defaultonly NoAction; }
+        const default_action = NoAction;
+        counters = return_hits;
+        size = RETURNS_SIZE;
+    }
+
+    action begin(class_t class, shard_kind_t shard_kind) {
+        verdict.class = class;
+        verdict.shard_kind = shard_kind;
+        frame_hits.count();
+    }
+
+    // The first class, by entry port and kind of frame. Broken headers, and options or lengths that
+    // the chain would act on, go to a rewriter from here. A miss drops.
+    table frames {
+        key = {
+            verdict.generation: exact @name("generation");
+            in_port: exact @name("in_port");
+            view.shape: ternary @name("shape");
+            view.ihl: ternary @name("ihl");
+            view.length: range @name("length");
+        }
+        actions = { begin; @defaultonly NoAction; }
+        const default_action = NoAction;
+        counters = frame_hits;
+        size = FRAMES_SIZE;
+    }
+
+    apply {
+        verdict = {0, CLASS_DROP, 0, 0, 0, 0, 0, 0};
+        live.apply();
+        if (!returns.apply().hit) {
+            source_ports.apply(verdict.generation, view.sport, verdict.sport_code);
+            destination_ports.apply(verdict.generation, view.dport, verdict.dport_code);
+            frames.apply();
+            stage_1.apply(view, verdict);
+            stage_2.apply(view, verdict);
+            stage_3.apply(view, verdict);
+            last.apply(in_port, view, hdr, verdict);
+        }
+    }
+}

@@ -1,0 +1,272 @@
+"""Lays a placement out as OpenFlow tables.
+
+    0 entry ──> source ports ─> destination ports ─> ingress ─> stages... ─> shard ─> class
+      └─> 1 return (rewriter links only)              └──────────── one bank ────────────┘
+
+A program occupies one of two banks, and a single goto in table 0 chooses between them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from chainfold.synthesizer import fields, tags
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.fields import DPORT, PROTO, SPORT, Field
+from chainfold.synthesizer.match import blocks, exact_value
+from chainfold.synthesizer.openflow import dialect
+from chainfold.synthesizer.openflow.dialect import CLASS_MASK, CODE_SHIFTS, TRANSPORTS, Dialect
+from chainfold.synthesizer.openflow.flows import IN_PORT, VLAN_PRESENT, Action, Flow, Oxm
+from chainfold.synthesizer.placement import Placement, priorities
+from chainfold.synthesizer.plan import Decision, Drop, Emit, Lookup, Node, Unsorted
+from chainfold.synthesizer.portranges import Coding, encode
+from chainfold.synthesizer.rack import Rack
+from chainfold.synthesizer.target import TableUse, stage_kind
+
+ENTRY, RETURN, FIRST_BANK = 0, 1, 2
+FIXED_TABLES = 5  # In each bank, besides the stages.
+MOST_TABLES = 254
+MAX_PRIORITY = 65535
+
+_IPV4 = Oxm("eth_type", fields.IPV4)
+_UNTAGGED = Oxm("vlan_vid", 0)
+# How the ingress table knows each kind of frame, from the lowest priority up. Open vSwitch shows a
+# header that it cannot parse as all zeros.
+_KINDS = {
+    "other": (_UNTAGGED,),
+    "vlan": (Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT),),
+    "ipv4": (_UNTAGGED, _IPV4),
+    "malformed": (
+        _UNTAGGED,
+        _IPV4,
+        *(Oxm(n, 0) for n in ("ip_proto", "ipv4_src", "ipv4_dst", "nw_ttl")),
+    ),
+}
+
+
+def stages_for(tables: int) -> int:
+    """How many stages fit in a bank, on a switch with this many tables."""
+    stages = (min(tables, MOST_TABLES) - FIRST_BANK) // 2 - FIXED_TABLES
+    if stages < 1:
+        least = FIRST_BANK + 2 * (FIXED_TABLES + 1)
+        cause = f"the program is too large for a switch with {tables} tables"
+        raise ChainfoldError(None, cause, f"it needs at least {least}")
+    return stages
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    flows: tuple[Flow, ...]
+    tables: tuple[TableUse, ...]
+    bank: range  # The tables that belong to this generation.
+    extended: bool
+
+
+@dataclass(frozen=True)
+class Layout:
+    placement: Placement
+    speech: Dialect
+    rack: Rack
+    classes: dict[Node, int]
+    generation: int
+    bank_size: int
+
+    def pipeline(self) -> Pipeline:
+        stages, first = self.placement.stages, self._first
+        tables = [
+            (ENTRY, "entry", "control", self._entry()),
+            (RETURN, "return", "return", self._return()),
+            (first, "source_ports", "port-range", self._ranges(first, SPORT)),
+            (first + 1, "destination_ports", "port-range", self._ranges(first + 1, DPORT)),
+            (first + 2, "ingress", "ingress", self._ingress()),
+            *(
+                (first + 3 + n, f"stage_{n + 1}", stage_kind(s), self._stage(n))
+                for n, s in enumerate(stages)
+            ),
+            (self._shard_table, "shard", "shard", self._shards()),
+            (self._shard_table + 1, "class", "class", self._fates()),
+        ]
+        flows = tuple(flow for *_, entries in tables for flow in entries)
+        counts = Counter(flow.table for flow in flows)
+        uses = tuple(TableUse(name, kind, counts[n], n) for n, name, kind, _ in tables if counts[n])
+        return Pipeline(flows, uses, range(first, first + self.bank_size), self.speech.extended)
+
+    @property
+    def _first(self) -> int:
+        return FIRST_BANK + self.generation * self.bank_size
+
+    @property
+    def _shard_table(self) -> int:
+        return self._first + 3 + len(self.placement.stages)
+
+    @cached_property
+    def _levels(self) -> dict[tuple[str, Decision], int]:
+        return {item: n for n, stage in enumerate(self.placement.stages) for item in stage}
+
+    @cached_property
+    def _codings(self) -> dict[Field, Coding]:
+        matches = [rule.match for _, decision in self._levels for rule in decision.rules]
+        coded = [
+            (c.field, r)
+            for match in matches
+            for c in match
+            if (r := self.speech.coded_range(c, exact_value(match, PROTO)))
+        ]
+        return {
+            f: encode((r for field, r in coded if field is f), dialect.CODE_BITS)
+            for f in CODE_SHIFTS
+        }
+
+    @cached_property
+    def _shard_kinds(self) -> dict[tuple[Field | None, bool], int]:
+        """Each way to choose a rewriter: by which field, and whether the shard goes in the tag."""
+        kinds = dict.fromkeys(map(self._shard_kind, self.placement.shard_fields))
+        return {kind: number for number, kind in enumerate(kinds, 1)}
+
+    def _shard_kind(self, leaf: Node) -> tuple[Field | None, bool]:
+        field = self.placement.shard_fields[leaf]
+        # Where ports take no mask, the first rewriter steers the packet on.
+        maskable, tagged = (
+            self.speech.extended or field not in CODE_SHIFTS,
+            isinstance(leaf, Lookup),
+        )
+        return field if maskable and self.rack.groups_for(tagged) > 1 else None, tagged
+
+    def _onward(self, flow: Flow, kind: str, node: Node) -> Flow:
+        """`flow`, sending its packets to `node`."""
+        if isinstance(node, Drop):
+            return flow
+        value, table = self.placement.number(kind, node), self._shard_table + 1
+        if isinstance(node, Decision):
+            table = self._first + 3 + self._levels[kind, node]
+        elif not isinstance(node, Emit):
+            value |= self._shard_kinds[self._shard_kind(node)] << dialect.SHARD_KIND_SHIFT
+            table = self._shard_table
+        return replace(flow, metadata=(value, CLASS_MASK | dialect.SHARD_KIND_MASK), goto=table)
+
+    def _entry(self) -> Iterator[Flow]:
+        for port in self.rack.rewriters if self._shard_kinds else ():
+            yield Flow(ENTRY, 1, (Oxm("in_port", port),), goto=RETURN)
+        yield Flow(ENTRY, 0, goto=self._first)
+
+    def _return(self) -> Iterator[Flow]:
+        if not self._shard_kinds:
+            return
+        for index, port in enumerate(self.rack.ports):
+            tag = Oxm("vlan_vid", VLAN_PRESENT | tags.EXIT | index)
+            yield Flow(RETURN, 1, (tag,), (Action("pop_vlan"), Action("output", port)))
+        groups = self.rack.shard_groups
+        for shard in range(groups) if groups > 1 else ():
+            tag = Oxm(
+                "vlan_vid",
+                VLAN_PRESENT | tags.SHARD | shard,
+                VLAN_PRESENT | tags.KIND_MASK | groups - 1,
+            )
+            yield Flow(RETURN, 1, (tag,), (self._to_owner(shard),))
+        yield Flow(RETURN, 0)
+
+    def _to_owner(self, shard: int) -> Action:
+        return Action("output", self.rack.rewriters[self.rack.owners[shard]])
+
+    def _ranges(self, table: int, field: Field) -> Iterator[Flow]:
+        coding, shift = self._codings[field], CODE_SHIFTS[field]
+        mask = (1 << dialect.CODE_BITS) - 1 << shift
+        for low, high, code in coding.regions:
+            ports = (
+                blocks(low, high, 16)
+                if self.speech.extended
+                else ((p, 0xFFFF) for p in range(low, high + 1))
+            )
+            for value, bits in ports:
+                for match in _on_field(field, value, bits):
+                    yield Flow(table, 1, match, metadata=(code << shift, mask), goto=table + 1)
+        yield Flow(table, 0, metadata=(coding.default << shift, mask), goto=table + 1)
+
+    def _ingress(self) -> Iterator[Flow]:
+        table = self._first + 2
+        starts = {(start.port, start.kind): start.node for start in self.placement.starts}
+        for port in dict.fromkeys(port for port, _ in starts):
+            inherited: Node = Drop()  # What a frame would get from the kind that it is a case of.
+            for priority, (kind, match) in enumerate(_KINDS.items(), 1):
+                if kind == "malformed" and (self.speech.exact or not self.speech.extended):
+                    continue
+                node = starts.get((port, kind), Drop())
+                if node != Drop() or (kind != "vlan" and inherited != Drop()):
+                    flow = Flow(table, priority, (Oxm("in_port", self.rack.ports[port]), *match))
+                    yield self._onward(flow, kind, node)
+                inherited = inherited if kind == "vlan" else node
+        yield Flow(table, 0)
+
+    def _stage(self, level: int) -> Iterator[Flow]:
+        table = self._first + 3 + level
+        for kind, decision in self.placement.stages[level]:
+            number, ranks = self.placement.number(kind, decision), priorities(decision)
+            if ranks[0] > MAX_PRIORITY:
+                cause = f"the program is too large for the switch: this list needs {ranks[0]:,} priorities"
+                remedy = f"OpenFlow has {MAX_PRIORITY:,}: split the list, or use --target software"
+                raise ChainfoldError(decision.rules[0].place, cause, remedy)
+            for rule, priority in zip(decision.rules, ranks, strict=True):
+                onward = self._onward(Flow(table, priority, place=rule.place), kind, rule.target)
+                for match in self.speech.say(kind, rule.match, number, self._codings):
+                    yield replace(onward, match=match)
+            if decision.default != Drop():
+                flow = Flow(table, 1, (Oxm("metadata", number, CLASS_MASK),))
+                yield self._onward(flow, kind, decision.default)
+        yield Flow(table, 0)
+
+    def _shards(self) -> Iterator[Flow]:
+        """Its actions wait in the action set, so that the shard's tag goes outside the class's."""
+        table = self._shard_table
+        for (field, tagged), number in self._shard_kinds.items():
+            groups = self.rack.groups_for(tagged)
+            kind = Oxm("metadata", number << dialect.SHARD_KIND_SHIFT, dialect.SHARD_KIND_MASK)
+            for shard in range(groups if field else 1):
+                actions = (
+                    *(_push_vlan(tags.SHARD | shard) if tagged else ()),
+                    self._to_owner(shard),
+                )
+                for match in _on_field(field, shard, groups - 1) if field and shard else [()]:
+                    yield Flow(
+                        table, 1 + bool(match), (kind, *match), write=actions, goto=table + 1
+                    )
+        if self._shard_kinds:
+            yield Flow(table, 0)
+
+    def _fates(self) -> Iterator[Flow]:
+        table = self._shard_table + 1
+        for port, leaf in self.placement.fates:
+            number = Oxm("metadata", self.placement.number("", leaf), CLASS_MASK)
+            match = Oxm("in_port", self.rack.ports[port]), number
+            if isinstance(leaf, Emit):
+                edit = leaf.edit
+                writes = [
+                    Action("set_field", value, dialect.ADDRESSES[f]) for f, value in edit.values
+                ]
+                out = Action("output", IN_PORT if leaf.port == port else self.rack.ports[leaf.port])
+                actions = (*[Action("dec_ttl")] * edit.ttl, *writes, out)
+                yield Flow(table, 1, (*match, *[_IPV4] * bool(edit.ttl)), actions)
+            elif isinstance(leaf, Unsorted):
+                yield Flow(table, 1, match, _push_vlan(tags.unsorted(self.generation, port)))
+            elif isinstance(leaf, Lookup):
+                for ttl in range(leaf.ttl + 1) if leaf.ttl and self.speech.extended else ():
+                    yield Flow(table, 2, (*match, _IPV4, Oxm("nw_ttl", ttl)), clear=True)
+                label = tags.label(self.generation, port, self.classes[leaf])
+                actions = Action("push_mpls", 0x8847), Action("set_field", label, "mpls_label")
+                yield Flow(table, 1, (*match, _IPV4), actions)
+        yield Flow(table, 0, clear=True)
+
+
+def _push_vlan(vid: int) -> tuple[Action, ...]:
+    return Action("push_vlan", 0x8100), Action("set_field", VLAN_PRESENT | vid, "vlan_vid")
+
+
+def _on_field(field: Field, value: int, mask: int) -> list[tuple[Oxm, ...]]:
+    """Matches on an address or a port, with their prerequisites."""
+    if field in dialect.ADDRESSES:
+        return [(_IPV4, Oxm(dialect.ADDRESSES[field], value, mask))]
+    side, bits = "src" if field is SPORT else "dst", None if mask == field.full else mask
+    return [
+        (_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, bits))
+        for p, name in TRANSPORTS.items()
+    ]

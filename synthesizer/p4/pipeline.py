@@ -1,0 +1,194 @@
+"""Fills the tables of p4src/shared/fold.p4 from a placement."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from chainfold.synthesizer import fields, tags, views
+from chainfold.synthesizer.errors import ChainfoldError, Place
+from chainfold.synthesizer.fields import DPORT, DST, SPORT, Field
+from chainfold.synthesizer.p4 import keys
+from chainfold.synthesizer.p4.entries import LIVE, Entry, Key, Pipeline, going_live
+from chainfold.synthesizer.placement import Placement, priorities
+from chainfold.synthesizer.plan import SHARDS, Drop, Emit, Lookup, Node, Plan
+from chainfold.synthesizer.portranges import PORTS, Coding, encode
+from chainfold.synthesizer.rack import Rack
+from chainfold.synthesizer.target import TableUse
+
+MOST_CLASSES = 2047
+_NOT_IP, _WHOLE, _SOUND = 0, 2, 3  # shape_t
+_RANGE_TABLES = {SPORT: "source_ports.ranges", DPORT: "destination_ports.ranges"}
+# In the pipeline's order, with each one's kind.
+TABLES = {
+    LIVE: "control",
+    "returns": "return",
+    **dict.fromkeys(_RANGE_TABLES.values(), "port-range"),
+    "frames": "ingress",
+    **{
+        f"stage_{n + 1}.{t}": kind
+        for n in range(keys.STAGES)
+        for t, kind in (("acl", "acl"), ("routes", "route"))
+    },
+    "shards": "shard",
+    "fates": "class",
+}
+
+
+@dataclass(frozen=True)
+class Layout:
+    plan: Plan
+    placement: Placement
+    rack: Rack
+    classes: dict[Node, int]
+    generation: int
+
+    def pipeline(self) -> Pipeline:
+        if (count := len(self.placement.numbers)) > MOST_CLASSES:
+            cause = f"the program is too large for the switch: it has {count:,} classes, not {MOST_CLASSES:,} at most"
+            raise ChainfoldError(None, cause, "split the chain, or use another target")
+        parts = (
+            self._returns(),
+            self._ranges(),
+            self._frames(),
+            self._stages(),
+            self._shards(),
+            self._fates(),
+        )
+        entries = (*(entry for part in parts for entry in part), going_live(self.generation))
+        counts = Counter(entry.table for entry in entries)
+        uses = (
+            TableUse(name, kind, counts[name], n) for n, (name, kind) in enumerate(TABLES.items())
+        )
+        return Pipeline(entries, tuple(use for use in uses if use.entries))
+
+    def _entry(
+        self,
+        table: str,
+        match: tuple[Key, ...],
+        action: str,
+        priority: int,
+        place: Place | None = None,
+        /,
+        **given: int,
+    ) -> Entry:
+        generation = Key("generation", "exact", self.generation)
+        return Entry(table, (generation, *match), action, tuple(given.items()), priority, place)
+
+    @cached_property
+    def _codings(self) -> dict[Field, Coding]:
+        conditions = [
+            c
+            for stage in self.placement.stages
+            for _, d in stage
+            for rule in d.rules
+            for c in rule.match
+        ]
+        return {
+            field: encode(
+                (r for c in conditions if c.field is field and (r := keys.coded_range(c))),
+                keys.CODE_BITS,
+            )
+            for field in _RANGE_TABLES
+        }
+
+    def _shard_kind(self, leaf: Node) -> int:
+        """0 for no rewriter, 1 for a single shard, and from 2 the field that picks one."""
+        if leaf not in self.placement.shard_fields:
+            return 0
+        field = self.placement.shard_fields[leaf]
+        spread = field and self.rack.groups_for(isinstance(leaf, Lookup)) > 1
+        return 2 + fields.TUPLE.index(field) if field and spread else 1
+
+    def _onward(self, kind: str, node: Node) -> dict[str, int]:
+        number = 0 if isinstance(node, Drop) else self.placement.number(kind, node)
+        return {"class": number, "shard_kind": self._shard_kind(node)}
+
+    def _returns(self) -> Iterator[Entry]:
+        rack = self.rack
+        for link in rack.rewriters if self.placement.shard_fields else ():
+            exits = [
+                (tags.EXIT | index, "untag_and_send", port) for index, port in enumerate(rack.ports)
+            ]
+            owners = [
+                (tags.SHARD | shard, "pass_on", rack.rewriters[owner])
+                for shard, owner in enumerate(rack.owners)
+            ]
+            for vid, action, port in exits + owners:
+                if port != link:
+                    match = Key("in_port", "exact", link), Key("vid", "exact", vid)
+                    yield self._entry("returns", match, action, 0, port=port)
+
+    def _ranges(self) -> Iterator[Entry]:
+        for field, table in _RANGE_TABLES.items():
+            coding = self._codings[field]
+            for low, high, code in coding.regions:
+                yield self._entry(
+                    table, _range("port", low, high, PORTS - 1), "set_code", 2, value=code
+                )
+            if coding.default:
+                yield self._entry(table, (), "set_code", 1, value=coding.default)
+
+    def _frames(self) -> Iterator[Entry]:
+        shape = _SOUND if self.plan.checks else _WHOLE
+        usual = [Key("shape", "ternary", shape, shape)]
+        usual += [Key("ihl", "ternary", 5, 15)] * views.reads_options(self.plan)
+        usual += _range("length", 0, views.longest_frame(self.plan), fields.LENGTH.full)
+        kinds = {"odd": (), "ipv4": tuple(usual), "other": (Key("shape", "ternary", _NOT_IP, 3),)}
+        starts = {(start.port, start.kind): start.node for start in self.placement.starts}
+        for port in dict.fromkeys(port for port, _ in starts):
+            for priority, kind in enumerate(self.placement.kinds, 1):
+                onward = self._onward(kind, starts.get((port, kind), Drop()))
+                yield self._entry(
+                    "frames", (self._from(port), *kinds[kind]), "begin", priority, **onward
+                )
+
+    def _from(self, port: int) -> Key:
+        return Key("in_port", "exact", self.rack.ports[port])
+
+    def _stages(self) -> Iterator[Entry]:
+        for level, stage in enumerate(self.placement.stages, 1):
+            for kind, decision in stage:
+                routes = all(c.field is DST for rule in decision.rules for c in rule.match)
+                table, action = (
+                    (f"stage_{level}.routes", "route") if routes else (f"stage_{level}.acl", "rule")
+                )
+                own = Key("class", "exact", self.placement.number(kind, decision))
+                for rule, priority in zip(decision.rules, priorities(decision), strict=True):
+                    onward = self._onward(kind, rule.target)
+                    for match in keys.say(rule.match, self._codings):
+                        yield self._entry(
+                            table, (own, *match), action, priority, rule.place, **onward
+                        )
+                yield self._entry(table, (own,), action, 1, **self._onward(kind, decision.default))
+
+    def _shards(self) -> Iterator[Entry]:
+        rack, groups = self.rack, SHARDS
+        for kind in sorted(set(map(self._shard_kind, self.placement.shard_fields))):
+            for shard in range(groups if kind > 1 else 1):
+                match = [Key("shard_kind", "exact", kind)]
+                match += [Key(fields.TUPLE[kind - 2].name, "ternary", shard, groups - 1)] * (
+                    kind > 1
+                )
+                owner = rack.rewriters[rack.owners[shard]]
+                yield self._entry(
+                    "shards", tuple(match), "choose_rewriter", 1, port=owner, vid=tags.SHARD | shard
+                )
+
+    def _fates(self) -> Iterator[Entry]:
+        for port, leaf in self.placement.fates:
+            ttl, action, given = 0, "tag_unsorted", {"vid": tags.unsorted(self.generation, port)}
+            if isinstance(leaf, Lookup):
+                label = tags.label(self.generation, port, self.classes[leaf])
+                ttl, action, given = leaf.ttl, "tag_with_class", {"label": label}
+            elif isinstance(leaf, Emit):
+                macs = {field.name: value for field, value in leaf.edit.values}
+                ttl, action = leaf.edit.ttl, "readdress_and_send" if macs else "send"
+                given = {"port": self.rack.ports[leaf.port], "hops": ttl, **macs}
+            own = Key("class", "exact", self.placement.number("", leaf))
+            surviving = _range("ttl", ttl + 1 if ttl else 0, fields.TTL.full, fields.TTL.full)
+            yield self._entry("fates", (own, self._from(port), *surviving), action, 1, **given)
+
+
+def _range(name: str, low: int, high: int, most: int) -> tuple[Key, ...]:
+    return () if (low, high) == (0, most) else (Key(name, "range", low, high),)
