@@ -1,0 +1,17 @@
+/* Memory that is allocated piece by piece while a program loads, and freed all at once. */
+#pragma once
+
+#include <stddef.h>
+
+struct cf_arena {
+    struct cf_block *blocks;
+};
+
+/* Zeroed, and aligned to a cache line.  NULL if there is no memory. */
+void *cf_arena_alloc(struct cf_arena *arena, size_t count, size_t size);
+void cf_arena_free(struct cf_arena *arena);
+
+/* Zeroed, faulted in, and on transparent huge pages where the kernel has them.  Call it on the core
+ * that will use the memory, so that it comes from that core's NUMA node.  NULL if there is none. */
+void *cf_pages_alloc(size_t size);
+void cf_pages_free(void *pages, size_t size);

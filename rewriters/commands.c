@@ -1,0 +1,184 @@
+/* The control commands.  docs/formats.md describes them. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "rewriter.h"
+
+enum { PROTOCOL = 1, MOST_NUMBERS = CF_SHARDS, WAIT_US = 20 };
+
+struct request {
+    struct cf_rewriter *rewriter;
+    struct cf_names *names;
+    uint32_t count;
+    uint32_t numbers[MOST_NUMBERS];
+    const uint8_t *body;
+    size_t body_size;
+};
+
+/* Returns once no worker can still be using what was published before the call. */
+static void await_new_rounds(const struct cf_rewriter *rewriter)
+{
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        const cf_counter *rounds = &rewriter->workers[i]->counters.rounds;
+        for (uint64_t seen = *rounds; *rounds - seen < 2 && !rewriter->stopping;) {
+            usleep(WAIT_US);
+        }
+    }
+}
+
+static const char *load(const struct request *request)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    uint32_t generation = request->numbers[0];
+    const char *error = NULL;
+    if (request->count != 1 || generation > 1) {
+        return "load takes a generation, 0 or 1";
+    }
+    struct cf_program *program =
+        cf_program_load(request->body, request->body_size, request->names, &error);
+    if (program && rewriter->settings.software && program->port_count > rewriter->device_count) {
+        cf_program_free(program);
+        return "the chain has more ports than the rewriter has devices";
+    }
+    if (program) {
+        program->generation = generation;
+        struct cf_program *old = atomic_exchange(&rewriter->programs[generation], program);
+        rewriter->generation = generation;
+        cf_steering_update(rewriter);
+        await_new_rounds(rewriter);
+        if (!rewriter->stopping) { /* Else a worker may be in its last round. */
+            cf_program_free(old);
+        }
+    }
+    return error;
+}
+
+static const char *shards(const struct request *request)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        uint32_t owner = request->numbers[shard];
+        bool elsewhere = owner == CF_ELSEWHERE && !rewriter->settings.software;
+        if (request->count != CF_SHARDS || (owner >= rewriter->worker_count && !elsewhere)) {
+            return "shards takes 64 cores, with 255 for a shard of another server";
+        }
+    }
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        rewriter->owners[shard] = (uint8_t)request->numbers[shard];
+    }
+    rewriter->owners_version++;
+    cf_steering_update(rewriter);
+    await_new_rounds(rewriter);
+    return NULL;
+}
+
+static const char *set_clock(const struct request *request)
+{
+    if (request->count != 1 || !request->rewriter->settings.manual_clock) {
+        return "clock takes a time in ticks, and needs --manual-clock";
+    }
+    request->rewriter->clock = request->numbers[0];
+    await_new_rounds(request->rewriter);
+    return NULL;
+}
+
+static const char *step(const struct request *request)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    if (request->count != 2 || request->numbers[0] >= rewriter->device_count ||
+        !rewriter->settings.stepped) {
+        return "step takes a device and a count, and needs --stepped";
+    }
+    rewriter->step_device = request->numbers[0];
+    rewriter->step_count = request->numbers[1];
+    while ((rewriter->step_count || !cf_hand_offs_done(rewriter)) && !rewriter->stopping) {
+        usleep(WAIT_US);
+    }
+    return NULL;
+}
+
+static void print_counters(const struct cf_counters *counters, uint32_t ports, FILE *out)
+{
+#define CF_AS_TEXT(name, text) text,
+    static const char *const reasons[] = {CF_DROPS(CF_AS_TEXT)};
+#define PRINT(name) (void)fprintf(out, "\"" #name "\":%" PRIu64 ",", counters->name)
+    (void)fputc('{', out);
+    PRINT(received); /* First: what a packet causes is counted before the packet is. */
+    PRINT(handed_in);
+    PRINT(transmitted);
+    PRINT(handed_out);
+    PRINT(passed_on);
+    PRINT(steered);
+    PRINT(flows);
+    PRINT(created);
+    PRINT(expired);
+    PRINT(table_bytes);
+    (void)fputs("\"sent\":[", out);
+    for (uint32_t port = 0; port < ports; port++) {
+        (void)fprintf(out, "%s%" PRIu64, port ? "," : "", counters->sent[port]);
+    }
+    (void)fputs("],\"drops\":{", out);
+    for (int why = 0; why < CF_DROP_COUNT; why++) {
+        (void)fprintf(out, "%s\"%s\":%" PRIu64, why ? "," : "", reasons[why], counters->drops[why]);
+    }
+    (void)fputs("}}", out);
+}
+
+static void print_state(const struct cf_rewriter *rewriter, FILE *out)
+{
+    const struct cf_program *program = rewriter->programs[rewriter->generation];
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    (void)fprintf(out, "{\"protocol\":%d,\"seconds\":%lld.%09ld,\"cores\":[", PROTOCOL,
+                  (long long)now.tv_sec, now.tv_nsec);
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        (void)fputs(i ? "," : "", out);
+        print_counters(&rewriter->workers[i]->counters, program ? program->port_count : 0, out);
+    }
+    (void)fputs("],\"devices\":[", out);
+    for (uint32_t i = 0; i < rewriter->device_count; i++) {
+        const struct cf_device *device = &rewriter->devices[i];
+        (void)fprintf(out, "%s{\"queues\":%u,\"steers\":%s}", i ? "," : "", device->rx_queues,
+                      device->steers ? "true" : "false");
+    }
+    (void)fputs("]}\n", out);
+}
+
+void cf_command(struct cf_rewriter *rewriter, struct cf_names *names, char *line,
+                const uint8_t *body, size_t body_size, FILE *answer)
+{
+    struct request request = {
+        .rewriter = rewriter, .names = names, .body = body, .body_size = body_size};
+    char *at = line + strcspn(line, " ");
+    bool more = *at != '\0';
+    *at = '\0';
+    const char *error = NULL;
+    while (more && !error) {
+        char *start = at + 1;
+        unsigned long long number = strtoull(start, &at, 10);
+        if (at == start || number > UINT32_MAX || request.count == MOST_NUMBERS ||
+            (*at && *at != ' ')) {
+            error = "a command takes up to 64 numbers, with one space before each";
+        } else {
+            request.numbers[request.count++] = (uint32_t)number;
+            more = *at != '\0';
+        }
+    }
+    static const struct {
+        const char *name;
+        const char *(*run)(const struct request *);
+    } commands[] = {{"load", load}, {"shards", shards}, {"clock", set_clock}, {"step", step}};
+    bool known = strcmp(line, "stats") == 0;
+    for (size_t i = 0; i < RTE_DIM(commands) && !error; i++) {
+        if (strcmp(line, commands[i].name) == 0) {
+            known = true;
+            error = commands[i].run(&request);
+        }
+    }
+    if (error || !known) {
+        (void)fprintf(answer, "{\"error\":\"%s\"}\n", error ? error : "unknown command");
+    } else {
+        print_state(rewriter, answer);
+    }
+}

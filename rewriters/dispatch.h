@@ -1,0 +1,19 @@
+/* Where a worker's buffers go: to a device, to another worker, or back to their pool. */
+#pragma once
+
+#include "rewriter.h"
+
+/* Acts on the fates of the worker's burst, and gives up its buffers. */
+void cf_dispatch(struct cf_worker *worker, struct rte_mbuf **buffers);
+
+/* Passes a tagged frame, untouched, to the worker `owner`. */
+void cf_hand_over(struct cf_worker *worker, struct rte_mbuf *buffer, uint32_t owner);
+
+/* Likewise for a frame with no tag, that enters the chain at `port`.  It has room for one. */
+void cf_hand_over_unsorted(struct cf_worker *worker, struct rte_mbuf *buffer, uint32_t port,
+                           uint32_t owner);
+
+void cf_discard(struct cf_worker *worker, struct rte_mbuf **buffers, uint32_t count, uint32_t why);
+
+/* Delivers what waits for other workers. */
+void cf_flush(struct cf_worker *worker);

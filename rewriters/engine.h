@@ -1,0 +1,53 @@
+/* Runs packets through a program.  It takes bytes, state and the time, and does no I/O.
+ *
+ * There are two paths.  engine.c takes plain frames in sets, as far as they need no new state.
+ * general.c takes any packet from any node, one at a time.  It defines what a program means.
+ */
+#pragma once
+
+#include "burst.h"
+#include "flows.h"
+#include "neighbours.h"
+
+struct cf_engine {
+    uint32_t now; /* In ticks. */
+    cf_shard_set owned;
+    const struct cf_program *programs[2]; /* By generation. */
+    const struct cf_program *current;     /* That frames with no tag enter. */
+    struct cf_flows flows;
+    struct cf_neighbours *neighbours;
+    uint32_t errors_made;
+    uint32_t turns[CF_MOST_TABLES]; /* Of services, by their state. */
+};
+
+/* Takes a parsed packet from its `node` to a verdict. */
+void cf_run_general(struct cf_engine *engine, struct cf_packet *packet);
+
+/* Gives each frame of a burst its fate.  Flows are made in the frames' order, so how they are
+ * grouped into bursts changes no translation. */
+typedef void cf_engine_fn(struct cf_engine *engine, struct cf_burst *burst);
+
+/* engine.c is compiled once for each instruction set. */
+cf_engine_fn cf_engine_portable, cf_engine_avx2;
+
+/* The general path alone, to check the others against. */
+cf_engine_fn cf_engine_general;
+
+/* Gives frame `i` its fate by the general path.  If it is `under_way`, its packet already says
+ * where it is: the program, node, entry and `steered`.  Otherwise it is as it arrived. */
+void cf_finish_frame(struct cf_engine *engine, struct cf_burst *burst, size_t i, bool under_way);
+
+/* The variant called `name`, or the fastest for NULL.  NULL if this processor cannot run it. */
+static inline cf_engine_fn *cf_engine_choose(const char *name)
+{
+#ifdef __x86_64__
+    if ((!name || strcmp(name, "avx2") == 0) && __builtin_cpu_supports("avx2") &&
+        __builtin_cpu_supports("bmi2")) {
+        return cf_engine_avx2;
+    }
+#endif
+    if (!name || strcmp(name, "portable") == 0) {
+        return cf_engine_portable;
+    }
+    return strcmp(name, "general") == 0 ? cf_engine_general : NULL;
+}

@@ -1,0 +1,46 @@
+# Everything that handles packets is free of DPDK, so that it also runs in the fuzzer.
+flags = ['-D_GNU_SOURCE', '-Wshadow', '-Wconversion', '-Wno-psabi']
+engines = []
+if host_machine.cpu_family() == 'x86_64'
+  engines += static_library(
+    'engine_avx2',
+    'engine.c',
+    c_args: flags + ['-mavx2', '-mbmi', '-mbmi2', '-DCF_AVX2'],
+  )
+endif
+core = static_library(
+  'core',
+  [
+    'arena.c', 'arp.c', 'classifier.c', 'classify.c', 'edit.c', 'engine.c',
+    'flows.c', 'fragment.c', 'general.c', 'icmp.c', 'options.c', 'packet.c',
+    'program.c', 'services.c', 'small_nats.c', 'tracking.c',
+  ],
+  c_args: flags,
+  link_whole: engines,
+)
+
+executable(
+  'chainfold-rewriter',
+  ['af_packet.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c', 'main.c', 'settings.c', 'steering.c', 'worker.c'],
+  c_args: ['-D_GNU_SOURCE', '-Wshadow', '-Wno-psabi'],
+  link_with: core,
+  dependencies: [dpdk, dependency('threads')],
+  export_dynamic: true, # For af_packet.c.
+  install: true,
+  install_dir: package / 'bin',
+)
+
+executable(
+  'fuzz-engine',
+  meson.project_source_root() / 'tests/fuzz_engine.c',
+  c_args: flags,
+  link_with: core,
+  build_by_default: false,
+)
+
+shared_module(
+  'flow-recorder',
+  meson.project_source_root() / 'tests/flow_recorder.c',
+  dependencies: dpdk.partial_dependency(compile_args: true, includes: true),
+  build_by_default: false,
+)

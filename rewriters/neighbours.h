@@ -1,0 +1,33 @@
+/* What ARP has learned, and the packets that wait for it.  All its memory is taken at start-up. */
+#pragma once
+
+#include "program.h"
+
+enum {
+    CF_NEIGHBOUR_SETS = 8192,
+    CF_NEIGHBOUR_WAYS = 8,
+    CF_MOST_HELD = 2048,
+    CF_LONGEST_HELD = 2000,
+};
+
+struct cf_neighbour {
+    uint64_t key;                   /* The querier's state and the address.  0 is a free place. */
+    uint32_t heard, expires, asked; /* In ticks. */
+    bool known;
+    uint8_t mac[6];
+};
+
+struct cf_held {
+    uint64_t key;    /* Of the neighbour that it waits for, or 0. */
+    uint64_t serial; /* Of the program that `packet` points into, which may since have gone. */
+    uint32_t since;
+    struct cf_packet packet;
+};
+
+struct cf_neighbours {
+    struct cf_neighbour sets[CF_NEIGHBOUR_SETS][CF_NEIGHBOUR_WAYS];
+    uint64_t lost; /* Packets that were never released. */
+    uint32_t next; /* The oldest place of `held`, which is a ring. */
+    struct cf_held held[CF_MOST_HELD];
+    uint8_t frames[CF_MOST_HELD][CF_LONGEST_HELD];
+};

@@ -1,0 +1,135 @@
+/* A plan as the rewriter runs it: a graph of nodes, loaded from the synthesizer's program file.
+ *
+ * docs/formats.md describes the file.  A loaded program never changes, and all cores share it.
+ */
+#pragma once
+
+#include "classifier.h"
+#include "edit.h"
+#include "tracking.h"
+
+enum {
+    CF_SHARDS = 64,
+    CF_MOST_PORTS = 127,
+    CF_MOST_TABLES = 4096,
+    CF_MOST_MAPPINGS = 16384,
+    CF_TICKS_PER_SECOND = 8,
+    CF_ONE_SHARD = 15, /* As a lookup's shard byte: one that is always 0. */
+};
+
+enum cf_port_order { CF_SAME_FIRST, CF_RANDOM, CF_SEQUENTIAL };
+
+/* Gives each state table and mapping a small number that it keeps from program to program, so that
+ * flow entries outlive the program that made them.  Only the thread that loads programs uses it. */
+struct cf_names {
+    uint64_t programs_loaded;
+    uint32_t table_count, mapping_count;
+    uint64_t tables[CF_MOST_TABLES];
+    uint64_t mappings[CF_MOST_MAPPINGS];
+};
+
+/* How a new flow is rewritten by one way through the chain's rewriters. */
+struct cf_mapping {
+    struct cf_key tuple, kept; /* Constants, and a mask of what the flow keeps. */
+    uint16_t id, table;        /* From cf_names.  The table is that of the reply key. */
+    uint16_t low_port;
+    uint32_t port_count; /* More than 1 if the source port is allocated. */
+    uint32_t order;
+    bool shard_by_port;             /* The new port must lead replies to this core. */
+    uint32_t capacity;              /* Of the table, on each core. */
+    uint32_t timeouts[CF_TIMEOUTS]; /* In ticks. */
+};
+
+/* Where to go on, indexed by cf_packet.plain. */
+struct cf_link {
+    const struct cf_node *to[2];
+};
+
+struct cf_hit {
+    uint16_t id; /* The mapping's, at hand, like the timeouts. */
+    uint32_t timeouts[CF_TIMEOUTS];
+    const struct cf_mapping *mapping;
+    struct cf_link next;
+};
+
+struct cf_lookup {
+    uint64_t space;     /* The top of the flow key: table and direction. */
+    uint16_t least_ttl; /* A packet with less is dropped first. */
+    uint16_t id_mask;
+    bool reply, create;
+    bool by_source;     /* A new flow's mapping is picked by its source address, not in turn. */
+    bool parts_ways;    /* Plain packets go on to different nodes, by their mappings. */
+    uint8_t shard_byte; /* Of the key: its low bits are the shard. */
+    const struct cf_hit **hits_by_id; /* By the masked id.  A slot may hold another id's hit. */
+    const struct cf_hit *hits;
+    uint32_t hit_count;
+    struct cf_link miss;
+};
+
+struct cf_decision {
+    const struct cf_classifier *classifier;
+    const struct cf_node **targets; /* By outcome. */
+};
+
+/* What follows the edit of a node that has one. */
+struct cf_split {
+    uint32_t mtu;
+    struct cf_link first, later;
+};
+
+enum cf_hop { CF_HOP_UNREAD, CF_HOP_GIVEN, CF_HOP_SOURCE, CF_HOP_DESTINATION };
+
+/* See services.h. */
+struct cf_service {
+    uint8_t op;
+    uint8_t next_hop_from; /* Where the destination annotation is. */
+    uint16_t state;        /* From cf_names, like a table. */
+    uint32_t next_hop;
+    uint32_t word_count, mapping_count, output_count;
+    const uint32_t *words;
+    const struct cf_mapping **mappings;
+    const struct cf_link *outputs;
+};
+
+enum cf_node_kind {
+    CF_NODE_DROP,
+    CF_NODE_EMIT,
+    CF_NODE_APPLY,
+    CF_NODE_SPLIT,
+    CF_NODE_LOOKUP,
+    CF_NODE_SERVE,
+    CF_NODE_DECISION
+};
+
+struct cf_node {
+    uint8_t kind;
+    uint32_t number;                      /* In the program.  Tags name a lookup by it. */
+    const struct cf_lookup *usual_lookup; /* A guess at where most packets go next, or NULL. */
+    union {
+        uint8_t port;        /* EMIT */
+        struct cf_link next; /* APPLY */
+        struct cf_split split;
+        struct cf_lookup lookup;
+        struct cf_service service;
+        struct cf_decision decision;
+    };
+    struct cf_edit edit;
+} __attribute__((aligned(CF_CACHE_LINE)));
+
+struct cf_program {
+    uint32_t generation;
+    uint64_t serial; /* No two that a process loads have the same. */
+    struct cf_plainness plain;
+    bool pinned; /* Its services have state, so every frame must go to the owner of shard 0. */
+    bool evicts; /* Some new flow may take the place of a live one. */
+    uint32_t port_count, node_count;
+    struct cf_node *nodes;
+    struct cf_link entries[CF_MOST_PORTS + 1]; /* NULL for a port that is no entry. */
+    struct cf_arena arena;
+};
+
+/* Checks everything that the engine relies on, so a damaged file is refused, not run.  Returns NULL
+ * and sets `*error` on failure.  `data` need not outlive the call. */
+struct cf_program *cf_program_load(const uint8_t *data, size_t size, struct cf_names *names,
+                                   const char **error);
+void cf_program_free(struct cf_program *program);

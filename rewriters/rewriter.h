@@ -1,0 +1,105 @@
+/* The process: devices, one worker on each core, and a control thread.
+ *
+ * Workers share nothing that they write.  The control thread publishes programs and shard owners
+ * with atomic stores, and frees an old program once every worker has started a new round.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include <rte_ethdev.h>
+#include <rte_mbuf.h>
+#include <rte_ring.h>
+
+#include "engine.h"
+#include "settings.h"
+
+enum { CF_MOST_WORKERS = CF_SHARDS, CF_ELSEWHERE = 0xff /* A shard of another server. */ };
+
+/* Written by one worker, once a burst is finished, and read by the control thread. */
+typedef _Atomic uint64_t cf_counter;
+
+/* Only one worker writes a counter, so no atomic addition is needed. */
+CF_INLINE void cf_count(cf_counter *counter, uint64_t amount)
+{
+    uint64_t sum = atomic_load_explicit(counter, memory_order_relaxed) + amount;
+    atomic_store_explicit(counter, sum, memory_order_release);
+}
+
+struct cf_counters {
+    cf_counter rounds;
+    cf_counter received;    /* From devices. */
+    cf_counter transmitted; /* To devices, steered packets included. */
+    cf_counter handed_in, handed_out;
+    cf_counter passed_on;           /* Of `handed_out`: by the core that first classified them. */
+    cf_counter steered;             /* To another server. */
+    cf_counter sent[CF_MOST_PORTS]; /* By the chain's port. */
+    cf_counter drops[CF_DROP_COUNT];
+    cf_counter flows, created, expired;
+    cf_counter table_bytes;
+};
+
+struct cf_outbox {
+    uint32_t count;
+    struct rte_mbuf *buffers[CF_MOST_BURST];
+};
+
+struct cf_worker {
+    struct cf_rewriter *rewriter;
+    uint16_t index; /* Also its queue on every device. */
+    struct rte_ring *inbox;
+    uint32_t swept; /* The tick of the last whole sweep. */
+    uint32_t owners_seen;
+    _Atomic bool started;
+    struct cf_counters counters;
+    struct cf_outbox *outboxes; /* By worker. */
+    cf_set filled;              /* Those that may hold something. */
+    struct cf_burst burst;
+    struct cf_engine engine;
+};
+
+struct cf_device {
+    uint16_t id;
+    uint16_t rx_queues;
+    bool steers; /* It has taken the rules of steering.c. */
+};
+
+struct cf_rewriter {
+    struct cf_settings settings;
+    cf_engine_fn *run;
+    struct rte_mempool *pool;
+    struct rte_mempool *long_pool; /* For frames that arrive in segments, and for fragments. */
+    uint32_t device_count, worker_count;
+    struct cf_device devices[RTE_MAX_ETHPORTS];
+    struct cf_worker *workers[CF_MOST_WORKERS];
+
+    _Atomic(struct cf_program *) programs[2];
+    _Atomic uint32_t generation; /* That frames with no tag enter. */
+    _Atomic uint8_t owners[CF_SHARDS];
+    _Atomic uint32_t owners_version;
+    _Atomic uint32_t clock;       /* In ticks. */
+    _Atomic uint32_t step_device; /* With --stepped: where to receive... */
+    _Atomic uint32_t step_count;  /* ...and how many more. */
+    _Atomic bool stopping;
+};
+
+/* devices.c: configures and starts every device, or exits with a message. */
+void cf_devices_start(struct cf_rewriter *rewriter);
+void cf_devices_stop(struct cf_rewriter *rewriter);
+
+/* steering.c: after a change of program or of the shards' owners. */
+void cf_steering_update(struct cf_rewriter *rewriter);
+
+/* worker.c: one core's loop, until `stopping`. */
+int cf_worker_main(void *worker);
+
+/* control.c: binds the socket, or exits with a message.  Then serves it until `stopping`. */
+int cf_control_listen(const char *path);
+void cf_control_serve(struct cf_rewriter *rewriter, int listener);
+
+/* commands.c: carries out one request, and writes its answer as a line of JSON. */
+void cf_command(struct cf_rewriter *rewriter, struct cf_names *names, char *line,
+                const uint8_t *body, size_t body_size, FILE *answer);
+
+/* Whether every packet that one worker has handed to another is finished. */
+bool cf_hand_offs_done(const struct cf_rewriter *rewriter);

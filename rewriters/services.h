@@ -1,0 +1,111 @@
+/* What is done to a real frame where no rewrite could say it: ARP, ICMP, copies, tags and the like.
+ *
+ * The synthesizer has already made the tests that decide whether a service applies.  A service
+ * still checks every length that it relies on, since a program may be damaged.
+ */
+#pragma once
+
+#include "engine.h"
+
+/* synthesizer/services.py has the same list.  With each, the fewest words that it takes. */
+#define CF_OPS(X)                                                                                  \
+    X(COPY, 0)                                                                                     \
+    X(HASH, 2)                                                                                     \
+    X(TURN, 0)                                                                                     \
+    X(CHECK, 1)                                                                                    \
+    X(OPTIONS, 1)                                                                                  \
+    X(SPLICE, 15)                                                                                  \
+    X(PUSH_VLAN, 2)                                                                                \
+    X(PUSH_NOTED, 2)                                                                               \
+    X(POP_VLAN, 1)                                                                                 \
+    X(STORE, 1)                                                                                    \
+    X(SET_SOURCE, 1)                                                                               \
+    X(SET_DESTINATION, 1)                                                                          \
+    X(FIX_SOURCE, 1)                                                                               \
+    X(DSCP, 1)                                                                                     \
+    X(CHECKSUM, 1)                                                                                 \
+    X(MIRROR_ETHERNET, 0)                                                                          \
+    X(MIRROR_IP, 0)                                                                                \
+    X(ERROR, 5)                                                                                    \
+    X(ECHO, 0)                                                                                     \
+    X(ANSWER, 2)                                                                                   \
+    X(RESOLVE, 5)                                                                                  \
+    X(LEARN, 1)                                                                                    \
+    X(PING_NAT, 2)                                                                                 \
+    X(ADDRESS_NAT, 2)                                                                              \
+    X(ERROR_NAT, 0)
+
+enum cf_op {
+#define CF_AS_OP(name, words) CF_OP_##name,
+    CF_OPS(CF_AS_OP)
+#undef CF_AS_OP
+        CF_OP_COUNT
+};
+
+/* What a service returns: one of its outputs, or one of these. */
+enum {
+    CF_NO_OUTPUT = -1,  /* Dropped, for the reason in the packet's verdict if it has one. */
+    CF_MUST_SPAWN = -2, /* It makes new packets, so cf_spawn must be called. */
+};
+
+/* Whoever owns the buffers.  `send` joins two runs of bytes into a new frame, and takes that from
+ * `from` on as a packet with the annotations of `like`. */
+struct cf_sink {
+    void (*send)(struct cf_sink *sink, const struct cf_packet *like, const struct cf_link *from,
+                 const uint8_t *head, uint32_t head_length, const uint8_t *tail,
+                 uint32_t tail_length);
+};
+
+/* Does the service of the packet's node in place.  Nothing is pending on the packet. */
+int cf_serve(struct cf_engine *engine, struct cf_packet *packet);
+
+/* Does the rest, for a packet with the verdict CF_SPAWN at a SERVE node.  The packet is used up. */
+void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
+
+/* For the services' own files. */
+
+CF_INLINE int cf_refuse(struct cf_packet *packet, enum cf_verdict why)
+{
+    packet->verdict = (uint8_t)why;
+    return CF_NO_OUTPUT;
+}
+
+/* The destination annotation, in network order. */
+uint32_t cf_next_hop(const struct cf_packet *packet);
+
+/* Where output `n` leads, or NULL. */
+CF_INLINE const struct cf_link *cf_output(const struct cf_packet *packet, uint32_t n)
+{
+    const struct cf_service *service = &packet->node->service;
+    return n < service->output_count ? &service->outputs[n] : NULL;
+}
+
+/* The ones' complement sum of the words, as a change for cf_checksum_patch. */
+uint32_t cf_sum(const uint8_t *bytes, size_t size);
+
+/* Overwrites an even number of bytes.  Returns the change to any checksum over them. */
+uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size);
+
+CF_INLINE void cf_patch_at(uint8_t *checksum, uint32_t change)
+{
+    cf_store16(checksum, cf_checksum_patch(cf_load16(checksum), change));
+}
+
+/* Sets the address at this offset of the frame, and patches the IP and TCP or UDP checksums. */
+void cf_set_address(struct cf_packet *packet, uint32_t at, uint32_t address);
+
+/* icmp.c */
+int cf_answer_ping(struct cf_packet *packet);
+void cf_report_error(struct cf_engine *engine, const struct cf_packet *packet,
+                     struct cf_sink *sink);
+
+/* arp.c */
+int cf_answer_arp(struct cf_packet *packet);
+int cf_resolve(struct cf_engine *engine, struct cf_packet *packet);
+void cf_ask(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
+void cf_learn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
+
+/* small_nats.c */
+int cf_translate_ping(struct cf_engine *engine, struct cf_packet *packet);
+int cf_translate_address(struct cf_engine *engine, struct cf_packet *packet);
+int cf_translate_error(struct cf_engine *engine, struct cf_packet *packet);

@@ -1,0 +1,250 @@
+/* One core's loop: receive a burst, run it to completion, transmit. */
+#include <unistd.h>
+
+#include "dispatch.h"
+#include "tag.h"
+
+enum {
+    SWEEP_PER_ROUND = 8,
+    SWEEP_WHEN_IDLE = 1024,
+    SHORTEST_NAP_US = 20,
+    LONGEST_NAP_US = 1000,
+    FROM_INBOX = -1, /* In place of a device. */
+};
+
+/* Moves each awkward frame to one buffer, with room for tags.  Returns how many frames are left. */
+static uint32_t tidy(struct cf_worker *worker, struct rte_mbuf **buffers, uint32_t count)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        struct rte_mbuf *buffer = buffers[i];
+        if (buffer->data_len != buffer->pkt_len || buffer->data_off < CF_TAG_BYTES) {
+            bool fits = buffer->pkt_len <= CF_LONGEST_FRAME;
+            struct rte_mbuf *copy =
+                fits ? rte_pktmbuf_copy(buffer, worker->rewriter->long_pool, 0, UINT32_MAX) : NULL;
+            cf_count(&worker->counters.drops[fits ? CF_DROP_NO_BUFFER : CF_DROP_TOO_LONG], !copy);
+            rte_pktmbuf_free(buffer);
+            buffer = copy;
+        }
+        buffers[kept] = buffer;
+        kept += buffer != NULL;
+    }
+    return kept;
+}
+
+/* Hands over the frames whose tags name another core's shard.  Returns how many are left. */
+static uint32_t keep_own(struct cf_worker *worker, struct rte_mbuf **buffers, uint32_t count)
+{
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        __builtin_prefetch(rte_pktmbuf_mtod(buffers[i], void *));
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        struct rte_mbuf *buffer = buffers[i];
+        uint32_t shard = cf_tagged_shard(rte_pktmbuf_mtod(buffer, uint8_t *), buffer->data_len);
+        uint32_t owner = CF_ELSEWHERE;
+        if (shard < CF_SHARDS) {
+            owner = atomic_load_explicit(&worker->rewriter->owners[shard], memory_order_relaxed);
+        }
+        if (owner == worker->index || owner == CF_ELSEWHERE) {
+            buffers[kept++] = buffer;
+        } else {
+            cf_count(&worker->counters.passed_on, 1);
+            cf_hand_over(worker, buffer, owner);
+        }
+    }
+    return kept;
+}
+
+/* Points the burst at the frames, and starts to fetch them.  False if one must be tidied first. */
+CF_INLINE bool describe(struct cf_burst *burst, struct rte_mbuf *const *buffers, uint32_t count)
+{
+    int32_t awkward = 0; /* Negative if a frame is in segments, or has no room for tags. */
+    for (size_t i = 0; i < count; i++) {
+        const struct rte_mbuf *buffer = buffers[i];
+        uint8_t *frame = rte_pktmbuf_mtod(buffer, uint8_t *);
+        awkward |=
+            (buffer->data_len - (int32_t)buffer->pkt_len) | (buffer->data_off - CF_TAG_BYTES);
+        __builtin_prefetch(frame, 1);
+        burst->lengths[i] = buffer->data_len;
+        burst->frames[i] = frame;
+    }
+    burst->count = count;
+    return awkward >= 0;
+}
+
+/* For a pinned program: hands every frame to the owner of shard 0.  Returns how many are left. */
+static uint32_t keep_if_owner(struct cf_worker *worker, struct rte_mbuf **buffers, uint32_t count,
+                              uint32_t device)
+{
+    uint32_t owner = atomic_load_explicit(&worker->rewriter->owners[0], memory_order_relaxed);
+    if (owner == worker->index || owner == CF_ELSEWHERE) {
+        return count;
+    }
+    count = tidy(worker, buffers, count);
+    for (uint32_t i = 0; i < count; i++) {
+        if (buffers[i]->data_len < CF_IP) {
+            cf_discard(worker, &buffers[i], 1, CF_DROP_MALFORMED);
+            continue;
+        }
+        cf_count(&worker->counters.passed_on, 1);
+        if (worker->rewriter->settings.software) {
+            cf_hand_over_unsorted(worker, buffers[i], device, owner);
+        } else {
+            cf_hand_over(worker, buffers[i], owner);
+        }
+    }
+    return 0;
+}
+
+static void process(struct cf_worker *worker, struct rte_mbuf **buffers, uint32_t count, int device)
+{
+    const struct cf_rewriter *rewriter = worker->rewriter;
+    struct cf_burst *burst = &worker->burst;
+    bool tagged = device == FROM_INBOX || !rewriter->settings.software;
+    if (device != FROM_INBOX && rewriter->worker_count > 1) {
+        if (worker->engine.current && worker->engine.current->pinned) {
+            count = keep_if_owner(worker, buffers, count, (uint32_t)device);
+        } else if (tagged) {
+            count = keep_own(worker, buffers, count);
+        }
+    }
+    if (CF_UNLIKELY(!describe(burst, buffers, count))) {
+        describe(burst, buffers, tidy(worker, buffers, count));
+    }
+    burst->port = tagged ? CF_TAGGED : (uint32_t)device;
+    rewriter->run(&worker->engine, burst);
+    cf_dispatch(worker, buffers);
+    cf_flush(worker);
+}
+
+static uint32_t receive(struct cf_worker *worker, uint32_t device, uint32_t most)
+{
+    struct rte_mbuf *buffers[CF_MOST_BURST];
+    uint16_t id = worker->rewriter->devices[device].id;
+    uint32_t count = rte_eth_rx_burst(id, worker->index, buffers, (uint16_t)most);
+    if (count) {
+        process(worker, buffers, count, (int)device);
+        cf_count(&worker->counters.received, count);
+    }
+    return count;
+}
+
+bool cf_hand_offs_done(const struct cf_rewriter *rewriter)
+{
+    /* A packet is counted in only after whatever it caused is counted out.  So read "in" first. */
+    uint64_t in = 0;
+    uint64_t out = 0;
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        in += rewriter->workers[i]->counters.handed_in;
+    }
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        out += rewriter->workers[i]->counters.handed_out;
+    }
+    return in == out;
+}
+
+/* With --stepped, the first worker takes in a burst at a time, so that no ring can overflow. */
+static uint32_t step(struct cf_worker *worker)
+{
+    struct cf_rewriter *rewriter = worker->rewriter;
+    uint32_t left = rewriter->step_count;
+    if (worker->index > 0 || left == 0 || !cf_hand_offs_done(rewriter)) {
+        return left > 0 && worker->index == 0;
+    }
+    uint32_t count =
+        receive(worker, rewriter->step_device, RTE_MIN(left, rewriter->settings.burst));
+    rewriter->step_count = count ? left - count : 0;
+    return count;
+}
+
+static uint32_t poll_inputs(struct cf_worker *worker)
+{
+    const struct cf_rewriter *rewriter = worker->rewriter;
+    uint32_t count = 0;
+    if (rewriter->worker_count > 1) {
+        struct rte_mbuf *buffers[CF_MOST_BURST];
+        count = rte_ring_dequeue_burst(worker->inbox, (void **)buffers, CF_MOST_BURST, NULL);
+        if (count) {
+            process(worker, buffers, count, FROM_INBOX);
+            cf_count(&worker->counters.handed_in, count);
+        }
+    }
+    if (rewriter->settings.stepped) {
+        return count + step(worker);
+    }
+    for (uint32_t i = 0; i < rewriter->device_count; i++) {
+        bool wanted = !rewriter->settings.software ||
+                      (worker->engine.current && i < worker->engine.current->port_count &&
+                       worker->engine.current->entries[i].to[0]);
+        if (wanted && worker->index < rewriter->devices[i].rx_queues) {
+            count += receive(worker, i, rewriter->settings.burst);
+        }
+    }
+    return count;
+}
+
+/* Takes up whatever the control thread has published. */
+static void start_round(struct cf_worker *worker)
+{
+    struct cf_rewriter *rewriter = worker->rewriter;
+    cf_count(&worker->counters.rounds, 1);
+    uint32_t generation = rewriter->generation;
+    worker->engine.programs[0] = rewriter->programs[0];
+    worker->engine.programs[1] = rewriter->programs[1];
+    worker->engine.current = worker->engine.programs[generation];
+    worker->engine.now = rewriter->clock;
+    if (CF_UNLIKELY(worker->owners_seen != rewriter->owners_version)) {
+        worker->owners_seen = rewriter->owners_version;
+        worker->engine.owned = 0;
+        for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+            worker->engine.owned |= (cf_shard_set)(rewriter->owners[shard] == worker->index)
+                                    << shard;
+        }
+    }
+}
+
+/* At most one pass a second.  On a manual clock a whole pass at once, so that runs repeat. */
+static void expire(struct cf_worker *worker, bool idle)
+{
+    struct cf_flows *flows = &worker->engine.flows;
+    uint32_t now = worker->engine.now;
+    uint32_t count = idle ? SWEEP_WHEN_IDLE : SWEEP_PER_ROUND;
+    if (now - worker->swept >= CF_TICKS_PER_SECOND &&
+        cf_flows_sweep(flows, worker->rewriter->settings.manual_clock ? UINT32_MAX : count, now)) {
+        worker->swept = now;
+    }
+    atomic_store_explicit(&worker->counters.flows, flows->live, memory_order_relaxed);
+    atomic_store_explicit(&worker->counters.created, flows->created, memory_order_relaxed);
+    atomic_store_explicit(&worker->counters.expired, flows->expired, memory_order_relaxed);
+    if (CF_UNLIKELY(worker->engine.neighbours->lost)) {
+        cf_count(&worker->counters.drops[CF_DROP_NO_NEIGHBOUR], worker->engine.neighbours->lost);
+        worker->engine.neighbours->lost = 0;
+    }
+}
+
+int cf_worker_main(void *argument)
+{
+    struct cf_worker *worker = argument;
+    const struct cf_rewriter *rewriter = worker->rewriter;
+    const struct cf_settings *settings = &rewriter->settings;
+    struct cf_neighbours *neighbours = worker->engine.neighbours =
+        cf_pages_alloc(sizeof *neighbours);
+    if (!neighbours || !cf_flows_init(&worker->engine.flows, settings->flows, settings->seed)) {
+        cf_die("there is no memory for %u flows on each core; lower --flows", settings->flows);
+    }
+    worker->counters.table_bytes = cf_flows_bytes(&worker->engine.flows);
+    worker->started = true;
+    uint32_t idle_rounds = 0;
+    while (!rewriter->stopping) {
+        start_round(worker);
+        expire(worker, idle_rounds > 0);
+        idle_rounds = poll_inputs(worker) ? 0 : RTE_MIN(idle_rounds + 1, 1U << 20);
+        if (idle_rounds && settings->sleep) {
+            usleep(RTE_MIN(SHORTEST_NAP_US + idle_rounds, (uint32_t)LONGEST_NAP_US));
+        }
+    }
+    cf_flows_destroy(&worker->engine.flows);
+    cf_pages_free(neighbours, sizeof *neighbours);
+    return 0;
+}
