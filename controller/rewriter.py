@@ -1,0 +1,97 @@
+"""The client of a rewriter's control socket. docs/formats.md describes the protocol."""
+
+import asyncio
+import json
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self, TypedDict
+
+from chainfold.synthesizer.errors import ChainfoldError
+
+PROTOCOL = 1
+ELSEWHERE = 255  # In place of a core: the shard is another server's.
+TICKS_PER_SECOND = 8
+TIMEOUT_S = 120
+
+
+class Counters(TypedDict):
+    """One core's."""
+
+    received: int
+    transmitted: int
+    handed_in: int
+    handed_out: int
+    passed_on: int
+    steered: int
+    flows: int
+    created: int
+    expired: int
+    table_bytes: int
+    sent: list[int]
+    drops: dict[str, int]
+
+
+class Device(TypedDict):
+    queues: int
+    steers: bool  # It puts each packet on its owner's queue, so no ring is needed.
+
+
+class State(TypedDict):
+    seconds: float
+    cores: list[Counters]
+    devices: list[Device]
+
+
+class Rewriter:
+    """Every command returns once all cores have taken it up, with their counters."""
+
+    def __init__(
+        self, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        self.name = name
+        self._reader = reader
+        self._writer = writer
+
+    @classmethod
+    async def connect(cls, name: str, socket: Path) -> Self:
+        return cls(name, *await asyncio.open_unix_connection(socket, limit=1 << 22))
+
+    def close(self) -> None:
+        self._writer.close()
+
+    async def state(self) -> State:
+        return await self._ask("stats")
+
+    async def load(self, generation: int, program: bytes) -> State:
+        """A program that is refused leaves the running ones as they were."""
+        return await self._ask(f"load {generation}", program)
+
+    async def assign(self, cores: Sequence[int]) -> State:
+        return await self._ask(" ".join(["shards", *map(str, cores)]))
+
+    async def set_clock(self, ticks: int) -> State:
+        return await self._ask(f"clock {ticks % 2**32}")
+
+    async def step(self, device: int, count: int) -> State:
+        return await self._ask(f"step {device} {count}")
+
+    async def _ask(self, command: str, body: bytes = b"") -> State:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                self._writer.write(
+                    struct.pack("<II", len(command), len(body)) + command.encode() + body
+                )
+                answer = json.loads(await self._reader.readuntil())
+        except (OSError, asyncio.IncompleteReadError):
+            raise ChainfoldError(
+                None, f"{self.name} does not answer", "check that it is running"
+            ) from None
+        if "error" in answer:
+            cause = f"{self.name} refused '{command.split()[0]}': {answer['error']}"
+            raise ChainfoldError(None, cause, "it goes on as it was")
+        if answer.get("protocol") != PROTOCOL:
+            raise ChainfoldError(
+                None, f"{self.name} speaks another protocol", "use one version for both"
+            )
+        return State(seconds=answer["seconds"], cores=answer["cores"], devices=answer["devices"])

@@ -1,0 +1,1 @@
+"""Runs real switches and rewriters on this machine, in namespaces of their own."""

@@ -1,0 +1,53 @@
+"""Measures the rewriter in software-only mode, on one core, fed from memory."""
+
+import asyncio
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from chainfold.synthesizer.driver import Compiled
+from chainfold.topologies.captures import Record, capture_bytes
+from chainfold.topologies.rewriters import Launch, running_rewriter
+
+WARM_UP_S = 1
+
+
+class Measurement(NamedTuple):
+    mpps: float  # Millions of packets taken in per second.
+    sent: int
+    dropped: int
+    seconds: float
+
+
+async def measure(
+    compiled: Compiled, captures: Mapping[int, Sequence[Record]], seconds: float, folder: Path
+) -> Measurement:
+    """Each port's capture loops in DPDK's pcap device. What is sent is freed."""
+    devices = []
+    for port in range(len(compiled.plan.ports)):
+        if port in captures:
+            (folder / f"in{port}").write_bytes(capture_bytes(captures[port]))
+        devices.append(
+            f"net_pcap{port},rx_pcap=in{port},infinite_rx=1"
+            if port in captures
+            else f"net_null{port},no-rx=1"
+        )
+    frames = [record.frame for records in captures.values() for record in records]
+    core = max(os.sched_getaffinity(0))
+    launch = Launch(
+        devices, ["--software"], [core], len(frames) + 4096, max(2048, *map(len, frames))
+    )
+    async with running_rewriter("the rewriter", folder, launch) as rewriter:
+        await rewriter.load(0, compiled.program.data)
+        await asyncio.sleep(WARM_UP_S)
+        start = await rewriter.state()
+        await asyncio.sleep(seconds)
+        end = await rewriter.state()
+    before, after, elapsed = start["cores"][0], end["cores"][0], end["seconds"] - start["seconds"]
+    return Measurement(
+        (after["received"] - before["received"]) / elapsed / 1e6,
+        sum(after["sent"]) - sum(before["sent"]),
+        sum(after["drops"].values()) - sum(before["drops"].values()),
+        elapsed,
+    )

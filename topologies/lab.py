@@ -1,0 +1,138 @@
+"""A chain in Mininet: a host on each port, a software switch, and DPDK rewriters."""
+
+import asyncio
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any
+
+from chainfold.controller.rewriter import Counters
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.topologies import processes
+from chainfold.topologies.hosts import Host, plan_hosts
+from chainfold.topologies.testbed import Testbed, running_testbed, switch_end
+
+MTU = 1500
+_GATEWAY = "169.254.0.1"  # For a chain that answers no ARP. Only its MAC address matters.
+_SYSTEM_PACKAGES = ["/usr/lib/python3/dist-packages"]
+
+
+def mininet(module: str) -> Any:
+    """Import part of Mininet. A virtual environment does not see the system's, so look there too."""
+    if "mininet" not in sys.modules and not importlib.util.find_spec("mininet"):
+        spec = importlib.machinery.PathFinder.find_spec("mininet", _SYSTEM_PACKAGES)
+        if spec is None:
+            raise ChainfoldError(None, "Mininet is not installed", processes.remedy_for("mininet"))
+        sys.modules["mininet"] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(f"mininet.{module}")
+
+
+@dataclass(frozen=True)
+class Lab:
+    network: Any  # The Mininet object.
+    hosts: list[Host]
+    testbed: Testbed
+    runner: asyncio.Runner
+
+    def counters(self) -> list[Counters]:
+        return self.runner.run(self.testbed.counters())
+
+    def counter_lines(self) -> list[str]:
+        lines = []
+        for number, c in enumerate(self.counters(), 1):
+            drops = "".join(
+                f", {count:,} dropped ({why})" for why, count in c["drops"].items() if count
+            )
+            lines.append(
+                f"rewriter {number}: {c['received']:,} packets in, {sum(c['sent']):,} out, {c['flows']:,} flows{drops}"
+            )
+        return lines
+
+    def host_lines(self) -> list[str]:
+        return [
+            f"{host.name:<10} {' '.join(str(IPv4Address(a)) for a in host.addresses):<32} on {host.port}"
+            for host in self.hosts
+        ]
+
+
+@contextmanager
+def running_lab(chain: Chain, compiled: Compiled, folder: Path) -> Iterator[Lab]:
+    """Call it inside `run_isolated`, which also removes the hosts."""
+    for tool in ("mnexec", "ethtool", "ifconfig"):
+        processes.find(tool)
+    make_network = mininet("net").Mininet
+    make_network.inited = True  # Or it would raise limits for the whole machine.
+    network = make_network(switch=mininet("node").Switch, controller=None, build=False)
+    switch = network.addSwitch("s1")
+    hosts = plan_hosts(chain)
+    for host, port in zip(hosts, compiled.rack.ports, strict=True):
+        node = network.addHost(host.name)
+        node.cmd("sysctl -qw net.ipv6.conf.default.disable_ipv6=1")
+        network.addLink(node, switch, port2=port, intfName2=switch_end(port))
+        _configure(node, host)
+    with asyncio.Runner() as runner:
+        cleanup = AsyncExitStack()
+        try:
+            testbed = runner.run(
+                cleanup.enter_async_context(running_testbed(compiled, folder, MTU))
+            )
+            yield Lab(network, hosts, testbed, runner)
+        finally:
+            runner.run(cleanup.aclose())
+
+
+def _configure(node: Any, host: Host) -> None:
+    link = node.defaultIntf()
+    link.setMAC(host.mac.to_bytes(6).hex(":"))
+    link.ip, link.prefixLen = str(IPv4Address(host.addresses[0])), 32
+    gateway = IPv4Address(host.gateway or _GATEWAY)
+    commands = [
+        "ip link set lo up",
+        *(f"ip address add {IPv4Address(address)}/32 dev {link}" for address in host.addresses),
+        f"ip neighbour add {_GATEWAY} lladdr {host.gateway_mac.to_bytes(6).hex(':')} dev {link}",
+        f"ip route add default via {gateway} dev {link} onlink",
+        # A userspace switch gets frames as the stack left them, so they must be finished there.
+        f"ethtool -K {link} tx off tso off gso off",
+    ]
+    for command in commands:
+        _, errors, status = node.pexec(command)
+        if status:
+            raise ChainfoldError(
+                None,
+                f"'{command}' failed on {host.name}: {errors.strip()}",
+                "check [LAB] in the chain file",
+            )
+
+
+def prompt(lab: Lab) -> None:
+    """Mininet's prompt, until `exit`, the end of input, or Ctrl-C with no command running."""
+    base = mininet("cli").CLI
+    interactive = sys.stdin.isatty()
+
+    def run(cli: Any) -> None:
+        if interactive:
+            cli.cmdloop()
+            return
+        for line in sys.stdin:
+            if cli.onecmd(cli.precmd(line.strip())):
+                break
+
+    def do_counters(_cli: Any, _line: str) -> None:
+        """Show each rewriter's packets, flows and drops."""
+        print("\n".join(lab.counter_lines()), flush=True)
+
+    mininet("log").setLogLevel("output")
+    mininet("log").lg.handlers[0].setStream(sys.stdout)
+    members = {"run": run, "do_counters": do_counters, "initReadline": lambda _: None}
+    # Mininet types whatever waits on its input into the running command, so a script gets none.
+    keys = sys.stdin if interactive else os.fdopen(os.pipe()[0])
+    type("Prompt", (base,), members)(lab.network, stdin=keys)

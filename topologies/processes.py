@@ -1,0 +1,115 @@
+"""Finds, runs and ends the programs that a lab is made of."""
+
+import asyncio
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+from chainfold.synthesizer.errors import ChainfoldError
+
+T = TypeVar("T")
+
+START_TIMEOUT_S = 60
+_DEBIAN_PACKAGES = {
+    "ovs-vswitchd": "openvswitch-switch",
+    "ovs-vsctl": "openvswitch-switch",
+    "ovs-ofctl": "openvswitch-switch",
+    "ovsdb-server": "openvswitch-switch",
+    "ovsdb-tool": "openvswitch-switch",
+    "mnexec": "mininet",
+    "ip": "iproute2",
+    "ifconfig": "net-tools",
+}
+_BUILT_FROM_SOURCE = {
+    "p4c-bm2-ss": "p4c with its BMv2 back end: https://github.com/p4lang/p4c",
+    "simple_switch_grpc": "BMv2 with PI: https://github.com/p4lang/behavioral-model",
+}
+
+
+def search_path() -> str:
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+
+def remedy_for(name: str) -> str:
+    if name in _BUILT_FROM_SOURCE:
+        return f"install {_BUILT_FROM_SOURCE[name]}"
+    return f"install it: apt-get install {_DEBIAN_PACKAGES.get(name, name)}"
+
+
+def find(name: str) -> str:
+    path = shutil.which(name, path=search_path())
+    if path is None:
+        raise ChainfoldError(None, f"{name} is not on PATH", remedy_for(name))
+    return path
+
+
+def run(name: str, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+    """Run a short command, and return what it prints."""
+    done = subprocess.run(
+        [find(name), *arguments], input=stdin, env=env, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        cause = f"'{name} {' '.join(arguments)}' failed: {' '.join(done.stderr.split())}"
+        raise ChainfoldError(None, cause, "check that this machine allows it")
+    return done.stdout
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """One whose path is short enough to hold Unix sockets."""
+    parent = None if len(tempfile.gettempdir()) < 40 else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="chainfold-", dir=parent) as folder:
+        yield Path(folder)
+
+
+class Daemon:
+    """A program that runs until `stop`. What it prints goes to a log in `folder`."""
+
+    def __init__(
+        self, name: str, command: Sequence[str], folder: Path, env: Mapping[str, str]
+    ) -> None:
+        self.name = name
+        self._log = folder / f"{name.replace(' ', '-')}.log"
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                command,
+                cwd=folder,
+                env={**os.environ, **env},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the command that started it.
+            )
+
+    async def when_ready(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Repeat `attempt` until it raises no OSError."""
+        deadline = asyncio.get_running_loop().time() + START_TIMEOUT_S
+        while self._process.poll() is None and asyncio.get_running_loop().time() < deadline:
+            try:
+                return await attempt()
+            except OSError:
+                await asyncio.sleep(0.01)
+        raise self._failure("did not start")
+
+    def stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.communicate(timeout=10)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.communicate()
+
+    def stop_cleanly(self) -> None:
+        """Like `stop`, for a program that exits with 0 unless something has gone wrong."""
+        self.stop()
+        if self._process.returncode:
+            raise self._failure(f"ended with status {self._process.returncode}")
+
+    def _failure(self, what: str) -> ChainfoldError:
+        said = " | ".join(self._log.read_text(errors="replace").splitlines()[-12:])
+        return ChainfoldError(None, f"{self.name} {what}", f"it said: {said or 'nothing'}")

@@ -1,0 +1,49 @@
+"""Replay in software-only mode: one process on pcap devices, with a core for each rewriter."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+from chainfold.synthesizer.driver import Compiled
+from chainfold.topologies.captures import Record, capture_bytes, read_capture
+from chainfold.topologies.rewriters import REPEATABLE, Launch, running_rewriter
+from chainfold.topologies.schedule import Input, Replayed, batches
+
+
+async def replay_in_software(
+    compiled: Compiled, inputs: Sequence[Input], folder: Path, singly: bool
+) -> Replayed:
+    ports, cores = range(len(compiled.plan.ports)), range(compiled.options.rewriters)
+    devices = []
+    for port in ports:
+        arriving = (Record(0, item.frame) for item in inputs if item.port == port)
+        (folder / f"in{port}").write_bytes(capture_bytes(arriving))
+        devices.append(
+            f"net_pcap{port},rx_pcap=in{port}" + "".join(f",tx_pcap=out{port}.{c}" for c in cores)
+        )
+    launch = Launch(
+        devices,
+        ["--software", "--stepped", "--sleep", *REPEATABLE],
+        len(cores),
+        4096 + 1024 * len(cores),
+    )
+    marks = []  # After each batch: its time, and how many frames each core had sent to each port.
+    async with running_rewriter("the rewriter", folder, launch) as rewriter:
+        state = await rewriter.load(0, compiled.program.data)
+        ticks = None
+        for batch in batches(inputs, 1 if singly else 1024, 1 << 30):
+            if batch.ticks != ticks:
+                await rewriter.set_clock(ticks := batch.ticks)
+            state = await rewriter.step(batch.port, len(batch.frames))
+            marks.append((batch.time, [core["sent"] for core in state["cores"]]))
+        state = await rewriter.set_clock(ticks or 0)  # Every core has now published its counters.
+    outputs: list[list[Record]] = [[] for _ in ports]
+    for port in ports:
+        written = [iter(read_capture(folder / f"out{port}.{core}")) for core in cores]
+        taken = [0] * len(cores)
+        for time, sent in marks:
+            for core in cores:
+                frames = islice(written[core], sent[core][port] - taken[core])
+                outputs[port] += [Record(time, frame) for _, frame in frames]
+                taken[core] = sent[core][port]
+    return Replayed(outputs, state["cores"])

@@ -1,0 +1,90 @@
+"""Replay through a software switch, with each rewriter a process on a link of its own."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.rack import Rack
+from chainfold.topologies import links, processes
+from chainfold.topologies.captures import Record
+from chainfold.topologies.rewriters import LONGEST_FRAME, REPEATABLE
+from chainfold.topologies.schedule import Input, Replayed, batches, contested
+from chainfold.topologies.testbed import Testbed, running_testbed, switch_end
+
+# What a default socket buffer, and a queue of BMv2's, holds with room to spare.
+WINDOW_FRAMES, WINDOW_BYTES = 48, 32768
+DRAIN_TIMEOUT_S = 20
+
+
+def _fits_a_link(frame: bytes) -> bool:
+    """Linux carries no frame that ends within two bytes of a VLAN tag, its own or the switch's."""
+    shortest = 20 if frame[12:14] in (b"\x81\x00", b"\x88\xa8") else 16
+    return shortest <= len(frame) <= LONGEST_FRAME
+
+
+async def replay_on_switch(
+    compiled: Compiled, inputs: Sequence[Input], folder: Path, singly: bool
+) -> Replayed:
+    rack = compiled.rack
+    inputs = [item for item in inputs if _fits_a_link(item.frame)]
+    mtu = max([1500, *(len(item.frame) for item in inputs)])
+    links.add_links([(switch_end(port), f"h{port}-eth0") for port in rack.ports], mtu)
+    most_bytes = min(WINDOW_BYTES, WINDOW_FRAMES * (compiled.plan.mtu or WINDOW_BYTES) // 2)
+    # Open vSwitch sorts what it receives at once by the entries that it matches.
+    contest = None if compiled.options.target == "p4" else contested(compiled.plan)
+    with ExitStack() as cleanup:
+        taps = [cleanup.enter_context(closing(links.Tap(f"h{port}-eth0"))) for port in rack.ports]
+        async with running_testbed(compiled, folder, mtu, REPEATABLE) as testbed:
+            wires = _Wires(testbed, rack, taps)
+            ticks = None
+            for batch in batches(inputs, 1 if singly else WINDOW_FRAMES, most_bytes, contest):
+                if batch.ticks != ticks:
+                    ticks = batch.ticks
+                    await asyncio.gather(
+                        *(rewriter.set_clock(ticks) for rewriter in testbed.rewriters)
+                    )
+                await wires.send(batch.port, batch.frames, batch.time)
+            states = [await rewriter.set_clock(ticks or 0) for rewriter in testbed.rewriters]
+    removals = (f"link delete {switch_end(port)}\n" for port in rack.ports + rack.rewriters)
+    processes.run("ip", "-batch", "-", stdin="".join(removals))
+    return Replayed(wires.outputs, [state["cores"][0] for state in states])
+
+
+class _Wires:
+    """Knows by counting when a batch is through: a dropped frame gives no other sign."""
+
+    def __init__(self, testbed: Testbed, rack: Rack, taps: list[links.Tap]) -> None:
+        self._testbed = testbed
+        self._rack = rack
+        self._taps = taps
+        self._injected = 0
+        self.outputs: list[list[Record]] = [[] for _ in taps]
+
+    async def send(self, port: int, frames: list[bytes], time: float) -> None:
+        for frame in frames:
+            self._taps[port].send(frame)
+        self._injected += len(frames)
+        deadline = asyncio.get_running_loop().time() + DRAIN_TIMEOUT_S
+        while not await self._drained(time):
+            if asyncio.get_running_loop().time() > deadline:
+                cause = f"a frame among the first {self._injected:,} was lost between the switch and the rewriters"
+                raise ChainfoldError(None, cause, "try again on a less busy machine")
+
+    async def _drained(self, time: float) -> bool:
+        """Each count is read after the counts of whatever could still add to it."""
+        counters = await self._testbed.counters()
+        progress = await self._testbed.software.progress()
+        sent = links.frames_sent()
+        for tap, records in zip(self._taps, self.outputs, strict=True):
+            records += [Record(time, frame) for frame in tap.waiting()]
+        left = [sent[switch_end(port)] for port in self._rack.ports + self._rack.rewriters]
+        arrived = [*map(len, self.outputs), *(c["received"] for c in counters)]
+        offered = self._injected + sum(c["transmitted"] for c in counters)
+        return (
+            progress.decided == offered
+            and progress.forwarded in (None, sum(left))
+            and left == arrived
+        )

@@ -1,0 +1,92 @@
+"""Starts the rewriter on DPDK's virtual devices, without hugepages."""
+
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from importlib import resources
+from pathlib import Path
+
+from chainfold.controller.rewriter import Rewriter
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.topologies.processes import Daemon
+
+REPEATABLE = ("--seed", "1", "--manual-clock")
+LONGEST_FRAME = 16384
+MOST_DEVICES = 32
+_MBUF_OVERHEAD = 384
+_BASE_MEGABYTES = 48
+
+
+def binary() -> Path:
+    """The rewriter that was built with the package, unless CHAINFOLD_REWRITER names another."""
+    path = Path(
+        os.environ.get("CHAINFOLD_REWRITER")
+        or str(resources.files("chainfold") / "bin" / "chainfold-rewriter")
+    )
+    if not os.access(path, os.X_OK):
+        remedy = "install DPDK (apt-get install libdpdk-dev), then install chainfold again"
+        raise ChainfoldError(None, "this chainfold was installed without its rewriter", remedy)
+    return path.absolute()
+
+
+@dataclass(frozen=True)
+class Launch:
+    devices: Sequence[str]  # DPDK's --vdev arguments.
+    options: Sequence[str] = ()
+    cores: Sequence[int] | int = 1  # Processors to pin to, or a number of unpinned workers.
+    buffers: int = 4096
+    buffer_size: int = 2048
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def eal_arguments(launch: Launch) -> list[str]:
+    if isinstance(launch.cores, int):
+        anywhere = ",".join(map(str, sorted(os.sched_getaffinity(0))))
+        cores = [f"{n}@({anywhere})" for n in range(launch.cores)]
+    else:
+        cores = [f"{n}@{processor}" for n, processor in enumerate(launch.cores)]
+    megabytes = (
+        _BASE_MEGABYTES + launch.buffers * (launch.buffer_size + _MBUF_OVERHEAD) * 2 // 2**20
+    )
+    return [
+        *("--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "--log-level=error"),
+        *("-m", str(megabytes), "--lcores", ",".join(cores)),
+        *(f"--vdev={device}" for device in launch.devices),
+    ]
+
+
+@asynccontextmanager
+async def running_rewriter(name: str, folder: Path, launch: Launch) -> AsyncIterator[Rewriter]:
+    if len(launch.devices) > MOST_DEVICES:
+        cause = f"the chain has {len(launch.devices)} ports, and DPDK drives {MOST_DEVICES} devices at most"
+        raise ChainfoldError(None, cause, "run it through a switch")
+    socket = folder / f"{name.replace(' ', '-')}.sock"
+    command = [
+        str(binary()),
+        *eal_arguments(launch),
+        *("--", "--control", socket.name, "--attached"),
+        *("--buffers", str(launch.buffers), "--buffer-size", str(launch.buffer_size)),
+        *launch.options,
+        *os.environ.get("CHAINFOLD_REWRITER_OPTIONS", "").split(),
+    ]
+    daemon = Daemon(name, command, folder, {"RUNTIME_DIRECTORY": str(folder), **launch.environment})
+    try:
+        rewriter = await daemon.when_ready(lambda: Rewriter.connect(name, socket))
+    except BaseException:
+        daemon.stop()
+        raise
+    try:
+        yield rewriter
+    finally:
+        rewriter.close()
+        daemon.stop_cleanly()
+
+
+def on_link(interface: str, mtu: int, options: Sequence[str]) -> Launch:
+    """A rewriter that sleeps when idle, on a Linux interface."""
+    size = max(2048, 1 << (mtu + 128).bit_length())
+    device = (
+        f"net_af_packet0,iface={interface},framesz={size},blocksz={max(size, 65536)},framecnt=1024"
+    )
+    return Launch([device], ["--sleep", *options], buffers=2048, buffer_size=size)

@@ -1,0 +1,61 @@
+"""A switch and its rewriters on one machine, running a compiled chain."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from chainfold.controller.deploy import Switch, deploy
+from chainfold.controller.rewriter import Counters, Rewriter
+from chainfold.synthesizer.driver import Compiled, Options
+from chainfold.synthesizer.p4.source import folder_or_bundled
+from chainfold.topologies import links
+from chainfold.topologies.ovs import OpenVSwitch
+from chainfold.topologies.rewriters import on_link, running_rewriter
+from chainfold.topologies.switch import SoftwareSwitch
+
+
+def switch_end(port: int) -> str:
+    """The switch's interface for a port number."""
+    return f"s1-eth{port}"
+
+
+@dataclass(frozen=True)
+class Testbed:
+    software: SoftwareSwitch
+    switch: Switch
+    rewriters: list[Rewriter]
+
+    async def counters(self) -> list[Counters]:
+        return [(await rewriter.state())["cores"][0] for rewriter in self.rewriters]
+
+
+def _software_switch(options: Options, folder: Path) -> SoftwareSwitch:
+    if options.target != "p4":
+        return OpenVSwitch(folder)
+    from chainfold.topologies.bmv2 import BMv2  # gRPC is slow to import.
+
+    return BMv2(folder, folder_or_bundled(options.p4src))
+
+
+@asynccontextmanager
+async def running_testbed(
+    compiled: Compiled, folder: Path, mtu: int, options: Sequence[str] = ()
+) -> AsyncIterator[Testbed]:
+    """Call it inside `run_isolated`, once `switch_end` exists for each of the chain's ports."""
+    rack, roomy = compiled.rack, mtu + links.TAG_ROOM
+    ends = [(switch_end(port), f"r{n}-eth0") for n, port in enumerate(rack.rewriters, 1)]
+    links.add_links(ends, roomy)
+    async with AsyncExitStack() as cleanup:
+        software = _software_switch(compiled.options, folder)
+        switch = await software.start(
+            {port: switch_end(port) for port in rack.ports + rack.rewriters}, cleanup
+        )
+        rewriters = [
+            await cleanup.enter_async_context(
+                running_rewriter(f"rewriter {n}", folder, on_link(end, roomy, options))
+            )
+            for n, (_, end) in enumerate(ends, 1)
+        ]
+        await deploy(compiled, switch, rewriters)
+        yield Testbed(software, switch, rewriters)
