@@ -1,0 +1,5 @@
+import sys
+
+from chainfold.cli import main
+
+sys.exit(main())

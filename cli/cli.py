@@ -1,0 +1,180 @@
+"""The command line: arguments, exit status, and errors as one line."""
+
+import argparse
+import gc
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from importlib import metadata
+from pathlib import Path
+
+from chainfold import commands, explaining
+from chainfold.synthesizer.driver import TARGETS, Options
+from chainfold.synthesizer.errors import ChainfoldError, printable
+
+MOST_REWRITERS = 16
+
+
+def _number(low: float, high: float, kind: type[int] | type[float] = int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not low <= (value := kind(text)) <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {high}")
+        return value
+
+    return number
+
+
+def _input(text: str) -> tuple[str, Path]:
+    port, _, file = text.partition("=")
+    if not (port and file):
+        raise argparse.ArgumentTypeError("write it as PORT=FILE.pcap")
+    return port, Path(file)
+
+
+def _define(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"\$?(\w+)=(.*)", text, re.ASCII | re.DOTALL)):
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
+    return found[1], found[2]
+
+
+def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
+    tracing.add_argument("port", metavar="PORT", help="where it enters, such as NF_1.eth0")
+    tracing.add_argument(
+        "packet",
+        nargs="+",
+        metavar="PACKET",
+        help="such as 'tcp 10.0.0.5:1234 > 198.51.100.7:443' or 'icmp 10.0.0.5 > 192.0.2.1 ttl=2'; "
+        "the options are ttl, dscp, length, fragment, flags, type, code, eth_src and eth_dst",
+    )
+    tracing.add_argument("--target", choices=TARGETS, default="ovs", help="default: %(default)s")
+    tracing.add_argument("--exact", action="store_true", help="as for compile")
+    tracing.add_argument("--reply", action="store_true", help="follow the answer too")
+    tracing.add_argument("--all", action="store_true", help="show the steps that do nothing too")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="chainfold",
+        description="Fold a chain of network functions into one read and one write.",
+    )
+    parser.add_argument(
+        "--version", action="version", version=f"chainfold {metadata.version('chainfold')}"
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: commands.Command, *shared: str) -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        if "chain" in shared:
+            text = "a .yaml chain (see docs/yaml.md), a .prop chain file or a .click file"
+            sub.add_argument("chain", type=Path, metavar="CHAIN", help=text)
+            sub.add_argument(
+                "-D",
+                dest="defines",
+                type=_define,
+                action="append",
+                default=[],
+                metavar="NAME=VALUE",
+                help="set a Click variable; repeat it for more",
+            )
+        if "in" in shared:
+            text = "frames that enter at PORT, such as NF_1.eth0; repeat it for more"
+            sub.add_argument(
+                "--in",
+                dest="inputs",
+                type=_input,
+                action="extend",
+                nargs="+",
+                required=True,
+                metavar="PORT=FILE",
+                help=text,
+            )
+        if "rewriters" in shared:
+            sub.add_argument(
+                "--rewriters",
+                type=_number(1, MOST_REWRITERS),
+                default=1,
+                metavar="N",
+                help="spread state over N (default: %(default)s)",
+            )
+            sub.add_argument(
+                "--exact",
+                action="store_true",
+                help="send the rewriters whatever the switch could misjudge",
+            )
+            sub.add_argument(
+                "--p4src", type=Path, metavar="DIR", help="an edited copy of the P4 program"
+            )
+        if "switch" in shared:
+            sub.add_argument(
+                "--switch", choices=commands.SWITCHES, default="ovs", help="default: %(default)s"
+            )
+        if "output" in shared:
+            sub.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+        if "json" in shared:
+            sub.add_argument("--json", action="store_true", help="print JSON instead of text")
+        return sub
+
+    compiling = command("compile", commands.compile_chain, "chain", "rewriters", "output", "json")
+    compiling.add_argument("--target", choices=TARGETS, required=True)
+    compiling.add_argument(
+        "--max-entries",
+        type=_number(1, 2**31),
+        default=Options.max_entries,
+        metavar="N",
+        help="entries that the switch holds (default: %(default)s)",
+    )
+    compiling.add_argument(
+        "--max-tables",
+        type=_number(1, 255),
+        default=Options.max_tables,
+        metavar="N",
+        help="tables that an OpenFlow switch has (default: %(default)s)",
+    )
+    _add_trace_arguments(command("trace", explaining.trace, "chain", "json"))
+    command("check", explaining.check, "chain", "json")
+    replaying = command("replay", commands.replay, "chain", "in", "rewriters", "output", "json")
+    replaying.add_argument("--via", choices=["software", *commands.SWITCHES], required=True)
+    benching = command("bench", commands.bench, "chain", "in", "json")
+    benching.add_argument(
+        "--seconds",
+        type=_number(0.01, 86400, float),
+        default=3,
+        metavar="N",
+        help="default: %(default)s",
+    )
+    command("lab", commands.lab, "chain", "rewriters", "switch").set_defaults(rewriters=2)
+    command("demo", commands.demo, "rewriters", "switch").set_defaults(rewriters=2)
+    command("doctor", commands.doctor, "json")
+    command("examples", commands.examples)
+    command("init", commands.init).add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        default=Path("chain.yaml"),
+        metavar="FILE",
+        help="it must not exist (default: %(default)s)",
+    )
+    command("schema", commands.schema)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    gc.set_threshold(1_000_000)  # A long list is millions of small objects, and none is in a cycle.
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except ChainfoldError as error:
+        print(f"chainfold: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:
+        print(f"chainfold: {printable(str(error))}", file=sys.stderr)
+        return 2
+    return status

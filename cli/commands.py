@@ -1,0 +1,230 @@
+"""One function for each command. Its docstring is the command's help.
+
+What runs packets is imported where it is used, so that `compile` starts quickly.
+"""
+
+import asyncio
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import TypeAlias
+
+from chainfold import output
+from chainfold.output import say, warn
+from chainfold.progress import Progress
+from chainfold.synthesizer import driver, report
+from chainfold.synthesizer.chain import Chain, find_port
+from chainfold.synthesizer.chainfile import read_chain
+from chainfold.synthesizer.driver import Compiled, Options
+from chainfold.synthesizer.errors import ChainfoldError, Place
+from chainfold.topologies import processes, rewriters
+from chainfold.topologies.captures import Record, capture_bytes, read_capture
+from chainfold.topologies.namespace import run_isolated
+
+Command: TypeAlias = Callable[[Namespace], int]
+
+# With the target that each one runs.
+SWITCHES = {"ovs": "ovs", "openflow13": "openflow13", "bmv2": "p4"}
+
+
+def _read(arguments: Namespace) -> Chain:
+    with Progress("reading the chain"):
+        return read_chain(arguments.chain, dict(arguments.defines))
+
+
+def _compile(chain: Chain, options: Options) -> Compiled:
+    with Progress("compiling") as progress:
+        return driver.compile_chain(chain, options, progress)
+
+
+def _options(switch: str, arguments: Namespace) -> Options:
+    """For running on `switch`. If that is not installed, say so before anything is compiled."""
+    needed = {"software": [], "bmv2": ["simple_switch_grpc", "p4c-bm2-ss"]}.get(
+        switch, ["ovs-vswitchd"]
+    )
+    for program in needed:
+        processes.find(program)
+    rewriters.binary()
+    target = SWITCHES.get(switch, "software")
+    return Options(target, arguments.exact, arguments.rewriters, p4src=arguments.p4src)
+
+
+def _captures(chain: Chain, inputs: list[tuple[str, Path]]) -> list[tuple[int, list[Record]]]:
+    return [
+        (chain.ports.index(find_port(port, chain.entries, "entry port")), read_capture(file))
+        for port, file in inputs
+    ]
+
+
+def _example_files() -> list[Path]:
+    folders = sorted(Path(str(resources.files("chainfold") / "examples")).iterdir())
+    files = (folder / name for folder in folders for name in ("chain.yaml", "chain.prop"))
+    return [file for file in files if file.is_file()]
+
+
+def compile_chain(arguments: Namespace) -> int:
+    """Derive a chain's traffic classes, and write the switch's and the rewriters' programs."""
+    options = Options(
+        arguments.target,
+        arguments.exact,
+        arguments.rewriters,
+        max_tables=arguments.max_tables,
+        max_entries=arguments.max_entries,
+        p4src=arguments.p4src,
+    )
+    with Progress("reading the chain") as progress:
+        chain = read_chain(arguments.chain, dict(arguments.defines))
+        compiled = driver.compile_chain(chain, options, progress)
+        progress("writing the files")
+        files = report.files(arguments.chain.name, chain, compiled)
+        output.write_files(arguments.output, files, report.FILES)
+    found = json.loads(files["report.json"])
+    warn(found["warnings"])
+    say([json.dumps(found)] if arguments.json else report.summary(found))
+    return 0
+
+
+def replay(arguments: Namespace) -> int:
+    """Send captures through the real rewriter and switch, and write what leaves each port."""
+    from chainfold.topologies import replay as replaying
+
+    chain = _read(arguments)
+    inputs = replaying.merged(_captures(chain, arguments.inputs))
+    options = _options(arguments.via, arguments)
+
+    def run(folder: Path) -> int:
+        compiled = _compile(chain, options)
+        result = replaying.replay(compiled, inputs, folder)
+        stats = replaying.statistics(compiled, inputs, result)
+        files = {
+            f"{port}.pcap": capture_bytes(result.outputs[chain.ports.index(port)])
+            for port in chain.exits
+        }
+        output.write_files(
+            arguments.output, files | {"stats.json": json.dumps(stats, indent=2).encode() + b"\n"}
+        )
+        lines = [f"{len(inputs):,} frames in"]
+        lines += [f"{stats['output'][port]:,} out of {port}" for port in chain.exits]
+        lines += [
+            f"{r['packets']:,} through rewriter {n}" for n, r in enumerate(stats["rewriters"], 1)
+        ]
+        say([json.dumps(stats)] if arguments.json else lines)
+        return 0
+
+    if options.target != "software":
+        return run_isolated(run)
+    with processes.scratch_folder() as folder:
+        return run(folder)
+
+
+def bench(arguments: Namespace) -> int:
+    """Measure the rewriter on one core, with no switch, on captures looped from memory."""
+    from chainfold.topologies.bench import measure
+
+    chain = _read(arguments)
+    captures: dict[int, list[Record]] = {}
+    for (_, file), (port, records) in zip(
+        arguments.inputs, _captures(chain, arguments.inputs), strict=True
+    ):
+        if not records or not all(
+            0 < len(frame) <= rewriters.LONGEST_FRAME for _, frame in records
+        ):
+            remedy = f"give at least one frame, and none over {rewriters.LONGEST_FRAME} bytes"
+            raise ChainfoldError(Place(str(file)), "this capture cannot be looped", remedy)
+        captures.setdefault(port, []).extend(records)
+    compiled = _compile(chain, Options("software"))
+    with processes.scratch_folder() as folder:
+        result = asyncio.run(measure(compiled, captures, arguments.seconds, folder))
+    text = f"{result.mpps:.2f} Mpps, {result.sent:,} sent, {result.dropped:,} dropped"
+    say([json.dumps(result._asdict()) if arguments.json else text])
+    return 0
+
+
+def lab(arguments: Namespace) -> int:
+    """Run a chain in Mininet, with a host on each port, and give a prompt."""
+    from chainfold.topologies.lab import prompt, running_lab
+
+    chain = _read(arguments)
+    options = _options(arguments.switch, arguments)
+
+    def run(folder: Path) -> int:
+        compiled = _compile(chain, options)
+        warn(report.report(compiled)["warnings"])
+        with running_lab(chain, compiled, folder) as running:
+            hint = (
+                "Put a host's name before a command. 'counters' shows the rewriters; 'exit' ends."
+            )
+            say([*running.host_lines(), hint])
+            prompt(running)
+        return 0
+
+    return run_isolated(run)
+
+
+def demo(arguments: Namespace) -> int:
+    """Run the ISP edge example in the lab, send real traffic, and show what happened."""
+    from chainfold.topologies.demo import show_traffic
+    from chainfold.topologies.lab import running_lab
+
+    chain = read_chain(Path(str(resources.files("chainfold") / "examples/isp-edge/chain.prop")))
+    options = _options(arguments.switch, arguments)
+
+    def run(folder: Path) -> int:
+        compiled = _compile(chain, options)
+        say(
+            [
+                "The ISP edge: a firewall, a router and a NAPT.",
+                "",
+                *report.summary(report.report(compiled)),
+            ]
+        )
+        with running_lab(chain, compiled, folder) as running:
+            say(["", *running.host_lines(), ""])
+            passed = show_traffic(running, folder)
+            say(["", *running.counter_lines()])
+        return 0 if passed else 1
+
+    return run_isolated(run)
+
+
+def doctor(arguments: Namespace) -> int:
+    """Say which of the programs and rights that chainfold can use are here, and how to get the rest."""
+    from chainfold.topologies.doctor import examine
+
+    findings = examine()
+    lines = [
+        f"ok       {f.name}: {f.detail}"
+        if f.present
+        else f"missing  {f.name}, for {f.needed_for}: {f.detail}"
+        for f in findings
+    ]
+    say([json.dumps([finding._asdict() for finding in findings])] if arguments.json else lines)
+    return 0
+
+
+def examples(_arguments: Namespace) -> int:
+    """List the chain files of the bundled examples."""
+    say(map(str, _example_files()))
+    return 0
+
+
+def init(arguments: Namespace) -> int:
+    """Write a commented YAML chain to start from."""
+    from chainfold.synthesizer.yamlchain.starter import starter_text
+
+    if arguments.file.suffix.lower() not in (".yaml", ".yml"):
+        cause = f"'{arguments.file}' would not be read as YAML"
+        raise ChainfoldError(None, cause, "name a file that ends in .yaml")
+    output.write_new(arguments.file, starter_text())
+    say([f"wrote {arguments.file}"])
+    return 0
+
+
+def schema(_arguments: Namespace) -> int:
+    """Print the JSON Schema of YAML chains."""
+    from chainfold.synthesizer.yamlchain.schema import schema_text
+
+    say(schema_text().splitlines())
+    return 0

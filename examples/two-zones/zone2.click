@@ -1,0 +1,3 @@
+require(library zone.click);
+
+zone :: Zone(2);

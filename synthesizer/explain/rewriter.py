@@ -1,0 +1,149 @@
+"""Runs a frame through the plan's nodes, as rewriters/general.c would."""
+
+from chainfold.synthesizer import fields, frames, tags, views
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.explain.header import (
+    NotModelled,
+    edited,
+    is_later_fragment,
+    matches,
+    value_of,
+)
+from chainfold.synthesizer.explain.packets import changes
+from chainfold.synthesizer.explain.steps import Step
+from chainfold.synthesizer.frames import Flow
+from chainfold.synthesizer.plan import (
+    Apply,
+    Decision,
+    Drop,
+    Emit,
+    Lookup,
+    Mapping,
+    Next,
+    Node,
+    Resume,
+    Split,
+)
+from chainfold.synthesizer.report import describe
+
+MOST_LEAVES = 1024  # Ends a loop through lookups that no TTL ends.
+
+_Onward = list[tuple[Node | Next, bytes]]
+
+
+class Rewriter:
+    """Keeps its flows from one packet to the next. It has no clock, and its tables never fill."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        self._plan = compiled.plan
+        self._program = compiled.program
+        self._flows: dict[tuple[object, ...], tuple[Mapping, Flow]] = {}
+        self._steps: list[Step] = []
+        self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
+
+    def run(
+        self, entry: int, frame: bytes, label: int | None, steps: list[Step]
+    ) -> list[tuple[int, bytes]]:
+        """The exits and frames that come of `frame`. `label` is its class tag, if it has one."""
+        self._steps = steps
+        start: Node | Next = Resume(self._plan.entries[entry])
+        if label is not None and self._is_plain(frame, entry):
+            number = label & (1 << tags.CLASS_BITS) - 1
+            start = next(leaf for leaf, n in self._program.classes.items() if n == number)
+        waiting, outputs = [(start, frame, 0)], []
+        while waiting:
+            node, frame, passed = waiting.pop()
+            leaf = self._classify(node, frame, entry)
+            onward: _Onward = []
+            if passed == MOST_LEAVES:
+                self._note("drop", "a loop that nothing else ends")
+            elif isinstance(leaf, Drop):
+                self._note("drop", "the chain drops this class")
+            elif isinstance(leaf, Lookup):
+                onward = self._look_up(leaf, frame, entry)
+            elif not isinstance(leaf, Emit | Apply | Split):
+                raise NotModelled(describe(self._plan, leaf))
+            elif not (written := edited(frame, leaf.edit)):
+                self._note("drop", f"the TTL ends within {leaf.edit.ttl} hops")
+            else:
+                self._note("write", changes(frame, written) or "nothing", minor=written == frame)
+                if isinstance(leaf, Emit):
+                    self._note("exit", self._plan.ports[leaf.port])
+                    outputs.append((leaf.port, written))
+                elif isinstance(leaf, Apply):
+                    onward = [(leaf.next, written)]
+                else:
+                    onward = self._split(leaf, written)
+            waiting += [(*item, passed + 1) for item in reversed(onward)]
+        return outputs
+
+    def _note(self, kind: str, does: str, minor: bool = False) -> None:
+        self._steps.append(Step(f"rewriter {kind}", does, minor=minor))
+
+    def _is_plain(self, frame: bytes, entry: int) -> bool:
+        always, either = views.plain_frames(self._plan)
+        return matches(frame, always, entry) and any(matches(frame, m, entry) for m in either)
+
+    def _classify(self, node: Node | Next, frame: bytes, entry: int) -> Node:
+        if isinstance(node, Resume):
+            view = self._program.plain if self._is_plain(frame, entry) else self._plan.segments
+            node = view[node.segment]
+        while isinstance(node, Decision):
+            fitting = (
+                (n, r) for n, r in enumerate(node.rules, 1) if matches(frame, r.match, entry)
+            )
+            number, rule = next(fitting, (0, None))
+            size = f"of {len(node.rules):,}"
+            if rule:
+                self._steps.append(Step("rewriter list", f"rule {number} {size}", rule.place))
+            else:
+                self._note("list", f"no rule {size} matches: the default")
+            node = rule.target if rule else node.default
+        return node
+
+    def _split(self, split: Split, frame: bytes) -> _Onward:
+        pieces = frames.fragment(frame, split.mtu)
+        self._note("fragment", f"{len(pieces)} pieces of at most {split.mtu} bytes")
+        return [(split.later if is_later_fragment(p) else split.first, p) for p in pieces]
+
+    def _look_up(self, lookup: Lookup, frame: bytes, entry: int) -> _Onward:
+        if not (flow := frames.flow_of(frame)):
+            raise NotModelled(describe(self._plan, lookup))
+        if lookup.ttl and value_of(frame, fields.TTL) <= lookup.ttl:
+            self._note("drop", f"the TTL ends within {lookup.ttl} hops")
+            return []
+        key = (lookup.table, flow) if lookup.reply else (lookup.table, flow, entry, lookup.turned)
+        hits, found = dict(lookup.hits), self._flows.get(key)
+        what = f"{'reply' if lookup.reply else 'flow'} in {lookup.table.name}"
+        if found and found[0] in hits:
+            translated = frames.translate(frame, found[1])
+            self._note("lookup", f"a known {what}: {changes(frame, translated) or 'no change'}")
+            return [(hits[found[0]], translated)]
+        self._note("lookup", f"no such {what}")
+        if not lookup.create:
+            return [(lookup.miss, frame)]
+        mapping, onward = lookup.hits[0]
+        new, notes = self._new_flow(mapping, flow)
+        self._flows[key] = mapping, new
+        self._flows[mapping.table, new.reverse()] = mapping, flow.reverse()
+        translated = frames.translate(frame, new)
+        notes += [f"the first of {len(hits)} choices"] * (len(hits) > 1)
+        notes += [f"{len(mapping.hops)} rewriters in one entry"] * (len(mapping.hops) > 1)
+        does = changes(frame, translated) or "no change"
+        self._note("new flow", does + (f" ({'; '.join(notes)})" if notes else ""))
+        return [(onward, translated)]
+
+    def _new_flow(self, mapping: Mapping, flow: Flow) -> tuple[Flow, list[str]]:
+        """A port is kept if it may be. Where the rewriter would draw one by lot, the lowest is taken."""
+        new = flow._replace(**{field.name: low for field, (low, _) in mapping.written.items()})
+        if not mapping.allocates:
+            return new, []
+        low, high = mapping.written[fields.SPORT]
+        ports = range(low, high + 1)
+        order = [hop.pattern.order for hop in mapping.hops if hop.pattern.sports][-1]
+        own = [flow.sport] if order == "same" and flow.sport in ports else []
+        options = (new._replace(sport=port) for port in (*own, *ports))
+        new = next((o for o in options if (mapping.table, o.reverse()) not in self._flows), new)
+        self.ports.setdefault(ports, []).append(new.sport)
+        by_lot = order != "sequential" and [new.sport] != own
+        return new, [f"or any free port from {low} to {high}"] * by_lot
