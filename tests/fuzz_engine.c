@@ -1,0 +1,300 @@
+/* Feeds mutated frames, tags and program files to the packet path, for the sanitizers to watch.
+ * Each frame lies at the very end of its allocation, so that reading one byte too far is caught.
+ * With an undamaged program, each burst must also fare on the fast path as on the general one.
+ *
+ * usage: fuzz-engine PROGRAM ROUNDS SEED.  Prints how many packets got each verdict.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "fragment.h"
+#include "services.h"
+#include "tag.h"
+
+enum { LONGEST = 2100, FLOWS = 512, MOST_PROGRAM = 1 << 24, ROOM = 2 * CF_TAG_BYTES };
+
+struct frame {
+    uint8_t bytes[ROOM + LONGEST];
+    uint32_t start, length;
+};
+
+/* The fast path and the general one, each with state of its own. */
+struct side {
+    struct cf_engine engine;
+    struct cf_neighbours neighbours;
+    struct cf_burst burst;
+    uint8_t *memory[CF_MOST_BURST];
+    bool stamped[CF_MOST_BURST]; /* It has options, which may get the time of day. */
+};
+
+static uint64_t state;
+static uint64_t verdicts[CF_UNDECIDED + 1];
+static struct side sides[2];
+static struct cf_names names;
+
+static uint32_t below(uint32_t limit)
+{
+    state += 0x9e3779b97f4a7c15;
+    return (uint32_t)(cf_mix(state, state ^ 0xd6e8feb86659fd93) % limit);
+}
+
+/* Mostly a sound packet between a few hosts, with some bytes changed and a random length. */
+static uint32_t make_frame(uint8_t *frame)
+{
+    static const uint8_t hosts[][4] = {
+        {10, 0, 0, 2}, {10, 0, 0, 3}, {198, 51, 100, 2}, {203, 0, 113, 1}};
+    static const uint8_t options[] = {7, 11, 4, 0, 0, 0, 0, 0, 0, 0, 0, 1, 68, 12, 5, 1};
+    uint32_t length = below(4) ? CF_IP + below(100) : CF_IP + below(LONGEST - CF_IP);
+    uint32_t words = below(4) ? 5 : below(16);
+    memset(frame, 0, LONGEST);
+    cf_store_be16(frame + CF_ETH_TYPE, CF_ETH_IPV4);
+    frame[CF_IP] = (uint8_t)(0x40 | words);
+    cf_store_be16(frame + CF_IP_LENGTH, length - CF_IP);
+    frame[CF_IP_TTL] = below(16) ? 64 : (uint8_t)below(4);
+    frame[CF_IP_PROTO] = below(2) ? CF_TCP : CF_UDP;
+    cf_store16(frame + CF_IP_CHECKSUM, (uint16_t)below(1 << 16));
+    memcpy(frame + CF_IP_OPTIONS, options, sizeof options);
+    for (size_t end = 0; end < 2; end++) {
+        memcpy(frame + CF_IP_ADDRESSES + 4 * end, hosts[below(4)], 4);
+        cf_store_be16(frame + CF_IP + (size_t)4 * words + 2 * end, 1024 + below(below(4) ? 3 : 24));
+    }
+    if (below(8) == 0) { /* A ping, or an error that quotes the packet so far. */
+        static const uint8_t types[] = {0, 8, 3, 11};
+        memmove(frame + CF_IP_OPTIONS + 8, frame + CF_IP, 64);
+        frame[CF_IP_PROTO] = CF_ICMP;
+        frame[CF_IP_OPTIONS] = types[below(4)];
+    }
+    if (below(2)) {
+        cf_checksum_header(frame);
+    }
+    if (below(16) == 0) { /* ARP, or a VLAN tag. */
+        const uint8_t arp[] = {8, 6, 0, 1, 8, 0, 6, 4, 0, (uint8_t)(1 + below(2))};
+        memcpy(frame + CF_ETH_TYPE, arp, sizeof arp);
+        memcpy(frame + 28, hosts[below(4)], 4);
+        memcpy(frame + 38, hosts[below(4)], 4);
+        cf_store_be16(frame + CF_ETH_TYPE, below(4) ? 0x0806 : CF_ETH_VLAN);
+    }
+    for (uint32_t changes = below(4); changes > 0; changes--) {
+        frame[below(64)] = (uint8_t)below(256);
+    }
+    return length;
+}
+
+/* Any tag, even one that does not fit. */
+static void add_tag(struct frame *frame, const struct cf_program *program)
+{
+    struct cf_packet packet = {.data = frame->bytes + frame->start,
+                               .program = program,
+                               .node = &program->nodes[below(program->node_count)],
+                               .entry = (uint8_t)below(program->port_count + 1)};
+    uint32_t size = below(3) ? CF_TAG_BYTES : CF_VLAN_BYTES;
+    if (size == CF_TAG_BYTES) {
+        cf_tag_steer(&packet);
+        packet.data[CF_LABEL + 2] &= (uint8_t)(below(4) ? ~(CF_LABEL_STEERED >> 8) : 0xff);
+    } else {
+        packet.data = cf_tag_exit(packet.data, packet.entry);
+        packet.data[CF_IP] = CF_TAG_UNSORTED >> 8;
+    }
+    uint8_t *tag = packet.data + CF_ETH_TYPE + below(3);
+    cf_store64(tag, cf_load64(tag) ^ (uint64_t)(below(8) == 0) << below(64));
+    frame->start -= size;
+    frame->length += size;
+}
+
+struct family {
+    struct cf_sink sink;
+    struct cf_engine *engine;
+    uint32_t left;
+};
+
+static void finish(struct family *family, struct cf_packet *packet);
+
+static void send_new(struct cf_sink *sink, const struct cf_packet *like, const struct cf_link *from,
+                     const uint8_t *head, uint32_t head_length, const uint8_t *tail,
+                     uint32_t tail_length)
+{
+    struct family *family = (struct family *)sink;
+    if (from && family->left) {
+        struct cf_packet packet = *like;
+        uint8_t *memory = malloc((size_t)CF_TAG_BYTES + head_length + tail_length);
+        family->left--;
+        packet.data = memcpy(memory + CF_TAG_BYTES, head, head_length);
+        packet.length = (uint16_t)(head_length + tail_length);
+        memcpy(packet.data + head_length, tail, tail_length);
+        cf_packet_parse(&packet, packet.program->plain);
+        packet.node = from->to[packet.plain];
+        cf_run_general(family->engine, &packet);
+        finish(family, &packet);
+        free(memory);
+    }
+}
+
+/* Does what a worker would with a packet that has its verdict. */
+/* NOLINTNEXTLINE(misc-no-recursion): pieces may be split again. */
+static void finish(struct family *family, struct cf_packet *packet)
+{
+    if (packet->verdict == CF_SPAWN && packet->node->kind == CF_NODE_SERVE) {
+        cf_spawn(family->engine, packet, &family->sink);
+        return;
+    }
+    if (packet->verdict == CF_STEER) {
+        cf_tag_steer(packet);
+    }
+    uint32_t done = 0;
+    for (bool more = packet->verdict == CF_SPAWN; more;) {
+        uint8_t *memory = malloc((size_t)CF_TAG_BYTES + packet->length);
+        struct cf_packet piece = {.data = memory + CF_TAG_BYTES};
+        more = cf_fragment(packet, &done, &piece);
+        cf_run_general(family->engine, &piece);
+        finish(family, &piece);
+        free(memory);
+    }
+}
+
+static void run(struct side *side, const char *path, const struct frame *frames, uint32_t count)
+{
+    struct cf_burst *burst = &side->burst;
+    for (uint32_t i = 0; i < count; i++) {
+        side->memory[i] = malloc((size_t)CF_TAG_BYTES + frames[i].length);
+        burst->frames[i] = side->memory[i] + CF_TAG_BYTES;
+        burst->lengths[i] = frames[i].length;
+        memcpy(burst->frames[i], frames[i].bytes + frames[i].start, frames[i].length);
+    }
+    burst->count = count;
+    burst->found_count = 0;
+    memset(burst->fates, 0, sizeof burst->fates);
+    cf_engine_choose(path)(&side->engine, burst);
+    CF_FOR_EACH (i, burst->fates[CF_STEER] | burst->fates[CF_SPAWN]) {
+        finish(&(struct family){{send_new}, &side->engine, 100}, &burst->packets[i]);
+    }
+}
+
+static uint64_t count_differences(void)
+{
+    const struct cf_burst *fast = &sides[0].burst;
+    const struct cf_burst *general = &sides[1].burst;
+    uint64_t differences = memcmp(fast->fates, general->fates, sizeof fast->fates) != 0;
+    for (uint32_t fate = CF_DROP_COUNT; fate < CF_FATES && !differences; fate++) {
+        CF_FOR_EACH (i, fast->fates[fate]) {
+            differences += fast->lengths[i] != general->lengths[i] ||
+                           (!sides[0].stamped[i] &&
+                            memcmp(fast->frames[i], general->frames[i], fast->lengths[i]) != 0);
+        }
+    }
+    /* Within a burst, the fast path may see one flow's TCP flags in another order. */
+    for (uint32_t n = 1; n <= FLOWS; n++) {
+        struct cf_flow *ours = &sides[0].engine.flows.flows[n];
+        const struct cf_flow *theirs = &sides[1].engine.flows.flows[n];
+        if (cf_key_proto(ours->keys[0]) == CF_TCP) {
+            ours->progress = theirs->progress;
+            ours->expires = theirs->expires;
+        }
+        differences +=
+            !cf_key_equal(ours->keys[1], theirs->keys[1]) || ours->expires != theirs->expires;
+    }
+    return differences;
+}
+
+/* Returns how often the two paths differed. */
+static uint64_t try_bursts(const struct cf_program *program, uint32_t bursts, bool compare)
+{
+    static struct frame frames[CF_MOST_BURST];
+    uint64_t differences = 0;
+    for (; bursts > 0; bursts--) {
+        uint32_t count = 1 + below(CF_MOST_BURST);
+        uint32_t port =
+            below(3) || !program->node_count ? below(program->port_count + 1) : CF_TAGGED;
+        for (uint32_t i = 0; i < count; i++) {
+            frames[i].start = ROOM;
+            frames[i].length = make_frame(frames[i].bytes + ROOM);
+            sides[0].stamped[i] = frames[i].bytes[ROOM + CF_IP] != 0x45;
+            if (port == CF_TAGGED) {
+                add_tag(&frames[i], program);
+            }
+        }
+        cf_shard_set owned = below(16) ? ~(cf_shard_set)0 : state;
+        uint32_t now = sides[0].engine.now + below(32);
+        const char *paths[] = {below(2) ? NULL : "portable", "general"};
+        for (int n = 0; n < 2; n++) {
+            struct cf_engine *engine = &sides[n].engine;
+            engine->current = engine->programs[0] = program;
+            engine->neighbours = &sides[n].neighbours;
+            engine->owned = owned;
+            engine->now = now;
+            sides[n].burst.port = port;
+            cf_flows_sweep(&engine->flows, 8, now);
+            run(&sides[n], paths[n], frames, count);
+        }
+        differences += compare ? count_differences() : 0;
+        for (uint32_t fate = 0; fate < CF_FATES; fate++) {
+            verdicts[fate < CF_EXIT ? fate : CF_SEND] +=
+                (uint64_t)__builtin_popcountll(sides[0].burst.fates[fate]);
+        }
+        for (uint32_t i = 0; i < 2 * count; i++) {
+            free(sides[i % 2].memory[i / 2]);
+        }
+    }
+    return differences;
+}
+
+/* Every flow must be indexed under both of its keys, so expiry must empty the index.  Returns what
+ * is left, and starts afresh. */
+static uint64_t expire_all(struct cf_engine *engine)
+{
+    struct cf_flows *flows = &engine->flows;
+    cf_flows_sweep(flows, UINT32_MAX, engine->now);
+    for (uint32_t i = 1; i <= flows->used; i++) {
+        flows->flows[i].expires = engine->now - 1;
+    }
+    cf_flows_sweep(flows, UINT32_MAX, engine->now);
+    uint64_t left = flows->live;
+    for (uint32_t i = 0; i < flows->index.count; i++) {
+        left += flows->index.buckets[i].overflows +
+                (cf_bucket_matches(&flows->index.buckets[i], 0) != 0xff);
+    }
+    cf_flows_destroy(flows);
+    memset(engine->turns, 0, sizeof engine->turns);
+    return left + !cf_flows_init(flows, FLOWS, 1);
+}
+
+int main(int argc, char **argv)
+{
+    static uint8_t data[MOST_PROGRAM];
+    FILE *file = argc == 4 ? fopen(argv[1], "rb") : NULL;
+    size_t size = file ? fread(data, 1, sizeof data, file) : 0;
+    if (size == 0 || fclose(file) != 0 || !cf_flows_init(&sides[0].engine.flows, FLOWS, 1) ||
+        !cf_flows_init(&sides[1].engine.flows, FLOWS, 1)) {
+        (void)fputs("usage: fuzz-engine PROGRAM ROUNDS SEED\n", stderr);
+        return 2;
+    }
+    state = strtoull(argv[3], NULL, 10);
+    unsigned long long refused = 0;
+    unsigned long long left = 0;
+    unsigned long long differences = 0;
+    for (uint64_t round = strtoull(argv[2], NULL, 10); round > 0; round--) {
+        bool damaged = round % 16 != 0;
+        uint32_t at = below((uint32_t)size);
+        uint8_t flip = (uint8_t)(damaged << below(8));
+        const char *error = NULL;
+        data[at] ^= flip;
+        struct cf_program *program =
+            cf_program_load(data, damaged && below(8) == 0 ? at : size, &names, &error);
+        data[at] ^= flip;
+        refused += program == NULL;
+        if (!damaged) {
+            sides[0].neighbours = sides[1].neighbours;
+            sides[0].engine.errors_made = sides[1].engine.errors_made;
+            left += expire_all(&sides[0].engine) + expire_all(&sides[1].engine);
+        }
+        if (program) {
+            differences += try_bursts(program, damaged ? 6 : 400, !damaged);
+        }
+        cf_program_free(program);
+    }
+#define CF_PRINT(name, text) printf(text " %llu\n", (unsigned long long)verdicts[CF_DROP_##name]);
+    CF_DROPS(CF_PRINT)
+    printf("sent %llu\nsplit %llu\nsteered %llu\nrefused %llu\nleft %llu\ndifferences %llu\n",
+           (unsigned long long)verdicts[CF_SEND], (unsigned long long)verdicts[CF_SPAWN],
+           (unsigned long long)verdicts[CF_STEER], refused, left, differences);
+    return left || differences;
+}

@@ -1,0 +1,134 @@
+"""The SNF paper's chains, against what FastClick made of the same input."""
+
+import json
+import resource
+
+import pytest
+
+from chainfold.synthesizer.chainfile import read_chain
+from chainfold.topologies.captures import read_capture
+from support import packets
+from support.running import VIAS, chainfold, compile_to, corpus, replay, replay_files
+
+CHAINS = ["acl_251", "acl_713", "acl_8550", "napt_fw_lb", "napts_8", "routers_10"]
+BACK_ENDS = {bytes([200, 0, 0, 2]), bytes([200, 0, 0, 3])}
+
+
+def chain_of(name):
+    return corpus("snf", name, "chain.prop")
+
+
+def run(name, via, rewriters, engine):
+    files = {read_chain(chain_of(name)).entries[0]: corpus("snf", name, "in.pcap")}
+    env = {"CHAINFOLD_REWRITER_OPTIONS": f"--engine {engine}"} if engine else {}
+    return replay_files(chain_of(name), via, files, "--rewriters", rewriters, env=env)
+
+
+def by_serial(records):
+    frames = {frame[-4:]: frame for _, frame in records}
+    assert len(frames) == len(records)
+    return frames
+
+
+def without(frame, *spans):
+    data = bytearray(frame)
+    for start, size in spans:
+        data[start : start + size] = bytes(size)
+    return bytes(data)
+
+
+@pytest.mark.parametrize("rewriters", [1, 4])
+@pytest.mark.parametrize("via", VIAS)
+@pytest.mark.parametrize("name", CHAINS)
+def test_replay_gives_fastclicks_answers(name, via, rewriters):
+    check_answers(name, via, rewriters, None)
+
+
+@pytest.mark.parametrize("engine", ["portable", "general"])
+@pytest.mark.parametrize("name", CHAINS)
+def test_every_engine_gives_them(name, engine):
+    check_answers(name, "software", 1, engine)
+
+
+def check_answers(name, via, rewriters, engine):
+    result = run(name, via, rewriters, engine)
+    sent = by_serial(read_capture(corpus("snf", name, "in.pcap")))
+    answers = {
+        p.stem.partition(".")[2]: by_serial(read_capture(p))
+        for p in corpus("snf", name, "fastclick").iterdir()
+    }
+    assert {port for port, records in result.records.items() if records} == set(answers)
+    chosen = {"napt_fw_lb": [(30, 4)], "routers_10": []}.get(name, [(34, 2)])
+    translations = {}
+    for port, expected in answers.items():
+        got = by_serial(result.records[port])
+        assert got.keys() == expected.keys()
+        for serial, frame in got.items():
+            free = [*chosen, (24, 2), (50 if frame[23] == packets.TCP else 40, 2)] if chosen else []
+            assert without(frame, *free) == without(expected[serial], *free)
+            assert packets.checksums_hold(frame)
+            flow, translated = packets.parse(sent[serial])[:3], packets.parse(frame)[:3]
+            assert translations.setdefault(flow, translated) == translated
+            if name == "napt_fw_lb":
+                assert frame[30:34] in BACK_ENDS
+            elif chosen:
+                assert int.from_bytes(frame[34:36]) >= 1024
+    if name != "napt_fw_lb":
+        assert len(set(translations.values())) == len(translations)
+
+    if via != "software":  # Only packets that need state reach a rewriter.
+        needing = 0 if name == "routers_10" else len(result.frames) + result.drops("no_flow")
+        assert sum(result.packets) == needing + (
+            result.drops("ttl_expired") if via == "openflow13" else 0
+        )
+    if name == "acl_8550":
+        assert min(result.packets) > 0.6 * sum(result.packets) / rewriters
+
+
+@pytest.mark.parametrize("via", VIAS)
+def test_replies_return_through_eight_napts(via):
+    requests = [
+        ("nf1veth0", packets.udp(f"10.0.0.{n}:5000", f"8.8.8.{n % 5}:53", payload=bytes([n])))
+        for n in range(2, 40)
+    ]
+    out = replay(chain_of("napts_8"), via, requests, "--rewriters", 4)["nf8veth1"]
+    stray = packets.udp("8.8.8.9:53", "200.0.0.1:5000", payload=b"stray")
+    inbound = [("nf8veth1", frame) for frame in [*map(packets.reply_to, out), stray]]
+    back = replay(chain_of("napts_8"), via, requests + inbound, "--rewriters", 4)["nf1veth0"]
+    expected = [packets.parse(packets.reply_to(frame, ttl=56)) for _, frame in requests]
+    assert sorted(map(packets.parse, back)) == sorted(expected)
+    assert all(map(packets.checksums_hold, back))
+
+
+@pytest.mark.parametrize("target", ["ovs", "openflow13"])
+@pytest.mark.parametrize(
+    ("name", "rules"), [("acl_251", 251), ("acl_713", 713), ("acl_8550", 8550)]
+)
+def test_an_acl_costs_about_an_entry_a_rule(name, rules, target, tmp_path):
+    report = compile_to(tmp_path, chain_of(name), target)
+    assert sum(t["entries"] for t in report["tables"] if t["kind"] != "port-range") <= rules + 50
+    assert sum(t["entries"] for t in report["tables"]) == len(
+        (tmp_path / "flows.txt").read_text().splitlines()
+    )
+    assert report["tcus"] < 10
+    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 1 << 20  # Kibibytes.
+
+
+def test_ten_routers_need_no_rewriter_and_their_loops_are_reported(tmp_path):
+    report = compile_to(tmp_path, chain_of("routers_10"), "ovs")
+    assert not report["needs_rewriter"]
+    assert sum("loop" in warning for warning in report["warnings"]) == 9
+
+
+@pytest.mark.parametrize("name", CHAINS)
+def test_bench_runs(name):
+    port, traffic = read_chain(chain_of(name)).entries[0], corpus("snf", name, "bench.pcap")
+    result = json.loads(
+        chainfold(
+            "bench", chain_of(name), "--in", f"{port}={traffic}", "--seconds", 0.2, "--json"
+        ).stdout
+    )
+    assert result["sent"] > 0
+    assert result["sent"] + result["dropped"] == pytest.approx(
+        result["mpps"] * 1e6 * result["seconds"], rel=0.02
+    )
