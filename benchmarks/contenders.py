@@ -1,0 +1,183 @@
+"""Starts each program that is measured, on the same device and under the same tap (tap.c)."""
+
+import asyncio
+import os
+import struct
+import tempfile
+from array import array
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.fastclick import as_one_click_file
+from benchmarks.workloads import Filter, Workload
+from chainfold.controller.rewriter import Rewriter
+from chainfold.topologies.captures import Record, capture_bytes
+from chainfold.topologies.processes import Daemon, find
+from chainfold.topologies.rewriters import Launch, eal_arguments, running_rewriter
+
+TIMEOUT_S = 60
+SPARE_BUFFERS = 4096
+ACL_MEGABYTES = 2048
+
+_Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
+
+class Request(NamedTuple):
+    """tap.c's `struct request`."""
+
+    nanoseconds: int = 40_000_000
+    packets: int = 2**62
+    first_variant: int = 0
+    variants: int = 0
+    in_turn: int = 0
+    timed: bool = False
+    samples: int = 0
+    ip: int = 14
+
+
+class Run(NamedTuple):
+    nanoseconds: int
+    received: int
+    burst_times: Sequence[int]  # From one burst's arrival to the next one's, in ns.
+    latencies: Sequence[int]  # From a burst's arrival to its departure.
+    inputs: list[bytes]
+    outputs: list[tuple[int, bytes]]  # With their devices.
+
+
+@dataclass
+class Contender:
+    links: list[_Link]  # One for each receive queue.
+    rewriter: Rewriter | None = None
+    tagged: bool = False
+
+    async def run(self, request: Request) -> list[Run]:
+        """All queues at once."""
+        for _, writer in self.links:
+            writer.write(struct.pack("<8Q", *request._replace(ip=22 if self.tagged else 14)))
+        async with asyncio.timeout(TIMEOUT_S):
+            return [await _answer(reader) for reader, _ in self.links]
+
+    async def cost(self, request: Request) -> float:
+        """Nanoseconds for each packet taken in."""
+        return 1 / sum(run.received / run.nanoseconds for run in await self.run(request))
+
+    async def counter(self, name: str) -> int:
+        assert self.rewriter
+        cores = (await self.rewriter.state())["cores"]
+        return sum(
+            count
+            for core in cores
+            for key, count in core.items()
+            if key == name and isinstance(count, int)
+        )
+
+
+async def _answer(reader: asyncio.StreamReader) -> Run:
+    frames: dict[bytes, list[tuple[int, bytes]]] = {b"in": [], b"out": []}
+    times = {}
+    while (words := (await reader.readuntil()).split())[0] != b"done":
+        if words[0] in frames:
+            frames[words[0]].append((int(words[1]), bytes.fromhex(words[2].decode())))
+        else:
+            times[words[0]] = array("I", await reader.readexactly(4 * int(words[1])))
+    inputs = [frame for _, frame in frames[b"in"]]
+    return Run(
+        int(words[1]), int(words[2]), times[b"bursts"], times[b"latencies"], inputs, frames[b"out"]
+    )
+
+
+class Arena(AsyncExitStack):
+    """Contenders that wait side by side on one core, so that their runs can be interleaved."""
+
+    def __init__(self, tools: Path, folder: Path, burst: int = 32) -> None:
+        super().__init__()
+        self._tools = tools
+        self._folder = folder
+        self._burst = burst
+
+    async def floor(self, frames: Sequence[bytes], filters: Sequence[Filter] = ()) -> Contender:
+        """Receive and free. With `filters`, also one rte_acl lookup."""
+        async with self._tapped([frames], 1) as (folder, launch, contender):
+            command = [str(self._tools / "yardstick"), *eal_arguments(launch)]
+            own = ["--", str(launch.buffers), str(self._burst)]
+            if filters:
+                (folder / "rules").write_bytes(b"".join(map(_acl_words, filters)))
+                command[command.index("-m") + 1] = str(ACL_MEGABYTES)
+                own.append("rules")
+            await self._start("the yardstick", command + own, folder, launch, contender)
+        return contender
+
+    async def fastclick(self, workload: Workload) -> Contender:
+        chain = workload.chain
+        async with self._tapped([workload.frames], len(chain.ports)) as (folder, launch, contender):
+            text = as_one_click_file(chain, launch.buffers, self._burst)
+            (folder / "chain.click").write_text(text)
+            command = [find("click"), "--dpdk", *eal_arguments(launch), "--", "chain.click"]
+            await self._start("FastClick", command, folder, launch, contender)
+        return contender
+
+    async def chainfold(
+        self,
+        workload: Workload,
+        *options: str,
+        queues: Sequence[Sequence[bytes]] = (),
+        tagged: bool = False,
+    ) -> Contender:
+        """In software-only mode, unless `queues` hold `tagged` frames. Each queue gets a core."""
+        devices = 1 if tagged else len(workload.chain.ports)
+        async with self._tapped(queues or [workload.frames], devices) as (folder, launch, found):
+            options = (*options, "--burst", str(self._burst), *["--software"] * (not tagged))
+            running = running_rewriter("chainfold", folder, replace(launch, options=options))
+            found.rewriter, found.tagged = await self.enter_async_context(running), tagged
+            await found.rewriter.load(0, workload.program)
+        return found
+
+    async def _start(
+        self, name: str, command: list[str], folder: Path, launch: Launch, contender: Contender
+    ) -> None:
+        async def connected() -> None:
+            if not contender.links:
+                raise ConnectionError
+
+        environment = {"RUNTIME_DIRECTORY": str(folder), **launch.environment}
+        daemon = Daemon(name, command, folder, environment)
+        self.callback(daemon.stop)
+        await daemon.when_ready(connected)
+
+    @asynccontextmanager
+    async def _tapped(
+        self, queues: Sequence[Sequence[bytes]], devices: int
+    ) -> AsyncIterator[tuple[Path, Launch, Contender]]:
+        """Yields what to start a program with, then waits until each of its queues is polled."""
+        folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=self._folder)))
+        contender = Contender([])
+        server = await asyncio.start_unix_server(
+            lambda reader, writer: contender.links.append((reader, writer)), folder / "tap"
+        )
+        self.callback(server.close)
+        for number, frames in enumerate(queues):
+            (folder / f"in{number}").write_bytes(capture_bytes(Record(0, f) for f in frames))
+        files = "".join(f",rx_pcap=in{number}" for number in range(len(queues)))
+        launch = Launch(
+            [
+                f"net_pcap0{files},infinite_rx=1",
+                *(f"net_null{n},no-rx=1" for n in range(1, devices)),
+            ],
+            cores=sorted(os.sched_getaffinity(0))[-len(queues) :],
+            buffers=sum(map(len, queues)) + SPARE_BUFFERS * len(queues),
+            environment={"LD_PRELOAD": str(self._tools / "libtap.so")},
+        )
+        yield folder, launch, contender
+        async with asyncio.timeout(TIMEOUT_S):
+            while len(contender.links) < len(queues):
+                await asyncio.sleep(0.01)
+
+
+def _acl_words(rule: Filter) -> bytes:
+    networks = (n for net in (rule.src, rule.dst) for n in (int(net[0]), net.prefixlen))
+    return struct.pack(
+        "<10I", rule.proto, 0xFF * bool(rule.proto), *networks, *rule.sports, *rule.dports
+    )

@@ -1,0 +1,130 @@
+"""The results as Markdown tables. Times are in ns unless a heading says otherwise."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from benchmarks.experiments import Row
+
+WIRE_OVERHEAD = 20  # Bytes of preamble and gap.
+IMIX_BYTES = (7 * 64 + 4 * 594 + 1518) / 12
+GIGABITS = (40, 100, 400)
+
+_Columns = dict[str, Callable[[Row], str]]
+
+
+def _value(name: str, digits: int = 1) -> Callable[[Row], str]:
+    return lambda row: f"{row[name]:,.{digits}f}" if name in row else ""
+
+
+def _ratio(above: str, below: str, digits: int = 1) -> Callable[[Row], str]:
+    return lambda row: (
+        f"{row[above] / row[below]:,.{digits}f}" if {above, below} <= row.keys() else ""
+    )
+
+
+_KNOWN: _Columns = {
+    "Floor": _value("floor"),
+    "chainfold": _value("chainfold"),
+    "FastClick": _value("FastClick", 0),
+    "Times FastClick": _ratio("FastClick", "chainfold"),
+    "Tagged": _value("tagged"),
+    "Its floor": _value("tagged floor"),
+    "Times that": _ratio("tagged", "tagged floor"),
+}
+_TABLES: dict[str, tuple[str, _Columns]] = {
+    "chains": ("Chain", _KNOWN),
+    "new_flows": (
+        "Chain",
+        {
+            "Known flow": _value("known"),
+            "New flow": _value("chainfold"),
+            "New / known": _ratio("chainfold", "known"),
+            "FastClick, new flow": _value("FastClick", 0),
+            "Share that opened a flow": _value("share that opened a flow", 2),
+        },
+    ),
+    "stateless": (
+        "Rules",
+        {
+            "Floor": _value("floor"),
+            "`rte_acl` loop": _value("rte_acl"),
+            "chainfold": _value("chainfold"),
+            "Times `rte_acl`": _ratio("rte_acl", "chainfold", 2),
+        },
+    ),
+    "flows": (
+        "Flows",
+        {
+            "Held": _value("flows", 0),
+            "chainfold": _value("chainfold"),
+            "FastClick": _value("FastClick", 0),
+            "Table, bytes": _value("table bytes", 0),
+        },
+    ),
+    "expiry": (
+        "Burst time",
+        {name: _value(name, 0) for name in ("p50", "p99", "p99.9", "expired")},
+    ),
+    "cores": ("Mode", {"One core": _value("1"), "Two": _value("2"), "Gain": _ratio("1", "2", 2)}),
+    "routers": ("Routers", {"chainfold": _value("chainfold"), "FastClick": _value("FastClick", 0)}),
+    "napts": ("NAPTs", {"chainfold": _value("chainfold"), "FastClick": _value("FastClick", 0)}),
+    "rules": ("Rules", _KNOWN),
+    "sizes": ("Frame bytes", _KNOWN),
+    "bursts": ("Burst", _KNOWN),
+    "compile": (
+        "Rules",
+        {
+            "Compile, s": _value("seconds"),
+            "Memory, MB": _value("megabytes", 0),
+            "Rewriter ready, s": _value("load seconds", 2),
+        },
+    ),
+}
+
+
+def _table(first: str, columns: _Columns, rows: dict[str, Row]) -> Iterator[str]:
+    yield f"| {' | '.join([first, *columns])} |"
+    yield "|---|" + "--:|" * len(columns)
+    for name, row in rows.items():
+        label = (
+            f"{int(name):,}"
+            if name.isdigit()
+            else f"`{name}`"
+            if name.isidentifier() and "_" in name
+            else name
+        )
+        yield f"| {' | '.join([label, *(cell(row) for cell in columns.values())])} |"
+    yield ""
+
+
+def _cores(gigabits: int, size: float) -> Callable[[Row], str]:
+    return lambda row: str(math.ceil(gigabits / (8 * (size + WIRE_OVERHEAD)) * row["cost"]))
+
+
+def _sizing(results: dict[str, Any]) -> Iterator[str]:
+    """Cores needed, taking a packet of any size to cost what a short one does."""
+    name, largest = list(results["chains"].items())[-1]
+    costs = {
+        f"Tagged by the switch, {name}": largest["tagged"],
+        f"Software-only, {name}": largest["chainfold"],
+    }
+    if flows := results.get("flows"):
+        count, row = list(flows.items())[-1]
+        costs[f"One NAPT, {int(count):,} flows on each core"] = row["chainfold"]
+    columns = {
+        f"{gigabits}G {mix}": _cores(gigabits, size)
+        for mix, size in (("64 B", 64), ("IMIX", IMIX_BYTES))
+        for gigabits in GIGABITS
+    }
+    return _table("Cores (estimate)", columns, {k: {"cost": cost} for k, cost in costs.items()})
+
+
+def as_markdown(results: dict[str, Any]) -> str:
+    lines = [f"{results['processor']}; {results['packets checked']:,} packets checked", ""]
+    for part, (first, columns) in _TABLES.items():
+        if results.get(part):
+            lines += [f"## {part}", "", *_table(first, columns, results[part])]
+    if "chains" in results:
+        lines += ["## sizing", "", *_sizing(results)]
+    return "\n".join(lines)

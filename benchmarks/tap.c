@@ -1,0 +1,243 @@
+/* Preloaded into every contender, so that all are paced, fed and timed by the same code.
+ *
+ * It hooks each DPDK queue.  A receive queue connects to the socket `tap` in the working
+ * directory and lets no packet through until it is asked for a run.  contenders.py asks.
+ */
+#include <inttypes.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <rte_ethdev.h>
+
+#include "edit.h"
+
+enum {
+    LOOK_US = 10000,
+    LOOKS_AFTER_SOURCE = 50,
+    IDLE_MS = 100,
+    BURSTS_PER_LOOK = 64, /* At the clock, in a run that times nothing else. */
+    MOST_TIMES = 1 << 20,
+    SAMPLE_ID = 0x8000, /* Sampled packets are numbered from here in their IP identifier. */
+    STAMPED = 0x7a70,
+};
+
+struct request {
+    uint64_t nanoseconds, packets; /* The run ends at whichever comes first. */
+    /* A variant is a number XORed into the source port.  Each packet takes one at random, or, where
+     * `in_turn` is the length of the looped file, each pass over it takes the next. */
+    uint64_t first_variant, variants, in_turn;
+    uint64_t timed;   /* Whether to time each burst. */
+    uint64_t samples; /* How many packets to report as they come and go. */
+    uint64_t ip;      /* The IP header's offset in arriving frames. */
+};
+
+struct times {
+    uint32_t count;
+    uint32_t *values;
+};
+
+struct tap {
+    FILE *answers;
+    bool running;
+    struct request request;
+    uint64_t start, last, bursts, received, random, position;
+    struct times burst_times, latencies;
+};
+
+static _Thread_local struct tap tap __attribute__((tls_model("initial-exec")));
+
+static uint64_t clock_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static void note(struct times *times, uint32_t value)
+{
+    if (times->count < MOST_TIMES) {
+        times->values[times->count++] = value;
+    }
+}
+
+static void report_times(const char *kind, struct times *times)
+{
+    (void)fprintf(tap.answers, "%s %u\n", kind, times->count);
+    (void)fwrite(times->values, sizeof *times->values, times->count, tap.answers);
+    times->count = 0;
+}
+
+static void report_frame(const char *way, uint16_t device, const struct rte_mbuf *buffer)
+{
+    (void)fprintf(tap.answers, "%s %u ", way, device);
+    for (uint32_t i = 0; i < buffer->data_len; i++) {
+        (void)fprintf(tap.answers, "%02x", rte_pktmbuf_mtod(buffer, const uint8_t *)[i]);
+    }
+    (void)fputc('\n', tap.answers);
+}
+
+static void finish(uint64_t now)
+{
+    report_times("bursts", &tap.burst_times);
+    report_times("latencies", &tap.latencies);
+    (void)fprintf(tap.answers, "done %" PRIu64 " %" PRIu64 "\n", now - tap.start, tap.received);
+    (void)fflush(tap.answers);
+    tap.running = false;
+}
+
+static void connect_queue(void)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = "tap"};
+    int link = socket(AF_UNIX, SOCK_STREAM, 0);
+    tap.burst_times.values = malloc(MOST_TIMES * sizeof(uint32_t));
+    tap.latencies.values = malloc(MOST_TIMES * sizeof(uint32_t));
+    if (connect(link, (struct sockaddr *)&address, sizeof address) != 0 ||
+        !tap.burst_times.values || !tap.latencies.values) {
+        _exit(3);
+    }
+    /* Page faults in a run would show as slow bursts. */
+    memset(tap.burst_times.values, 1, MOST_TIMES * sizeof(uint32_t));
+    memset(tap.latencies.values, 1, MOST_TIMES * sizeof(uint32_t));
+    tap.answers = fdopen(link, "w");
+}
+
+/* Waits only briefly, so that the contender still takes its own commands. */
+static void await_request(void)
+{
+    struct pollfd link = {.fd = fileno(tap.answers), .events = POLLIN};
+    if (poll(&link, 1, IDLE_MS) <= 0) {
+        return;
+    }
+    if (recv(link.fd, &tap.request, sizeof tap.request, MSG_WAITALL) != sizeof tap.request) {
+        _exit(0); /* The benchmark has gone. */
+    }
+    tap.running = true;
+    tap.bursts = tap.received = tap.position = 0;
+    tap.start = tap.last = clock_ns();
+}
+
+static void replace16(uint8_t *field, uint8_t *checksum, uint16_t value)
+{
+    cf_store16(checksum,
+               cf_checksum_patch(cf_load16(checksum), (cf_load16(field) ^ 0xffffU) + value));
+    cf_store16(field, value);
+}
+
+static void vary(struct rte_mbuf **buffers, uint16_t count)
+{
+    struct request *request = &tap.request;
+    for (uint16_t i = 0; i < count; i++) {
+        uint64_t variant = request->first_variant;
+        if (!request->in_turn) {
+            tap.random = tap.random * 6364136223846793005 + 1442695040888963407;
+            variant += (tap.random >> 32) * request->variants >> 32;
+        } else if (++tap.position == request->in_turn) {
+            tap.position = 0;
+            request->first_variant++;
+        }
+        uint8_t *ip = rte_pktmbuf_mtod_offset(buffers[i], uint8_t *, request->ip);
+        uint8_t *checksum = ip + 20 + (ip[9] == CF_TCP ? CF_TCP_CHECKSUM : CF_UDP_CHECKSUM);
+        replace16(ip + 20, checksum, cf_load16(ip + 20) ^ __builtin_bswap16((uint16_t)variant));
+    }
+}
+
+static uint16_t on_receive(uint16_t device, uint16_t queue, struct rte_mbuf **buffers,
+                           uint16_t count, uint16_t most, void *unused)
+{
+    (void)queue, (void)most, (void)unused;
+    const struct request *request = &tap.request;
+    if (!tap.answers) {
+        connect_queue();
+    }
+    uint64_t now = tap.last;
+    if (request->timed || ++tap.bursts % BURSTS_PER_LOOK == 0 || tap.received >= request->packets) {
+        now = clock_ns();
+    }
+    if (tap.running &&
+        (now - tap.start >= request->nanoseconds || tap.received >= request->packets)) {
+        finish(now);
+    }
+    if (!tap.running) {
+        rte_pktmbuf_free_bulk(buffers, count);
+        await_request();
+        return 0;
+    }
+    if (request->variants) {
+        vary(buffers, count);
+    }
+    for (uint16_t i = 0; i < count && tap.received + i < request->samples; i++) {
+        uint8_t *ip = rte_pktmbuf_mtod_offset(buffers[i], uint8_t *, request->ip);
+        replace16(ip + 4, ip + 10, __builtin_bswap16((uint16_t)(SAMPLE_ID + tap.received + i)));
+        report_frame("in", device, buffers[i]);
+    }
+    if (request->timed) {
+        note(&tap.burst_times, (uint32_t)(now - tap.last));
+        for (uint16_t i = 0; i < count; i++) {
+            buffers[i]->hash.fdir.lo = STAMPED;
+            buffers[i]->hash.fdir.hi = (uint32_t)now;
+        }
+    }
+    tap.last = now;
+    tap.received += count;
+    return count;
+}
+
+static uint16_t on_transmit(uint16_t device, uint16_t queue, struct rte_mbuf **buffers,
+                            uint16_t count, void *unused)
+{
+    (void)queue, (void)unused;
+    if (!tap.running) {
+        return count;
+    }
+    if (tap.request.timed && count && buffers[0]->hash.fdir.lo == STAMPED) {
+        note(&tap.latencies, (uint32_t)clock_ns() - buffers[0]->hash.fdir.hi);
+    }
+    for (uint16_t i = 0; tap.request.samples && i < count; i++) {
+        report_frame("out", device, buffers[i]);
+    }
+    return count;
+}
+
+/* Device 0 is the source. */
+static bool hook(uint16_t device)
+{
+    struct rte_eth_link link;
+    struct rte_eth_dev_info info;
+    if (!rte_eth_dev_is_valid_port(device) || rte_eth_link_get_nowait(device, &link) != 0 ||
+        !link.link_status || rte_eth_dev_info_get(device, &info) != 0) {
+        return false;
+    }
+    for (uint16_t queue = 0; queue < info.nb_tx_queues; queue++) {
+        rte_eth_add_tx_callback(device, queue, on_transmit, NULL);
+    }
+    for (uint16_t queue = 0; device == 0 && queue < info.nb_rx_queues; queue++) {
+        rte_eth_add_rx_callback(device, queue, on_receive, NULL);
+    }
+    return true;
+}
+
+/* FastClick links DPDK statically, so no call of DPDK's can be intercepted.  A thread watches for
+ * the devices to start instead. */
+static void *watch(void *unused)
+{
+    bool hooked[RTE_MAX_ETHPORTS] = {false};
+    for (int left = LOOKS_AFTER_SOURCE; left > 0; left -= hooked[0]) {
+        usleep(LOOK_US);
+        for (uint16_t device = 0; device < RTE_MAX_ETHPORTS; device++) {
+            hooked[device] = hooked[device] || hook(device);
+        }
+    }
+    return unused;
+}
+
+__attribute__((constructor)) static void start_watching(void)
+{
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, watch, NULL) != 0) {
+        _exit(3);
+    }
+}

@@ -1,0 +1,80 @@
+/* Two loops to measure against: receive and free, and the same with one rte_acl lookup between.
+ *
+ * usage: yardstick [EAL options] -- BUFFERS BURST [RULES]
+ * RULES holds ten words for each rule: protocol, source and destination as a value and a mask or
+ * prefix length, then the two port ranges.  It runs until it is ended.
+ */
+#include <stdlib.h>
+
+#include <rte_acl.h>
+#include <rte_ethdev.h>
+
+enum { FIELDS = 5, MOST_RULES = 1 << 20, MOST_BURST = 256, DESCRIPTORS = 1024, POOL_CACHE = 256 };
+
+RTE_ACL_RULE_DEF(acl_rule, FIELDS);
+
+static void require(bool holds, const char *doing)
+{
+    if (!holds) {
+        rte_exit(2, "yardstick: cannot %s\n", doing);
+    }
+}
+
+static struct rte_acl_ctx *build_acl(const char *path)
+{
+    struct rte_acl_param settings = {"acl", SOCKET_ID_ANY, sizeof(struct acl_rule), MOST_RULES};
+    struct rte_acl_config layout = {
+        .num_categories = 1,
+        .num_fields = FIELDS,
+        .defs = {{RTE_ACL_FIELD_TYPE_BITMASK, 1, 0, 0, 23},
+                 {RTE_ACL_FIELD_TYPE_MASK, 4, 1, 1, 26},
+                 {RTE_ACL_FIELD_TYPE_MASK, 4, 2, 2, 30},
+                 {RTE_ACL_FIELD_TYPE_RANGE, 2, 3, 3, 34},
+                 {RTE_ACL_FIELD_TYPE_RANGE, 2, 4, 3, 36}},
+    };
+    struct rte_acl_ctx *acl = rte_acl_create(&settings);
+    FILE *file = fopen(path, "rb");
+    require(acl && file, "read the rules");
+    uint32_t words[FIELDS][2];
+    for (uint32_t number = 1; fread(words, sizeof words, 1, file) == 1; number++) {
+        struct acl_rule rule = {.data = {1, (int32_t)(MOST_RULES - number), number}};
+        for (int field = 0; field < FIELDS; field++) {
+            rule.field[field].value.u32 = words[field][0];
+            rule.field[field].mask_range.u32 = words[field][1];
+        }
+        require(rte_acl_add_rules(acl, (struct rte_acl_rule *)&rule, 1) == 0, "add a rule");
+    }
+    require(fclose(file) == 0 && rte_acl_build(acl, &layout) == 0, "build the classifier");
+    return acl;
+}
+
+int main(int argc, char **argv)
+{
+    int taken = rte_eal_init(argc, argv);
+    require(taken >= 0 && argc - taken >= 3, "start");
+    argv += taken;
+    uint16_t burst = (uint16_t)RTE_MIN(strtoul(argv[2], NULL, 10), (unsigned long)MOST_BURST);
+    struct rte_acl_ctx *acl = argv[3] ? build_acl(argv[3]) : NULL;
+    struct rte_mempool *pool =
+        rte_pktmbuf_pool_create("packets", (unsigned)strtoul(argv[1], NULL, 10), POOL_CACHE, 0,
+                                RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+    struct rte_eth_conf config = {0};
+    require(pool && rte_eth_dev_configure(0, 1, 1, &config) == 0 &&
+                rte_eth_rx_queue_setup(0, 0, DESCRIPTORS, 0, NULL, pool) == 0 &&
+                rte_eth_tx_queue_setup(0, 0, DESCRIPTORS, 0, NULL) == 0 &&
+                rte_eth_dev_start(0) == 0,
+            "set up the device");
+    for (;;) {
+        struct rte_mbuf *buffers[MOST_BURST];
+        uint16_t count = rte_eth_rx_burst(0, 0, buffers, burst);
+        if (acl) {
+            const uint8_t *frames[MOST_BURST];
+            uint32_t results[MOST_BURST];
+            for (uint16_t i = 0; i < count; i++) {
+                frames[i] = rte_pktmbuf_mtod(buffers[i], const uint8_t *);
+            }
+            rte_acl_classify(acl, frames, results, count, 1);
+        }
+        rte_pktmbuf_free_bulk(buffers, count);
+    }
+}
