@@ -91,12 +91,13 @@ def _parser() -> argparse.ArgumentParser:
                 help=text,
             )
         if "rewriters" in shared:
+            usual = "1, or as --compiled has" if run is commands.replay else "%(default)s"
             sub.add_argument(
                 "--rewriters",
                 type=_number(1, MOST_REWRITERS),
                 default=1,
                 metavar="N",
-                help="spread state over N (default: %(default)s)",
+                help=f"spread state over N (default: {usual})",
             )
             sub.add_argument(
                 "--exact",
@@ -136,6 +137,15 @@ def _parser() -> argparse.ArgumentParser:
     command("check", explaining.check, "chain", "json")
     replaying = command("replay", commands.replay, "chain", "in", "rewriters", "output", "json")
     replaying.add_argument("--via", choices=["software", *commands.SWITCHES], required=True)
+    replaying.set_defaults(rewriters=None)
+    replaying.add_argument(
+        "--compiled", type=Path, metavar="DIR", help="run these files as they are; do not compile"
+    )
+    replaying.add_argument(
+        "--entry-counters",
+        action="store_true",
+        help="put each switch entry's packet count in stats.json",
+    )
     benching = command("bench", commands.bench, "chain", "in", "json")
     benching.add_argument(
         "--seconds",

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from chainfold import output
+from chainfold.controller.artefacts import Artefacts, artefacts_of, read_artefacts
 from chainfold.output import say, warn
 from chainfold.progress import Progress
 from chainfold.synthesizer import driver, report
@@ -48,7 +49,7 @@ def _options(switch: str, arguments: Namespace) -> Options:
         processes.find(program)
     rewriters.binary()
     target = SWITCHES.get(switch, "software")
-    return Options(target, arguments.exact, arguments.rewriters, p4src=arguments.p4src)
+    return Options(target, arguments.exact, arguments.rewriters or 1, p4src=arguments.p4src)
 
 
 def _captures(chain: Chain, inputs: list[tuple[str, Path]]) -> list[tuple[int, list[Record]]]:
@@ -86,18 +87,46 @@ def compile_chain(arguments: Namespace) -> int:
     return 0
 
 
+def _compiled_files(chain: Chain, options: Options, arguments: Namespace) -> Artefacts:
+    """Those that --compiled names, if they fit the chain and the other arguments."""
+    found = read_artefacts(arguments.compiled, options.rewriters, options.p4src)
+    made, leave_out = found.options, "leave that option out, or compile again with it"
+    if made.target != options.target:
+        cause = f"it is for target {made.target}, and --via {arguments.via} runs {options.target}"
+        remedy = f"compile with --target {options.target}"
+    elif found.ports != tuple(chain.ports):
+        cause = (
+            f"its ports are {', '.join(found.ports)}, and the chain's are {', '.join(chain.ports)}"
+        )
+        remedy = "name the chain that it was compiled from"
+    elif arguments.rewriters not in (None, made.rewriters):
+        cause, remedy = f"it was compiled with --rewriters {made.rewriters}", leave_out
+    elif options.exact and not made.exact:
+        cause, remedy = "it was compiled without --exact", leave_out
+    else:
+        return found
+    raise ChainfoldError(Place(str(arguments.compiled)), cause, remedy)
+
+
 def replay(arguments: Namespace) -> int:
     """Send captures through the real rewriter and switch, and write what leaves each port."""
     from chainfold.topologies import replay as replaying
 
     chain = _read(arguments)
     inputs = replaying.merged(_captures(chain, arguments.inputs))
+    if arguments.entry_counters and arguments.via == "software":
+        cause = "--entry-counters reads a switch, and --via software has none"
+        raise ChainfoldError(None, cause, "leave it out, or replay through a switch")
     options = _options(arguments.via, arguments)
+    given = _compiled_files(chain, options, arguments) if arguments.compiled else None
 
     def run(folder: Path) -> int:
-        compiled = _compile(chain, options)
-        result = replaying.replay(compiled, inputs, folder)
-        stats = replaying.statistics(compiled, inputs, result)
+        source = given or _compile(chain, options)
+        if arguments.entry_counters and isinstance(source, Compiled):
+            written = report.files(arguments.chain.name, chain, source)
+            source = artefacts_of(written, options.rewriters, options.p4src)
+        result = replaying.replay(source, inputs, folder, arguments.entry_counters)
+        stats = replaying.statistics(source, inputs, result)
         files = {
             f"{port}.pcap": capture_bytes(result.outputs[chain.ports.index(port)])
             for port in chain.exits

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from chainfold.controller.rewriter import ELSEWHERE, Rewriter
+from chainfold.controller.artefacts import PROGRAM, Artefacts
+from chainfold.controller.rewriter import ELSEWHERE, Rewriter, State
 from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.errors import ChainfoldError, Place
 
 
 class Switch(Protocol):
@@ -22,9 +24,24 @@ def cores_of(owners: Sequence[int], server: int, cores: int) -> list[int]:
     return [dealt.get(shard, ELSEWHERE) for shard in range(len(owners))]
 
 
+async def load_program(source: Compiled | Artefacts, rewriter: Rewriter) -> State:
+    if isinstance(source, Compiled):
+        return await rewriter.load(source.options.generation, source.program.data)
+    try:
+        return await rewriter.load(source.options.generation, source.program)
+    except ChainfoldError as error:
+        place = Place(str(source.folder / PROGRAM))
+        raise ChainfoldError(place, error.cause, "compile the chain again") from None
+
+
+async def prepare(source: Compiled | Artefacts, rewriters: Sequence[Rewriter]) -> None:
+    """Give each rewriter the program and its shards."""
+    for server, rewriter in enumerate(rewriters):
+        state = await load_program(source, rewriter)
+        await rewriter.assign(cores_of(source.rack.owners, server, len(state["cores"])))
+
+
 async def deploy(compiled: Compiled, switch: Switch, rewriters: Sequence[Rewriter]) -> None:
     """Rewriters first: they must know a generation before the switch tags packets with it."""
-    for server, rewriter in enumerate(rewriters):
-        state = await rewriter.load(compiled.options.generation, compiled.program.data)
-        await rewriter.assign(cores_of(compiled.rack.owners, server, len(state["cores"])))
+    await prepare(compiled, rewriters)
     await switch.install(compiled)

@@ -4,14 +4,17 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import finsy
 from finsy.proto import p4r
 
+from chainfold.controller.artefacts import Artefacts
+from chainfold.controller.p4text import numbered_updates
 from chainfold.synthesizer.driver import Compiled
-from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.p4.entries import LIVE, Entry, Pipeline, going_live
 from chainfold.synthesizer.p4.p4info import Schema
 from chainfold.synthesizer.p4.pipeline import TABLES
@@ -80,6 +83,42 @@ class P4Switch:
         for table in (table.name for table in compiled.tables if table.name != LIVE):
             wanted = finsy.P4TableEntry(self._full_name(table), counter_data=finsy.P4CounterData())
             counts[table] = sum(e.counter_data.packet_count for e in await self._fetch(wanted))
+        return counts
+
+    async def load(self, artefacts: Artefacts) -> None:
+        """Replace all entries with a file's. Unlike `install`, it is not safe under traffic."""
+        numbered = numbered_updates(artefacts)
+        await self._write(self._schema.updates([going_live(0)]), ())
+        for rows in await self._read():
+            await self._delete(rows)
+        # A switch may reorder one write's updates, so only those of one type share a write.
+        for _, alike in groupby(numbered, key=lambda item: item[1].type):
+            lines, updates = zip(*alike, strict=True)
+            for start in range(0, len(updates), BATCH):
+                try:
+                    async with self._in_time():
+                        await self._switch.write(updates[start : start + BATCH])
+                except finsy.P4ClientError as error:
+                    line, reason = 0, error.message
+                    if error.details:
+                        index, detail = min(error.details.items())
+                        line = lines[start + index]
+                        reason = detail.message or detail.canonical_code.name
+                    raise ChainfoldError(
+                        Place(artefacts.entry_file, line),
+                        f"{self._switch.name} refused it: {reason}",
+                        "correct it, or compile the chain again",
+                    ) from None
+
+    async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
+        """By line of the file that was loaded. None if a line left no entry with a counter."""
+        lines = {_key(u.entity.table_entry): line for line, u in numbered_updates(artefacts)}
+        counts: list[int | None] = [None] * len(artefacts.entries.splitlines())
+        for table in (name for name in TABLES if name != LIVE and self._schema.table(name)):
+            wanted = finsy.P4TableEntry(self._full_name(table), counter_data=finsy.P4CounterData())
+            for entry in await self._fetch(wanted):
+                if line := lines.get(_key(entry.encode(self._switch.p4info).table_entry)):
+                    counts[line - 1] = entry.counter_data.packet_count
         return counts
 
     async def counter(self, name: str) -> list[int]:
@@ -154,6 +193,11 @@ class P4Switch:
                 f"{self._switch.name} holds entries that nobody wrote",
                 "stop any other writer",
             )
+
+
+def _key(row: p4r.TableEntry) -> tuple[object, ...]:
+    """The table, priority and match."""
+    return _normal(row)[:3]
 
 
 def _normal(row: p4r.TableEntry) -> tuple[object, ...]:

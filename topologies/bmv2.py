@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
 from chainfold.controller import p4runtime
+from chainfold.controller.artefacts import Artefacts
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.p4.p4info import Schema
 from chainfold.synthesizer.p4.source import P4INFO, V1MODEL, folder_or_bundled
@@ -111,6 +112,14 @@ class BMv2:
         daemon = Daemon("BMv2", [*command, "--", "--grpc-server-addr", ADDRESS], self._folder, {})
         cleanup.callback(daemon.stop)
         (await daemon.when_ready(lambda: asyncio.open_connection(HOST, PORT)))[1].close()
+
+    async def load(self, artefacts: Artefacts, counted: bool) -> None:
+        assert self._switch
+        await self._switch.load(artefacts)
+
+    async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
+        assert self._switch
+        return await self._switch.entry_packets(artefacts)
 
     async def progress(self) -> Progress:
         assert self._switch

@@ -7,6 +7,8 @@ import re
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from chainfold.controller.artefacts import Artefacts
+from chainfold.controller.ofctl import Ofctl
 from chainfold.controller.openflow import OpenFlowSwitch
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.topologies import processes
@@ -74,15 +76,28 @@ class OpenVSwitch:
         cleanup.callback(daemon.stop)
         return daemon
 
+    async def load(self, artefacts: Artefacts, counted: bool) -> None:
+        Ofctl(processes.find("ovs-ofctl"), BRIDGE).load(artefacts, counted)
+        await self._empty_cache()
+
+    async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
+        await self._empty_cache()
+        return Ofctl(processes.find("ovs-ofctl"), BRIDGE).entry_packets(artefacts)
+
     async def progress(self) -> Progress:
         """One thread forwards packets and answers this, so what it has counted it has also sent."""
+        answer = await self._ask("dpif-netdev/pmd-stats-show")
+        return Progress(sum(map(int, re.findall(r"packets received: (\d+)", answer))), None)
+
+    async def _empty_cache(self) -> None:
+        """The datapath's cached flows outlive a change, and hand their counts over only lazily."""
+        await self._ask("revalidator/purge")
+
+    async def _ask(self, method: str) -> str:
         assert self._streams
         reader, writer = self._streams
-        writer.write(b'{"method":"dpif-netdev/pmd-stats-show","params":[],"id":0}')
+        writer.write(json.dumps({"method": method, "params": [], "id": 0}).encode())
         try:
-            answer = json.loads(await reader.readuntil(b"}"))
+            return str(json.loads(await reader.readuntil(b"}"))["result"])
         except (OSError, asyncio.IncompleteReadError):
             raise ChainfoldError(None, "Open vSwitch has stopped", "try again") from None
-        return Progress(
-            sum(map(int, re.findall(r"packets received: (\d+)", answer["result"]))), None
-        )

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from chainfold.controller.artefacts import Artefacts
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.captures import Record
 from chainfold.topologies.replay_software import replay_in_software
@@ -21,8 +22,15 @@ def merged(captures: Sequence[tuple[int, Sequence[Record]]]) -> list[Input]:
     return list(heapq.merge(*each, key=lambda item: item.time))
 
 
-def replay(compiled: Compiled, inputs: Sequence[Input], folder: Path) -> Replayed:
+def replay(
+    source: Compiled | Artefacts,
+    inputs: Sequence[Input],
+    folder: Path,
+    entry_counters: bool = False,
+) -> Replayed:
     """For a target with a switch, call it inside `run_isolated`.
+
+    `entry_counters` are by line of a switch's file, so they need `Artefacts`.
 
     Frames go in many at a time. But one that is steered from core to core may be overtaken, which
     could change the port that a flow gets; if that happens, the replay is run again frame by frame.
@@ -30,17 +38,19 @@ def replay(compiled: Compiled, inputs: Sequence[Input], folder: Path) -> Replaye
     for singly in (False, True):
         place = folder / f"run{singly:d}"
         place.mkdir()
-        if compiled.options.target == "software":
-            result = asyncio.run(replay_in_software(compiled, inputs, place, singly))
+        if source.options.target == "software":
+            result = asyncio.run(replay_in_software(source, inputs, place, singly))
         else:
-            result = asyncio.run(replay_on_switch(compiled, inputs, place, singly))
+            result = asyncio.run(replay_on_switch(source, inputs, place, singly, entry_counters))
         if not any(c["steered"] or c["handed_out"] > c["passed_on"] for c in result.counters):
             break
     return result
 
 
-def statistics(compiled: Compiled, inputs: Sequence[Input], result: Replayed) -> dict[str, Any]:
-    ports = compiled.plan.ports
+def statistics(
+    source: Compiled | Artefacts, inputs: Sequence[Input], result: Replayed
+) -> dict[str, Any]:
+    ports = source.plan.ports if isinstance(source, Compiled) else source.ports
     return {
         "format": STATS_FORMAT,
         "input": len(inputs),
@@ -55,4 +65,5 @@ def statistics(compiled: Compiled, inputs: Sequence[Input], result: Replayed) ->
             }
             for c in result.counters
         ],
+        **({} if result.entries is None else {"entries": result.entries}),
     }

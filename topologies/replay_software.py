@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
+from chainfold.controller.artefacts import Artefacts
+from chainfold.controller.deploy import load_program
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.captures import Record, capture_bytes, read_capture
 from chainfold.topologies.rewriters import REPEATABLE, Launch, running_rewriter
@@ -11,9 +13,9 @@ from chainfold.topologies.schedule import Input, Replayed, batches
 
 
 async def replay_in_software(
-    compiled: Compiled, inputs: Sequence[Input], folder: Path, singly: bool
+    source: Compiled | Artefacts, inputs: Sequence[Input], folder: Path, singly: bool
 ) -> Replayed:
-    ports, cores = range(len(compiled.plan.ports)), range(compiled.options.rewriters)
+    ports, cores = range(len(source.rack.ports)), range(source.options.rewriters)
     devices = []
     for port in ports:
         arriving = (Record(0, item.frame) for item in inputs if item.port == port)
@@ -29,7 +31,7 @@ async def replay_in_software(
     )
     marks = []  # After each batch: its time, and how many frames each core had sent to each port.
     async with running_rewriter("the rewriter", folder, launch) as rewriter:
-        state = await rewriter.load(0, compiled.program.data)
+        state = await load_program(source, rewriter)
         ticks = None
         for batch in batches(inputs, 1 if singly else 1024, 1 << 30):
             if batch.ticks != ticks:

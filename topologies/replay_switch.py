@@ -1,10 +1,11 @@
 """Replay through a software switch, with each rewriter a process on a link of its own."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
+from chainfold.controller.artefacts import Artefacts
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.rack import Rack
@@ -12,7 +13,7 @@ from chainfold.topologies import links, processes
 from chainfold.topologies.captures import Record
 from chainfold.topologies.rewriters import LONGEST_FRAME, REPEATABLE
 from chainfold.topologies.schedule import Input, Replayed, batches, contested
-from chainfold.topologies.testbed import Testbed, running_testbed, switch_end
+from chainfold.topologies.testbed import NOWHERE, Testbed, running_testbed, switch_end
 
 # What a default socket buffer, and a queue of BMv2's, holds with room to spare.
 WINDOW_FRAMES, WINDOW_BYTES = 48, 32768
@@ -25,39 +26,60 @@ def _fits_a_link(frame: bytes) -> bool:
     return shortest <= len(frame) <= LONGEST_FRAME
 
 
-async def replay_on_switch(
-    compiled: Compiled, inputs: Sequence[Input], folder: Path, singly: bool
-) -> Replayed:
-    rack = compiled.rack
-    inputs = [item for item in inputs if _fits_a_link(item.frame)]
-    mtu = max([1500, *(len(item.frame) for item in inputs)])
+@asynccontextmanager
+async def wired_testbed(
+    source: Compiled | Artefacts, folder: Path, mtu: int, counted: bool = False
+) -> AsyncIterator["Wires"]:
+    """A repeatable testbed, with a tap on each of the chain's ports."""
+    rack = source.rack
     links.add_links([(switch_end(port), f"h{port}-eth0") for port in rack.ports], mtu)
-    most_bytes = min(WINDOW_BYTES, WINDOW_FRAMES * (compiled.plan.mtu or WINDOW_BYTES) // 2)
-    # Open vSwitch sorts what it receives at once by the entries that it matches.
-    contest = None if compiled.options.target == "p4" else contested(compiled.plan)
     with ExitStack() as cleanup:
         taps = [cleanup.enter_context(closing(links.Tap(f"h{port}-eth0"))) for port in rack.ports]
-        async with running_testbed(compiled, folder, mtu, REPEATABLE) as testbed:
-            wires = _Wires(testbed, rack, taps)
-            ticks = None
-            for batch in batches(inputs, 1 if singly else WINDOW_FRAMES, most_bytes, contest):
-                if batch.ticks != ticks:
-                    ticks = batch.ticks
-                    await asyncio.gather(
-                        *(rewriter.set_clock(ticks) for rewriter in testbed.rewriters)
-                    )
-                await wires.send(batch.port, batch.frames, batch.time)
-            states = [await rewriter.set_clock(ticks or 0) for rewriter in testbed.rewriters]
-    removals = (f"link delete {switch_end(port)}\n" for port in rack.ports + rack.rewriters)
+        async with running_testbed(source, folder, mtu, REPEATABLE, counted) as testbed:
+            yield Wires(testbed, rack, taps)
+    removals = (f"link delete {switch_end(port)}\n" for port in (*rack.ports, *testbed.links))
     processes.run("ip", "-batch", "-", stdin="".join(removals))
-    return Replayed(wires.outputs, [state["cores"][0] for state in states])
 
 
-class _Wires:
+def _contest(source: Compiled | Artefacts) -> Callable[[bytes], bytes] | None:
+    """Open vSwitch sorts what it receives at once by the entries that it matches."""
+    if source.options.target == "p4":
+        return None
+    if isinstance(source, Compiled):
+        return contested(source.plan)
+    return (lambda _: b"") if source.stateful else None
+
+
+async def replay_on_switch(
+    source: Compiled | Artefacts,
+    inputs: Sequence[Input],
+    folder: Path,
+    singly: bool,
+    counted: bool = False,
+) -> Replayed:
+    inputs = [item for item in inputs if _fits_a_link(item.frame)]
+    mtu = max([1500, *(len(item.frame) for item in inputs)])
+    uncut = source.plan.mtu if isinstance(source, Compiled) else source.longest_uncut
+    most_bytes = min(WINDOW_BYTES, WINDOW_FRAMES * (uncut or WINDOW_BYTES) // 2)
+    entries = None
+    async with wired_testbed(source, folder, mtu, counted) as wires:
+        testbed, ticks = wires.testbed, None
+        for batch in batches(inputs, 1 if singly else WINDOW_FRAMES, most_bytes, _contest(source)):
+            if batch.ticks != ticks:
+                ticks = batch.ticks
+                await asyncio.gather(*(rewriter.set_clock(ticks) for rewriter in testbed.rewriters))
+            await wires.send(batch.port, batch.frames, batch.time)
+        states = [await rewriter.set_clock(ticks or 0) for rewriter in testbed.rewriters]
+        if counted and isinstance(source, Artefacts):
+            entries = await testbed.software.entry_packets(source)
+    return Replayed(wires.outputs, [state["cores"][0] for state in states], entries)
+
+
+class Wires:
     """Knows by counting when a batch is through: a dropped frame gives no other sign."""
 
     def __init__(self, testbed: Testbed, rack: Rack, taps: list[links.Tap]) -> None:
-        self._testbed = testbed
+        self.testbed = testbed
         self._rack = rack
         self._taps = taps
         self._injected = 0
@@ -71,12 +93,13 @@ class _Wires:
         while not await self._drained(time):
             if asyncio.get_running_loop().time() > deadline:
                 cause = f"a frame among the first {self._injected:,} was lost between the switch and the rewriters"
-                raise ChainfoldError(None, cause, "try again on a less busy machine")
+                remedy = "try again on a less busy machine, and check the ports in any edited entry"
+                raise ChainfoldError(None, cause, remedy)
 
     async def _drained(self, time: float) -> bool:
         """Each count is read after the counts of whatever could still add to it."""
-        counters = await self._testbed.counters()
-        progress = await self._testbed.software.progress()
+        counters = await self.testbed.counters()
+        progress = await self.testbed.software.progress()
         sent = links.frames_sent()
         for tap, records in zip(self._taps, self.outputs, strict=True):
             records += [Record(time, frame) for frame in tap.waiting()]
@@ -85,6 +108,6 @@ class _Wires:
         offered = self._injected + sum(c["transmitted"] for c in counters)
         return (
             progress.decided == offered
-            and progress.forwarded in (None, sum(left))
+            and progress.forwarded in (None, sum(left) + sent.get(switch_end(NOWHERE), 0))
             and left == arrived
         )

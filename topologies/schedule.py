@@ -26,6 +26,7 @@ class Batch(NamedTuple):
 class Replayed(NamedTuple):
     outputs: list[list[Record]]  # By port.
     counters: list[Counters]  # By rewriter.
+    entries: list[int | None] | None = None  # Packets by line of the switch's file, if counted.
 
 
 def contested(plan: Plan) -> Callable[[bytes], bytes]:

@@ -3,6 +3,7 @@
 from contextlib import AsyncExitStack
 from typing import NamedTuple, Protocol
 
+from chainfold.controller.artefacts import Artefacts
 from chainfold.controller.deploy import Switch
 
 
@@ -14,6 +15,14 @@ class Progress(NamedTuple):
 class SoftwareSwitch(Protocol):
     async def start(self, ports: dict[int, str], cleanup: AsyncExitStack) -> Switch:
         """Run on these interfaces, by port number, until `cleanup` closes."""
+        ...
+
+    async def load(self, artefacts: Artefacts, counted: bool) -> None:
+        """Replace all entries with a file's, between packets."""
+        ...
+
+    async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
+        """The exact count for each line of a file that was loaded as `counted`."""
         ...
 
     async def progress(self) -> Progress: ...

@@ -5,7 +5,8 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from chainfold.controller.deploy import Switch, deploy
+from chainfold.controller.artefacts import Artefacts
+from chainfold.controller.deploy import Switch, deploy, prepare
 from chainfold.controller.rewriter import Counters, Rewriter
 from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.p4.source import folder_or_bundled
@@ -13,6 +14,9 @@ from chainfold.topologies import links
 from chainfold.topologies.ovs import OpenVSwitch
 from chainfold.topologies.rewriters import on_link, running_rewriter
 from chainfold.topologies.switch import SoftwareSwitch
+
+# Where the P4 program sends a frame for which no entry chose a port. Edited entries may do so.
+NOWHERE = 0
 
 
 def switch_end(port: int) -> str:
@@ -25,6 +29,11 @@ class Testbed:
     software: SoftwareSwitch
     switch: Switch
     rewriters: list[Rewriter]
+    links: list[int]  # The switch ports whose links it made.
+
+    async def load(self, artefacts: Artefacts, counted: bool = False) -> None:
+        await prepare(artefacts, self.rewriters)
+        await self.software.load(artefacts, counted)
 
     async def counters(self) -> list[Counters]:
         return [(await rewriter.state())["cores"][0] for rewriter in self.rewriters]
@@ -40,16 +49,22 @@ def _software_switch(options: Options, folder: Path) -> SoftwareSwitch:
 
 @asynccontextmanager
 async def running_testbed(
-    compiled: Compiled, folder: Path, mtu: int, options: Sequence[str] = ()
+    source: Compiled | Artefacts,
+    folder: Path,
+    mtu: int,
+    options: Sequence[str] = (),
+    counted: bool = False,
 ) -> AsyncIterator[Testbed]:
     """Call it inside `run_isolated`, once `switch_end` exists for each of the chain's ports."""
-    rack, roomy = compiled.rack, mtu + links.TAG_ROOM
+    rack, roomy = source.rack, mtu + links.TAG_ROOM
     ends = [(switch_end(port), f"r{n}-eth0") for n, port in enumerate(rack.rewriters, 1)]
-    links.add_links(ends, roomy)
+    sinks = [NOWHERE] * (isinstance(source, Artefacts) and source.options.target == "p4")
+    links.add_links([*ends, *((switch_end(port), "sink") for port in sinks)], roomy)
+    own = [*rack.rewriters, *sinks]
     async with AsyncExitStack() as cleanup:
-        software = _software_switch(compiled.options, folder)
+        software = _software_switch(source.options, folder)
         switch = await software.start(
-            {port: switch_end(port) for port in rack.ports + rack.rewriters}, cleanup
+            {port: switch_end(port) for port in (*rack.ports, *own)}, cleanup
         )
         rewriters = [
             await cleanup.enter_async_context(
@@ -57,5 +72,9 @@ async def running_testbed(
             )
             for n, (_, end) in enumerate(ends, 1)
         ]
-        await deploy(compiled, switch, rewriters)
-        yield Testbed(software, switch, rewriters)
+        testbed = Testbed(software, switch, rewriters, own)
+        if isinstance(source, Compiled):
+            await deploy(source, switch, rewriters)
+        else:
+            await testbed.load(source, counted)
+        yield testbed
