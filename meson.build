@@ -16,7 +16,7 @@ foreach folder : ['controller', 'examples', 'p4src', 'synthesizer', 'topologies'
     folder,
     install_dir: package,
     exclude_directories: ['__pycache__', 'click/__pycache__', 'explain/__pycache__', 'filters/__pycache__', 'interpreted/__pycache__',
-                          'openflow/__pycache__', 'p4/__pycache__', 'yamlchain/__pycache__'],
+                          'openflow/__pycache__', 'p4/__pycache__', 'verify/__pycache__', 'yamlchain/__pycache__'],
   )
 endforeach
 

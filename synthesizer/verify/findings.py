@@ -1,0 +1,155 @@
+"""Makes a symbolic difference concrete: its packets, both fates, and the lines responsible."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.errors import Place
+from chainfold.synthesizer.explain.packets import changes, packet_text
+from chainfold.synthesizer.explain.quoting import Sources, line_of
+from chainfold.synthesizer.interpreter import Interpreter, Visit
+from chainfold.synthesizer.verify import rewriter
+from chainfold.synthesizer.verify.effects import SERVICES
+from chainfold.synthesizer.verify.events import Broken, Calling, Event, Leaves
+from chainfold.synthesizer.verify.flows import Trail
+from chainfold.synthesizer.verify.frame import Frame
+from chainfold.synthesizer.verify.rack import Rack
+from chainfold.synthesizer.verify.space import Set, Values
+from chainfold.synthesizer.verify.variables import DEPTH
+from chainfold.synthesizer.verify.witness import Packets, Witness, after, frame_of
+
+MOST = 3  # Of each kind.
+
+
+class Difference(NamedTuple):
+    kind: str
+    why: str
+    chain: Event | None
+    rack: Event | None
+    frames: Set
+    trail: Trail
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # "fate", "state", "shard", "overlap" or "prerequisite".
+    summary: str
+    packets: Packets = field(default_factory=list)  # The last shows it. The others open its flows.
+    chain: str = ""
+    compiled: str = ""
+    chain_lines: Sequence[str] = ()
+    compiled_lines: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        lines = [self.summary, *packet_lines(self.packets)]
+        for name, fate, own in (
+            ("the chain", self.chain, self.chain_lines),
+            ("the compiled files", self.compiled, self.compiled_lines),
+        ):
+            lines += [f"  {name}: {fate}".rstrip()] * bool(fate or own) + [f"    {line}" for line in own]
+        return "\n".join(lines)
+
+
+def packet_lines(packets: Packets) -> list[str]:
+    words = ["after"] * (len(packets) - 1) + ["packet"]
+    return [f"  {word}: into {port}, {packet_text(frame)}" for word, (port, frame) in zip(words, packets, strict=False)]
+
+
+def keeping_ports(options: Sequence[int], own: int | None) -> int:
+    return own if own is not None and own in options else options[0]
+
+
+def deciding_lines(chain: Chain, packets: Packets, sources: Sources) -> list[str]:
+    """The rules that decide the last packet's way through the chain, and where it is dropped."""
+    visits: list[Visit] = []
+    interpreter = Interpreter(chain, keeping_ports, observe=visits.append)
+    for port, frame in packets:
+        visits.clear()
+        if port in chain.entries:
+            interpreter.send(port, frame)
+    places = [
+        line_of(visit.rule or visit.element.place)
+        for visit in visits
+        if visit.rule or all(output is None for output, _ in visit.results) or "Rewriter" in visit.element.kind
+    ]
+    return [f"{place}: {sources.text(place)}" for place in dict.fromkeys(places)][:12]
+
+
+def fate(event: Event | None, values: Values) -> str:
+    if isinstance(event, Leaves | Calling):
+        entered = frame_of(values)
+        written = changes(entered, frame_of(after(values, event.frame)))
+        written += f" options filled in by {len(event.frame.stamps)}" * (bool(event.frame.stamps) and entered[14] & 15 > 5)
+        written = f" with {written.strip()}" if written else ""
+        if isinstance(event, Leaves):
+            return f"sends it out of {event.port}{written}"
+        hop = event.next_hop
+        towards = "" if hop is None else f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
+        return f"{SERVICES[event.service.name]}{written}{towards}"
+    if isinstance(event, rewriter.Asking):
+        return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
+    return event.phrase if isinstance(event, Broken) else "drops it" if event else ""
+
+
+class Findings:
+    def __init__(self, chain: Chain, rack: Rack, texts: dict[str, list[str]]) -> None:
+        self._chain, self._rack, self._texts = chain, rack, texts
+        self.witness = Witness(rack.space)
+        self._sources = Sources()
+        self.found: list[Finding] = []
+
+    @property
+    def are_enough(self) -> bool:
+        return self._has_enough("fate")
+
+    def _has_enough(self, kind: str) -> bool:
+        return sum(finding.kind == kind for finding in self.found) >= MOST
+
+    def add(self, difference: Difference) -> bool:
+        """False if no real frame shows it."""
+        kind, why, chain, rack, frames, trail = difference
+        if not frames.satisfiable() or not (values := self.witness.pick(frames)):
+            return False
+        if not self._has_enough(kind):
+            packets, entered = self.witness.packets(values, trail)
+            finding = Finding(
+                kind,
+                why or "a packet has two fates",
+                packets,
+                fate(chain, values),
+                fate(rack, values),
+                deciding_lines(self._chain, packets, self._sources),
+                self._compiled_lines(trail, entered, values, rack),
+            )
+            lines = [(f.kind, f.chain_lines, f.compiled_lines) for f in self.found]
+            if (kind, finding.chain_lines, finding.compiled_lines) not in lines:
+                self.found.append(finding)
+        return True
+
+    def _compiled_lines(self, trail: Trail, entered: Values, values: Values, event: Event | None) -> list[str]:
+        rack, lines = self._rack, []
+        if rack.switch:
+            packet = rack.space.exactly(entered)
+            starts = rack.starts(trail.port, Frame(bool(entered[DEPTH])), packet)
+            lines += [self._quote(entry.place) for entry in rack.switch.follow(starts, packet)]
+        if isinstance(trail.start, rewriter.At):
+            lines += rack.rewriter.follow(trail.start, rack.space.exactly(values))
+        if isinstance(event, Leaves) and event.server is not None:
+            lines.append("then the switch's entry for the rewriter's tag")
+        return lines[:24]
+
+    def _quote(self, place: Place) -> str:
+        text = "".join(self._texts[place.file][place.line - 1 : place.line])
+        return f"{place}: {text if len(text) <= 160 else text[:157] + '...'}"
+
+    def add_table_faults(self) -> None:
+        rack = self._rack
+        for place, fault in rack.faults[:MOST]:
+            summary = f"a switch would refuse or widen this entry: {fault}"
+            self.found.append(Finding("prerequisite", summary, compiled_lines=[self._quote(place)]))
+        for places, frames in rack.switch.ties.values() if rack.switch else ():
+            if not self._has_enough("overlap") and (values := self.witness.pick(frames)):
+                summary = f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
+                self.found.append(Finding("overlap", summary, compiled_lines=[*map(self._quote, places)]))

@@ -1,0 +1,58 @@
+"""Proves that a chain's compiled files do what it says."""
+
+from collections.abc import Callable, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.verify.findings import Finding, Findings
+from chainfold.synthesizer.verify.lockstep import Lockstep
+from chainfold.synthesizer.verify.rack import ENTRY_FILES, Rack
+from chainfold.synthesizer.verify.source import Source
+from chainfold.synthesizer.verify.space import bounded_memory
+
+
+class Proof(NamedTuple):
+    findings: list[Finding]  # None if all is proved. Differences of fate come first.
+    rack: Rack
+    search: Lockstep
+
+    def as_json(self) -> dict[str, Any]:
+        rack = self.rack
+        return {
+            "format": 1,
+            "target": rack.report.target,
+            "proved": not self.findings,
+            "entries": len(rack.switch.entries) if rack.switch else 0,
+            "nodes": len(rack.program.nodes),
+            "mappings": len({flows.mapping.identity for flows in self.search.flows.values()}),
+            "deviations": rack.report.deviations,
+            "findings": [
+                vars(finding) | {"packets": [{"port": p, "frame": f.hex()} for p, f in finding.packets]}
+                for finding in self.findings
+            ],
+        }
+
+
+def verify(
+    chain: Chain,
+    files: Mapping[str, bytes],
+    folder: Path = Path(),
+    p4src: Path | None = None,
+    generation: int = 0,
+    announce: Callable[[str], None] = lambda _phase: None,
+) -> Proof:
+    """`files` are those of a compile, by name. `folder` is where messages say that they are."""
+    p4info = (p4src or Path(str(resources.files("chainfold") / "p4src"))) / "v1model.p4info.txt"
+    with bounded_memory():
+        announce("reading the compiled files")
+        rack = Rack(chain, files, folder, p4info, generation)
+        name = ENTRY_FILES.get(rack.report.target)
+        texts = {str(folder / name): files[name].decode(errors="replace").split("\n")} if name else {}
+        findings = Findings(chain, rack, texts)
+        announce("proving")
+        search = Lockstep(Source(rack.space, chain), rack, findings)
+        search.run()
+        findings.add_table_faults()
+    return Proof(sorted(findings.found, key=lambda finding: finding.kind != "fate"), rack, search)

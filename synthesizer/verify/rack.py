@@ -1,0 +1,189 @@
+"""The compiled files as one machine: the switch, the tags on its links, and the rewriters."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chainfold.synthesizer.chain import Chain, Fragment
+from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.sources import read_text
+from chainfold.synthesizer.verify import openflow
+from chainfold.synthesizer.verify import variables as v
+from chainfold.synthesizer.verify.events import DROPPED, Broken, Event, Leaves
+from chainfold.synthesizer.verify.flows_file import read_flows
+from chainfold.synthesizer.verify.frame import Frame, Reader, arriving, read
+from chainfold.synthesizer.verify.program_file import Lookup, Program
+from chainfold.synthesizer.verify.rewriter import At, Rewriter
+from chainfold.synthesizer.verify.space import Set, Space, Word
+from chainfold.synthesizer.verify.switch import Branches, Done, Switch, Tag
+
+REPORT, PROGRAM = "report.json", "rewriter.program"
+ENTRY_FILES = {"openflow13": "flows.txt", "ovs": "flows.txt", "p4": "entries.txtpb", "tofino": "bfrt.json"}
+SHARDS = 64
+_VLAN, _MPLS = 0x8100, 0x8847
+_SHARD, _EXIT, _UNSORTED = 0x100, 0x400, 0x800
+
+
+def _malformed(now: Reader, _longest: int) -> Set:
+    zeros = now.space.exactly(dict.fromkeys((v.PROTO, v.TTL, v.SRC, v.DST), 0))
+    return openflow.misread(now) | (zeros & now[v.DEPTH].between(v.LATER))
+
+
+# The frames that each deviation is about. All but the first are about IPv4.
+_DEVIATIONS: dict[str, Callable[[Reader, int], Set]] = {
+    "malformed-frames": _malformed,
+    "ip-options": lambda now, _: now[v.IHL].between(6),
+    "oversize-packets": lambda now, longest: now[v.LENGTH].between(longest + 1),
+    "unchecked-headers": lambda now, _: ~now.sound,
+    "fragments": lambda now, _: now.fragment,
+}
+
+
+class Report(NamedTuple):
+    target: str
+    ports: dict[str, int]
+    links: list[int]  # The switch's port for each rewriter.
+    deviations: list[dict[str, Any]]
+
+
+def read_report(data: bytes, file: str) -> Report:
+    try:
+        found = json.loads(data)
+        ports = {name: int(number) for name, number in found["ports"].items()}
+        links = [int(number) for number in found["rewriter_ports"]]
+        known = all(d["name"] in _DEVIATIONS and d["description"] for d in found["deviations"])
+        if found["format"] == 1 and found["target"] in (*ENTRY_FILES, "software") and known:
+            return Report(found["target"], ports, links, found["deviations"])
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        pass
+    raise ChainfoldError(Place(file), "this is not a report of format 1", "compile the chain again")
+
+
+class Rack:
+    """Shard n belongs to rewriter n modulo their number."""
+
+    def __init__(
+        self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
+    ) -> None:
+        self.report = report = read_report(files[REPORT], str(folder / REPORT))
+        self.program = Program(files[PROGRAM], str(folder / PROGRAM))
+        if tuple(report.ports) != chain.ports or self.program.ports != len(chain.ports):
+            cause = f"this was compiled for the ports {quoted(', '.join(report.ports))}"
+            remedy = f"compile this chain, which has {', '.join(chain.ports)}"
+            raise ChainfoldError(Place(str(folder / REPORT)), cause, remedy)
+        self._chain, self._generation = chain, generation
+        self.space = Space(sum(map(len, files.values())) // 400)
+        self.rewriter = Rewriter(self.space, self.program, self)
+        self.faults: list[tuple[Place, str]] = []
+        self.switch: Switch[Any, Any] | None = None
+        if name := ENTRY_FILES.get(report.target):
+            self.switch = self._read_switch(files[name].decode(errors="replace"), str(folder / name), p4info)
+        self._entered: dict[Any, dict[At | Event, Set]] = {}
+        self._returned: dict[Any, dict[Event, Set]] = {}
+        self._passed: dict[Any, dict[Done, Set]] = {}
+        self._steered: dict[tuple[int, Word, Frame], dict[int | Event, Set]] = {}
+
+    def _read_switch(self, text: str, file: str, p4info: Path) -> Switch[Any, Any]:
+        if file.endswith(".txt"):
+            flows, self.faults = read_flows(text, file)
+            return openflow.OpenFlow(self.space, flows, strict=self.report.target == "openflow13")
+        from chainfold.synthesizer.verify import p4, p4_files  # Protobuf is slow to import.
+
+        entries, self.faults = p4_files.read_entries(text, file, (read_text(p4info), str(p4info)))
+        return p4.P4(self.space, entries, tofino=self.report.target == "tofino")
+
+    def deviating(self, frame: Frame) -> Set:
+        mtus = [e.behaviour.mtu for e in self._chain.elements.values() if isinstance(e.behaviour, Fragment)]
+        longest = max(self.program.longest, min(mtus, default=v.LONGEST))
+        now, names = read(self.space, frame), [d["name"] for d in self.report.deviations]
+        tests = (_DEVIATIONS[name] for name in names if frame.ip or name == "malformed-frames")
+        found = self.space.union(test(now, longest) for test in tests)
+        if self.report.target == "tofino" and "oversize-packets" in names and frame.ip:
+            return found | ~now[v.EXTENT].equals(v.EXACT)
+        return found
+
+    def starts(self, port: str, frame: Frame, frames: Set) -> Branches[Any]:
+        assert self.switch
+        every = self.switch.start(self.report.ports[port], frame, ())
+        return [(state, part) for state, part in every if (part & frames).satisfiable()]
+
+    def entering(self, port: str) -> Iterator[tuple[Frame, At | Event, Set]]:
+        """Where the frames that enter at `port` get to first, outside the deviations.
+
+        A rewriter classifies odd frames afresh, so those that reach one are proved all the same,
+        unless the switch may not even have parsed them.
+        """
+        for frame, frames in arriving(self.space):
+            if not self.switch:
+                link = self.program.entries[self._chain.ports.index(port)]
+                yield frame, At(link, frame) if link else DROPPED, frames
+                continue
+            usual = frames & ~self.deviating(frame)
+            if any(d["name"] == "malformed-frames" for d in self.report.deviations):
+                frames &= ~_malformed(read(self.space, frame), 0)
+            meaning = partial(self._meaning, self._chain.ports.index(port), None)
+            results = self.switch.results(self.starts(port, frame, frames), meaning, self._entered)
+            for onward, part in results.items():
+                yield frame, onward, part & (frames if isinstance(onward, At) else usual)
+
+    def _meaning(self, entry: int | None, server: int | None, done: Done) -> Any:
+        """For a frame from the chain's port `entry`, or from `server`."""
+        if len(done.outputs) != 1:
+            return Broken(f"sends {len(done.outputs)} copies of it") if done.outputs else DROPPED
+        (number, tags, frame), names = done.outputs[0], {n: p for p, n in self.report.ports.items()}
+        if frame and number in names and not tags:
+            return Leaves(names[number], frame, server)
+        if frame and number in self.report.links and entry is not None:
+            return self._untag(entry, tags, At((0, 0), frame, self.report.links.index(number)))
+        how = "mangled " if not frame else "with a tag " if tags else ""
+        return Broken(f"sends it {how}out of switch port {number}")
+
+    def _untag(self, entry: int, tags: tuple[Tag, ...], at: At) -> At | Event:
+        kinds, origin = [tag.kind for tag in tags], self._generation << 7 | entry
+        if not (link := self.program.entries[entry]):
+            return DROPPED
+        if tags == (Tag(_VLAN, _UNSORTED | origin),):
+            return at._replace(link=link)
+        if kinds == [_VLAN, _MPLS] and tags[0].value & 0xF00 == _SHARD and tags[1].value >> 12 == origin:
+            number = tags[1].value & 0xFFF
+            if any(isinstance(node, Lookup) for node in self.program.nodes[number : number + 1]):
+                return at._replace(link=(link[0], number))
+        return Broken("sends it to a rewriter with a wrong tag")
+
+    def returning(self, server: int, port: int, frame: Frame) -> Branches[Any]:
+        assert self.switch
+        return self.switch.start(self.report.links[server], frame, (Tag(_VLAN, _EXIT | port),))
+
+    def leave(self, server: int, port: int, frame: Frame) -> dict[Event, Set]:
+        if not self.switch:
+            return {Leaves(self._chain.ports[port], frame): self.space.all}
+        meaning = partial(self._meaning, None, server)
+        return self.switch.results(self.returning(server, port, frame), meaning, self._returned)
+
+    def steering(self, server: int, shard: int, frame: Frame) -> Branches[Any]:
+        assert self.switch
+        return self.switch.start(self.report.links[server], frame, _steered(shard))
+
+    def steer(self, server: int, shard: Word, frame: Frame) -> dict[int | Event, Set]:
+        links, frame = self.report.links, Frame(frame.ip)
+        if len(links) < 2 or not self.switch:
+            return {server: self.space.all}
+        if (server, shard, frame) not in self._steered:
+            found: dict[int | Event, list[Set]] = {}
+            for number in range(SHARDS):
+                owner, own = number % len(links), shard.masked(number, SHARDS - 1)
+                if owner == server or not own.satisfiable():
+                    found.setdefault(server, []).append(own)
+                    continue
+                starts, right = self.steering(server, number, frame), (links[owner], _steered(number), frame)
+                for done, part in self.switch.results(starts, lambda done: done, self._passed).items():
+                    wrong = Broken("steers it astray") if done.outputs else DROPPED
+                    found.setdefault(owner if done.outputs == (right,) else wrong, []).append(own & part)
+            self._steered[server, shard, frame] = {to: self.space.union(s) for to, s in found.items()}
+        return self._steered[server, shard, frame]
+
+
+def _steered(shard: int) -> tuple[Tag, ...]:
+    return Tag(_VLAN, _SHARD | shard), Tag(_MPLS, 0)
