@@ -7,7 +7,6 @@ the state tables can hold stop growing.
 """
 
 import heapq
-from dataclasses import replace
 from ipaddress import IPv4Address
 
 from chainfold.synthesizer import fields, graph
@@ -17,6 +16,7 @@ from chainfold.synthesizer.fields import DEPTH, DST, FIRST, LENGTH, SRC, TTL, Fi
 from chainfold.synthesizer.folding import Folding, Unfold
 from chainfold.synthesizer.graph import Graph, Table
 from chainfold.synthesizer.headersets import HeaderSet
+from chainfold.synthesizer.laps import Laps
 from chainfold.synthesizer.listing import LONG
 from chainfold.synthesizer.match import Rule, between, equal
 from chainfold.synthesizer.plan import (
@@ -32,7 +32,7 @@ from chainfold.synthesizer.plan import (
     reachable,
 )
 from chainfold.synthesizer.pullback import SETTLE, PullBack, stale_annotation
-from chainfold.synthesizer.rewrite import Choice, Rewrite
+from chainfold.synthesizer.rewrite import Choice, Rewrite, Value
 from chainfold.synthesizer.segments import Fork, Position, Segment, Segments, Step
 from chainfold.synthesizer.services import Op
 from chainfold.synthesizer.sharding import choose_shard_fields
@@ -73,8 +73,13 @@ class _Explorer:
         self._walks: dict[int, _Walk] = {}
         self._loops: dict[int, int] = {}  # A node on the loop, and a destination that takes it.
         self._steps = 0
-        tests = (node for node in source.nodes if isinstance(node, graph.Test))
-        self._read = {c.field for test in tests for rule in test.rules for c in rule.match}
+        read = {
+            number: {c.field for rule in node.rules for c in rule.match}
+            for number, node in enumerate(source.nodes)
+            if isinstance(node, graph.Test)
+        }
+        self._checks = any(fields.SOUND in these for these in read.values())
+        self._ttl_tests = {number for number, these in read.items() if TTL in these}
         ipv4 = headers.of(between(LENGTH, 34), equal(fields.ETH_TYPE, fields.IPV4))
         possible = headers.of(equal(DEPTH, fields.NOT_IP)) | ipv4
         self._entries = {
@@ -111,8 +116,8 @@ class _Explorer:
             warnings += (
                 f"all that the rewriters do stays on one core, because they must {pins[0].name}",
             )
-        mtu, checks = min(mtus, default=None), fields.SOUND in self._read
-        return Plan(ports, used, self._entries, shard_by, mtu, warnings, checks, bool(pins))
+        mtu = min(mtus, default=None)
+        return Plan(ports, used, self._entries, shard_by, mtu, warnings, self._checks, bool(pins))
 
     def _warnings(self) -> tuple[str, ...]:
         examples = {address: node for node, address in sorted(self._loops.items())}
@@ -127,12 +132,12 @@ class _Explorer:
         first = (0, segment.start)
         reaches = {first: segment.reach}
         queue = [((0, 0, 0), 0, first)]
-        earlier: dict[Position, HeaderSet] = {}
+        laps = Laps(self._headers)
         walk: _Walk = []
         while queue:
             visit = heapq.heappop(queue)[2]
             at, reach = visit[1], reaches[visit]
-            step = Drop() if self._is_loop(at, reach, earlier) else self._step(at, reach, segment)
+            step = Drop() if self._is_loop(at, reach, laps) else self._step(at, reach, segment)
             walk.append((visit, reach, step))
             for onward, packets in step.branches.values() if isinstance(step, Fork) else ():
                 if isinstance(onward, Position):
@@ -148,15 +153,12 @@ class _Explorer:
         ahead = (self._ranks[onward.node], onward.phase) > (self._ranks[at.node], at.phase)
         return lap + (not ahead), onward
 
-    def _is_loop(self, at: Position, reach: HeaderSet, earlier: dict[Position, HeaderSet]) -> bool:
-        """Whether all these packets have been here before, unchanged in anything that is tested."""
+    def _is_loop(self, at: Position, reach: HeaderSet, laps: Laps) -> bool:
         if not isinstance(self._graph.nodes[at.node], graph.Test):
             return False
-        ttl = at.rewrite.ttl if TTL in self._read else 0
-        key = at._replace(rewrite=replace(at.rewrite, ttl=ttl, gateways=(), opened=()))
-        before = earlier.get(key, self._headers.none)
-        earlier[key] = before | reach
-        if earlier[key] != before:
+        if not laps.repeats(at, reach):
+            if at.node in self._ttl_tests:
+                laps.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
             return False
         if self._headers.is_exact(reach):
             self._loops.setdefault(at.node, self._headers.example(reach, DST))
@@ -174,17 +176,16 @@ class _Explorer:
         match node:
             case graph.Test():
                 step = self._test(at, reach)
-            case graph.Write(field, value):
-                written = value if isinstance(value, int) else rewrite.value_of(value)
-                step = Position(node.next, rewrite.set({field: written}))
+            case graph.Write():
+                step = self._writes(at.node, rewrite)
             case graph.Decrement():
                 if rewrite.ttl + 1 == TTL.full:
                     return Drop()
                 reach &= self._headers.of(between(TTL, rewrite.ttl + 2))
-                step = Position(node.next, replace(rewrite, ttl=rewrite.ttl + 1))
+                step = Position(node.next, rewrite._replace(ttl=rewrite.ttl + 1))
             case graph.Stamp(addresses):
                 step = Position(
-                    node.next, replace(rewrite, gateways=(*rewrite.gateways, addresses))
+                    node.next, rewrite._replace(gateways=(*rewrite.gateways, addresses))
                 )
             case graph.Cut():
                 step = self._cut(node, at, reach)
@@ -202,6 +203,20 @@ class _Explorer:
                 branches={t: b for t, b in step.branches.items() if b[1].satisfiable()}
             )
         return step
+
+    def _writes(self, number: int, rewrite: Rewrite) -> Position:
+        """Most nodes are writes, so a run of them is one step."""
+        changes: dict[Field, Value] = {}
+        rank = -1
+        while isinstance(node := self._graph.nodes[number], graph.Write):
+            if self._ranks[number] <= rank:
+                break
+            value = node.value
+            changes[node.field] = (
+                value if isinstance(value, int) else changes.get(value, rewrite.value_of(value))
+            )
+            rank, number = self._ranks[number], node.next
+        return Position(number, rewrite.set(changes))
 
     def _test(self, at: Position, reach: HeaderSet) -> Fork:
         rules, default, sets = self._pull_back(at.node, at.rewrite)
@@ -240,7 +255,7 @@ class _Explorer:
             pieces = headers.forget(whole, changed) & fits & headers.of(between(DEPTH, FIRST + 20))
             first = self._segments.resume(Position(node.next, rewrite), pieces)
         ports = (fields.SPORT, fields.DPORT, fields.TCP_FLAGS)
-        bare = replace(rewrite.set({field: field for field in ports}), opened=(), owed=())
+        bare = rewrite.set({field: field for field in ports})._replace(opened=(), owed=())
         pieces = (
             headers.forget(reach, changed + ports)
             & fits

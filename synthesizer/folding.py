@@ -10,7 +10,6 @@ that rewriter `eager`: it then has a lookup of its own, exactly as in Click.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import product
 from math import prod
 
@@ -20,7 +19,17 @@ from chainfold.synthesizer.flowkeys import Box, FlowKeys
 from chainfold.synthesizer.graph import State, Table
 from chainfold.synthesizer.headersets import Headers, HeaderSet
 from chainfold.synthesizer.match import Match, Rule, between, equal
-from chainfold.synthesizer.plan import Drop, Edit, Hop, Leaf, Lookup, Mapping, Next, written_by
+from chainfold.synthesizer.plan import (
+    Apply,
+    Drop,
+    Edit,
+    Hop,
+    Leaf,
+    Lookup,
+    Mapping,
+    Next,
+    written_by,
+)
 from chainfold.synthesizer.rewrite import Choice, Opening, Rewrite, changed_by
 from chainfold.synthesizer.segments import Fork, Phase, Position, Segments
 
@@ -85,16 +94,16 @@ class Folding:
         for mapping in mappings:
             self.keys.note_flows(mapping, reach)
         hits = tuple((mapping, onward(mapping)) for mapping in mappings)
-        return Lookup(
-            rewrite.opened[0].table, False, rewrite.turned, rewrite.ttl, hits, create=True
-        )
+        trial = Apply(Edit(gateways=rewrite.gateways), Drop()) if rewrite.gateways else Drop()
+        table = rewrite.opened[0].table
+        return Lookup(table, False, rewrite.turned, rewrite.ttl, hits, create=True, miss=trial)
 
     def _open(
         self, node: State, patterns: tuple[Pattern, ...], at: Position, reach: HeaderSet
     ) -> Leaf | Position:
         rewrite, opening = at.rewrite, Opening(node.table, patterns)
         if node.table in self._eager:
-            pending = replace(rewrite, opened=(opening,))
+            pending = rewrite._replace(opened=(opening,))
             return self.bind(pending, reach, lambda m: self._forward_hit(node, rewrite, m, reach))
         if len({(p.forward_output, p.allocates, *written_by(p)) for p in patterns}) > 1:
             raise Unfold(node.table)
@@ -187,7 +196,7 @@ class Folding:
         reach = self._headers.forget(reach, changed) & self.keys.within(
             {f: restored[f] for f in changed}
         )
-        rewrite = replace(rewrite.rebased(changed).retrace(mapping.hops), turned=True)
+        rewrite = rewrite.rebased(changed).retrace(mapping.hops)._replace(turned=True)
         return self._after(
             Position(node.outputs[mapping.hops[-1].pattern.reply_output], rewrite), reach
         )
@@ -199,7 +208,7 @@ class Folding:
         Later lookups write it, so that a loop through them has finitely many segments.
         """
         before = at.rewrite
-        at = at._replace(rewrite=replace(before, opened=(), translated=True, unwritten=True))
+        at = at._replace(rewrite=before._replace(opened=(), translated=True, unwritten=True))
         if before.translated and before.edit(with_tuple=False) != Edit():
             return self._segments.apply(at, reach)
         return self._segments.resume(at, reach)

@@ -36,6 +36,7 @@ class Headers:
         self._conditions: dict[Condition, HeaderSet] = {}
         self._bytes: dict[tuple[Field, int, int], HeaderSet] = {}
         self._cubes: dict[frozenset[Field], HeaderSet] = {}
+        self._renamed: dict[tuple[HeaderSet, Field, Field], HeaderSet] = {}
         self._verdicts: dict[Field, set[Field]] = {}  # See `outcomes`. With what each reads.
         for field in fields.NAMED:
             self._variables(field)
@@ -121,8 +122,11 @@ class Headers:
         return headers.exists(self._cubes[key])
 
     def rename(self, headers: HeaderSet, old: Field, new: Field) -> HeaderSet:
-        pairs = zip(self._numbers[old], self._bits[new], strict=True)
-        return headers.substitute(BCDDFunction.make_substitution(pairs))
+        key = headers, old, new
+        if key not in self._renamed:
+            pairs = zip(self._numbers[old], self._bits[new], strict=True)
+            self._renamed[key] = headers.substitute(BCDDFunction.make_substitution(pairs))
+        return self._renamed[key]
 
     def common_prefix(self, headers: HeaderSet, field: Field) -> Match:
         """The longest prefix of `field` that all of the non-empty `headers` share."""

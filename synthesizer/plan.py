@@ -98,7 +98,7 @@ class Apply:
     """Write early, because what follows reads bytes that depend on it, such as a checksum."""
 
     edit: Edit
-    next: Resume
+    next: Resume | Drop
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,11 @@ class Serve:
 
 @dataclass(frozen=True)
 class Lookup:
-    """Find the flow by one half of its entry. On a miss, try `create` in turn, or go to `miss`."""
+    """Find the flow by one half of its entry. On a miss, try `create` in turn, or go to `miss`.
+
+    One that creates never goes there. Its `miss` may instead be an `Apply` with the gateways that
+    are pending, so that a packet whose options they refuse makes no flow.
+    """
 
     table: Table
     reply: bool

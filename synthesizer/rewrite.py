@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
@@ -35,8 +34,7 @@ class Opening(NamedTuple):
     patterns: tuple[Pattern, ...]
 
 
-@dataclass(frozen=True)
-class Rewrite:
+class Rewrite(NamedTuple):
     """Relative to the start of the segment. A `Field` as a value is that field's value then."""
 
     values: tuple[tuple[Field, Value], ...] = ()
@@ -57,13 +55,13 @@ class Rewrite:
     def set(self, changes: dict[Field, Value]) -> Rewrite:
         merged = dict(self.values) | changes
         kept = ((f, v) for f, v in merged.items() if v != (0 if f.base == "annotation" else f))
-        return replace(self, values=tuple(sorted(kept, key=lambda item: item[0].rank)))
+        return self._replace(values=tuple(sorted(kept, key=lambda item: item[0].rank)))
 
     def open(self, opening: Opening) -> Rewrite:
         """Pass a rewriter as a new flow. Its patterns must all write the same fields."""
         each = [written_by(pattern) for pattern in opening.patterns]
         changes = {f: _one_of(opening.table, [written[f] for written in each]) for f in each[0]}
-        result = replace(self.set(changes), opened=(*self.opened, opening))
+        result = self.set(changes)._replace(opened=(*self.opened, opening))
         return result.annotated(opening.table)
 
     def retrace(self, hops: tuple[Hop, ...]) -> Rewrite:
@@ -71,7 +69,7 @@ class Rewrite:
         changes: dict[Field, Value] = {field: field for field in TUPLE}
         for table, pattern in hops[:-1]:
             changes |= {MIRROR[f]: _one_of(table, [r]) for f, r in written_by(pattern).items()}
-        return replace(self.set(changes), owed=hops[:-1]).annotated(hops[-1].table)
+        return self.set(changes)._replace(owed=hops[:-1]).annotated(hops[-1].table)
 
     def annotated(self, table: Table) -> Rewrite:
         return self.set({NEXT_HOP: self.value_of(DST)}) if table.settings.sets_annotation else self

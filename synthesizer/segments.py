@@ -1,6 +1,6 @@
 """Positions in the symbolic walk, and the segments that start at them."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
@@ -74,5 +74,5 @@ class Segments:
         gone += [SOUND] * bool(rewrite.gateways)
         reach = self._headers.forget(reach, gone)
         reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
-        clean = replace(rewrite.rebased(list(constants)), ttl=0, gateways=(), unwritten=False)
+        clean = rewrite.rebased(list(constants))._replace(ttl=0, gateways=(), unwritten=False)
         return rewrite.edit(with_tuple=False), clean, reach
