@@ -27,7 +27,10 @@ CF_INLINE uint32_t cf_least_ttl(uint32_t hops)
 /* Fills in the IP options for each gateway in turn.  False if one is malformed. */
 bool cf_options_fill(struct cf_packet *packet, const struct cf_edit *edit);
 
-/* Likewise for one gateway's addresses, in host order.  On failure it sets the packet's `fault`. */
+/* Whether cf_options_fill would succeed. */
+bool cf_options_pass(const struct cf_packet *packet, const struct cf_edit *edit);
+
+/* Like cf_options_fill, for one gateway's addresses in host order.  A failure sets `fault`. */
 bool cf_options_fill_for(struct cf_packet *packet, const uint32_t *addresses, uint32_t count);
 
 /* Recomputes the IP checksum of a frame whose IP header is whole. */

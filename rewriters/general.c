@@ -83,6 +83,10 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
         packet->verdict = CF_DROP_NO_FLOW; /* Should the chain now drop it. */
         return lookup->miss.to[packet->plain];
     }
+    const struct cf_node *trial = lookup->miss.to[false];
+    if (trial->kind == CF_NODE_APPLY && !cf_options_pass(packet, &trial->edit)) {
+        return stop(packet, CF_DROP_OPTIONS);
+    }
     if (flow) { /* Expired, or made by a mapping that this program no longer has. */
         cf_flows_remove(&engine->flows, flow);
         engine->flows.expired++;

@@ -107,3 +107,14 @@ bool cf_options_fill(struct cf_packet *packet, const struct cf_edit *edit)
     }
     return true;
 }
+
+bool cf_options_pass(const struct cf_packet *packet, const struct cf_edit *edit)
+{
+    if (packet->transport <= CF_IP_OPTIONS) {
+        return true;
+    }
+    uint8_t header[CF_IP + 4 * 15];
+    struct cf_packet copy = *packet;
+    copy.data = memcpy(header, packet->data, packet->transport);
+    return cf_options_fill(&copy, edit);
+}
