@@ -33,6 +33,13 @@ _SHOWN_CLASSES = 12
 
 def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
     """`name` is that of the chain's file."""
+    result = artefacts(compiled)
+    found = json.loads(result["report.json"])
+    return result | {"report.html": page(name, chain, compiled, found)}
+
+
+def artefacts(compiled: Compiled) -> dict[str, bytes]:
+    """The files that programs read."""
     found, pipeline = report(compiled), compiled.pipeline
     result = {PROGRAM_FILE: compiled.program.data}
     if isinstance(pipeline, P4Pipeline):
@@ -46,7 +53,6 @@ def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
             result["entries.txtpb"] = schema.as_text(pipeline.entries)
     elif pipeline:
         result["flows.txt"] = "".join(f"{flow}\n" for flow in pipeline.flows).encode()
-    result["report.html"] = page(name, chain, compiled, found)
     return result | {"report.json": json.dumps(found, indent=2).encode() + b"\n"}
 
 
