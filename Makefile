@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 SWITCH ?= ovs
+SEEDS ?= 0:22000
+WORKERS ?= 2
 BIN := $(CURDIR)/.venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 export PATH := $(BIN):$(PATH):/usr/sbin:/sbin
@@ -15,7 +17,7 @@ SOURCES := pyproject.toml meson.build meson.options \
 	$(shell find cli examples p4src rewriters $(FOLDERS) -name __pycache__ -prune -o -type f -print)
 C_FILES := $(wildcard rewriters/*.[ch] benchmarks/*.c tests/*.c)
 
-.PHONY: bench tools build demo test lint format sanitized fuzz p4info clean build-packages lab-packages lint-packages
+.PHONY: bench tools build demo test lint format sanitized fuzz campaign mutation p4info clean build-packages lab-packages lint-packages
 
 build: .venv/installed
 
@@ -44,13 +46,20 @@ format: .venv/tools lint-packages
 sanitized: build/sanitized/build.ninja
 	ninja -C build/sanitized all rewriters/fuzz-engine
 
-# A longer run of what `make test` does briefly.
+# A longer run of the fuzzer than `make test` makes.
 fuzz: build sanitized
 	for chain in examples/*/chain.*; do \
 		chainfold compile $$chain --target software -o build/fuzz && \
 		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program 20000 $$$$ || exit 1; \
 	done
-	CHAINFOLD_SEEDS=1000:2000 pytest -n 2 tests/test_random_chains.py -k rewriter
+
+# Random chains FIRST:END. It goes on from the results in build/campaign; remove them to start afresh.
+campaign: build
+	python tests/campaign.py $(SEEDS) --workers $(WORKERS) -o build/campaign
+
+# 1,000 changes to compiled files, each caught by the verifier or shown harmless. CASES may be `p4` or `isp-edge`.
+mutation: build lab-packages
+	$(SUDO) env PATH="$$PATH" PYTHONPATH=tests python -m support.mutation.campaign $(CASES)
 
 # PARTS names the experiments to run; the default is all.
 bench: build tools

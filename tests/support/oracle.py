@@ -1,45 +1,69 @@
 """Judges what came out of a chain by the interpreter, allowing for the choices that it leaves open."""
 
-from chainfold.synthesizer.interpreter import Interpreter
-from support import packets
+from typing import NamedTuple
 
-MOST_WORLDS = 3000
-MOST_EFFORT = 3000  # Table entries and elements looked at for one packet. Past it, the states found so far must do.
+from chainfold.synthesizer import frames
+from support import packets
+from support.allowed import Run
+
+MOST_STEPS = 40_000  # Elements passed, in all the runs for one episode.
+# Stand for a port that the outputs do not show: one on each side of every test that chains draw.
+UNSEEN_PORTS = (50001, 50002, 1792, 1795, 2500, 4001)
+
+
+class Exchange(NamedTuple):
+    port: str
+    frame: bytes
+    outputs: list[tuple[str, bytes]]
+
+    def __str__(self):
+        return " -> ".join(
+            f"{port} {frame.hex()}" for port, frame in [(self.port, self.frame), *self.outputs]
+        )
+
+
+class UndecidedError(Exception):
+    """There are too many choices to try."""
+
+
+def _comparable(outputs):
+    return sorted((port, packets.canonical(frame)) for port, frame in outputs)
 
 
 class Oracle:
-    """Keeps every state of the chain's tables that explains the outputs so far."""
+    """Searches for choices of ports and back ends that explain an episode, from empty tables."""
 
-    def __init__(self, chain):
+    def __init__(self, chain, as_click=False):
         self._chain = chain
-        self._worlds = [{}]
+        self._as_click = as_click
 
-    def explains(self, port, frame, outputs):
-        """Whether `frame` entering at `port` may cause exactly `outputs`, a list of (port, frame)."""
-        wanted = sorted((name, packets.canonical(out)) for name, out in outputs)
-        at = [(out, packets.transport_at(out)) for _, out in outputs if len(out) > 14]
-        seen = [int.from_bytes(out[start + n : start + n + 2]) for out, start in at for n in (0, 2)]
-        worlds, self._effort = {}, 0
-        for before in self._worlds:
-            for after, produced in self._runs(before, port, frame, seen):
-                if worlds and self._effort > MOST_EFFORT:
-                    break
-                if sorted((name, packets.canonical(out)) for name, out in produced) != wanted:
-                    continue
-                worlds[frozenset(after.items())] = after
+    def explains(self, episode):
+        self._steps, self._tried = 0, set()
+        return self._explains(episode, {})
+
+    def _explains(self, episode, entries):
+        if not episode:
+            return True
+        state = len(episode), frozenset(entries.items())
+        if state in self._tried:
+            return False
+        self._tried.add(state)
+        return any(self._explains(episode[1:], after) for after in self._after(episode, entries))
+
+    def _after(self, episode, before):
+        """Each state of the tables in which the first exchange may end."""
+        port, frame, outputs = episode[0]
+        wanted = _comparable(outputs)
+        for run, produced in self._runs(before, port, frame, _ports_in(episode)):
+            if _comparable(produced) != wanted and not (run.may_drop and not wanted):
+                continue
+            if not wanted and not self._as_click:
                 # A packet that is dropped need not create state, in the rewriters nearest its end.
-                new = [item for item in after.items() if before.get(item[0]) != item[1]]
-                for count in (
-                    range(0, len(new), 2)
-                    if not produced and len(after) == len(before) + len(new)
-                    else ()
-                ):
-                    partial = before | dict(new[:count])
-                    worlds[frozenset(partial.items())] = partial
-                if not produced:
-                    worlds[frozenset(before.items())] = before
-        self._worlds = list(worlds.values())[:MOST_WORLDS]
-        return bool(worlds)
+                yield before
+                new = [item for item in run.entries.items() if before.get(item[0]) != item[1]]
+                if len(run.entries) == len(before) + len(new):
+                    yield from (before | dict(new[:count]) for count in range(2, len(new), 2))
+            yield run.entries
 
     def _runs(self, before, port, frame, seen):
         """One run for each combination of choices, the likeliest first."""
@@ -49,14 +73,24 @@ class Oracle:
 
             def choose(options, own, path=path, made=made):
                 if own is not None:
-                    options = [p for p in dict.fromkeys([own, *seen, 50001]) if p in options]
-                if len(made) >= len(path) and len(waiting) < 200:
+                    likely = dict.fromkeys([own, *seen, *UNSEEN_PORTS])
+                    options = [p for p in likely if p in options] or options[:1]
+                if len(made) >= len(path) and len(waiting) < MOST_STEPS:
                     waiting.extend((*made, n) for n in range(1, len(options)))
                 made.append(path[len(made)] if len(made) < len(path) else 0)
                 return options[made[-1]]
 
-            visits = []
-            interpreter = Interpreter(self._chain, choose, dict(before), visits.append)
-            produced = interpreter.send(port, frame)
-            self._effort += len(interpreter.entries) + len(visits) // 4
-            yield interpreter.entries, produced
+            run = Run(self._chain, choose, dict(before), self._as_click)
+            produced = run.send(port, frame)
+            self._steps += run.steps + len(run.entries)
+            if self._steps > MOST_STEPS:
+                raise UndecidedError
+            if not (run.awaited and produced):
+                yield run, produced
+
+
+def _ports_in(episode):
+    sent = [frame for exchange in episode for _, frame in exchange.outputs if len(frame) > 14]
+    return [
+        frames.number(frame, packets.transport_at(frame) + n, 2) for frame in sent for n in (0, 2)
+    ]

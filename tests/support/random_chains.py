@@ -1,5 +1,7 @@
 """Seeded random chains and packets, over so few values that they often meet."""
 
+from typing import NamedTuple
+
 from support import packets
 from support.packets import ICMP, TCP, UDP
 
@@ -183,20 +185,35 @@ def function(rng, ways, services):
     return "\n".join(lines)
 
 
-def write_chain(rng, folder, services=False):
+class Draft(NamedTuple):
     """A line of functions, some with a third port, which leads out or to a later function."""
+
+    functions: tuple[str, ...]
+    ring: bool  # The first and the last of the third ports are linked.
+
+    def write(self, folder):
+        numbers = range(1, len(self.functions) + 1)
+        links = [f"NF_{n}[d1] -> [d0]NF_{n + 1}" for n in numbers[:-1]]
+        spare = [n for n in numbers if "FromDevice(d2)" in self.functions[n - 1]]
+        if len(spare) > 1 and self.ring:
+            links.append(f"NF_{spare.pop(0)}[d2] -> [d2]NF_{spare.pop()}")
+        entries = ["[d0]NF_1", f"[d1]NF_{numbers[-1]}", *(f"[d2]NF_{n}" for n in spare)]
+        for n in numbers:
+            (folder / f"nf{n}.click").write_text(self.functions[n - 1] + "\n")
+        modules = "".join(f"NF_{n} = nf{n}.click\n" for n in numbers)
+        text = f"[NF_MODULES]\n{modules}[NF_TOPO]\nTOPOLOGY = {'; '.join(links)}\n[ENTRY_POINTS]\nDOMAINS = {', '.join(entries)}\n"
+        (folder / "chain.prop").write_text(text)
+        return folder / "chain.prop"
+
+
+def draft(rng, services=False):
     ways = [rng.choice([2, 2, 2, 3]) for _ in range(rng.randint(1, 4))]
-    links = [f"NF_{n}[d1] -> [d0]NF_{n + 1}" for n in range(1, len(ways))]
-    spare = [n for n, count in enumerate(ways, 1) if count == 3]
-    if len(spare) > 1 and rng.random() < 0.5:
-        links.append(f"NF_{spare.pop(0)}[d2] -> [d2]NF_{spare.pop()}")
-    entries = ["[d0]NF_1", f"[d1]NF_{len(ways)}", *(f"[d2]NF_{n}" for n in spare)]
-    for n, count in enumerate(ways, 1):
-        (folder / f"nf{n}.click").write_text(function(rng, count, services))
-    modules = "".join(f"NF_{n} = nf{n}.click\n" for n in range(1, len(ways) + 1))
-    text = f"[NF_MODULES]\n{modules}[NF_TOPO]\nTOPOLOGY = {'; '.join(links)}\n[ENTRY_POINTS]\nDOMAINS = {', '.join(entries)}\n"
-    (folder / "chain.prop").write_text(text)
-    return folder / "chain.prop"
+    ring = ways.count(3) > 1 and rng.random() < 0.5
+    return Draft(tuple(function(rng, count, services) for count in ways), ring)
+
+
+def write_chain(rng, folder, services=False):
+    return draft(rng, services).write(folder)
 
 
 def variation(rng, odd):

@@ -1,0 +1,91 @@
+"""Tries many random chains, and shrinks those that fail. Run it again to go on where it stopped."""
+
+import argparse
+import gc
+import json
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from itertools import groupby
+from multiprocessing import get_context
+from pathlib import Path
+
+from chainfold.topologies import processes
+from support import shrinking, trials
+from support.resident import resident
+from support.trials import Trial, Verdict
+
+
+def run_block(seeds, out, checks=trials.CHECKS):
+    results, failed = [], []
+    cores = trials.cores_for(seeds[0])
+    with processes.scratch_folder() as folder, resident(cores) as rewriter:
+        for trial in (Trial.of(seed)._replace(checks=checks) for seed in seeds):
+            start = time.process_time()
+            outcome = trials.run(trial, rewriter, folder)
+            seconds = round(time.process_time() - start, 3)
+            results.append(
+                {
+                    "seed": trial.seed,
+                    "verdict": outcome.verdict,
+                    "packets": outcome.packets,
+                    "seconds": seconds,
+                }
+            )
+            if outcome.verdict.fails:
+                shrinking.keep(trial, outcome, out / str(trial.seed) / "whole")
+                failed.append((trial, outcome))
+            elif outcome.verdict is not Verdict.PASSED_OVER and outcome.detail:
+                results[-1]["why"] = outcome.detail
+    for trial, outcome in failed:
+        with processes.scratch_folder() as folder, resident(cores) as rewriter:
+            shrunk = shrinking.shrink_trial(trial, outcome, rewriter, folder)
+        shrinking.keep(*shrunk, out / str(trial.seed))
+    return results
+
+
+def summary(results):
+    counts = Counter(result["verdict"] for result in results)
+    parts = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
+    return f"{len(results):,} chains, {sum(r['packets'] for r in results):,} packets: {parts}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("seeds", metavar="FIRST:END")
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("-o", dest="out", type=Path, required=True, help="for results and failures")
+    parser.add_argument("--only", choices=trials.CHECKS)
+    arguments = parser.parse_args()
+    checks = (arguments.only,) if arguments.only else trials.CHECKS
+    seeds, out = range(*map(int, arguments.seeds.split(":"))), arguments.out
+    out.mkdir(parents=True, exist_ok=True)
+    with (out / "results.jsonl").open("a+") as log:
+        log.seek(0)
+        results = [result for result in map(json.loads, log) if result["seed"] in seeds]
+        left = sorted(set(seeds) - {result["seed"] for result in results})
+        blocks = [list(block) for _, block in groupby(left, lambda seed: seed // trials.BLOCK)]
+        # As the command does: a compile makes many small objects, and next to no cycles.
+        with ProcessPoolExecutor(
+            arguments.workers,
+            get_context("spawn"),
+            gc.set_threshold,
+            (200_000,),
+            max_tasks_per_child=25,
+        ) as pool:
+            for block in pool.map(partial(run_block, out=out, checks=checks), blocks):
+                results += block
+                log.writelines(json.dumps(result) + "\n" for result in block)
+                log.flush()
+                print(summary(results), flush=True)
+    failures = [result for result in results if Verdict(result["verdict"]).fails]
+    for result in failures:
+        print(f"{out / str(result['seed'])}: {result['verdict']}")
+    print(f"In all, {summary(results)}")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

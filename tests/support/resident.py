@@ -1,0 +1,78 @@
+"""One real rewriter that runs chain after chain, a frame at a time, since starting one is slow."""
+
+import asyncio
+import struct
+from contextlib import ExitStack, contextmanager
+
+from chainfold.controller.rewriter import TICKS_PER_SECOND
+from chainfold.topologies import processes
+from chainfold.topologies.captures import capture_bytes
+from chainfold.topologies.rewriters import REPEATABLE, Launch, running_rewriter
+
+PORTS = range(10)
+APART = 100_000  # Seconds in which every flow expires.
+_RECORD = struct.Struct("=4I")
+
+
+class Resident:
+    """Its devices are capture files that grow. A step never reads past the frames that it names."""
+
+    def __init__(self, wait, rewriter, inputs, outputs):
+        self._wait = wait
+        self._rewriter = rewriter
+        self._inputs = inputs
+        self._outputs = outputs  # By core, then by port.
+        self._sent = [[0 for _ in PORTS] for _ in outputs]
+        self._ticks = 0
+
+    def load(self, compiled):
+        self._ports = compiled.plan.ports
+        self._stateful = bool(compiled.plan.shard_by)
+        self._wait(self._rewriter.load(0, compiled.program.data))
+
+    def forget(self):
+        if self._stateful:
+            self._ticks += APART * TICKS_PER_SECOND
+            self._wait(self._rewriter.set_clock(self._ticks))
+
+    def send(self, port, frame):
+        device = self._ports.index(port)
+        self._inputs[device].write(_RECORD.pack(0, 0, len(frame), len(frame)) + frame)
+        state = self._wait(self._rewriter.step(device, 1))
+        outputs = []
+        for core, files, before in zip(state["cores"], self._outputs, self._sent, strict=True):
+            for n, count in enumerate(core["sent"]):
+                outputs += [
+                    (self._ports[n], _next_frame(files[n])) for _ in range(count - before[n])
+                ]
+                before[n] = count
+        return outputs
+
+
+def _next_frame(file):
+    if not file.tell():
+        file.read(len(capture_bytes([])))
+    return file.read(_RECORD.unpack(file.read(_RECORD.size))[2])
+
+
+@contextmanager
+def resident(cores):
+    with ExitStack() as stack:
+        folder = stack.enter_context(processes.scratch_folder())
+        wait = stack.enter_context(asyncio.Runner()).get_loop().run_until_complete
+        inputs = [stack.enter_context((folder / f"in{n}").open("wb", 0)) for n in PORTS]
+        for file in inputs:
+            file.write(capture_bytes([]))
+        devices = [
+            f"net_pcap{n},rx_pcap=in{n}" + "".join(f",tx_pcap=out{n}.{c}" for c in range(cores))
+            for n in PORTS
+        ]
+        options = ["--software", "--stepped", "--sleep", "--flows", "8192", *REPEATABLE]
+        running = running_rewriter("the rewriter", folder, Launch(devices, options, cores))
+        rewriter = wait(running.__aenter__())
+        stack.callback(lambda: wait(running.__aexit__(None, None, None)))
+        outputs = [
+            [stack.enter_context((folder / f"out{n}.{core}").open("rb", 0)) for n in PORTS]
+            for core in range(cores)
+        ]
+        yield Resident(wait, rewriter, inputs, outputs)

@@ -1,0 +1,136 @@
+"""The trial of one random chain: the interpreter judges the rewriter, and the verifier the tables."""
+
+import random
+import traceback
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from typing import NamedTuple
+from unittest import mock
+
+from chainfold.synthesizer import decisions, explore, headersets, report
+from chainfold.synthesizer.chainfile import read_chain
+from chainfold.synthesizer.driver import TARGETS, Options, compile_chain
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.verify import search
+from chainfold.synthesizer.verify.proof import verify
+from support import conversations, random_chains
+from support.oracle import Exchange, Oracle, UndecidedError
+
+BLOCK = 20  # Successive seeds that share a rewriter. A block repeats exactly.
+CHECKS = ("packets", "proof")
+# What the compiler and the verifier may spend on most chains. Tangled loops take far more.
+FEW_STEPS = 5000
+FEW_STATES = 2500
+
+
+class Verdict(StrEnum):
+    AGREED = "agreed"
+    PASSED_OVER = "passed over as slow to compile"
+    PROOF_PASSED_OVER = "passed over as slow to prove"
+    REFUSED = "refused by the compiler"
+    ORACLE_GAVE_UP = "too intricate for the oracle"
+    VERIFIER_GAVE_UP = "too intricate for the verifier"
+    DIFFERED = "differed from the interpreter"
+    UNPROVED = "differed by the verifier"
+    CRASHED = "crashed"
+
+    @property
+    def fails(self):
+        return self in (Verdict.DIFFERED, Verdict.UNPROVED, Verdict.CRASHED)
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    detail: str = ""
+    packets: int = 0
+    episode: tuple[Exchange, ...] = ()  # That differed...
+    opening: str | None = None  # ...and its seed.
+
+
+class Trial(NamedTuple):
+    seed: int
+    draft: random_chains.Draft
+    options: Options
+    large: bool = False  # Every list is treated as too long to work out.
+    patient: bool = True  # It is held to the real limits, not to FEW_STEPS and FEW_STATES.
+    checks: tuple[str, ...] = CHECKS
+
+    @classmethod
+    def of(cls, seed):
+        rng = random.Random(seed)
+        draft = random_chains.draft(rng, services=seed % 7 == 3)
+        target = TARGETS[seed % len(TARGETS)]
+        options = Options(target, exact=rng.random() < 0.4, rewriters=rng.randint(1, 3))
+        return cls(seed, draft, options, large=seed % 11 == 5, patient=seed % 31 == 30)
+
+
+def cores_for(seed):
+    return 1 + seed // BLOCK % 3
+
+
+@contextmanager
+def limits(large, patient):
+    with ExitStack() as stack:
+        if large:
+            stack.enter_context(mock.patch.object(headersets, "MAX_EXACT_RULES", 2))
+            for module in (decisions, explore):
+                stack.enter_context(mock.patch.object(module, "LONG", 2))
+        if not patient:
+            stack.enter_context(mock.patch.object(explore, "MAX_STEPS", FEW_STEPS))
+            stack.enter_context(mock.patch.object(search, "MOST_STEPS", FEW_STATES))
+        yield
+
+
+def judge(chain, episodes, as_click=False):
+    """`episodes` come with their seeds."""
+    oracle, verdict, count = Oracle(chain, as_click), Verdict.AGREED, 0
+    for opening, episode in episodes:
+        count += len(episode)
+        try:
+            if not oracle.explains(episode):
+                story = "\n".join(map(str, episode))
+                return Outcome(Verdict.DIFFERED, story, count, tuple(episode), opening)
+        except UndecidedError:
+            verdict = Verdict.ORACLE_GAVE_UP
+    return Outcome(verdict, packets=count)
+
+
+def prove(chain, compiled):
+    try:
+        findings = verify(chain, report.artefacts(compiled)).findings
+    except ChainfoldError as error:
+        return Outcome(Verdict.VERIFIER_GAVE_UP, str(error))
+    return Outcome(Verdict.UNPROVED if findings else Verdict.AGREED, "\n".join(map(str, findings)))
+
+
+def run(trial, rewriter, folder, opening=None):
+    """With `opening`, that is the only episode."""
+    try:
+        return _run(trial, rewriter, folder, opening)
+    except Exception:
+        return Outcome(Verdict.CRASHED, traceback.format_exc())
+
+
+def _run(trial, rewriter, folder, opening):
+    try:
+        chain = read_chain(trial.draft.write(folder))
+        with limits(trial.large, trial.patient):
+            compiled = compile_chain(chain, trial.options)
+    except ChainfoldError as error:
+        slow = not trial.patient and "too many distinct traffic classes" in str(error)
+        return Outcome(Verdict.PASSED_OVER if slow else Verdict.REFUSED, str(error))
+    seen = Outcome(Verdict.AGREED)
+    if "packets" in trial.checks:
+        rewriter.load(compiled)
+        if opening:
+            return judge(
+                chain, [(opening, conversations.episode(rewriter, chain, opening, odd=True))]
+            )
+        seen = judge(chain, conversations.episodes(rewriter, chain, trial.seed, odd=True))
+    if seen.verdict.fails or "proof" not in trial.checks:
+        return seen
+    with limits(large=False, patient=trial.patient):
+        proved = prove(chain, compiled)
+    if not trial.patient and "too many states" in proved.detail:
+        proved = Outcome(Verdict.PROOF_PASSED_OVER)
+    return seen if proved.verdict is Verdict.AGREED else proved._replace(packets=seen.packets)
