@@ -87,12 +87,15 @@ class P4Switch:
 
     async def load(self, artefacts: Artefacts) -> None:
         """Replace all entries with a file's. Unlike `install`, it is not safe under traffic."""
-        numbered = numbered_updates(artefacts)
         await self._write(self._schema.updates([going_live(0)]), ())
         for rows in await self._read():
             await self._delete(rows)
+        await self.apply(artefacts)
+
+    async def apply(self, artefacts: Artefacts) -> None:
+        """Send a file's updates, on top of what the switch holds."""
         # A switch may reorder one write's updates, so only those of one type share a write.
-        for _, alike in groupby(numbered, key=lambda item: item[1].type):
+        for _, alike in groupby(numbered_updates(artefacts), key=lambda item: item[1].type):
             lines, updates = zip(*alike, strict=True)
             for start in range(0, len(updates), BATCH):
                 try:

@@ -1,0 +1,69 @@
+"""Decides what a mutant is: caught, harmless, or a failure of the verifier."""
+
+import itertools
+
+from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.verify.proof import verify
+from support.mutation.equivalence import described, difference
+from support.mutation.mutators import with_tie_broken
+from support.mutation.rack_model import Rack
+
+CAUGHT, HARMLESS, FAILED = "caught", "harmless", "failed"
+
+
+def _listed(finding):
+    return [(port, frame.rstrip(b"\0").hex(), len(frame)) for port, frame in finding.packets]
+
+
+class Judge:
+    def __init__(self, chain, files, real):
+        self._chain, self._files, self._real = chain, files, real
+        self._model = Rack(files)
+        assert not verify(chain, files).findings, "the verifier refuses the original"
+        assert difference(self._model, self._model) is None, "z3 does not model the original"
+
+    def verdict(self, mutant):
+        """With the reason for a failure."""
+        files = self._files | {mutant.file: mutant.content}
+        model = Rack(files)
+        witness = difference(self._model, model)
+        try:
+            findings = verify(self._chain, files).findings
+        except ChainfoldError as error:
+            return FAILED, f"the verifier refuses files that load: {error}"
+        shown = [finding for finding in findings if finding.kind == "fate"]
+        shown = shown or [f for f in findings if f.kind == "state" and f.packets]
+        if not shown and witness is None:
+            return HARMLESS, ""
+        if not shown:
+            kinds = sorted({finding.kind for finding in findings})
+            return (
+                FAILED,
+                f"missed, with findings {kinds}: {described(witness, self._model, model)}",
+            )
+        if same := self._unchanged(mutant, shown[0]):
+            opinion = "no difference" if witness is None else described(witness, self._model, model)
+            return FAILED, f"{_listed(shown[0])} gives {same} with both; z3 finds {opinion}"
+        # The verifier also answers for deviating frames, where a rewriter classifies them afresh.
+        if witness is None and difference(Rack(self._files, True), Rack(files, True)) is None:
+            return FAILED, f"z3 finds no difference, but {_listed(shown[0])} shows one"
+        return CAUGHT, ""
+
+    def _unchanged(self, mutant, finding):
+        """What the packets give, if that is the same with the change as without it."""
+
+        def result(changed):
+            outputs, created = self._real.run(self._files | changed, finding.packets)
+            return {
+                "outputs": [[f.hex() for f in out] for out in outputs],
+                "flows": created * (finding.kind == "state"),
+            }
+
+        expected = result({})
+        if self._real.is_reused:
+            assert result({}) == expected, f"the original does not repeat {expected}"
+        orders = (True, False) if mutant.line is not None else ()
+        contents = itertools.chain(
+            [mutant.content], (with_tie_broken(mutant, wins) for wins in orders)
+        )
+        return expected if all(result({mutant.file: c}) == expected for c in contents) else None
