@@ -17,6 +17,8 @@ from support import shrinking, trials
 from support.resident import resident
 from support.trials import Trial, Verdict
 
+BLOCKS_PER_WORKER = 25
+
 
 def run_block(seeds, out, checks=trials.CHECKS):
     results, failed = [], []
@@ -46,6 +48,14 @@ def run_block(seeds, out, checks=trials.CHECKS):
     return results
 
 
+def in_workers(work, blocks, count):
+    """Workers are renewed now and then, and collect garbage seldom, as the command does."""
+    share = BLOCKS_PER_WORKER * count
+    for start in range(0, len(blocks), share):
+        with ProcessPoolExecutor(count, get_context("spawn"), gc.set_threshold, (200_000,)) as pool:
+            yield from pool.map(work, blocks[start : start + share])
+
+
 def summary(results):
     counts = Counter(result["verdict"] for result in results)
     parts = ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in Verdict if counts[verdict])
@@ -67,19 +77,12 @@ def main():
         results = [result for result in map(json.loads, log) if result["seed"] in seeds]
         left = sorted(set(seeds) - {result["seed"] for result in results})
         blocks = [list(block) for _, block in groupby(left, lambda seed: seed // trials.BLOCK)]
-        # As the command does: a compile makes many small objects, and next to no cycles.
-        with ProcessPoolExecutor(
-            arguments.workers,
-            get_context("spawn"),
-            gc.set_threshold,
-            (200_000,),
-            max_tasks_per_child=25,
-        ) as pool:
-            for block in pool.map(partial(run_block, out=out, checks=checks), blocks):
-                results += block
-                log.writelines(json.dumps(result) + "\n" for result in block)
-                log.flush()
-                print(summary(results), flush=True)
+        work = partial(run_block, out=out, checks=checks)
+        for block in in_workers(work, blocks, arguments.workers):
+            results += block
+            log.writelines(json.dumps(result) + "\n" for result in block)
+            log.flush()
+            print(summary(results), flush=True)
     failures = [result for result in results if Verdict(result["verdict"]).fails]
     for result in failures:
         print(f"{out / str(result['seed'])}: {result['verdict']}")
