@@ -39,6 +39,8 @@ def _flow_changes(flow, kind, rng, report):
             and name in MASKABLE
             and (name not in PORTS or report["target"] == "ovs")
         ):
+            if name == "metadata" and rng.random() < 0.8:  # Most of its bits are never set.
+                continue
             mask ^= _some_bit(rng, mask, MASKABLE[name])
             yield flow._replace(match=_put(flow.match, n, (name, value & mask, mask)))
         elif kind == "range edge" and name in (*PORTS, "nw_ttl"):
@@ -84,7 +86,13 @@ def _mutate_switch(file, content, kind, rng, report):
     entries, tables = [*map(READERS[file], lines)], defaultdict(list)
     for line, entry in enumerate(entries):
         tables[entry.table].append(line)
-    lines_of_table = rng.choice(list(tables.values()))  # So that long tables do not take all.
+    # By table, so that long ones do not take all, and half of the time among the rule lists.
+    lists = [
+        t["id" if file == "flows.txt" else "name"]
+        for t in report["tables"]
+        if t["kind"] in ("acl", "route")
+    ]
+    lines_of_table = tables[rng.choice(lists if lists and rng.random() < 0.5 else list(tables))]
     entry = entries[line := rng.choice(lines_of_table)]
     if kind == "missing entry":
         return Mutant(

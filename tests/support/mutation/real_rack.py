@@ -49,6 +49,14 @@ def _answering(frame, sent):
     return frame[: at + 2] + ports[-1] + frame[at + 4 :]
 
 
+def _comparable(frame):
+    """A rewriter numbers the ICMP errors that it makes, so those lose their id and checksum."""
+    is_icmp = frame[12:15] == b"\x08\x00\x45" and frame[23:24] == b"\x01"
+    if is_icmp and frame[34:35] in (b"\x03", b"\x0b", b"\x0c"):
+        return frame[:18] + bytes(2) + frame[20:24] + bytes(2) + frame[26:]
+    return canonical(frame)
+
+
 def _conversation(send, ports, packets):
     sent = []
     for port, frame in packets:
@@ -59,7 +67,7 @@ def _conversation(send, ports, packets):
                 released, _ = send(out_port, arp(2, wanted, asker, to=request[6:12]))
                 outputs = [a + b for a, b in zip(outputs, released, strict=True)]
         sent += [out for frames in outputs for out in frames]
-    return Result([sorted(map(canonical, frames)) for frames in outputs], created)
+    return Result([sorted(map(_comparable, frames)) for frames in outputs], created)
 
 
 def _renamed(data, salt):
