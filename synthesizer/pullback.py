@@ -44,7 +44,7 @@ class PullBack:
                 dict.fromkeys(c.field for rule in test.rules for c in rule.match)
             )
         read = self._read[node]
-        moved = rewrite.translated or bool(rewrite.opened)
+        moved = rewrite.unwritten or bool(rewrite.opened or rewrite.owed)
         guarded = moved and (SPORT in read or DPORT in read)
         seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]
         key = node, guarded, rewrite.ttl * (TTL in read), *seen

@@ -34,6 +34,12 @@ class Change:
     # an option, or all.
     scrambles: Literal["nothing", "header", "checksums", "all"] = "nothing"
     ensures: Set | None = None
+    keeps: tuple[Var, ...] = ()  # Of those that it sets: a port that a NAT keeps if it can.
+
+    def usual(self, space: Space) -> "Change":
+        kept = Change({var: self.sets[var] for var in self.keeps}, ensures=self.ensures)
+        sets = {var: ends for var, ends in self.sets.items() if var not in self.keeps}
+        return replace(self, sets=sets, ensures=kept._result(space), keeps=())
 
     def after(self, space: Space, frames: Set) -> Set:
         if self.ttl:

@@ -48,6 +48,7 @@ class Broken(Event):
     """The compiled files do something that no chain does."""
 
     phrase: str
+    lost: bool = False  # Nothing leaves the rack.
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Makes a symbolic difference concrete: its packets, both fates, and the lines responsible."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address
@@ -12,7 +13,7 @@ from chainfold.synthesizer.explain.quoting import Sources, line_of
 from chainfold.synthesizer.interpreter import Interpreter, Visit
 from chainfold.synthesizer.verify import rewriter
 from chainfold.synthesizer.verify.effects import SERVICES
-from chainfold.synthesizer.verify.events import Broken, Calling, Event, Leaves
+from chainfold.synthesizer.verify.events import DROPPED, Broken, Calling, Event, Leaves
 from chainfold.synthesizer.verify.flows import Trail
 from chainfold.synthesizer.verify.frame import Frame
 from chainfold.synthesizer.verify.rack import Rack
@@ -21,6 +22,7 @@ from chainfold.synthesizer.verify.variables import DEPTH
 from chainfold.synthesizer.verify.witness import Packets, Witness, after, frame_of
 
 MOST = 3  # Of each kind.
+_MOST_TRIED = 40  # Differences looked at, in search of plain ones.
 
 
 class Difference(NamedTuple):
@@ -57,24 +59,32 @@ def packet_lines(packets: Packets) -> list[str]:
     return [f"  {word}: into {port}, {packet_text(frame)}" for word, (port, frame) in zip(words, packets, strict=False)]
 
 
-def keeping_ports(options: Sequence[int], own: int | None) -> int:
-    return own if own is not None and own in options else options[0]
+class Choosing:
+    """Makes the interpreter's choices as a rewriter does: patterns in turn, and ports kept if they can be."""
+
+    def __init__(self) -> None:
+        self._turns: Counter[int] = Counter()
+
+    def __call__(self, options: Sequence[int], own: int | None) -> int:
+        if own is not None:
+            return own if own in options else options[0]
+        self._turns[len(options)] += 1
+        return options[(self._turns[len(options)] - 1) % len(options)]
 
 
-def deciding_lines(chain: Chain, packets: Packets, sources: Sources) -> list[str]:
-    """The rules that decide the last packet's way through the chain, and where it is dropped."""
+def interpret(chain: Chain, packets: Packets, sources: Sources) -> tuple[list[str], list[str]]:
+    """The lines that decide the last packet's way through the chain, and the ports that it leaves by."""
     visits: list[Visit] = []
-    interpreter = Interpreter(chain, keeping_ports, observe=visits.append)
+    interpreter, exits = Interpreter(chain, Choosing(), observe=visits.append), []
     for port, frame in packets:
         visits.clear()
-        if port in chain.entries:
-            interpreter.send(port, frame)
+        exits = [output.port for output in interpreter.send(port, frame)] if port in chain.entries else []
     places = [
         line_of(visit.rule or visit.element.place)
         for visit in visits
         if visit.rule or all(output is None for output, _ in visit.results) or "Rewriter" in visit.element.kind
     ]
-    return [f"{place}: {sources.text(place)}" for place in dict.fromkeys(places)][:12]
+    return [f"{place}: {sources.text(place)}" for place in dict.fromkeys(places)][:12], exits
 
 
 def fate(event: Event | None, values: Values) -> str:
@@ -98,34 +108,39 @@ class Findings:
         self._chain, self._rack, self._texts = chain, rack, texts
         self.witness = Witness(rack.space)
         self._sources = Sources()
-        self.found: list[Finding] = []
+        self._found: list[tuple[int, Finding]] = []
+        self._tried: Counter[str] = Counter()
+
+    @property
+    def found(self) -> list[Finding]:
+        """A few of each kind: differences of fate first, and of those the plainest."""
+        ranked = sorted(self._found, key=lambda item: (item[1].kind != "fate", item[0]))
+        every = [finding for _, finding in ranked]
+        return [f for n, f in enumerate(every) if sum(e.kind == f.kind for e in every[:n]) < MOST]
 
     @property
     def are_enough(self) -> bool:
-        return self._has_enough("fate")
-
-    def _has_enough(self, kind: str) -> bool:
-        return sum(finding.kind == kind for finding in self.found) >= MOST
+        plain = sum(finding.kind == "fate" and not doubts for doubts, finding in self._found)
+        return plain >= MOST or self._tried["fate"] >= _MOST_TRIED
 
     def add(self, difference: Difference) -> bool:
         """False if no real frame shows it."""
         kind, why, chain, rack, frames, trail = difference
-        if not frames.satisfiable() or not (values := self.witness.pick(frames)):
+        if not frames.satisfiable() or self._tried[kind] >= (_MOST_TRIED if kind == "fate" else MOST):
+            return frames.satisfiable()
+        if not (example := self.witness.example(frames, trail)):
             return False
-        if not self._has_enough(kind):
-            packets, entered = self.witness.packets(values, trail)
-            finding = Finding(
-                kind,
-                why or "a packet has two fates",
-                packets,
-                fate(chain, values),
-                fate(rack, values),
-                deciding_lines(self._chain, packets, self._sources),
-                self._compiled_lines(trail, entered, values, rack),
-            )
-            lines = [(f.kind, f.chain_lines, f.compiled_lines) for f in self.found]
-            if (kind, finding.chain_lines, finding.compiled_lines) not in lines:
-                self.found.append(finding)
+        self._tried[kind] += 1
+        packets, entered, last = example
+        lines, exits = interpret(self._chain, packets, self._sources)
+        own = self._compiled_lines(trail, entered, last, rack)
+        finding = Finding(kind, why or "a packet has two fates", packets, fate(chain, last), fate(rack, last), lines, own)
+        # Past a service the proof knows less than the interpreter, which may then not bear it out.
+        borne_out = chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
+        odd = not (self._rack.space.exactly(entered) & self.witness.ordinary).satisfiable()
+        doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + odd
+        if all(d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own) for d, f in self._found):
+            self._found.append((doubts, finding))
         return True
 
     def _compiled_lines(self, trail: Trail, entered: Values, values: Values, event: Event | None) -> list[str]:
@@ -148,8 +163,9 @@ class Findings:
         rack = self._rack
         for place, fault in rack.faults[:MOST]:
             summary = f"a switch would refuse or widen this entry: {fault}"
-            self.found.append(Finding("prerequisite", summary, compiled_lines=[self._quote(place)]))
+            self._found.append((0, Finding("prerequisite", summary, compiled_lines=[self._quote(place)])))
         for places, frames in rack.switch.ties.values() if rack.switch else ():
-            if not self._has_enough("overlap") and (values := self.witness.pick(frames)):
+            if self._tried["overlap"] < MOST and (values := self.witness.pick(frames)):
+                self._tried["overlap"] += 1
                 summary = f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
-                self.found.append(Finding("overlap", summary, compiled_lines=[*map(self._quote, places)]))
+                self._found.append((0, Finding("overlap", summary, compiled_lines=[*map(self._quote, places)])))

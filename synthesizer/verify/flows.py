@@ -23,6 +23,12 @@ class Trail(NamedTuple):
     changes: tuple[Change, ...] = ()
     needs: Optional["Flows"] = None  # A flow that had to be there.
     reply: bool = False
+    turn: int = 0  # So many other flows had to be opened first, for it to get its pattern.
+
+
+def translating(mapping: Mapping) -> Change:
+    """What a flow's entry does to a packet that goes forward."""
+    return Change(dict(mapping.writes), scrambles="checksums", keeps=(v.SPORT,) * mapping.allocates)
 
 
 @dataclass(eq=False)
@@ -36,15 +42,15 @@ class Flows:
     turned: bool
     shard: Var | None
     keys: Set
-    openers: list[tuple[Set, Trail]] = field(default_factory=list)
+    openers: list[tuple[Set, Trail, int]] = field(default_factory=list)
     _mirrored: dict[tuple[Set, bool], Set] = field(default_factory=dict)
 
-    def add(self, frames: Set, trail: Trail) -> bool:
+    def add(self, frames: Set, trail: Trail, turn: int) -> bool:
         """Whether they have any new key."""
         keys = self.keys | self.space.keep(frames, KEY)
         if grown := keys != self.keys:
             self.keys = keys
-            self.openers.append((frames, trail))
+            self.openers.append((frames, trail, turn))
         return grown
 
     def replies(self, among: Set) -> Set:
@@ -56,7 +62,8 @@ class Flows:
     def restoring(self) -> Change:
         """What a hit does to a reply."""
         changed = anything(*(v.OPPOSITE[var] for var, _ in self.mapping.writes))
-        return Change(changed, scrambles="checksums", ensures=self._mirror(restored=True))
+        keeps = (v.DPORT,) * self.mapping.allocates
+        return Change(changed, {}, 0, "checksums", self._mirror(restored=True), keeps)
 
     def _mirror(self, restored: bool) -> Set:
         space = self.space

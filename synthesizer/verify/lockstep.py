@@ -16,7 +16,7 @@ from chainfold.synthesizer.verify.change import Change, commit, flush
 from chainfold.synthesizer.verify.effects import PINNED, effects
 from chainfold.synthesizer.verify.events import DROPPED, Broken, Calling, Event, Leaves, Reading
 from chainfold.synthesizer.verify.findings import Difference, Findings
-from chainfold.synthesizer.verify.flows import Flows, Trail
+from chainfold.synthesizer.verify.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.frame import Frame, by_kind, differing, read, unequal
 from chainfold.synthesizer.verify.mappings import Hop, identity, mapping_of, written
 from chainfold.synthesizer.verify.program_file import Hit, Question
@@ -32,7 +32,7 @@ _UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
 
 @dataclass(frozen=True)
 class Passed(Event):
-    """The chain's rewriter has sent a flow's packet forward. `at` is still at the rewriter."""
+    """The chain is about to go on from `at`, with hops that a lookup may now account for."""
 
     at: At
 
@@ -47,6 +47,8 @@ class Found(Event):
 
 class Memory(NamedTuple):
     turned: bool = False
+    # Its port has just been chosen from a range, so it can be one that matches no entry ahead.
+    fresh: bool = False
     opened: tuple[Hop, ...] = ()
     choices: tuple[tuple[Hop, ...], ...] = ()  # What each of `opened` could have been.
     known: Flows | None = None  # The flow that `opened` follows, if it is not new.
@@ -80,7 +82,7 @@ class Lockstep(Search[Pair]):
         return self._findings.are_enough
 
     def _go(self, pair: Pair, frames: Set, trail: Trail) -> None:
-        if not frames.satisfiable():
+        if not frames.satisfiable() or pair.chain == pair.rack == DROPPED:
             return
         for rack, some in divide(frames, self._rack.rewriter.outcomes(pair.rack)):
             for chain, part in divide(some, self._source.outcomes(pair.chain)):
@@ -94,8 +96,8 @@ class Lockstep(Search[Pair]):
         elif pair.memory.known:
             trail = Trail(trail.port, trail.start, trail, frames, (), pair.memory.known)
         if isinstance(chain, Found | Passed | Arrival):
-            doing = "finds a reply" if isinstance(chain, Found) else "translates it"
-            chain = Broken(f"{doing} in {chain.at.element}")
+            hop = pair.memory.opened[-1].element if isinstance(chain, Passed) else chain.at.element
+            chain = Broken(f"{'finds a reply' if isinstance(chain, Found) else 'translates it'} in {hop}")
         return self._findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
 
     def found(self, at: Pair, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
@@ -111,7 +113,10 @@ class Lockstep(Search[Pair]):
         asked = rack.lookup.question if isinstance(rack, Asking) else None
         flows = facts.get(asked) if asked else None
         hit = rack.lookup.hit(flows.mapping) if flows else None
-        if asked and rack.at.frame.new_tuple:
+        if isinstance(rack, Broken) and rack.lost:
+            if self._differ(at._replace(chain=None), frames, trail, "state", "a packet goes astray"):
+                self._go(at._replace(rack=DROPPED), frames, trail)
+        elif asked and rack.at.frame.new_tuple:
             self._differ(at, frames, trail, why="the tuple is changed before its lookup")
         elif asked in facts and not hit and not rack.lookup.create:
             self._go(at._replace(rack=rack.at._replace(link=rack.lookup.miss)), frames, trail)
@@ -123,6 +128,8 @@ class Lockstep(Search[Pair]):
             self._bind_or_go_on(at, frames, trail)
         elif asked and asked not in facts and not rack.lookup.create:
             self._ask(asked, at, frames, trail)
+        elif (checks := [_checks(side) for side in (chain, rack)]).count(True) == 1:
+            self._check_alone(at, checks.index(True), frames, trail)
         elif isinstance(chain, Found) and (rack == DROPPED or (hit and flows is chain.flows)):
             self._reply(at, hit, frames, trail)
         elif asked and chain == DROPPED:
@@ -165,7 +172,12 @@ class Lockstep(Search[Pair]):
         else:
             for question in Question(table, True), Question(table, False, memory.turned):
                 if question not in facts:
-                    self._ask(question, pair, frames, trail)
+                    if memory.fresh and isinstance(pair.rack, Reading):
+                        self._read(pair, frames, trail)
+                    elif memory.fresh and not _asks(pair.rack, question):
+                        continue
+                    else:
+                        self._ask(question, pair, frames, trail)
                     return
                 if (known := facts[question]) and question.reply:
                     self.push(pair._replace(chain=Found(at, known)), self._translatable(frames), trail)
@@ -185,7 +197,9 @@ class Lockstep(Search[Pair]):
             opened = pair.recalling(opened=(*memory.opened, hop), choices=(*memory.choices, options), known=known)
             if pair.rack == DROPPED:  # No lookup will be compared with them, and a loop adds no end of them.
                 opened = pair.recalling(opened=(hop,), choices=(), known=None)
-            self.push(opened._replace(chain=Passed(_translated(moved, hop, terms))), part, after._replace(start=trail.start))
+            onward = self._source.site(_translated(moved, hop, terms)).out(hop.pattern.forward_output)
+            onward = Passed(onward) if isinstance(onward, At) else onward
+            self._go(opened._replace(chain=onward), part, after._replace(start=trail.start))
 
     def _translatable(self, frames: Set) -> Set:
         """Click translates only the addresses of a TCP segment that ends before its checksum."""
@@ -206,24 +220,24 @@ class Lockstep(Search[Pair]):
     def _bind_or_go_on(self, pair: Pair, frames: Set, trail: Trail) -> None:
         at, rack, memory = pair.chain.at, pair.rack, pair.memory
         hops, known = memory.opened, memory.known
-        mapping, output = mapping_of(hops), hops[-1].pattern.forward_output
-        asks = isinstance(rack, Asking) and rack.lookup.question == forward_question(hops, memory.turned)
+        mapping = mapping_of(hops)
+        asks = _asks(rack, forward_question(hops, memory.turned))
         hit = rack.lookup.hit(mapping) if asks and (not known or known.hops == hops) else None
         if not hit:
-            self._go(pair._replace(chain=self._source.site(at).out(output)), frames, trail)
+            self._go(pair._replace(chain=at), frames, trail)
             return
         self._check_mapping(pair, hit, frames, trail)
         self.lookups.append((rack, frames, trail))
+        turn = 0 if known or rack.lookup.by_source else rack.lookup.hits.index(hit)
         if known:
             self._check_shards(pair, known, frames, trail)
         else:
-            self.open(hops, memory.turned, rack.lookup.shard, frames, trail)
+            self.open(hops, memory.turned, rack.lookup.shard, frames, trail, turn)
         change, (left, rack_frame) = commit(at.frame, rack.at.frame)
-        translate = Change(dict(mapping.writes), scrambles="checksums")
-        at, frames, trail = self.rebase([change, translate], at, frames, trail)
-        onward = self._source.site(at._replace(frame=left.write(_UNWRITTEN))).out(output)
+        at, frames, trail = self.rebase([change, translating(mapping)], at, frames, trail)
+        onward = at._replace(frame=left.write(_UNWRITTEN))
         start = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
-        self._go(Pair(onward, start, Memory(memory.turned)), frames, trail._replace(start=start, needs=known))
+        self._go(Pair(onward, start, Memory(memory.turned, mapping.allocates)), frames, trail._replace(start=start, needs=known, turn=turn))
 
     def _check_mapping(self, pair: Pair, hit: Hit, frames: Set, trail: Trail) -> None:
         memory, lookup = pair.memory, pair.rack.lookup
@@ -242,6 +256,8 @@ class Lockstep(Search[Pair]):
         turns = [mapping_of(hops).identity for hops in product(*memory.choices)]
         if [h.mapping.identity for h in lookup.hits] != turns or lookup.by_source != by_source:
             self._differ(pair, frames, trail, "state", "new flows take other patterns in turn")
+        doomed = frames & self._rack.rewriter.expiring(pair.rack.at, hit.link)
+        self._differ(pair._replace(chain=DROPPED), doomed, trail, "state", "a dropped packet opens a flow")
         if not sharding.allocates_alone(hit, lookup.shard):
             self._differ(pair, frames, trail, "shard", "two shards may hand out the same port")
 
@@ -291,10 +307,22 @@ class Lockstep(Search[Pair]):
             return
         hit = lookup.hit(flows.mapping) if flows else lookup.hits[0]
         reply = lookup.question.reply
-        translate = flows.restoring() if flows and reply else Change(dict(hit.mapping.writes), scrambles="checksums")
+        translate = flows.restoring() if flows and reply else translating(hit.mapping)
         _, frames, trail = self.rebase([flush(rack.at.frame), translate], _NOWHERE, frames, trail)
         start = rack.at._replace(link=hit.link, frame=Frame(True, unwritten=True))
         self._go(Pair(DROPPED, start), frames, trail._replace(start=start, needs=flows, reply=reply))
+
+    def _check_alone(self, pair: Pair, side: int, frames: Set, trail: Trail) -> None:
+        """A check of the header that changes nothing is only a test, so one side may make it alone."""
+        call: Calling[Any] = pair.rack if side else pair.chain
+        for effect in effects(self.space, call):
+            if effect.change == Change() and effect.guard is not None:
+                [onward] = call.outputs[effect.output :][:1] or [None]
+                onward = onward._replace(frame=call.frame) if onward else DROPPED
+                self._go(pair._replace(**{pair._fields[side]: onward}), frames & effect.guard, trail)
+                frames &= ~effect.guard
+        if frames.satisfiable():
+            self._call(pair, frames, trail)
 
     def _call(self, pair: Pair, frames: Set, trail: Trail) -> None:
         calls: list[Calling[Any]] = [side for side in pair[:2] if isinstance(side, Calling)]
@@ -302,7 +330,8 @@ class Lockstep(Search[Pair]):
         splits = first.service.name == "FRAGMENT"
         if len(calls) == 1 and DROPPED in pair[:2]:
             if first.service.name in PINNED:
-                self._differ(pair, frames, trail, "state", "only one of them keeps state for it")
+                long = self.space[v.LENGTH].between(42 * (first.service.name == "LEARN"))
+                self._differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
         elif len(calls) == 1 or _request(first) != _request(last) or (pair.memory.opened and not splits):
             self._differ(pair, frames, trail)
             return
@@ -324,11 +353,20 @@ class Lockstep(Search[Pair]):
                 bare = {v.SPORT: v.SPORT, v.DPORT: v.DPORT} if effect.output else {}
                 one, other = (frame.write(bare) for frame in left) if splits else (fresh, fresh)
                 start: rewriter.At | Event = rack._replace(frame=other) if rack else DROPPED
-                onward = Pair(at._replace(frame=one) if chain else DROPPED, start, memory)
-                self._go(onward, part & kind, after._replace(start=start))
+                onward = at._replace(frame=one) if chain else DROPPED
+                passed = Passed(onward) if memory.opened and isinstance(onward, At) else onward
+                self._go(Pair(passed, start, memory), part & kind, after._replace(start=start))
 
 
 _NOWHERE = At("", 0, Frame(True))
+
+
+def _asks(event: Event, question: Question) -> bool:
+    return isinstance(event, Asking) and event.lookup.question == question
+
+
+def _checks(event: Event) -> bool:
+    return isinstance(event, Calling) and event.service.name == "CHECK" and event.frame.ip
 
 
 def _request(call: Calling[Any]) -> tuple[object, ...]:

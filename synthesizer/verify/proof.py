@@ -55,4 +55,4 @@ def verify(
         search = Lockstep(Source(rack.space, chain), rack, findings)
         search.run()
         findings.add_table_faults()
-    return Proof(sorted(findings.found, key=lambda finding: finding.kind != "fate"), rack, search)
+    return Proof(findings.found, rack, search)

@@ -138,7 +138,7 @@ class Rack:
         if frame and number in self.report.links and entry is not None:
             return self._untag(entry, tags, At((0, 0), frame, self.report.links.index(number)))
         how = "mangled " if not frame else "with a tag " if tags else ""
-        return Broken(f"sends it {how}out of switch port {number}")
+        return Broken(f"sends it {how}out of switch port {number}", lost=number not in names)
 
     def _untag(self, entry: int, tags: tuple[Tag, ...], at: At) -> At | Event:
         kinds, origin = [tag.kind for tag in tags], self._generation << 7 | entry
@@ -150,7 +150,7 @@ class Rack:
             number = tags[1].value & 0xFFF
             if any(isinstance(node, Lookup) for node in self.program.nodes[number : number + 1]):
                 return at._replace(link=(link[0], number))
-        return Broken("sends it to a rewriter with a wrong tag")
+        return Broken("sends it to a rewriter with a wrong tag", lost=True)
 
     def returning(self, server: int, port: int, frame: Frame) -> Branches[Any]:
         assert self.switch
@@ -179,7 +179,7 @@ class Rack:
                     continue
                 starts, right = self.steering(server, number, frame), (links[owner], _steered(number), frame)
                 for done, part in self.switch.results(starts, lambda done: done, self._passed).items():
-                    wrong = Broken("steers it astray") if done.outputs else DROPPED
+                    wrong = Broken("steers it astray", lost=True) if done.outputs else DROPPED
                     found.setdefault(owner if done.outputs == (right,) else wrong, []).append(own & part)
             self._steered[server, shard, frame] = {to: self.space.union(s) for to, s in found.items()}
         return self._steered[server, shard, frame]

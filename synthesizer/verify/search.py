@@ -79,12 +79,12 @@ class Search(Generic[P]):
                 self.found(at, question, flows, hitting, trail)
 
     def open(
-        self, hops: tuple[Hop, ...], turned: bool, shard: Var | None, frames: Set, trail: Trail
+        self, hops: tuple[Hop, ...], turned: bool, shard: Var | None, frames: Set, trail: Trail, turn: int = 0
     ) -> None:
         key = hops, trail.port, turned, shard
         if key not in self.flows:
             self.flows[key] = Flows(self.space, hops, mapping_of(hops), *key[1:], self.space.none)
-        if self.flows[key].add(frames, trail):
+        if self.flows[key].add(frames, trail, turn):
             self._grown[self.flows[key]] = None
 
     def rebase(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from typing import NamedTuple
 
 from chainfold.synthesizer import frames as real
 from chainfold.synthesizer.verify import variables as v
@@ -12,11 +13,19 @@ from chainfold.synthesizer.verify.variables import Var
 
 Packets = list[tuple[str, bytes]]  # Each with the port that it enters by.
 
+_MOST_NESTED = 8  # Flows whose first packet needs another flow.
+_ORDINARY = 10  # So many of the wishes, which come first, are about a frame's shape.
 _LIKED = {
     v.ETH_DST: 0x02000000AA01, v.ETH_SRC: 0x02000000AA02, v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5,
     v.ID: 1, v.TTL: 64, v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 1234,
     v.DPORT: 443, v.TCP_FLAGS: 2, v.LENGTH: 78, v.TOTAL: 64, v.DEPTH: 46, v.SUMS: 1, v.CHOSEN: 1234,
 }  # fmt: skip
+
+
+class Example(NamedTuple):
+    packets: Packets  # The last is the example. The others open the flows that it needs.
+    entered: Values
+    last: Values  # Where its trail ends.
 
 
 class Witness:
@@ -64,64 +73,106 @@ class Witness:
     @cached_property
     def ordinary(self) -> Set:
         result = self.possible
-        for wish in self._wishes[:10]:
+        for wish in self._wishes[:_ORDINARY]:
             result &= wish
         return result
 
     def pick(self, frames: Set, liked: Mapping[Var, int] | None = None) -> Values | None:
         """None if no real frame is among them."""
-        if not (usual := frames & self.ordinary).satisfiable():
-            usual = frames & self.possible
-        while usual.satisfiable():
-            chosen = usual
-            for wish in self._wishes if not liked else self._wishes[:10]:
-                chosen = both if (both := chosen & wish).satisfiable() else chosen
-            values = self._pick(chosen, liked)
-            if not values[v.DEPTH] or not self._space.bytes:
-                return values
-            if (agreed := self._agreeing(chosen, values[v.IHL])).satisfiable():
-                return self._pick(agreed, liked)
-            usual = (frames & self.possible if usual == chosen else usual) & ~chosen
-            frames &= ~(chosen & self._space[v.IHL].equals(values[v.IHL]))
+        space = self._space
+        for pool in self.ordinary, self.possible:
+            left = frames & pool
+            while left.satisfiable():
+                words = space.pick(self._wished(left, liked), self._liked, self._cube)[v.IHL]
+                alike = space[v.IHL].equals(words)
+                if values := self._pick_with(left & alike, words, liked):
+                    return values
+                left &= ~alike
         return None
 
-    def _pick(self, frames: Set, liked: Mapping[Var, int] | None) -> Values:
-        if liked:
-            return self._space.pick(frames, self._liked | dict(liked))
-        return self._space.pick(frames, self._liked, self._cube)
-
-    def _agreeing(self, frames: Set, words: int) -> Set:
-        """A transport header's bytes are also bytes of the frame."""
-        now = read(self._space, Frame(True))
-        frames &= now[v.IHL].equals(words)
-        for base, at in list(self._space.bytes):
-            if base == "frame" and (offset := at - v.SHORTEST - 4 * words) >= 0:
-                same = now.span((base, at, 1)).same(now.span(("transport", offset, 1)))
-                frames &= same | ~now.has("transport", offset + 1)
+    def _wished(self, frames: Set, liked: Mapping[Var, int] | None) -> Set:
+        for wish in self._wishes[:_ORDINARY] if liked else self._wishes:
+            frames = both if (both := frames & wish).satisfiable() else frames
         return frames
 
-    def packets(self, values: Values, trail: Trail, depth: int = 0) -> tuple[Packets, Values]:
-        """Those that open the flows which it needs, then the packet. Also its values as it entered."""
-        space, earlier = self._space, []
+    def _pick_with(self, frames: Set, words: int, liked: Mapping[Var, int] | None) -> Values | None:
+        """In an IP header of so many words. What follows it has a variable under each of two names."""
+        space, now, start = self._space, read(self._space, Frame(True)), v.SHORTEST + 4 * words
+        twice = {
+            var: now.span(("transport", at - start, 1))
+            for (base, at), var in list(space.bytes.items())
+            if base == "frame" and at >= start
+        }
+        first = space[v.DEPTH].between(v.FIRST)
+        frames = first.ite(space.substitute(frames & first, twice), frames)
+        if not frames.satisfiable():
+            return None
+        frames = self._wished(frames, liked)
+        values = space.pick(frames, self._liked | dict(liked or {}), None if liked else self._cube)
+        if values[v.DEPTH] >= v.FIRST:
+            frame = frame_of(values | dict.fromkeys(twice, 0)).ljust(v.LONGEST, b"\0")
+            values |= {var: frame[var.start // 8] for var in twice}
+        return values
+
+    def example(self, frames: Set, trail: Trail, depth: int = 0) -> Example | None:
+        """Packets that lead to one of `frames`. None if no real frame is among them."""
+        if not (frames & self.possible).satisfiable():
+            return None
+        for pool in self.ordinary, self.possible:
+            reach, narrowed = self._usual(trail, pool)
+            if values := self.pick(frames & reach):
+                return self._traced(values, narrowed, depth)
+        values = self.pick(frames)
+        return self._traced(values, trail, depth) if values else None
+
+    def _usual(self, trail: Trail, pool: Set) -> tuple[Set, Trail]:
+        """What frames of `pool` become on `trail` if NATs keep their ports, and that narrower trail."""
+        links = [trail]
+        while links[-1].before:
+            links.append(links[-1].before)
+        reach, narrowed = pool, links.pop()
+        for link in reversed(links):
+            assert link.frames is not None
+            reach &= link.frames & self.possible
+            changes = tuple(change.usual(self._space) for change in link.changes)
+            narrowed = link._replace(before=narrowed, frames=reach, changes=changes)
+            for change in changes:
+                reach = change.after(self._space, reach)
+        return reach, narrowed
+
+    def _traced(self, last: Values, trail: Trail, depth: int) -> Example:
+        space, values, earlier = self._space, last, []
         while trail.before and trail.frames is not None:
             later, frames = values, space.exactly(values)
             for change in reversed(trail.changes):
                 frames = change.before(space, frames)
-            values = self.pick(frames & trail.frames, later) or self._pick(trail.frames, later)
-            if trail.needs and depth < 8:
-                key = {var: later[v.OPPOSITE.get(var, var)] if trail.reply else values[var] for var in KEY}
-                if trail.reply and not trail.changes:  # Nothing has been restored yet.
-                    key = {v_: n for v_, n in key.items() if v_ not in dict(trail.needs.mapping.writes) or v_ is v.SPORT}
-                earlier = self._opening(trail.needs, key, depth) + earlier
+            values = self.pick(frames & trail.frames, later) or space.pick(trail.frames, later)
+            if depth < _MOST_NESTED:
+                earlier[:0] = self._others(values, trail.frames, trail.before, trail.turn, depth)
+                if trail.needs:
+                    mirrored = {var: later[v.OPPOSITE.get(var, var)] for var in KEY}
+                    key = mirrored if trail.reply else {var: values[var] for var in KEY}
+                    earlier[:0] = self._opening(trail.needs, key, depth)
             trail = trail.before
-        return [*earlier, (trail.port, frame_of(values))], values
+        return Example([*earlier, (trail.port, frame_of(values))], values, last)
 
     def _opening(self, flows: Flows, key: Values, depth: int) -> Packets:
         for wanted in key, {var: n for var, n in key.items() if var is not v.SPORT}, {}:
-            for frames, trail in flows.openers:
-                if values := self.pick(frames & self._space.exactly(wanted)):
-                    return self.packets(values, trail, depth + 1)[0]
+            for frames, trail, turn in flows.openers:
+                if found := self.example(frames & self._space.exactly(wanted), trail, depth + 1):
+                    return self._others(found.last, frames, trail, turn, depth) + found.packets
         return []
+
+    def _others(self, like: Values, frames: Set, trail: Trail, count: int, depth: int) -> Packets:
+        """Opens `count` other flows in the same shard, to move a round robin on."""
+        space, packets = self._space, []
+        for var in v.TUPLE if count else ():
+            frames &= space[var].masked(like[var] % 64, 63)
+        for _ in range(count):
+            frames &= ~space.exactly({var: like[var] for var in v.TUPLE})
+            if found := self.example(frames, trail, depth + 1):
+                packets, like = packets + found.packets, found.last
+        return packets
 
 
 def after(values: Values, frame: Frame) -> Values:
