@@ -19,7 +19,7 @@ from chainfold.synthesizer.verify.frame import Frame
 from chainfold.synthesizer.verify.rack import Rack
 from chainfold.synthesizer.verify.space import Set, Values
 from chainfold.synthesizer.verify.variables import DEPTH
-from chainfold.synthesizer.verify.witness import Packets, Witness, after, frame_of
+from chainfold.synthesizer.verify.witness import Example, Packets, Witness, after, frame_of
 
 MOST = 3  # Of each kind.
 _MOST_TRIED = 40  # Differences looked at, in search of plain ones.
@@ -131,9 +131,9 @@ class Findings:
         if not (example := self.witness.example(frames, trail)):
             return False
         self._tried[kind] += 1
-        packets, entered, last = example
+        packets, entered, last, _ = example
         lines, exits = interpret(self._chain, packets, self._sources)
-        own = self._compiled_lines(trail, entered, last, rack)
+        own = self._compiled_lines(example, rack)
         finding = Finding(kind, why or "a packet has two fates", packets, fate(chain, last), fate(rack, last), lines, own)
         # Past a service the proof knows less than the interpreter, which may then not bear it out.
         borne_out = chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
@@ -143,14 +143,15 @@ class Findings:
             self._found.append((doubts, finding))
         return True
 
-    def _compiled_lines(self, trail: Trail, entered: Values, values: Values, event: Event | None) -> list[str]:
+    def _compiled_lines(self, example: Example, event: Event | None) -> list[str]:
         rack, lines = self._rack, []
+        packets, entered, values, start = example
         if rack.switch:
             packet = rack.space.exactly(entered)
-            starts = rack.starts(trail.port, Frame(bool(entered[DEPTH])), packet)
+            starts = rack.starts(packets[-1][0], Frame(bool(entered[DEPTH])), packet)
             lines += [self._quote(entry.place) for entry in rack.switch.follow(starts, packet)]
-        if isinstance(trail.start, rewriter.At):
-            lines += rack.rewriter.follow(trail.start, rack.space.exactly(values))
+        if isinstance(start, rewriter.At):
+            lines += rack.rewriter.follow(start, rack.space.exactly(values))
         if isinstance(event, Leaves) and event.server is not None:
             lines.append("then the switch's entry for the rewriter's tag")
         return lines[:24]

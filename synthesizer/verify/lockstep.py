@@ -86,7 +86,9 @@ class Lockstep(Search[Pair]):
             return
         for rack, some in divide(frames, self._rack.rewriter.outcomes(pair.rack)):
             for chain, part in divide(some, self._source.outcomes(pair.chain)):
-                if chain != DROPPED or rack != DROPPED:
+                if isinstance(chain, Passed):
+                    self.step(Pair(chain, rack, pair.memory), part, trail)
+                elif chain != DROPPED or rack != DROPPED:
                     self.push(Pair(chain, rack, pair.memory), part, trail)
 
     def _differ(self, pair: Pair, frames: Set, trail: Trail, kind: str = "fate", why: str = "") -> bool:
@@ -104,7 +106,7 @@ class Lockstep(Search[Pair]):
         self.push(at.knowing(question, flows), frames, trail)
 
     def _ask(self, question: Question, pair: Pair, frames: Set, trail: Trail) -> None:
-        self.push(pair.knowing(question, None), frames, trail)
+        self.step(pair.knowing(question, None), frames, trail)
         self.ask(question, trail.port, pair, frames, trail)
 
     def step(self, at: Pair, frames: Set, trail: Trail) -> None:
@@ -256,8 +258,6 @@ class Lockstep(Search[Pair]):
         turns = [mapping_of(hops).identity for hops in product(*memory.choices)]
         if [h.mapping.identity for h in lookup.hits] != turns or lookup.by_source != by_source:
             self._differ(pair, frames, trail, "state", "new flows take other patterns in turn")
-        doomed = frames & self._rack.rewriter.expiring(pair.rack.at, hit.link)
-        self._differ(pair._replace(chain=DROPPED), doomed, trail, "state", "a dropped packet opens a flow")
         if not sharding.allocates_alone(hit, lookup.shard):
             self._differ(pair, frames, trail, "shard", "two shards may hand out the same port")
 

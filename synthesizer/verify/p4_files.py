@@ -1,6 +1,7 @@
 """Reads entries.txtpb or bfrt.json back, by the names that the P4Info gives to their ids."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -12,6 +13,8 @@ from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.verify.switch import Entry, Key
 
 _KINDS = {p4i.MatchField.EXACT: "exact", p4i.MatchField.TERNARY: "ternary", p4i.MatchField.RANGE: "range"}
+_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
+_PART = re.compile(rf"match {{ field_id: \d+ \w+ {{(?: \w+: {_TEXT.pattern})+ }} }} |priority: \d+ ")
 _AGAIN = "compile the chain again"
 
 
@@ -106,8 +109,17 @@ def _from_json(row: Any, names: _Names) -> _Given:
     return _Given(table, priority, keys, action, data)
 
 
+@lru_cache(1 << 16)
+def _parsed(text: str, kind: Any) -> bytes:
+    return bytes(text_format.Parse(text, kind()).SerializeToString())
+
+
 def _from_text(line: str, names: _Names) -> Iterator[_Given]:
-    for update in text_format.Parse(line, p4r.WriteRequest()).updates:
+    """Parsing is slow, and lines have most of their parts in common. So those are parsed apart."""
+    parts = _PART.findall(line) if line.count("updates") == 1 and "#" not in _TEXT.sub("", line) else []
+    rest = _PART.sub("", line) if parts else line
+    for update in p4r.WriteRequest.FromString(_parsed(rest, p4r.WriteRequest)).updates:
+        update.entity.table_entry.MergeFromString(b"".join(_parsed(part, p4r.TableEntry) for part in parts))
         row = update.entity.table_entry
         table, action = names(row.table_id), names(row.action.action.action_id)
         if (update.type, row.is_default_action) != (

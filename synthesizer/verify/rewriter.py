@@ -141,11 +141,6 @@ class Rewriter(Machine[At]):
             outputs = tuple(At(link, Frame(True), at.server) for link in node.links)
             yield Calling(node.service, frame, outputs, hop), alive
 
-    def expiring(self, at: At, link: Link) -> Set:
-        """The frames whose TTL ends in a write that `link` leads straight to."""
-        node = self._program.nodes[link[1]]
-        return ~_outlasts(read(self.space, at.frame), node.edit.ttl if isinstance(node, Write) else 0)
-
     def follow(self, at: At | Event, packet: Set) -> Iterator[str]:
         """The rules and nodes that one packet meets, up to its first hit or service."""
         for _ in self._program.nodes * 2:

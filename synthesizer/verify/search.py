@@ -4,7 +4,6 @@ A table may hold any of the flows that can be opened, so a lookup both misses an
 a table is asked again when more flows turn out to be possible, until no more do.
 """
 
-from collections import deque
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, TypeVar
 
@@ -24,8 +23,8 @@ class Search(Generic[P]):
     def __init__(self, space: Space) -> None:
         self.space = space
         self.flows: dict[Hashable, Flows] = {}
-        self._waiting: deque[tuple[P, Set, Trail]] = deque()
-        self._seen: dict[P, Set] = {}
+        self._waiting: dict[tuple[P, str], list[tuple[Set, Trail]]] = {}
+        self._seen: dict[tuple[P, str], Set] = {}
         self._asked: list[tuple[Question, str, P, Set, Trail]] = []
         self._grown: dict[Flows, None] = {}
         self._steps = 0
@@ -41,19 +40,26 @@ class Search(Generic[P]):
         return False
 
     def push(self, at: P, frames: Set, trail: Trail) -> None:
-        if (seen := self._seen.get(at)) is not None:
-            frames &= ~seen
         if frames.satisfiable():
-            self._seen[at] = frames if seen is None else frames | seen
-            self._waiting.append((at, frames, trail))
+            self._waiting.setdefault((at, trail.port), []).append((frames, trail))
+
+    def _take_next(self) -> None:
+        """Frames that wait at the same point go on together, and only if they are new there."""
+        key = at, port = next(iter(self._waiting))
+        parts = self._waiting.pop(key)
+        frames = self.space.union(part for part, _ in parts)
+        seen = self._seen.get(key, self.space.none)
+        if (new := seen.imp_strict(frames)).satisfiable():
+            self._seen[key] = seen | new
+            self._steps += 1
+            self.step(at, new, parts[0][1] if len(parts) == 1 else Trail(port, joins=tuple(parts)))
 
     def run(self) -> None:
         while (self._waiting or self._grown) and not self.is_over():
-            self._steps += 1
             if self._steps > MOST_STEPS:
                 raise too_intricate("it has too many states")
             if self._waiting:
-                self.step(*self._waiting.popleft())
+                self._take_next()
                 continue
             grown, self._grown = self._grown, {}
             for asked in list(self._asked):

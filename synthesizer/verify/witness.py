@@ -26,6 +26,7 @@ class Example(NamedTuple):
     packets: Packets  # The last is the example. The others open the flows that it needs.
     entered: Values
     last: Values  # Where its trail ends.
+    start: object  # The position of the compiled files that `last` describes.
 
 
 class Witness:
@@ -118,12 +119,38 @@ class Witness:
         """Packets that lead to one of `frames`. None if no real frame is among them."""
         if not (frames & self.possible).satisfiable():
             return None
+        frames, trail = self._single(frames & self.possible, trail)
         for pool in self.ordinary, self.possible:
             reach, narrowed = self._usual(trail, pool)
             if values := self.pick(frames & reach):
                 return self._traced(values, narrowed, depth)
         values = self.pick(frames)
         return self._traced(values, trail, depth) if values else None
+
+    def _single(self, frames: Set, trail: Trail) -> tuple[Set, Trail]:
+        """One way through the joins of `trail`, and those of `frames` that came by it."""
+        links: list[Trail] = []
+        wanted = frames
+        while trail.joins or trail.before:
+            if trail.joins:
+                ways = ((wanted & part & pool, own) for pool in (self.ordinary, self._space.all) for part, own in trail.joins)
+                wanted, trail = next((way for way in ways if way[0].satisfiable()), (wanted, trail.joins[0][1]))
+                frames = frames if links else wanted
+                links[-1:] = [link._replace(frames=wanted) for link in links[-1:]]
+            elif trail.before and trail.frames is not None:
+                for change in reversed(trail.changes):
+                    wanted = change.before(self._space, wanted)
+                links.append(trail)
+                wanted, trail = wanted & trail.frames, trail.before
+        for link in reversed(links):
+            trail = link._replace(before=trail)
+        reach = self._space.all
+        for link in reversed(links):
+            assert link.frames is not None
+            reach &= link.frames
+            for change in link.changes:
+                reach = change.after(self._space, reach)
+        return (both if (both := frames & reach).satisfiable() else frames), trail
 
     def _usual(self, trail: Trail, pool: Set) -> tuple[Set, Trail]:
         """What frames of `pool` become on `trail` if NATs keep their ports, and that narrower trail."""
@@ -141,7 +168,7 @@ class Witness:
         return reach, narrowed
 
     def _traced(self, last: Values, trail: Trail, depth: int) -> Example:
-        space, values, earlier = self._space, last, []
+        space, values, earlier, start = self._space, last, [], trail.start
         while trail.before and trail.frames is not None:
             later, frames = values, space.exactly(values)
             for change in reversed(trail.changes):
@@ -154,7 +181,7 @@ class Witness:
                     key = mirrored if trail.reply else {var: values[var] for var in KEY}
                     earlier[:0] = self._opening(trail.needs, key, depth)
             trail = trail.before
-        return Example([*earlier, (trail.port, frame_of(values))], values, last)
+        return Example([*earlier, (trail.port, frame_of(values))], values, last, start)
 
     def _opening(self, flows: Flows, key: Values, depth: int) -> Packets:
         for wanted in key, {var: n for var, n in key.items() if var is not v.SPORT}, {}:
