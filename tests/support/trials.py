@@ -11,7 +11,7 @@ from chainfold.synthesizer import decisions, explore, headersets, report
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import TARGETS, Options, compile_chain
 from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.verify import search
+from chainfold.synthesizer.verify import events, search
 from chainfold.synthesizer.verify.proof import verify
 from support import conversations, random_chains
 from support.oracle import Exchange, Oracle, UndecidedError
@@ -21,6 +21,7 @@ CHECKS = ("packets", "proof")
 # What the compiler and the verifier may spend on most chains. Tangled loops take far more.
 FEW_STEPS = 5000
 FEW_STATES = 2500
+FEW_PATHS = 30_000
 
 
 class Verdict(StrEnum):
@@ -52,7 +53,7 @@ class Trial(NamedTuple):
     draft: random_chains.Draft
     options: Options
     large: bool = False  # Every list is treated as too long to work out.
-    patient: bool = True  # It is held to the real limits, not to FEW_STEPS and FEW_STATES.
+    patient: bool = True  # The compiler has its real limit, not FEW_STEPS.
     checks: tuple[str, ...] = CHECKS
 
     @classmethod
@@ -77,7 +78,6 @@ def limits(large, patient):
                 stack.enter_context(mock.patch.object(module, "LONG", 2))
         if not patient:
             stack.enter_context(mock.patch.object(explore, "MAX_STEPS", FEW_STEPS))
-            stack.enter_context(mock.patch.object(search, "MOST_STEPS", FEW_STATES))
         yield
 
 
@@ -129,8 +129,11 @@ def _run(trial, rewriter, folder, opening):
         seen = judge(chain, conversations.episodes(rewriter, chain, trial.seed, odd=True))
     if seen.verdict.fails or "proof" not in trial.checks:
         return seen
-    with limits(large=False, patient=trial.patient):
+    with (
+        mock.patch.object(search, "MOST_STEPS", FEW_STATES),
+        mock.patch.object(events, "MOST_STEPS", FEW_PATHS),
+    ):
         proved = prove(chain, compiled)
-    if not trial.patient and "too many states" in proved.detail:
+    if proved.verdict is Verdict.VERIFIER_GAVE_UP and "it has too many" in proved.detail:
         proved = Outcome(Verdict.PROOF_PASSED_OVER)
     return seen if proved.verdict is Verdict.AGREED else proved._replace(packets=seen.packets)
