@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from importlib import metadata
 from pathlib import Path
 
-from chainfold import commands, explaining
+from chainfold import commands, explaining, proving
 from chainfold.synthesizer.driver import TARGETS, Options
 from chainfold.synthesizer.errors import ChainfoldError, printable
 
@@ -86,12 +86,12 @@ def _parser() -> argparse.ArgumentParser:
                 type=_input,
                 action="extend",
                 nargs="+",
-                required=True,
+                required=run is not commands.replay,
                 metavar="PORT=FILE",
                 help=text,
             )
         if "rewriters" in shared:
-            usual = "1, or as --compiled has" if run is commands.replay else "%(default)s"
+            usual = "1, or as --compiled has" if "compiled" in shared else "%(default)s"
             sub.add_argument(
                 "--rewriters",
                 type=_number(1, MOST_REWRITERS),
@@ -107,6 +107,10 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--p4src", type=Path, metavar="DIR", help="an edited copy of the P4 program"
             )
+        if "compiled" in shared:
+            sub.set_defaults(rewriters=None)
+            text = "take these files as they are; do not compile"
+            sub.add_argument("--compiled", type=Path, metavar="DIR", help=text)
         if "switch" in shared:
             sub.add_argument(
                 "--switch", choices=commands.SWITCHES, default="ovs", help="default: %(default)s"
@@ -135,11 +139,24 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_trace_arguments(command("trace", explaining.trace, "chain", "json"))
     command("check", explaining.check, "chain", "json")
-    replaying = command("replay", commands.replay, "chain", "in", "rewriters", "output", "json")
+    verifying = command("verify", proving.verify, "chain", "rewriters", "compiled", "json")
+    verifying.add_argument("--target", choices=TARGETS)
+    verifying.add_argument(
+        "--pcap", type=Path, metavar="FILE", help="write the first difference's packet"
+    )
+    diffing = command("diff", proving.diff, "chain", "json")
+    diffing.add_argument("new", type=Path, metavar="NEW_CHAIN", help="what CHAIN is to become")
+    probing = command("probe", proving.probe, "chain", "rewriters", "compiled", "output", "json")
+    probing.add_argument("--target", choices=[target for target in TARGETS if target != "software"])
+    replaying = command(
+        "replay", commands.replay, "chain", "in", "rewriters", "compiled", "output", "json"
+    )
     replaying.add_argument("--via", choices=["software", *commands.SWITCHES], required=True)
-    replaying.set_defaults(rewriters=None)
     replaying.add_argument(
-        "--compiled", type=Path, metavar="DIR", help="run these files as they are; do not compile"
+        "--probes",
+        type=Path,
+        metavar="DIR",
+        help="in place of --in: run and judge what `probe` wrote",
     )
     replaying.add_argument(
         "--entry-counters",

@@ -20,6 +20,7 @@ from chainfold.synthesizer.chain import Chain, find_port
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.errors import ChainfoldError, Place
+from chainfold.synthesizer.sources import read_text
 from chainfold.topologies import processes, rewriters
 from chainfold.topologies.captures import Record, capture_bytes, read_capture
 from chainfold.topologies.namespace import run_isolated
@@ -108,11 +109,40 @@ def _compiled_files(chain: Chain, options: Options, arguments: Namespace) -> Art
     raise ChainfoldError(Place(str(arguments.compiled)), cause, remedy)
 
 
+def _replay_probes(chain: Chain, arguments: Namespace) -> int:
+    from chainfold.synthesizer import expectations
+    from chainfold.topologies import probing
+
+    arguments.compiled, file = (
+        arguments.compiled or arguments.probes,
+        arguments.probes / expectations.FILE,
+    )
+    given = _compiled_files(chain, _options(arguments.via, arguments), arguments)
+    probes = expectations.from_json(read_text(file).encode(), str(file), chain.ports)
+
+    def run(folder: Path) -> int:
+        with Progress("sending the probes"):
+            found = probing.run_probes(given, probes, folder)
+        output.write_files(
+            arguments.output, {"probed.json": json.dumps(found, indent=2).encode() + b"\n"}
+        )
+        say([json.dumps(found)] if arguments.json else probing.result_lines(found))
+        return int(not found["passed"])
+
+    return run_isolated(run)
+
+
 def replay(arguments: Namespace) -> int:
     """Send captures through the real rewriter and switch, and write what leaves each port."""
     from chainfold.topologies import replay as replaying
 
+    if bool(arguments.inputs) == bool(arguments.probes):
+        raise ChainfoldError(
+            None, "replay needs one source of packets", "give --in PORT=FILE, or --probes"
+        )
     chain = _read(arguments)
+    if arguments.probes:
+        return _replay_probes(chain, arguments)
     inputs = replaying.merged(_captures(chain, arguments.inputs))
     if arguments.entry_counters and arguments.via == "software":
         cause = "--entry-counters reads a switch, and --via software has none"

@@ -110,6 +110,17 @@ static const struct cf_node *serve(struct cf_engine *engine, struct cf_packet *p
     return onward && onward->kind != CF_NODE_DROP ? onward : stop(packet, why);
 }
 
+/* An offset past the largest would wrap, and a later piece would pass for a first one. */
+static bool can_be_cut(const struct cf_packet *packet, uint32_t mtu)
+{
+    if (packet->depth == CF_NOT_IP || packet->length <= CF_IP + mtu) {
+        return false;
+    }
+    uint32_t end = CF_IP + (uint32_t)cf_load_be16(packet->data + CF_IP_LENGTH);
+    uint32_t offset = 8U * (cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_OFFSET);
+    return end <= packet->length && offset + end <= UINT16_MAX + 1U + packet->transport;
+}
+
 /* A node that has an edit. */
 static const struct cf_node *write(struct cf_engine *engine, struct cf_packet *packet,
                                    const struct cf_node *node)
@@ -126,9 +137,7 @@ static const struct cf_node *write(struct cf_engine *engine, struct cf_packet *p
     if (node->kind == CF_NODE_APPLY) {
         return node->next.to[packet->plain];
     }
-    bool sound = packet->depth != CF_NOT_IP && packet->length > CF_IP + node->split.mtu &&
-                 CF_IP + cf_load_be16(packet->data + CF_IP_LENGTH) <= packet->length;
-    return stop(packet, sound ? CF_SPAWN : CF_DROP_MALFORMED);
+    return stop(packet, can_be_cut(packet, node->split.mtu) ? CF_SPAWN : CF_DROP_MALFORMED);
 }
 
 static enum cf_verdict dropped_by_chain(const struct cf_packet *packet)

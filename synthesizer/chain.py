@@ -203,6 +203,19 @@ class Element:
     place: Place
 
 
+class Assertion(NamedTuple):
+    """Nothing that comes in by one of `entries` as `entering` makes a packet leave by one of `exits` as
+    `leaving`. A condition of None holds for every frame."""
+
+    name: str
+    place: Place
+    entries: tuple[str, ...]
+    exits: tuple[str, ...]
+    entering: Expression | None
+    leaving: Expression | None
+    replies: bool  # Whether it holds for replies to a rewriter's flows too.
+
+
 @dataclass(frozen=True)
 class Chain:
     """Devices are named "FUNCTION.device". Those that face the outside are its `ports`."""
@@ -214,6 +227,7 @@ class Chain:
     entries: tuple[str, ...]
     exits: tuple[str, ...]
     hosts: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Lab addresses by port.
+    assertions: tuple[Assertion, ...] = ()
 
 
 def device_name(element: str, device: str) -> str:

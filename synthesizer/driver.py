@@ -67,6 +67,11 @@ def compile_chain(
     """`announce` is told of each phase as it starts."""
     with _decisions() as decisions:
         plan = _plan(chain, decisions, announce)
+        if chain.assertions:
+            from chainfold.synthesizer.verify.assertions import require_assertions  # Seldom needed.
+
+            announce("proving the assertions")
+            require_assertions(chain)
         announce("writing the rewriter's program")
         program = write_program(plan, decisions)
         compiled = Compiled(

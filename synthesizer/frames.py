@@ -154,7 +154,7 @@ def _fill_option(option: bytearray, addresses: tuple[int, ...]) -> bytearray | N
 
 def fragment(frame: bytes, mtu: int) -> list[bytes]:
     end, total = header_end(frame), IP + number(frame, 16, 2)
-    if total > len(frame):
+    if total > len(frame) or 8 * (number(frame, 20, 2) & 0x1FFF) + total - end > 1 << 16:
         return []
     flags = number(frame, 20, 2) & ~0x4000
     header, done = bytearray(frame[:end]), 0

@@ -20,3 +20,10 @@ functions:
     napt: {address: 203.0.113.1}
 
 lab: {inside: 10.0.0.2, outside: 203.0.113.2}
+
+assertions:
+  no inside address leaves:
+    never: {to: outside, leaving: src net 10.0.0.0/8}
+  nothing from outside reaches SSH:
+    never: {from: outside, to: inside, leaving: dst net 10.0.0.0/8 and tcp dst port 22}
+    except: replies

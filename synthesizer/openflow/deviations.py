@@ -18,7 +18,7 @@ def deviations(plan: Plan, placement: Placement, speech: Dialect) -> tuple[Devia
     if any(c.field is not fields.ETH_SRC and c.field is not fields.ETH_DST for c in read):
         text = (
             "The switch does not check lengths or the IP version. It may read a truncated header as "
-            "zeros, and take IPv4 inside LLC/SNAP for plain IPv4."
+            "zeros, a header of zeros as truncated, and IPv4 inside LLC/SNAP as plain IPv4."
         )
         found.append(Deviation("malformed-frames", text, bool(sent)))
     stamps = any(leaf.edit.gateways for leaf in sent)

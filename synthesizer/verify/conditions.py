@@ -52,4 +52,6 @@ class Holds:
             "<": (0, value - 1), "<=": (0, value), ">": (value + 1, most), ">=": (value, most),
         }.get(test.operator, (value, value))  # fmt: skip
         inside = self._reader.span(span).between(low, high, test.mask)
-        return self._reader.has(base, offset + size) & (~inside if test.operator == "!=" else inside)
+        return self._reader.has(base, offset + size) & (
+            ~inside if test.operator == "!=" else inside
+        )

@@ -128,11 +128,16 @@ def _fragment(space: Space, mtu: int) -> Iterator[Effect]:
 def _check(space: Space, with_checksum: bool) -> Iterator[Effect]:
     extent, depth = space[v.EXTENT], space[v.DEPTH]
     passes = ~extent.equals(v.WRONG) & (space[v.SUMS].equals(1) if with_checksum else space.all)
-    padded, trimmed = passes & ~extent.equals(v.EXACT), anything(v.LENGTH) | fixed({v.EXTENT: v.EXACT})
+    padded, trimmed = (
+        passes & ~extent.equals(v.EXACT),
+        anything(v.LENGTH) | fixed({v.EXTENT: v.EXACT}),
+    )
     yield Effect(0, Change(), passes & ~padded)
     yield Effect(0, Change(trimmed), padded & depth.equals(v.LATER))
     for low, high in _DEPTHS:
-        yield Effect(0, Change(trimmed | {v.DEPTH: (v.FIRST, high)}), padded & depth.between(low, high))
+        yield Effect(
+            0, Change(trimmed | {v.DEPTH: (v.FIRST, high)}), padded & depth.between(low, high)
+        )
     yield Effect(1, Change(), ~passes)
 
 
@@ -146,5 +151,8 @@ def _small_nat(service: Service, outputs: int) -> Iterator[Effect]:
         if not pings and v.SPORT in writes:
             forward[v.SRC] = writes[v.SRC][0], writes[v.SRC][0] + writes[v.SPORT][1] - 1
         yield Effect(service.words[2 + 2 * n], _sets(forward | besides))
-        yield Effect(service.words[3 + 2 * n], _sets(anything(*map(v.OPPOSITE.__getitem__, forward)) | besides))
+        yield Effect(
+            service.words[3 + 2 * n],
+            _sets(anything(*map(v.OPPOSITE.__getitem__, forward)) | besides),
+        )
     yield Effect(outputs - 1, Change())

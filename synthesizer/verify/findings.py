@@ -36,7 +36,7 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True)
 class Finding:
-    kind: str  # "fate", "state", "shard", "overlap" or "prerequisite".
+    kind: str  # "fate", "state", "shard", "overlap", "prerequisite" or "assertion".
     summary: str
     packets: Packets = field(default_factory=list)  # The last shows it. The others open its flows.
     chain: str = ""
@@ -45,18 +45,26 @@ class Finding:
     compiled_lines: Sequence[str] = ()
 
     def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
         lines = [self.summary, *packet_lines(self.packets)]
         for name, fate, own in (
             ("the chain", self.chain, self.chain_lines),
             ("the compiled files", self.compiled, self.compiled_lines),
         ):
-            lines += [f"  {name}: {fate}".rstrip()] * bool(fate or own) + [f"    {line}" for line in own]
-        return "\n".join(lines)
+            lines += [f"  {name}: {fate}".rstrip()] * bool(fate or own) + [
+                f"    {line}" for line in own
+            ]
+        return lines
 
 
 def packet_lines(packets: Packets) -> list[str]:
     words = ["after"] * (len(packets) - 1) + ["packet"]
-    return [f"  {word}: into {port}, {packet_text(frame)}" for word, (port, frame) in zip(words, packets, strict=False)]
+    return [
+        f"  {word}: into {port}, {packet_text(frame)}"
+        for word, (port, frame) in zip(words, packets, strict=False)
+    ]
 
 
 class Choosing:
@@ -78,11 +86,17 @@ def interpret(chain: Chain, packets: Packets, sources: Sources) -> tuple[list[st
     interpreter, exits = Interpreter(chain, Choosing(), observe=visits.append), []
     for port, frame in packets:
         visits.clear()
-        exits = [output.port for output in interpreter.send(port, frame)] if port in chain.entries else []
+        exits = (
+            [output.port for output in interpreter.send(port, frame)]
+            if port in chain.entries
+            else []
+        )
     places = [
         line_of(visit.rule or visit.element.place)
         for visit in visits
-        if visit.rule or all(output is None for output, _ in visit.results) or "Rewriter" in visit.element.kind
+        if visit.rule
+        or all(output is None for output, _ in visit.results)
+        or "Rewriter" in visit.element.kind
     ]
     return [f"{place}: {sources.text(place)}" for place in dict.fromkeys(places)][:12], exits
 
@@ -91,12 +105,18 @@ def fate(event: Event | None, values: Values) -> str:
     if isinstance(event, Leaves | Calling):
         entered = frame_of(values)
         written = changes(entered, frame_of(after(values, event.frame)))
-        written += f" options filled in by {len(event.frame.stamps)}" * (bool(event.frame.stamps) and entered[14] & 15 > 5)
+        written += f" options filled in by {len(event.frame.stamps)}" * (
+            bool(event.frame.stamps) and entered[14] & 15 > 5
+        )
         written = f" with {written.strip()}" if written else ""
         if isinstance(event, Leaves):
             return f"sends it out of {event.port}{written}"
         hop = event.next_hop
-        towards = "" if hop is None else f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
+        towards = (
+            ""
+            if hop is None
+            else f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
+        )
         return f"{SERVICES[event.service.name]}{written}{towards}"
     if isinstance(event, rewriter.Asking):
         return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
@@ -126,7 +146,9 @@ class Findings:
     def add(self, difference: Difference) -> bool:
         """False if no real frame shows it."""
         kind, why, chain, rack, frames, trail = difference
-        if not frames.satisfiable() or self._tried[kind] >= (_MOST_TRIED if kind == "fate" else MOST):
+        if not frames.satisfiable() or self._tried[kind] >= (
+            _MOST_TRIED if kind == "fate" else MOST
+        ):
             return frames.satisfiable()
         if not (example := self.witness.example(frames, trail)):
             return False
@@ -134,12 +156,25 @@ class Findings:
         packets, entered, last, _ = example
         lines, exits = interpret(self._chain, packets, self._sources)
         own = self._compiled_lines(example, rack)
-        finding = Finding(kind, why or "a packet has two fates", packets, fate(chain, last), fate(rack, last), lines, own)
+        finding = Finding(
+            kind,
+            why or "a packet has two fates",
+            packets,
+            fate(chain, last),
+            fate(rack, last),
+            lines,
+            own,
+        )
         # Past a service the proof knows less than the interpreter, which may then not bear it out.
-        borne_out = chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
+        borne_out = (
+            chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
+        )
         odd = not (self._rack.space.exactly(entered) & self.witness.ordinary).satisfiable()
         doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + odd
-        if all(d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own) for d, f in self._found):
+        if all(
+            d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own)
+            for d, f in self._found
+        ):
             self._found.append((doubts, finding))
         return True
 
@@ -164,9 +199,15 @@ class Findings:
         rack = self._rack
         for place, fault in rack.faults[:MOST]:
             summary = f"a switch would refuse or widen this entry: {fault}"
-            self._found.append((0, Finding("prerequisite", summary, compiled_lines=[self._quote(place)])))
+            self._found.append(
+                (0, Finding("prerequisite", summary, compiled_lines=[self._quote(place)]))
+            )
         for places, frames in rack.switch.ties.values() if rack.switch else ():
             if self._tried["overlap"] < MOST and (values := self.witness.pick(frames)):
                 self._tried["overlap"] += 1
-                summary = f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
-                self._found.append((0, Finding("overlap", summary, compiled_lines=[*map(self._quote, places)])))
+                summary = (
+                    f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
+                )
+                self._found.append(
+                    (0, Finding("overlap", summary, compiled_lines=[*map(self._quote, places)]))
+                )

@@ -23,7 +23,9 @@ class Trail(NamedTuple):
     changes: tuple[Change, ...] = ()
     needs: Optional["Flows"] = None  # A flow that had to be there.
     reply: bool = False
-    joins: tuple[tuple[Set, "Trail"], ...] = ()  # In place of all that: several, each with its frames.
+    joins: tuple[
+        tuple[Set, "Trail"], ...
+    ] = ()  # In place of all that: several, each with its frames.
     turn: int = 0  # So many other flows had to be opened first, for it to get its pattern.
 
 

@@ -20,7 +20,16 @@ _ALIASES = {
     "nw_src": "ip_src", "nw_dst": "ip_dst", "ipv4_src": "ip_src", "ipv4_dst": "ip_dst",
     "nw_ecn": "ip_ecn", "nw_frag": "ip_frag", "icmpv4_type": "icmp_type", "icmpv4_code": "icmp_code",
 }  # fmt: skip
-_MASKLESS = ("in_port", "eth_type", "ip_proto", "ip_dscp", "ip_ecn", "nw_ttl", "icmp_type", "icmp_code")
+_MASKLESS = (
+    "in_port",
+    "eth_type",
+    "ip_proto",
+    "ip_dscp",
+    "ip_ecn",
+    "nw_ttl",
+    "icmp_type",
+    "icmp_code",
+)
 _PROTOCOLS = {"tcp": (TCP,), "udp": (UDP,), "icmp": (ICMP,), "tp": (TCP, UDP)}
 _SHORTHANDS = {"ip": "eth_type=0x800", "arp": "eth_type=0x806", "ipv6": "eth_type=0x86dd"} | {
     name: f"eth_type=0x800,ip_proto={_PROTOCOLS[name][0]}" for name in ("tcp", "udp", "icmp")
@@ -66,7 +75,9 @@ def _flow(line: str, place: Place) -> tuple[Entry[Instructions], list[str]]:
     if not found:
         raise ValueError(line)
     keys = {key.name: key for word in match.replace(",", " ").split() for key in _keys(word)}
-    table, priority = (keys.pop(n, Key(n, d, d)).low for n, d in (("table", 0), ("priority", 32768)))
+    table, priority = (
+        keys.pop(n, Key(n, d, d)).low for n, d in (("table", 0), ("priority", 32768))
+    )
     does = _instructions(steps)
     if does.goto is not None and does.goto <= table:
         raise ValueError(f"goto_table:{does.goto}")

@@ -73,7 +73,7 @@ class Lockstep(Search[Pair]):
         super().__init__(source.space)
         self._source, self._rack, self._findings = source, rack, findings
         self.exits: dict[tuple[str, int], tuple[Frame, Set, Trail]] = {}  # By port and rewriter.
-        self.lookups: list[tuple[Asking, Set, Trail]] = []
+        self.steered: list[tuple[Asking, Set, Trail]] = []
         for port in source.chain.ports:
             for frame, start, frames in rack.entering(port):
                 self._go(Pair(source.entry(port, frame), start), frames, Trail(port, start))
@@ -85,13 +85,18 @@ class Lockstep(Search[Pair]):
         if not frames.satisfiable() or pair.chain == pair.rack == DROPPED:
             return
         for rack, some in divide(frames, self._rack.rewriter.outcomes(pair.rack)):
+            if isinstance(rack, Asking) and rack.steered_by != rack.at.server:
+                self.steered.append((rack, some, trail))
+                rack = replace(rack, steered_by=rack.at.server)
             for chain, part in divide(some, self._source.outcomes(pair.chain)):
                 if isinstance(chain, Passed):
                     self.step(Pair(chain, rack, pair.memory), part, trail)
                 elif chain != DROPPED or rack != DROPPED:
                     self.push(Pair(chain, rack, pair.memory), part, trail)
 
-    def _differ(self, pair: Pair, frames: Set, trail: Trail, kind: str = "fate", why: str = "") -> bool:
+    def _differ(
+        self, pair: Pair, frames: Set, trail: Trail, kind: str = "fate", why: str = ""
+    ) -> bool:
         chain = pair.chain
         if isinstance(chain, Found):
             trail = Trail(trail.port, trail.start, trail, frames, (), chain.flows, True)
@@ -99,7 +104,9 @@ class Lockstep(Search[Pair]):
             trail = Trail(trail.port, trail.start, trail, frames, (), pair.memory.known)
         if isinstance(chain, Found | Passed | Arrival):
             hop = pair.memory.opened[-1].element if isinstance(chain, Passed) else chain.at.element
-            chain = Broken(f"{'finds a reply' if isinstance(chain, Found) else 'translates it'} in {hop}")
+            chain = Broken(
+                f"{'finds a reply' if isinstance(chain, Found) else 'translates it'} in {hop}"
+            )
         return self._findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
 
     def found(self, at: Pair, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
@@ -116,7 +123,9 @@ class Lockstep(Search[Pair]):
         flows = facts.get(asked) if asked else None
         hit = rack.lookup.hit(flows.mapping) if flows else None
         if isinstance(rack, Broken) and rack.lost:
-            if self._differ(at._replace(chain=None), frames, trail, "state", "a packet goes astray"):
+            if self._differ(
+                at._replace(chain=None), frames, trail, "state", "a packet goes astray"
+            ):
                 self._go(at._replace(rack=DROPPED), frames, trail)
         elif asked and rack.at.frame.new_tuple:
             self._differ(at, frames, trail, why="the tuple is changed before its lookup")
@@ -143,7 +152,9 @@ class Lockstep(Search[Pair]):
                 self.exits.setdefault((rack.port, rack.server), (rack.frame, frames, trail))
             parts = differing(self.space, frames, chain.frame, rack.frame)
             if not any(self._differ(at, part, trail) for part in parts) and memory.opened:
-                self._differ(at, frames, trail, "state", "the chain opens a flow, and the program none")
+                self._differ(
+                    at, frames, trail, "state", "the chain opens a flow, and the program none"
+                )
         else:
             self._differ(at, frames, trail)
 
@@ -151,12 +162,18 @@ class Lockstep(Search[Pair]):
         """Whichever is behind reads first. When neither is, their writes are made real."""
         sides = [side.at if isinstance(side, Reading) else None for side in pair[:2]]
         chain, rack = sides
-        if chain and rack and chain.frame._replace(writes=chain.frame.new_tuple) == rack.frame._replace(
-            writes=rack.frame.new_tuple
+        if (
+            chain
+            and rack
+            and chain.frame._replace(writes=chain.frame.new_tuple)
+            == rack.frame._replace(writes=rack.frame.new_tuple)
         ):
             change, left = commit(chain.frame, rack.frame)
             chain, frames, trail = self.rebase([change], chain, frames, trail)
-            chain, rack = (at._replace(frame=f, cleared=True) for at, f in zip((chain, rack), left, strict=True))
+            chain, rack = (
+                at._replace(frame=f, cleared=True)
+                for at, f in zip((chain, rack), left, strict=True)
+            )
             self._go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
         elif chain and (not rack or _progress(chain.frame) <= _progress(rack.frame)):
             self._go(pair._replace(chain=chain._replace(cleared=True)), frames, trail)
@@ -182,7 +199,9 @@ class Lockstep(Search[Pair]):
                         self._ask(question, pair, frames, trail)
                     return
                 if (known := facts[question]) and question.reply:
-                    self.push(pair._replace(chain=Found(at, known)), self._translatable(frames), trail)
+                    self.push(
+                        pair._replace(chain=Found(at, known)), self._translatable(frames), trail
+                    )
                     return
         done, spec = len(memory.opened), settings.specs[at.input]
         ahead = known.hops[done:] if known and known.hops[:done] == memory.opened else ()
@@ -196,10 +215,16 @@ class Lockstep(Search[Pair]):
         for hop in dict.fromkeys(options):
             terms, choice = _terms(written([hop]))
             moved, part, after = self.rebase(choice, at, self._translatable(frames), trail)
-            opened = pair.recalling(opened=(*memory.opened, hop), choices=(*memory.choices, options), known=known)
-            if pair.rack == DROPPED:  # No lookup will be compared with them, and a loop adds no end of them.
+            opened = pair.recalling(
+                opened=(*memory.opened, hop), choices=(*memory.choices, options), known=known
+            )
+            if (
+                pair.rack == DROPPED
+            ):  # No lookup will be compared with them, and a loop adds no end of them.
                 opened = pair.recalling(opened=(hop,), choices=(), known=None)
-            onward = self._source.site(_translated(moved, hop, terms)).out(hop.pattern.forward_output)
+            onward = self._source.site(_translated(moved, hop, terms)).out(
+                hop.pattern.forward_output
+            )
             onward = Passed(onward) if isinstance(onward, At) else onward
             self._go(opened._replace(chain=onward), part, after._replace(start=trail.start))
 
@@ -229,7 +254,6 @@ class Lockstep(Search[Pair]):
             self._go(pair._replace(chain=at), frames, trail)
             return
         self._check_mapping(pair, hit, frames, trail)
-        self.lookups.append((rack, frames, trail))
         turn = 0 if known or rack.lookup.by_source else rack.lookup.hits.index(hit)
         if known:
             self._check_shards(pair, known, frames, trail)
@@ -239,7 +263,11 @@ class Lockstep(Search[Pair]):
         at, frames, trail = self.rebase([change, translating(mapping)], at, frames, trail)
         onward = at._replace(frame=left.write(_UNWRITTEN))
         start = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
-        self._go(Pair(onward, start, Memory(memory.turned, mapping.allocates)), frames, trail._replace(start=start, needs=known, turn=turn))
+        self._go(
+            Pair(onward, start, Memory(memory.turned, mapping.allocates)),
+            frames,
+            trail._replace(start=start, needs=known, turn=turn),
+        )
 
     def _check_mapping(self, pair: Pair, hit: Hit, frames: Set, trail: Trail) -> None:
         memory, lookup = pair.memory, pair.rack.lookup
@@ -251,7 +279,9 @@ class Lockstep(Search[Pair]):
             why = "the flow gets other values than its pattern allows"
             any(self._differ(pair, part, trail, why=why) for part in (telling, frames))
         elif hit.mapping != wanted:
-            self._differ(pair, frames, trail, "state", "the flow has other timeouts, limits or port order")
+            self._differ(
+                pair, frames, trail, "state", "the flow has other timeouts, limits or port order"
+            )
         if memory.known:
             return
         by_source = any(hop.pattern.by_source for hop in memory.opened)
@@ -274,7 +304,6 @@ class Lockstep(Search[Pair]):
         at, flows, rack = pair.chain.at, pair.chain.flows, pair.rack
         if hit:
             self._check_shards(pair, flows, frames, trail)
-            self.lookups.append((rack, frames, trail))
             change, (left, rack_frame) = commit(at.frame, rack.at.frame)
             rack = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
         else:
@@ -303,14 +332,18 @@ class Lockstep(Search[Pair]):
     def _look_up_alone(self, pair: Pair, flows: Flows | None, frames: Set, trail: Trail) -> None:
         """The chain has dropped the packet, so the program must too, in the end."""
         rack, lookup = pair.rack, pair.rack.lookup
-        if not flows and not self._differ(pair, frames, trail, "state", "a dropped packet opens a flow"):
+        if not flows and not self._differ(
+            pair, frames, trail, "state", "a dropped packet opens a flow"
+        ):
             return
         hit = lookup.hit(flows.mapping) if flows else lookup.hits[0]
         reply = lookup.question.reply
         translate = flows.restoring() if flows and reply else translating(hit.mapping)
         _, frames, trail = self.rebase([flush(rack.at.frame), translate], _NOWHERE, frames, trail)
         start = rack.at._replace(link=hit.link, frame=Frame(True, unwritten=True))
-        self._go(Pair(DROPPED, start), frames, trail._replace(start=start, needs=flows, reply=reply))
+        self._go(
+            Pair(DROPPED, start), frames, trail._replace(start=start, needs=flows, reply=reply)
+        )
 
     def _check_alone(self, pair: Pair, side: int, frames: Set, trail: Trail) -> None:
         """A check of the header that changes nothing is only a test, so one side may make it alone."""
@@ -319,7 +352,9 @@ class Lockstep(Search[Pair]):
             if effect.change == Change() and effect.guard is not None:
                 [onward] = call.outputs[effect.output :][:1] or [None]
                 onward = onward._replace(frame=call.frame) if onward else DROPPED
-                self._go(pair._replace(**{pair._fields[side]: onward}), frames & effect.guard, trail)
+                self._go(
+                    pair._replace(rack=onward) if side else pair._replace(chain=onward), frames & effect.guard, trail
+                )
                 frames &= ~effect.guard
         if frames.satisfiable():
             self._call(pair, frames, trail)
@@ -331,23 +366,35 @@ class Lockstep(Search[Pair]):
         if len(calls) == 1 and DROPPED in pair[:2]:
             if first.service.name in PINNED:
                 long = self.space[v.LENGTH].between(42 * (first.service.name == "LEARN"))
-                self._differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
-        elif len(calls) == 1 or _request(first) != _request(last) or (pair.memory.opened and not splits):
+                self._differ(
+                    pair, frames & long, trail, "state", "only one of them keeps state for it"
+                )
+        elif (
+            len(calls) == 1
+            or _request(first) != _request(last)
+            or (pair.memory.opened and not splits)
+        ):
             self._differ(pair, frames, trail)
             return
         else:
-            parts = [*differing(self.space, frames, first.frame, last.frame, () if splits else None)]
+            parts = [
+                *differing(self.space, frames, first.frame, last.frame, () if splits else None)
+            ]
             hops = (self.space.word(call.next_hop or 0, 32) for call in calls)
             if any(self._differ(pair, part, trail) for part in (*parts, *unequal(frames, *hops))):
                 return
         change, left = commit(first.frame, last.frame) if splits else (flush(first.frame), [])
         for effect in effects(self.space, first):
             chain, rack = (
-                side.outputs[effect.output] if isinstance(side, Calling) and effect.output < len(side.outputs) else None
+                side.outputs[effect.output]
+                if isinstance(side, Calling) and effect.output < len(side.outputs)
+                else None
                 for side in pair[:2]
             )
             guarded = replace(change, ensures=effect.guard)
-            at, part, after = self.rebase([guarded, effect.change], chain or _NOWHERE, frames, trail)
+            at, part, after = self.rebase(
+                [guarded, effect.change], chain or _NOWHERE, frames, trail
+            )
             memory = pair.memory if splits and not effect.output else Memory(pair.memory.turned)
             for fresh, kind in by_kind(self.space):
                 bare = {v.SPORT: v.SPORT, v.DPORT: v.DPORT} if effect.output else {}
@@ -379,10 +426,16 @@ def _progress(frame: Frame) -> tuple[int, int]:
 
 def _terms(ranges: dict[v.Var, tuple[int, int]]) -> tuple[dict[v.Var, v.Term], list[Change]]:
     """What a rewriter writes, and the choice of a port if it has one to make."""
-    terms: dict[v.Var, v.Term] = {var: low if low == high else v.CHOSEN for var, (low, high) in ranges.items()}
-    return terms, [Change({v.CHOSEN: ranges[var]}) for var, term in terms.items() if term is v.CHOSEN]
+    terms: dict[v.Var, v.Term] = {
+        var: low if low == high else v.CHOSEN for var, (low, high) in ranges.items()
+    }
+    return terms, [
+        Change({v.CHOSEN: ranges[var]}) for var, term in terms.items() if term is v.CHOSEN
+    ]
 
 
 def _translated(at: At, hop: Hop, terms: dict[v.Var, v.Term]) -> At:
     frame = at.frame.write(terms)
-    return at._replace(frame=frame, next_hop=frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop)
+    return at._replace(
+        frame=frame, next_hop=frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop
+    )

@@ -57,7 +57,9 @@ def written(hops: Sequence[Hop]) -> dict[Var, tuple[int, int]]:
 
 def mapping_of(hops: Sequence[Hop]) -> Mapping:
     names = [
-        " ".join(map(str, (name, p.src, p.sports, p.dst, p.dport, p.forward_output, p.reply_output)))
+        " ".join(
+            map(str, (name, p.src, p.sports, p.dst, p.dport, p.forward_output, p.reply_output))
+        )
         for name, _, p in hops
     ]
     order = next((hop.pattern.order for hop in reversed(hops) if hop.pattern.sports), "same")

@@ -100,7 +100,9 @@ class OpenFlow(Switch[State, Instructions]):
         each = {does or Instructions(): frames for does, frames in actions.items()}
         first = next(iter(each))
         rest = {does._replace(metadata=(0, does.metadata[1])) for does in each}
-        by_port = any(name.endswith(("p_src", "p_dst")) and name[0] != "i" for name in self.reads(state))
+        by_port = any(
+            name.endswith(("p_src", "p_dst")) and name[0] != "i" for name in self.reads(state)
+        )
         # Range codes stay a function of the port, so that later tables are worked out only once.
         if by_port and len(rest) == 1 and "metadata" not in self.reads(state) and not self.ties:
             codes = self.word_of(((does.metadata[0], s) for does, s in each.items()), 64)
@@ -115,7 +117,9 @@ class OpenFlow(Switch[State, Instructions]):
     def _follow(
         self, state: State, does: Instructions, written: Word, frames: Set
     ) -> Iterator[tuple[State | Done, Set]]:
-        pending = {action.name: action for action in (() if does.clear else state.pending) + does.write}
+        pending = {
+            action.name: action for action in (() if does.clear else state.pending) + does.write
+        }
         in_order = tuple(pending[name] for name in _SET_ORDER if name in pending)
         if mask := does.metadata[1]:
             old, new = state.metadata.bits, written.bits

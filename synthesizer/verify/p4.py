@@ -40,10 +40,14 @@ class P4(Switch[State, Call]):
         super().__init__(space, entries)
         self._tofino = tofino
         self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
-        known = {*self._view(Frame(True), ()), *self._verdict(self._first(0, Frame(True), ())), "port"}
+        known = {
+            *self._view(Frame(True), ()),
+            *self._verdict(self._first(0, Frame(True), ())),
+            "port",
+        }
         for entry in entries:
             for name in [key.name for key in entry.keys if key.name not in known][:1] or (
-                [entry.table] * (entry.table not in _TABLES)
+                [str(entry.table)] * (entry.table not in _TABLES)
             ):
                 cause = f"verify does not know what '{name}' is in the P4 program"
                 raise ChainfoldError(entry.place, cause, "add it to synthesizer/verify/p4.py")
@@ -81,7 +85,9 @@ class P4(Switch[State, Call]):
                 outer = {"eth_type": tags[0].kind, "vid": tags[0].value}
                 hidden = view.keys() - {"group", "length"}
                 view |= {n: self.space.word(outer.get(n, 0), len(view[n].bits)) for n in hidden}
-            self._views[frame, tags] = {name: self.interned(word.bits) for name, word in view.items()}
+            self._views[frame, tags] = {
+                name: self.interned(word.bits) for name, word in view.items()
+            }
         return self._views[frame, tags]
 
     def _parse(self, now: Reader) -> dict[str, Word]:
@@ -94,7 +100,9 @@ class P4(Switch[State, Call]):
         if self._tofino:
             exact = now[v.EXTENT].equals(v.EXACT) if ip else space.none
             guess = space[space.spare("length", 16)]
-            length = Word(space, [exact.ite(a, b) for a, b in zip(length.bits, guess.bits, strict=True)])
+            length = Word(
+                space, [exact.ite(a, b) for a, b in zip(length.bits, guess.bits, strict=True)]
+            )
         tagged = now[v.ETH_TYPE].equals(_VLAN) & now.has("frame", 16)
         return {name: now[var].where(header) for name, var in HEADER_KEYS.items()} | {
             "shape": Word(space, [whole, sound | (labelled & ~whole)]),
@@ -113,7 +121,9 @@ class P4(Switch[State, Call]):
         table = self.table(state)
         if table.endswith("ranges") and not self.ties:
             # The codes stay a function of the port, so that later tables are worked out only once.
-            code = self.word_of(((a.given("value"), s) for a, s in actions.items() if a and a.parameters), 16)
+            code = self.word_of(
+                ((a.given("value"), s) for a, s in actions.items() if a and a.parameters), 16
+            )
             return [(self._coded(state, code), self.space.all)]
         return [
             (onward, frames & part)
@@ -135,7 +145,10 @@ class P4(Switch[State, Call]):
             case "set_code":
                 yield self._coded(state, self.space.word(given("value"), 16)), everything
             case "begin" | "rule" | "route":
-                yield onward._replace(number=given("class"), shard_kind=given("shard_kind")), everything
+                yield (
+                    onward._replace(number=given("class"), shard_kind=given("shard_kind")),
+                    everything,
+                )
             case "choose_rewriter":
                 yield onward._replace(out=given("port"), shard_vid=given("vid")), everything
             case "NoAction":

@@ -12,9 +12,15 @@ from google.protobuf import text_format
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.verify.switch import Entry, Key
 
-_KINDS = {p4i.MatchField.EXACT: "exact", p4i.MatchField.TERNARY: "ternary", p4i.MatchField.RANGE: "range"}
+_KINDS = {
+    p4i.MatchField.EXACT: "exact",
+    p4i.MatchField.TERNARY: "ternary",
+    p4i.MatchField.RANGE: "range",
+}
 _TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
-_PART = re.compile(rf"match {{ field_id: \d+ \w+ {{(?: \w+: {_TEXT.pattern})+ }} }} |priority: \d+ ")
+_PART = re.compile(
+    rf"match {{ field_id: \d+ \w+ {{(?: \w+: {_TEXT.pattern})+ }} }} |priority: \d+ "
+)
 _AGAIN = "compile the chain again"
 
 
@@ -41,7 +47,9 @@ def _info(text: str, file: str) -> Any:
     try:
         return text_format.Parse(text, p4i.P4Info())
     except text_format.ParseError as error:
-        raise ChainfoldError(Place(file), f"this is not a P4Info: {error}", "have p4c write it") from None
+        raise ChainfoldError(
+            Place(file), f"this is not a P4Info: {error}", "have p4c write it"
+        ) from None
 
 
 class _Names:
@@ -116,10 +124,14 @@ def _parsed(text: str, kind: Any) -> bytes:
 
 def _from_text(line: str, names: _Names) -> Iterator[_Given]:
     """Parsing is slow, and lines have most of their parts in common. So those are parsed apart."""
-    parts = _PART.findall(line) if line.count("updates") == 1 and "#" not in _TEXT.sub("", line) else []
+    parts = (
+        _PART.findall(line) if line.count("updates") == 1 and "#" not in _TEXT.sub("", line) else []
+    )
     rest = _PART.sub("", line) if parts else line
     for update in p4r.WriteRequest.FromString(_parsed(rest, p4r.WriteRequest)).updates:
-        update.entity.table_entry.MergeFromString(b"".join(_parsed(part, p4r.TableEntry) for part in parts))
+        update.entity.table_entry.MergeFromString(
+            b"".join(_parsed(part, p4r.TableEntry) for part in parts)
+        )
         row = update.entity.table_entry
         table, action = names(row.table_id), names(row.action.action.action_id)
         if (update.type, row.is_default_action) != (
@@ -130,16 +142,27 @@ def _from_text(line: str, names: _Names) -> Iterator[_Given]:
         for match in row.match:
             kind = match.WhichOneof("field_match_type")
             part = getattr(match, kind)
-            ends = (part.low, part.high) if kind == "range" else (part.value, getattr(part, "mask", b""))
+            ends = (
+                (part.low, part.high)
+                if kind == "range"
+                else (part.value, getattr(part, "mask", b""))
+            )
             first, second = map(int.from_bytes, ends)
             keys.append((names(match.field_id, table), kind, first, second))
-        data = [(names(p.param_id, action), int.from_bytes(p.value)) for p in row.action.action.params]
+        data = [
+            (names(p.param_id, action), int.from_bytes(p.value)) for p in row.action.action.params
+        ]
         yield _Given(table, row.priority, keys, action, data)
 
 
 def _entry(given: _Given, place: Place) -> Entry[Call]:
     keys = tuple(
-        Key(field.name, first, second if kind == "range" else first, second if kind == "ternary" else -1)
+        Key(
+            field.name,
+            first,
+            second if kind == "range" else first,
+            second if kind == "ternary" else -1,
+        )
         for field, kind, first, second in given.keys
     )
     if len(given.parameters) != len(given.action.params):
@@ -163,7 +186,9 @@ def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:
         yield "its table has no such action"
     yield from (f"it lacks the exact key {name}" for name in exact if name not in named)
     for field, kind, first, second in given.keys:
-        empty = (kind == "ternary" and (first & ~second or not second)) or (kind == "range" and first > second)
+        empty = (kind == "ternary" and (first & ~second or not second)) or (
+            kind == "range" and first > second
+        )
         if empty or kind != _KINDS.get(field.match_type) or (first | second) >> field.bitwidth:
             yield f"its key {field.name} is not valid"
     yield from (f"{p.name} is too large" for p, value in given.parameters if value >> p.bitwidth)

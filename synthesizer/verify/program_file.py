@@ -147,7 +147,9 @@ class Program:
         words = self._take(10)
         checks = tuple(Check(*self._take(6)) for _ in range(words[9]))
         for check in checks:
-            self._require(check.base <= 4 >= check.size and check.offset < 1 << 16, "has a bad check")
+            self._require(
+                check.base <= 4 >= check.size and check.offset < 1 << 16, "has a bad check"
+            )
         return Rule(words[0], words[1:9], checks)
 
     def _edit(self) -> Edit:
@@ -178,7 +180,9 @@ class Program:
             case 6:
                 rules = self._word(len(self.lists))
                 targets = tuple(self._word(number) for _ in range(self._word()))
-                self._require(len(targets) >= self._outcomes[rules], "has a decision with no target")
+                self._require(
+                    len(targets) >= self._outcomes[rules], "has a decision with no target"
+                )
                 return Decision(rules, targets)
         return None
 

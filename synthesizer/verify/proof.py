@@ -12,6 +12,11 @@ from chainfold.synthesizer.verify.rack import ENTRY_FILES, Rack
 from chainfold.synthesizer.verify.source import Source
 from chainfold.synthesizer.verify.space import bounded_memory
 
+_SHORT_TCP = {
+    "name": "short-tcp",
+    "description": "A TCP segment that ends before its checksum, once a rewriter has translated it.",
+}
+
 
 class Proof(NamedTuple):
     findings: list[Finding]  # None if all is proved. Differences of fate come first.
@@ -28,8 +33,10 @@ class Proof(NamedTuple):
             "nodes": len(rack.program.nodes),
             "mappings": len({flows.mapping.identity for flows in self.search.flows.values()}),
             "deviations": rack.report.deviations,
+            "unproved": [_SHORT_TCP] * bool(self.search.flows),
             "findings": [
-                vars(finding) | {"packets": [{"port": p, "frame": f.hex()} for p, f in finding.packets]}
+                vars(finding)
+                | {"packets": [{"port": p, "frame": f.hex()} for p, f in finding.packets]}
                 for finding in self.findings
             ],
         }
@@ -49,7 +56,9 @@ def verify(
         announce("reading the compiled files")
         rack = Rack(chain, files, folder, p4info, generation)
         name = ENTRY_FILES.get(rack.report.target)
-        texts = {str(folder / name): files[name].decode(errors="replace").split("\n")} if name else {}
+        texts = (
+            {str(folder / name): files[name].decode(errors="replace").split("\n")} if name else {}
+        )
         findings = Findings(chain, rack, texts)
         announce("proving")
         search = Lockstep(Source(rack.space, chain), rack, findings)

@@ -20,7 +20,12 @@ from chainfold.synthesizer.verify.space import Set, Space, Word
 from chainfold.synthesizer.verify.switch import Branches, Done, Switch, Tag
 
 REPORT, PROGRAM = "report.json", "rewriter.program"
-ENTRY_FILES = {"openflow13": "flows.txt", "ovs": "flows.txt", "p4": "entries.txtpb", "tofino": "bfrt.json"}
+ENTRY_FILES = {
+    "openflow13": "flows.txt",
+    "ovs": "flows.txt",
+    "p4": "entries.txtpb",
+    "tofino": "bfrt.json",
+}
 SHARDS = 64
 _VLAN, _MPLS = 0x8100, 0x8847
 _SHARD, _EXIT, _UNSORTED = 0x100, 0x400, 0x800
@@ -48,7 +53,14 @@ class Report(NamedTuple):
     deviations: list[dict[str, Any]]
 
 
-def read_report(data: bytes, file: str) -> Report:
+def _content(files: Mapping[str, bytes], folder: Path, name: str) -> bytes:
+    if name not in files:
+        raise ChainfoldError(None, f"'{folder / name}' is missing", "compile the chain again")
+    return files[name]
+
+
+def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
+    data, file = _content(files, folder, REPORT), str(folder / REPORT)
     try:
         found = json.loads(data)
         ports = {name: int(number) for name, number in found["ports"].items()}
@@ -67,8 +79,8 @@ class Rack:
     def __init__(
         self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
     ) -> None:
-        self.report = report = read_report(files[REPORT], str(folder / REPORT))
-        self.program = Program(files[PROGRAM], str(folder / PROGRAM))
+        self.report = report = read_report(files, folder)
+        self.program = Program(_content(files, folder, PROGRAM), str(folder / PROGRAM))
         if tuple(report.ports) != chain.ports or self.program.ports != len(chain.ports):
             cause = f"this was compiled for the ports {quoted(', '.join(report.ports))}"
             remedy = f"compile this chain, which has {', '.join(chain.ports)}"
@@ -79,7 +91,9 @@ class Rack:
         self.faults: list[tuple[Place, str]] = []
         self.switch: Switch[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
-            self.switch = self._read_switch(files[name].decode(errors="replace"), str(folder / name), p4info)
+            self.switch = self._read_switch(
+                _content(files, folder, name).decode(errors="replace"), str(folder / name), p4info
+            )
         self._entered: dict[Any, dict[At | Event, Set]] = {}
         self._returned: dict[Any, dict[Event, Set]] = {}
         self._passed: dict[Any, dict[Done, Set]] = {}
@@ -95,7 +109,11 @@ class Rack:
         return p4.P4(self.space, entries, tofino=self.report.target == "tofino")
 
     def deviating(self, frame: Frame) -> Set:
-        mtus = [e.behaviour.mtu for e in self._chain.elements.values() if isinstance(e.behaviour, Fragment)]
+        mtus = [
+            e.behaviour.mtu
+            for e in self._chain.elements.values()
+            if isinstance(e.behaviour, Fragment)
+        ]
         longest = max(self.program.longest, min(mtus, default=v.LONGEST))
         now, names = read(self.space, frame), [d["name"] for d in self.report.deviations]
         tests = (_DEVIATIONS[name] for name in names if frame.ip or name == "malformed-frames")
@@ -146,7 +164,11 @@ class Rack:
             return DROPPED
         if tags == (Tag(_VLAN, _UNSORTED | origin),):
             return at._replace(link=link)
-        if kinds == [_VLAN, _MPLS] and tags[0].value & 0xF00 == _SHARD and tags[1].value >> 12 == origin:
+        if (
+            kinds == [_VLAN, _MPLS]
+            and tags[0].value & 0xF00 == _SHARD
+            and tags[1].value >> 12 == origin
+        ):
             number = tags[1].value & 0xFFF
             if any(isinstance(node, Lookup) for node in self.program.nodes[number : number + 1]):
                 return at._replace(link=(link[0], number))
@@ -177,11 +199,20 @@ class Rack:
                 if owner == server or not own.satisfiable():
                     found.setdefault(server, []).append(own)
                     continue
-                starts, right = self.steering(server, number, frame), (links[owner], _steered(number), frame)
-                for done, part in self.switch.results(starts, lambda done: done, self._passed).items():
+                starts, right = (
+                    self.steering(server, number, frame),
+                    (links[owner], _steered(number), frame),
+                )
+                for done, part in self.switch.results(
+                    starts, lambda done: done, self._passed
+                ).items():
                     wrong = Broken("steers it astray", lost=True) if done.outputs else DROPPED
-                    found.setdefault(owner if done.outputs == (right,) else wrong, []).append(own & part)
-            self._steered[server, shard, frame] = {to: self.space.union(s) for to, s in found.items()}
+                    found.setdefault(owner if done.outputs == (right,) else wrong, []).append(
+                        own & part
+                    )
+            self._steered[server, shard, frame] = {
+                to: self.space.union(s) for to, s in found.items()
+            }
         return self._steered[server, shard, frame]
 
 

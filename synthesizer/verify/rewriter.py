@@ -50,6 +50,7 @@ class At(NamedTuple):
 class Asking(Event):
     at: At
     lookup: Lookup
+    steered_by: int  # The server that it was at before.
 
     def __hash__(self) -> int:
         return hash(self.at)
@@ -113,12 +114,14 @@ class Rewriter(Machine[At]):
         ]
 
     def _look_up(self, at: At, node: Lookup, now: Reader) -> Iterator[tuple[At | Event, Set]]:
-        fit = now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP)) & _outlasts(now, node.ttl)
+        fit = (
+            now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP)) & _outlasts(now, node.ttl)
+        )
         yield DROPPED, ~fit
         shard = now[node.shard] if node.shard else self.space.word(0, 16)
         for server, part in self._wiring.steer(at.server, shard, at.frame).items():
             if isinstance(server, int):
-                yield Asking(at._replace(server=server, watched=-1), node), fit & part
+                yield Asking(at._replace(server=server, watched=-1), node, at.server), fit & part
             else:
                 yield server, fit & part
 
@@ -150,7 +153,9 @@ class Rewriter(Machine[At]):
                 return
             node, now = self._program.nodes[at.link[0]], read(self.space, at.frame)
             if at.link[0] == at.link[1]:
-                yield f"{self._program.place}: node {at.link[0]}" + self._deciding(node, now, packet)
+                yield f"{self._program.place}: node {at.link[0]}" + self._deciding(
+                    node, now, packet
+                )
             onward = self.step(at._replace(cleared=True))
             at = next(to for to, part in onward if (packet & part).satisfiable())
 
@@ -176,7 +181,10 @@ def _lanes(now: Reader) -> list[Word]:
     if key not in now.space.memo:
         now.space.memo[key] = lanes = []
         for base, start, size in _LANES:
-            each = (now.span((base, n, 1)).where(now.has(base, n + 1)) for n in range(start, start + size))
+            each = (
+                now.span((base, n, 1)).where(now.has(base, n + 1))
+                for n in range(start, start + size)
+            )
             lanes.append(Word(now.space, [bit for byte in each for bit in byte.bits]))
         lanes.append(now[v.DEPTH])
     found: list[Word] = now.space.memo[key]

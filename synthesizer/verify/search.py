@@ -72,7 +72,13 @@ class Search(Generic[P]):
         self._answer(settled, question, entry, at, frames, trail)
 
     def _answer(
-        self, among: Iterable[Flows], question: Question, entry: str, at: P, frames: Set, trail: Trail
+        self,
+        among: Iterable[Flows],
+        question: Question,
+        entry: str,
+        at: P,
+        frames: Set,
+        trail: Trail,
     ) -> None:
         for flows in among:
             if question == Question(flows.mapping.table.identity, True):
@@ -85,7 +91,13 @@ class Search(Generic[P]):
                 self.found(at, question, flows, hitting, trail)
 
     def open(
-        self, hops: tuple[Hop, ...], turned: bool, shard: Var | None, frames: Set, trail: Trail, turn: int = 0
+        self,
+        hops: tuple[Hop, ...],
+        turned: bool,
+        shard: Var | None,
+        frames: Set,
+        trail: Trail,
+        turn: int = 0,
     ) -> None:
         key = hops, trail.port, turned, shard
         if key not in self.flows:

@@ -68,7 +68,9 @@ class Source(Machine[At]):
             case elements.Encapsulate() if at.start == v.SHORTEST:
                 header = {v.ETH_DST: does.destination, v.ETH_SRC: does.source}
                 header |= {} if does.ethertype == v.IPV4 else {v.ETH_TYPE: does.ethertype}
-                sent = site.out(0, at._replace(frame=frame.write(header), start=0, readdressed=True))
+                sent = site.out(
+                    0, at._replace(frame=frame.write(header), start=0, readdressed=True)
+                )
                 if does.ethertype == v.IPV4:
                     return site.when(now[v.ETH_TYPE].equals(v.IPV4), sent, DROPPED)
                 return site.always(sent)

@@ -59,7 +59,10 @@ def serve(site: Site) -> Branches[At]:
             asks = _arp(site, 1) & now.has("frame", 42)
             wanted, onward = now.span(("frame", 38, 4)), site.out(0, at.child)
             rules = [
-                (asks & wanted.masked(address, mask), site.call(Service("ANSWER", _mac(mac)), onward))
+                (
+                    asks & wanted.masked(address, mask),
+                    site.call(Service("ANSWER", _mac(mac)), onward),
+                )
                 for address, mask, mac in does.entries
             ]
             return site.first(rules, site.out(1))
@@ -140,7 +143,9 @@ def _mac(mac: int) -> tuple[int, ...]:
 def _set_macs(site: Site, source: int | None, destination: int | None) -> At | Event:
     at, given = site.at, {v.ETH_SRC: source, v.ETH_DST: destination}
     frame = at.frame.write({var: mac for var, mac in given.items() if mac is not None})
-    return site.out(0, at._replace(frame=frame, readdressed=at.readdressed or destination is not None))
+    return site.out(
+        0, at._replace(frame=frame, readdressed=at.readdressed or destination is not None)
+    )
 
 
 def _icmp(site: Site, size: int, *types: int) -> Set:
@@ -163,7 +168,9 @@ def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
     if not at.frame.ip:
         return site.always(site.out(1))
     checked = at._replace(input=_CHECKED)
-    return site.when(now.sound, checked, site.call(Service("CHECK", (does.checksum,)), checked, site.out(1)))
+    return site.when(
+        now.sound, checked, site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
+    )
 
 
 def _deserves_error(site: Site, does: ops.ReportError) -> Set:
@@ -188,11 +195,15 @@ def _small_rewriter(site: Site, does: elements.Rewriter) -> Branches[At]:
     for pattern in does.patterns:
         words += [pattern.forward_output + count * pings, pattern.reply_output + count]
     mappings = tuple(mapping_of([Hop(name, does, pattern)]) for pattern in does.patterns)
-    service = Service("PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings)
+    service = Service(
+        "PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings
+    )
     own = does.specs[site.at.input]
     passed = site.out(own) if isinstance(own, int) else DROPPED
     call = site.call(service, *_runs(site, count, does.sets_annotation), passed)
-    return site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed) if pings else site.always(call)
+    return (
+        site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed) if pings else site.always(call)
+    )
 
 
 def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:

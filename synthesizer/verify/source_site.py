@@ -89,6 +89,8 @@ class Site(NamedTuple):
 
     def call(self, service: Service, *outputs: At | Event, reads_next_hop: bool = False) -> Event:
         blank = Frame(True)
-        onward = (o._replace(frame=blank, watched=-1) if isinstance(o, At) else None for o in outputs)
+        onward = (
+            o._replace(frame=blank, watched=-1) if isinstance(o, At) else None for o in outputs
+        )
         hop = self.at.next_hop if reads_next_hop else None
         return Calling(service, self.at.frame, tuple(onward), hop)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 from oxidd.bcdd import BCDDFunction, BCDDManager
 from oxidd.util import DDMemoryError
 
+from chainfold.synthesizer.chain import Branch, Chain, Routes
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.verify.variables import ORDER, Base, Term, Var
 
@@ -201,6 +202,16 @@ class Space:
         levels = [{outcome: match} for match, outcome in rules if match.satisfiable()]
         outcomes = self.first_match([*levels, {default: self.all}])[1]
         return {outcome: frames for outcome, frames in outcomes.items() if frames.satisfiable()}
+
+
+def space_for(*chains: Chain) -> Space:
+    every = [element.behaviour for chain in chains for element in chain.elements.values()]
+    return Space(
+        sum(
+            len(b.cases) if isinstance(b, Branch) else len(b.routes) if isinstance(b, Routes) else 1
+            for b in every
+        )
+    )
 
 
 def divide(frames: Set, partition: Mapping[T, Set]) -> Iterator[tuple[T, Set]]:

@@ -81,6 +81,9 @@ class Switch(Generic[S, A]):
         """None stands for a miss."""
         raise NotImplementedError
 
+    def entries_of(self, state: S) -> list[Entry[A]]:
+        return self._tables.get(self.table(state), [])
+
     def reads(self, state: S) -> list[str]:
         return self._names.get(self.table(state), [])
 
@@ -88,7 +91,7 @@ class Switch(Generic[S, A]):
         """In falling priority, without those that nothing in this state can match."""
         words = {name: self.key(state, name) for name in self.reads(state)}
         known: dict[Key, Set] = {}
-        for entry in self._tables.get(self.table(state), ()):
+        for entry in self.entries_of(state):
             parts = []
             for key in entry.keys:
                 if (part := known.get(key)) is None:
@@ -108,7 +111,8 @@ class Switch(Generic[S, A]):
         if key not in self._divided:
             ranked = groupby(self.matches(state), key=lambda item: item[0].priority)
             levels = [self._level(list(group)) for _, group in ranked]
-            outcomes = self.space.first_match([*levels, {None: self.space.all}])[1]
+            levels.append({None: self.space.all})
+            outcomes = self.space.first_match(levels)[1]
             self._divided[key] = {a: part for a, part in outcomes.items() if part.satisfiable()}
         return self.act(state, self._divided[key])
 

@@ -48,7 +48,9 @@ class Witness:
             size = 4 * words
             own = space[v.IHL].equals(words) & length.between(v.SHORTEST + size)
             fits, total = space[v.TOTAL].between(size), space[v.TOTAL]
-            whole = now.later | space[v.PROTO].equals(v.TCP).ite(total.between(size + 20), total.between(size + 8))
+            whole = now.later | space[v.PROTO].equals(v.TCP).ite(
+                total.between(size + 20), total.between(size + 8)
+            )
             named = exact.ite(extent.equals(v.EXACT), (padded & fits).ite(
                 whole.ite(extent.equals(v.PADDED), extent.equals(v.CUT)), extent.equals(v.WRONG)
             ))  # fmt: skip
@@ -133,8 +135,14 @@ class Witness:
         wanted = frames
         while trail.joins or trail.before:
             if trail.joins:
-                ways = ((wanted & part & pool, own) for pool in (self.ordinary, self._space.all) for part, own in trail.joins)
-                wanted, trail = next((way for way in ways if way[0].satisfiable()), (wanted, trail.joins[0][1]))
+                ways = (
+                    (wanted & part & pool, own)
+                    for pool in (self.ordinary, self._space.all)
+                    for part, own in trail.joins
+                )
+                wanted, trail = next(
+                    (way for way in ways if way[0].satisfiable()), (wanted, trail.joins[0][1])
+                )
                 frames = frames if links else wanted
                 links[-1:] = [link._replace(frames=wanted) for link in links[-1:]]
             elif trail.before and trail.frames is not None:
@@ -168,7 +176,7 @@ class Witness:
         return reach, narrowed
 
     def _traced(self, last: Values, trail: Trail, depth: int) -> Example:
-        space, values, earlier, start = self._space, last, [], trail.start
+        space, values, earlier, start = self._space, last, Packets(), trail.start
         while trail.before and trail.frames is not None:
             later, frames = values, space.exactly(values)
             for change in reversed(trail.changes):
@@ -192,7 +200,7 @@ class Witness:
 
     def _others(self, like: Values, frames: Set, trail: Trail, count: int, depth: int) -> Packets:
         """Opens `count` other flows in the same shard, to move a round robin on."""
-        space, packets = self._space, []
+        space, packets = self._space, Packets()
         for var in v.TUPLE if count else ():
             frames &= space[var].masked(like[var] % 64, 63)
         for _ in range(count):

@@ -12,6 +12,7 @@ from chainfold.synthesizer.click.refusals import read_each
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.wiring import Devices
 from chainfold.synthesizer.yamlchain import document, schema, values
+from chainfold.synthesizer.yamlchain.assertions import read_assertions
 from chainfold.synthesizer.yamlchain.building import Function, Request
 from chainfold.synthesizer.yamlchain.document import Node
 from chainfold.synthesizer.yamlchain.kinds import KINDS
@@ -44,7 +45,7 @@ def read_yaml(text: str, path: Path, defines: Mapping[str, str] | None = None) -
     for key, hosts in root.pairs("lab"):
         port = find_port(names.get(key.text, key.text), chain.ports, "port", key.place)
         chain.hosts[port] = tuple(int(values.address(host)) for host in hosts.items())
-    return chain
+    return replace(chain, assertions=read_assertions(root, chain, names))
 
 
 def _device(node: Node, root: Node, devices: Devices) -> str:

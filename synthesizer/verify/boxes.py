@@ -1,0 +1,141 @@
+"""Says a set of packets as a few rules that a person can read."""
+
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from chainfold.synthesizer.verify import variables as v
+from chainfold.synthesizer.verify.space import Set, Space, Values
+from chainfold.synthesizer.verify.variables import Var
+
+FIELDS = (v.DSCP, v.TCP_FLAGS, v.SPORT, v.DPORT, v.SRC, v.DST, v.PROTO)  # In the order widened.
+MOST_RULES = 6
+_MASKED = (v.TCP_FLAGS, v.SRC, v.DST)
+_PROTOCOLS = {v.ICMP: "icmp", v.TCP: "tcp", v.UDP: "udp"}
+
+Box = dict[Var, tuple[int, int]]  # A value and a mask for those in _MASKED, otherwise a range.
+
+
+class Rule(NamedTuple):
+    text: str
+    frames: Set  # Those that it stands for.
+
+
+def value_text(var: Var, low: int, high: int) -> str:
+    def one(value: int) -> str:
+        if var.bits == 48:
+            return value.to_bytes(6).hex(":")
+        return str(IPv4Address(value)) if var.bits == 32 else str(value)
+
+    return one(low) + (f"-{one(high)}" if high > low else "")
+
+
+def rules(space: Space, frames: Set, care: Set) -> list[Rule]:
+    """Covers `frames`, which are among `care`. A rule that covers more than it should says "some"."""
+    wanted = space.keep(frames, FIELDS)
+    boxes, left = _cover(space, wanted, MOST_RULES)
+    hull = _hull(space, wanted)
+    holes, more = _cover(space, _set(space, hull) & ~wanted, min(3, len(boxes) - 2))
+    if len(boxes) > 2 and not more.satisfiable():
+        texts = [(f"{_text(hull)}, except {' and '.join(map(_text, holes))}", wanted)]
+    else:
+        texts = [(_text(box), _set(space, box)) for box in boxes]
+        texts += [("some other " + _text(_hull(space, left)), left)] if left.satisfiable() else []
+    return [
+        Rule(
+            "some " * ((part & care & ~frames).satisfiable() and not text.startswith("some"))
+            + text,
+            part & frames,
+        )
+        for text, part in texts
+    ]
+
+
+def _one(space: Space, var: Var, ends: tuple[int, int]) -> Set:
+    return space[var].masked(*ends) if var in _MASKED else space[var].between(*ends)
+
+
+def _set(space: Space, box: Box) -> Set:
+    result = space.all
+    for var, ends in box.items():
+        result &= _one(space, var, ends)
+    return result
+
+
+def _cover(space: Space, wanted: Set, most: int) -> tuple[list[Box], Set]:
+    boxes: list[Box] = []
+    left = wanted
+    while left.satisfiable() and len(boxes) < most:
+        point = space.pick(left, {v.PROTO: v.TCP, v.SPORT: 40000, v.DPORT: 40000})
+        boxes.append(_widened(space, point, ~wanted))
+        left &= ~_set(space, boxes[-1])
+    return boxes, left
+
+
+def _widened(space: Space, point: Values, outside: Set) -> Box:
+    box = {var: (point[var], var.full if var in _MASKED else point[var]) for var in FIELDS}
+    for var in FIELDS:  # First leave out every field that does not matter.
+        if not (
+            _set(space, {f: e for f, e in box.items() if f is not var}) & outside
+        ).satisfiable():
+            del box[var]
+    for var in list(box):
+        barred = space.keep(
+            _set(space, {f: e for f, e in box.items() if f is not var}) & outside, [var]
+        )
+        value, mask = point[var], var.full
+        if var not in _MASKED:
+            below, above = (
+                barred & space[var].between(*r) for r in ((0, value), (value, var.full))
+            )
+            box[var] = (
+                _extreme(space, below, var, highest=True) + 1 if below.satisfiable() else 0,
+                _extreme(space, above, var, highest=False) - 1 if above.satisfiable() else var.full,
+            )
+            continue
+        for bit in (1 << n for n in range(var.bits)):
+            if not (barred & space[var].masked(value & (mask ^ bit), mask ^ bit)).satisfiable():
+                mask ^= bit
+            elif var is not v.TCP_FLAGS:
+                break
+        box[var] = value & mask, mask
+    return box
+
+
+def _extreme(space: Space, values: Set, var: Var, highest: bool) -> int:
+    return space.pick(values, {var: var.full * highest})[var]
+
+
+def _hull(space: Space, frames: Set) -> Box:
+    box = {}
+    for var in FIELDS:
+        values = space.keep(frames, [var])
+        low, high = (_extreme(space, values, var, highest) for highest in (False, True))
+        mask = var.full >> (low ^ high).bit_length() << (low ^ high).bit_length()
+        if mask if var in _MASKED else high - low < var.full:
+            box[var] = (low & mask, mask) if var in _MASKED else (low, high)
+    return box
+
+
+def _text(box: Box) -> str:
+    low, high = box.get(v.PROTO, (0, v.PROTO.full))
+    kind = _PROTOCOLS.get(low) if low == high else None
+    words = [kind or (f"proto {value_text(v.PROTO, low, high)}" if v.PROTO in box else "ip")]
+    for address, port in (v.SRC, v.SPORT), (v.DST, v.DPORT):
+        value, mask = box.get(address, (0, 0))
+        end = f"{IPv4Address(value)}/{mask.bit_count()}".removesuffix("/32") if mask else "any"
+        words += [
+            end + (f":{value_text(port, *box[port])}" if port in box and kind != "icmp" else ""),
+            ">",
+        ]
+    words.pop()
+    if kind == "icmp" and v.SPORT in box:
+        (first, code), (last, last_code) = (divmod(end, 256) for end in box[v.SPORT])
+        words += [f"type={value_text(v.PROTO, first, last)}"]
+        words += [f"code={value_text(v.PROTO, code, last_code)}"] * (
+            first == last and last_code - code < 255
+        )
+    if v.TCP_FLAGS in box:
+        words += ["flags={:#04x}/{:#04x}".format(*box[v.TCP_FLAGS])]
+    if v.DSCP in box:
+        words += [f"dscp={value_text(v.DSCP, *box[v.DSCP])}"]
+    return " ".join(words)

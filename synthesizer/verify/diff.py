@@ -1,0 +1,160 @@
+"""What one chain does that another does not."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.explain.packets import packet_text
+from chainfold.synthesizer.explain.quoting import Sources
+from chainfold.synthesizer.verify import boxes
+from chainfold.synthesizer.verify import variables as v
+from chainfold.synthesizer.verify.alone import Alone
+from chainfold.synthesizer.verify.fates import Fate, Way, fates, phrase
+from chainfold.synthesizer.verify.findings import interpret
+from chainfold.synthesizer.verify.flows import Trail
+from chainfold.synthesizer.verify.source import Source
+from chainfold.synthesizer.verify.space import Set, Space, bounded_memory, space_for
+from chainfold.synthesizer.verify.witness import Example, Witness
+
+KINDS = {
+    "allowed": "newly allowed", "dropped": "newly dropped", "elsewhere": "sent elsewhere",
+    "rewritten": "rewritten or answered differently",
+}  # fmt: skip
+_UNUSUAL = "unusual packets, such as fragments, other frames than IPv4, or those with a low TTL"
+
+
+class Side(NamedTuple):
+    chain: Chain
+    search: Alone
+    fates: dict[Way, dict[Fate, Set]]
+
+    def passing(self, way: Way, port: str | None = None) -> Set:
+        own = self.fates.get(way, {}).items()
+        return self.search.space.union(s for f, s in own if not f.made and port in (None, f.port))
+
+    @property
+    def answerable(self) -> Set:
+        """Replies, as restored, to any flow that it can open."""
+        restored = (flows.restoring().ensures for flows in self.search.flows.values())
+        return self.search.space.union(frames for frames in restored if frames is not None)
+
+
+def diff(old: Chain, new: Chain, announce: Callable[[str], None]) -> dict[str, Any]:
+    """Ports are matched by name."""
+    with bounded_memory():
+        space, sides = space_for(old, new), []
+        for name, chain in ("old", old), ("new", new):
+            announce(f"working out the {name} chain")
+            search = Alone(Source(space, chain)).explore(chain.entries)
+            sides.append(Side(chain, search, fates(search)))
+        announce("comparing them")
+        found = list(_Comparison(space, *sides).changes())
+    return {"format": 1, "same": not found, "changes": found}
+
+
+class _Comparison:
+    def __init__(self, space: Space, old: Side, new: Side) -> None:
+        self._space, self._old, self._new = space, old, new
+        self._witness, self._sources = Witness(space), Sources()
+        self._usual = self._witness.ordinary & space[v.TTL].equals(64)
+
+    def changes(self) -> Iterator[dict[str, Any]]:
+        old, new = self._old, self._new
+        for way in sorted(old.fates.keys() | new.fates.keys()):
+            care = self._witness.possible
+            if way.reply:  # What is taken off the TTL before the reply is found must not show.
+                care &= old.answerable & new.answerable & self._space[v.TTL].between(0, 128)
+            for kind, frames in zip(KINDS, self._divided(way, care), strict=True):
+                usual = frames & self._usual
+                rules = (
+                    boxes.rules(self._space, usual, self._usual & care)
+                    if usual.satisfiable()
+                    else []
+                )
+                left = frames & ~self._space.keep(usual, boxes.FIELDS)
+                if not rules or (kind != "rewritten" and self._is_more(left, usual)):
+                    rules += [boxes.Rule(_UNUSUAL, left)] * left.satisfiable()
+                if described := [text for rule in rules if (text := self._described(way, rule))]:
+                    yield {
+                        "entry": way.entry,
+                        "replies": way.reply,
+                        "change": kind,
+                        "rules": described,
+                    }
+
+    def _is_more(self, left: Set, usual: Set) -> bool:
+        """A packet with no ports is no news beside a rule about its addresses."""
+        about = self._space.keep(usual, (v.SRC, v.DST)) & self._space[v.DEPTH].between(v.LATER)
+        return (left & ~about).satisfiable()
+
+    def _divided(self, way: Way, care: Set) -> list[Set]:
+        old, new, space = self._old, self._new, self._space
+        before, after = old.passing(way), new.passing(way)
+        tables = old.fates.get(way, {}), new.fates.get(way, {})
+        every = tables[0].keys() | tables[1].keys()
+        moved = space.union(
+            old.passing(way, p) ^ new.passing(way, p) for p in {f.port for f in every}
+        )
+        changed = space.union(
+            tables[0].get(f, space.none) ^ tables[1].get(f, space.none) for f in every
+        )
+        return [
+            care & s
+            for s in (after & ~before, before & ~after, moved & before & after, changed & ~moved)
+        ]
+
+    def _example(self, way: Way, frames: Set) -> Example | None:
+        if not way.reply:
+            return self._witness.example(frames, Trail(way.entry))
+        for side in self._new, self._old:
+            for (_, entry), moves in side.search.moves.items():
+                hits = (m for m in moves if m.reply and entry == way.entry)
+                for move in hits:
+                    if example := self._witness.example(frames & move.arrived, move.trail):
+                        return example
+        return None
+
+    def _described(self, way: Way, rule: boxes.Rule) -> dict[str, Any] | None:
+        if not (example := self._example(way, rule.frames)):
+            return None
+        point = self._space.exactly(example.last)
+        found: dict[str, Any] = {
+            "match": rule.text,
+            "packets": [
+                {"port": p, "text": packet_text(f), "frame": f.hex()} for p, f in example.packets
+            ],
+        }
+        for name, side in ("old", self._old), ("new", self._new):
+            own = [
+                phrase(f)
+                for f, frames in side.fates.get(way, {}).items()
+                if (frames & point).satisfiable()
+            ]
+            lines = interpret(side.chain, example.packets, self._sources)[0]
+            found[name] = {"fates": sorted(own) or ["dropped"], "lines": lines}
+        return found
+
+
+def diff_lines(found: dict[str, Any]) -> list[str]:
+    lines = []
+    for change in found["changes"]:
+        who = "replies into {}, by their inside addresses" if change["replies"] else "into {}"
+        lines.append(f"{KINDS[change['change']]}, {who.format(change['entry'])}")
+        for rule in change["rules"]:
+            lines += [
+                f"  {rule['match']}",
+                f"    such as {', then '.join(p['text'] for p in rule['packets'])}",
+            ]
+            quotes = [
+                [line.partition(": ")[2] for line in rule[name]["lines"]] for name in ("new", "old")
+            ]
+            for name, others in zip(("old", "new"), quotes, strict=True):
+                own = [
+                    line for line in rule[name]["lines"] if line.partition(": ")[2] not in others
+                ]
+                more = f" and {n - 3} more" if (n := len(rule[name]["fates"])) > 3 else ""
+                lines += [
+                    f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}",
+                    *(f"      {line}" for line in own[:3]),
+                ]
+    return lines or ["the two chains treat every packet alike"]

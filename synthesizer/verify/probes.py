@@ -1,0 +1,142 @@
+"""Finds packets that hit each entry of a switch, and that lie on both sides of each range's edges."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from chainfold.synthesizer.errors import Place
+from chainfold.synthesizer.verify import variables as v
+from chainfold.synthesizer.verify.flows import Trail
+from chainfold.synthesizer.verify.frame import Frame, arriving
+from chainfold.synthesizer.verify.proof import Proof
+from chainfold.synthesizer.verify.rack import SHARDS
+from chainfold.synthesizer.verify.space import Set, Space, Values
+from chainfold.synthesizer.verify.switch import Done, Entry
+from chainfold.synthesizer.verify.variables import Var
+from chainfold.synthesizer.verify.witness import Packets, Witness, frame_of
+
+_RANGED = (v.SPORT, v.DPORT, v.TTL, v.LENGTH)
+_MOST_INTERVALS = 8  # Past that it is a mask, such as a shard's, and not ranges.
+_SHORTEST_SENT = 20  # Linux carries no frame that ends within a tag.
+
+
+class Probe(NamedTuple):
+    packets: Packets  # The last is the probe. The others open the flows that it needs.
+    purpose: str
+    deviates: bool = False  # So the chain does not say what becomes of it.
+
+
+def _first_hits(space: Space, frames: Set, matches: Sequence[Set]) -> Iterator[tuple[int, Set]]:
+    """For each match, those of `frames` that no earlier one takes. By halves, so it is not quadratic."""
+    levels = [list(matches)]
+    while len(levels[-1]) > 1:
+        levels.append([space.union(levels[-1][n : n + 2]) for n in range(0, len(levels[-1]), 2)])
+    waiting = [(len(levels) - 1, 0, frames)] if matches else []
+    while waiting:
+        level, n, offered = waiting.pop()
+        if n < len(levels[level]) and (taken := offered & levels[level][n]).satisfiable():
+            if level:
+                waiting += [
+                    (level - 1, 2 * n + 1, taken & ~levels[level - 1][2 * n]),
+                    (level - 1, 2 * n, taken),
+                ]
+            else:
+                yield n, taken
+
+
+class Prober:
+    def __init__(self, proof: Proof, ports: Sequence[str]) -> None:
+        assert proof.rack.switch
+        self._rack, self._switch, self._search = proof.rack, proof.rack.switch, proof.search
+        self._space, self._ports = proof.rack.space, ports
+        self._witness = Witness(self._space)
+        self._edges: dict[tuple[Var, Set], list[tuple[int, int]]] = {}
+        self.hit: set[Place] = set()
+        self.probes: dict[tuple[tuple[str, bytes], ...], Probe] = {}
+
+    def run(self) -> "Prober":
+        """Plain packets where they will do, and those of a deviation only where nothing else does."""
+        space, witness = self._space, self._witness
+        sendable = witness.possible & space[v.LENGTH].between(_SHORTEST_SENT, 9018)
+        for pool, deviates in (witness.ordinary, False), (sendable, False), (sendable, True):
+            for port in self._ports:
+                for frame, frames in arriving(space):
+                    apart = self._rack.deviating(frame)
+                    self._enter(
+                        port, frame, frames & pool & (apart if deviates else ~apart), deviates
+                    )
+        for (port, server), (frame, frames, trail) in self._search.exits.items():
+            self._come_back(
+                self._rack.returning(server, self._ports.index(port), frame), frames, trail
+            )
+        for asking, frames, trail in self._search.steered:
+            field = space[asking.lookup.shard] if asking.lookup.shard else space.word(0, 16)
+            for shard in range(SHARDS):
+                starts = self._rack.steering(asking.steered_by, shard, Frame(True))
+                self._come_back(starts, frames & field.masked(shard, SHARDS - 1), trail)
+        return self
+
+    def _add(self, packets: Packets, purpose: str, deviates: bool = False) -> None:
+        self.probes.setdefault(tuple(packets), Probe(packets, purpose, deviates))
+
+    def _come_back(self, starts: Any, frames: Set, trail: Trail) -> None:
+        """For the entries that frames from a rewriter meet."""
+        if frames.satisfiable():
+            usual = self._space.exactly(self._space.pick(self._witness.ordinary, {}))
+            places = [
+                e.place for e in self._switch.follow(starts, usual) if e.place not in self.hit
+            ]
+            if places and (example := self._witness.example(frames, trail)):
+                self.hit.update(places)
+                self._add(example.packets, f"line {places[-1].line}")
+
+    def _enter(self, port: str, frame: Frame, frames: Set, deviates: bool) -> None:
+        switch, space = self._switch, self._space
+        waiting = {state: [part & frames] for state, part in self._rack.starts(port, frame, frames)}
+        while waiting:
+            state = min(waiting, key=lambda state: state[0])
+            reach = space.union(waiting.pop(state))
+            if any(entry.place not in self.hit for entry in switch.entries_of(state)):
+                rows = list(switch.matches(state))
+                for n, hitting in _first_hits(space, reach, [match for _, match in rows]):
+                    if rows[n][0].place not in self.hit:
+                        self._aim(port, *rows[n], hitting, deviates)
+            for onward, part in switch.branches(state):
+                if not isinstance(onward, Done) and (both := reach & part).satisfiable():
+                    waiting.setdefault(onward, []).append(both)
+
+    def _aim(self, port: str, entry: Entry[Any], match: Set, hitting: Set, deviates: bool) -> None:
+        if not (values := self._witness.pick(hitting)):
+            return
+        self.hit.add(entry.place)
+        self._add([(port, frame_of(values))], f"line {entry.place.line}", deviates)
+        own = match & self._space.exactly({var: values[var] for var in (v.DEPTH, v.PROTO)})
+        for var in _RANGED if values[v.DEPTH] and not deviates else ():
+            for inside, outside in self._edges_of(var, self._space.keep(own, [var])):
+                near = self._witness.pick(hitting & self._space[var].equals(inside)) or values
+                for value in inside, outside:
+                    if frame := self._with(near, var, value):
+                        self._add([(port, frame)], f"line {entry.place.line} at {var} {value}")
+
+    def _with(self, values: Values, var: Var, value: int) -> bytes | None:
+        if var is not v.LENGTH:
+            return frame_of(values | {var: value})
+        grown = value - values[v.LENGTH]
+        resized = values | {field: values[field] + grown for field in (v.LENGTH, v.TOTAL, v.DEPTH)}
+        return (
+            frame_of(resized) if 60 <= value <= v.LONGEST and values[v.DEPTH] >= v.FIRST else None
+        )
+
+    def _edges_of(self, var: Var, values: Set) -> list[tuple[int, int]]:
+        """Each last value of a range, with the one beyond it."""
+        if (var, values) not in self._edges:
+            space, found, left = self._space, list[tuple[int, int]](), values
+            while left.satisfiable() and len(found) <= _MOST_INTERVALS:
+                low = space.pick(left, {var: 0})[var]
+                gaps = ~values & space[var].between(low)
+                high = space.pick(gaps, {var: 0})[var] - 1 if gaps.satisfiable() else var.full
+                found.append((low, high))
+                left &= ~space[var].between(0, high)
+            ranges = [(low, high) for low, high in found if low < high and not left.satisfiable()]
+            pairs = [pair for low, high in ranges for pair in ((low, low - 1), (high, high + 1))]
+            self._edges[var, values] = [pair for pair in pairs if 0 <= pair[1] <= var.full]
+        return self._edges[var, values]
