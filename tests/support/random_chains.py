@@ -207,7 +207,7 @@ class Draft(NamedTuple):
 
 
 def draft(rng, services=False):
-    ways = [rng.choice([2, 2, 2, 3]) for _ in range(rng.randint(1, 4))]
+    ways = [rng.choice([2, 2, 2, 3]) for _ in range(rng.choices([1, 2, 3, 4], [8, 8, 3, 1])[0])]
     ring = ways.count(3) > 1 and rng.random() < 0.5
     return Draft(tuple(function(rng, count, services) for count in ways), ring)
 

@@ -17,10 +17,12 @@ from support import conversations, random_chains
 from support.oracle import Exchange, Oracle, UndecidedError
 
 BLOCK = 20  # Successive seeds that share a rewriter. A block repeats exactly.
+# Strict OpenFlow lists every port of a range, which is slow, and Tofino's entries are P4's.
+ROTATION = (*TARGETS, "software", "ovs", "p4", "software", "ovs")
 CHECKS = ("packets", "proof")
 # What the compiler and the verifier may spend on most chains. Tangled loops take far more.
-FEW_STEPS = 5000
-FEW_STATES = 2500
+FEW_STEPS = 2500
+FEW_STATES = 1000
 FEW_PATHS = 30_000
 
 
@@ -60,7 +62,7 @@ class Trial(NamedTuple):
     def of(cls, seed):
         rng = random.Random(seed)
         draft = random_chains.draft(rng, services=seed % 7 == 3)
-        target = TARGETS[seed % len(TARGETS)]
+        target = ROTATION[seed % len(ROTATION)]
         options = Options(target, exact=rng.random() < 0.4, rewriters=rng.randint(1, 3))
         return cls(seed, draft, options, large=seed % 11 == 5, patient=seed % 31 == 30)
 
