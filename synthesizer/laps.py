@@ -19,7 +19,8 @@ class Laps:
     def repeats(self, at: Position, reach: HeaderSet) -> bool:
         """Whether all these packets have been here before, unchanged in anything that is tested."""
         none = self._headers.none
-        key = at._replace(rewrite=at.rewrite._replace(ttl=0, gateways=(), opened=()))
+        stamped = at.rewrite.gateways[:1]  # A test of option bytes waits for any gateway's write.
+        key = at._replace(rewrite=at.rewrite._replace(ttl=0, gateways=stamped, opened=()))
         before = self._earlier.get(key, none)
         unchanged = self._with_ttl.get((key, at.rewrite.ttl), none)
         self._earlier[key] = before | reach

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL, Field
-from chainfold.synthesizer.graph import DROP, Graph, Test
+from chainfold.synthesizer.graph import DROP, Graph, State, Test
 from chainfold.synthesizer.headersets import Headers, HeaderSet
 from chainfold.synthesizer.match import Condition, Rule, between, equal, match_of
 from chainfold.synthesizer.rewrite import Rewrite, Unknown
@@ -12,7 +12,7 @@ from chainfold.synthesizer.rewrite import Rewrite, Unknown
 SETTLE = -1  # The target of packets whose answer must wait for a pending lookup or write.
 
 # Click leaves the ports of a TCP segment alone when it is too short to hold a checksum. A test of
-# translated ports would misjudge such a segment, so it is dropped there.
+# translated ports would misjudge such a segment, and so would a rewriter, so it is dropped there.
 _SHORT_TCP = Rule((between(DEPTH, FIRST + 8, FIRST + 17), equal(PROTO, TCP)), DROP)
 
 
@@ -34,6 +34,12 @@ class PullBack:
         self._graph = graph
         self._headers = headers
         self._read: dict[int, list[Field]] = {}
+        self._before_state = {
+            number
+            for number, node in enumerate(graph.nodes)
+            if isinstance(node, Test)
+            and any(isinstance(graph.nodes[rule.target], State) for rule in node.rules[:1])
+        }
         self._known: dict[tuple[object, ...], PulledBack] = {}
 
     def __call__(self, node: int, rewrite: Rewrite) -> PulledBack:
@@ -45,7 +51,7 @@ class PullBack:
             )
         read = self._read[node]
         moved = rewrite.unwritten or bool(rewrite.opened or rewrite.owed)
-        guarded = moved and (SPORT in read or DPORT in read)
+        guarded = moved and (SPORT in read or DPORT in read or node in self._before_state)
         seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]
         key = node, guarded, rewrite.ttl * (TTL in read), *seen
         if key not in self._known:

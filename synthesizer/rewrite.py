@@ -128,6 +128,7 @@ class Rewrite(NamedTuple):
     def disturbs(self, raw: Field) -> bool:
         """Whether an unnamed byte may be a checksum, an option or a port that is yet to be written."""
         moved = self.unwritten or bool(self.opened or self.owed)
+        moved |= any(field in TUPLE for field, _ in self.values)  # As for a later fragment.
         byte = raw.start // 8
         if raw.base == "transport":
             return moved and byte in (6, 7, 16, 17)

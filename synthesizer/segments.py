@@ -65,14 +65,15 @@ class Segments:
 
     def flush(self, rewrite: Rewrite, reach: HeaderSet) -> tuple[Edit, Rewrite, HeaderSet]:
         """Write what is pending, except the tuple of hops that are yet to be looked up."""
+        whole = not (rewrite.opened or rewrite.owed)
         constants = {
             f: value
             for f, value in rewrite.values
-            if isinstance(value, int) and f.base != "annotation" and f not in TUPLE
+            if isinstance(value, int) and f.base != "annotation" and (whole or f not in TUPLE)
         }
         gone = [*constants, *self._headers.raw_fields, *[TTL] * bool(rewrite.ttl)]
         gone += [SOUND] * bool(rewrite.gateways)
         reach = self._headers.forget(reach, gone)
         reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
         clean = rewrite.rebased(list(constants))._replace(ttl=0, gateways=(), unwritten=False)
-        return rewrite.edit(with_tuple=False), clean, reach
+        return rewrite.edit(with_tuple=whole), clean, reach

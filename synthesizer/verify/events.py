@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 from chainfold.synthesizer.verify.frame import Frame
 from chainfold.synthesizer.verify.mappings import Mapping
 from chainfold.synthesizer.verify.space import Set, Space, too_intricate
-from chainfold.synthesizer.verify.variables import Term
+from chainfold.synthesizer.verify.variables import IHL, Term
 
 MOST_STEPS = 400_000
 
@@ -96,6 +96,12 @@ class Machine(Generic[P]):
         """Lower for a position that leads to others, so that their frames go on together."""
         raise NotImplementedError
 
+    def pause(self, at: P) -> Branches[P]:
+        """Before a read of a byte that writes have disturbed. Gateways leave a bare header alone."""
+        bare = self.space[IHL].equals(5) if at.frame.stamps else self.space.none
+        unstamped = at._replace(frame=at.frame._replace(stamps=()))
+        return [(unstamped, bare), (Reading(at._replace(watched=-1)), ~bare)]
+
     def outcomes(self, start: P | Event) -> dict[Event, Set]:
         if isinstance(start, Event):
             return {start: self.space.all}
@@ -106,14 +112,14 @@ class Machine(Generic[P]):
     def _walk(self, start: P) -> dict[Event, Set]:
         found: dict[Event, list[Set]] = {}
         waiting, queue = {start: [self.space.all]}, [(0, 0, 0, start)]
-        visited: dict[tuple[P, bool], Set] = {}
+        visited: dict[tuple[P, bool, bool], Set] = {}
         while queue:
             at = heapq.heappop(queue)[-1]
             frames = self.space.union(waiting.pop(at))
             # A frame that is back with nothing changed but a TTL which nothing has read since, will
             # go round until that ends, or for ever.
             timeless = at._replace(frame=at.frame._replace(ttl=0, stamps=()))
-            key = timeless, at.watched == at.frame.ttl
+            key = timeless, at.watched == at.frame.ttl, bool(at.frame.stamps)
             if (earlier := visited.get(key)) is None:
                 visited[key] = frames
             else:

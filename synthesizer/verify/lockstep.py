@@ -25,8 +25,9 @@ from chainfold.synthesizer.verify.rewriter import Asking
 from chainfold.synthesizer.verify.search import Search, forward_question
 from chainfold.synthesizer.verify.source import Source
 from chainfold.synthesizer.verify.source_site import Arrival, At
-from chainfold.synthesizer.verify.space import Set, divide
+from chainfold.synthesizer.verify.space import Set, divide, too_intricate
 
+_MOST_STAMPS = 512
 _UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
 
 
@@ -175,6 +176,17 @@ class Lockstep(Search[Pair]):
                 for at, f in zip((chain, rack), left, strict=True)
             )
             self._go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
+        elif chain and pair.rack == DROPPED and not chain.frame.new_tuple:
+            chain, frames, trail = self.rebase([flush(chain.frame)], chain, frames, trail)
+            self._go(
+                pair._replace(chain=chain._replace(frame=Frame(chain.frame.ip))), frames, trail
+            )
+        elif rack and pair.chain == DROPPED:
+            _, frames, trail = self.rebase([flush(rack.frame)], _NOWHERE, frames, trail)
+            rack = rack._replace(frame=Frame(rack.frame.ip))
+            self._go(pair._replace(rack=rack), frames, trail._replace(start=rack))
+        elif any(side and len(side.frame.stamps) > _MOST_STAMPS for side in sides):
+            raise too_intricate("it reads IP options in a loop that no TTL ends")
         elif chain and (not rack or _progress(chain.frame) <= _progress(rack.frame)):
             self._go(pair._replace(chain=chain._replace(cleared=True)), frames, trail)
         elif rack:
@@ -353,7 +365,9 @@ class Lockstep(Search[Pair]):
                 [onward] = call.outputs[effect.output :][:1] or [None]
                 onward = onward._replace(frame=call.frame) if onward else DROPPED
                 self._go(
-                    pair._replace(rack=onward) if side else pair._replace(chain=onward), frames & effect.guard, trail
+                    pair._replace(rack=onward) if side else pair._replace(chain=onward),
+                    frames & effect.guard,
+                    trail,
                 )
                 frames &= ~effect.guard
         if frames.satisfiable():

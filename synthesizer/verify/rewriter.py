@@ -13,7 +13,6 @@ from chainfold.synthesizer.verify.events import (
     Calling,
     Event,
     Machine,
-    Reading,
 )
 from chainfold.synthesizer.verify.frame import Frame, Reader, Span, read, reads_ttl, unnamed
 from chainfold.synthesizer.verify.program_file import (
@@ -100,7 +99,7 @@ class Rewriter(Machine[At]):
     def _decide(self, at: At, node: Decision, now: Reader) -> Branches[At]:
         spans = self._spans[node.rules]
         if not at.cleared and now.is_disturbed(unnamed(spans)):
-            return [(Reading(at._replace(watched=-1)), self.space.all)]
+            return self.pause(at)
         key = node.rules, at.frame.ip, at.frame.new_tuple, *map(now.span, spans)
         if key not in self._lists:
             rules, lanes = self._program.lists[node.rules], _lanes(now)

@@ -12,7 +12,7 @@ from chainfold.synthesizer.chain import Chain, Element
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.verify import conditions
 from chainfold.synthesizer.verify import variables as v
-from chainfold.synthesizer.verify.events import DROPPED, Branches, Event, Leaves, Machine, Reading
+from chainfold.synthesizer.verify.events import DROPPED, Branches, Event, Leaves, Machine
 from chainfold.synthesizer.verify.frame import Frame, read, reads_ttl, unnamed
 from chainfold.synthesizer.verify.source_services import serve
 from chainfold.synthesizer.verify.source_site import Arrival, At, Site
@@ -113,7 +113,7 @@ class Source(Machine[At]):
             self._reads[at.element, at.start] = _Reads(spans, unnamed(spans), reads_ttl(spans))
         reads = self._reads[at.element, at.start]
         if now.is_disturbed(reads.unnamed) and not at.cleared:
-            return site.always(Reading(at._replace(watched=-1)))
+            return self.pause(at)
         key = at.element, at.frame.ip, *map(now.span, reads.spans)
         if key not in self._lists:
             holds = conditions.Holds(now, at.start)

@@ -56,6 +56,7 @@ class Run(Interpreter):
         elif isinstance(does, Rewriter) and (flow := frames.flow_of(packet.frame)):
             spec = does.specs[number]
             seen = self._lookup(element.name, flow, packet.origin, spec)
+            self.may_drop |= self._translated and _is_short_tcp(packet.frame)
             self._translated |= bool(seen)
             return [Tables(seen, self.choose).rewrite(element.name, does, spec, packet)]
         elif isinstance(does, Branch) and self._translated and _is_short_tcp(packet.frame):
@@ -103,7 +104,7 @@ def _hop_of(forward_key):
 
 
 def _is_short_tcp(frame):
-    """Such a segment keeps its ports when it is translated, and a later test of them drops it."""
+    """Such a segment keeps its ports when it is translated, and whatever reads them later drops it."""
     return (
         frames.is_ipv4(frame)
         and frame[23] == packets.TCP

@@ -17,8 +17,8 @@ from support import conversations, random_chains
 from support.oracle import Exchange, Oracle, UndecidedError
 
 BLOCK = 20  # Successive seeds that share a rewriter. A block repeats exactly.
-# Strict OpenFlow lists every port of a range, which is slow, and Tofino's entries are P4's.
-ROTATION = (*TARGETS, "software", "ovs", "p4", "software", "ovs")
+# A proof of a switch's tables costs twice what the rest of a trial does.
+ROTATION = (*TARGETS, "ovs", *["software"] * 7)
 CHECKS = ("packets", "proof")
 # What the compiler and the verifier may spend on most chains. Tangled loops take far more.
 FEW_STEPS = 2500

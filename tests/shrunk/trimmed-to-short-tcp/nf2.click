@@ -1,0 +1,11 @@
+out0 :: Null -> Unstrip(14) -> ToDevice(d0);
+out1 :: Null -> Unstrip(14) -> ToDevice(d1);
+out2 :: Null -> Unstrip(14) -> ToDevice(d2);
+FromDevice(d0) -> Strip(14) -> MarkIPHeader ->  in0 :: GetIPAddress(16);
+FromDevice(d1) -> Strip(14) -> MarkIPHeader -> in1 :: GetIPAddress(16);
+FromDevice(d2) -> Strip(14) -> MarkIPHeader ->  in2 :: GetIPAddress(16);
+nat :: IPRewriter(pattern - - 10.1.0.1 3000 1 0, drop, drop, drop);
+in1 -> [1] nat;
+in2 -> [2] nat;
+in0 -> nat; Idle -> [3] nat;
+nat [0-2] -> RadixIPLookup( 203.0.113.1  2, 0.0.0.0/0 1) => out0, out1, out2;
