@@ -103,9 +103,9 @@ class Alone(Search[Point]):
     ) -> None:
         changes = replace(flush(call.frame), ensures=effect.guard), effect.change
         at, after, trail = self.rebase(changes, output, frames, trail)
-        move = Move(
-            point, frames, after, trail, trail.changes, call.frame, *call.service[:2], effect
-        )
+        name, hop = call.service.name, call.next_hop
+        words = (*call.service.words, *([hop] if isinstance(hop, int) else []))
+        move = Move(point, frames, after, trail, trail.changes, call.frame, name, words, effect)
         for frame, kind in by_kind(self.space):
             like = point._replace(made=point.made or effect.makes)
             self._go(at._replace(frame=frame), like, move._replace(arrived=after & kind))

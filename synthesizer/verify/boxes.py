@@ -9,6 +9,7 @@ from chainfold.synthesizer.verify.variables import Var
 
 FIELDS = (v.DSCP, v.TCP_FLAGS, v.SPORT, v.DPORT, v.SRC, v.DST, v.PROTO)  # In the order widened.
 MOST_RULES = 6
+_LIKED = {v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 40000, v.DPORT: 40000}
 _MASKED = (v.TCP_FLAGS, v.SRC, v.DST)
 _PROTOCOLS = {v.ICMP: "icmp", v.TCP: "tcp", v.UDP: "udp"}
 
@@ -29,25 +30,20 @@ def value_text(var: Var, low: int, high: int) -> str:
     return one(low) + (f"-{one(high)}" if high > low else "")
 
 
-def rules(space: Space, frames: Set, care: Set) -> list[Rule]:
-    """Covers `frames`, which are among `care`. A rule that covers more than it should says "some"."""
-    wanted = space.keep(frames, FIELDS)
-    boxes, left = _cover(space, wanted, MOST_RULES)
-    hull = _hull(space, wanted)
-    holes, more = _cover(space, _set(space, hull) & ~wanted, min(3, len(boxes) - 2))
-    if len(boxes) > 2 and not more.satisfiable():
-        texts = [(f"{_text(hull)}, except {' and '.join(map(_text, holes))}", wanted)]
-    else:
-        texts = [(_text(box), _set(space, box)) for box in boxes]
-        texts += [("some other " + _text(_hull(space, left)), left)] if left.satisfiable() else []
-    return [
-        Rule(
-            "some " * ((part & care & ~frames).satisfiable() and not text.startswith("some"))
-            + text,
-            part & frames,
-        )
-        for text, part in texts
-    ]
+def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Rule]:
+    """Covers `frames`, and as little of `avoided` as it can. A rule that stands for only a part of
+    what it says of `care` is marked so."""
+    left = wanted = space.keep(frames, FIELDS)
+    barred, found = space.keep(avoided, FIELDS) & ~wanted, list[Rule]()
+    while left.satisfiable():
+        part = left
+        if len(found) < MOST_RULES - 1:
+            part &= _set(space, _widened(space, space.pick(left, _LIKED), barred))
+        hull = _hull(space, part)
+        partly = (_set(space, hull) & care & ~frames).satisfiable()
+        found.append(Rule("part of " * partly + _text(hull), part & frames))
+        left &= ~part
+    return found
 
 
 def _one(space: Space, var: Var, ends: tuple[int, int]) -> Set:
@@ -59,16 +55,6 @@ def _set(space: Space, box: Box) -> Set:
     for var, ends in box.items():
         result &= _one(space, var, ends)
     return result
-
-
-def _cover(space: Space, wanted: Set, most: int) -> tuple[list[Box], Set]:
-    boxes: list[Box] = []
-    left = wanted
-    while left.satisfiable() and len(boxes) < most:
-        point = space.pick(left, {v.PROTO: v.TCP, v.SPORT: 40000, v.DPORT: 40000})
-        boxes.append(_widened(space, point, ~wanted))
-        left &= ~_set(space, boxes[-1])
-    return boxes, left
 
 
 def _widened(space: Space, point: Values, outside: Set) -> Box:

@@ -64,10 +64,13 @@ class _Comparison:
             care = self._witness.possible
             if way.reply:  # What is taken off the TTL before the reply is found must not show.
                 care &= old.answerable & new.answerable & self._space[v.TTL].between(0, 128)
+            passing = care & (old.passing(way) | new.passing(way))
             for kind, frames in zip(KINDS, self._divided(way, care), strict=True):
                 usual = frames & self._usual
                 rules = (
-                    boxes.rules(self._space, usual, self._usual & care)
+                    boxes.rules(
+                        self._space, usual, passing & self._usual & ~usual, self._usual & care
+                    )
                     if usual.satisfiable()
                     else []
                 )

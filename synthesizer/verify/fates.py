@@ -63,7 +63,8 @@ def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
         seen = known.get((point, entry, fate), space.none)
         known[point, entry, fate] = seen | frames
         for move in search.moves[point, entry]:
-            if not (part := frames & move.arrived & ~seen).satisfiable():
+            asks = move.service == "RESOLVE" and move.effect and move.effect.makes  # A detail.
+            if asks or not (part := frames & move.arrived & ~seen).satisfiable():
                 continue
             if move.origin and not move.reply:
                 for change in reversed(move.changes):
@@ -93,7 +94,12 @@ def _earlier(fate: Fate, move: Move) -> Fate:
 
 
 def phrase(fate: Fate) -> str:
-    done = [SERVICES[name] for name, _ in sorted(fate.services)]
+    done = [
+        f"by way of {value_text(v.DST, words[5], words[5])}"
+        if name == "RESOLVE" and words[5:]
+        else SERVICES[name]
+        for name, words in sorted(fate.services)
+    ]
     written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
     written += [f"ttl-{fate.ttl}"] * bool(fate.ttl) + ["options filled in"] * bool(fate.gateways)
     how = f" with {' '.join(written)}" if written else ""

@@ -211,9 +211,7 @@ class Lockstep(Search[Pair]):
                         self._ask(question, pair, frames, trail)
                     return
                 if (known := facts[question]) and question.reply:
-                    self.push(
-                        pair._replace(chain=Found(at, known)), self._translatable(frames), trail
-                    )
+                    self.push(pair._replace(chain=Found(at, known)), frames, trail)
                     return
         done, spec = len(memory.opened), settings.specs[at.input]
         ahead = known.hops[done:] if known and known.hops[:done] == memory.opened else ()
@@ -318,10 +316,26 @@ class Lockstep(Search[Pair]):
             self._check_shards(pair, flows, frames, trail)
             change, (left, rack_frame) = commit(at.frame, rack.at.frame)
             rack = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
+            self._check_short(rack, flows, change, frames & ~self._translatable(frames), trail)
         else:
             change, [left] = commit(at.frame)
+        frames = self._translatable(frames)
         onward = Pair(at._replace(frame=left), rack, Memory(turned=True))
         self._retrace(onward, flows.hops, [change, flows.restoring()], frames, trail, flows)
+
+    def _check_short(
+        self, start: rewriter.At, flows: Flows, change: Change, frames: Set, trail: Trail
+    ) -> None:
+        """A short reply keeps the ports that it came with, so no rule may pass it by restored ones."""
+        ports = [v.OPPOSITE[var] for var, _ in flows.mapping.writes if var in (v.SPORT, v.DPORT)]
+        if not ports or not frames.satisfiable():
+            return
+        _, frames, trail = self.rebase([change, flows.restoring()], _NOWHERE, frames, trail)
+        trail = trail._replace(start=start, needs=flows, reply=True)
+        for part in self._rack.rewriter.passing(start, frames):
+            swayed = part & self.space.forget(frames & ~part, ports)
+            why = "a short TCP segment is passed by ports that it does not carry"
+            self._differ(Pair(None, Broken("passes it")), swayed, trail, why=why)
 
     def _retrace(
         self,
@@ -397,7 +411,8 @@ class Lockstep(Search[Pair]):
             hops = (self.space.word(call.next_hop or 0, 32) for call in calls)
             if any(self._differ(pair, part, trail) for part in (*parts, *unequal(frames, *hops))):
                 return
-        change, left = commit(first.frame, last.frame) if splits else (flush(first.frame), [])
+        alike = last.frame._replace(stamps=first.frame.stamps)  # They differ only on bare headers.
+        change, left = commit(first.frame, alike) if splits else (flush(first.frame), [])
         for effect in effects(self.space, first):
             chain, rack = (
                 side.outputs[effect.output]

@@ -1,6 +1,6 @@
 """A rewriter's program on sets of frames. It follows rewriters/general.c."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -142,6 +142,19 @@ class Rewriter(Machine[At]):
             hop = frame.term(node.next_hop) if isinstance(node.next_hop, v.Var) else node.next_hop
             outputs = tuple(At(link, Frame(True), at.server) for link in node.links)
             yield Calling(node.service, frame, outputs, hop), alive
+
+    def passing(self, start: At, frames: Set) -> Iterable[Set]:
+        """Those of `frames` that get to each write or lookup, by decisions alone."""
+        found: dict[int, Set] = {}
+        waiting = [(start, frames)]
+        for at, part in waiting:
+            node = self._program.nodes[at.link[0]]
+            if at.link[0] != at.link[1] or isinstance(node, Decision):
+                onward = ((to, part & guard) for to, guard in self.step(at._replace(cleared=True)))
+                waiting += [(to, s) for to, s in onward if isinstance(to, At) and s.satisfiable()]
+            elif node:
+                found[at.link[0]] = found.get(at.link[0], self.space.none) | part
+        return found.values()
 
     def follow(self, at: At | Event, packet: Set) -> Iterator[str]:
         """The rules and nodes that one packet meets, up to its first hit or service."""

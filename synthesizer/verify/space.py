@@ -102,6 +102,7 @@ class Space:
         self.numbers: dict[Var, range] = {}
         self.bytes: dict[tuple[Base, int], Var] = {}  # Those that have no name.
         self.spares: dict[Hashable, Var] = {}
+        self._owners: dict[int, tuple[Var, int]] = {}  # By number, with the bit's weight.
         self._words: dict[tuple[Term, int], Word] = {}
         self._cubes: dict[frozenset[Var], Set] = {}
         for group in ORDER:
@@ -111,6 +112,7 @@ class Space:
         numbers = self._manager.add_vars(sum(var.bits for var in group))
         for n, var in enumerate(group):
             self.numbers[var] = numbers[n :: len(group)]
+            self._owners |= {at: (var, 1 << k) for k, at in enumerate(reversed(self.numbers[var]))}
 
     def byte(self, base: Base, at: int) -> Var:
         if (base, at) not in self.bytes:
@@ -165,19 +167,16 @@ class Space:
         pairs = [p for var, w in words.items() for p in zip(self.numbers[var], w.bits, strict=True)]
         return frames.substitute(BCDDFunction.make_substitution(pairs)) if pairs else frames
 
-    def pick(self, frames: Set, liked: Mapping[Var, int], cube: Set | None = None) -> Values:
-        """One of `frames`, with the bits of `liked` where there is a choice. `cube` saves making
-        the set of `liked` again."""
-        cube = self.exactly(liked) if cube is None else cube
-        bits = frames.pick_cube_dd_set(cube).pick_cube()
-        assert bits is not None
-        values = {}
-        for var, numbers in self.numbers.items():
-            value = liked.get(var, 0)
-            for n, bit in enumerate(reversed(bits[numbers.start : numbers.stop : numbers.step])):
-                if bit is not None:
-                    value = value & ~(1 << n) | bit << n
-            values[var] = value
+    def pick(self, frames: Set, liked: Mapping[Var, int]) -> Values:
+        """One of `frames`. From the first variable down, each bit is that of `liked` if it can be."""
+        values = dict.fromkeys(self.numbers, 0) | dict(liked)
+        while (number := frames.node_var()) is not None:
+            var, bit = self._owners[number]
+            branches = frames.cofactors()
+            assert branches
+            one = branches[0].satisfiable() if values[var] & bit else not branches[1].satisfiable()
+            values[var] = values[var] | bit if one else values[var] & ~bit
+            frames = branches[not one]
         return values
 
     def first_match(self, levels: Sequence[Mapping[T, Set]]) -> tuple[Set, dict[T, Set]]:

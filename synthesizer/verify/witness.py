@@ -33,7 +33,6 @@ class Witness:
     def __init__(self, space: Space) -> None:
         self._space = space
         self._liked = dict.fromkeys(v.NAMED, 0) | _LIKED
-        self._cube = space.exactly(self._liked)
 
     @cached_property
     def possible(self) -> Set:
@@ -86,7 +85,7 @@ class Witness:
         for pool in self.ordinary, self.possible:
             left = frames & pool
             while left.satisfiable():
-                words = space.pick(self._wished(left, liked), self._liked, self._cube)[v.IHL]
+                words = space.pick(self._wished(left, liked), self._liked)[v.IHL]
                 alike = space[v.IHL].equals(words)
                 if values := self._pick_with(left & alike, words, liked):
                     return values
@@ -111,7 +110,7 @@ class Witness:
         if not frames.satisfiable():
             return None
         frames = self._wished(frames, liked)
-        values = space.pick(frames, self._liked | dict(liked or {}), None if liked else self._cube)
+        values = space.pick(frames, self._liked | dict(liked or {}))
         if values[v.DEPTH] >= v.FIRST:
             frame = frame_of(values | dict.fromkeys(twice, 0)).ljust(v.LONGEST, b"\0")
             values |= {var: frame[var.start // 8] for var in twice}
@@ -187,6 +186,9 @@ class Witness:
                 if trail.needs:
                     mirrored = {var: later[v.OPPOSITE.get(var, var)] for var in KEY}
                     key = mirrored if trail.reply else {var: values[var] for var in KEY}
+                    if trail.reply and not trail.changes:  # The reply is yet to be restored.
+                        lost = dict(trail.needs.mapping.writes).keys() - {v.SPORT}
+                        key = {var: n for var, n in key.items() if var not in lost}
                     earlier[:0] = self._opening(trail.needs, key, depth)
             trail = trail.before
         return Example([*earlier, (trail.port, frame_of(values))], values, last, start)

@@ -16,9 +16,9 @@ _EFFORT = 200_000_000  # z3's own count of steps, so that a busy machine gives t
 
 
 @cache
-def _unlike(one, other):
+def _unlike(one, other, fates_only):
     if (one.port, other.port) == (DROPPED, DROPPED):
-        names = ["created"]
+        names = [] if fates_only else ["created"]
     elif one._replace(frame=None) == other._replace(frame=None):
         names = FIELDS
     else:
@@ -50,12 +50,16 @@ def satisfiable(*conditions):
     return solver.model() if answer == z3.sat else None
 
 
-def difference(original, mutant):
-    """A model of a frame that tells them apart, or None if there is none."""
+def difference(original, mutant, fates_only=False):
+    """A model of a frame that tells them apart, or None if there is none. With `fates_only`, a frame
+    that both drop may open a flow in one alone."""
     racks = original, mutant
     unmodelled = [c for rack in racks for end, c in rack.fates.items() if end.port == UNMODELLED]
     unlike = [
-        both(condition, any_of(both(c, _unlike(one, other)) for other, c in mutant.fates.items()))
+        both(
+            condition,
+            any_of(both(c, _unlike(one, other, fates_only)) for other, c in mutant.fates.items()),
+        )
         for one, condition in original.fates.items()
     ]
     opened = [

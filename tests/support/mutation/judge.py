@@ -1,10 +1,14 @@
 """Decides what a mutant is: caught, harmless, or a failure of the verifier."""
 
 import itertools
+from ipaddress import IPv4Address
 
 from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.interpreter import Interpreter
 from chainfold.synthesizer.verify.proof import verify
+from support import packets
 from support.mutation.equivalence import described, difference
+from support.mutation.frames import VARIABLES
 from support.mutation.mutators import with_tie_broken
 from support.mutation.rack_model import Rack
 
@@ -35,6 +39,12 @@ class Judge:
         shown = shown or [f for f in findings if f.kind == "state" and f.packets]
         if not shown and witness is None:
             return HARMLESS, ""
+        if (
+            not shown
+            and difference(self._model, model, True) is None
+            and self._opens_a_flow(witness)
+        ):
+            return HARMLESS, ""
         if not shown:
             kinds = sorted({finding.kind for finding in findings})
             return (
@@ -48,6 +58,17 @@ class Judge:
         if witness is None and difference(Rack(self._files, True), Rack(files, True)) is None:
             return FAILED, f"z3 finds no difference, but {_listed(shown[0])} shows one"
         return CAUGHT, ""
+
+    def _opens_a_flow(self, witness):
+        """Whether z3's packet, which a mutant drops only after its lookup, leaves a flow in Click too."""
+        proto, src, dst, sport, dport, ttl, entry = (
+            witness.eval(VARIABLES[name], model_completion=True).as_long()
+            for name in ("proto", "src", "dst", "sport", "dport", "ttl", "entry")
+        )
+        ends = f"{IPv4Address(src)}:{sport}", f"{IPv4Address(dst)}:{dport}"
+        interpreter = Interpreter(self._chain)
+        outputs = interpreter.send(self._chain.ports[entry], packets.ipv4(proto, *ends, ttl=ttl))
+        return not outputs and bool(interpreter.entries)
 
     def _unchanged(self, mutant, finding):
         """What the packets give, if that is the same with the change as without it."""
