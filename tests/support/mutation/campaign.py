@@ -11,7 +11,7 @@ from pathlib import Path
 from support.mutation.cases import CASES
 from support.mutation.mutators import KINDS
 
-_VERDICTS = ("caught", "harmless", "failed")
+_VERDICTS = ("caught", "harmless", "outside", "failed")
 _TESTS = Path(__file__).resolve().parents[2]
 
 
@@ -64,7 +64,7 @@ def main():
             results += (found := judged(case, count, arguments.seed, arguments.keep))
             print(case, dict(Counter(result["verdict"] for result in found)), flush=True)
             for result in found:
-                if result["verdict"] == "failed":
+                if result["verdict"] in ("outside", "failed"):
                     print(result["note"], flush=True)
     print("\n".join(tally(results)))
     return any(result["verdict"] == "failed" for result in results)

@@ -50,7 +50,7 @@ def satisfiable(*conditions):
     return solver.model() if answer == z3.sat else None
 
 
-def difference(original, mutant, fates_only=False):
+def difference(original, mutant, fates_only=False, among=True):
     """A model of a frame that tells them apart, or None if there is none. With `fates_only`, a frame
     that both drop may open a flow in one alone."""
     racks = original, mutant
@@ -66,7 +66,7 @@ def difference(original, mutant, fates_only=False):
         any_of([no(found), _was_opened(flow, original, f"opener{n}")])
         for n, (flow, found) in enumerate((original.found | mutant.found).items())
     ]
-    return satisfiable(original.frames, *opened, any_of([*unlike, *unmodelled]))
+    return satisfiable(original.frames, among, *opened, any_of([*unlike, *unmodelled]))
 
 
 def described(model, original, mutant):

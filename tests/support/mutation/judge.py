@@ -1,4 +1,4 @@
-"""Decides what a mutant is: caught, harmless, or a failure of the verifier."""
+"""Decides what a mutant is: caught, harmless, outside the proof, or a failure of the verifier."""
 
 import itertools
 from ipaddress import IPv4Address
@@ -8,11 +8,14 @@ from chainfold.synthesizer.interpreter import Interpreter
 from chainfold.synthesizer.verify.proof import verify
 from support import packets
 from support.mutation.equivalence import described, difference
-from support.mutation.frames import VARIABLES
+from support.mutation.frames import ARRIVING, TCP, VARIABLES
 from support.mutation.mutators import with_tie_broken
 from support.mutation.rack_model import Rack
+from support.mutation.terms import between, both, equals, no
 
-CAUGHT, HARMLESS, FAILED = "caught", "harmless", "failed"
+# OUTSIDE changes only the fate of TCP segments that end before their checksum.
+CAUGHT, HARMLESS, OUTSIDE, FAILED = "caught", "harmless", "outside", "failed"
+_NOT_SHORT = no(both(equals(ARRIVING.proto, TCP), between(ARRIVING.depth, 2 + 8, 2 + 17)))
 
 
 def _listed(finding):
@@ -32,9 +35,10 @@ class Judge:
         model = Rack(files)
         witness = difference(self._model, model)
         try:
-            findings = verify(self._chain, files).findings
+            proof = verify(self._chain, files)
         except ChainfoldError as error:
             return FAILED, f"the verifier refuses files that load: {error}"
+        findings = proof.findings
         shown = [finding for finding in findings if finding.kind == "fate"]
         shown = shown or [f for f in findings if f.kind == "state" and f.packets]
         if not shown and witness is None:
@@ -45,6 +49,9 @@ class Judge:
             and self._opens_a_flow(witness)
         ):
             return HARMLESS, ""
+        excluded = not shown and proof.as_json()["unproved"]
+        if excluded and difference(self._model, model, among=_NOT_SHORT) is None:
+            return OUTSIDE, described(witness, self._model, model)
         if not shown:
             kinds = sorted({finding.kind for finding in findings})
             return (
