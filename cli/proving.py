@@ -102,9 +102,8 @@ def _verdict(found: dict[str, Any]) -> list[str]:
     if not found["proved"]:
         return [f"not proved, for target {found['target']}"]
     entries = f"{found['entries']:,} switch entries and " * bool(found["entries"])
-    lines = [
-        f"proved: {entries}the rewriter's program do what the chain says, for target {found['target']}"
-    ]
+    claim = f"the rewriter's program {'do' if entries else 'does'} what the chain says"
+    lines = [f"proved: {entries}{claim}, for target {found['target']}"]
     lines += [f"proved: {found['assertions']} assertion{'s' * (found['assertions'] > 1)}"] * bool(
         found["assertions"]
     )

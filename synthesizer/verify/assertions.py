@@ -38,8 +38,8 @@ def _counterexample(
 ) -> Finding | None:
     search = Alone(source, flows=everything.flows.values())
     search.explore(assertion.entries, lambda now: _meeting(assertion.entering, now))
-    doubtful = None
-    for point, leaves, move in search.exits():
+    found: list[tuple[tuple[bool, bool, int], Finding]] = []
+    for point, leaves, move in sorted(search.exits(), key=lambda item: item[0].turned):
         if leaves.port not in assertion.exits or (point.turned and not assertion.replies):
             continue
         frames = move.arrived & _meeting(assertion.leaving, read(source.space, leaves.frame))
@@ -49,10 +49,11 @@ def _counterexample(
             finding = Finding(
                 "assertion", summary, example.packets, fate(leaves, example.last), "", lines
             )
-            if leaves.port in exits:
+            doubts = leaves.port not in exits, example.is_one_sided
+            if not any(doubts):
                 return finding
-            doubtful = doubtful or finding
-    return doubtful
+            found.append(((*doubts, len(example.packets)), finding))
+    return min(found, key=lambda item: item[0])[1] if found else None
 
 
 def require_assertions(chain: Chain) -> None:

@@ -33,17 +33,50 @@ def value_text(var: Var, low: int, high: int) -> str:
 def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Rule]:
     """Covers `frames`, and as little of `avoided` as it can. A rule that stands for only a part of
     what it says of `care` is marked so."""
-    left = wanted = space.keep(frames, FIELDS)
-    barred, found = space.keep(avoided, FIELDS) & ~wanted, list[Rule]()
+    wanted = space.keep(frames, FIELDS)
+    barred = space.keep(avoided, FIELDS) & ~wanted
+    parts = _cover(space, wanted, barred, MOST_RULES)
+    if len(parts) > 1:  # One rule with a few exceptions may say it better.
+        holes = _cover(space, barred & _about(space, wanted)[1], wanted, len(parts) + 1)
+        named = [_about(space, hole) for hole in holes]
+        excepted = space.union(frames for _, frames in named)
+        if len(holes) <= len(parts) and not (excepted & wanted).satisfiable():
+            text, said = _about(space, wanted)
+            partly = (said & ~excepted & care & ~frames).satisfiable()
+            exceptions = f", except {' and '.join(t for t, _ in named)}" * bool(named)
+            return [Rule("part of " * partly + text + exceptions, frames)]
+    found = []
+    for part in parts:
+        text, said = _about(space, part)
+        found.append(Rule("part of " * (said & care & ~frames).satisfiable() + text, part & frames))
+    return found
+
+
+def _cover(space: Space, left: Set, barred: Set, most: int) -> list[Set]:
+    """Divides `left` among boxes that avoid `barred`. The last part takes whatever remains."""
+    parts: list[Set] = []
     while left.satisfiable():
         part = left
-        if len(found) < MOST_RULES - 1:
-            part &= _set(space, _widened(space, space.pick(left, _LIKED), barred))
-        hull = _hull(space, part)
-        partly = (_set(space, hull) & care & ~frames).satisfiable()
-        found.append(Rule("part of " * partly + _text(hull), part & frames))
+        if len(parts) < most - 1:
+            box = _widened(space, space.pick(left, _LIKED), barred)
+            ported = _set(space, box | {v.PROTO: (0, v.PROTO.full)}) & _ported(space)
+            alike = box.get(v.PROTO) == (v.TCP, v.TCP) and not (ported & barred).satisfiable()
+            part &= ported if alike else _set(space, box)
+        parts.append(part)
         left &= ~part
-    return found
+    return parts
+
+
+def _ported(space: Space) -> Set:
+    return space[v.PROTO].among((v.TCP, v.UDP))
+
+
+def _about(space: Space, frames: Set) -> tuple[str, Set]:
+    """The narrowest rule that takes in all of `frames`, and all that it takes in."""
+    hull = _hull(space, frames)
+    if space.keep(frames, [v.PROTO]) == _ported(space):
+        return _text(hull, "tcp/udp"), _set(space, hull) & _ported(space)
+    return _text(hull), _set(space, hull)
 
 
 def _one(space: Space, var: Var, ends: tuple[int, int]) -> Set:
@@ -102,9 +135,9 @@ def _hull(space: Space, frames: Set) -> Box:
     return box
 
 
-def _text(box: Box) -> str:
+def _text(box: Box, protocols: str = "") -> str:
     low, high = box.get(v.PROTO, (0, v.PROTO.full))
-    kind = _PROTOCOLS.get(low) if low == high else None
+    kind = _PROTOCOLS.get(low) if low == high else protocols
     words = [kind or (f"proto {value_text(v.PROTO, low, high)}" if v.PROTO in box else "ip")]
     for address, port in (v.SRC, v.SPORT), (v.DST, v.DPORT):
         value, mask = box.get(address, (0, 0))

@@ -11,7 +11,7 @@ from chainfold.synthesizer.verify.events import DROPPED, Calling, Event, Reading
 from chainfold.synthesizer.verify.flows import Trail
 from chainfold.synthesizer.verify.frame import Frame, by_kind, differing, unequal
 from chainfold.synthesizer.verify.source_site import At
-from chainfold.synthesizer.verify.space import Set, too_intricate
+from chainfold.synthesizer.verify.space import Set, Space, too_intricate
 from chainfold.synthesizer.verify.walk import NOWHERE, Memory, Pair, Passed, Walk
 
 _MOST_STAMPS = 512
@@ -33,7 +33,7 @@ def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
             at._replace(frame=f, cleared=True) for at, f in zip((chain, rack), left, strict=True)
         )
         walk.go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
-    elif chain and pair.rack == DROPPED and not chain.frame.new_tuple:
+    elif chain and pair.rack == DROPPED and _may_flush(walk.space, chain.frame, frames):
         chain, frames, trail = walk.rebase([flush(chain.frame)], chain, frames, trail)
         walk.go(pair._replace(chain=chain._replace(frame=Frame(chain.frame.ip))), frames, trail)
     elif rack and pair.chain == DROPPED:
@@ -46,6 +46,16 @@ def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         walk.go(pair._replace(chain=chain._replace(cleared=True)), frames, trail)
     elif rack:
         walk.go(pair._replace(rack=rack._replace(cleared=True)), frames, trail)
+
+
+def _may_flush(space: Space, frame: Frame, frames: Set) -> bool:
+    """Not if the program has dropped `frames` for a byte that the chain has yet to read."""
+    own = (
+        var
+        for purpose, var in space.spares.items()
+        if isinstance(purpose, tuple) and purpose[2] == frame.disturbance(*purpose[:2])
+    )
+    return not frame.new_tuple and space.forget(frames, own) == frames
 
 
 def check_alone(walk: Walk, pair: Pair, side: int, frames: Set, trail: Trail) -> None:
@@ -69,6 +79,8 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     calls: list[Calling[Any]] = [side for side in pair[:2] if isinstance(side, Calling)]
     first, last = calls[0], calls[-1]
     splits = first.service.name == "FRAGMENT"
+    if len(calls) == 1 or first.service.name == "ERROR":  # Its result hides that none was real.
+        frames &= walk.findings.witness.possible
     if len(calls) == 1 and DROPPED in pair[:2]:
         if first.service.name in PINNED:
             long = walk.space[v.LENGTH].between(42 * (first.service.name == "LEARN"))
@@ -81,7 +93,9 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     else:
         parts = [*differing(walk.space, frames, first.frame, last.frame, () if splits else None)]
         hops = (walk.space.word(call.next_hop or 0, 32) for call in calls)
-        if any(walk.differ(pair, part, trail) for part in (*parts, *unequal(frames, *hops))):
+        parts += unequal(frames, *hops)
+        telling = (part & _going_on(walk, first) for part in parts)
+        if any(walk.differ(pair, part, trail) for part in (*telling, *parts)):
             return
     alike = last.frame._replace(stamps=first.frame.stamps)  # They differ only on bare headers.
     change, left = commit(first.frame, alike) if splits else (flush(first.frame), [])
@@ -102,6 +116,14 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
             onward = at._replace(frame=one) if chain else DROPPED
             passed = Passed(onward) if memory.opened and isinstance(onward, At) else onward
             walk.go(Pair(passed, start, memory), part & kind, after._replace(start=start))
+
+
+def _going_on(walk: Walk, call: Calling[At]) -> Set:
+    """Frames that the chain does not just drop after a check, and so make the better examples."""
+    if call.service.name != "CHECK" or not (onward := call.outputs[0]):
+        return walk.space.all
+    outcomes = walk.source.outcomes(onward._replace(frame=call.frame))
+    return ~outcomes.get(DROPPED, walk.space.none)
 
 
 def _request(call: Calling[Any]) -> tuple[object, ...]:

@@ -139,10 +139,17 @@ class _Comparison:
 
 
 def diff_lines(found: dict[str, Any]) -> list[str]:
-    lines = []
+    """Ports with the same rules share them, and the examples of the one that has the plainest."""
+    alike: dict[tuple[object, ...], list[dict[str, Any]]] = {}
     for change in found["changes"]:
+        said = ((r["match"], *r["old"]["fates"], *r["new"]["fates"]) for r in change["rules"])
+        alike.setdefault((change["change"], change["replies"], *said), []).append(change)
+    lines = []
+    for group in alike.values():
+        change = max(group, key=lambda c: len({p["port"] for p in c["rules"][0]["packets"]}))
         who = "replies into {}, by their inside addresses" if change["replies"] else "into {}"
-        lines.append(f"{KINDS[change['change']]}, {who.format(change['entry'])}")
+        entries = " or ".join(each["entry"] for each in group)
+        lines.append(f"{KINDS[change['change']]}, {who.format(entries)}")
         for rule in change["rules"]:
             lines += [
                 f"  {rule['match']}",

@@ -5,6 +5,7 @@ each of these results. That the C code does what Click's element does is tested,
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.verify import variables as v
@@ -128,16 +129,14 @@ def _fragment(space: Space, mtu: int) -> Iterator[Effect]:
 def _check(space: Space, with_checksum: bool) -> Iterator[Effect]:
     extent, depth = space[v.EXTENT], space[v.DEPTH]
     passes = ~extent.equals(v.WRONG) & (space[v.SUMS].equals(1) if with_checksum else space.all)
-    padded, trimmed = (
-        passes & ~extent.equals(v.EXACT),
-        anything(v.LENGTH) | fixed({v.EXTENT: v.EXACT}),
-    )
-    yield Effect(0, Change(), passes & ~padded)
-    yield Effect(0, Change(trimmed), padded & depth.equals(v.LATER))
+    end, length = space[v.TOTAL].plus(v.SHORTEST), space[v.LENGTH]
+    padded = passes & ~extent.equals(v.EXACT) & end.below(length)
+    trim = Change(anything(v.LENGTH) | fixed({v.EXTENT: v.EXACT}), ensures=end.same(length))
+    yield Effect(0, Change(), passes & extent.equals(v.EXACT))
+    yield Effect(0, trim, padded & depth.equals(v.LATER))
     for low, high in _DEPTHS:
-        yield Effect(
-            0, Change(trimmed | {v.DEPTH: (v.FIRST, high)}), padded & depth.between(low, high)
-        )
+        shallower = replace(trim, sets=trim.sets | {v.DEPTH: (v.FIRST, high)})
+        yield Effect(0, shallower, padded & depth.between(low, high))
     yield Effect(1, Change(), ~passes)
 
 

@@ -170,7 +170,7 @@ class Findings:
             chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
         )
         odd = not (self._rack.space.exactly(entered) & self.witness.ordinary).satisfiable()
-        doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + odd
+        doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + (odd or example.is_one_sided)
         if all(
             d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own)
             for d, f in self._found

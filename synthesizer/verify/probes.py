@@ -1,12 +1,13 @@
 """Finds packets that hit each entry of a switch, and that lie on both sides of each range's edges."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.errors import Place
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.flows import Trail
 from chainfold.synthesizer.verify.frame import Frame, arriving
+from chainfold.synthesizer.verify.program_file import Lookup
 from chainfold.synthesizer.verify.proof import Proof
 from chainfold.synthesizer.verify.rack import SHARDS
 from chainfold.synthesizer.verify.space import Set, Space, Values
@@ -51,7 +52,9 @@ class Prober:
         self._witness = Witness(self._space)
         self._edges: dict[tuple[Var, Set], list[tuple[int, int]]] = {}
         self.hit: set[Place] = set()
-        self.probes: dict[tuple[tuple[str, bytes], ...], Probe] = {}
+        self.probes: dict[Hashable, Probe] = {}
+        lookups = (node for node in self._rack.program.nodes if isinstance(node, Lookup))
+        self._turns = max((len(node.hits) for node in lookups if node.create), default=1)
 
     def run(self) -> "Prober":
         """Plain packets where they will do, and those of a deviation only where nothing else does."""
@@ -76,7 +79,9 @@ class Prober:
         return self
 
     def _add(self, packets: Packets, purpose: str, deviates: bool = False) -> None:
-        self.probes.setdefault(tuple(packets), Probe(packets, purpose, deviates))
+        """Nobody knows whose turn it is, so a probe that needs a flow is sent once for each."""
+        for turn in range(self._turns if len(packets) > 1 else 1):
+            self.probes.setdefault((*packets, turn), Probe(packets, purpose, deviates))
 
     def _come_back(self, starts: Any, frames: Set, trail: Trail) -> None:
         """For the entries that frames from a rewriter meet."""

@@ -14,7 +14,7 @@ from chainfold.synthesizer.verify.variables import Var
 Packets = list[tuple[str, bytes]]  # Each with the port that it enters by.
 
 _MOST_NESTED = 8  # Flows whose first packet needs another flow.
-_ORDINARY = 12  # So many of the wishes, which come first, are about a frame's shape.
+_ORDINARY = 13  # So many of the wishes, which come first, are about a frame's shape.
 _LIKED = {
     v.ETH_DST: 0x02000000AA01, v.ETH_SRC: 0x02000000AA02, v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5,
     v.ID: 1, v.TTL: 64, v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 1234,
@@ -27,6 +27,11 @@ class Example(NamedTuple):
     entered: Values
     last: Values  # Where its trail ends.
     start: object  # The position of the compiled files that `last` describes.
+
+    @property
+    def is_one_sided(self) -> bool:
+        """A flow and its reply enter by the same port, which is possible but makes a poor example."""
+        return len(self.packets) > 1 and len(dict(self.packets)) == 1
 
 
 class Witness:
@@ -67,8 +72,8 @@ class Witness:
         guesses = [space[var].equals(0) for var in space.spares.values()]
         return [
             space[v.DEPTH].between(v.LATER), space[v.BLIND].equals(0), now.sound, space[v.SUMS].equals(1),
-            ~space[v.EXTENT].equals(v.WRONG), space[v.IHL].equals(5), now.whole,
-            ~now.fragment, size, space[v.LENGTH].between(60, 1514), ~now.for_group,
+            *(space[v.EXTENT].between(0, most) for most in (v.CUT, v.PADDED)), space[v.IHL].equals(5),
+            now.whole, ~now.fragment, size, space[v.LENGTH].between(60, 1514), ~now.for_group,
             space[v.ETH_TYPE].between(0x600), space[v.TTL].equals(64), space[v.PROTO].equals(v.TCP),
             space[v.PROTO].equals(v.UDP), *guesses,
         ]  # fmt: skip

@@ -45,6 +45,11 @@ functions:
 # Other names for ports.
 # ports: {lan: fw.inside, wan: nat.outside}
 
+# What must never get through. Each compile proves it, or shows a packet.
+assertions:
+  no inside address leaves:
+    never: {to: nat.outside, leaving: src net 10.0.0.0/8}
+
 # The addresses of the hosts in `chainfold lab`.
 lab:
   fw.inside: 10.0.0.2

@@ -70,6 +70,11 @@ def _conversation(send, ports, packets):
     return Result([sorted(map(_comparable, frames)) for frames in outputs], created)
 
 
+def _kept(counters):
+    """Shows what left state behind. An ARP reply that is learnt from differs only in not being dropped."""
+    return counters["created"] * 1000 - sum(counters["drops"].values())
+
+
 def _renamed(data, salt):
     """The program with new names for its mappings and services, so that their turns start afresh."""
     program = read_program(data)
@@ -99,8 +104,8 @@ class _Software:
             outputs = [
                 [f for _, f in out[n:]] for out, n in zip(result.outputs, before, strict=False)
             ]
-            created = result.counters[0]["created"] - before[-1]
-            before[:] = *map(len, result.outputs), result.counters[0]["created"]
+            created = _kept(result.counters[0]) - before[-1]
+            before[:] = *map(len, result.outputs), _kept(result.counters[0])
             return outputs, created
 
         return _conversation(send, artefacts.ports, packets)
@@ -140,7 +145,7 @@ class _Switched:
         await testbed.switch.apply(replace(artefacts, entries=b"\n".join(gone + sorted(new - old))))
 
     def _created(self):
-        return sum(core["created"] for core in self._wait(self._wires.testbed.counters()))
+        return sum(map(_kept, self._wait(self._wires.testbed.counters())))
 
     def _send(self, port, frame):
         before, created = [*map(len, self._wires.outputs)], self._created()

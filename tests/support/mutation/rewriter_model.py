@@ -1,7 +1,7 @@
 """What rewriters/general.c does with a program, from one node as far as the next lookup or its end.
 
-Any service but CheckIPHeader's ends the model: two frames fare alike there if they reach the same one
-with the same bytes.
+Any service but CheckIPHeader's, ICMPError's and FixIPSrc's ends the model: two frames fare alike there
+if they reach the same one with the same bytes.
 """
 
 from functools import cache, lru_cache
@@ -135,6 +135,18 @@ def _checked(f, with_checksum):
 
 
 @cache
+def _error_about(f, words):
+    source, kind, code, mtu, _ = words
+    total = z3.If(z3.ULE(f.length, mtu - 14), f.length + 14, mtu)
+    zeros = ("eth_dst", "eth_src", "dscp", "ecn", "ip_flags", "more", "offset")
+    return f.replace(
+        **dict.fromkeys(zeros, 0), ihl=5, ttl=200, proto=1, src=source, dst=f.src, sums=1,
+        total=total, length=total + 14, sport=kind << 8 | code,
+        dport=_noted(f, ("checksum", words)), effects=_noted(f, ("error", words)),
+    )  # fmt: skip
+
+
+@cache
 def _piece(f, mtu):
     """Any one fragment, which stands for all, and when the frame can be cut."""
     offset = unnamed("piece_offset", 13)
@@ -198,6 +210,11 @@ class Rewriter:
             trimmed, passes = _checked(frame, node.words[0])
             ways = {(0, trimmed): passes, (1, frame): no(passes)}
             return then(ways, lambda way: self.follow(node.links[way[0]], way[1]))
+        is_error = z3.is_bv_value(frame.proto)
+        if node.kind == kinds.SERVE and node.op == kinds.ERROR and not is_error:
+            return self.follow(node.links[0], _error_about(frame, tuple(node.words)))
+        if node.kind == kinds.SERVE and node.op == kinds.FIX_SOURCE:
+            return self.follow(node.links[0], frame.replace(src=node.words[0], sums=1))
         if node.kind == kinds.SERVE:
             return {Sent(SERVED, frame.replace(effects=_noted(frame, number))): True}
         piece, cut = _piece(frame, node.mtu)
