@@ -43,7 +43,7 @@ async def run_probes(artefacts, rest, folder):
     ports = artefacts.rack.ports
     links.add_links([(switch_end(port), f"h{port}") for port in ports], JUMBO_MTU)
     async with running_testbed(artefacts, folder, JUMBO_MTU, REPEATABLE):
-        sockets = sorted(str(path) for path in folder.glob("rewriter-*.sock"))
+        sockets = [f"{folder}/rewriter-{n + 1}.sock" for n in range(len(artefacts.rack.rewriters))]
         given = {"probes": str(artefacts.folder), "rewriters": sockets}
         return await asyncio.to_thread(ptf, "probes", ports, given, rest, folder)
 

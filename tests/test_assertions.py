@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.packets import parse
+from support.packets import parse, reply_to
 from support.running import chainfold, compile_to, replay
 
 NAPT = """\
@@ -43,10 +43,12 @@ def test_a_compile_refuses_one_that_does_not_hold(write, tmp_path):
 
 
 def test_replies_count_unless_they_are_excepted(write, click):
-    packets = broken(write(NAPT.format(forwards=WEB, exception="")))
+    text = NAPT.format(forwards="", exception="")
+    packets = broken(write(text))
     assert [port for port, _ in packets] == ["nat.inside", "nat.outside"]
-    plain = click(NAPT.format(forwards=WEB, exception="").partition("assertions")[0], "plain.yaml")
-    (frame,) = replay(plain, "software", packets)["inside"]
+    plain = click(text.partition("assertions")[0], "plain.yaml")
+    (sent,) = replay(plain, "software", packets[:1])["outside"]
+    (frame,) = replay(plain, "software", [packets[0], ("outside", reply_to(sent))])["inside"]
     assert parse(frame).target.endswith(":22")
 
 

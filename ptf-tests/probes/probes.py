@@ -3,7 +3,7 @@
 PTF's ports must have the switch's port numbers, as in the folder's report.json. Test parameters:
 
 probes     the folder
-rewriters  their control sockets, if the chain has state; start them with --manual-clock
+rewriters  their control sockets, in the order of their ports; start them with --manual-clock
 quiet      the seconds without a frame after which a packet counts as done (0.03)
 """
 
@@ -15,6 +15,7 @@ from ptf import testutils
 from ptf.base_tests import BaseTest
 
 from chainfold.controller.artefacts import read_artefacts
+from chainfold.controller.deploy import prepare
 from chainfold.controller.rewriter import TICKS_PER_SECOND, Rewriter
 from chainfold.synthesizer import expectations
 from chainfold.synthesizer.explain.packets import packet_text
@@ -28,12 +29,13 @@ class Probes(BaseTest):
         self.dataplane = ptf.dataplane_instance
         given = testutils.test_params_get()
         file = Path(given["probes"], expectations.FILE)
-        artefacts = read_artefacts(file.parent)
+        self.artefacts = artefacts = read_artefacts(file.parent)
         self.numbers = dict(zip(artefacts.ports, artefacts.rack.ports, strict=True))
         self.names = {number: name for name, number in self.numbers.items()}
         self.probes = expectations.from_json(file.read_bytes(), str(file), artefacts.ports)
         self.sockets, self.quiet = given.get("rewriters", ()), given.get("quiet", 0.03)
-        self.assertTrue(self.sockets or not artefacts.stateful, "give the rewriters' sockets")
+        needed = len(artefacts.rack.rewriters)
+        self.assertEqual(len(self.sockets), needed, f"give the sockets of {needed} rewriters")
 
     def exchange(self, port, frame, is_enough):
         self.dataplane.send(0, self.numbers[port], frame)
@@ -46,6 +48,7 @@ class Probes(BaseTest):
 
     async def failures(self):
         rewriters = [await Rewriter.connect(str(path), Path(path)) for path in self.sockets]
+        await prepare(self.artefacts, rewriters)
         found = []
         for number, case in enumerate(self.probes.cases):
             for rewriter in rewriters:  # So that the flows of the probe before have expired.
