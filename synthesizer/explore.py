@@ -80,6 +80,8 @@ class _Explorer:
         }
         self._checks = any(fields.SOUND in these for these in read.values())
         self._ttl_tests = {number for number, these in read.items() if TTL in these}
+        checksum = set(fields.fields_at("frame", 24, 2))
+        self._checksum_tests = {number for number, these in read.items() if checksum & these}
         ipv4 = headers.of(between(LENGTH, 34), equal(fields.ETH_TYPE, fields.IPV4))
         possible = headers.of(equal(DEPTH, fields.NOT_IP)) | ipv4
         self._entries = {
@@ -157,7 +159,9 @@ class _Explorer:
         if not isinstance(self._graph.nodes[at.node], graph.Test):
             return False
         if not laps.repeats(at, reach):
-            if at.node in self._ttl_tests:
+            if at.node in self._checksum_tests:
+                laps.note_checksum_test(reach)
+            elif at.node in self._ttl_tests:
                 laps.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
             return False
         if self._headers.is_exact(reach):

@@ -33,3 +33,7 @@ class Laps:
         """The packets in `reach` meet a test that reads the TTL, and splits all headers thus."""
         for headers in outcomes:
             self._sorted_by_ttl |= reach & ~headers & self._headers.forget(headers, [TTL])
+
+    def note_checksum_test(self, reach: HeaderSet) -> None:
+        """The packets in `reach` meet a test that reads the IP checksum, which follows the TTL."""
+        self._sorted_by_ttl |= reach

@@ -75,6 +75,9 @@ def _flow(line: str, place: Place) -> tuple[Entry[Instructions], list[str]]:
     if not found:
         raise ValueError(line)
     keys = {key.name: key for word in match.replace(",", " ").split() for key in _keys(word)}
+    for end in "src", "dst":  # Open vSwitch takes the last of two names for one port.
+        if sum(f"{layer}_{end}" in keys for layer in _PROTOCOLS) > 1:
+            raise ValueError(match)
     table, priority = (
         keys.pop(n, Key(n, d, d)).low for n, d in (("table", 0), ("priority", 32768))
     )

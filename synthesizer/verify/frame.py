@@ -57,7 +57,9 @@ def holders(base: Base, at: int) -> tuple[Var, ...]:
 
 
 def reads_ttl(spans: Iterable[Span]) -> bool:
-    return any(b == "frame" and at <= v.TTL.start // 8 < at + size for b, at, size in spans)
+    """Or the checksum, which changes with it."""
+    own = (v.TTL.start // 8, *IP_CHECKSUM)
+    return any(b == "frame" and at <= n < at + size for b, at, size in spans for n in own)
 
 
 def unnamed(spans: Iterable[Span]) -> list[tuple[Base, int]]:
