@@ -30,7 +30,8 @@ def test_probes_hit_every_reachable_entry_by_the_switchs_counters(name, via, tmp
     made = probe(chain, via, tmp_path, "--rewriters", 2)
     found = probed(chain, via, tmp_path)
     assert (found["failures"], found["missed_lines"]) == ([], [])
-    assert found["hit"] == made["reachable"] > 0.9 * found["entries"]
+    uncounted = via == "bmv2"  # The `live` table has no counter.
+    assert found["hit"] + uncounted == made["reachable"] > 0.9 * found["entries"]
 
 
 @pytest.mark.parametrize("via", SWITCHES)
