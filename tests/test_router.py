@@ -99,7 +99,9 @@ def test_a_source_always_gets_the_same_back_end(click):
 
 def test_a_fragment_that_would_end_past_the_largest_packet_is_not_cut(click):
     chain = click("FromDevice(in) -> MarkIPHeader(14) -> IPFragmenter(576) -> ToDevice(out)")
-    fits, wraps = (udp("10.0.0.2:1", "8.8.8.8:2", payload=bytes(1000), fragment=n) for n in (8000, 8100))
+    fits, wraps = (
+        udp("10.0.0.2:1", "8.8.8.8:2", payload=bytes(1000), fragment=n) for n in (8000, 8100)
+    )
     result = replay(chain, "software", [("in", fits), ("in", wraps)])
     assert [int.from_bytes(frame[20:22]) & 0x1FFF for frame in result["out"]] == [8000, 8069]
     assert result.drops("malformed") == 1

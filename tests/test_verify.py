@@ -142,7 +142,11 @@ def test_a_reply_that_is_looked_up_in_another_shard_is_caught():
             r"flows.txt:\d+: .*colour",
         ),
         ("flows.txt", lambda b: b + b"table=5,actions=learn(table=1)\n", r"flows.txt:\d+: .*learn"),
-        ("flows.txt", lambda b: b + b"tcp,tcp_dst=1,tp_dst=2,actions=2\n", r"flows.txt:\d+: .*tp_dst"),
+        (
+            "flows.txt",
+            lambda b: b + b"tcp,tcp_dst=1,tp_dst=2,actions=2\n",
+            r"flows.txt:\d+: .*tp_dst",
+        ),
         ("rewriter.program", lambda b: b[:-9], "rewriter.program: "),
         ("report.json", lambda b: b"[]", "report.json: this is not a report"),
     ],

@@ -35,6 +35,7 @@ class Change:
     scrambles: Literal["nothing", "header", "checksums", "all"] = "nothing"
     ensures: Set | None = None
     keeps: tuple[Var, ...] = ()  # Of those that it sets: a port that a NAT keeps if it can.
+    mends: bool = False  # It may put a wrong IP checksum right.
 
     def usual(self, space: Space) -> "Change":
         kept = Change({var: self.sets[var] for var in self.keeps}, ensures=self.ensures)
@@ -45,6 +46,8 @@ class Change:
         if self.ttl:
             ttl = space[v.TTL]
             frames = space.substitute(frames, {v.TTL: ttl.plus(self.ttl)})
+        if self.mends:
+            frames |= space.forget(frames, [v.SUMS]) & space[v.SUMS].equals(1)
         lost = {*self._set(space), *self.moves} - set(self.moves.values())
         renamed = {old: space[new] for new, old in self.moves.items()}
         return space.substitute(space.forget(frames, lost), renamed) & self._result(space)
@@ -52,6 +55,8 @@ class Change:
     def before(self, space: Space, frames: Set) -> Set:
         """The frames that it can turn into one of `frames`."""
         frames = space.forget(frames & self._result(space), self._set(space))
+        if self.mends:
+            frames |= space.forget(frames & space[v.SUMS].equals(1), [v.SUMS])
         words = {new: space[old] for new, old in self.moves.items()}
         if self.ttl:
             words[v.TTL] = space[v.TTL].plus(-self.ttl)
@@ -97,11 +102,13 @@ def commit(*frames: Frame) -> tuple[Change, list[Frame]]:
         for var, term in frames[0].writes
         if isinstance(term, int) and all(frame.term(var) == term for frame in frames)
     }
-    sets = fixed(shared) | anything(*[v.SUMS] * bool(stamps))
+    sets = fixed(shared)
     if shared.get(v.ETH_TYPE, v.IPV4) != v.IPV4:
         sets |= fixed({v.DEPTH: v.NOT_IP})
     moved = stamps or any(var in shared for var in v.TUPLE)
-    change = Change(sets, {}, ttl, "checksums" if moved else "header" if ttl else "nothing")
+    change = Change(
+        sets, {}, ttl, "checksums" if moved else "header" if ttl else "nothing", mends=bool(stamps)
+    )
     return change, [
         frame.write({var: var for var in shared})._replace(
             ttl=frame.ttl - ttl, stamps=frame.stamps[stamps:]

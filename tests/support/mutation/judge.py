@@ -15,6 +15,7 @@ from support.mutation.terms import between, both, equals, no
 
 # OUTSIDE changes only the fate of TCP segments that end before their checksum.
 CAUGHT, HARMLESS, OUTSIDE, FAILED = "caught", "harmless", "outside", "failed"
+_ARP_IS_STALE = 100  # Seconds. Flows last longer.
 _NOT_SHORT = no(both(equals(ARRIVING.proto, TCP), between(ARRIVING.depth, 2 + 8, 2 + 17)))
 
 
@@ -58,7 +59,10 @@ class Judge:
                 FAILED,
                 f"missed, with findings {kinds}: {described(witness, self._model, model)}",
             )
-        if same := self._unchanged(mutant, shown[0]):
+        if same := self._unchanged(mutant, shown[0], 0):
+            # z3 follows no packet past ARP, and so has no opinion of a neighbour that is asked again.
+            if not self._unchanged(mutant, shown[0], _ARP_IS_STALE):
+                return CAUGHT, "after a pause"
             opinion = "no difference" if witness is None else described(witness, self._model, model)
             return FAILED, f"{_listed(shown[0])} gives {same} with both; z3 finds {opinion}"
         # The verifier also answers for deviating frames, where a rewriter classifies them afresh.
@@ -77,11 +81,11 @@ class Judge:
         outputs = interpreter.send(self._chain.ports[entry], packets.ipv4(proto, *ends, ttl=ttl))
         return not outputs and bool(interpreter.entries)
 
-    def _unchanged(self, mutant, finding):
+    def _unchanged(self, mutant, finding, pause):
         """What the packets give, if that is the same with the change as without it."""
 
         def result(changed):
-            outputs, created = self._real.run(self._files | changed, finding.packets)
+            outputs, created = self._real.run(self._files | changed, finding.packets, pause)
             return {
                 "outputs": [[f.hex() for f in out] for out in outputs],
                 "flows": created * (finding.kind == "state"),

@@ -57,9 +57,12 @@ def _comparable(frame):
     return canonical(frame)
 
 
-def _conversation(send, ports, packets):
+def _conversation(send, wait, ports, packets):
+    """`wait` is called before the last packet."""
     sent = []
-    for port, frame in packets:
+    for number, (port, frame) in enumerate(packets, 1):
+        if number == len(packets):
+            wait()
         outputs, created = send(ports.index(port), _answering(frame, sent))
         for out_port, request in [(n, f) for n, frames in enumerate(outputs) for f in frames]:
             if request[12:14] + request[20:22] == _ARP_REQUEST:  # The packet waits for an answer.
@@ -93,12 +96,12 @@ class _Software:
     def __init__(self, folder):
         self._folder = folder
 
-    def run(self, files, packets):
-        artefacts, inputs = artefacts_of(files), []
+    def run(self, files, packets, pause):
+        artefacts, inputs, times = artefacts_of(files), [], [1]
         before = [0] * (len(artefacts.ports) + 1)
 
         def send(port, frame):
-            inputs.append(Input(1, port, frame))
+            inputs.append(Input(times[-1], port, frame))
             with tempfile.TemporaryDirectory(dir=self._folder) as folder:
                 result = replay(artefacts, inputs, Path(folder))
             outputs = [
@@ -108,7 +111,7 @@ class _Software:
             before[:] = *map(len, result.outputs), _kept(result.counters[0])
             return outputs, created
 
-        return _conversation(send, artefacts.ports, packets)
+        return _conversation(send, lambda: times.append(1 + pause), artefacts.ports, packets)
 
 
 class _Switched:
@@ -117,7 +120,7 @@ class _Switched:
     def __init__(self, wait, wires, entries):
         self._wait, self._wires, self._entries, self._runs = wait, wires, entries, 0
 
-    def run(self, files, packets):
+    def run(self, files, packets, pause):
         self._runs += 1
         program = _renamed(files["rewriter.program"], self._runs)
         artefacts, testbed = (
@@ -128,9 +131,12 @@ class _Switched:
             self._wait(self._swap(artefacts))
             self._entries = artefacts.entries
         self._wait(prepare(artefacts, testbed.rewriters))
-        for rewriter in testbed.rewriters:
-            self._wait(rewriter.set_clock(self._runs * _TWO_DAYS))
-        return _conversation(self._send, artefacts.ports, packets)
+        self._set_clocks(0)
+        return _conversation(self._send, lambda: self._set_clocks(pause), artefacts.ports, packets)
+
+    def _set_clocks(self, seconds):
+        for rewriter in self._wires.testbed.rewriters:
+            self._wait(rewriter.set_clock(self._runs * _TWO_DAYS + 8 * seconds))
 
     async def _swap(self, artefacts):
         testbed = self._wires.testbed
@@ -158,7 +164,7 @@ class _Switched:
 
 @contextmanager
 def real_rack(files, folder):
-    """Call it inside `run_isolated`. Each `run(files, packets)` starts with no flows."""
+    """Call it inside `run_isolated`. Each `run(files, packets, pause)` starts with no flows."""
     artefacts = artefacts_of(files)
     if artefacts.options.target == "software":
         yield _Software(folder)
