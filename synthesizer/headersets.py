@@ -77,6 +77,8 @@ class Headers:
             f"verdict {number}", _LAST_RANK + number, len(targets).bit_length(), "derived"
         )
         self._verdicts[verdict] = {c.field for rule in rules for c in rule.match}
+        for field in sorted(self._verdicts[verdict], key=lambda field: field.rank):
+            self._variables(field)  # So that it is among the fields which a write forgets.
         sets = {target: self.of(equal(verdict, n)) for n, target in enumerate(targets)}
         return sets | {default: ~self.union(sets[t] for t in targets if t != default)}
 

@@ -55,7 +55,9 @@ class Oracle:
         port, frame, outputs = episode[0]
         wanted = _comparable(outputs)
         for run, produced in self._runs(before, port, frame, _ports_in(episode)):
-            if _comparable(produced) != wanted and not (run.may_drop and not wanted):
+            # Click copies for ever in an endless loop. A rewriter stops after 64 generations.
+            alike = set if run.endless else list
+            if alike(_comparable(produced)) != alike(wanted) and not (run.may_drop and not wanted):
                 continue
             if not wanted and not self._as_click:
                 # A packet that is dropped need not create state, in the rewriters nearest its end.
