@@ -68,7 +68,8 @@ class Run(Interpreter):
         entries, key = self.entries, (table, flow, origin)
         reply = entries.get(((table, self._owed), flow)) or entries.get((table, flow))
         may_miss = self._has_new_port and not isinstance(spec, tuple)
-        if may_miss and (reply or key in entries) and self.choose(range(2), None):
+        is_known = reply or key in entries or ((table, Hop(key, 0)), flow, origin) in entries
+        if may_miss and is_known and self.choose(range(2), None):
             return {}
         if reply and not self.awaited:
             self._has_new_port = False
