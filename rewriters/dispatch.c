@@ -93,8 +93,9 @@ static void steer(struct cf_worker *worker, struct cf_packet *packet, struct rte
     }
 }
 
-/* All that comes of one packet.  Copies that go round a loop are ended by these limits. */
-enum { MOST_OFFSPRING = 4 * CF_MOST_HELD, MOST_GENERATIONS = 64 };
+/* All that comes of one packet.  Copies that go round a loop are ended by these limits, which leave
+ * room for one that only a TTL of 255 ends. */
+enum { MOST_OFFSPRING = 4 * CF_MOST_HELD, MOST_GENERATIONS = 512 };
 
 struct family {
     struct cf_sink sink;

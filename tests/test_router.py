@@ -113,6 +113,14 @@ def test_copies_that_go_round_for_ever_are_ended_and_counted(click):
     assert 0 < len(result["out"]) < 8192 and result.drops("loop") > 0
 
 
+def test_copies_in_a_loop_all_leave_until_the_ttl_ends_it(click):
+    source = (
+        "FromDevice(in) -> MarkIPHeader(14) -> t :: Tee -> ToDevice(out); t [1] -> DecIPTTL -> t;"
+    )
+    result = replay(click(source), "software", [("in", outward(1, ttl=255))])
+    assert sorted(frame[22] for frame in result["out"]) == [*range(1, 256)]
+
+
 def test_pacing_is_dropped_with_a_warning(click, tmp_path):
     chain = click("FromDevice(in) -> Queue\n-> Shaper(100) -> RoundRobinSched -> ToDevice(out);")
     (warning,) = compile_to(tmp_path / "out", chain, "software")["warnings"]

@@ -83,6 +83,7 @@ class Wires:
         self._rack = rack
         self._taps = taps
         self._injected = 0
+        self._counts = ""
         self.outputs: list[list[Record]] = [[] for _ in taps]
 
     async def send(self, port: int, frames: list[bytes], time: float) -> None:
@@ -93,6 +94,7 @@ class Wires:
         while not await self._drained(time):
             if asyncio.get_running_loop().time() > deadline:
                 cause = f"a frame among the first {self._injected:,} was lost between the switch and the rewriters"
+                cause += f" ({self._counts})"
                 remedy = "try again on a less busy machine, and check the ports in any edited entry"
                 raise ChainfoldError(None, cause, remedy)
 
@@ -106,6 +108,7 @@ class Wires:
         left = [sent[switch_end(port)] for port in self._rack.ports + self._rack.rewriters]
         arrived = [*map(len, self.outputs), *(c["received"] for c in counters)]
         offered = self._injected + sum(c["transmitted"] for c in counters)
+        self._counts = f"it took {progress.decided} of {offered}, and {sum(arrived)} of its {sum(left)} arrived"
         return (
             progress.decided == offered
             and progress.forwarded in (None, sum(left) + sent.get(switch_end(NOWHERE), 0))

@@ -34,6 +34,8 @@ class Run(Interpreter):
         super().__init__(chain, choose, entries)
         self.as_click = as_click
         self.steps = 0
+        copies = any(element.kind == "Tee" for element in chain.elements.values())
+        self._most_functions = MOST_FUNCTIONS * (5 if copies else 1)  # Each lap then shows.
         self.endless = False
         self.may_drop = False
         self.awaited = None  # The hop that the last mapping is folded into. It must come.
@@ -47,7 +49,7 @@ class Run(Interpreter):
         self.steps += 1
         if isinstance(does, Receive):
             arrival = element.name, packet, len(self.entries), self.awaited, self._owed
-            if arrival in self._arrivals or len(self._arrivals) > MOST_FUNCTIONS:
+            if arrival in self._arrivals or len(self._arrivals) > self._most_functions:
                 self.endless = True
                 return []
             self._arrivals.add(arrival)

@@ -55,7 +55,7 @@ class Oracle:
         port, frame, outputs = episode[0]
         wanted = _comparable(outputs)
         for run, produced in self._runs(before, port, frame, _ports_in(episode)):
-            # Click copies for ever in an endless loop. A rewriter stops after 64 generations.
+            # Click copies for ever in an endless loop. A rewriter gives up at last.
             alike = set if run.endless else list
             if alike(_comparable(produced)) != alike(wanted) and not (run.may_drop and not wanted):
                 continue
