@@ -17,7 +17,7 @@ SOURCES := pyproject.toml meson.build meson.options \
 	$(shell find cli examples p4src rewriters $(FOLDERS) -name __pycache__ -prune -o -type f -print)
 C_FILES := $(wildcard rewriters/*.[ch] benchmarks/*.c tests/*.c)
 
-.PHONY: bench tools build demo test lint format sanitized fuzz campaign mutation p4info clean build-packages lab-packages lint-packages
+.PHONY: bench tools build demo test slow lint format sanitized fuzz campaign mutation p4info clean build-packages lab-packages lint-packages
 
 build: .venv/installed
 
@@ -27,6 +27,9 @@ demo: build lab-packages
 test: build tools lab-packages sanitized
 	$(SUDO) env PATH="$$PATH" $(foreach name,$(filter CHAINFOLD_%,$(.VARIABLES)),$(name)="$($(name))") \
 		pytest -n 2 --dist worksteal $(TESTS)
+
+slow:
+	$(MAKE) test TESTS='-m slow'
 
 lint: build lint-packages build/sanitized/build.ninja
 	ruff check .

@@ -8,7 +8,7 @@ import pytest
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.topologies.captures import read_capture
 from support import packets
-from support.running import VIAS, chainfold, compile_to, corpus, replay, replay_files
+from support.running import SLOW, VIAS, chainfold, compile_to, corpus, replay, replay_files
 
 CHAINS = ["acl_251", "acl_713", "acl_8550", "napt_fw_lb", "napts_8", "routers_10"]
 BACK_ENDS = {bytes([200, 0, 0, 2]), bytes([200, 0, 0, 3])}
@@ -37,9 +37,11 @@ def without(frame, *spans):
     return bytes(data)
 
 
-@pytest.mark.parametrize("rewriters", [1, 4])
+@pytest.mark.parametrize("rewriters", [pytest.param(1, marks=SLOW), 4])
 @pytest.mark.parametrize("via", VIAS)
-@pytest.mark.parametrize("name", CHAINS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[SLOW] * (n == "acl_8550")) for n in CHAINS]
+)
 def test_replay_gives_fastclicks_answers(name, via, rewriters):
     check_answers(name, via, rewriters, None)
 

@@ -139,6 +139,7 @@ def test_edited_p4_is_what_runs(click, tmp_path):
 
 
 @pytest.mark.p4
+@pytest.mark.slow
 def test_the_lab_names_what_an_edit_broke(tmp_path):
     def complaint(file, *changes):
         return chainfold(
@@ -165,6 +166,7 @@ def test_the_lab_names_what_an_edit_broke(tmp_path):
 
 
 @pytest.mark.p4
+@pytest.mark.slow
 def test_the_pipeline_is_pushed_only_when_it_differs():
     assert scenario("reconnect") == {"same": True, "different": False}
 

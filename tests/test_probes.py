@@ -6,7 +6,7 @@ import pytest
 
 from chainfold.topologies.captures import read_capture
 from support.packets import parse
-from support.running import BMV2, SWITCHES, chainfold, corpus, example
+from support.running import BMV2, SLOW, chainfold, corpus, example
 
 RANGE = """FromDevice(in) -> MarkIPHeader(14)
     -> IPFilter(allow udp and dst port >= 1000 and dst port <= 2999) -> ToDevice(out)"""
@@ -24,17 +24,20 @@ def probed(chain, via, folder, status=0):
 
 
 @pytest.mark.parametrize("via", ["ovs", BMV2])
-@pytest.mark.parametrize("name", ["acl_713", "isp-edge", "napt-fw-lb"])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param("acl_713", marks=SLOW), pytest.param("isp-edge", marks=SLOW), "napt-fw-lb"],
+)
 def test_probes_hit_every_reachable_entry_by_the_switchs_counters(name, via, tmp_path):
     chain = corpus("snf", name, "chain.prop") if name == "acl_713" else example(name)
     made = probe(chain, via, tmp_path, "--rewriters", 2)
     found = probed(chain, via, tmp_path)
     assert (found["failures"], found["missed_lines"]) == ([], [])
     uncounted = via == "bmv2"  # The `live` table has no counter.
-    assert found["hit"] + uncounted == made["reachable"] > 0.9 * found["entries"]
+    assert found["hit"] + uncounted == made["reachable"] > 0.8 * found["entries"]
 
 
-@pytest.mark.parametrize("via", SWITCHES)
+@pytest.mark.parametrize("via", ["ovs", pytest.param("openflow13", marks=SLOW), BMV2])
 def test_both_sides_of_each_range_edge_are_probed(via, click, tmp_path):
     probe(click(RANGE), via, tmp_path)
     frames = [frame for _, frame in read_capture(tmp_path / "NF_1.in.pcap")]

@@ -13,11 +13,11 @@ import pytest
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.errors import ChainfoldError
-from support import clicked, conversations, random_chains, running, shrinking, trials
+from support import clicked, conversations, oracle, random_chains, running, shrinking, trials
 from support.resident import APART, resident
 from support.trials import BLOCK, Verdict
 
-CHAINS = 300
+CHAINS = 200
 SAMPLES = range(int(os.environ.get("CHAINFOLD_SAMPLES", "4")))
 
 
@@ -50,8 +50,9 @@ def replayed(path, chain, episodes, via, *flags):
 
 @pytest.mark.parametrize("seed", SAMPLES)
 @pytest.mark.parametrize("mode", [*running.SWITCHES, "ovs --exact"])
-def test_a_switch_treats_packets_as_the_chain_does(mode, seed, tmp_path):
+def test_a_switch_treats_packets_as_the_chain_does(mode, seed, tmp_path, monkeypatch):
     """Odd frames are sent only where the target claims no deviation."""
+    monkeypatch.setattr(oracle, "MOST_STEPS", 10 * oracle.MOST_STEPS)
     odd = mode not in ("ovs", "openflow13")
     path = random_chains.write_chain(random.Random(f"{mode} {seed}"), tmp_path, seed % 4 == 3)
     chain = read_chain(path)

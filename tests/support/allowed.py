@@ -1,5 +1,6 @@
 """The interpreter, taught those of the allowed differences from Click that depend on the plan."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,8 +35,8 @@ class Run(Interpreter):
         super().__init__(chain, choose, entries)
         self.as_click = as_click
         self.steps = 0
-        copies = any(element.kind == "Tee" for element in chain.elements.values())
-        self._most_functions = MOST_FUNCTIONS * (5 if copies else 1)  # Each lap then shows.
+        self._copies = any(element.kind == "Tee" for element in chain.elements.values())
+        self._passed = Counter()
         self.endless = False
         self.may_drop = False
         self.awaited = None  # The hop that the last mapping is folded into. It must come.
@@ -49,7 +50,9 @@ class Run(Interpreter):
         self.steps += 1
         if isinstance(does, Receive):
             arrival = element.name, packet, len(self.entries), self.awaited, self._owed
-            if arrival in self._arrivals or len(self._arrivals) > self._most_functions:
+            lap = packet.frame[22:23] * self._copies  # Copies show every lap that a TTL allows.
+            self._passed[lap] += 1
+            if arrival in self._arrivals or self._passed[lap] > MOST_FUNCTIONS:
                 self.endless = True
                 return []
             self._arrivals.add(arrival)

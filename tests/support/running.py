@@ -17,6 +17,7 @@ from chainfold.topologies.captures import Record, capture_bytes, read_capture
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = str(Path(sys.executable).with_name("chainfold"))
 BMV2 = pytest.param("bmv2", marks=pytest.mark.p4)
+SLOW = pytest.mark.slow
 SWITCHES = ["ovs", "openflow13", BMV2]
 VIAS = ["software", *SWITCHES]
 
