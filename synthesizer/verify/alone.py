@@ -40,13 +40,11 @@ class Move(NamedTuple):
 
 
 class Alone(Search[Point]):
-    """`replies` says whether tables hit at all. With `flows`, those are all that can be opened."""
+    """With `flows`, those are all that can be opened."""
 
-    def __init__(
-        self, source: Source, replies: bool = True, flows: Iterable[Flows] | None = None
-    ) -> None:
+    def __init__(self, source: Source, flows: Iterable[Flows] | None = None) -> None:
         super().__init__(source.space)
-        self._source, self._replies, self._opens = source, replies, flows is None
+        self._source, self._opens = source, flows is None
         self.flows = {each: each for each in flows or ()}
         self.moves: dict[tuple[Point, str], list[Move]] = {}
 
@@ -117,10 +115,7 @@ class Alone(Search[Point]):
             self._go(replace(arrival, at=moved), point, move)
             return
         table = identity(at.element)
-        for question in (
-            Question(table, True),
-            Question(table, False, point.turned),
-        ) * self._replies:
+        for question in Question(table, True), Question(table, False, point.turned):
             self.ask(question, trail.port, point, frames, trail)
         if not isinstance(spec, tuple):
             self._go(self._source.site(at).out(spec), point, Move(point, frames, frames, trail))
