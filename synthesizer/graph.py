@@ -68,6 +68,7 @@ class Call:
     service: Service
     outputs: tuple[int, ...]
     untouched: tuple[int, ...] = ()  # The outputs by which the addresses leave unchanged.
+    same_destination: tuple[int, ...] = ()  # Those by which at least the destination does.
     # Of the first output: fields that the service could change but here does not, and the ranges that
     # one of the others ends in.
     keeps: tuple[Field, ...] = ()
@@ -76,6 +77,8 @@ class Call:
 
     def changes(self, output: int) -> list[Field]:
         kept = (SRC, DST) if output in self.untouched else () if output else self.keeps
+        if output in self.same_destination:
+            kept += (DST,)
         return [field for field in changed_by(self.service.op, output) if field not in kept]
 
 
