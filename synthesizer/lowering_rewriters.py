@@ -34,14 +34,22 @@ def _small_rewriter(site: Site, settings: Rewriter, number: int) -> int:
     passed = plain[spec] if isinstance(spec, int) else DROP
     own = spec if isinstance(spec, tuple) else ()
     words = [sum(len(s) for s in settings.specs[:number] if isinstance(s, tuple)), len(own)]
+    taken, redirected = {2 * count}, set()  # Outputs: in use, and with a new destination.
     for pattern in patterns:
-        words += [
-            pattern.forward_output + count * (settings.maps == "pings"),
-            pattern.reply_output + count,
-        ]
+        forward = pattern.forward_output + count * (settings.maps == "pings")
+        reply = pattern.reply_output + count
+        words += [forward, reply]
+        taken |= {forward, reply}
+        if pattern.dst is not None:
+            redirected.add(forward)
+        if pattern.src is not None:
+            redirected.add(reply)
+    # An output that no packet takes must not be explored: its annotation would seem stale.
+    outputs = tuple(to if n in taken else DROP for n, to in enumerate((*plain, *noted, passed)))
     op = Op.PING_NAT if settings.maps == "pings" else Op.ADDRESS_NAT
     service = Service(op, tuple(words), table.name, tuple((table, p) for p in patterns))
-    node = site.add(Call(service, (*plain, *noted, passed), untouched=(2 * count,)))
+    same = tuple(sorted(taken - redirected))
+    node = site.add(Call(service, outputs, untouched=(2 * count,), same_destination=same))
     if settings.maps != "pings":
         return node
     echoes = [
