@@ -17,7 +17,7 @@ from chainfold.synthesizer.fields import DEPTH, DST, FIRST, LENGTH, SRC, TTL, Fi
 from chainfold.synthesizer.folding import Folding, Unfold
 from chainfold.synthesizer.graph import Graph, Table
 from chainfold.synthesizer.headersets import HeaderSet
-from chainfold.synthesizer.laps import Laps
+from chainfold.synthesizer.laps import Lap, Laps
 from chainfold.synthesizer.listing import LONG
 from chainfold.synthesizer.match import Rule, between, equal
 from chainfold.synthesizer.plan import (
@@ -140,7 +140,7 @@ class _Explorer:
         while queue:
             visit = heapq.heappop(queue)[2]
             at, reach = visit[1], reaches[visit]
-            step = Drop() if self._is_loop(at, reach, laps) else self._step(at, reach, segment)
+            step = self._end_of_loop(at, reach, laps) or self._step(at, reach, segment)
             walk.append((visit, reach, step))
             for onward, packets in step.branches.values() if isinstance(step, Fork) else ():
                 if isinstance(onward, Position):
@@ -156,18 +156,24 @@ class _Explorer:
         ahead = (self._ranks[onward.node], onward.phase) > (self._ranks[at.node], at.phase)
         return lap + (not ahead), onward
 
-    def _is_loop(self, at: Position, reach: HeaderSet, laps: Laps) -> bool:
+    def _end_of_loop(self, at: Position, reach: HeaderSet, laps: Laps) -> Leaf | None:
+        """What becomes of packets that have come round to `at` again. None if the walk goes on."""
         if not isinstance(self._graph.nodes[at.node], graph.Test):
-            return False
-        if not laps.repeats(at, reach):
-            if at.node in self._checksum_tests:
-                laps.note_checksum_test(reach)
-            elif at.node in self._ttl_tests:
-                laps.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
-            return False
-        if self._headers.is_exact(reach):
-            self._loops.setdefault(at.node, self._headers.example(reach, DST))
-        return True
+            return None
+        lap = laps.arrive(at, reach)
+        if lap is Lap.ENDLESS:
+            if self._headers.is_exact(reach):
+                self._loops.setdefault(at.node, self._headers.example(reach, DST))
+            return Drop()
+        if lap is Lap.COUNTING and not at.put_off:
+            # Following them would make a class for each TTL. Instead the rewriter writes the
+            # packet and classifies it again from here, so the plan has the loop that the chain has.
+            return self.folding.settle(at, reach)
+        if at.node in self._checksum_tests:
+            laps.note_checksum_test(reach)
+        elif at.node in self._ttl_tests:
+            laps.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
+        return None
 
     def _step(self, at: Position, reach: HeaderSet, segment: Segment) -> Step:
         node, rewrite = self._graph.nodes[at.node], at.rewrite

@@ -1,10 +1,19 @@
 """Finds the packets of one walk that go round a loop until their TTL ends, or for ever."""
 
 from collections.abc import Iterable
+from enum import Enum, auto
 
 from chainfold.synthesizer.fields import TTL
 from chainfold.synthesizer.headersets import Headers, HeaderSet
 from chainfold.synthesizer.segments import Position
+
+
+class Lap(Enum):
+    """What is known of the packets that arrive at a test."""
+
+    NEW = auto()  # Some of them have not been here before.
+    ENDLESS = auto()  # All are back, and nothing that was tested has changed. None will ever leave.
+    COUNTING = auto()  # All are back with only a lower TTL, and a test on the way reads that.
 
 
 class Laps:
@@ -16,8 +25,8 @@ class Laps:
         self._with_ttl: dict[tuple[Position, int], HeaderSet] = {}
         self._sorted_by_ttl = headers.none
 
-    def repeats(self, at: Position, reach: HeaderSet) -> bool:
-        """Whether all these packets have been here before, unchanged in anything that is tested."""
+    def arrive(self, at: Position, reach: HeaderSet) -> Lap:
+        """Note that the packets `reach` are at a test, and compare them with its earlier visitors."""
         none = self._headers.none
         stamped = at.rewrite.gateways[:1]  # A test of option bytes waits for any gateway's write.
         key = at._replace(rewrite=at.rewrite._replace(ttl=0, gateways=stamped, opened=()))
@@ -26,8 +35,10 @@ class Laps:
         self._earlier[key] = before | reach
         self._with_ttl[key, at.rewrite.ttl] = unchanged | reach
         if self._earlier[key] != before:
-            return False
-        return not (reach & self._sorted_by_ttl & ~unchanged).satisfiable()
+            return Lap.NEW
+        if (reach & self._sorted_by_ttl & ~unchanged).satisfiable():
+            return Lap.COUNTING
+        return Lap.ENDLESS
 
     def note_ttl_test(self, reach: HeaderSet, outcomes: Iterable[HeaderSet]) -> None:
         """The packets in `reach` meet a test that reads the TTL, and splits all headers thus."""

@@ -16,6 +16,7 @@ from chainfold.synthesizer.routes import Listing, Verdict, parse_routes, read_ro
 from chainfold.synthesizer.routetable import Attached, build_table
 from chainfold.synthesizer.yamlchain import values
 from chainfold.synthesizer.yamlchain.building import ARP, IPV4, Function, Request, Sketch
+from chainfold.synthesizer.yamlchain.carrier_settings import by_device
 from chainfold.synthesizer.yamlchain.document import Node
 from chainfold.synthesizer.yamlchain.surroundings import carrier_beyond, public_prefixes
 
@@ -182,8 +183,11 @@ def _pcp(interfaces: list[_Interface]) -> str:
     for interface in interfaces:
         if interface.carrier and interface.carrier.text_of("pcp") != "off":
             mac = _mac(interface)
+            # Only a subscriber's: the NAT would forward one from an address that bypasses it.
+            subscribers = by_device(interface.carrier, "subscribers").values()
+            sources = " or ".join(f"src net {net}" for nets in subscribers for net in nets)
             return (
-                f"pcp :: IPClassifier(udp dst port {PCP_PORT} and ip unfrag, -); "
+                f"pcp :: IPClassifier(udp dst port {PCP_PORT} and ip unfrag and ({sources}), -); "
                 f"pcp -> to_pcp :: EtherEncap(0x0800, {mac}, {mac}) -> to@{interface.name}; pcp [1] -> "
             )
     return ""
