@@ -22,7 +22,7 @@ from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.sources import read_text
 from chainfold.topologies import processes, rewriters
-from chainfold.topologies.captures import Record, capture_bytes, read_capture
+from chainfold.topologies.captures import Record, capture_bytes, is_cut_short, read_capture
 from chainfold.topologies.namespace import run_isolated
 
 Command: TypeAlias = Callable[[Namespace], int]
@@ -55,10 +55,15 @@ def _options(switch: str, arguments: Namespace) -> Options:
 
 def _captures(chain: Chain, inputs: list[tuple[str, Path]]) -> list[tuple[int, list[Record]]]:
     entries = tuple(port for port in chain.entries if port not in chain.ring_ports)
-    return [
-        (chain.ports.index(find_port(port, entries, "entry port")), read_capture(file))
-        for port, file in inputs
-    ]
+    captures = []
+    for port, file in inputs:
+        number = chain.ports.index(find_port(port, entries, "entry port"))
+        records = read_capture(file)
+        if short := sum(is_cut_short(record.frame) for record in records):
+            cause = f"{short:,} of its IPv4 packets are cut short, and go in short"
+            warn([f"{file}: {cause}; if they were whole on the wire, capture with -s 0"])
+        captures.append((number, records))
+    return captures
 
 
 def _example_files() -> list[Path]:
