@@ -113,7 +113,8 @@ def _parser() -> argparse.ArgumentParser:
                 action="append",
                 default=[],
                 metavar="NAME=VALUE",
-                help="set a Click variable; repeat it for more",
+                help="set a Click variable; repeat it for more. CHAINFOLD_PACING=drop accepts "
+                "Click's shapers, which then limit nothing",
             )
         if "in" in shared:
             text = "frames that enter at PORT, such as NF_1.eth0; repeat it for more"
@@ -139,7 +140,8 @@ def _parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--exact",
                 action="store_true",
-                help="send the rewriters whatever the switch could misjudge",
+                help="remove the target's harmless differences from Click, by sending the traffic "
+                "concerned to the rewriters",
             )
             sub.add_argument(
                 "--p4src", type=Path, metavar="DIR", help="an edited copy of the P4 program"

@@ -16,6 +16,7 @@ from chainfold.synthesizer.sources import locate, read_text
 from chainfold.synthesizer.wiring import assemble, find_devices, link
 
 _SECTIONS = ("GENERIC", "NF_MODULES", "NF_TOPO", "ENTRY_POINTS", "LAB")
+_ONLY_KEYS = {"NF_TOPO": "TOPOLOGY", "ENTRY_POINTS": "DOMAINS"}
 _FUNCTION = r"[A-Za-z]\w{0,63}"
 _END = rf"\[\s*([^\]\s]+)\s*\]\s*({_FUNCTION})"
 _LINK = re.compile(rf"({_FUNCTION})\s*\[\s*([^\]\s]+)\s*\]\s*->\s*{_END}", re.ASCII)
@@ -102,31 +103,50 @@ def _read_properties(text: str, path: Path, defines: Mapping[str, str] | None) -
 
 def _sections(text: str, file: str) -> dict[str, dict[str, Text]]:
     sections: dict[str, dict[str, Text]] = {}
-    section: dict[str, Text] | None = None
-    key = ""
+    name = key = ""
     for number, raw in enumerate(text.split("\n"), 1):
         line, place = raw.strip(), Place(file, number)
         if header := re.fullmatch(r"\[\s*(\w+)\s*\]", line):
-            if header[1] not in _SECTIONS:
+            name, key = header[1], ""
+            if name not in _SECTIONS:
                 remedy = f"the sections are {', '.join(_SECTIONS)}"
                 raise ChainfoldError(place, f"unknown section {quoted(line)}", remedy)
-            section, key = sections.setdefault(header[1], {}), ""
+            sections.setdefault(name, {})
         elif not line or not (line[0].isalpha() or line[0] == "["):
-            if "[" in line and not line.startswith(("#", "//")):  # SNF would skip it unnoticed.
-                remedy = "start a comment with #, and a continued line with a letter or ["
-                raise ChainfoldError(place, f"{quoted(line)} may be a comment or not", remedy)
-        elif section is not None and "=" in line:
+            _check_comment(line, name, place)
+        elif name and "=" in line:
             key, _, value = (part.strip() for part in line.partition("="))
-            section[key] = Text(value, place)
-        elif section is not None and key:
-            value, start = section[key]
+            _check_key(key, name, sections[name], place)
+            sections[name][key] = Text(value, place)
+        elif key:
+            value, start = sections[name][key]
             gap = number - start.line - value.count("\n")
-            section[key] = Text(value + "\n" * gap + line, start)
+            sections[name][key] = Text(value + "\n" * gap + line, start)
         else:
             raise ChainfoldError(
                 place, f"syntax error at {quoted(line)}", "expected [SECTION], then KEY = value"
             )
     return sections
+
+
+def _check_comment(line: str, section: str, place: Place) -> None:
+    """SNF skips a line that starts with a digit or punctuation. Refuse one that may say something."""
+    if line.startswith(("#", "//")):
+        return
+    is_setting = section != "GENERIC" and not line.startswith(";") and re.search(r"\w\W*=", line)
+    is_address = section == "LAB" and line[:1].isdigit()
+    if "[" in line or is_setting or is_address:
+        remedy = "start a comment with #, and a key or a continued line with a letter or ["
+        raise ChainfoldError(place, f"{quoted(line)} may be a comment or not", remedy)
+
+
+def _check_key(key: str, section: str, earlier: dict[str, Text], place: Place) -> None:
+    if key != _ONLY_KEYS.get(section, key):
+        cause = f"[{section}] has no key {quoted(key)}"
+        raise ChainfoldError(place, cause, f"put it all in {_ONLY_KEYS[section]}")
+    if key in earlier and section != "GENERIC":
+        cause = f"{quoted(key)} is already given on line {earlier[key].place.line}"
+        raise ChainfoldError(place, cause, "keep one of them, or join them")
 
 
 def _items(value: Text | None) -> list[Text]:

@@ -110,6 +110,9 @@ class Folding:
         ways = prod(len(o.patterns) for o in (*rewrite.opened, opening))
         if rewrite.opened and (len(rewrite.opened) == MAX_HOPS or ways > MAX_MAPPINGS):
             return self.settle(at, reach)
+        if rewrite.opened and rewrite.opened[-1].table.settings.capacity is not None:
+            # A folded entry counts only against its last table, so one with a limit must be last.
+            return self.settle(at, reach)
         return Position(node.outputs[patterns[0].forward_output], rewrite.open(opening))
 
     def _check_revisit(self, rewrite: Rewrite, table: Table) -> None:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from chainfold.synthesizer.broadcasts import refuse_group_addressing
 from chainfold.synthesizer.chain import Chain, Element, Receive, Send, device_name
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 
@@ -65,4 +66,6 @@ def assemble(
     ports = tuple(dict.fromkeys([*entries, *exits]))
     if len(ports) > MAX_PORTS:
         raise ChainfoldError(place, f"the chain has {len(ports)} ports", f"the most is {MAX_PORTS}")
-    return Chain(elements, devices.receivers, links, ports, tuple(dict.fromkeys(entries)), exits)
+    chain = Chain(elements, devices.receivers, links, ports, tuple(dict.fromkeys(entries)), exits)
+    refuse_group_addressing(chain)
+    return chain

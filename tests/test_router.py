@@ -121,12 +121,6 @@ def test_copies_in_a_loop_all_leave_until_the_ttl_ends_it(click):
     assert sorted(frame[22] for frame in result["out"]) == [*range(1, 256)]
 
 
-def test_pacing_is_dropped_with_a_warning(click, tmp_path):
-    chain = click("FromDevice(in) -> Queue\n-> Shaper(100) -> RoundRobinSched -> ToDevice(out);")
-    (warning,) = compile_to(tmp_path / "out", chain, "software")["warnings"]
-    assert "chain.click:2" in warning and "paces none" in warning
-
-
 def test_all_that_cannot_be_synthesized_is_listed_at_once(click):
     chain = click(
         "FromDevice(in) -> StringMatcher(x)\n-> FTPPortMapper(a)\n-> RED(1, 2, 3) -> Tea -> Discard;"

@@ -34,6 +34,9 @@ class Context:
             raise ChainfoldError(place, cause, "connect it, to Discard if it should drop")
         return number
 
+    def has_sibling(self, kind: str) -> bool:
+        return any(instance.kind == kind for instance in self.siblings.values())
+
     def refuse(self, what: str, remedy: str) -> ChainfoldError:
         cause = f"{self.instance.kind} with {what} cannot be synthesized"
         return ChainfoldError(self.instance.place, cause, remedy)

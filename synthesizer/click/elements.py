@@ -1,8 +1,10 @@
 """The element classes: for each, its ports and how its arguments become a behaviour."""
 
+import re
+
 from chainfold.synthesizer import chain
 from chainfold.synthesizer.chain import Behaviour
-from chainfold.synthesizer.click import arguments, operations, values
+from chainfold.synthesizer.click import arguments, devices, operations, queues, values
 from chainfold.synthesizer.click.classifier import parse_pattern
 from chainfold.synthesizer.click.context import MANY, Context, ElementClass, each
 from chainfold.synthesizer.click.ipfilter import parse_expression
@@ -12,57 +14,8 @@ from chainfold.synthesizer.errors import ChainfoldError, quoted
 
 # Room for the longest IP header and a TCP header, so that a first piece keeps its ports and flags.
 MIN_MTU = 84
-
-
-def _device(given: arguments.Keywords, name: str) -> str:
-    def plain(text: str) -> str | None:
-        usable = text.isprintable() and 0 < len(text) <= 100 and not set(text) & set("/ $")
-        return text if usable else None
-
-    return given.get(name, plain, "a device name without spaces or slashes")
-
-
-def _from_device(context: Context) -> Behaviour:
-    given = context.keywords(
-        "DEVNAME PROMISC SNAPLEN",
-        "SNIFFER FORCE_IP METHOD CAPTURE BPF_FILTER PROTOCOL OUTBOUND HEADROOM ENCAP BURST TIMESTAMP",
-    )
-    for name, harmless in (("BPF_FILTER", ""), ("PROTOCOL", "0"), ("ENCAP", "ETHER")):
-        if given.get(name, str, "text", harmless) != harmless:
-            raise context.refuse(name, "select packets with a Classifier or an IPFilter")
-    marks = given.get("FORCE_IP", values.boolean, BOOLEAN, False)
-    return chain.Receive(_device(given, "DEVNAME"), notes_broadcasts=True, marks_ip=marks)
-
-
-def _to_device(context: Context) -> Behaviour:
-    return chain.Send(_device(context.keywords("DEVNAME BURST", "METHOD DEBUG"), "DEVNAME"))
-
-
-def _from_dpdk(context: Context) -> Behaviour:
-    others = "PROMISC BURST NDESC MAC MTU ALLOW_NONEXISTENT N_QUEUES MAXTHREADS VERBOSE NUMA"
-    given = context.keywords("PORT QUEUE", others + " ACTIVE")
-    _always_active(context, given)
-    return chain.Receive(_device(given, "PORT"), notes_broadcasts=False)
-
-
-def _to_dpdk(context: Context) -> Behaviour:
-    others = "IQUEUE BLOCKING BURST TIMEOUT NDESC ALLOW_NONEXISTENT N_QUEUES VERBOSE"
-    return chain.Send(_device(context.keywords("PORT QUEUE", others), "PORT"))
-
-
-def _host(context: Context) -> Behaviour:
-    """The kernel is one more port. It is `host`, or `host-NAME` where a device has the name."""
-    given = context.keywords(
-        "DEVNAME DST", "PREFIX GATEWAY ETHER HEADROOM MTU SNIFFERS ALLOW_NONEXISTENT"
-    )
-    name = _device(given, "DEVNAME") if "DEVNAME" in given else "host"
-    devices = (
-        i for i in context.siblings.values() if i.kind in ("FromDevice", "PollDevice", "ToDevice")
-    )
-    if any(i.arguments and arguments.words(i.arguments[0].text)[-1:] == [name] for i in devices):
-        name = f"host-{name}"
-    receives = context.instance.kind == "FromHost"
-    return chain.Receive(name, notes_broadcasts=False) if receives else chain.Send(name)
+# The handlers that a script may write: they clear a count, or end the run.
+_HARMLESS_HANDLER = re.compile(r"(?:[\w@/]+\.)?(?:reset|reset_counts|stop)")
 
 
 def _strip(context: Context) -> Behaviour:
@@ -83,16 +36,6 @@ def _encapsulate(context: Context) -> Behaviour:
     )
 
 
-def _always_active(context: Context, given: arguments.Keywords) -> None:
-    if not given.get("ACTIVE", values.boolean, BOOLEAN, True) or "LIMIT" in given:
-        raise context.refuse("ACTIVE false or a LIMIT", "remove that, or use Discard")
-
-
-def _unqueue(context: Context) -> Behaviour:
-    _always_active(context, context.keywords("BURST", "ACTIVE LIMIT QUIET"))
-    return chain.Forward()
-
-
 def _counter(context: Context) -> Behaviour:
     if any("_CALL" in argument.text for argument in context.instance.arguments):
         raise context.refuse("a handler call", "remove the call")
@@ -102,7 +45,7 @@ def _counter(context: Context) -> Behaviour:
 def _script(context: Context) -> Behaviour:
     for argument in context.instance.arguments:
         word, rest = arguments.first_word(argument.text)
-        writes = word in ("write", "writeq") and not rest.rstrip().endswith(("reset", "stop"))
+        writes = word in ("write", "writeq") and not _HARMLESS_HANDLER.fullmatch(rest)
         if writes or (word, rest) == ("TYPE", "PACKET"):
             raise context.refuse(quoted(argument.text), "put its effect in the elements' arguments")
     return chain.Discard()
@@ -177,6 +120,11 @@ def _set_address(context: Context) -> Behaviour:
     )
 
 
+def _drop_broadcasts(context: Context) -> Behaviour:
+    context.keywords()
+    return chain.DropBroadcasts()
+
+
 def _decrement(context: Context) -> Behaviour:
     given = context.keywords(others="ACTIVE MULTICAST")
     if not given.get("ACTIVE", values.boolean, BOOLEAN, True):
@@ -205,12 +153,7 @@ def _fragmenter(context: Context) -> Behaviour:
 
 
 CLASSES: dict[str, ElementClass] = {
-    **each("FromDevice PollDevice", ElementClass(_from_device, inputs=0)),
-    "FromHost": ElementClass(_host, inputs=0),
-    "ToHost": ElementClass(_host, outputs=(0, 0)),
-    "FromDPDKDevice": ElementClass(_from_dpdk, inputs=0),
-    "ToDevice": ElementClass(_to_device, outputs=(0, 0)),
-    "ToDPDKDevice": ElementClass(_to_dpdk, outputs=(0, 0)),
+    **devices.CLASSES,
     **each("Strip Unstrip", ElementClass(_strip)),
     "MarkIPHeader": ElementClass(_mark),
     "EtherEncap": ElementClass(_encapsulate),
@@ -222,7 +165,7 @@ CLASSES: dict[str, ElementClass] = {
     ),
     "GetIPAddress": ElementClass(_get_address),
     "SetIPAddress": ElementClass(_set_address),
-    "DropBroadcasts": ElementClass(lambda _: chain.DropBroadcasts(), outputs=(1, 2)),
+    "DropBroadcasts": ElementClass(_drop_broadcasts, outputs=(1, 2)),
     "DecIPTTL": ElementClass(_decrement, outputs=(1, 2)),
     "IPGWOptions": ElementClass(_gateway, outputs=(1, 2)),
     "IPFragmenter": ElementClass(_fragmenter, outputs=(1, 2)),
@@ -233,20 +176,8 @@ CLASSES: dict[str, ElementClass] = {
     "ICMPRewriter": ElementClass(configure_error_rewriter, outputs=(1, MANY)),
     "CheckLength": ElementClass(_check_length, outputs=(1, 2)),
     **operations.CLASSES,
-    **each(
-        "Shaper BandwidthShaper DelayShaper RatedUnqueue BandwidthRatedUnqueue DelayUnqueue LinkUnqueue",
-        ElementClass(lambda _: chain.Forward(paces=True)),
-    ),
-    **each(
-        "RoundRobinSched PrioSched SimplePrioSched StrideSched DRRSched SimpleRoundRobinSched",
-        ElementClass(lambda _: chain.Forward(), inputs=MANY),
-    ),
-    "Unqueue": ElementClass(_unqueue),
+    **queues.CLASSES,
     "Counter": ElementClass(_counter),
-    **each(
-        "Queue SimpleQueue FullNoteQueue NotifierQueue ThreadSafeQueue FrontDropQueue",
-        ElementClass(lambda _: chain.Forward(), outputs=(1, 2)),
-    ),
     **each(
         "AverageCounter SetCycleCount CycleCountAccum SetTimestamp Print IPPrint "
         "ARPPrint Null Align",

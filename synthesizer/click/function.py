@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from chainfold.synthesizer.chain import Element, Input, Rewriter
-from chainfold.synthesizer.click import values
+from chainfold.synthesizer.click import queues, values
 from chainfold.synthesizer.click.combos import expand_combos
-from chainfold.synthesizer.click.context import Context
+from chainfold.synthesizer.click.context import Context, ElementClass
 from chainfold.synthesizer.click.elements import CLASSES
 from chainfold.synthesizer.click.flatten import Flat, Instance, flatten
 from chainfold.synthesizer.click.lexer import Text
@@ -24,21 +24,22 @@ def read_function(
     body = parse(text, file)
     body.defines.update({key: Text(value, Place(file)) for key, value in (defines or {}).items()})
     flat = expand_combos(flatten(body))
-    refuse_unknown(flat.instances.values(), CLASSES)
+    classes = CLASSES | queues.SHAPERS if queues.may_drop_pacing(body.defines) else CLASSES
+    refuse_unknown(flat.instances.values(), classes)
     wires = _wires(flat)
     names = values.address_names(list(flat.instances.values()))
     elements = {}
     for instance in flat.instances.values():
-        outputs = _outputs(instance, wires.get(instance.name, {}))
+        outputs = _outputs(instance, classes[instance.kind], wires.get(instance.name, {}))
         addresses = values.Addresses(names, values.scope_of(instance.name))
         context = Context(instance, addresses, flat.instances, len(outputs))
-        behaviour = CLASSES[instance.kind].configure(context)
+        behaviour = classes[instance.kind].configure(context)
         targets = tuple(Input(f"{name}/{c.target.element}", c.target.number) for c in outputs)
         full = f"{name}/{instance.name}"
         elements[full] = Element(full, instance.kind, behaviour, targets, instance.place)
     for _, target, place in flat.connections:
         element = elements[f"{name}/{target.element}"]
-        most = CLASSES[element.kind].inputs
+        most = classes[element.kind].inputs
         if isinstance(element.behaviour, Rewriter):
             most = len(element.behaviour.specs)
         if target.number >= most:
@@ -62,8 +63,10 @@ def _wires(flat: Flat) -> dict[str, dict[int, Connection]]:
     return wires
 
 
-def _outputs(instance: Instance, wired: dict[int, Connection]) -> list[Connection]:
-    least, most = CLASSES[instance.kind].outputs
+def _outputs(
+    instance: Instance, kind: ElementClass, wired: dict[int, Connection]
+) -> list[Connection]:
+    least, most = kind.outputs
     highest = max(wired, default=-1)
     if highest >= most:
         raise _no_such_port(instance.name, "output", most, highest, wired[highest].place)

@@ -7,7 +7,10 @@ from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 
 STRING = r'"(?:[^"\\]|\\.)*"' + r"|'[^']*'"
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
-_SPACE = re.compile(rf"(?:\s+|{_COMMENT}|(?<![^\n])#[^\n]*)*", re.DOTALL)
+_PREPROCESSOR = re.compile(r"#[ \t]*(?:if|ifn?def|elif|else|endif|define|undef|include)\b")
+# Any other line that starts with # changes nothing: a line number that cpp left, #!, or a remark.
+_HASH_LINE = rf"(?<![^\n])(?!{_PREPROCESSOR.pattern})#[^\n]*"
+_SPACE = re.compile(rf"(?:\s+|{_COMMENT}|{_HASH_LINE})*", re.DOTALL)
 _TOKEN = re.compile(
     r"(?P<word>[\w@]+(?:/[\w@]+)*)|(?P<variable>\$\w+)"
     r"|(?P<mark>->|=>|::|\|\||\.\.\.|[-;,(){}\[\]|=])",
@@ -105,6 +108,10 @@ class Lexer:
         if not found:
             if self._text.startswith("/*", self._at):
                 raise ChainfoldError(place, "this comment is never closed", "end it with */")
+            if directive := _PREPROCESSOR.match(self._text, self._at):
+                cause = f"{quoted(directive.group())} is for the C preprocessor, not for Click"
+                remedy = "run the file through cpp first, or start a comment with //"
+                raise ChainfoldError(place, cause, remedy)
             stray = quoted(self._text[self._at])
             raise ChainfoldError(place, f"syntax error at {stray}", "remove or quote it")
         self._move(found.end())

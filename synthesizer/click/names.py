@@ -7,7 +7,6 @@ PROTOCOLS = {
     "icmp": ICMP, "igmp": 2, "ipip": 4, "tcp": TCP, "egp": 8, "udp": UDP, "dccp": DCCP,
     "ipv6": 41, "rsvp": 46, "gre": 47, "esp": 50, "ah": 51, "eigrp": 88, "ospf": 89, "pim": 103,
     "vrrp": 112, "sctp": 132, "udplite": 136, "tcpudp": TCP_OR_UDP, "transp": ANY_TRANSPORT,
-    "payload": ANY_TRANSPORT,
 }  # fmt: skip
 
 # Click's built-in names, and the common ones that it would take from the host's database.

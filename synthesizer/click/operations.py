@@ -12,6 +12,14 @@ from chainfold.synthesizer.errors import ChainfoldError, quoted
 _BYTE = values.integer_in(0, 255)
 _WORD = values.integer_in(0, 0xFFFF)
 _NAMED_BYTES = {"PAINT": ops.PAINT, "FIX_IP_SRC": ops.FIX_SOURCE}
+# Bytes of the annotations in which other elements keep things that are not modelled as paint.
+_VLAN_BYTES = range(20, 22)
+_WRITTEN_BYTES = {
+    "IPGWOptions": range(17, 18),
+    "VLANDecap": _VLAN_BYTES,
+    "SetTimestamp": range(32, 40),
+    "SetCycleCount": range(40, 48),
+}
 _LONGEST_ERROR = 2000
 _LONGEST_TIME = 1 << 27
 
@@ -27,16 +35,23 @@ def _addresses(context: Context, given: arguments.Keywords, name: str) -> tuple[
     return tuple(arguments.convert(w, place, context.addresses.ip, "an address") for w in words)
 
 
-def _annotation(given: arguments.Keywords) -> int:
-    def byte(text: str) -> int | None:
+def _annotation(context: Context, given: arguments.Keywords) -> int:
+    """The byte that a paint element writes or reads."""
+
+    def read(text: str) -> int | None:
         return _NAMED_BYTES.get(text) or values.integer_in(4, 47)(text)
 
-    return given.get("ANNO", byte, "a byte from 4 to 47; 0 to 3 hold the destination", ops.PAINT)
+    byte = given.get("ANNO", read, "a byte from 4 to 47; 0 to 3 hold the destination", ops.PAINT)
+    users = {"VLANEncap": _VLAN_BYTES} if context.instance.kind == "Paint" else _WRITTEN_BYTES
+    for kind, used in users.items():
+        if byte in used and context.has_sibling(kind):
+            raise context.refuse(f"ANNO {byte}, which {kind} uses too,", "choose another byte")
+    return byte
 
 
 def _paint(context: Context) -> Behaviour:
     given = context.keywords("COLOR ANNO")
-    byte, colour = _annotation(given), given.get("COLOR", _BYTE, "a number up to 255")
+    byte, colour = _annotation(context, given), given.get("COLOR", _BYTE, "a number up to 255")
     if context.instance.kind == "Paint":
         return ops.Paint(byte, colour)
     tee = context.instance.kind == "PaintTee"
@@ -46,7 +61,7 @@ def _paint(context: Context) -> Behaviour:
 def _paint_switch(context: Context) -> Behaviour:
     outputs = tuple(range(context.outputs))
     by_colour = (*((n, (n,)) for n in outputs[:255]), (255, outputs))
-    return ops.Distribute((), _annotation(context.keywords("ANNO")), by_colour)
+    return ops.Distribute((), _annotation(context, context.keywords("ANNO")), by_colour)
 
 
 def _tee(context: Context) -> Behaviour:
@@ -104,7 +119,11 @@ def _host_filter(context: Context) -> Behaviour:
 
 
 def _ensure_ethernet(context: Context) -> Behaviour:
-    context.keywords("ETHERTYPE SRC DST")
+    """It restores the header that was stripped. Only a packet made here would need its arguments."""
+    given = context.keywords("ETHERTYPE SRC DST")
+    if ("SRC" in given or "DST" in given) and context.has_sibling("ICMPError"):
+        remedy = "use EtherEncap for the errors, and EnsureEther without arguments for the rest"
+        raise context.refuse("addresses for the packets of an ICMPError", remedy)
     return ops.EnsureEthernet()
 
 

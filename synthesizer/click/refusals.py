@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
 from chainfold.synthesizer.click.flatten import Instance
+from chainfold.synthesizer.click.queues import PACING_VARIABLE, SHAPERS
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 
 T = TypeVar("T")
@@ -24,6 +25,10 @@ _REASONS = {
         "RED AdaptiveRED CoDel RatedSplitter BandwidthRatedSplitter Meter BandwidthMeter "
         "RandomSample RandomSwitch RandomBitErrors"
     ),
+    (
+        f"paces packets, and chainfold does not: {_APART}, or let it pass everything at once "
+        f"with -D {PACING_VARIABLE}=drop, or `pacing: drop` in its YAML function"
+    ): " ".join(SHAPERS),
     "writes to a file or a socket: put a ToDevice there, and capture that port": (
         "ToDump ToIPSummaryDump Socket ToSocket FromSocket"
     ),

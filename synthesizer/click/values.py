@@ -160,13 +160,20 @@ def address_names(instances: list[Instance]) -> dict[tuple[str, str], Prefix]:
                     place, f"{quoted(name)} has no address", "write NAME ADDRESS..."
                 )
             full = reader.scope + name.removesuffix(":gw")
+            # A later line redefines a name. Within a line, ADDRESS/LENGTH gives both an address and
+            # a network, but yields to one that the line has already given.
+            given: set[str] = set()
             for word in addresses:
                 if (address := reader.ip(word)) is not None:
+                    given.add("ip")
                     names[full, "gw" if name.endswith(":gw") else "ip"] = Prefix(address, ALL_ONES)
                 elif prefix := reader.prefix(word):
-                    names[full, "net"] = prefix
-                    if prefix.address & ~prefix.mask or prefix.mask == ALL_ONES:
-                        names.setdefault((full, "ip"), Prefix(prefix.address, ALL_ONES))
+                    is_host = prefix.address & ~prefix.mask or prefix.mask == ALL_ONES
+                    if is_host and "ip" not in given:
+                        names[full, "ip"] = Prefix(prefix.address, ALL_ONES)
+                    if not is_host or "net" not in given:
+                        names[full, "net"] = prefix
+                    given |= {"ip", "net"} if is_host else {"net"}
                 elif (mac := reader.mac(word)) is not None:
                     names[full, "eth"] = Prefix(mac, 0)
                 elif "::" not in word and word.count(":") != 7:  # No element here reads IPv6.

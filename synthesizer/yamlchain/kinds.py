@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from chainfold.synthesizer.click.function import read_function
+from chainfold.synthesizer.click.queues import PACING_VARIABLE
 from chainfold.synthesizer.sources import read_text
 from chainfold.synthesizer.wiring import find_devices
 from chainfold.synthesizer.yamlchain.building import Function, Request
@@ -17,6 +18,8 @@ def _build_click(request: Request) -> Function:
     settings = request.settings
     path = request.path(settings["file"])
     defines = {key.text: value.text for key, value in settings.pairs("defines")}
+    if "pacing" in settings:
+        defines[PACING_VARIABLE] = settings["pacing"].text
     text = read_text(path, settings["file"].place)
     elements = read_function(request.name, text, str(path), {**defines, **request.defines})
     sides = {side: settings[side] for side in ("inside", "outside") if side in settings}
