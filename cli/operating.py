@@ -91,6 +91,14 @@ def rollback(arguments: Namespace) -> int:
     return _show(arguments, found, screens.change_lines(found))
 
 
+def rebuild(arguments: Namespace) -> int:
+    """Rebuild a stale chain from its stored files now. The rack does so itself unless traffic must stop."""
+    body = {"dry_run": arguments.dry_run, "disruptive": arguments.disruptive}
+    with Progress("rebuilding"):
+        found = _client(arguments).ask("POST", "chains", arguments.name, "rebuild", body=body)
+    return _show(arguments, found, screens.change_lines(found))
+
+
 def confirm(arguments: Namespace) -> int:
     """Keep a change that was made with --confirm-within."""
     found = _client(arguments).ask("POST", "chains", arguments.name, "confirm")

@@ -36,11 +36,12 @@ def _name(text: str) -> str:
     return text
 
 
-def _add_manner(sub: _Parser) -> None:
+def _add_manner(sub: _Parser, on_trial: bool = True) -> None:
     sub.add_argument("--dry-run", action="store_true", help="check everything, and change nothing")
-    text = "roll back unless `confirm` is run within this time, such as 60s"
-    sub.add_argument("--confirm-within", type=_duration, metavar="TIME", help=text)
-    text = "push a new P4 program if one is needed, which stops traffic"
+    if on_trial:
+        text = "roll back unless `confirm` is run within this time, such as 60s"
+        sub.add_argument("--confirm-within", type=_duration, metavar="TIME", help=text)
+    text = "let traffic stop if need be: to push a new P4 program, or to make room in the switch"
     sub.add_argument("--disruptive", action="store_true", help=text)
 
 
@@ -122,6 +123,7 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     asking(operating.confirm, "name", "json")
     _add_manner(back := asking(operating.rollback, "name", "json"))
     back.add_argument("--to", type=number(1, 2**31), metavar="VERSION", help="default: the last")
+    _add_manner(asking(operating.rebuild, "name", "json"), on_trial=False)
     asking(operating.delete, "json").add_argument("name", type=_name, metavar="NAME")
     draining = asking(operating.drain, "json")
     draining.add_argument("rewriter", metavar="REWRITER", help="its name in the rack file")

@@ -11,6 +11,7 @@ _HOW = {
     "new": "",
     "beside": ", by a switch-over",
     "in place": ", changed in place",
+    "replaced": ", in place of the running build",
     "pipeline": ", on a new P4 program",
 }
 _EVENTS, _CLASSES = 5, 12
@@ -48,9 +49,13 @@ def change_lines(found: dict[str, Any]) -> list[str]:
     own = f"version {found['version']} of {name}"
     if how == "unchanged":
         return [f"{own} is already that chain; nothing was changed"]
+    if found.get("rebuilt"):
+        outcome = "would be rebuilt" if dry else "is rebuilt"
+    else:
+        outcome = "would go live" if dry else "is live"
     lines = [
         *(found["diff"] or ()),
-        f"{own} {'would go' if dry else 'is'} live{_HOW[how]}, with {found['entries']:,} entries",
+        f"{own} {outcome}{_HOW[how]}, with {found['entries']:,} entries",
     ]
     if (seconds := found["confirm_within"]) and not dry:
         command = "chainfold confirm" + f" --name {name}" * (name != "default")
@@ -66,16 +71,29 @@ def _ports(chain: dict[str, Any]) -> str:
     )
 
 
+def _stale(chain: dict[str, Any]) -> list[str]:
+    if not (stale := chain.get("stale")):
+        return []
+    outlook = "it is being rebuilt"
+    if error := stale["obstacle"]:
+        place = f"{error['place']}: " if error["place"] else ""
+        outlook = f"it cannot be rebuilt: {place}{error['cause']}; {error['remedy']}"
+    return [f"stale: {chain['name']}: {stale['why']}, and {outlook}"]
+
+
 def _head(found: dict[str, Any]) -> list[str]:
     problems = [f"problem: {text}" for text in found["problems"]]
     if found["role"] == "standby":
         return [f"standby; the controller in charge is {found['leader'] or 'unknown'}", *problems]
     switch = found["switch"]
     entries = sum(table["entries"] for table in switch["tables"])
+    stale = [line for chain in found["chains"] for line in _stale(chain)]
+    well = "forwarding, but stale" if stale else "healthy"
     return [
-        f"unhealthy: {'; '.join(found['faults'])}" if found["faults"] else "healthy",
+        f"unhealthy: {'; '.join(found['faults'])}" if found["faults"] else well,
         f"switch: {switch['target']} at {switch['address']}, "
         + (f"{entries:,} entries" if switch["connected"] else "not connected"),
+        *stale,
         *problems,
         *(f"problem: {r['name']}: {r['problem']}" for r in found["rewriters"] if r["problem"]),
         *(
@@ -140,7 +158,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
 def history_lines(chain: dict[str, Any]) -> list[str]:
     rows = ((v["number"], _time(v["time"]), v["build"][:12], v["note"]) for v in chain["history"])
     head = f"{chain['name']}: {chain['file']} on {_ports(chain)}"
-    return _joined([head], _table("VERSION TIME BUILD BY", rows))
+    return _joined([head, *_stale(chain)], _table("VERSION TIME BUILD BY", rows))
 
 
 def capacity_lines(found: dict[str, Any]) -> list[str]:

@@ -7,8 +7,8 @@ shards after them. `layouts` turns them into a real switch's.
 import base64
 import json
 import zlib
-from dataclasses import dataclass, field, fields
-from typing import Any
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, Self
 
 from chainfold.controller.rows import Does, Key
 from chainfold.synthesizer.bundles import Bundle
@@ -17,9 +17,17 @@ from chainfold.synthesizer.errors import ChainfoldError
 FORMAT = 1
 
 
+class Recipe(NamedTuple):
+    """Digests of what made a build, besides its sources. `service.recipes` works them out."""
+
+    compiler: str = ""
+    pipeline: str = ""
+    settings: str = ""
+
+
 @dataclass(frozen=True)
 class Build:
-    """Two with the same `id` are the same."""
+    """Two with the same `id` are the same, unless one is only an outline."""
 
     id: str
     target: str = field(compare=False)
@@ -41,6 +49,37 @@ class Build:
     pinned: bool = field(compare=False)
     warnings: tuple[str, ...] = field(compare=False)
     ring_ports: tuple[str, ...] = field(compare=False, default=())  # The last of `ports`.
+    recipe: Recipe = field(compare=False, default=Recipe())
+    # It stands for a build whose rows are unknown, or cannot be written to this switch.
+    is_outline: bool = False
+
+    @classmethod
+    def lost(cls, name: str, sources: Bundle, ports: tuple[str, ...]) -> Self:
+        """The outline of a build that is missing from the store, or damaged."""
+        return cls(
+            name,
+            target="",
+            sources=sources,
+            ports=ports,
+            program=b"",
+            tagged="",
+            tables=(),
+            bank_size=0,
+            rows=(),
+            shortcuts=(),
+            lines=(),
+            counted=(),
+            outcomes=(),
+            pools=(),
+            state_tables=0,
+            pinned=False,
+            warnings=(),
+            is_outline=True,
+        )
+
+    def outline(self) -> Self:
+        """Without its part in the switch. The rewriters can still be given its program."""
+        return replace(self, rows=(), shortcuts=(), is_outline=True)
 
     def encoded(self) -> bytes:
         values = {item.name: getattr(self, item.name) for item in fields(self)}
@@ -63,9 +102,10 @@ def decoded(data: bytes) -> Build:
         if values.pop("format") == FORMAT:
             values = {name: frozen(value) for name, value in values.items()}
             sources, program = Bundle(*values["sources"]), base64.b64decode(values["program"])
-            values.update(sources=sources, program=program)
+            recipe = Recipe(*values.get("recipe", ()))
+            values.update(sources=sources, program=program, recipe=recipe)
             return Build(**values)
-    except (ValueError, LookupError, TypeError, zlib.error):
+    except (ValueError, LookupError, TypeError, AttributeError, zlib.error):
         pass
     cause = f"a stored build is damaged, or is not of format {FORMAT}"
-    raise ChainfoldError(None, cause, "restore the state, or use the chainfold that wrote it")
+    raise ChainfoldError(None, cause, "it must be built again")

@@ -22,13 +22,14 @@ from chainfold.service.capturing import Capturer
 from chainfold.service.changes import Manner, Missing
 from chainfold.service.controller import Controller, Standby
 from chainfold.service.rack import Conflict
+from chainfold.service.recipes import Outdated
 from chainfold.service.state import Attachment
 from chainfold.synthesizer.bundles import Bundle
 from chainfold.synthesizer.errors import ChainfoldError, quoted
 
 FORMAT = 1
 LARGEST_REQUEST = 256 << 20
-_STATUSES = {Missing: 404, Conflict: 409, Standby: 421}
+_STATUSES = {Missing: 404, Conflict: 409, Outdated: 409, Standby: 421}
 _OPEN = ("/v1/health", "/v1/openapi.json")
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -90,7 +91,8 @@ class _Api:
         try:
             return self._forbid(request) or await handler(request)
         except ChainfoldError as error:
-            return _refusal(_STATUSES.get(type(error), 400), error.cause, error.remedy, error.place)
+            status = next((n for kind, n in _STATUSES.items() if isinstance(error, kind)), 400)
+            return _refusal(status, error.cause, error.remedy, error.place)
         except web.HTTPException as error:
             return _refusal(error.status, error.reason.lower(), "see /v1/openapi.json")
 
@@ -129,11 +131,14 @@ class _Api:
         controller = self._controller
         if controller.in_charge:
             return views.status(controller.in_charge.rack)
-        return {
-            "role": "standby",
-            "leader": controller.store.leader,
-            "problems": [*filter(None, [controller.problem])],
-        }
+        leader, compiler = controller.store.leader, controller.recipe.compiler
+        problems = [*filter(None, [controller.problem])]
+        if leader and compiler not in leader:
+            problems.append(
+                "the controller in charge is of another release; "
+                "this one will rebuild every chain if it takes over"
+            )
+        return {"role": "standby", "leader": leader, "compiler": compiler, "problems": problems}
 
     async def describe(self, _request: web.Request) -> web.Response:
         return web.json_response(description())
@@ -147,8 +152,9 @@ class _Api:
         )
 
     async def health(self, _request: web.Request) -> web.Response:
-        faults = views.faults(self._controller.leading().rack)
-        return _answer({"faults": faults}, 503 if faults else 200)
+        rack = self._controller.leading().rack
+        faults = views.faults(rack)
+        return _answer({"faults": faults, "stale": views.stale(rack)}, 503 if faults else 200)
 
     async def capacity(self, _request: web.Request) -> web.Response:
         return _answer(views.capacity(self._controller.leading().rack))
@@ -195,6 +201,11 @@ class _Api:
         return _answer(
             await leading.finish(leading.changer.roll_back(name, body.get("to"), _manner(body)))
         )
+
+    async def rebuild(self, request: web.Request) -> web.Response:
+        name, body = self._name(request), await _body(request, "Rebuild")
+        leading = self._controller.leading()
+        return _answer(await leading.finish(leading.changer.rebuild(name, _manner(body))))
 
     async def hits(self, request: web.Request) -> web.Response:
         name, leading = self._name(request), self._controller.leading()

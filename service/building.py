@@ -7,11 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 
 from chainfold.controller import berths
-from chainfold.controller.builds import Build, decoded
+from chainfold.controller.builds import Build, Recipe, decoded
 from chainfold.controller.layouts import openflow, p4
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rows import Does, Key
-from chainfold.service import narrowed
+from chainfold.service import narrowed, recipes
 from chainfold.service.packing import layout_for, pack
 from chainfold.synthesizer import report, sources
 from chainfold.synthesizer.bundles import Bundle
@@ -42,10 +42,21 @@ def _chain(bundle: Bundle) -> Chain:
         return read_chain(Path(bundle.main), dict(bundle.defines))
 
 
-def warm_up(data: bytes, options: Options) -> None:
+def _fresh(data: bytes | None, options: Options, recipe: Recipe) -> Build | None:
+    """The stored build, if it is whole and was made and proved just as it would be now."""
+    try:
+        build = _decoded(data) if data else None
+    except ChainfoldError:
+        return None
+    if build and build.id == recipes.key(recipe, build.sources, options.keep_rules):
+        return build
+    return None
+
+
+def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
     """So that the first change after a start is as quick as later ones."""
-    build = _decoded(data)
-    if len(build.rows) > _NARROWED_ROWS:
+    build = _fresh(data, options, recipe)
+    if build and len(build.rows) > _NARROWED_ROWS:
         compile_chain(replace(_chain(build.sources), assertions=()), options, memory=_memory)
 
 
@@ -54,18 +65,22 @@ def read(bundle: Bundle) -> None:
     _chain(bundle)
 
 
-def build(bundle: Bundle, options: Options, running: bytes | None) -> tuple[Build, bytes, bool]:
+def build(
+    bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None
+) -> tuple[Build, bytes, bool]:
     """With it go its bytes for the store, and whether its proof rests on that of the `running` one."""
-    chain, old = _chain(bundle), _decoded(running) if running else None
+    recipes.require_installed(recipe, options)
+    chain, old = _chain(bundle), _fresh(running, options, recipe)
     narrowing = None
-    if old and len(old.rows) > _NARROWED_ROWS and old.id == options.identity(old.sources):
+    if old and len(old.rows) > _NARROWED_ROWS:
         narrowing = added_drops(_chain(old.sources), chain)
     if chain.assertions and not narrowing:  # More drops cannot break one.
         lower(chain)  # For its refusals.
         with sources.confined(dict(bundle.files)):
             require_assertions(chain)
     compiled = compile_chain(replace(chain, assertions=()), options, memory=_memory)
-    new = pack(options.identity(bundle), bundle, chain, compiled)
+    name = recipes.key(recipe, bundle, options.keep_rules)
+    new = replace(pack(name, bundle, chain, compiled), recipe=recipe)
     if narrowing and not (old and narrowed.alike_elsewhere(narrowing, old, new)):
         narrowing = None
     _prove(chain, compiled, new, narrowing)
@@ -73,7 +88,11 @@ def build(bundle: Bundle, options: Options, running: bytes | None) -> tuple[Buil
 
 
 def changes(old: Bundle, new: Bundle) -> list[str]:
-    chains = [_chain(old), _chain(new)]
+    try:
+        before = _chain(old)
+    except ChainfoldError as error:  # An earlier release took them. That must not bar their repair.
+        return [f"no diff, since the running version's files no longer compile: {error}"]
+    chains = [before, _chain(new)]
     if narrowing := added_drops(*chains) or added_drops(*chains[::-1]):
         chains = [narrowing.chain(chain) for chain in chains]
     try:

@@ -3,12 +3,16 @@
 import asyncio
 import traceback
 from collections.abc import Coroutine
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any, NamedTuple, TypeVar
 
+from chainfold.controller.builds import Recipe
+from chainfold.service import recipes, switches
 from chainfold.service.changes import Changer
 from chainfold.service.rack import Conflict, Rack
-from chainfold.service.rackfile import RackFile, read_rack
+from chainfold.service.rackfile import RackFile, Switch, read_rack
 from chainfold.service.store import Store
 from chainfold.service.upkeep import Upkeep
 from chainfold.synthesizer.errors import ChainfoldError, Place
@@ -51,12 +55,21 @@ class InCharge(NamedTuple):
         return result[0]
 
 
+def prepared(switch: Switch, scratch: Path) -> tuple[Switch, Recipe]:
+    """The switch with its P4 program compiled, if it has one, and the recipe for its builds."""
+    recipe = recipes.recipe_for(recipes.options_for(switch))
+    return switches.with_pipeline(switch, Path(mkdtemp(dir=scratch))), recipe
+
+
 @dataclass
 class Controller:
     file: RackFile
+    recipe: Recipe
     store: Store
+    scratch: Path  # For compiled P4 programs.
     in_charge: InCharge | None = None
     problem: str = ""
+    _reloading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def leading(self) -> InCharge:
         if not self.in_charge:
@@ -69,12 +82,18 @@ class Controller:
         return self.in_charge
 
     async def reload(self) -> None:
-        """Takes up the rewriters, ports and tokens of the rack file as it is now."""
-        old, new = self.file, read_rack(self.file.path)
-        file = replace(old, rewriters=new.rewriters, ports=new.ports, tokens=new.tokens)
-        if file != replace(new, switch=new.switch._replace(pipeline=old.switch.pipeline)):
-            cause = "more than its rewriters, ports and tokens has changed"
-            raise Conflict(Place(str(file.path)), cause, "restart the controller")
-        if self.in_charge:
-            await self.in_charge.upkeep.reload(file)
-        self.file = file
+        """Takes up the switch, rewriters, ports and tokens of the rack file as it is now."""
+        async with self._reloading:
+            old, new = self.file, read_rack(self.file.path)
+            taken = {key: getattr(new, key) for key in ("switch", "rewriters", "ports", "tokens")}
+            if replace(old, **taken) != new:
+                cause = "more than its switch, rewriters, ports and tokens has changed"
+                raise Conflict(Place(str(new.path)), cause, "restart the controller")
+            switch = new.switch._replace(pipeline=new.switch.pipeline or old.switch.pipeline)
+            recipe = recipes.recipe_for(recipes.options_for(switch))
+            if (switch, recipe) != (old.switch, self.recipe):
+                switch, recipe = await asyncio.to_thread(prepared, new.switch, self.scratch)
+            file = replace(new, switch=switch)
+            if self.in_charge:
+                await self.in_charge.upkeep.reload(file, recipe)
+            self.file, self.recipe = file, recipe

@@ -102,7 +102,7 @@ class EtcdStore:
     async def load(self) -> bytes | None:
         return await self._values({"key": self._key("state")})
 
-    async def build(self, name: str) -> bytes | None:
+    async def read(self, name: str) -> bytes | None:
         return await self._values(self._under(f"builds/{name}"))
 
     async def _write(self, kind: str, request: dict[str, str]) -> None:

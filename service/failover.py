@@ -21,7 +21,8 @@ _TRUST_S, _LONGEST_TRUST_S, _REMEMBERED_S = 1, 300, 600
 
 def is_ready(rack: Rack, server: Server) -> bool:
     link = server.link
-    return link is not None and all(fleet.find(link, tenant.program) for tenant in rack.live)
+    programs = (tenant.program for tenant in rack.live if tenant.program.data)
+    return link is not None and all(fleet.find(link, program) for program in programs)
 
 
 def _is_useless(rack: Rack, server: Server) -> bool:

@@ -134,11 +134,17 @@ async def load(servers: Iterable[Server], programs: Sequence[Program], has_nat: 
         for other in loaded(link):  # Another chain's may have their slots.
             if all(program.chain != other["chain"] for program in programs):
                 await link.unload(other["chain"], other["generation"])
+        refusals = []
         for program in programs:
-            if not find(link, program):
-                if resting:  # Each program that has a NAT uses the list up.
-                    await link.rest(resting, programs)
-                await link.stage(program)
+            if program.data and not find(link, program):
+                try:
+                    if resting:  # Each program that has a NAT uses the list up.
+                        await link.rest(resting, programs)
+                    await link.stage(program)
+                except ChainfoldError as error:  # It may still take the rebuild of this very one.
+                    refusals.append(error)
+        if refusals:
+            raise refusals[-1]
 
     await _on_each(servers, "load", onto)
 

@@ -24,6 +24,7 @@ _GAUGES = {
     "healthy": ("Whether the rack should be sent traffic",),
     "switch_connected": ("Whether the switch answers",),
     "chain_version": ("The live version", "chain"),
+    "chain_stale": ("Whether it runs a build that is due to be made again", "chain"),
     "chain_flows": ("Flows and NAT records that a chain holds", "chain"),
     "chain_entries": ("Switch entries that a chain takes", "chain"),
     "pool_ports": ("Ports in a pool, for each protocol", "chain", "nat"),
@@ -48,6 +49,7 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         ("chain_packets", "tagged"),
     ):
         yield metric, own, chain[key]
+    yield "chain_stale", own, bool(chain["stale"])
     yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
     yield from (("port_packets", (*own, port), count) for port, count in chain["sent"].items())
     for worker in chain["workers"]:

@@ -30,8 +30,13 @@ def members(rack: Rack) -> list[str]:
     ]
 
 
+def _unsteerable(rack: Rack) -> str | None:
+    """A chain whose packets could not be sent after a shard, since its rows are not known."""
+    return next((tenant.name for tenant in rack.live if tenant.build.is_outline), None)
+
+
 def next_move(rack: Rack) -> Move | None:
-    if rack.stopping or not (wanted := members(rack)):
+    if rack.stopping or _unsteerable(rack) or not (wanted := members(rack)):
         return None
     moves: dict[tuple[str, str], list[int]] = {}
     owners = rack.state.owners
@@ -115,6 +120,9 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
     async with rack.changing:
         before = rack.state.drained
         await rack.converge()
+        if drained and (stuck := _unsteerable(rack)):
+            cause = f"no shard can move until the chain {stuck} is rebuilt"
+            raise Conflict(None, cause, "see `chainfold status`")
         if drained and name in rack.state.owners and not set(members(rack)) - {name}:
             raise Conflict(
                 None,

@@ -13,16 +13,18 @@ from chainfold.synthesizer.chain import find_port
 from chainfold.synthesizer.errors import ChainfoldError, quoted
 
 
+class NoRoom(Conflict):
+    """The switch's tables cannot take the chain."""
+
+
 def attach(
-    rack: Rack, name: str, build: Build, given: Mapping[str, Attachment]
+    rack: Rack, build: Build, before: Version | None, given: Mapping[str, Attachment]
 ) -> tuple[Attachment, ...]:
-    """A port that is not `given` stays where it is, or else takes the rack's port of the same name."""
+    """A port that is not `given` stays where it was `before`, or else takes the rack's port of the same name."""
     wired = tuple(port for port in build.ports if port not in build.ring_ports)
     found = {find_port(port, wired, "port"): at for port, at in given.items()}
-    if chain := rack.state.chains.get(name):
-        version = chain.live.version
-        before = zip(rack.builds[version.build].ports, version.ports, strict=True)
-        found = {port: at for port, at in before if not at.on_ring} | found
+    if before:
+        found = {port: at for port, at in before.attachments.items() if not at.on_ring} | found
     for port in wired:
         at = found.setdefault(
             port, Attachment(port if port in rack.file.ports else port.partition(".")[2])
@@ -103,6 +105,10 @@ def _by_table(build: Build) -> dict[Any, Rows]:
     return tables
 
 
+def beside(rack: Rack, old: Placed, version: Version) -> Placed:
+    return Placed(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
+
+
 def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, int] | None]:
     """With it goes the room that each of the build's tables needs, if it is changed where it stands.
 
@@ -112,7 +118,9 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, in
     base, size, slots = _slots(rack, old, version.ports)
     if not old:
         return Placed(version, base, size, slots, 0, 0), None
-    before, after = rack.builds[old.version.build], rack.builds[version.build]
+    before, after = rack.build_at(old), rack.builds[version.build]
+    if before.is_outline or before.bank_size != after.bank_size:
+        return beside(rack, old, version), None
     if (old.slots, old.version.ports, before.tables) == (slots, version.ports, after.tables):
         one, other = _by_table(before), _by_table(after)
         changed = [(table, kind) for table, _, kind in after.tables if one[table] != other[table]]
@@ -123,7 +131,7 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, in
         one_list &= not after.ring_ports  # A frame on a ring must come back to the same program.
         if one_list and (room := room_in_place(one[table], other[table])) is not None:
             return old._replace(version=version), {table: room}
-    return Placed(version, base, size, slots, 1 - old.bank, 1 - old.generation), None
+    return beside(rack, old, version), None
 
 
 def rows_of(rack: Rack, tenant: Tenant) -> Rows:
@@ -154,9 +162,23 @@ def free_flows(rack: Rack, but: str = "") -> int | None:
     return min(rooms) - sum(shares) if rooms else None
 
 
+def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
+    """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
+    if old.build.bank_size != new.build.bank_size:
+        running = {key[0] for key in rack.held_for(old)}
+        if running & {key[0] for key in rows_of(rack, new)}:
+            cause = "with the new number of 'tables', the chain needs some that it is running in"
+            raise NoRoom(None, cause, "nothing was changed; put that number back")
+
+
 async def check_room(
-    rack: Rack, tenant: Tenant, version: Version, in_place: dict[Any, int] | None
+    rack: Rack,
+    tenant: Tenant,
+    version: Version,
+    in_place: dict[Any, int] | None,
+    evicting: bool = False,
 ) -> None:
+    """With `evicting`, the chain's running version will be taken out of the switch first."""
     tables, rows, share = rack.switch(), rows_of(rack, tenant), version.share
     if share.entries and len(tenant.build.rows) > share.entries:
         cause = f"the chain needs {len(tenant.build.rows):,} entries, and its share is {share.entries:,}"
@@ -170,28 +192,48 @@ async def check_room(
     gates = tables.layout.gates(tenant.build, tenant.berth)
     tables.sizes = await tables.driver.sizes(rows | gates)
     counts = tables.counts()
+    old = next((t for t in rack.live if t.name == tenant.name), None)
+    freed = rack.held_for(old) if old and evicting else set()
+    counts.subtract(key[0] for key in freed)
+    if old and not evicting:
+        _check_banks_apart(rack, old, tenant)
     placed = {
         table: (tables.layout.table_at(table, tenant.berth), name)
         for table, name, _ in tenant.build.tables
     }
     if in_place is None:
-        needs = Counter([key[0] for key in (*rows, *gates) if key not in tables.held])
+        needs = Counter([k[0] for k in (*rows, *gates) if k not in tables.held or k in freed])
     else:
         needs = Counter({placed[table][0]: room for table, room in in_place.items()})
-    how = "beside the running chain " * (in_place is None and tenant.name in rack.state.chains)
+    how = "beside the running chain " * bool(old and in_place is None and not evicting)
     remedy = "nothing was changed; shorten the rules" + ", or change one list at a time" * bool(how)
     for table, more in needs.items():
         if (size := tables.sizes.get(table)) is not None and counts[table] + more > size:
             name = dict(placed.values()).get(table, table)
             cause = f"table {name} has room {how}for {max(0, size - counts[table]):,} more entries, and needs {more:,}"
-            raise Conflict(None, cause, remedy)
-    held = sum(len(t.build.rows) for t in rack.live if t.name == tenant.name)
+            raise NoRoom(None, cause, remedy)
+    held = len(old.build.rows) if old and not evicting else 0
     more = max(needs.total(), (share.entries or 0) - held)
     if tables.most_entries and more > (
         left := tables.most_entries - counts.total() - promised(rack, tenant.name)
     ):
-        raise Conflict(
+        raise NoRoom(
             None,
             f"the switch has room {how}for {max(0, left):,} more entries, and needs {more:,}",
             remedy,
+        )
+
+
+def check_rewriters(rack: Rack, build: Build) -> None:
+    for server in rack.owners:
+        if not server.link:
+            cause = f"{server.name} has shards and does not answer"
+            raise Conflict(None, cause, "nothing was changed; check that it runs")
+    if (
+        None in rack.state.owners
+        and any(kind == "shard" for *_, kind in build.tables)
+        and build.state_tables
+    ):
+        raise Conflict(
+            None, "the chain keeps state, and the rack has no rewriter in service", "start one"
         )

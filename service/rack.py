@@ -7,16 +7,18 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
-from chainfold.controller import builds
 from chainfold.controller.berths import Berth, Socket, Wiring
-from chainfold.controller.builds import Build
+from chainfold.controller.builds import Build, Recipe
+from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rewriter import Program
-from chainfold.controller.rows import Changes, Rows, differences
-from chainfold.service import fleet, shares
+from chainfold.controller.rows import Changes, Key, Rows, differences
+from chainfold.service import fleet, shares, switches
 from chainfold.service import state as states
 from chainfold.service.fleet import Move
+from chainfold.service.packing import layout_for
 from chainfold.service.rackfile import RackFile
 from chainfold.service.servers import Server
 from chainfold.service.state import Placed, State
@@ -27,6 +29,8 @@ from chainfold.synthesizer.errors import ChainfoldError, printable
 SETTLE_S = 0.1  # For a switch's caches to follow its tables, and for its queues to empty.
 CACHE_LAG_S = 0.4  # The cache of a busy software switch follows its tables a few tenths late.
 _EVENTS = 50
+_OPENFLOW = {"ovs", "openflow13"}  # Their builds have rows of one form.
+_other_layout = cache(layout_for)
 
 
 class Conflict(ChainfoldError):
@@ -51,11 +55,15 @@ class Event(NamedTuple):
 class Rack:
     """Whoever calls `converge` holds `changing`. A failover calls only `steer`, and so waits for no change."""
 
-    def __init__(self, file: RackFile, store: Store, state: State) -> None:
+    def __init__(self, file: RackFile, recipe: Recipe, store: Store, state: State) -> None:
         self.file = file
+        self.recipe = recipe
         self.store = store
         self.state = state
         self.builds: dict[str, Build] = {}  # The live ones, and those on their way.
+        self.lost: dict[Placed, Build] = {}  # Outlines of the live ones that the store lacked.
+        self.rebuilding: dict[str, str] = {}  # Why each was stale, until its switch-over is done.
+        self.obstacles: dict[str, ChainfoldError] = {}  # What keeps a chain from being rebuilt.
         self.servers: dict[str, Server] = {}
         self.tables: Tables | None = None
         self.staged: Tenant | None = None
@@ -69,6 +77,7 @@ class Rack:
         self.repairs = self.failovers = self.moved = 0
         self._gateways: dict[int, tuple[tuple[int, int], ...]] = {}  # By a program's mark.
         self._stored, self._in_doubt = state, False
+        self._unsaved: dict[str, bytes] = {}  # Builds and sources that the store has yet to take.
         self._steering, self._saving = asyncio.Lock(), asyncio.Lock()
 
     def note(self, text: str) -> None:
@@ -92,37 +101,85 @@ class Rack:
         added: Mapping[str, bytes] = {},
         insist: bool = False,
     ) -> None:
-        """With `insist` it holds even if it cannot be stored yet."""
+        """`added` are builds and sources. With `insist` it holds even if it cannot be stored yet."""
         async with self._saving:
             new = change(self.state)
+            before, after = self._stored.blobs, new.blobs
+            unsaved = {n: data for n, data in {**self._unsaved, **added}.items() if n in after}
             try:
-                if new != self._stored or self._in_doubt:
+                for name in list(unsaved):
+                    # etcd writes in pieces, so a sound copy is never written over.
+                    if name in before and await self.store.read(name) == unsaved[name]:
+                        del unsaved[name]
+                if new != self._stored or unsaved or self._in_doubt:
                     self._in_doubt = True  # A write that fails may have been made all the same.
-                    await self.store.save(
-                        states.encoded(new), added, self._stored.builds - new.builds
-                    )
-                self._stored, self._in_doubt = new, False
+                    await self.store.save(states.encoded(new), unsaved, before - after)
+                self._stored, self._in_doubt, unsaved = new, False, {}
                 self.report("store", None)
             except ChainfoldError as error:
                 if not insist:
                     raise Conflict(error.place, error.cause, error.remedy) from None
                 self.report("store", error)
-            self.state = new
+            self.state, self._unsaved = new, unsaved
 
-    async def stored(self, name: str) -> bytes:
-        if not (data := await self.store.build(name)):
-            raise ChainfoldError(
-                None, f"the build {name} is missing from the state", "restore the state"
-            )
-        return data
+    def build_at(self, placed: Placed) -> Build:
+        """Only its outline, if it is lost or does not suit the switch as the rack file now has it.
 
-    async def build(self, name: str) -> Build:
-        if name not in self.builds:
-            self.builds[name] = await asyncio.to_thread(builds.decoded, await self.stored(name))
-        return self.builds[name]
+        Whatever the switch holds for an outline is left alone, so it forwards until it is rebuilt.
+        """
+        if self.lost and placed in self.lost:
+            return self.lost[placed]
+        build, switch = self.builds[placed.version.build], self.file.switch
+        if build.recipe == self.recipe:
+            return build
+        suits = build.target == switch.target or {build.target, switch.target} == _OPENFLOW
+        if switch.target == "p4":
+            suits = suits and build.recipe.pipeline == self.recipe.pipeline
+        elif suits:
+            last = max(table for table, _, _ in build.tables) + placed.bank * build.bank_size
+            suits = last < switch.tables
+        return build if suits else build.outline()
+
+    def why_stale(self, name: str) -> str | None:
+        """None if the chain runs the build that would be made of its sources now."""
+        placed = self.state.chains[name].live
+        if placed in self.lost:
+            return "its stored build is missing or damaged"
+        recipe = self.builds[placed.version.build].recipe
+        if recipe.compiler != self.recipe.compiler:
+            return "it was compiled by another release"
+        if recipe.settings != self.recipe.settings:
+            return "it was compiled for other settings of the switch"
+        if recipe.pipeline != self.recipe.pipeline:
+            return "it was compiled for another P4 program"
+        return None
+
+    def layout(self, build: Build) -> Layout:
+        """The switch's own, unless the build is from before a change of `switch.tables`."""
+        switch = self.file.switch
+        if switch.target == "p4" or build.bank_size in (0, switches.bank_size(switch)):
+            return self.switch().layout
+        return _other_layout(switch.target, build.bank_size)
+
+    def gates(self, tenant: Tenant) -> Rows:
+        return self.layout(tenant.build).gates(tenant.build, tenant.berth)
+
+    def held_for(self, tenant: Tenant) -> set[Key]:
+        """The rows that the switch holds in a tenant's bank."""
+        layout, berth = self.layout(tenant.build), tenant.berth
+        places = {(berth.bank, berth.base + n) for n in range(berth.size)}
+        return {key for key in self.switch().held if layout.holder(key) in places}
+
+    async def evict(self, tenant: Tenant) -> None:
+        """Takes a tenant out of the switch, to make room. Its ports drop all from the first write."""
+        tables = self.switch()
+        await tables.refresh()
+        await tables.write(dict.fromkeys(self.gates(tenant).keys() & tables.held.keys()))
+        await asyncio.sleep(SETTLE_S)
+        await tables.write(dict.fromkeys(sorted(self.held_for(tenant), key=lambda key: key[1])))
 
     def tenant(self, name: str, number: int, placed: Placed) -> Tenant:
-        version, build = placed.version, self.builds[placed.version.build]
+        version, build = placed.version, self.build_at(placed)
         sockets = (
             Socket(slot, () if at.on_ring else self.file.ports[at.port], at.vlan)
             for slot, at in zip(placed.slots, version.ports, strict=True)
@@ -185,7 +242,7 @@ class Rack:
 
     def rules(self, tenant: Tenant) -> Rows:
         gateways = self._gateways.get(tenant.program.mark)
-        return self.switch().layout.rules(
+        return self.layout(tenant.build).rules(
             tenant.build, tenant.berth, *[gateways] if gateways else ()
         )
 
@@ -195,7 +252,7 @@ class Rack:
             wiring, (socket for tenant in tenants for socket in tenant.berth.sockets)
         )
         for tenant in tenants:
-            rows |= layout.choices(tenant.build, tenant.berth, wiring)
+            rows |= self.layout(tenant.build).choices(tenant.build, tenant.berth, wiring)
         return rows
 
     async def steer(self, fencing: bool = False, letting_go: bool = True) -> None:
@@ -235,31 +292,27 @@ class Rack:
             lambda s: s._replace(owners=tuple(shares.filled(s.owners, ready))), insist=True
         )
         await self.steer()
-        self.enter("loading the rewriters")
-        tenants = [*self.live, *filter(None, [self.staged])]
-        await fleet.load(
-            self.servers.values(), [t.program for t in tenants], any(t.build.pools for t in tenants)
-        )
+        await self.load_rewriters()
         await self.watch_gateways()
         self.enter("writing the switch's tables")
         steering = self._steering_rows()
         for tenant in self._in_banks():
-            running = any(
-                tables.held.get(k) == d
-                for k, d in tables.layout.gates(tenant.build, tenant.berth).items()
-            )
+            running = any(tables.held.get(k) == d for k, d in self.gates(tenant).items())
             await tables.bring(self.rules(tenant), tenant.berth, running, steering)
+
+    async def load_rewriters(self, *more: Tenant) -> None:
+        self.enter("loading the rewriters")
+        tenants = [*self.live, *filter(None, [self.staged]), *more]
+        await fleet.load(
+            self.servers.values(), [t.program for t in tenants], any(t.build.pools for t in tenants)
+        )
 
     async def converge(self) -> None:
         """Safe to repeat from any point, and it writes only what differs."""
         await self.prepare()
         tables, live = self.switch(), self.live
         self.enter("switching over")
-        gates = {
-            k: d
-            for tenant in live
-            for k, d in tables.layout.gates(tenant.build, tenant.berth).items()
-        }
+        gates = {k: d for t in live if not t.build.is_outline for k, d in self.gates(t).items()}
         await tables.write(differences(tables.held, gates))
         programs = [tenant.program for tenant in live]
         await fleet.activate(self.servers.values(), programs)
@@ -267,6 +320,8 @@ class Rack:
         strays = tables.held.keys() - gates.keys() - self._steering_rows().keys()
         for tenant in live:
             strays.difference_update(self.rules(tenant))
+            if tenant.build.is_outline:
+                strays -= self.held_for(tenant) | self.gates(tenant).keys()
         await tables.write(
             dict.fromkeys(key for key in strays if key[0] == tables.layout.gate_table)
         )
@@ -277,5 +332,8 @@ class Rack:
             )
         await fleet.unload(self.servers.values(), programs)
         self.enter("")
-        self.builds = {tenant.build.id: tenant.build for tenant in live}
+        placed = [chain.live for chain in self.state.chains.values()]
+        self.lost = {at: build for at, build in self.lost.items() if at in placed}
+        kept = [at.version.build for at in placed if at not in self.lost]
+        self.builds = {name: self.builds[name] for name in kept}
         tables.layout.keep_only(set(self.builds.values()))

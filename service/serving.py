@@ -9,14 +9,18 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from chainfold.controller.builds import Recipe
 from chainfold.controller.drivers.driver import Superseded
-from chainfold.service import api, switches
+from chainfold.service import api, recipes
 from chainfold.service import state as states
-from chainfold.service.changes import Changer, options_for
-from chainfold.service.controller import Controller, InCharge
+from chainfold.service.cache import Cache
+from chainfold.service.changes import Changer
+from chainfold.service.controller import Controller, InCharge, prepared
 from chainfold.service.etcd import EtcdStore
+from chainfold.service.opening import open_chains
 from chainfold.service.rack import Rack
 from chainfold.service.rackfile import RackFile, read_rack
+from chainfold.service.rebuilds import Rebuilder
 from chainfold.service.state import State
 from chainfold.service.store import SqliteStore, Store
 from chainfold.service.upkeep import Upkeep, check_fits
@@ -34,19 +38,19 @@ class _LeaseLost(ChainfoldError):
 def serve(path: Path) -> None:
     file = read_rack(path)
     with scratch_folder() as folder:
-        file = replace(file, switch=switches.with_pipeline(file.switch, folder))
+        switch, recipe = prepared(file.switch, folder)
         with suppress(asyncio.CancelledError):
-            asyncio.run(_serve(file))
+            asyncio.run(_serve(replace(file, switch=switch), recipe, folder))
 
 
-async def _serve(file: RackFile) -> None:
-    own = f"{socket.gethostname()}, {file.api[-1]}"
+async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
+    own = f"{socket.gethostname()}, {file.api[-1]}, compiler {recipe.compiler}"
     store: Store = (
         SqliteStore(file.sqlite)
         if file.sqlite and not file.etcd
         else EtcdStore(file.etcd, file.prefix, file.identity, own)
     )
-    controller, workers = Controller(file, store), Workers(Worker(), Worker())
+    controller, workers = Controller(file, recipe, store, scratch), Workers(Worker(), Worker())
     task = asyncio.current_task()
     assert task
     loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
@@ -98,19 +102,22 @@ async def _until_lost(store: Store) -> None:
 
 async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGroup) -> None:
     await _reload(controller)  # It may have stood by for months.
-    rack = Rack(controller.file, controller.store, await _stored_state(controller))
-    for chain in rack.state.chains.values():
-        await rack.build(chain.live.version.build)
+    state = await _stored_state(controller)
+    rack = Rack(controller.file, controller.recipe, controller.store, state)
     check_fits(rack, rack.file)
+    await open_chains(rack)
     for name in sorted(filter(None, set(rack.state.owners) - rack.file.rewriters.keys())):
         rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")
     await rack.commit(lambda state: _taking_over(state, rack.file), insist=True)
-    changer = Changer(rack, workers)
+    cache = Cache(rack, workers.building)
+    changer = Changer(rack, cache, workers.comparing)
     upkeep = Upkeep(rack, changer, tasks)
     upkeep.start()
     controller.in_charge, controller.problem = InCharge(rack, changer, upkeep, tasks), ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
-    tasks.create_task(_warm_up(rack, workers))
+    rebuilder = Rebuilder(rack, changer, cache)
+    for work in _warm_up(rack, workers), rebuilder.run(), rebuilder.watch_disk():
+        tasks.create_task(work)
     await asyncio.Future()
 
 
@@ -144,8 +151,8 @@ async def _stored_state(controller: Controller) -> State:
     if not data and file.etcd and file.sqlite and file.sqlite.exists():
         async with (old := SqliteStore(file.sqlite)).in_charge():
             if data := await old.load():
-                names = states.decoded(data).builds
-                await store.save(data, {name: await old.build(name) or b"" for name in names}, ())
+                names = states.decoded(data).blobs
+                await store.save(data, {name: await old.read(name) or b"" for name in names}, ())
     return states.decoded(data)
 
 
@@ -161,6 +168,7 @@ async def _warm_up(rack: Rack, workers: Workers) -> None:
     with suppress(ChainfoldError):
         await workers.building.call("")
         for tenant in sorted(rack.live, key=lambda tenant: len(tenant.build.rows))[-1:]:
-            stored = await rack.stored(tenant.build.id)
-            await workers.building.call("warm_up", stored, options_for(rack))
+            stored = await rack.store.read(tenant.build.id)
+            options = recipes.options_for(rack.file.switch, bool(tenant.build.counted))
+            await workers.building.call("warm_up", stored, options, rack.recipe)
             await workers.comparing.call("read", tenant.build.sources)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.plan import SHARDS
 
-FORMAT = 1
+FORMAT = 2
 HISTORY = 20  # Versions of each chain.
 RING = "ring/"  # Before the name of a port that leads to a worker. No port of a rack has a slash.
 
@@ -32,12 +32,26 @@ class Share(NamedTuple):
 
 
 class Version(NamedTuple):
+    """What an operator applied. A rebuild gives it another `build`, and is no new version."""
+
     number: int
-    build: str
+    build: str  # The id of the last build that was made of it, which may be stale.
     time: float
     note: str
-    ports: tuple[Attachment, ...]  # For each of the build's.
+    ports: tuple[Attachment, ...]  # For each of `names`.
     share: Share
+    # A state of format 1 lacks the rest. `opening` takes it from the builds.
+    sources: str = ""  # Their name in the store.
+    keep_rules: bool = False
+    names: tuple[str, ...] = ()  # The chain's ports.
+
+    @property
+    def attachments(self) -> dict[str, Attachment]:
+        return dict(zip(self.names, self.ports, strict=False))
+
+    def asks_the_same(self, other: "Version") -> bool:
+        mine, theirs = ((v.sources, v.keep_rules, v.attachments, v.share) for v in (self, other))
+        return mine == theirs
 
 
 class Placed(NamedTuple):
@@ -64,6 +78,14 @@ class Chain(NamedTuple):
     history: tuple[Version, ...]  # The oldest first, and the live one last.
     trial: Trial | None = None
 
+    def version(self, number: int) -> Version | None:
+        return next((version for version in self.history if version.number == number), None)
+
+    @property
+    def fallback(self) -> Version | None:
+        """What it goes back to unless its last change is confirmed."""
+        return self.version(self.trial.fallback) if self.trial else None
+
 
 class State(NamedTuple):
     chains: dict[str, Chain]
@@ -77,6 +99,12 @@ class State(NamedTuple):
     @property
     def builds(self) -> set[str]:
         return {version.build for chain in self.chains.values() for version in chain.history}
+
+    @property
+    def blobs(self) -> set[str]:
+        """The names of all that the store holds for it: builds and sources."""
+        versions = (version for chain in self.chains.values() for version in chain.history)
+        return self.builds | {version.sources for version in versions if version.sources}
 
     def with_chain(self, name: str, chain: Chain | None) -> "State":
         chains = {key: value for key, value in (self.chains | {name: chain}).items() if value}
@@ -100,9 +128,8 @@ def _typed(kind: Any, value: Any) -> Any:
     if origin is tuple:
         return tuple(_typed(parts[0], item) for item in value)
     if hasattr(kind, "_fields"):
-        return kind(
-            **{name: _typed(own, value[name]) for name, own in get_type_hints(kind).items()}
-        )
+        hints = get_type_hints(kind)
+        return kind(**{name: _typed(hints[name], value[name]) for name in hints.keys() & value})
     return kind(value)
 
 
@@ -113,10 +140,10 @@ def encoded(state: State) -> bytes:
 def decoded(data: bytes | None) -> State:
     try:
         found = json.loads(data or encoded(State({})))
-        if found["format"] == FORMAT:
+        if found["format"] in (1, FORMAT):
             state: State = _typed(State, found)
             return state
     except (ValueError, LookupError, TypeError, AttributeError):
         pass
-    cause = f"the stored state is damaged, or is not of format {FORMAT}"
+    cause = f"the stored state is damaged, or is not of format 1 or {FORMAT}"
     raise ChainfoldError(None, cause, "restore it, or use the chainfold that wrote it")

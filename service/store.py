@@ -1,4 +1,4 @@
-"""Keeps the state and the builds, and says which controller may use them. This one is in SQLite."""
+"""Keeps the state with its sources and builds, and says which controller may use them. This one is in SQLite."""
 
 import asyncio
 import fcntl
@@ -27,12 +27,14 @@ class Store(Protocol):
 
     async def load(self) -> bytes | None: ...
 
-    async def build(self, name: str) -> bytes | None: ...
+    async def read(self, name: str) -> bytes | None:
+        """A build, or a version's sources."""
+        ...
 
     async def save(
         self, state: bytes, added: Mapping[str, bytes], removed: Collection[str]
     ) -> None:
-        """The state and the added builds are stored together, or the state stays as it was."""
+        """The state and what is added are stored together, or the state stays as it was."""
         ...
 
 
@@ -104,7 +106,7 @@ class SqliteStore:
     async def load(self) -> bytes | None:
         return await self._one("SELECT data FROM state")
 
-    async def build(self, name: str) -> bytes | None:
+    async def read(self, name: str) -> bytes | None:
         return await self._one("SELECT data FROM builds WHERE id = ?", name)
 
     async def save(

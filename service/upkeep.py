@@ -4,8 +4,10 @@ import asyncio
 import time
 from contextlib import suppress
 
+from chainfold.controller.builds import Recipe
 from chainfold.controller.drivers.driver import Superseded
 from chainfold.service import failover, moves, switches
+from chainfold.service.cache import Unbuildable
 from chainfold.service.changes import Changer, Manner
 from chainfold.service.rack import Conflict, Rack
 from chainfold.service.rackfile import RackFile
@@ -29,8 +31,8 @@ class Upkeep:
 
     def start(self) -> None:
         self._follow_members()
+        self._holding = self._tasks.create_task(self._hold_switch())
         for work in (
-            self._hold_switch(),
             self._keep_house(),
             self._end_trials(),
             failover.watch(self._rack, self._tasks),
@@ -48,7 +50,7 @@ class Upkeep:
                 work = server.stay_connected(rack.file.identity, rack.state.term, rack.stirred.set)
                 self._attending[name] = self._tasks.create_task(work)
 
-    async def reload(self, file: RackFile) -> None:
+    async def reload(self, file: RackFile, recipe: Recipe) -> None:
         rack, place = self._rack, Place(str(file.path))
         async with rack.changing:
             for name in sorted(filter(None, set(rack.state.owners))):
@@ -57,7 +59,12 @@ class Upkeep:
                         place, f"{name} is changed or gone, and still has shards", "drain it first"
                     )
             check_fits(rack, file)
-            rack.file = file
+            # Only the compiler reads `exact`. Any other setting needs a new connection.
+            if file.switch._replace(exact=False) != rack.file.switch._replace(exact=False):
+                self._holding.cancel()
+                await asyncio.wait([self._holding])
+                self._holding = self._tasks.create_task(self._hold_switch())
+            rack.file, rack.recipe = file, recipe
             self._follow_members()
             rack.stirred.set()
         rack.note("the rack file has been read again")
@@ -116,7 +123,7 @@ class Upkeep:
             raise Conflict(
                 None,
                 "the switch runs another P4 program",
-                "apply a chain with --disruptive to replace it",
+                "run `chainfold rebuild --disruptive`, or apply a chain with --disruptive, to replace it",
             )
         if rack.has_strangers:
             await self._audit(tables)
@@ -172,6 +179,10 @@ class Upkeep:
                     try:
                         await self._changer.roll_back(name, None, Manner())
                         rack.note(f"the change of {name} was not confirmed in time, and is undone")
+                    except Unbuildable as error:
+                        cause = f"the change of {name} cannot be undone, since {error.cause}"
+                        remedy = "confirm it, or roll back to another version with --to"
+                        rack.report("trial", ChainfoldError(error.place, cause, remedy))
                     except ChainfoldError as error:
                         rack.report("trial", error)
             if not any(chain.trial for chain in rack.state.chains.values()):
@@ -180,11 +191,12 @@ class Upkeep:
 
 def check_fits(rack: Rack, file: RackFile) -> None:
     """That the rack file can carry the chains that are live."""
+    place = Place(str(file.path))
     for name, chain in rack.state.chains.items():
-        build, place = rack.builds[chain.live.version.build], Place(str(file.path))
-        if (build.target, build.bank_size) != (file.switch.target, switches.bank_size(file.switch)):
-            cause = f"the chain {name} was compiled for another 'target' or number of 'tables'"
-            raise Conflict(place, cause, "put that back, or start with an empty state")
+        shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
+        if file.switch.target == "onos" and shared:
+            cause = f"ONOS takes one chain, on whole ports, and {name} is not such a chain"
+            raise Conflict(place, cause, "put the 'target' back")
         wired = (at.port for at in chain.live.version.ports if not at.on_ring)
         if gone := [port for port in wired if port not in file.ports]:
             raise Conflict(

@@ -42,12 +42,26 @@ def faults(rack: Rack) -> list[str]:
             found += [f"{name} cannot log: {log['error']}"] if log and log["error"] else []
     if tables and not tables.driver.needs_pipeline:
         for tenant in rack.live:
-            gates = tables.layout.gates(tenant.build, tenant.berth)
+            gates = rack.gates(tenant)
             found += [f"the switch lacks {tenant.name}"] * (
                 (not rack.step or "repair" in rack.problems)
                 and not gates.keys() <= tables.held.keys()
             )
     return found + ["the switch does not answer"] * (not tables and not needed)
+
+
+def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
+    """Why a chain's build is stale, and what keeps it from being rebuilt, if anything does."""
+    if not (why := rack.rebuilding.get(name) or rack.why_stale(name)):
+        return None
+    if not (error := rack.obstacles.get(name)):
+        return {"why": why, "obstacle": None}
+    place = error.place and str(error.place)
+    return {"why": why, "obstacle": {"place": place, "cause": error.cause, "remedy": error.remedy}}
+
+
+def stale(rack: Rack) -> list[str]:
+    return [name for name in rack.state.chains if staleness(rack, name)]
 
 
 def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
@@ -88,6 +102,8 @@ def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
         "name": tenant.name,
         "version": version.number,
         "build": build.id,
+        "stale": staleness(rack, tenant.name),
+        "keep_rules": version.keep_rules,
         "file": build.sources.main,
         "ports": dict(zip(build.ports, map(plain, version.ports), strict=True)),
         "share": plain(version.share),
@@ -124,7 +140,7 @@ def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
     """Packets, by the switch's counters at their last reading."""
     found = Counter[str]()
     if tables := rack.tables:
-        for key, text in tables.layout.notes(tenant.build, tenant.berth, str):
+        for key, text in rack.layout(tenant.build).notes(tenant.build, tenant.berth, str):
             found[text] += sum(
                 tables.packets.get((key[0], n, key[2]), 0) for n in {key[1], _SHORTCUT}
             )
@@ -134,8 +150,9 @@ def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
 def tables(rack: Rack) -> list[dict[str, Any]]:
     if not rack.tables:
         return []
-    layout, names = rack.tables.layout, {0: "entry", 1: "return"}
-    for tenant in rack.live:
+    names = {0: "entry", 1: "return"}
+    for tenant in (tenant for tenant in rack.live if not tenant.build.is_outline):
+        layout = rack.layout(tenant.build)
         names |= {
             layout.table_at(table, tenant.berth): name for table, name, _ in tenant.build.tables
         }
@@ -155,6 +172,8 @@ def status(rack: Rack) -> dict[str, Any]:
     return {
         "role": "leader",
         "faults": faults(rack),
+        "stale": stale(rack),
+        "compiler": rack.recipe.compiler,
         "problems": list(rack.problems.values()),
         "step": rack.step,
         "switch": {
@@ -215,12 +234,14 @@ async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
     async with rack.changing:
         tenant, held = tenant_named(rack, name), rack.switch()
         build, counts = tenant.build, Counter[int]()
+        if build.is_outline:
+            raise Conflict(None, f"{name} has no counts until it is rebuilt", "see its status")
         if not build.counted:
             raise Conflict(
                 None, f"{name} has no rule that is counted", "apply it with --keep-rules"
             )
         readings = await held.driver.read()
-        for key, line in held.layout.notes(build, tenant.berth, int):
+        for key, line in rack.layout(build).notes(build, tenant.berth, int):
             counts[line] += readings[key].packets if key in readings else 0
         lines = {(node, outcome): line for node, outcome, line in build.outcomes}
         for link in (

@@ -9,10 +9,15 @@ import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from chainfold.service import recipes
 from chainfold.synthesizer.errors import ChainfoldError
 
 TIMEOUT_S = 900
 _SIZE = struct.Struct("<Q")
+
+
+class Refused(ChainfoldError):
+    """The compiler's verdict on some sources, which it would give again."""
 
 
 class Worker:
@@ -37,8 +42,11 @@ class Worker:
             except asyncio.CancelledError:
                 await self.stop()
                 raise
-        if isinstance(result, ChainfoldError):
+        if isinstance(result, recipes.Outdated):
+            await self.stop()  # It may have loaded code of two releases.
             raise result
+        if isinstance(result, ChainfoldError):
+            raise Refused(result.place, result.cause, result.remedy)
         return result
 
     async def _exchange(self, request: bytes) -> Any:
@@ -74,6 +82,7 @@ class Workers(NamedTuple):
 
 
 def _serve() -> None:
+    recipes.running_compiler()
     from chainfold.service import building
 
     answers = os.fdopen(os.dup(1), "wb")

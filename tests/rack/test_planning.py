@@ -2,11 +2,13 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
+from chainfold.controller.builds import decoded
 from chainfold.controller.rows import in_place, room_in_place
-from chainfold.service import building, shares
+from chainfold.service import building, recipes, shares
 from chainfold.service import state as states
 from chainfold.service.narrowed import hides
 from chainfold.service.servers import Vitals
@@ -15,6 +17,7 @@ from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.errors import ChainfoldError
 
 OPTIONS = Options("ovs", rewriters=64, placed=False)
+RECIPE = recipes.recipe_for(OPTIONS)
 FILTER = "FromDevice(in) -> MarkIPHeader(14) -> IPFilter({}) -> ToDevice(out)"
 
 
@@ -86,8 +89,8 @@ def test_a_rewriter_too_busy_for_its_beacons_is_alive_and_an_idle_one_that_hears
 def test_state_of_another_format_is_refused():
     state = states.State({}, term=5, owners=("r1",) * 64, drained=("r2",))
     assert states.decoded(states.encoded(state)) == state
-    with pytest.raises(ChainfoldError, match="not of format 1"):
-        states.decoded(states.encoded(state).replace(b'"format": 1', b'"format": 2'))
+    with pytest.raises(ChainfoldError, match="not of format 1 or 2"):
+        states.decoded(states.encoded(state).replace(b'"format": 2', b'"format": 3'))
 
 
 def long_list(*first):
@@ -100,7 +103,7 @@ def long_list(*first):
 
 @pytest.fixture(scope="module")
 def running():
-    return building.build(long_list(), OPTIONS, None)[1]
+    return building.build(long_list(), OPTIONS, RECIPE, None)[1]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +115,16 @@ def running():
     ],
 )
 def test_only_added_drops_have_a_narrowed_proof(running, rule, narrowed):
-    assert building.build(long_list(rule), OPTIONS, running)[2] == narrowed
+    assert building.build(long_list(rule), OPTIONS, RECIPE, running)[2] == narrowed
+
+
+def test_a_narrowed_proof_never_rests_on_a_stale_or_damaged_build(running):
+    earlier = RECIPE._replace(compiler="another")
+    stale = replace(decoded(running), id=recipes.key(earlier, long_list(), False), recipe=earlier)
+    assert building._fresh(running, OPTIONS, RECIPE)
+    assert not building._fresh(running[:-9], OPTIONS, RECIPE)
+    blocked = long_list("deny src net 192.0.2.0/24")
+    assert not building.build(blocked, OPTIONS, RECIPE, stale.encoded())[2]
 
 
 @pytest.mark.parametrize(
@@ -127,7 +139,7 @@ def test_a_narrowed_proof_finds_a_wrong_compile_inside_the_prefix_or_outside_it(
         building, "compile_chain", lambda _, *rest, **more: real(wrong, *rest, **more)
     )
     with pytest.raises(ChainfoldError, match="does not verify"):
-        building.build(long_list("deny src net 192.0.2.0/24"), OPTIONS, running)
+        building.build(long_list("deny src net 192.0.2.0/24"), OPTIONS, RECIPE, running)
 
 
 @pytest.mark.parametrize(

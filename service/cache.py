@@ -1,0 +1,116 @@
+"""Gives the build that the rack's recipe makes of some sources: from the store, or else by compiling.
+
+The store holds each version's sources, which are state, and its last build, which can be made again.
+"""
+
+import asyncio
+import json
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from chainfold.controller import builds
+from chainfold.controller.builds import Build, Recipe
+from chainfold.service import recipes
+from chainfold.service.rack import Conflict, Rack
+from chainfold.service.state import Version
+from chainfold.service.store import Store
+from chainfold.service.worker import Refused, Worker
+from chainfold.synthesizer.bundles import Bundle
+from chainfold.synthesizer.errors import ChainfoldError
+
+_SOURCES_FORMAT = 1
+_Inputs = tuple[Recipe, str, bool]  # With the name of the sources, and `keep_rules`.
+
+
+class Unbuildable(Conflict):
+    """A version's sources are lost or refused, so trying again will not help."""
+
+
+class Proved(NamedTuple):
+    build: Build
+    data: bytes  # For the store.
+    proof: str  # "whole", "narrowed", or "earlier" if it was not compiled just now.
+
+
+def sources_name(bundle: Bundle) -> str:
+    return f"sources-{recipes.digest(bundle)}"
+
+
+def encoded_sources(bundle: Bundle) -> bytes:
+    return zlib.compress(json.dumps({"format": _SOURCES_FORMAT} | bundle._asdict()).encode(), 1)
+
+
+async def stored_build(store: Store, name: str) -> Proved | None:
+    """None if it is missing or damaged."""
+    if data := await store.read(name):
+        with suppress(ChainfoldError):
+            build = await asyncio.to_thread(builds.decoded, data)
+            if build.id == name:
+                return Proved(build, data, "earlier")
+    return None
+
+
+async def stored_sources(store: Store, version: Version) -> Bundle | None:
+    """If they are damaged, the copy in the version's build will do."""
+    if version.sources and (data := await store.read(version.sources)):
+        with suppress(ValueError, LookupError, TypeError, zlib.error):
+            values = json.loads(zlib.decompress(data))
+            if values.pop("format") == _SOURCES_FORMAT:
+                return Bundle(**{name: builds.frozen(value) for name, value in values.items()})
+    found = await stored_build(store, version.build)
+    return found.build.sources if found else None
+
+
+class Cache:
+    def __init__(self, rack: Rack, worker: Worker) -> None:
+        self._rack = rack
+        self._worker = worker
+        # What came of compiling stored versions. A rebuild may have to wait for room or for a
+        # rewriter, and is not compiled for each try.
+        self._outcomes: dict[_Inputs, Proved | Refused] = {}
+
+    async def of_sources(
+        self, bundle: Bundle, keep_rules: bool, running: Build | None = None
+    ) -> Proved:
+        """The proof may rest on that of the `running` build, unless that one is stale."""
+        rack, recipe = self._rack, self._rack.recipe
+        options = recipes.options_for(rack.file.switch, keep_rules)
+        made = self._outcomes.get((recipe, sources_name(bundle), keep_rules))
+        if isinstance(made, Proved):
+            return made
+        wanted = recipes.key(recipe, bundle, keep_rules)
+        if wanted in rack.state.builds and (found := await stored_build(rack.store, wanted)):
+            return found
+        base = await rack.store.read(running.id) if running else None
+        build, data, narrowed = await self._worker.call("build", bundle, options, recipe, base)
+        return Proved(build, data, "narrowed" if narrowed else "whole")
+
+    async def of_version(self, name: str, version: Version) -> Proved:
+        """From that version's own sources and options, whatever build it had before."""
+        which = f"version {version.number} of {name}"
+        if not (outcome := self._outcomes.get(self._inputs(version))):
+            if not (bundle := await stored_sources(self._rack.store, version)):
+                cause = f"the stored files of {which} are missing or damaged"
+                raise Unbuildable(None, cause, "apply them again, or restore the state")
+            inputs = self._inputs(version)
+            try:
+                outcome = await self.of_sources(bundle, version.keep_rules)
+            except Refused as error:
+                outcome = error
+            if inputs == self._inputs(version):  # No reload came meanwhile.
+                self._outcomes[inputs] = outcome
+        if isinstance(outcome, Refused):
+            cause = f"{which} no longer compiles: {outcome.cause}"
+            remedy = f"{outcome.remedy}; then apply the corrected files"
+            raise Unbuildable(outcome.place, cause, remedy)
+        return outcome
+
+    def keep_only(self, versions: Collection[Version]) -> None:
+        """Frees what was compiled for any other version."""
+        kept = set(map(self._inputs, versions))
+        self._outcomes = {key: outcome for key, outcome in self._outcomes.items() if key in kept}
+
+    def _inputs(self, version: Version) -> _Inputs:
+        return self._rack.recipe, version.sources, version.keep_rules

@@ -1,0 +1,40 @@
+"""Opens a stored state whole, whichever release wrote it and whatever has become of its builds."""
+
+from chainfold.controller.builds import Build
+from chainfold.service.cache import encoded_sources, sources_name, stored_build, stored_sources
+from chainfold.service.rack import Rack
+from chainfold.service.state import Version
+from chainfold.synthesizer.bundles import Bundle
+
+
+async def open_chains(rack: Rack) -> None:
+    """Loads the live builds, and sees to it that each version's sources are stored by themselves."""
+    added: dict[str, bytes] = {}
+    chains = {}
+    for name, chain in rack.state.chains.items():
+        history = []
+        for version in chain.history:
+            is_live = version.number == chain.live.version.number
+            if is_live or not version.sources:
+                found = await stored_build(rack.store, version.build)
+                if found:
+                    version = _completed(version, found.build)
+                    added[version.sources] = encoded_sources(found.build.sources)
+                if found and is_live:
+                    rack.builds[version.build] = found.build
+            history.append(version)
+        live = chain.live._replace(version=history[-1])
+        chains[name] = chain._replace(live=live, history=tuple(history))
+        if live.version.build not in rack.builds:
+            bundle = await stored_sources(rack.store, live.version) or Bundle("", ())
+            ports = live.version.names or tuple(map(str, live.version.ports))
+            rack.lost[live] = Build.lost(live.version.build, bundle, ports)
+    await rack.commit(lambda state: state._replace(chains=chains), added, insist=True)
+
+
+def _completed(version: Version, build: Build) -> Version:
+    """A state of format 1 has a version's sources and options only in its build."""
+    keep_rules = version.keep_rules if version.sources else bool(build.counted)
+    return version._replace(
+        sources=sources_name(build.sources), keep_rules=keep_rules, names=build.ports
+    )
