@@ -1,10 +1,15 @@
-"""What one iptables rule matches, and where it sends those packets."""
+"""What one iptables rule matches, and where it sends those packets.
 
+A match that cannot be compiled is not refused here, since the rule may turn out to decide nothing.
+It is left out, which can only widen the rule, and the error is kept as the rule's `doubt`.
+"""
+
+import re
 from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.fields import DST, PROTO, SRC, Field
+from chainfold.synthesizer.fields import DSCP, DST, ECN, PROTO, SRC, TOTAL_LENGTH, TTL, Field
 from chainfold.synthesizer.filters import names
 from chainfold.synthesizer.filters.iptables_matches import MODULES, PROTOCOLS
 from chainfold.synthesizer.filters.regions import HAS_HEADER, LATER, Choice, Region
@@ -12,7 +17,18 @@ from chainfold.synthesizer.filters.words import Words
 from chainfold.synthesizer.match import Match, equal, masked
 
 VERDICTS = {"ACCEPT": 0, "DROP": None, "REJECT": None}
-_LOGGERS = ("LOG", "NFLOG", "ULOG")
+# Targets that change a packet and let it go on, with the fields that they change and a rule can test.
+REWRITES: dict[str, tuple[Field, ...]] = {
+    "DSCP": (DSCP,), "TOS": (DSCP, ECN), "ECN": (ECN,), "TTL": (TTL,), "TCPMSS": (TOTAL_LENGTH,),
+    "TCPOPTSTRIP": (), "CHECKSUM": (),
+}  # fmt: skip
+# Targets that let a packet go on unchanged. They log or copy it, or make a note that only a refused
+# match could read.
+_OBSERVERS = (
+    "LOG", "NFLOG", "ULOG", "TRACE", "AUDIT", "TEE", "MARK", "CONNMARK", "HMARK", "SECMARK",
+    "CONNSECMARK", "CLASSIFY", "CT", "NOTRACK", "SET", "RATEEST", "IDLETIMER", "LED",
+)  # fmt: skip
+_DESTINATION_NAT = ("DNAT", "REDIRECT", "NETMAP")
 
 _SHORT = {
     "--source": "-s", "--src": "-s", "--destination": "-d", "--dst": "-d", "--protocol": "-p",
@@ -36,6 +52,7 @@ _REFUSED = {
     **dict.fromkeys(("limit", "hashlimit", "connlimit", "recent", "quota", "statistic"), _RATE),
     "set": ("reads an ipset, which is not in this file", "write its members as rules"),
     "addrtype": ("reads the host's routes", "name the addresses with -s or -d"),
+    "rpfilter": ("reads the host's routes", "name each interface's sources with -i and -s"),
     "time": ("depends on the time of day", "remove it, and compile a chain for each period"),
 }
 _OTHER = ("is not among the supported matches", f"use only {', '.join(MODULES)}")
@@ -44,9 +61,10 @@ _OTHER = ("is not among the supported matches", f"use only {', '.join(MODULES)}"
 class ParsedRule(NamedTuple):
     choices: list[Choice]  # A packet passes all of these,
     unless: tuple[Region, ...]  # and lies in none of these.
-    target: str  # One of VERDICTS, RETURN, or a user chain.
+    target: str
     goes_to: bool
     place: Place
+    doubt: ChainfoldError | None
 
 
 def parse_rule(
@@ -54,6 +72,16 @@ def parse_rule(
 ) -> ParsedRule | None:
     """None if it decides nothing: it only counts or logs, or is for another interface."""
     return _Rule(words, user_chains, devices).parse()
+
+
+def refused_target(rule: ParsedRule) -> ChainfoldError:
+    if rule.target in _DESTINATION_NAT:
+        cause = f"'{rule.target}' changes the destination that the filter table then tests"
+        remedy = "remove the rule, and translate before the firewall, as with a napt's 'forwards'"
+    else:
+        cause = f"{quoted(rule.target)} is neither a user chain nor a target that can be compiled"
+        remedy = "declare the chain, or use -j with ACCEPT, DROP, REJECT, RETURN or LOG"
+    return ChainfoldError(rule.place, cause, remedy)
 
 
 class _Rule:
@@ -66,32 +94,59 @@ class _Rule:
         self._modules: list[str] = []
         self._protocol: int | None = None
         self._target = ""
-        self._goes_to = self._limited = False
+        self._goes_to = self._elsewhere = False
+        self._doubt: ChainfoldError | None = None
+        self._has_refused_match = False
+        self._unread: list[str] = []
 
     def parse(self) -> ParsedRule | None:
         words = self._words
         while words:
-            negated = bool(words.accept("!"))
-            option = words.take("an option")
-            option = _SHORT.get(option, option)
-            if option not in ("-i", "-o"):
-                self._option(
-                    option, negated or bool(option != "--comment" and self._late_not(option))
-                )
-            elif self._on_device(option) == negated:
-                return None
+            self._next_option()
         for module in self._modules:
-            if module in PROTOCOLS:
-                if self._protocol not in PROTOCOLS[module]:
-                    example = "tcp" if module == "multiport" else module
-                    raise words.error(f"match '{module}' needs its protocol", f"add '-p {example}'")
+            if module in PROTOCOLS and self._protocol in PROTOCOLS[module]:
                 self._choices.append([(HAS_HEADER,)])
-        if not self._target or self._target in _LOGGERS:
+            elif module in PROTOCOLS:
+                example = "tcp" if module == "multiport" else module
+                error = words.error(f"match '{module}' needs its protocol", f"add '-p {example}'")
+                self._doubt = self._doubt or error
+        observes = self._target in _OBSERVERS and self._target not in self._user_chains
+        if self._elsewhere or observes:
             return None
-        if self._limited:
-            raise self._refusal("limit")
-        unless = tuple(self._unless)
-        return ParsedRule(self._choices, unless, self._target, self._goes_to, words.place)
+        if not self._target:
+            if self._doubt and self._may_have_lost_its_target():
+                raise self._doubt
+            return None
+        unless, target = tuple(self._unless), self._target
+        return ParsedRule(self._choices, unless, target, self._goes_to, words.place, self._doubt)
+
+    def _may_have_lost_its_target(self) -> bool:
+        """Words that were not understood are harmless only as the options of a refused match."""
+        return not self._has_refused_match or any(
+            word in (*VERDICTS, *_DESTINATION_NAT, "RETURN") or word in self._user_chains
+            for word in self._unread
+        )
+
+    def _next_option(self) -> None:
+        words = self._words
+        negated = bool(words.accept("!"))
+        option = words.take("an option")
+        option = _SHORT.get(option, option)
+        if option in ("-j", "-g") and not negated:
+            self._jump(words.take("a target"), option == "-g")
+            return
+        try:
+            if negated and self._doubt:  # The '!' may be the value of an option that is not known.
+                raise self._doubt
+            if option in ("-i", "-o"):
+                self._elsewhere |= self._on_device(option) == negated
+            else:
+                self._option(option, negated or bool(self._late_not(option)))
+        except ChainfoldError as error:
+            self._doubt = self._doubt or error
+            self._unread.append(option)
+            while words and not words.peek().startswith(("-", "!")):
+                self._unread.append(words.take("a value"))
 
     def _late_not(self, option: str) -> str:
         """Before 1.4.3, iptables wrote `-s ! 10.0.0.0/8`."""
@@ -101,6 +156,8 @@ class _Rule:
     def _on_device(self, option: str) -> bool:
         inverted = bool(self._words.accept("!"))
         pattern, name = self._words.take("an interface"), self._devices[option]
+        if not re.fullmatch(r"[^\s$`/-][^\s$`/]*", pattern):
+            raise self._words.error(f"{quoted(pattern)} is not an interface", "write its name")
         if name is None and pattern != "+":
             setting = "in_interface" if option == "-i" else "out_interface"
             cause = (
@@ -126,10 +183,8 @@ class _Rule:
             self._choices.append([(HAS_HEADER if negated else LATER,)])
         elif option == "-m":
             self._load(words.take("the name of a match"))
-        elif option in ("-j", "-g"):
-            self._jump(words.take("a target"), option == "-g")
-        elif option in _IDLE or (self._limited and option in ("--limit", "--limit-burst")):
-            for _ in range(_IDLE.get(option, 1)):
+        elif option in _IDLE:
+            for _ in range(_IDLE[option]):
                 words.take(f"the value of {option}")
         else:
             self._extension(option, negated)
@@ -145,26 +200,18 @@ class _Rule:
         self._require([(masked(field, *self._words.prefix(text)),) for text in texts], negated)
 
     def _load(self, module: str) -> None:
-        if module == "limit":  # Harmless if all that it limits is a log.
-            self._limited = True
-        elif module in MODULES:
-            self._modules.append(module)
-        else:
-            raise self._refusal(module)
-
-    def _refusal(self, module: str) -> ChainfoldError:
-        why, remedy = _REFUSED.get(module, _OTHER)
-        cause = f"match {quoted(module)} cannot be compiled, because it {why}"
-        return self._words.error(cause, remedy)
+        if module not in MODULES:
+            self._has_refused_match = self._has_refused_match or not self._doubt
+            why, remedy = _REFUSED.get(module, _OTHER)
+            cause = f"match {quoted(module)} cannot be compiled, because it {why}"
+            raise self._words.error(cause, remedy)
+        self._modules.append(module)
 
     def _jump(self, target: str, goes_to: bool) -> None:
         if self._target:
             raise self._words.error("the rule has two targets", "keep one")
-        built_in = target in (*VERDICTS, *_LOGGERS, "RETURN")
-        if target not in self._user_chains and (goes_to or not built_in):
-            cause = f"{quoted(target)} is neither a user chain nor a target that can be compiled"
-            remedy = "declare the chain, or use -j with ACCEPT, DROP, REJECT, RETURN or LOG"
-            raise self._words.error(cause, remedy)
+        if not target or (goes_to and target not in self._user_chains):
+            raise self._words.error(f"{quoted(target)} is not a user chain", "declare it")
         self._target, self._goes_to = target, goes_to
 
     def _extension(self, option: str, negated: bool) -> None:

@@ -19,10 +19,17 @@ from chainfold.synthesizer.sources import read_text
 _SIGNS = {
     "cisco": r"(?i:(?:ip |ipv4 )?access-list|(?:[0-9]+[ \t]+)?(?:permit|deny))[ \t]",
     "iptables": r"\*(?:filter|nat|mangle|raw)|:\S+[ \t]+(?:ACCEPT|DROP|-)|COMMIT"
-    r"|(?:\[[0-9:]+\][ \t]+|(?:sudo[ \t]+)?iptables[ \t]+)?-[AINP][ \t]",
+    r"|(?:\[[0-9:]+\][ \t]+)?-[AINP][ \t]"
+    r"|(?![#!]|remark|description)[^\n]{0,200}?(?:ip6?tables[\w-]{0,8}|\$\{?\w{1,40}\}?)[ \t]+-",
     "classbench": r"@[0-9]",
 }
 FORMATS = tuple(_SIGNS)
+# Formats that are not read: a line that shows each, its name, and what to give instead.
+_UNREAD = (
+    (r"Chain \S+ \(policy ", "the output of 'iptables -L'", "give the output of iptables-save"),
+    (r"table (?:ip6?|inet|bridge|netdev) \S+ \{", "nftables syntax", "write it for iptables"),
+    (r"firewall \{|set firewall ", "Junos or VyOS syntax", "write it as an IOS access list"),
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tup
 def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, ...]:
     """`place` is that of the text's first line, or of the whole file."""
     text = plain_text(text)
-    kind = selection.format or _detect(text)
+    kind = selection.format or _detect(text, place)
     _check(selection, kind, place)
     lines = numbered_lines(text, place)
     if kind == "classbench":
@@ -59,8 +66,15 @@ def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, .
     return to_cases(rules, Place(place.file))
 
 
-def _detect(text: str) -> str:
-    return max(FORMATS, key=lambda f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)))
+def _detect(text: str, place: Place) -> str:
+    counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in FORMATS}
+    for sign, name, remedy in _UNREAD if max(counts.values()) <= 1 else ():
+        if found := re.search(rf"(?m)^[ \t]*+(?:{sign})", text):
+            line = (place.line or 1) + text.count("\n", 0, found.start())
+            raise ChainfoldError(
+                Place(place.file, line), f"this is {name}, which is not read", remedy
+            )
+    return max(FORMATS, key=counts.__getitem__)
 
 
 def _check(selection: Selection, kind: str, place: Place) -> None:
