@@ -142,6 +142,7 @@ def test_a_line_costs_a_switch_one_entry_although_fragments_have_their_own_rules
 
 PLAIN = "deny ip host 1.1.1.1 any\npermit tcp any 2.0.0.0 0.0.0.255 eq 80\n"
 DENY, PERMIT = PLAIN.splitlines()
+ALLOW = "access-list 101 permit ip any any\n"
 SPELLINGS = {
     "numbered": f"access-list 101 remark it's #1!\naccess-list 101 {DENY}\naccess-list 101 {PERMIT} ! web",
     "upper case": f"IP ACCESS-LIST EXTENDED 101\n{PLAIN.upper().replace('80', 'WWW')}",
@@ -153,6 +154,9 @@ SPELLINGS = {
     "banners": f"banner motd ^C\naccess-list 101 permit ip any any\n^C\nbanner exec #one line#\naccess-list 101 {DENY}\nbanner login \x03\nno access-list 101\n\x03\naccess-list 101 {PERMIT}",
     "among others": f"access-list 102 permit ip any any time-range DAY\naccess-list 700 permit 0000.1111.2222\nip access-list extended 101\n{PLAIN}ipv6 access-list 101\npermit ipv6 any any\nmac access-list extended M\n permit any any",
     "xr shown": "RP/0/RSP0/CPU0:r1#show access-lists\nFri Jan  5 10:00:00.000 UTC\nipv4 access-list 101\n 10 deny ipv4 host 1.1.1.1 any (7 hw matches)\n 20 permit ipv4 any any\n 20 permit tcp any 2.0.0.0/24 eq www counter web",
+    "nx-os": f"ip access-list 101\n  statistics per-entry\n  remark first\n  permit gre any any\n  {PERMIT}\nresequence ip access-list 101 5 5\nip access-list 101\n  no 10\n  7 {DENY}",
+    "eos": f"banner login\nno entry\nEOF\nip access-list 101\n   counters per-entry\n   10 {DENY}\n   20 {PERMIT}\nip prefix-list 101\n   permit 10.0.0.0/8",
+    "beside a route map": f"route-map 101 permit 10\nip as-path access-list 101 deny .*\naccess-list 101 {DENY}\naccess-list 101 {PERMIT}\nlogging host 1.1.1.1",
     "xr formal": f"ipv4 access-list 101 20 {PERMIT}\nipv4 access-list 101 10 {DENY}",
 }  # fmt: skip
 
@@ -240,6 +244,16 @@ def test_an_unclear_selection_says_what_there_is(selection, words):
         (" 10 permit gre any any", "10 is taken by line 2"),
         ("dney ip any any", "'dney' does not start an ACL entry"),
         ("% Invalid input\n permit ip any any", "interrupts ACL '101'"),
+        ("% Invalid input detected at '^' marker.", "interrupts ACL '101'"),
+        ("block tcp any any eq 23", "'block' does not start an ACL entry"),
+        (" fragments deny-all", "a setting of the whole list"),
+        ("no fragment-rules", "a setting of the whole list"),
+        (" deny ip 192.0.2.0 255.255.255.0 any", "looks like a netmask"),
+        (" deny ip any 192.0.2.1 255.255.255.255", "looks like a netmask"),
+        (" deny ip 192.0.2.0/0.0.0.255 any", "looks like a wildcard"),
+        (" deny icmp any any echo echo-reply", "a second message type"),
+        (" deny ip any any dscp ef dscp cs1", "a second dscp"),
+        ("ip acces-list extended 101\n deny ip any any", "seems meant for ACL '101'"),
         ("dscp ef", "the rest of the entry above"),
         ("acess-list 101 deny ip any any", "write 'access-list'"),
         ("banner motd ^C\n permit ip any any", "never ends"),
@@ -259,6 +273,18 @@ def test_what_cannot_be_honoured_is_refused_at_its_line(line, words):
             "rules:1: this is ASA syntax",
         ),
         ("access-list 101 permit tcp any any eq 80\n80", "rules:2: this looks like the rest"),
+        ("nameif ethernet1 inside security100\naccess-list 1 permit any", "rules:1: this is ASA"),
+        (f"{ALLOW}access-group 101 in interface inside", "rules:2: this is ASA"),
+        (f"acess-list 101 {DENY}\n{ALLOW}", "rules:1: 'acess-list 101 deny"),
+        (f"12: access-list 101 {DENY}\n{ALLOW}", "rules:1: '12: access-list 101 deny"),
+        (f"access-list101 {DENY}\n{ALLOW}", "rules:1: 'access-list101 deny"),
+        (f"access-list 101{DENY}\n{ALLOW}", "rules:1: '101deny' is not a number"),
+        (f"{ALLOW}{DENY}", "rules:2: this entry lacks the 'access-list'"),
+        (f"hostname a\n{DENY}\n{ALLOW}", "rules:2: this entry is outside ACL '101'"),
+        (f"hostname a\n{ALLOW}hostname b\n{ALLOW}", "rules:3: this is a second configuration"),
+        (CISCO.replace("100.0 255.255.255.0", "100.7 0.0.0.0"), "rules:5: an object group takes"),
+        (CISCO.replace(" host 192.0.2.1", "hots 192.0.2.1"), "rules:4: 'hots' is not"),
+        (CISCO.replace(" 198.51", "oops\n 198.51"), "rules:5: 'oops' interrupts object group"),
         ("access-list 5 remark nothing yet", "has no entries"),
         ("permit any\nallow tcp any any", "rules:2: 'allow' does not start"),
         (CISCO.replace("255.255.255.0", "0.0.0.255"), "rules:5: an object group takes a netmask"),
@@ -267,6 +293,20 @@ def test_what_cannot_be_honoured_is_refused_at_its_line(line, words):
 )
 def test_a_list_that_would_be_misread_is_refused(text, words):
     assert words in refusal(text)
+
+
+@pytest.mark.parametrize(
+    ("header", "members"),
+    [
+        ("ip access-list A", "10.0.0.5 0.0.0.0\n 10.1.0.0 0.0.255.255"),
+        ("ip access-list A", "10 host 10.0.0.5\n 20 10.1.0.0/16\n 30 0.0.0.0/0\n no 30"),
+        ("ip access-list extended A", "10.0.0.5 255.255.255.255\n 10.1.0.0 255.255.0.0"),
+    ],
+)
+def test_an_address_group_has_wildcards_on_nx_os_and_netmasks_on_ios(header, members):
+    text = f"object-group ip address G\n {members}\n{header}\n permit ip addrgroup G any"
+    frames = [packet(src=src) for src in ("10.0.0.5", "10.1.2.3", "10.0.0.6", "10.2.0.0")]
+    assert fates(parse(text), frames) == [0, 0, None, None]
 
 
 def test_groups_that_expand_too_far_are_refused_at_once():

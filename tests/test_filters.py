@@ -174,6 +174,8 @@ def test_a_hundred_thousand_classbench_rules_are_read_in_seconds():
         ("@1.0.0.0/8 2.0.0.0/8 0 : 9 0 : 9 0x2f/0xFF", "protocol 47 has no ports"),
         ("@1.0.0.0/8 2.0.0.0/8 0 : 9 0 : 9 0x06/0xFF 0x1000/0x1000", "flags column"),
         ("@1.0.0.0/8 2.0.0.0/8 0 : 9 0 : 9", "ends where a protocol should be"),
+        ("@1.0.0.0/0.255.255.255 2.0.0.0/8 0 : 9 0 : 9 0x06/0xFF", "looks like a wildcard"),
+        ("$ @1.0.0.0/8 2.0.0.0/8 0 : 9 0 : 9 0x06/0xFF", "not a ClassBench rule"),
         ("1.0.0.0/8 2.0.0.0/8 0 : 9 0 : 9 0x06/0xFF", "not a ClassBench rule"),
     ],
 )
@@ -190,6 +192,10 @@ def test_a_bad_classbench_rule_is_refused_at_its_line(rule, words):
         (IPTABLES, {"acl": "101"}, "'acl' is for cisco filters"),
         (CISCO, {"format": "pf"}, "'pf' is not a filter format"),
         (CISCO, {"format": "iptables"}, "no filter table"),
+        ("deny ip any any\n" + CLASSBENCH, {"actions": (0,)}, "rules:1: 'deny ip any any' is not"),
+        ("\nChain FORWARD (policy DROP)", {}, "rules:2: this is the output of 'iptables -L'"),
+        ("table inet t {\n}", {}, "rules:1: this is nftables syntax"),
+        ("firewall {\n}", {}, "rules:1: this is Junos"),
         ("", {}, "no IPv4 filter rules"),
     ],
 )

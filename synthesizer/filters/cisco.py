@@ -1,21 +1,19 @@
-"""Picks an ACL out of an IOS or IOS XR configuration, and puts its entries in order."""
+"""Picks an ACL out of a Cisco-style configuration, and puts its entries in order."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.filters import cisco_entries
+from chainfold.synthesizer.filters import cisco_entries, cisco_interfaces
 from chainfold.synthesizer.filters.cisco_config import (
-    Binding,
     Block,
     Configuration,
     action_of,
     by_name,
-    is_entry,
     scan,
 )
 from chainfold.synthesizer.filters.cisco_groups import Groups
+from chainfold.synthesizer.filters.cisco_interfaces import BOTH
 from chainfold.synthesizer.filters.cisco_terminal import commands
 from chainfold.synthesizer.filters.regions import (
     HAS_HEADER,
@@ -31,6 +29,10 @@ from chainfold.synthesizer.filters.words import Line, Words, listed
 
 MAX_SEQUENCE = 2**32 - 1
 MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
+
+_FRAGMENTS = "remove it, and start the list with 'deny ip any any fragments' or the like"
+# Settings of a whole list that change its verdicts.
+_SETTINGS = {"fragments": _FRAGMENTS, "fragment-rules": _FRAGMENTS, "ignore": "remove it"}
 
 
 class _Entry(NamedTuple):
@@ -53,28 +55,57 @@ def read(
         cause = f"direction {quoted(direction)} selects nothing"
         raise ChainfoldError(whole, cause, "name an interface, and 'in' or 'out'")
     if interface is not None:
-        binding = _binding(found, interface, direction, whole)
+        chosen = cisco_interfaces.find(found.sections, interface, whole)
+        _, binding = cisco_interfaces.only_filter(chosen, direction, whole)
         blocks = [_named(found, name, binding.place) for name in binding.acls]
     else:
         blocks = [_only(found, whole) if acl is None else _named(found, acl, whole)]
-    groups = Groups(found.groups)
+    groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos")
     entries = [entry for block in blocks for entry in _entries(block, groups)]
     return [rule for entry in entries for rule in _rules(entry)]
 
 
+def ipv6_filters(
+    lines: Iterable[Line],
+    whole: Place,
+    acl: str | None,
+    interface: str | None,
+    direction: str | None,
+) -> tuple[Place | None, Place | None]:
+    """A line that filters IPv6 on an interface where the ACL filters IPv4.
+
+    The first is for packets that go the ACL's way, the second for those that go the other way.
+    """
+    found = scan(commands(lines), whole)
+    if interface is not None:
+        chosen = cisco_interfaces.find(found.sections, interface, whole)
+        uses = [(chosen, cisco_interfaces.only_filter(chosen, direction, whole)[0])]
+    else:
+        block = _only(found, whole) if acl is None else _named(found, acl, whole)
+        uses = [
+            (each, way)
+            for each in cisco_interfaces.every(found.sections)
+            for way in BOTH
+            for binding in each.bound("ip", way)
+            if any(by_name(name, found.acls) is block for name in binding.acls)
+        ]
+    along = (each.ipv6_filter(way) for each, way in uses)
+    against = (each.ipv6_filter("out" if way == "in" else "in") for each, way in uses)
+    return next(filter(None, along), None), next(filter(None, against), None)
+
+
 def _only(found: Configuration, whole: Place) -> Block:
-    loose = [command for command in found.loose.commands if is_entry(command.words)]
     if len(found.acls) > 1:
         cause = f"there are {len(found.acls)} ACLs here"
         raise ChainfoldError(whole, cause, f"set 'acl' to one of {listed(found.acls)}")
     if found.acls:
         block = next(iter(found.acls.values()))
-        # Text that starts with an entry is a bare list, and the ACL may be meant to go on from it.
-        if loose and loose[0] is found.loose.commands[0] and not block.fault:
+        if found.orphans and not block.fault:
             cause = f"this entry is outside ACL {quoted(block.name)}"
-            raise ChainfoldError(loose[0].place, cause, "move it in, or set 'acl' to leave it out")
+            remedy = "move it in, or set 'acl' to leave it out"
+            raise ChainfoldError(found.orphans[0].place, cause, remedy)
         return block
-    if not loose:
+    if not found.orphans:
         remedy = "give a Cisco configuration, iptables-save output or a ClassBench set"
         raise ChainfoldError(whole, "there are no IPv4 filter rules here", remedy)
     return found.loose
@@ -87,46 +118,24 @@ def _named(found: Configuration, name: str, place: Place) -> Block:
     raise ChainfoldError(place, f"there is no IPv4 ACL {quoted(name)}", remedy)
 
 
-def _binding(found: Configuration, interface: str, direction: str | None, whole: Place) -> Binding:
-    wanted = "".join(interface.split())
-    names = [name for name in found.interfaces if name.lower() == wanted.lower()] or [
-        name for name in found.interfaces if _abbreviates(wanted.lower(), name.lower())
-    ]
-    if len(names) != 1:
-        filtered = names or [name for name, bound in found.interfaces.items() if bound]
-        cause = f"interface {quoted(interface)} is {'ambiguous' if names else 'not in this file'}"
-        remedy = f"name one of {listed(filtered)}" if filtered else "set 'acl' instead"
-        raise ChainfoldError(whole, cause, remedy)
-    bound = {way: binding for way, binding in found.interfaces[names[0]].items() if binding.acls}
-    fitting = [binding for way, binding in bound.items() if direction in (None, way)]
-    if len(fitting) == 1:
-        return fitting[0]
-    has = " and ".join(f"{quoted(' '.join(b.acls))} {way}" for way, b in sorted(bound.items()))
-    if fitting:
-        raise ChainfoldError(whole, f"{names[0]} has ACLs {has}", "set 'direction' to in or out")
-    cause = f"{names[0]} has no {f'{direction}bound ' if direction else ''}ACL"
-    raise ChainfoldError(whole, cause, f"it has {has}" if bound else "set 'acl' instead")
-
-
-def _abbreviates(short: str, name: str) -> bool:
-    """As "gi0/1" does "gigabitethernet0/1"."""
-    letters, rest = re.split(r"(?=[0-9])|$", short, maxsplit=1)
-    return bool(letters) and name.startswith(letters) and re.sub(r"^[^0-9]*", "", name) == rest
-
-
 def _entries(block: Block, groups: Groups) -> list[_Entry]:
     """Carry out the block's commands, as the router would."""
     if block.fault:
         raise block.fault
-    entries: dict[int, _Entry] = {}
+    entries: dict[int, _Entry | None] = {}  # None is a remark that has taken a number.
     last = total = edits = 0
     for command in block.commands:
         words = Words(command.words, command.place)
         removes = words.accept("no")
         number = words.number("a sequence number", MAX_SEQUENCE) if words.peek().isdigit() else None
-        if words.accept("remark", "statistics"):
-            if block.kind == "xr" and not removes:  # There a remark takes a number of its own.
-                last = max(last, last + 10 if number is None else number)
+        if words.accept("statistics", "counters"):
+            continue
+        if words.accept("remark"):
+            if block.kind in ("xr", "nxos") and not removes:
+                number = last + 10 if number is None else number
+                replaces = block.kind == "xr" or number not in entries
+                entries[number] = None if replaces else entries[number]
+                last = max(last, number)
             continue
         if (removes and number in (None, last)) or words.peek() == "resequence":
             edits += len(entries)
@@ -146,23 +155,26 @@ def _entries(block: Block, groups: Groups) -> list[_Entry]:
         total += max(size(entry.choices), 1)
         check_size(total, entry.place)
         if removes:
-            entries = {n: other for n, other in entries.items() if other[:2] != entry[:2]}
+            entries = {n: e for n, e in entries.items() if not e or e[:2] != entry[:2]}
             last = max(entries, default=0)
             continue
         number = last + 10 if number is None else number
-        if number in entries and block.kind != "xr" and entries[number][:2] != entry[:2]:
-            cause = f"sequence number {number} is taken by line {entries[number].place.line}"
+        if (other := entries.get(number)) and block.kind != "xr" and other[:2] != entry[:2]:
+            cause = f"sequence number {number} is taken by line {other.place.line}"
             raise words.error(cause, f"renumber it, or put 'no {number}' first")
         entries[number], last = entry, max(last, number)
-    if not entries:
+    if not any(entries.values()):
         cause = f"ACL {quoted(block.name)} has no entries"
         raise ChainfoldError(block.place, cause, "add 'permit ip any any' if all should pass")
-    return [entries[number] for number in sorted(entries)]
+    return [kept for number in sorted(entries) if (kept := entries[number])]
 
 
 def _entry(words: Words, block: Block, groups: Groups) -> _Entry:
     cisco_entries.refuse_unsupported(words)
     word = words.take("'permit' or 'deny'")
+    if word.lower() in _SETTINGS:
+        cause = f"{quoted(word)} is a setting of the whole list, which cannot be compiled"
+        raise words.error(cause, _SETTINGS[word.lower()])
     if (action := action_of(word)) is None:
         cause = f"{quoted(word)} does not start an ACL entry"
         raise words.error(cause, "write permit, deny or remark")

@@ -16,7 +16,7 @@ from chainfold.synthesizer.filters.regions import (
     tos_byte,
     within,
 )
-from chainfold.synthesizer.filters.words import FULL, Words
+from chainfold.synthesizer.filters.words import Words
 from chainfold.synthesizer.match import equal, masked
 
 _STATELESS = "admit replies with 'established', or put a NAPT in the chain"
@@ -37,7 +37,7 @@ REFUSED = {
 }
 _FLAGS = {**names.TCP_FLAGS, "established": names.TCP_FLAGS["ack"] | names.TCP_FLAGS["rst"]}
 _OPTIONS = {"dscp", "precedence", "tos", "ttl", "packet-length", "fragments", "counter", "icmp-off"}
-_KEYWORDS = {*REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS, "match-any", "match-all"}
+_KEYWORDS = {"fragment", *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS, "match-any", "match-all"}
 
 
 def refuse_unsupported(words: Words) -> None:
@@ -50,7 +50,7 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
     """The tests that a packet must all pass."""
     first = words.peek()
     source_only = first in ("any", "host") or "." in first
-    if kind == "standard" or (source_only and kind != "extended"):
+    if kind == "standard" or (source_only and kind not in ("extended", "nxos")):
         choices = [_standard(words)]
         _log(words)
         words.finish()
@@ -72,8 +72,11 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
             choices.append(
                 groups.named(words, "port", port) if grouped else terms.ports(words, port)
             )
+    tested: set[str] = set()
     while words:
+        word = words.peek()
         choices.append(_option(words, number))
+        _check_once(words, word, choices[-1], tested)
     if [(LATER,)] in choices and any(
         c.field.base == "transport" for choice in choices for match in choice for c in match
     ):
@@ -82,16 +85,25 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
     return choices
 
 
+def _check_once(words: Words, word: str, option: Choice, tested: set[str]) -> None:
+    """A router takes one message type or DSCP. Read as "both", two would match no packet."""
+    is_type = any(condition.field is SPORT for match in option for condition in match)
+    what = "message type" if is_type else word
+    if what in tested and (is_type or word in ("dscp", "precedence", "tos", "ttl")):
+        raise words.error(f"the entry has a second {what}", "write an entry for each")
+    tested.add(what)
+
+
 def _standard(words: Words) -> Choice:
     if words.accept("any"):
         return [()]
     if words.accept("host"):
         return [(equal(SRC, words.address()),)]
     text = words.take("a source address").removesuffix(",")
-    address, mask = words.prefix(text)
+    address, mask = words.network(text)
     shown = words.accept("wildcard") and words.accept("bits")
     if "/" not in text and (shown or words.peek()[:1].isdigit()):
-        mask = FULL ^ words.address("a wildcard mask")
+        mask = terms.wildcard(words, address)
     return [(masked(SRC, address, mask),)]
 
 
@@ -103,9 +115,9 @@ def _addresses(words: Words, field: Field, groups: Groups) -> Choice:
     if words.accept("object-group", "net-group", "addrgroup"):
         return groups.named(words, "network", field)
     text = words.take("a source address" if field is SRC else "a destination address")
-    address, mask = words.prefix(text)
+    address, mask = words.network(text)
     if "/" not in text:
-        mask = FULL ^ words.address("a wildcard mask")
+        mask = terms.wildcard(words, address)
     return [(masked(field, address, mask),)]
 
 

@@ -6,7 +6,7 @@ from chainfold.synthesizer.filters import cisco_terms as terms
 from chainfold.synthesizer.filters import names
 from chainfold.synthesizer.filters.cisco_config import Block, Kind, by_name
 from chainfold.synthesizer.filters.regions import Choice, check_size, combine, within
-from chainfold.synthesizer.filters.words import FULL, Words
+from chainfold.synthesizer.filters.words import Words, is_netmask
 from chainfold.synthesizer.match import Match, equal, masked
 
 MAX_NESTING = 16
@@ -14,7 +14,9 @@ MAX_MEMBERS = 2_000_000  # Over all groups, counting a nested group's each time 
 
 
 class Groups:
-    def __init__(self, blocks: dict[tuple[Kind, str], Block]) -> None:
+    def __init__(self, blocks: dict[tuple[Kind, str], Block], wildcards: bool) -> None:
+        """The masks in an address group are `wildcards` on NX-OS, and netmasks on IOS."""
+        self._wildcards = wildcards
         self._blocks: dict[Kind, dict[str, Block]] = {}
         for (kind, name), block in blocks.items():
             self._blocks.setdefault(kind, {})[name] = block
@@ -46,11 +48,20 @@ class Groups:
         if block.fault:
             raise block.fault
         members: dict[tuple[Match, ...], None] = {}
+        numbered: dict[str, tuple[Match, ...]] = {}  # NX-OS gives members sequence numbers.
         count = 0
         for command in block.commands:
             words = Words(command.words, command.place)
             removes = words.accept("no")
             if words.accept("description"):
+                continue
+            has_number = block.kind != "service" and words.peek().isdigit()
+            number = words.take("a number") if has_number and len(command.words) > 1 else ""
+            if removes and number and not words:
+                if number not in numbered:
+                    cause = f"no member above has the number {number}"
+                    raise words.error(cause, "give the output of 'show running-config' instead")
+                members.pop(numbered.pop(number), None)
                 continue
             member = tuple(self._member(words, block.kind, field))
             words.finish()
@@ -63,18 +74,18 @@ class Groups:
             if removes:
                 members.pop(member, None)
             else:
-                members[member] = None
+                members[member], numbered[number] = None, member
         return list(dict.fromkeys(match for member in members for match in member))
 
     def _member(self, words: Words, kind: Kind, field: Field) -> Choice:
         if words.accept("group-object", "object-group"):
             return self.named(words, kind, field)
         if kind == "network":
-            return _network(words, field)
+            return _network(words, field, self._wildcards)
         return terms.ports(words, field) if kind == "port" else _service(words)
 
 
-def _network(words: Words, field: Field) -> Choice:
+def _network(words: Words, field: Field, wildcards: bool) -> Choice:
     if words.accept("any"):
         return [()]
     if words.accept("host", "host-info"):
@@ -82,10 +93,13 @@ def _network(words: Words, field: Field) -> Choice:
     if words.accept("range"):
         return within(field, [words.ordered(words.address(), words.address())])
     text = words.take("a network")
+    if wildcards and words and "/" not in text + words.peek():
+        address = words.address(word=text)
+        return [(masked(field, address, terms.wildcard(words, address)),)]
     if words and "/" not in text:
         text += "/" + words.take("a netmask").removeprefix("/")
     address, mask = words.prefix(text)
-    if (FULL ^ mask) & ((FULL ^ mask) + 1):
+    if not is_netmask(mask) or (address and not mask):
         cause = "an object group takes a netmask, not a wildcard"
         raise words.error(cause, "write it as in '10.0.0.0 255.255.255.0'")
     return [(masked(field, address, mask),)]

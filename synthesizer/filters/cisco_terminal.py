@@ -12,7 +12,8 @@ _PAGER = re.compile(r"<?-{2,3} ?more ?-{2,3}>?", re.IGNORECASE)
 _PROMPT = re.compile(r"\s*\w[\w./:@-]{0,80}(\([\w-]{1,60}\))?[#>]")
 _LOG_MESSAGE = re.compile(r".{0,120}?%[A-Z0-9_-]{2,60}-[0-7]-[A-Z0-9_]{2,60} ?:")
 _BANNER = re.compile(
-    r"\s*banner\s+(?:(?:motd|login|exec|incoming|slip-ppp|prompt-timeout|config-save)\s+)?(\^C|\S)",
+    r"\s*banner(?:\s+(?:motd|login|exec|incoming|slip-ppp|prompt-timeout|config-save))?"
+    r"(?:\s+(\^C|\S)|\s*$)",
     re.IGNORECASE,
 )
 # What `show access-lists` adds to an entry.
@@ -37,8 +38,9 @@ def commands(lines: Iterable[Line]) -> Iterator[Command]:
             text, hidden = text[prompt.end() :], True
             if not prompt[1] and text.strip() and "resequence" not in text.lower():
                 text = "end"  # Whatever is typed here, configuration is over.
-        if banner := _BANNER.match(text):
-            _skip_banner(banner[1], Line(text[banner.end() :], place), remaining)
+        if end := banner_end(text):
+            _skip_banner(end, place, remaining)
+        if end is not None:
             continue
         if not text.strip() or ("%" in text and _is_log_message(text)):
             continue
@@ -48,13 +50,24 @@ def commands(lines: Iterable[Line]) -> Iterator[Command]:
         yield Command(tuple(words[:comment]), indent, place)
 
 
+def banner_end(text: str) -> str | None:
+    """If the line starts a banner, the text that will end it, or "" if it ends on this line."""
+    if not (banner := _BANNER.match(text)):
+        return None
+    if banner[1] is None:
+        return "EOF"  # As on EOS, which names no delimiter.
+    return "" if banner[1] in text[banner.end() :] else banner[1]
+
+
 def _is_log_message(text: str) -> bool:
     found = _LOG_MESSAGE.match(text)
     # One that broke into an entry is left for the entry's reader to refuse.
-    return found is not None and not re.search(r"(?i)\b(permit|deny)\s", found[0])
+    return found is not None and not re.search(
+        r"(?i)\b(permit|deny|access-\w+|traffic-filter)\s", found[0]
+    )
 
 
-def _skip_banner(delimiter: str, first: Line, remaining: Iterator[Line]) -> None:
-    if delimiter not in first.text and not any(delimiter in line.text for line in remaining):
+def _skip_banner(delimiter: str, start: Place, remaining: Iterator[Line]) -> None:
+    if not any(delimiter in line.text for line in remaining):
         cause = "this banner never ends, and hides the rest of the file"
-        raise ChainfoldError(first.place, cause, f"close it with {quoted(delimiter)}")
+        raise ChainfoldError(start, cause, f"close it with {quoted(delimiter)}")

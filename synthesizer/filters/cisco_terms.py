@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from chainfold.synthesizer.fields import PROTO, SPORT, Field
 from chainfold.synthesizer.filters import names
 from chainfold.synthesizer.filters.regions import Choice, Interval, gaps, icmp_message, within
-from chainfold.synthesizer.filters.words import Words, as_number
+from chainfold.synthesizer.filters.words import FULL, Words, as_number, is_netmask
 from chainfold.synthesizer.match import equal
 
 OPERATORS = ("eq", "neq", "lt", "gt", "range")
@@ -16,6 +16,20 @@ def protocol(words: Words) -> int | None:
     if words.accept("ip", "ipv4"):
         return None
     return words.number("a protocol", 255, names.CISCO_PROTOCOLS) or None
+
+
+def wildcard(words: Words, address: int) -> int:
+    """Read the wildcard that follows `address`, and return the mask of the bits that must match.
+
+    "10.1.0.0 255.255.0.0" is a network to PIX and to most people. As a wildcard it would ignore all
+    that the address says.
+    """
+    ignored = words.address("a wildcard mask")
+    if address and is_netmask(ignored) and not address & ~ignored:
+        cause = "this mask looks like a netmask, as on PIX and ASA, but a wildcard belongs here"
+        remedy = "write the address as A/LENGTH, or as 0.0.0.0 if the mask is meant as a wildcard"
+        raise words.error(cause, remedy)
+    return FULL ^ ignored
 
 
 def is_protocol(number: int | None) -> Choice:

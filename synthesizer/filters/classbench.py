@@ -1,5 +1,6 @@
 """ClassBench filter sets: `@SRC/LEN DST/LEN LOW : HIGH LOW : HIGH PROTO/MASK`, a rule a line."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
@@ -16,6 +17,8 @@ from chainfold.synthesizer.filters.regions import (
 from chainfold.synthesizer.filters.words import Line, Words, after_shell_prompt
 from chainfold.synthesizer.match import equal, masked
 
+# A rule that was passed over would also shift the actions of all the rules after it.
+_LIKE_A_RULE = re.compile(r"[0-9]\s{0,9}:\s[0-9]|@[0-9.]{7,15}/|^(?:permit|deny|access-list|-A)\s")
 _EXAMPLE = "write it as '@10.0.0.0/8 0.0.0.0/0 0 : 65535 80 : 80 0x06/0xFF'"
 
 
@@ -29,14 +32,15 @@ def read(lines: Iterable[Line], whole: Place, actions: Sequence[int | None]) -> 
         text = text.lstrip()
         if not text.startswith("@"):
             is_title = not count and "/" not in text
-            if is_title or text.startswith("#") or after_shell_prompt(text) is not None:
+            is_chatter = is_title or after_shell_prompt(text) is not None
+            if text.startswith("#") or (is_chatter and not _LIKE_A_RULE.search(text)):
                 continue
             raise ChainfoldError(place, f"{quoted(text)} is not a ClassBench rule", _EXAMPLE)
         count += 1
         words = Words(text[1:].split(maxsplit=2), place)
         addresses = (
-            masked(SRC, *words.prefix(words.take("a source prefix"))),
-            masked(DST, *words.prefix(words.take("a destination prefix"))),
+            masked(SRC, *words.network(words.take("a source prefix"))),
+            masked(DST, *words.network(words.take("a destination prefix"))),
         )
         if (service := words.take("a port range")) not in services:
             services[service] = _service(Words(service.replace(":", " : ").split(), place))

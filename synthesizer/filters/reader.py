@@ -45,6 +45,10 @@ class Selection:
     out_interface: str | None = None
     actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
 
+    @property
+    def devices(self) -> dict[str, str | None]:
+        return {"-i": self.in_interface, "-o": self.out_interface}
+
 
 def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tuple[Case, ...]:
     return parse_filter(read_text(path, named_at), Place(str(path)), selection)
@@ -59,11 +63,25 @@ def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, .
     if kind == "classbench":
         rules = classbench.read(lines, place, selection.actions)
     elif kind == "iptables":
-        devices = {"-i": selection.in_interface, "-o": selection.out_interface}
-        rules = iptables.read(lines, place, selection.chain or "FORWARD", devices)
+        rules = iptables.read(lines, place, selection.chain or "FORWARD", selection.devices)
     else:
         rules = cisco.read(lines, place, selection.acl, selection.interface, selection.direction)
     return to_cases(rules, Place(place.file))
+
+
+def ipv6_filters(
+    text: str, place: Place, selection: Selection
+) -> tuple[Place | None, Place | None]:
+    """Lines that filter IPv6 where the selected filter has IPv4: along its way, and against it."""
+    text = plain_text(text)
+    kind, lines = selection.format or _detect(text, place), numbered_lines(text, place)
+    if kind == "cisco":
+        acl, interface = selection.acl, selection.interface
+        return cisco.ipv6_filters(lines, place, acl, interface, selection.direction)
+    if kind == "iptables":
+        chain = selection.chain or "FORWARD"
+        return iptables.ipv6_filter(lines, place, chain, selection.devices), None
+    return None, None
 
 
 def _detect(text: str, place: Place) -> str:

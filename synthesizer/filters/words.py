@@ -50,6 +50,11 @@ def as_address(word: str) -> int | None:
     return a << 24 | b << 16 | c << 8 | d if a | b | c | d < 256 else None
 
 
+def is_netmask(mask: int) -> bool:
+    """Whether its ones all come before its zeros."""
+    return not (FULL ^ mask) & ((FULL ^ mask) + 1)
+
+
 def listed(names: Iterable[str], most: int = 12) -> str:
     """Names for a message."""
     every = list(names)
@@ -115,6 +120,14 @@ class Words:
             return value, self.address("a netmask", length)
         bits = self.number("a prefix length", 32, word=length) if slash else 32
         return value, FULL ^ FULL >> bits
+
+    def network(self, word: str) -> tuple[int, int]:
+        """As `prefix`, where a dotted mask could be mistaken for a wildcard."""
+        address, mask = self.prefix(word)
+        if "." in word.partition("/")[2] and (not is_netmask(mask) or (address and not mask)):
+            cause = f"the mask of {quoted(word)} looks like a wildcard, but a netmask belongs here"
+            raise self.error(cause, "write it as A/LENGTH")
+        return address, mask
 
     def ordered(self, low: int, high: int) -> tuple[int, int]:
         if low > high:
