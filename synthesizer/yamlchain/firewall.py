@@ -1,8 +1,12 @@
 """The `firewall` function: a filter for each direction, in a bump in the wire."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from chainfold.synthesizer.chain import Behaviour, Branch, Case
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.filters.reader import Selection, parse_filter, read_filter
+from chainfold.synthesizer.filters.reader import Selection, ipv6_filters, parse_filter, read_filter
+from chainfold.synthesizer.sources import read_text
 from chainfold.synthesizer.yamlchain.building import Function, Request, Sketch
 from chainfold.synthesizer.yamlchain.document import Node
 
@@ -37,8 +41,26 @@ def build_firewall(request: Request) -> Function:
     return sketch.finish(filters)
 
 
-def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tuple[Case, ...]:
-    selection = Selection(
+def filtered_ipv6(request: Request) -> Iterator[tuple[str, Place]]:
+    """The lines of the firewall's sources that filter IPv6, each with "outbound" or "inbound"."""
+    for way, other, binding in ("outbound", "inbound", "out"), ("inbound", "outbound", "in"):
+        if way not in request.settings:
+            continue
+        node = request.settings[way]
+        selection = _selection(node, binding)
+        found: tuple[Place | None, ...]
+        if "file" in node:
+            path = request.path(node["file"])
+            found = ipv6_filters(read_text(path), Place(str(path)), selection)
+        else:
+            lines, places = zip(*node["rules"].lines(), strict=True)
+            numbered = ipv6_filters("\n".join(lines), Place(node.place.file, 1), selection)
+            found = tuple(place and places[place.line - 1] for place in numbered)
+        yield from ((w, place) for w, place in zip((way, other), found, strict=True) if place)
+
+
+def _selection(node: Node, binding: str) -> Selection:
+    return Selection(
         format=node.text_of("format"),
         acl=node.text_of("acl"),
         interface=node.text_of("interface"),
@@ -46,8 +68,12 @@ def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tu
         chain=node.text_of("chain"),
         in_interface=node.text_of("in_interface"),
         out_interface=node.text_of("out_interface"),
-        actions=tuple(_output(action, targets) for action in node.each("actions")),
     )
+
+
+def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tuple[Case, ...]:
+    actions = tuple(_output(action, targets) for action in node.each("actions"))
+    selection = replace(_selection(node, binding), actions=actions)
     if "file" in node:
         return read_filter(request.path(node["file"]), selection, node["file"].place)
     return _inline(node["rules"], selection)

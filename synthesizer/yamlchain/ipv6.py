@@ -1,12 +1,14 @@
 """Reads `ipv6`: for each entry port, where its IPv6 goes, past every function."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from chainfold.synthesizer.chain import Branch, Case, Chain, Element, Input, Send, find_port
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.expressions import TRUE, Compare
+from chainfold.synthesizer.yamlchain.building import Request
 from chainfold.synthesizer.yamlchain.document import Node
+from chainfold.synthesizer.yamlchain.firewall import filtered_ipv6
 from chainfold.synthesizer.yamlchain.surroundings import has_carrier
 
 _IPV6 = Compare("frame", 12, 2, 0xFFFF, "==", 0x86DD)
@@ -44,6 +46,46 @@ def with_ipv6_policy(root: Node, chain: Chain, names: Mapping[str, str]) -> Chai
         )
     policy = tuple((port, stated.get(port, (None,))[0]) for port in chain.entries)
     return replace(chain, elements=elements, receivers=receivers, ipv6=policy)
+
+
+def check_no_filter_is_bypassed(
+    chain: Chain, firewalls: Iterable[Request], names: Mapping[str, str]
+) -> None:
+    """Refuse to carry IPv6 round a firewall whose source filters it in that direction."""
+    for firewall in firewalls:
+        inner, outer = _sides(chain, firewall, names)
+        crossings = {
+            way: (port, onward)
+            for way, near, far in (("outbound", inner, outer), ("inbound", outer, inner))
+            for port, onward in reversed(chain.ipv6)
+            if port in near and onward in far
+        }
+        for way, place in filtered_ipv6(firewall) if crossings else ():
+            if way in crossings:
+                port, onward = crossings[way]
+                cause = (
+                    f"this line filters IPv6, but 'ipv6' at {firewall.root['ipv6'].place} carries "
+                    f"it from {port} to {onward}, unfiltered, round firewall {firewall.name}"
+                )
+                remedy = f"IPv6 cannot be filtered yet, so give {port} 'drop' there"
+                raise ChainfoldError(place, cause, remedy)
+
+
+def _sides(chain: Chain, firewall: Request, names: Mapping[str, str]) -> tuple[set[str], set[str]]:
+    """The ports that the firewall's inside leads to, and those that its other devices lead to."""
+
+    def beyond(own: list[str]) -> set[str]:
+        devices = [names.get(f"{firewall.name}.{d}", f"{firewall.name}.{d}") for d in own]
+        passed = {firewall.name}
+        for device in devices:
+            function = chain.links.get(device, device).partition(".")[0]
+            if function not in passed:
+                passed.add(function)
+                devices += [d for d in (*chain.links, *chain.ports) if d.startswith(f"{function}.")]
+        return set(devices) & set(chain.ports)
+
+    exits = [node.text for node in firewall.settings.each("exits")]
+    return beyond(["inside"]), beyond(["outside", *exits])
 
 
 def _name(port: str, role: str) -> str:

@@ -16,7 +16,7 @@ from chainfold.synthesizer.yamlchain import document, schema, values
 from chainfold.synthesizer.yamlchain.assertions import read_assertions
 from chainfold.synthesizer.yamlchain.building import Function, Request
 from chainfold.synthesizer.yamlchain.document import Node
-from chainfold.synthesizer.yamlchain.ipv6 import with_ipv6_policy
+from chainfold.synthesizer.yamlchain.ipv6 import check_no_filter_is_bypassed, with_ipv6_policy
 from chainfold.synthesizer.yamlchain.kinds import KINDS
 from chainfold.synthesizer.yamlchain.opaque import with_opaque
 
@@ -29,12 +29,13 @@ def read_yaml(text: str, path: Path, defines: Mapping[str, str] | None = None) -
         raise ChainfoldError(whole, cause, "put long lists of rules and routes in files")
     root = document.load(text, whole.file)
     schema.validate(root)
-    readers = {}
+    readers, firewalls = {}, []
     for name, node in root["functions"].members.items():
         [(kind, settings)] = node.members.items()
-        readers[name] = partial(
-            KINDS[kind], Request(name, settings, path.parent, defines or {}, root)
-        )
+        request = Request(name, settings, path.parent, defines or {}, root)
+        readers[name] = partial(KINDS[kind], request)
+        if kind == "firewall":
+            firewalls.append(request)
     functions = dict(zip(readers, read_each(readers.values()), strict=True))
     elements = {key: e for function in functions.values() for key, e in function.elements.items()}
     devices = wiring.find_devices(elements)
@@ -52,6 +53,7 @@ def read_yaml(text: str, path: Path, defines: Mapping[str, str] | None = None) -
         port = find_port(names.get(key.text, key.text), chain.ends(chain.ports), "port", key.place)
         chain.hosts[port] = tuple(int(values.address(host)) for host in hosts.items())
     chain = with_ipv6_policy(root, chain, names)
+    check_no_filter_is_bypassed(chain, firewalls, names)
     return replace(chain, assertions=read_assertions(root, chain, names))
 
 
