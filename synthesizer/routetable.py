@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from chainfold.synthesizer.chain import Route
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.routes import MASKS, Hop, Listing, Verdict
+from chainfold.synthesizer.filters.cisco_sections import same_interface
+from chainfold.synthesizer.routes_words import MASKS, Hop, Listing, Verdict
 
 MAX_RECURSION = 8  # Routes that one next hop may be resolved through.
 
@@ -86,6 +87,12 @@ def _choose(listing: Listing) -> dict[int, int]:
     return best
 
 
+def _check_not_refused(name: str, listing: Listing) -> None:
+    for refused, error in listing.refused.items():
+        if same_interface(name, refused):
+            raise error
+
+
 class _Resolver:
     def __init__(self, listing: Listing, interfaces: Sequence[Attached]) -> None:
         self._listing = listing
@@ -96,6 +103,7 @@ class _Resolver:
         self.connected: dict[int, Route] = {}
         for output, interface in enumerate(interfaces):
             for name in interface.names:
+                _check_not_refused(name, listing)
                 if self._outputs.setdefault(name.lower(), output) != output:
                     cause = f"two interfaces are called {quoted(name)}"
                     raise ChainfoldError(interface.place, cause, "rename one")

@@ -116,6 +116,49 @@ def test_a_vrf_has_only_its_own_routes(tmp_path):
         chain_with(tmp_path, IOS, ", vrf: red")
 
 
+GLOBAL = "ip route 8.0.0.0/8 192.0.2.1\n"
+GUEST = "ip route 9.0.0.0/8 10.0.0.9\n"
+VRFS = {
+    "ios and eos": GLOBAL + GUEST.replace("route", "route vrf GUEST"),
+    "nx-os": f"{GLOBAL}vrf context GUEST\n  rd auto\n  {GUEST}interface Ethernet1/1",
+    "nx-os, global last": f"vrf context GUEST\n  {GUEST}!\n{GLOBAL}",
+    "nx-os, default named": f"vrf context GUEST\n  {GUEST}vrf context default\n  {GLOBAL}",
+    "frr": f"vrf GUEST\n {GUEST}exit-vrf\n{GLOBAL}",
+    "typed": f"s(config)# vrf context GUEST\ns(config-vrf)# {GUEST}s(config)# {GLOBAL}",
+    "of an interface": f"interface Et1\n   vrf GUEST\n!\n{GLOBAL}vrf context GUEST\n  {GUEST}",
+}
+
+
+@pytest.mark.parametrize("dialect", VRFS)
+def test_a_vrf_and_the_global_table_stay_apart(dialect, tmp_path):
+    for more, expected in ("", ["wan", None]), (", vrf: GUEST", [None, "lan"]):
+        chain = chain_with(tmp_path, VRFS[dialect], more)
+        assert [fate(chain, "8.0.0.1"), fate(chain, "9.0.0.1")] == expected
+
+
+def test_what_changes_no_route_is_not_in_the_way(tmp_path):
+    others = """\
+interface GigabitEthernet0/0
+ shutdown
+ no shutdown
+interface GigabitEthernet0/9
+ ip address 172.31.0.1 255.255.255.0
+ ip policy route-map OTHER
+ shutdown
+object-group ip address HOSTS
+ 10.0.0.0/8
+ 10.0.0.0 255.0.0.0
+banner login
+ip route 9.0.0.0/8 10.0.0.9
+EOF
+ip mroute 9.0.0.0 255.0.0.0 10.0.0.9
+ip route 8.0.0.0 255.0.0.0 GigabitEthernet0/0 name a!b 200
+ip route 8.0.0.0 255.0.0.0 GigabitEthernet0/1 100 ! The cheaper one.
+"""
+    chain = chain_with(tmp_path, others)
+    assert [fate(chain, "8.0.0.1"), fate(chain, "9.0.0.1")] == ["wan", None]
+
+
 def test_a_route_keeps_its_line_and_its_last_gateway(tmp_path):
     path = tmp_path / "routes.txt"
     path.write_text("10.0.0.0/24 eth0\n\n8.0.0.0/8 9.0.0.1\n9.0.0.0/8 10.0.0.9\n")
@@ -152,6 +195,25 @@ def test_a_route_keeps_its_line_and_its_last_gateway(tmp_path):
         ("ip route 8.0.0.0 255.0.0.0 Vlan7\n9.0.0.0/8 lan", 2, "not in the IOS form"),
         ("ip route 8.0.0.0 255.0.0.0 Vlan7\nbanner motd ^C", 0, "never closed"),
         ("hostname a\n12: ip route 8.0.0.0 255.0.0.0 Vlan7", 2, "not in the IOS form"),
+        (f"vrf context GUEST\n{GUEST}", 2, "not clear whether this route is in VRF 'GUEST'"),
+        (f"vrf context GUEST\n  rd auto\n--More--  {GUEST}", 3, "not clear whether"),
+        ("ip route 8.0.0.0/8 10.0.0.9 vrf GUEST", 1, "'vrf' cannot be honoured"),
+        (f"{GLOBAL}router static\n vrf A\n  9.0.0.0/8 10.0.0.9", 4, "not in the IOS form"),
+        (f"{GLOBAL}!\nip rotue 9.0.0.0 255.0.0.0 Null0", 3, "not in the IOS form"),
+        (f"ip rou 9.0.0.0 255.0.0.0 Null0\n{GLOBAL}", 1, "not in the IOS form"),
+        (f"blackhole 9.0.0.0/8\n{GLOBAL}", 1, "not in the IOS form"),
+        (f"9.0.0.1 10.0.0.9\n{GLOBAL}", 1, "not in the IOS form"),
+        (f"{GLOBAL}200", 2, "the rest of the route above"),
+        (f"{GLOBAL}no ip routing", 2, "changes which routes are used"),
+        (f"hostname a\n{GLOBAL}hostname b\n{GUEST}", 3, "second configuration"),
+        ("interface Vlan7\nshutdown\nip route 8.0.0.0/8 Vl7", 3, "line 2 shuts down"),
+        (f"interface Gi0/1\n ip address 192.0.2.9/24\n shut\n{GLOBAL}", 4, "line 3 shuts down"),
+        (f"interface Gi0/0\n ip policy route-map PBR\n{GLOBAL}", 2, "routes by a route map"),
+        ("default dev eth0 metric 1024 pref medium", 1, "only an IPv6 route"),
+        ("0.0.0.0 0.0.0.0 eth0", 1, "looks like a network"),
+        ("128.0.0.0 128.0.0.0 eth0", 1, "looks like a network"),
+        ("default dev eth0\n$ ip route add blackhole 8.0.0.0/8", 2, "edits a table"),
+        ("default dev eth0\n# ip route show vrf red\n8.0.0.0/8 dev eth1", 3, "second listing"),
         ("# nothing", 0, "no routes"),
         pytest.param("\n" * 8_000_001, 0, "over 8,000,000 lines", id="lines"),
     ],
