@@ -48,7 +48,7 @@ class Build:
     state_tables: int = field(compare=False)
     pinned: bool = field(compare=False)
     warnings: tuple[str, ...] = field(compare=False)
-    ring_ports: tuple[str, ...] = field(compare=False, default=())  # The last of `ports`.
+    ring_ports: tuple[str, ...] = field(compare=False)  # The last of `ports`.
     recipe: Recipe = field(compare=False, default=Recipe())
     # It stands for a build whose rows are unknown, or cannot be written to this switch.
     is_outline: bool = False
@@ -74,6 +74,7 @@ class Build:
             state_tables=0,
             pinned=False,
             warnings=(),
+            ring_ports=(),
             is_outline=True,
         )
 

@@ -91,7 +91,7 @@ class Controller:
                 raise Conflict(Place(str(new.path)), cause, "restart the controller")
             switch = new.switch._replace(pipeline=new.switch.pipeline or old.switch.pipeline)
             recipe = recipes.recipe_for(recipes.options_for(switch))
-            if (switch, recipe) != (old.switch, self.recipe):
+            if new.switch.pipeline or recipe.pipeline != self.recipe.pipeline:
                 switch, recipe = await asyncio.to_thread(prepared, new.switch, self.scratch)
             file = replace(new, switch=switch)
             if self.in_charge:

@@ -29,7 +29,6 @@ from chainfold.synthesizer.errors import ChainfoldError, printable
 SETTLE_S = 0.1  # For a switch's caches to follow its tables, and for its queues to empty.
 CACHE_LAG_S = 0.4  # The cache of a busy software switch follows its tables a few tenths late.
 _EVENTS = 50
-_OPENFLOW = {"ovs", "openflow13"}  # Their builds have rows of one form.
 _other_layout = cache(layout_for)
 
 
@@ -132,13 +131,13 @@ class Rack:
         build, switch = self.builds[placed.version.build], self.file.switch
         if build.recipe == self.recipe:
             return build
-        suits = build.target == switch.target or {build.target, switch.target} == _OPENFLOW
-        if switch.target == "p4":
-            suits = suits and build.recipe.pipeline == self.recipe.pipeline
-        elif suits:
+        if (build.target, build.recipe.pipeline) != (switch.target, self.recipe.pipeline):
+            return build.outline()
+        if switch.target != "p4":
             last = max(table for table, _, _ in build.tables) + placed.bank * build.bank_size
-            suits = last < switch.tables
-        return build if suits else build.outline()
+            if last >= switch.tables:
+                return build.outline()
+        return build
 
     def why_stale(self, name: str) -> str | None:
         """None if the chain runs the build that would be made of its sources now."""

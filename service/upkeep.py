@@ -59,8 +59,9 @@ class Upkeep:
                         place, f"{name} is changed or gone, and still has shards", "drain it first"
                     )
             check_fits(rack, file)
-            # Only the compiler reads `exact`. Any other setting needs a new connection.
-            if file.switch._replace(exact=False) != rack.file.switch._replace(exact=False):
+            # Only the compiler reads `exact`. Any other change needs a new connection.
+            before = rack.file.switch._replace(exact=file.switch.exact), rack.recipe.pipeline
+            if (file.switch, recipe.pipeline) != before:
                 self._holding.cancel()
                 await asyncio.wait([self._holding])
                 self._holding = self._tasks.create_task(self._hold_switch())
