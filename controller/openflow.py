@@ -1,12 +1,13 @@
 """Installs a program on an OpenFlow 1.3 switch."""
 
-import asyncio
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from chainfold.controller import openflow_wire as wire
 from chainfold.controller.openflow_link import OpenFlowLink
+from chainfold.controller.ovs_sockets import Sockets
+from chainfold.controller.safeguards import Safeguards
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.openflow.flows import Flow
@@ -17,19 +18,19 @@ BATCH = 1000  # Messages between barriers. Their errors always fit in the socket
 
 
 class OpenFlowSwitch:
-    def __init__(
-        self, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> None:
-        self.name = name
-        self._link = OpenFlowLink(name, reader, writer)
+    def __init__(self, link: OpenFlowLink, sockets: Sockets | None) -> None:
+        self.name = link.name
+        self._link = link
+        self._safeguards = Safeguards(link, sockets)
 
     @classmethod
-    async def open(
-        cls, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
-    ) -> Self:
-        """Shake hands on a fresh connection, whichever side made it."""
-        switch = cls(name, reader, writer)
-        await switch._link.shake_hands()
+    async def open(cls, link: OpenFlowLink, sockets: Sockets | None) -> Self:
+        """On a fresh connection. When it returns, the switch forwards by its tables as they are."""
+        await link.shake_hands()
+        switch = cls(link, sockets)
+        for hazard in (await switch._safeguards.start()).hazards:
+            raise hazard
+        await switch._safeguards.settle()
         return switch
 
     async def install(self, compiled: Compiled) -> None:
@@ -44,7 +45,8 @@ class OpenFlowSwitch:
                 f"the program is too large for {self.name}: it needs {needed} tables, not {tables}"
             )
             raise ChainfoldError(None, cause, f"compile with --max-tables {tables}")
-        await self._link.set_fragment_mode(pipeline.extended)
+        for hazard in (await self._safeguards.inspect(pipeline.extended)).hazards:
+            raise hazard
         entry = [flow for flow in pipeline.flows if flow.table == ENTRY]
         banks = range(FIRST_BANK, FIRST_BANK + 2 * len(pipeline.bank))
         other = [table for table in banks if table not in pipeline.bank]
@@ -62,14 +64,16 @@ class OpenFlowSwitch:
             await self._clear(pipeline.bank)
             raise
         await self._clear(other)
+        await self._safeguards.settle()
 
     async def shortcut(self, compiled: Compiled, leaf: Node, mac: int | None) -> None:
         pipeline = compiled.pipeline
         assert isinstance(pipeline, Pipeline)
         if mac is not None:
             await self._add(pipeline.shortcut(leaf, mac), pipeline)
-            return
-        await self._link.ask(wire.barrier(), map(wire.delete_flow, pipeline.shortcut(leaf, 0)))
+        else:
+            await self._write(map(wire.delete_flow, pipeline.shortcut(leaf, 0)))
+        await self._safeguards.settle()
 
     async def table_packets(self, compiled: Compiled) -> dict[str, int]:
         return {
@@ -79,15 +83,16 @@ class OpenFlowSwitch:
             for table in compiled.tables
         }
 
+    async def _write(self, messages: Iterable[Any]) -> dict[int, wire.Message]:
+        return await self._safeguards.write(list(messages), live=True)
+
     async def _clear(self, tables: Iterable[int]) -> None:
-        await self._link.ask(
-            wire.barrier(), [wire.clear_table(t) for t in tables if t < self._link.tables]
-        )
+        await self._write(wire.clear_table(t) for t in tables if t < self._link.tables)
 
     async def _add(self, flows: Sequence[Flow], pipeline: Pipeline) -> None:
         for start in range(0, len(flows), BATCH):
             sent = flows[start : start + BATCH]
-            _, errors = await self._link.ask(wire.barrier(), map(wire.add_flow, sent))
+            errors = await self._write(map(wire.add_flow, sent))
             for place, error in errors.items():
                 flow = sent[min(place, len(sent) - 1)]
                 table = next(table for table in pipeline.tables if table.id == flow.table)

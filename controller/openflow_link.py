@@ -22,6 +22,7 @@ class OpenFlowLink:
     ) -> None:
         self.name = name
         self.tables = 0
+        self.datapath_id = 0
         self._reader = reader
         self._writer = writer
         self._xids = count(1)
@@ -31,13 +32,15 @@ class OpenFlowLink:
         """On a fresh connection, whichever side made it."""
         answer = await self.ask(wire.features_request(), [wire.hello()])
         self.tables = wire.table_count(answer.replies[0])
+        self.datapath_id = wire.datapath_id(answer.replies[0])
 
-    async def set_fragment_mode(self, extended: bool) -> None:
+    async def set_fragment_mode(self, extended: bool) -> bool:
+        """Reads it back. Returns whether the switch had another."""
         mode = wire.FRAGMENTS_NX_MATCH if extended else wire.FRAGMENTS_NORMAL
         for before in [], [wire.set_fragment_mode(mode)]:
             replies, _ = await self.ask(wire.config_request(), before)
             if replies and wire.fragment_mode(replies[0]) == mode:
-                return
+                return bool(before)
         cause = f"{self.name} does not take the fragment mode that this target needs"
         raise ChainfoldError(None, cause, "use --target openflow13 unless it is Open vSwitch")
 

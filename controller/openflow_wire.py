@@ -1,6 +1,7 @@
 """OpenFlow 1.3 messages as bytes. os-ken does the encoding."""
 
 import struct
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from os_ken.ofproto import ofproto_protocol
@@ -18,6 +19,7 @@ HELLO, ERROR, ECHO_REQUEST, ECHO_REPLY = (
     ofp.OFPT_ECHO_REPLY,
 )
 ALL_TABLES: int = ofp.OFPTT_ALL
+SAFEGUARD = 1 << 63  # The cookie of a row that the controller keeps for itself, and for no chain.
 FRAGMENTS_NORMAL = 0
 FRAGMENTS_NX_MATCH = 3  # Open vSwitch: show a first fragment's ports.
 
@@ -56,6 +58,20 @@ def features_request() -> Any:
 
 def table_count(features: Message) -> int:
     return features.body[12]
+
+
+def datapath_id(features: Message) -> int:
+    return int.from_bytes(features.body[:8])
+
+
+def description_request() -> Any:
+    return messages.OFPDescStatsRequest(_PEER)
+
+
+def description(reply: Message) -> tuple[str, str]:
+    """Of the hardware, and of the software."""
+    hardware, software = (reply.body[at : at + 256].rstrip(b"\0") for at in (264, 520))
+    return hardware.decode(errors="replace"), software.decode(errors="replace")
 
 
 def become_master(term: int) -> Any:
@@ -126,7 +142,24 @@ def clear_table(table: int) -> Any:
     )
 
 
-def add_flow(flow: Flow) -> Any:
+def clear_safeguards(table: int) -> Any:
+    message = clear_table(table)
+    message.cookie = message.cookie_mask = SAFEGUARD
+    return message
+
+
+def bundle(flow_mods: Iterable[Any]) -> tuple[Any, list[Any]]:
+    """A request that makes them all at one instant, and the messages that go before it."""
+    flags = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
+    opening, commit = (
+        messages.ONFBundleCtrlMsg(_PEER, 0, step, flags, [])
+        for step in (ofp.ONF_BCT_OPEN_REQUEST, ofp.ONF_BCT_COMMIT_REQUEST)
+    )
+    added = (messages.ONFBundleAddMsg(_PEER, 0, flags, message, []) for message in flow_mods)
+    return commit, [opening, *added]
+
+
+def add_flow(flow: Flow, safeguard: bool = False) -> Any:
     steps = []
     if flow.apply:
         steps.append(
@@ -144,6 +177,7 @@ def add_flow(flow: Flow) -> Any:
         steps.append(messages.OFPInstructionGotoTable(flow.goto))
     return messages.OFPFlowMod(
         _PEER,
+        cookie=SAFEGUARD if safeguard else 0,
         table_id=flow.table,
         priority=flow.priority,
         match=_match(flow),

@@ -28,6 +28,7 @@ class Switch(NamedTuple):
     p4src: Path | None
     pipeline: tuple[Path, Path] | None  # A P4Info and a configuration.
     login: str  # "USER:PASSWORD", or empty.
+    database: Address | None  # Open vSwitch's ovsdb-server.
 
 
 class Member(NamedTuple):
@@ -93,6 +94,7 @@ class _Reader:
             "listen": "ovs openflow13",
             "device": "p4 onos",
             "tables": "ovs openflow13 onos",
+            "database": "ovs openflow13 onos",
         }
         for key in node.members:
             if target not in wanted.get(key, target).split():
@@ -116,6 +118,7 @@ class _Reader:
             self.path(node, "p4src"),
             (p4info, config) if p4info and config else None,
             read_text(login, node["login"].place).strip() if login else "",
+            self.address(node["database"]) if "database" in node else None,
         )
 
     def check_ports(self) -> None:

@@ -1,13 +1,15 @@
 """Connects to a rack's switch, in its own protocol."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 from chainfold.controller.drivers.driver import Driver
 from chainfold.controller.layouts.openflow import OnosLayout, OpenFlowLayout
-from chainfold.service.addresses import Streams
+from chainfold.controller.ovs_sockets import Sockets
+from chainfold.service.addresses import Streams, is_loopback
 from chainfold.service.rackfile import RackFile, Switch
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.openflow.pipeline import FIXED_TABLES, stages_for
@@ -31,6 +33,22 @@ def with_pipeline(switch: Switch, folder: Path) -> Switch:
                 Place(str(path)), "there is no such file", "compile the P4 program with p4c"
             )
     return switch._replace(pipeline=pipeline)
+
+
+def _ovs_sockets(rack: RackFile) -> Sockets | None:
+    """Where to look if the switch turns out to be Open vSwitch."""
+    database, switch = rack.switch.database, rack.switch.address
+    if database and database.scheme == "unix":
+        return Sockets.beside(Path(database.host))
+    if database:
+        return Sockets(str(database), lambda: database.connect(rack.identity), None)
+    if switch.scheme == "unix":
+        folder = str(Path(switch.host).parent)
+    elif is_loopback(switch.host):
+        folder = "/run/openvswitch"
+    else:
+        return None
+    return Sockets.beside(Path(os.environ.get("OVS_RUNDIR", folder), "db.sock"))
 
 
 async def _streams(rack: RackFile) -> Streams:
@@ -70,7 +88,7 @@ async def connected(rack: RackFile, term: int) -> AsyncIterator[Driver]:
 
         context, layout = switch.address.client_context(identity), OnosLayout(bank_size(switch))
         async with onos.connect(
-            switch.address.url, context, switch.login, switch.device, layout
+            switch.address.url, context, switch.login, switch.device, layout, _ovs_sockets(rack)
         ) as other:
             yield other
     else:
@@ -81,5 +99,9 @@ async def connected(rack: RackFile, term: int) -> AsyncIterator[Driver]:
         with closing(writer):
             link = OpenFlowLink("the switch", reader, writer)
             yield await OpenFlowDriver.open(
-                link, OpenFlowLayout(bank_size(switch)), switch.target == "ovs", term
+                link,
+                OpenFlowLayout(bank_size(switch)),
+                switch.target == "ovs",
+                term,
+                _ovs_sockets(rack),
             )

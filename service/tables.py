@@ -6,8 +6,9 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from chainfold.controller.berths import Berth
-from chainfold.controller.drivers.driver import BATCH, Driver, Refused
+from chainfold.controller.drivers.driver import BATCH, Driver, Refused, Unchecked
 from chainfold.controller.rows import Changes, Key, Rows, differences, in_place
+from chainfold.synthesizer.errors import ChainfoldError
 
 
 class Tables:
@@ -21,6 +22,7 @@ class Tables:
         self.written = 0  # Changes.
         self.reading_s = 0.0
         self.read_at = 0.0
+        self.hazards: list[ChainfoldError] = []  # Why the switch is unsafe, when last inspected.
         self._under_way = 0
         self._stale = True
 
@@ -35,6 +37,18 @@ class Tables:
                 self.held = {key: reading.does for key, reading in readings.items()}
                 self.packets = {key: reading.packets for key, reading in readings.items()}
                 self.read_at, self._stale = time.time(), False
+
+    async def inspect(self) -> list[str]:
+        """Returns what the driver has put right. That may have emptied the tables."""
+        repairs, self.hazards = await self.driver.ping()
+        if repairs:
+            self._stale = True
+        return repairs
+
+    @property
+    def faults(self) -> list[str]:
+        """The hazards that are known to be there."""
+        return [hazard.cause for hazard in self.hazards if not isinstance(hazard, Unchecked)]
 
     async def refresh(self) -> None:
         if self._stale:

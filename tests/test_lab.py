@@ -48,7 +48,7 @@ def test_the_prompt_runs_commands_on_hosts_that_have_no_route_out():
 def test_flows_txt_loads_as_what_the_controller_installs(target, tmp_path):
     compile_to(tmp_path, example("isp-edge"), target, "--rewriters", 2)
     ofctl, flows = "sh ovs-ofctl -O OpenFlow13", tmp_path / "flows.txt"
-    dump = f"{ofctl} --no-stats dump-flows s1 | sort > {tmp_path}"
+    dump = f"{ofctl} --no-stats dump-flows s1 | grep -v cookie= | sort > {tmp_path}"
     script = (
         f"{dump}/installed\n{ofctl} del-flows s1\n{ofctl} add-flows s1 {flows}\n{dump}/loaded\n"
     )

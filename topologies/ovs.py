@@ -1,7 +1,9 @@
-"""A private Open vSwitch, with the userspace datapath, so it needs no kernel module."""
+"""A private Open vSwitch, with the userspace datapath, so it needs no kernel module.
+
+All else is as it ships: what makes it safe comes from the controller, as in production.
+"""
 
 import asyncio
-import json
 import os
 import re
 from contextlib import AsyncExitStack
@@ -10,6 +12,8 @@ from pathlib import Path
 from chainfold.controller.artefacts import Artefacts
 from chainfold.controller.ofctl import Ofctl
 from chainfold.controller.openflow import OpenFlowSwitch
+from chainfold.controller.openflow_link import OpenFlowLink
+from chainfold.controller.ovs_sockets import Sockets
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.topologies import processes
 from chainfold.topologies.processes import Daemon
@@ -18,10 +22,16 @@ from chainfold.topologies.switch import Progress
 BRIDGE = "s1"
 
 
+async def _await_socket(daemon: Daemon, path: Path) -> None:
+    _, writer = await daemon.when_ready(lambda: asyncio.open_unix_connection(path))
+    writer.close()
+
+
 class OpenVSwitch:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+        self._is_configured = False
+        self._sockets = Sockets.beside(folder / "db.sock")
         # In this process's environment too, so that ovs-ofctl works at the lab's prompt.
         os.environ.update(
             {f"OVS_{name}DIR": str(folder) for name in ("RUN", "DB", "LOG", "SYSCONF")}
@@ -29,6 +39,9 @@ class OpenVSwitch:
 
     async def start(self, ports: dict[int, str], cleanup: AsyncExitStack) -> OpenFlowSwitch:
         await self.launch(ports, cleanup)
+        return await self._connect(cleanup)
+
+    async def _connect(self, cleanup: AsyncExitStack) -> OpenFlowSwitch:
         try:
             streams = await asyncio.open_unix_connection(self._folder / f"{BRIDGE}.mgmt")
         except OSError:
@@ -36,77 +49,54 @@ class OpenVSwitch:
                 None, "Open vSwitch could not make a bridge", "it needs /dev/net/tun"
             ) from None
         cleanup.callback(streams[1].close)
-        return await OpenFlowSwitch.open("Open vSwitch", *streams)
+        return await OpenFlowSwitch.open(OpenFlowLink("Open vSwitch", *streams), self._sockets)
 
     async def launch(self, ports: dict[int, str], cleanup: AsyncExitStack) -> None:
-        """Run the switch, with no flows."""
+        """Run the switch, with no flows of a chain's. Its settings outlast a restart."""
         folder = self._folder
-        (folder / "conf.db").unlink(missing_ok=True)
-        processes.run("ovsdb-tool", "create", str(folder / "conf.db"))
+        if not self._is_configured:
+            (folder / "conf.db").unlink(missing_ok=True)
+            processes.run("ovsdb-tool", "create", str(folder / "conf.db"))
         database = self._daemon(cleanup, "ovsdb-server", "conf.db", "--remote=punix:db.sock")
-        (await database.when_ready(lambda: asyncio.open_unix_connection(folder / "db.sock")))[
-            1
-        ].close()
+        await _await_socket(database, folder / "db.sock")
         processes.run("ovs-vsctl", "--no-wait", "init")
         switch = self._daemon(cleanup, "ovs-vswitchd", "--disable-system")
-        self._streams = await switch.when_ready(
-            lambda: asyncio.open_unix_connection(folder / "ovs-vswitchd.ctl")
-        )
-        cleanup.callback(self._streams[1].close)
-        settings = "datapath_type=netdev", "fail_mode=secure", "protocols=OpenFlow10,OpenFlow13"
-        command = ["add-br", BRIDGE, "--", "set", "bridge", BRIDGE, *settings]
+        if self._is_configured:
+            await _await_socket(switch, folder / f"{BRIDGE}.mgmt")
+            return
+        await _await_socket(switch, folder / f"ovs-vswitchd.{switch.pid}.ctl")
+        command = ["add-br", BRIDGE, "--", "set", "bridge", BRIDGE, "datapath_type=netdev"]
         for number, name in ports.items():
-            command += [
-                "--",
-                "add-port",
-                BRIDGE,
-                name,
-                "--",
-                "set",
-                "interface",
-                name,
-                f"ofport_request={number}",
-            ]
+            command += ["--", "add-port", BRIDGE, name]
+            command += ["--", "set", "interface", name, f"ofport_request={number}"]
         processes.run("ovs-vsctl", "--timeout=30", *command)
-
-    async def cache_exactly(self) -> None:
-        """In 3.1.0, one of two cached flows that overlap can keep its old actions through a change."""
-        await self._ask("upcall/disable-megaflows")
+        self._is_configured = True
 
     def _daemon(self, cleanup: AsyncExitStack, name: str, *arguments: str) -> Daemon:
-        command = [
-            processes.find(name),
-            *arguments,
-            f"--unixctl={name}.ctl",
-            "-vsyslog:off",
-            "--pidfile",
-        ]
+        command = [processes.find(name), *arguments, "-vsyslog:off", "--pidfile"]
         daemon = Daemon(name, command, self._folder, {})
         cleanup.callback(daemon.stop)
         return daemon
 
     async def load(self, artefacts: Artefacts, counted: bool) -> None:
         Ofctl(processes.find("ovs-ofctl"), BRIDGE).load(artefacts, counted)
-        await self._empty_cache()
+        await self._await_cache()
 
     async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
-        await self._empty_cache()
+        await self._await_cache()
         return Ofctl(processes.find("ovs-ofctl"), BRIDGE).entry_packets(artefacts)
 
     async def progress(self) -> Progress:
         """One thread forwards packets and answers this, so what it has counted it has also sent."""
-        answer = await self._ask("dpif-netdev/pmd-stats-show")
+        answer = await self._sockets.appctl("dpif-netdev/pmd-stats-show")
+        if answer is None:
+            raise ChainfoldError(None, "Open vSwitch has stopped", "try again")
         return Progress(sum(map(int, re.findall(r"packets received: (\d+)", answer))), None)
 
-    async def _empty_cache(self) -> None:
-        """The datapath's cached flows outlive a change, and hand their counts over only lazily."""
-        await self._ask("revalidator/purge")
+    async def _await_cache(self) -> None:
+        """Cached flows follow a change, and hand their counts over, only when they are revalidated.
 
-    async def _ask(self, method: str) -> str:
-        assert self._streams
-        reader, writer = self._streams
-        writer.write(json.dumps({"method": method, "params": [], "id": 0}).encode())
-        try:
-            return str(json.loads(await reader.readuntil(b"}"))["result"])
-        except (OSError, asyncio.IncompleteReadError):
-            raise ChainfoldError(None, "Open vSwitch has stopped", "try again") from None
+        The controller waits for that whenever it connects.
+        """
+        async with AsyncExitStack() as cleanup:
+            await self._connect(cleanup)

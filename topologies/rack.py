@@ -19,7 +19,7 @@ from chainfold.synthesizer.opaque import Opaque
 from chainfold.topologies import links
 from chainfold.topologies.lab import MTU
 from chainfold.topologies.matchers import start_matcher
-from chainfold.topologies.ovs import BRIDGE, OpenVSwitch
+from chainfold.topologies.ovs import BRIDGE
 from chainfold.topologies.processes import START_TIMEOUT_S, Daemon
 from chainfold.topologies.rewriters import LOGS, on_link, start_rewriter
 from chainfold.topologies.testbed import software_switch, switch_end
@@ -96,8 +96,6 @@ class RackLab:
     def start_switch(self) -> None:
         interfaces = {number: switch_end(number) for number in self._numbers}
         self._runner.run(self._software.launch(interfaces, self._switch))
-        if isinstance(self._software, OpenVSwitch):
-            self._runner.run(self._software.cache_exactly())
 
     def stop_switch(self) -> None:
         self._runner.run(self._switch.aclose())

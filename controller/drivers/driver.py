@@ -29,9 +29,20 @@ class Superseded(ChainfoldError):
         super().__init__(None, f"a newer controller is in charge of {whose}", "stop one of the two")
 
 
+class Unchecked(ChainfoldError):
+    """The switch may well be safe, but that cannot be established."""
+
+
 class Reading(NamedTuple):
     does: Does
     packets: int
+
+
+class Findings(NamedTuple):
+    """Of an inspection of the switch's settings."""
+
+    repairs: list[str]  # What was unsafe, and has been put right.
+    hazards: list[ChainfoldError]  # What is unsafe still, or `Unchecked`.
 
 
 class Driver(Protocol):
@@ -42,14 +53,18 @@ class Driver(Protocol):
     async def read(self) -> dict[Key, Reading]: ...
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
-        """Returns once all are in force. There may be `BATCH` at most."""
+        """Returns once all are in the tables. There may be `BATCH` at most."""
+        ...
+
+    async def settle(self) -> None:
+        """Returns once the switch's cache, if it has one, has followed all that was written."""
         ...
 
     async def sizes(self, wanted: Rows) -> dict[Any, int]:
         """How many rows each table holds, where the switch says. Raises if it lacks a feature for these."""
         ...
 
-    async def ping(self) -> None:
+    async def ping(self) -> Findings:
         """Keeps the connection alive, and puts right any setting that someone has changed."""
         ...
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import re
 import ssl
 from collections.abc import AsyncIterator, Container
 from contextlib import asynccontextmanager
@@ -9,10 +10,15 @@ from typing import Any
 
 import aiohttp
 
-from chainfold.controller.drivers.driver import Reading, Refused
+from chainfold.controller import ovs_settings
+from chainfold.controller.drivers.driver import Findings, Reading, Refused
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.openflow import flow_of, row_of
+from chainfold.controller.ovs_cache import LONGEST_LAG_S
+from chainfold.controller.ovs_releases import may_modify_wrong_flow
+from chainfold.controller.ovs_sockets import Sockets
 from chainfold.controller.rows import Changes, Key, Rows
+from chainfold.controller.safeguards import OPEN_VSWITCH
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.onos import rules
 
@@ -24,7 +30,12 @@ _GOING = ("PENDING_REMOVE", "REMOVED")
 
 @asynccontextmanager
 async def connect(
-    url: str, context: ssl.SSLContext | None, login: str, device: str, layout: Layout
+    url: str,
+    context: ssl.SSLContext | None,
+    login: str,
+    device: str,
+    layout: Layout,
+    sockets: Sockets | None,
 ) -> AsyncIterator["OnosDriver"]:
     """`login` is "USER:PASSWORD"."""
     headers = (
@@ -34,9 +45,7 @@ async def connect(
     async with aiohttp.ClientSession(
         url, connector=connector, headers=headers, timeout=timeout
     ) as session:
-        driver = OnosDriver(session, device, layout)
-        await driver.ping()
-        yield driver
+        yield OnosDriver(session, device, layout, sockets)
 
 
 class OnosDriver:
@@ -44,10 +53,15 @@ class OnosDriver:
 
     needs_pipeline = False
 
-    def __init__(self, session: aiohttp.ClientSession, device: str, layout: Layout) -> None:
+    def __init__(
+        self, session: aiohttp.ClientSession, device: str, layout: Layout, sockets: Sockets | None
+    ) -> None:
         self.layout = layout
         self._session = session
         self._device = device
+        self._sockets = sockets
+        self._has_cache = False
+        self._written_at = 0.0
         self._ids: dict[Key, list[str]] = {}
 
     async def _ask(self, method: str, path: str, body: object = None) -> Any:
@@ -66,10 +80,31 @@ class OnosDriver:
             cause = f"ONOS does not answer: {error}"
         raise ChainfoldError(None, cause, "check ONOS, and the rack file's 'device' and 'login'")
 
-    async def ping(self) -> None:
-        if not (await self._ask("GET", f"devices/{self._device}")).get("available"):
+    async def ping(self) -> Findings:
+        """The REST API can not write the entry that evicts stale flows from Open vSwitch's cache."""
+        device = await self._ask("GET", f"devices/{self._device}")
+        if not device.get("available"):
             raise ChainfoldError(
                 None, f"ONOS has no connection to {self._device}", "check the switch"
+            )
+        self._has_cache = device.get("hw") == OPEN_VSWITCH
+        if not self._has_cache:
+            return Findings([], [])
+        if not (named := re.fullmatch("of:([0-9a-f]{16})", self._device)):
+            cause = f"{self._device} is not an OpenFlow device"
+            raise ChainfoldError(None, cause, "correct the rack file's 'device'")
+        bridge, findings = await ovs_settings.secure(self._sockets, int(named[1], 16))
+        version = str(device.get("sw"))
+        if bridge and may_modify_wrong_flow(version, bridge.in_kernel):
+            cause = f"behind ONOS, the cache of Open vSwitch {version} can keep an old chain"
+            remedy = "upgrade it to 3.1.3, 3.2.1 or later, or control it directly with target ovs"
+            findings.hazards.append(ChainfoldError(None, cause, remedy))
+        return findings
+
+    async def settle(self) -> None:
+        if self._has_cache:
+            await asyncio.sleep(
+                self._written_at + LONGEST_LAG_S - asyncio.get_running_loop().time()
             )
 
     async def push_pipeline(self) -> None:
@@ -132,6 +167,7 @@ class OnosDriver:
                 if key in listed and listed[key][1] == "FAILED":
                     raise Refused(key, "ONOS reports it as FAILED", full=False)
             if not waiting:
+                self._written_at = asyncio.get_running_loop().time()
                 return
             if asyncio.get_running_loop().time() > deadline:
                 raise Refused(waiting[0], f"ONOS has not installed it in {TIMEOUT_S} s", full=False)

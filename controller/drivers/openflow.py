@@ -7,26 +7,39 @@ from typing import Any, Self
 
 from chainfold.controller import openflow_wire as wire
 from chainfold.controller.drivers import openflow_stats as stats
-from chainfold.controller.drivers.driver import Reading, Refused, Superseded
+from chainfold.controller.drivers.driver import Findings, Reading, Refused, Superseded
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.openflow import OpenFlowLayout, flow_of
 from chainfold.controller.openflow_link import OpenFlowLink
+from chainfold.controller.ovs_sockets import Sockets
 from chainfold.controller.rows import Changes, Does, Key, Rows
+from chainfold.controller.safeguards import Safeguards
 from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.openflow.pipeline import FIRST_BANK
+from chainfold.synthesizer.openflow.pipeline import ENTRY, FIRST_BANK
 
 
 class OpenFlowDriver:
     needs_pipeline = False
 
-    def __init__(self, link: OpenFlowLink, layout: OpenFlowLayout, extended: bool) -> None:
+    def __init__(
+        self, link: OpenFlowLink, layout: OpenFlowLayout, extended: bool, sockets: Sockets | None
+    ) -> None:
         self.layout: Layout = layout
+        self._is_reached = layout.is_reached
         self._link = link
         self._extended = extended
+        self._safeguards = Safeguards(link, sockets)
+        self._first_repairs: list[str] = []  # Made on connecting, for `ping` to report.
+        self._entry_rows: Rows = {}
 
     @classmethod
     async def open(
-        cls, link: OpenFlowLink, layout: OpenFlowLayout, extended: bool, term: int
+        cls,
+        link: OpenFlowLink,
+        layout: OpenFlowLayout,
+        extended: bool,
+        term: int,
+        sockets: Sockets | None,
     ) -> Self:
         """A switch that knows of roles then takes no write from a controller with a lower term."""
         await link.shake_hands()
@@ -35,17 +48,27 @@ class OpenFlowDriver:
             raise ChainfoldError(None, cause, f"write 'tables: {link.tables}' under 'switch'")
         if any(map(wire.is_superseded, (await link.ask(wire.become_master(term))).errors.values())):
             raise Superseded(link.name)
-        driver = cls(link, layout, extended)
-        await driver.ping()
+        driver = cls(link, layout, extended, sockets)
+        driver._first_repairs = (await driver._safeguards.start(extended)).repairs
         return driver
 
-    async def ping(self) -> None:
-        await self._link.set_fragment_mode(self._extended)
+    async def ping(self) -> Findings:
+        repairs, hazards = await self._safeguards.inspect(self._extended)
+        earlier, self._first_repairs = self._first_repairs, []
+        return Findings(earlier + repairs, hazards)
+
+    async def settle(self) -> None:
+        await self._safeguards.settle()
 
     async def push_pipeline(self) -> None:
         await self._link.ask(wire.barrier(), [wire.clear_table(wire.ALL_TABLES)])
 
     async def read(self) -> dict[Key, Reading]:
+        found = await self._safeguards.set_apart(await self._read_all())
+        self._entry_rows = {key: row.does for key, row in found.items() if key[0] == ENTRY}
+        return found
+
+    async def _read_all(self) -> dict[Key, Reading]:
         replies, _ = await self._link.ask(wire.flows_request())
         try:
             if replies:
@@ -57,12 +80,18 @@ class OpenFlowDriver:
         raise ChainfoldError(None, f"{self._link.name} does not list its flows", "check its log")
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
-        _, errors = await self._link.ask(wire.barrier(), map(_message, changes.items()))
+        live = any(self._is_reached(key, self._entry_rows) for key in changes)
+        errors = await self._safeguards.write([*map(_message, changes.items())], live)
         for place, error in errors.items():
             if wire.is_superseded(error):
                 raise Superseded(self._link.name)
             key = list(changes)[min(place, len(changes) - 1)]
             raise Refused(key, wire.error_text(error), wire.is_table_full(error))
+        for key, does in changes.items():
+            if key[0] == ENTRY and does:
+                self._entry_rows[key] = does
+            else:
+                self._entry_rows.pop(key, None)
 
     async def sizes(self, wanted: Rows) -> dict[Any, int]:
         needs: dict[int, tuple[set[str], set[Does]]] = {}

@@ -23,6 +23,7 @@ _NAMES = {(0x8000, number): name for number, name in _BASIC.items()}
 _NAMES |= {
     (1, 26): "ip_frag",
     (1, 29): "nw_ttl",
+    (1, 33): "pkt_mark",
     (1, 34): "tcp_flags",
     (_EXPERIMENTER, 42): "tcp_flags",
 }

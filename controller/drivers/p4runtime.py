@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 from finsy.proto import p4r, p4r_grpc, rpc_status
 
-from chainfold.controller.drivers.driver import Reading, Refused, Superseded
+from chainfold.controller.drivers.driver import Findings, Reading, Refused, Superseded
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.p4 import PORTS, P4Layout, entry_of
 from chainfold.controller.rows import Changes, Does, Key, Rows
@@ -123,7 +123,7 @@ class P4Driver:
                     raise
                 return None
 
-    async def ping(self) -> None:
+    async def ping(self) -> Findings:
         if (
             self._stream.done()
             or (await self._running_cookie() == self._cookie) == self.needs_pipeline
@@ -131,6 +131,10 @@ class P4Driver:
             raise ChainfoldError(
                 None, "the switch has restarted or changed its P4 program", "connecting again"
             )
+        return Findings([], [])
+
+    async def settle(self) -> None:
+        """A write is in force once it has been acknowledged."""
 
     async def push_pipeline(self) -> None:
         config = p4r.ForwardingPipelineConfig(

@@ -27,7 +27,7 @@ _BITS = {
     "ip_frag": 2,
     "tcp_flags": 12,
 }
-_BITS |= dict.fromkeys(("ipv4_src", "ipv4_dst"), 32)
+_BITS |= dict.fromkeys(("ipv4_src", "ipv4_dst", "pkt_mark"), 32)
 _POP = ("pop_vlan", 0, "")
 _DROP: Does = ((), False, (), None, None)
 
@@ -154,6 +154,21 @@ class OpenFlowLayout(Layout):
         value = match[0][1] if match and match[0][0] == "metadata" else 0
         slot = (value & _SLOT_MASK) >> SLOT_SHIFT
         return ((table - FIRST_BANK) // self.bank_size, slot) if table >= FIRST_BANK else None
+
+    def is_reached(self, key: Key, entry_rows: Rows) -> bool:
+        """Whether a frame can come to a row, while the entry table holds these."""
+        table, _, match = key
+        if table < FIRST_BANK:
+            return True
+        _, value, mask = next((part for part in match if part[0] == "metadata"), ("", 0, 0))
+        slot_bits = _SLOT_MASK if mask is None else _SLOT_MASK & mask
+        bank = (table - FIRST_BANK) // self.bank_size
+        for _, _, _, metadata, goto, *_ in entry_rows.values():
+            written = metadata[0] if metadata else 0
+            leads_to_bank = goto and (goto - FIRST_BANK) // self.bank_size == bank
+            if leads_to_bank and written & slot_bits == value & slot_bits:
+                return True
+        return False
 
     def towards(self, does: Does, mac: int) -> Does:
         actions = (("set_field", mac, a[2]) if a[2] == "eth_dst" else a for a in does[0])

@@ -139,7 +139,9 @@ class OvsTables:
         return processes.run("ovs-ofctl", "-O", "OpenFlow13", command, "s1", *words)
 
     def dump(self):
-        return sorted(self._ofctl("dump-flows", "--no-stats").splitlines())
+        """Without the controller's safeguards, which have a cookie, and change at each write."""
+        lines = self._ofctl("dump-flows", "--no-stats").splitlines()
+        return sorted(line for line in lines if "cookie=" not in line)
 
     def wipe(self):
         self._ofctl("del-flows")

@@ -30,6 +30,7 @@ class Onos(BaseHTTPRequestHandler):
     """Like ONOS, it answers a write before the switch has it."""
 
     flows, ids, failing = {"foreign": FOREIGN}, count(1 << 60), []
+    description = None  # Of the device. Without one, it stands for a switch in hardware.
     turn = threading.Lock()
 
     def log_message(self, *_):
@@ -54,7 +55,7 @@ class Onos(BaseHTTPRequestHandler):
 
     def handle_call(self, method, path, body):
         if (method, path) == ("GET", f"devices/{DEVICE}"):
-            return {"available": True}
+            return {"available": True} | (self.description or {})
         if (method, path) == ("GET", f"flows/{DEVICE}"):
             listed = json.loads(json.dumps(list(self.flows.values())))
             self.install()
@@ -87,6 +88,7 @@ class Onos(BaseHTTPRequestHandler):
         if pending:
             text = "".join(f"{flow_of(rule)}\n" for rule in self.installed())
             processes.run("ovs-ofctl", "-O", "OpenFlow13", "replace-flows", "s1", "-", stdin=text)
+            processes.run("ovs-appctl", "revalidator/purge")  # Hardware has no cache.
 
     @classmethod
     def installed(cls):
@@ -95,26 +97,41 @@ class Onos(BaseHTTPRequestHandler):
         ]
 
 
+def prepare(rack):
+    (rack.folder / "login").write_text(LOGIN)
+    rack.file["switch"] = {
+        "target": "onos",
+        "connect": "tcp:127.0.0.1:8181",
+        "device": DEVICE,
+        "login": "login",
+    }
+    threading.Thread(
+        target=ThreadingHTTPServer(("127.0.0.1", 8181), Onos).serve_forever, daemon=True
+    ).start()
+
+
+@isolated
+def test_open_vswitch_behind_onos_is_secured_and_an_old_release_is_refused(folder):
+    with raw_rack(folder, "onos", 1, prepare) as (rack, _):
+        processes.run("ovs-vsctl", "set", "bridge", "s1", f"other_config:datapath-id={DEVICE[3:]}")
+        Onos.description = {"hw": "Open vSwitch", "sw": "3.1.0"}
+        said = chainfold("apply", chain_file(folder, "first", nat="napt"), status=2).stderr
+        assert "3.1.0 can keep an old chain; nothing was changed; upgrade it to 3.1.3" in said
+        assert any("old chain" in fault for fault in rack.status()["faults"])
+        assert processes.run("ovs-vsctl", "get-fail-mode", "s1").strip() == "secure"
+        Onos.description = {"hw": "Open vSwitch", "sw": "3.1.3"}
+        rack.until(lambda status: not status["problems"])
+
+
 @isolated
 def test_a_rack_is_run_through_onos(folder):
-    def prepare(rack):
-        (folder / "login").write_text(LOGIN)
-        rack.file["switch"] = {
-            "target": "onos",
-            "connect": "tcp:127.0.0.1:8181",
-            "device": DEVICE,
-            "login": "login",
-        }
-        threading.Thread(
-            target=ThreadingHTTPServer(("127.0.0.1", 8181), Onos).serve_forever, daemon=True
-        ).start()
-
     first, second = (
         chain_file(folder, "first", [1], "napt"),
         chain_file(folder, "second", [2, 5, 9], "napt"),
     )
     with raw_rack(folder, "onos", prepare=prepare) as (rack, wires):
         rack.apply(first)
+        wires.take()  # What the switch flooded before it had any flows.
         reply = reply_to(wires.through("inside", udp(f"{A}:4000", f"{X}:53")))
         Onos.failing.append("FAILED")
         assert "FAILED; the old chain still runs" in chainfold("apply", second, status=2).stderr

@@ -100,7 +100,7 @@ async def updates(folder, target):
                 held = 1 + sum(map(len, await bed.switch._read()))
             else:
                 held = processes.run("ovs-ofctl", "-O", "OpenFlow13", "dump-flows", "s1").count(
-                    "actions="
+                    "cookie=0x0,"
                 )
             found.append([held, sum(table.entries for table in compiled.tables)])
     return found

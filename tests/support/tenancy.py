@@ -54,6 +54,7 @@ def raw_rack(folder, target="ovs", rewriters=2, prepare=lambda rack: None):
     with RackLab(folder, Options(target, rewriters=rewriters), PORTS) as rack:
         prepare(rack)
         rack.start()
+        wires.take()  # What Open vSwitch flooded before the controller first secured it.
         yield rack, wires
 
 
