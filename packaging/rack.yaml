@@ -2,6 +2,7 @@
 switch:
   target: openflow13
   listen: tcp:127.0.0.1:6653  # A switch on another machine needs tls:, and the `tls` section.
+  # database: tls:192.0.2.1:6640  # Open vSwitch on another machine also needs its ovsdb-server named.
 ports:
   inside: 1
   outside: 2
