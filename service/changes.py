@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainfold.controller.drivers.driver import Refused
-from chainfold.service import fleet, placing
+from chainfold.service import fleet, placing, safety
 from chainfold.service.cache import Cache, Proved, Unbuildable, encoded_sources, sources_name
 from chainfold.service.rack import Conflict, Rack, Tenant
 from chainfold.service.state import HISTORY, Attachment, Chain, Placed, Share, Trial, Version
@@ -82,6 +82,7 @@ class Changer:
         await self._check_way_back(name, manner)
         async with rack.changing:
             self._check_can_change(name, manner)
+            await safety.require_safe(rack)
             old = rack.state.chains.get(name)
             before = old.live.version if old else None
             own = (before.share if before else Share())._replace(

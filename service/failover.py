@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 
 from chainfold.service import fleet, shares
-from chainfold.service.rack import CACHE_LAG_S, Rack
+from chainfold.service.rack import Rack
 from chainfold.service.servers import DEAD_S, Server
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
@@ -120,4 +120,4 @@ async def readmit(rack: Rack) -> None:
         await rack.steer()
         rack.note(f"{', '.join(well)} joined")
         # The cache may still drop the flows that they sent before the fence. No shard moves yet.
-        await asyncio.sleep(CACHE_LAG_S)
+        await rack.switch().driver.settle()

@@ -10,7 +10,7 @@ import time
 from chainfold.service import fleet, shares
 from chainfold.service.failover import TICK_S, is_ready
 from chainfold.service.fleet import Move
-from chainfold.service.rack import CACHE_LAG_S, Conflict, Rack
+from chainfold.service.rack import SETTLE_S, Conflict, Rack
 from chainfold.service.servers import Server
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
@@ -98,7 +98,9 @@ async def make(rack: Rack, move: Move) -> None:
         rack.move = None
         rack.enter("")
     await rack.steer(letting_go=False)
-    await asyncio.sleep(CACHE_LAG_S)  # Between two calls, so that no failover waits for it.
+    # Between two calls, so that no failover waits for the switch's cache and queues.
+    await rack.switch().driver.settle()
+    await asyncio.sleep(SETTLE_S)
     await rack.steer()
     rack.moved += len(move.shards)
 

@@ -26,8 +26,7 @@ from chainfold.service.store import Store
 from chainfold.service.tables import Tables
 from chainfold.synthesizer.errors import ChainfoldError, printable
 
-SETTLE_S = 0.1  # For a switch's caches to follow its tables, and for its queues to empty.
-CACHE_LAG_S = 0.4  # The cache of a busy software switch follows its tables a few tenths late.
+SETTLE_S = 0.1  # For a switch's queues to empty.
 _EVENTS = 50
 _other_layout = cache(layout_for)
 
@@ -324,11 +323,13 @@ class Rack:
         await tables.write(
             dict.fromkeys(key for key in strays if key[0] == tables.layout.gate_table)
         )
+        await tables.driver.settle()
         if strays or fleet.has_others(self.servers.values(), programs):
             await fleet.drain(self.servers.values(), programs, SETTLE_S)
             await tables.write(
                 dict.fromkeys(sorted(strays & tables.held.keys(), key=lambda key: key[1]))
             )
+            await tables.driver.settle()
         await fleet.unload(self.servers.values(), programs)
         self.enter("")
         placed = [chain.live for chain in self.state.chains.values()]

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from chainfold.controller.builds import Recipe
 from chainfold.controller.drivers.driver import Superseded
-from chainfold.service import failover, moves, switches
+from chainfold.service import failover, moves, safety, switches
 from chainfold.service.cache import Unbuildable
 from chainfold.service.changes import Changer, Manner
 from chainfold.service.rack import Conflict, Rack
@@ -76,6 +76,7 @@ class Upkeep:
             try:
                 async with switches.connected(rack.file, rack.state.term) as driver:
                     tables = Tables(driver, rack.file.switch.entries)
+                    await safety.inspect(rack, tables)
                     await tables.read()
                     tables.sizes = await driver.sizes({})
                     rack.tables, self._audited = tables, time.monotonic()
@@ -83,7 +84,7 @@ class Upkeep:
                     rack.stirred.set()
                     while True:
                         await asyncio.sleep(_PING_S)
-                        await driver.ping()
+                        await safety.inspect(rack, tables)
             except Superseded:
                 raise
             except ChainfoldError as error:

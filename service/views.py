@@ -31,6 +31,7 @@ def faults(rack: Rack) -> list[str]:
     now, owners, tables = time.monotonic(), set(rack.state.owners), rack.tables
     needed = any(kind == "shard" for tenant in rack.live for *_, kind in tenant.build.tables)
     found = ["no chain is live"] * (not rack.state.chains and not rack.has_strangers)
+    found += tables.faults if tables else []
     if needed:
         found += ["no rewriter is in service"] * (None in owners)
         for name in sorted(filter(None, owners & rack.servers.keys())):
