@@ -252,16 +252,16 @@ class Rewriter:
             )
         state = State(
             seconds=answer["seconds"],
-            programs=answer.get("programs", []),
-            shards=answer.get("shards", []),
-            epoch=answer.get("epoch", 0),
-            room=answer.get("room", 0),
+            programs=answer["programs"],
+            shards=answer["shards"],
+            epoch=answer["epoch"],
+            room=answer["room"],
             attached=b"",
             cores=answer["cores"],
             devices=answer["devices"],
             workers=answer.get("workers", []),
-            log=answer.get("log"),
+            log=answer["log"],
             found=[],
         )
         self.last = state
-        return {**state, "attached": attached, "found": answer.get("found", [])}
+        return {**state, "attached": attached, "found": answer["found"]}

@@ -19,8 +19,9 @@ from aiohttp import web
 from chainfold.service import metrics, moves, views
 from chainfold.service.addresses import Address, cannot_listen, is_loopback
 from chainfold.service.capturing import Capturer
-from chainfold.service.changes import Manner, Missing
+from chainfold.service.changes import Missing
 from chainfold.service.controller import Controller, Standby
+from chainfold.service.installing import Manner
 from chainfold.service.rack import Conflict
 from chainfold.service.recipes import Outdated
 from chainfold.service.state import Attachment

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from chainfold.controller.drivers.driver import Superseded
 from chainfold.service import recipes
 from chainfold.service.cache import Cache, Unbuildable
-from chainfold.service.changes import Changer, Manner, NeedsDisruption
+from chainfold.service.changes import Changer
+from chainfold.service.installing import Manner, NeedsDisruption
 from chainfold.service.rack import Rack
 from chainfold.service.state import Version
 from chainfold.synthesizer.errors import ChainfoldError

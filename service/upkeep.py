@@ -8,7 +8,8 @@ from chainfold.controller.builds import Recipe
 from chainfold.controller.drivers.driver import Superseded
 from chainfold.service import failover, moves, safety, switches
 from chainfold.service.cache import Unbuildable
-from chainfold.service.changes import Changer, Manner
+from chainfold.service.changes import Changer
+from chainfold.service.installing import Manner
 from chainfold.service.rack import Conflict, Rack
 from chainfold.service.rackfile import RackFile
 from chainfold.service.servers import Server

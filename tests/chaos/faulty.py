@@ -1,4 +1,4 @@
-"""`chainfold`, with the fault that the file $CHAOS_FAULT names. Each acts only within an apply.
+"""`chainfold`, with the fault that the file $CHAOS_FAULT names. Each acts only within an apply or a rebuild.
 
 `die N`: SIGKILL, after its Nth step. `blind`: the switch's sizes are not known.
 `corrupt`: one entry is sent in a form that the switch must refuse.
@@ -13,8 +13,8 @@ from pathlib import Path
 from chainfold.cli import main
 from chainfold.controller.rewriter import Rewriter
 from chainfold.service import placing
-from chainfold.service.changes import Changer
 from chainfold.service.etcd import EtcdStore
+from chainfold.service.installing import Installer
 from chainfold.service.store import SqliteStore
 from chainfold.service.tables import Tables
 
@@ -39,7 +39,7 @@ def step(text):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-@around(Changer, "_switch_to")
+@around(Installer, "_switch_to")
 async def switch_to(real, *arguments):
     fault[:] = FILE.read_text().split() if FILE.exists() else []
     try:
