@@ -7,6 +7,7 @@
 
 #include "burst.h"
 #include "catalog.h"
+#include "datagrams.h"
 #include "flows.h"
 #include "neighbours.h"
 
@@ -23,6 +24,7 @@ struct cf_engine {
     uint64_t entered[CF_ORIGINS]; /* Tagged frames. */
     struct cf_flows flows;
     struct cf_neighbours *neighbours;
+    struct cf_fragments *fragments;
     struct cf_carrier *carrier;   /* NULL until a program has had a carrier NAT. */
     uint32_t losing;              /* One bit for each of `lost` that is not 0. */
     uint32_t lost[CF_DROP_COUNT]; /* Drops that are no packet's verdict, until they are counted. */

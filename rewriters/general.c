@@ -4,6 +4,12 @@
 
 enum { MOST_STEPS = 1024 }; /* Ends a loop through lookups that no TTL ends. */
 
+static const struct cf_node *stop(struct cf_packet *packet, enum cf_verdict verdict)
+{
+    packet->verdict = (uint8_t)verdict;
+    return NULL;
+}
+
 static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *packet,
                                     const struct cf_lookup *lookup, struct cf_flow *flow,
                                     const struct cf_hit *hit)
@@ -13,8 +19,16 @@ static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *
                          : cf_key_proto(packet->key) & CF_SAW_UDP;
     cf_flow_renew(flow, &engine->flows.tracking, event | lookup->reply * CF_SAW_REPLY, hit,
                   engine->now);
+    bool announces = !packet->plain && hit->mapping->announces && cf_is_first_fragment(packet);
+    if (CF_UNLIKELY(announces) && packet->translated) { /* The notes start from the bytes. */
+        cf_patch_header(packet->data, cf_write_tuple(packet));
+    }
     packet->key = cf_key_mirror(flow->keys[!lookup->reply]);
     packet->translated = true;
+    if (CF_UNLIKELY(announces)) {
+        packet->hit = (uint32_t)(hit - lookup->hits);
+        return stop(packet, CF_SPAWN);
+    }
     return hit->next.to[packet->plain];
 }
 
@@ -43,12 +57,6 @@ static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *
         }
     }
     packet->verdict = (uint8_t)why;
-    return NULL;
-}
-
-static const struct cf_node *stop(struct cf_packet *packet, enum cf_verdict verdict)
-{
-    packet->verdict = (uint8_t)verdict;
     return NULL;
 }
 
@@ -199,6 +207,7 @@ void cf_finish_frame(struct cf_engine *engine, struct cf_burst *burst, size_t i,
     struct cf_packet *packet = &burst->packets[i];
     packet->data = burst->frames[i];
     packet->fault = packet->marks = 0;
+    packet->quoted_flow = 0;
     packet->length = (uint16_t)burst->lengths[i];
     if (under_way) {
         cf_packet_parse(packet, packet->program->plain);

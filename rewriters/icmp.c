@@ -4,6 +4,7 @@
 enum {
     HEADER = 8,
     CHECKSUM = 2,
+    IDENTIFIER = 4,
     UNREACHABLE = 3,
     NEEDS_FRAGMENTS = 4,
     REDIRECT = 5,
@@ -28,6 +29,15 @@ int cf_answer_ping(struct cf_packet *packet)
         cf_store16(icmp + CHECKSUM, 0xffff);
     }
     return 0;
+}
+
+void cf_set_echo_identifier(struct cf_packet *packet, uint16_t identifier)
+{
+    uint8_t *icmp = packet->data + packet->transport;
+    cf_patch_at(icmp + CHECKSUM, cf_replace(icmp + IDENTIFIER, &identifier, sizeof identifier));
+    if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) == 0) { /* The other zero is right. */
+        cf_store16(icmp + CHECKSUM, 0xffff);
+    }
 }
 
 /* Addresses share buckets, differently each second.  Neighbouring ports share none, so that forged

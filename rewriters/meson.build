@@ -11,12 +11,13 @@ endif
 core = static_library(
   'core',
   [
-    'arena.c', 'arp.c', 'catalog.c', 'classifier.c', 'classify.c', 'edit.c', 'engine.c',
+    'arena.c', 'arp.c', 'catalog.c', 'classifier.c', 'classify.c', 'datagrams.c', 'edit.c', 'engine.c',
     'flows.c', 'fragment.c', 'general.c', 'icmp.c', 'next_hops.c', 'options.c',
-    'packet.c', 'program.c', 'services.c', 'small_nats.c', 'tracking.c',
-    'carrier/adoption.c', 'carrier/connection.c', 'carrier/expiry.c', 'carrier/fragments.c', 'carrier/layout.c',
+    'packet.c', 'program.c', 'quotes.c', 'services.c', 'small_nats.c', 'tracking.c',
+    'related/errors.c', 'related/fragments.c', 'related/pings.c',
+    'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c', 'carrier/layout.c',
     'carrier/mappings.c', 'carrier/packets.c', 'carrier/pcp.c', 'carrier/ports.c',
-    'carrier/quotes.c', 'carrier/records.c', 'carrier/refusals.c',
+    'carrier/records.c', 'carrier/refusals.c',
   ],
   c_args: flags,
   link_whole: engines,

@@ -118,7 +118,11 @@ struct cf_packet {
     uint16_t tci;             /* Of the last VLAN tag that a service removed. */
     uint8_t marks, came_with; /* For the next node, and for the service that it is at. */
     uint8_t errand;           /* What a service has left for cf_spawn, and about which fragments. */
-    uint32_t datagram;
+    union {
+        uint32_t datagram;
+        uint32_t hit; /* Of the lookup at which a first fragment spawns. */
+    };
+    uint32_t quoted_flow; /* The flow that an ICMP error has been found to be about, or 0. */
 };
 
 CF_INLINE uint8_t cf_key_proto(struct cf_key key)
@@ -138,6 +142,12 @@ CF_INLINE struct cf_key cf_key_mirror(struct cf_key key)
     ports = ports << 16 | ports >> 16;
     return (struct cf_key){key.addresses << 32 | key.addresses >> 32,
                            ports | (key.rest & 0xff00000000)};
+}
+
+/* For an IP packet: whether it starts a datagram that has further fragments. */
+CF_INLINE bool cf_is_first_fragment(const struct cf_packet *packet)
+{
+    return (cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET)) == CF_IP_MF;
 }
 
 /* For a plain frame. */

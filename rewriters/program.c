@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "carrier/layout.h"
-#include "services.h"
+#include "related/related.h"
 
 enum { FORMAT = 1, NONE = -1, MIN_MTU = 84 };
 
@@ -111,6 +111,11 @@ static void read_mapping(struct reader *in, struct cf_mapping *mapping)
             mapping->low_port = (uint16_t)value;
             mapping->port_count = high - value + 1;
         }
+    }
+    mapping->hop_count = 1;
+    mapping->hops = allocate(in, 1, sizeof(const struct cf_mapping *));
+    if (mapping->hops) {
+        mapping->hops[0] = mapping;
     }
     in->program->evicts |= mapping->port_count == 1;
     mapping->order = below(in, CF_SEQUENTIAL + 1);
@@ -244,7 +249,12 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
     require(in, lookup->hit_count > 0, "a lookup has no mapping");
     struct cf_hit *hits = allocate(in, lookup->hit_count, sizeof *hits);
     for (uint32_t i = 0; i < lookup->hit_count && !in->error; i++) {
-        hits[i].mapping = &in->mappings[below(in, in->mapping_count)];
+        struct cf_mapping *mapping = &in->mappings[below(in, in->mapping_count)];
+        if (!lookup->reply) {
+            mapping->looked_up = true;
+            mapping->shard_byte = lookup->shard_byte;
+        }
+        hits[i].mapping = mapping;
         hits[i].id = hits[i].mapping->id;
         memcpy(hits[i].timeouts, hits[i].mapping->timeouts, sizeof hits[i].timeouts);
         hits[i].next = read_link(in);
@@ -306,6 +316,21 @@ static void read_layout(struct reader *in, struct cf_service *service)
     service->layout = in->error ? NULL : *known;
 }
 
+static void prepare_related(struct reader *in, const struct cf_node *node)
+{
+    const struct cf_service *service = &node->service;
+    require(in, service->word_count == CF_WORD_WAYS + service->mapping_count,
+            "a service lacks the direction of a mapping");
+    if (in->error || service->op != CF_OP_FLOW_FRAGMENT) {
+        return;
+    }
+    for (uint32_t i = 0; i < service->mapping_count; i++) {
+        struct cf_mapping *mapping = &in->mappings[service->mappings[i] - in->mappings];
+        mapping->followers[cf_is_reply_way(service, i)] = node;
+        mapping->announces = true;
+    }
+}
+
 static void prepare_service(struct reader *in, struct cf_node *node)
 {
     struct cf_service *service = &node->service;
@@ -318,6 +343,9 @@ static void prepare_service(struct reader *in, struct cf_node *node)
                      edit->kept[1] >> 32 == UINT32_MAX;
     if (!in->error && (carries || service->op == CF_OP_PCP)) {
         read_layout(in, service);
+    }
+    if (service->op >= CF_OP_FLOW_PING) {
+        prepare_related(in, node);
     }
 }
 
@@ -419,6 +447,21 @@ static void read_functions(struct reader *in)
     }
 }
 
+/* The hops of folded mappings.  A program that lists none ends before their count. */
+static void read_folds(struct reader *in)
+{
+    for (uint32_t left = in->end - in->at <= 4 ? 0 : count(in); left && !in->error; left--) {
+        struct cf_mapping *mapping = &in->mappings[below(in, in->mapping_count)];
+        mapping->hop_count = count(in);
+        require(in, mapping->hop_count > 0, "a mapping has no hop");
+        mapping->hops = allocate(in, mapping->hop_count, sizeof(const struct cf_mapping *));
+        for (uint32_t i = 0; i < mapping->hop_count && !in->error; i++) {
+            mapping->hops[i] = &in->mappings[below(in, in->mapping_count)];
+            mapping->announces |= mapping->hops[i]->announces;
+        }
+    }
+}
+
 static void read_program(struct reader *in)
 {
     struct cf_program *program = in->program;
@@ -445,6 +488,8 @@ static void read_program(struct reader *in)
     in->outcome_counts = allocate(in, in->list_count, sizeof *in->outcome_counts);
     program->nodes = allocate(in, program->node_count, sizeof *program->nodes);
     uint16_t *ids = allocate(in, in->table_count, sizeof *ids);
+    program->mappings = in->mappings;
+    program->mapping_count = in->mapping_count;
     program->tables = ids;
     program->table_count = in->table_count;
 
@@ -474,6 +519,7 @@ static void read_program(struct reader *in)
         }
     }
     read_functions(in);
+    read_folds(in);
     require(in, in->at == in->end, "there is more after the program's end");
 }
 

@@ -41,6 +41,14 @@ struct cf_mapping {
     bool shard_by_port;             /* The new port must lead replies to this core. */
     uint32_t capacity;              /* Of the table, on each core. */
     uint32_t timeouts[CF_TIMEOUTS]; /* In ticks. */
+
+    /* The rest is for related/related.h. */
+    bool looked_up;     /* Some lookup of the program finds its flows, in the shard of... */
+    uint8_t shard_byte; /* ...this byte of their forward key. */
+    bool announces;     /* One of its hops has a follower. */
+    uint32_t hop_count;
+    const struct cf_mapping **hops;     /* Each rewriter's own mapping, or just this one. */
+    const struct cf_node *followers[2]; /* The service for its later fragments, by direction. */
 };
 
 /* Where to go on, indexed by cf_packet.plain. */
@@ -154,7 +162,8 @@ struct cf_program {
     bool pinned; /* Its services have state, so every frame must go to the owner of shard 0. */
     bool evicts; /* Some new flow may take the place of a live one. */
     uint32_t port_end; /* Past the highest of its ports. */
-    uint32_t node_count, layout_count, table_count;
+    uint32_t node_count, layout_count, table_count, mapping_count;
+    const struct cf_mapping *mappings;
     const uint16_t *tables; /* From cf_names. */
     const struct cf_layout *layouts[CF_MOST_CARRIERS];
     struct cf_node *nodes;

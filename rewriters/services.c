@@ -3,6 +3,7 @@
 
 #include "carrier/carrier.h"
 #include "options.h"
+#include "related/related.h"
 
 enum { MAC = 6, VLAN = 4, TCP_HEADER = 20, UDP_HEADER = 8, UDP_LENGTH = 4, TCP_SEQUENCE = 4 };
 
@@ -187,6 +188,12 @@ static int serve_ip(struct cf_engine *engine, struct cf_packet *packet,
         return cf_carry(engine, packet, service->op == CF_OP_CARRY_IN);
     case CF_OP_PCP:
         return cf_take_request(engine, packet);
+    case CF_OP_FLOW_PING:
+        return cf_translate_flow_ping(engine, packet);
+    case CF_OP_FLOW_ERROR:
+        return cf_translate_flow_error(engine, packet);
+    case CF_OP_FLOW_FRAGMENT:
+        return cf_translate_flow_fragment(engine, packet);
     default:
         return CF_MUST_SPAWN;
     }
@@ -230,6 +237,12 @@ int cf_serve(struct cf_engine *engine, struct cf_packet *packet)
 
 void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
 {
+    if (packet->node->kind == CF_NODE_LOOKUP) {
+        const struct cf_lookup *lookup = &packet->node->lookup;
+        const struct cf_hit *hit = &lookup->hits[packet->hit];
+        cf_send_first_fragment(packet, hit->mapping, lookup->reply, &hit->next, sink);
+        return;
+    }
     const struct cf_service *service = &packet->node->service;
     const uint32_t *words = service->words;
     uint8_t head[CF_ETH_TYPE + VLAN];
@@ -273,6 +286,13 @@ void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct c
         break;
     case CF_OP_PCP:
         cf_answer_request(engine, packet, sink);
+        break;
+    case CF_OP_FLOW_PING:
+        cf_send_first_fragment(packet, service->mappings[0], cf_is_reply_way(service, 0),
+                               cf_output(packet, 0), sink);
+        break;
+    case CF_OP_FLOW_FRAGMENT:
+        cf_release_flow_fragments(engine, packet, sink);
         break;
     default:
         cf_learn(engine, packet, sink);

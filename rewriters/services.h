@@ -38,7 +38,10 @@
     X(HEAR, 1)                                                                                     \
     X(CARRY_OUT, 0)                                                                                \
     X(CARRY_IN, 0)                                                                                 \
-    X(PCP, 0)
+    X(PCP, 0)                                                                                      \
+    X(FLOW_PING, 3)                                                                                \
+    X(FLOW_ERROR, 3)                                                                               \
+    X(FLOW_FRAGMENT, 3)
 
 enum cf_op {
 #define CF_AS_OP(name, words) CF_OP_##name,
@@ -65,7 +68,8 @@ struct cf_sink {
 /* Does the service of the packet's node in place.  Nothing is pending on the packet. */
 int cf_serve(struct cf_engine *engine, struct cf_packet *packet);
 
-/* Does the rest, for a packet with the verdict CF_SPAWN at a SERVE node.  The packet is used up. */
+/* Does the rest, for a packet with the verdict CF_SPAWN at a SERVE or LOOKUP node.  The packet is
+ * used up. */
 void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
 
 /* For the services' own files. */
@@ -131,6 +135,12 @@ CF_INLINE void cf_patch_at(uint8_t *checksum, uint32_t change)
 /* Sets the address at this offset of the frame, and patches the IP and TCP or UDP checksums. */
 void cf_set_address(struct cf_packet *packet, uint32_t at, uint32_t address);
 
+/* Sets both addresses of a packet that holds no checksum over them but its IP header's. */
+CF_INLINE void cf_set_addresses(uint8_t *frame, uint64_t addresses)
+{
+    cf_patch_header(frame, cf_replace(frame + CF_IP_ADDRESSES, &addresses, sizeof addresses));
+}
+
 /* icmp.c */
 struct cf_error {
     uint32_t source;  /* In host order. */
@@ -145,6 +155,8 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
                    const struct cf_error *error, const struct cf_link *onward,
                    struct cf_sink *sink);
 int cf_answer_ping(struct cf_packet *packet);
+/* For a packet with a whole ICMP header.  The identifier is in network order. */
+void cf_set_echo_identifier(struct cf_packet *packet, uint16_t identifier);
 void cf_report_error(struct cf_engine *engine, const struct cf_packet *packet,
                      struct cf_sink *sink);
 

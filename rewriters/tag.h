@@ -103,6 +103,7 @@ CF_INLINE enum cf_verdict cf_untag(struct cf_packet *packet, const struct cf_cat
     /* A switch may have misread a frame that is not plain, so that one starts from its entry. */
     packet->marks = lookup->kind == CF_NODE_SERVE ? marks : 0;
     packet->steered = steered ? (uint8_t)label : 0;
+    packet->to = vid % CF_SHARDS;
     packet->node = CF_LIKELY(packet->plain) || steered ? lookup : packet->node;
     return CF_UNDECIDED;
 }

@@ -287,6 +287,7 @@ static void expire(struct cf_worker *worker, bool idle)
     count = worker->rewriter->settings.manual_clock ? UINT32_MAX : count;
     if (now - worker->swept >= CF_TICKS_PER_SECOND && cf_flows_sweep(flows, count, now)) {
         worker->swept = now;
+        cf_expire_fragments(&worker->engine);
     }
     if (carrier) {
         tend_carrier(worker, count);
@@ -314,7 +315,9 @@ int cf_worker_main(void *argument)
     const struct cf_settings *settings = &rewriter->settings;
     struct cf_neighbours *neighbours = worker->engine.neighbours =
         cf_pages_alloc(sizeof *neighbours);
-    if (!neighbours || !cf_flows_init(&worker->engine.flows, settings->flows, settings->seed)) {
+    struct cf_fragments *fragments = worker->engine.fragments = cf_pages_alloc(sizeof *fragments);
+    if (!neighbours || !fragments ||
+        !cf_flows_init(&worker->engine.flows, settings->flows, settings->seed)) {
         cf_die("there is no memory for %u flows on each core; lower --flows", settings->flows);
     }
     worker->counters.table_bytes = cf_flows_bytes(&worker->engine.flows);
@@ -341,5 +344,6 @@ int cf_worker_main(void *argument)
     worker->started = false;
     cf_flows_destroy(&worker->engine.flows);
     cf_pages_free(neighbours, sizeof *neighbours);
+    cf_pages_free(fragments, sizeof *fragments);
     return 0;
 }

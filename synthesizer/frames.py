@@ -31,9 +31,14 @@ def is_ipv4(frame: bytes) -> bool:
     return labelled and 0x45 <= frame[IP] <= 0x4F and len(frame) >= header_end(frame)
 
 
+def offset(frame: bytes) -> int:
+    """In bytes, of a fragment in its datagram."""
+    return 8 * (number(frame, 20, 2) & 0x1FFF)
+
+
 def transport(frame: bytes) -> bytes:
     """What follows the IP header. A later fragment has no transport header."""
-    return b"" if number(frame, 20, 2) & 0x1FFF else frame[header_end(frame) :]
+    return b"" if offset(frame) else frame[header_end(frame) :]
 
 
 def flow_of(frame: bytes) -> Flow | None:
@@ -101,6 +106,35 @@ def set_address(frame: bytes, at: int, address: int) -> bytes:
         return translate(frame, flow)
     adjust(result, 24, frame[at : at + 4], address.to_bytes(4))
     return bytes(result)
+
+
+def echo_reply(request: bytes) -> bytes:
+    frame, at = bytearray(request), header_end(request)
+    frame[20:23], frame[at : at + 2] = b"\0\0\xff", bytes(2)
+    frame[26:34] = request[30:34] + request[26:30]
+    adjust(frame, 24, request[20:24], bytes(frame[20:24]))
+    adjust(frame, at + 2, request[at : at + 2], b"")
+    if not any(frame[at:]):
+        frame[at + 2 : at + 4] = b"\xff\xff"
+    return bytes(frame)
+
+
+def quote_of(frame: bytes) -> bytes | None:
+    """The packet that an ICMP error quotes, as a frame. None unless the error is whole, both checksums
+    hold, and it is addressed to that packet's sender (RFC 5508, section 4)."""
+    start, end = header_end(frame), IP + number(frame, 16, 2)
+    message = frame[start:end]
+    quoted = frame[:IP] + message[8:]
+    if end > len(frame) or frame[20] & 0x20 or not is_ipv4(quoted):
+        return None
+    sums = message + bytes(len(message) % 2), quoted[IP : header_end(quoted)]
+    return None if any(map(folded_sum, sums)) or quoted[26:30] != frame[30:34] else quoted
+
+
+def with_quote(frame: bytes, quoted: bytes) -> bytes:
+    start = header_end(frame)
+    kind, body = frame[start : start + 2], frame[start + 4 : start + 8] + quoted[IP:]
+    return frame[:start] + kind + checksum(kind + body) + body + frame[start + 4 + len(body) :]
 
 
 def fill_options(frame: bytes, addresses: tuple[int, ...]) -> bytes | int:

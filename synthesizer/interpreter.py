@@ -19,8 +19,9 @@ from chainfold.synthesizer.expressions import All, Compare, Expression, Not
 from chainfold.synthesizer.interpreted.carrier import Translations
 from chainfold.synthesizer.interpreted.operations import Memory
 from chainfold.synthesizer.interpreted.packet import Packet
+from chainfold.synthesizer.interpreted.related import Datagrams, Relations
 from chainfold.synthesizer.interpreted.rewriters import Entry, Tables
-from chainfold.synthesizer.operations import AnswerPCP, Carry, RewriteErrors
+from chainfold.synthesizer.operations import AnswerPCP, Carry, Related, RewriteErrors
 
 MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
 _OPERATORS = {
@@ -67,6 +68,8 @@ class Interpreter:
     memory: Memory = field(default_factory=Memory)
     carriers: dict[Carrier, Translations] = field(default_factory=dict)
 
+    datagrams: Datagrams = field(default_factory=Datagrams)
+
     def translations(self, nat: Carrier) -> Translations:
         return self.carriers.setdefault(nat, Translations(nat, self.choose))
 
@@ -92,6 +95,9 @@ class Interpreter:
                     rule = _deciding(element, packet)
                     seen = [(number, result.frame) for number, result in results]
                     self.observe(Visit(element, packet.frame, rule and rule.place, seen))
+                while self.datagrams.released:
+                    name, fragment = self.datagrams.released.pop()
+                    waiting.append((Input(name, 0), fragment, steps + 1))
                 for number, result in reversed(results):
                     if number is not None and number < len(element.outputs):
                         waiting.append((element.outputs[number], result, steps + 1))
@@ -171,7 +177,15 @@ class Interpreter:
                 ]
             case chain.Rewriter():
                 tables = Tables(self.entries, self.choose)
-                return [tables.rewrite(element.name, does, does.specs[number], packet)]
+                output, result = tables.rewrite(element.name, does, does.specs[number], packet)
+                if output is not None:
+                    self.datagrams.note(element.name, output, frame, result.frame)
+                return [(output, result)]
+            case Related():
+                settings = self.chain.elements[does.rewriter].behaviour
+                assert isinstance(settings, chain.Rewriter)
+                relations = Relations(Tables(self.entries, self.choose), self.datagrams)
+                return relations.run(element.name, does, settings, number, packet)
             case RewriteErrors():
                 function = element.name.partition("/")[0]
                 return [Tables(self.entries, self.choose).rewrite_error(function, does, packet)]
@@ -201,6 +215,8 @@ def _holds(expression: Expression, packet: Packet) -> bool:
         results = (_holds(term, packet) for term in expression.terms)
         return all(results) if isinstance(expression, All) else any(results)
     if expression.base == "transport":
+        if frames.offset(packet.frame):  # A later fragment fails even a test of no bytes.
+            return False
         data = frames.transport(packet.frame)
     else:
         data = packet.frame[{"frame": 0, "data": packet.start, "ip": frames.IP}[expression.base] :]

@@ -21,6 +21,7 @@ from chainfold.synthesizer.fields import (
 )
 from chainfold.synthesizer.graph import DROP, Call
 from chainfold.synthesizer.lowering_carrier import lower_carrier
+from chainfold.synthesizer.lowering_related import lower_related
 from chainfold.synthesizer.lowering_rewriters import lower_error_rewriter
 from chainfold.synthesizer.match import Match, between, equal, masked
 from chainfold.synthesizer.predicates import Layout, lower_cases
@@ -119,6 +120,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_error_rewriter(site, does)
         case ops.Carry() | ops.AnswerPCP():
             return lower_carrier(site, does)
+        case ops.Related():
+            return lower_related(site, does, number)
 
 
 def _call(site: Site, service: Service, *outputs: int) -> int:

@@ -191,9 +191,26 @@ class AnswerPCP:
     nat: Carrier
 
 
+@dataclass(frozen=True)
+class Related:
+    """Translates packets that belong to a rewriter's flows but show no ports: ICMP errors and later
+    fragments, and with `pings` those too.
+
+    Output 0 has what it translates, output 1 the errors and fragments of no flow, and output 2 all
+    other packets. Input 1 takes what the rewriter passed untranslated, and sends it to output 1,
+    where the rest of its datagram then follows.
+    """
+
+    rewriter: str  # The element's full name.
+    output: int  # Of the rewriter: the one that this side's packets leave it by.
+    address: int  # The function's own.
+    from_outside: bool  # Fragments from there cannot take the room of those from inside.
+    pings: bool
+
+
 Operation: TypeAlias = (
     Paint | Distribute | HashSwitch | RoundRobin | CheckIP | HostFilter | EnsureEthernet
     | SetEthernet | MirrorEthernet | MirrorIP | Store | StoreAddress | FixSource | SetDSCP
     | SetChecksum | PushVLAN | PopVLAN | ReportError | AnswerPing | AnswerARP | ResolveARP
-    | RewriteErrors | Carry | AnswerPCP
+    | RewriteErrors | Carry | AnswerPCP | Related
 )  # fmt: skip

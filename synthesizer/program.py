@@ -118,6 +118,7 @@ class _Writer:
     def words(self) -> Iterator[int]:
         plan = self._plan
         nodes = [word for node in self._nodes for word in self._node(node)]
+        folds = self._folds()
         mappings = [word for mapping in self._mappings for word in self._mapping(mapping)]
         yield from (FORMAT, views.longest_frame(plan), plan.checks, plan.pinned)
         yield from map(len, (plan.ports, self._tables, self._mappings, self._lists, self._nodes))
@@ -135,9 +136,25 @@ class _Writer:
             yield from (
                 self._link(Resume(plan.entries[port])) if port in plan.entries else [NONE] * 2
             )
-        yield from [len(plan.rings)] * bool(plan.rings)
+        yield from [len(plan.rings)] * bool(plan.rings or folds)
         for ports, (worker, *terms) in plan.rings:
             yield from (*struct.unpack("<8I", worker.encode().ljust(32, b"\0")), *ports, *terms)
+        yield from [len(folds)] * bool(folds)
+        for mapping, hops in folds.items():
+            yield from (mapping, len(hops), *hops)
+
+    def _folds(self) -> dict[int, list[int]]:
+        """The hops of each folded mapping that a service follows, as mappings of their own."""
+        services = (node.service for node in self._nodes if isinstance(node, Serve))
+        followed = {hop for service in services for hop in service.follows}
+        return {
+            number: [
+                self._mappings.setdefault(Mapping((hop,)), len(self._mappings))
+                for hop in mapping.hops
+            ]
+            for mapping, number in list(self._mappings.items())
+            if len(mapping.hops) > 1 and followed.intersection(mapping.hops)
+        }
 
     def _link(self, onward: Next) -> list[int]:
         if isinstance(onward, Resume):
@@ -211,7 +228,7 @@ class _Writer:
 
     def _service(self, node: Serve) -> list[int]:
         service, next_hop = node.service, node.next_hop
-        mappings = [Mapping((Hop(*hop),)) for hop in service.patterns]
+        mappings = [Mapping((Hop(*hop),)) for hop in service.patterns + service.follows]
         return [
             list(Op).index(service.op),
             self._tables.setdefault((service.state, None), len(self._tables)),

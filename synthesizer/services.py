@@ -13,6 +13,7 @@ from chainfold.synthesizer.carrier import Carrier
 from chainfold.synthesizer.chain import Pattern, Table
 from chainfold.synthesizer.fields import DEPTH, DPORT, DST, LENGTH, SOUND, SPORT, SRC, Field
 from chainfold.synthesizer.match import Match
+from chainfold.synthesizer.operations import Related
 
 _MACS = (fields.ETH_DST, fields.ETH_SRC)
 _TRIMMED = (DEPTH, LENGTH, SOUND, SPORT, DPORT, fields.TCP_FLAGS)
@@ -64,6 +65,9 @@ class Op(Enum):
     )
     CARRY_IN = Kind("translate coming in", (DST, DPORT), sharded=True, makes=True)
     PCP = Kind("answer PCP", _EVERYTHING, sharded=True)
+    FLOW_PING = Kind("translate a ping as a flow", (SRC, DST, DPORT), sharded=True)
+    FLOW_ERROR = Kind("translate an ICMP error by its flow", (SRC, DST, DPORT), sharded=True)
+    FLOW_FRAGMENT = Kind("give a fragment its datagram's addresses", (SRC, DST), sharded=True)
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,9 @@ class Service:
     reads_next_hop: bool = False
     owners: Owners | None = field(default=None, hash=False)
     nat: Carrier | None = None  # What the words say.
+    related: Related | None = None  # Likewise.
+    # Mappings that it finds even where they are folded with others, unlike `patterns`.
+    follows: tuple[tuple[Table, Pattern], ...] = ()
 
     @property
     def name(self) -> str:

@@ -29,6 +29,7 @@ struct frame {
 struct side {
     struct cf_engine engine;
     struct cf_neighbours neighbours;
+    struct cf_fragments fragments;
     struct cf_burst burst;
     uint8_t *memory[CF_MOST_BURST];
     bool stamped[CF_MOST_BURST]; /* It has options, which may get the time of day. */
@@ -196,7 +197,7 @@ static void send_new(struct cf_sink *sink, const struct cf_packet *like, const s
 /* NOLINTNEXTLINE(misc-no-recursion): pieces may be split again. */
 static void finish(struct family *family, struct cf_packet *packet)
 {
-    if (packet->verdict == CF_SPAWN && packet->node->kind == CF_NODE_SERVE) {
+    if (packet->verdict == CF_SPAWN && packet->node->kind != CF_NODE_SPLIT) {
         cf_spawn(family->engine, packet, &family->sink);
         return;
     }
@@ -309,10 +310,13 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
             struct cf_engine *engine = &sides[n].engine;
             engine->catalog = &catalog;
             engine->neighbours = &sides[n].neighbours;
+            engine->fragments = &sides[n].fragments;
             engine->kept = engine->owned = owned;
             engine->now = now;
             sides[n].burst.port = port;
-            cf_flows_sweep(&engine->flows, 8, now);
+            if (cf_flows_sweep(&engine->flows, 8, now)) {
+                cf_expire_fragments(engine);
+            }
             tend_journal(&engine->carrier->journal, log_is_full);
             cf_carrier_follow(engine);
             cf_carrier_sweep(engine, engine->carrier->rechecking ? UINT32_MAX : 8);
@@ -400,6 +404,8 @@ int main(int argc, char **argv)
         refused += program == NULL;
         if (!damaged) {
             sides[0].neighbours = sides[1].neighbours;
+            memset(&sides[0].fragments, 0, offsetof(struct cf_fragments, frames));
+            memset(&sides[1].fragments, 0, offsetof(struct cf_fragments, frames));
             sides[0].engine.errors_made = sides[1].engine.errors_made;
             left += expire_all(&sides[0].engine) + expire_all(&sides[1].engine);
         }

@@ -1,9 +1,9 @@
 /* One core's share of the carrier NATs.  docs/carrier-nat.md says what they do. */
 #pragma once
 
-#include "fragments.h"
 #include "journal.h"
 #include "moved.h"
+#include "quotes.h"
 #include "records.h"
 #include "services.h"
 
@@ -34,7 +34,6 @@ struct cf_carrier {
     uint16_t counters[CF_COUNTERS]; /* For IP identification. */
     uint32_t knocks_added, knocks_taken;
     struct cf_knock knocks[CF_MOST_KNOCKS];
-    struct cf_fragments fragments;
     struct cf_journal journal;
 };
 
@@ -96,7 +95,7 @@ void cf_rest_port(struct cf_engine *engine, const struct cf_layout *layout, uint
 int cf_carry(struct cf_engine *engine, struct cf_packet *packet, bool inbound);
 void cf_carry_on(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
 
-/* quotes.c */
+/* errors.c */
 int cf_carry_error(struct cf_engine *engine, const struct cf_layout *layout,
                    struct cf_packet *packet, bool inbound);
 
@@ -183,19 +182,4 @@ CF_INLINE void cf_set_identification(uint8_t *frame, uint16_t identification)
 CF_INLINE bool cf_is_error(uint8_t type)
 {
     return type == 3 || type == 11 || type == 12;
-}
-
-/* The tuple of TCP, UDP or an ICMP query, from eight transport bytes.  Echo and timestamp requests
- * go out, and their replies come in; for any other ICMP it is false. */
-CF_INLINE bool cf_tuple_of(uint64_t addresses, uint8_t proto, const uint8_t *transport,
-                           bool inbound, struct cf_key *tuple)
-{
-    uint32_t ports = proto == CF_ICMP ? (uint32_t)cf_load16(transport + 4) << 16 * inbound
-                                      : cf_load32(transport);
-    *tuple = (struct cf_key){addresses, ports | (uint64_t)proto << 32};
-    if (proto != CF_ICMP) {
-        return proto == CF_TCP || proto == CF_UDP;
-    }
-    return inbound ? transport[0] == 0 || transport[0] == 14
-                   : transport[0] == 8 || transport[0] == 13;
 }

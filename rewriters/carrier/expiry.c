@@ -239,6 +239,5 @@ bool cf_carrier_sweep(struct cf_engine *engine, uint32_t count)
     carrier->sweep_at = 0;
     carrier->rechecking = carrier->found_misfits;
     carrier->found_misfits = false;
-    cf_expire_fragments(engine);
     return true;
 }

@@ -3,14 +3,13 @@
 
 enum {
     ICMP_HEADER = 8,
-    ICMP_CHECKSUM = 2,
-    ICMP_IDENTIFIER = 4,
     TCP_HEADER = 20,
     TCP_OFFSET = 12,
     MSS_OPTION = 2,
     DCCP = 33,
     UDP_LITE = 136,
     RESET_WINDOW = 65535,
+    HELD_PER_SOURCE = 64, /* The longest datagram is 45 fragments on Ethernet. */
 };
 
 static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
@@ -51,13 +50,8 @@ static void set_address(struct cf_packet *packet, bool inbound, uint32_t address
 static void set_end(struct cf_packet *packet, bool inbound, struct cf_endpoint end)
 {
     if (cf_key_proto(packet->key) == CF_ICMP) {
-        uint8_t *icmp = packet->data + packet->transport;
-        uint16_t identifier = __builtin_bswap16((uint16_t)end.port);
         set_address(packet, inbound, end.address);
-        cf_patch_at(icmp + ICMP_CHECKSUM, cf_replace(icmp + ICMP_IDENTIFIER, &identifier, 2));
-        if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) == 0) { /* The other zero is right. */
-            cf_store16(icmp + ICMP_CHECKSUM, 0xffff);
-        }
+        cf_set_echo_identifier(packet, __builtin_bswap16((uint16_t)end.port));
     } else {
         packet->key = cf_with_own_end(packet->key, inbound, end);
         cf_patch_header(packet->data, cf_write_tuple(packet));
@@ -190,7 +184,7 @@ static int carry_later(struct cf_engine *engine, struct cf_packet *packet, bool 
     enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
     struct cf_note *note = cf_note_for(engine, packet, stage);
     if (!note) {
-        cf_hold_fragment(engine, packet, stage);
+        cf_hold_fragment(engine, packet, stage, HELD_PER_SOURCE);
         return postpone(packet, CF_KEEP);
     }
     cf_note_passed(note, packet);
@@ -217,7 +211,7 @@ static int meet(struct cf_engine *engine, const struct cf_layout *layout, struct
     }
     struct cf_note *note = cf_note_for(engine, packet, CF_MEETING);
     if (!note) {
-        cf_hold_fragment(engine, packet, CF_MEETING);
+        cf_hold_fragment(engine, packet, CF_MEETING, HELD_PER_SOURCE);
         return postpone(packet, CF_KEEP);
     }
     bool first = packet->depth != CF_LATER_FRAGMENT;

@@ -14,6 +14,7 @@ from chainfold.synthesizer.explain.header import (
     value_of,
 )
 from chainfold.synthesizer.explain.packets import changes
+from chainfold.synthesizer.explain.related import RelatedServices
 from chainfold.synthesizer.explain.steps import Step
 from chainfold.synthesizer.frames import Flow
 from chainfold.synthesizer.interpreted.carrier import Translations
@@ -40,8 +41,8 @@ _Onward = list[tuple[Node | Next, bytes]]
 
 
 def _is_followed(leaf: Emit | Apply | Split | Serve) -> bool:
-    followed = Op.NEXT_HOP, Op.CARRY_OUT, Op.CARRY_IN, Op.MIRROR_ETHERNET
-    return not isinstance(leaf, Serve) or leaf.service.op in followed
+    followed = Op.NEXT_HOP, Op.CARRY_OUT, Op.CARRY_IN, Op.MIRROR_ETHERNET, Op.ECHO
+    return not isinstance(leaf, Serve) or leaf.service.op in followed or bool(leaf.service.related)
 
 
 def _own_or_first(options: Sequence[int], own: int | None) -> int:
@@ -56,6 +57,7 @@ class Rewriter:
         self._program = compiled.program
         self._flows: dict[tuple[object, ...], tuple[Mapping, Flow]] = {}
         self._carriers: dict[Carrier, Translations] = {}
+        self._related = RelatedServices(_own_or_first)
         self._steps: list[Step] = []
         self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
 
@@ -91,9 +93,10 @@ class Rewriter:
                 elif isinstance(leaf, Apply):
                     onward = [(leaf.next, written)]
                 elif isinstance(leaf, Serve):
-                    onward = self._serve(leaf, written)
+                    onward = self._serve(leaf, written, entry)
                 else:
                     onward = self._split(leaf, written)
+            onward += self._related.released()
             waiting += [(*item, passed + 1) for item in reversed(onward)]
         return outputs
 
@@ -121,8 +124,12 @@ class Rewriter:
             node = rule.target if rule else node.default
         return node
 
-    def _serve(self, leaf: Serve, frame: bytes) -> _Onward:
+    def _serve(self, leaf: Serve, frame: bytes, entry: int) -> _Onward:
         service = leaf.service
+        if service.related:
+            does, onward = self._related.serve(leaf, frame, self._plan.ports[entry])
+            self._note("service", f"{service.name}: {does}")
+            return onward
         if service.nat:
             state = self._carriers.setdefault(service.nat, Translations(service.nat, _own_or_first))
             results = state.carry(frame, service.op is Op.CARRY_IN)
@@ -135,6 +142,8 @@ class Rewriter:
             own = (service.words[1] << 32 | service.words[2]).to_bytes(6)
             results = [presumed_mac(hop) + own + frame[12:]]
             does = f"{IPv4Address(hop)}, presumed to be at {results[0][:6].hex(':')}"
+        elif service.op is Op.ECHO:
+            results, does = [frames.echo_reply(frame)], "done"
         else:
             results, does = [frame[6:12] + frame[:6] + frame[12:]], "done"
         self._note("service", f"{service.name}: {does}")
@@ -156,6 +165,7 @@ class Rewriter:
         what = f"{'reply' if lookup.reply else 'flow'} in {lookup.table.name}"
         if found and found[0] in hits:
             translated = frames.translate(frame, found[1])
+            self._related.passed(found[0], lookup.reply, frame, found[1], self._plan.ports[entry])
             self._note("lookup", f"a known {what}: {changes(frame, translated) or 'no change'}")
             return [(hits[found[0]], translated)]
         self._note("lookup", f"no such {what}")
@@ -165,6 +175,7 @@ class Rewriter:
         new, notes = self._new_flow(mapping, flow)
         self._flows[key] = mapping, new
         self._flows[mapping.table, new.reverse()] = mapping, flow.reverse()
+        self._related.passed(mapping, False, frame, new, self._plan.ports[entry])
         translated = frames.translate(frame, new)
         notes += [f"the first of {len(hits)} choices"] * (len(hits) > 1)
         notes += [f"{len(mapping.hops)} rewriters in one entry"] * (len(mapping.hops) > 1)

@@ -104,13 +104,7 @@ class Translations:
         return None
 
     def _error(self, frame: bytes, inbound: bool) -> list[bytes]:
-        start, end = frames.header_end(frame), IP + number(frame, 16, 2)
-        message = frame[start:end]
-        quoted = frame[:IP] + message[8:]
-        if end > len(frame) or frame[20] & 0x20 or not frames.is_ipv4(quoted):
-            return []
-        sums = message + bytes(len(message) % 2), quoted[IP : frames.header_end(quoted)]
-        if any(map(frames.folded_sum, sums)) or quoted[26:30] != frame[30:34]:
+        if not (quoted := frames.quote_of(frame)):
             return []
         is_subscriber = place_of(self.nat.subscribers, number(frame, 26, 4)) is not None
         if not inbound and is_subscriber and frame[26:30] != quoted[30:34]:
@@ -126,9 +120,7 @@ class Translations:
             quoted = _with_end(
                 quoted.ljust(frames.header_end(quoted) + 20, b"\0"), not inbound, new
             )[: len(quoted)]
-        body = message[4:8] + quoted[IP:]
-        message = message[:2] + frames.checksum(message[:2] + body) + body
-        return [frames.set_address(frame[:start] + message + frame[end:], 56 - at, new[0])]
+        return [frames.set_address(frames.with_quote(frame, quoted), 56 - at, new[0])]
 
     def _clamped(self, frame: bytes) -> bytes:
         tcp, start, at = frames.transport(frame), frames.header_end(frame), 20

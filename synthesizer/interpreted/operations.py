@@ -187,11 +187,7 @@ def _on_ip(does: ops.Operation, packet: Packet) -> Result:
         case ops.AnswerPing():
             if frame[23] != _ICMP or len(rest) < 8 or rest[0] != 8:
                 return 1, packet
-            frame[20:23], frame[at : at + 2] = b"\0\0\xff", bytes(2)
-            frame[26:34] = frame[30:34] + frame[26:30]
-            frames.adjust(frame, 24, packet.frame[20:24], bytes(frame[20:24]))
-            frames.adjust(frame, at + 2, rest[:2], b"")
-            frame[at + 2 : at + 4] = frame[at + 2 : at + 4] if any(frame[at:]) else b"\xff\xff"
+            frame = bytearray(frames.echo_reply(packet.frame))
             packet, destination = packet.painted(ops.PAINT, 0), number(frame, 30, 4)
     return 0, replace(packet, frame=bytes(frame), destination=destination)
 

@@ -30,7 +30,7 @@ class Tables:
         if settings.maps == "addresses":
             return self._address(table, spec, packet)
         pings = settings.maps == "pings"
-        flow = _ping_of(packet.frame) if pings else frames.flow_of(packet.frame)
+        flow = ping_of(packet.frame) if pings else frames.flow_of(packet.frame)
         flow = flow if pings or (flow and flow.proto in settings.protocols) else None
         entry = self.entries.get((table, flow))
         if entry:
@@ -39,11 +39,11 @@ class Tables:
             entry = self.entries.get((table, flow, packet.origin))
         asks = not pings or frames.transport(packet.frame)[:1] == bytes([_ECHO])
         if flow and not entry and asks and isinstance(spec, tuple):
-            entry = self._create(table, flow, spec, packet.origin)
+            entry = self.create(table, flow, spec, packet.origin)
         if not entry:
             return spec if isinstance(spec, int) else None, packet
         destination = entry.flow.dst if settings.sets_annotation else packet.destination
-        frame = (_translate_ping if pings else frames.translate)(packet.frame, entry.flow)
+        frame = (translate_ping if pings else frames.translate)(packet.frame, entry.flow)
         return entry.output, replace(packet, frame=frame, destination=destination)
 
     def _address(self, table: str, spec: Spec, packet: Packet) -> Result:
@@ -55,7 +55,7 @@ class Tables:
                 frame = frames.set_address(packet.frame, 30, back.flow.dst)
                 return back.output, replace(packet, frame=frame, destination=back.flow.dst)
         if not entry and isinstance(spec, tuple):
-            entry = self._create(table, flow, spec, packet.origin)
+            entry = self.create(table, flow, spec, packet.origin)
         if not entry:
             return spec if isinstance(spec, int) else None, packet
         return entry.output, replace(
@@ -68,7 +68,7 @@ class Tables:
         if frame[23] != _ICMP or not frames.is_ipv4(quoted) or icmp[0] not in _ERRORS:
             return None, packet
         request = quoted[23] == _ICMP and frames.transport(quoted)[:1] == bytes([_ECHO])
-        if not (sent := _ping_of(quoted) if request else frames.flow_of(quoted)):
+        if not (sent := ping_of(quoted) if request else frames.flow_of(quoted)):
             return None, packet
         for tail in ((), ((packet.origin[0], False),)):
             for name, offset in does.rewriters:
@@ -77,7 +77,7 @@ class Tables:
                     return output, _restored(packet, quoted, sent, entry.flow.reverse(), does)
         return None, packet
 
-    def _create(
+    def create(
         self, table: str, flow: Flow, patterns: tuple[Pattern, ...], origin: tuple[str, bool]
     ) -> Entry | None:
         pattern = patterns[self.choose(range(len(patterns)), None)]
@@ -110,7 +110,7 @@ def _in_pool(flow: Flow) -> int:
     return flow.src + max(flow.sport - 1, 0)
 
 
-def _ping_of(frame: bytes) -> Flow | None:
+def ping_of(frame: bytes) -> Flow | None:
     """A request has its identifier as the source port, and a reply as the destination port."""
     icmp = frames.transport(frame)
     if frame[23] != _ICMP or len(icmp) < 6 or icmp[0] not in (_ECHO, _ECHO_REPLY):
@@ -119,7 +119,7 @@ def _ping_of(frame: bytes) -> Flow | None:
     return Flow(_ICMP, frames.number(frame, 26, 4), ports[0], frames.number(frame, 30, 4), ports[1])
 
 
-def _translate_ping(frame: bytes, flow: Flow) -> bytes:
+def translate_ping(frame: bytes, flow: Flow) -> bytes:
     result, at = bytearray(frame), frames.header_end(frame)
     result[26:34] = flow.src.to_bytes(4) + flow.dst.to_bytes(4)
     result[at + 4 : at + 6] = (flow.sport | flow.dport).to_bytes(2)
@@ -133,7 +133,7 @@ def _restored(
 ) -> Packet:
     frame, at = bytearray(packet.frame), frames.header_end(packet.frame)
     if original.proto == _ICMP:
-        restored = _translate_ping(quoted, original)
+        restored = translate_ping(quoted, original)
     else:  # The ports change even if the quotation ends before the checksum.
         restored = frames.translate(quoted + bytes(18), original)[: len(quoted)]
     frame[at + 8 :] = restored[frames.IP :]

@@ -4,15 +4,23 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from chainfold.synthesizer.chain import Rewriter
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.change import Change, Effect, flush
 from chainfold.synthesizer.verify.effects import effects
 from chainfold.synthesizer.verify.events import DROPPED, Calling, Event, Leaves, Reading
 from chainfold.synthesizer.verify.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.frame import Frame, Reader, arriving, by_kind, read
-from chainfold.synthesizer.verify.mappings import Hop, identity, mapping_of
+from chainfold.synthesizer.verify.mappings import Hop, Mapping, identity, mapping_of
 from chainfold.synthesizer.verify.program_file import Question
-from chainfold.synthesizer.verify.search import Search
+from chainfold.synthesizer.verify.related_effects import (
+    RELATED,
+    UNRELATED,
+    translation,
+    translation_by,
+    ways,
+)
+from chainfold.synthesizer.verify.search import About, Search
 from chainfold.synthesizer.verify.source import Source
 from chainfold.synthesizer.verify.source_site import Arrival, At
 from chainfold.synthesizer.verify.space import Set, divide
@@ -91,19 +99,57 @@ class Alone(Search[Point]):
             self._go(onward, at, move)
         elif isinstance(event, Arrival):
             self._arrive(at, event, frames, trail)
+        elif isinstance(event, Calling) and event.service.name in RELATED:
+            self._relate(at, event, frames, trail)
         elif isinstance(event, Calling):
             for effect in effects(self.space, event):
-                if output := event.outputs[effect.output]:
-                    self._serve(at, event, output, effect, frames, trail)
+                self._serve(at, event, effect, frames, trail)
+
+    def _relate(self, point: Point, call: Calling[At], frames: Set, trail: Trail) -> None:
+        """A ping that goes out opens a flow. All else that these services translate needs one."""
+        service = call.service
+        for mapping, reply in ways(service):
+            if reply or service.name != "FLOW_PING":
+                self.ask(About(mapping, reply), trail.port, point, frames, trail)
+                continue
+            if self._opens:
+                self.open((self._hop_of(mapping),), False, None, frames, trail)
+            self._serve(
+                point, call, translation(self.space, service, mapping, reply), frames, trail
+            )
+        if service.name != "FLOW_PING":
+            self._serve(point, call, UNRELATED, frames, trail)
+
+    def _hop_of(self, mapping: Mapping) -> Hop:
+        hops = (
+            Hop(name, element.behaviour, pattern)
+            for name, element in self._source.chain.elements.items()
+            if isinstance(element.behaviour, Rewriter)
+            for pattern in element.behaviour.patterns
+        )
+        return next(hop for hop in hops if mapping_of([hop]) == mapping)
+
+    def found_about(self, at: Point, about: About, flows: Flows, frames: Set, trail: Trail) -> None:
+        assert isinstance(at.event, Calling)
+        effect = translation_by(self.space, at.event.service, flows, about.reply)
+        self._serve(at, at.event, effect, frames, trail, flows)
 
     def _serve(
-        self, point: Point, call: Calling[At], output: At, effect: Effect, frames: Set, trail: Trail
+        self,
+        point: Point,
+        call: Calling[At],
+        effect: Effect,
+        frames: Set,
+        trail: Trail,
+        needs: Flows | None = None,
     ) -> None:
+        if not (output := call.outputs[effect.output]):
+            return
         changes = replace(flush(call.frame), ensures=effect.guard), effect.change
         at, after, trail = self.rebase(changes, output, frames, trail)
         name, hop = call.service.name, call.next_hop
         words = (*call.service.words, *([hop] if isinstance(hop, int) else []))
-        trail = trail._replace(reply=effect.restores)
+        trail = trail._replace(reply=effect.restores, needs=needs)
         move = Move(
             point,
             frames,

@@ -12,6 +12,7 @@ from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.carrier_effects import carrier_effects
 from chainfold.synthesizer.verify.change import Change, Effect, Ranges, anything, fixed
 from chainfold.synthesizer.verify.events import Calling, Service
+from chainfold.synthesizer.verify.related_effects import RELATED, related_effects
 from chainfold.synthesizer.verify.space import Space
 
 _MACS = (v.ETH_DST, v.ETH_SRC)
@@ -24,7 +25,7 @@ _ARP = _ALL | fixed({v.ETH_TYPE: 0x0806, v.LENGTH: 42})
 _DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v.DEPTH.full))
 
 PINNED = ("PUSH_NOTED", "RESOLVE", "LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
-SHARDED = ("NEXT_HOP", "HEAR", "CARRY_OUT", "CARRY_IN", "PCP")
+SHARDED = ("NEXT_HOP", "HEAR", "CARRY_OUT", "CARRY_IN", "PCP", *RELATED)
 # A packet that the chain drops after one of these may be dropped before it.
 WAITING = ("NEXT_HOP", "CARRY_OUT")
 # In the order of their numbers in a program. The last is a kind of node there.
@@ -42,7 +43,9 @@ SERVICES = {
     "ADDRESS_NAT": "translates its address", "ERROR_NAT": "translates the ICMP error",
     "NEXT_HOP": "addresses it to its next hop", "HEAR": "hears a next hop in it",
     "CARRY_OUT": "translates it going out", "CARRY_IN": "translates it coming in",
-    "PCP": "answers it by PCP", "FRAGMENT": "fragments it",
+    "PCP": "answers it by PCP", "FLOW_PING": "translates the ping",
+    "FLOW_ERROR": "translates the ICMP error by its flow",
+    "FLOW_FRAGMENT": "gives it its datagram's addresses", "FRAGMENT": "fragments it",
 }  # fmt: skip
 
 
@@ -119,6 +122,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             yield from carrier_effects(
                 space, service, _ALL | _SOUND | _WHOLE | fixed(header_values) | sized
             )
+        case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
+            yield from related_effects(space, service)
         case "PING_NAT" | "ADDRESS_NAT":
             yield from _small_nat(service, len(outputs))
         case "ERROR_NAT":

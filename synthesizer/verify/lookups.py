@@ -128,6 +128,10 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
         walk.differ(
             pair, frames, trail, "state", "the flow has other timeouts, limits or port order"
         )
+    hops, program = tuple(mapping_of([hop]) for hop in memory.opened), walk.rack.rewriter
+    if program.followed.intersection(hops) and program.folds.get(wanted, (wanted,)) != hops:
+        why = "the flow's ICMP errors and fragments would get other addresses"
+        walk.differ(pair, frames, trail, "state", why)
     if memory.known:
         return
     by_source = any(hop.pattern.by_source for hop in memory.opened)

@@ -106,6 +106,8 @@ class Program:
         self.entries = [self._entry() for _ in range(self.ports)]
         rings = self._word(self.ports // 2 + 1) if len(self._words) - self._at > 1 else 0
         self.rings = [self._ring() for _ in range(rings)]
+        folds = self._word() if len(self._words) - self._at > 1 else 0
+        self.folds = dict(self._fold() for _ in range(folds))
         self._require(self._at == len(self._words), "goes on past its end")
 
     def _require(self, holds: bool, otherwise: str) -> None:
@@ -139,6 +141,11 @@ class Program:
         worker = struct.pack("<8I", *self._take(8)).rstrip(b"\0").decode(errors="replace")
         ports = self._word(self.ports), self._word(self.ports)
         return ports, Ring(worker, bool(self._word(2)), *self._take(4))
+
+    def _fold(self) -> tuple[Mapping, tuple[Mapping, ...]]:
+        """A folded mapping, and the mapping of each of its hops alone."""
+        whole = self._some_mapping()[0]
+        return whole, tuple(self._some_mapping()[0] for _ in range(self._word()))
 
     def _table(self) -> Table:
         name, capacity = self._identity(), self._word()

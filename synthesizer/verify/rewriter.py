@@ -24,6 +24,7 @@ from chainfold.synthesizer.verify.program_file import (
     Rule,
     Write,
 )
+from chainfold.synthesizer.verify.related_effects import RELATED
 from chainfold.synthesizer.verify.space import Set, Space, Word
 
 _LANE, _LENGTH, _SOUND = 2, 3, 4  # What a check reads, if not bytes.
@@ -68,6 +69,10 @@ class Rewriter(Machine[At]):
         super().__init__(space)
         self._program = program
         self._wiring = wiring
+        self.folds = program.folds
+        services = [node.service for node in program.nodes if isinstance(node, Write)]
+        # The mappings that a service must find even within a folded one.
+        self.followed = {m for s in services if s and s.name in RELATED for m in s.mappings}
         self._spans = [
             list(dict.fromkeys(_span(c) for rule in rules for c in rule.checks if c.base < _LANE))
             for rules in program.lists

@@ -5,11 +5,11 @@ a table is asked again when more flows turn out to be possible, until no more do
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from chainfold.synthesizer.verify.change import Change
 from chainfold.synthesizer.verify.flows import Flows, Trail
-from chainfold.synthesizer.verify.mappings import Hop, identity, mapping_of
+from chainfold.synthesizer.verify.mappings import Hop, Mapping, identity, mapping_of
 from chainfold.synthesizer.verify.program_file import Question
 from chainfold.synthesizer.verify.source_site import At
 from chainfold.synthesizer.verify.space import Set, Space, too_intricate
@@ -19,13 +19,20 @@ P = TypeVar("P", bound=Hashable)
 MOST_STEPS = 300_000
 
 
+class About(NamedTuple):
+    """In place of a question: a service wants the flows of a mapping, whatever their ports."""
+
+    mapping: Mapping
+    reply: bool
+
+
 class Search(Generic[P]):
     def __init__(self, space: Space) -> None:
         self.space = space
         self.flows: dict[Hashable, Flows] = {}
         self._waiting: dict[tuple[P, str], list[tuple[Set, Trail]]] = {}
         self._seen: dict[tuple[P, str], Set] = {}
-        self._asked: list[tuple[Question, str, P, Set, Trail]] = []
+        self._asked: list[tuple[Question | About, str, P, Set, Trail]] = []
         self._grown: dict[Flows, None] = {}
         self._steps = 0
 
@@ -34,6 +41,9 @@ class Search(Generic[P]):
 
     def found(self, at: P, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
         """Go on with frames that hit one of `flows`."""
+        raise NotImplementedError
+
+    def found_about(self, at: P, about: About, flows: Flows, frames: Set, trail: Trail) -> None:
         raise NotImplementedError
 
     def is_over(self) -> bool:
@@ -65,7 +75,7 @@ class Search(Generic[P]):
             for asked in list(self._asked):
                 self._answer(grown, *asked)
 
-    def ask(self, question: Question, entry: str, at: P, frames: Set, trail: Trail) -> None:
+    def ask(self, question: Question | About, entry: str, at: P, frames: Set, trail: Trail) -> None:
         """Finds the hits. The caller goes on with the miss, which any frame may have."""
         self._asked.append((question, entry, at, frames, trail))
         settled = [flows for flows in self.flows.values() if flows not in self._grown]
@@ -74,13 +84,17 @@ class Search(Generic[P]):
     def _answer(
         self,
         among: Iterable[Flows],
-        question: Question,
+        question: Question | About,
         entry: str,
         at: P,
         frames: Set,
         trail: Trail,
     ) -> None:
         for flows in among:
+            if isinstance(question, About):
+                if question.mapping == flows.mapping:
+                    self.found_about(at, question, flows, frames, trail)
+                continue
             if question == Question(flows.mapping.table.identity, True):
                 hitting = flows.replies(frames)
             elif (question, entry) == (forward_question(flows.hops, flows.turned), flows.entry):

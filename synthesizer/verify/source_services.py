@@ -10,9 +10,11 @@ from chainfold.synthesizer.verify.space import Set
 
 _CHECKED = -1  # In place of an input: CheckIPHeader has found the header sound.
 _ECHO_REPLY, _REDIRECT, _ECHO = 0, 5, 8
+_ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
     | ops.AnswerPing | ops.RewriteErrors | elements.Rewriter | ops.Carry | ops.AnswerPCP
+    | ops.Related
 )  # fmt: skip
 
 
@@ -34,6 +36,8 @@ def serve(site: Site) -> Branches[At]:
             return _small_rewriter(site, does)
         case ops.RewriteErrors():
             return _error_rewriter(site, does)
+        case ops.Related():
+            return _related(site, does)
         case ops.CheckIP():
             return _check(site, does)
         case ops.HostFilter():
@@ -240,3 +244,34 @@ def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
     service = Service("ERROR_NAT", tuple(words), mappings=tuple(mappings))
     call = site.call(service, *_runs(site, len(site.element.outputs), does.sets_annotation))
     return site.when(_icmp(site, 28, *ops.ERROR_TYPES), call, DROPPED)
+
+
+def _related(site: Site, does: ops.Related) -> Branches[At]:
+    now, settings = site.reader, site.chain.elements[does.rewriter].behaviour
+    assert isinstance(settings, elements.Rewriter)
+    ways = [
+        (pattern, reply)
+        for reply in (False, True)
+        for pattern in dict.fromkeys(settings.patterns)
+        if (pattern.reply_output if reply else pattern.forward_output) == does.output
+    ]
+
+    def service(name: str, own: list[tuple[elements.Pattern, bool]]) -> Service:
+        words = (does.from_outside, does.address, *(reply for _, reply in own))
+        mappings = tuple(mapping_of([Hop(does.rewriter, settings, pattern)]) for pattern, _ in own)
+        return Service(name, words, identity(site.at.element), mappings)
+
+    translated, unrelated = site.out(0), site.out(1)
+    transport = now[v.PROTO].among((v.TCP, v.UDP))
+    if site.at.input:
+        note = site.call(service("FLOW_FRAGMENT", ways), DROPPED, unrelated)
+        return site.when(transport & now.fragment, note, unrelated)
+    error = site.call(service("FLOW_ERROR", ways), translated, unrelated)
+    rules: list[tuple[Set, At | Event]] = [(_icmp(site, 8, *_ABOUT_FLOWS), error)]
+    if does.pings:
+        pattern, reply = next(way for way in ways if way[0].src is not None)
+        ping = site.call(service("FLOW_PING", [(pattern, reply)]), translated)
+        rules.append((_icmp(site, 8, _ECHO_REPLY if reply else _ECHO), ping))
+        transport |= now[v.PROTO].equals(v.ICMP)
+    fragment = site.call(service("FLOW_FRAGMENT", ways), translated, unrelated)
+    return site.first([*rules, (transport & now.later, fragment)], site.out(2))

@@ -50,6 +50,9 @@ class Program:
             self._list()
         self.nodes = [self._node() for _ in range(nodes)]
         self.entries = [self._take(2) for _ in range(ports)]
+        if self._at < len(self.words):  # No ring, and the hops of each folded mapping.
+            assert self._word() == 0
+            self.folds = {self._word(): self._counted(1) for _ in range(self._word())}
         assert self._at == len(self.words)
 
     def after_services(self):

@@ -13,6 +13,7 @@ enum {
     CF_NOTE_WAYS = 4,
     CF_SOURCES = 4096,
     CF_MOST_ORPHANS = 1024,
+    CF_LONGEST_ORPHAN = 9216 + CF_IP, /* A jumbo frame. */
 };
 
 /* Where a fragment is.  Inbound ones first meet at a shard that all of them can name. */
@@ -21,8 +22,11 @@ enum cf_stage { CF_GOING_OUT, CF_COMING_IN, CF_MEETING };
 struct cf_note {
     struct cf_key key;
     uint64_t seen; /* A bit for each offset, hashed, so that a duplicate is not counted. */
+    union {
+        uint32_t result; /* A carrier NAT's: an address, 0 for a drop, or at the meeting a shard. */
+        uint64_t addresses; /* Any other's: the new source and destination. */
+    };
     uint32_t since;
-    uint32_t result; /* An address, or 0 for a drop.  At the meeting, the shard. */
     uint32_t bytes, total;
     uint16_t identification;
 };
@@ -30,7 +34,6 @@ struct cf_note {
 struct cf_orphan {
     struct cf_held held; /* Its key is the datagram's mark. */
     uint16_t next;
-    uint8_t frame[CF_LONGEST_HELD];
 };
 
 struct cf_orphans {
@@ -46,6 +49,7 @@ struct cf_fragments {
     struct cf_note notes[2][CF_NOTE_SETS][CF_NOTE_WAYS];
     struct cf_orphans orphans[2];
     uint32_t turn;
+    uint8_t frames[2][CF_MOST_ORPHANS + 1][CF_LONGEST_ORPHAN]; /* Of the orphans. */
 };
 
 struct cf_engine;
@@ -60,9 +64,9 @@ struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *pa
  */
 void cf_note_passed(struct cf_note *note, const struct cf_packet *packet);
 
-/* Keeps a later fragment that has no note. */
-void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet,
-                      enum cf_stage stage);
+/* Keeps a later fragment that has no note.  Its source may have `most` of them. */
+void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,
+                      uint32_t most);
 
 /* For an untranslated first fragment.  If it is true, the packet is marked for the next call. */
 bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_stage stage);

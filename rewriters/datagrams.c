@@ -1,9 +1,8 @@
-#include "carrier.h"
+#include "services.h"
 
 enum {
     PATIENCE = 15 * CF_TICKS_PER_SECOND, /* RFC 791's. */
     SETS_PER_SOURCE = 64,
-    HELD_PER_SOURCE = 64, /* The longest datagram is 45 fragments on Ethernet. */
 };
 
 static struct cf_key datagram_of(const struct cf_packet *packet, enum cf_stage stage)
@@ -16,7 +15,7 @@ static struct cf_key datagram_of(const struct cf_packet *packet, enum cf_stage s
 
 static uint32_t hash_of(const struct cf_engine *engine, struct cf_key key)
 {
-    return (uint32_t)(cf_index_hash(&engine->carrier->records.index, key) >> 32);
+    return (uint32_t)(cf_index_hash(&engine->flows.index, key) >> 32);
 }
 
 static uint32_t source_of(const struct cf_engine *engine, const struct cf_packet *packet)
@@ -37,8 +36,7 @@ struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *pa
 {
     struct cf_key key = datagram_of(packet, stage);
     uint32_t place = source_of(engine, packet) + hash_of(engine, key) % SETS_PER_SOURCE;
-    struct cf_note *set =
-        engine->carrier->fragments.notes[stage != CF_GOING_OUT][place % CF_NOTE_SETS];
+    struct cf_note *set = engine->fragments->notes[stage != CF_GOING_OUT][place % CF_NOTE_SETS];
     struct cf_note *oldest = set;
     struct cf_note *own = NULL;
     uint32_t greatest = 0;
@@ -55,7 +53,7 @@ struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *pa
     }
     if (first) {
         /* Within one tick nothing says which is oldest, so they give way in turn. */
-        oldest = greatest ? oldest : set + engine->carrier->fragments.turn++ % CF_NOTE_WAYS;
+        oldest = greatest ? oldest : set + engine->fragments->turn++ % CF_NOTE_WAYS;
         oldest = own && greatest <= PATIENCE ? own : oldest;
         *oldest = (struct cf_note){.key = key, .since = engine->now};
     }
@@ -107,15 +105,16 @@ static void give_up(struct cf_engine *engine, struct cf_orphans *orphans, uint32
     cf_lose(engine, CF_DROP_ORPHAN);
 }
 
-void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage)
+void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,
+                      uint32_t most)
 {
-    struct cf_orphans *orphans = &engine->carrier->fragments.orphans[stage != CF_GOING_OUT];
+    struct cf_orphans *orphans = &engine->fragments->orphans[stage != CF_GOING_OUT];
     uint32_t mark = mark_of(engine, packet, stage);
-    if (packet->length > CF_LONGEST_HELD) {
+    if (packet->length > CF_LONGEST_ORPHAN) {
         cf_lose(engine, CF_DROP_ORPHAN);
         return;
     }
-    if (orphans->queues[mark % CF_SOURCES].count == HELD_PER_SOURCE) {
+    if (orphans->queues[mark % CF_SOURCES].count >= most) {
         give_up(engine, orphans, mark % CF_SOURCES);
     } else if (orphans->count == CF_MOST_ORPHANS) { /* The more a source holds, the likelier. */
         orphans->victim = (uint16_t)(orphans->victim % CF_MOST_ORPHANS + 1);
@@ -125,13 +124,13 @@ void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, 
     struct cf_orphan *orphan = &orphans->all[number];
     orphans->free = orphans->free ? orphan->next : 0;
     orphan->held = (struct cf_held){mark, packet->program->serial, engine->now, *packet};
-    memcpy(orphan->frame, packet->data, packet->length);
+    memcpy(engine->fragments->frames[stage != CF_GOING_OUT][number], packet->data, packet->length);
     push(orphans, number);
 }
 
 bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_stage stage)
 {
-    const struct cf_orphans *orphans = &engine->carrier->fragments.orphans[stage != CF_GOING_OUT];
+    const struct cf_orphans *orphans = &engine->fragments->orphans[stage != CF_GOING_OUT];
     packet->datagram = mark_of(engine, packet, stage);
     return orphans->queues[packet->datagram % CF_SOURCES].count > 0;
 }
@@ -140,7 +139,7 @@ bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_s
 void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *packet, bool inbound,
                           struct cf_sink *sink)
 {
-    struct cf_orphans *orphans = &engine->carrier->fragments.orphans[inbound];
+    struct cf_orphans *orphans = &engine->fragments->orphans[inbound];
     uint32_t source = packet->datagram % CF_SOURCES;
     for (uint32_t left = orphans->queues[source].count; left && orphans->queues[source].count;
          left--) {
@@ -153,8 +152,8 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
         discard(orphans, number);
         if (cf_is_loaded(engine, held.serial, held.packet.entry) &&
             engine->now - held.since <= PATIENCE) {
-            cf_resubmit(sink, &held.packet, held.packet.came_with, orphans->all[number].frame,
-                        held.packet.length);
+            cf_resubmit(sink, &held.packet, held.packet.came_with,
+                        engine->fragments->frames[inbound][number], held.packet.length);
         } else {
             cf_lose(engine, CF_DROP_ORPHAN);
         }
@@ -164,7 +163,7 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
 void cf_expire_fragments(struct cf_engine *engine)
 {
     for (int inbound = 0; inbound < 2; inbound++) {
-        struct cf_orphans *orphans = &engine->carrier->fragments.orphans[inbound];
+        struct cf_orphans *orphans = &engine->fragments->orphans[inbound];
         for (uint32_t source = 0; orphans->count && source < CF_SOURCES; source++) {
             while (orphans->queues[source].count &&
                    engine->now - orphans->all[orphans->queues[source].first].held.since >
