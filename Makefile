@@ -58,7 +58,7 @@ sanitized: build/sanitized/build.ninja
 
 # A longer run of the fuzzer than `make test` makes.
 fuzz: build sanitized
-	for chain in examples/*/chain.* tests/carrier/fuzzed/*.yaml; do \
+	for chain in examples/*/chain.* tests/fuzzed/*.yaml tests/carrier/fuzzed/*.yaml; do \
 		chainfold compile $$chain --target software -o build/fuzz && \
 		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program $(ROUNDS) $$$$ || exit 1; \
 	done

@@ -79,6 +79,11 @@ class _Explorer:
             for number, node in enumerate(source.nodes)
             if isinstance(node, graph.Test)
         }
+        # A service that follows fragments needs the first piece looked up at each rewriter that the
+        # others come to, so no hop may then stay pending across a fragmenter.
+        self._follows_fragments = any(
+            isinstance(node, graph.Call) and node.service.follows for node in source.nodes
+        )
         self._checks = any(fields.SOUND in these for these in read.values())
         self._ttl_tests = {number for number, these in read.items() if TTL in these}
         checksum = set(fields.fields_at("frame", 24, 2))
@@ -255,7 +260,8 @@ class _Explorer:
 
     def _cut(self, node: graph.Cut, at: Position, reach: HeaderSet) -> Leaf:
         """The first piece inherits the pending hops. The others need only their addresses."""
-        if any(isinstance(at.rewrite.value_of(field), Choice) for field in (SRC, DST)):
+        pending = self._follows_fragments and (at.rewrite.opened or at.rewrite.owed)
+        if pending or any(isinstance(at.rewrite.value_of(field), Choice) for field in (SRC, DST)):
             return self.folding.settle(at, reach)
         headers = self._headers
         edit, rewrite, reach = self._segments.flush(at.rewrite, reach)

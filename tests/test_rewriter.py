@@ -31,7 +31,7 @@ GATEWAY = """
 
 
 FUZZED_FILES = {name: example(name) for name in ("isp-edge", "two-zones", "router")} | {
-    path.stem: path for path in sorted(ROOT.glob("tests/carrier/fuzzed/*.yaml"))
+    path.stem: path for path in sorted(ROOT.glob("tests/**/fuzzed/*.yaml"))
 }
 FUZZED = {
     "services": "".join(
@@ -200,7 +200,9 @@ def test_a_long_list_gives_each_packet_its_first_rule(build, click):
 
 @pytest.mark.parametrize(
     "name",
-    slow_but([*FUZZED_FILES, *FUZZED], "router", "scarce", "gateway", "isp-edge", "evicting"),
+    slow_but(
+        [*FUZZED_FILES, *FUZZED], "router", "scarce", "gateway", "isp-edge", "evicting", "folded"
+    ),
 )
 def test_fuzzed_frames_tags_and_programs_trip_no_sanitizer(name, sanitized, click, tmp_path):
     chain = read_chain(click(FUZZED[name]) if name in FUZZED else FUZZED_FILES[name])

@@ -5,10 +5,10 @@ and decrements the TTL.
 """
 
 from dataclasses import replace
-from ipaddress import IPv4Interface, IPv4Network
+from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import NamedTuple
 
-from chainfold.synthesizer.carrier import PCP_PORT, Prefixes
+from chainfold.synthesizer.carrier import ERROR_TYPES, PCP_PORT, Prefixes
 from chainfold.synthesizer.chain import Element, Routes
 from chainfold.synthesizer.errors import ChainfoldError, quoted
 from chainfold.synthesizer.operations import ReportError, ResolveARP
@@ -18,7 +18,11 @@ from chainfold.synthesizer.yamlchain import values
 from chainfold.synthesizer.yamlchain.building import ARP, IPV4, Function, Request, Sketch
 from chainfold.synthesizer.yamlchain.carrier_settings import by_device
 from chainfold.synthesizer.yamlchain.document import Node
-from chainfold.synthesizer.yamlchain.surroundings import carrier_beyond, public_prefixes
+from chainfold.synthesizer.yamlchain.surroundings import (
+    carrier_beyond,
+    napt_beyond,
+    public_prefixes,
+)
 
 _UNREACHABLE_CODES = {Verdict.UNREACHABLE: 1, Verdict.PROHIBIT: 13}  # RFC 1812, 5.2.7.1.
 _UNANSWERED_POLLS = 5  # After which a next hop is forgotten.
@@ -29,11 +33,15 @@ class _Interface(NamedTuple):
     settings: Node
     own: IPv4Interface | None
     carrier: Node | None = None  # The settings of a carrier NAT that it leads to.
+    napt: IPv4Address | None = None  # The public address of a NAPT that it leads to.
 
 
 def build_router(request: Request) -> Function:
     sketch, interfaces = Sketch(request), _interfaces(request.settings)
-    interfaces = [i._replace(carrier=carrier_beyond(request, i.name)) for i in interfaces]
+    interfaces = [
+        i._replace(carrier=carrier_beyond(request, i.name), napt=napt_beyond(request, i.name))
+        for i in interfaces
+    ]
     public = public_prefixes(request.root)
     table = build_table(_listing(request), [_attached(interface) for interface in interfaces])
     own = interfaces[0].own
@@ -101,7 +109,7 @@ def _listing(request: Request) -> Listing:
 
 
 def _attached(interface: _Interface) -> Attached:
-    name, settings, own, _ = interface
+    name, settings, own, *_ = interface
     networks = [(values.network(node), node.place) for node in settings.each("networks")]
     if own:
         networks.insert(0, (own.network, settings["address"].place))
@@ -111,7 +119,7 @@ def _attached(interface: _Interface) -> Attached:
 
 def _forwarding(sketch: Sketch, interface: _Interface, output: int) -> str:
     """Add what a packet passes once it is routed to `interface`. Return the last element."""
-    name, settings, own, _ = interface
+    name, settings, own, *_ = interface
     fix = f"source@{name} :: FixIPSrc({own.ip}) -> " if own else ""
     sketch.add(f"routes [{output}] -> {fix}ttl@{name} :: DecIPTTL", settings)
     if own:
@@ -163,6 +171,8 @@ def _addressed_link(
     ]
     # A hairpin turns at the NAT, so nobody on the link need answer for it.
     neighbours += [(prefix, mac, settings) for prefix in public if interface.carrier]
+    if interface.napt:
+        neighbours.append((IPv4Network(interface.napt), mac, settings))
     if not neighbours:
         sketch.add(f"{last} -> ask@{name}", settings)
         return
@@ -193,14 +203,29 @@ def _pcp(interfaces: list[_Interface]) -> str:
     return ""
 
 
+def _hairpins(interfaces: list[_Interface]) -> str:
+    """Where the router and a NAPT share an address, the router keeps only the pings for it."""
+    errors = " or ".join(f"icmp type {kind}" for kind in ERROR_TYPES)
+    return "".join(
+        f"hairpin@{i.name} :: IPClassifier(dst host {i.napt} and (tcp or udp or {errors}), -); "
+        f"hairpin@{i.name} -> ttl@{i.name}; hairpin@{i.name} [1] -> "
+        for i in interfaces
+        if i.own and i.own.ip == i.napt
+    )
+
+
 def _ending(verdict: Verdict, interfaces: list[_Interface]) -> str:
     """The elements for packets that a route does not forward."""
     own = interfaces[0].own
     if own and verdict is Verdict.LOCAL:
-        return _pcp(interfaces) + (
-            "local :: IPClassifier(icmp type echo and ip unfrag, udp); "
-            "local -> ping :: ICMPPingResponder -> destination; "
-            f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> routes"
+        return (
+            _pcp(interfaces)
+            + _hairpins(interfaces)
+            + (
+                "local :: IPClassifier(icmp type echo and ip unfrag, udp); "
+                "local -> ping :: ICMPPingResponder -> destination; "
+                f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> routes"
+            )
         )
     if own and verdict in _UNREACHABLE_CODES:
         return f"{verdict.value} :: ICMPError({own.ip}, 3, {_UNREACHABLE_CODES[verdict]}) -> routes"

@@ -1,7 +1,8 @@
-"""What a carrier NAT and the routers of its chain must know of each other.
+"""What a NAT and the routers of its chain must know of each other.
 
-Together they are one edge: the routers answer ARP for the public addresses, and the one just inside
-the NAT hands it PCP requests, and may itself speak through it untranslated.
+A carrier NAT and they are one edge: the routers answer ARP for the public addresses, and the one just inside
+the NAT hands it PCP requests, and may itself speak through it untranslated. The router just inside
+any NAT hands it hairpins.
 """
 
 from collections.abc import Iterator
@@ -72,4 +73,13 @@ def carrier_beyond(request: Request, interface: str) -> Node | None:
             router = _router_behind(request.root, f"{name}.{device}")
             if router and router.device == f"{request.name}.{interface}":
                 return settings
+    return None
+
+
+def napt_beyond(request: Request, interface: str) -> IPv4Address | None:
+    """The public address of the NAPT whose inside this router's interface leads to."""
+    for name, function in request.root["functions"].members.items():
+        router = _router_behind(request.root, f"{name}.inside") if "napt" in function else None
+        if router and router.device == f"{request.name}.{interface}":
+            return values.address(function["napt"]["address"])
     return None
