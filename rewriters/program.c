@@ -117,7 +117,6 @@ static void read_mapping(struct reader *in, struct cf_mapping *mapping)
     if (mapping->hops) {
         mapping->hops[0] = mapping;
     }
-    in->program->evicts |= mapping->port_count == 1;
     mapping->order = below(in, CF_SEQUENTIAL + 1);
     mapping->shard_by_port = below(in, 2);
     for (int i = 0; i < CF_TIMEOUTS; i++) {
@@ -250,6 +249,7 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
     struct cf_hit *hits = allocate(in, lookup->hit_count, sizeof *hits);
     for (uint32_t i = 0; i < lookup->hit_count && !in->error; i++) {
         struct cf_mapping *mapping = &in->mappings[below(in, in->mapping_count)];
+        in->program->evicts |= mapping->port_count == 1;
         if (!lookup->reply) {
             mapping->looked_up = true;
             mapping->shard_byte = lookup->shard_byte;
@@ -283,6 +283,7 @@ static void read_service(struct reader *in, struct cf_service *service)
         allocate(in, service->mapping_count, sizeof(const struct cf_mapping *));
     for (uint32_t i = 0; i < service->mapping_count && !in->error; i++) {
         mappings[i] = &in->mappings[below(in, in->mapping_count)];
+        in->program->evicts |= service->op < CF_OP_FLOW_PING && mappings[i]->port_count == 1;
     }
     service->output_count = count(in);
     struct cf_link *outputs = allocate(in, service->output_count, sizeof *outputs);
@@ -349,6 +350,17 @@ static void prepare_service(struct reader *in, struct cf_node *node)
     }
 }
 
+/* Higher for a lookup that more packets are likely to need.  Hairpins, which go on to have their
+ * MAC addresses swapped, are the rarest. */
+static int likelihood(const struct cf_lookup *lookup)
+{
+    const struct cf_node *next = lookup->hits[0].next.to[true];
+    if (next->kind == CF_NODE_SERVE && next->service.op == CF_OP_MIRROR_ETHERNET) {
+        return 0;
+    }
+    return lookup->create ? 2 : 1;
+}
+
 static void read_decision(struct reader *in, struct cf_node *node)
 {
     uint32_t list = below(in, in->list_count);
@@ -358,7 +370,8 @@ static void read_decision(struct reader *in, struct cf_node *node)
     for (uint32_t i = 0; i < target_count && !in->error; i++) {
         targets[i] = &in->program->nodes[below(in, node->number)]; /* So decisions never loop. */
         const struct cf_lookup *next = targets[i]->usual_lookup;
-        if (next && (!node->usual_lookup || next->create > node->usual_lookup->create)) {
+        if (!in->error && next &&
+            (!node->usual_lookup || likelihood(next) > likelihood(node->usual_lookup))) {
             node->usual_lookup = next;
         }
     }

@@ -281,7 +281,9 @@ def narrow(side, behind="10.1.0.0/16"):
 def test_a_router_inside_a_napt_reports_a_narrow_link_to_the_peer(via, write):
     long = tcp(f"{PEER}:80", f"{PUBLIC}:4000", payload=LONG, fragment=packets.DF)
     sent = [("inside", tcp("10.1.0.2:4000", f"{PEER}:80")), ("outside", long)]
-    _, report = replay(write(chain_of(narrow("inside"), NAPT)), via, sent, "--rewriters", 3)["outside"]
+    _, report = replay(write(chain_of(narrow("inside"), NAPT)), via, sent, "--rewriters", 3)[
+        "outside"
+    ]
     assert report[26:34] == long[30:34] + long[26:30]
     assert (report[34:36], report[40:42]) == (b"\3\4", (576).to_bytes(2))
     assert report[54:82] == long[26:54]
@@ -296,7 +298,9 @@ def test_a_router_between_two_functions_reports_and_fragments(via, write):
     sent = [("inside", frame) for frame in (*refused, udp(*ends, payload=LONG))]
     result = replay(path, via, sent, "--rewriters", 3)
     reports = [(f[34], f[30:34], f[54:70]) for f in result["inside"]]
-    assert sorted(reports) == [(k, f[26:30], f[26:42]) for k, f in zip((3, 11), refused, strict=True)]
+    assert sorted(reports) == [
+        (k, f[26:30], f[26:42]) for k, f in zip((3, 11), refused, strict=True)
+    ]
     whole = udp(f"{PUBLIC}:4000", f"{BACKEND}:81", payload=LONG)
     pieces = sorted(result["outside"], key=lambda piece: piece[21])
     assert {piece[26:34] for piece in pieces} == {whole[26:34]}

@@ -74,8 +74,14 @@ def _ported(space: Space) -> Set:
 def _about(space: Space, frames: Set) -> tuple[str, Set]:
     """The narrowest rule that takes in all of `frames`, and all that it takes in."""
     hull = _hull(space, frames)
-    if space.keep(frames, [v.PROTO]) == _ported(space):
-        return _text(hull, "tcp/udp"), _set(space, hull) & _ported(space)
+    protocols = space.keep(frames, [v.PROTO])
+    if not (protocols & ~space[v.PROTO].among(_PROTOCOLS)).satisfiable():
+        names = (
+            name
+            for number, name in _PROTOCOLS.items()
+            if (protocols & space[v.PROTO].equals(number)).satisfiable()
+        )
+        return _text(hull, "/".join(names)), _set(space, hull) & protocols
     return _text(hull), _set(space, hull)
 
 

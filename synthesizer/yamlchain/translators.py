@@ -76,13 +76,15 @@ def build_napt(request: Request) -> Function:
 
     # Only a hairpin that has been translated goes from the public address to itself.
     own = f"dst host {public}"
-    rules = f"deny src host {public} and {own}, 0 {own} and {_PING}, 1 all"
-    sketch.add(f"outbound :: IPFilter({rules}) => ping@inside, related@inside", settings["address"])
-    sketch.add(f"leaving :: IPClassifier({own}, -)", settings["address"])
+    rules = f"deny src host {public} and {own}, 0 {own} and {_PING}, 1 {own}, 2 all"
+    onward = "ping@inside, turning :: Paint(1), related@inside; turning -> related@inside"
+    sketch.add(f"outbound :: IPFilter({rules}) => {onward}", settings["address"])
+    # Paint is settled when compiling, so no other packet is tested again after its lookup.
+    sketch.add("leaving :: PaintSwitch")
     sketch.add("related@inside => leaving, unrelated :: Discard, flows")
     # A hairpin is translated going out and then coming in, so each end sees the other's public port.
     sketch.add("flows => leaving, to@inside")
-    sketch.add("leaving => hairpin :: EtherMirror, to@outside; hairpin -> related@outside")
+    sketch.add("leaving => to@outside, hairpin :: EtherMirror; hairpin -> related@outside")
     sketch.bump("inside", "outside", "outbound")
 
     rules = f"deny src host {public}, 0 {own} and {_PING}, 1 {own}"
@@ -131,8 +133,8 @@ def _balance(sketch: _Translator, settings: Node, clients: str, servers: str) ->
     rules = f"0 {own} and {_PING}, 1 {own}, 2 all"
     if clients == "inside":
         # Replies to the service's own address are taken for hairpins. If a flow could come from that
-        # address, a NAPT further out could not be folded with this function.
-        rules = f"deny src host {sketch.address} and {own}, {rules}"
+        # address, every reply from a NAPT further out would have to be tested for it.
+        rules = f"deny src host {sketch.address} and (tcp or udp), {rules}"
     onward = f"ping@{clients}, related@{clients}, to@{servers}"
     sketch.add(f"requests :: IPFilter({rules}) => {onward}", settings["address"])
     sketch.add(f"service :: IPFilter(allow {_service(settings)}) -> flows", settings["address"])
