@@ -43,7 +43,7 @@ def changes(old, new):
 @pytest.mark.parametrize(
     ("edit", "change", "match"),
     [
-        ({"outbound": "permit ip any any"}, "allowed", "tcp any > any:25"),
+        ({"outbound": "permit ip any any"}, "allowed", "part of tcp any > any:25"),
         ({"outbound": "deny udp any 192.0.2.0 0.0.0.255 range 50 60, " + OLD["outbound"]}, "dropped", "udp any > 192.0.2.0/24:50-60"),
         ({"route": "192.0.2.0/25 side,"}, "elsewhere", "part of tcp/udp any > 192.0.2.0/25"),
         ({"public": "203.0.113.2"}, "rewritten", "part of tcp/udp any > any, except tcp/udp any > 10.0.0.0/8"),

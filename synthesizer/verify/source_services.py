@@ -8,7 +8,7 @@ from chainfold.synthesizer.verify.mappings import Hop, identity, mapping_of
 from chainfold.synthesizer.verify.source_site import At, Site
 from chainfold.synthesizer.verify.space import Set
 
-_CHECKED = -1  # In place of an input: CheckIPHeader has found the header sound.
+CHECKED = -1  # In place of an input: CheckIPHeader has found the header sound.
 _ECHO_REPLY, _REDIRECT, _ECHO = 0, 5, 8
 _ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
@@ -187,12 +187,12 @@ def _arp(site: Site, operation: int) -> Set:
 
 def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
     at, now = site.at, site.reader
-    if at.input == _CHECKED:
+    if at.input == CHECKED:
         bad = now[v.SRC].among(does.bad_sources) & ~now[v.DST].among(does.good_destinations)
         return site.when(bad, site.out(1), site.out(0, at._replace(next_hop=at.frame.term(v.DST))))
     if not at.frame.ip:
         return site.always(site.out(1))
-    checked = at._replace(input=_CHECKED)
+    checked = at._replace(input=CHECKED)
     return site.when(
         now.sound, checked, site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
     )
