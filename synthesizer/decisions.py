@@ -2,8 +2,9 @@
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeVar
 
 from chainfold.synthesizer.errors import Place
 from chainfold.synthesizer.headersets import Headers, HeaderSet
@@ -11,6 +12,8 @@ from chainfold.synthesizer.listing import LONG, Listing, Targeted
 from chainfold.synthesizer.match import Match, Rule, match_of
 from chainfold.synthesizer.plan import Decision, Drop, Edit, Emit, Node, bottom_up
 from chainfold.synthesizer.rulelist import Memory, needed_rules
+
+T = TypeVar("T")
 
 SMALL_LIST = 1000  # Longer lists are pruned once, not again after every change.
 SMALL_SET = 5000  # BDD nodes.
@@ -131,7 +134,7 @@ class Decisions:
                 listing, more = listings[old.listing]
                 new[node] = self._long(listing, (*(new[target] for target in old.targets), *more))
             else:
-                changed = [rule for rule in map(change, _retargeted(node, new)) if rule]
+                changed = _without_repeats(filter(None, map(change, _retargeted(node, new))))
                 new[node] = self._remade(node, changed, new[node.default])
         return [new[root] for root in roots]
 
@@ -192,6 +195,11 @@ class Decisions:
         return parent if isinstance(merged, Decision) and len(merged.rules) > allowed else merged
 
 
+def _without_repeats(rules: Iterable[Rule[T]]) -> list[Rule[T]]:
+    """Neighbours become equal when they lose the conditions that set them apart."""
+    return [rule for rule, _ in groupby(rules)]
+
+
 def _changed(
     listing: Listing, count: int, change: Callable[[Rule[Node]], Rule[Node] | None]
 ) -> tuple[Listing, tuple[Node, ...]]:
@@ -206,7 +214,7 @@ def _changed(
         same = False
         if new:
             rules.append(Rule(new.match, numbers.setdefault(new.target, len(numbers)), new.place))
-    return listing if same else Listing(tuple(rules)), tuple(numbers)[count:]
+    return listing if same else Listing(tuple(_without_repeats(rules))), tuple(numbers)[count:]
 
 
 def _retargeted(decision: Decision, new: dict[Node, Node]) -> Sequence[Rule[Node]]:

@@ -7,32 +7,70 @@ Where rules single out later fragments, the cases come in this order:
 3. the other rules as they apply to later fragments, which are all that is left.
 
 So no case negates anything on account of fragments. Before the first permit of part 3, a case drops
-frames of offset 0 that end with their IP header, which would otherwise pass for later fragments.
-No switch sees the offset, so from that case on the rewriters decide, and a line costs a switch one
-entry and not two.
+packets of offset 0. None gets there, but no switch sees the offset, so from that case on the rewriters
+decide, and a line costs a switch one entry and not two.
+
+A first fragment can be too short to hold the TCP flags, which then come in the next one (RFC 1858). Where
+the flags would stand, such a fragment has nothing, or padding of the sender's choice. So a line that
+tests flags drops it, if the line denies and might match, or permits and seems to.
 """
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import groupby, product
 
 from chainfold.synthesizer import fields
 from chainfold.synthesizer.chain import Case
 from chainfold.synthesizer.errors import Place
 from chainfold.synthesizer.expressions import Base, Compare, Expression, Not, all_of, any_of
 from chainfold.synthesizer.filters.regions import HAS_HEADER, LATER, FilterRule, Region, intersect
-from chainfold.synthesizer.match import Condition, masked
+from chainfold.synthesizer.match import Condition, between, equal, masked
 
-_ANY_TRANSPORT_BYTE = Compare("transport", 0, 1, 0, "==", 0)
+_NOT_A_LATER_FRAGMENT = Compare("transport", 0, 0, 0, "==", 0)
 _OFFSET_ZERO = masked(fields.FRAGMENT, 0, 0x1FFF)
+_FIRST_OF_TCP = equal(fields.FRAGMENT, 0x2000), equal(fields.PROTO, fields.TCP)
+# Under 16 bytes of TCP, for each length of the IP header. A fragment counts in multiples of 8.
+_TINY_FRAGMENTS = [
+    Region((equal(fields.IHL, n), between(fields.TOTAL_LENGTH, 0, 4 * n + 15), *_FIRST_OF_TCP))
+    for n in range(5, 16)
+]
 
 
 def to_cases(rules: Sequence[FilterRule], whole: Place) -> tuple[Case, ...]:
     """Neighbouring rules of one line make one case. Drops that no line asks for are at `whole`."""
-    lines = groupby(_by_fragment(rules, whole), key=lambda rule: (rule.output, rule.place))
+    lines = groupby(_with_tiny_fragments(_by_fragment(rules, whole), whole), key=_line)
     return tuple(
         Case(any_of([_expression(rule.region) for rule in group]), output, place)
         for (output, place), group in lines
+    )
+
+
+def _line(rule: FilterRule) -> tuple[int | None, Place]:
+    return rule.output, rule.place
+
+
+def _with_tiny_fragments(rules: Sequence[FilterRule], whole: Place) -> Iterator[FilterRule]:
+    for (output, place), group in groupby(rules, key=_line):
+        line = list(group)
+        regions = [rule.region for rule in line if _reads_flags(rule.region)]
+        if output is None:
+            regions = list(dict.fromkeys(map(_with_any_flags, regions)))
+        for region, tiny in product(regions, _TINY_FRAGMENTS):
+            if (both := intersect(region, tiny)) is not None:
+                yield FilterRule(both, None, place if output is None else whole)
+        yield from line
+
+
+def _reads_flags(region: Region) -> bool:
+    own = any(condition.field is fields.TCP_FLAGS for condition in region.match)
+    return own or any(map(_reads_flags, region.unless))
+
+
+def _with_any_flags(region: Region) -> Region:
+    """It takes in every packet that some TCP flags would put in `region`."""
+    return Region(
+        tuple(c for c in region.match if c.field is not fields.TCP_FLAGS),
+        tuple(exception for exception in region.unless if not _reads_flags(exception)),
     )
 
 
@@ -87,7 +125,7 @@ def _expression(region: Region) -> Expression:
         term for c in region.match if c.field is not fields.DEPTH for term in _comparisons(c)
     ]
     if HAS_HEADER in region.match and not _reads_transport(region):
-        terms.append(_ANY_TRANSPORT_BYTE)
+        terms.append(_NOT_A_LATER_FRAGMENT)
     if region.unless:
         terms.append(Not(any_of([_expression(exception) for exception in region.unless])))
     return all_of(terms)
