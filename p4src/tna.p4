@@ -50,8 +50,10 @@ control FoldIngress(inout headers_t hdr, inout metadata_t meta,
         // Unless it is read, the chip drops a frame with a parser error by itself.
         if (parsed.parser_err != 0 && meta.view.shape == SHAPE_WHOLE) {
             meta.view.shape = SHAPE_BROKEN;
-        } else if (meta.view.shape == SHAPE_WHOLE) {
-            meta.view.shape = SHAPE_SOUND;  // On trust: the compile report lists this deviation.
+        } else if (meta.view.shape == SHAPE_WHOLE && meta.view.fragment == 0) {
+            // On trust: the compile report lists this deviation. A fragment is not trusted, because
+            // the parser may have taken its padding for its TCP flags.
+            meta.view.shape = SHAPE_SOUND;
         }
         if (hdr.ipv4.isValid() && !hdr.vlan.isValid()) {
             // Ingress does not know a frame's length, so the IP header's word stands in for it.

@@ -8,9 +8,15 @@ from functools import cache
 
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.errors import Place
+from chainfold.synthesizer.fields import ICMP, PROTO
+from chainfold.synthesizer.match import Match, exact_value
 from chainfold.synthesizer.plan import Node, Unsorted, bottom_up
 from chainfold.synthesizer.verify.narrowing import before_state
 from chainfold.synthesizer.verify.program_file import Decision, Program, Write
+
+
+def _is_icmp(match: Match) -> bool:
+    return exact_value(match, PROTO) == ICMP
 
 
 class Tallies:
@@ -57,6 +63,10 @@ class Tallies:
         rules = [r for stage in self._compiled.placement.stages for _, d in stage for r in d.rules]
         judged = {rule.place for rule in rules}
         judged -= {rule.place for rule in rules if isinstance(rule.target, Unsorted)}
+        # A guard sends a ping's reply past the switch's lists, where it looks like a fragment.
+        guards = [g for start in self._compiled.placement.starts for g in start.guards]
+        if any(isinstance(g.target, Unsorted) and _is_icmp(g.match) for g in guards):
+            judged -= {rule.place for rule in rules if _is_icmp(rule.match)}
         front, found = before_state(self._program), {}
         for (number, outcome), place in self._compiled.program.counted.items():
             node = self._program.nodes[number]

@@ -1,22 +1,20 @@
 """The passes, in order."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib import metadata
 from pathlib import Path
 
 from oxidd.util import DDMemoryError
 
-from chainfold.synthesizer.bundles import Bundle
 from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.counting import counted_places
 from chainfold.synthesizer.decisions import Decisions
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.explore import explore
+from chainfold.synthesizer.fields import LENGTH
 from chainfold.synthesizer.headersets import Headers
+from chainfold.synthesizer.links import link_mtus
 from chainfold.synthesizer.lowering import lower
 from chainfold.synthesizer.onos import pipeline as onos
 from chainfold.synthesizer.onos.dialect import OnosDialect
@@ -34,6 +32,7 @@ from chainfold.synthesizer.program import Program, write_program
 from chainfold.synthesizer.rack import Rack
 from chainfold.synthesizer.rulelist import Memory
 from chainfold.synthesizer.target import UNCHECKED, Deviation, TableUse
+from chainfold.synthesizer.views import filtered_by
 
 _QUICKLY_LAID_OUT = 50_000  # Rules.
 TARGETS = ("openflow13", "ovs", "p4", "tofino", "onos", "software")
@@ -50,11 +49,6 @@ class Options:
     p4src: Path | None = None  # An edited copy of the P4 program.
     placed: bool = True  # Otherwise a rack's controller adds the way back from the rewriters.
     keep_rules: bool = False  # Each rule of a filter keeps entries of its own, to be counted.
-
-    def identity(self, bundle: Bundle) -> str:
-        """The same for two compiles that give the same result."""
-        text = json.dumps([metadata.version("chainfold"), repr(self), bundle])
-        return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -118,7 +112,9 @@ def _plan(chain: Chain, decisions: Decisions, announce: Callable[[str], None]) -
     graph = lower(chain)
     announce("deriving the traffic classes")
     rings = tuple((tuple(map(chain.ports.index, f.ports)), f.ring) for f in chain.opaque if f.ring)
-    return replace(explore(graph, chain.ports, decisions), rings=rings)
+    plan = explore(graph, chain.ports, decisions)
+    mtus = tuple((chain.ports.index(port), mtu) for port, mtu in link_mtus(chain).items())
+    return replace(plan, rings=rings, link_mtus=mtus, filtered_by=filtered_by(chain, graph, plan))
 
 
 @contextmanager
@@ -162,16 +158,15 @@ def _for_onos(compiled: Compiled, decisions: Decisions) -> Compiled:
 def _for_p4(compiled: Compiled, decisions: Decisions) -> Compiled:
     options, plan = compiled.options, compiled.plan
     tofino = options.target == "tofino"
-    placement = place(
-        plan, decisions, p4_keys.abilities(plan, knows_length=not (tofino and options.exact))
-    )
+    # Tofino reads a length from the IP header, which will do for an MTU but not for a filter.
+    guesses_length = tofino and (options.exact or LENGTH in plan.filtered_by)
+    placement = place(plan, decisions, p4_keys.abilities(plan, knows_length=not guesses_length))
     _check_rules(placement, options)
     layout = p4.Layout(plan, placement, compiled.rack, compiled.program.classes, options.generation)
     pipeline = layout.pipeline(with_returns=options.placed)
     warnings = p4_source.check_sizes(pipeline, p4_source.folder_or_bundled(options.p4src), tofino)
-    sends = bool(placement.sends)
     unseen = [p4_keys.LENGTH_DEVIATION] * (plan.mtu is not None) + [UNCHECKED] * plan.checks
-    found = tuple(d._replace(may_admit=sends) for d in unseen if tofino and not options.exact)
+    found = tuple(unseen) if tofino and not guesses_length else ()
     return replace(
         compiled, placement=placement, pipeline=pipeline, deviations=found, warnings=warnings
     )

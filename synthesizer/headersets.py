@@ -61,13 +61,16 @@ class Headers:
             result |= one
         return result
 
-    def outcomes(self, rules: Sequence[Rule[int]], default: int) -> dict[int, HeaderSet]:
+    def outcomes(
+        self, rules: Sequence[Rule[int]], default: int, most: int | None = None
+    ) -> dict[int, HeaderSet]:
         """Which headers each target of an ordered list gets.
 
-        The verdict of a very large list is instead a new field, of which nothing is known but that
-        it depends on what the list reads. Later passes then prune less, and lose no packet.
+        The verdict of a very large list, or of one with over `most` rules, is instead a new field, of
+        which nothing is known but that it depends on what the list reads. Later passes then prune
+        less, and lose no packet.
         """
-        if len(rules) <= MAX_EXACT_RULES:
+        if len(rules) <= (most or MAX_EXACT_RULES):
             with suppress(_TooLarge):
                 covered, sets = self._first_matches(rules) if rules else (self.none, {})
                 return sets | {default: sets.get(default, self.none) | ~covered}

@@ -2,17 +2,29 @@
 
 The switch keeps every decision that it can make. A packet that needs a lookup is tagged with its
 class. One that the switch cannot classify, or cannot write, goes to a rewriter `Unsorted`, and so
-does one for a ring.
+does one for a ring. So does one that the switch might misjudge: see `doubts`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from chainfold.synthesizer import views
 from chainfold.synthesizer.decisions import Decisions
-from chainfold.synthesizer.fields import SRC, Field
-from chainfold.synthesizer.match import Condition, Match, Rule
+from chainfold.synthesizer.doubts import BlindSpot, Doubts
+from chainfold.synthesizer.fields import (
+    ETH_DST,
+    ETH_SRC,
+    ETH_TYPE,
+    ETHERNET_BYTES,
+    FRAGMENT,
+    IHL,
+    LENGTH,
+    PROTO,
+    SRC,
+    Field,
+)
+from chainfold.synthesizer.match import Condition, Match, Rule, between, exact_value
 from chainfold.synthesizer.plan import (
     Decision,
     Drop,
@@ -32,6 +44,7 @@ from chainfold.synthesizer.views import Kind
 
 MAX_EXPANSION = 1024  # Entries for one rule. Past it, the rule is left to the rewriters.
 MAX_OWNERS = 8  # Maps of owners that a switch's metadata can tell apart, beside the fields.
+_ANY_FRAGMENT = between(FRAGMENT, 1)
 
 
 @dataclass(frozen=True)
@@ -44,12 +57,17 @@ class Abilities:
     sees_length: bool
     # Nodes of the same meaning that take fewer entries, and perhaps more stages.
     cheapen: Callable[[list[Node], Decisions], list[Node]] | None = None
+    blind_spots: Sequence[BlindSpot] = ()  # Among the frames that it takes for the kind "ipv4".
+    unparsed: Match | None = (
+        None  # How it shows IPv4 that it cannot parse, if it takes that for "ipv4".
+    )
 
 
 class Start(NamedTuple):
     port: int
     kind: str
     node: Node
+    guards: tuple[Rule[Node], ...] = ()  # The first that matches decides, in place of `node`.
 
 
 @dataclass(frozen=True)
@@ -79,18 +97,21 @@ def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
     roots = [plan.segments[plan.entries[port]] for port in ports]
     starts: list[Start] = []
     stages: list[list[tuple[str, Decision]]] = []
+    limited = set() if abilities.sees_length else _limited_by_mtu(plan, decisions)
+    spots = [(spot, Doubts(decisions.headers, spot)) for spot in abilities.blind_spots]
     for name in abilities.kinds:
-        nodes = _fit(roots, name, decisions, abilities, plan.ring_ports)
-        starts += [
-            Start(port, name, n) for port, n in zip(ports, nodes, strict=True) if n != Drop()
-        ]
+        nodes = _fit(roots, name, decisions, abilities, plan.ring_ports, limited)
+        for port, root, node in zip(ports, roots, nodes, strict=True):
+            guards = _guards(root, node, abilities, spots) if name == "ipv4" else ()
+            if guards or node != Drop():
+                starts.append(Start(port, name, node, guards))
         for decision, level in _levels(nodes).items():
             stages += [[] for _ in range(level + 1 - len(stages))]
             stages[level].append((name, decision))
     fates = dict.fromkeys(
         (start.port, leaf)
         for start in starts
-        for leaf in bottom_up([start.node])
+        for leaf in bottom_up([start.node, *(guard.target for guard in start.guards)])
         if not isinstance(leaf, Decision | Drop)
     )
     named = dict.fromkeys(
@@ -116,8 +137,49 @@ def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
         tuple(fates),
         numbers,
         _within_limit(shard_fields),
-        find_shortcuts(plan, list(shard_fields), abilities.writes, abilities.sees_length),
+        find_shortcuts(plan, [n for n in shard_fields if n not in limited], abilities.writes),
     )
+
+
+def _limited_by_mtu(plan: Plan, decisions: Decisions) -> set[Node]:
+    """The nodes whose packets may be too long for their way out, though they came in legitimately.
+
+    A switch that cannot see lengths must not forward those. It would neither fragment them nor send
+    an ICMP error, so path MTU discovery would hang.
+    """
+    limited: set[Node] = set()
+    mtus = dict(plan.link_mtus)
+    usual = tuple(c for c in views.taken_for_granted(plan) if c.field is not LENGTH)
+    for port, segment in plan.entries.items():
+        longest = mtus[port] + ETHERNET_BYTES if port in mtus else LENGTH.full
+        if longest > views.longest_frame(plan):
+            packets = Kind((*usual, between(LENGTH, 34, longest)))
+            doubts = Doubts(decisions.headers, BlindSpot((), packets, lambda f: f is LENGTH))
+            limited.update(bottom_up(doubts.misjudged(plan.segments[segment])))
+    return limited
+
+
+def _guards(
+    root: Node, fitted: Node, abilities: Abilities, spots: list[tuple[BlindSpot, Doubts]]
+) -> tuple[Rule[Node], ...]:
+    """The rules that keep doubtful IPv4 from `fitted`, which is the switch's part of `root`."""
+    if fitted == Unsorted():
+        return ()
+    guards: list[Rule[Node]] = []
+    if abilities.unparsed and fitted != Drop() and _reads_ip(root):
+        guards.append(Rule(abilities.unparsed, Drop()))  # Any receiver would.
+    for spot, doubts in spots:
+        matches = doubts.guards(root, lambda match: abilities.visible("ipv4", match))
+        if any(exact_value(match, PROTO) is None for match in matches):
+            guards += [Rule(match, fitted) for match in spot.apart_from]
+        guards += [Rule(match, Unsorted()) for match in matches]
+    return tuple(guards)
+
+
+def _reads_ip(root: Node) -> bool:
+    lists = (node.rules for node in bottom_up([root]) if isinstance(node, Decision))
+    read = (c.field for rules in lists for rule in rules for c in rule.match)
+    return any(field not in (ETH_DST, ETH_SRC, ETH_TYPE) for field in read)
 
 
 def _within_limit(keys: dict[Node, Field | Owners | None]) -> dict[Node, Field | Owners | None]:
@@ -129,20 +191,29 @@ def _within_limit(keys: dict[Node, Field | Owners | None]) -> dict[Node, Field |
 
 
 def _fit(
-    roots: list[Node], name: str, decisions: Decisions, abilities: Abilities, rings: frozenset[int]
+    roots: list[Node],
+    name: str,
+    decisions: Decisions,
+    abilities: Abilities,
+    rings: frozenset[int],
+    limited: set[Node],
 ) -> list[Node]:
     """One node for each root, made only of what the switch can do for frames of kind `name`."""
 
     def feasible(node: Node) -> Node:
         if isinstance(node, Emit):
             able = node.port not in rings and abilities.writes(name, node.edit)
-            return node if able else Unsorted()
+            return node if able and not (name == "ipv4" and node in limited) else Unsorted()
         tagged = has_class(node) and abilities.sorts(name)
         return node if tagged or isinstance(node, Drop | Decision) else Unsorted()
 
     def seen(rule: Rule[Node]) -> Rule[Node]:
         visible = abilities.visible(name, rule.match)
-        return rule if visible == rule.match else Rule(visible, Unsorted(), rule.place)
+        if visible == rule.match:
+            return rule
+        if _ANY_FRAGMENT in visible:  # Fragments are too few to be worth an entry for each IHL.
+            visible = tuple(c for c in visible if c.field is not IHL)
+        return Rule(visible, Unsorted(), rule.place)
 
     for growth in (1, 4, 64):  # Merge harder only if the switch has too few tables.
         nodes = views.specialise(decisions, roots, abilities.kinds[name], growth)
@@ -171,6 +242,9 @@ def visible_part(match: Match, entries_for: Callable[[Condition], int | None]) -
     kept, entries = [], 1
     for condition in match:
         count = entries_for(condition)
+        if count is None and condition.field is FRAGMENT and not condition.holds(0):
+            condition = _ANY_FRAGMENT  # Which a switch may see, though not the offset.
+            count = entries_for(condition)
         if count is not None and entries * count <= MAX_EXPANSION:
             kept.append(condition)
             entries *= count

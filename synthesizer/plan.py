@@ -182,6 +182,11 @@ class Plan:
     checks: bool = False  # Whether anything reads SOUND.
     pinned: bool = False  # All that the rewriters do must be done on one core.
     rings: tuple[tuple[tuple[int, ...], Ring], ...] = ()  # Each with its inner and outer port.
+    # Those of IHL and LENGTH that a filter reads. No switch may then assume their usual values.
+    filtered_by: frozenset[Field] = frozenset()
+    link_mtus: tuple[
+        tuple[int, int], ...
+    ] = ()  # Each port whose MTU the chain gives, with that MTU.
 
     @property
     def ring_ports(self) -> frozenset[int]:

@@ -88,11 +88,6 @@ def report(compiled: Compiled) -> dict[str, Any]:
     needs_rewriter = not placement or bool(placement.shard_fields)
     warnings = [*plan.warnings, *compiled.warnings]
     warnings += [
-        f"{d.name}: {d.description} That may admit what the chain denies; --exact prevents it."
-        for d in compiled.deviations
-        if d.may_admit
-    ]
-    warnings += [
         f"{table.name}: nothing that both directions show can split this table, so it stays on one core"
         for table, field in plan.shard_by.items()
         if field is None and not plan.pinned

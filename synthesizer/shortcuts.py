@@ -7,34 +7,22 @@ that the switch writes it and forwards them by itself.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from chainfold.synthesizer.fields import ETH_DST, ETH_SRC, LENGTH
-from chainfold.synthesizer.plan import Decision, Edit, Emit, Node, Plan, Resume, Serve, bottom_up
+from chainfold.synthesizer.fields import ETH_DST, ETH_SRC
+from chainfold.synthesizer.plan import Edit, Emit, Node, Plan, Resume, Serve
 from chainfold.synthesizer.services import Op
 
 
 def find_shortcuts(
-    plan: Plan, leaves: Sequence[Node], writes: Callable[[str, Edit], bool], sees_length: bool
+    plan: Plan, leaves: Sequence[Node], writes: Callable[[str, Edit], bool]
 ) -> dict[Node, Emit]:
-    """Each with what the switch would do, were the gateway's address 0.
-
-    A switch that cannot see lengths is not given a class that has an MTU, since it would then send no
-    ICMP error, and path MTU discovery would hang.
-    """
+    """Each with what the switch would do, were the gateway's address 0."""
     found = {leaf: emit for leaf in leaves if (emit := _as_emit(plan, leaf))}
-    nodes = bottom_up(plan.segments[s] for s in plan.entries.values()) if found else []
-    measuring = (n for n in nodes if isinstance(n, Decision) and _limits_length(plan, n))
-    limited = set() if sees_length else set(bottom_up(measuring))
-    return {k: emit for k, emit in found.items() if k not in limited and writes("ipv4", emit.edit)}
+    return {leaf: emit for leaf, emit in found.items() if writes("ipv4", emit.edit)}
 
 
 def towards(shortcut: Emit, mac: int) -> Emit:
     values = dict(shortcut.edit.values) | {ETH_DST: mac}
     return replace(shortcut, edit=replace(shortcut.edit, values=tuple(values.items())))
-
-
-def _limits_length(plan: Plan, decision: Decision) -> bool:
-    tests = (c for rule in decision.rules for c in rule.match if c.field is LENGTH)
-    return any(plan.mtu is not None and max(c.low, c.value) > plan.mtu for c in tests)
 
 
 def _as_emit(plan: Plan, leaf: Node) -> Emit | None:

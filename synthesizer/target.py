@@ -15,9 +15,10 @@ class TableUse(NamedTuple):
 
 
 class Deviation(NamedTuple):
+    """A difference from Click that gets no packet round a rule, and breaks no sound traffic."""
+
     name: str
     description: str
-    may_admit: bool  # Whether it could let through what the chain denies.
 
 
 def stage_kind(stage: Sequence[tuple[str, Decision]]) -> str:
@@ -29,5 +30,4 @@ def stage_kind(stage: Sequence[tuple[str, Decision]]) -> str:
 UNCHECKED = Deviation(
     "unchecked-headers",
     "The switch checks no IP checksum or total length for CheckIPHeader, and trims no padding.",
-    may_admit=True,
 )

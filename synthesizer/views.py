@@ -8,8 +8,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from chainfold.synthesizer import fields
+from chainfold.synthesizer.chain import Chain, Gateway
 from chainfold.synthesizer.decisions import Decisions
-from chainfold.synthesizer.fields import DEPTH, FIRST, LENGTH, PROTO, TCP
+from chainfold.synthesizer.fields import DEPTH, FIRST, LENGTH, PROTO, TCP, Field
+from chainfold.synthesizer.graph import Graph, Test
+from chainfold.synthesizer.headersets import Headers, HeaderSet
+from chainfold.synthesizer.links import enforces_mtu
 from chainfold.synthesizer.match import Condition, Match, Rule, between, equal, masked
 from chainfold.synthesizer.plan import Apply, Emit, Node, Plan, Serve, Split, reachable
 
@@ -21,6 +25,9 @@ class Kind(NamedTuple):
 
     always: Match = ()
     either: tuple[Match, ...] = ()
+
+    def headers(self, headers: Headers) -> HeaderSet:
+        return headers.of(*self.always) & headers.union(headers.of(*m) for m in self.either or [()])
 
 
 ANY_FRAME = Kind()
@@ -46,6 +53,33 @@ def ordinary(plan: Plan) -> Match:
         between(LENGTH, 34, longest_frame(plan)),
         *[equal(fields.SOUND, 1)] * plan.checks,
     )
+
+
+def filtered_by(chain: Chain, graph: Graph, plan: Plan) -> frozenset[Field]:
+    """IHL if a filter tells packets apart by it, and LENGTH if by a length above the smallest MTU."""
+    forwarding = {
+        element.place
+        for element in chain.elements.values()
+        if isinstance(element.behaviour, Gateway) or enforces_mtu(element)
+    }
+    longest = longest_frame(plan)
+    rules = (rule for node in graph.nodes if isinstance(node, Test) for rule in node.rules)
+    read = (c for rule in rules if rule.place not in forwarding for c in rule.match)
+    found = set()
+    for c in read:
+        if c.field is fields.IHL or c.field is fields.VERSION:
+            found.add(fields.IHL)
+        elif c.field is LENGTH and max(c.low, c.value) > longest:
+            found.add(LENGTH)
+    return frozenset(found)
+
+
+def taken_for_granted(plan: Plan) -> Match:
+    """What a switch that cannot check them may assume of `ordinary`: all that no filter asks about."""
+    asked = set(plan.filtered_by)
+    if fields.IHL in asked:
+        asked.add(fields.VERSION)  # They share a byte.
+    return *(c for c in ordinary(plan) if c.field not in asked), between(LENGTH, 34)
 
 
 def plain_frames(plan: Plan) -> Kind:
@@ -81,7 +115,7 @@ def specialise(
 ) -> list[Node]:
     """Nodes that treat frames of this `kind` as `roots` do. Leaves stay as they are."""
     headers = decisions.headers
-    frames = headers.of(*kind.always) & headers.union(headers.of(*m) for m in kind.either or [()])
+    frames = kind.headers(headers)
     involved = {c.field for match in (kind.always, *kind.either) for c in match}
     known: dict[Match, set[Condition] | None] = {}
 

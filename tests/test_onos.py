@@ -105,7 +105,7 @@ def test_the_batch_holds_what_the_report_counts_and_replaces_other_entries(tmp_p
     batch = json.loads((tmp_path / "flows.json").read_text())
     assert (batch["format"], {rule["deviceId"] for rule in batch["flows"]}) == (1, {DEVICE})
     assert len(batch["flows"]) == sum(table["entries"] for table in found["tables"])
-    assert "fragments" in [deviation["name"] for deviation in found["deviations"]]
+    assert "malformed-frames" in [deviation["name"] for deviation in found["deviations"]]
     assert not (tmp_path / "flows.txt").exists()
 
 
@@ -221,7 +221,7 @@ def test_verify_reads_those_edits_as_onos_does(click, tmp_path):
         ("TCP_DST_MASKED", "TCP_FLAGS", r"flows.json:\d+: cannot read .*TCP_FLAGS"),
         ("10.0.0.0/24", "10.0.0.0/255.0.255.0", r"flows.json:\d+: cannot read .*IPV4_SRC"),
         (MASK, '"tcpMask":[1]}', r"flows.json:\d+: cannot read .*tcpMask"),
-        ('"priority":0,', "", r"flows.json:2: this rule lacks the key 'priority'"),
+        ('"priority":0,', "", r"flows.json:\d: this rule lacks the key 'priority'"),
         ('"isPermanent":true', '"isPermanent":false', r"flows.json:2: cannot read .*isPermanent"),
         (DEVICE, "of:2", r"flows.json:3: this rule is for another device"),
     ],

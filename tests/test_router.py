@@ -83,7 +83,7 @@ def test_headers_are_checked_and_trimmed_through_a_switch(via, flags, click):
 def test_a_switch_that_checks_no_header_says_so(target, click, tmp_path):
     chain = click("FromDevice(in) -> CheckIPHeader(14) -> ToDevice(out);")
     found = compile_to(tmp_path / "out", chain, target)["deviations"]
-    assert [d["may_admit"] for d in found if d["name"] == "unchecked-headers"] == [True]
+    assert "unchecked-headers" in [deviation["name"] for deviation in found]
     assert compile_to(tmp_path / "out", chain, target, "--exact")["deviations"] == []
 
 

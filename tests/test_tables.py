@@ -84,9 +84,8 @@ def test_deviations_are_reported_until_exact_removes_them(tmp_path):
     assert [d["name"] for d in report["deviations"]] == [
         "malformed-frames",
         "oversize-packets",
-        "fragments",
     ]
-    assert len(report["warnings"]) == 3
+    assert report["warnings"] == []
     assert compile_to(tmp_path, example("isp-edge"), "openflow13", "--exact")["deviations"] == []
 
 

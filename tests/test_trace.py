@@ -130,7 +130,8 @@ def test_both_ways_agree_on_random_chains(target, tmp_path):
 
 
 def test_a_deviation_shows_as_a_difference_until_exact_removes_it(click):
-    chain = click(WIRE.format("IPFragmenter(1500)"))
+    back = "FromDevice(b) -> MarkIPHeader(14) -> IPFragmenter(1500) -> ToDevice(a);"
+    chain = click(WIRE.format("IPFragmenter(1500)") + back)
     arguments = "trace", chain, "a", f"{WEB} length=2000 fragment=df"
     text = chainfold(*arguments).stdout
     assert "THE TWO DIFFER" in text and "oversize-packets" in text

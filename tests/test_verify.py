@@ -59,7 +59,7 @@ def test_the_papers_chains_are_proved(name, target):
 def test_a_proof_names_what_is_outside_it():
     said = chainfold("verify", ISP, "--target", "openflow13").stdout
     assert said.startswith("proved: ")
-    assert {"fragments", "malformed-frames", "short-tcp"} <= set(re.findall(r"  (\S+):", said))
+    assert {"malformed-frames", "short-tcp"} <= set(re.findall(r"  (\S+):", said))
     exact = chainfold("verify", ISP, "--target", "openflow13", "--exact", "--json").stdout
     assert json.loads(exact)["deviations"] == []
 
@@ -165,7 +165,14 @@ def test_the_files_of_another_chain_are_refused(click, tmp_path):
 
 def test_the_verifier_imports_no_pass_and_no_back_end():
     shared = {"verify", "errors", "sources"}
-    shared |= {"chain", "carrier", "opaque", "operations", "expressions"}  # The parsed chain.
+    shared |= {
+        "chain",
+        "carrier",
+        "opaque",
+        "operations",
+        "expressions",
+        "links",
+    }  # The parsed chain.
     # These only word a finding, once there is one.
     shared |= {"frames", "interpreter", "explain.packets", "explain.quoting"}
     used = {

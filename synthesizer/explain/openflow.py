@@ -65,9 +65,11 @@ def _view(arrived: Sent, extended: bool) -> dict[str, int]:
     frame = arrived.frame
     seen = {name: value_of(frame, field) for name, field in _FIELDS.items()}
     fragment = frames.is_ipv4(frame) and value_of(frame, fields.FRAGMENT) != 0
-    # A standard switch reads no ports in any fragment.
+    # A switch reads nothing of a header that is cut short, and a standard one nothing of a fragment's.
+    header = 20 if seen["ip_proto"] == fields.TCP else 8
+    hidden = value_of(frame, fields.DEPTH) < fields.FIRST + header or (fragment and not extended)
     sport, dport, flags = (
-        0 if fragment and not extended else value_of(frame, field)
+        0 if hidden else value_of(frame, field)
         for field in (fields.SPORT, fields.DPORT, fields.TCP_FLAGS)
     )
     for name in TRANSPORTS.values():

@@ -159,13 +159,8 @@ def _state(tables: list[dict[str, Any]]) -> list[str]:
 
 
 def _deviations(deviations: list[dict[str, Any]]) -> list[str]:
-    admits = ' <span class="alarm">That may admit what the chain denies.</span>'
     rows = [
-        (
-            f'<code class="word">{text(d["name"])}</code>',
-            text(d["description"]) + admits * d["may_admit"],
-        )
-        for d in deviations
+        (f'<code class="word">{text(d["name"])}</code>', text(d["description"])) for d in deviations
     ]
     about = "<p>--exact removes them.</p>" if rows else "<p>This target adds none.</p>"
     return [

@@ -1,4 +1,4 @@
-"""Where an OpenFlow switch, which cannot see all of a frame, may differ from the chain."""
+"""The harmless ways in which an OpenFlow switch, which cannot see all of a frame, differs from Click."""
 
 from chainfold.synthesizer import fields
 from chainfold.synthesizer.openflow.dialect import Dialect
@@ -6,39 +6,35 @@ from chainfold.synthesizer.placement import Placement
 from chainfold.synthesizer.plan import Decision, Plan, bottom_up
 from chainfold.synthesizer.target import UNCHECKED, Deviation
 
+_MALFORMED = Deviation(
+    "malformed-frames",
+    "The switch drops IPv4 whose header it cannot parse. It ignores the IP version, and judges "
+    "what an LLC/SNAP frame carries as if it came in a plain one.",
+)
+_OPTIONS = Deviation(
+    "ip-options", "The switch neither fills in IP options nor drops a packet for malformed ones."
+)
+_OVERSIZE = Deviation(
+    "oversize-packets",
+    "The switch does not fragment a packet that is longer than the MTU of the port that it came in "
+    "by, and sends no ICMP error for a long packet that it drops.",
+)
+
 
 def deviations(plan: Plan, placement: Placement, speech: Dialect) -> tuple[Deviation, ...]:
-    """A rewriter classifies every odd frame afresh, so only what the switch sends can be admitted."""
     if speech.exact:
         return ()
     nodes = bottom_up(plan.segments[segment] for segment in plan.entries.values())
-    read = [c for n in nodes if isinstance(n, Decision) for rule in n.rules for c in rule.match]
-    sent = placement.sends
+    decisions = (node for node in nodes if isinstance(node, Decision))
+    read = {c.field for decision in decisions for rule in decision.rules for c in rule.match}
     found = []
-    if any(c.field is not fields.ETH_SRC and c.field is not fields.ETH_DST for c in read):
-        text = (
-            "The switch does not check lengths or the IP version. It may read a truncated header as "
-            "zeros, a header of zeros as truncated, and IPv4 inside LLC/SNAP as plain IPv4."
-        )
-        found.append(Deviation("malformed-frames", text, bool(sent)))
-    stamps = any(leaf.edit.gateways for leaf in sent)
-    if stamps or any(c.field is fields.IHL for c in read):
-        text = (
-            "The switch does not see IP options. It neither fills them in nor drops malformed ones."
-        )
-        found.append(Deviation("ip-options", text, bool(sent)))
-    if plan.mtu is not None and any(c.field is fields.LENGTH for c in read):
-        text = (
-            f"The switch treats packets over {plan.mtu} bytes as it does shorter ones. It neither "
-            "fragments them nor drops them for DF."
-        )
-        found.append(Deviation("oversize-packets", text, bool(sent)))
+    if read - {fields.ETH_SRC, fields.ETH_DST}:
+        found.append(_MALFORMED)
+    fills_options = any(leaf.edit.gateways for leaf in placement.sends)
+    if fills_options or (fields.IHL in read and fields.IHL not in plan.filtered_by):
+        found.append(_OPTIONS)
+    if plan.mtu is not None and fields.LENGTH in read - plan.filtered_by:
+        found.append(_OVERSIZE)
     if plan.checks:
-        found.append(UNCHECKED._replace(may_admit=bool(sent)))
-    reads_transport = any(
-        c.field is fields.DEPTH and max(c.low, c.value) >= fields.FIRST for c in read
-    )
-    if reads_transport and not speech.extended:
-        text = "The switch cannot tell fragments from whole packets, and may read their ports as 0."
-        found.append(Deviation("fragments", text, bool(sent)))
+        found.append(UNCHECKED)
     return tuple(found)

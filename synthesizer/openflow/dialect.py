@@ -1,13 +1,14 @@
 """What an OpenFlow switch can see and write, and how a match is said to it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 
 from chainfold.synthesizer import fields, views
 from chainfold.synthesizer.fields import DEPTH, DPORT, ETH_TYPE, ICMP, PROTO, SPORT, TCP, UDP, Field
 from chainfold.synthesizer.match import Condition, Match, as_masks, between, equal, exact_value
+from chainfold.synthesizer.openflow.blind_spots import UNPARSED, blind_spots
 from chainfold.synthesizer.openflow.flows import IS_FRAGMENT, IS_LATER, Oxm
 from chainfold.synthesizer.placement import Abilities, visible_part
 from chainfold.synthesizer.plan import Edit, Plan
@@ -53,21 +54,24 @@ class Dialect:
     def abilities(self, plan: Plan, stages: int) -> Abilities:
         not_ip = equal(DEPTH, fields.NOT_IP)
         untagged = ((0, 0x07FF), (0x0801, 0x80FF), (0x8101, 0x88A7), (0x88A9, 0xFFFF))
+        granted = views.taken_for_granted(plan)
         if self.exact:
             ipv4 = Kind((views.IS_IPV4,))
         elif self.extended:
             later = (equal(DEPTH, fields.LATER_FRAGMENT),)
-            ipv4 = Kind(views.ordinary(plan), (*views.WHOLE_HEADERS, later))
+            ipv4 = Kind(granted, (*views.WHOLE_HEADERS, later))
         else:
-            ipv4 = Kind(views.ordinary(plan), views.WHOLE_HEADERS)
+            ipv4 = Kind(granted, views.WHOLE_HEADERS)
         kinds = {
             "ipv4": ipv4,
             "other": Kind((not_ip,), tuple((between(ETH_TYPE, *r),) for r in untagged)),
             "vlan": Kind((not_ip,), tuple((equal(ETH_TYPE, t),) for t in _VLAN_TYPES)),
         }
-        if self.extended and not self.exact:
-            kinds["malformed"] = Kind((not_ip, views.IS_IPV4))
-        return Abilities(kinds, self._visible, self._writes, self._sorts, stages, sees_length=False)
+        able = Abilities(kinds, self._visible, self._writes, self._sorts, stages, sees_length=False)
+        if self.exact:
+            return able
+        spots = blind_spots(granted, sees_fragments=self.extended, trims_padding=plan.checks)
+        return replace(able, blind_spots=spots, unparsed=UNPARSED)
 
     def _sorts(self, kind: str) -> bool:
         return kind == "ipv4" and not self.exact
@@ -98,13 +102,11 @@ class Dialect:
         return condition.interval() if needs_code else None
 
     def say(
-        self, kind: str, match: Match, number: int, codings: dict[Field, Coding]
+        self, match: Match, given: tuple[Oxm, ...], codings: dict[Field, Coding]
     ) -> Iterator[tuple[Oxm, ...]]:
-        """The entries' matches for a visible `match` in the decision with this `number`."""
+        """The entries' matches for a visible `match`, each of which starts with `given`."""
         protocol = exact_value(match, PROTO)
-        parts: list[_Options] = [[(self.carrying(number),)]]
-        if kind == "ipv4":
-            parts.append([(Oxm("eth_type", fields.IPV4),)])
+        parts: list[_Options] = [[given]]
         for condition in sorted(match, key=lambda c: c.field is not PROTO):
             if coded := self.coded_range(condition, protocol):
                 shift, codes = CODE_SHIFTS[condition.field], codings[condition.field].matches[coded]

@@ -21,7 +21,7 @@ from chainfold.synthesizer.match import blocks, exact_value
 from chainfold.synthesizer.openflow import dialect
 from chainfold.synthesizer.openflow.dialect import CLASS_MASK, CODE_SHIFTS, TRANSPORTS, Dialect
 from chainfold.synthesizer.openflow.flows import IN_PORT, VLAN_PRESENT, Action, Flow, Oxm
-from chainfold.synthesizer.placement import Placement, priorities
+from chainfold.synthesizer.placement import Placement, Start, priorities
 from chainfold.synthesizer.plan import Decision, Drop, Emit, Node, Unsorted, has_class
 from chainfold.synthesizer.portranges import Coding, encode
 from chainfold.synthesizer.rack import Rack
@@ -36,17 +36,11 @@ MAX_PRIORITY = 65535
 
 _IPV4 = Oxm("eth_type", fields.IPV4)
 _UNTAGGED = Oxm("vlan_vid", 0)
-# How the ingress table knows each kind of frame, from the lowest priority up. Open vSwitch shows a
-# header that it cannot parse as all zeros.
+# How the ingress table knows each kind of frame, from the lowest priority up.
 _KINDS = {
     "other": (_UNTAGGED,),
     "vlan": (Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT),),
     "ipv4": (_UNTAGGED, _IPV4),
-    "malformed": (
-        _UNTAGGED,
-        _IPV4,
-        *(Oxm(n, 0) for n in ("ip_proto", "ipv4_src", "ipv4_dst", "nw_ttl")),
-    ),
 }
 
 
@@ -179,17 +173,17 @@ class BankLayout(ABC):
 
     def _ingress(self) -> Iterator[Flow]:
         table = self._ingress_table
-        starts = {(start.port, start.kind): start.node for start in self.placement.starts}
+        starts = {(start.port, start.kind): start for start in self.placement.starts}
         for port in dict.fromkeys(port for port, _ in starts):
-            inherited: Node = Drop()  # What a frame would get from the kind that it is a case of.
+            own = Oxm("in_port", self.rack.ports[port])
             for priority, (kind, match) in enumerate(_KINDS.items(), 1):
-                if kind == "malformed" and (self.speech.exact or not self.speech.extended):
-                    continue
-                node = starts.get((port, kind), Drop())
-                if node != Drop() or (kind != "vlan" and inherited != Drop()):
-                    flow = Flow(table, priority, (Oxm("in_port", self.rack.ports[port]), *match))
-                    yield self._onward(flow, kind, node)
-                inherited = inherited if kind == "vlan" else node
+                start = starts.get((port, kind), Start(port, kind, Drop()))
+                # The entry for "other" would take IPv4 too.
+                if start.node != Drop() or (kind == "ipv4" and (port, "other") in starts):
+                    yield self._onward(Flow(table, priority, (own, *match)), kind, start.node)
+                for higher, guard in enumerate(reversed(start.guards), priority + 1):
+                    for said in self.speech.say(guard.match, (own, *match), self._codings):
+                        yield self._onward(Flow(table, higher, said), kind, guard.target)
         yield Flow(table, 0)
 
     def _stage(self, level: int) -> Iterator[Flow]:
@@ -200,10 +194,11 @@ class BankLayout(ABC):
                 cause = f"the program is too large for the switch: this list needs {ranks[0]:,} priorities"
                 remedy = f"OpenFlow has {MAX_PRIORITY:,}: split the list, or use --target software"
                 raise ChainfoldError(decision.rules[0].place, cause, remedy)
+            given = self.speech.carrying(number), *[_IPV4] * (kind == "ipv4")
             for rule, priority in zip(decision.rules, ranks, strict=True):
                 flow = Flow(table, priority, place=rule.place, leaf=rule.target)
                 onward = self._onward(flow, kind, rule.target)
-                for match in self.speech.say(kind, rule.match, number, self._codings):
+                for match in self.speech.say(rule.match, given, self._codings):
                     yield replace(onward, match=match)
             if decision.default != Drop():
                 flow = Flow(table, 1, (self.speech.carrying(number),))

@@ -18,7 +18,6 @@ CODE_BITS = 16
 LENGTH_DEVIATION = Deviation(
     "oversize-packets",
     "Tofino takes a frame's length from its IP header, so it misses a trailer that makes it too long.",
-    may_admit=True,
 )
 # These keys have their fields' names.
 _SAME_NAME = (

@@ -26,8 +26,8 @@ class Lockstep(Walk):
         super().__init__(source, rack, findings)
         self.exits: dict[tuple[str, int], tuple[Frame, Set, Trail]] = {}  # By port and rewriter.
         for port in source.chain.ports:
-            for frame, start, frames in rack.entering(port, within):
-                self.go(Pair(source.entry(port, frame), start), frames, Trail(port, start))
+            for frame, start, frames, lenient in rack.entering(port, within):
+                self.go(Pair(source.entry(port, frame, lenient), start), frames, Trail(port, start))
 
     def step(self, at: Pair, frames: Set, trail: Trail) -> None:
         chain, rack, memory = at

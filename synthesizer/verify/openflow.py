@@ -16,13 +16,17 @@ _FIELDS = {
 _TRANSPORT = {"src": (0, 2), "dst": (2, 2), "type": (0, 1), "code": (1, 1), "flags": (12, 2)}
 _SET_ORDER = ("pop_vlan", "push_mpls", "push_vlan", "dec_ttl", *WIDTHS, "output")
 _VLAN_PRESENT, _MPLS = 0x1000, (0x8847, 0x8848)
+_SNAP, _NO_TYPE = (
+    0xAAAA03000000,
+    0x5FF,
+)  # The second is what a frame with a length shows as its type.
 
 
 class State(NamedTuple):
     table: int
     port: int
-    # Behind its own VLAN tag, in LLC, or with a broken header, a frame's fields may read as anything.
-    parsed: Literal["fully", "tagged", "badly"]
+    # Behind its own VLAN tag, or if it is `mistaken`, a frame's fields may read as anything.
+    parsed: Literal["fully", "tagged", "mistaken", "as zeros"]
     frame: Frame
     tags: tuple[Tag, ...]
     metadata: Word
@@ -31,26 +35,46 @@ class State(NamedTuple):
     mangled: bool = False
 
 
-def misread(now: Reader) -> Set:
-    """The frames that a switch may parse otherwise than Click does."""
-    fits = now[v.EXTENT].among((v.EXACT, v.PADDED)) & (now.whole | now.later)
-    return now[v.ETH_TYPE].between(0, 0x5FF) | (now[v.ETH_TYPE].equals(v.IPV4) & ~fits)
+def mistaken(now: Reader) -> Set:
+    """The frames that a switch takes for others: those in LLC/SNAP for what they carry, those with a
+    wrong IP version for IPv4, and those that end within a VLAN tag for untagged ones."""
+    if now.frame.ip:
+        return now.space.none
+    kind = now[v.ETH_TYPE]
+    snap = kind.between(0, _NO_TYPE) & now.span(("frame", 14, 6)).equals(_SNAP)
+    version = kind.equals(v.IPV4) & ~now[v.VERSION].equals(4)
+    return snap | version | (kind.among(v.VLAN_TYPES) & ~now.has("frame", 18))
+
+
+def broken(now: Reader) -> Set:
+    """IPv4 whose header is cut short, or whose total length cannot be right."""
+    if now.frame.ip:
+        return now[v.EXTENT].equals(v.WRONG)
+    return now[v.ETH_TYPE].equals(v.IPV4) & now[v.VERSION].equals(4)
 
 
 class OpenFlow(Switch[State, Instructions]):
-    def __init__(self, space: Space, entries: Sequence[Entry[Instructions]], strict: bool) -> None:
+    def __init__(
+        self, space: Space, entries: Sequence[Entry[Instructions]], strict: bool, trimmed: bool
+    ) -> None:
+        """A `strict` switch has none of Open vSwitch's extensions. `trimmed` says that the chain
+        removes padding before it reads a header."""
         super().__init__(space, entries)
-        self._strict = strict
+        self._strict, self._trimmed = strict, trimmed
+        self._blind = space[v.BLIND].bits[0]
         self._seen: dict[tuple[str, str, Frame], Word] = {}
 
     def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[State]:
         now = read(self.space, frame)
-        tagged, bad = now[v.ETH_TYPE].among(v.VLAN_TYPES), misread(now)
+        wrong = mistaken(now)
+        tagged = now[v.ETH_TYPE].among(v.VLAN_TYPES) & ~wrong
+        zeros = broken(now) & self._blind if frame.ip else broken(now)
         state = State(0, port, "fully", frame, tags, self.space.word(0, 64))
         return [
-            (state, ~(tagged | bad)),
+            (state, ~(tagged | wrong | zeros)),
             (state._replace(parsed="tagged"), tagged),
-            (state._replace(parsed="badly"), bad),
+            (state._replace(parsed="mistaken"), wrong),
+            (state._replace(parsed="as zeros"), zeros),
         ]
 
     def table(self, state: State) -> int:
@@ -81,6 +105,8 @@ class OpenFlow(Switch[State, Instructions]):
             return own if state.parsed == "tagged" else [space.none] * len(own)
         if name in ("eth_dst", "eth_src"):
             return now[_FIELDS[name]].bits
+        if state.parsed == "as zeros":
+            return space.word(v.IPV4 if name == "eth_type" else 0, WIDTHS[name]).bits
         if state.parsed != "fully" or name == "mpls_label":
             guess = space[space.spare(name, WIDTHS[name])].bits
             if name != "eth_type":
@@ -88,13 +114,29 @@ class OpenFlow(Switch[State, Instructions]):
             shown = now.span(("frame", 12 + 4 * (state.parsed == "tagged"), 2))
             sure = shown.between(0x600) & now.has("frame", 18 if state.parsed == "tagged" else 14)
             return [sure.ite(a, b) for a, b in zip(shown.bits, guess, strict=True)]
+        if name == "eth_type":
+            typed, no_type = now[v.ETH_TYPE].between(_NO_TYPE + 1), space.word(_NO_TYPE, 16).bits
+            return [typed.ite(a, b) for a, b in zip(now[v.ETH_TYPE].bits, no_type, strict=True)]
         if name in _FIELDS:
             return now[_FIELDS[name]].bits
         if name == "ip_frag":
             return now.later, now.fragment
-        hidden = now.later | (now.fragment & space[v.BLIND].bits[0]) if self._strict else now.later
-        word = now.span(("transport", *_TRANSPORT[name.partition("_")[2]])).where(~hidden)
-        return word.bits[-WIDTHS[name] :]
+        return self._transport(now, name)
+
+    def _transport(self, now: Reader, name: str) -> Sequence[Set]:
+        """A field of the transport header, which is all zeros unless the switch finds it whole."""
+        space, cut = self.space, now[v.EXTENT].equals(v.CUT)
+        bad_offset = now[v.PROTO].equals(v.TCP) & space[v.BAD_OFFSET].bits[0]
+        hidden = ~now.whole | bad_offset | (cut & self._blind)
+        if self._strict:
+            hidden |= now.fragment & self._blind
+        span = now.span(("transport", *_TRANSPORT[name.partition("_")[2]]))
+        bits = list(span.bits[-WIDTHS[name] :])
+        if name == "tcp_flags" and self._trimmed:
+            # The real flags are in the next fragment, and the switch reads the padding.
+            padding = space[space.spare("padding", WIDTHS[name])].bits
+            bits = [(cut & now.fragment).ite(a, b) for a, b in zip(padding, bits, strict=True)]
+        return [bit & ~hidden for bit in bits]
 
     def act(self, state: State, actions: Mapping[Instructions | None, Set]) -> Branches[State]:
         each = {does or Instructions(): frames for does, frames in actions.items()}
@@ -126,6 +168,9 @@ class OpenFlow(Switch[State, Instructions]):
             bits = [new[n] if mask >> 63 - n & 1 else old[n] for n in range(64)]
             state = state._replace(metadata=self.interned(bits))
         for action in does.apply + (in_order if does.goto is None else ()):
+            if action.name == "dec_ttl" and state.parsed == "as zeros":
+                yield Done(state.outputs), frames
+                return
             if action.name == "dec_ttl" and state.frame.ip:
                 alive = read(self.space, state.frame)[v.TTL].between(2)
                 yield Done(state.outputs), frames & ~alive

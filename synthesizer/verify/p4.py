@@ -99,7 +99,7 @@ class P4(Switch[State, Call]):
         labelled = space.all if ip else now[v.ETH_TYPE].equals(v.IPV4)
         header = labelled & now.has("frame", IP_END)
         whole = now.whole | now.later
-        sound = whole if self._tofino else whole & now.sound & now[v.IHL].equals(5)
+        sound = whole & (~now.fragment if self._tofino else now.sound & now[v.IHL].equals(5))
         length = now[v.LENGTH]
         if self._tofino:
             exact = now[v.EXTENT].equals(v.EXACT) if ip else space.none

@@ -17,6 +17,8 @@ from chainfold.synthesizer.verify.witness import Packets, Witness, frame_of
 
 _RANGED = (v.SPORT, v.DPORT, v.TTL, v.LENGTH)
 _MOST_INTERVALS = 8  # Past that it is a mask, such as a shard's, and not ranges.
+_PORT_KEYS = ("tcp_src", "tcp_dst", "udp_src", "udp_dst", "sport", "dport")
+_MOST_FRAGMENTED = 16  # Probes that are also sent as fragments.
 _SHORTEST_SENT = 20  # Linux carries no frame that ends within a tag.
 
 
@@ -51,6 +53,7 @@ class Prober:
         self._space, self._ports = proof.rack.space, ports
         self._witness = Witness(self._space)
         self._edges: dict[tuple[Var, Set], list[tuple[int, int]]] = {}
+        self._fragmented = 0
         self.hit: set[Place] = set()
         self.probes: dict[Hashable, Probe] = {}
         lookups = (node for node in self._rack.program.nodes if isinstance(node, Lookup))
@@ -114,6 +117,8 @@ class Prober:
             return
         self.hit.add(entry.place)
         self._add([(port, frame_of(values))], f"line {entry.place.line}", deviates)
+        if values[v.PROTO] in (v.TCP, v.UDP) and values[v.DEPTH] >= v.FIRST + 24 and not deviates:
+            self._add_fragments(port, entry, values)
         own = match & self._space.exactly({var: values[var] for var in (v.DEPTH, v.PROTO)})
         for var in _RANGED if values[v.DEPTH] and not deviates else ():
             for inside, outside in self._edges_of(var, self._space.keep(own, [var])):
@@ -121,6 +126,19 @@ class Prober:
                 for value in inside, outside:
                     if frame := self._with(near, var, value):
                         self._add([(port, frame)], f"line {entry.place.line} at {var} {value}")
+
+    def _add_fragments(self, port: str, entry: Entry[Any], values: Values) -> None:
+        """They show whether a switch treats the ports that it does not read as the tables expect."""
+        reads_port = any(key.name in _PORT_KEYS and key.low for key in entry.keys)
+        if not reads_port or self._fragmented >= _MOST_FRAGMENTED:
+            return
+        self._fragmented += 1
+        for name, size, offset in ("first", 24, 0), ("tiny first", 8, 0), ("later", 24, 3):
+            total = 4 * values[v.IHL] + size
+            depth = v.LATER if offset else v.FIRST + size
+            shape = {v.MORE: 1, v.OFFSET: offset, v.DEPTH: depth}
+            frame = frame_of(values | shape | {v.TOTAL: total, v.LENGTH: v.SHORTEST + total})
+            self._add([(port, frame)], f"line {entry.place.line} as a {name} fragment")
 
     def _with(self, values: Values, var: Var, value: int) -> bytes | None:
         if var is not v.LENGTH:

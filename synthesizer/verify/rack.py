@@ -1,21 +1,20 @@
 """The compiled files as one machine: the switch, the tags on its links, and the rewriters."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainfold.synthesizer.chain import Chain, Fragment
+from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.sources import read_text
-from chainfold.synthesizer.verify import openflow
-from chainfold.synthesizer.verify import variables as v
+from chainfold.synthesizer.verify import deviations, openflow
 from chainfold.synthesizer.verify.events import DROPPED, Broken, Event, Leaves
 from chainfold.synthesizer.verify.flows_file import read_flows
-from chainfold.synthesizer.verify.frame import Frame, Reader, arriving, read
+from chainfold.synthesizer.verify.frame import Frame, arriving
 from chainfold.synthesizer.verify.onos_file import read_rules
-from chainfold.synthesizer.verify.program_file import Program, has_shards
+from chainfold.synthesizer.verify.program_file import Program, Write, has_shards
 from chainfold.synthesizer.verify.rewriter import At, Rewriter
 from chainfold.synthesizer.verify.space import Set, Space, Word
 from chainfold.synthesizer.verify.switch import Branches, Done, Switch, Tag
@@ -33,19 +32,13 @@ _VLAN, _MPLS = 0x8100, 0x8847
 _SHARD, _EXIT, _UNSORTED = 0x100, 0x400, 0x800
 
 
-def _malformed(now: Reader, _longest: int) -> Set:
-    zeros = now.space.exactly(dict.fromkeys((v.PROTO, v.TTL, v.SRC, v.DST), 0))
-    return openflow.misread(now) | (zeros & now[v.DEPTH].between(v.LATER))
-
-
-# The frames that each deviation is about. All but the first are about IPv4.
-_DEVIATIONS: dict[str, Callable[[Reader, int], Set]] = {
-    "malformed-frames": _malformed,
-    "ip-options": lambda now, _: now[v.IHL].between(6),
-    "oversize-packets": lambda now, longest: now[v.LENGTH].between(longest + 1),
-    "unchecked-headers": lambda now, _: ~now.sound,
-    "fragments": lambda now, _: now.fragment,
-}
+class Entering(NamedTuple):
+    frame: Frame
+    onward: At | Event
+    frames: Set
+    lenient: bool = (
+        False  # The chain need not check their headers, read their options or fragment them.
+    )
 
 
 class Report(NamedTuple):
@@ -67,9 +60,13 @@ def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
         found = json.loads(data)
         ports = {name: int(number) for name, number in found["ports"].items()}
         links = [int(number) for number in found["rewriter_ports"]]
-        known = all(d["name"] in _DEVIATIONS and d["description"] for d in found["deviations"])
-        if found["format"] == 1 and found["target"] in (*ENTRY_FILES, "software") and known:
-            return Report(found["target"], ports, links, found["deviations"])
+        claimed = [
+            {key: d[key] for key in ("name", "description")}
+            for d in found["deviations"]
+            if d["name"] in deviations.NAMES
+        ]
+        if found["format"] == 1 and found["target"] in (*ENTRY_FILES, "software"):
+            return Report(found["target"], ports, links, claimed)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise ChainfoldError(Place(file), "this is not a report of format 1", "compile the chain again")
@@ -91,6 +88,9 @@ class Rack:
         self._rings = {chain.ports[port] for ports, _ in self.program.rings for port in ports}
         self.space = Space(sum(map(len, files.values())) // 400)
         self.rewriter = Rewriter(self.space, self.program, self)
+        self._claimed = [deviation["name"] for deviation in report.deviations]
+        tofino = report.target == "tofino"
+        self._deviations = deviations.Deviations(self.space, chain, self._claimed, tofino)
         self.faults: list[tuple[Place, str]] = []
         self.switch: Switch[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
@@ -103,44 +103,27 @@ class Rack:
         self._steered: dict[tuple[int, Word, Frame], dict[int | Event, Set]] = {}
 
     def _read_switch(self, text: str, file: str, p4info: Path) -> Switch[Any, Any]:
-        if self.report.target == "onos":
-            flows, self.faults = read_rules(text, file)
-            return openflow.OpenFlow(self.space, flows, strict=True)
-        if file.endswith(".txt"):
-            flows, self.faults = read_flows(text, file)
-            return openflow.OpenFlow(self.space, flows, strict=self.report.target == "openflow13")
+        target = self.report.target
+        if target in ("ovs", "openflow13", "onos"):
+            flows, self.faults = (read_rules if target == "onos" else read_flows)(text, file)
+            trimmed = "unchecked-headers" in self._claimed
+            return openflow.OpenFlow(self.space, flows, target != "ovs", trimmed)
         from chainfold.synthesizer.verify import p4, p4_files  # Protobuf is slow to import.
 
         entries, self.faults = p4_files.read_entries(text, file, (read_text(p4info), str(p4info)))
-        return p4.P4(self.space, entries, tofino=self.report.target == "tofino")
+        return p4.P4(self.space, entries, tofino=target == "tofino")
 
     def deviating(self, frame: Frame) -> Set:
-        mtus = [
-            e.behaviour.mtu
-            for e in self._chain.elements.values()
-            if isinstance(e.behaviour, Fragment)
-        ]
-        longest = max(self.program.longest, min(mtus, default=v.LONGEST))
-        now, names = read(self.space, frame), [d["name"] for d in self.report.deviations]
-        tests = (_DEVIATIONS[name] for name in names if frame.ip or name == "malformed-frames")
-        found = self.space.union(test(now, longest) for test in tests)
-        if self.report.target == "tofino" and "oversize-packets" in names and frame.ip:
-            return found | ~now[v.EXTENT].equals(v.EXACT)
-        return found
+        """The frames that may fare otherwise than the chain says."""
+        return self._deviations.unproved(frame) | self._deviations.may_drop(frame)
 
     def starts(self, port: str, frame: Frame, frames: Set) -> Branches[Any]:
         assert self.switch
         every = self.switch.start(self.report.ports[port], frame, ())
         return [(state, part) for state, part in every if (part & frames).satisfiable()]
 
-    def entering(
-        self, port: str, within: Set | None = None
-    ) -> Iterator[tuple[Frame, At | Event, Set]]:
-        """Where the frames that enter at `port` get to first, outside the deviations.
-
-        A rewriter classifies odd frames afresh, so those that reach one are proved all the same,
-        unless the switch may not even have parsed them.
-        """
+    def entering(self, port: str, within: Set | None = None) -> Iterator[Entering]:
+        """Where the frames that enter at `port` get to first."""
         for frame, every in arriving(self.space):
             if within is not None and not frame.ip:
                 continue
@@ -148,15 +131,37 @@ class Rack:
             if not self.switch or port in self._rings:
                 link = self.program.entries[self._chain.ports.index(port)]
                 for server in range(len(self.report.links) or 1):
-                    yield frame, At(link, frame, server) if link else DROPPED, frames
+                    yield Entering(frame, At(link, frame, server) if link else DROPPED, frames)
                 continue
-            usual = frames & ~self.deviating(frame)
-            if any(d["name"] == "malformed-frames" for d in self.report.deviations):
-                frames &= ~_malformed(read(self.space, frame), 0)
+            frames &= ~self._deviations.unproved(frame)
             meaning = partial(self._meaning, self._chain.ports.index(port), None)
             results = self.switch.results(self.starts(port, frame, frames), meaning, self._entered)
             for onward, part in results.items():
-                yield frame, onward, part & (frames if isinstance(onward, At) else usual)
+                yield from self._to_prove(port, Entering(frame, onward, part & frames))
+
+    def _to_prove(self, port: str, entering: Entering) -> Iterator[Entering]:
+        frame, onward, frames, _ = entering
+        if isinstance(onward, At):
+            yield entering  # A rewriter classifies odd frames afresh, so nothing is excused.
+            number = onward.link[1]
+            node = self.program.nodes[number]
+            is_class = onward.link != self.program.entries[self._chain.ports.index(port)]
+            if (
+                is_class
+                and isinstance(node, Write)
+                and node.service
+                and node.service.name == "NEXT_HOP"
+            ):
+                # The switch forwards this class by itself while it knows the next hop's MAC address.
+                # So the class must be right for fragments too.
+                trusted = onward._replace(link=(number, number))
+                yield Entering(frame, trusted, frames & ~self.deviating(frame))
+        elif onward == DROPPED:
+            yield Entering(frame, onward, frames & ~self._deviations.may_drop(frame))
+        else:
+            forgiven = self._deviations.may_forward(frame, port)
+            yield Entering(frame, onward, frames & ~forgiven)
+            yield Entering(frame, onward, frames & forgiven, lenient=True)
 
     def _meaning(self, entry: int | None, server: int | None, done: Done) -> Any:
         """For a frame from the chain's port `entry`, or from `server`."""

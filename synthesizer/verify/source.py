@@ -10,11 +10,13 @@ from typing import NamedTuple
 from chainfold.synthesizer import chain as elements
 from chainfold.synthesizer.chain import Chain, Element
 from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.links import enforces_mtu
+from chainfold.synthesizer.operations import CheckIP
 from chainfold.synthesizer.verify import conditions
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.events import DROPPED, Branches, Event, Leaves, Machine
 from chainfold.synthesizer.verify.frame import Frame, read, reads_ttl, unnamed
-from chainfold.synthesizer.verify.source_services import serve
+from chainfold.synthesizer.verify.source_services import CHECKED, serve
 from chainfold.synthesizer.verify.source_site import Arrival, At, Site
 from chainfold.synthesizer.verify.space import Set, Space
 
@@ -35,8 +37,10 @@ class Source(Machine[At]):
         self._reads: dict[tuple[str, int], _Reads] = {}
         self._lists: dict[Hashable, dict[tuple[int | None, int], Set]] = {}
 
-    def entry(self, port: str, frame: Frame) -> At | Event:
-        return At(self.chain.receivers[port], 0, frame) if port in self.chain.entries else DROPPED
+    def entry(self, port: str, frame: Frame, lenient: bool = False) -> At | Event:
+        if port not in self.chain.entries:
+            return DROPPED
+        return At(self.chain.receivers[port], 0, frame, lenient=lenient)
 
     def rank(self, at: At) -> int:
         return self._ranks[at.element]
@@ -49,7 +53,11 @@ class Source(Machine[At]):
         does, frame, now = site.element.behaviour, at.frame, site.reader
         if isinstance(does, _NEEDS_IP) and not frame.ip:
             return site.always(DROPPED)
+        if at.lenient and (isinstance(does, elements.Gateway) or enforces_mtu(site.element)):
+            return site.always(site.out(0))
         match does:
+            case CheckIP() if at.lenient and frame.ip:
+                return serve(site._replace(at=at._replace(input=CHECKED)))
             case elements.Receive():
                 group = v.GROUP if does.notes_broadcasts and not at.readdressed else 0
                 hop = frame.term(v.DST) if does.marks_ip else 0

@@ -24,6 +24,7 @@ class At(NamedTuple):
     renewed: bool = False  # `next_hop` names a field as the service before will leave it.
     cleared: bool = False  # It may go on from a `Reading`.
     watched: int = -1
+    lenient: bool = False  # It is taken to have a sound header, no options, and to fit every link.
 
     def colour(self, byte: int) -> int:
         return dict(self.paints).get(byte, 0)

@@ -49,7 +49,10 @@ EXTENT = Var("extent", 2)  # How the IP header's total length compares with the 
 SUMS = Var("sums", 1)  # The IP checksum holds.
 GROUP = Var("group", 1)  # The frame entered the chain for a group address.
 CHOSEN = Var("chosen", 16)  # A port that only a rewriter inside the chain has seen.
-BLIND = Var("blind", 1)  # The switch reads a first fragment's ports as zero.
+BAD_OFFSET = Var("bad_offset", 1)  # TCP's data offset is under 5, or points past the packet's end.
+# The switch reads as little as Open vSwitch's userspace datapath: nothing past the total length, and with
+# no extensions no fragment's ports. Otherwise it reads all that it can, as a kernel or a chip may.
+BLIND = Var("blind", 1)
 
 NOT_IP, LATER, FIRST = 0, 1, 2
 EXACT, PADDED, CUT, WRONG = range(4)  # CUT is PADDED, from inside the transport header on.
@@ -64,7 +67,7 @@ OPPOSITE = {SRC: DST, DST: SRC, SPORT: DPORT, DPORT: SPORT}
 # ports above the addresses, a list's diagram is a sum over its port classes, not one large product.
 ORDER = (
     (DEPTH, LENGTH, TOTAL),
-    *((v,) for v in (EXTENT, SUMS, IHL, VERSION, ETH_TYPE, MORE, OFFSET, BLIND, GROUP)),
+    *((v,) for v in (EXTENT, SUMS, IHL, VERSION, ETH_TYPE, MORE, OFFSET, BAD_OFFSET, BLIND, GROUP)),
     *((v,) for v in (ETH_DST, ETH_SRC, TTL, DSCP, ECN, IP_FLAGS, ID, PROTO, TCP_FLAGS)),
     *((v,) for v in (CHOSEN, SPORT, DPORT, SRC, DST)),
 )

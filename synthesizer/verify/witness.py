@@ -14,11 +14,12 @@ from chainfold.synthesizer.verify.variables import Var
 Packets = list[tuple[str, bytes]]  # Each with the port that it enters by.
 
 _MOST_NESTED = 8  # Flows whose first packet needs another flow.
-_ORDINARY = 13  # So many of the wishes, which come first, are about a frame's shape.
+_ORDINARY = 15  # So many of the wishes, which come first, are about a frame's shape.
 _LIKED = {
     v.ETH_DST: 0x02000000AA01, v.ETH_SRC: 0x02000000AA02, v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5,
     v.ID: 1, v.TTL: 64, v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 1234,
     v.DPORT: 443, v.TCP_FLAGS: 2, v.LENGTH: 78, v.TOTAL: 64, v.DEPTH: 46, v.SUMS: 1, v.CHOSEN: 1234,
+    v.BLIND: 1,
 }  # fmt: skip
 
 
@@ -74,7 +75,8 @@ class Witness:
         size = space[v.LENGTH].equals(_LIKED[v.LENGTH])
         guesses = [space[var].equals(0) for var in space.spares.values()]
         return [
-            space[v.DEPTH].between(v.LATER), space[v.BLIND].equals(0), now.sound, space[v.SUMS].equals(1),
+            space[v.DEPTH].between(v.LATER), space[v.BLIND].equals(1), space[v.BAD_OFFSET].equals(0),
+            now.whole | now.fragment, now.sound, space[v.SUMS].equals(1),
             *(space[v.EXTENT].between(0, most) for most in (v.CUT, v.PADDED)), space[v.IHL].equals(5),
             now.whole, ~now.fragment, size, space[v.LENGTH].between(60, 1514), ~now.for_group,
             space[v.ETH_TYPE].between(0x600), space[v.TTL].equals(64), space[v.PROTO].equals(v.TCP),
@@ -252,7 +254,7 @@ def frame_of(values: Values) -> bytes:
     size = max(0, min(length, v.SHORTEST + values[v.TOTAL]) - start)
     if first:
         data[start + 4 : start + 6] = (size if proto == v.UDP else 0).to_bytes(2)
-        data[start + 12] = 0x50 * (proto == v.TCP)
+        data[start + 12] = 0x50 * (proto == v.TCP and not values[v.BAD_OFFSET])
     for var, value in _placed(values, "frame"):
         if value or var in v.NAMED:
             put(var, value, 0)
