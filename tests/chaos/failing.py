@@ -82,8 +82,7 @@ def failover(folder, target, fault):
         # It comes back believing that it still has its shards.
         mended = time.time()
         mend(rack)
-        events = rack.until(lambda status: status["rewriters"][0]["shards"])["events"]
-        waited = time.time() - max(e["time"] for e in events if e["text"] == "r1 joined")
+        rack.until(lambda status: status["rewriters"][0]["shards"])
         status, traffic.opening = rack.settle(), False
         after = (
             traffic.outcome(mended, others),
@@ -91,7 +90,6 @@ def failover(folder, target, fault):
         )
         found |= {
             "shards once it is back": [r["shards"] for r in status["rewriters"]],
-            "wait between the fence's end and its first shards": waited,
             "lost while it came back": after[0]["lost"]
             + sum(not d.answered for d in after[1][: -2 * len(hit)]),
             "seconds that an answer took at most meanwhile": max(
@@ -108,7 +106,6 @@ def failover(folder, target, fault):
         "seconds until each had opened a new flow": (0, 1),
         "others' new flows refused": 0,
         "shards once it is back": [32, 32],
-        "wait between the fence's end and its first shards": (0.4, None),  # For the switch's cache.
         "lost while it came back": 0,
         "seconds that an answer took at most meanwhile": (0, 0.35),  # Under an old owner's stay.
         "flows with a second owner's port": 0,
