@@ -165,14 +165,8 @@ def test_the_files_of_another_chain_are_refused(click, tmp_path):
 
 def test_the_verifier_imports_no_pass_and_no_back_end():
     shared = {"verify", "errors", "sources"}
-    shared |= {
-        "chain",
-        "carrier",
-        "opaque",
-        "operations",
-        "expressions",
-        "links",
-    }  # The parsed chain.
+    # The parsed chain.
+    shared |= {"chain", "carrier", "opaque", "operations", "expressions", "links"}
     # These only word a finding, once there is one.
     shared |= {"frames", "interpreter", "explain.packets", "explain.quoting"}
     used = {
