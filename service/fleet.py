@@ -115,7 +115,11 @@ def require_roles(servers: Iterable[Server], state: State, move: Move | None = N
 def require_program(servers: Iterable[Server], program: Program) -> None:
     for server in servers:
         if not ((link := server.link) and find(link, program)):
-            raise server.trouble()
+            error = server.trouble()
+            if "refused 'stage'" in error.cause and "program" in error.cause:
+                remedy = f"if {server.name} is of an earlier release, drain and restart it"
+                raise ChainfoldError(error.place, error.cause, remedy)
+            raise error
 
 
 def ports_to_rest(folders: Sequence[Path]) -> list[Resting]:

@@ -95,9 +95,8 @@ class Rebuilder:
         except Unbuildable as error:
             obstacle = error
         except ChainfoldError as error:
-            obstacle = ChainfoldError(
-                error.place, error.cause, f"{error.remedy}; it is tried again"
-            )
+            remedy = f"{error.remedy}; the controller will try again"
+            obstacle = ChainfoldError(error.place, error.cause, remedy)
         except Exception as error:  # A fault in one rebuild must not end the controller.
             traceback.print_exc()
             rack.staged = None

@@ -106,6 +106,24 @@ def test_a_rebuild_that_does_not_fit_waits_for_leave_to_stop_the_traffic(folder)
         assert "nothing was changed" in chainfold("rebuild").stdout
 
 
+@pytest.mark.parametrize(("old", "new"), [("ovs", "openflow13"), ("openflow13", "ovs")])
+@isolated
+def test_a_build_for_the_other_openflow_target_denies_fragments_while_it_waits(folder, old, new):
+    """The switch changes how it reads fragments as soon as the controller connects."""
+    rules = ["deny udp any any eq 1", "permit ip any any"]
+    functions = {"fw": {"firewall": {"outbound": {"rules": rules}}}}
+    (chain := folder / "chain.yaml").write_text(json.dumps({"functions": functions}))
+    denied, permitted = (udp(f"{A}:4000", f"{X}:{port}", fragment=0x2000) for port in (1, 2))
+    with raw_rack(folder, old, rewriters=1) as (rack, wires):
+        rack.apply(chain)
+        reload(rack, target=new, entries=1)
+        until_stuck(rack, "has room")
+        assert wires.drops("inside", denied) and wires.through("inside", permitted)
+        reload(rack, entries=10_000)
+        until_fresh(rack)
+        assert wires.drops("inside", denied) and wires.through("inside", permitted)
+
+
 @isolated
 def test_rewriters_that_refuse_the_new_program_or_the_old_one(folder):
     flag = folder / "refuse"

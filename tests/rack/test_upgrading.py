@@ -12,7 +12,7 @@ from chaos.restarting import start_etcd
 from chaos.traffic import UNHARMED
 from support.carrier import A, X
 from support.isolating import isolated
-from support.packets import udp
+from support.packets import checksum, tcp, udp
 from support.releases import another_release, chains, history, restart, until_fresh, until_stuck
 from support.running import ROOT, SLOW, chainfold
 from support.tenancy import chain_file, raw_rack
@@ -23,6 +23,13 @@ CHECKED = """FromDevice(inside) -> Classifier(12/0800) -> CheckIPHeader(OFFSET 1
 
 def to(port):
     return udp(f"{A}:4000", f"{X}:{port}")
+
+
+def short_first_fragment(port):
+    """It has the ports of a TCP header, and no more of it than 8 bytes."""
+    frame = tcp(f"{A}:4000", f"{X}:{port}", fragment=0x2000)
+    header = frame[14:16] + (28).to_bytes(2) + frame[18:24] + bytes(2) + frame[26:34]
+    return frame[:14] + header[:10] + checksum(header).to_bytes(2) + header[12:] + frame[34:42]
 
 
 def denied(wires, vlan=0):
@@ -52,9 +59,12 @@ def test_a_state_of_format_1_opens_whole_is_rebuilt_and_rolls_back(folder):
             "trial": 3,
         }
         assert [denied(wires, vlan) for vlan in (1, 2, 3)] == [[2], [1], [2]]
+        # Only the chain that could not be rebuilt still has the old compiler's leak.
+        telnet = short_first_fragment(23)
+        assert wires.drops("inside", telnet, 2) and wires.through("inside", telnet, 3)
 
         # The chain that is now refused goes on as it was, and every view says so.
-        assert obstacle["place"].startswith("filter.click:2") and "Shaper" in obstacle["cause"]
+        assert obstacle["place"].startswith("filter.click:3") and "Shaper" in obstacle["cause"]
         said = chainfold("status").stdout
         assert said.startswith("forwarding, but stale")
         assert "stale: shaped: it was compiled by another release, and it cannot be rebuilt" in said

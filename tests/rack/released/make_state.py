@@ -9,6 +9,8 @@ Each chain is on a VLAN of both ports.
 | edge | 1 | With a NAPT. 1 denies UDP port 1 and has --keep-rules. 2 denies port 2. |
 | trial | 2 | 1 denies port 1. 2 denies port 2, and was never confirmed. |
 | shaped | 3 | 1 denies port 1 and 2 denies port 2. Both have a shaper, which later releases refuse. |
+
+The last two also deny TCP port 23, which that release let through in a short first fragment.
 """
 
 import shutil
@@ -19,7 +21,8 @@ from chainfold.topologies.namespace import run_isolated
 from support.tenancy import chain_file, raw_rack
 
 CLICK = """FromDevice(inside) -> Classifier(12/0800) -> MarkIPHeader(14)
-    -> IPFilter(deny udp dst port {port}, allow all) -> Queue{shaper} -> ToDevice(outside);
+    -> IPFilter(deny udp dst port {port}, deny tcp dst port 23, allow all)
+    -> Queue{shaper} -> ToDevice(outside);
 """
 
 
