@@ -45,14 +45,17 @@ def changes(old, new):
     [
         ({"outbound": "permit ip any any"}, "allowed", "part of tcp any > any:25"),
         ({"outbound": "deny udp any 192.0.2.0 0.0.0.255 range 50 60, " + OLD["outbound"]}, "dropped", "udp any > 192.0.2.0/24:50-60"),
-        ({"route": "192.0.2.0/25 side,"}, "elsewhere", "part of tcp/udp any > 192.0.2.0/25"),
-        ({"public": "203.0.113.2"}, "rewritten", "part of tcp/udp any > any, except tcp/udp any > 10.0.0.0/8"),
+        ({"route": "192.0.2.0/25 side,"}, "elsewhere", "part of icmp/tcp/udp any > 192.0.2.0/25"),
+        ({"public": "203.0.113.2"}, "rewritten", "part of icmp/tcp/udp any > any"),
     ],
 )  # fmt: skip
 def test_a_change_is_said_as_a_rule_whose_example_really_changes(chains, edit, change, match):
     old, new = chains(**edit)
     found = changes(old, new)["fw.inside", False, change]
-    assert [rule["match"] for rule in found["rules"]] == [match]
+    assert [rule["match"].partition(", except")[0] for rule in found["rules"]] == [match]
+    assert (
+        change != "rewritten" or "and icmp/tcp/udp any > 10.0.0.0/8" in found["rules"][0]["match"]
+    )
     inputs = [(p["port"], bytes.fromhex(p["frame"])) for p in found["rules"][0]["packets"]]
     before, after = (replay(chain, "software", inputs) for chain in (old, new))
     assert before.records != after.records
@@ -62,7 +65,8 @@ def test_a_change_is_said_as_a_rule_whose_example_really_changes(chains, edit, c
 def test_replies_are_said_by_their_inside_addresses(chains):
     old, new = chains(inbound="deny ip any 10.9.0.0 0.0.255.255, permit ip any any")
     (rule,) = changes(old, new)["nat.outside", True, "dropped"]["rules"]
-    assert rule["match"] == "tcp/udp any > 10.9.0.0/16"
+    assert rule["match"] == "part of icmp/tcp/udp any > 10.9.0.0/16"
+    assert rule["packets"][-1]["text"].startswith("tcp ")
     said = chainfold("diff", old, new, status=1).stdout
     assert "newly dropped, replies into fw.inside or nat.outside or rt.side" in said
     assert "new.yaml:5: " in said

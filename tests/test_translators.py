@@ -3,6 +3,7 @@
 Each test spells out whole frames, and holds the interpreter, the trace and a real rack to them.
 """
 
+import hashlib
 import json
 import struct
 from collections import Counter
@@ -351,3 +352,30 @@ def test_the_verifier_checks_the_hops_of_a_folded_entry(write, tmp_path):
     (out / "rewriter.program").write_bytes(data[:-8] + data[-4:] + data[-8:-4])
     said = chainfold("verify", path, "--compiled", out, status=1).stdout
     assert "ICMP errors and fragments would get other addresses" in said
+
+
+@pytest.mark.parametrize(
+    ("functions", "target"),
+    [
+        ([FORWARDING, BETWEEN, BALANCER], "ovs"),
+        pytest.param([BALANCER, INNER, NAPT], "openflow13", marks=SLOW),
+        pytest.param([NAPT, narrow("outside", f"{PUBLIC}/32"), BALANCER], "p4", marks=SLOW),
+        pytest.param([narrow("inside"), FORWARDING], "onos", marks=SLOW),
+    ],
+)
+def test_the_compiled_files_are_proved_and_check_finds_nothing(functions, target, write):
+    path = write(chain_of(*functions))
+    assert "proved" in chainfold("verify", path, "--target", target).stdout
+    chainfold("check", path)
+
+
+def test_flows_keep_the_names_by_which_a_running_rack_knows_them(write):
+    program = compile_chain(
+        read_chain(write(chain_of(NAPT, BALANCER))), Options("software")
+    ).program
+    hops = (
+        "nat/flows 3405803777 (1024, 65535) None None 0 1",
+        "lb/flows None None 2886729739 81 0 1",
+    )
+    for name in "nat/flows", "lb/flows", hops[0], ";".join(hops):
+        assert hashlib.sha256(name.encode()).digest()[:8] in program.data

@@ -129,11 +129,12 @@ class _Comparison:
         if not way.reply:
             return self._witness.example(frames, Trail(way.entry))
         for side in self._new, self._old:
-            for (_, entry), moves in side.search.moves.items():
-                hits = (m for m in moves if m.reply and entry == way.entry)
-                for move in hits:
-                    if example := self._witness.example(frames & move.arrived, move.trail):
-                        return example
+            own = (moves for (_, entry), moves in side.search.moves.items() if entry == way.entry)
+            hits = [move for moves in own for move in moves if move.reply]
+            # A reply to a flow is a plainer example than an ICMP error or a fragment.
+            for move in sorted(hits, key=lambda move: bool(move.service)):
+                if example := self._witness.example(frames & move.arrived, move.trail):
+                    return example
         return None
 
     def _described(self, way: Way, rule: boxes.Rule) -> dict[str, Any] | None:

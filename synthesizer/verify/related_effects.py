@@ -13,6 +13,7 @@ from chainfold.synthesizer.verify.space import Space
 RELATED = ("FLOW_PING", "FLOW_ERROR", "FLOW_FRAGMENT")
 UNRELATED = Effect(1, Change())
 _ADDRESS, _WAYS = 1, 2  # Among the words.
+_ECHO_REPLY, _ECHO, _ERRORS = 0, 8, [3, 11, 12]  # ICMP types, where a source port's high byte is.
 
 
 def ways(service: Service) -> list[tuple[Mapping, bool]]:
@@ -40,7 +41,9 @@ def translation(space: Space, service: Service, mapping: Mapping, reply: bool) -
         later = space[v.DEPTH].equals(v.LATER)
         return Effect(0, Change(sets, scrambles="all", ensures=later), later, restores=reply)
     sets |= anything(v.DPORT)  # ICMP has its checksum there.
-    icmp = space[v.PROTO].equals(v.ICMP)
+    types = _ERRORS if service.name == "FLOW_ERROR" else [_ECHO_REPLY if reply else _ECHO]
+    icmp = space.union(space[v.SPORT].masked(kind << 8, 0xFF00) for kind in types)
+    icmp &= space[v.PROTO].equals(v.ICMP) & space[v.DEPTH].between(v.FIRST)
     return Effect(0, Change(sets, scrambles="all", ensures=icmp), icmp, restores=reply)
 
 
