@@ -78,7 +78,7 @@ static int postpone(struct cf_packet *packet, enum errand errand)
     return CF_MUST_SPAWN;
 }
 
-/* Notes the addresses that the datagram gets, or 0 for none.  True if some of its fragments may be waiting. */
+/* Notes the datagram's new addresses, or 0 for none.  True if its fragments may be waiting. */
 static bool take_note(struct cf_engine *engine, struct cf_packet *packet, uint64_t addresses)
 {
     struct cf_note *note = cf_note_for(engine, packet, stage_of(packet));

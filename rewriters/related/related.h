@@ -31,7 +31,8 @@ CF_INLINE bool cf_is_reply_way(const struct cf_service *service, uint32_t way)
 CF_INLINE uint32_t cf_shard_of(struct cf_key tuple, bool reply, uint8_t byte)
 {
     struct cf_key forward = reply ? cf_key_mirror(tuple) : tuple;
-    return ((const uint8_t *)&forward)[byte] % CF_SHARDS;
+    uint64_t half = byte < 8 ? forward.addresses : forward.rest;
+    return (uint32_t)(half >> 8 * (byte % 8)) % CF_SHARDS;
 }
 
 /* A flow's forward tuple after hop `n`, given that before it and that after the last hop.  Only the
