@@ -123,6 +123,10 @@ class _ListReader:
             kind = "" if prefix == "unicast" else prefix + " "
             prefix, *rest = rest[0].split(None, 1)
         base, slash, mask = ("0.0.0.0/0" if prefix == "default" else prefix).partition("/")
+        if not self._hops and not base[:1].isdigit():
+            cause = f"{quoted(base)} is not an IPv4 prefix, so this format is not one that is read"
+            remedy = "give lines of PREFIX NEXT-HOP, Linux's 'ip route' output or a configuration"
+            raise LineError(cause, remedy)
         address, length = read_prefix(base, mask if slash else "32", "10.0.0.0/8 192.0.2.1")
         tail = kind + rest[0] if rest else kind
         if (hop := self._hops.get(tail)) is None:

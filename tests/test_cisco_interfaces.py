@@ -70,6 +70,7 @@ def test_what_drops_nothing_in_this_direction_is_not_in_the_way(lines):
         (" service-policy input P\npolicy-map P\n class c\n  service-policy Q\npolicy-map Q\n class d\n  drop", "may drop"),
         (" source template ELSEWHERE", "not in this file"),
         (" ip port access-group B in", "this port ACL as well"),
+        (" ip access-group b in", "is not ACL 'B', and permits everything"),
         (" ip access-group B", "not clear what"),
         (" ip acess-group B in", "not clear what"),
         (" no ip access-group B in", "not clear what"),

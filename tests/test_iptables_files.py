@@ -124,7 +124,7 @@ TERMINAL = """\
 op@fw:~$ sudo iptables -S
 -P FORWARD DROP
 -A FORWARD -p tcp -j ACCEPT
-op@fw:~$ sudo iptables -t mangle -S
+fw:~# iptables -t mangle -S
 -P FORWARD ACCEPT
 # ip6tables -S
 -P FORWARD ACCEPT
@@ -169,6 +169,7 @@ def test_what_only_a_shell_can_tell_is_refused_even_before_the_first_rule(line, 
 @pytest.mark.parametrize(
     ("text", "words"),
     [
+        (FILTER.replace("-j ACCEPT", "-j TCPMSS --set-mss 1400"), "rules:4: 'TCPMSS' changes"),
         (FILTER + FILTER, "rules:6: this is a second filter table"),
         (other("raw") + other("raw") + FILTER, "rules:4: this is a second raw table"),
         (FILTER + "*raw\n-A PREROUTING -j ACCEPT", "rules:6: the raw table has no COMMIT"),

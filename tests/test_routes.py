@@ -214,6 +214,7 @@ def test_a_route_keeps_its_line_and_its_last_gateway(tmp_path):
         ("128.0.0.0 128.0.0.0 eth0", 1, "looks like a network"),
         ("default dev eth0\n$ ip route add blackhole 8.0.0.0/8", 2, "edits a table"),
         ("default dev eth0\n# ip route show vrf red\n8.0.0.0/8 dev eth1", 3, "second listing"),
+        ("Codes: C - connected", 1, "this format is not one that is read"),
         ("# nothing", 0, "no routes"),
         pytest.param("\n" * 8_000_001, 0, "over 8,000,000 lines", id="lines"),
     ],

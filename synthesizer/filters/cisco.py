@@ -57,7 +57,7 @@ def read(
     if interface is not None:
         chosen = cisco_interfaces.find(found.sections, interface, whole)
         _, binding = cisco_interfaces.only_filter(chosen, direction, whole)
-        blocks = [_named(found, name, binding.place) for name in binding.acls]
+        blocks = [_bound(found, name, binding.place) for name in binding.acls]
     else:
         blocks = [_only(found, whole) if acl is None else _named(found, acl, whole)]
     groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos")
@@ -116,6 +116,16 @@ def _named(found: Configuration, name: str, place: Place) -> Block:
         return block
     remedy = f"the file has {listed(found.acls)}" if found.acls else "add its definition"
     raise ChainfoldError(place, f"there is no IPv4 ACL {quoted(name)}", remedy)
+
+
+def _bound(found: Configuration, name: str, place: Place) -> Block:
+    block = _named(found, name, place)
+    if block.name != name and not block.fault:
+        cause = (
+            f"to the router, {quoted(name)} is not ACL {quoted(block.name)}, and permits everything"
+        )
+        raise ChainfoldError(place, cause, "write both names in the same letter case")
+    return block
 
 
 def _entries(block: Block, groups: Groups) -> list[_Entry]:

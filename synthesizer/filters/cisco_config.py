@@ -270,6 +270,7 @@ class _Scanner:
         self.found.loose.commands.append(command)
         acl, earlier, heading = self._block or self._numbered_acl, self._interrupted, self._heading
         section = None if self._after_comment else self._section
+        cut = (acl, command) if acl else earlier
         self._open(command)
         self._indent, text = None, " ".join(words[:4])
         if acl and _ends_with_an_entry(acl) and damage.continues_an_entry(words[0]):
@@ -278,8 +279,8 @@ class _Scanner:
                 acl, ChainfoldError(command.place, cause, "join the two lines, or write an entry")
             )
         elif is_entry(words):
-            self._orphan(command, heading, earlier or (acl and (acl, command)))
-        elif damage.is_rejection(words) and (cut := earlier or (acl and (acl, command))):
+            self._orphan(command, heading, cut)
+        elif cut and damage.is_rejection(words):
             _blame_interruption(*cut)
         elif earlier and _resumes(earlier[0], words):
             if isinstance(earlier[0], Section):

@@ -59,7 +59,7 @@ class Groups:
             number = words.take("a number") if has_number and len(command.words) > 1 else ""
             if removes and number and not words:
                 if number not in numbered:
-                    cause = f"no member above has the number {number}"
+                    cause = f"no member above has the number {quoted(number)}"
                     raise words.error(cause, "give the output of 'show running-config' instead")
                 members.pop(numbered.pop(number), None)
                 continue

@@ -78,6 +78,9 @@ def refused_target(rule: ParsedRule) -> ChainfoldError:
     if rule.target in _DESTINATION_NAT:
         cause = f"'{rule.target}' changes the destination that the filter table then tests"
         remedy = "remove the rule, and translate before the firewall, as with a napt's 'forwards'"
+    elif rule.target in REWRITES:
+        cause = f"'{rule.target}' changes packets, and a firewall only passes or drops them"
+        remedy = "remove the rule"
     else:
         cause = f"{quoted(rule.target)} is neither a user chain nor a target that can be compiled"
         remedy = "declare the chain, or use -j with ACCEPT, DROP, REJECT, RETURN or LOG"

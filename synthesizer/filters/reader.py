@@ -85,6 +85,8 @@ def ipv6_filters(
 
 
 def _detect(text: str, place: Place) -> str:
+    if not text.strip():
+        raise ChainfoldError(place, "this is empty, and has no IPv4 filter rules", "add some")
     counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in FORMATS}
     for sign, name, remedy in _UNREAD if max(counts.values()) <= 1 else ():
         if found := re.search(rf"(?m)^[ \t]*+(?:{sign})", text):

@@ -12,8 +12,10 @@ FULL = 0xFFFFFFFF
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,9}|0[xX][0-9a-fA-F]{1,8}")
 _ADDRESS = re.compile(r"\.".join([r"(0|[1-9][0-9]{0,2})"] * 4))
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
-# As in "admin@fw:~$ iptables-save", "[root@fw ~]# " and "$ ".
-_SHELL_PROMPT = re.compile(r"\s*(?:\[?[\w.-]+@[^#$%]{0,200}[#$%]|\$)(?:\s|$)")
+# As in "admin@fw:~$ iptables-save", "[root@fw ~]# ", "fw:~# ", "/ # " and "$ ".
+_SHELL_PROMPT = re.compile(
+    r"\s*(?:\[?[\w.-]+@[^#$%]{0,200}[#$%]|\w[\w.:~/-]{0,200}[#$]|[/~] #|\$)(?:\s|$)"
+)
 
 
 class Line(NamedTuple):
