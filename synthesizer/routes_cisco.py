@@ -92,14 +92,16 @@ class ConfigurationReader:
             return None
         if text[0] in "!#":
             return None
-        margin = line[: len(line) - len(line.lstrip())]
-        indent, mode = None if PAGER in margin else len(margin), None
-        if prompt := _PROMPTED.match(text):
-            text, indent, mode = text[prompt.end() :], None, prompt["mode"] or ""
-        in_vrf = self._is_in_vrf(indent, mode)
-        if not (found := _ROUTE.match(text)):
-            self._other(number, " ".join(text[:300].split()), indent)
-            return None
+        found, in_vrf = _ROUTE.match(text), False
+        if self._vrf or not found:  # Most lines of a large file need none of this.
+            margin = line[: len(line) - len(line.lstrip())]
+            indent, mode = None if PAGER in margin else len(margin), None
+            if prompt := _PROMPTED.match(text):
+                text, indent, mode = text[prompt.end() :], None, prompt["mode"] or ""
+            in_vrf = self._is_in_vrf(indent, mode)
+            if not (found := _ROUTE.match(text)):
+                self._other(number, " ".join(text[:300].split()), indent)
+                return None
         self._last_route, self._interface = number, None
         negated, vrf, route = found.groups()
         if vrf is None and self._vrf:
@@ -113,7 +115,10 @@ class ConfigurationReader:
         if negated:
             raise LineError("'no ip route' edits a configuration", "give the resulting one")
         self._route_count += 1
-        base, mask, tail = [*re.sub(r"^([0-9.]+)/", r"\1 ", route).split(None, 2), "", "", ""][:3]
+        base, mask, tail = [*route.split(None, 2), "", "", ""][:3]
+        if "/" in base:
+            tail = f"{mask} {tail}"
+            base, _, mask = base.partition("/")
         address, length = read_prefix(base, mask, "ip route 10.0.0.0 255.0.0.0 192.0.2.1")
         if (hop := self._hops.get(tail)) is None:
             hop = self._hops[tail] = _hop(tail.lower())
