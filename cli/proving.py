@@ -2,7 +2,6 @@
 
 import json
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +54,7 @@ def _prove(
             arguments.target, arguments.exact, arguments.rewriters or 1, p4src=arguments.p4src
         )
         files = report.artefacts(
-            driver.compile_chain(replace(chain, assertions=()), options, progress)
+            driver.compile_chain(chain, options, progress, proves_assertions=False)
         )
     else:
         raise ChainfoldError(

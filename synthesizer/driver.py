@@ -78,13 +78,15 @@ def compile_chain(
     options: Options,
     announce: Callable[[str], None] = _unheard,
     memory: Memory | None = None,
+    proves_assertions: bool = True,
 ) -> Compiled:
-    """`announce` is told of each phase as it starts. `memory` only saves time."""
+    """`announce` is told of each phase as it starts. `memory` only saves time. A caller that proves
+    the assertions itself turns `proves_assertions` off."""
     with _decisions(
         counted_places(chain) if options.keep_rules else frozenset(), memory
     ) as decisions:
         plan = _plan(chain, decisions, announce)
-        if chain.assertions:
+        if chain.assertions and proves_assertions:
             from chainfold.synthesizer.verify.assertions import require_assertions  # Seldom needed.
 
             announce("proving the assertions")

@@ -1,6 +1,7 @@
 """What a chain says about the links on its ports."""
 
 from chainfold.synthesizer.chain import Chain, Element, Fragment, Send, device_name
+from chainfold.synthesizer.expressions import Compare, Expression, Not
 
 
 def enforces_mtu(element: Element) -> bool:
@@ -21,6 +22,22 @@ def link_mtus(chain: Chain) -> dict[str, int]:
             port = exits.pop()
             mtus[port] = max(mtus.get(port, 0), element.behaviour.mtu)
     return mtus
+
+
+def asserts_length(chain: Chain) -> bool:
+    """Whether an assertion reads a packet's length. It may then rest on a fragmenter, which must
+    therefore act even on a packet that is too long for the link that it came in by."""
+    conditions = (c for a in chain.assertions for c in (a.entering, a.leaving) if c is not None)
+    return any(map(_reads_length, conditions))
+
+
+def _reads_length(condition: Expression) -> bool:
+    if isinstance(condition, Compare):
+        end = condition.offset + condition.size
+        return condition.base == "ip" and condition.offset < 4 and end > 2
+    if isinstance(condition, Not):
+        return _reads_length(condition.term)
+    return any(map(_reads_length, condition.terms))
 
 
 def _exits_after(chain: Chain, fragmenter: Element) -> set[str]:

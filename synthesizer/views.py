@@ -13,7 +13,7 @@ from chainfold.synthesizer.decisions import Decisions
 from chainfold.synthesizer.fields import DEPTH, FIRST, LENGTH, PROTO, TCP, Field
 from chainfold.synthesizer.graph import Graph, Test
 from chainfold.synthesizer.headersets import Headers, HeaderSet
-from chainfold.synthesizer.links import enforces_mtu
+from chainfold.synthesizer.links import asserts_length, enforces_mtu
 from chainfold.synthesizer.match import Condition, Match, Rule, between, equal, masked
 from chainfold.synthesizer.plan import Apply, Emit, Node, Plan, Serve, Split, reachable
 
@@ -65,7 +65,7 @@ def filtered_by(chain: Chain, graph: Graph, plan: Plan) -> frozenset[Field]:
     longest = longest_frame(plan)
     rules = (rule for node in graph.nodes if isinstance(node, Test) for rule in node.rules)
     read = (c for rule in rules if rule.place not in forwarding for c in rule.match)
-    found = set()
+    found = {LENGTH} if asserts_length(chain) else set()
     for c in read:
         if c.field is fields.IHL or c.field is fields.VERSION:
             found.add(fields.IHL)

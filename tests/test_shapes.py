@@ -165,6 +165,15 @@ def test_a_packet_for_a_narrower_link_is_fragmented(click):
     assert (result["a"], result.packets) == ([SHORT], [1])
 
 
+def test_an_assertion_that_rests_on_a_fragmenter_holds_for_a_jumbo_frame(click, write):
+    click(ROUTER.format(*["CheckIPHeader -> IPFragmenter(1500)"] * 2), "nf.click")
+    functions = {"nf": {"click": {"file": "nf.click", "inside": "a", "outside": "b"}}}
+    assertions = {"fits": {"never": {"entering": "ip len > 1500 and ip[6] & 64 == 64"}}}
+    chain = write(json.dumps({"functions": functions, "assertions": assertions}))
+    jumbo = packets.udp("10.0.0.5:1", "192.0.2.1:2", payload=bytes(2000), fragment=packets.DF)
+    assert replay(chain, "ovs", [("a", jumbo), ("a", SHORT)])["b"] == [SHORT]
+
+
 def test_links_of_one_mtu_need_no_rewriter(click):
     chain = read_chain(click(ROUTER.format("IPFragmenter(1500)", "IPFragmenter(1500)")))
     assert not report.report(compile_chain(chain, Options("ovs")))["needs_rewriter"]

@@ -7,7 +7,7 @@ switch that forwards what the chain's filters, routes or TTL limits would have s
 from collections.abc import Collection
 
 from chainfold.synthesizer.chain import Chain, Fragment
-from chainfold.synthesizer.links import enforces_mtu, link_mtus
+from chainfold.synthesizer.links import asserts_length, enforces_mtu, link_mtus
 from chainfold.synthesizer.verify import openflow
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.frame import Frame, read
@@ -18,7 +18,9 @@ NAMES = ("malformed-frames", "ip-options", "oversize-packets", "unchecked-header
 
 class Deviations:
     def __init__(self, space: Space, chain: Chain, names: Collection[str], tofino: bool) -> None:
-        self._space, self._names, self._tofino = space, names, tofino
+        self._space, self._names, self._tofino = space, set(names), tofino
+        if asserts_length(chain):
+            self._names.discard("oversize-packets")
         self._link_mtus = link_mtus(chain)
         fragmenters = (e.behaviour for e in chain.elements.values() if enforces_mtu(e))
         mtus = [does.mtu for does in fragmenters if isinstance(does, Fragment)]

@@ -96,7 +96,7 @@ class Run(Interpreter):
     def _create(self, key, patterns):
         """A folded mapping that is evicted goes whole."""
         before = set(self.entries)
-        Tables(self.entries, self.choose)._create(*key[:2], patterns, key[2])
+        Tables(self.entries, self.choose).create(*key[:2], patterns, key[2])
         evicted = {hop.first_key for gone in before - set(self.entries) if (hop := _hop_of(gone))}
         for old in before if evicted else ():
             if isinstance(old[0], tuple) and old[0][1].first_key in evicted:
