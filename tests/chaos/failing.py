@@ -107,7 +107,7 @@ def failover(folder, target, fault):
         "others' new flows refused": 0,
         "shards once it is back": [32, 32],
         "lost while it came back": 0,
-        "seconds that an answer took at most meanwhile": (0, 0.35),  # Under an old owner's stay.
+        "seconds that an answer took at most meanwhile": (0, 0.35),
         "flows with a second owner's port": 0,
         "failovers": 1,
         "whois wrong": 0,

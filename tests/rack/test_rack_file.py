@@ -40,6 +40,7 @@ GOOD = SWITCH + "ports: {inside: 1, outside: [2, 5]}\n"
             "needs its 'device'",
         ),
         (GOOD.replace("ovs,", "ovs, device: 1,"), "'device' means nothing to target ovs"),
+        (GOOD.replace("ovs,", "ovs, database: 'tcp:192.0.2.1:6640',"), ":1:.*in the clear"),
     ],
 )
 def test_serve_refuses(tmp_path, text, said):
