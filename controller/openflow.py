@@ -22,6 +22,7 @@ class OpenFlowSwitch:
         self.name = link.name
         self._link = link
         self._safeguards = Safeguards(link, sockets)
+        self._outside_banks: set[Flow] = set()  # What the last program put there, without actions.
 
     @classmethod
     async def open(cls, link: OpenFlowLink, sockets: Sockets | None) -> Self:
@@ -64,6 +65,11 @@ class OpenFlowSwitch:
             await self._clear(pipeline.bank)
             raise
         await self._clear(other)
+        wanted = {
+            Flow(f.table, f.priority, f.match) for f in pipeline.flows if f.table < FIRST_BANK
+        }
+        await self._write(map(wire.delete_flow, self._outside_banks - wanted))
+        self._outside_banks = wanted
         await self._safeguards.settle()
 
     async def shortcut(self, compiled: Compiled, leaf: Node, mac: int | None) -> None:
