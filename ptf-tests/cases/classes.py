@@ -67,8 +67,11 @@ class FlagsAndICMPTypes(ChainTest):
             frame(ICMP(type=40)),
         ):
             self.passes(packet)
-        self.drops(tcp(flags="S"), frame(ICMP(type=0)), frame(ICMP(type=16)))
+        self.drops(tcp(flags="S"), frame(ICMP(type=0, code=1)), frame(ICMP(type=16)))
         self.assertEqual(self.rewriter_packets(), [0, 0])
+        # Open vSwitch cannot tell a ping's reply from a request that is cut short.
+        self.drops(frame(ICMP(type=0)))
+        self.assertEqual(sum(self.rewriter_packets()), {"bmv2": 0, "ovs": 1}[self.switch])
 
 
 class EarlyDrop(ChainTest):
