@@ -1,9 +1,13 @@
 """Opens a stored state whole, whichever release wrote it and whatever has become of its builds."""
 
+import asyncio
+from dataclasses import replace
+
 from chainfold.controller.builds import Build
 from chainfold.service.cache import encoded_sources, sources_name, stored_build, stored_sources
 from chainfold.service.rack import Rack
 from chainfold.service.state import Version
+from chainfold.service.tables import Tables
 from chainfold.synthesizer.bundles import Bundle
 
 
@@ -30,6 +34,25 @@ async def open_chains(rack: Rack) -> None:
             ports = live.version.names or tuple(map(str, live.version.ports))
             rack.lost[live] = Build.lost(live.version.build, bundle, ports)
     await rack.commit(lambda state: state._replace(chains=chains), added, insist=True)
+
+
+async def recognise_running(rack: Rack, tables: Tables) -> None:
+    """Notes which stale P4 builds suit the rack's pipeline after all, since the switch runs them on it.
+
+    Not every edit of the P4 source changes the pipeline, and format 1 does not say what a build was
+    made for. Such a chain is then repaired and follows its shards until it can be rebuilt.
+    """
+    if rack.file.switch.target != "p4":
+        return
+    added = {}
+    for tenant in rack.live:
+        if tenant.build.is_outline and tenant.build.target == "p4":
+            gates = tables.layout.gates(tenant.build, tenant.berth)
+            if gates.items() <= tables.held.items() and (old := rack.builds.get(tenant.build.id)):
+                build = rack.builds[old.id] = replace(old, also_runs_on=rack.recipe.pipeline)
+                added[build.id] = await asyncio.to_thread(build.encoded)
+    if added:
+        await rack.commit(lambda state: state, added, insist=True)
 
 
 def _completed(version: Version, build: Build) -> Version:

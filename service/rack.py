@@ -130,7 +130,8 @@ class Rack:
         build, switch = self.builds[placed.version.build], self.file.switch
         if build.recipe == self.recipe:
             return build
-        if (build.target, build.recipe.pipeline) != (switch.target, self.recipe.pipeline):
+        pipelines = build.recipe.pipeline, build.also_runs_on
+        if build.target != switch.target or self.recipe.pipeline not in pipelines:
             return build.outline()
         if switch.target != "p4":
             last = max(table for table, _, _ in build.tables) + placed.bank * build.bank_size

@@ -10,6 +10,7 @@ from chainfold.service import failover, moves, safety, switches
 from chainfold.service.cache import Unbuildable
 from chainfold.service.changes import Changer
 from chainfold.service.installing import Manner
+from chainfold.service.opening import recognise_running
 from chainfold.service.rack import Conflict, Rack
 from chainfold.service.rackfile import RackFile
 from chainfold.service.servers import Server
@@ -79,6 +80,7 @@ class Upkeep:
                     tables = Tables(driver, rack.file.switch.entries)
                     await safety.inspect(rack, tables)
                     await tables.read()
+                    await recognise_running(rack, tables)
                     tables.sizes = await driver.sizes({})
                     rack.tables, self._audited = tables, time.monotonic()
                     rack.report("switch", None)

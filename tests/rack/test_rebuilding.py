@@ -187,7 +187,7 @@ def is_rebuilt(rack):
 @pytest.mark.p4
 @isolated
 def test_a_p4_program_is_known_by_its_text_and_a_new_one_waits_for_leave(folder):
-    with raw_rack(folder, "p4", rewriters=1) as (rack, wires):
+    with raw_rack(folder, "p4") as (rack, wires):
         for vlan, name in (1, "default"), (2, "other"):
             ports = {side: {"port": side, "vlan": vlan} for side in ("inside", "outside")}
             rack.apply(chain_file(folder, name, [vlan]), name=name, ports=ports)
@@ -195,6 +195,16 @@ def test_a_p4_program_is_known_by_its_text_and_a_new_one_waits_for_leave(folder)
         source = shutil.copytree(folder_or_bundled(None), folder / "p4src")
         reload(rack, p4src=str(source))
         assert not rack.status()["stale"]
+
+        # An edit that leaves the pipeline alone. Shards still move while the rebuild waits.
+        with (source / "tna.p4").open("a") as file:
+            file.write("// A comment.\n")
+        reload(rack, entries=1)
+        until_stuck(rack, "has room")
+        chainfold("drain", "r1")
+        assert all(wires.through("outside", reply, vlan) for vlan, reply in replies.items())
+        reload(rack, entries=100_000)
+        until_fresh(rack)
 
         sizes = source / "shared/sizes.p4"
         sizes.write_text(re.sub(r"(ACL_1_SIZE = \d+)", r"\g<1>0", sizes.read_text()))
