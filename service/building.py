@@ -57,7 +57,7 @@ def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
     """So that the first change after a start is as quick as later ones."""
     build = _fresh(data, options, recipe)
     if build and len(build.rows) > _NARROWED_ROWS:
-        compile_chain(replace(_chain(build.sources), assertions=()), options, memory=_memory)
+        compile_chain(_chain(build.sources), options, memory=_memory, proves_assertions=False)
 
 
 def read(bundle: Bundle) -> None:
@@ -78,7 +78,7 @@ def build(
         lower(chain)  # For its refusals.
         with sources.confined(dict(bundle.files)):
             require_assertions(chain)
-    compiled = compile_chain(replace(chain, assertions=()), options, memory=_memory)
+    compiled = compile_chain(chain, options, memory=_memory, proves_assertions=False)
     name = recipes.key(recipe, bundle, options.keep_rules)
     new = replace(pack(name, bundle, chain, compiled), recipe=recipe)
     if narrowing and not (old and narrowed.alike_elsewhere(narrowing, old, new)):
