@@ -63,7 +63,8 @@ class Installer:
         else:
             number = old.live.version.number + 1 if old else 1
             version = version._replace(number=number, time=time.time())
-        how, warnings = "unchanged", []
+        how = "unchanged"
+        warnings: list[str] = []
         if pushes or not rebuilds or rack.why_stale(name):
             how, warnings = await self._change(name, version, proved, manner, rebuilds)
         return {
