@@ -5,7 +5,9 @@ from ipaddress import IPv4Address
 
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.interpreter import Interpreter
+from chainfold.synthesizer.verify.effects import SERVICES
 from chainfold.synthesizer.verify.proof import verify
+from chainfold.synthesizer.verify.related_effects import RELATED
 from support import packets
 from support.mutation.equivalence import described, difference
 from support.mutation.frames import ARRIVING, TCP, VARIABLES
@@ -21,6 +23,11 @@ _NOT_SHORT = no(both(equals(ARRIVING.proto, TCP), between(ARRIVING.depth, 2 + 8,
 
 def _listed(finding):
     return [(port, frame.rstrip(b"\0").hex(), len(frame)) for port, frame in finding.packets]
+
+
+def _meets_a_flows_service(finding):
+    """Such an example is a lone fragment, or ICMP about no flow, so the service drops it as well."""
+    return any(SERVICES[name] in str(finding) for name in RELATED)
 
 
 class Judge:
@@ -60,6 +67,8 @@ class Judge:
                 f"missed, with findings {kinds}: {described(witness, self._model, model)}",
             )
         if same := self._unchanged(mutant, shown[0], 0):
+            if witness is not None and any(map(_meets_a_flows_service, findings)):
+                return CAUGHT, "at a service"
             # z3 follows no packet past ARP, and so has no opinion of a neighbour that is asked again.
             if not self._unchanged(mutant, shown[0], _ARP_IS_STALE):
                 return CAUGHT, "after a pause"
