@@ -214,6 +214,46 @@ static bool allows_ttl(const struct cf_rule *rule, uint32_t ttl)
     return true;
 }
 
+/* The key bytes in which the rule does not allow every value. */
+static uint32_t bytes_read_by(const struct cf_rule *rule)
+{
+    uint32_t bytes = 0;
+    for (uint32_t byte = 0; byte < CF_KEY_ROWS; byte++) {
+        struct byte_range range = byte_range(rule, byte < 12 ? byte ^ 1 : byte);
+        bytes |= (uint32_t)(range.low > 0 || range.high < 0xff) << byte;
+    }
+    return bytes;
+}
+
+/* Whether it is only for ICMP, or for packets from one address to itself.  Every NAPT has such
+ * rules. */
+static bool is_rare(const struct cf_rule *rule)
+{
+    bool one_pair = (rule->span[0] | rule->span[1] | rule->span[2] | rule->span[3]) == 0;
+    return (rule->low[6] == CF_ICMP && rule->span[6] == 0) ||
+           (one_pair && rule->low[0] == rule->low[2] && rule->low[1] == rule->low[3]);
+}
+
+/* Spares other frames the rows that only rare rules need.  False if there is no memory. */
+static bool plan_first_search(struct cf_classifier *list, size_t count, struct cf_arena *arena)
+{
+    uint32_t usual = CF_GUARDED_BYTES;
+    for (size_t i = 0; i < count; i++) {
+        usual |= is_rare(&list->mapped[i]) ? 0 : bytes_read_by(&list->mapped[i]);
+    }
+    usual = usual == CF_GUARDED_BYTES ? usual : usual | CF_HOST_BYTES;
+    if (usual & ~(uint32_t)CF_HOST_BYTES || !(list->bytes & ~usual)) {
+        return true;
+    }
+    cf_answer *answers = cf_arena_alloc(arena, count, sizeof *answers);
+    for (size_t i = 0; answers && i < count; i++) {
+        answers[i] = bytes_read_by(&list->mapped[i]) & ~usual ? CF_UNSURE : list->answers[i];
+    }
+    list->usual_bytes = usual;
+    list->usual_answers = answers;
+    return answers != NULL;
+}
+
 static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
                          struct cf_arena *arena)
 {
@@ -239,9 +279,9 @@ static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
         answers[i + block] = rule->answer;
         list->exact &= rule->check_count == 0 && is_product_of_bytes(rule) &&
                        rule->low[6] <= 0xff && rule->span[7] == 0xffff;
+        list->bytes |= bytes_read_by(rule);
         for (uint32_t byte = 0; byte < CF_KEY_ROWS; byte++) {
             struct byte_range range = byte_range(rule, byte < 12 ? byte ^ 1 : byte);
-            list->bytes |= (uint32_t)(range.low > 0 || range.high < 0xff) << byte;
             for (size_t value = range.low; value <= range.high; value++) {
                 size_t row = (block * CF_ROW_BYTES + byte) * 256 + value;
                 rows[row * words + i / 64 % words] |= (uint64_t)1 << i % 64;
@@ -260,7 +300,7 @@ static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
     list->rows = rows;
     list->answers = answers;
     list->mapped = mapped;
-    return true;
+    return list->block_count || plan_first_search(list, pool->count, arena);
 }
 
 bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule *rules,

@@ -31,6 +31,17 @@ enum {
     CF_MOST_RULES = 1 << 25,
 };
 
+/* Sets of key bytes.  A search is compiled for each, and reads the smallest that will do. */
+enum {
+    CF_ROUTE_BYTES = 0x10f0,               /* The destination and the protocol. */
+    CF_GUARDED_BYTES = CF_ROUTE_BYTES | 8, /* With the last byte of the source. */
+    CF_HOST_BYTES = CF_ROUTE_BYTES | 0xf,  /* With all of it. */
+    CF_ALL_BYTES = 0x1fff,
+    CF_WITH_TTL = CF_ALL_BYTES | 1 << CF_TTL_ROW,
+};
+
+enum { CF_UNSURE = 1 << 30 }; /* Above every outcome. */
+
 /* A rule's index in the list, above its outcome.  Of two matches, the smaller answer wins. */
 typedef uint64_t cf_answer;
 
@@ -74,6 +85,10 @@ struct cf_classifier {
     const struct cf_rule *mapped;
     const struct cf_rule *hashed; /* From 1. */
     const struct cf_part *parts;
+    /* In a short list where only rules for rare packets read other bytes, a first search reads just
+     * these, and has the outcome CF_UNSURE for such a rule.  Otherwise 0. */
+    uint32_t usual_bytes;
+    const cf_answer *usual_answers;
 };
 
 /* `rules` must end with one that matches everything.  They are copied, but their checks are not.

@@ -264,6 +264,11 @@ static void advance(struct run *run)
             cf_search(node->decision.classifier, run->burst, group.set, run->values);
             for (uint32_t outcome; group.set;) {
                 cf_set set = cf_set_take_alike(&group.set, run->values, &outcome);
+                if (CF_UNLIKELY(outcome == CF_UNSURE)) {
+                    cf_search_again(node->decision.classifier, run->burst, set, run->values);
+                    group.set |= set;
+                    continue;
+                }
                 cf_count_outcome(run->engine, &node->decision, outcome,
                                  (uint64_t)__builtin_popcountll(set));
                 push(run, group, set, node->decision.targets[outcome]);

@@ -4,10 +4,6 @@
 
 #include "burst.h"
 
-/* Sets of key bytes.  A search is compiled for each, and reads the smallest that will do. */
-enum { CF_DST_BYTES = 0xf0, CF_PROTO_BYTE = 0x1000, CF_SRC_BYTES = 0xf, CF_ALL_BYTES = 0x1fff };
-enum { CF_WITH_TTL = CF_ALL_BYTES | 1 << CF_TTL_ROW };
-
 CF_INLINE cf_lanes cf_lanes_at(const struct cf_burst *burst, size_t i)
 {
     uint32_t depth = CF_FIRST + burst->lengths[i] - CF_IP_OPTIONS;
@@ -193,17 +189,33 @@ CF_INLINE void cf_search_short(const struct cf_classifier list, const struct cf_
     }
 }
 
+/* For the frames to which cf_search gave the outcome CF_UNSURE. */
+static __attribute__((noinline)) void cf_search_again(const struct cf_classifier *list,
+                                                      const struct cf_burst *burst, cf_set set,
+                                                      uint32_t outcomes[CF_MOST_BURST])
+{
+    cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
+}
+
 CF_INLINE void cf_search(const struct cf_classifier *list, const struct cf_burst *burst, cf_set set,
                          uint32_t outcomes[CF_MOST_BURST])
 {
-    enum { ROUTE = CF_DST_BYTES | CF_PROTO_BYTE, HOSTS = ROUTE | CF_SRC_BYTES };
     if (list->block_count || list->part_count || !list->exact) {
         cf_search_long(*list, burst, set, outcomes);
-    } else if ((list->bytes & ~(uint32_t)ROUTE) == 0) {
-        cf_search_short(*list, burst, set, ROUTE, outcomes);
-    } else if ((list->bytes & ~(uint32_t)HOSTS) == 0) {
-        cf_search_short(*list, burst, set, HOSTS, outcomes);
+        return;
+    }
+    struct cf_classifier first = *list;
+    if (list->usual_bytes) {
+        first.bytes = list->usual_bytes;
+        first.answers = list->usual_answers;
+    }
+    if ((first.bytes & ~(uint32_t)CF_ROUTE_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_ROUTE_BYTES, outcomes);
+    } else if ((first.bytes & ~(uint32_t)CF_GUARDED_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_GUARDED_BYTES, outcomes);
+    } else if ((first.bytes & ~(uint32_t)CF_HOST_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_HOST_BYTES, outcomes);
     } else {
-        cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
+        cf_search_short(first, burst, set, CF_ALL_BYTES, outcomes);
     }
 }

@@ -87,7 +87,7 @@ def build_napt(request: Request) -> Function:
     sketch.add("leaving => to@outside, hairpin :: EtherMirror; hairpin -> related@outside")
     sketch.bump("inside", "outside", "outbound")
 
-    rules = f"deny src host {public}, 0 {own} and {_PING}, 1 {own}"
+    rules = f"deny src host {public} and {own}, 0 {own} and {_PING}, 1 {own}"
     sketch.add(
         f"inbound :: IPFilter({rules}) => ping@outside, related@outside", settings["address"]
     )
