@@ -13,6 +13,7 @@ from chainfold.synthesizer import views
 from chainfold.synthesizer.decisions import Decisions
 from chainfold.synthesizer.doubts import BlindSpot, Doubts
 from chainfold.synthesizer.fields import (
+    DPORT,
     ETH_DST,
     ETH_SRC,
     ETH_TYPE,
@@ -21,6 +22,7 @@ from chainfold.synthesizer.fields import (
     IHL,
     LENGTH,
     PROTO,
+    SPORT,
     SRC,
     Field,
 )
@@ -119,10 +121,11 @@ def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
     )
     every = bottom_up(plan.segments[segment] for segment in plan.entries.values())
     lookups = [n for n in every if isinstance(n, Lookup)]
-    # Unsorted frames are spread as new flows are, so that most need not be steered again.
-    usual = next(
-        (shard_field(plan, lookup) for lookup in lookups if lookup.create),
-        None if plan.pinned else SRC,
+    # Unsorted frames are spread as new flows are, so that most need not be steered again. An address
+    # is preferred: a table that is split by port may hold only hairpins, and not every switch can.
+    splits = (shard_field(plan, lookup) for lookup in lookups if lookup.create)
+    usual = min(
+        splits, key=lambda field: field in (SPORT, DPORT), default=None if plan.pinned else SRC
     )
     shard_fields: dict[Node, Field | Owners | None] = {
         leaf: shard_key(plan, leaf) if has_class(leaf) else usual

@@ -180,8 +180,8 @@ def test_links_of_one_mtu_need_no_rewriter(click):
 
 
 @pytest.mark.parametrize("target", ["ovs", "openflow13"])
-def test_verify_rejects_tables_that_trust_the_ports_of_a_fragment(target, tmp_path):
-    """The folder holds what the first release compiled."""
+def test_verify_rejects_tables_that_trust_the_ports_of_a_fragment(target):
+    """The folder holds tables whose ingress has no guards."""
     folder = ROOT / "tests/leaky"
     given = folder / "chain.yaml", "--compiled", folder / target, "--json"
     findings = json.loads(chainfold("verify", *given, status=1).stdout)["findings"]
@@ -297,7 +297,8 @@ def test_random_chains_pass_nothing_denied(target, language, seed, write, tmp_pa
         path = random_chains.write_chain(rng, tmp_path, services=seed % 4 == 3)
     chain = read_chain(path)
     compiled = compile_chain(chain, Options({"bmv2": "p4"}.get(target, target)))
-    assert verify(chain, report.artefacts(compiled)).findings == []
+    proof = trials.prove(chain, compiled)
+    assert not proof.verdict.fails, proof.detail
     entries = ["fw.outside"] if language == "acl" else chain.entries
     inputs = [(rng.choice(entries), random_frame(rng), APART * n) for n in range(300)]
     full = {port.partition(".")[2]: port for port in chain.ports}
