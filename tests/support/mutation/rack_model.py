@@ -25,7 +25,7 @@ from support.mutation.frames import (
 )
 from support.mutation.openflow_model import OpenFlowSwitch
 from support.mutation.p4_model import P4Switch
-from support.mutation.program_file import EMIT, LOOKUP, NONE, read_program
+from support.mutation.program_file import EMIT, LOOKUP, NONE, SERVE, read_program
 from support.mutation.rewriter_model import AtLookup, Rewriter
 from support.mutation.terms import any_of, between, both, equals, gathered, no, then, within
 
@@ -113,13 +113,14 @@ class Rack:
 
     def _served(self, nodes):
         """A service may make any frame, and the switch must treat that alike on its way out."""
-        assert len(self.links) == 1
         exits = sorted(
             {self.program.nodes[n].port for n in nodes if self.program.nodes[n].kind == EMIT}
         )
         stops = {Sent(port, ARRIVING): equals(ENTRY, port) for port in exits}
         stops[Sent(DROPPED, ARRIVING)] = no(any_of(stops.values()))
-        return self._go_on(stops, self.links[0], None, 0)
+        links = {link: equals(unnamed("served_by", 8), n) for n, link in enumerate(self.links[1:])}
+        links[self.links[0]] = no(any_of(links.values()))
+        return then(links, lambda link: self._go_on(stops, link, None, 0))
 
     def _enter(self, entry):
         if self.switch:
@@ -150,14 +151,14 @@ class Rack:
             return {Sent(DROPPED, frame): True}
         ways = {None: True}
         if not unsorted:
-            assert self.program.nodes[label & 0xFFF].kind == LOOKUP
+            assert self.program.nodes[label & 0xFFF].kind in (LOOKUP, SERVE)
             trusted = steered or self.rewriter.is_plain(frame)
             ways = gathered([(label & 0xFFF, trusted), (None, no(trusted))])
         afresh = self.program.entries[entry]
         stops = then(
             ways,
             lambda n: (
-                self.rewriter.follow(afresh, frame) if n is None else {AtLookup(n, frame): True}
+                self.rewriter.follow(afresh, frame) if n is None else self.rewriter.run(n, frame)
             ),
         )
         return self._go_on(stops, port, entry, depth)
