@@ -133,7 +133,8 @@ class Prober:
         if not reads_port or self._fragmented >= _MOST_FRAGMENTED:
             return
         self._fragmented += 1
-        for name, size, offset in ("first", 24, 0), ("tiny first", 8, 0), ("later", 24, 3):
+        # 18 bytes are too few for a switch to read TCP, but enough for a NAT to translate it.
+        for name, size, offset in ("first", 24, 0), ("short first", 18, 0), ("later", 24, 3):
             total = 4 * values[v.IHL] + size
             depth = v.LATER if offset else v.FIRST + size
             shape = {v.MORE: 1, v.OFFSET: offset, v.DEPTH: depth}
