@@ -5,11 +5,11 @@ ports as zero, for example. Each such family is a `BlindSpot`. Where its members
 need no care. Where they do not, a guard in front of the tables sends them to a rewriter.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
-from chainfold.synthesizer.fields import Field
+from chainfold.synthesizer.fields import FRAGMENT, Field
 from chainfold.synthesizer.headersets import Headers, HeaderSet
 from chainfold.synthesizer.match import Condition, Match, Rule, match_of
 from chainfold.synthesizer.plan import Decision, Node, bottom_up
@@ -66,18 +66,25 @@ class Doubts:
         }
         joined = (match_of(self._spot.shown + visible(part)) for part in parts)
         matches = dict.fromkeys(match for match in joined if match is not None)
-        narrowest_first = [*sorted(matches, key=_share), self._spot.shown]
-        enough = list(self._covering(narrowest_first, doubtful))
-        needed = list(self._covering(enough[::-1], doubtful))
+        needed = self._covering([*sorted(matches, key=_share), self._spot.shown], doubtful)
         return needed if len(needed) <= MOST_GUARDS else [self._spot.shown]
 
-    def _covering(self, matches: list[Match], doubtful: HeaderSet) -> Iterator[Match]:
-        """Each of `matches` that takes in some of `doubtful` which none before it has."""
-        for match in matches:
+    def _covering(self, narrowest_first: list[Match], doubtful: HeaderSet) -> list[Match]:
+        """Matches that take in all of `doubtful`. One is chosen only for packets that the narrower
+        ones miss."""
+        candidates = []
+        missed = doubtful
+        for match in narrowest_first:
             taken = self._headers.of(*(c for c in match if c not in self._spot.shown))
-            if (doubtful & taken).satisfiable():
+            if (missed & taken).satisfiable():
+                candidates.append((match, taken, missed))
+                missed &= ~taken
+        chosen = []
+        for match, taken, missed_by_narrower in reversed(candidates):
+            if (doubtful & missed_by_narrower).satisfiable():
+                chosen.append(match)
                 doubtful &= ~taken
-                yield match
+        return chosen
 
     def _ends(self, root: Node) -> tuple[dict[Node, HeaderSet], set[Field]]:
         """Follows the packets until no hidden field lies ahead. Also gives the hidden fields."""
@@ -137,5 +144,7 @@ def _share(match: Match) -> float:
     """Roughly what part of all packets it takes in."""
     share = 1.0
     for c in match:
+        if c.field is FRAGMENT and c.holds(0):  # As nearly every packet does.
+            continue
         share *= (c.high - c.low + 1) / (c.field.full + 1) / (1 << c.mask.bit_count())
     return share

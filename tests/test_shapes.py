@@ -137,6 +137,15 @@ def test_only_the_addresses_in_doubt_go_to_a_rewriter(write):
     assert result.packets == [3]
 
 
+def test_a_router_leaves_a_pings_reply_to_the_switch(write):
+    near = {"address": "10.0.0.1/24", "neighbours": {"10.0.0.2": "02:00:00:00:00:02"}}
+    interfaces = {"inside": near, "outside": {"address": "192.0.2.2/30"}}
+    router = {"interfaces": interfaces, "routes": ["10.9.0.0/16 10.0.0.2", "default 192.0.2.1"]}
+    chain = write(json.dumps({"functions": {"rt": {"router": router}}}))
+    result = replay(chain, "ovs", [("outside", packets.icmp("198.51.100.1", "10.9.0.5", kind=0))])
+    assert (len(result["inside"]), result.packets) == (1, [0])
+
+
 ROUTER = """
     FromDevice(a) -> Strip(14) -> MarkIPHeader -> {} -> Unstrip(14) -> ToDevice(b);
     FromDevice(b) -> Strip(14) -> MarkIPHeader -> {} -> Unstrip(14) -> ToDevice(a);
