@@ -114,7 +114,7 @@ class _Reader:
             device,
             int(node["entries"].text) if "entries" in node else None,
             int(node.text_of("tables") or 254),
-            node.text_of("exact") == "yes",
+            node.text_of("exact") in ("yes", "true"),
             self.path(node, "p4src"),
             (p4info, config) if p4info and config else None,
             read_text(login, node["login"].place).strip() if login else "",

@@ -125,7 +125,11 @@ async def _reload(controller: Controller) -> None:
     try:
         await controller.reload()
     except ChainfoldError as error:
-        print(f"chainfold: {error}", file=sys.stderr, flush=True)
+        problem = f"the rack file's changes are not in force: {error}"
+        if controller.in_charge:
+            controller.in_charge.rack.report("reload", problem)
+        else:
+            print(f"chainfold: {problem}", file=sys.stderr, flush=True)
 
 
 async def _reload_at(hung_up: asyncio.Event, controller: Controller) -> None:

@@ -70,6 +70,7 @@ class Upkeep:
             rack.file, rack.recipe = file, recipe
             self._follow_members()
             rack.stirred.set()
+        rack.report("reload", None)
         rack.note("the rack file has been read again")
 
     async def _hold_switch(self) -> None:

@@ -1,8 +1,10 @@
 """Rebuilds that something stands in the way of. The chain goes on forwarding through each."""
 
 import json
+import os
 import re
 import shutil
+import signal
 import time
 from itertools import count
 
@@ -122,6 +124,17 @@ def test_a_build_for_the_other_openflow_target_denies_fragments_while_it_waits(f
         reload(rack, entries=10_000)
         until_fresh(rack)
         assert wires.drops("inside", denied) and wires.through("inside", permitted)
+
+
+@isolated
+def test_status_says_when_a_changed_rack_file_is_not_in_force(folder):
+    with raw_rack(folder, "ovs", rewriters=1) as (rack, _):
+        for exact, refused in ("perhaps", True), ("true", False):
+            rack.file["switch"]["exact"] = exact
+            rack.write_file()
+            os.kill(rack.daemons["controller"].pid, signal.SIGHUP)
+            status = rack.until(lambda status, wanted=refused: bool(status["problems"]) == wanted)
+            assert ("not in force" in "".join(status["problems"])) == refused
 
 
 @isolated
