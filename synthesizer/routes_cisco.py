@@ -22,6 +22,9 @@ from chainfold.synthesizer.routes_words import (
     unsupported,
 )
 
+# What may stand in place of an interface. The last two are FRR's.
+_DISCARDS = dict.fromkeys(("null0", "nu0", "blackhole"), Verdict.BLACKHOLE)
+_DISCARDS["reject"] = Verdict.UNREACHABLE
 PAGER = "\f"  # Stands where `--More--` was, which hides how far the line was indented.
 
 _PROMPT = r"[a-z][\w.:/-]{0,120}(?:\((?P<mode>[\w-]{1,60})\))?[#>][ \t]*"
@@ -233,10 +236,11 @@ def _hop(tail: str) -> Hop:
     hop = Hop(metric=1)
     if words and words[0][0].isalpha() and words[0] not in ("dhcp", "name", "tag", "track"):
         name = words.pop(0)
-        if words and not name[-1].isdigit() and as_address(words[0]) is None:  # "Null 0".
+        split = name not in _DISCARDS and not name[-1].isdigit()  # As in "Null 0".
+        if words and split and as_address(words[0]) is None:
             name += words.pop(0)
-        drops = name in ("null0", "nu0")
-        hop = hop._replace(verdict=Verdict.BLACKHOLE) if drops else hop._replace(interface=name)
+        verdict = _DISCARDS.get(name)
+        hop = hop._replace(verdict=verdict) if verdict else hop._replace(interface=name)
     if words and "." in words[0]:
         hop = hop._replace(gateway=read_gateway(words.pop(0)))
     rest = iter(words)

@@ -250,6 +250,7 @@ def test_an_unclear_selection_says_what_there_is(selection, words):
         ("no fragment-rules", "a setting of the whole list"),
         (" deny ip 192.0.2.0 255.255.255.0 any", "looks like a netmask"),
         (" deny ip any 192.0.2.1 255.255.255.255", "looks like a netmask"),
+        (" deny tcp 0.0.0.0 0.0.0.0 any eq 23", "every address on PIX"),
         (" deny ip 192.0.2.0/0.0.0.255 any", "looks like a wildcard"),
         (" deny icmp any any echo echo-reply", "a second message type"),
         (" deny ip any any dscp ef dscp cs1", "a second dscp"),

@@ -60,6 +60,7 @@ def test_what_drops_nothing_in_this_direction_is_not_in_the_way(lines):
     [
         (" shutdown", "stops all traffic"),
         (" ip verify unicast source reachable-via rx", "checks source addresses"),
+        (" channel-group 1 mode active", "filters of a bundle"),
         (" ip policy route-map PBR", "by a route map"),
         (" zone-member security OUTSIDE", "keeps state"),
         (" ip inspect FW out", "keeps state"),

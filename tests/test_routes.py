@@ -107,6 +107,12 @@ def test_a_list_may_come_from_a_spreadsheet(tmp_path):
     assert [fate(chain, f"{n}.0.0.1") for n in (7, 8, 9)] == [None, "lan", "wan"]
 
 
+@pytest.mark.parametrize("word", ["blackhole", "reject", "blackhole 20"])
+def test_frrs_discarding_routes_forward_nothing(word, tmp_path):
+    chain = chain_with(tmp_path, f"ip route 8.0.0.0/8 192.0.2.1\nip route 8.8.0.0/16 {word}\n")
+    assert [fate(chain, "8.1.1.1"), fate(chain, "8.8.8.8")] == ["wan", None]
+
+
 def test_a_vrf_has_only_its_own_routes(tmp_path):
     chain = chain_with(tmp_path, IOS, ", vrf: blue")
     assert [fate(chain, "8.8.8.8"), fate(chain, "9.9.9.9")] == ["dmz", None]

@@ -38,6 +38,7 @@ _FEATURES = {
     rf"(?:service|traffic)-policy (?:type \S+ )?(?:{_WAY})?": ("may drop packets", BOTH),
     rf"(?:mac|ethernet-services) (?:port )?access-group(?: \S+ {_WAY})?": ("filters frames", BOTH),
     r"service instance \S+": ("filters each VLAN by itself", BOTH),
+    r"channel-group \d+|bundle id \d+": ("puts it under the filters of a bundle", BOTH),
     r"apply-group": ("adds commands that may filter", BOTH),
 }
 _IPV6_FEATURES = {

@@ -29,6 +29,9 @@ def wildcard(words: Words, address: int) -> int:
         cause = "this mask looks like a netmask, as on PIX and ASA, but a wildcard belongs here"
         remedy = "write the address as A/LENGTH, or as 0.0.0.0 if the mask is meant as a wildcard"
         raise words.error(cause, remedy)
+    if not address and not ignored:
+        cause = "'0.0.0.0 0.0.0.0' is every address on PIX and ASA, but only one on IOS"
+        raise words.error(cause, "write 'any', or 'host 0.0.0.0'")
     return FULL ^ ignored
 
 

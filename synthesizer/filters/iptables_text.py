@@ -117,6 +117,10 @@ class _Reader:
         if _HIDDEN_TABLE.match(line.text):
             cause = "iptables says here that it cannot show all the rules of this table"
             raise ChainfoldError(line.place, cause, "write the nftables rules with iptables")
+        if line.text.startswith("# Warning: iptables-legacy tables present"):
+            cause = "iptables says here that other rules may be in force, which it does not show"
+            remedy = "delete this line if iptables-legacy-save shows none, and otherwise give that"
+            raise ChainfoldError(line.place, cause, remedy)
         if self._uncommitted:
             return
         if heading := _DUMP_HEADING.match(line.text):
