@@ -6,6 +6,7 @@ import resource
 import pytest
 
 from chainfold.synthesizer.chainfile import read_chain
+from chainfold.topologies.captures import read_capture
 from support import packets
 from support.answers import CHAINS, assert_fastclicks_answers, chain_of
 from support.running import (
@@ -47,9 +48,12 @@ def check_answers(name, via, rewriters, engine):
     assert_fastclicks_answers(name, result)
     if via != "software":  # Only packets that need state reach a rewriter.
         needing = 0 if name == "routers_10" else len(result.frames) + result.drops("no_flow")
-        assert sum(result.packets) == needing + (
-            result.drops("ttl_expired") if via == "openflow13" else 0
-        )
+        needing += result.drops("ttl_expired") if via == "openflow13" else 0
+        # And on OpenFlow those from port 0 to port 0, which might be fragments.
+        sent = read_capture(chain_of(name).with_name("in.pcap"))
+        zeros = sum(frame[34:38] == bytes(4) for _, frame in sent)
+        doubtful = zeros if via != "bmv2" and name != "routers_10" else 0
+        assert needing <= sum(result.packets) <= needing + doubtful
     if name == "acl_8550":
         assert min(result.packets) > 0.6 * sum(result.packets) / rewriters
 

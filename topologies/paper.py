@@ -39,6 +39,10 @@ class Testbed:
         self._entry = next(iter(chain.entries))
         self._ways_in = cycle(taps[self._entry])
 
+    def start(self) -> None:
+        self.rack.start()
+        self._arrived()  # Open vSwitch floods the rewriters' beacons until the controller secures it.
+
     def _arrived(self) -> list[tuple[str, bytes]]:
         return [(p, frame) for p, taps in self._taps.items() for t in taps for frame in t.waiting()]
 
@@ -149,7 +153,7 @@ def main() -> int:
         if not all(14 <= len(frame) <= MTU + 14 for frame in frames):
             raise ChainfoldError(None, "a frame does not fit the links", f"keep to an MTU of {MTU}")
         with testbed(folder, arguments.chain, options) as bed:
-            bed.rack.start()
+            bed.start()
             bed.rack.apply(arguments.chain)
             found = bed.send(frames)
         print(*(f"{key}: {value}" for key, value in found.items()), sep="\n")

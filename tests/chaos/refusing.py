@@ -121,7 +121,7 @@ def long_chain(folder):
 def four_by_four(folder, target):
     chain, _, frames = long_chain(folder)
     with paper.testbed(folder, chain, Options(target, rewriters=paper.REWRITERS)) as bed:
-        bed.rack.start()
+        bed.start()
         bed.rack.apply(chain)
         found = {"chain": chain.parent.name} | bed.send(frames)
     return found, {
@@ -141,7 +141,7 @@ def small_change(folder, target):
         rack = bed.rack
         if target == "p4":
             _limit_p4(rack, size, "ACL_1", "ACL_2", "ACL_3")
-        rack.start()
+        bed.start()
         if target != "p4":
             _limit_ovs(size, range(2, 254))
         rack.apply(chain)

@@ -383,6 +383,7 @@ def on_a_rack(folder, target):
 
     with RackLab(folder, Options(target, rewriters=1), {"inside": [1], "outside": [2]}) as rack:
         rack.start()
+        list(outside.waiting())  # What Open vSwitch flooded before the controller first secured it.
         for vlan, name in (10, "red"), (20, "blue"):
             (folder / f"{name}.txt").write_text(name)
             rack.start_matchers(apply(name, vlan, 23).opaque, name)
