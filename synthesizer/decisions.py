@@ -7,9 +7,10 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from chainfold.synthesizer.errors import Place
+from chainfold.synthesizer.fields import TTL
 from chainfold.synthesizer.headersets import Headers, HeaderSet
 from chainfold.synthesizer.listing import LONG, Listing, Targeted
-from chainfold.synthesizer.match import Match, Rule, match_of
+from chainfold.synthesizer.match import Match, Rule, find, match_of
 from chainfold.synthesizer.plan import Decision, Drop, Edit, Emit, Node, bottom_up
 from chainfold.synthesizer.rulelist import Memory, needed_rules
 
@@ -175,7 +176,11 @@ class Decisions:
             self.keeps(parent.rules) and self.keeps(child.rules)
         ):
             return parent
-        uses = sum(rule.target is child for rule in parent.rules) + (parent.default is child)
+        ways = [rule.match for rule in parent.rules if rule.target is child]
+        ways += [()] * (parent.default is child)
+        if free and all(map(_expires, ways)):
+            return parent  # The free rules are for lists that ordinary packets meet.
+        uses = len(ways)
         if not uses or len(parent.rules) + uses * len(child.rules) > max(allowed, SMALL_LIST):
             return parent
         rules: list[Rule[Node]] = []
@@ -193,6 +198,12 @@ class Decisions:
         else:
             merged = self.make(rules, parent.default)
         return parent if isinstance(merged, Decision) and len(merged.rules) > allowed else merged
+
+
+def _expires(match: Match) -> bool:
+    """Whether it is only for packets whose TTL ends here."""
+    ttl = find(match, TTL)
+    return ttl is not None and ttl.interval() == (0, 1)
 
 
 def _without_repeats(rules: Iterable[Rule[T]]) -> list[Rule[T]]:

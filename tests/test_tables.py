@@ -1,10 +1,16 @@
 """The shape of the emitted tables."""
 
+import json
 import random
 import re
 
 import pytest
 
+from chainfold.synthesizer.chainfile import read_chain
+from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.fields import TTL
+from chainfold.synthesizer.match import find
+from chainfold.synthesizer.plan import Decision
 from chainfold.synthesizer.portranges import encode
 from support.packets import tcp, udp
 from support.running import SWITCHES, chainfold, compile_to, example, replay
@@ -120,3 +126,21 @@ def test_only_what_the_switch_cannot_see_reaches_a_rewriter(via, click):
     result = replay(chain, via, [("in", frame) for frame in frames])
     assert sorted(result["out"]) == sorted(frames[::2])
     assert result.packets == [3 if via == "openflow13" else 1]
+
+
+def test_an_edge_chains_ordinary_packets_meet_one_list_that_fits_a_word(write):
+    """The rewriter searches up to 64 rules at once, so those for an expiring TTL are kept apart."""
+    interfaces = {"inside": {"address": "10.0.0.1/16"}, "outside": {"address": "192.0.2.2/30"}}
+    functions = {
+        "fw": {
+            "firewall": {"outbound": {"rules": ["deny tcp any any eq 25", "permit ip any any"]}}
+        },
+        "rt": {"router": {"interfaces": interfaces, "routes": ["default 192.0.2.1"]}},
+        "nat": {"napt": {"address": "203.0.113.1"}},
+    }
+    chain = read_chain(write(json.dumps({"functions": functions})))
+    compiled = compile_chain(chain, Options("software"))
+    first = compiled.program.plain[compiled.plan.entries[0]]
+    onward = [rule for rule in first.rules if isinstance(rule.target, Decision)]
+    assert len(first.rules) < 64 and not isinstance(first.default, Decision)
+    assert onward and all(find(rule.match, TTL) for rule in onward)
