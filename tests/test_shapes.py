@@ -16,11 +16,13 @@ from chainfold.synthesizer.driver import TARGETS, Options, compile_chain
 from chainfold.synthesizer.interpreter import Interpreter
 from chainfold.synthesizer.verify.proof import verify
 from support import onos, oracle, packets, random_chains, shapes, trials
+from support.isolating import isolated
 from support.oracle import Exchange
 from support.packets import ACK, ICMP, SYN, TCP, UDP
 from support.resident import APART
 from support.running import BMV2, ROOT, SLOW, chainfold, compile_to, replay
 from support.shapes import fragments, padded
+from support.tenancy import raw_rack
 
 RULES = [
     "deny tcp any any eq 23",
@@ -88,6 +90,26 @@ def test_denied_traffic_arrives_in_no_shape_and_permitted_fragments_do(target, w
     assert shapes.reassembled(out) == {s: p for s, (v, _, p) in sent.items() if v == "permitted"}
     heads = [f for f in map(shapes.bare, out) if not int.from_bytes(f[20:22]) & 0x1FFF]
     assert [sent[f[26:30]][1] for f in heads if sent[f[26:30]][0] == "denied"] == []
+
+
+@pytest.mark.parametrize(
+    "target", ["ovs", "openflow13", pytest.param("p4", marks=[SLOW, pytest.mark.p4])]
+)
+@isolated
+def test_a_rack_judges_fragments_and_finds_its_guards_as_it_wrote_them(folder, target):
+    def first_fragment(port, flags, size):
+        frame = packets.tcp("198.51.100.1:999", f"10.0.0.5:{port}", flags=flags, payload=DATA)
+        return padded(fragments(frame, size)[0], ACK)
+
+    with raw_rack(folder, target, rewriters=1) as (rack, wires):
+        rack.apply(ROOT / "tests/leaky/chain.yaml")
+        for denied in (23, SYN, 8), (23, SYN, 32), (22, SYN, 8), (22, SYN, 32):
+            assert wires.drops("outside", first_fragment(*denied))
+        for permitted in (80, SYN, 8), (22, ACK, 32):
+            assert wires.through("outside", first_fragment(*permitted))
+        before = rack.status()
+        after = rack.until(lambda status: status["switch"]["read"] > before["switch"]["read"])
+        assert after["counts"]["repairs"] == before["counts"]["repairs"] == 0
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def field_text(name: str, value: int) -> str:
 def _oxm(field: Oxm) -> str:
     name, value, mask = field
     if name == "ip_frag":
-        return f"ip_frag={_FRAGMENT_NAMES[value, mask or 0]}"
+        return f"ip_frag={_FRAGMENT_NAMES[value, mask or IS_FRAGMENT | IS_LATER]}"
     text = f"{_TEXT_NAMES.get(name, name)}={field_text(name, value)}"
     return text if mask is None else f"{text}/{field_text(name, mask)}"
 
