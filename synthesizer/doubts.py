@@ -34,6 +34,9 @@ class Doubts:
     def __init__(self, headers: Headers, spot: BlindSpot) -> None:
         self._headers, self._spot = headers, spot
         self._packets = spot.packets.headers(headers)
+        matches = spot.packets.always, *spot.packets.either
+        self._known = {c.field for match in matches for c in match}
+        self._deciding = cache(self._deciding_under)
         self._holds = cache(self._holds_for_all)
         self._rules = cache(self._rules_that_apply)
         self._outcomes = cache(self._outcomes_of)
@@ -96,12 +99,11 @@ class Doubts:
             packets = reached.pop(decision, self._headers.none)
             for target, taken in self._outcomes(decision).items() if packets.satisfiable() else ():
                 reached[target] = reached.get(target, self._headers.none) | (packets & taken)
-        kind = self._spot.packets
-        matches = [kind.always, *kind.either, *(r.match for d in deciding for r in self._rules(d))]
-        read = {c.field for match in matches for c in match}
+        rules = (rule for decision in deciding for rule in self._rules(decision))
+        read = self._known | {c.field for rule in rules for c in rule.match}
         return reached, set(filter(self._spot.hides, read))
 
-    def _deciding(self, root: Node) -> list[Decision]:
+    def _deciding_under(self, root: Node) -> list[Decision]:
         """The decisions that read a hidden field, or lead to one that does, each after its targets."""
         found: dict[Decision, None] = {}
         for node in bottom_up([root]):
@@ -119,11 +121,9 @@ class Doubts:
 
     def _rules_that_apply(self, decision: Decision) -> list[Rule[Node]]:
         """Those that some packet here can meet, without the conditions that all of them do."""
-        kind = self._spot.packets
-        known = {c.field for match in (kind.always, *kind.either) for c in match}
         rules = []
         for rule in decision.rules:
-            answers = {c: self._holds(c) for c in rule.match if c.field in known}
+            answers = {c: self._holds(c) for c in rule.match if c.field in self._known}
             if not answers:
                 rules.append(rule)
             elif False not in answers.values():

@@ -161,14 +161,14 @@ def _for_p4(compiled: Compiled, decisions: Decisions) -> Compiled:
     options, plan = compiled.options, compiled.plan
     tofino = options.target == "tofino"
     # Tofino reads a length from the IP header, which will do for an MTU but not for a filter.
-    guesses_length = tofino and (options.exact or LENGTH in plan.filtered_by)
-    placement = place(plan, decisions, p4_keys.abilities(plan, knows_length=not guesses_length))
+    lacks_length = tofino and (options.exact or LENGTH in plan.filtered_by)
+    placement = place(plan, decisions, p4_keys.abilities(plan, knows_length=not lacks_length))
     _check_rules(placement, options)
     layout = p4.Layout(plan, placement, compiled.rack, compiled.program.classes, options.generation)
     pipeline = layout.pipeline(with_returns=options.placed)
     warnings = p4_source.check_sizes(pipeline, p4_source.folder_or_bundled(options.p4src), tofino)
     unseen = [p4_keys.LENGTH_DEVIATION] * (plan.mtu is not None) + [UNCHECKED] * plan.checks
-    found = tuple(unseen) if tofino and not guesses_length else ()
+    found = tuple(unseen) if tofino and not lacks_length else ()
     return replace(
         compiled, placement=placement, pipeline=pipeline, deviations=found, warnings=warnings
     )

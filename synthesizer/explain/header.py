@@ -42,7 +42,7 @@ def _depth(frame: bytes) -> int:
 
 
 def is_later_fragment(frame: bytes) -> bool:
-    return bool(value_of(frame, fields.FRAGMENT) & 0x1FFF)
+    return bool(value_of(frame, fields.FRAGMENT) & fields.OFFSET_BITS)
 
 
 def _ip_header(frame: bytes) -> bytes:

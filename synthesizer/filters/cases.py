@@ -27,8 +27,8 @@ from chainfold.synthesizer.filters.regions import HAS_HEADER, LATER, FilterRule,
 from chainfold.synthesizer.match import Condition, between, equal, masked
 
 _NOT_A_LATER_FRAGMENT = Compare("transport", 0, 0, 0, "==", 0)
-_OFFSET_ZERO = masked(fields.FRAGMENT, 0, 0x1FFF)
-_FIRST_OF_TCP = equal(fields.FRAGMENT, 0x2000), equal(fields.PROTO, fields.TCP)
+_OFFSET_ZERO = masked(fields.FRAGMENT, 0, fields.OFFSET_BITS)
+_FIRST_OF_TCP = equal(fields.FRAGMENT, fields.MORE_FRAGMENTS), equal(fields.PROTO, fields.TCP)
 # Under 16 bytes of TCP, for each length of the IP header. A fragment counts in multiples of 8.
 _TINY_FRAGMENTS = [
     Region((equal(fields.IHL, n), between(fields.TOTAL_LENGTH, 0, 4 * n + 15), *_FIRST_OF_TCP))

@@ -11,12 +11,11 @@ from chainfold.synthesizer.fields import DEPTH, DPORT, FRAGMENT, ICMP, PROTO, SP
 from chainfold.synthesizer.match import Match, between, equal, masked
 from chainfold.synthesizer.views import Kind
 
-_MORE_FRAGMENTS, _OFFSET = 0x2000, 0x1FFF
 _NOT_LATER = between(DEPTH, fields.FIRST)
-_FIRST = _NOT_LATER, masked(FRAGMENT, 0, _OFFSET)
+_FIRST = _NOT_LATER, masked(FRAGMENT, 0, fields.OFFSET_BITS)
 _LATER = [
-    (equal(DEPTH, fields.LATER_FRAGMENT), between(FRAGMENT, more + 1, more + _OFFSET))
-    for more in (0, _MORE_FRAGMENTS)
+    (equal(DEPTH, fields.LATER_FRAGMENT), between(FRAGMENT, more + 1, more + fields.OFFSET_BITS))
+    for more in (0, fields.MORE_FRAGMENTS)
 ]
 _ZEROS: tuple[Match, ...] = (
     (equal(PROTO, TCP), equal(SPORT, 0), equal(DPORT, 0)),

@@ -36,9 +36,8 @@ class Entering(NamedTuple):
     frame: Frame
     onward: At | Event
     frames: Set
-    lenient: bool = (
-        False  # The chain need not check their headers, read their options or fragment them.
-    )
+    # The chain need not check their headers, read their options or fragment them.
+    lenient: bool = False
 
 
 class Report(NamedTuple):
@@ -144,14 +143,8 @@ class Rack:
         if isinstance(onward, At):
             yield entering  # A rewriter classifies odd frames afresh, so nothing is excused.
             number = onward.link[1]
-            node = self.program.nodes[number]
             is_class = onward.link != self.program.entries[self._chain.ports.index(port)]
-            if (
-                is_class
-                and isinstance(node, Write)
-                and node.service
-                and node.service.name == "NEXT_HOP"
-            ):
+            if is_class and _finds_next_hop(self.program.nodes[number]):
                 # The switch forwards this class by itself while it knows the next hop's MAC address.
                 # So the class must be right for fragments too.
                 trusted = onward._replace(link=(number, number))
@@ -232,6 +225,10 @@ class Rack:
                 to: self.space.union(s) for to, s in found.items()
             }
         return self._steered[server, shard, frame]
+
+
+def _finds_next_hop(node: object) -> bool:
+    return isinstance(node, Write) and node.service is not None and node.service.name == "NEXT_HOP"
 
 
 def _steered(shard: int) -> tuple[Tag, ...]:
