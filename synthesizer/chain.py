@@ -165,6 +165,8 @@ class Rewriter:
     # For pings, a pattern's source ports are identifiers. For addresses, they number a pool from 1.
     maps: Literal["flows", "pings", "addresses"] = "flows"
     protocols: tuple[int, ...] = (6, 17)  # Of flows.
+    # The percentage that one source address may hold of the ports towards a server, and of the table.
+    host_share: int = 100
 
     @property
     def patterns(self) -> list[Pattern]:

@@ -60,6 +60,10 @@ class Mapping:
         each = (hop.table.settings.timeouts for hop in self.hops)
         return Timeouts(*map(min, zip(*each, strict=True)))
 
+    @property
+    def host_share(self) -> int:
+        return min(hop.table.settings.host_share for hop in self.hops)
+
 
 def written_by(pattern: Pattern) -> dict[Field, tuple[int, int]]:
     single = {SRC: pattern.src, DST: pattern.dst, DPORT: pattern.dport}

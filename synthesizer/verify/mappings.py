@@ -35,6 +35,7 @@ class Mapping(NamedTuple):
     writes: tuple[tuple[Var, tuple[int, int]], ...]  # Each field's lowest and highest new value.
     order: int
     timeouts: tuple[int, ...]
+    host_share: int = 100
 
     @property
     def allocates(self) -> bool:
@@ -70,4 +71,5 @@ def mapping_of(hops: Sequence[Hop]) -> Mapping:
         tuple(written(hops).items()),
         _ORDERS[order],
         tuple(min(*each, _LONGEST_TIMEOUT) for each in timeouts),
+        min(hop.settings.host_share for hop in hops),
     )
