@@ -4,11 +4,11 @@ import http.client
 import json
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from chainfold.service.addresses import Address
 from chainfold.synthesizer.errors import ChainfoldError, Place
@@ -52,8 +52,17 @@ class Client:
         connection.connect()
         return connection
 
-    def fetch(self, method: str, *parts: str, body: object = None) -> bytes:
-        path = "/".join(["", *(quote(part, safe="") for part in parts)])
+    def fetch(
+        self,
+        method: str,
+        *parts: str,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+    ) -> bytes:
+        path = "/".join(["", *(quote(part, safe="", errors="replace") for part in parts)])
+        if query:
+            texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in query.items()}
+            path += f"?{urlencode(texts, errors='replace')}"
         failures = []
         for address in self._addresses:
             try:
@@ -88,9 +97,15 @@ class Client:
             failures += [_error(status, data)] * (status == _STANDBY)
         raise failures[-1]
 
-    def ask(self, method: str, *parts: str, body: object = None) -> Any:
+    def ask(
+        self,
+        method: str,
+        *parts: str,
+        body: object = None,
+        query: Mapping[str, object] | None = None,
+    ) -> Any:
         try:
-            return json.loads(self.fetch(method, "v1", *parts, body=body))
+            return json.loads(self.fetch(method, "v1", *parts, body=body, query=query))
         except ValueError:
             raise _error(200, b"") from None
 
