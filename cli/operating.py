@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from chainfold import output, screens
+from chainfold.change_screen import change_lines
 from chainfold.output import say, warn
 from chainfold.progress import Progress
+from chainfold.repeats import by_key
 from chainfold.service.addresses import API, Address, Identity, parse_address
 from chainfold.service.client import Client
 from chainfold.synthesizer.bundles import bundle_of
@@ -20,7 +22,7 @@ from chainfold.synthesizer.errors import ChainfoldError
 _HOME_AND_CLEAR = "\x1b[H\x1b[J"
 
 
-def _client(arguments: Namespace) -> Client:
+def client_for(arguments: Namespace) -> Client:
     texts = (arguments.api or os.environ.get("CHAINFOLD_API") or API).split(",")
     ca = arguments.ca or os.environ.get("CHAINFOLD_CA")
     token = os.environ.get("CHAINFOLD_TOKEN", "").strip()
@@ -69,52 +71,56 @@ def relay(arguments: Namespace) -> int:
 
 def apply(arguments: Namespace) -> int:
     """Prove a chain, and put it on the rack in place of the running one, without losing a packet."""
-    client, bundle = _client(arguments), bundle_of(arguments.chain, dict(arguments.defines))
-    body = (
-        _manner(arguments)
-        | bundle.as_request()
-        | {
-            "ports": dict(arguments.ports),
-            "share": _given(entries=arguments.entries, flows=arguments.flows),
-            "keep_rules": arguments.keep_rules,
-        }
+    ports, defines = by_key("--port", arguments.ports), by_key("-D", arguments.defines)
+    client, bundle = client_for(arguments), bundle_of(arguments.chain, defines)
+    settings = _given(
+        ports=ports,
+        share=_given(entries=arguments.entries, flows=arguments.flows),
+        keep_rules=arguments.keep_rules,
     )
+    body = _manner(arguments) | bundle.as_request() | settings
     with Progress("applying"):
         found = client.ask("PUT", "chains", arguments.name, body=body)
-    return _show(arguments, found, screens.change_lines(found))
+    return _show(arguments, found, change_lines(found))
 
 
 def rollback(arguments: Namespace) -> int:
     """Go back to an earlier version of a chain."""
     body = _manner(arguments) | _given(to=arguments.to)
-    found = _client(arguments).ask("POST", "chains", arguments.name, "rollback", body=body)
-    return _show(arguments, found, screens.change_lines(found))
+    found = client_for(arguments).ask("POST", "chains", arguments.name, "rollback", body=body)
+    return _show(arguments, found, change_lines(found))
 
 
 def rebuild(arguments: Namespace) -> int:
     """Rebuild a stale chain from its stored files now. The rack does so itself unless traffic must stop."""
     body = {"dry_run": arguments.dry_run, "disruptive": arguments.disruptive}
     with Progress("rebuilding"):
-        found = _client(arguments).ask("POST", "chains", arguments.name, "rebuild", body=body)
-    return _show(arguments, found, screens.change_lines(found))
+        found = client_for(arguments).ask("POST", "chains", arguments.name, "rebuild", body=body)
+    return _show(arguments, found, change_lines(found))
 
 
 def confirm(arguments: Namespace) -> int:
     """Keep a change that was made with --confirm-within."""
-    found = _client(arguments).ask("POST", "chains", arguments.name, "confirm")
+    found = client_for(arguments).ask("POST", "chains", arguments.name, "confirm")
     return _show(arguments, found, [f"version {found['version']} of {found['chain']} stays"])
 
 
 def delete(arguments: Namespace) -> int:
     """Remove a chain, with its flows and its history. Its ports then drop all."""
-    found = _client(arguments).ask("DELETE", "chains", arguments.name)
-    return _show(arguments, found, screens.change_lines(found))
+    client = client_for(arguments)
+    if arguments.dry_run or arguments.disruptive:
+        # An older controller, or a proxy, would ignore the body of a DELETE and go ahead.
+        body = {"dry_run": arguments.dry_run, "disruptive": arguments.disruptive}
+        found = client.ask("POST", "chains", arguments.name, "delete", body=body)
+    else:
+        found = client.ask("DELETE", "chains", arguments.name)
+    return _show(arguments, found, change_lines(found))
 
 
 def drain(arguments: Namespace) -> int:
     """Move a rewriter's shards, with their state, to the others."""
     body = {"drained": not arguments.undo}
-    found = _client(arguments).ask("PUT", "rewriters", arguments.rewriter, body=body)
+    found = client_for(arguments).ask("PUT", "rewriters", arguments.rewriter, body=body)
     text = f"{found['name']} is {found['state']}, with {found['shards']} shards"
     return _show(arguments, found, [text])
 
@@ -122,27 +128,27 @@ def drain(arguments: Namespace) -> int:
 def status(arguments: Namespace) -> int:
     """Show the rack's switch, rewriters and chains, or one chain's history."""
     if arguments.name:
-        found = _client(arguments).ask("GET", "chains", arguments.name)
+        found = client_for(arguments).ask("GET", "chains", arguments.name)
         return _show(arguments, found, screens.history_lines(found))
-    found = _client(arguments).ask("GET", "status")
+    found = client_for(arguments).ask("GET", "status")
     return _show(arguments, found, screens.status_lines(found))
 
 
 def capacity(arguments: Namespace) -> int:
     """Show what the rack can do, and has free."""
-    found = _client(arguments).ask("GET", "capacity")
+    found = client_for(arguments).ask("GET", "capacity")
     return _show(arguments, found, screens.capacity_lines(found))
 
 
 def hits(arguments: Namespace) -> int:
     """Show how many packets each line of each ACL has matched. It needs `apply --keep-rules`."""
-    found = _client(arguments).ask("GET", "chains", arguments.name, "hits")
+    found = client_for(arguments).ask("GET", "chains", arguments.name, "hits")
     return _show(arguments, found, screens.hit_lines(found["rules"]))
 
 
 def top(arguments: Namespace) -> int:
     """Show the rack's rates by core, class and drop reason, until Ctrl-C."""
-    client, rates, shown = _client(arguments), screens.Rates(), 0
+    client, rates, shown = client_for(arguments), screens.Rates(), 0
     rates.lines(client.ask("GET", "status"), time.monotonic())
     while shown != arguments.count:
         time.sleep(arguments.interval)
@@ -167,7 +173,7 @@ def capture(arguments: Namespace) -> int:
     file = arguments.output
     output.write_files(file.parent, {})  # So that a capture is not made in vain.
     with Progress("capturing"):
-        data = _client(arguments).fetch("POST", "v1", "captures", body=body)
+        data = client_for(arguments).fetch("POST", "v1", "captures", body=body)
     output.write_files(file.parent, {file.name: data})
     say([f"wrote {file}"])
     return 0

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from chainfold import operating, subscribers
+from chainfold.repeats import refuse_repeats
 from chainfold.service.addresses import API
 from chainfold.values import number
 
@@ -41,7 +42,10 @@ def _add_manner(sub: _Parser, on_trial: bool = True) -> None:
     if on_trial:
         text = "roll back unless `confirm` is run within this time, such as 60s"
         sub.add_argument("--confirm-within", type=_duration, metavar="TIME", help=text)
-    text = "let traffic stop if need be: to push a new P4 program, or to make room in the switch"
+    text = (
+        "go ahead even if that ends mappings which could have stayed, or stops traffic "
+        "to push a new P4 program or to make room in the switch"
+    )
     sub.add_argument("--disruptive", action="store_true", help=text)
 
 
@@ -57,8 +61,13 @@ def _add_apply(sub: _Parser) -> None:
         metavar="PORT=NAME[@VLAN]",
         help=text,
     )
-    text = "keep redundant rules, and count each rule's hits"
-    sub.add_argument("--keep-rules", action="store_true", help=text)
+    keeping = sub.add_mutually_exclusive_group()
+    text = "keep redundant rules, and count each rule's hits (default: as it was)"
+    keeping.add_argument("--keep-rules", action="store_true", default=None, help=text)
+    text = "stop keeping and counting them"
+    keeping.add_argument(
+        "--no-keep-rules", dest="keep_rules", action="store_false", default=None, help=text
+    )
     for option, what in ("--entries", "the switch's entries"), ("--flows", "each core's flows"):
         text = f"its share of {what}; 0 is no limit (default: as it was)"
         sub.add_argument(option, type=number(0, 2**31), metavar="N", help=text)
@@ -90,6 +99,7 @@ def _add_capture(sub: _Parser) -> None:
 
 
 def _add_relay(sub: _Parser) -> None:
+    refuse_repeats(sub)
     sub.add_argument("socket", type=Path, metavar="SOCKET", help="the rewriter's")
     sub.add_argument("listen", metavar="tls:HOST:PORT")
     for option, text in (
@@ -100,13 +110,19 @@ def _add_relay(sub: _Parser) -> None:
         sub.add_argument(option, type=Path, required=True, metavar="FILE", help=text)
 
 
+def add_api_options(sub: _Parser) -> None:
+    """Those that `operating.client_for` reads."""
+    text = f"the controller, or several with commas between (default: $CHAINFOLD_API or {API})"
+    sub.add_argument("--api", metavar="ADDRESS", help=text)
+    text = "who signs a tls: controller's certificate (default: $CHAINFOLD_CA)"
+    sub.add_argument("--ca", metavar="FILE", help=text)
+
+
 def add_commands(command: Callable[..., _Parser]) -> None:
     def asking(run: Callable[[argparse.Namespace], int], *shared: str) -> _Parser:
         sub = command(run.__name__, run, *shared)
-        text = f"the controller, or several with commas between (default: $CHAINFOLD_API or {API})"
-        sub.add_argument("--api", metavar="ADDRESS", help=text)
-        text = "who signs a tls: controller's certificate (default: $CHAINFOLD_CA)"
-        sub.add_argument("--ca", metavar="FILE", help=text)
+        refuse_repeats(sub)
+        add_api_options(sub)
         if "name" in shared:
             sub.add_argument(
                 "--name",
@@ -124,7 +140,8 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     _add_manner(back := asking(operating.rollback, "name", "json"))
     back.add_argument("--to", type=number(1, 2**31), metavar="VERSION", help="default: the last")
     _add_manner(asking(operating.rebuild, "name", "json"), on_trial=False)
-    asking(operating.delete, "json").add_argument("name", type=_name, metavar="NAME")
+    _add_manner(deleting := asking(operating.delete, "json"), on_trial=False)
+    deleting.add_argument("name", type=_name, metavar="NAME")
     draining = asking(operating.drain, "json")
     draining.add_argument("rewriter", metavar="REWRITER", help="its name in the rack file")
     draining.add_argument("--undo", action="store_true", help="give it shards again")
