@@ -88,6 +88,7 @@ static const char *run(struct cf_request *request, char *line)
         {"stats", do_nothing},
         {"load", cf_load},
         {"stage", cf_stage},
+        {"assess", cf_assess},
         {"activate", cf_activate},
         {"unload", cf_unload},
         {"shards", cf_assign},

@@ -37,6 +37,14 @@ const char *cf_unload(const struct cf_request *request);
 const char *cf_list_hits(const struct cf_request *request);
 /* By the first two numbers, a generation and a chain.  NULL if it is not loaded. */
 struct cf_program *cf_named_program(const struct cf_request *request);
+/* The generation of a chain that is in use, or NULL. */
+struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_t chain);
+/* The program in a request like that of `stage`.  Returns NULL and sets `*error` on failure. */
+struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_names *names,
+                                  const char **error);
+
+/* assessing.c */
+const char *cf_assess(const struct cf_request *request);
 
 /* sharding.c, moving.c and capture.c */
 const char *cf_assign(const struct cf_request *request);

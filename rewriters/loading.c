@@ -55,6 +55,17 @@ struct cf_program *cf_named_program(const struct cf_request *request)
     return request->count >= 1 && n < CF_ORIGINS ? request->rewriter->programs[n] : NULL;
 }
 
+struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_t chain)
+{
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        struct cf_program *program = rewriter->programs[n];
+        if (program && program->berth.chain == chain && program->active) {
+            return program;
+        }
+    }
+    return NULL;
+}
+
 /* Puts `program`, or nothing, in the place of this generation of a chain. */
 static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t generation,
                           struct cf_program *program, bool activates)
@@ -89,14 +100,12 @@ static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t
     return error;
 }
 
-static const char *add(const struct cf_request *request, const struct cf_berth *berth,
-                       size_t skipped, bool activates)
+/* Frees the program if it cannot be added. */
+static const char *add(struct cf_rewriter *rewriter, struct cf_program *program, bool activates)
 {
-    struct cf_rewriter *rewriter = request->rewriter;
+    const struct cf_berth *berth = &program->berth;
     const char *error = NULL;
-    struct cf_program *program = cf_program_load(
-        request->body + skipped, request->body_size - skipped, berth, request->names, &error);
-    if (program && rewriter->settings.software && program->device_end > rewriter->device_count) {
+    if (rewriter->settings.software && program->device_end > rewriter->device_count) {
         error = "the chain has more ports than the rewriter has devices";
     }
     error = error ? error : change(rewriter, berth->chain, berth->generation, program, activates);
@@ -110,10 +119,14 @@ const char *cf_load(const struct cf_request *request)
         return "load takes a generation, 0 or 1";
     }
     struct cf_berth berth = {.generation = request->numbers[GENERATION], .capacity = UINT32_MAX};
-    return add(request, &berth, 0, true);
+    const char *error = NULL;
+    struct cf_program *program =
+        cf_program_load(request->body, request->body_size, &berth, request->names, &error);
+    return program ? add(request->rewriter, program, true) : error;
 }
 
-const char *cf_stage(const struct cf_request *request)
+struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_names *names,
+                                  const char **error)
 {
     const uint32_t *numbers = request->numbers;
     struct cf_berth berth = {.generation = numbers[GENERATION],
@@ -132,11 +145,20 @@ const char *cf_stage(const struct cf_request *request)
         berth.ports[n] = (uint8_t)numbers[FIRST_PORT + n];
     }
     if (!sound) {
-        return "stage takes a generation, chain, mark, capacity, flag and ports, and a named "
-               "program";
+        *error = "stage takes a generation, chain, mark, capacity, flag and ports, and a named "
+                 "program";
+        return NULL;
     }
     memcpy(berth.name, request->body, length);
-    return add(request, &berth, length + 1, false);
+    return cf_program_load(request->body + length + 1, request->body_size - length - 1, &berth,
+                           names, error);
+}
+
+const char *cf_stage(const struct cf_request *request)
+{
+    const char *error = NULL;
+    struct cf_program *program = cf_read_staged(request, request->names, &error);
+    return program ? add(request->rewriter, program, false) : error;
 }
 
 const char *cf_activate(const struct cf_request *request)

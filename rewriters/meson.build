@@ -15,7 +15,8 @@ core = static_library(
     'flows.c', 'fragment.c', 'general.c', 'icmp.c', 'next_hops.c', 'options.c',
     'packet.c', 'program.c', 'quotes.c', 'services.c', 'small_nats.c', 'tracking.c',
     'related/errors.c', 'related/fragments.c', 'related/pings.c',
-    'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c', 'carrier/layout.c',
+    'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c',
+    'carrier/fates.c', 'carrier/layout.c',
     'carrier/mappings.c', 'carrier/packets.c', 'carrier/pcp.c', 'carrier/ports.c',
     'carrier/records.c', 'carrier/refusals.c',
   ],
@@ -26,7 +27,7 @@ core = static_library(
 executable(
   'chainfold-rewriter',
   [
-    'af_packet.c', 'capture.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
+    'af_packet.c', 'assessing.c', 'capture.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
     'inquiries.c', 'loading.c', 'main.c', 'moving.c', 'pulse.c', 'reporting.c',
     'settings.c', 'sharding.c', 'steering.c', 'worker.c',
     'foreign/channels.c', 'foreign/lending.c',

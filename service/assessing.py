@@ -1,0 +1,56 @@
+"""Asks the rewriters how many live mappings a change of a chain would end."""
+
+import asyncio
+from typing import NamedTuple
+
+from chainfold.controller import succession
+from chainfold.controller.rewriter import Program
+from chainfold.service.rack import Rack, Tenant
+from chainfold.service.servers import Server
+from chainfold.synthesizer.errors import ChainfoldError
+
+
+class Losses(NamedTuple):
+    """Counts of a chain's live state: its flows, and its carrier NATs' mappings."""
+
+    mappings: int = 0
+    ended: int = 0
+    needless: int = 0  # Of the ended: their public address and port would still be valid.
+    uncounted: tuple[str, ...] = ()  # Owners that are dead, or of an earlier release.
+
+
+async def assess(rack: Rack, tenant: Tenant) -> Losses | None:
+    """What putting `tenant` in place of its chain's live version would end.
+
+    None if no owner of a shard can say. The counts are partial if some are `uncounted`.
+    """
+    if tenant.name not in rack.state.chains:
+        return Losses()
+    return await _sum(rack, tenant.program.chain, tenant.program)
+
+
+async def assess_deletion(rack: Rack, name: str) -> Losses | None:
+    """Likewise for deleting the chain."""
+    return await _sum(rack, rack.state.chains[name].id, None)
+
+
+async def _sum(rack: Rack, chain: int, program: Program | None) -> Losses | None:
+    async def ask(server: Server) -> dict[str, int] | None:
+        if not (link := server.link):
+            return None
+        try:
+            return await succession.assess(link, chain, program)
+        except ChainfoldError:
+            return None
+
+    owners = rack.owners
+    answers = await asyncio.gather(*map(ask, owners))
+    counts = [answer for answer in answers if answer]
+    if owners and not counts:
+        return None
+    return Losses(
+        mappings=sum(count["mappings"] for count in counts),
+        ended=sum(count["ended"] for count in counts),
+        needless=sum(count["needless"] for count in counts),
+        uncounted=tuple(s.name for s, answer in zip(owners, answers, strict=True) if not answer),
+    )
