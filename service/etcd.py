@@ -1,4 +1,8 @@
-"""The store in etcd, through its JSON gateway. Whoever holds the leased `leader` key is in charge."""
+"""The store in etcd, through its JSON gateway. Whoever holds the leased `leader` key is in charge.
+
+A controller that cannot reach etcd can store nothing. It stays in charge of failovers and repairs all the
+same, where the rewriters and the switch would refuse it as soon as another had taken over.
+"""
 
 import asyncio
 import base64
@@ -22,8 +26,15 @@ def _text(data: str | bytes) -> str:
 
 class EtcdStore:
     def __init__(
-        self, members: Sequence[Address], prefix: str, identity: Identity | None, own: str
+        self,
+        members: Sequence[Address],
+        prefix: str,
+        identity: Identity | None,
+        own: str,
+        fenced: bool = False,
     ) -> None:
+        """`fenced` says that the switch refuses an older controller once it has met a newer one."""
+        self._fenced = fenced
         self.leader: str | None = None
         self._members = [(member, member.client_context(identity)) for member in members]
         self._prefix = prefix
@@ -86,7 +97,7 @@ class EtcdStore:
                     await self._call("lease/revoke", {"ID": self._lease}, 1)
 
     async def lost(self) -> None:
-        while time.monotonic() < self._renewed + LEASE_S:
+        while self._fenced or time.monotonic() < self._renewed + LEASE_S:
             asked = time.monotonic()
             with suppress(ChainfoldError):
                 answer = await self._call("lease/keepalive", {"ID": self._lease}, 2 * RENEW_S)

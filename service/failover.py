@@ -2,6 +2,7 @@
 
 The switch is the fence: it takes nothing but beacons from a fenced rewriter. So one that wakes up, still
 believing that it has its shards, can send no packet. Rewriters hold no lease, and need no controller.
+Nothing here waits for the store.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ from collections.abc import Sequence
 
 from chainfold.service import fleet, shares
 from chainfold.service.rack import Rack
-from chainfold.service.servers import DEAD_S, Server
+from chainfold.service.servers import DEAD_S, Server, preferring_loggers
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
 
@@ -23,6 +24,14 @@ def is_ready(rack: Rack, server: Server) -> bool:
     link = server.link
     programs = (tenant.program for tenant in rack.live if tenant.program.data)
     return link is not None and all(fleet.find(link, program) for program in programs)
+
+
+def runs_every_chain(rack: Rack, server: Server) -> bool:
+    """Also those whose builds are lost, which a rewriter has only if it has run since before that."""
+    if not (link := server.link) or not is_ready(rack, server):
+        return False
+    loaded = {(program["chain"], program["generation"]) for program in fleet.loaded(link)}
+    return all(tenant.program[:2] in loaded for tenant in rack.live)
 
 
 def _is_useless(rack: Rack, server: Server) -> bool:
@@ -43,22 +52,56 @@ async def watch(rack: Rack, chores: asyncio.TaskGroup) -> None:
         await asyncio.sleep(TICK_S)
         now = time.monotonic()
         judging_from, last = now + _STALL_S if now - last > _STALL_S else judging_from, now
-        servers = [server for name, server in rack.servers.items() if name not in rack.state.fenced]
-        dead = [server for server in servers if server.is_silent(now) or _is_useless(rack, server)]
-        if now < judging_from or not dead or rack.has_strangers:
-            continue
-        for server in dead:
-            if now - server.vitals.ran > 4 * DEAD_S and server.vitals.ran > server.known_since:
-                server.hang_up()
-        # If none has been heard throughout, the fault is more likely the switch's, or ours.
-        heirs = [s.name for s in servers if s.vitals.alive_for(now) >= DEAD_S and is_ready(rack, s)]
-        if heirs and rack.tables and not rack.tables.driver.needs_pipeline:
-            await _fail_over(
-                rack,
-                dead,
-                [name for name in heirs if name not in rack.state.drained] or heirs,
-                chores,
-            )
+        if now >= judging_from:
+            rack.catch_up()
+            await _judge(rack, now, chores)
+
+
+async def _judge(rack: Rack, now: float, chores: asyncio.TaskGroup) -> None:
+    servers = [server for name, server in rack.servers.items() if name not in rack.state.fenced]
+    dead = [server for server in servers if server.is_silent(now) or _is_useless(rack, server)]
+    refused = [shard for server in servers for shard in server.refused_shards(rack.state.owners)]
+    if not (dead or refused) or rack.has_strangers:
+        return
+    for server in dead:
+        if now - server.vitals.ran > 4 * DEAD_S and server.vitals.ran > server.known_since:
+            server.hang_up()
+    # If none has been heard throughout, the fault is more likely the switch's, or ours.
+    alive = [s for s in servers if s.vitals.alive_for(now) >= DEAD_S and is_ready(rack, s)]
+    if not (alive and rack.tables and rack.tables.can_steer):
+        return
+    willing = [server for server in alive if "shards" not in server.refusals]
+    if dead:
+        await _fail_over(rack, dead, _heirs(rack, willing or alive), chores)
+    elif willing:
+        await _hand_on(rack, refused, _heirs(rack, willing))
+
+
+def _heirs(rack: Rack, servers: Sequence[Server]) -> list[str]:
+    """The best of them. One that is drained, or cannot write its log, is better than none."""
+    servers = [server for server in servers if runs_every_chain(rack, server)] or servers
+    servers = [server for server in servers if server.name not in rack.state.drained] or servers
+    return preferring_loggers(servers)
+
+
+async def _steer(rack: Rack) -> None:
+    try:
+        await rack.steer(fencing=True)
+    except ChainfoldError as error:
+        rack.report("repair", error)
+    rack.stirred.set()
+
+
+async def _hand_on(rack: Rack, shards: Sequence[int], heirs: Sequence[str]) -> None:
+    """Their owner has refused these shards, so they have no state to lose."""
+
+    def handed_on(state: State) -> State:
+        owners = [None if n in shards else owner for n, owner in enumerate(state.owners)]
+        return state._replace(owners=tuple(shares.filled(owners, heirs)), epoch=state.epoch + 1)
+
+    rack.keeper.decide(handed_on)
+    await _steer(rack)
+    rack.note(f"{len(shards)} shards that their owner refused went to {', '.join(heirs)}")
 
 
 async def _fail_over(
@@ -76,12 +119,8 @@ async def _fail_over(
     for server in dead:
         server.hang_up()
         server.failures += [time.monotonic()] * bool(lost)
-    await rack.commit(without_them, insist=True)
-    try:
-        await rack.steer(fencing=True)
-    except ChainfoldError as error:
-        rack.report("repair", error)
-    rack.stirred.set()
+    rack.keeper.decide(without_them)
+    await _steer(rack)
     rack.failovers += bool(lost)
     rack.note(
         f"{', '.join(names)} went out of service"
@@ -114,7 +153,7 @@ async def readmit(rack: Rack) -> None:
     ]
     if well:
         await rack.converge()
-        await rack.commit(
+        rack.keeper.decide(
             lambda s: s._replace(fenced=tuple(name for name in s.fenced if name not in well))
         )
         await rack.steer()

@@ -8,10 +8,10 @@ import asyncio
 import time
 
 from chainfold.service import fleet, shares
-from chainfold.service.failover import TICK_S, is_ready
+from chainfold.service.failover import TICK_S, is_ready, runs_every_chain
 from chainfold.service.fleet import Move
 from chainfold.service.rack import SETTLE_S, Conflict, Rack
-from chainfold.service.servers import Server
+from chainfold.service.servers import Server, preferring_loggers
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
 
@@ -26,29 +26,30 @@ def members(rack: Rack) -> list[str]:
         name
         for name, server in rack.servers.items()
         if name not in (*state.fenced, *state.drained)
-        and (name in state.owners or (server.vitals.alive_for(now) >= 0 and is_ready(rack, server)))
+        and (
+            name in state.owners
+            or (server.vitals.alive_for(now) >= 0 and runs_every_chain(rack, server))
+        )
     ]
 
 
-def _unsteerable(rack: Rack) -> str | None:
-    """A chain whose packets could not be sent after a shard, since its rows are not known."""
-    return next((tenant.name for tenant in rack.live if tenant.build.is_outline), None)
-
-
 def next_move(rack: Rack) -> Move | None:
-    if rack.stopping or _unsteerable(rack) or not (wanted := members(rack)):
+    """One that cannot write its log keeps the shards that it has, and gains some only as a last resort."""
+    wanted = members(rack)
+    if rack.stopping or not wanted or not rack.switch().can_steer:
         return None
+    takers = preferring_loggers(rack.servers[name] for name in wanted)
     moves: dict[tuple[str, str], list[int]] = {}
     owners = rack.state.owners
     for shard, (source, target) in enumerate(
-        zip(owners, shares.evened(owners, wanted), strict=True)
+        zip(owners, shares.evened(owners, takers), strict=True)
     ):
-        if (
-            source
-            and target
-            and source != target
-            and all(is_ready(rack, rack.servers[n]) for n in (source, target))
-        ):
+        if not source or not target or source == target:
+            continue
+        giver, taker = rack.servers[source], rack.servers[target]
+        if source in wanted and (giver.log_error or taker.log_error):
+            continue
+        if is_ready(rack, giver) and runs_every_chain(rack, taker):
             moves.setdefault((source, target), []).append(shard)
     return next((Move(tuple(shards[:AT_ONCE]), *ends) for ends, shards in moves.items()), None)
 
@@ -76,9 +77,6 @@ async def make(rack: Rack, move: Move) -> None:
             None, f"{move.source} or {move.target} does not answer", "check that both run"
         )
     ends = rack.servers[move.source], rack.servers[move.target]
-    for link in source, target:
-        if link.last and (log := link.last["log"]) and log["error"]:
-            raise Conflict(None, f"{link.name} cannot log: {log['error']}", "make room, or stop it")
     rack.move = move
     try:
         rack.enter(f"moving shards from {move.source} to {move.target}")
@@ -122,9 +120,9 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
     async with rack.changing:
         before = rack.state.drained
         await rack.converge()
-        if drained and (stuck := _unsteerable(rack)):
-            cause = f"no shard can move until the chain {stuck} is rebuilt"
-            raise Conflict(None, cause, "see `chainfold status`")
+        if drained and not rack.switch().can_steer:
+            cause = "no shard can move, since the switch's P4 program has other tables for them"
+            raise Conflict(None, cause, "run `chainfold rebuild --disruptive` first")
         if drained and name in rack.state.owners and not set(members(rack)) - {name}:
             raise Conflict(
                 None,

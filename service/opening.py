@@ -42,7 +42,7 @@ async def recognise_running(rack: Rack, tables: Tables) -> None:
     Not every edit of the P4 source changes the pipeline, and format 1 does not say what a build was
     made for. Such a chain is then repaired and follows its shards until it can be rebuilt.
     """
-    if rack.file.switch.target != "p4":
+    if rack.file.switch.target != "p4" or tables.driver.needs_pipeline:
         return
     added = {}
     for tenant in rack.live:

@@ -5,9 +5,9 @@ import sys
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 from chainfold.controller.berths import Berth, Socket, Wiring
@@ -15,12 +15,12 @@ from chainfold.controller.builds import Build, Recipe
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rewriter import Program
 from chainfold.controller.rows import Changes, Key, Rows, differences
-from chainfold.service import fleet, shares, switches
-from chainfold.service import state as states
+from chainfold.service import fleet, shares, switches, witnesses
 from chainfold.service.fleet import Move
+from chainfold.service.keeping import Change, Keeper
 from chainfold.service.packing import layout_for
 from chainfold.service.rackfile import RackFile
-from chainfold.service.servers import Server
+from chainfold.service.servers import Server, preferring_loggers
 from chainfold.service.state import Placed, State
 from chainfold.service.store import Store
 from chainfold.service.tables import Tables
@@ -57,7 +57,8 @@ class Rack:
         self.file = file
         self.recipe = recipe
         self.store = store
-        self.state = state
+        self.keeper = Keeper(store, state, partial(self.report, "store"))
+        self.clock = self.keeper.clock
         self.builds: dict[str, Build] = {}  # The live ones, and those on their way.
         self.lost: dict[Placed, Build] = {}  # Outlines of the live ones that the store lacked.
         self.rebuilding: dict[str, str] = {}  # Why each was stale, until its switch-over is done.
@@ -74,9 +75,11 @@ class Rack:
         self.stopping = False
         self.repairs = self.failovers = self.moved = 0
         self._gateways: dict[int, tuple[tuple[int, int], ...]] = {}  # By a program's mark.
-        self._stored, self._in_doubt = state, False
-        self._unsaved: dict[str, bytes] = {}  # Builds and sources that the store has yet to take.
-        self._steering, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._steering = asyncio.Lock()
+
+    @property
+    def state(self) -> State:
+        return self.keeper.state
 
     def note(self, text: str) -> None:
         self.events.append(Event(time.time(), text))
@@ -94,36 +97,24 @@ class Rack:
         self.step = step
 
     async def commit(
-        self,
-        change: Callable[[State], State],
-        added: Mapping[str, bytes] = {},
-        insist: bool = False,
+        self, change: Change, added: Mapping[str, bytes] = {}, insist: bool = False
     ) -> None:
         """`added` are builds and sources. With `insist` it holds even if it cannot be stored yet."""
-        async with self._saving:
-            new = change(self.state)
-            before, after = self._stored.blobs, new.blobs
-            unsaved = {n: data for n, data in {**self._unsaved, **added}.items() if n in after}
-            try:
-                for name in list(unsaved):
-                    # etcd writes in pieces, so a sound copy is never written over.
-                    if name in before and await self.store.read(name) == unsaved[name]:
-                        del unsaved[name]
-                if new != self._stored or unsaved or self._in_doubt:
-                    self._in_doubt = True  # A write that fails may have been made all the same.
-                    await self.store.save(states.encoded(new), unsaved, before - after)
-                self._stored, self._in_doubt, unsaved = new, False, {}
-                self.report("store", None)
-            except ChainfoldError as error:
-                if not insist:
-                    raise Conflict(error.place, error.cause, error.remedy) from None
-                self.report("store", error)
-            self.state, self._unsaved = new, unsaved
+        try:
+            await self.keeper.commit(change, added, insist)
+        except ChainfoldError as error:
+            raise Conflict(error.place, error.cause, error.remedy) from None
+
+    def catch_up(self) -> None:
+        """Takes up any failover that an earlier controller made, and could not store."""
+        if (state := witnesses.caught_up(self.state, self.servers.values())) is not self.state:
+            self.keeper.decide(lambda _: state)
+            self.note("the rewriters have seen a later failover than the state, which now has it")
 
     def build_at(self, placed: Placed) -> Build:
         """Only its outline, if it is lost or does not suit the switch as the rack file now has it.
 
-        Whatever the switch holds for an outline is left alone, so it forwards until it is rebuilt.
+        The switch's rules for an outline are left alone, so it forwards until it is rebuilt.
         """
         if self.lost and placed in self.lost:
             return self.lost[placed]
@@ -165,9 +156,12 @@ class Rack:
 
     def held_for(self, tenant: Tenant) -> set[Key]:
         """The rows that the switch holds in a tenant's bank."""
+        return self._in_bank(tenant, self.switch().held)
+
+    def _in_bank(self, tenant: Tenant, keys: Iterable[Key]) -> set[Key]:
         layout, berth = self.layout(tenant.build), tenant.berth
         places = {(berth.bank, berth.base + n) for n in range(berth.size)}
-        return {key for key in self.switch().held if layout.holder(key) in places}
+        return {key for key in keys if layout.holder(key) in places}
 
     async def evict(self, tenant: Tenant) -> None:
         """Takes a tenant out of the switch, to make room. Its ports drop all from the first write."""
@@ -246,17 +240,27 @@ class Rack:
         )
 
     def _steering_rows(self) -> Changes:
-        layout, wiring, tenants = self.switch().layout, self.wiring, self._in_banks()
-        rows = layout.returns(
+        tables, wiring, tenants = self.switch(), self.wiring, self._in_banks()
+        if not tables.can_steer:
+            return {}
+        rows = tables.layout.returns(
             wiring, (socket for tenant in tenants for socket in tenant.berth.sockets)
         )
+        # Where no build says which rows pick a rewriter, those in the switch are redirected.
+        if tables.driver.needs_pipeline:
+            return rows | tables.layout.redirected(tables.held, wiring)
         for tenant in tenants:
-            rows |= self.layout(tenant.build).choices(tenant.build, tenant.berth, wiring)
+            if tenant.build.is_outline:
+                choices = tables.layout.redirected(tables.held, wiring)
+                rows |= {key: choices[key] for key in self._in_bank(tenant, choices)}
+            else:
+                rows |= self.layout(tenant.build).choices(tenant.build, tenant.berth, wiring)
         return rows
 
     async def steer(self, fencing: bool = False, letting_go: bool = True) -> None:
         """Each shard's owner has it before its packets are sent there, and the others let go after."""
         async with self._steering:
+            self.catch_up()
             tables, state = self.switch(), self.state
             changes = differences(tables.held, self._steering_rows())
             if fencing:
@@ -268,6 +272,13 @@ class Rack:
                 await asyncio.sleep(SETTLE_S * bool(changes and losing))
                 await fleet.together(losing)
 
+    async def push_pipeline(self) -> None:
+        """Replaces the switch's P4 program, which empties its tables. No failover writes meanwhile."""
+        async with self._steering:
+            tables = self.switch()
+            await tables.driver.push_pipeline()
+            await tables.read()
+
     async def watch_gateways(self) -> bool:
         """Returns whether any has come, changed or gone."""
         before = self._gateways
@@ -278,20 +289,20 @@ class Rack:
         }
         return self._gateways != before
 
+    async def _equip_rewriters(self) -> None:
+        """Gives each its shards and the programs."""
+        await self.switch().refresh()
+        self.catch_up()
+        out = (*self.state.fenced, *self.state.drained)
+        ready = preferring_loggers(s for n, s in self.servers.items() if s.link and n not in out)
+        self.keeper.decide(lambda s: s._replace(owners=tuple(shares.filled(s.owners, ready))))
+        await self.steer()
+        await self.load_rewriters()
+
     async def prepare(self) -> None:
         """All that is needed before frames can be let in to the live and the staged versions."""
         tables = self.switch()
-        await tables.refresh()
-        ready = [
-            n
-            for n, s in self.servers.items()
-            if s.link and n not in (*self.state.fenced, *self.state.drained)
-        ]
-        await self.commit(
-            lambda s: s._replace(owners=tuple(shares.filled(s.owners, ready))), insist=True
-        )
-        await self.steer()
-        await self.load_rewriters()
+        await self._equip_rewriters()
         await self.watch_gateways()
         self.enter("writing the switch's tables")
         steering = self._steering_rows()
@@ -306,8 +317,21 @@ class Rack:
             self.servers.values(), [t.program for t in tenants], any(t.build.pools for t in tenants)
         )
 
+    async def _converge_on_other_program(self) -> None:
+        """No rule can be written. Shards still follow their owners, and a deleted chain's ports close."""
+        tables = self.switch()
+        await self._equip_rewriters()
+        if tables.can_steer:
+            gates = {key for tenant in self.live for key in self.gates(tenant)}
+            held = {key for key in tables.held if key[0] == tables.layout.gate_table}
+            await tables.write(dict.fromkeys(held - gates))
+        self.enter("")
+
     async def converge(self) -> None:
         """Safe to repeat from any point, and it writes only what differs."""
+        if self.switch().driver.needs_pipeline:
+            await self._converge_on_other_program()
+            return
         await self.prepare()
         tables, live = self.switch(), self.live
         self.enter("switching over")

@@ -3,12 +3,12 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 
 from chainfold.controller.drivers.driver import Superseded
-from chainfold.controller.rewriter import LONGEST_ANSWER, Rewriter
+from chainfold.controller.rewriter import ARRIVING, LONGEST_ANSWER, Rewriter
 from chainfold.service.addresses import Identity
 from chainfold.service.rackfile import Member
 from chainfold.synthesizer.errors import ChainfoldError
@@ -69,6 +69,19 @@ class Server:
         """None unless it can be expected to answer."""
         runs = time.monotonic() - self.vitals.ran < 4 * DEAD_S
         return self._link if runs and self._link and not self._link.is_closed else None
+
+    @property
+    def log_error(self) -> str:
+        """Why its log folder cannot be written, if it cannot."""
+        log = link.last["log"] if (link := self.link) and link.last else None
+        return log["error"] if log else ""
+
+    def refused_shards(self, owners: Sequence[str | None]) -> list[int]:
+        """The shards that `owners` gives it, and that it has declined to take."""
+        if "shards" not in self.refusals or not ((link := self.link) and link.last):
+            return []
+        roles = link.last["shards"]
+        return [n for n, owner in enumerate(owners) if owner == self.name and roles[n] >= ARRIVING]
 
     async def attempt(self, kind: str, work: Awaitable[object]) -> None:
         """One rewriter's trouble must not hold up the others, or the switch."""
@@ -139,3 +152,9 @@ class Server:
                 await link.state()
         finally:
             listening.cancel()
+
+
+def preferring_loggers(servers: Iterable[Server]) -> list[str]:
+    """The names of those that can write their logs, or of all if none can."""
+    errors = {server.name: server.log_error for server in servers}
+    return [name for name, error in errors.items() if not error] or list(errors)

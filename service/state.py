@@ -68,7 +68,7 @@ class Placed(NamedTuple):
 class Trial(NamedTuple):
     """A change that is undone unless it is confirmed."""
 
-    deadline: float
+    deadline: float  # On the rack's clock.
     fallback: int  # A version's number, or 0 for no chain.
 
 
@@ -87,14 +87,23 @@ class Chain(NamedTuple):
         return self.version(self.trial.fallback) if self.trial else None
 
 
+class ClockReading(NamedTuple):
+    """The rack's clock and a machine's monotonic one, at the same moment. See `RackClock`."""
+
+    seconds: float
+    boot: str  # Which boot of which machine.
+    monotonic: float
+
+
 class State(NamedTuple):
     chains: dict[str, Chain]
     term: int = 0  # Rises with each controller.
-    epoch: int = 0  # Rises when a rewriter is fenced.
+    epoch: int = 0  # Rises when shards change owner without their state.
     last_id: int = 0
     owners: tuple[str | None, ...] = (None,) * SHARDS
     fenced: tuple[str, ...] = ()
     drained: tuple[str, ...] = ()
+    clock: ClockReading | None = None  # Taken when the state was stored.
 
     @property
     def builds(self) -> set[str]:

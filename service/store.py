@@ -92,6 +92,8 @@ class SqliteStore:
                 return await asyncio.to_thread(work)
         except sqlite3.Error as error:
             remedy = "check that the disk has room, and that the file is whole"
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+                remedy = "wait until the program that has it open, such as a backup, is done"
             raise ChainfoldError(
                 Place(str(self._path)), f"the state cannot be kept: {error}", remedy
             ) from None

@@ -7,6 +7,7 @@ from typing import Any
 
 from chainfold.controller.berths import Berth
 from chainfold.controller.drivers.driver import BATCH, Driver, Refused, Unchecked
+from chainfold.controller.layouts.p4 import RETURNS
 from chainfold.controller.rows import Changes, Key, Rows, differences, in_place
 from chainfold.synthesizer.errors import ChainfoldError
 
@@ -31,7 +32,7 @@ class Tables:
         self._stale = True
         while self._stale:
             before, start = (self.written, self._under_way), time.monotonic()
-            readings = {} if self.driver.needs_pipeline else await self.driver.read()
+            readings = await self.driver.read()
             self.reading_s = time.monotonic() - start
             if before == (self.written, self._under_way) == (self.written, 0):
                 self.held = {key: reading.does for key, reading in readings.items()}
@@ -49,6 +50,11 @@ class Tables:
     def faults(self) -> list[str]:
         """The hazards that are known to be there."""
         return [hazard.cause for hazard in self.hazards if not isinstance(hazard, Unchecked)]
+
+    @property
+    def can_steer(self) -> bool:
+        """Whether shards can be sent to their owners. Another P4 program must hold a rack's rows."""
+        return not self.driver.needs_pipeline or any(key[0] == RETURNS for key in self.held)
 
     async def refresh(self) -> None:
         if self._stale:

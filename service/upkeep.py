@@ -21,6 +21,11 @@ _PING_S, _RETRY_S, _TURN_S = 0.5, 0.2, 0.25
 # Audits are at least so long apart, and so many times as long as a reading takes.
 _AUDIT_S, _AUDIT_SHARE = 1.0, 20
 _REST_S = 5  # After a move that failed.
+_OTHER_PROGRAM = ChainfoldError(
+    None,
+    "the switch runs another P4 program",
+    "run `chainfold rebuild --disruptive`, or apply a chain with --disruptive, to replace it",
+)
 
 
 class Upkeep:
@@ -37,6 +42,7 @@ class Upkeep:
         for work in (
             self._keep_house(),
             self._end_trials(),
+            self._rack.keeper.run(),
             failover.watch(self._rack, self._tasks),
         ):
             self._tasks.create_task(work)
@@ -125,12 +131,7 @@ class Upkeep:
         rack.stirred.clear()
         if not (tables := rack.tables):
             return
-        if tables.driver.needs_pipeline:
-            raise Conflict(
-                None,
-                "the switch runs another P4 program",
-                "run `chainfold rebuild --disruptive`, or apply a chain with --disruptive, to replace it",
-            )
+        rack.report("pipeline", _OTHER_PROGRAM if tables.driver.needs_pipeline else None)
         if rack.has_strangers:
             await self._audit(tables)
             remedy = "restore the state, or apply a chain to replace them"
@@ -152,7 +153,6 @@ class Upkeep:
         if await rack.watch_gateways() or stirred or strange or behind:
             await rack.converge()
         rack.report("repair", None)
-        await rack.commit(lambda state: state, insist=True)  # What could not be stored before.
         await failover.readmit(rack)
         if now >= self._next_move and (move := moves.next_move(rack)):
             try:
@@ -180,10 +180,10 @@ class Upkeep:
                 if (
                     (chain := rack.state.chains.get(name))
                     and chain.trial
-                    and chain.trial.deadline <= time.time()
+                    and chain.trial.deadline <= rack.clock.now()
                 ):
                     try:
-                        await self._changer.roll_back(name, None, Manner())
+                        await self._changer.roll_back(name, None, Manner(disruptive=True))
                         rack.note(f"the change of {name} was not confirmed in time, and is undone")
                     except Unbuildable as error:
                         cause = f"the change of {name} cannot be undone, since {error.cause}"

@@ -1,4 +1,8 @@
-"""A rack's P4Runtime switch. It uses the protocol's own messages, since tables are read often."""
+"""A rack's P4Runtime switch. It uses the protocol's own messages, since tables are read often.
+
+While the switch runs another P4 program than the rack's, the driver goes by that program's P4Info, and
+keeps to the few tables that a failover needs.
+"""
 
 import asyncio
 import hashlib
@@ -12,7 +16,7 @@ from finsy.proto import p4r, p4r_grpc, rpc_status
 
 from chainfold.controller.drivers.driver import Findings, Reading, Refused, Superseded
 from chainfold.controller.layouts.layout import Layout
-from chainfold.controller.layouts.p4 import PORTS, P4Layout, entry_of
+from chainfold.controller.layouts.p4 import PORTS, RETURNS, SHARDS, P4Layout, entry_of
 from chainfold.controller.rows import Changes, Does, Key, Rows
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.p4.entries import LIVE
@@ -58,18 +62,25 @@ class P4Driver:
         self._stub = stub
         # In the high half, to stand above the small numbers that tools for people use.
         self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
-        self._schema = Schema(p4info)
+        self._own = Schema(p4info)
         self._config = config.read_bytes()
         self._cookie = int.from_bytes(
             hashlib.sha256(p4info.read_bytes() + self._config).digest()[:8]
         )
-        info = self._schema.info
-        self._tables = {t.preamble.id: t for t in info.tables}
-        self._names = {self._schema.table(n).preamble.id: n for n in _table_names(self._schema)}
+        self._expected_cookie = self._cookie
+        self._stream: Any = None
+        # The switch changes its cookie before it answers a push. A ping must not look in between.
+        self._pushing = asyncio.Lock()
+        self._go_by(self._own, _table_names(self._own))
+
+    def _go_by(self, schema: Schema, tables: list[str]) -> None:
+        """Takes up the ids of the program that the switch runs. Only `tables` are read."""
+        info = schema.info
+        self._schema = schema
+        self._names = {schema.table(name).preamble.id: name for name in tables}
         self._fields = {(t.preamble.id, f.id): f.name for t in info.tables for f in t.match_fields}
         self._actions = {a.preamble.id: a for a in info.actions}
         self._rows: dict[bytes, tuple[Key, Does]] = {}  # Those of the last reading, by their bytes.
-        self._stream: Any = None
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
@@ -103,7 +114,16 @@ class P4Driver:
             raise Superseded("the switch")
         if (cookie := await self._running_cookie()) is None:
             await self.push_pipeline()
-        self.needs_pipeline = cookie not in (None, self._cookie)
+        elif cookie != self._cookie:
+            await self._follow_other_program(cookie)
+
+    async def _follow_other_program(self, cookie: int) -> None:
+        request = _Get(device_id=self._who["device_id"], response_type=_Get.P4INFO_AND_COOKIE)
+        async with self._asking():
+            other = Schema((await self._stub.GetForwardingPipelineConfig(request)).config.p4info)
+        alike = [n for n in (PORTS, RETURNS, SHARDS) if _keys(other, n) == _keys(self._own, n)]
+        self._go_by(other, alike if RETURNS in alike and SHARDS in alike else [])
+        self.needs_pipeline, self._expected_cookie = True, cookie
 
     async def _running_cookie(self) -> int | None:
         async with self._asking():
@@ -124,33 +144,30 @@ class P4Driver:
                 return None
 
     async def ping(self) -> Findings:
-        if (
-            self._stream.done()
-            or (await self._running_cookie() == self._cookie) == self.needs_pipeline
-        ):
-            raise ChainfoldError(
-                None, "the switch has restarted or changed its P4 program", "connecting again"
-            )
+        async with self._pushing:
+            if self._stream.done() or await self._running_cookie() != self._expected_cookie:
+                raise ChainfoldError(
+                    None, "the switch has restarted or changed its P4 program", "connecting again"
+                )
         return Findings([], [])
 
     async def settle(self) -> None:
         """A write is in force once it has been acknowledged."""
 
     async def push_pipeline(self) -> None:
-        config = p4r.ForwardingPipelineConfig(
-            p4info=self._schema.info, p4_device_config=self._config
-        )
+        config = p4r.ForwardingPipelineConfig(p4info=self._own.info, p4_device_config=self._config)
         config.cookie.cookie = self._cookie
         action = p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT
-        async with self._asking():
+        async with self._pushing, self._asking():
             await self._stub.SetForwardingPipelineConfig(
                 p4r.SetForwardingPipelineConfigRequest(**self._who, action=action, config=config)
             )
-        self.needs_pipeline = False
+            self._go_by(self._own, _table_names(self._own))
+            self.needs_pipeline, self._expected_cookie = False, self._cookie
 
     async def sizes(self, wanted: Rows) -> dict[Any, int]:
-        """The cookie shows that the switch runs this P4Info."""
-        return {name: self._tables[number].size for number, name in self._names.items()}
+        """Those of the rack's own program, which is the one that a chain's rules are written to."""
+        return {name: self._own.table(name).size for name in _table_names(self._own)}
 
     async def read(self) -> dict[Key, Reading]:
         entries = []
@@ -222,6 +239,11 @@ class P4Driver:
 
 def _table_names(schema: Schema) -> list[str]:
     return [name for name in (PORTS, *TABLES) if name != LIVE and schema.table(name)]
+
+
+def _keys(schema: Schema, name: str) -> set[tuple[str, int]] | None:
+    table = schema.table(name)
+    return {(field.name, field.match_type) for field in table.match_fields} if table else None
 
 
 def _details(error: grpc.aio.AioRpcError) -> list[p4r.Error]:

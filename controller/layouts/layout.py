@@ -40,6 +40,13 @@ class Layout(ABC):
         """The rows for frames from rewriters. None marks one that a fence takes away."""
 
     @abstractmethod
+    def redirected(self, held: Rows, wiring: Wiring) -> Rows:
+        """Those of a switch's rows that pick a rewriter, each leading to its shard's owner.
+
+        It needs no build. A row whose shard has no owner stays as it is.
+        """
+
+    @abstractmethod
     def holder(self, key: Key) -> tuple[int, int] | None:
         """The bank of a row, and a slot of the chain that it belongs to."""
 

@@ -69,6 +69,20 @@ def _doing(*actions: Any) -> Does:
     return actions, False, (), None, None
 
 
+def _owner_for(match: tuple[Any, ...], write: tuple[Any, ...], wiring: Wiring) -> int | None:
+    """The link that a row of the shard table should lead to."""
+    shards = len(wiring.owners)
+    for _, value, field in write:
+        if field == "vlan_vid":
+            return wiring.owners[int(value) % shards]
+    for _, value, mask in match:
+        if mask == shards - 1:
+            return wiring.owners[int(value)]
+    # The row does not name its shard. Any rewriter in service passes such a packet on to its owner.
+    link: int = write[-1][1]
+    return link if link in wiring.owners else wiring.owners[0]
+
+
 class OpenFlowLayout(Layout):
     gate_table = ENTRY
 
@@ -147,6 +161,17 @@ class OpenFlowLayout(Layout):
         for shard, owner in enumerate(wiring.owners):
             key = RETURN, 1, (_vid(tags.SHARD | shard),)
             rows[key] = None if owner is None else _doing(("output", owner, ""))
+        return rows
+
+    def redirected(self, held: Rows, wiring: Wiring) -> Rows:
+        rows: Rows = {}
+        for key, does in held.items():
+            write = does[2]
+            if write and write[-1][0] == "output":
+                owner = _owner_for(key[2], write, wiring)
+                if owner is not None:
+                    write = *write[:-1], ("output", owner, "")
+                rows[key] = *does[:2], write, *does[3:]
         return rows
 
     def holder(self, key: Key) -> tuple[int, int] | None:

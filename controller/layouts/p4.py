@@ -13,7 +13,7 @@ from chainfold.synthesizer import tags
 from chainfold.synthesizer.p4 import entries
 from chainfold.synthesizer.p4.entries import Entry
 
-PORTS, RETURNS = "ports", "returns"
+PORTS, RETURNS, SHARDS = "ports", "returns", "shards"
 _FIRST_GENERATION = 2  # 0 is that of frames which are for no chain, and 1 is left to a compile.
 
 
@@ -99,6 +99,14 @@ class P4Layout(Layout):
                     0,
                     (_exact("generation", 0), _exact("in_port", link), _exact("vid", vid)),
                 ] = does
+        return rows
+
+    def redirected(self, held: Rows, wiring: Wiring) -> Rows:
+        rows: Rows = {}
+        for key, does in held.items():
+            if key[0] == SHARDS and {"port", "vid"} <= (given := dict(does[1])).keys():
+                owner = wiring.owners[given["vid"] % len(wiring.owners)]
+                rows[key] = does if owner is None else _call(does[0], **given | {"port": owner})
         return rows
 
     def holder(self, key: Key) -> tuple[int, int] | None:

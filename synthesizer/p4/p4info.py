@@ -21,15 +21,19 @@ _KINDS = {
 class Schema:
     """Tables and actions are found by the ends of their names, so the controls around them may change."""
 
-    def __init__(self, path: Path, place: Place | None = None) -> None:
-        self._place = place or Place(str(path))
-        self.info = p4i.P4Info()
-        try:
-            text_format.Parse(read_text(path), self.info)
-        except text_format.ParseError as error:
-            raise ChainfoldError(
-                self._place, f"this is not a P4Info: {error}", "have p4c write it again"
-            ) from None
+    def __init__(self, source: Path | p4i.P4Info, place: Place | None = None) -> None:
+        """`source` is p4c's file, or what a switch says that it runs."""
+        if isinstance(source, Path):
+            self._place: Place | None = place or Place(str(source))
+            self.info = p4i.P4Info()
+            try:
+                text_format.Parse(read_text(source), self.info)
+            except text_format.ParseError as error:
+                raise ChainfoldError(
+                    self._place, f"this is not a P4Info: {error}", "have p4c write it again"
+                ) from None
+        else:
+            self._place, self.info = place, source
         self._actions = {action.preamble.id: action for action in self.info.actions}
 
     def table(self, name: str) -> Any:
