@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from chainfold.controller.builds import Recipe
 from chainfold.service import recipes, switches
 from chainfold.service.changes import Changer
+from chainfold.service.errors import Bug
 from chainfold.service.rack import Conflict, Rack
 from chainfold.service.rackfile import RackFile, Switch, read_rack
 from chainfold.service.store import Store
@@ -42,12 +43,11 @@ class InCharge(NamedTuple):
                 traceback.print_exc()
                 self.rack.staged = None
                 self.rack.stirred.set()
-                cause = f"the controller failed: {error!r}"
-                return Conflict(None, cause, "see `chainfold status`, and please report this")
+                return Bug.of(error)
 
         await asyncio.wait([task := self.tasks.create_task(caught())])
         if task.cancelled():
-            raise Conflict(
+            raise ChainfoldError(
                 None, "the controller stopped before it was done", "see `chainfold status`"
             )
         if isinstance(result := task.result(), ChainfoldError):
