@@ -5,6 +5,7 @@ SWITCH ?= ovs
 ROUNDS ?= 4000
 SEEDS ?= 0:22000
 WORKERS ?= 2
+EXAMPLES ?= 100
 BIN := $(CURDIR)/.venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PASSED_ON = $(foreach name,$(filter CHAINFOLD_%,$(.VARIABLES)),$(name)="$($(name))")
@@ -12,7 +13,7 @@ export PATH := $(BIN):$(PATH):/usr/sbin:/sbin
 
 BUILD_PACKAGES := build-essential git libdpdk-dev pkg-config python3-dev python3-venv
 LAB_PACKAGES := curl ethtool iperf3 iproute2 iptables iputils-ping mininet net-tools openvswitch-switch procps traceroute
-TEST_PACKAGES := coturn etcd-server iputils-tracepath openssl spin tshark
+TEST_PACKAGES := coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
 DEB_PACKAGES := debhelper
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -21,7 +22,7 @@ SOURCES := pyproject.toml meson.build meson.options \
 	$(shell find cli examples p4src rewriters workers $(FOLDERS) -name __pycache__ -prune -o -type f -print)
 C_FILES := $(wildcard rewriters/*.[ch] rewriters/*/*.[ch] workers/*.[ch] benchmarks/*.c tests/*.c)
 
-.PHONY: bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
+.PHONY: bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
 
 build: .venv/installed
 
@@ -62,6 +63,11 @@ fuzz: build sanitized
 		chainfold compile $$chain --target software -o build/fuzz && \
 		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program $(ROUNDS) $$$$ || exit 1; \
 	done
+
+# schemathesis against a real rack's API, with EXAMPLES requests to each route. SEED repeats a run.
+fuzz-api: build lab-packages build/schemathesis/bin/schemathesis
+	$(SUDO) env PATH="$$PATH" PYTHONPATH=$(CURDIR)/tests python -m support.api_fuzzing \
+		$(CURDIR)/build/schemathesis/bin/schemathesis $(EXAMPLES) $(SEED)
 
 # Random chains FIRST:END. It goes on from the results in build/campaign; remove them to start afresh.
 campaign: build
@@ -110,6 +116,11 @@ clean:
 	pip install --quiet --no-build-isolation -Cbuild-dir=build/package -Csetup-args=-Drewriter=enabled '.[dev]'
 	touch $@
 
+# Apart from .venv, so that its needs do not choose the versions of chainfold's libraries.
+build/schemathesis/bin/schemathesis: | build-packages
+	$(PYTHON) -m venv build/schemathesis
+	build/schemathesis/bin/pip install --quiet 'schemathesis>=4.32,<5'
+
 build/sanitized/build.ninja: | .venv/tools
 	meson setup build/sanitized -Drewriter=enabled -Dwerror=true -Dbuildtype=debugoptimized \
 		-Db_sanitize=address,undefined -Dc_args=-fno-sanitize-recover=all
@@ -128,5 +139,5 @@ build-packages deb-packages lab-packages lint-packages test-packages:
 	[ -z "$$missing" ] || { $(SUDO) apt-get update && \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing; } || exit 1; \
 	for name in $$missing; do \
-		case $$name in coturn|etcd-server) $(SUDO) systemctl disable --now $${name%-server} 2>/dev/null || true; esac; \
+		case $$name in coturn|etcd-server|prometheus) $(SUDO) systemctl disable --now $${name%-server} 2>/dev/null || true; esac; \
 	done

@@ -42,8 +42,8 @@ _Route = Callable[..., Awaitable[routes.Json | web.Response]]
 
 
 def route_for(operation: Operation) -> _Route:
-    route: _Route
-    [route] = (getattr(m, operation.id) for m in _ROUTE_MODULES if hasattr(m, operation.id))
+    [module] = (module for module in _ROUTE_MODULES if hasattr(module, operation.id))
+    route: _Route = getattr(module, operation.id)
     return route
 
 
@@ -90,8 +90,7 @@ class _Connection(web.RequestHandler):
 class _Server(web.Server):
     def __call__(self) -> web.RequestHandler:
         # `requests` decompresses bodies itself, so that it can say what is wrong with one.
-        loop = asyncio.get_running_loop()
-        return _Connection(self, loop=loop, access_log=None, auto_decompress=False)
+        return _Connection(self, loop=asyncio.get_running_loop(), auto_decompress=False)
 
 
 async def _bind(address: Address) -> socket.socket:
