@@ -44,6 +44,8 @@ class Version(NamedTuple):
     sources: str = ""  # Their name in the store.
     keep_rules: bool = False
     names: tuple[str, ...] = ()  # The chain's ports.
+    # What it hands on to the next version: see `synthesizer.heritage`. None until it is rebuilt.
+    heritage: str | None = None
 
     @property
     def attachments(self) -> dict[str, Attachment]:

@@ -11,6 +11,9 @@ from chainfold.controller.layouts.p4 import RETURNS
 from chainfold.controller.rows import Changes, Key, Rows, differences, in_place
 from chainfold.synthesizer.errors import ChainfoldError
 
+# Rates are worked out from the times of readings, so those must not follow a step of the date.
+_STARTED = time.time() - time.monotonic()
+
 
 class Tables:
     def __init__(self, driver: Driver, most_entries: int | None) -> None:
@@ -37,7 +40,7 @@ class Tables:
             if before == (self.written, self._under_way) == (self.written, 0):
                 self.held = {key: reading.does for key, reading in readings.items()}
                 self.packets = {key: reading.packets for key, reading in readings.items()}
-                self.read_at, self._stale = time.time(), False
+                self.read_at, self._stale = _STARTED + time.monotonic(), False
 
     async def inspect(self) -> list[str]:
         """Returns what the driver has put right. That may have emptied the tables."""
