@@ -224,6 +224,17 @@ class Rewriter:
         found = (await self._ask(f"gateways {generation} {chain}"))["found"]
         return {item["class"]: int(item["mac"].replace(":", ""), 16) for item in found}
 
+    async def probe_gateways(
+        self, generation: int, chain: int, addresses: Sequence[int]
+    ) -> list[dict[str, Any]]:
+        """Asks for these by ARP, once a second at most. Returns what it knows of those that it is home to."""
+        command = " ".join(map(str, ["gateways", generation, chain, *addresses]))
+        return [item for item in (await self._ask(command))["found"] if "address" in item]
+
+    async def command(self, line: str, body: bytes = b"") -> State:
+        """For the commands that other modules spell out."""
+        return await self._ask(line, body)
+
     async def step(self, device: int, count: int) -> State:
         return await self._ask(f"step {device} {count}")
 
