@@ -52,6 +52,15 @@ class Client:
         connection.connect()
         return connection
 
+    def exchange(
+        self, connection: http.client.HTTPConnection, method: str, path: str, body: object
+    ) -> tuple[int, bytes]:
+        """Sends one request, and returns the answer's status and body."""
+        connection.sock.settimeout(_ANSWER_S)
+        connection.request(method, path, None if body is None else json.dumps(body), self._headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+
     def fetch(
         self,
         method: str,
@@ -75,12 +84,7 @@ class Client:
                 continue
             try:
                 with closing(connection):
-                    connection.sock.settimeout(_ANSWER_S)
-                    connection.request(
-                        method, path, None if body is None else json.dumps(body), self._headers
-                    )
-                    response = connection.getresponse()
-                    status, data = response.status, response.read()
+                    status, data = self.exchange(connection, method, path, body)
             except (OSError, http.client.HTTPException):
                 cause = f"the controller at {address} hung up without an answer"
                 raise ChainfoldError(

@@ -48,7 +48,9 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
     store: Store = (
         SqliteStore(file.sqlite)
         if file.sqlite and not file.etcd
-        else EtcdStore(file.etcd, file.prefix, file.identity, own)
+        else EtcdStore(
+            file.etcd, file.prefix, file.identity, own, fenced=file.switch.target != "onos"
+        )
     )
     controller, workers = Controller(file, recipe, store, scratch), Workers(Worker(), Worker())
     task = asyncio.current_task()
