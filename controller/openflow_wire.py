@@ -82,6 +82,14 @@ def flows_request() -> Any:
     return messages.OFPFlowStatsRequest(_PEER)
 
 
+def ports_request() -> Any:
+    return messages.OFPPortDescStatsRequest(_PEER)
+
+
+def port_counters_request() -> Any:
+    return messages.OFPPortStatsRequest(_PEER, 0, ofp.OFPP_ANY)
+
+
 def table_features_request() -> Any:
     return messages.OFPTableFeaturesStatsRequest(_PEER)
 

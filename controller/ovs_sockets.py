@@ -43,8 +43,9 @@ class Sockets(NamedTuple):
     def failure(self, reason: str) -> ChainfoldError:
         return no_database(f"its database at {self.address} cannot be used: {reason}")
 
-    async def appctl(self, command: str, *arguments: str) -> str | None:
-        """Returns None if ovs-vswitchd is out of reach, or refuses the command."""
+    async def appctl(self, command: str, *arguments: str, patient: bool = False) -> str | None:
+        """Returns None if ovs-vswitchd is out of reach, or refuses the command. A `patient` caller
+        waits for as long as it takes."""
         if not self.folder:
             return None
         path = self.folder / "ovs-vswitchd.ctl"
@@ -52,7 +53,7 @@ class Sockets(NamedTuple):
             pid = int((self.folder / "ovs-vswitchd.pid").read_bytes())
             path = self.folder / f"ovs-vswitchd.{pid}.ctl"
         try:
-            async with asyncio.timeout(_APPCTL_S):
+            async with asyncio.timeout(None if patient else _APPCTL_S):
                 result = await _call(lambda: asyncio.open_unix_connection(path), command, arguments)
         except TimeoutError:
             cause = f"Open vSwitch does not answer '{command}'"

@@ -26,6 +26,10 @@ class Safeguards:
         self._cache: FlowCache | None = None
         self._inspecting = asyncio.Lock()
 
+    @property
+    def is_open_vswitch(self) -> bool:
+        return self._cache is not None
+
     async def start(self, extended: bool | None = None) -> Findings:
         """On a fresh connection, before any write. With None, the fragment mode is left as it is."""
         if extended is not None:
@@ -62,6 +66,10 @@ class Safeguards:
         """Returns once every frame that comes in meets all that has been written."""
         if self._cache:
             await self._cache.settle()
+
+    async def await_cache_round(self) -> None:
+        if self._cache and self._cache.bridge and self._sockets:
+            await self._sockets.appctl("revalidator/wait", patient=True)
 
     async def set_apart(self, found: dict[Key, Reading]) -> dict[Key, Reading]:
         """A reading of the tables, without the rows that the safeguards keep there."""

@@ -227,12 +227,67 @@ static void watch_all(struct cf_engine *engine, struct cf_sink *sink, void *argu
     }
 }
 
+struct probe {
+    const struct cf_program *program;
+    const struct cf_node *node;
+    bool is_done;
+    struct cf_probed found;
+};
+
+static void probe_one(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    struct probe *probe = argument;
+    probe->is_done = cf_probe_gateway(engine, probe->program, probe->node, &probe->found, sink);
+}
+
+/* The first node that asks by ARP for this gateway, or NULL. */
+static const struct cf_node *node_towards(const struct cf_program *program, uint32_t address)
+{
+    for (uint32_t n = 0; program && n < program->node_count; n++) {
+        const struct cf_node *node = &program->nodes[n];
+        if (node->kind == CF_NODE_SERVE &&
+            (node->service.op == CF_OP_NEXT_HOP || node->service.op == CF_OP_RESOLVE) &&
+            node->service.next_hop_from == CF_HOP_GIVEN && node->service.next_hop == address) {
+            return node;
+        }
+    }
+    return NULL;
+}
+
+/* The addresses follow the generation and the chain.  One that needs no ARP is said to answer. */
+static const char *probe_gateways(const struct cf_request *request)
+{
+    const struct cf_rewriter *rewriter = request->rewriter;
+    const struct cf_program *program = cf_named_program(request);
+    for (uint32_t n = 2; program && n < request->count; n++) {
+        struct probe probe = {program, node_towards(program, request->numbers[n]), false, {0}};
+        if (!probe.node) {
+            probe.is_done = probe.found.answered = probe.found.known = true;
+        }
+        for (uint32_t i = 0; i < rewriter->worker_count && !probe.is_done; i++) {
+            if (!cf_worker_do(rewriter->workers[i], probe_one, &probe)) {
+                return CF_STOPPING;
+            }
+        }
+        if (probe.is_done) {
+            (void)fprintf(request->found,
+                          ",{\"address\":%u,\"answered\":%s,\"known\":%s,\"probes\":%u}",
+                          request->numbers[n], probe.found.answered ? "true" : "false",
+                          probe.found.known ? "true" : "false", probe.found.probes);
+        }
+    }
+    return NULL;
+}
+
 const char *cf_watch_gateways(const struct cf_request *request)
 {
     static struct watch watch;
     const struct cf_rewriter *rewriter = request->rewriter;
     if (request->count < 1 || request->numbers[0] > 1) {
         return "gateways takes a generation, 0 or 1";
+    }
+    if (request->count > 2) {
+        return probe_gateways(request);
     }
     memset(&watch, 0, sizeof watch);
     watch.program = cf_named_program(request);

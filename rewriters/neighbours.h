@@ -16,6 +16,8 @@ struct cf_neighbour {
     uint32_t heard, expires, asked; /* In ticks. */
     bool known;
     uint8_t mac[6];
+    uint8_t probes;  /* Sent for a controller since the last that was answered; see next_hops.c. */
+    uint32_t probed; /* The tick of the latest. */
     uint64_t askers; /* Shards; see next_hops.c. */
 };
 

@@ -176,14 +176,21 @@ void cf_pursue_next_hop(struct cf_engine *engine, const struct cf_packet *packet
     }
 }
 
-enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
-                                 const struct cf_node *node, uint8_t *mac, struct cf_sink *sink)
+/* Stands for a packet that has come to the node, by any of the program's ports. */
+static struct cf_packet packet_at(const struct cf_program *program, const struct cf_node *node)
 {
     struct cf_packet packet = {.program = program, .node = node, .verdict = CF_UNDECIDED};
-    uint32_t address = cf_next_hop(&packet);
     while (packet.entry < program->port_end && !program->entries[packet.entry].to[0]) {
         packet.entry++;
     }
+    return packet;
+}
+
+enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
+                                 const struct cf_node *node, uint8_t *mac, struct cf_sink *sink)
+{
+    const struct cf_packet packet = packet_at(program, node);
+    uint32_t address = cf_next_hop(&packet);
     if (!is_home(engine, &packet, address)) {
         return CF_GATEWAY_ELSEWHERE;
     }
@@ -191,4 +198,28 @@ enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_progr
         engine, &packet, cf_neighbour_for(engine, cf_neighbour_key(&node->service, address)), sink);
     memcpy(mac, neighbour.mac, CF_MAC);
     return cf_is_live(&neighbour, engine->now) ? CF_GATEWAY_KNOWN : CF_GATEWAY_SILENT;
+}
+
+bool cf_probe_gateway(struct cf_engine *engine, const struct cf_program *program,
+                      const struct cf_node *node, struct cf_probed *found, struct cf_sink *sink)
+{
+    const struct cf_packet packet = packet_at(program, node);
+    uint32_t address = cf_next_hop(&packet);
+    if (!is_home(engine, &packet, address)) {
+        return false;
+    }
+    struct cf_neighbour *entry =
+        cf_neighbour_for(engine, cf_neighbour_key(&node->service, address));
+    const struct cf_neighbour before = *entry; /* What is sent may displace the entry. */
+    found->answered = before.probes && before.known && (int32_t)(before.heard - before.probed) >= 0;
+    found->known = cf_is_live(&before, engine->now);
+    found->probes = found->answered ? 0 : before.probes;
+    if (!before.probes || engine->now - before.probed >= APART) {
+        entry->probes = (uint8_t)(found->probes + (found->probes < UINT8_MAX));
+        entry->probed = engine->now;
+        /* One that has missed a probe may have a new MAC address, so everyone is asked. */
+        cf_send_question(&packet, address, found->known && !found->probes ? before.mac : NULL,
+                         sink);
+    }
+    return true;
 }

@@ -62,10 +62,12 @@ static int describe(const struct cf_rewriter *rewriter, char *line, size_t size)
 void *cf_pulse_main(void *argument)
 {
     struct cf_rewriter *rewriter = argument;
+    /* Beacons outlast the controller's connection.  By counting them in the switch, it can tell a
+     * cut connection from a death. */
+    bool heard = false;
     for (; !rewriter->stopping; usleep(APART_US)) {
         char line[160];
         int size = describe(rewriter, line, sizeof line);
-        bool heard = false;
         for (int i = 0; i < LISTENERS; i++) {
             int client = listeners[i];
             if (client >= 0 &&

@@ -56,22 +56,42 @@ static uint64_t state_of(const struct cf_worker *worker, const struct cf_program
     return sum;
 }
 
+/* The frames that have come in by each of a program's ports.  Returns their sum. */
+static uint64_t print_arrivals(const struct cf_rewriter *rewriter, const struct cf_program *program,
+                               FILE *out)
+{
+    uint64_t sum = 0;
+    const char *comma = "";
+    (void)fputs("\"arrivals\":{", out);
+    for (uint32_t port = 0; port < program->port_end; port++) {
+        if (!program->entries[port].to[0]) {
+            continue;
+        }
+        uint32_t origin = cf_origin(program->berth.generation, port);
+        uint64_t count = 0;
+        for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+            count += cf_peek(&rewriter->workers[i]->engine.entered[origin]);
+        }
+        (void)fprintf(out, "%s\"%u\":%" PRIu64, comma, port, count);
+        comma = ",";
+        sum += count;
+    }
+    (void)fputs("},", out);
+    return sum;
+}
+
 static void print_program(const struct cf_rewriter *rewriter, const struct cf_program *program,
                           FILE *out)
 {
     const struct cf_berth *berth = &program->berth;
-    uint64_t entered = 0;
     uint64_t flows = 0;
     for (uint32_t i = 0; i < rewriter->worker_count; i++) {
         flows += state_of(rewriter->workers[i], program);
-        for (uint32_t port = 0; port < program->port_end; port++) {
-            uint32_t origin = cf_origin(berth->generation, port);
-            const struct cf_engine *engine = &rewriter->workers[i]->engine;
-            entered += program->entries[port].to[0] ? cf_peek(&engine->entered[origin]) : 0;
-        }
     }
+    (void)fputc('{', out);
+    uint64_t entered = print_arrivals(rewriter, program, out);
     (void)fprintf(out,
-                  "{\"name\":\"%s\",\"chain\":%u,\"generation\":%u,\"mark\":%u,\"active\":%s,"
+                  "\"name\":\"%s\",\"chain\":%u,\"generation\":%u,\"mark\":%u,\"active\":%s,"
                   "\"entered\":%" PRIu64 ",\"flows\":%" PRIu64 ",\"nats\":[",
                   berth->name, berth->chain, berth->generation, berth->mark,
                   program->active ? "true" : "false", entered, flows);

@@ -177,6 +177,18 @@ void cf_pursue_next_hop(struct cf_engine *engine, const struct cf_packet *packet
 enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
                                  const struct cf_node *node, uint8_t *mac, struct cf_sink *sink);
 
+/* How a gateway had met its probes before this one. */
+struct cf_probed {
+    bool answered;  /* The latest. */
+    bool known;     /* Packets are still sent to its MAC address. */
+    uint8_t probes; /* In a row that it has not answered. */
+};
+
+/* For a NEXT_HOP or RESOLVE node whose next hop is given.  Asks for it, once a second at most,
+ * however fresh its address is.  False, and nothing is done, unless this is its home core. */
+bool cf_probe_gateway(struct cf_engine *engine, const struct cf_program *program,
+                      const struct cf_node *node, struct cf_probed *found, struct cf_sink *sink);
+
 /* small_nats.c */
 int cf_translate_ping(struct cf_engine *engine, struct cf_packet *packet);
 int cf_translate_address(struct cf_engine *engine, struct cf_packet *packet);

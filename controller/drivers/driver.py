@@ -1,6 +1,6 @@
 """What every protocol's driver does."""
 
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import Any, NamedTuple, Protocol
 
 from chainfold.controller.layouts.layout import Layout
@@ -45,6 +45,12 @@ class Findings(NamedTuple):
     hazards: list[ChainfoldError]  # What is unsafe still, or `Unchecked`.
 
 
+class Ports(NamedTuple):
+    down: frozenset[int]  # Those that are known to have no link.
+    received: dict[int, int]  # Frames, by port.
+    lag_s: float  # A count that has stood still for this long shows that no frames come.
+
+
 class Driver(Protocol):
     layout: Layout
     # It runs another P4 program than the rack's, so no row can be read or written.
@@ -66,6 +72,14 @@ class Driver(Protocol):
 
     async def ping(self) -> Findings:
         """Keeps the connection alive, and puts right any setting that someone has changed."""
+        ...
+
+    async def ports(self, counted: Collection[int]) -> Ports:
+        """The state of its links, and the frames that it has received by at least those `counted`."""
+        ...
+
+    async def await_cache_round(self) -> None:
+        """Returns once the switch has next gone over its cache, or at once if that cannot be seen."""
         ...
 
     async def push_pipeline(self) -> None:

@@ -4,14 +4,14 @@ import asyncio
 import base64
 import re
 import ssl
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Collection, Container
 from contextlib import asynccontextmanager
 from typing import Any
 
 import aiohttp
 
 from chainfold.controller import ovs_settings
-from chainfold.controller.drivers.driver import Findings, Reading, Refused
+from chainfold.controller.drivers.driver import Findings, Ports, Reading, Refused
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.openflow import flow_of, row_of
 from chainfold.controller.ovs_cache import LONGEST_LAG_S
@@ -25,6 +25,7 @@ from chainfold.synthesizer.onos import rules
 APPLICATION = "chainfold"
 TIMEOUT_S = 60
 _LOOK_S = 0.05
+_COUNTER_LAG_S = 12  # ONOS reads a switch's port counters every 5 s.
 _GOING = ("PENDING_REMOVE", "REMOVED")
 
 
@@ -100,6 +101,21 @@ class OnosDriver:
             remedy = "upgrade it to 3.1.3, 3.2.1 or later, or control it directly with target ovs"
             findings.hazards.append(ChainfoldError(None, cause, remedy))
         return findings
+
+    async def ports(self, counted: Collection[int]) -> Ports:
+        listed = (await self._ask("GET", f"devices/{self._device}/ports")).get("ports", [])
+        numbers = (str(port.get("port")) for port in listed if port.get("isEnabled") is False)
+        found = await self._ask("GET", f"statistics/ports/{self._device}") if counted else {}
+        received = {
+            port["port"]: port["packetsReceived"]
+            for device in found.get("statistics", [])
+            for port in device["ports"]
+        }
+        return Ports(frozenset(int(n) for n in numbers if n.isdecimal()), received, _COUNTER_LAG_S)
+
+    async def await_cache_round(self) -> None:
+        if self._has_cache and self._sockets:
+            await self._sockets.appctl("revalidator/wait", patient=True)
 
     async def settle(self) -> None:
         if self._has_cache:

@@ -2,12 +2,12 @@
 
 import asyncio
 import struct
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import Any, Self
 
 from chainfold.controller import openflow_wire as wire
 from chainfold.controller.drivers import openflow_stats as stats
-from chainfold.controller.drivers.driver import Findings, Reading, Refused, Superseded
+from chainfold.controller.drivers.driver import Findings, Ports, Reading, Refused, Superseded
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.openflow import OpenFlowLayout, flow_of
 from chainfold.controller.openflow_link import OpenFlowLink
@@ -16,6 +16,8 @@ from chainfold.controller.rows import Changes, Does, Key, Rows
 from chainfold.controller.safeguards import Safeguards
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.openflow.pipeline import ENTRY, FIRST_BANK
+
+_COUNTER_LAG_S = 5  # A hardware switch may copy its chip's counters only every few seconds.
 
 
 class OpenFlowDriver:
@@ -31,6 +33,7 @@ class OpenFlowDriver:
         self._safeguards = Safeguards(link, sockets)
         self._first_repairs: list[str] = []  # Made on connecting, for `ping` to report.
         self._entry_rows: Rows = {}
+        self._ports_seen: set[int] = set()
 
     @classmethod
     async def open(
@@ -56,6 +59,24 @@ class OpenFlowDriver:
         repairs, hazards = await self._safeguards.inspect(self._extended)
         earlier, self._first_repairs = self._first_repairs, []
         return Findings(earlier + repairs, hazards)
+
+    async def ports(self, counted: Collection[int]) -> Ports:
+        """A port that the switch has listed before, and lists no more, is down."""
+        described, _ = await self._link.ask(wire.ports_request())
+        counters = (await self._link.ask(wire.port_counters_request())).replies if counted else []
+        try:
+            links = dict(pair for reply in described for pair in stats.links(reply.body))
+            counts = dict(pair for reply in counters for pair in stats.frames_received(reply.body))
+        except struct.error:
+            cause = f"{self._link.name} does not list its ports"
+            raise ChainfoldError(None, cause, "check its log") from None
+        self._ports_seen |= links.keys()
+        down = frozenset(port for port in self._ports_seen if described and not links.get(port))
+        lag_s = 1 if self._safeguards.is_open_vswitch else _COUNTER_LAG_S
+        return Ports(down, dict.fromkeys(down, 0) | counts, lag_s)
+
+    async def await_cache_round(self) -> None:
+        await self._safeguards.await_cache_round()
 
     async def settle(self) -> None:
         await self._safeguards.settle()

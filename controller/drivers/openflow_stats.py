@@ -1,4 +1,4 @@
-"""Reads a switch's flows and table features from its replies.
+"""Reads a switch's flows, ports and table features from its replies.
 
 os-ken takes seconds over a large table, and the tables are read again and again.
 """
@@ -39,6 +39,9 @@ _GOTO, _METADATA, _WRITE, _APPLY, _CLEAR = range(1, 6)
 _INSTRUCTIONS, _WRITE_ACTIONS, _APPLY_ACTIONS, _MATCH = 0, 4, 6, 8  # Properties of a table.
 _FLOW = struct.Struct("!HBx8xHHH6x8xQ8x")
 _TABLE = struct.Struct("!HB5x32xQQ4xI")
+_PORT = struct.Struct("!I28xII24x")
+_PORT_COUNTERS = struct.Struct("!I4xQ96x")
+_PORT_DOWN, _LINK_DOWN = 1, 1  # In a port's configuration, and in its state.
 _HEAD = struct.Struct("!HH")
 
 
@@ -106,6 +109,17 @@ def flows(body: bytes) -> Iterator[tuple[Key, Reading]]:
         key = table, priority, _match(body[start + 4 : start + size])
         yield key, Reading((*does, RAW) if idle or hard else does, packets)
         at += max(length, _FLOW.size)
+
+
+def links(body: bytes) -> Iterator[tuple[int, bool]]:
+    """Each port's number, and whether it is up."""
+    for number, configuration, state in _PORT.iter_unpack(body[8:]):
+        yield number, not (configuration & _PORT_DOWN or state & _LINK_DOWN)
+
+
+def frames_received(body: bytes) -> Iterator[tuple[int, int]]:
+    """By port. One that does not count gives all ones."""
+    return (pair for pair in _PORT_COUNTERS.iter_unpack(body[8:]) if pair[1] != 2**64 - 1)
 
 
 @lru_cache(64)
