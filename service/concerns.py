@@ -26,6 +26,7 @@ REASONS = (
     "rewriter_down",
     "rewriter_refuses",
     "stale_build",
+    "other_p4_program",
     "switch_unsafe",
     "revalidators_stuck",
     "store_failing",
@@ -33,7 +34,9 @@ REASONS = (
     "controller_problem",
 )
 PROTOCOLS = ("tcp", "udp", "icmp")
-_BY_TOPIC = {
+_BY_TOPIC = {  # By the first word of a topic of `Rack.problems`.
+    "log": "log_failing",
+    "pipeline": "other_p4_program",
     "switch": "switch_unreachable",
     "safety": "switch_unsafe",
     "store": "store_failing",
@@ -53,7 +56,7 @@ def of_rack(rack: Rack) -> Iterator[Concern]:
     if "switch" not in rack.problems and is_switch_unreachable(rack):
         yield Concern("switch_unreachable", None, "the switch does not answer")
     for topic, text in rack.problems.items():
-        yield Concern(_BY_TOPIC.get(topic, "controller_problem"), None, text)
+        yield Concern(_BY_TOPIC.get(topic.split()[0], "controller_problem"), None, text)
     if time.monotonic() - rack.evidence.cache_asked > LONGEST_LAG_S:
         text = "Open vSwitch's revalidators are paused or stuck, so its cache follows no change"
         yield Concern("revalidators_stuck", None, text)
@@ -88,7 +91,7 @@ def _of_rewriter(rack: Rack, server: Server, signs: Signs) -> Iterator[Concern]:
         yield Concern("rewriter_refuses", None, error.cause)
     if signs.state and signs.forwards is not False and (log := signs.state["log"]):
         refused = _lately(signs, "log_full")
-        if log["error"] or refused:
+        if refused or (log["error"] and f"log {name}" not in rack.problems):
             text = f"{name} cannot log: {log['error'] or 'its disk is too slow'}"
             yield Concern("log_failing", None, text + _refusals(refused))
 

@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
-from chainfold.controller.rewriter import ELSEWHERE
 from chainfold.service import concerns
 from chainfold.service.concerns import Concern
 from chainfold.service.evidence import Gateway, Standing
@@ -214,10 +213,11 @@ def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]
         if cause := _why_not_serving(rack, tenant, owner):
             causes.append(cause)
             lost += len(own)
-        elif owner and (state := rack.evidence.rewriters[owner].state):
-            if refused := sum(state["shards"][shard] == ELSEWHERE for shard in own):
-                causes.append(f"{owner} has not taken its shards")
-                lost += refused
+        elif owner in rack.servers and (
+            refused := set(own) & set(rack.servers[owner].refused_shards(rack.state.owners))
+        ):
+            causes.append(f"{owner} has refused its shards")
+            lost += len(refused)
     if lost == len(shards) and needs.rewriters:
         yield from (Trouble("shards_unserved", cause, True) for cause in causes)
     elif lost:

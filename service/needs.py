@@ -16,10 +16,10 @@ _ESSENTIAL_SERVICES = (Op.NEXT_HOP, Op.RESOLVE, Op.CARRY_OUT, Op.CARRY_IN)
 
 
 class Interface(NamedTuple):
-    """One output of a route table. Addresses are counted route by route, overlaps and all."""
+    """The routes of one table that lead to the same ports. Addresses are counted route by route, overlaps and all."""
 
     router: str
-    ports: tuple[str, ...]  # The chain's ports that it leads to.
+    ports: tuple[str, ...]  # The chain's.
     addresses: int  # How many are routed to it.
     gateways: tuple[tuple[int, int], ...]  # Each one's address, and how many are routed through it.
 
@@ -71,29 +71,26 @@ def _needs_rewriters(compiled: Compiled) -> bool:
 def _interfaces(chain: Chain, element: Element) -> list[Interface]:
     if not isinstance(element.behaviour, Routes):
         return []
-    routed: dict[int, Counter[int]] = defaultdict(Counter)  # By output, then by gateway.
+    by_output: dict[int, Counter[int]] = defaultdict(Counter)  # Addresses, by gateway.
     for route in element.behaviour.routes:
-        routed[route.output][route.gateway] += 2**32 - route.mask
-    if not any(sum(sizes.values()) >= _UPLINK_ADDRESSES for sizes in routed.values()):
-        if not any(gateway for sizes in routed.values() for gateway in sizes):
-            return []  # It tells neither where the uplink is nor of any gateway.
+        by_output[route.output][route.gateway] += 2**32 - route.mask
+    by_ports: dict[tuple[str, ...], Counter[int]] = defaultdict(Counter)
+    for output, wire in enumerate(element.outputs):
+        if ports := _exits(chain, [wire.element], chain.opaque, element.name):
+            by_ports[tuple(sorted(ports))].update(by_output[output])
     found = []
-    for output, sizes in sorted(routed.items()):
-        starts = [wire.element for wire in element.outputs[output : output + 1]]
-        ports = _exits(chain, starts, chain.opaque, element.name)
+    for own, sizes in by_ports.items():
         gateways = [(gateway, size) for gateway, size in sizes.most_common() if gateway]
-        if ports:
-            watched = tuple(gateways[:_WATCHED_GATEWAYS])
-            found.append(Interface(element.name, tuple(sorted(ports)), sizes.total(), watched))
-    return found
+        watched = tuple(gateways[:_WATCHED_GATEWAYS])
+        found.append(Interface(element.name, own, sizes.total(), watched))
+    shows_uplink = len(found) > 1 and any(interface.is_uplink for interface in found)
+    return found if shows_uplink or any(interface.gateways for interface in found) else []
 
 
 def _has_no_way_round(chain: Chain, function: Opaque) -> bool:
     others = [other for other in chain.opaque if other is not function]
-    for entry in chain.ends(chain.entries):
-        if _exits(chain, [chain.receivers[entry]], others) - {entry}:
-            return False
-    return True
+    entries = chain.ends(chain.entries)
+    return all(_exits(chain, [chain.receivers[entry]], others) <= {entry} for entry in entries)
 
 
 def _exits(

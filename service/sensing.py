@@ -89,12 +89,15 @@ async def _read_ports(rack: Rack) -> None:
         return
     ports = await rack.tables.driver.ports([server.member.port for server in quiet])
     now = evidence.switch_heard = time.monotonic()
-    evidence.ports_down = ports.down
+    wired = {number for numbers in rack.file.ports.values() for number in numbers}
+    wired |= {member.port for member in rack.file.rewriters.values()}
+    evidence.ports_down = ports.down | (wired - ports.listed if ports.listed else set())
+    received = dict.fromkeys(evidence.ports_down, 0) | ports.received
     for server in quiet:
         signs = evidence.rewriters[server.name]
-        if server.member.port not in ports.received or now - server.vitals.ran < DEAD_S:
+        if server.member.port not in received or now - server.vitals.ran < DEAD_S:
             continue
-        signs.frames.note(ports.received[server.member.port], now)
+        signs.frames.note(received[server.member.port], now)
         if signs.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
             signs.forwards, signs.is_deaf = True, False
         elif asked - signs.frames.began >= ports.lag_s:

@@ -49,6 +49,7 @@ class Ports(NamedTuple):
     down: frozenset[int]  # Those that are known to have no link.
     received: dict[int, int]  # Frames, by port.
     lag_s: float  # A count that has stood still for this long shows that no frames come.
+    listed: frozenset[int] = frozenset()  # All that it has, if it says.
 
 
 class Driver(Protocol):

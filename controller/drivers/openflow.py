@@ -33,7 +33,6 @@ class OpenFlowDriver:
         self._safeguards = Safeguards(link, sockets)
         self._first_repairs: list[str] = []  # Made on connecting, for `ping` to report.
         self._entry_rows: Rows = {}
-        self._ports_seen: set[int] = set()
 
     @classmethod
     async def open(
@@ -61,7 +60,6 @@ class OpenFlowDriver:
         return Findings(earlier + repairs, hazards)
 
     async def ports(self, counted: Collection[int]) -> Ports:
-        """A port that the switch has listed before, and lists no more, is down."""
         described, _ = await self._link.ask(wire.ports_request())
         counters = (await self._link.ask(wire.port_counters_request())).replies if counted else []
         try:
@@ -70,10 +68,9 @@ class OpenFlowDriver:
         except struct.error:
             cause = f"{self._link.name} does not list its ports"
             raise ChainfoldError(None, cause, "check its log") from None
-        self._ports_seen |= links.keys()
-        down = frozenset(port for port in self._ports_seen if described and not links.get(port))
+        down = frozenset(port for port, is_up in links.items() if not is_up)
         lag_s = 1 if self._safeguards.is_open_vswitch else _COUNTER_LAG_S
-        return Ports(down, dict.fromkeys(down, 0) | counts, lag_s)
+        return Ports(down, counts, lag_s, frozenset(links))
 
     async def await_cache_round(self) -> None:
         await self._safeguards.await_cache_round()
