@@ -102,6 +102,10 @@ static const char *run(struct cf_request *request, char *line)
         {"clear", cf_clear_sessions},
         {"rest", cf_rest_ports},
         {"gateways", cf_watch_gateways},
+        {"spare", cf_list_spare},
+        {"fetch", cf_fetch_spare},
+        {"drop", cf_drop_spare},
+        {"keep", cf_keep_log_file},
         {"clock", set_clock},
         {"step", step},
     };

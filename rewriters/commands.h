@@ -52,6 +52,12 @@ const char *cf_export(const struct cf_request *request);
 const char *cf_import(const struct cf_request *request);
 const char *cf_capture(const struct cf_request *request);
 
+/* log/handover.c */
+const char *cf_list_spare(const struct cf_request *request);
+const char *cf_fetch_spare(const struct cf_request *request);
+const char *cf_drop_spare(const struct cf_request *request);
+const char *cf_keep_log_file(const struct cf_request *request);
+
 /* inquiries.c */
 
 /* Before a catalog goes live: gives each worker a table if it needs one, and logs the settings. */
