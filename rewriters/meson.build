@@ -14,6 +14,7 @@ core = static_library(
     'arena.c', 'arp.c', 'catalog.c', 'classifier.c', 'classify.c', 'datagrams.c', 'edit.c', 'engine.c',
     'flows.c', 'fragment.c', 'general.c', 'icmp.c', 'next_hops.c', 'options.c',
     'packet.c', 'program.c', 'quotes.c', 'services.c', 'small_nats.c', 'tracking.c',
+    'crowds.c', 'hosts.c', 'room.c',
     'related/errors.c', 'related/fragments.c', 'related/pings.c',
     'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c',
     'carrier/fates.c', 'carrier/layout.c',

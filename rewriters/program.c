@@ -475,6 +475,16 @@ static void read_folds(struct reader *in)
     }
 }
 
+/* The mappings that limit each host.  A program that lists none ends before their count. */
+static void read_host_shares(struct reader *in)
+{
+    for (uint32_t left = in->end - in->at <= 4 ? 0 : count(in); left && !in->error; left--) {
+        struct cf_mapping *mapping = &in->mappings[below(in, in->mapping_count)];
+        mapping->host_share = below(in, 100);
+        require(in, mapping->host_share > 0, "a host's share is 0");
+    }
+}
+
 static void read_program(struct reader *in)
 {
     struct cf_program *program = in->program;
@@ -533,6 +543,7 @@ static void read_program(struct reader *in)
     }
     read_functions(in);
     read_folds(in);
+    read_host_shares(in);
     require(in, in->at == in->end, "there is more after the program's end");
 }
 

@@ -41,6 +41,7 @@ struct cf_mapping {
     bool shard_by_port;             /* The new port must lead replies to this core. */
     uint32_t capacity;              /* Of the table, on each core. */
     uint32_t timeouts[CF_TIMEOUTS]; /* In ticks. */
+    uint32_t host_share; /* The percentage of ports and room that one host may hold.  0 is all. */
 
     /* The rest is for related/related.h. */
     bool looked_up;     /* Some lookup of the program finds its flows, in the shard of... */

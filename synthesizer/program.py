@@ -136,12 +136,16 @@ class _Writer:
             yield from (
                 self._link(Resume(plan.entries[port])) if port in plan.entries else [NONE] * 2
             )
-        yield from [len(plan.rings)] * bool(plan.rings or folds)
+        shares = {n: m.host_share for m, n in self._mappings.items() if m.host_share < 100}
+        yield from [len(plan.rings)] * bool(plan.rings or folds or shares)
         for ports, (worker, *terms) in plan.rings:
             yield from (*struct.unpack("<8I", worker.encode().ljust(32, b"\0")), *ports, *terms)
-        yield from [len(folds)] * bool(folds)
+        yield from [len(folds)] * bool(folds or shares)
         for mapping, hops in folds.items():
             yield from (mapping, len(hops), *hops)
+        yield from [len(shares)] * bool(shares)
+        for mapping, percentage in shares.items():
+            yield from (mapping, percentage)
 
     def _folds(self) -> dict[int, list[int]]:
         """The hops of each folded mapping that a service follows, as mappings of their own."""
