@@ -17,7 +17,7 @@ core = static_library(
     'crowds.c', 'hosts.c', 'room.c',
     'related/errors.c', 'related/fragments.c', 'related/pings.c',
     'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c',
-    'carrier/fates.c', 'carrier/layout.c',
+    'carrier/deal.c', 'carrier/fates.c', 'carrier/layout.c',
     'carrier/mappings.c', 'carrier/packets.c', 'carrier/pcp.c', 'carrier/ports.c',
     'carrier/records.c', 'carrier/refusals.c',
   ],
