@@ -7,6 +7,7 @@ from typing import Any
 from chainfold.controller.berths import SLOTS
 from chainfold.controller.builds import Build
 from chainfold.controller.rows import Rows, room_in_place
+from chainfold.service.errors import BadRequest
 from chainfold.service.rack import Conflict, Rack, Tenant
 from chainfold.service.state import RING, Attachment, Placed, Version
 from chainfold.synthesizer.chain import find_port
@@ -17,21 +18,56 @@ class NoRoom(Conflict):
     """The switch's tables cannot take the chain."""
 
 
+def _by_full_name(given: Mapping[str, Attachment], wired: tuple[str, ...]) -> dict[str, Attachment]:
+    """A port may be given by a short name, as `inside` is for `fw.inside`."""
+    found: dict[str, Attachment] = {}
+    for name, at in given.items():
+        try:
+            port = find_port(name, wired, "port")
+        except ChainfoldError as error:
+            raise BadRequest(error.place, error.cause, error.remedy) from None
+        if found.setdefault(port, at) != at:
+            both = f"{quoted(str(found[port]))} and {quoted(str(at))}"
+            raise BadRequest(
+                None, f"the chain's {port} is put on both {both}", "give it one --port"
+            )
+    return found
+
+
+def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+    """The new name of each old port that the chain still has.
+
+    A port is "FUNCTION.device". If another function now has it, the device's name tells which it is.
+    """
+    names = {port: port for port in old if port in new}
+    gone = [port for port in old if port not in new]
+    come = [port for port in new if port not in old]
+    for port in gone:
+        device = port.partition(".")[2]
+        rivals, heirs = (
+            [p for p in ports if p.partition(".")[2] == device] for ports in (gone, come)
+        )
+        if len(rivals) == len(heirs) == 1:
+            names[port] = heirs[0]
+    return names
+
+
 def attach(
     rack: Rack, build: Build, before: Version | None, given: Mapping[str, Attachment]
 ) -> tuple[Attachment, ...]:
     """A port that is not `given` stays where it was `before`, or else takes the rack's port of the same name."""
     wired = tuple(port for port in build.ports if port not in build.ring_ports)
-    found = {find_port(port, wired, "port"): at for port, at in given.items()}
+    found = _by_full_name(given, wired)
     if before:
-        found = {port: at for port, at in before.attachments.items() if not at.on_ring} | found
+        kept = {port: at for port, at in before.attachments.items() if not at.on_ring}
+        found = {new: kept[old] for old, new in renamed_ports(list(kept), wired).items()} | found
     for port in wired:
         at = found.setdefault(
             port, Attachment(port if port in rack.file.ports else port.partition(".")[2])
         )
         if at.port not in rack.file.ports:
             cause = f"the rack has no port {quoted(at.port)} for the chain's {port}"
-            raise ChainfoldError(
+            raise BadRequest(
                 None, cause, f"give --port {port}=NAME, with one of {', '.join(rack.file.ports)}"
             )
     return (*(found[port] for port in wired), *(Attachment(RING + p) for p in build.ring_ports))
