@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeAlias
 
-from oxidd.bcdd import BCDDFunction, BCDDManager
+from oxidd.bcdd import BCDDFunction
 
 from chainfold.synthesizer import fields
+from chainfold.synthesizer.diagrams import new_manager
 from chainfold.synthesizer.fields import Field
 from chainfold.synthesizer.match import Condition, Match, Rule, as_masks, equal, masked
 
@@ -28,7 +29,7 @@ class Headers:
     """The variables of one synthesis. Sets from different instances do not mix."""
 
     def __init__(self) -> None:
-        self._manager = BCDDManager(MAX_NODES, 1 << 20, 1)
+        self._manager = new_manager(MAX_NODES, 1 << 20)
         self.all = self._manager.true()
         self.none = self._manager.false()
         self._numbers: dict[Field, range] = {}

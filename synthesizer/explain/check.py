@@ -8,6 +8,7 @@ from typing import Any
 from oxidd.util import DDMemoryError
 
 from chainfold.synthesizer.chain import Branch, Case, Chain, Element, Route, Routes
+from chainfold.synthesizer.diagrams import blame_memory
 from chainfold.synthesizer.errors import Place
 from chainfold.synthesizer.explain.deadroutes import dead_routes
 from chainfold.synthesizer.explain.deadrules import Dead, Verdicts, dead_cases
@@ -15,7 +16,7 @@ from chainfold.synthesizer.explain.findings import Finding, listed
 from chainfold.synthesizer.explain.quoting import Sources, line_of
 from chainfold.synthesizer.explain.reach import unreachable
 from chainfold.synthesizer.explain.replies import broken_replies
-from chainfold.synthesizer.headersets import Headers
+from chainfold.synthesizer.headersets import MAX_NODES, Headers
 from chainfold.synthesizer.plan import Plan
 
 FORMAT = 1
@@ -97,6 +98,7 @@ class _Lists:
         try:
             return dead_cases(does, self._headers)
         except DDMemoryError:
+            blame_memory(MAX_NODES)
             self._headers = Headers()
             return Verdicts({}, len(does.cases))
 

@@ -4,10 +4,11 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
-from oxidd.bcdd import BCDDFunction, BCDDManager
+from oxidd.bcdd import BCDDFunction
 from oxidd.util import DDMemoryError
 
 from chainfold.synthesizer.chain import Branch, Chain, Routes
+from chainfold.synthesizer.diagrams import blame_memory, new_manager
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.verify.variables import ORDER, Base, Term, Var
 
@@ -96,7 +97,7 @@ class Space:
 
     def __init__(self, rules: int = 0) -> None:
         cache = 1 << min(22, max(14, (512 * rules).bit_length()))
-        self._manager = BCDDManager(MOST_NODES, cache, 1)
+        self._manager = new_manager(MOST_NODES, cache)
         self.all, self.none = self._manager.true(), self._manager.false()
         self.memo: dict[Hashable, Any] = {}  # For what other modules derive from these variables.
         self.numbers: dict[Var, range] = {}
@@ -237,4 +238,5 @@ def bounded_memory() -> Iterator[None]:
     try:
         yield
     except DDMemoryError:
+        blame_memory(MOST_NODES)
         raise too_intricate("its rules overlap in too many ways") from None
