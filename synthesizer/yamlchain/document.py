@@ -28,6 +28,7 @@ class Node:
     value: dict[str, Node] | list[Node] | str | int | None
     place: Place  # Of its key, if it has one.
     block_line: int = 0  # Where the text of a `|` scalar starts.
+    is_quoted: bool = False
 
     @property
     def text(self) -> str:
@@ -152,7 +153,8 @@ class _Composer:
         self._count(1, 0, place)
         if isinstance(event, yaml.ScalarEvent):
             self._count(0, len(event.value), place)
-            node = Node(_scalar(event), place, place.line + 1 if event.style == "|" else 0)
+            block_line = place.line + 1 if event.style == "|" else 0
+            node = Node(_scalar(event), place, block_line, event.style in ("'", '"'))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node([self._node(item, depth + 1) for item in self._children()], place)
         else:

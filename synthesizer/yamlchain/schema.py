@@ -12,7 +12,14 @@ import jsonschema
 import yaml
 
 from chainfold.synthesizer.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.yamlchain.document import Node
+from chainfold.synthesizer.yamlchain.document import Node, load
+
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"  # With those that word processors put in.
+_KINDS: dict[type, tuple[str, str]] = {
+    int: ("integer", "a number"),
+    list: ("array", "a list"),
+    dict: ("object", "a mapping"),
+}
 
 
 def schema_text() -> str:
@@ -58,6 +65,9 @@ def _rank(fault: _Fault) -> tuple[bool, bool, int]:
 def _explain(fault: _Fault) -> ChainfoldError:
     error, node, owner = fault
     schema, wanted, place = error.schema, error.validator_value, node.place
+    if error.validator in ("type", "enum") and (meant := _without_quotes(node, schema)):
+        cause = f"{owner} needs {meant}, and the quotes make {quoted(node.text)} text"
+        return ChainfoldError(place, cause, "remove the quotes")
     match error.validator:
         case "additionalProperties":
             key = next(key for key in node.members if key not in schema["properties"])
@@ -81,6 +91,21 @@ def _explain(fault: _Fault) -> ChainfoldError:
             return ChainfoldError(place, cause, _example(schema))
     cause = f"{owner} needs {schema['title']}, not {_shown(node)}"
     return ChainfoldError(place, cause, _example(schema))
+
+
+def _without_quotes(node: Node, schema: dict[str, Any]) -> str | None:
+    """The kind of value that `node` would be without its quotes, if the schema takes that kind."""
+    bare = node.text.strip(_QUOTES)
+    if not isinstance(node.value, str) or not (node.is_quoted or bare != node.value):
+        return None
+    try:
+        value = load(bare, node.place.file).plain()
+    except ChainfoldError:
+        return None
+    if type(value) not in _KINDS:
+        return None
+    kind, words = _KINDS[type(value)]
+    return words if kind in schema.get("type", ()) or value in schema.get("enum", ()) else None
 
 
 def _unknown_key(key: str, place: Place, owner: str, known: list[str]) -> ChainfoldError:
