@@ -15,7 +15,7 @@ static uint32_t count_flow_tables(const struct cf_program *program)
     return count;
 }
 
-uint32_t cf_promised_to(const struct cf_program *program, enum cf_store store)
+uint32_t cf_promised_to(const struct cf_program *program, enum cf_store_kind store)
 {
     if (program->berth.capacity == UINT32_MAX) {
         return 0;
@@ -37,7 +37,7 @@ static uint16_t account_for(struct cf_room *room, uint32_t chain, uint16_t *coun
     return *count;
 }
 
-void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum cf_store store,
+void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum cf_store_kind store,
                   const uint32_t *sizes)
 {
     uint16_t count = 0;
@@ -49,7 +49,7 @@ void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum c
             continue;
         }
         uint16_t number = account_for(room, program->berth.chain, &count);
-        struct cf_account *account = &room->accounts[number];
+        struct cf_promise *account = &room->accounts[number];
         uint32_t promised = cf_promised_to(program, store);
         account->promised = promised > account->promised ? promised : account->promised;
         for (uint32_t n = 0; n < program->table_count; n++) {
@@ -61,6 +61,6 @@ void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum c
     }
     for (uint32_t n = 1; n <= count; n++) {
         room->promised += room->accounts[n].promised;
-        room->owed += cf_account_unused(&room->accounts[n]);
+        room->owed += cf_promise_unused(&room->accounts[n]);
     }
 }

@@ -9,9 +9,9 @@
 
 #include "catalog.h"
 
-enum cf_store { CF_STORE_FLOWS, CF_STORE_RECORDS };
+enum cf_store_kind { CF_STORE_FLOWS, CF_STORE_RECORDS };
 
-struct cf_account {
+struct cf_promise {
     uint32_t chain, promised, held;
 };
 
@@ -19,17 +19,17 @@ struct cf_room {
     uint64_t promised, owed; /* Over all accounts. */
     /* By state table.  Account 0 is promised nothing, and stands for all chains with no share. */
     uint16_t account_of[CF_MOST_TABLES];
-    struct cf_account accounts[CF_ORIGINS + 1];
+    struct cf_promise accounts[CF_ORIGINS + 1];
 };
 
 /* How many entries of this store the program's share promises it on each core. */
-uint32_t cf_promised_to(const struct cf_program *program, enum cf_store store);
+uint32_t cf_promised_to(const struct cf_program *program, enum cf_store_kind store);
 
 /* Opens the accounts afresh for a new catalog.  `sizes` has the entries of each state table. */
-void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum cf_store store,
+void cf_room_plan(struct cf_room *room, const struct cf_catalog *catalog, enum cf_store_kind store,
                   const uint32_t *sizes);
 
-CF_INLINE uint32_t cf_account_unused(const struct cf_account *account)
+CF_INLINE uint32_t cf_promise_unused(const struct cf_promise *account)
 {
     return account->held < account->promised ? account->promised - account->held : 0;
 }
@@ -38,10 +38,10 @@ CF_INLINE uint32_t cf_account_unused(const struct cf_account *account)
 CF_INLINE void cf_room_count(struct cf_room *room, uint32_t table, int change)
 {
     if (room->promised) {
-        struct cf_account *account = &room->accounts[room->account_of[table]];
-        room->owed -= cf_account_unused(account);
+        struct cf_promise *account = &room->accounts[room->account_of[table]];
+        room->owed -= cf_promise_unused(account);
         account->held += (uint32_t)change;
-        room->owed += cf_account_unused(account);
+        room->owed += cf_promise_unused(account);
     }
 }
 
@@ -53,7 +53,7 @@ CF_INLINE bool cf_room_can_spare(const struct cf_room *room, uint32_t table, uin
     if (vacant < wanted || !room->promised) {
         return vacant >= wanted;
     }
-    uint32_t own = cf_account_unused(&room->accounts[room->account_of[table]]);
+    uint32_t own = cf_promise_unused(&room->accounts[room->account_of[table]]);
     return wanted <= own || vacant - wanted >= room->owed - own;
 }
 
@@ -64,7 +64,7 @@ CF_INLINE bool cf_room_allows(const struct cf_room *room, uint32_t table, uint32
     if (!room->promised) {
         return vacant >= wanted;
     }
-    const struct cf_account *account = &room->accounts[room->account_of[table]];
+    const struct cf_promise *account = &room->accounts[room->account_of[table]];
     bool used_up = account->promised && account->held >= account->promised;
     return !used_up && cf_room_can_spare(room, table, vacant, wanted);
 }
