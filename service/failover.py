@@ -72,9 +72,18 @@ async def _judge(rack: Rack, now: float, chores: asyncio.TaskGroup) -> None:
         return
     willing = [server for server in alive if "shards" not in server.refusals]
     if dead:
+        await _ask_for_news(alive, chores)
         await _fail_over(rack, dead, _heirs(rack, willing or alive), chores)
     elif willing:
         await _hand_on(rack, refused, _heirs(rack, willing))
+
+
+async def _ask_for_news(servers: Sequence[Server], chores: asyncio.TaskGroup) -> None:
+    """A disk may have filled since the last poll. One that is slow to answer is not waited for."""
+    links = {server: link for server in servers if (link := server.link)}
+    if len(links) > 1:
+        asking = [chores.create_task(s.attempt("ask", link.state())) for s, link in links.items()]
+        await asyncio.wait(asking, timeout=TICK_S)
 
 
 def _heirs(rack: Rack, servers: Sequence[Server]) -> list[str]:

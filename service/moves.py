@@ -7,7 +7,7 @@ owner. From then until the old one lets go, either would translate a known flow 
 import asyncio
 import time
 
-from chainfold.service import fleet, shares
+from chainfold.service import fleet, shares, spare_logs
 from chainfold.service.failover import TICK_S, is_ready, runs_every_chain
 from chainfold.service.fleet import Move
 from chainfold.service.rack import SETTLE_S, Conflict, Rack
@@ -141,4 +141,6 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
         except ChainfoldError:
             await rack.commit(lambda state: state._replace(drained=before), insist=True)
             raise
+        if drained:
+            await spare_logs.secure(rack, rack.servers[name])
         rack.note(f"{name} is {'drained' if drained else 'no longer drained'}")

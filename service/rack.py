@@ -16,6 +16,7 @@ from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rewriter import Program
 from chainfold.controller.rows import Changes, Key, Rows, differences
 from chainfold.service import fleet, shares, switches, witnesses
+from chainfold.service.evidence import Evidence
 from chainfold.service.fleet import Move
 from chainfold.service.keeping import Change, Keeper
 from chainfold.service.packing import layout_for
@@ -71,6 +72,7 @@ class Rack:
         self.stirred = asyncio.Event()  # Something may need putting right.
         self.events: deque[Event] = deque(maxlen=_EVENTS)
         self.problems: dict[str, str] = {}
+        self.evidence = Evidence()  # For `health`.
         self.step = ""
         self.stopping = False
         self.repairs = self.failovers = self.moved = 0

@@ -62,6 +62,9 @@ class Server:
         self.failures: list[float] = []
         self.problem = "not yet connected"
         self.refusals: dict[str, ChainfoldError] = {}  # By the kind of work, until that succeeds.
+        # The sizes of the files in its spare log folder that another rewriter has copies of.
+        self.copied: dict[str, int] = {}
+        self.copying = asyncio.Lock()
         self._link: Rewriter | None = None
 
     @property

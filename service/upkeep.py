@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from chainfold.controller.builds import Recipe
 from chainfold.controller.drivers.driver import Superseded
-from chainfold.service import failover, moves, safety, switches
+from chainfold.service import failover, moves, safety, sensing, spare_logs, switches
 from chainfold.service.cache import Unbuildable
 from chainfold.service.changes import Changer
 from chainfold.service.installing import Manner
@@ -43,6 +43,8 @@ class Upkeep:
             self._keep_house(),
             self._end_trials(),
             self._rack.keeper.run(),
+            sensing.watch(self._rack),
+            spare_logs.watch(self._rack),
             failover.watch(self._rack, self._tasks),
         ):
             self._tasks.create_task(work)

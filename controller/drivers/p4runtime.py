@@ -6,7 +6,7 @@ keeps to the few tables that a failover needs.
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Container
+from collections.abc import AsyncIterator, Collection, Container
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from typing import Any
 import grpc
 from finsy.proto import p4r, p4r_grpc, rpc_status
 
-from chainfold.controller.drivers.driver import Findings, Reading, Refused, Superseded
+from chainfold.controller import bmv2_ports
+from chainfold.controller.drivers.driver import Findings, Ports, Reading, Refused, Superseded
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.layouts.p4 import PORTS, RETURNS, SHARDS, P4Layout, entry_of
 from chainfold.controller.rows import Changes, Does, Key, Rows
@@ -50,16 +51,19 @@ async def connect(
         else grpc.aio.insecure_channel(address, _OPTIONS)
     )
     async with channel:
-        driver = P4Driver(p4r_grpc.P4RuntimeStub(channel), device, term, *pipeline)
+        driver = P4Driver(p4r_grpc.P4RuntimeStub(channel), address, device, term, *pipeline)
         await driver.take_charge()
         yield driver
 
 
 class P4Driver:
-    def __init__(self, stub: Any, device: int, term: int, p4info: Path, config: Path) -> None:
+    def __init__(
+        self, stub: Any, address: str, device: int, term: int, p4info: Path, config: Path
+    ) -> None:
         self.layout: Layout = P4Layout()
         self.needs_pipeline = False
         self._stub = stub
+        self._address = address
         # In the high half, to stand above the small numbers that tools for people use.
         self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
         self._own = Schema(p4info)
@@ -170,9 +174,26 @@ class P4Driver:
         return {name: self._own.table(name).size for name in _table_names(self._own)}
 
     async def read(self) -> dict[Key, Reading]:
+        return await asyncio.to_thread(self._readings, await self._entries(self._names))
+
+    async def ports(self, counted: Collection[int]) -> Ports:
+        """P4Runtime shows no link's state. A rewriter's frames are counted by its rows in `returns`."""
+        down = await asyncio.to_thread(bmv2_ports.down, self._address)
+        if not counted or RETURNS not in self._names.values():
+            return Ports(down, {}, lag_s=1)
+        received = dict.fromkeys(counted, 0)
+        async with self._pushing:
+            for entry in await self._entries([self._schema.table(RETURNS).preamble.id]):
+                (_, _, match), _ = self._row(entry)
+                port = next(value for name, _, value, _ in match if name == "in_port")
+                if port in received:
+                    received[port] += entry.counter_data.packet_count
+        return Ports(down, received, lag_s=1)
+
+    async def _entries(self, tables: Collection[int]) -> list[p4r.TableEntry]:
         entries = []
         async with self._asking():
-            for number in self._names:
+            for number in tables:
                 entity = p4r.Entity(
                     table_entry=p4r.TableEntry(table_id=number, counter_data=p4r.CounterData())
                 )
@@ -182,7 +203,7 @@ class P4Driver:
                     async for reply in self._stub.Read(request)
                     for e in reply.entities
                 ]
-        return await asyncio.to_thread(self._readings, entries)
+        return entries
 
     def _readings(self, entries: list[p4r.TableEntry]) -> dict[Key, Reading]:
         found, rows = {}, {}

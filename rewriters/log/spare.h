@@ -1,8 +1,8 @@
 /* The spare folder, where the log goes on while its own folder cannot be written.
  *
  * It lies beside the control socket, and so normally in memory, where it outlasts the process but
- * not a reboot.  It holds ordinary log files.  They move to the log's folder once that has room, and
- * until then a controller can copy them to another rewriter.  The file that is being written is
+ * not a reboot.  It holds ordinary log files.  They move to the log's folder once that has room,
+ * and until then a controller can copy them to another rewriter.  The file that is being written is
  * locked, which keeps it from being moved or dropped.
  *
  * Functions that can fail return 0 or an errno.
