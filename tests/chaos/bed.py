@@ -21,6 +21,7 @@ from chainfold.topologies import processes
 from chainfold.topologies.lab import make_hosts
 from chainfold.topologies.rack import RackLab
 from chaos.traffic import A_DENIES_REPLIES, B_DENIES, BOTH_DENY, SERVER, Traffic
+from chaos.witness import Witness, watching
 
 SUBSCRIBERS = [f"100.64.0.{n}" for n in range(2, 18)]
 _NATS = {
@@ -59,6 +60,7 @@ class Bed(NamedTuple):
     a: Path
     b: Path
     start: float
+    witness: Witness
 
 
 def faulty(rack):
@@ -73,7 +75,7 @@ def set_fault(rack, *words):
 
 @contextmanager
 def running(folder, target, rewriters=2, nat="carrier", prepare=lambda rack: None):
-    """With chain A live, and traffic flowing."""
+    """With chain A live, and traffic flowing. The health route is held against that traffic."""
     a, b = write_chains(folder, nat)
     network, _ = make_hosts(read_chain(a), [1, 2])
     with RackLab(
@@ -85,7 +87,9 @@ def running(folder, target, rewriters=2, nat="carrier", prepare=lambda rack: Non
         traffic = Traffic(network["inside"], network["outside"], SUBSCRIBERS)
         time.sleep(1)  # For the switch to be given the gateway's address.
         try:
-            yield Bed(rack, traffic, network, a, b, traffic.await_answers(time.time()))
+            start = traffic.await_answers(time.time())
+            with watching(rack, traffic) as witness:
+                yield Bed(rack, traffic, network, a, b, start, witness)
         except Exception:
             print(
                 *(path.read_text()[-3000:] for path in folder.glob("*.log")),

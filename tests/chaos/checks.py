@@ -1,8 +1,9 @@
 """Every check. Each returns its figures, and what they must be: a value, a range or a pattern."""
 
-from chaos import changing, failing, refusing, restarting, tenants
+from chaos import ailing, changing, failing, refusing, restarting, tenants
+from chaos.witness import witnessed
 
-CHECKS = {
+_CHECKS = {
     "applies": changing.applies,
     "scaling": changing.scaling,
     **{
@@ -17,7 +18,9 @@ CHECKS = {
     "small-change": refusing.small_change,
     "four-by-four": refusing.four_by_four,
     "tenants": tenants.tenants,
+    **ailing.CHECKS,
 }
+CHECKS = {name: witnessed(check) for name, check in _CHECKS.items()}
 TARGETS = {"ovs": "ovs", "bmv2": "p4"}
 
 

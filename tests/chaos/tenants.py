@@ -3,8 +3,10 @@
 import statistics
 import threading
 import time
+from contextlib import ExitStack
 from itertools import cycle
 
+from chaos.witness import watching
 from support.packets import parse, reply_to, udp
 from support.running import chainfold
 from support.tenancy import chain_file, raw_rack
@@ -45,10 +47,11 @@ def tenants(folder, target, count=50):
         rack.rewriter_options = "--flows", str(_ROOM)
 
     vlans = range(1, int(count) + 1)
-    with raw_rack(folder, target, prepare=small_tables) as (rack, wires):
+    with raw_rack(folder, target, prepare=small_tables) as (rack, wires), ExitStack() as stack:
         early, late = vlans[: -min(5, len(vlans) // 2)], vlans[-min(5, len(vlans) // 2) :]
         for vlan in early:
             _add(folder, vlan)
+        stack.enter_context(watching(rack))
         over, sent, seen = threading.Event(), [], []
 
         def keep_sending():

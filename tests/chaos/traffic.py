@@ -100,7 +100,8 @@ class Traffic:
         if len(data) == _NUMBER.size:
             datagram = self.datagrams[_NUMBER.unpack(data)[0]]
             datagram.arrived, datagram.public = time.time(), public
-            own.sendto(data, public)
+            with suppress(OSError):  # Its link may be down.
+                own.sendto(data, public)
 
     def _take_answer(self, own):
         self.datagrams[_NUMBER.unpack(own.recv(64))[0]].answered = time.time()
@@ -122,7 +123,8 @@ class Traffic:
 
     def _send(self, own, address, port, fresh=False):
         self.datagrams.append(Datagram(address, port, fresh, time.time()))
-        own.sendto(_NUMBER.pack(len(self.datagrams) - 1), (SERVER, port))
+        with suppress(OSError):
+            own.sendto(_NUMBER.pack(len(self.datagrams) - 1), (SERVER, port))
 
     def _send_round(self, number):
         for flow in self._flows:
@@ -149,6 +151,12 @@ class Traffic:
                     self._send_round(number)
             for key, _ in self._selector.select(max(0, due - time.monotonic())):
                 key.data(key.fileobj)
+
+    def pause(self):
+        self._sending = False
+
+    def resume(self):
+        self._sending = True
 
     def between(self, start, end=1e12, port=ECHO, fresh=False):
         return [
