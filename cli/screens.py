@@ -7,13 +7,6 @@ from typing import Any
 
 from chainfold.synthesizer.errors import Place
 
-_HOW = {
-    "new": "",
-    "beside": ", by a switch-over",
-    "in place": ", changed in place",
-    "replaced": ", in place of the running build",
-    "pipeline": ", on a new P4 program",
-}
 _EVENTS, _CLASSES = 5, 12
 
 
@@ -42,27 +35,6 @@ def _time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def change_lines(found: dict[str, Any]) -> list[str]:
-    name, how, dry = found["chain"], found["how"], found["dry_run"]
-    if how == "deleted":
-        return [f"{name} {'would be' if dry else 'is'} deleted"]
-    own = f"version {found['version']} of {name}"
-    if how == "unchanged":
-        return [f"{own} is already that chain; nothing was changed"]
-    if found.get("rebuilt"):
-        outcome = "would be rebuilt" if dry else "is rebuilt"
-    else:
-        outcome = "would go live" if dry else "is live"
-    lines = [
-        *(found["diff"] or ()),
-        f"{own} {outcome}{_HOW[how]}, with {found['entries']:,} entries",
-    ]
-    if (seconds := found["confirm_within"]) and not dry:
-        command = "chainfold confirm" + f" --name {name}" * (name != "default")
-        lines.append(f"it is rolled back in {seconds:g} s unless you run `{command}`")
-    return lines + ["dry run: nothing was changed"] * dry
-
-
 def _ports(chain: dict[str, Any]) -> str:
     return ", ".join(
         f"{port}={at['port']}" + f"@{at['vlan']}" * bool(at["vlan"])
@@ -81,6 +53,16 @@ def _stale(chain: dict[str, Any]) -> list[str]:
     return [f"stale: {chain['name']}: {stale['why']}, and {outlook}"]
 
 
+def _verdict(found: dict[str, Any]) -> str:
+    """During an upgrade, the controller may be of a release that gives no `degraded`."""
+    if found["faults"]:
+        return f"unhealthy: {'; '.join(found['faults'])}"
+    reasons = dict.fromkeys(concern["reason"] for concern in found.get("degraded", ()))
+    if reasons.keys() - {"stale_build"}:
+        return f"degraded: {', '.join(reasons)}"
+    return "forwarding, but stale" if found.get("stale") else "healthy"
+
+
 def _head(found: dict[str, Any]) -> list[str]:
     problems = [f"problem: {text}" for text in found["problems"]]
     if found["role"] == "standby":
@@ -88,11 +70,15 @@ def _head(found: dict[str, Any]) -> list[str]:
     switch = found["switch"]
     entries = sum(table["entries"] for table in switch["tables"])
     stale = [line for chain in found["chains"] for line in _stale(chain)]
-    well = "forwarding, but stale" if stale else "healthy"
     return [
-        f"unhealthy: {'; '.join(found['faults'])}" if found["faults"] else well,
+        _verdict(found),
         f"switch: {switch['target']} at {switch['address']}, "
         + (f"{entries:,} entries" if switch["connected"] else "not connected"),
+        *(
+            f"{concern['reason']}: {concern['text']}"
+            for concern in found.get("degraded", ())
+            if concern["reason"] != "stale_build" and concern["text"] not in found["problems"]
+        ),
         *stale,
         *problems,
         *(f"problem: {r['name']}: {r['problem']}" for r in found["rewriters"] if r["problem"]),
@@ -105,13 +91,15 @@ def _head(found: dict[str, Any]) -> list[str]:
     ]
 
 
+def _pool(pool: dict[str, Any]) -> list[object]:
+    counts = [pool[key] for key in ("name", "ports", "tcp", "udp", "icmp")]
+    blocks = f"{pool['blocks_taken']:,}/{pool['blocks']:,}" if pool.get("blocks") else "-"
+    return [*counts, blocks, f"{pool.get('fullest_shard', 0):.0%}", pool.get("refused_lately", 0)]
+
+
 def _pools(found: dict[str, Any]) -> list[str]:
-    rows = (
-        (chain["name"], pool["name"], pool["ports"], pool["tcp"], pool["udp"], pool["icmp"])
-        for chain in found["chains"]
-        for pool in chain["pools"]
-    )
-    return _table("CHAIN POOL PORTS TCP UDP ICMP", rows)
+    rows = ((chain["name"], *_pool(pool)) for chain in found["chains"] for pool in chain["pools"])
+    return _table("CHAIN POOL PORTS TCP UDP ICMP BLOCKS FULLEST-SHARD REFUSED/MIN", rows)
 
 
 def _workers(found: dict[str, Any]) -> list[str]:

@@ -7,6 +7,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from chainfold.service.concerns import PROTOCOLS, REASONS
+
 _COUNTERS = {
     "class_packets": ("Packets that the switch gave each class", "chain", "class"),
     "chain_packets": ("Frames that rewriters took in for the live version", "chain"),
@@ -15,6 +17,7 @@ _COUNTERS = {
     "core_new_flows": ("Flows and mappings that a core made", "rewriter", "core"),
     "drops": ("Frames that a core dropped", "rewriter", "core", "reason"),
     "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
+    "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
     "failovers": ("Times that a rewriter lost its shards",),
     "repaired_entries": ("Switch entries that were found changed",),
     "moved_shards": ("Shards that moved with their state",),
@@ -22,6 +25,8 @@ _COUNTERS = {
 _GAUGES = {
     "leader": ("Whether this controller is in charge",),
     "healthy": ("Whether the rack should be sent traffic",),
+    "degraded": ("Things that are wrong though the rack forwards", "reason"),
+    "chain_healthy": ("Whether a chain should be sent traffic", "chain"),
     "switch_connected": ("Whether the switch answers",),
     "chain_version": ("The live version", "chain"),
     "chain_stale": ("Whether it runs a build that is due to be made again", "chain"),
@@ -29,6 +34,13 @@ _GAUGES = {
     "chain_entries": ("Switch entries that a chain takes", "chain"),
     "pool_ports": ("Ports in a pool, for each protocol", "chain", "nat"),
     "pool_ports_taken": ("Those in use or resting", "chain", "nat", "protocol"),
+    "pool_blocks": ("Blocks of ports in a pool; 0 if it hands out single ports", "chain", "nat"),
+    "pool_blocks_taken": ("Those in use or resting", "chain", "nat"),
+    "pool_fullest_shard_ratio": (
+        "How much of its part the fullest shard has taken",
+        "chain",
+        "nat",
+    ),
     "worker_attached": ("Whether a worker is on its rings", "chain", "worker", "rewriter"),
     "table_entries": ("Entries in a switch table", "table", "name"),
     "table_size": ("Entries that it can hold", "table", "name"),
@@ -36,6 +48,7 @@ _GAUGES = {
     "rewriter_shards": ("Shards that it owns", "rewriter"),
     "rewriter_log_waiting": ("Log entries that it has yet to write", "rewriter"),
     "core_flows": ("Flows and mappings that a core holds", "rewriter", "core"),
+    "core_table_ratio": ("How full the fuller of its two tables is", "rewriter", "core"),
 }
 _Sample = tuple[str, tuple[str, ...], float]
 
@@ -49,6 +62,7 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         ("chain_packets", "tagged"),
     ):
         yield metric, own, chain[key]
+    yield "chain_healthy", own, not chain["faults"]
     yield "chain_stale", own, bool(chain["stale"])
     yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
     yield from (("port_packets", (*own, port), count) for port, count in chain["sent"].items())
@@ -58,10 +72,16 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         for fate in "passed", "changed", "answered", "dropped", "faults", "unjudged":
             yield "worker_packets", (*labels, fate), worker[fate]
     for pool in chain["pools"]:
-        yield "pool_ports", (*own, pool["name"]), pool["ports"]
-        yield from (
-            ("pool_ports_taken", (*own, pool["name"], p), pool[p]) for p in ("tcp", "udp", "icmp")
-        )
+        labels = (*own, pool["name"])
+        for metric, key in (
+            ("pool_ports", "ports"),
+            ("pool_blocks", "blocks"),
+            ("pool_blocks_taken", "blocks_taken"),
+            ("pool_fullest_shard_ratio", "fullest_shard"),
+            ("pool_refusals", "refused"),
+        ):
+            yield metric, labels, pool[key]
+        yield from (("pool_ports_taken", (*labels, p), pool[p]) for p in PROTOCOLS)
 
 
 def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
@@ -79,6 +99,7 @@ def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
             ("core_flows", "flows"),
         ):
             yield metric, labels, core[key]
+        yield "core_table_ratio", labels, max(core["flows"], core["records"]) / rewriter["room"]
         yield from (("drops", (*labels, reason), count) for reason, count in core["drops"].items())
 
 
@@ -87,6 +108,8 @@ def _samples(status: dict[str, Any]) -> Iterator[_Sample]:
     if status["role"] != "leader":
         return
     yield "healthy", (), not status["faults"]
+    reasons = [concern["reason"] for concern in status["degraded"]]
+    yield from (("degraded", (reason,), reasons.count(reason)) for reason in REASONS)
     yield "switch_connected", (), status["switch"]["connected"]
     for metric, key in (
         ("failovers", "failovers"),

@@ -6,10 +6,10 @@ from collections import Counter
 from typing import Any
 
 from chainfold.controller.berths import SLOTS
-from chainfold.service import fleet, placing
+from chainfold.service import concerns, fleet, health, placing
 from chainfold.service.changes import chain_named
 from chainfold.service.rack import Conflict, Rack, Tenant
-from chainfold.service.servers import DEAD_S, Server
+from chainfold.service.servers import Server
 from chainfold.service.state import plain
 from chainfold.synthesizer.yamlchain.kinds import KINDS
 
@@ -23,32 +23,13 @@ _CORE_COUNTERS = (
     "created",
     "expired",
     "subscribers",
+    "records",
 )
 
 
 def faults(rack: Rack) -> list[str]:
-    """Why subscribers' traffic should go elsewhere. A controller's own troubles are no reason."""
-    now, owners, tables = time.monotonic(), set(rack.state.owners), rack.tables
-    needed = any(kind == "shard" for tenant in rack.live for *_, kind in tenant.build.tables)
-    found = ["no chain is live"] * (not rack.state.chains and not rack.has_strangers)
-    found += tables.faults if tables else []
-    if needed:
-        found += ["no rewriter is in service"] * (None in owners)
-        for name in sorted(filter(None, owners & rack.servers.keys())):
-            server = rack.servers[name]
-            found += [f"{name} has shards and is silent"] * server.is_silent(now - 2 * DEAD_S)
-            if (link := server.link) and server.refusals and not fleet.loaded(link):
-                found.append(f"{name} has shards and no program")
-            log = link.last["log"] if (link := server.link) and link.last else None
-            found += [f"{name} cannot log: {log['error']}"] if log and log["error"] else []
-    if tables and not tables.driver.needs_pipeline:
-        for tenant in rack.live:
-            gates = rack.gates(tenant)
-            found += [f"the switch lacks {tenant.name}"] * (
-                (not rack.step or "repair" in rack.problems)
-                and not gates.keys() <= tables.held.keys()
-            )
-    return found + ["the switch does not answer"] * (not tables and not needed)
+    found: list[str] = health.answer(rack)["faults"]
+    return found
 
 
 def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
@@ -81,7 +62,8 @@ def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
         "state": "drained" if condition == "up" and name in state.drained else condition,
         "drained": name in state.drained,
         "problem": server.problem or "; ".join(error.cause for error in server.refusals.values()),
-        "shards": state.owners.count(name),
+        "shards": state.owners.count(name) - len(server.refused_shards(state.owners)),
+        "room": last and last["room"],
         "seconds": last and last["seconds"],
         "log": last and last["log"],
         "cores": [
@@ -92,13 +74,15 @@ def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
 
 
 def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
+    judged = health.answer(rack, tenant.name)["chains"][tenant.name]
+    return _chain(rack, tenant, detailed) | dict(judged)
+
+
+def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
     own, build = rack.state.chains[tenant.name], tenant.build
     version, links = own.live.version, [link for s in rack.servers.values() if (link := s.link)]
     loaded = [item for link in links if (item := fleet.find(link, tenant.program))]
     cores = [core for link in links if link.last for core in link.last["cores"]]
-    used = Counter[tuple[str, str]]()
-    for nat in (nat for program in loaded for nat in program["nats"]):
-        used.update({(nat["name"], protocol): nat[protocol] for protocol in ("tcp", "udp", "icmp")})
     found = {
         "name": tenant.name,
         "version": version.number,
@@ -109,17 +93,14 @@ def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
         "ports": dict(zip(build.ports, map(plain, version.ports), strict=True)),
         "share": plain(version.share),
         "entries": len(build.rows),
-        "confirm_within": own.trial and max(0, own.trial.deadline - time.time()),
+        "confirm_within": own.trial and max(0, own.trial.deadline - rack.clock.now()),
         "tagged": sum(program["entered"] for program in loaded),
         "flows": sum(program["flows"] for program in loaded),
         "sent": {
             port: sum(core["sent"][slot] for core in cores if slot < len(core["sent"]))
             for port, slot in zip(build.ports, own.live.slots, strict=True)
         },
-        "pools": [
-            {"name": name, "ports": size} | {p: used[name, p] for p in ("tcp", "udp", "icmp")}
-            for name, size in build.pools
-        ],
+        "pools": concerns.pools(rack, tenant),
         "workers": [
             {"rewriter": name} | {key: value for key, value in worker.items() if key != "chain"}
             for name, server in rack.servers.items()
@@ -169,11 +150,10 @@ def tables(rack: Rack) -> list[dict[str, Any]]:
 
 
 def status(rack: Rack) -> dict[str, Any]:
-    switch = rack.file.switch
+    switch, judged = rack.file.switch, health.answer(rack)
     return {
         "role": "leader",
-        "faults": faults(rack),
-        "stale": stale(rack),
+        **{key: judged[key] for key in ("state", "faults", "degraded", "stale")},
         "compiler": rack.recipe.compiler,
         "problems": list(rack.problems.values()),
         "step": rack.step,
@@ -186,7 +166,10 @@ def status(rack: Rack) -> dict[str, Any]:
         },
         "rewriters": [rewriter(rack, server) for server in rack.servers.values()],
         "chains": [
-            chain(rack, tenant) | {"classes": classes(rack, tenant)} for tenant in rack.live
+            _chain(rack, tenant)
+            | judged["chains"][tenant.name]
+            | {"classes": classes(rack, tenant)}
+            for tenant in rack.live
         ],
         "counts": {
             "repairs": rack.repairs,
