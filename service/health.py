@@ -154,7 +154,7 @@ def _needs(tenant: Tenant) -> Needs:
     build = tenant.build
     uses_rewriters = not build.tables or any(kind == "shard" for *_, kind in build.tables)
     ends = tuple(port for port in build.ports if port not in build.ring_ports)
-    return read_needs(build.needs) or Needs(uses_rewriters, (), (), (), ends)
+    return read_needs(getattr(build, "needs", ())) or Needs(uses_rewriters, (), (), (), ends)
 
 
 def gateways_of(tenant: Tenant) -> list[int]:

@@ -6,10 +6,10 @@ import signal
 import socket
 import time
 from contextlib import contextmanager
+from unittest import mock
 
-from chainfold.topologies import links, processes
-from chainfold.topologies.lab import MTU
-from chainfold.topologies.rewriters import on_link, start_rewriter
+from chainfold.topologies import processes
+from chainfold.topologies.rewriters import binary
 from chaos.bed import running, tables_of
 from chaos.refusing import full
 from chaos.relays import through_relays
@@ -18,6 +18,10 @@ from chaos.witness import NOTICE_S, RECOVER_S
 from support.running import chainfold
 
 _WATCH_S = 4  # Longer than any verdict takes.
+_WITHOUT_LOG = """#!/bin/bash
+while [ "$1" != --log ]; do before+=("$1"); shift; done
+exec {} "${{before[@]}}" "${{@:3}}"
+"""
 
 
 class Figures:
@@ -141,8 +145,10 @@ def lone_rewriter(folder, target):
     def without_program():
         """With no log, it refuses a carrier NAT."""
         rack.stop("r1")
-        launch = on_link("r1-eth0", MTU + links.TAG_ROOM, (), None)
-        rack.daemons["r1"], _ = start_rewriter("r1", folder, launch)
+        (script := folder / "without-log").write_text(_WITHOUT_LOG.format(binary()))
+        script.chmod(0o755)
+        with mock.patch.dict(os.environ, CHAINFOLD_REWRITER=str(script)):
+            rack.start_rewriter("r1")
         yield
         rack.stop("r1")
         rack.start_rewriter("r1")

@@ -8,7 +8,7 @@ import threading
 import time
 from bisect import bisect_left
 from contextlib import closing, contextmanager, suppress
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 # How long the route may take to see an outage, and its end. A silent gateway is the slowest of both.
@@ -102,7 +102,7 @@ def disagreements(answers, probes, round_size):
         """Nothing, unless probes were sent throughout."""
         first, last = bisect_left(sent, start), bisect_left(sent, end)
         times = [start, *sent[first:last:round_size], end]
-        is_whole = all(b - a < _PAUSE_S for a, b in zip(times, times[1:], strict=False))
+        is_whole = all(b - a < _PAUSE_S for a, b in pairwise(times))
         return passed[first:last] if is_whole else []
 
     for answer in answers:
