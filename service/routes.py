@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
+from chainfold.service import health as verdicts
 from chainfold.service import moves, views
 from chainfold.service.capturing import Capturer
 from chainfold.service.changes import Missing
@@ -39,8 +40,9 @@ async def describe(controller: Controller) -> web.Response:
 
 
 async def status(controller: Controller) -> Json:
-    if controller.in_charge:
-        return views.status(controller.in_charge.rack)
+    if leading := controller.in_charge:
+        await verdicts.known(leading.rack)
+        return views.status(leading.rack)
     leader, compiler = controller.store.leader, controller.recipe.compiler
     problems = [*filter(None, [controller.problem])]
     if leader and compiler not in leader:
@@ -56,10 +58,18 @@ async def metrics(controller: Controller) -> web.Response:
     return web.Response(body=text, content_type="text/plain", charset="utf-8")
 
 
+async def _health(rack: Rack, chain: str | None) -> web.Response:
+    await verdicts.known(rack)
+    found = verdicts.answer(rack, chain)
+    return json_response(found, 503 if found["faults"] else 200)
+
+
 async def health(controller: Controller) -> web.Response:
-    rack = controller.leading().rack
-    faults = views.faults(rack)
-    return json_response({"faults": faults, "stale": views.stale(rack)}, 503 if faults else 200)
+    return await _health(controller.leading().rack, None)
+
+
+async def chain_health(controller: Controller, *, name: str) -> web.Response:
+    return await _health(controller.leading().rack, name)
 
 
 async def capacity(controller: Controller) -> Json:

@@ -159,8 +159,7 @@ def head_and_unknown_routes_and_methods_are_answered(rack):
 def compilers_of(rack):
     """The controller's children, which are its two compiler processes."""
     pid = rack.daemons["controller"].pid
-    tasks = Path(f"/proc/{pid}/task").iterdir()
-    return [int(child) for task in tasks for child in (task / "children").read_text().split()]
+    return map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
 
 
 def the_status_says_whose_fault_it_is(rack, request):
