@@ -12,8 +12,6 @@ from chainfold.service.servers import Server
 REASONS = (
     "chain_down",
     "shards_unserved",
-    "entries_missing",
-    "switch_down",
     "port_down",
     "gateway_silent",
     "worker_detached",

@@ -114,7 +114,7 @@ def judge(rack: Rack) -> Verdict:
         verdict.lesser.extend(
             Concern(trouble.reason, tenant.name, trouble.text)
             for trouble in troubles
-            if trouble.text not in faults
+            if not trouble.is_fatal
         )
     return verdict
 
@@ -180,7 +180,7 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
     tables = rack.tables
     if not tables:
         if _is_switch_down(rack):
-            yield Trouble("switch_down", "the switch neither answers nor returns beacons", True)
+            yield Trouble("chain_down", "the switch neither answers nor returns beacons", True)
         return
     if tables.driver.needs_pipeline:
         return  # Its tables cannot be read. The beacons show whether it forwards.
@@ -193,7 +193,7 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
         filled = {key[0] for key in wanted & tables.held.keys()}
         is_lacking = any(key[0] not in filled for key in wanted)
     if is_lacking:
-        yield Trouble("entries_missing", f"the switch lacks {tenant.name}", True)
+        yield Trouble("chain_down", f"the switch lacks {tenant.name}", True)
 
 
 def _is_switch_down(rack: Rack) -> bool:
