@@ -80,6 +80,47 @@ static uint64_t print_arrivals(const struct cf_rewriter *rewriter, const struct 
     return sum;
 }
 
+/* For each core: the program's flows, and its carrier NATs' records. */
+static void print_held(const struct cf_rewriter *rewriter, const struct cf_program *program,
+                       FILE *out)
+{
+    (void)fputs(",\"held\":[", out);
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        const struct cf_worker *worker = rewriter->workers[i];
+        const struct cf_carrier *carrier = worker->carrier;
+        uint32_t flows = 0;
+        uint32_t records = 0;
+        for (uint32_t n = 0; n < program->table_count; n++) {
+            uint16_t id = program->tables[n];
+            flows += __atomic_load_n(&worker->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
+            records +=
+                carrier ? __atomic_load_n(&carrier->records.of_state[id], __ATOMIC_RELAXED) : 0;
+        }
+        (void)fprintf(out, "%s[%u,%u]", i ? "," : "", flows, records);
+    }
+    (void)fputs("]", out);
+}
+
+static void print_nat(const struct cf_rewriter *rewriter, const struct cf_layout *layout, FILE *out)
+{
+    uint64_t ports[CF_PROTOCOLS] = {0};
+    for (uint32_t i = 0; i < CF_PROTOCOLS * rewriter->worker_count; i++) {
+        const struct cf_carrier *carrier = rewriter->workers[i / CF_PROTOCOLS]->carrier;
+        ports[i % CF_PROTOCOLS] +=
+            cf_peek(&carrier->records.ports[layout->state][i % CF_PROTOCOLS]);
+    }
+    (void)fprintf(out,
+                  "{\"name\":\"%s\",\"tcp\":%" PRIu64 ",\"udp\":%" PRIu64 ",\"icmp\":%" PRIu64 ",",
+                  layout->name, ports[0], ports[1], ports[2]);
+    /* The shard for each value of the low bits of a subscriber's address. */
+    (void)fputs("\"subscriber_shards\":[", out);
+    for (uint32_t low = 0; low < CF_SHARDS; low++) {
+        (void)fprintf(out, "%s%u", low ? "," : "",
+                      rewriter->catalog->pinned ? 0 : cf_subscriber_shard(layout, low));
+    }
+    (void)fputs("]}", out);
+}
+
 static void print_program(const struct cf_rewriter *rewriter, const struct cf_program *program,
                           FILE *out)
 {
@@ -96,17 +137,12 @@ static void print_program(const struct cf_rewriter *rewriter, const struct cf_pr
                   berth->name, berth->chain, berth->generation, berth->mark,
                   program->active ? "true" : "false", entered, flows);
     for (uint32_t n = 0; n < program->layout_count; n++) {
-        uint64_t ports[CF_PROTOCOLS] = {0};
-        for (uint32_t i = 0; i < CF_PROTOCOLS * rewriter->worker_count; i++) {
-            const struct cf_carrier *carrier = rewriter->workers[i / CF_PROTOCOLS]->carrier;
-            ports[i % CF_PROTOCOLS] +=
-                cf_peek(&carrier->records.ports[program->layouts[n]->state][i % CF_PROTOCOLS]);
-        }
-        (void)fprintf(
-            out, "%s{\"name\":\"%s\",\"tcp\":%" PRIu64 ",\"udp\":%" PRIu64 ",\"icmp\":%" PRIu64 "}",
-            n ? "," : "", program->layouts[n]->name, ports[0], ports[1], ports[2]);
+        (void)fputs(n ? "," : "", out);
+        print_nat(rewriter, program->layouts[n], out);
     }
-    (void)fputs("]}", out);
+    (void)fputs("]", out);
+    print_held(rewriter, program, out);
+    (void)fputs("}", out);
 }
 
 /* Returns how many ports the counters have. */

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from chainfold.controller.ovs_cache import LONGEST_LAG_S
+from chainfold.controller.rewriter import State
 from chainfold.service.evidence import RECENT_S, Signs
 from chainfold.service.rack import Rack, Tenant
 from chainfold.service.servers import Server
@@ -58,12 +59,13 @@ def of_rack(rack: Rack) -> Iterator[Concern]:
     if time.monotonic() - rack.evidence.cache_asked > LONGEST_LAG_S:
         text = "Open vSwitch's revalidators are paused or stuck, so its cache follows no change"
         yield Concern("revalidators_stuck", None, text)
+    live = rack.live
     for server in rack.servers.values():
         signs = rack.evidence.rewriters[server.name]
         yield from _of_rewriter(rack, server, signs)
         if server.name in rack.state.owners:
-            yield from _shortages(server.name, signs)
-    for tenant in rack.live:
+            yield from _shortages(live, server.name, signs)
+    for tenant in live:
         if why := rack.rebuilding.get(tenant.name) or rack.why_stale(tenant.name):
             yield Concern("stale_build", tenant.name, f"{tenant.name} is stale: {why}")
         for pool in pools(rack, tenant):
@@ -102,7 +104,7 @@ def _refusals(count: int) -> str:
     return f"; {count:,} packets were refused in the last minute" if count else ""
 
 
-def _shortages(name: str, signs: Signs) -> Iterator[Concern]:
+def _shortages(live: list[Tenant], name: str, signs: Signs) -> Iterator[Concern]:
     """Those that a rewriter does not count by chain."""
     if not (state := signs.state):
         return
@@ -111,14 +113,27 @@ def _shortages(name: str, signs: Signs) -> Iterator[Concern]:
         or state["room"] - core["records"] < min(_LARGEST_OPENING, core["records"])
         for core in state["cores"]
     )
-    if (refused := _lately(signs, "table_full")) or is_full:
-        text = f"a table of flows or NAT records on {name}, or a chain's share of it, is full"
+    refused = _lately(signs, "table_full")
+    over_share = [tenant.name for tenant in live if _has_used_its_share(tenant, state)]
+    for chain in over_share:
+        yield Concern("table_full", chain, f"{chain} has used up its share of flows on {name}")
+    if is_full or (refused and not over_share):
+        text = f"a table of flows or NAT records on {name} is full, or is reserved for other chains"
         yield Concern("table_full", None, text + _refusals(refused))
     start = time.monotonic() - RECENT_S
     by_carrier_nats = sum(trend.rise_after(start) for trend in signs.refusals.values())
     if (refused := _lately(signs, "no_free_port") - by_carrier_nats) > 0:
         text = f"a NAT on {name} has run out of ports"
         yield Concern("ports_exhausted", None, text + _refusals(refused))
+
+
+def _has_used_its_share(tenant: Tenant, state: State) -> bool:
+    """On any core. A rewriter of an earlier release does not say what each holds."""
+    most = tenant.program.capacity * tenant.build.state_tables
+    for program in state["programs"]:
+        if most and (program["chain"], program["generation"]) == tenant.program[:2]:
+            return any(sum(counts) >= most for counts in program.get("held", ()))
+    return False
 
 
 def _of_pool(chain: str, pool: dict[str, Any]) -> Iterator[Concern]:

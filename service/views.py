@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from chainfold.controller.berths import SLOTS
-from chainfold.service import concerns, fleet, health, placing
+from chainfold.service import concerns, fleet, health, reserving
 from chainfold.service.changes import chain_named
 from chainfold.service.rack import Conflict, Rack, Tenant
 from chainfold.service.servers import Server
@@ -202,8 +202,8 @@ def capacity(rack: Rack) -> dict[str, Any]:
             "chains": held.layout.most_chains - len(rack.state.chains),
             "chain_ports": SLOTS
             - sum(min(own.live.size, SLOTS - own.live.base) for own in rack.state.chains.values()),
-            "entries": most and most - len(held.held) - placing.promised(rack),
-            "flows": placing.free_flows(rack),
+            "entries": most and most - len(held.held) - reserving.promised_entries(rack),
+            "flows": reserving.free_flows(rack),
         },
     }
 
