@@ -167,9 +167,11 @@ class Upkeep:
 
     async def _audit(self, tables: Tables) -> int:
         """Returns how many of the switch's entries someone else has changed."""
-        before = dict(tables.held)
+        before, written = dict(tables.held), tables.written
         await tables.read()
         self._audited = time.monotonic()
+        if tables.written != written:  # By a failover, which is followed by a repair anyway.
+            return 0
         if before == tables.held:
             return 0
         return len({key for key, _ in before.items() ^ tables.held.items()})
