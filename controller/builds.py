@@ -50,6 +50,10 @@ class Build:
     warnings: tuple[str, ...] = field(compare=False)
     ring_ports: tuple[str, ...] = field(compare=False)  # The last of `ports`.
     recipe: Recipe = field(compare=False, default=Recipe())
+    # What it cannot forward without, as plain tuples. `service.needs` writes and reads it.
+    needs: tuple[Any, ...] = field(compare=False, default=())
+    # What it hands on to the next version. See `synthesizer.heritage`.
+    heritage: str = field(compare=False, default="")
     # The digest of another P4 source than its recipe's, on whose pipeline it was found running.
     also_runs_on: str | None = field(compare=False, default=None)
     # It stands for a build whose rows are unknown, or cannot be written to this switch.

@@ -13,7 +13,7 @@ from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rows import Does, Key
 from chainfold.service import narrowed, recipes
 from chainfold.service.packing import layout_for, pack
-from chainfold.synthesizer import report, sources
+from chainfold.synthesizer import heritage, report, sources
 from chainfold.synthesizer.bundles import Bundle
 from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.chainfile import read_chain
@@ -37,9 +37,19 @@ _decoded = lru_cache(2)(decoded)
 
 
 @lru_cache(3)
-def _chain(bundle: Bundle) -> Chain:
+def _read(bundle: Bundle) -> Chain:
     with sources.confined(dict(bundle.files)):
         return read_chain(Path(bundle.main), dict(bundle.defines))
+
+
+def _chain(bundle: Bundle, earlier: str) -> tuple[Chain, str]:
+    """As it follows a version with that heritage, and with its own."""
+    chain, own = heritage.inherit(_read(bundle), heritage.decoded(earlier))
+    return chain, heritage.encoded(own)
+
+
+def _built_from(build: Build) -> Chain:
+    return _chain(build.sources, build.heritage)[0]
 
 
 def _fresh(data: bytes | None, options: Options, recipe: Recipe) -> Build | None:
@@ -48,7 +58,7 @@ def _fresh(data: bytes | None, options: Options, recipe: Recipe) -> Build | None
         build = _decoded(data) if data else None
     except ChainfoldError:
         return None
-    if build and build.id == recipes.key(recipe, build.sources, options.keep_rules):
+    if build and build.id == recipes.key(recipe, build.sources, options.keep_rules, build.heritage):
         return build
     return None
 
@@ -57,30 +67,42 @@ def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
     """So that the first change after a start is as quick as later ones."""
     build = _fresh(data, options, recipe)
     if build and len(build.rows) > _NARROWED_ROWS:
-        compile_chain(_chain(build.sources), options, memory=_memory, proves_assertions=False)
+        compile_chain(_built_from(build), options, memory=_memory, proves_assertions=False)
 
 
 def read(bundle: Bundle) -> None:
     """Likewise, for the first diff."""
-    _chain(bundle)
+    _read(bundle)
+
+
+def heritage_of(bundle: Bundle) -> str:
+    """For a version that was stored without one, and so was compiled as its files describe it."""
+    try:
+        return _chain(bundle, "")[1]
+    except ChainfoldError:  # An earlier release took them. That must not bar their repair.
+        return ""
 
 
 def build(
-    bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None
+    bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None, earlier: str = ""
 ) -> tuple[Build, bytes, bool]:
-    """With it go its bytes for the store, and whether its proof rests on that of the `running` one."""
+    """With it go its bytes for the store, and whether its proof rests on that of the `running` one.
+
+    `earlier` is the heritage of the version that it is to follow.
+    """
     recipes.require_installed(recipe, options)
-    chain, old = _chain(bundle), _fresh(running, options, recipe)
+    chain, own_heritage = _chain(bundle, earlier)
+    old = _fresh(running, options, recipe)
     narrowing = None
     if old and len(old.rows) > _NARROWED_ROWS:
-        narrowing = added_drops(_chain(old.sources), chain)
+        narrowing = added_drops(_built_from(old), chain)
     if chain.assertions and not narrowing:  # More drops cannot break one.
         lower(chain)  # For its refusals.
         with sources.confined(dict(bundle.files)):
             require_assertions(chain)
     compiled = compile_chain(chain, options, memory=_memory, proves_assertions=False)
-    name = recipes.key(recipe, bundle, options.keep_rules)
-    new = replace(pack(name, bundle, chain, compiled), recipe=recipe)
+    name = recipes.key(recipe, bundle, options.keep_rules, own_heritage)
+    new = replace(pack(name, bundle, chain, compiled), recipe=recipe, heritage=own_heritage)
     if narrowing and not (old and narrowed.alike_elsewhere(narrowing, old, new)):
         narrowing = None
     _prove(chain, compiled, new, narrowing)
@@ -89,10 +111,10 @@ def build(
 
 def changes(old: Bundle, new: Bundle) -> list[str]:
     try:
-        before = _chain(old)
+        before = _read(old)
     except ChainfoldError as error:  # An earlier release took them. That must not bar their repair.
         return [f"no diff, since the running version's files no longer compile: {error}"]
-    chains = [before, _chain(new)]
+    chains = [before, _read(new)]
     if narrowing := added_drops(*chains) or added_drops(*chains[::-1]):
         chains = [narrowing.chain(chain) for chain in chains]
     try:

@@ -21,7 +21,8 @@ from chainfold.synthesizer.bundles import Bundle
 from chainfold.synthesizer.errors import ChainfoldError
 
 _SOURCES_FORMAT = 1
-_Inputs = tuple[Recipe, str, bool]  # With the name of the sources, and `keep_rules`.
+# With the name of the sources, `keep_rules`, and the heritage of the version that is to be followed.
+_Inputs = tuple[Recipe, str, bool, str | None]
 
 
 class Unbuildable(Conflict):
@@ -71,35 +72,50 @@ class Cache:
         # rewriter, and is not compiled for each try.
         self._outcomes: dict[_Inputs, Proved | Refused] = {}
 
-    async def of_sources(
-        self, bundle: Bundle, keep_rules: bool, running: Build | None = None
-    ) -> Proved:
-        """The proof may rest on that of the `running` build, unless that one is stale."""
+    async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> Proved:
+        """As the next version of that chain, so that it keeps what it can of the live one's state.
+
+        The proof may rest on that of the live build, unless that one is stale.
+        """
         rack, recipe = self._rack, self._rack.recipe
         options = recipes.options_for(rack.file.switch, keep_rules)
-        made = self._outcomes.get((recipe, sources_name(bundle), keep_rules))
+        made = self._outcomes.get(self._inputs(name, sources_name(bundle), keep_rules))
         if isinstance(made, Proved):
             return made
-        wanted = recipes.key(recipe, bundle, keep_rules)
+        earlier = await self.heritage(name)
+        wanted = recipes.key(recipe, bundle, keep_rules, earlier)
         if wanted in rack.state.builds and (found := await stored_build(rack.store, wanted)):
             return found
-        base = await rack.store.read(running.id) if running else None
-        build, data, narrowed = await self._worker.call("build", bundle, options, recipe, base)
+        chain = rack.state.chains.get(name)
+        base = await rack.store.read(chain.live.version.build) if chain else None
+        build, data, narrowed = await self._worker.call(
+            "build", bundle, options, recipe, base, earlier
+        )
         return Proved(build, data, "narrowed" if narrowed else "whole")
+
+    async def heritage(self, name: str) -> str:
+        """The live version's, or none for a new chain."""
+        if not (chain := self._rack.state.chains.get(name)):
+            return ""
+        if chain.live.version.heritage is not None:
+            return chain.live.version.heritage
+        sources = self._rack.build_at(chain.live).sources
+        return str(await self._worker.call("heritage_of", sources))
 
     async def of_version(self, name: str, version: Version) -> Proved:
         """From that version's own sources and options, whatever build it had before."""
         which = f"version {version.number} of {name}"
-        if not (outcome := self._outcomes.get(self._inputs(version))):
+        inputs = self._inputs(name, version.sources, version.keep_rules)
+        if not (outcome := self._outcomes.get(inputs)):
             if not (bundle := await stored_sources(self._rack.store, version)):
                 cause = f"the stored files of {which} are missing or damaged"
                 raise Unbuildable(None, cause, "apply them again, or restore the state")
-            inputs = self._inputs(version)
             try:
-                outcome = await self.of_sources(bundle, version.keep_rules)
+                outcome = await self.of_sources(name, bundle, version.keep_rules)
             except Refused as error:
                 outcome = error
-            if inputs == self._inputs(version):  # No reload came meanwhile.
+            # Unless a reload or another change came meanwhile.
+            if inputs == self._inputs(name, version.sources, version.keep_rules):
                 self._outcomes[inputs] = outcome
         if isinstance(outcome, Refused):
             cause = f"{which} no longer compiles: {outcome.cause}"
@@ -109,8 +125,9 @@ class Cache:
 
     def keep_only(self, versions: Collection[Version]) -> None:
         """Frees what was compiled for any other version."""
-        kept = set(map(self._inputs, versions))
-        self._outcomes = {key: outcome for key, outcome in self._outcomes.items() if key in kept}
+        kept = {(self._rack.recipe, version.sources, version.keep_rules) for version in versions}
+        self._outcomes = {key: made for key, made in self._outcomes.items() if key[:3] in kept}
 
-    def _inputs(self, version: Version) -> _Inputs:
-        return self._rack.recipe, version.sources, version.keep_rules
+    def _inputs(self, name: str, sources: str, keep_rules: bool) -> _Inputs:
+        chain = self._rack.state.chains.get(name)
+        return self._rack.recipe, sources, keep_rules, chain.live.version.heritage if chain else ""

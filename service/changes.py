@@ -45,17 +45,19 @@ class Changer:
         self,
         name: str,
         bundle: Bundle,
-        keep_rules: bool,
+        keep_rules: bool | None,
         ports: Mapping[str, Attachment],
         share: Mapping[str, int],
         manner: Manner,
     ) -> dict[str, Any]:
+        """`keep_rules`, `ports` and `share` stay as they were unless they are given."""
         rack = self._rack
         self._check_can_change(name, manner)
         old = rack.state.chains.get(name)
-        running = rack.build_at(old.live) if old else None
+        if keep_rules is None:
+            keep_rules = bool(old and old.live.version.keep_rules)
         proved, _ = await asyncio.gather(
-            self._cache.of_sources(bundle, keep_rules, running),
+            self._cache.of_sources(name, bundle, keep_rules),
             self._diff(name, bundle),
             return_exceptions=True,
         )

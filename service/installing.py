@@ -53,7 +53,10 @@ class Installer:
         if not (pushes or manner.dry_run):
             await rack.converge()
         version = version._replace(
-            build=build.id, sources=sources_name(build.sources), names=build.ports
+            build=build.id,
+            sources=sources_name(build.sources),
+            names=build.ports,
+            heritage=build.heritage,
         )
         if old and not old.trial and version.asks_the_same(old.live.version):
             rebuilds = True

@@ -102,9 +102,9 @@ def recipe_for(options: Options) -> Recipe:
     return Recipe(running_compiler(), _pipeline(options), digest(repr(settings)))
 
 
-def key(recipe: Recipe, bundle: Bundle, keep_rules: bool) -> str:
-    """The id of the build that these make."""
-    return digest([recipe, bundle, keep_rules])
+def key(recipe: Recipe, bundle: Bundle, keep_rules: bool, heritage: str = "") -> str:
+    """The id of the build that these make. `heritage` is the one that the build hands on."""
+    return digest([recipe, bundle, keep_rules, heritage])
 
 
 def require_installed(recipe: Recipe, options: Options) -> None:

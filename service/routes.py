@@ -113,7 +113,7 @@ async def apply(
     attachments = {port: Attachment(**at) for port, at in (ports or {}).items()}
     manner = Manner(dry_run, confirm_within, disruptive)
     return await leading.finish(
-        leading.changer.apply(name, bundle, bool(keep_rules), attachments, share or {}, manner)
+        leading.changer.apply(name, bundle, keep_rules, attachments, share or {}, manner)
     )
 
 

@@ -1,8 +1,11 @@
 """A carrier NAT's settings, as a chain holds them. rewriters/carrier/layout.h reads the `words`."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Network, collapse_addresses
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeAlias
 
 Prefixes: TypeAlias = tuple[IPv4Network, ...]
@@ -10,6 +13,18 @@ Endpoint: TypeAlias = tuple[int, int]  # An address and a port.
 
 PCP_PORT = 5351
 ERROR_TYPES = (3, 11, 12)  # The ICMP errors that it translates.
+
+
+class Deal(NamedTuple):
+    """Which shard has each subscriber, address and port, once `redealing` has had to rearrange them.
+
+    A port's shard is `groups[its address's group] + len(groups) * lanes[its lane]`.
+    """
+
+    turns: tuple[int, ...]  # The group of each prefix's first address. The rest follow in turn.
+    groups: tuple[int, ...]  # The group that serves each group: itself, unless it once ran empty.
+    lanes: tuple[int, ...]  # The row of shards that owns each lane.
+    subscribers: tuple[int, ...]  # The shard for each value of a subscriber's low bits.
 
 
 class Division(NamedTuple):
@@ -25,14 +40,24 @@ class Division(NamedTuple):
     skipped: int  # Subscribers' addresses before the first that has a range.
     hosts: int  # Those that have one.
     cuts: tuple[int, ...]  # Where each lane starts, and the last one ends.
+    deal: Deal | None = None  # If there is one, it overrides the comments above.
 
     @property
     def shards(self) -> int:
-        return self.groups * self.lanes
+        return len(set(self.deal.subscribers)) if self.deal else self.groups * self.lanes
+
+    @property
+    def widths(self) -> Counter[int]:
+        """How many ports each row of shards can hand out on an address."""
+        rows = self.deal.lanes if self.deal else range(self.lanes)
+        found: Counter[int] = Counter()
+        for row, (start, end) in zip(rows, pairwise(self.cuts), strict=True):
+            found[row] += end - start
+        return found
 
     @property
     def narrowest(self) -> int:
-        return min(end - start for start, end in zip(self.cuts, self.cuts[1:], strict=False))
+        return min(self.widths.values())
 
 
 class Timeouts(NamedTuple):
@@ -68,10 +93,12 @@ class Static(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Carrier:
     name: str
+    state: str  # What its mappings are known by. That is its name, or the one that it first had.
     subscribers: Prefixes
     pool: Prefixes
     division: Division
-    quotas: Quotas
+    given_shards: int  # 0 if the chain leaves that open.
+    given_quotas: tuple[tuple[str, int], ...]
     timeouts: Timeouts
     rest: Rest
     statics: tuple[Static, ...]
@@ -90,9 +117,21 @@ class Carrier:
     def allotment(self) -> "Allotment":
         return Allotment(self.subscribers, self.pool, self.division)
 
+    @property
+    def quotas(self) -> Quotas:
+        """By default no subscriber can fill a lane, even with as many ports resting as in use."""
+        cut = self.division
+        ports = max(1, min(2048, cut.narrowest // 3))
+        if cut.range:
+            overflow = min(cut.range // 4, cut.narrowest // 3)
+            whole_blocks = max(1, overflow // cut.block) * cut.block if cut.block else 0
+            ports = min(65535, cut.range + whole_blocks)
+        usual = Quotas(ports, min(1024, ports), min(65535, max(8192, 2 * ports)), 1024)
+        return usual._replace(**dict(self.given_quotas))
+
     @cached_property
     def words(self) -> tuple[int, ...]:
-        words = list(self.division[:-1])
+        words = list(self.division[:-2])
         words += [self.by_address, self.answers_syn, self.mss, *self.timeouts, *self.quotas]
         words += [*self.rest, self.icmp_rate, *self.division.cuts]
         for prefixes in self.subscribers, self.pool:
@@ -102,7 +141,11 @@ class Carrier:
         words.append(len(self.statics))
         for protocol, inside, public in self.statics:
             words += [protocol, *inside, *public]
-        return (*map(int, words), len(self.name), *self.name.encode())
+        words += [len(self.name), *self.name.encode()]
+        if deal := self.division.deal:
+            words += [*deal.turns, *deal.groups, *deal.lanes]
+            words += [len(deal.subscribers), *deal.subscribers]
+        return tuple(map(int, words))
 
 
 def size_of(prefixes: Prefixes) -> int:
@@ -158,10 +201,35 @@ class Allotment(NamedTuple):
         host = (port - cut.low) // cut.range * count + (place - cut.skipped) % count
         return address_at(self.subscribers, host + cut.skipped) if host < cut.hosts else None
 
+    @property
+    def deal(self) -> Deal:
+        """A NAT that has never been rearranged deals everything in order."""
+        cut = self.division
+        if cut.deal:
+            return cut.deal
+        before = accumulate((prefix.num_addresses for prefix in self.pool[:-1]), initial=0)
+        turns = tuple(count % cut.groups for count in before)
+        return Deal(turns, *(tuple(range(n)) for n in (cut.groups, cut.lanes, cut.shards)))
+
+    def shard_of(self, subscriber: int) -> int:
+        shards = self.deal.subscribers
+        return shards[subscriber % len(shards)]
+
+    def grouped(self) -> Iterator[tuple[int, int]]:
+        """Each address of the pool, with the group that serves it."""
+        deal = self.deal
+        for (first, last), turn in zip(spans(self.pool), deal.turns, strict=True):
+            for address in range(first, last + 1):
+                yield address, deal.groups[(turn + address - first) % len(deal.groups)]
+
     def shard_at(self, address: int, port: int) -> int | None:
         """The shard that may hand this port out."""
-        place, cut = place_of(self.pool, address), self.division
         if (subscriber := self.subscriber_at(address, port)) is not None:
-            return subscriber % cut.shards
+            return self.shard_of(subscriber)
+        deal, cut = self.deal, self.division
         lane = sum(port >= start for start in cut.cuts[1:-1])
-        return None if place is None else place % cut.groups + cut.groups * lane
+        for (first, last), turn in zip(spans(self.pool), deal.turns, strict=True):
+            if first <= address <= last:
+                group = deal.groups[(turn + address - first) % cut.groups]
+                return group + cut.groups * deal.lanes[lane]
+        return None

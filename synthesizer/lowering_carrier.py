@@ -35,7 +35,7 @@ def lower_carrier(site: Site, does: Carry | AnswerPCP) -> int:
 
 def _service(op: Op, nat: Carrier) -> Service:
     rules = owners.coming_in(nat) if op is Op.CARRY_IN else owners.going_out(nat)
-    return Service(op, nat.words, nat.name, owners=rules, nat=nat)
+    return Service(op, nat.words, nat.state, owners=rules, nat=nat)
 
 
 def _made(site: Site, output: int) -> int:

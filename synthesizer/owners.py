@@ -16,8 +16,9 @@ MOST_RULES = 1024
 
 
 def going_out(nat: Carrier) -> Owners:
-    shards = nat.division.shards
-    return Owners((tuple(((masked(SRC, n, shards - 1),), n) for n in range(1, shards)),))
+    shards = nat.allotment.deal.subscribers
+    rules = (((masked(SRC, bits, len(shards) - 1),), n) for bits, n in enumerate(shards) if n)
+    return Owners((tuple(rules),))
 
 
 def coming_in(nat: Carrier) -> Owners:
@@ -32,12 +33,11 @@ def coming_in(nat: Carrier) -> Owners:
 
 
 def _groups(nat: Carrier) -> Iterator[tuple[Condition, int]]:
-    groups, before = nat.division.groups, 0
-    for prefix in nat.pool:
+    groups, deal = nat.division.groups, nat.allotment.deal
+    for prefix, turn in zip(nat.pool, deal.turns, strict=True):
         first, mask = int(prefix.network_address), int(prefix.netmask) | groups - 1
         for offset in range(min(groups, prefix.num_addresses)):
-            yield masked(DST, first + offset, mask), (before + offset) % groups
-        before += prefix.num_addresses
+            yield masked(DST, first + offset, mask), deal.groups[(turn + offset) % groups]
 
 
 def _on_ports(address: Condition, ports: range, shard: int) -> Iterator[tuple[Match, int]]:
@@ -46,14 +46,18 @@ def _on_ports(address: Condition, ports: range, shard: int) -> Iterator[tuple[Ma
 
 
 def _by_address(nat: Carrier) -> Iterator[tuple[Match, int]]:
-    return (((address,), group) for address, group in _groups(nat) if group)
+    """Each goes to the owner of its first lane."""
+    row = nat.division.groups * nat.allotment.deal.lanes[0]
+    return (((address,), group + row) for address, group in _groups(nat) if group + row)
 
 
 def _by_lane(nat: Carrier) -> Iterator[tuple[Match, int]]:
-    lanes = list(enumerate(pairwise(nat.division.cuts)))[1:]
+    rows = nat.allotment.deal.lanes
+    lanes = list(zip(rows, pairwise(nat.division.cuts), strict=True))
     for address, group in _groups(nat):
-        for lane, ends in lanes:
-            yield from _on_ports(address, range(*ends), group + nat.division.groups * lane)
+        for row, ends in lanes:
+            if row != rows[0]:
+                yield from _on_ports(address, range(*ends), group + nat.division.groups * row)
 
 
 def _by_range(nat: Carrier) -> Iterator[tuple[Match, int]]:
@@ -67,7 +71,6 @@ def _by_range(nat: Carrier) -> Iterator[tuple[Match, int]]:
 
 def _forwards(nat: Carrier) -> Iterator[tuple[Match, int]]:
     """The protocol is not matched, so of two forwards of one port, the second may be handed on."""
-    shards = {
-        s.public: s.inside[0] % nat.division.shards for s in reversed(nat.statics) if s.protocol
-    }
+    forwards = (static for static in reversed(nat.statics) if static.protocol)
+    shards = {s.public: nat.allotment.shard_of(s.inside[0]) for s in forwards}
     return (((equal(DST, a), equal(DPORT, port)), shard) for (a, port), shard in shards.items())

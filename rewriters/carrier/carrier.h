@@ -20,7 +20,9 @@ struct cf_knock {
 struct cf_carrier {
     struct cf_records records;
     const struct cf_layout *layouts[CF_MOST_TABLES]; /* By state: the catalog's. */
-    uint64_t version;                                /* Of that catalog. */
+    /* While a chain has two generations, the other one's.  State stays if it fits either. */
+    const struct cf_layout *other_layouts[CF_MOST_TABLES];
+    uint64_t version; /* Of that catalog. */
     cf_shard_set kept, frozen;
     uint32_t sweep_at;
     bool rechecking;     /* This pass also ends what no longer fits the layouts and shards. */
@@ -28,8 +30,9 @@ struct cf_carrier {
     _Atomic bool paused; /* No port is handed out until those that must rest are known. */
     uint64_t created, expired;
     uint32_t resting[CF_MOST_TABLES];
-    uint32_t last_complaint; /* That the table is full, in seconds. */
-    cf_shard_set in_epoch;   /* Of PCP. */
+    uint64_t refused[CF_MOST_TABLES]; /* New flows that found no port, block or address. */
+    uint32_t last_complaint;          /* That the table is full, in seconds. */
+    cf_shard_set in_epoch;            /* Of PCP. */
     uint32_t epochs[CF_SHARDS];
     uint16_t counters[CF_COUNTERS]; /* For IP identification. */
     uint32_t knocks_added, knocks_taken;
@@ -71,6 +74,10 @@ struct cf_record *cf_open_lease(struct cf_engine *engine, const struct cf_layout
 struct cf_record *cf_reopen(struct cf_engine *engine, const struct cf_layout *layout,
                             enum cf_kind kind, struct cf_key tuple, struct cf_endpoint public,
                             enum cf_verdict *why);
+
+/* fates.c: whether a NAT with these settings would make the same mapping. */
+bool cf_mapping_fits(const struct cf_engine *engine, const struct cf_record *mapping,
+                     const struct cf_layout *layout);
 
 /* adoption.c.  False for a record that need not move. */
 bool cf_describe_record(const struct cf_engine *engine, const struct cf_record *record,
@@ -168,7 +175,7 @@ CF_INLINE uint16_t cf_fresh_identification(struct cf_carrier *carrier,
     struct cf_key peers = {cf_load64(frame + CF_IP_ADDRESSES), shard << 8 | frame[CF_IP_PROTO]};
     uint64_t hash = cf_index_hash(&carrier->records.index, peers);
     uint32_t count = carrier->counters[(hash >> 32) % CF_COUNTERS]++ + (uint32_t)(hash >> 16);
-    return (uint16_t)(count * layout->is.lanes + cf_lane_of(layout, shard));
+    return (uint16_t)(count * layout->deal.row_count + cf_row_of(layout, shard));
 }
 
 CF_INLINE void cf_set_identification(uint8_t *frame, uint16_t identification)

@@ -1,1 +1,147 @@
+/* Which shard owns each subscriber, public address and port.  synthesizer/redealing.py says why
+ * that can be other than in order. */
 #include "layout.h"
+
+static bool all_below(const uint32_t *values, uint32_t count, uint32_t limit)
+{
+    for (uint32_t n = 0; n < count; n++) {
+        if (values[n] >= limit) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool deal_in_order(struct cf_layout *layout, struct cf_arena *arena)
+{
+    const struct cf_carrier_settings *is = &layout->is;
+    uint32_t *turns = cf_arena_alloc(arena, layout->pool.count, sizeof *turns);
+    uint32_t *counting = cf_arena_alloc(arena, CF_SHARDS, sizeof *counting);
+    if (!turns || !counting || __builtin_popcount(is->lanes) != 1 ||
+        is->groups * is->lanes > CF_SHARDS) {
+        return false;
+    }
+    for (uint32_t n = 0, before = 0; n < layout->pool.count; n++) {
+        turns[n] = before % is->groups;
+        before += layout->pool.runs[n].count;
+    }
+    layout->deal = (struct cf_deal){
+        .row_count = is->lanes, .turns = turns, .heirs = counting, .lane_rows = counting};
+    for (uint32_t n = 0; n < CF_SHARDS; n++) {
+        counting[n] = n;
+        layout->deal.subscribers[n] = (uint8_t)(n % (is->groups * is->lanes));
+    }
+    return true;
+}
+
+static bool deal_as_given(struct cf_layout *layout, const uint32_t *words, size_t count)
+{
+    const struct cf_carrier_settings *is = &layout->is;
+    size_t before_shards = (size_t)layout->pool.count + is->groups + is->lanes;
+    uint32_t shards = count > before_shards ? words[before_shards] : 0;
+    if (__builtin_popcount(shards) != 1 || shards > CF_SHARDS || shards < is->groups ||
+        count != before_shards + 1 + shards || is->range) {
+        return false;
+    }
+    const uint32_t *subscribers = words + before_shards + 1;
+    struct cf_deal *deal = &layout->deal;
+    *deal = (struct cf_deal){.rearranged = true,
+                             .row_count = shards / is->groups,
+                             .turns = words,
+                             .heirs = words + layout->pool.count,
+                             .lane_rows = words + layout->pool.count + is->groups};
+    for (uint32_t n = 0; n < CF_SHARDS; n++) {
+        deal->subscribers[n] = (uint8_t)subscribers[n % shards];
+    }
+    return all_below(deal->turns, layout->pool.count, is->groups) &&
+           all_below(deal->heirs, is->groups, is->groups) &&
+           all_below(deal->lane_rows, is->lanes, deal->row_count) &&
+           all_below(subscribers, shards, shards);
+}
+
+static uint32_t group_at(const struct cf_layout *layout, uint32_t run, uint32_t offset)
+{
+    return layout->deal.heirs[(layout->deal.turns[run] + offset) & (layout->is.groups - 1)];
+}
+
+static bool list_addresses(struct cf_layout *layout, struct cf_arena *arena)
+{
+    const struct cf_runs *pool = &layout->pool;
+    uint32_t *addresses = cf_arena_alloc(arena, pool->total, sizeof *addresses);
+    uint32_t *starts = layout->deal.group_starts;
+    uint32_t next[CF_SHARDS] = {0};
+    if (!addresses) {
+        return false;
+    }
+    for (uint32_t run = 0; run < pool->count; run++) {
+        for (uint32_t offset = 0; offset < pool->runs[run].count; offset++) {
+            starts[group_at(layout, run, offset) + 1]++;
+        }
+    }
+    for (uint32_t group = 0; group < CF_SHARDS; group++) {
+        next[group] = starts[group];
+        starts[group + 1] += starts[group];
+    }
+    for (uint32_t run = 0; run < pool->count; run++) {
+        for (uint32_t offset = 0; offset < pool->runs[run].count; offset++) {
+            addresses[next[group_at(layout, run, offset)]++] = pool->runs[run].first + offset;
+        }
+    }
+    layout->deal.addresses = addresses;
+    return true;
+}
+
+static bool list_ports(struct cf_layout *layout, struct cf_arena *arena)
+{
+    struct cf_run *next = cf_arena_alloc(arena, layout->is.lanes, sizeof *next);
+    uint32_t unit = layout->is.block ? layout->is.block : 1;
+    if (!next) {
+        return false;
+    }
+    for (uint32_t row = 0; row < layout->deal.row_count; row++) {
+        struct cf_runs *ports = &layout->deal.row_ports[row];
+        ports->runs = next;
+        for (uint32_t lane = 0; lane < layout->is.lanes; lane++) {
+            uint32_t width = (layout->cuts[lane + 1] - layout->cuts[lane]) / unit * unit;
+            if (layout->deal.lane_rows[lane] == row) {
+                *next++ = (struct cf_run){layout->cuts[lane], width};
+                ports->count++;
+                ports->total += width;
+            }
+        }
+    }
+    return true;
+}
+
+bool cf_deal_read(struct cf_layout *layout, const uint32_t *words, size_t count,
+                  struct cf_arena *arena)
+{
+    bool sound = count ? deal_as_given(layout, words, count) : deal_in_order(layout, arena);
+    return sound && list_addresses(layout, arena) && list_ports(layout, arena);
+}
+
+uint32_t cf_group_of(const struct cf_layout *layout, uint32_t address)
+{
+    for (uint32_t run = 0; run < layout->pool.count; run++) {
+        uint32_t offset = address - layout->pool.runs[run].first;
+        if (offset < layout->pool.runs[run].count) {
+            return group_at(layout, run, offset);
+        }
+    }
+    return CF_SHARDS;
+}
+
+uint32_t cf_shard_ports(const struct cf_layout *layout, uint32_t shard)
+{
+    const uint32_t *start = &layout->deal.group_starts[shard % layout->is.groups];
+    return (start[1] - start[0]) * cf_ports_of(layout, shard)->total;
+}
+
+bool cf_hands_out(const struct cf_layout *layout, uint32_t shard, struct cf_endpoint end,
+                  uint32_t *first)
+{
+    const struct cf_runs *ports = cf_ports_of(layout, shard);
+    uint32_t place = cf_place_of(ports, end.port);
+    *first = layout->is.block ? end.port - place % layout->is.block : end.port;
+    return place < ports->total && cf_group_of(layout, end.address) == shard % layout->is.groups;
+}

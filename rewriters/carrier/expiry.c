@@ -19,6 +19,20 @@ void cf_carrier_destroy(struct cf_carrier *carrier)
     }
 }
 
+static void find_other_layouts(struct cf_carrier *carrier, const struct cf_catalog *catalog)
+{
+    memset((void *)carrier->other_layouts, 0, sizeof carrier->other_layouts);
+    for (uint32_t origin = 0; origin < CF_ORIGINS; origin++) {
+        const struct cf_program *program = catalog->by_origin[origin];
+        for (uint32_t n = 0; program && n < program->layout_count; n++) {
+            const struct cf_layout *layout = program->layouts[n];
+            if (layout->berth != carrier->layouts[layout->state]->berth) {
+                carrier->other_layouts[layout->state] = layout;
+            }
+        }
+    }
+}
+
 void cf_carrier_follow(struct cf_engine *engine)
 {
     struct cf_carrier *carrier = engine->carrier;
@@ -32,6 +46,7 @@ void cf_carrier_follow(struct cf_engine *engine)
     for (uint32_t n = 0; n < catalog->layout_count; n++) {
         carrier->layouts[catalog->layouts[n]->state] = catalog->layouts[n];
     }
+    find_other_layouts(carrier, catalog);
     if (carrier->version != catalog->version || carrier->kept & ~kept) {
         carrier->rechecking = true;
         carrier->sweep_at = 0;
@@ -76,7 +91,7 @@ static struct cf_record *end_rest(struct cf_engine *engine, struct cf_record *po
     uint32_t n = cf_protocol_number(cf_key_proto(port->keys[1]));
     struct cf_record *holder = port->holder ? cf_record_at(engine, port->holder) : NULL;
     if (holder) {
-        holder->holds.used[n]--;
+        holder->holds.used[n] -= !(port->flags & CF_RETIRED);
         holder->children--;
         keep_until(holder, port->expires);
     }
@@ -145,7 +160,7 @@ static struct cf_record *end_block(struct cf_engine *engine, struct cf_record *b
         }
         *link = block->holds.next;
     }
-    slice->holds.used[0]--;
+    slice->holds.used[0] -= !(block->flags & CF_RETIRED);
     slice->children--;
     cf_records_remove(&engine->carrier->records, block);
     return slice;
@@ -187,32 +202,33 @@ void cf_cut_short(struct cf_engine *engine, struct cf_record *record)
     cf_release(engine, record);
 }
 
-static bool same_end(const struct cf_endpoint *one, struct cf_endpoint other)
-{
-    return one && one->address == other.address && one->port == other.port;
-}
-
-/* Whether this core would make the same mapping today. */
 static bool still_fits(const struct cf_engine *engine, const struct cf_record *record)
 {
     while (record->kind != CF_MAPPING) {
         record = cf_record_at(engine, record->parent);
     }
     const struct cf_layout *layout = engine->carrier->layouts[cf_state_of(record)];
-    struct cf_endpoint inside = cf_inside_of(record);
-    struct cf_endpoint public = cf_public_of(record);
-    uint8_t proto = cf_key_proto(record->keys[0]);
-    if (!layout || cf_record_at(engine, record->parent)->key.addresses >> 32 != layout->geometry ||
-        !cf_is_among(&layout->subscribers, inside.address) ||
-        cf_one_to_one(layout, false, inside.address)) {
-        return false;
+    const struct cf_layout *other = engine->carrier->other_layouts[cf_state_of(record)];
+    return (layout && cf_mapping_fits(engine, record, layout)) ||
+           (other && cf_mapping_fits(engine, record, other));
+}
+
+/* A slice counts only what lies within `ports`, or it would seem full after those were narrowed. */
+static void recount(struct cf_engine *engine, struct cf_record *record)
+{
+    bool is_block = record->kind == CF_BLOCK;
+    const struct cf_layout *layout = engine->carrier->layouts[cf_state_of(record)];
+    struct cf_record *slice = cf_record_at(engine, is_block ? record->holds.slice : record->holder);
+    if (!layout || slice->kind != CF_SLICE) {
+        return;
     }
-    const struct cf_endpoint *forward = cf_static_for(layout, false, proto, inside);
-    if (record->flags & CF_FORWARDED) {
-        return same_end(forward, public);
+    uint32_t port = is_block ? (uint16_t)record->key.rest : cf_public_of(record).port;
+    bool retired = !cf_is_among(cf_ports_of(layout, record->shard), port);
+    if (retired != !!(record->flags & CF_RETIRED)) {
+        uint32_t n = is_block ? 0 : cf_protocol_number(cf_key_proto(record->keys[1]));
+        slice->holds.used[n] += retired ? UINT16_MAX : 1;
+        record->flags ^= CF_RETIRED;
     }
-    return !forward && !cf_static_for(layout, true, proto, public) &&
-           cf_public_shard(layout, proto, public) == record->shard;
 }
 
 bool cf_carrier_sweep(struct cf_engine *engine, uint32_t count)
@@ -231,6 +247,9 @@ bool cf_carrier_sweep(struct cf_engine *engine, uint32_t count)
             carrier->found_misfits |= carrier->records.count < before;
         } else if (record->kind != CF_FREE && !cf_is_alive(record, engine->now)) {
             cf_release(engine, record);
+        }
+        if (carrier->rechecking && (record->kind == CF_RESTING || record->kind == CF_BLOCK)) {
+            recount(engine, record);
         }
     }
     if (carrier->sweep_at < carrier->records.used) {

@@ -6,6 +6,7 @@
 #include "records.h"
 
 enum { MOST_SECONDS = 1 << 27, MOST_RATE = 1 << 24, MOST_RUNS = 4096, PORTS = 1 << 16 };
+enum { MOST_LANES = 256, MOST_ADDRESSES = 1 << 16 };
 
 struct reader {
     const uint32_t *at, *end;
@@ -80,8 +81,8 @@ static void read_name(struct reader *in, char *name)
 
 static bool settings_are_sound(const struct cf_carrier_settings *is)
 {
-    bool sound = __builtin_popcount(is->groups) == 1 && __builtin_popcount(is->lanes) == 1 &&
-                 (uint64_t)is->groups * is->lanes <= CF_SHARDS;
+    bool sound = __builtin_popcount(is->groups) == 1 && is->groups <= CF_SHARDS;
+    sound &= is->lanes > 0 && is->lanes <= MOST_LANES;
     sound &= is->low > 0 && is->low <= is->high && is->high < PORTS && is->block < PORTS;
     sound &= (uint64_t)is->range * is->ranges <= is->high - is->low + 1;
     sound &= (is->most_ports | is->most_identifiers | is->most_sessions | is->mss) < PORTS;
@@ -96,7 +97,7 @@ static bool division_is_sound(const struct cf_layout *layout)
 {
     const struct cf_carrier_settings *is = &layout->is;
     bool sound = layout->cuts[0] >= is->low + is->range * is->ranges &&
-                 layout->cuts[is->lanes] <= is->high + 1 && layout->pool.total >= is->groups;
+                 layout->cuts[is->lanes] <= is->high + 1 && layout->pool.total <= MOST_ADDRESSES;
     for (uint32_t lane = 0; lane < is->lanes; lane++) {
         sound &= layout->cuts[lane] <= layout->cuts[lane + 1];
     }
@@ -117,9 +118,10 @@ static uint64_t digest(uint64_t hash, const void *words, size_t bytes)
 static void derive(struct cf_layout *layout)
 {
     const struct cf_carrier_settings *is = &layout->is;
-    uint64_t hash = digest(0, is, offsetof(struct cf_carrier_settings, answers_syn));
-    hash = digest(hash, layout->cuts, (is->lanes + 1) * sizeof *layout->cuts);
+    uint64_t hash = digest(0, &is->block, sizeof is->block);
     if (is->range) {
+        hash = digest(hash, is, offsetof(struct cf_carrier_settings, by_address));
+        hash = digest(hash, layout->cuts, (is->lanes + 1) * sizeof *layout->cuts);
         hash = digest(hash, layout->pool.runs, layout->pool.count * sizeof(struct cf_run));
         hash = digest(hash, layout->subscribers.runs,
                       layout->subscribers.count * sizeof(struct cf_run));
@@ -154,7 +156,8 @@ const struct cf_layout *cf_layout_read(const uint32_t *words, uint32_t count, ui
     layout->pool = read_runs(&in);
     read_statics(&in, layout, arena);
     read_name(&in, layout->name);
-    if (!in.sound || !layout->cuts || in.at != in.end || !division_is_sound(layout)) {
+    if (!in.sound || !layout->cuts || !division_is_sound(layout) ||
+        !cf_deal_read(layout, in.at, (size_t)(in.end - in.at), arena)) {
         return NULL;
     }
     derive(layout);
@@ -215,12 +218,13 @@ uint32_t cf_public_shard(const struct cf_layout *layout, uint32_t proto, struct 
 {
     const struct cf_carrier_settings *is = &layout->is;
     const struct cf_endpoint *target = cf_static_for(layout, true, proto, end);
-    uint32_t addresses = layout->pool.total;
-    uint32_t place = cf_place_of(&layout->pool, end.address);
-    if (target || place == addresses) {
+    uint32_t group = cf_group_of(layout, end.address);
+    if (target || group == CF_SHARDS) {
         return target ? cf_subscriber_shard(layout, target->address) : CF_SHARDS;
     }
     if (end.port - is->low < is->range * is->ranges) {
+        uint32_t addresses = layout->pool.total;
+        uint32_t place = cf_place_of(&layout->pool, end.address);
         uint64_t host = (uint64_t)((end.port - is->low) / is->range) * addresses +
                         (place + addresses - is->skipped % addresses) % addresses;
         if (host < is->hosts) {
@@ -232,5 +236,5 @@ uint32_t cf_public_shard(const struct cf_layout *layout, uint32_t proto, struct 
     while (lane + 1 < is->lanes && end.port >= layout->cuts[lane + 1]) {
         lane++;
     }
-    return place % is->groups + is->groups * lane;
+    return group + is->groups * layout->deal.lane_rows[lane];
 }

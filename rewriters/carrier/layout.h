@@ -30,11 +30,11 @@ struct cf_static {
 
 /* The first words, in their order. */
 struct cf_carrier_settings {
-    uint32_t groups, lanes; /* Powers of two.  A shard has one lane of each address in one group. */
-    uint32_t low, high;     /* Of the ports. */
-    uint32_t block;         /* Ports in a block, or 0 to hand them out singly. */
-    uint32_t range;         /* Ports in a deterministic range, or 0. */
-    uint32_t ranges;        /* On each address. */
+    uint32_t groups, lanes;  /* A shard has a row of lanes on each address of one group. */
+    uint32_t low, high;      /* Of the ports. */
+    uint32_t block;          /* Ports in a block, or 0 to hand them out singly. */
+    uint32_t range;          /* Ports in a deterministic range, or 0. */
+    uint32_t ranges;         /* On each address. */
     uint32_t skipped, hosts; /* Of the subscribers' addresses, those that have a range. */
     uint32_t by_address;     /* Filtering is address-dependent. */
     uint32_t answers_syn;
@@ -45,6 +45,22 @@ struct cf_carrier_settings {
     uint32_t icmp_rate;
 };
 
+/* Who owns what.  Shard n is in group n % groups and row n / groups.  A NAT that has never been
+ * rearranged deals everything in order, and its row n is lane n. */
+struct cf_deal {
+    bool rearranged;
+    uint32_t row_count;
+    const uint32_t *turns;          /* The group of the first address of each run of the pool. */
+    const uint32_t *heirs;          /* The group that serves each group. */
+    const uint32_t *lane_rows;      /* The row that owns each lane. */
+    uint8_t subscribers[CF_SHARDS]; /* The shard for each value of an address's low bits. */
+
+    /* These follow from the rest. */
+    const uint32_t *addresses;            /* The pool, by the group that serves it... */
+    uint32_t group_starts[CF_SHARDS + 1]; /* ...and where each group starts there. */
+    struct cf_runs row_ports[CF_SHARDS];  /* What each row hands out: whole blocks, if any. */
+};
+
 struct cf_layout {
     /* Both by direction, then by whether it is not TCP: what makes a tuple a record's key. */
     struct cf_key masks[2][2];
@@ -53,9 +69,10 @@ struct cf_layout {
     struct cf_carrier_settings is;
     uint16_t state;
     const struct cf_berth *berth; /* Its program's. */
-    uint32_t geometry;            /* A hash of all that state cannot outlive. */
+    uint32_t geometry;            /* A hash of the settings that no mapping can outlive. */
     const uint32_t *cuts;         /* Where each lane starts, and the last one ends. */
     struct cf_runs subscribers, pool;
+    struct cf_deal deal;
     uint32_t static_count;
     const struct cf_static *statics[2]; /* Sorted by the end that a packet shows each way. */
     char name[CF_LONGEST_NAME + 1];
@@ -78,13 +95,34 @@ CF_INLINE bool cf_is_among(const struct cf_runs *runs, uint32_t address)
 
 CF_INLINE uint32_t cf_subscriber_shard(const struct cf_layout *layout, uint32_t address)
 {
-    return address & (layout->is.groups * layout->is.lanes - 1);
+    return layout->deal.subscribers[address % CF_SHARDS];
 }
 
-CF_INLINE uint32_t cf_lane_of(const struct cf_layout *layout, uint32_t shard)
+CF_INLINE uint32_t cf_row_of(const struct cf_layout *layout, uint32_t shard)
 {
     return shard >> __builtin_ctz(layout->is.groups);
 }
+
+/* The ports that a shard hands out on each of its addresses, besides deterministic ranges. */
+CF_INLINE const struct cf_runs *cf_ports_of(const struct cf_layout *layout, uint32_t shard)
+{
+    return &layout->deal.row_ports[cf_row_of(layout, shard)];
+}
+
+/* How many that makes on all of its addresses, for each protocol. */
+uint32_t cf_shard_ports(const struct cf_layout *layout, uint32_t shard);
+
+/* The group that serves an address, or CF_SHARDS if that is not in the pool. */
+uint32_t cf_group_of(const struct cf_layout *layout, uint32_t address);
+
+/* Whether a shard hands out this port.  If so, `*first` is where its block starts, or the port. */
+bool cf_hands_out(const struct cf_layout *layout, uint32_t shard, struct cf_endpoint end,
+                  uint32_t *first);
+
+/* deal.c: fills in `layout->deal` from the words after the NAT's name, of which there may be none.
+ * False if they are not sound. */
+bool cf_deal_read(struct cf_layout *layout, const uint32_t *words, size_t count,
+                  struct cf_arena *arena);
 
 /* The other end of the static mapping that has this end, or NULL. */
 const struct cf_endpoint *cf_static_for(const struct cf_layout *layout, bool inbound,

@@ -82,16 +82,16 @@ static struct cf_record *subscriber_for(const struct opening *attempt)
 {
     const struct cf_layout *layout = attempt->layout;
     uint32_t address = cf_own_end(attempt->tuple, false).address;
+    uint32_t shard = cf_subscriber_shard(layout, address);
     struct cf_key key = {(uint64_t)layout->geometry << 32 | address,
-                         cf_space(layout->state, CF_SUBSCRIBER, false)};
+                         shard | cf_space(layout->state, CF_SUBSCRIBER, false)};
     struct cf_record *found = cf_records_find(attempt->records, key);
     return found ? found
-                 : cf_records_add(
-                       attempt->records,
-                       &(struct cf_record){.key = key,
-                                           .expires = attempt->engine->now,
-                                           .kind = CF_SUBSCRIBER,
-                                           .shard = (uint8_t)cf_subscriber_shard(layout, address)});
+                 : cf_records_add(attempt->records,
+                                  &(struct cf_record){.key = key,
+                                                      .expires = attempt->engine->now,
+                                                      .kind = CF_SUBSCRIBER,
+                                                      .shard = (uint8_t)shard});
 }
 
 /* The record lasts until its credit would be whole again, so its expiry is the bucket's clock. */
@@ -180,6 +180,7 @@ static bool choose(struct opening *attempt, struct cf_record *draft, uint32_t wi
     attempt->why = cf_choose_port(attempt->engine, attempt->layout, draft, wish);
     if (attempt->why == CF_DROP_NO_PORT) {
         bool paired = subscriber->address;
+        cf_bump(&attempt->engine->carrier->refused[attempt->layout->state], 1);
         refuse(attempt, CF_DROP_NO_PORT, paired ? CF_NEWS_NO_PORT : CF_NEWS_NO_ADDRESS, 0);
     }
     return attempt->why == CF_UNDECIDED;
@@ -325,8 +326,10 @@ struct cf_record *cf_reopen(struct cf_engine *engine, const struct cf_layout *la
         *why = attempt.why == CF_DROP_LOG_FULL ? attempt.why : CF_UNDECIDED;
         return mapping;
     }
-    enum cf_kind above = kind == CF_CONNECTION && layout->is.by_address ? CF_PEER : CF_MAPPING;
-    struct cf_record *parent = cf_find_alive(engine, layout, above, false, tuple);
+    /* A connection may be older than the NAT's `filtering`, so either parent is possible. */
+    struct cf_record *parent =
+        kind == CF_CONNECTION ? cf_find_alive(engine, layout, CF_PEER, false, tuple) : NULL;
+    parent = parent ? parent : cf_find_alive(engine, layout, CF_MAPPING, false, tuple);
     if (!parent) {
         return NULL;
     }

@@ -201,12 +201,11 @@ static int carry_later(struct cf_engine *engine, struct cf_packet *packet, bool 
 static int meet(struct cf_engine *engine, const struct cf_layout *layout, struct cf_packet *packet,
                 uint32_t *shard)
 {
-    uint32_t place = cf_place_of(&layout->pool, cf_own_end(packet->key, true).address);
+    uint32_t group = cf_group_of(layout, cf_own_end(packet->key, true).address);
     uint64_t mixed = cf_mix(packet->key.addresses ^ cf_load16(packet->data + CF_IP_ID),
                             0xd6e8feb86659fd93); /* With no seed, so that all servers agree. */
-    uint32_t groups = layout->is.groups;
-    if (!cf_is_here(engine, packet,
-                    place % groups + groups * (uint32_t)(mixed % layout->is.lanes))) {
+    uint32_t row = layout->deal.lane_rows[mixed % layout->is.lanes];
+    if (!cf_is_here(engine, packet, group % layout->is.groups + layout->is.groups * row)) {
         return CF_MUST_STEER;
     }
     struct cf_note *note = cf_note_for(engine, packet, CF_MEETING);

@@ -16,17 +16,16 @@ struct choice {
     uint64_t hash;
 };
 
-static struct cf_run lane_ports(const struct choice *choice)
+static const struct cf_runs *own_ports(const struct choice *choice)
 {
-    const uint32_t *cut = choice->layout->cuts + cf_lane_of(choice->layout, choice->shard);
-    return (struct cf_run){cut[0], cut[1] - cut[0]};
+    return cf_ports_of(choice->layout, choice->shard);
 }
 
 /* How many ports, or blocks, a slice has. */
 static uint32_t slice_size(const struct choice *choice)
 {
     uint32_t block = choice->layout->is.block;
-    return lane_ports(choice).count / (block ? block : 1);
+    return own_ports(choice)->total / (block ? block : 1);
 }
 
 static uint32_t slice_used(const struct choice *choice, const struct cf_record *slice)
@@ -35,23 +34,23 @@ static uint32_t slice_used(const struct choice *choice, const struct cf_record *
     return slice ? slice->holds.used[n] : 0;
 }
 
+/* `which` is a block's first port, or a slice's shard. */
 static struct cf_key holder_key(const struct choice *choice, enum cf_kind kind, uint32_t address,
-                                uint32_t first_port)
+                                uint32_t which)
 {
     return (struct cf_key){(uint64_t)choice->layout->geometry << 32 | address,
-                           first_port | cf_space(choice->layout->state, kind, false)};
+                           which | cf_space(choice->layout->state, kind, false)};
 }
 
 static struct cf_record *find_slice(const struct choice *choice, uint32_t address)
 {
-    return cf_records_find(choice->records,
-                           holder_key(choice, CF_SLICE, address, lane_ports(choice).first));
+    return cf_records_find(choice->records, holder_key(choice, CF_SLICE, address, choice->shard));
 }
 
 static struct cf_record *slice_for(const struct choice *choice, uint32_t address)
 {
     struct cf_record *slice = find_slice(choice, address);
-    struct cf_key key = holder_key(choice, CF_SLICE, address, lane_ports(choice).first);
+    struct cf_key key = holder_key(choice, CF_SLICE, address, choice->shard);
     return slice ? slice
                  : cf_records_add(choice->records,
                                   &(struct cf_record){.key = key,
@@ -64,16 +63,14 @@ static struct cf_record *slice_for(const struct choice *choice, uint32_t address
  * are full. */
 static uint32_t pair(const struct choice *choice)
 {
-    const struct cf_layout *layout = choice->layout;
-    uint32_t groups = layout->is.groups;
-    uint32_t group = choice->shard % groups;
-    uint32_t count = (layout->pool.total - group + groups - 1) / groups;
+    const struct cf_deal *deal = &choice->layout->deal;
+    const uint32_t *group = &deal->group_starts[choice->shard % choice->layout->is.groups];
+    uint32_t count = group[1] - group[0];
     uint64_t start = cf_index_hash(&choice->records->index, choice->subscriber->key) >> 32;
     uint32_t least = slice_size(choice);
     uint32_t best = 0;
     for (uint32_t n = 0; n < count && (!best || 2 * least >= slice_size(choice)); n++) {
-        uint32_t address =
-            cf_address_at(&layout->pool, group + (uint32_t)((start + n) % count) * groups);
+        uint32_t address = deal->addresses[group[0] + (start + n) % count];
         uint32_t used = slice_used(choice, find_slice(choice, address));
         best = used < least ? address : best;
         least = used < least ? used : least;
@@ -85,10 +82,8 @@ static uint32_t pair(const struct choice *choice)
 static bool is_paired(const struct choice *choice)
 {
     const struct cf_subscriber *own = &choice->subscriber->subscriber;
-    uint32_t groups = choice->layout->is.groups;
-    uint32_t place = cf_place_of(&choice->layout->pool, own->address);
     return (own->live[0] || own->live[1] || own->live[2] || own->blocks) &&
-           place < choice->layout->pool.total && place % groups == choice->shard % groups;
+           cf_group_of(choice->layout, own->address) == choice->shard % choice->layout->is.groups;
 }
 
 /* Attempt `n` of RANDOM_TRIES + `count`.  The later ones pass over every place. */
@@ -117,17 +112,22 @@ static bool take(struct choice *choice, uint32_t port)
     return true;
 }
 
-static bool take_among(struct choice *choice, struct cf_run ports)
+static bool take_among(struct choice *choice, const struct cf_runs *ports)
 {
-    if (choice->wish - ports.first < ports.count && take(choice, choice->wish)) {
+    if (cf_is_among(ports, choice->wish) && take(choice, choice->wish)) {
         return true;
     }
-    for (uint32_t n = 0; n < RANDOM_TRIES + ports.count; n++) {
-        if (take(choice, ports.first + place_to_try(choice, n, ports.count))) {
+    for (uint32_t n = 0; n < RANDOM_TRIES + ports->total; n++) {
+        if (take(choice, cf_address_at(ports, place_to_try(choice, n, ports->total)))) {
             return true;
         }
     }
     return false;
+}
+
+static bool take_from(struct choice *choice, uint32_t first, uint32_t count)
+{
+    return take_among(choice, &(struct cf_runs){&(struct cf_run){first, count}, 1, count});
 }
 
 static void hold(const struct choice *choice, struct cf_record *holder)
@@ -184,9 +184,9 @@ static bool take_in_new_block(struct choice *choice)
     uint32_t size = choice->layout->is.block;
     uint32_t count = slice_size(choice);
     for (uint32_t n = 0; n < RANDOM_TRIES + count; n++) {
-        uint32_t first = lane_ports(choice).first + size * place_to_try(choice, n, count);
+        uint32_t first = cf_address_at(own_ports(choice), size * place_to_try(choice, n, count));
         if (!cf_records_find(choice->records, holder_key(choice, CF_BLOCK, own->address, first)) &&
-            take_among(choice, (struct cf_run){first, size})) {
+            take_from(choice, first, size)) {
             return hold_in_new_block(choice, first);
         }
     }
@@ -199,9 +199,11 @@ static bool take_in_own_blocks(struct choice *choice)
     uint32_t size = choice->layout->is.block;
     for (uint32_t number = own->blocks; number;) {
         struct cf_record *block = cf_record_at(choice->engine, number);
+        uint32_t first = (uint16_t)block->key.rest;
         if ((uint32_t)block->key.addresses == own->address &&
             block->holds.used[cf_protocol_number(choice->proto)] < size &&
-            take_among(choice, (struct cf_run){(uint16_t)block->key.rest, size})) {
+            cf_place_of(own_ports(choice), first) % size == 0 &&
+            cf_is_among(own_ports(choice), first) && take_from(choice, first, size)) {
             hold(choice, block);
             return true;
         }
@@ -242,7 +244,7 @@ enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_layout 
         cf_range_of(layout, cf_inside_of(mapping).address, &start);
         own->address = start.address;
         if (own->address && *used < layout->is.range &&
-            take_among(&choice, (struct cf_run){start.port, layout->is.range})) {
+            take_from(&choice, start.port, layout->is.range)) {
             mapping->flags = CF_IN_RANGE;
             ++*used;
             return CF_UNDECIDED;
@@ -260,9 +262,8 @@ enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_layout 
     if (!cf_journal_has_room(&engine->carrier->journal)) {
         return CF_DROP_LOG_FULL;
     }
-    bool taken = layout->is.block
-                     ? take_in_new_block(&choice)
-                     : take_among(&choice, lane_ports(&choice)) && hold_singly(&choice);
+    bool taken = layout->is.block ? take_in_new_block(&choice)
+                                  : take_among(&choice, own_ports(&choice)) && hold_singly(&choice);
     return taken ? CF_UNDECIDED : CF_DROP_NO_PORT;
 }
 
@@ -275,8 +276,7 @@ enum cf_verdict cf_claim_port(struct cf_engine *engine, const struct cf_layout *
                             mapping, subscriber, mapping->shard,
                             proto,   0,          0};
     struct cf_endpoint start = {0};
-    uint32_t block = layout->is.block;
-    uint32_t offset = end.port - lane_ports(&choice).first;
+    uint32_t first = 0;
     if (!cf_journal_has_room(&engine->carrier->journal)) {
         return CF_DROP_LOG_FULL;
     }
@@ -290,13 +290,12 @@ enum cf_verdict cf_claim_port(struct cf_engine *engine, const struct cf_layout *
         subscriber->subscriber.in_range[cf_protocol_number(proto)]++;
         return CF_UNDECIDED;
     }
-    if (offset >= slice_size(&choice) * (block ? block : 1)) {
+    if (!cf_hands_out(layout, mapping->shard, end, &first)) {
         return CF_DROP_NO_PORT;
     }
-    if (!block) {
+    if (!layout->is.block) {
         return hold_singly(&choice) ? CF_UNDECIDED : CF_DROP_LOG_FULL;
     }
-    uint32_t first = end.port - offset % block;
     struct cf_record *held =
         cf_records_find(choice.records, holder_key(&choice, CF_BLOCK, end.address, first));
     if (held && held->parent != mapping->parent) {
@@ -319,15 +318,13 @@ void cf_rest_port(struct cf_engine *engine, const struct cf_layout *layout, uint
         carrier->records.capacity - carrier->records.count < 2) {
         return;
     }
-    uint32_t block = layout->is.block;
-    uint32_t offset = end.port - lane_ports(&choice).first;
-    if (offset >= slice_size(&choice) * (block ? block : 1)) {
+    uint32_t first = 0;
+    if (!cf_hands_out(layout, shard, end, &first)) {
         return;
     }
     port.shard = (uint8_t)shard;
     port.keys[1] = port_key(&choice, end);
-    if (block) {
-        uint32_t first = end.port - offset % block;
+    if (layout->is.block) {
         if (!cf_records_find(choice.records, holder_key(&choice, CF_BLOCK, end.address, first))) {
             add_block(&choice, end.address, first)->expires = port.expires;
         }

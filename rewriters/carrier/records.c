@@ -15,13 +15,15 @@ bool cf_records_init(struct cf_records *records, uint32_t capacity, uint64_t see
     *records = (struct cf_records){.capacity = capacity, .index = cf_index_for(capacity, seed)};
     records->all = cf_pages_alloc(records_size(records));
     records->index.buckets = cf_pages_alloc(buckets_size(records));
-    return records->all && records->index.buckets;
+    records->use = cf_pages_alloc(CF_MOST_TABLES * sizeof *records->use);
+    return records->all && records->index.buckets && records->use;
 }
 
 void cf_records_destroy(struct cf_records *records)
 {
     cf_pages_free(records->all, records_size(records));
     cf_pages_free(records->index.buckets, buckets_size(records));
+    cf_pages_free(records->use, CF_MOST_TABLES * sizeof *records->use);
 }
 
 size_t cf_records_bytes(const struct cf_records *records)
@@ -59,9 +61,13 @@ static void count(struct cf_records *records, const struct cf_record *record, in
     records->count += (uint32_t)change;
     records->of_kind[record->kind] += (uint32_t)change;
     records->of_state[state] += (uint32_t)change;
+    struct cf_shard_use *use = &records->use[state][record->shard];
     if (record->kind == CF_MAPPING || record->kind == CF_RESTING) {
-        cf_bump(&records->ports[state][cf_protocol_number(cf_key_proto(record->keys[1]))],
-                (uint64_t)change);
+        uint32_t protocol = cf_protocol_number(cf_key_proto(record->keys[1]));
+        cf_bump(&records->ports[state][protocol], (uint64_t)change);
+        cf_bump(&use->ports[protocol], record->holder ? (uint64_t)change : 0);
+    } else if (record->kind == CF_BLOCK) {
+        cf_bump(&use->blocks, (uint64_t)change);
     }
 }
 

@@ -22,7 +22,7 @@ enum cf_kind {
     CF_LEASE,      /* What PCP has promised. */
     CF_RESTING,    /* A freed port.  It keeps the inbound key of its mapping. */
     CF_SUBSCRIBER,
-    CF_SLICE, /* One lane of one public address. */
+    CF_SLICE, /* One shard's ports on one public address. */
     CF_BLOCK,
 };
 
@@ -34,6 +34,8 @@ enum { /* Flags. */
        CF_LEASED = 4,
        CF_REQUESTED = 8, /* PCP made it. */
        CF_SHUT = 16,     /* PCP has closed it, and it lives on only for its connections. */
+       CF_RETIRED =
+           32, /* A resting port or a block that has left `ports`, and its slice's count. */
 };
 
 struct cf_subscriber {
@@ -80,6 +82,12 @@ struct cf_record {
 
 _Static_assert(sizeof(struct cf_record) == CF_CACHE_LINE, "a lookup reads one line");
 
+/* What one shard has taken of a NAT's pool, in use or resting.  Forwards and deterministic ranges
+ * are not counted.  The control thread reads it. */
+struct cf_shard_use {
+    uint64_t ports[CF_PROTOCOLS], blocks;
+};
+
 struct cf_records {
     struct cf_index index;
     struct cf_record *all; /* From 1.  Record 0 is never used. */
@@ -90,6 +98,7 @@ struct cf_records {
     uint32_t of_kind[CF_BLOCK + 1];
     uint32_t of_state[CF_MOST_TABLES];
     uint64_t ports[CF_MOST_TABLES][CF_PROTOCOLS]; /* In use or resting. */
+    struct cf_shard_use (*use)[CF_SHARDS];        /* By state, then by shard. */
 };
 
 bool cf_records_init(struct cf_records *records, uint32_t capacity, uint64_t seed);

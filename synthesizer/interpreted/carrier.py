@@ -4,14 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from chainfold.synthesizer import frames
-from chainfold.synthesizer.carrier import (
-    ERROR_TYPES,
-    Carrier,
-    Endpoint,
-    address_at,
-    place_of,
-    size_of,
-)
+from chainfold.synthesizer.carrier import ERROR_TYPES, Carrier, Endpoint, place_of
 from chainfold.synthesizer.frames import IP, number
 
 _ICMP, _TCP, _UDP = 1, 6, 17
@@ -87,12 +80,13 @@ class Translations:
 
     def _allocate(self, protocol: int, inside: Endpoint) -> Endpoint | None:
         cut, (subscriber, own) = self.nat.division, inside
-        lane, group = divmod(subscriber % cut.shards, cut.groups)
+        allotment = self.nat.allotment
+        row, group = divmod(allotment.shard_of(subscriber), cut.groups)
         if cut.range:
-            address, ports = self.nat.allotment.range_of(subscriber) or (0, range(0))
+            address, ports = allotment.range_of(subscriber) or (0, range(0))
         else:
-            places = range(group, size_of(self.nat.pool), cut.groups)
-            options = [address_at(self.nat.pool, place) for place in places]
+            lane = allotment.deal.lanes.index(row)
+            options = [address for address, its in allotment.grouped() if its == group]
             address = self.addresses.get(subscriber) or self.choose(options, 0)
             self.addresses[subscriber], ports = address, range(*cut.cuts[lane : lane + 2])
         for port in (self.choose(ports, own), *ports) if ports else ():

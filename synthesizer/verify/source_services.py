@@ -154,10 +154,10 @@ def _untested(site: Site) -> At | Event:
             resolve = Service("NEXT_HOP" if does.shared else "RESOLVE", words, identity(at.element))
             return site.call(resolve, sent, asked, reads_next_hop=True) if at.frame.ip else DROPPED
         case ops.Carry(nat, inbound):
-            carry = Service("CARRY_IN" if inbound else "CARRY_OUT", nat.words, identity(nat.name))
+            carry = Service("CARRY_IN" if inbound else "CARRY_OUT", nat.words, identity(nat.state))
             return site.call(carry, site.out(0), site.out(1, at.child))
         case ops.AnswerPCP(nat):
-            return site.call(Service("PCP", nat.words, identity(nat.name)), site.out(0, at.child))
+            return site.call(Service("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
     raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source.py")
 
 

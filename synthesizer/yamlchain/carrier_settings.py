@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 from chainfold.synthesizer.carrier import (
     Carrier,
-    Division,
     Prefixes,
-    Quotas,
     Rest,
     Static,
     Timeouts,
@@ -52,13 +50,14 @@ def read_carrier(name: str, settings: Node) -> Carrier:
     statics = {Static(0, (int(a), 0), (int(values.address(n)), 0)): n for a, n in whole}
     for static, node in statics.items():
         _require_among(static.inside[0], subscribers, "subscribers", node)
-    division = divide(settings, subscribers, pool)
     return Carrier(
+        name,
         name,
         subscribers,
         pool,
-        division,
-        _quotas(division)._replace(**_numbers(settings, "quotas")),
+        divide(settings, subscribers, pool),
+        values.number(settings, "shards", 0),
+        tuple(_numbers(settings, "quotas").items()),
         Timeouts(**_numbers(settings, "timeouts")),
         Rest(**_numbers(settings, "rest")),
         (*statics, *_forwards(settings, subscribers, pool, {s.inside[0] for s in statics})),
@@ -71,16 +70,6 @@ def read_carrier(name: str, settings: Node) -> Carrier:
 
 def _numbers(settings: Node, key: str) -> dict[str, int]:
     return {name.text: int(value.text) for name, value in settings.pairs(key)}
-
-
-def _quotas(division: Division) -> Quotas:
-    """By default no subscriber can fill a lane, even with as many ports resting as in use."""
-    ports = max(1, min(2048, division.narrowest // 3))
-    if division.range:
-        overflow = min(division.range // 4, division.narrowest // 3)
-        whole_blocks = max(1, overflow // division.block) * division.block if division.block else 0
-        ports = min(65535, division.range + whole_blocks)
-    return Quotas(ports, min(1024, ports), min(65535, max(8192, 2 * ports)), 1024)
 
 
 def _listed(node: Node, role: str) -> list[_Claim]:
