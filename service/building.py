@@ -109,7 +109,8 @@ def build(
     return new, new.encoded(), bool(narrowing)
 
 
-def changes(old: Bundle, new: Bundle) -> list[str]:
+def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
+    """`earlier` is the heritage of the old one."""
     try:
         before = _read(old)
     except ChainfoldError as error:  # An earlier release took them. That must not bar their repair.
@@ -118,9 +119,9 @@ def changes(old: Bundle, new: Bundle) -> list[str]:
     if narrowing := added_drops(*chains) or added_drops(*chains[::-1]):
         chains = [narrowing.chain(chain) for chain in chains]
     try:
-        return diff.diff_lines(
-            diff.diff(chains[0], chains[1], lambda _: None, (dict(old.files), dict(new.files)))
-        )
+        texts = dict(old.files), dict(new.files)
+        found = diff.diff(chains[0], chains[1], lambda _: None, texts, heritage.decoded(earlier))
+        return diff.diff_lines(found)
     except ChainfoldError as error:
         return [f"no diff: {error}"]
 

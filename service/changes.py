@@ -8,9 +8,9 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from chainfold.service import placing, safety
+from chainfold.service import placing, safety, sparing
 from chainfold.service.cache import Cache, Unbuildable, sources_name
-from chainfold.service.installing import Installer, Manner
+from chainfold.service.installing import ALIKE, Installer, Manner
 from chainfold.service.rack import Conflict, Rack
 from chainfold.service.state import HISTORY, Attachment, Chain, Share, Version
 from chainfold.service.worker import Worker
@@ -75,7 +75,7 @@ class Changer:
             )
             attached = placing.attach(rack, proved.build, before, ports)
             version = Version(0, "", 0, "apply", attached, own, keep_rules=keep_rules)
-            return {"diff": lines} | await self._installer.install(name, version, proved, manner)
+            return await self._installer.install(name, version, proved, manner, lines)
 
     async def roll_back(self, name: str, number: int | None, manner: Manner) -> dict[str, Any]:
         """By default to the version before the live one, or before a change that awaits confirmation."""
@@ -99,17 +99,18 @@ class Changer:
             self._check_is_still(name, chain)
             attached = placing.attach(rack, proved.build, version, {})
             version = version._replace(note=f"rollback to {number}", ports=attached)
-            return {"diff": lines} | await self._installer.install(name, version, proved, manner)
+            return await self._installer.install(name, version, proved, manner, lines)
 
     async def rebuild(self, name: str, manner: Manner) -> dict[str, Any]:
         """Gives the live version a fresh build. Its number, and any trial that it is on, stay."""
         rack = self._rack
-        version = chain_named(rack, name).live.version
-        proved = await self._cache.of_version(name, version)
+        chain = chain_named(rack, name)
+        proved = await self._cache.of_version(name, chain.live.version)
         async with rack.changing:
-            if chain_named(rack, name).live.version.time != version.time:
+            now = chain_named(rack, name)
+            if (now.id, now.live.version.number) != (chain.id, chain.live.version.number):
                 raise Conflict(None, f"{name} has just been changed", "look at its status again")
-            return {"diff": None} | await self._installer.rebuild(name, proved, manner)
+            return await self._installer.rebuild(name, proved, manner)
 
     async def confirm(self, name: str) -> dict[str, Any]:
         rack = self._rack
@@ -126,12 +127,18 @@ class Changer:
         chain = chain_named(rack, name)
         async with rack.changing:
             self._check_is_still(name, chain)
+            losses = await sparing.losses_from(rack, name, None)
             if not manner.dry_run:
                 self._installer.check_pipeline(manner)
-                await rack.commit(lambda state: state.with_chain(name, None))
+                await rack.commit(lambda s: s.with_chain(name, None), insist=manner.automatic)
                 rack.note(f"{name} is deleted")
                 await rack.converge()
-        return {"chain": name, "how": "deleted", "dry_run": manner.dry_run}
+        return {
+            "chain": name,
+            "how": "deleted",
+            "dry_run": manner.dry_run,
+            "mappings": sparing.described(losses),
+        }
 
     def _check_is_still(self, name: str, chain: Chain) -> None:
         """A rebuild that came meanwhile does not count."""
@@ -165,9 +172,10 @@ class Changer:
             return None
         old = self._rack.build_at(chain.live).sources
         if old == sources:
-            return [] if self._rack.why_stale(name) else ["the two chains treat every packet alike"]
-        pair = chain.live.version.sources, sources_name(sources)
+            return [] if self._rack.why_stale(name) else [ALIKE]
+        earlier = chain.live.version.heritage or ""
+        pair = chain.live.version.sources + earlier, sources_name(sources)
         if not (lines := self._diffs.pop(pair, None)):
-            lines = await self._comparing.call("changes", old, sources)
+            lines = await self._comparing.call("changes", old, sources, earlier)
         self._diffs = dict([*self._diffs.items(), (pair, lines)][-2 * HISTORY :])
         return lines

@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainfold.controller.drivers.driver import Refused
-from chainfold.service import fleet, placing
+from chainfold.service import fleet, placing, sparing
+from chainfold.service.assessing import Losses
 from chainfold.service.cache import Cache, Proved, Unbuildable, encoded_sources, sources_name
 from chainfold.service.rack import Conflict, Rack, Tenant
 from chainfold.service.state import HISTORY, Chain, Placed, Trial, Version
@@ -15,6 +16,7 @@ _NEW_PIPELINE = (
     "the switch runs another P4 program, "
     "and pushing this one stops all traffic until its tables are filled again"
 )
+ALIKE = "the two chains treat every packet alike"
 _EVICTION = "it does not fit beside the running chain, whose traffic stops while it is replaced"
 
 
@@ -25,7 +27,15 @@ class NeedsDisruption(Conflict):
 class Manner(NamedTuple):
     dry_run: bool = False
     confirm_within: float | None = None  # Seconds.
-    disruptive: bool = False  # Traffic may stop, to push a P4 program or to make room.
+    # Traffic may stop, to push a P4 program or to make room, and valid mappings may end.
+    disruptive: bool = False
+    automatic: bool = False  # A rollback at its deadline. It goes on even if it cannot be stored.
+
+
+class _Outcome(NamedTuple):
+    how: str
+    warnings: list[str]
+    losses: Losses | None = None
 
 
 class Installer:
@@ -41,9 +51,18 @@ class Installer:
             raise NeedsDisruption(None, _NEW_PIPELINE, remedy)
 
     async def install(
-        self, name: str, version: Version, proved: Proved, manner: Manner, rebuilds: bool = False
+        self,
+        name: str,
+        version: Version,
+        proved: Proved,
+        manner: Manner,
+        diff: list[str] | None,
+        rebuilds: bool = False,
     ) -> dict[str, Any]:
-        """A rebuild keeps the live version's number. So does a version that asks for just the same."""
+        """A rebuild keeps the live version's number. So does a version that asks for just the same.
+
+        `diff` is how the chain's files change, if that has been worked out.
+        """
         rack, build = self._rack, proved.build
         if build.recipe != rack.recipe:
             cause = "the rack's settings changed while the chain was being compiled"
@@ -58,6 +77,8 @@ class Installer:
             names=build.ports,
             heritage=build.heritage,
         )
+        if old and (options := sparing.option_changes(old.live.version, version)):
+            diff = [*options, *(line for line in diff or () if line != ALIKE)]
         if old and not old.trial and version.asks_the_same(old.live.version):
             rebuilds = True
         if old and rebuilds:
@@ -66,11 +87,11 @@ class Installer:
         else:
             number = old.live.version.number + 1 if old else 1
             version = version._replace(number=number, time=time.time())
-        how = "unchanged"
-        warnings: list[str] = []
+        how, warnings, losses = _Outcome("unchanged", [])
         if pushes or not rebuilds or rack.why_stale(name):
-            how, warnings = await self._change(name, version, proved, manner, rebuilds)
+            how, warnings, losses = await self._change(name, version, proved, manner, rebuilds)
         return {
+            "diff": diff,
             "chain": name,
             "version": version.number,
             "how": how,
@@ -79,13 +100,13 @@ class Installer:
             "dry_run": manner.dry_run,
             "entries": len(build.rows),
             "warnings": [*build.warnings, *warnings],
+            "mappings": sparing.described(losses),
             "confirm_within": manner.confirm_within,
         }
 
     async def _change(
         self, name: str, version: Version, proved: Proved, manner: Manner, rebuilds: bool
-    ) -> tuple[str, list[str]]:
-        """Returns how it is made, and what traffic that stops."""
+    ) -> _Outcome:
         rack, build = self._rack, proved.build
         pushes = rack.switch().driver.needs_pipeline
         others: dict[str, Proved] = {}
@@ -103,6 +124,12 @@ class Installer:
         placing.check_ports(rack, name, build, version.ports)
         placed, how = await self._find_room(name, version, manner)
         placing.check_rewriters(rack, build)
+        losses = await sparing.losses_from(rack, name, placed)
+        if harm := sparing.harm(rack, name, version, losses):
+            if not (manner.disruptive or manner.dry_run):
+                remedy = "nothing was changed; see --dry-run, and give --disruptive to go ahead"
+                raise NeedsDisruption(None, harm, remedy)
+            warnings += [f"{harm}; it needs --disruptive"] * (not manner.disruptive)
         if evicts := how == "replaced":
             warnings.append(_EVICTION)
         if not manner.dry_run:
@@ -110,13 +137,13 @@ class Installer:
             for other, own in others.items():
                 with suppress(ChainfoldError):  # It stays stale, and the status will say why.
                     await self.rebuild(other, own, Manner())
-        return "pipeline" if pushes else how, warnings
+        return _Outcome("pipeline" if pushes else how, warnings, losses)
 
     async def rebuild(self, name: str, proved: Proved, manner: Manner) -> dict[str, Any]:
         """`proved` is a fresh build of the live version."""
         live = self._rack.state.chains[name].live.version
         version = live._replace(ports=placing.attach(self._rack, proved.build, live, {}))
-        return await self.install(name, version, proved, manner, rebuilds=True)
+        return await self.install(name, version, proved, manner, None, rebuilds=True)
 
     async def _build_others(self, name: str) -> tuple[dict[str, Proved], list[Unbuildable]]:
         """A stale build cannot be written to a new P4 program, so the other chains need fresh ones."""
@@ -205,12 +232,13 @@ class Installer:
                 fallback = (
                     (old.trial.fallback if old.trial else old.live.version.number) if old else 0
                 )
-                chain = chain._replace(trial=Trial(time.time() + manner.confirm_within, fallback))
-            await rack.commit(lambda state: state.with_chain(name, chain), added)
+                chain = chain._replace(
+                    trial=Trial(rack.clock.now() + manner.confirm_within, fallback)
+                )
+            await rack.commit(lambda state: state.with_chain(name, chain), added, manner.automatic)
             rack.staged = None
             if tables.driver.needs_pipeline:
-                await tables.driver.push_pipeline()
-                await tables.read()
+                await rack.push_pipeline()
             await rack.converge()
             fleet.require_program(rack.owners, tenant.program)
         except ChainfoldError as error:

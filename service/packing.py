@@ -7,6 +7,7 @@ from chainfold.controller.builds import Build
 from chainfold.controller.layouts import openflow, p4
 from chainfold.controller.layouts.layout import Layout
 from chainfold.controller.rows import Does, Key
+from chainfold.service.needs import needs_of
 from chainfold.service.tallies import Tallies
 from chainfold.synthesizer import report
 from chainfold.synthesizer.bundles import Bundle
@@ -93,4 +94,5 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         plan.pinned,
         tuple(report.report(compiled)["warnings"]),
         chain.ring_ports,
+        needs=needs_of(chain, compiled),
     )

@@ -4,8 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.explain.natchanges import nat_changes
 from chainfold.synthesizer.explain.packets import packet_text
 from chainfold.synthesizer.explain.quoting import Sources
+from chainfold.synthesizer.explain.renaming import renamed, renames
+from chainfold.synthesizer.heritage import Heritage
 from chainfold.synthesizer.verify import boxes
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.alone import Alone
@@ -47,8 +50,14 @@ def diff(
     new: Chain,
     announce: Callable[[str], None],
     texts: Sequence[Mapping[str, str] | None] = (None, None),
+    heritage: Heritage = (),
 ) -> dict[str, Any]:
-    """Ports are matched by name. `texts` are the two chains' files, if they are not on disk."""
+    """Ports are matched by name. `texts` are the two chains' files, if they are not on disk, and
+    `heritage` is the old chain's, if it runs on a rack."""
+    names = renames(old, new)
+    state = [f"{before} is renamed {after}" for before, after in names.items()]
+    state += nat_changes(old, new, heritage)
+    old = renamed(old, names)
     with bounded_memory():
         space, sides = space_for(old, new), []
         for name, chain, own in zip(("old", "new"), (old, new), texts, strict=True):
@@ -58,7 +67,7 @@ def diff(
         announce("comparing them")
         found = list(_Comparison(space, *sides).changes())
     moved = _reattached(old, new)
-    result = {"format": 1, "same": not found and not moved, "changes": found}
+    result = {"format": 1, "same": not (found or moved or state), "changes": found, "state": state}
     return result | ({"opaque": moved} if moved else {})
 
 
@@ -191,4 +200,4 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
                     f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}",
                     *(f"      {line}" for line in own[:3]),
                 ]
-    return lines or ["the two chains treat every packet alike"]
+    return [*lines, *found["state"]] or ["the two chains treat every packet alike"]

@@ -177,14 +177,6 @@ def test_mappings_survive_a_change_that_has_a_place_for_them(edge):
     publics = {inside: nat.public(udp(f"{inside}:1", f"{X}:1")) for inside in (A, B)}
     nat.load(
         chain_text(
-            pool=["203.0.113.0/30", "203.0.113.64/30"], shards=32, mss=1400, quotas={"ports": 5}
-        )
-    )
-    assert nat.count("mappings") == 0  # Eight addresses are cut otherwise than four.
-
-    publics = {inside: nat.public(udp(f"{inside}:1", f"{X}:1")) for inside in (A, B)}
-    nat.load(
-        chain_text(
             pool=["203.0.113.0/30", "203.0.113.64/30"], shards=32, subscribers=f"{A}/32", exempt=Y
         )
     )

@@ -15,6 +15,7 @@ from chainfold.controller.rewriter import TICKS_PER_SECOND
 from chainfold.synthesizer.chain import find_port
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.heritage import inherit
 from chainfold.topologies.captures import Record, capture_bytes
 from support import packets
 from support.packets import ACK, ICMP, MF, SYN, checksum, parse
@@ -46,11 +47,13 @@ class Edge:
     def __init__(self, rewriter, folder):
         self._resident = rewriter
         self._folder = folder
+        self._heritage = ()
         self.logs = folder / "logs"
 
     def load(self, text):
+        """As the next version of the chain, just as a rack would compile it."""
         (self._folder / "chain.yaml").write_text(text)
-        self.chain = read_chain(self._folder / "chain.yaml")
+        self.chain, self._heritage = inherit(read_chain(self._folder / "chain.yaml"), self._heritage)
         self.compiled = compile_chain(self.chain, Options("software"))
         self._resident.load(self.compiled)
 
