@@ -5,11 +5,17 @@
  *
  * All memory is taken at start-up.  A lookup treats an expired flow as gone; a sweep, a few flows
  * at a time, reclaims those that nothing looks up.
+ *
+ * To refuse a flow costs no more than to make one, so that a host which is refused cannot slow the
+ * others.  The price is that what an expired flow held may be refused until the sweep has come by,
+ * which it does once a second.  Counts follow from each flow's keys, so those must never change.
  */
 #pragma once
 
+#include "crowds.h"
+#include "hosts.h"
 #include "index.h"
-#include "program.h"
+#include "room.h"
 
 struct cf_flow {
     struct cf_key keys[2]; /* Forward, reply.  All zero, which no lookup's is, once removed. */
@@ -20,6 +26,7 @@ struct cf_flow {
     uint8_t progress; /* See tracking.h. */
     uint8_t shard;    /* Of its forward key.  Whoever makes the flow sets it. */
     bool live;
+    bool counted; /* Against its host's share. */
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 struct cf_flows {
@@ -35,6 +42,14 @@ struct cf_flows {
     uint32_t table_sizes[CF_MOST_TABLES];
     uint16_t next_ports[CF_MOST_MAPPINGS];  /* For sequential ranges. */
     uint32_t next_choice[CF_MOST_MAPPINGS]; /* For round robin, by a lookup's first mapping. */
+
+    struct cf_crowds crowds;
+    struct cf_hosts hosts;
+    uint64_t version; /* Of the catalog that `room` and `limits_hosts` are for. */
+    bool recounting;  /* This pass of the sweep counts flows from before their host had a limit. */
+    uint32_t full_at; /* The last tick in which a sweep for room found nothing. */
+    struct cf_room room;
+    bool limits_hosts[CF_MOST_MAPPINGS];
 };
 
 /* Which shards this core owns, one bit each. */
@@ -44,12 +59,15 @@ bool cf_flows_init(struct cf_flows *flows, uint32_t capacity, uint64_t seed);
 void cf_flows_destroy(struct cf_flows *flows);
 size_t cf_flows_bytes(const struct cf_flows *flows);
 
+/* Takes on the shares and limits of a new catalog. */
+void cf_flows_follow(struct cf_flows *flows, const struct cf_catalog *catalog);
+
 /* Makes a flow for the absent forward key `key`.  On failure returns NULL and sets `*why`. */
 struct cf_flow *cf_flows_create(struct cf_flows *flows, struct cf_key key, uint64_t hash,
                                 const struct cf_mapping *mapping, cf_shard_set owned, uint32_t now,
                                 enum cf_verdict *why);
 /* Stores a copy of a flow from elsewhere, in place of any that has one of its keys.  False if there
- * is no room. */
+ * is no room but what is promised to other chains. */
 bool cf_flows_adopt(struct cf_flows *flows, const struct cf_flow *flow);
 /* Starts to fetch what cf_flows_create would most likely read. */
 void cf_flows_prepare(const struct cf_flows *flows, struct cf_key key, uint64_t hash,

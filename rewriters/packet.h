@@ -48,6 +48,7 @@ enum {
     X(NO_FLOW, "no_flow")                                                                          \
     X(NO_PORT, "no_free_port")                                                                     \
     X(TABLE_FULL, "table_full")                                                                    \
+    X(HOST_SHARE, "host_share")                                                                    \
     X(NO_NEIGHBOUR, "no_neighbour")                                                                \
     X(LOOP, "loop")                                                                                \
     X(TAG, "bad_tag")                                                                              \

@@ -309,6 +309,9 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
         for (int n = 0; n < 2; n++) {
             struct cf_engine *engine = &sides[n].engine;
             engine->catalog = &catalog;
+            if (engine->flows.version != catalog.version) {
+                cf_flows_follow(&engine->flows, &catalog);
+            }
             engine->neighbours = &sides[n].neighbours;
             engine->fragments = &sides[n].fragments;
             engine->kept = engine->owned = owned;
@@ -367,7 +370,10 @@ static uint64_t expire_all(struct cf_engine *engine)
         flows->flows[i].expires = engine->now - 1;
     }
     cf_flows_sweep(flows, UINT32_MAX, engine->now);
-    uint64_t left = flows->live;
+    uint64_t left = flows->live + flows->crowds.used + flows->room.promised - flows->room.owed;
+    for (uint64_t i = 0; i < flows->hosts.count; i++) {
+        left += flows->hosts.slots[i] != 0;
+    }
     for (uint32_t i = 0; i < flows->index.count; i++) {
         left += flows->index.buckets[i].overflows +
                 (cf_bucket_matches(&flows->index.buckets[i], 0) != 0xff);

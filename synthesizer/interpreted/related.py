@@ -79,7 +79,7 @@ class Relations:
         if asks:
             origin = packet.origin[0], False
             entry = self.tables.entries.get((does.rewriter, flow, origin))
-            entry = entry or self.tables.create(does.rewriter, flow, (pattern,), origin)
+            entry = entry or self.tables.create(does.rewriter, settings, flow, (pattern,), origin)
         else:
             entry = self.tables.entries.get((does.rewriter, flow))
         if not entry:

@@ -28,7 +28,7 @@ class Tables:
 
     def rewrite(self, table: str, settings: Rewriter, spec: Spec, packet: Packet) -> Result:
         if settings.maps == "addresses":
-            return self._address(table, spec, packet)
+            return self._address(table, settings, spec, packet)
         pings = settings.maps == "pings"
         flow = ping_of(packet.frame) if pings else frames.flow_of(packet.frame)
         flow = flow if pings or (flow and flow.proto in settings.protocols) else None
@@ -39,14 +39,14 @@ class Tables:
             entry = self.entries.get((table, flow, packet.origin))
         asks = not pings or frames.transport(packet.frame)[:1] == bytes([_ECHO])
         if flow and not entry and asks and isinstance(spec, tuple):
-            entry = self.create(table, flow, spec, packet.origin)
+            entry = self.create(table, settings, flow, spec, packet.origin)
         if not entry:
             return spec if isinstance(spec, int) else None, packet
         destination = entry.flow.dst if settings.sets_annotation else packet.destination
         frame = (translate_ping if pings else frames.translate)(packet.frame, entry.flow)
         return entry.output, replace(packet, frame=frame, destination=destination)
 
-    def _address(self, table: str, spec: Spec, packet: Packet) -> Result:
+    def _address(self, table: str, settings: Rewriter, spec: Spec, packet: Packet) -> Result:
         src, dst = (frames.number(packet.frame, at, 4) for at in (26, 30))
         flow = Flow(0, src, 0, 0, 0)
         entry = self.entries.get((table, flow, packet.origin))
@@ -55,7 +55,7 @@ class Tables:
                 frame = frames.set_address(packet.frame, 30, back.flow.dst)
                 return back.output, replace(packet, frame=frame, destination=back.flow.dst)
         if not entry and isinstance(spec, tuple):
-            entry = self.create(table, flow, spec, packet.origin)
+            entry = self.create(table, settings, flow, spec, packet.origin)
         if not entry:
             return spec if isinstance(spec, int) else None, packet
         return entry.output, replace(
@@ -78,7 +78,12 @@ class Tables:
         return None, packet
 
     def create(
-        self, table: str, flow: Flow, patterns: tuple[Pattern, ...], origin: tuple[str, bool]
+        self,
+        table: str,
+        settings: Rewriter,
+        flow: Flow,
+        patterns: tuple[Pattern, ...],
+        origin: tuple[str, bool],
     ) -> Entry | None:
         pattern = patterns[self.choose(range(len(patterns)), None)]
         low, high = pattern.sports or (flow.sport, flow.sport)
@@ -90,6 +95,9 @@ class Tables:
             pattern.dport or flow.dport,
         )
         if low < high:
+            most = max(1, (high - low + 1) * settings.host_share // 100)
+            if settings.host_share < 100 and self._ports_held(table, flow, origin[0]) >= most:
+                return None
             first = self.choose(range(low, high + 1), flow.sport)
             ports = (low + (first - low + n) % (high - low + 1) for n in range(high - low + 1))
             free = (
@@ -104,6 +112,14 @@ class Tables:
         self.entries[reply] = Entry(flow.reverse(), pattern.reply_output, forward)
         self.entries[forward] = Entry(new, pattern.forward_output, reply)
         return self.entries[forward]
+
+    def _ports_held(self, table: str, flow: Flow, port: str) -> int:
+        """By the flow's host behind the chain's `port`, towards the flow's server."""
+        held = 0
+        for name, other, *origin in self.entries:
+            if name == table and origin in ([(port, False)], [(port, True)]):
+                held += isinstance(other, Flow) and other._replace(sport=flow.sport) == flow
+        return held
 
 
 def _in_pool(flow: Flow) -> int:

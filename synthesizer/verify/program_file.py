@@ -100,6 +100,17 @@ class Program:
         self._mappings = [self._mapping() for _ in range(mappings)]
         self.lists = [[self._rule() for _ in range(self._word())] for _ in range(lists)]
         self._outcomes = [max((r.outcome for r in rules), default=0) + 1 for rules in self.lists]
+        nodes_at = self._at
+        if shares := self._read_from_nodes():
+            # The nodes hold mappings by value, so they are read again with these completed.
+            for number, share in shares.items():
+                mapping, by_port = self._mappings[number]
+                self._mappings[number] = mapping._replace(host_share=share), by_port
+            self._at = nodes_at
+            self._read_from_nodes()
+
+    def _read_from_nodes(self) -> dict[int, int]:
+        """Returns the file's last part: a host's share, by the number of its mapping."""
         self.nodes = [self._node(number) for number in range(self._count)]
         named = self.nodes[1 << 12 :]
         self._require(not any(map(has_shards, named)), "has state that no tag can name")
@@ -108,7 +119,10 @@ class Program:
         self.rings = [self._ring() for _ in range(rings)]
         folds = self._word() if len(self._words) - self._at > 1 else 0
         self.folds = dict(self._fold() for _ in range(folds))
+        count = self._word() if len(self._words) - self._at > 1 else 0
+        shares = {self._word(len(self._mappings)): self._word(100) for _ in range(count)}
         self._require(self._at == len(self._words), "goes on past its end")
+        return shares
 
     def _require(self, holds: bool, otherwise: str) -> None:
         if not holds:

@@ -8,6 +8,7 @@ included, so those must stay as they are.
 from dataclasses import replace
 from ipaddress import IPv4Address
 
+from chainfold.synthesizer.chain import Rewriter
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.operations import Related
 from chainfold.synthesizer.yamlchain import values
@@ -15,6 +16,7 @@ from chainfold.synthesizer.yamlchain.building import Function, Request, Sketch
 from chainfold.synthesizer.yamlchain.document import Node
 
 _PORTS = 1024, 65535
+_HOST_SHARE = 50  # Percent. The most that still leaves the other hosts as much as one takes.
 _LIMITS = {
     "tcp_timeout": "TCP_TIMEOUT",
     "udp_timeout": "UDP_TIMEOUT",
@@ -53,8 +55,12 @@ class _Translator(Sketch):
             f" -> back@{side} :: EtherMirror -> to@{side}"
         )
 
-    def function(self) -> Function:
+    def function(self, host_share: int = 100) -> Function:
         elements = self.finish().elements
+        for name, element in elements.items():
+            if isinstance(element.behaviour, Rewriter):  # Click's IPRewriter has no such setting.
+                limited = replace(element.behaviour, host_share=host_share)
+                elements[name] = replace(element, behaviour=limited)
         for name, does in self._related.items():
             full = f"{self._request.name}/{name}"
             elements[full] = replace(elements[full], kind="RelatedPackets", behaviour=does)
@@ -101,7 +107,7 @@ def build_napt(request: Request) -> Function:
         f"related@outside => to@inside, unrelated, {'forwards' if forwards else '[1] flows'}"
     )
     sketch.bump("outside", "inside", "inbound")
-    return sketch.function()
+    return sketch.function(values.number(settings, "host_share", _HOST_SHARE))
 
 
 def build_load_balancer(request: Request) -> Function:

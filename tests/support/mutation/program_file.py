@@ -53,6 +53,8 @@ class Program:
         if self._at < len(self.words):  # No ring, and the hops of each folded mapping.
             assert self._word() == 0
             self.folds = {self._word(): self._counted(1) for _ in range(self._word())}
+        if self._at < len(self.words):
+            self.host_shares = dict(self._counted(2))
         assert self._at == len(self.words)
 
     def after_services(self):
