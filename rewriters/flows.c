@@ -404,6 +404,19 @@ struct cf_flow *cf_flows_create(struct cf_flows *flows, struct cf_key key, uint6
     return flow;
 }
 
+struct cf_flow *cf_flows_add(struct cf_flows *flows, const struct cf_flow *flow)
+{
+    uint32_t vacant = flows->capacity - flows->live;
+    if (!cf_room_can_spare(&flows->room, table_of(flow->keys[1]), vacant, 1)) {
+        return NULL;
+    }
+    struct cf_flow *copy = insert(flows, *flow, cf_index_hash(&flows->index, flow->keys[0]));
+    if (flows->limits_hosts[copy->mapping]) {
+        count_for_host(flows, copy);
+    }
+    return copy;
+}
+
 bool cf_flows_adopt(struct cf_flows *flows, const struct cf_flow *flow)
 {
     for (int side = 0; side < 2; side++) {
@@ -413,14 +426,6 @@ bool cf_flows_adopt(struct cf_flows *flows, const struct cf_flow *flow)
             cf_flows_remove(flows, holder);
         }
     }
-    if (!cf_room_can_spare(&flows->room, table_of(flow->keys[1]), flows->capacity - flows->live,
-                           1)) {
-        return false;
-    }
     assert(flows->flows); /* Or the analyzer takes a miss above for a null table. */
-    struct cf_flow *copy = insert(flows, *flow, cf_index_hash(&flows->index, flow->keys[0]));
-    if (flows->limits_hosts[copy->mapping]) {
-        count_for_host(flows, copy);
-    }
-    return true;
+    return cf_flows_add(flows, flow) != NULL;
 }

@@ -17,17 +17,30 @@
 #include "index.h"
 #include "room.h"
 
+/* What a flow has that depends on the program, besides its keys. */
+struct cf_label {
+    uint16_t mapping;
+    uint8_t shard, shard_skew;
+};
+
 struct cf_flow {
     struct cf_key keys[2]; /* Forward, reply.  All zero, which no lookup's is, once removed. */
     struct cf_changes changes[2]; /* By direction. */
     uint32_t expires;             /* The last tick at which it is alive. */
-    uint32_t next_free;
+    union {
+        uint32_t next_free;
+        struct cf_label other; /* While it is live: see succession.h. */
+    };
     uint16_t mapping;
     uint8_t progress; /* See tracking.h. */
     uint8_t shard;    /* Of its forward key.  Whoever makes the flow sets it. */
     bool live;
-    bool counted; /* Against its host's share. */
+    bool counted;       /* Against its host's share. */
+    uint8_t shard_skew; /* Its replies come to shard `shard ^ shard_skew`.  Nearly always 0. */
+    uint8_t standing;   /* An enum cf_standing of succession.h, or 0. */
 } __attribute__((aligned(CF_CACHE_LINE)));
+
+_Static_assert(sizeof(struct cf_flow) == CF_CACHE_LINE, "a lookup reads one line");
 
 struct cf_flows {
     struct cf_index index;
@@ -69,6 +82,8 @@ struct cf_flow *cf_flows_create(struct cf_flows *flows, struct cf_key key, uint6
 /* Stores a copy of a flow from elsewhere, in place of any that has one of its keys.  False if there
  * is no room but what is promised to other chains. */
 bool cf_flows_adopt(struct cf_flows *flows, const struct cf_flow *flow);
+/* The same, but beside any that has one of its keys.  NULL if there is no room. */
+struct cf_flow *cf_flows_add(struct cf_flows *flows, const struct cf_flow *flow);
 /* Starts to fetch what cf_flows_create would most likely read. */
 void cf_flows_prepare(const struct cf_flows *flows, struct cf_key key, uint64_t hash,
                       const struct cf_mapping *mapping);
