@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import carrier, plots, tables, traffic, workloads
+from benchmarks import carrier, plots, refusals, tables, traffic, workloads
 from benchmarks.experiments import Laboratory
 from benchmarks.workloads import Workload
 from chainfold.synthesizer.errors import ChainfoldError
@@ -83,6 +83,7 @@ def _parts(lab: Laboratory, corpus: Path | None) -> dict[str, _Part]:
         "stateless": stateless,
         "flows": lambda: lab.flow_counts(FLOWS),
         "expiry": lab.expiry,
+        "refusals": lambda: refusals.refusals(folder),
         "cores": cores,
         "carrier": lambda: carrier.known_flows(lab),
         "rush": lambda: carrier.rush(lab),

@@ -44,6 +44,15 @@ _TABLES: dict[str, tuple[str, _Columns]] = {
             "Share that opened a flow": _value("share that opened a flow", 2),
         },
     ),
+    "refusals": (
+        "Reason",
+        {
+            "Refusing none, Mpps": _value("refusing none"),
+            "Refusing, Mpps": _value("refusing"),
+            "Refusing / none": _ratio("refusing", "refusing none", 2),
+            "Share refused": _value("share refused", 2),
+        },
+    ),
     "stateless": (
         "Rules",
         {
