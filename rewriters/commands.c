@@ -35,10 +35,8 @@ static const char *set_clock(const struct cf_request *request)
     if (request->count < 1 || request->count > 2 || !rewriter->settings.manual_clock) {
         return "clock takes a time in ticks, and needs --manual-clock";
     }
-    /* Not one store, so the workers must be idle, as they are between steps. */
     rewriter->time =
         ((uint64_t)request->numbers[1] << 32 | request->numbers[0]) * (1000 / CF_TICKS_PER_SECOND);
-    rewriter->clock = request->numbers[0];
     cf_await_new_rounds(rewriter);
     settle(rewriter);
     return NULL;

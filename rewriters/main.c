@@ -8,6 +8,7 @@
 #include <rte_errno.h>
 
 #include "carrier/carrier.h"
+#include "clock.h"
 #include "log/log.h"
 
 enum { INBOX_SIZE = 2048, LOG_NAP_US = 5000 };
@@ -28,26 +29,6 @@ static void *control_thread(void *unused)
         }
     }
     cf_control_serve(&rewriter, cf_control_listen(rewriter.settings.control));
-    return unused;
-}
-
-static void read_clocks(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    rewriter.time = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    rewriter.clock = (uint32_t)(now.tv_sec * CF_TICKS_PER_SECOND +
-                                now.tv_nsec / (1000000000 / CF_TICKS_PER_SECOND));
-}
-
-/* Its own thread, so that workers never read a clock, and a long load does not stop time. */
-static void *clock_thread(void *unused)
-{
-    while (!rewriter.stopping && !rewriter.settings.manual_clock) {
-        read_clocks();
-        usleep(1000000 / CF_TICKS_PER_SECOND / 2);
-    }
     return unused;
 }
 
@@ -128,19 +109,18 @@ int main(int argc, char **argv)
         cf_die("there is no memory");
     }
     rewriter.owners_version = 1;
-    if (!rewriter.settings.manual_clock) {
-        read_clocks();
-    }
+    cf_clock_start(&rewriter);
     rewriter.log = rewriter.settings.log ? cf_log_open(&rewriter) : NULL;
     cf_devices_start(&rewriter);
     (void)signal(SIGXFSZ, SIG_IGN); /* The log reports it, as it does a full disk. */
     (void)signal(SIGINT, stop);
     (void)signal(SIGTERM, stop);
 
-    pthread_t helpers[4];
+    pthread_t helpers[5];
+    start_helper(&helpers[4], cf_log_housekeeping_main, &allowed);
     start_helper(&helpers[3], cf_pulse_main, &allowed);
     start_helper(&helpers[2], log_thread, &allowed);
-    start_helper(&helpers[0], clock_thread, &allowed);
+    start_helper(&helpers[0], cf_clock_main, &allowed);
     start_helper(&helpers[1], control_thread, &allowed);
     uint32_t next = 1;
     RTE_LCORE_FOREACH_WORKER (core) {

@@ -28,12 +28,12 @@ core = static_library(
 executable(
   'chainfold-rewriter',
   [
-    'af_packet.c', 'assessing.c', 'capture.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
+    'af_packet.c', 'assessing.c', 'capture.c', 'clock.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
     'inquiries.c', 'loading.c', 'main.c', 'moving.c', 'pulse.c', 'reporting.c',
     'settings.c', 'sharding.c', 'steering.c', 'worker.c',
     'log/handover.c', 'log/spare.c',
     'foreign/channels.c', 'foreign/lending.c',
-    'log/files.c', 'log/ipfix.c', 'log/lines.c', 'log/log.c',
+    'log/files.c', 'log/ipfix.c', 'log/lines.c', 'log/log.c', 'log/retention.c',
   ],
   c_args: ['-D_GNU_SOURCE', '-Wshadow', '-Wno-psabi'],
   link_with: core,

@@ -106,8 +106,8 @@ struct cf_rewriter {
     _Atomic uint8_t owners[CF_SHARDS]; /* The core that takes its packets, or CF_ELSEWHERE. */
     _Atomic uint32_t beacons_due;
     _Atomic uint32_t owners_version;
-    _Atomic uint32_t clock;       /* In ticks. */
-    _Atomic uint64_t time;        /* In milliseconds of Unix time. */
+    uint64_t booted;       /* The steady time of tick 0. */
+    _Atomic uint64_t time; /* Of the latest tick, in milliseconds of steady time: see clock.h. */
     _Atomic uint32_t step_device; /* With --stepped: where to receive... */
     _Atomic uint32_t step_count;  /* ...and how many more. */
     _Atomic bool stopping;
@@ -116,6 +116,11 @@ struct cf_rewriter {
     int channel_events;                            /* An epoll of their sockets. */
     _Atomic uint32_t most_loans, most_long_loans;  /* For each of them, on each core. */
 };
+
+CF_INLINE uint32_t cf_tick_at(const struct cf_rewriter *rewriter, uint64_t time)
+{
+    return (uint32_t)((time - rewriter->booted) / (1000 / CF_TICKS_PER_SECOND));
+}
 
 /* devices.c: configures and starts every device, or exits with a message. */
 void cf_devices_start(struct cf_rewriter *rewriter);

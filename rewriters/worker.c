@@ -220,8 +220,9 @@ static void start_round(struct cf_worker *worker)
     cf_count(&worker->counters.rounds, 1);
     worker->engine.catalog = rewriter->catalog;
     worker->capture = worker->wanted_capture;
-    worker->engine.now = rewriter->clock;
+    /* Both from one reading, so that the log gives a mapping's start the same time twice. */
     worker->engine.time = rewriter->time;
+    worker->engine.now = cf_tick_at(rewriter, worker->engine.time);
     worker->engine.carrier = worker->carrier;
     if (CF_UNLIKELY(worker->owners_seen != rewriter->owners_version)) {
         worker->owners_seen = rewriter->owners_version;

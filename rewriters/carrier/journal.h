@@ -28,7 +28,7 @@ enum cf_news {
 };
 
 struct cf_entry {
-    uint64_t time, since; /* In milliseconds of Unix time. */
+    uint64_t time, since; /* In milliseconds of steady time: see clock.h. */
     uint32_t inside, public;
     uint32_t limit;
     uint16_t inside_port, port, last_port;

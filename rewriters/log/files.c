@@ -1,9 +1,7 @@
 #include "files.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -54,37 +52,24 @@ static int append(int file, uint64_t *file_size, const char *text, size_t size)
     return 0;
 }
 
-static void delete_old(const struct cf_files *files)
-{
-    time_t oldest = time(NULL) - (time_t)files->options->log_days * DAY_S;
-    DIR *listing = files->options->log_days ? opendir(files->options->log) : NULL;
-    for (const struct dirent *item; listing && (item = readdir(listing)) != NULL;) {
-        struct stat status;
-        if (fnmatch("nat-*Z-*.jsonl", item->d_name, 0) == 0 &&
-            fstatat(files->folder, item->d_name, &status, 0) == 0 && status.st_mtime < oldest) {
-            unlinkat(files->folder, item->d_name, 0);
-        }
-    }
-    if (listing) {
-        closedir(listing);
-    }
-}
-
 static int start_file(struct cf_files *files, const char *settings, uint64_t time)
 {
     char stamp[32];
     char name[96];
     char header[CF_LONGEST_LINE];
     struct tm parts;
+    time += (uint64_t)files->stepped;
+    /* Names sort in the order of the parts, even after a step backwards. */
+    files->named = time > files->named ? time : files->named;
     (void)strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ",
-                   gmtime_r(&(time_t){(time_t)(time / 1000)}, &parts));
+                   gmtime_r(&(time_t){(time_t)(files->named / 1000)}, &parts));
     (void)snprintf(name, sizeof name, "nat-%s-%016" PRIx64 "-%06u.jsonl", stamp, files->run,
                    files->part);
     char *end = cf_mark_line(header, "file", time) - 2; /* Before its brace. */
     (void)snprintf(end, (size_t)(header + sizeof header - end),
-                   ",\"format\":%d,\"run\":\"%016" PRIx64 "\",\"part\":%u,\"after\":%" PRIu64 "}\n",
-                   FORMAT, files->run, files->part, files->size);
-    delete_old(files);
+                   ",\"format\":%d,\"run\":\"%016" PRIx64 "\",\"part\":%u,\"after\":%" PRIu64
+                   ",\"stepped\":%" PRId64 "}\n",
+                   FORMAT, files->run, files->part, files->size, files->stepped);
     uint64_t size = 0;
     int file = openat(files->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
     int error = file < 0 ? errno : append(file, &size, header, strlen(header));
@@ -111,13 +96,9 @@ static int start_file(struct cf_files *files, const char *settings, uint64_t tim
 int cf_files_write(struct cf_files *files, const char *lines, size_t size, uint64_t time)
 {
     bool rotates = files->size >= strlen(files->settings) + 1024ULL * files->options->log_size ||
-                   time / 1000 / DAY_S != files->day;
+                   (time + (uint64_t)files->stepped) / 1000 / DAY_S != files->day;
     int error = rotates ? start_file(files, files->settings, time) : 0;
-    error = error ? error : append(files->file, &files->size, lines, size);
-    if (error) {
-        delete_old(files);
-    }
-    return error;
+    return error ? error : append(files->file, &files->size, lines, size);
 }
 
 int cf_files_change(struct cf_files *files, char *settings, uint64_t time)
@@ -125,6 +106,15 @@ int cf_files_change(struct cf_files *files, char *settings, uint64_t time)
     int error = settings ? start_file(files, settings, time) : ENOMEM;
     free(error ? settings : files->settings);
     files->settings = error ? files->settings : settings;
+    return error;
+}
+
+int cf_files_step(struct cf_files *files, int64_t stepped, uint64_t time)
+{
+    int64_t before = files->stepped;
+    files->stepped = stepped;
+    int error = files->settings ? start_file(files, files->settings, time) : 0;
+    files->stepped = error ? before : stepped;
     return error;
 }
 

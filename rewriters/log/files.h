@@ -1,4 +1,5 @@
 /* The log's files.  Each holds whole lines, and starts with a header and the settings in force.
+ * Each is on one clock: a step of the wall clock starts the next.  Times given here are steady.
  * Functions that can fail return 0 or an errno, and have then changed nothing. */
 #pragma once
 
@@ -9,10 +10,12 @@
 struct cf_files {
     const struct cf_settings *options;
     int folder, file;
-    uint64_t run;  /* Tells this process's files from all others. */
-    uint32_t part; /* How many it has started. */
+    uint64_t run;          /* Tells this process's files from all others. */
+    _Atomic uint32_t part; /* How many it has started. */
     uint64_t size, day;
-    char *settings; /* NULL until there are some.  No file is made before. */
+    int64_t stepped; /* The current file's clock less steady time. */
+    uint64_t named;  /* The time in its name. */
+    char *settings;  /* NULL until there are some.  No file is made before. */
 };
 
 void cf_files_open(struct cf_files *files, const struct cf_settings *options);
@@ -23,5 +26,8 @@ int cf_files_write(struct cf_files *files, const char *lines, size_t size, uint6
 
 /* Writes a line of settings durably, and takes it over.  NULL stands for a lack of memory. */
 int cf_files_change(struct cf_files *files, char *settings, uint64_t time);
+
+/* Goes on in a new file, by another clock. */
+int cf_files_step(struct cf_files *files, int64_t stepped, uint64_t time);
 
 int cf_files_sync(const struct cf_files *files);

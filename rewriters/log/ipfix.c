@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "clock.h"
+
 enum { VERSION = 10, HEADER = 16, SET_HEADER = 4, TEMPLATE_SET = 2, FIRST_TEMPLATE = 256 };
 enum { LONGEST_RECORD = 32, TEMPLATES_APART_MS = 30000 };
 enum { ALL_ENTRIES = 1, ENTRIES_PER_USER = 3 }; /* Values of natQuotaExceededEvent. */
@@ -55,7 +57,7 @@ static struct field field_of(const struct cf_entry *entry, enum element element)
     static const uint8_t events[] = {CF_NEWS(CF_AS_NUMBER)};
     switch (element) {
     case TIME:
-        return (struct field){8, entry->time};
+        return (struct field){8, entry->time + (uint64_t)cf_stepped_at(entry->time)};
     case EVENT:
         return (struct field){1, events[entry->news]};
     case PROTOCOL:
@@ -189,7 +191,8 @@ void cf_ipfix_send(struct cf_ipfix *ipfix, uint64_t time)
         return;
     }
     uint32_t at = put(ipfix->message, put(ipfix->message, 0, 2, VERSION), 2, ipfix->size);
-    at = put(ipfix->message, put(ipfix->message, at, 4, time / 1000), 4, ipfix->sequence);
+    uint64_t wall = time + (uint64_t)cf_stepped_at(time);
+    at = put(ipfix->message, put(ipfix->message, at, 4, wall / 1000), 4, ipfix->sequence);
     put(ipfix->message, at, 4, ipfix->domain);
     if (!deliver(ipfix)) {
         ipfix->unsent += ipfix->records;

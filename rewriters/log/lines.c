@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "clock.h"
+
 /* A flood of new flows is a flood of lines, so these do without printf. */
 static char *put_number(char *at, uint32_t number, int least_digits)
 {
@@ -61,13 +63,26 @@ char *cf_mark_line(char *at, const char *event, uint64_t time)
     return stpcpy(put_start(at, event, time), "}\n");
 }
 
-char *cf_entry_line(char *at, const struct cf_entry *entry)
+char *cf_step_line(char *at, uint64_t from, uint64_t to)
+{
+    at = put_time(stpcpy(put_start(at, "clock_step", to), ",\"from\":\""), from);
+    return stpcpy(at, "\"}\n");
+}
+
+static char *put_clock(char *at, const char *key, int64_t stepped, int64_t usual)
+{
+    return stepped == usual ? at : at + sprintf(at, ",\"%s\":%" PRId64, key, stepped);
+}
+
+char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped)
 {
 #define CF_AS_EVENT(name, text, number) text,
     static const char *const events[] = {CF_NEWS(CF_AS_EVENT)};
     bool single = entry->news == CF_NEWS_MAP || entry->news == CF_NEWS_UNMAP;
     bool block = entry->news == CF_NEWS_BLOCK || entry->news == CF_NEWS_UNBLOCK;
-    at = put_start(at, events[entry->news], entry->time);
+    int64_t then = cf_stepped_at(entry->time);
+    at = put_start(at, events[entry->news], entry->time + (uint64_t)then);
+    at = put_clock(at, "stepped", then, stepped);
     at = put_number(stpcpy(at, ",\"nat\":"), entry->state, 1);
     at = stpcpy(put_address(stpcpy(at, ",\"subscriber\":\""), entry->inside), "\"");
     if (single) {
@@ -88,7 +103,9 @@ char *cf_entry_line(char *at, const struct cf_entry *entry)
         at = put_number(stpcpy(at, ",\"limit\":"), entry->limit, 1);
     }
     if (entry->news == CF_NEWS_UNMAP || entry->news == CF_NEWS_UNBLOCK) {
-        at = stpcpy(put_time(stpcpy(at, ",\"since\":\""), entry->since), "\"");
+        then = cf_stepped_at(entry->since);
+        at = put_time(stpcpy(at, ",\"since\":\""), entry->since + (uint64_t)then);
+        at = put_clock(stpcpy(at, "\""), "since_stepped", then, stepped);
     }
     return stpcpy(at, "}\n");
 }

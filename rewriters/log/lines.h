@@ -5,9 +5,13 @@
 #include "catalog.h"
 #include "flows.h"
 
-enum { CF_LONGEST_LINE = 256, CF_ADDRESS_TEXT = 16 };
+enum { CF_LONGEST_LINE = 320, CF_ADDRESS_TEXT = 16 };
 
-char *cf_entry_line(char *at, const struct cf_entry *entry);
+/* `stepped` is the file's.  A time that was read on another clock says which. */
+char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped);
+
+/* The others take times by the wall clock. */
+char *cf_step_line(char *at, uint64_t from, uint64_t to);
 char *cf_mark_line(char *at, const char *event, uint64_t time);
 
 /* The caller frees it.  NULL if there is no memory. */

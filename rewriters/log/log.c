@@ -3,13 +3,16 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "carrier/carrier.h"
+#include "clock.h"
 #include "files.h"
 #include "ipfix.h"
 #include "lines.h"
+#include "retention.h"
 
-enum { AT_ONCE = 4096, BEAT_MS = 1000 };
+enum { AT_ONCE = 4096, BEAT_MS = 1000, HOUSEKEEPING_NAP_US = 20000 };
 
 struct cf_log {
     const struct cf_rewriter *rewriter;
@@ -49,7 +52,7 @@ static bool drain(struct cf_log *log, struct cf_journal *journal, uint64_t time)
         uint32_t count = RTE_MIN(end - journal->taken, (uint32_t)AT_ONCE);
         char *at = log->text;
         for (uint32_t n = journal->taken; n != journal->taken + count; n++) {
-            at = cf_entry_line(at, &journal->entries[n % CF_JOURNAL_SIZE]);
+            at = cf_entry_line(at, &journal->entries[n % CF_JOURNAL_SIZE], log->files.stepped);
             cf_ipfix_add(&log->ipfix, &journal->entries[n % CF_JOURNAL_SIZE], time);
         }
         journal->taken += count;
@@ -62,6 +65,39 @@ static bool drain(struct cf_log *log, struct cf_journal *journal, uint64_t time)
     return true;
 }
 
+static bool put_mark(struct cf_log *log, const char *mark, uint64_t time)
+{
+    log->last_beat = time;
+    char *end = cf_mark_line(log->text, mark, time + (uint64_t)log->files.stepped);
+    log->unwritten = (size_t)(end - log->text);
+    if (flush(log)) {
+        log->error = cf_files_sync(&log->files);
+    }
+    return !log->error;
+}
+
+/* Ends the file by the old clock, and starts the next by the new one. */
+static bool follow_step(struct cf_log *log, uint64_t time)
+{
+    int64_t before = log->files.stepped;
+    int64_t stepped = cf_stepped_at(time);
+    if (stepped == before || !log->files.settings) {
+        log->files.stepped = stepped;
+        return true;
+    }
+    if (!log->error && !put_mark(log, "alive", time)) {
+        return false;
+    }
+    log->error = cf_files_step(&log->files, stepped, time);
+    if (log->error) {
+        return false;
+    }
+    log->last_beat = time;
+    char *end = cf_step_line(log->text, time + (uint64_t)before, time + (uint64_t)stepped);
+    log->unwritten = (size_t)(end - log->text);
+    return flush(log);
+}
+
 /* The time is read first, so a mark promises that every earlier allocation stands before it. */
 static bool catch_up(struct cf_log *log, const char *mark)
 {
@@ -71,13 +107,9 @@ static bool catch_up(struct cf_log *log, const char *mark)
         struct cf_carrier *carrier = log->rewriter->workers[i]->carrier;
         good = !carrier || drain(log, &carrier->journal, time);
     }
+    good = good && follow_step(log, time);
     if (good && log->files.settings && (mark || time - log->last_beat >= BEAT_MS)) {
-        log->last_beat = time;
-        log->unwritten = (size_t)(cf_mark_line(log->text, mark ? mark : "alive", time) - log->text);
-        if (flush(log)) {
-            log->error = cf_files_sync(&log->files);
-        }
-        good = !log->error;
+        good = put_mark(log, mark ? mark : "alive", time);
     }
     cf_ipfix_send(&log->ipfix, time);
     return good;
@@ -90,6 +122,27 @@ bool cf_log_work(struct cf_log *log)
     bool good = catch_up(log, NULL);
     pthread_mutex_unlock(&log->lock);
     return good && log->entries - before >= AT_ONCE;
+}
+
+/* Old files go when a new one has been started, and while the disk is full. */
+void *cf_log_housekeeping_main(void *argument)
+{
+    const struct cf_rewriter *rewriter = argument;
+    const struct cf_log *log = rewriter->log;
+    if (!log || !rewriter->settings.log_days) {
+        return NULL;
+    }
+    struct cf_retention retention;
+    cf_retention_load(&retention, &rewriter->settings);
+    for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(HOUSEKEEPING_NAP_US)) {
+        uint32_t part = log->files.part;
+        if (seen == UINT32_MAX ||
+            ((part != seen || log->error) && cf_uptime_ms() - retention.uptime >= BEAT_MS)) {
+            seen = part;
+            cf_retention_pass(&retention, &rewriter->settings);
+        }
+    }
+    return NULL;
 }
 
 void cf_log_close(struct cf_log *log)
@@ -118,15 +171,16 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
         return NULL;
     }
     uint64_t time = log->rewriter->time;
-    char *line = cf_settings_line(catalog, catalog->pinned ? -(shards & 1) : shards, epoch, time);
+    char *line = cf_settings_line(catalog, catalog->pinned ? -(shards & 1) : shards, epoch,
+                                  time + (uint64_t)cf_stepped_at(time));
     if (say_the_same(line, log->files.settings)) {
         free(line);
         return NULL;
     }
     pthread_mutex_lock(&log->lock);
     if (catch_up(log, NULL)) {
-        log->last_beat = time;
-        log->error = cf_files_change(&log->files, line, time);
+        log->last_beat = RTE_MAX(time, log->last_beat);
+        log->error = cf_files_change(&log->files, line, log->last_beat);
     } else {
         free(line);
     }

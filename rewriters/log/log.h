@@ -14,6 +14,9 @@ struct cf_log *cf_log_open(const struct cf_rewriter *rewriter);
 /* One turn of the thread.  Returns whether more is waiting. */
 bool cf_log_work(struct cf_log *log);
 
+/* The thread that applies --log-days. */
+void *cf_log_housekeeping_main(void *rewriter);
+
 /* Once the workers and that thread have ended. */
 void cf_log_close(struct cf_log *log);
 
