@@ -6,7 +6,7 @@ import struct
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 from chainfold.synthesizer.errors import ChainfoldError
 
@@ -74,6 +74,7 @@ class Loaded(TypedDict):
     entered: int  # Frames that the switch has tagged for it.
     flows: int  # And NAT records.
     nats: list[dict[str, Any]]  # Each one's name, and its ports that are taken, by protocol.
+    held: NotRequired[list[list[int]]]  # For each core: its flows, and its NAT records.
 
 
 class Worker(TypedDict):

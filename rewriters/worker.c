@@ -242,6 +242,9 @@ static void start_round(struct cf_worker *worker)
             cf_send_beacon(worker);
         }
     }
+    if (CF_UNLIKELY(worker->engine.flows.version != worker->engine.catalog->version)) {
+        cf_flows_follow(&worker->engine.flows, worker->engine.catalog);
+    }
     if (worker->engine.carrier) {
         cf_carrier_follow(&worker->engine);
     }
