@@ -3,27 +3,45 @@
 
 #include "carrier/carrier.h"
 #include "commands.h"
-#include "fates.h"
+#include "succession.h"
 
-enum { AT_ONCE = 512 };
+enum { AT_ONCE = 4096, RECORD_WORK = 8 }; /* Of work, as a prospect counts it. */
 
 struct census {
     const struct cf_program *running;
     const struct cf_program *next; /* NULL if the chain would be deleted. */
+    struct cf_succession *succession;
     bool of_chain[CF_MOST_TABLES];
     uint32_t flow_at, record_at;
+    uint32_t copies; /* That the flows counted on this core would need. */
     bool more;
     uint64_t fates[CF_ENDS_NEEDLESSLY + 1];
 };
 
-static enum cf_fate fate_of_flow(const struct cf_flow *flow, const struct cf_program *next)
+/* Counts a connection once, at its first flow.  Returns how much work that was. */
+static uint32_t count_flow(struct cf_engine *engine, struct census *census, struct cf_flow *flow)
 {
-    for (uint32_t n = 0; next && n < next->mapping_count; n++) {
-        if (next->mappings[n].id == flow->mapping) {
-            return CF_SURVIVES;
+    struct cf_prospect prospect;
+    if (!flow->live || !census->of_chain[cf_table_of(flow)] || cf_flow_expired(flow, engine->now) ||
+        !cf_show_to(census->running, flow) || !(engine->owned >> flow->shard & 1) ||
+        !cf_gather(engine, census->succession->old, flow, &prospect)) {
+        return 1;
+    }
+    if (prospect.flows[0] != flow) {
+        return prospect.work;
+    }
+    prospect.fate = CF_ENDS;
+    if (census->next) {
+        cf_match(engine, census->succession, &prospect);
+        uint32_t copies = cf_copies_needed(engine, &prospect);
+        census->copies += copies;
+        bool has_room = census->copies <= engine->flows.capacity - engine->flows.live;
+        if (copies && !has_room && prospect.fate == CF_SURVIVES) {
+            prospect.fate = CF_ENDS_NEEDLESSLY;
         }
     }
-    return CF_ENDS;
+    census->fates[prospect.fate]++;
+    return prospect.work;
 }
 
 static void count_record(const struct cf_engine *engine, struct census *census,
@@ -44,14 +62,10 @@ static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     struct census *census = argument;
     uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
     uint32_t work = 0;
-    for (; work < AT_ONCE && census->flow_at < engine->flows.used; work++) {
-        const struct cf_flow *flow = &engine->flows.flows[++census->flow_at];
-        if (flow->live && census->of_chain[(flow->keys[1].rest >> 50) % CF_MOST_TABLES] &&
-            engine->owned >> flow->shard & 1 && !cf_flow_expired(flow, engine->now)) {
-            census->fates[fate_of_flow(flow, census->next)]++;
-        }
+    while (work < AT_ONCE && census->flow_at < engine->flows.used) {
+        work += count_flow(engine, census, &engine->flows.flows[++census->flow_at]);
     }
-    for (; work < AT_ONCE && census->record_at < records; work++) {
+    for (; work < AT_ONCE && census->record_at < records; work += RECORD_WORK) {
         count_record(engine, census, cf_record_at(engine, ++census->record_at));
     }
     census->more = work >= AT_ONCE;
@@ -63,7 +77,7 @@ static const char *count_all(const struct cf_rewriter *rewriter, struct census *
         census->of_chain[census->running->tables[n]] = true;
     }
     for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        census->flow_at = census->record_at = 0;
+        census->flow_at = census->record_at = census->copies = 0;
         for (census->more = true; census->more;) {
             if (!cf_worker_do(rewriter->workers[core], count_some, census)) {
                 return CF_STOPPING;
@@ -80,14 +94,23 @@ const char *cf_assess(const struct cf_request *request)
     const char *error = NULL;
     struct cf_program *next = NULL;
     if (request->count != 2 || request->body_size) {
+        if (request->body_size <= CF_MOST_PORTS) {
+            return "assess takes a new number for each of 128 ports, and then what stage does";
+        }
+        struct cf_request staging = *request;
+        staging.body += CF_MOST_PORTS + 1;
+        staging.body_size -= CF_MOST_PORTS + 1;
         names = *request->names;
-        next = cf_read_staged(request, &names, &error);
+        next = cf_read_staged(&staging, &names, &error);
     }
     census = (struct census){.running = cf_active_program(request->rewriter, request->numbers[1]),
                              .next = next};
     if (!error && census.running) {
-        error = count_all(request->rewriter, &census);
+        census.succession = next ? cf_succession_make(census.running, next, request->body)
+                                 : cf_succession_make(census.running, census.running, NULL);
+        error = census.succession ? count_all(request->rewriter, &census) : CF_NO_MEMORY;
     }
+    cf_succession_free(census.succession);
     cf_program_free(next);
     uint64_t ended = census.fates[CF_ENDS] + census.fates[CF_ENDS_NEEDLESSLY];
     (void)fprintf(request->found,

@@ -87,6 +87,7 @@ static const char *run(struct cf_request *request, char *line)
         {"load", cf_load},
         {"stage", cf_stage},
         {"assess", cf_assess},
+        {"bequeath", cf_hand_over_flows},
         {"activate", cf_activate},
         {"unload", cf_unload},
         {"shards", cf_assign},

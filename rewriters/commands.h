@@ -43,11 +43,25 @@ struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_
 struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_names *names,
                                   const char **error);
 
+/* bequeathing.c */
+const char *cf_hand_over_flows(const struct cf_request *request);
+/* Readies the flows of `old` for `new`.  `entries` is as for cf_succession_make.  The flows that
+ * other rewriters need are written to `attached`, if that is given. */
+const char *cf_begin_handover(const struct cf_request *request, struct cf_program *old,
+                              struct cf_program *new, const uint8_t *entries, FILE *attached);
+/* Before `old` is unloaded: passes on what its flows have seen since they were copied. */
+void cf_renew_copies(const struct cf_rewriter *rewriter, const struct cf_program *old);
+/* Removes each of the chain's flows that its active program has no use for. */
+void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain);
+/* Ends the chain's handover in favour of its active program, if one is under way. */
+void cf_settle_handover(const struct cf_rewriter *rewriter, uint32_t chain);
+
 /* assessing.c */
 const char *cf_assess(const struct cf_request *request);
 
 /* sharding.c, moving.c and capture.c */
 const char *cf_assign(const struct cf_request *request);
+void cf_write_state_header(const struct cf_names *names, FILE *out);
 const char *cf_export(const struct cf_request *request);
 const char *cf_import(const struct cf_request *request);
 const char *cf_capture(const struct cf_request *request);

@@ -4,9 +4,9 @@
 
 #include "commands.h"
 #include "foreign/foreign.h"
+#include "succession.h"
 
 enum { GENERATION, CHAIN, MARK, CAPACITY, COUNTS, FIRST_PORT }; /* The numbers of `stage`. */
-enum { AT_ONCE = 2048 };
 
 /* Makes `programs` the loaded ones, and frees those that they replace. */
 static const char *publish(struct cf_rewriter *rewriter, struct cf_program *const *programs)
@@ -28,8 +28,11 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
     cf_after_change(rewriter);
     bool unused = !rewriter->stopping; /* Else a worker may be in its last round. */
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
-        cf_program_free(unused && rewriter->programs[n] != programs[n] ? rewriter->programs[n]
-                                                                       : NULL);
+        struct cf_program *replaced = rewriter->programs[n];
+        if (unused && replaced && replaced != programs[n]) {
+            cf_succession_free(replaced->succession);
+            cf_program_free(replaced);
+        }
         rewriter->programs[n] = programs[n];
     }
     free(unused ? old : NULL);
@@ -100,15 +103,38 @@ static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t
     return error;
 }
 
-/* Frees the program if it cannot be added. */
-static const char *add(struct cf_rewriter *rewriter, struct cf_program *program, bool activates)
+/* For a program that takes over from the running one at once. */
+static const char *succeed(const struct cf_request *request, struct cf_program *running,
+                           struct cf_program *program)
 {
-    const struct cf_berth *berth = &program->berth;
-    const char *error = NULL;
-    if (rewriter->settings.software && program->device_end > rewriter->device_count) {
-        error = "the chain has more ports than the rewriter has devices";
+    uint32_t chain = program->berth.chain;
+    uint32_t generation = program->berth.generation;
+    bool in_place = running->berth.generation == generation;
+    const char *error = cf_begin_handover(request, running, program, NULL, NULL);
+    error = error ? error : change(request->rewriter, chain, generation, program, true);
+    if (error || in_place) {
+        cf_end_handover(request->rewriter, chain);
     }
-    error = error ? error : change(rewriter, berth->chain, berth->generation, program, activates);
+    return error;
+}
+
+/* Frees the program if it cannot be added. */
+static const char *add(const struct cf_request *request, struct cf_program *program, bool activates)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    const struct cf_berth *berth = &program->berth;
+    if (rewriter->settings.software && program->device_end > rewriter->device_count) {
+        cf_program_free(program);
+        return "the chain has more ports than the rewriter has devices";
+    }
+    cf_settle_handover(rewriter, berth->chain);
+    struct cf_program *running = cf_active_program(rewriter, berth->chain);
+    const char *error = NULL;
+    if (running && (activates || running->berth.generation == berth->generation)) {
+        error = succeed(request, running, program);
+    } else {
+        error = change(rewriter, berth->chain, berth->generation, program, activates);
+    }
     cf_program_free(error ? program : NULL);
     return error;
 }
@@ -122,7 +148,7 @@ const char *cf_load(const struct cf_request *request)
     const char *error = NULL;
     struct cf_program *program =
         cf_program_load(request->body, request->body_size, &berth, request->names, &error);
-    return program ? add(request->rewriter, program, true) : error;
+    return program ? add(request, program, true) : error;
 }
 
 struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_names *names,
@@ -158,53 +184,29 @@ const char *cf_stage(const struct cf_request *request)
 {
     const char *error = NULL;
     struct cf_program *program = cf_read_staged(request, request->names, &error);
-    return program ? add(request->rewriter, program, false) : error;
+    return program ? add(request, program, false) : error;
+}
+
+/* Before `program` becomes the active one, in case no `bequeath` has come for it. */
+static const char *provide_for(const struct cf_request *request, struct cf_program *program)
+{
+    struct cf_program *running = cf_active_program(request->rewriter, program->berth.chain);
+    if (running == program || running->succession || program->succession) {
+        return NULL;
+    }
+    return cf_begin_handover(request, running, program, NULL, NULL);
 }
 
 const char *cf_activate(const struct cf_request *request)
 {
     struct cf_program *program = cf_named_program(request);
-    return program ? change(request->rewriter, program->berth.chain, program->berth.generation,
-                            program, true)
-                   : CF_NOT_LOADED;
-}
-
-struct purge {
-    bool named[CF_MOST_TABLES]; /* By some loaded program. */
-    uint32_t at;
-    bool more;
-};
-
-static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
-{
-    (void)sink;
-    struct purge *purge = argument;
-    struct cf_flows *flows = &engine->flows;
-    for (uint32_t n = 0; n < AT_ONCE && purge->at < flows->used; n++) {
-        struct cf_flow *flow = &flows->flows[++purge->at];
-        if (flow->live && !purge->named[(flow->keys[1].rest >> 50) % CF_MOST_TABLES]) {
-            cf_flows_remove(flows, flow);
-        }
+    if (!program) {
+        return CF_NOT_LOADED;
     }
-    purge->more = purge->at < flows->used;
-}
-
-/* Ends the flows that no program can find, so that their room is free for other chains. */
-static void purge_unnamed(struct cf_rewriter *rewriter)
-{
-    static struct purge purge;
-    memset(purge.named, 0, sizeof purge.named);
-    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
-        const struct cf_program *program = rewriter->programs[n];
-        for (uint32_t i = 0; program && i < program->table_count; i++) {
-            purge.named[program->tables[i]] = true;
-        }
-    }
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        for (purge.at = 0;
-             cf_worker_do(rewriter->workers[core], purge_some, &purge) && purge.more;) {
-        }
-    }
+    const struct cf_berth *berth = &program->berth;
+    const char *error = provide_for(request, program);
+    return error ? error
+                 : change(request->rewriter, berth->chain, berth->generation, program, true);
 }
 
 const char *cf_unload(const struct cf_request *request)
@@ -216,10 +218,20 @@ const char *cf_unload(const struct cf_request *request)
     }
     uint32_t chain = program->berth.chain;
     uint32_t generation = program->berth.generation;
-    const char *error = change(rewriter, chain, generation, NULL, false);
-    if (!error && place_of(rewriter, chain, !generation) == CF_ORIGINS) {
-        purge_unnamed(rewriter);
+    uint32_t other = place_of(rewriter, chain, !generation);
+    const char *error = NULL;
+    struct cf_succession *abandoned = NULL;
+    if (other < CF_ORIGINS) {
+        error = provide_for(request, rewriter->programs[other]);
+        cf_renew_copies(rewriter, program);
+        /* It points into the program, so the workers must let go of it in the same round. */
+        abandoned = atomic_exchange(&rewriter->programs[other]->succession, NULL);
     }
+    error = error ? error : change(rewriter, chain, generation, NULL, false);
+    if (!error || abandoned) {
+        cf_end_handover(rewriter, chain);
+    }
+    cf_succession_free(rewriter->stopping ? NULL : abandoned);
     return error;
 }
 

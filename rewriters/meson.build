@@ -15,6 +15,7 @@ core = static_library(
     'flows.c', 'fragment.c', 'general.c', 'icmp.c', 'next_hops.c', 'options.c',
     'packet.c', 'program.c', 'quotes.c', 'services.c', 'small_nats.c', 'tracking.c',
     'crowds.c', 'hosts.c', 'room.c',
+    'makers.c', 'matching.c', 'succession.c', 'trial.c',
     'related/errors.c', 'related/fragments.c', 'related/pings.c',
     'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c',
     'carrier/deal.c', 'carrier/fates.c', 'carrier/layout.c',
@@ -28,7 +29,7 @@ core = static_library(
 executable(
   'chainfold-rewriter',
   [
-    'af_packet.c', 'assessing.c', 'capture.c', 'clock.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
+    'af_packet.c', 'assessing.c', 'bequeathing.c', 'capture.c', 'clock.c', 'commands.c', 'control.c', 'devices.c', 'dispatch.c',
     'inquiries.c', 'loading.c', 'main.c', 'moving.c', 'pulse.c', 'reporting.c',
     'settings.c', 'sharding.c', 'steering.c', 'worker.c',
     'log/handover.c', 'log/spare.c',

@@ -6,6 +6,7 @@
 #include "carrier/carrier.h"
 #include "commands.h"
 #include "log/log.h"
+#include "succession.h"
 
 enum { FORMAT = 1, AT_ONCE = 1024, NO_ID = UINT16_MAX, LOG_WAIT_US = 1000 };
 
@@ -33,12 +34,9 @@ static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
     out->count = 0;
     for (; looked < AT_ONCE && out->flow_at < engine->flows.used; looked++) {
         const struct cf_flow *flow = &engine->flows.flows[++out->flow_at];
-        if (flow->live && out->shards >> flow->shard & 1 && !cf_flow_expired(flow, engine->now)) {
-            out->items[out->count++] = (struct cf_moved){.keys = {flow->keys[0], flow->keys[1]},
-                                                         .ticks = flow->expires - engine->now,
-                                                         .id = flow->mapping,
-                                                         .phase = flow->progress,
-                                                         .shard = flow->shard};
+        if (flow->live && out->shards & cf_shards_of(flow->shard, flow->shard_skew) &&
+            !cf_flow_expired(flow, engine->now)) {
+            out->items[out->count++] = cf_describe_flow(flow, engine->now);
         }
     }
     for (; looked < AT_ONCE && out->record_at < records; looked++) {
@@ -49,19 +47,23 @@ static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
     out->more = looked == AT_ONCE;
 }
 
+void cf_write_state_header(const struct cf_names *names, FILE *out)
+{
+    struct header header = HEADER;
+    header.table_count = names->table_count;
+    header.mapping_count = names->mapping_count;
+    (void)fwrite(&header, sizeof header, 1, out);
+    (void)fwrite(names->tables, sizeof *names->tables, names->table_count, out);
+    (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, out);
+}
+
 const char *cf_export(const struct cf_request *request)
 {
     static struct leaving out;
-    const struct cf_names *names = request->names;
-    struct header header = HEADER;
     if (request->count != 2) {
         return "export takes the low and high halves of a mask of shards";
     }
-    header.table_count = names->table_count;
-    header.mapping_count = names->mapping_count;
-    (void)fwrite(&header, sizeof header, 1, request->attached);
-    (void)fwrite(names->tables, sizeof *names->tables, names->table_count, request->attached);
-    (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, request->attached);
+    cf_write_state_header(request->names, request->attached);
     out.shards = (cf_shard_set)request->numbers[1] << 32 | request->numbers[0];
     for (uint32_t core = 0; core < request->rewriter->worker_count; core++) {
         out.flow_at = out.record_at = 0;
@@ -102,7 +104,8 @@ static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arrivin
     struct cf_flow flow = {.expires = engine->now + item->ticks,
                            .mapping = in->mappings[item->id % CF_MOST_MAPPINGS],
                            .progress = item->phase % CF_PROGRESSES,
-                           .shard = item->shard};
+                           .shard = item->shard,
+                           .shard_skew = item->shard_skew % CF_SHARDS};
     bool known = flow.mapping != NO_ID;
     for (int side = 0; side < 2; side++) {
         struct cf_key key = item->keys[side];
@@ -111,7 +114,22 @@ static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arrivin
         key.rest = key.rest % (1ULL << 50) | cf_flow_space(table % CF_MOST_TABLES, false, false);
         flow.keys[side] = key;
     }
+    if (known && item->flags & CF_BEQUEATHED) {
+        flow.standing = CF_PROVISIONAL;
+        cf_inherit(&engine->flows, &flow); /* If there is no room, `assess` has said so. */
+        return CF_UNDECIDED;
+    }
     return !known || cf_flows_adopt(&engine->flows, &flow) ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
+}
+
+static bool is_for(const struct cf_engine *engine, const struct cf_moved *item)
+{
+    bool is_flow = item->kind == CF_FREE;
+    cf_shard_set shards = cf_shards_of(item->shard, is_flow ? item->shard_skew : 0);
+    if (is_flow && item->flags & CF_BEQUEATHED) {
+        return engine->kept & shards;
+    }
+    return engine->kept & ~engine->owned & shards;
 }
 
 static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
@@ -122,8 +140,7 @@ static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     for (uint32_t n = 0; n < AT_ONCE && in->at < in->end && in->why == CF_UNDECIDED; n++) {
         struct cf_moved item;
         memcpy(&item, in->at, sizeof item);
-        if (item.kind == in->kind &&
-            (engine->kept & ~engine->owned) >> item.shard % CF_SHARDS & 1) {
+        if (item.kind == in->kind && is_for(engine, &item)) {
             item.shard %= CF_SHARDS;
             in->why = item.kind == CF_FREE
                           ? adopt_flow(engine, in, &item)

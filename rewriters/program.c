@@ -375,8 +375,8 @@ static void read_decision(struct reader *in, struct cf_node *node)
             node->usual_lookup = next;
         }
     }
-    node->decision =
-        (struct cf_decision){&in->lists[list], targets, NULL, (target_count + 7) & ~7U};
+    node->decision = (struct cf_decision){&in->lists[list], targets, NULL, (target_count + 7) & ~7U,
+                                          target_count};
     if (in->program->berth.counting_cores) {
         size_t size = (size_t)in->program->berth.counting_cores * node->decision.stride;
         node->decision.counts = allocate(in, size, sizeof *node->decision.counts);

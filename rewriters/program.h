@@ -1,8 +1,11 @@
 /* A plan as the rewriter runs it: a graph of nodes, loaded from the synthesizer's program file.
  *
- * docs/formats.md describes the file.  A loaded program never changes, and all cores share it.
+ * docs/formats.md describes the file.  All cores share a loaded program, and its nodes never
+ * change.
  */
 #pragma once
+
+#include <stdatomic.h>
 
 #include "classifier.h"
 #include "edit.h"
@@ -82,7 +85,7 @@ struct cf_decision {
     const struct cf_classifier *classifier;
     const struct cf_node **targets; /* By outcome. */
     uint64_t *counts;               /* By core, then by outcome.  NULL unless they are wanted. */
-    uint32_t stride;
+    uint32_t stride, target_count;
 };
 
 /* What follows the edit of a node that has one. */
@@ -174,6 +177,9 @@ struct cf_program {
     uint32_t device_end; /* Past the highest of the ports that lead to none of them. */
     struct cf_attachment *functions;
     const struct cf_attachment *leads_to[CF_MOST_PORTS + 1]; /* By port. */
+    /* While flows are handed over (succession.h): set in the old program, and in the new one. */
+    _Atomic(struct cf_succession *) succession;
+    _Atomic bool inherits;
 };
 
 /* Checks everything that the engine relies on, so a damaged file is refused, not run.  Returns NULL

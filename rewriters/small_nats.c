@@ -4,9 +4,9 @@
  * So does an address's number in its pool, counted from 1, beside the pool's first address.
  */
 #include "services.h"
+#include "succession.h"
 
 enum { ICMP_HEADER = 8, ICMP_CHECKSUM = 2, ECHO_ID = 4, ECHO_REQUEST = 8, IP_HEADER = 20 };
-enum { FIRST_OWN, OWN_COUNT, OUTPUTS }; /* Words.  Then each mapping's forward and reply output. */
 
 struct found {
     struct cf_flow *flow;
@@ -31,7 +31,8 @@ static struct found find(struct cf_engine *engine, const struct cf_packet *packe
         const struct cf_mapping *mapping = service->mappings[i];
         if (i == 0 || mapping->table != service->mappings[i - 1]->table) {
             struct cf_key whole = in_space(packet, key, mapping->table, reply);
-            flow = cf_flows_find(&engine->flows, whole, cf_index_hash(&engine->flows.index, whole));
+            flow = cf_flow_for(&engine->flows, packet->program, whole,
+                               cf_index_hash(&engine->flows.index, whole));
         }
         if (flow && flow->mapping == mapping->id && !cf_flow_expired(flow, engine->now)) {
             return (struct found){flow, i, reply};
@@ -44,24 +45,30 @@ static struct found find(struct cf_engine *engine, const struct cf_packet *packe
 static struct found create(struct cf_engine *engine, struct cf_packet *packet, struct cf_key key)
 {
     const struct cf_service *service = &packet->node->service;
-    uint32_t count = service->words[OWN_COUNT];
+    uint32_t count = service->words[CF_WORD_OWN_COUNT];
     bool frozen = engine->frozen & 1; /* Their programs are pinned to shard 0. */
     enum cf_verdict why = frozen && count ? CF_DROP_MOVING : CF_DROP_NO_FLOW;
     for (uint32_t tried = 0; !frozen && tried < count && tried < service->mapping_count; tried++) {
-        uint32_t at = service->words[FIRST_OWN] + engine->turns[service->state]++ % count;
+        uint32_t at = service->words[CF_WORD_FIRST_OWN] + engine->turns[service->state]++ % count;
         const struct cf_mapping *mapping = service->mappings[at % service->mapping_count];
         struct cf_key whole = in_space(packet, key, mapping->table, false);
         uint64_t hash = cf_index_hash(&engine->flows.index, whole);
-        struct cf_flow *flow = cf_flows_find(&engine->flows, whole, hash);
+        struct cf_flow *flow = cf_flow_for(&engine->flows, packet->program, whole, hash);
         if (flow) { /* Expired, or made by a mapping that this program no longer has. */
             cf_flows_remove(&engine->flows, flow);
             engine->flows.expired++;
         }
         flow =
             cf_flows_create(&engine->flows, whole, hash, mapping, engine->owned, engine->now, &why);
-        if (flow) {
+        if (!flow) {
+            continue;
+        }
+        flow->expires = engine->now + mapping->timeouts[CF_UDP_SHORT];
+        if (cf_note_new_flow(engine, packet->program, flow)) {
             return (struct found){flow, at % service->mapping_count, false};
         }
+        why = CF_DROP_MOVING;
+        break;
     }
     packet->verdict = (uint8_t)why;
     return (struct found){0};
@@ -78,14 +85,14 @@ static int renew(const struct cf_engine *engine, const struct cf_packet *packet,
 {
     const struct cf_mapping *mapping = packet->node->service.mappings[found.mapping];
     found.flow->expires = engine->now + mapping->timeouts[CF_UDP_SHORT];
-    return output_of(packet, OUTPUTS, found);
+    return output_of(packet, CF_WORD_OUTPUTS, found);
 }
 
 /* The last output is for packets that have no mapping, on an input that makes none. */
 static int unmapped(const struct cf_packet *packet)
 {
     const struct cf_service *service = &packet->node->service;
-    return service->words[OWN_COUNT] ? CF_NO_OUTPUT : (int)service->output_count - 1;
+    return service->words[CF_WORD_OWN_COUNT] ? CF_NO_OUTPUT : (int)service->output_count - 1;
 }
 
 static struct cf_key ping_key(uint64_t addresses, const uint8_t *icmp, bool reply)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from chainfold.controller import succession
 from chainfold.controller.rewriter import Program
+from chainfold.service.bequeathing import port_changes
 from chainfold.service.rack import Rack, Tenant
 from chainfold.service.servers import Server
 from chainfold.synthesizer.errors import ChainfoldError
@@ -26,20 +27,22 @@ async def assess(rack: Rack, tenant: Tenant) -> Losses | None:
     """
     if tenant.name not in rack.state.chains:
         return Losses()
-    return await _sum(rack, tenant.program.chain, tenant.program)
+    return await _sum(rack, tenant.program.chain, tenant.program, port_changes(rack, tenant))
 
 
 async def assess_deletion(rack: Rack, name: str) -> Losses | None:
     """Likewise for deleting the chain."""
-    return await _sum(rack, rack.state.chains[name].id, None)
+    return await _sum(rack, rack.state.chains[name].id, None, {})
 
 
-async def _sum(rack: Rack, chain: int, program: Program | None) -> Losses | None:
+async def _sum(
+    rack: Rack, chain: int, program: Program | None, ports: succession.Ports
+) -> Losses | None:
     async def ask(server: Server) -> dict[str, int] | None:
         if not (link := server.link):
             return None
         try:
-            return await succession.assess(link, chain, program)
+            return await succession.assess(link, chain, program, ports)
         except ChainfoldError:
             return None
 

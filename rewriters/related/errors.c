@@ -6,6 +6,7 @@
  */
 #include "quotes.h"
 #include "related.h"
+#include "succession.h"
 
 enum { ECHO_REPLY = 0 };
 
@@ -68,7 +69,8 @@ static bool try_space(const struct cf_engine *engine, struct cf_packet *packet, 
 {
     struct cf_key key = {tuple.addresses, tuple.rest | space};
     uint64_t hash = cf_index_hash(&engine->flows.index, key);
-    return is_about(engine, packet, cf_flows_find(&engine->flows, key, hash), tuple, result);
+    return is_about(engine, packet, cf_flow_for(&engine->flows, packet->program, key, hash), tuple,
+                    result);
 }
 
 static bool try_entry(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,

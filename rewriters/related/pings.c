@@ -2,6 +2,7 @@
  * with its identifier where the inside host's port would be. */
 #include "quotes.h"
 #include "related.h"
+#include "succession.h"
 
 enum { LIFETIME = 60 * CF_TICKS_PER_SECOND }; /* RFC 5508, REQ-2. */
 
@@ -13,7 +14,7 @@ static struct cf_flow *flow_for(struct cf_engine *engine, const struct cf_packet
     key.rest |= cf_flow_space(mapping->table, reply, false);
     key.rest |= reply ? 0 : (uint64_t)packet->entry << 40;
     uint64_t hash = cf_index_hash(&engine->flows.index, key);
-    struct cf_flow *flow = cf_flows_find(&engine->flows, key, hash);
+    struct cf_flow *flow = cf_flow_for(&engine->flows, packet->program, key, hash);
     if (flow && flow->mapping == mapping->id && !cf_flow_expired(flow, engine->now)) {
         return flow;
     }

@@ -38,6 +38,11 @@ class Resident:
     def send(self, port, *frames):
         return self.collect(self.feed(port, frames))
 
+    def exchange(self, ports, port, frames):
+        """For a program that was not put there by `load`. `ports` names each device."""
+        self._ports = ports
+        return self.send(port, *frames)
+
     def feed(self, port, frames):
         device = self._ports.index(port)
         self._inputs[device].write(b"".join(_RECORD.pack(0, 0, len(f), len(f)) + f for f in frames))
