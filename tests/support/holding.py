@@ -32,17 +32,21 @@ class Seen(NamedTuple):
     target: str
 
 
-@cache
-def _compiled(text):
-    with TemporaryDirectory() as folder:
-        path = Path(folder) / ("chain.yaml" if text.startswith("{") else "chain.click")
-        path.write_text(text)
-        return compile_chain(read_chain(path), Options("software"))
-
-
 def text_of(chain):
     """A chain is Click text, or a YAML chain's functions."""
     return chain if isinstance(chain, str) else json.dumps({"functions": chain})
+
+
+def saved(text, folder):
+    path = Path(folder) / ("chain.yaml" if text.startswith("{") else "chain.click")
+    path.write_text(text)
+    return path
+
+
+@cache
+def _compiled(text):
+    with TemporaryDirectory() as folder:
+        return compile_chain(read_chain(saved(text, folder)), Options("software"))
 
 
 class Holder:
