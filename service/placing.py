@@ -7,6 +7,7 @@ from typing import Any
 from chainfold.controller.berths import SLOTS
 from chainfold.controller.builds import Build
 from chainfold.controller.rows import Rows, room_in_place
+from chainfold.service import reserving
 from chainfold.service.errors import BadRequest
 from chainfold.service.rack import Conflict, Rack, Tenant
 from chainfold.service.state import RING, Attachment, Placed, Version
@@ -177,27 +178,6 @@ def rows_of(rack: Rack, tenant: Tenant) -> Rows:
     )
 
 
-def promised(rack: Rack, but: str = "") -> int:
-    """Entries that other chains' shares keep for them, beyond those that they have."""
-    shares = (
-        (rack.state.chains[t.name].live.version.share.entries or 0, t)
-        for t in rack.live
-        if t.name != but
-    )
-    return sum(max(0, share - len(tenant.build.rows)) for share, tenant in shares)
-
-
-def free_flows(rack: Rack, but: str = "") -> int | None:
-    """On each core of the smallest rewriter, after other chains' shares."""
-    rooms = [link.last["room"] for s in rack.servers.values() if (link := s.link) and link.last]
-    shares = (
-        chain.live.version.share.flows or 0
-        for name, chain in rack.state.chains.items()
-        if name != but
-    )
-    return min(rooms) - sum(shares) if rooms else None
-
-
 def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
     """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
     if old.build.bank_size != new.build.bank_size:
@@ -219,12 +199,7 @@ async def check_room(
     if share.entries and len(tenant.build.rows) > share.entries:
         cause = f"the chain needs {len(tenant.build.rows):,} entries, and its share is {share.entries:,}"
         raise Conflict(None, cause, "shorten its rules, or raise --entries")
-    if share.flows and (free := free_flows(rack, tenant.name)) is not None and share.flows > free:
-        raise Conflict(
-            None,
-            f"only {free:,} flows on each core are not promised to other chains",
-            "lower --flows",
-        )
+    await reserving.check_flows(rack, tenant, share)
     gates = tables.layout.gates(tenant.build, tenant.berth)
     tables.sizes = await tables.driver.sizes(rows | gates)
     counts = tables.counts()
@@ -243,21 +218,24 @@ async def check_room(
         needs = Counter({placed[table][0]: room for table, room in in_place.items()})
     how = "beside the running chain " * bool(old and in_place is None and not evicting)
     remedy = "nothing was changed; shorten the rules" + ", or change one list at a time" * bool(how)
+    taken = counts + reserving.promised_by_table(rack, tenant.name)
     for table, more in needs.items():
-        if (size := tables.sizes.get(table)) is not None and counts[table] + more > size:
+        if (size := tables.sizes.get(table)) is not None and taken[table] + more > size:
             name = dict(placed.values()).get(table, table)
-            cause = f"table {name} has room {how}for {max(0, size - counts[table]):,} more entries, and needs {more:,}"
+            cause = f"table {name} has room {how}for {max(0, size - taken[table]):,} more entries, and needs {more:,}"
             raise NoRoom(None, cause, remedy)
     held = len(old.build.rows) if old and not evicting else 0
     more = max(needs.total(), (share.entries or 0) - held)
     if tables.most_entries and more > (
-        left := tables.most_entries - counts.total() - promised(rack, tenant.name)
+        left := tables.most_entries - counts.total() - reserving.promised_entries(rack, tenant.name)
     ):
         raise NoRoom(
             None,
             f"the switch has room {how}for {max(0, left):,} more entries, and needs {more:,}",
             remedy,
         )
+    own = Counter(key[0] for key in rack.held_for(old)) if old and not evicting else Counter[Any]()
+    reserving.check_entries(rack, tenant, share, taken - own)
 
 
 def check_rewriters(rack: Rack, build: Build) -> None:
