@@ -35,7 +35,9 @@ static uint32_t count_flow(struct cf_engine *engine, struct census *census, stru
         cf_match(engine, census->succession, &prospect);
         uint32_t copies = cf_copies_needed(engine, &prospect);
         census->copies += copies;
-        bool has_room = census->copies <= engine->flows.capacity - engine->flows.live;
+        const struct cf_flows *flows = &engine->flows;
+        bool has_room = cf_room_can_spare(&flows->room, cf_table_of(flow),
+                                          flows->capacity - flows->live, census->copies);
         if (copies && !has_room && prospect.fate == CF_SURVIVES) {
             prospect.fate = CF_ENDS_NEEDLESSLY;
         }
