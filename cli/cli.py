@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import metadata
 from pathlib import Path
 
-from chainfold import commands, explaining, proving, rack_arguments, subscribers
+from chainfold import commands, explaining, proving, rack_arguments, subscriber_arguments
 from chainfold.synthesizer.driver import TARGETS, Options
 from chainfold.synthesizer.errors import ChainfoldError, printable
 from chainfold.values import number
@@ -43,51 +43,6 @@ def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
     tracing.add_argument("--exact", action="store_true", help="as for compile")
     tracing.add_argument("--reply", action="store_true", help="follow the answer too")
     tracing.add_argument("--all", action="store_true", help="show the steps that do nothing too")
-
-
-def _add_whois_arguments(asking: argparse.ArgumentParser) -> None:
-    asking.add_argument(
-        "endpoint",
-        type=subscribers.endpoint,
-        metavar="ADDRESS:PORT",
-        help="public; for ICMP, the identifier",
-    )
-    asking.add_argument(
-        "--at",
-        type=subscribers.moment,
-        required=True,
-        metavar="TIME",
-        help="such as 2026-03-01T14:05:09Z, Unix seconds, or now",
-    )
-    asking.add_argument("--protocol", choices=["tcp", "udp", "icmp"], help="default: any")
-    asking.add_argument("--name", help="only in this chain of a rack")
-    asking.add_argument(
-        "--slack",
-        type=number(0, 86400, float),
-        default=1,
-        metavar="SECONDS",
-        help="how far off TIME may be (default: %(default)s)",
-    )
-    text = f"a folder of logs; repeat it for more (default: $CHAINFOLD_LOGS or {subscribers.LOGS})"
-    asking.add_argument("--logs", type=Path, action="append", default=[], metavar="DIR", help=text)
-
-
-def _add_sessions_arguments(listing: argparse.ArgumentParser) -> None:
-    listing.add_argument(
-        "subscriber", type=subscribers.address, metavar="SUBSCRIBER", help="its inside address"
-    )
-    listing.add_argument("--clear", action="store_true", help="end them too")
-    listing.add_argument("--name", help="its chain, on a rack that has several")
-    text = f"a control socket, or a folder of them; repeatable (default: $CHAINFOLD_SOCKETS or {subscribers.SOCKETS})"
-    listing.add_argument(
-        "--rewriter",
-        dest="sockets",
-        type=Path,
-        action="append",
-        default=[],
-        metavar="SOCKET",
-        help=text,
-    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -217,8 +172,7 @@ def _parser() -> argparse.ArgumentParser:
     trying.set_defaults(rewriters=2)
     text = "run it under `serve`, so that `sh chainfold apply` and the like work at the prompt"
     trying.add_argument("--serve", action="store_true", help=text)
-    _add_whois_arguments(command("whois", subscribers.whois, "json"))
-    _add_sessions_arguments(command("sessions", subscribers.sessions, "json"))
+    subscriber_arguments.add_commands(command)
     rack_arguments.add_commands(command)
     command("demo", commands.demo, "rewriters", "switch").set_defaults(rewriters=2)
     command("doctor", commands.doctor, "json")
@@ -243,6 +197,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except ChainfoldError as error:
         print(f"chainfold: {error}", file=sys.stderr)
+        return 2
+    except MemoryError:
+        print("chainfold: out of memory; raise `ulimit -v`, or free some", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 130

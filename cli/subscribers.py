@@ -1,175 +1,168 @@
 """The commands about a carrier NAT's subscribers. A docstring is the command's help."""
 
-import argparse
 import asyncio
 import json
 import os
-import time
-from argparse import Namespace
-from datetime import datetime
+import sys
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Sequence
 from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
-from chainfold.controller import whois as asking
-from chainfold.controller.natlog import read_runs
-from chainfold.controller.rewriter import Rewriter
-from chainfold.output import say
+from chainfold import subscriber_screens as screens
+from chainfold.controller.excerpts import Excerpt, excerpt_of
+from chainfold.controller.logfiles import find_logs
+from chainfold.controller.natlog import runs_of
+from chainfold.controller.question import Question, time_text
+from chainfold.controller.reports import Report, Row, read_reports
+from chainfold.controller.sessions import from_sockets
+from chainfold.controller.times import Habits, read_time
+from chainfold.controller.whois import Answer, answer_patiently
+from chainfold.operating import client_for
+from chainfold.output import say, warn
 from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.sources import read_text
 
 FORMAT = 1
 LOGS, SOCKETS = "/var/log/chainfold", "/run/chainfold"
-_LAST_TIME = 253402300799  # The end of 9999.
-_MARK_DELAY_S = 2.5  # A running rewriter marks its log every second.
+_MOST_REPORTS = 10_000  # In one request, as service/openapi.json has it.
 
 
 def address(text: str) -> IPv4Address:
     try:
         return IPv4Address(text)
     except ValueError:
-        raise argparse.ArgumentTypeError("write it like 100.64.0.5") from None
+        raise ArgumentTypeError("write it like 100.64.0.5") from None
 
 
-def endpoint(text: str) -> tuple[IPv4Address, int]:
-    host, _, port = text.partition(":")
-    try:
-        if port.isdecimal() and int(port) <= 65535:
-            return IPv4Address(host), int(port)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(
-        "write it like 198.51.100.7:40123; many subscribers share the address"
-    )
-
-
-def moment(text: str) -> float:
-    """A time with no zone is refused, since a guess could name the wrong subscriber."""
-    try:
-        if text == "now":
-            return time.time()
-        if text.replace(".", "", 1).isdecimal():
-            found = float(text)
-        else:
-            given = datetime.fromisoformat(text)
-            found = given.timestamp() if given.tzinfo else -1
-        if 0 <= found <= _LAST_TIME:
-            return found
-    except (ValueError, OverflowError):
-        pass
-    raise argparse.ArgumentTypeError(
-        "write it with its zone, like 2026-03-01T14:05:09Z, or as Unix seconds, or now"
-    )
-
-
-def _places(given: list[Path], variable: str, usual: str) -> list[Path]:
-    return given or [Path(text) for text in (os.environ.get(variable) or usual).split(os.pathsep)]
+def _places(arguments: Namespace, given: list[Path], variable: str, usual: str) -> list[Path]:
+    """Where to look on this server. None at all if the controller is to be asked instead."""
+    if given and arguments.api:
+        raise ChainfoldError(None, "--api rules out --logs and --rewriter", "leave one out")
+    if given or arguments.api:
+        return given
+    if os.environ.get(variable):
+        return [Path(text) for text in os.environ[variable].split(os.pathsep)]
+    return [] if os.environ.get("CHAINFOLD_API") else [Path(usual)]
 
 
 def whois(arguments: Namespace) -> int:
     """Say which subscriber had a public address and port at a given time, from the rewriters' logs."""
-    folders = _places(arguments.logs, "CHAINFOLD_LOGS", LOGS)
-    for folder in folders:
-        if not folder.is_dir():
-            raise ChainfoldError(
-                None, f"'{folder}' is not a folder", "name the rewriters' logs with --logs"
-            )
+    habits = Habits(arguments.zone, {"dmy": True, "mdy": False}.get(arguments.dates))
+    if arguments.reports and not (arguments.endpoint or arguments.at):
+        return _whois_for_file(arguments, habits)
+    if arguments.reports or not (arguments.endpoint and arguments.at):
+        remedy = "give ADDRESS:PORT with --at TIME, or else --reports FILE"
+        raise ChainfoldError(None, "whois needs one question, or a file of them", remedy)
     public, port = arguments.endpoint
-    question = asking.Question(
-        public, port, arguments.protocol, arguments.at, arguments.slack, arguments.name
-    )
-    runs = read_runs(folders)
-    chains = (nat.chain for run in runs for part in run.parts for nat in part.nats.values())
-    if question.chain not in (None, *chains):
-        raise ChainfoldError(None, f"no log names the chain '{question.chain}'", "check --name")
-    found = asking.whois(runs, question)
-    wait = question.time + question.slack + _MARK_DELAY_S - time.time()
-    if found["answer"] == "unknown" and 0 < wait <= 2 * _MARK_DELAY_S:
-        time.sleep(wait)
-        found = asking.whois(read_runs(folders), question)
-    say([json.dumps(found)] if arguments.json else asking.whois_lines(found))
+    [found] = _answers(arguments, [Report(public, port, None, read_time(arguments.at, habits))])
+    say([json.dumps(found)] if arguments.json else screens.answer_lines(found))
     return int(found["answer"] != "subscriber")
 
 
+def _whois_for_file(arguments: Namespace, habits: Habits) -> int:
+    rows = read_reports(read_text(arguments.reports), str(arguments.reports), habits)
+    reports = {row.line: row.report for row in rows if isinstance(row.report, Report)}
+    answers = dict(zip(reports, _answers(arguments, list(reports.values())), strict=True))
+    found = [_result(row, answers.get(row.line, {})) for row in rows]
+    if arguments.json:
+        say([json.dumps({"format": FORMAT, "reports": found})])
+    else:
+        say(line for each in found for line in screens.report_lines(each))
+    if bad := [row.report for row in rows if row.line not in reports]:
+        print(*(f"chainfold: {error}" for error in bad), sep="\n", file=sys.stderr)
+        return 2
+    return int(any(each["answer"] != "subscriber" for each in found))
+
+
+def _result(row: Row, answer: Answer) -> dict[str, Any]:
+    if isinstance(row.report, ChainfoldError):
+        why = f"{row.report.cause}; {row.report.remedy}"
+        return {"line": row.line, "answer": "unreadable", "why": why, "holders": [], "notes": []}
+    address, port, protocol, _ = row.report
+    return {"line": row.line, "address": str(address), "port": port, "protocol": protocol} | answer
+
+
+def _answers(arguments: Namespace, reports: Sequence[Report]) -> list[Answer]:
+    questions = [
+        Question(
+            address,
+            port,
+            protocol or arguments.protocol,
+            time,
+            arguments.slack,
+            arguments.name,
+            span,
+        )
+        for address, port, protocol, (time, span) in reports
+    ]
+    if not questions:
+        return []
+    if folders := _places(arguments, arguments.logs, "CHAINFOLD_LOGS", LOGS):
+        return answer_patiently(lambda: _read(folders, questions, arguments.name), questions)
+    client, found = client_for(arguments), []
+    for first in range(0, len(questions), _MOST_REPORTS):
+        body = {
+            "reports": [_as_request(each) for each in questions[first : first + _MOST_REPORTS]],
+            "slack": arguments.slack,
+        } | ({"chain": arguments.name} if arguments.name else {})
+        found += client.ask("POST", "whois", body=body)["answers"]
+    return found
+
+
+def _as_request(question: Question) -> dict[str, Any]:
+    return {
+        "address": str(question.address),
+        "port": question.port,
+        "protocol": question.protocol or "any",
+        "time": time_text(question.time),
+        "span": question.span,
+    }
+
+
+def _read(
+    folders: Sequence[Path], questions: Sequence[Question], chain: str | None
+) -> tuple[list[Excerpt], list[str]]:
+    remedy = "name the rewriters' logs with --logs, or ask the controller with --api"
+    for folder in folders:
+        if not folder.is_dir():
+            raise ChainfoldError(None, f"'{folder}' is not a folder", remedy)
+    files, skipped = find_logs(folders)
+    if not (runs := runs_of(files)):
+        where = ", ".join(f"'{folder}'" for folder in folders)
+        cause = f"found no log files (nat-*.jsonl) with entries in {where}"
+        raise ChainfoldError(None, "; ".join([cause, *skipped]), remedy)
+    chains = (nat.chain for run in runs for part in run.parts for nat in part.nats.values())
+    if chain is not None and chain not in chains:
+        raise ChainfoldError(None, f"no log names the chain '{chain}'", "check --name")
+    return [excerpt_of(run, questions) for run in runs], skipped
+
+
 def _sockets(places: list[Path]) -> list[Path]:
+    """A rewriter that has been stopped leaves no socket, so only one of them needs to be there."""
     found = [
         path
         for place in places
         for path in (sorted(place.glob("*.sock")) if place.is_dir() else [place])
     ]
-    if not found or not all(path.is_socket() for path in found):
+    if not any(path.is_socket() for path in found):
         cause = f"there is no rewriter at {', '.join(map(str, places))}"
-        raise ChainfoldError(None, cause, "name each one's control socket with --rewriter")
-    return found
-
-
-def _chain_number(chains: dict[str, int], name: str | None) -> int:
-    """Chains may use the same addresses, so one of several must be named."""
-    if name in chains or (name is None and len(chains) < 2):
-        return chains.get(name or "", 0)
-    cause = f"no chain '{name}' has a carrier NAT" if name else "several chains have a carrier NAT"
-    raise ChainfoldError(None, cause, f"give --name with one of: {', '.join(chains)}")
-
-
-async def _ask(
-    sockets: list[Path], subscriber: IPv4Address, clear: bool, name: str | None
-) -> list[dict[str, Any]]:
-    """All are reached before any is asked, so that a clearing is not half done."""
-    rewriters: list[Rewriter] = []
-    try:
-        for path in sockets:
-            try:
-                rewriters.append(await Rewriter.connect(f"the rewriter at {path}", path))
-            except OSError as error:
-                cause = f"cannot reach the rewriter at {path}: {error.strerror}"
-                raise ChainfoldError(
-                    None, cause, "check that it runs, and that you may use its socket"
-                ) from None
-        programs = [program for each in rewriters for program in (await each.state())["programs"]]
-        chain = _chain_number({p["name"]: p["chain"] for p in programs if p["nats"]}, name)
-        return [i for each in rewriters for i in await each.sessions(int(subscriber), clear, chain)]
-    finally:
-        for rewriter in rewriters:
-            rewriter.close()
-
-
-def _mappings(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    found: dict[tuple[str, str], dict[str, Any]] = {
-        (r["protocol"], r["inside"]): {
-            key: r[key] for key in ("protocol", "inside", "public", "seconds")
-        }
-        | {"by": "forward" if r["forwarded"] else "traffic", "peers": []}
-        for r in records
-        if r["kind"] == "mapping"
-    }
-    for record in records:
-        if mapping := found.get((record["protocol"], record["inside"])):
-            mapping["seconds"] = max(mapping["seconds"], record["seconds"])
-            if record["kind"] == "lease":
-                mapping["by"] = "pcp"
-            elif record["kind"] == ("connection" if record["protocol"] == "tcp" else "peer"):
-                remote = record["remote"] if record["phase"] else record["remote"].partition(":")[0]
-                mapping["peers"].append(
-                    {"remote": remote, "phase": record["phase"], "seconds": record["seconds"]}
-                )
-    return sorted(found.values(), key=lambda m: (m["protocol"], int(m["inside"].partition(":")[2])))
+        remedy = "name each one's control socket with --rewriter, or ask the controller with --api"
+        raise ChainfoldError(None, cause, remedy)
+    return list({path.resolve(): path for path in found}.values())
 
 
 def sessions(arguments: Namespace) -> int:
     """List a subscriber's mappings in the running rewriters, or clear them."""
-    sockets = _sockets(_places(arguments.sockets, "CHAINFOLD_SOCKETS", SOCKETS))
-    mappings = _mappings(
-        asyncio.run(_ask(sockets, arguments.subscriber, arguments.clear, arguments.name))
-    )
-    lines = []
-    for m in mappings:
-        lines.append(
-            f"{m['protocol']:<4} {m['inside']:<21} as {m['public']:<21} by {m['by']}, {m['seconds']} s left"
-        )
-        lines += [
-            f"       with {p['remote']} {p['phase']}".rstrip() + f", {p['seconds']} s left"
-            for p in m["peers"]
-        ]
-    total = f"{len(mappings):,} mapping{'s' * (len(mappings) != 1)}{' cleared' * arguments.clear}"
-    found = {"format": FORMAT, "cleared": arguments.clear, "mappings": mappings}
-    say([json.dumps(found)] if arguments.json else [*lines, total])
+    subscriber, name, clear = arguments.subscriber, arguments.name, arguments.clear
+    if places := _places(arguments, arguments.sockets, "CHAINFOLD_SOCKETS", SOCKETS):
+        mappings, silent = asyncio.run(from_sockets(_sockets(places), subscriber, name, clear))
+        warn(silent)
+    else:
+        method, path = "DELETE" if clear else "GET", ("subscribers", str(subscriber), "sessions")
+        query = {"chain": name} if name else None
+        mappings = client_for(arguments).ask(method, *path, query=query)["mappings"]
+    found = {"format": FORMAT, "cleared": clear, "mappings": mappings}
+    say([json.dumps(found)] if arguments.json else screens.session_lines(mappings, clear))
     return 0

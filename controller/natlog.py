@@ -1,25 +1,25 @@
 """Reads the logs of carrier NATs. docs/nat-logs.md describes them."""
 
 import json
-import mmap
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from datetime import datetime
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Address, IPv4Network
-from itertools import groupby
+from itertools import chain, groupby, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from chainfold.controller.clocksteps import Jump, Mark, is_beat, jump_between, jumps_among
+from chainfold.controller.clocksteps import seconds as seconds
+from chainfold.controller.logfiles import blaming, chunks, find_logs
 from chainfold.synthesizer.carrier import Allotment, Division
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.plan import SHARDS
 
 FORMAT = 1
 PROTOCOLS = {"tcp": 6, "udp": 17, "icmp": 1}
-_MARKS = (b'","event":"alive"}\n', b'","event":"stop"}\n')
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+_MARK = re.compile(rb'","event":"(?:alive|stop)"}\n')
+Entry = dict[str, Any]
 
 
 class Nat(NamedTuple):
@@ -32,7 +32,7 @@ class Nat(NamedTuple):
 
 @dataclass(frozen=True)
 class Part:
-    """One file. Times are Unix seconds."""
+    """One file. Times are Unix seconds, as they were written."""
 
     path: Path
     run: str
@@ -42,8 +42,12 @@ class Part:
     start: float
     marked: float  # The time of its last mark.
     shards: int  # A bit for each that its rewriter owned.
+    settings: dict[str, Any]  # That line, as it stands.
     nats: dict[int, Nat]
     epoch: int  # On a rack it rises with each failover. Elsewhere it is 0.
+    stepped: float | None  # The sum of the clock's steps in this run. None if it does not log them.
+    jumps: tuple[Jump, ...]  # Among its marks, and from the last mark of the file before.
+    beats: bool  # Whether its last two marks are a second apart.
 
     def leads_to(self, later: "Part") -> bool:
         """Whether nothing is missing between the two."""
@@ -55,47 +59,30 @@ class Run(NamedTuple):
 
     parts: list[Part]
 
-    def spans(self) -> Iterator[tuple[Part, float]]:
-        """Each file, with the time up to which the log is complete from its start."""
-        for part, later in zip(self.parts, [*self.parts[1:], None], strict=True):
-            yield part, later.start if later and part.leads_to(later) else part.marked
+
+def lines_with(part: Part, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
+    """The lines that match, each with its offset. Call it within `blaming`."""
+    for offset, data in chunks(part.path):
+        if offset >= part.size:  # It has grown since it was first read.
+            return
+        for found in pattern.finditer(data, 0, part.size - offset):
+            start = data.rfind(b"\n", 0, found.start()) + 1
+            yield offset + start, data[start : data.index(b"\n", found.start())]
 
 
-def seconds(text: str) -> float:
-    return datetime.fromisoformat(text).timestamp()
+def entry_of(line: bytes) -> Entry:
+    """An allocation or its end, checked. Call it within `blaming`."""
+    return _checked(json.loads(line), timed=True)
 
 
-def damaged(path: Path) -> ChainfoldError:
-    return ChainfoldError(Place(str(path)), "this log is damaged", "restore it, or move it away")
-
-
-@contextmanager
-def mapped(path: Path) -> Iterator[mmap.mmap]:
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            yield data
-    except OSError as error:
-        cause = f"cannot read '{path}': {error.strerror}"
-        raise ChainfoldError(None, cause, "run this as a user who may") from None
-    except _DAMAGE:
-        raise damaged(path) from None
-
-
-def line_at(data: mmap.mmap, at: int) -> Any:
-    """The entry around this offset. None if a crash has cut it short."""
-    end = data.find(b"\n", at)
-    return None if end < 0 else json.loads(data[data.rfind(b"\n", 0, at) + 1 : end])
-
-
-def entries_with(part: Part, pattern: bytes) -> list[dict[str, Any]]:
-    """The allocations and their ends that match, checked."""
-    with mapped(part.path) as data:
-        places = [found.start() for found in re.compile(pattern).finditer(data, 0, part.size)]
-        return [_checked(line_at(data, at), timed=True) for at in places]
+def entries_with(part: Part, pattern: bytes) -> list[Entry]:
+    """The allocations and their ends that match."""
+    with blaming(part.path):
+        return [entry_of(line) for _, line in lines_with(part, re.compile(pattern))]
 
 
 def _checked(entry: dict[str, Any], timed: bool = False) -> dict[str, Any]:
-    """Raises one of `_DAMAGE` unless it has all that readers use."""
+    """Raises unless it has all that readers use."""
     is_block = timed and "first_port" in entry
     for key in ("first_port", "last_port") if is_block else ("port", "inside_port"):
         range(entry[key])
@@ -104,7 +91,8 @@ def _checked(entry: dict[str, Any], timed: bool = False) -> dict[str, Any]:
     for key in "subscriber", "public":
         IPv4Address(entry[key])
     if timed:
-        range(entry["nat"])
+        for key in "nat", *entry.keys() & {"stepped", "since_stepped"}:
+            range(entry[key])
         for text in entry["time"], entry.get("since", entry["time"]):
             seconds(text)
     return entry
@@ -125,39 +113,77 @@ def _nat(given: dict[str, Any]) -> Nat:
     return Nat(given["name"], allotment, int(given["rest"]), static, str(given.get("chain", "")))
 
 
+def _marks(offset: int, data: bytes) -> Iterator[Mark]:
+    for found in _MARK.finditer(data):
+        start = data.rfind(b"\n", 0, found.start()) + 1
+        yield Mark(offset + start, seconds(data[start + len('{"time":"') : found.start()].decode()))
+
+
+def nats_of(settings: dict[str, Any]) -> dict[int, Nat]:
+    return {int(given["nat"]): _nat(given) for given in settings["nats"]}
+
+
 def _part(path: Path) -> Part | None:
     """None for a file that a crash left before its settings were whole. It holds nothing."""
-    if not path.is_file() or not path.stat().st_size:
-        return None
-    with mapped(path) as data:
-        header = line_at(data, 0)
-        if header and header["format"] != FORMAT:
+    with blaming(path):
+        pieces, head = chunks(path), b""
+        while head.count(b"\n") < 2 and (piece := next(pieces, None)):
+            head += piece[1]
+        first_lines = head.split(b"\n", 2)[:-1]
+        if first_lines and json.loads(first_lines[0])["format"] != FORMAT:
             raise ChainfoldError(
                 Place(str(path)), f"its format is not {FORMAT}", "use a newer chainfold"
             )
-        if not (settings := header and line_at(data, data.find(b"\n") + 1)):
+        if len(first_lines) < 2:
             return None
-        size = data.rfind(b"\n", 0, data.find(b"\0") % (len(data) + 1)) + 1
-        alive = data.rfind(_MARKS[0], 0, size)
-        last = line_at(data, max(0, alive, data.rfind(_MARKS[1], max(0, alive), size)))
+        header, settings = map(json.loads, first_lines)
+        marks, size = [Mark(0, seconds(header["time"]))], 0
+        for offset, data in chain([(0, head)], pieces):
+            marks += _marks(offset, data)
+            size = offset + len(data)
+        stepped = header["stepped"] / 1000 if "stepped" in header else None
         return Part(
             path,
             str(header["run"]),
             int(header["part"]),
             size,
             int(header["after"]),
-            seconds(header["time"]),
-            seconds(last["time"]),
+            marks[0].time,
+            marks[-1].time,
             int(settings["shards"], 16),
-            {int(given["nat"]): _nat(given) for given in settings["nats"]},
+            settings,
+            nats_of(settings),
             int(settings.get("epoch", 0)),
+            stepped,
+            tuple(jumps_among(path, marks, steps_are_logged=stepped is not None)),
+            len(marks) > 1 and is_beat(marks[-2].time, marks[-1].time),
         )
+
+
+def _joined(parts: list[Part]) -> Run:
+    """Adds the jumps that fall between two files."""
+    joined = parts[:1]
+    for earlier, part in pairwise(parts):
+        jump = None
+        if part.stepped is None:
+            beats = earlier.beats and earlier.leads_to(part)
+            with blaming(part.path):
+                jump = jump_between(part.path, Mark(0, earlier.marked), Mark(0, part.start), beats)
+        joined.append(replace(part, jumps=(jump, *part.jumps)) if jump else part)
+    return Run(joined)
+
+
+def grouped(found: Iterable[Part]) -> list[Run]:
+    """Of several copies of one file, compressed or not, the longest is used."""
+    parts = {(part.run, part.number): part for part in sorted(found, key=lambda part: part.size)}
+    ordered = (parts[key] for key in sorted(parts))
+    return [Run(list(own)) for _, own in groupby(ordered, key=lambda part: part.run)]
+
+
+def runs_of(files: Sequence[Path]) -> list[Run]:
+    return [_joined(run.parts) for run in grouped(filter(None, map(_part, files)))]
 
 
 def read_runs(folders: Sequence[Path]) -> list[Run]:
     """Folders are searched to any depth, so each server's files may have one of their own."""
-    found = (_part(path) for folder in folders for path in folder.rglob("nat-*.jsonl"))
-    longest_last = sorted(filter(None, found), key=lambda part: part.size)  # Of copies of one file.
-    parts = {(part.run, part.number): part for part in longest_last}
-    ordered = (parts[key] for key in sorted(parts))
-    return [Run(list(own)) for _, own in groupby(ordered, key=lambda part: part.run)]
+    return runs_of(find_logs(folders).files)
