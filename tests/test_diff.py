@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.carrier import chain_text
 from support.running import chainfold, example, replay
 
 CHAIN = """\
@@ -76,3 +77,28 @@ def test_chains_that_differ_only_in_form_are_alike(chains):
     old, new = chains(outbound="deny tcp any any range 25 25, deny tcp host 1.1.1.1 any eq smtp, permit ip any any")  # fmt: skip
     assert chainfold("diff", old, new).stdout == "the two chains treat every packet alike\n"
     assert json.loads(chainfold("diff", *[example("two-zones")] * 2, "--json").stdout)["same"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"timeouts": {"udp": 600}}, ["timeouts.udp goes from 300 to 600", "no mapping ends"]),
+        ({"pool": "203.0.113.0/29"}, ["pool goes from 203.0.113.0/30 to 203.0.113.0/29", "no mapping ends"]),
+        ({"block": 256}, ["block goes from none to 256", "every mapping ends, since its `block` changes"]),
+        ({"ports": "2048-65535"}, ["ports goes from 1024-65535 to 2048-65535", "the mappings on ports 1024-2047 end"]),
+        ({"shards": 8}, ["shards goes from 32 to 8", "every mapping ends, since its shards go from 32 to 8"]),
+    ],
+)  # fmt: skip
+def test_a_carrier_nats_settings_are_said_with_the_mappings_that_they_end(click, edit, said):
+    old, new = click(chain_text(), "old.yaml"), click(chain_text(**edit), "new.yaml")
+    state = json.loads(chainfold("diff", old, new, "--json", status=1).stdout)["state"]
+    assert [line for line in state if "quotas" not in line] == [f"nat: {line}" for line in said]
+
+
+@pytest.mark.parametrize(
+    "text", [chain_text(routed=True), CHAIN.format(**OLD)], ids=["carrier", "napt"]
+)
+def test_a_renamed_function_is_compared_with_what_it_was(click, text):
+    renamed = text.replace('"nat"', '"cgn"').replace("  nat:", "  cgn:")
+    old, new = click(text, "old.yaml"), click(renamed, "new.yaml")
+    assert chainfold("diff", old, new, status=1).stdout == "nat is renamed cgn\n"

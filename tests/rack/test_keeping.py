@@ -1,0 +1,92 @@
+"""A change says how many mappings it ends, and ends no valid one unless it is told to."""
+
+import json
+
+import pytest
+
+from support.carrier import X, address, chain_text
+from support.isolating import isolated
+from support.packets import parse, reply_to, udp
+from support.running import SLOW, chainfold
+from support.tenancy import raw_rack
+
+HOSTS = [f"100.64.0.{n}" for n in range(2, 34)]
+
+
+def chain(folder, **settings):
+    (path := folder / "chain.yaml").write_text(chain_text(**settings))
+    return path
+
+
+def opened(wires, own_port=4000):
+    return [wires.through("inside", udp(f"{host}:{own_port}", f"{X}:53")) for host in HOSTS]
+
+
+def answered(wires, sent, expected):
+    """How many of those flows a reply still comes back on."""
+    for frame in sent:
+        wires.put("outside", reply_to(frame))
+    return len(wires.take(expected)) + len(wires.take(1, patience=0.2))
+
+
+@pytest.mark.parametrize("target", ["ovs", pytest.param("p4", marks=[pytest.mark.p4, SLOW])])
+@isolated
+def test_what_a_change_ends_is_said_first_and_valid_mappings_need_consent(folder, target):
+    with raw_rack(folder, target) as (rack, wires):
+        rack.apply(chain(folder))
+        sent = opened(wires)
+
+        grown = chain(folder, pool="203.0.113.0/29", timeouts={"udp": 600})
+        said = chainfold("apply", grown, "--dry-run").stdout
+        assert "nat: pool goes from 203.0.113.0/30 to 203.0.113.0/29" in said
+        assert "nat: timeouts.udp goes from 300 to 600" in said
+        assert "mappings: 0 of 32 would end" in said
+        rack.apply(grown)
+        assert answered(wires, sent, 32) == 32
+
+        blocks = chain(folder, pool="203.0.113.0/29", block=256)
+        dry = chainfold("apply", blocks, "--dry-run")
+        assert "nat: every mapping ends, since its `block` changes" in dry.stdout
+        assert "mappings: 32 of 32 would end" in dry.stdout
+        assert "it needs --disruptive" in dry.stdout + dry.stderr
+        refusal = chainfold("apply", blocks, status=2).stderr
+        assert "would end 32 mappings whose address and port stay valid" in refusal
+        assert answered(wires, sent, 32) == 32
+
+        # The operator has taken an address away, so its mappings need no consent.
+        found = rack.apply(chain(folder, pool="203.0.113.0-203.0.113.2"))
+        kept = [frame for frame in sent if address(parse(frame).source) != "203.0.113.3"]
+        assert found["mappings"] == {"live": 32, "ended": 8, "needless": 0, "uncounted": []}
+        assert "nat: the mappings on 203.0.113.3/32, 203.0.113.4/30 end" in found["diff"]
+        assert answered(wires, sent, 24) == len(kept) == 24
+        assert all(opened(wires, 5000))
+
+        assert json.loads(chainfold("rollback", "--json").stdout)["mappings"]["ended"] == 0
+        assert answered(wires, kept, 24) == 24
+
+
+@isolated
+def test_a_rollback_at_its_deadline_is_never_refused(folder):
+    with raw_rack(folder) as (rack, wires):
+        rack.apply(chain(folder))
+        rack.apply(chain(folder, block=256), disruptive=True)
+        assert all(opened(wires))
+        assert "would end 32 mappings" in chainfold("rollback", status=2).stderr
+        rack.apply(chain(folder), disruptive=True, confirm_within=2)
+        assert all(opened(wires, 5000))
+        status = rack.until(lambda found: found["chains"][0]["version"] == 4)
+        assert status["chains"][0]["note"] == "rollback to 2"
+
+
+@isolated
+def test_options_stay_and_their_changes_are_shown(folder):
+    with raw_rack(folder, rewriters=1) as (rack, _):
+        chainfold("apply", chain(folder), "--keep-rules")
+        chainfold("apply", chain(folder, mss=1400))
+        assert rack.client.ask("GET", "chains", "default")["history"][-1]["keep_rules"]
+        swapped = "--port", "inside=outside", "--port", "outside=inside"
+        said = chainfold("apply", folder / "chain.yaml", *swapped, "--dry-run").stdout
+        assert "nat.inside moves from the rack's inside to its outside" in said
+        assert "alike" not in said
+        said = chainfold("apply", folder / "chain.yaml", "--no-keep-rules").stdout
+        assert "--keep-rules is turned off" in said
