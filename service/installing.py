@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainfold.controller.drivers.driver import Refused
-from chainfold.service import fleet, placing, sparing
+from chainfold.service import bequeathing, fleet, placing, sparing
 from chainfold.service.assessing import Losses
 from chainfold.service.cache import Cache, Proved, Unbuildable, encoded_sources, sources_name
 from chainfold.service.rack import Conflict, Rack, Tenant
@@ -212,6 +212,7 @@ class Installer:
             rack.staged = tenant
             await rack.prepare()
         fleet.require_program(rack.owners, tenant.program)
+        await bequeathing.hand_over(rack, tenant)
         if old and evicts:
             await rack.evict(rack.tenant(tenant.name, old.id, old.live))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.chain import Chain
+from chainfold.synthesizer.explain.flowchanges import flow_changes
 from chainfold.synthesizer.explain.natchanges import nat_changes
 from chainfold.synthesizer.explain.packets import packet_text
 from chainfold.synthesizer.explain.quoting import Sources
@@ -58,6 +59,7 @@ def diff(
     state = [f"{before} is renamed {after}" for before, after in names.items()]
     state += nat_changes(old, new, heritage)
     old = renamed(old, names)
+    state += flow_changes(old, new)
     with bounded_memory():
         space, sides = space_for(old, new), []
         for name, chain, own in zip(("old", "new"), (old, new), texts, strict=True):
