@@ -83,7 +83,7 @@ def test_chains_that_differ_only_in_form_are_alike(chains):
     ("edit", "said"),
     [
         ({"timeouts": {"udp": 600}}, ["timeouts.udp goes from 300 to 600", "no mapping ends"]),
-        ({"pool": "203.0.113.0/29"}, ["pool goes from 203.0.113.0/30 to 203.0.113.0/29", "no mapping ends"]),
+        ({"pool": "203.0.113.0/29"}, ["pool goes from 203.0.113.0/30 to 203.0.113.0/29", "no mapping ends", "it keeps to 32 shards, so that its mappings can stay; `shards: 64` would end them, and spread the pool over more cores"]),
         ({"block": 256}, ["block goes from none to 256", "every mapping ends, since its `block` changes"]),
         ({"ports": "2048-65535"}, ["ports goes from 1024-65535 to 2048-65535", "the mappings on ports 1024-2047 end"]),
         ({"shards": 8}, ["shards goes from 32 to 8", "every mapping ends, since its shards go from 32 to 8"]),

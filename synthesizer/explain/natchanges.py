@@ -24,6 +24,11 @@ def nat_changes(old: Chain, new: Chain, earlier: heritage.Heritage = ()) -> list
         said = list(_differences(was, now))
         if said:
             said += list(_endings(was, now, legacy)) or ["no mapping ends"]
+        if said and now.division.shards < (afresh := described.division.shards):
+            said.append(
+                f"it keeps to {now.division.shards} shards, so that its mappings can stay; "
+                f"`shards: {afresh}` would end them, and spread the pool over more cores"
+            )
         lines += [f"{now.name}: {text}" for text in said]
     return lines + [f"{name}: every mapping ends, since it is removed" for name in before]
 

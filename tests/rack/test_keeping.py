@@ -7,6 +7,7 @@ import pytest
 from support.carrier import X, address, chain_text
 from support.isolating import isolated
 from support.packets import parse, reply_to, udp
+from support.releases import history
 from support.running import SLOW, chainfold
 from support.tenancy import raw_rack
 
@@ -74,8 +75,8 @@ def test_a_rollback_at_its_deadline_is_never_refused(folder):
         assert "would end 32 mappings" in chainfold("rollback", status=2).stderr
         rack.apply(chain(folder), disruptive=True, confirm_within=2)
         assert all(opened(wires, 5000))
-        status = rack.until(lambda found: found["chains"][0]["version"] == 4)
-        assert status["chains"][0]["note"] == "rollback to 2"
+        rack.until(lambda status: status["chains"][0]["version"] == 4)
+        assert history(rack)[-1]["note"] == "rollback to 2"
 
 
 @isolated
@@ -83,7 +84,7 @@ def test_options_stay_and_their_changes_are_shown(folder):
     with raw_rack(folder, rewriters=1) as (rack, _):
         chainfold("apply", chain(folder), "--keep-rules")
         chainfold("apply", chain(folder, mss=1400))
-        assert rack.client.ask("GET", "chains", "default")["history"][-1]["keep_rules"]
+        assert rack.client.ask("GET", "chains", "default")["keep_rules"]
         swapped = "--port", "inside=outside", "--port", "outside=inside"
         said = chainfold("apply", folder / "chain.yaml", *swapped, "--dry-run").stdout
         assert "nat.inside moves from the rack's inside to its outside" in said
