@@ -21,6 +21,7 @@ _PING_S, _RETRY_S, _TURN_S = 0.5, 0.2, 0.25
 # Audits are at least so long apart, and so many times as long as a reading takes.
 _AUDIT_S, _AUDIT_SHARE = 1.0, 20
 _REST_S = 5  # After a move that failed.
+_AT_DEADLINE = Manner(disruptive=True, automatic=True)  # Such a rollback is never refused.
 _OTHER_PROGRAM = ChainfoldError(
     None,
     "the switch runs another P4 program",
@@ -187,7 +188,7 @@ class Upkeep:
                     and chain.trial.deadline <= rack.clock.now()
                 ):
                     try:
-                        await self._changer.roll_back(name, None, Manner(disruptive=True))
+                        await self._changer.roll_back(name, None, _AT_DEADLINE)
                         rack.note(f"the change of {name} was not confirmed in time, and is undone")
                     except Unbuildable as error:
                         cause = f"the change of {name} cannot be undone, since {error.cause}"

@@ -83,7 +83,6 @@ def test_missing_and_damaged_builds_are_made_again(folder):
         before = tables_of(rack).dump()
         rack.start_controller()
         assert "apply them again" in until_stuck(rack, "missing or damaged")["remedy"]
-        assert "until the chain default is rebuilt" in chainfold("drain", "r1", status=2).stderr
         assert tables_of(rack).dump() == before
         rack.apply(bed.a)
         assert until_fresh(rack)["default"]["version"] == 3

@@ -1,0 +1,105 @@
+"""Nothing that is wrong with a disk, the store or a build keeps shards from following a failover."""
+
+import asyncio
+import json
+import sqlite3
+import sys
+from contextlib import closing
+
+import pytest
+
+from chainfold.service import state as states
+from chainfold.service.keeping import Keeper
+from chainfold.service.state import State
+from chainfold.service.store import SqliteStore
+from chaos import hindered
+from chaos.checks import shortfalls
+from support.carrier import A, X
+from support.isolating import isolated
+from support.packets import udp
+from support.running import SLOW, chainfold
+from support.tenancy import chain_file, raw_rack
+
+P4 = pytest.mark.p4
+
+
+@pytest.mark.parametrize(
+    ("check", "target", "more"),
+    [
+        pytest.param("full-heir", "ovs", [], marks=SLOW),
+        pytest.param("healthy-heir", "ovs", [], marks=SLOW),
+        pytest.param("state-reader", "ovs", [], marks=SLOW),
+        pytest.param("etcd-stall", "ovs", [], marks=SLOW),
+        pytest.param("unknown-rows", "p4", [], marks=[SLOW, P4]),
+        pytest.param("lost-build", "ovs", ["napt"], marks=SLOW),
+    ],
+)
+@isolated
+def test_a_hindered_failover(folder, check, target, more):
+    found, wanted = hindered.CHECKS[check](folder, target, *more)
+    assert not [key for key in shortfalls(found, wanted) if "seconds" not in key], found
+
+
+def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp_path):
+    async def scenario():
+        store = SqliteStore(tmp_path / "state.db")
+        async with store.in_charge():
+            keeper = Keeper(store, State({}), lambda _: None)
+            with closing(sqlite3.connect(tmp_path / "state.db")) as reader:
+                reader.execute("BEGIN")
+                reader.execute("SELECT * FROM state").fetchall()
+                drain = keeper.commit(lambda state: state._replace(drained=("r2",)), {}, False)
+                committing = asyncio.create_task(drain)
+                await asyncio.sleep(0)
+                keeper.decide(lambda state: state._replace(fenced=("r1",)))
+                assert (keeper.state.fenced, keeper.state.drained) == (("r1",), ())
+            await committing
+            await keeper.commit(lambda state: state, {}, False)
+            return keeper.state, states.decoded(await store.load())
+
+    for state in asyncio.run(scenario()):
+        assert (state.fenced, state.drained) == (("r1",), ("r2",))
+
+
+# The controller, with the switch's answer to a push held back for longer than the time between pings.
+_LATE_PUSH = """
+import asyncio, sys
+from finsy.proto import p4r_grpc
+from chainfold.cli import main
+
+class Stub(p4r_grpc.P4RuntimeStub):
+    def __init__(self, channel):
+        super().__init__(channel)
+        push = self.SetForwardingPipelineConfig
+
+        async def late(request):
+            answer = await push(request)
+            await asyncio.sleep(1.2)
+            return answer
+
+        self.SetForwardingPipelineConfig = late
+
+p4r_grpc.P4RuntimeStub = Stub
+sys.exit(main())
+"""
+
+
+@SLOW
+@P4
+@isolated
+def test_a_late_answer_to_a_push_is_not_taken_for_a_restart(folder):
+    def prepare(rack):
+        (folder / "late.py").write_text(_LATE_PUSH)
+        rack.serve = sys.executable, "-P", str(folder / "late.py"), "serve"
+
+    with raw_rack(folder, "p4", 1, prepare) as (rack, wires):
+        rack.apply(chain_file(folder, "chain", [1]))
+        hindered.edit_p4_program(rack)
+        rack.write_file()
+        rack.client.ask("POST", "reload")
+        rack.until(lambda status: "another P4 program" in str(status["problems"]))
+        done = chainfold("apply", chain_file(folder, "chain", [2]), "--disruptive", "--json")
+        assert json.loads(done.stdout)["how"] == "pipeline"
+        assert wires.through("inside", udp(f"{A}:4000", f"{X}:1"))
+        assert wires.drops("inside", udp(f"{A}:4000", f"{X}:2"))
+        assert "restarted" not in str(rack.status()["events"])
