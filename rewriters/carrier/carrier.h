@@ -1,6 +1,7 @@
 /* One core's share of the carrier NATs.  docs/carrier-nat.md says what they do. */
 #pragma once
 
+#include "dead_ends.h"
 #include "journal.h"
 #include "moved.h"
 #include "quotes.h"
@@ -37,6 +38,8 @@ struct cf_carrier {
     uint16_t counters[CF_COUNTERS]; /* For IP identification. */
     uint32_t knocks_added, knocks_taken;
     struct cf_knock knocks[CF_MOST_KNOCKS];
+    uint32_t full_until; /* No sweep for room before this tick, since the last found nothing. */
+    struct cf_dead_ends dead_ends;
     struct cf_journal journal;
 };
 

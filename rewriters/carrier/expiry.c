@@ -46,6 +46,7 @@ void cf_carrier_follow(struct cf_engine *engine)
     for (uint32_t n = 0; n < catalog->layout_count; n++) {
         carrier->layouts[catalog->layouts[n]->state] = catalog->layouts[n];
     }
+    cf_room_plan(&carrier->records.room, catalog, CF_STORE_RECORDS, carrier->records.of_state);
     find_other_layouts(carrier, catalog);
     if (carrier->version != catalog->version || carrier->kept & ~kept) {
         carrier->rechecking = true;

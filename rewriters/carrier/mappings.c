@@ -109,7 +109,8 @@ static bool spend_credit(struct cf_record *record, uint32_t rate, uint32_t now)
 static bool has_room(const struct opening *attempt)
 {
     const struct cf_records *records = attempt->records;
-    return records->capacity - records->count >= MOST_AT_ONCE &&
+    return cf_room_allows(&records->room, attempt->layout->state,
+                          records->capacity - records->count, MOST_AT_ONCE) &&
            records->of_state[attempt->layout->state] < attempt->layout->berth->capacity;
 }
 
@@ -123,8 +124,13 @@ static bool begin(struct opening *attempt, uint32_t sessions)
         attempt->why = CF_DROP_MOVING;
         return false;
     }
-    if (!has_room(attempt)) {
+    struct cf_carrier *carrier = attempt->engine->carrier;
+    if (!has_room(attempt) && carrier->full_until != attempt->engine->now + 1) {
+        uint32_t before = attempt->records->count;
         cf_carrier_sweep(attempt->engine, SWEEP_WHEN_FULL);
+        if (attempt->records->count == before) {
+            carrier->full_until = attempt->engine->now + 1;
+        }
     }
     if (!has_room(attempt)) {
         return refuse(attempt, CF_DROP_TABLE_FULL, CF_NEWS_FULL, attempt->records->capacity);
@@ -313,8 +319,10 @@ struct cf_record *cf_reopen(struct cf_engine *engine, const struct cf_layout *la
                             enum cf_verdict *why)
 {
     struct opening attempt = attempt_at(engine, layout, tuple);
-    *why = attempt.records->capacity - attempt.records->count < MOST_AT_ONCE ? CF_DROP_TABLE_FULL
-                                                                             : CF_UNDECIDED;
+    const struct cf_records *records = attempt.records;
+    bool fits = cf_room_can_spare(&records->room, layout->state, records->capacity - records->count,
+                                  MOST_AT_ONCE);
+    *why = fits ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
     if (*why != CF_UNDECIDED ||
         !is_vacant(&attempt, cf_key_for(layout->state, kind, false, tuple))) {
         return NULL;

@@ -59,6 +59,21 @@ static struct cf_record *slice_for(const struct choice *choice, uint32_t address
                                                       .shard = (uint8_t)choice->shard});
 }
 
+/* A search from this endpoint, whose result depends on `value` and on the loaded programs. */
+static struct cf_dead_end search_from(const struct choice *choice, uint32_t address, uint32_t port,
+                                      uint32_t value)
+{
+    struct cf_key key = holder_key(choice, CF_SLICE, address, port);
+    key.rest |= (uint64_t)choice->proto << 32;
+    return (struct cf_dead_end){key, choice->engine->carrier->version << 32 | value};
+}
+
+static struct cf_dead_end *note_for(const struct choice *choice, struct cf_dead_end search)
+{
+    return cf_dead_end_for(&choice->engine->carrier->dead_ends, &choice->records->index,
+                           search.search);
+}
+
 /* The same address each time while that is under half full, and otherwise the emptiest.  0 if all
  * are full. */
 static uint32_t pair(const struct choice *choice)
@@ -69,11 +84,18 @@ static uint32_t pair(const struct choice *choice)
     uint64_t start = cf_index_hash(&choice->records->index, choice->subscriber->key) >> 32;
     uint32_t least = slice_size(choice);
     uint32_t best = 0;
+    struct cf_dead_end search = search_from(choice, 0, choice->shard, choice->engine->now);
+    if (cf_is_dead_end(note_for(choice, search), search)) {
+        return 0;
+    }
     for (uint32_t n = 0; n < count && (!best || 2 * least >= slice_size(choice)); n++) {
         uint32_t address = deal->addresses[group[0] + (start + n) % count];
         uint32_t used = slice_used(choice, find_slice(choice, address));
         best = used < least ? address : best;
         least = used < least ? used : least;
+    }
+    if (!best) { /* Until the next tick. */
+        *note_for(choice, search) = search;
     }
     return best;
 }
@@ -112,22 +134,30 @@ static bool take(struct choice *choice, uint32_t port)
     return true;
 }
 
-static bool take_among(struct choice *choice, const struct cf_runs *ports)
+/* `used` of the ports are counted as taken.  Forwards are not, so the rest may be taken too. */
+static bool take_among(struct choice *choice, const struct cf_runs *ports, uint32_t used)
 {
     if (cf_is_among(ports, choice->wish) && take(choice, choice->wish)) {
         return true;
+    }
+    uint32_t second = choice->engine->now / CF_TICKS_PER_SECOND; /* A note lasts one at most. */
+    struct cf_dead_end search = search_from(choice, choice->subscriber->subscriber.address,
+                                            cf_address_at(ports, 0), second << 17 | used);
+    if (cf_is_dead_end(note_for(choice, search), search)) {
+        return false;
     }
     for (uint32_t n = 0; n < RANDOM_TRIES + ports->total; n++) {
         if (take(choice, cf_address_at(ports, place_to_try(choice, n, ports->total)))) {
             return true;
         }
     }
+    *note_for(choice, search) = search;
     return false;
 }
 
-static bool take_from(struct choice *choice, uint32_t first, uint32_t count)
+static bool take_from(struct choice *choice, uint32_t first, uint32_t count, uint32_t used)
 {
-    return take_among(choice, &(struct cf_runs){&(struct cf_run){first, count}, 1, count});
+    return take_among(choice, &(struct cf_runs){&(struct cf_run){first, count}, 1, count}, used);
 }
 
 static void hold(const struct choice *choice, struct cf_record *holder)
@@ -186,7 +216,7 @@ static bool take_in_new_block(struct choice *choice)
     for (uint32_t n = 0; n < RANDOM_TRIES + count; n++) {
         uint32_t first = cf_address_at(own_ports(choice), size * place_to_try(choice, n, count));
         if (!cf_records_find(choice->records, holder_key(choice, CF_BLOCK, own->address, first)) &&
-            take_from(choice, first, size)) {
+            take_from(choice, first, size, 0)) {
             return hold_in_new_block(choice, first);
         }
     }
@@ -200,10 +230,10 @@ static bool take_in_own_blocks(struct choice *choice)
     for (uint32_t number = own->blocks; number;) {
         struct cf_record *block = cf_record_at(choice->engine, number);
         uint32_t first = (uint16_t)block->key.rest;
-        if ((uint32_t)block->key.addresses == own->address &&
-            block->holds.used[cf_protocol_number(choice->proto)] < size &&
+        uint32_t used = block->holds.used[cf_protocol_number(choice->proto)];
+        if ((uint32_t)block->key.addresses == own->address && used < size &&
             cf_place_of(own_ports(choice), first) % size == 0 &&
-            cf_is_among(own_ports(choice), first) && take_from(choice, first, size)) {
+            cf_is_among(own_ports(choice), first) && take_from(choice, first, size, used)) {
             hold(choice, block);
             return true;
         }
@@ -244,7 +274,7 @@ enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_layout 
         cf_range_of(layout, cf_inside_of(mapping).address, &start);
         own->address = start.address;
         if (own->address && *used < layout->is.range &&
-            take_from(&choice, start.port, layout->is.range)) {
+            take_from(&choice, start.port, layout->is.range, *used)) {
             mapping->flags = CF_IN_RANGE;
             ++*used;
             return CF_UNDECIDED;
@@ -255,15 +285,16 @@ enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_layout 
     if (own->address && take_in_own_blocks(&choice)) {
         return CF_UNDECIDED;
     }
-    if (!own->address ||
-        slice_used(&choice, find_slice(&choice, own->address)) >= slice_size(&choice)) {
+    uint32_t in_slice = slice_used(&choice, find_slice(&choice, own->address));
+    if (!own->address || in_slice >= slice_size(&choice)) {
         return CF_DROP_NO_PORT;
     }
     if (!cf_journal_has_room(&engine->carrier->journal)) {
         return CF_DROP_LOG_FULL;
     }
-    bool taken = layout->is.block ? take_in_new_block(&choice)
-                                  : take_among(&choice, own_ports(&choice)) && hold_singly(&choice);
+    bool taken = layout->is.block
+                     ? take_in_new_block(&choice)
+                     : take_among(&choice, own_ports(&choice), in_slice) && hold_singly(&choice);
     return taken ? CF_UNDECIDED : CF_DROP_NO_PORT;
 }
 
@@ -315,7 +346,8 @@ void cf_rest_port(struct cf_engine *engine, const struct cf_layout *layout, uint
     struct cf_record port = {.expires = engine->now + ticks, .kind = CF_RESTING};
     struct choice choice = {engine, layout, &carrier->records, &port, NULL, shard, proto, 0, 0};
     if (shard == CF_SHARDS || !(carrier->kept >> shard & 1) ||
-        carrier->records.capacity - carrier->records.count < 2) {
+        !cf_room_can_spare(&carrier->records.room, layout->state,
+                           carrier->records.capacity - carrier->records.count, 2)) {
         return;
     }
     uint32_t first = 0;

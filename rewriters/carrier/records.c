@@ -61,6 +61,7 @@ static void count(struct cf_records *records, const struct cf_record *record, in
     records->count += (uint32_t)change;
     records->of_kind[record->kind] += (uint32_t)change;
     records->of_state[state] += (uint32_t)change;
+    cf_room_count(&records->room, state, change);
     struct cf_shard_use *use = &records->use[state][record->shard];
     if (record->kind == CF_MAPPING || record->kind == CF_RESTING) {
         uint32_t protocol = cf_protocol_number(cf_key_proto(record->keys[1]));

@@ -12,7 +12,7 @@
 
 #include "connection.h"
 #include "index.h"
-#include "program.h"
+#include "room.h"
 
 enum cf_kind {
     CF_FREE,
@@ -98,7 +98,8 @@ struct cf_records {
     uint32_t of_kind[CF_BLOCK + 1];
     uint32_t of_state[CF_MOST_TABLES];
     uint64_t ports[CF_MOST_TABLES][CF_PROTOCOLS]; /* In use or resting. */
-    struct cf_shard_use (*use)[CF_SHARDS];        /* By state, then by shard. */
+    struct cf_room room;
+    struct cf_shard_use (*use)[CF_SHARDS]; /* By state, then by shard. */
 };
 
 bool cf_records_init(struct cf_records *records, uint32_t capacity, uint64_t seed);
