@@ -100,6 +100,6 @@ def _serve() -> None:
 
 
 if __name__ == "__main__":
-    with suppress(BrokenPipeError):
+    with suppress(BrokenPipeError, MemoryError):  # The controller reports that it has ended.
         _serve()
     os._exit(0)

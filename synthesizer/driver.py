@@ -10,10 +10,11 @@ from oxidd.util import DDMemoryError
 from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.counting import counted_places
 from chainfold.synthesizer.decisions import Decisions
+from chainfold.synthesizer.diagrams import blame_memory
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.explore import explore
 from chainfold.synthesizer.fields import LENGTH
-from chainfold.synthesizer.headersets import Headers
+from chainfold.synthesizer.headersets import MAX_NODES, Headers
 from chainfold.synthesizer.links import link_mtus
 from chainfold.synthesizer.lowering import lower
 from chainfold.synthesizer.onos import pipeline as onos
@@ -126,6 +127,7 @@ def _decisions(
     try:
         yield Decisions(Headers(), kept, memory)
     except DDMemoryError:
+        blame_memory(MAX_NODES)
         cause = "the chain's filters overlap in too many ways to be analysed"
         raise ChainfoldError(None, cause, "split the largest filter in two") from None
 
