@@ -345,7 +345,8 @@ def test_assertions_know_that_only_a_flow_lets_anything_in(write):
 
 
 def test_the_verifier_checks_the_hops_of_a_folded_entry(write, tmp_path):
-    path, out = write(chain_of(NAPT, BALANCER)), tmp_path / "out"
+    unlimited = NAPT.replace("}}", ", host_share: 100}}")  # So that the hops end the file.
+    path, out = write(chain_of(unlimited, BALANCER)), tmp_path / "out"
     compile_to(out, path, "software")
     assert "proved" in chainfold("verify", path, "--compiled", out).stdout
     data = (out / "rewriter.program").read_bytes()

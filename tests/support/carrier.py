@@ -53,7 +53,9 @@ class Edge:
     def load(self, text):
         """As the next version of the chain, just as a rack would compile it."""
         (self._folder / "chain.yaml").write_text(text)
-        self.chain, self._heritage = inherit(read_chain(self._folder / "chain.yaml"), self._heritage)
+        self.chain, self._heritage = inherit(
+            read_chain(self._folder / "chain.yaml"), self._heritage
+        )
         self.compiled = compile_chain(self.chain, Options("software"))
         self._resident.load(self.compiled)
 
