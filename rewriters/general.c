@@ -1,5 +1,6 @@
 /* The general path: any packet, one node at a time. */
 #include "services.h"
+#include "succession.h"
 #include "tag.h"
 
 enum { MOST_STEPS = 1024 }; /* Ends a loop through lookups that no TTL ends. */
@@ -53,7 +54,9 @@ static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *
                                                engine->owned, engine->now, &why);
         if (flow) {
             flow->shard = packet->to;
-            return follow(engine, packet, lookup, flow, hit);
+            const struct cf_node *next = follow(engine, packet, lookup, flow, hit);
+            bool kept = cf_note_new_flow(engine, packet->program, flow);
+            return kept ? next : stop(packet, CF_DROP_MOVING);
         }
     }
     packet->verdict = (uint8_t)why;
@@ -83,7 +86,7 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
     struct cf_key key = {packet->key.addresses,
                          packet->key.rest | cf_lookup_space(lookup, packet->entry)};
     uint64_t hash = cf_index_hash(&engine->flows.index, key);
-    struct cf_flow *flow = cf_flows_find(&engine->flows, key, hash);
+    struct cf_flow *flow = cf_flow_for(&engine->flows, packet->program, key, hash);
     const struct cf_hit *hit = flow ? cf_hit_for(lookup, flow, engine->now) : NULL;
     if (hit) {
         return follow(engine, packet, lookup, flow, hit);
