@@ -13,6 +13,7 @@ from chainfold.service.servers import Server
 from chainfold.synthesizer.errors import ChainfoldError
 
 _TURN_S = 1
+_TRIES, _PAUSE_S = 25, 0.2
 _CROWDED_BYTES = 16 << 20  # A quarter of what a spare folder may hold.
 
 
@@ -41,18 +42,20 @@ async def secure(rack: Rack, server: Server) -> None:
     """Returns once all that a drained rewriter has logged is on some disk."""
     if not (link := server.link):
         return
-    await link.state()
-    if server.log_error:
-        try:
+    try:
+        for _ in range(_TRIES):
+            log = (await link.state())["log"]
+            if not log or not log["error"]:
+                return
+            # Copying also makes room in the spare folder for the entries that wait.
             await _copy(rack, server)
-            # Entries that waited for room in the spare folder have now followed.
-            if (log := (await link.state())["log"]) and log["waiting"]:
-                raise ChainfoldError(None, "its memory for them is full", "")
-        except ChainfoldError as error:
-            cause = (
-                f"{server.name} has no shards left, but cannot write its log: {server.log_error}"
-            )
-            raise Conflict(None, cause, _stay_advice(error)) from None
+            if not log["waiting"]:
+                return
+            await asyncio.sleep(_PAUSE_S)
+        raise ChainfoldError(None, "its spare folder takes no more", "")
+    except ChainfoldError as error:
+        cause = f"{server.name} has no shards left, but its log is not safe"
+        raise Conflict(None, cause, _stay_advice(error)) from None
 
 
 def _stay_advice(error: ChainfoldError) -> str:

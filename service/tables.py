@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable
 from typing import Any
 
 from chainfold.controller.berths import Berth
-from chainfold.controller.drivers.driver import BATCH, Driver, Refused, Unchecked
+from chainfold.controller.drivers.driver import BATCH, Driver, Refused
 from chainfold.controller.layouts.p4 import RETURNS
 from chainfold.controller.rows import Changes, Key, Rows, differences, in_place
 from chainfold.synthesizer.errors import ChainfoldError
@@ -48,11 +48,6 @@ class Tables:
         if repairs:
             self._stale = True
         return repairs
-
-    @property
-    def faults(self) -> list[str]:
-        """The hazards that are known to be there."""
-        return [hazard.cause for hazard in self.hazards if not isinstance(hazard, Unchecked)]
 
     @property
     def can_steer(self) -> bool:

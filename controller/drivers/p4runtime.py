@@ -155,6 +155,9 @@ class P4Driver:
                 )
         return Findings([], [])
 
+    async def await_cache_round(self) -> None:
+        """It has no cache."""
+
     async def settle(self) -> None:
         """A write is in force once it has been acknowledged."""
 
