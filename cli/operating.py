@@ -65,7 +65,7 @@ def relay(arguments: Namespace) -> int:
     if (listen := parse_address(arguments.listen)).scheme != "tls":
         raise ChainfoldError(None, f"{listen} would ask for no certificate", "write tls:HOST:PORT")
     identity = Identity(arguments.ca, arguments.certificate, arguments.key)
-    asyncio.run(relay(listen, Address("unix", str(arguments.socket)), identity))
+    asyncio.run(relay(listen, Address("unix", str(arguments.socket)), identity, arguments.logs))
     return 0
 
 

@@ -108,6 +108,8 @@ def _add_relay(sub: _Parser) -> None:
         ("--key", "that certificate's"),
     ):
         sub.add_argument(option, type=Path, required=True, metavar="FILE", help=text)
+    text = "this server's NAT logs, for `whois` through the API (default: %(default)s)"
+    sub.add_argument("--logs", type=Path, default=Path(subscribers.LOGS), metavar="DIR", help=text)
 
 
 def add_api_options(sub: _Parser) -> None:

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from chainfold.service import access, requests, routes, worker
+from chainfold.service import access, requests, routes, subscribers, worker
 from chainfold.service.addresses import Address, cannot_listen
 from chainfold.service.changes import Missing
 from chainfold.service.controller import Controller, Standby
@@ -25,7 +25,7 @@ from chainfold.service.rack import Conflict
 from chainfold.service.recipes import Outdated
 from chainfold.synthesizer.errors import ChainfoldError, quoted
 
-_ROUTE_MODULES = (routes,)
+_ROUTE_MODULES = (routes, subscribers)
 _STATUSES = {
     BadRequest: 400,
     worker.Refused: 400,
