@@ -59,15 +59,25 @@ static int describe(const struct cf_rewriter *rewriter, char *line, size_t size)
                     advance(&idling, rewriter->worker_count));
 }
 
+/* The programs are the control thread's, so the pointers are not followed. */
+static bool has_program(const struct cf_rewriter *rewriter)
+{
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        if (__atomic_load_n(&rewriter->programs[n], __ATOMIC_RELAXED)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 void *cf_pulse_main(void *argument)
 {
     struct cf_rewriter *rewriter = argument;
-    /* Beacons outlast the controller's connection.  By counting them in the switch, it can tell a
-     * cut connection from a death. */
-    bool heard = false;
+    bool was_heard = false;
     for (; !rewriter->stopping; usleep(APART_US)) {
         char line[160];
         int size = describe(rewriter, line, sizeof line);
+        bool heard = false;
         for (int i = 0; i < LISTENERS; i++) {
             int client = listeners[i];
             if (client >= 0 &&
@@ -77,7 +87,10 @@ void *cf_pulse_main(void *argument)
             }
             heard |= client >= 0;
         }
-        rewriter->beacons_due += heard;
+        /* While it can forward, beacons outlast the controller's connection.  By counting them in
+         * the switch, the controller tells a cut connection from a death. */
+        was_heard |= heard;
+        rewriter->beacons_due += heard || (was_heard && has_program(rewriter));
     }
     return NULL;
 }

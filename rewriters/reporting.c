@@ -101,6 +101,52 @@ static void print_held(const struct cf_rewriter *rewriter, const struct cf_progr
     (void)fputs("]", out);
 }
 
+/* What a shard has taken of a pool, on all cores: blocks, or ports of its busiest protocol. */
+static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_layout *layout,
+                         uint32_t shard)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        const struct cf_carrier *carrier = rewriter->workers[i]->carrier;
+        const struct cf_shard_use *use = &carrier->records.use[layout->state][shard];
+        uint64_t ports = 0;
+        for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
+            uint64_t own = cf_peek(&use->ports[protocol]);
+            ports = own > ports ? own : ports;
+        }
+        sum += layout->is.block ? cf_peek(&use->blocks) : ports;
+    }
+    return sum;
+}
+
+/* `blocks` are the whole pool's.  The other figures are of this rewriter's shards. */
+static void print_pool_use(const struct cf_rewriter *rewriter, const struct cf_layout *layout,
+                           FILE *out)
+{
+    const uint32_t block = layout->is.block;
+    uint64_t size = 0;
+    uint64_t taken = 0;
+    uint64_t refused = 0;
+    uint64_t fullest = 0; /* In thousandths, rounded down. */
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        uint64_t own_size = cf_shard_ports(layout, shard) / (block ? block : 1);
+        uint64_t own_taken = own_size ? taken_by(rewriter, layout, shard) : 0;
+        uint64_t fullness = own_size ? 1000 * own_taken / own_size : 0;
+        size += own_size;
+        taken += own_taken;
+        fullest = fullness > fullest ? fullness : fullest;
+    }
+    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
+        const struct cf_carrier *carrier = rewriter->workers[i]->carrier;
+        refused += cf_peek(&carrier->refused[layout->state]);
+    }
+    (void)fprintf(out,
+                  "\"blocks\":%" PRIu64 ",\"blocks_taken\":%" PRIu64 ",\"refused\":%" PRIu64
+                  ",\"fullest_shard\":%.3f,",
+                  block ? size : 0, block ? taken : 0, refused,
+                  fullest < 1000 ? (double)fullest / 1000 : 1.0);
+}
+
 static void print_nat(const struct cf_rewriter *rewriter, const struct cf_layout *layout, FILE *out)
 {
     uint64_t ports[CF_PROTOCOLS] = {0};
@@ -112,6 +158,7 @@ static void print_nat(const struct cf_rewriter *rewriter, const struct cf_layout
     (void)fprintf(out,
                   "{\"name\":\"%s\",\"tcp\":%" PRIu64 ",\"udp\":%" PRIu64 ",\"icmp\":%" PRIu64 ",",
                   layout->name, ports[0], ports[1], ports[2]);
+    print_pool_use(rewriter, layout, out);
     /* The shard for each value of the low bits of a subscriber's address. */
     (void)fputs("\"subscriber_shards\":[", out);
     for (uint32_t low = 0; low < CF_SHARDS; low++) {

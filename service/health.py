@@ -125,7 +125,9 @@ def _note_pulses(rack: Rack, server: Server, now: float) -> None:
     if (link := server.link) and link.last:
         signs.state = link.last
     if now - vitals.last_sign < DEAD_S:
-        signs.forwards, signs.is_deaf = True, False
+        # One that was dead may have started again, so first it must say what it holds.
+        if link or signs.forwards is not False:
+            signs.forwards, signs.is_deaf = True, False
     elif now - vitals.ran < DEAD_S and server.is_silent(vitals.ran):
         signs.forwards, signs.is_deaf = False, True
 
@@ -154,7 +156,7 @@ def _needs(tenant: Tenant) -> Needs:
     build = tenant.build
     uses_rewriters = not build.tables or any(kind == "shard" for *_, kind in build.tables)
     ends = tuple(port for port in build.ports if port not in build.ring_ports)
-    return read_needs(getattr(build, "needs", ())) or Needs(uses_rewriters, (), (), (), ends)
+    return read_needs(build.needs) or Needs(uses_rewriters, (), (), (), ends)
 
 
 def gateways_of(tenant: Tenant) -> list[int]:

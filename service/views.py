@@ -27,11 +27,6 @@ _CORE_COUNTERS = (
 )
 
 
-def faults(rack: Rack) -> list[str]:
-    found: list[str] = health.answer(rack)["faults"]
-    return found
-
-
 def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
     """Why a chain's build is stale, and what keeps it from being rebuilt, if anything does."""
     if not (why := rack.rebuilding.get(name) or rack.why_stale(name)):
@@ -40,10 +35,6 @@ def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
         return {"why": why, "obstacle": None}
     place = error.place and str(error.place)
     return {"why": why, "obstacle": {"place": place, "cause": error.cause, "remedy": error.remedy}}
-
-
-def stale(rack: Rack) -> list[str]:
-    return [name for name in rack.state.chains if staleness(rack, name)]
 
 
 def rewriter(rack: Rack, server: Server) -> dict[str, Any]:

@@ -117,6 +117,7 @@ def uplinks(folder, target):
             rack.start_controller()
             rack.until(lambda status: status["switch"]["connected"])
         # As when the pool is withdrawn: no traffic shows the fault, or its end.
+        rack.until(lambda status: status["state"] == "healthy")
         bed.traffic.pause()
         with _mute(outside):
             figures.note("idle, with the gateway gone", bed.witness.awaits(503).status, 503)

@@ -92,8 +92,8 @@ class Witness:
 def disagreements(answers, probes, round_size):
     """`probes` are in the order in which they were sent, `round_size` at a time.
 
-    200 is wrong if every probe of the last `NOTICE_S` was lost. 503 is wrong if not even one round of
-    them has been lost for `RECOVER_S`.
+    200 is wrong if every probe of the last `NOTICE_S`, and of the next second, was lost.
+    503 is wrong if not even one round of them has been lost for `RECOVER_S`.
     """
     sent = [probe.sent for probe in probes]
     passed = [0 < probe.answered - probe.sent < _LATE_S for probe in probes]
@@ -107,7 +107,7 @@ def disagreements(answers, probes, round_size):
 
     for answer in answers:
         if answer.status == 200:
-            if (own := outcomes(answer.time - NOTICE_S, answer.time)) and not any(own):
+            if (own := outcomes(answer.time - NOTICE_S, answer.time + _LATE_S)) and not any(own):
                 yield answer
         elif own := outcomes(answer.time - RECOVER_S, answer.time):
             losses = [len(list(run)) for has_passed, run in groupby(own) if not has_passed]

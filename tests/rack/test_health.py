@@ -63,7 +63,7 @@ def test_a_build_knows_what_it_can_do_without(tmp_path):
     assert not needs(tmp_path, fw=FIREWALL).rewriters
     assert needs(tmp_path, nat={"napt": {"address": "203.0.113.1"}}).rewriters
     assert needs(tmp_path, fw=FIREWALL, ids={"opaque": {"worker": "w"}}).workers == ("w",)
-    opening = {"opaque": {"worker": "w", "on_failure": "pass"}}
+    opening = {"opaque": {"worker": "w", "fail": "open"}}
     assert needs(tmp_path, fw=FIREWALL, ids=opening).workers == ()
 
 
@@ -74,12 +74,12 @@ def test_a_build_knows_what_it_can_do_without(tmp_path):
         ((0, 0), 503, True),
         ((8, 10), 200, False),  # It has yet to notice.
         ((8, 10), 503, False),
-        ((4, 10), 200, True),
+        ((4, 12), 200, True),
         ((2, 6), 503, True),  # The outage is long over.
     ],
 )
 def test_the_chaos_bed_knows_a_wrong_answer(lost, status, is_wrong):
-    times = [n / 20 for n in range(200) for _ in range(4)]
+    times = [n / 20 for n in range(240) for _ in range(4)]
     probes = [
         Datagram("", 7, False, at, answered=0 if lost[0] <= at < lost[1] else at + 0.01)
         for at in times

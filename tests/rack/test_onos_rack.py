@@ -11,7 +11,7 @@ from chainfold.topologies import processes
 from support.carrier import A, X
 from support.isolating import isolated
 from support.packets import parse, reply_to, udp
-from support.running import chainfold
+from support.running import SLOW, chainfold
 from support.tenancy import chain_file, raw_rack
 
 LOGIN = "onos:rocks"
@@ -51,11 +51,16 @@ class Onos(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data.encode())
 
+    ports = ()
     do_GET = do_POST = do_DELETE = answer
 
     def handle_call(self, method, path, body):
         if (method, path) == ("GET", f"devices/{DEVICE}"):
             return {"available": True} | (self.description or {})
+        if (method, path) == ("GET", f"devices/{DEVICE}/ports"):
+            return {"ports": [{"port": "local", "isEnabled": False}, *self.ports]}
+        if (method, path) == ("GET", f"statistics/ports/{DEVICE}"):
+            return {"statistics": [{"device": DEVICE, "ports": []}]}
         if (method, path) == ("GET", f"flows/{DEVICE}"):
             listed = json.loads(json.dumps(list(self.flows.values())))
             self.install()
@@ -117,7 +122,7 @@ def test_open_vswitch_behind_onos_is_secured_and_an_old_release_is_refused(folde
         Onos.description = {"hw": "Open vSwitch", "sw": "3.1.0"}
         said = chainfold("apply", chain_file(folder, "first", nat="napt"), status=2).stderr
         assert "3.1.0 can keep an old chain; nothing was changed; upgrade it to 3.1.3" in said
-        assert any("old chain" in fault for fault in rack.status()["faults"])
+        assert any("old chain" in concern["text"] for concern in rack.status()["degraded"])
         assert processes.run("ovs-vsctl", "get-fail-mode", "s1").strip() == "secure"
         Onos.description = {"hw": "Open vSwitch", "sw": "3.1.3"}
         rack.until(lambda status: not status["problems"])
@@ -144,3 +149,14 @@ def test_a_rack_is_run_through_onos(folder):
         assert Onos.flows["foreign"]["state"] == "ADDED"
         assert all(rule["state"] == "ADDED" for rule in Onos.flows.values())
         assert parse(wires.through("outside", reply)).target == f"{A}:4000"
+
+
+@SLOW
+@isolated
+def test_a_port_that_onos_shows_as_down_is_a_fault(folder):
+    with raw_rack(folder, "onos", 1, prepare) as (rack, _):
+        rack.apply(chain_file(folder, "chain", nat="napt"))
+        assert not rack.status()["faults"]
+        Onos.ports = [{"port": "1", "isEnabled": True}, {"port": "2", "isEnabled": False}]
+        faults = rack.until(lambda status: status["faults"])["faults"]
+        assert faults == ["default's nat.outside (port 2) is down"]

@@ -166,9 +166,10 @@ def test_a_switch_that_cannot_be_made_safe_takes_no_new_chain(folder):
         vsctl("set Open_vSwitch . other_config:vlan-limit=2")
         remedy = "nothing was changed; run 'ovs-vsctl set Open_vSwitch . other_config:vlan-limit=1'"
         assert remedy in chainfold("apply", other, status=2).stderr
-        assert "vlan-limit=2" in rack.status()["faults"][0]
+        [concern] = rack.status()["degraded"]
+        assert concern["reason"] == "switch_unsafe" and "vlan-limit=2" in concern["text"]
         vsctl("remove Open_vSwitch . other_config vlan-limit")
-        assert not rack.settle()["faults"]
+        assert not rack.settle()["degraded"]
 
         restart_controller(rack, connect="unix:s1.mgmt", database="unix:absent.sock")
         rack.until(lambda status: status["switch"]["connected"])

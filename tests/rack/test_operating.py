@@ -11,7 +11,7 @@ import pytest
 from openapi_spec_validator import validate
 from prometheus_client.parser import text_string_to_metric_families
 
-from chainfold.service.api import description
+from chainfold.service.description import description
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.p4.source import folder_or_bundled
 from chainfold.topologies import processes
