@@ -56,7 +56,7 @@ BAD_ROLLBACKS = [
     (DRY, {"Content-Encoding": "deflate"}, 400, "marked as deflate"),
     (DRY, {"Content-Encoding": "br"}, 415, "gzip or deflate"),
     (DRY, {"Content-Length": str(1 << 30)}, 413, "over 256 MiB"),
-    (DRY, {"Content-Length": "many"}, 400, "cannot be read as HTTP"),
+    (b"", {"Content-Length": "many"}, 400, "cannot be read as HTTP"),
 ]
 
 
