@@ -53,9 +53,16 @@ static void count_record(const struct cf_engine *engine, struct census *census,
         !cf_is_alive(record, engine->now)) {
         return;
     }
-    if (engine->owned >> (engine->catalog->pinned ? 0 : record->shard) & 1) {
-        census->fates[census->next ? cf_fate_of_mapping(engine, record, census->next) : CF_ENDS]++;
+    if (!(engine->owned >> (engine->catalog->pinned ? 0 : record->shard) & 1)) {
+        return;
     }
+    const struct cf_program *next = census->next;
+    enum cf_fate fate = next ? cf_fate_of_mapping(engine, record, next) : CF_ENDS;
+    /* Records do not change cores when a chain comes to run on one core, or ceases to. */
+    if (fate == CF_SURVIVES && !(engine->owned >> (next->pinned ? 0 : record->shard) & 1)) {
+        fate = CF_ENDS_NEEDLESSLY;
+    }
+    census->fates[fate]++;
 }
 
 static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)

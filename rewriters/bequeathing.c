@@ -78,7 +78,8 @@ const char *cf_begin_handover(const struct cf_request *request, struct cf_progra
         cf_succession_free(succession);
         return CF_NO_MEMORY;
     }
-    succession->guarded_until = rewriter->clock + GUARDED_SECONDS * CF_TICKS_PER_SECOND;
+    succession->guarded_until =
+        cf_tick_at(rewriter, rewriter->time) + GUARDED_SECONDS * CF_TICKS_PER_SECOND;
     new->inherits = true;
     old->succession = succession;
     cf_write_state_header(request->names, leaving);

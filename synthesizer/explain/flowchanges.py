@@ -109,6 +109,8 @@ def _differences(was: Rewriter, now: Rewriter) -> Iterator[str]:
     if was.capacity != now.capacity:
         limits = ["none" if n is None else f"{n:,}" for n in (was.capacity, now.capacity)]
         yield f"the capacity goes from {limits[0]} to {limits[1]}"
+    if was.host_share != now.host_share:
+        yield f"one host's share goes from {was.host_share}% to {now.host_share}%"
 
 
 def _endings(
