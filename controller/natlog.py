@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from chainfold.controller.clocksteps import Jump, Mark, is_beat, jump_between, jumps_among
 from chainfold.controller.clocksteps import seconds as seconds
 from chainfold.controller.logfiles import blaming, chunks, find_logs
-from chainfold.synthesizer.carrier import Allotment, Division
+from chainfold.synthesizer.carrier import Allotment, Deal, Division
 from chainfold.synthesizer.errors import ChainfoldError, Place
 from chainfold.synthesizer.plan import SHARDS
 
@@ -106,6 +106,12 @@ def _nat(given: dict[str, Any]) -> Nat:
     cuts = tuple(map(int, given["cuts"]))
     division = Division(lanes=len(cuts) - 1, low=low, high=high, cuts=cuts, **numbers)
     subscribers, pool = (tuple(map(IPv4Network, given[key])) for key in ("subscribers", "pool"))
+    if "deal" in given:
+        deal = Deal(**{key: tuple(map(int, own)) for key, own in given["deal"].items()})
+        sizes = len(deal.turns), len(deal.groups), len(deal.lanes)
+        if sizes != (len(pool), division.groups, division.lanes):
+            raise ValueError
+        division = division._replace(deal=deal)
     if not 0 < division.shards <= SHARDS:
         raise ValueError
     static = [*map(_checked, given["static"])]

@@ -205,7 +205,7 @@ def _from_words(line: str, habits: Habits) -> Report:
     numbers = "|".join(map(str, PROTOCOLS.values()))
     if found := _PROTOCOL.search(rest) or re.search(rf" ({numbers})$", rest):
         protocol, rest = read_protocol(found[1]), rest[: found.start()] + rest[found.end() :]
-    return Report(address, port, protocol, read_time(rest, habits))
+    return Report(address, port, protocol, read_time(rest.strip().removeprefix("at "), habits))
 
 
 def _bad_row(file: str, number: int, error: ChainfoldError) -> Row:

@@ -49,10 +49,11 @@ async def from_owners(
     everyone = {rewriter for own in owners for rewriter in own}
     programs = {each: p for each in everyone for p in _programs(each) if p["name"] == chain}
     nats = [nat for program in programs.values() for nat in program["nats"]]
+    tables = [nat["subscriber_shards"] for nat in nats if "subscriber_shards" in nat]
+    shards = {table[int(subscriber) % SHARDS] for table in tables}
     # A rewriter of an earlier release does not say into how many shards a NAT is divided.
-    counts = {nat["shards"] for nat in nats if "shards" in nat}
-    is_guess = not counts
-    shards = {int(subscriber) % n for n in counts or (2**k for k in range(SHARDS.bit_length()))}
+    if is_guess := not shards:
+        shards = {int(subscriber) % 2**bits for bits in range(SHARDS.bit_length())}
     unowned = {shard for shard in shards if not programs.keys() & owners[shard]}
     asked = list(programs.keys() & {rewriter for shard in shards for rewriter in owners[shard]})
 

@@ -66,6 +66,7 @@ class _Inquiry:
         self._question = question
         chains = (n.chain for each in logs for s in each.spans for n in s.part.nats.values())
         self._knows_chain = question.chain is None or question.chain in chains
+        self._all_timelines = list(logs)
         self._timelines = [timeline for timeline in logs if timeline.meets(question)]
         self._parts: list[Part] = []  # The files that were being written then.
         self._covers: list[Cover] = []
@@ -74,7 +75,7 @@ class _Inquiry:
         self._fenced: list[Holder] = []  # Those that a rewriter logged after a failover from it.
         self._steps: list[str] = []  # That the holders in `_reread` depend on.
         for timeline in self._timelines:
-            fences = fences_of(timeline, list(logs), question)
+            fences = fences_of(timeline, self._all_timelines, question)
             self._read(timeline, logs[timeline].get(endpoint_of(question), []), fences)
         if any(nats_with(part, question) for part in self._parts):
             # While the address is in any pool, only the port's owner can speak for it.
@@ -123,7 +124,9 @@ class _Inquiry:
 
     def answer(self, lacking: Sequence[str]) -> Answer:
         question, verdict = self._question, self._verdict()
-        notes = [text for timeline in self._timelines for text in timeline.explain(question)]
+        # A step may have skipped that time, though the run does not reach it by any clock.
+        timelines = self._all_timelines if verdict.answer == "unknown" else self._timelines
+        notes = [text for timeline in timelines for text in timeline.explain(question)]
         if verdict.answer == "subscriber" and not self._holders:
             notes.append(f"{self._steps[0]}, and this is by the other side of that step")
         elif verdict.answer == "subscriber" and question.span > 1 and self._gap(slack=0):
