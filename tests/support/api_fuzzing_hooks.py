@@ -37,6 +37,8 @@ def before_call(context, case, **_):
         return
     for values in case.path_parameters or {}, case.query or {}, body:
         values.update({key: REAL[key] for key in REAL.keys() & values.keys()})
+    for report in body.get("reports", ()):
+        report.update(address="203.0.113.1", time=report["time"] if choice % 4 == 1 else "now")
     if "main" in body and choice % 4 == 1:  # A random text, for the compiler to refuse.
         body["main"] = f"chain.{('yaml', 'click', 'prop')[choice % 3]}"
         body["files"] = {body["main"]: "\n".join(body["files"].values())}
