@@ -5,14 +5,17 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "lines.h"
+#include "spare.h"
 
-enum { FORMAT = 1, DAY_S = 86400 };
+enum { FORMAT = 1, DAY_S = 86400, TEND_MS = 100, RETRY_MS = 1000 };
 
 void cf_files_open(struct cf_files *files, const struct cf_settings *options)
 {
@@ -33,6 +36,12 @@ void cf_files_close(struct cf_files *files)
     if (files->file >= 0) {
         close(files->file);
     }
+    if (cf_spare_empty_into(files->options, files->folder) != 0) {
+        (void)fprintf(stderr,
+                      "chainfold-rewriter: the log's end is in %s.spare, since %s cannot be "
+                      "written; before a reboot, copy it, or make room and start again\n",
+                      files->options->control, files->options->log);
+    }
     close(files->folder);
     free(files->settings);
 }
@@ -52,7 +61,7 @@ static int append(int file, uint64_t *file_size, const char *text, size_t size)
     return 0;
 }
 
-static int start_file(struct cf_files *files, const char *settings, uint64_t time)
+static int start_file_in(struct cf_files *files, int folder, const char *settings, uint64_t time)
 {
     char stamp[32];
     char name[96];
@@ -71,21 +80,22 @@ static int start_file(struct cf_files *files, const char *settings, uint64_t tim
                    ",\"stepped\":%" PRId64 "}\n",
                    FORMAT, files->run, files->part, files->size, files->stepped);
     uint64_t size = 0;
-    int file = openat(files->folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    int file = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
     int error = file < 0 ? errno : append(file, &size, header, strlen(header));
     error = error ? error : append(file, &size, settings, strlen(settings));
-    error = error ? error : cf_files_sync(files);
-    if (!error && (fdatasync(file) != 0 || fsync(files->folder) != 0)) {
+    error = error || files->folder_error ? error : cf_files_sync(files);
+    if (!error && (fdatasync(file) != 0 || fsync(folder) != 0 || flock(file, LOCK_EX) != 0)) {
         error = errno;
     }
     if (error && file >= 0) {
-        unlinkat(files->folder, name, 0);
+        unlinkat(folder, name, 0);
         close(file);
     } else if (!error) {
         if (files->file >= 0) {
             close(files->file);
         }
         files->file = file;
+        files->in_spare = folder != files->folder;
         files->size = size;
         files->day = time / 1000 / DAY_S;
         files->part++;
@@ -93,12 +103,56 @@ static int start_file(struct cf_files *files, const char *settings, uint64_t tim
     return error;
 }
 
+/* In the spare folder, if the log's own has failed or does so now. */
+static int start_file(struct cf_files *files, const char *settings, uint64_t time)
+{
+    if (!files->folder_error) {
+        files->folder_error = start_file_in(files, files->folder, settings, time);
+    }
+    if (!files->folder_error) {
+        return 0;
+    }
+    int spare = cf_spare_open(files->options, true);
+    int error = spare < 0 ? errno : start_file_in(files, spare, settings, time);
+    if (spare >= 0) {
+        close(spare);
+    }
+    return error ? files->folder_error : 0;
+}
+
 int cf_files_write(struct cf_files *files, const char *lines, size_t size, uint64_t time)
 {
-    bool rotates = files->size >= strlen(files->settings) + 1024ULL * files->options->log_size ||
+    if (files->in_spare && files->spare_size >= CF_SPARE_BYTES && !files->urgent) {
+        return files->folder_error;
+    }
+    uint64_t most = files->in_spare ? CF_SPARE_FILE_BYTES : 1024ULL * files->options->log_size;
+    bool rotates = files->size >= strlen(files->settings) + most ||
                    (time + (uint64_t)files->stepped) / 1000 / DAY_S != files->day;
-    int error = rotates ? start_file(files, files->settings, time) : 0;
-    return error ? error : append(files->file, &files->size, lines, size);
+    bool leaves_folder = files->folder_error && !files->in_spare;
+    int error = rotates || leaves_folder ? start_file(files, files->settings, time) : 0;
+    error = error ? error : append(files->file, &files->size, lines, size);
+    if (error && !files->folder_error) {
+        files->folder_error = error;
+        error = start_file(files, files->settings, time);
+        error = error ? error : append(files->file, &files->size, lines, size);
+    }
+    files->spare_size += files->in_spare && !error ? size : 0;
+    return error;
+}
+
+void cf_files_tend(struct cf_files *files, uint64_t time)
+{
+    uint64_t now_ms = cf_uptime_ms();
+    if (now_ms - files->tended_ms < (files->folder_error ? RETRY_MS : TEND_MS)) {
+        return;
+    }
+    files->tended_ms = now_ms;
+    files->spare_size = cf_spare_size(files->options);
+    int error = cf_has_room(files->folder, files->spare_size) ? 0 : ENOSPC;
+    if (!error && files->in_spare) {
+        error = start_file_in(files, files->folder, files->settings, time);
+    }
+    files->folder_error = error ? error : cf_spare_empty_into(files->options, files->folder);
 }
 
 int cf_files_change(struct cf_files *files, char *settings, uint64_t time)

@@ -15,7 +15,12 @@ struct cf_files {
     uint64_t size, day;
     int64_t stepped; /* The current file's clock less steady time. */
     uint64_t named;  /* The time in its name. */
-    char *settings;  /* NULL until there are some.  No file is made before. */
+    /* While the log's folder fails, the files go on in the spare one: see spare.h. */
+    _Atomic int folder_error; /* Stays set until the spare folder is empty again. */
+    bool in_spare;            /* The open file is there. */
+    bool urgent;              /* A change or a stop is waiting, so that folder has no limit. */
+    uint64_t spare_size, tended_ms;
+    char *settings; /* NULL until there are some.  No file is made before. */
 };
 
 void cf_files_open(struct cf_files *files, const struct cf_settings *options);
@@ -29,5 +34,8 @@ int cf_files_change(struct cf_files *files, char *settings, uint64_t time);
 
 /* Goes on in a new file, by another clock. */
 int cf_files_step(struct cf_files *files, int64_t stepped, uint64_t time);
+
+/* Notices a full disk, and brings the log back from the spare folder once there is room. */
+void cf_files_tend(struct cf_files *files, uint64_t time);
 
 int cf_files_sync(const struct cf_files *files);

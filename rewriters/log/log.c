@@ -120,6 +120,7 @@ bool cf_log_work(struct cf_log *log)
     uint64_t before = log->entries;
     pthread_mutex_lock(&log->lock);
     bool good = catch_up(log, NULL);
+    cf_files_tend(&log->files, log->last_beat);
     pthread_mutex_unlock(&log->lock);
     return good && log->entries - before >= AT_ONCE;
 }
@@ -136,8 +137,8 @@ void *cf_log_housekeeping_main(void *argument)
     cf_retention_load(&retention, &rewriter->settings);
     for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(HOUSEKEEPING_NAP_US)) {
         uint32_t part = log->files.part;
-        if (seen == UINT32_MAX ||
-            ((part != seen || log->error) && cf_uptime_ms() - retention.uptime >= BEAT_MS)) {
+        if (seen == UINT32_MAX || ((part != seen || log->files.folder_error) &&
+                                   cf_uptime_ms() - retention.uptime >= BEAT_MS)) {
             seen = part;
             cf_retention_pass(&retention, &rewriter->settings);
         }
@@ -148,6 +149,7 @@ void *cf_log_housekeeping_main(void *argument)
 void cf_log_close(struct cf_log *log)
 {
     if (log) {
+        log->files.urgent = true;
         if (!catch_up(log, "stop")) {
             (void)fprintf(stderr, "chainfold-rewriter: the log's end is lost: %s\n",
                           strerrordesc_np(log->error));
@@ -178,12 +180,14 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
         return NULL;
     }
     pthread_mutex_lock(&log->lock);
+    log->files.urgent = true;
     if (catch_up(log, NULL)) {
         log->last_beat = RTE_MAX(time, log->last_beat);
         log->error = cf_files_change(&log->files, line, log->last_beat);
     } else {
         free(line);
     }
+    log->files.urgent = false;
     int error = log->error;
     pthread_mutex_unlock(&log->lock);
     (void)snprintf(message, sizeof message, "the log cannot be written: %s",
@@ -217,7 +221,7 @@ void cf_log_print(const struct cf_log *log, FILE *out)
     for (uint32_t i = 0; i < log->rewriter->worker_count; i++) {
         waiting += waiting_in(log->rewriter->workers[i]);
     }
-    int error = log->error;
+    int error = log->error ? log->error : log->files.folder_error;
     (void)fprintf(out,
                   "{\"entries\":%" PRIu64 ",\"waiting\":%" PRIu64 ",\"ipfix_unsent\":%" PRIu64
                   ",\"error\":\"%s\"}",

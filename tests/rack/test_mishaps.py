@@ -39,11 +39,7 @@ def test_a_rewriter_that_cannot_log_holds_up_no_repair_and_no_change(folder):
         with full(rack.logs / "r2"):
             rack.stop("r2")
             rack.start_rewriter("r2")
-            rack.until(
-                lambda s: (
-                    s["rewriters"][0]["shards"] == 64 and "log" in s["rewriters"][1]["problem"]
-                )
-            )
+            rack.until(lambda status: "r2 cannot write its log" in str(status["problems"]))
             tables_of(rack).wipe()
             rack.until(
                 lambda status: (
