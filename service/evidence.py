@@ -40,6 +40,7 @@ class Signs:
 
     forwards: bool | None = None  # Its cores run, and its link works. None until that is known.
     is_deaf: bool = False  # It is known to run, but nothing comes to it from the switch.
+    pulsing_since: float = math.inf
     state: State | None = None  # As it last gave it.
     frames: Trend = field(default_factory=Trend)  # From it, as the switch counts them.
     # By drop reason. The others are by a chain's number and a slot, or a NAT's name.

@@ -20,6 +20,7 @@ from chainfold.service.servers import DEAD_S, Server
 from chainfold.synthesizer.plan import SHARDS
 
 _HOLD_S = 0.5  # A fault must last this long, which a switch-over or a repair does not.
+_DEAF_S = 1  # Of pulses that tell of no frame. A software switch may stall for less.
 _FIRST_LOOK_S = 3.5  # The longest wait for the first evidence. A silent gateway takes 2.5 s.
 _LOOK_AGAIN_S = 0.025
 _BUSY_S, _BUSY_FRAMES = 2, 10  # More than the chatter of a link that carries no traffic.
@@ -124,11 +125,17 @@ def _note_pulses(rack: Rack, server: Server, now: float) -> None:
     signs, vitals = rack.evidence.rewriters[server.name], server.vitals
     if (link := server.link) and link.last:
         signs.state = link.last
+    if now - vitals.ran > DEAD_S:
+        signs.pulsing_since = math.inf
+        if server.name in rack.state.fenced:
+            signs.forwards, signs.is_deaf = False, False
+        return
+    signs.pulsing_since = min(signs.pulsing_since, now)
     if now - vitals.last_sign < DEAD_S:
         # One that was dead may have started again, so first it must say what it holds.
         if link or signs.forwards is not False:
             signs.forwards, signs.is_deaf = True, False
-    elif now - vitals.ran < DEAD_S and server.is_silent(vitals.ran):
+    elif vitals.ran - max(vitals.last_sign, signs.pulsing_since) > _DEAF_S:
         signs.forwards, signs.is_deaf = False, True
 
 

@@ -81,7 +81,8 @@ async def _read_ports(rack: Rack) -> None:
     evidence, asked = rack.evidence, time.monotonic()
     quiet: list[Server] = []
     for server in rack.servers.values():
-        if rack.tables and asked - server.vitals.ran > _MISSED_PULSES_S:
+        is_quiet = asked - server.vitals.ran > _MISSED_PULSES_S
+        if rack.tables and is_quiet and server.name not in rack.state.fenced:
             quiet.append(server)
         else:
             evidence.rewriters[server.name].frames = Trend()

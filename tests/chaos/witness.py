@@ -14,7 +14,7 @@ from typing import NamedTuple
 # How long the route may take to see an outage, and its end. A silent gateway is the slowest of both.
 NOTICE_S, RECOVER_S = 5, 2.5
 _ASK_EVERY_S = 0.1
-_LATE_S = 1  # A probe that takes longer, as one that has waited for ARP does, counts as lost.
+_LATE_S = 1  # A probe that takes longer, as one that has waited for ARP does, has met an outage.
 _PAUSE_S = 0.5  # A longer gap between probes says nothing of that time.
 
 ASKED = "health answers"
@@ -92,11 +92,12 @@ class Witness:
 def disagreements(answers, probes, round_size):
     """`probes` are in the order in which they were sent, `round_size` at a time.
 
-    200 is wrong if every probe of the last `NOTICE_S`, and of the next second, was lost.
+    200 is wrong if no probe has come back for `NOTICE_S`, and none does in the next second.
     503 is wrong if not even one round of them has been lost for `RECOVER_S`.
     """
     sent = [probe.sent for probe in probes]
     passed = [0 < probe.answered - probe.sent < _LATE_S for probe in probes]
+    returned = sorted(probe.answered for probe in probes)
 
     def outcomes(start, end):
         """Nothing, unless probes were sent throughout."""
@@ -107,7 +108,8 @@ def disagreements(answers, probes, round_size):
 
     for answer in answers:
         if answer.status == 200:
-            if (own := outcomes(answer.time - NOTICE_S, answer.time + _LATE_S)) and not any(own):
+            start, end = answer.time - NOTICE_S, answer.time + _LATE_S
+            if bisect_left(returned, start) == bisect_left(returned, end) and outcomes(start, end):
                 yield answer
         elif own := outcomes(answer.time - RECOVER_S, answer.time):
             losses = [len(list(run)) for has_passed, run in groupby(own) if not has_passed]
