@@ -109,7 +109,8 @@ class OnosDriver:
         received = {
             port["port"]: port["packetsReceived"]
             for device in found.get("statistics", [])
-            for port in device["ports"]
+            for port in device.get("ports", [])
+            if "packetsReceived" in port
         }
         return Ports(frozenset(int(n) for n in numbers if n.isdecimal()), received, _COUNTER_LAG_S)
 

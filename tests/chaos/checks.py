@@ -1,6 +1,6 @@
 """Every check. Each returns its figures, and what they must be: a value, a range or a pattern."""
 
-from chaos import ailing, changing, failing, refusing, restarting, tenants
+from chaos import ailing, changing, failing, growing, refusing, restarting, tenants
 from chaos.witness import witnessed
 
 _CHECKS = {
@@ -18,6 +18,7 @@ _CHECKS = {
     "small-change": refusing.small_change,
     "four-by-four": refusing.four_by_four,
     "tenants": tenants.tenants,
+    "growing": growing.growing,
     **ailing.CHECKS,
 }
 CHECKS = {name: witnessed(check) for name, check in _CHECKS.items()}

@@ -21,6 +21,7 @@ P4 = pytest.mark.p4
         pytest.param("refusals", "ovs", [], marks=SLOW),
         pytest.param("repairs", "p4", [], marks=P4),
         pytest.param("uplinks", "p4", [], marks=[P4, SLOW]),
+        pytest.param("growing", "ovs", [], marks=SLOW),
         pytest.param("lone-rewriter", "ovs", [], marks=SLOW),
         pytest.param("control-cut", "ovs", [], marks=SLOW),
         ("tenants", "ovs", [4]),
