@@ -16,6 +16,8 @@ FROZEN, ARRIVING = 64, 128  # Added to a core, while the shard moves.
 TICKS_PER_SECOND = 8
 TIMEOUT_S = 120
 LONGEST_ANSWER = 1 << 28
+HOLD_SIZE = 16  # The bytes of one run of held ports.
+_FEED_SILENCE_S = 10
 
 
 class Counters(TypedDict):
@@ -63,6 +65,15 @@ class Resting(NamedTuple):
     last: int
     seconds: int
     chain: str  # Its name on a rack, or empty.
+
+
+class HeldFrame(NamedTuple):
+    """News of the ports that a rewriter holds. Times are in its own ticks."""
+
+    replaces: bool  # All earlier frames. Otherwise it adds to them.
+    now: int
+    rest: int
+    runs: bytes
 
 
 class Loaded(TypedDict):
@@ -190,6 +201,22 @@ class Rewriter:
             while line := await self._reader.readline():
                 yield json.loads(line)
 
+    async def held_ports(self) -> AsyncIterator[HeldFrame]:
+        """Until the connection ends or falls silent. It can then be used for nothing else."""
+        await self._ask("held")
+        with suppress(OSError, asyncio.IncompleteReadError):
+            while True:
+                async with asyncio.timeout(_FEED_SILENCE_S):
+                    head = await self._reader.readexactly(16)
+                replaces, now, rest, count = struct.unpack("<4I", head)
+                async with asyncio.timeout(TIMEOUT_S):
+                    runs = await self._reader.readexactly(count * HOLD_SIZE)
+                yield HeldFrame(bool(replaces), now, rest, runs)
+
+    async def hold(self, now: int, rest: int, runs: bytes) -> State:
+        """Has it rest another rewriter's ports, in the shards that it has or gains."""
+        return await self._ask(f"hold {now % 2**32} {rest}", runs)
+
     async def hits(self, chain: int, generation: int) -> list[dict[str, Any]]:
         return (await self._ask(f"hits {generation} {chain}"))["found"]
 
@@ -205,7 +232,7 @@ class Rewriter:
     async def rest(
         self, ports: Sequence[Resting], programs: Sequence[Program] = (), at_once: bool = False
     ) -> State:
-        """It takes effect with the next `load` or `assign`, or `at_once` for the shards that it has.
+        """An earlier release waits for the next `load` or `assign`, unless it is `at_once`.
 
         A port rests in its own chain if that is among `programs`, and otherwise in all.
         """

@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "rewriter.h"
+#include "held/held.h"
 
 enum {
     TICK_MS = 1000 / CF_TICKS_PER_SECOND,
@@ -107,6 +107,7 @@ void *cf_clock_main(void *argument)
     struct cf_rewriter *rewriter = argument;
     while (!rewriter->stopping && !rewriter->settings.manual_clock) {
         tick(rewriter);
+        cf_held_beat(rewriter->held, cf_tick_at(rewriter, rewriter->time));
         usleep(1000 * (TICK_MS - cf_uptime_ms() % TICK_MS));
     }
     return NULL;

@@ -100,6 +100,8 @@ static const char *run(struct cf_request *request, char *line)
         {"sessions", cf_list_sessions},
         {"clear", cf_clear_sessions},
         {"rest", cf_rest_ports},
+        {"hold", cf_hold_ports},
+        {"held", cf_ask_for_feed},
         {"gateways", cf_watch_gateways},
         {"spare", cf_list_spare},
         {"fetch", cf_fetch_spare},

@@ -72,16 +72,18 @@ const char *cf_fetch_spare(const struct cf_request *request);
 const char *cf_drop_spare(const struct cf_request *request);
 const char *cf_keep_log_file(const struct cf_request *request);
 
+/* held/resting.c and held/feed.c.  The first two go around a change of catalog. */
+void cf_before_change(const struct cf_rewriter *rewriter);
+void cf_after_change(struct cf_rewriter *rewriter);
+const char *cf_rest_ports(const struct cf_request *request);
+const char *cf_hold_ports(const struct cf_request *request);
+const char *cf_ask_for_feed(const struct cf_request *request);
+
 /* inquiries.c */
 
 /* Before a catalog goes live: gives each worker a table if it needs one, and logs the settings. */
 const char *cf_prepare_carriers(struct cf_rewriter *rewriter, const struct cf_catalog *catalog);
 
-/* Around a change of program or of shards: makes a waiting `rest` take effect with it. */
-void cf_before_change(const struct cf_rewriter *rewriter);
-void cf_after_change(struct cf_rewriter *rewriter);
-
 const char *cf_list_sessions(const struct cf_request *request);
 const char *cf_clear_sessions(const struct cf_request *request);
-const char *cf_rest_ports(const struct cf_request *request);
 const char *cf_watch_gateways(const struct cf_request *request);

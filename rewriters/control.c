@@ -10,8 +10,10 @@
 #include <unistd.h>
 
 #include "foreign/foreign.h"
+#include "held/held.h"
 
 enum { LONGEST_LINE = 2048, LONGEST_BODY = 1 << 30, POLL_MS = 100, PATIENCE_S = 10 };
+enum { SCAN_POLL_MS = 5 }; /* While the logs are being read for held ports. */
 enum { LISTENER, PARENT, CHANNELS, FIRST_CLIENT, WAITS = FIRST_CLIENT + 8 };
 
 int cf_control_listen(const char *path)
@@ -54,7 +56,7 @@ static bool read_all(int client, void *to, size_t size)
     return true;
 }
 
-static bool write_all(int client, const char *text, size_t size)
+bool cf_send_all(int client, const char *text, size_t size)
 {
     for (ssize_t sent = 0; size > 0; text += sent, size -= (size_t)sent) {
         if ((sent = send(client, text, size, MSG_NOSIGNAL)) <= 0) {
@@ -82,7 +84,7 @@ static bool serve_request(struct cf_rewriter *rewriter, struct cf_client *who, i
         body[sizes[1]] = 0;
         cf_command(rewriter, who, line, body, sizes[1], answer);
     }
-    good = answer && fclose(answer) == 0 && write_all(client, text, size);
+    good = answer && fclose(answer) == 0 && cf_send_all(client, text, size);
     free(text);
     free(body);
     return good;
@@ -107,6 +109,12 @@ static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t no
     return place;
 }
 
+/* False if the thread that should take the connection has too many. */
+static bool hand_off(const struct cf_rewriter *rewriter, const struct cf_client *who, int client)
+{
+    return who->wants_pulse ? cf_pulse_add(client) : cf_held_feed(rewriter->held, client);
+}
+
 void cf_control_serve(struct cf_rewriter *rewriter, int listener)
 {
     struct cf_client clients[WAITS] = {0};
@@ -118,7 +126,7 @@ void cf_control_serve(struct cf_rewriter *rewriter, int listener)
     waits[PARENT].fd = rewriter->settings.attached ? STDIN_FILENO : -1;
     waits[CHANNELS].fd = rewriter->channel_events = epoll_create1(EPOLL_CLOEXEC);
     for (uint64_t turn = 1; !rewriter->stopping; turn++) {
-        if (poll(waits, WAITS, POLL_MS) <= 0) {
+        if (poll(waits, WAITS, cf_held_tend(rewriter->held) ? SCAN_POLL_MS : POLL_MS) <= 0) {
             continue;
         }
         char ignored = 0;
@@ -131,11 +139,11 @@ void cf_control_serve(struct cf_rewriter *rewriter, int listener)
         for (int i = FIRST_CLIENT; i < WAITS; i++) {
             last_heard[i] = waits[i].revents ? turn : last_heard[i];
             bool good = !waits[i].revents || serve_request(rewriter, &clients[i], waits[i].fd);
-            if (!good || clients[i].wants_pulse) {
-                if (!good || !cf_pulse_add(waits[i].fd)) {
+            if (!good || clients[i].wants_pulse || clients[i].wants_feed) {
+                if (!good || !hand_off(rewriter, &clients[i], waits[i].fd)) {
                     close(waits[i].fd);
                 }
-                clients[i].wants_pulse = false;
+                clients[i] = (struct cf_client){0};
                 waits[i].fd = -1;
                 last_heard[i] = 0;
             }

@@ -6,6 +6,7 @@
 
 #include "carrier/carrier.h"
 #include "commands.h"
+#include "held/held.h"
 #include "log/lines.h"
 #include "log/log.h"
 
@@ -37,6 +38,9 @@ const char *cf_prepare_carriers(struct cf_rewriter *rewriter, const struct cf_ca
             worker->counters.table_bytes +=
                 sizeof(struct cf_carrier) + cf_records_bytes(&worker->carrier->records);
         }
+    }
+    if (!cf_held_prepare(rewriter->held, catalog)) {
+        return "there is no memory for a carrier NAT's table; lower --flows";
     }
     return cf_log_settings(rewriter->log, catalog, cf_kept_shards(rewriter, CF_ANY_CORE),
                            rewriter->epoch);
@@ -133,76 +137,6 @@ const char *cf_clear_sessions(const struct cf_request *request)
 {
     const char *error = search_all(request, false);
     return error ? error : search_all(request, true);
-}
-
-struct rest {
-    uint32_t address, proto, first, last, seconds;
-    uint32_t chain; /* UINT32_MAX is every chain. */
-};
-
-struct resting {
-    const uint8_t *at, *end;
-    uint32_t done; /* Ports of the item at hand. */
-};
-
-static void rest_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
-{
-    (void)sink;
-    struct resting *resting = argument;
-    const struct cf_catalog *catalog = engine->catalog;
-    for (uint32_t n = 0; n < AT_ONCE && resting->at < resting->end; n++) {
-        struct rest item;
-        memcpy(&item, resting->at, sizeof item);
-        struct cf_endpoint end = {item.address, (uint16_t)item.first + resting->done++};
-        for (uint32_t i = 0; i < catalog->layout_count; i++) {
-            if (item.chain == UINT32_MAX || item.chain == catalog->layouts[i]->berth->chain) {
-                cf_rest_port(engine, catalog->layouts[i], (uint8_t)item.proto, end,
-                             item.seconds % (1 << 27) * CF_TICKS_PER_SECOND);
-            }
-        }
-        if (end.port >= (uint16_t)item.last) {
-            resting->at += sizeof item;
-            resting->done = 0;
-        }
-    }
-}
-
-const char *cf_rest_ports(const struct cf_request *request)
-{
-    if (request->body_size % sizeof(struct rest)) {
-        return "rest takes six words for each run of ports";
-    }
-    uint8_t *copy = malloc(request->body_size + 1);
-    if (!copy) {
-        return CF_NO_MEMORY;
-    }
-    free(request->rewriter->rests);
-    request->rewriter->rests = memcpy(copy, request->body, request->body_size);
-    request->rewriter->rests_size = request->body_size;
-    if (request->numbers[0]) {
-        cf_after_change(request->rewriter);
-    }
-    return NULL;
-}
-
-void cf_before_change(const struct cf_rewriter *rewriter)
-{
-    for (uint32_t i = 0; i < rewriter->worker_count && rewriter->workers[i]->carrier; i++) {
-        rewriter->workers[i]->carrier->paused = rewriter->rests_size > 0;
-    }
-}
-
-void cf_after_change(struct cf_rewriter *rewriter)
-{
-    const struct cf_catalog *catalog = rewriter->catalog;
-    for (uint32_t i = 0; i < rewriter->worker_count && rewriter->workers[i]->carrier; i++) {
-        struct resting resting = {rewriter->rests, rewriter->rests + rewriter->rests_size, 0};
-        while (resting.at < resting.end &&
-               cf_worker_do(rewriter->workers[i], rest_some, &resting)) {
-        }
-        rewriter->workers[i]->carrier->paused = false;
-    }
-    rewriter->rests_size = catalog->layout_count ? 0 : rewriter->rests_size;
 }
 
 struct watch {

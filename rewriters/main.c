@@ -9,9 +9,10 @@
 
 #include "carrier/carrier.h"
 #include "clock.h"
+#include "held/held.h"
 #include "log/log.h"
 
-enum { INBOX_SIZE = 2048, LOG_NAP_US = 5000 };
+enum { INBOX_SIZE = 2048, LOG_NAP_US = 5000, SCAN_WAIT_MS = 200 };
 
 static struct cf_rewriter rewriter;
 
@@ -27,6 +28,10 @@ static void *control_thread(void *unused)
         while (!rewriter.workers[i]->started && !rewriter.stopping) {
             usleep(1000);
         }
+    }
+    /* A short reading of the logs is waited for, so that it costs no subscriber a packet. */
+    for (int waited = 0; waited < SCAN_WAIT_MS && cf_held_tend(rewriter.held); waited++) {
+        usleep(1000);
     }
     cf_control_serve(&rewriter, cf_control_listen(rewriter.settings.control));
     return unused;
@@ -111,12 +116,14 @@ int main(int argc, char **argv)
     rewriter.owners_version = 1;
     cf_clock_start(&rewriter);
     rewriter.log = rewriter.settings.log ? cf_log_open(&rewriter) : NULL;
+    rewriter.held = rewriter.log ? cf_held_open(&rewriter) : NULL;
+    pthread_t helpers[6];
+    start_helper(&helpers[5], cf_held_main, &allowed); /* It may have much to read. */
     cf_devices_start(&rewriter);
     (void)signal(SIGXFSZ, SIG_IGN); /* The log reports it, as it does a full disk. */
     (void)signal(SIGINT, stop);
     (void)signal(SIGTERM, stop);
 
-    pthread_t helpers[5];
     start_helper(&helpers[4], cf_log_housekeeping_main, &allowed);
     start_helper(&helpers[3], cf_pulse_main, &allowed);
     start_helper(&helpers[2], log_thread, &allowed);
@@ -132,7 +139,7 @@ int main(int argc, char **argv)
         pthread_join(helpers[i], NULL);
     }
     cf_log_close(rewriter.log);
-    free(rewriter.rests);
+    cf_held_close(rewriter.held);
     for (uint32_t i = 0; i < rewriter.worker_count; i++) {
         cf_carrier_destroy(rewriter.workers[i]->carrier);
         free(rewriter.workers[i]->wanted_capture);

@@ -94,9 +94,8 @@ struct cf_rewriter {
     uint32_t device_count, worker_count;
     struct cf_device devices[RTE_MAX_ETHPORTS];
     struct cf_worker *workers[CF_MOST_WORKERS];
-    struct cf_log *log; /* NULL without --log. */
-    uint8_t *rests;     /* The body of a `rest` command that has yet to take effect. */
-    size_t rests_size;
+    struct cf_log *log;         /* NULL without --log. */
+    struct cf_held_ports *held; /* Likewise. */
 
     struct cf_program *programs[CF_ORIGINS]; /* In no order.  Only the control thread reads it. */
     uint32_t term, epoch;                    /* See docs/formats.md. */
@@ -138,6 +137,7 @@ bool cf_worker_do(struct cf_worker *worker, cf_task_fn *task, void *argument);
 /* control.c: binds the socket, or exits with a message.  Then serves it until `stopping`. */
 int cf_control_listen(const char *path);
 void cf_control_serve(struct cf_rewriter *rewriter, int listener);
+bool cf_send_all(int client, const char *text, size_t size);
 
 /* pulse.c: its thread, and a socket for it to write to.  False if it has too many. */
 void *cf_pulse_main(void *rewriter);
@@ -147,8 +147,8 @@ bool cf_pulse_add(int client);
 cf_shard_set cf_kept_shards(const struct cf_rewriter *rewriter, uint32_t core);
 
 struct cf_client {
-    uint32_t term; /* 0 unless it is a rack's controller. */
-    bool wants_pulse;
+    uint32_t term;                /* 0 unless it is a rack's controller. */
+    bool wants_pulse, wants_feed; /* The connection then leaves the control thread. */
 };
 
 /* commands.c: carries out one request, and writes its answer. */

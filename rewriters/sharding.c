@@ -1,6 +1,7 @@
 /* The command that says which core has each shard. */
 #include "carrier/carrier.h"
 #include "commands.h"
+#include "held/held.h"
 #include "log/log.h"
 
 enum { AT_ONCE = 2048 };
@@ -29,7 +30,8 @@ static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     struct cf_flows *flows = &engine->flows;
     for (uint32_t n = 0; n < AT_ONCE && purge->at < flows->used; n++) {
         struct cf_flow *flow = &flows->flows[++purge->at];
-        if (flow->live && !(engine->kept >> flow->shard & 1)) {
+        uint32_t reply_shard = flow->shard ^ flow->shard_skew;
+        if (flow->live && !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
             cf_flows_remove(flows, flow);
         }
     }
@@ -44,6 +46,32 @@ static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)
     return role == CF_ELSEWHERE ? !rewriter->settings.software
                                 : role < CF_ARRIVING + CF_MOST_WORKERS &&
                                       role % CF_MOST_WORKERS < rewriter->worker_count;
+}
+
+static void set_role(struct cf_rewriter *rewriter, uint32_t shard, uint32_t role)
+{
+    rewriter->roles[shard] = (uint8_t)role;
+    rewriter->owners[shard] = (uint8_t)(role < CF_ARRIVING ? role % CF_MOST_WORKERS : CF_ELSEWHERE);
+}
+
+/* A core keeps a new shard, and rests its held ports, before it takes the shard's packets.  So the
+ * shards that it already has need not pause. */
+static void rest_held_ports(struct cf_rewriter *rewriter, const uint32_t *roles)
+{
+    cf_shard_set gained = 0;
+    bool any = cf_held_any(rewriter->held);
+    for (uint32_t shard = 0; any && shard < CF_SHARDS; shard++) {
+        uint32_t core = roles[shard] % CF_MOST_WORKERS;
+        if (roles[shard] < CF_ARRIVING && rewriter->owners[shard] != core) {
+            set_role(rewriter, shard, CF_ARRIVING + core);
+            gained |= (cf_shard_set)1 << shard;
+        }
+    }
+    if (gained) {
+        rewriter->owners_version++;
+        cf_await_new_rounds(rewriter);
+    }
+    cf_held_rest(rewriter->held, gained);
 }
 
 const char *cf_assign(const struct cf_request *request)
@@ -63,18 +91,14 @@ const char *cf_assign(const struct cf_request *request)
     if (error) {
         return error;
     }
-    cf_before_change(rewriter);
+    rest_held_ports(rewriter, request->numbers);
     rewriter->epoch = epoch;
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
-        uint32_t role = request->numbers[shard];
-        rewriter->roles[shard] = (uint8_t)role;
-        rewriter->owners[shard] =
-            (uint8_t)(role < CF_ARRIVING ? role % CF_MOST_WORKERS : CF_ELSEWHERE);
+        set_role(rewriter, shard, request->numbers[shard]);
     }
     rewriter->owners_version++;
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
-    cf_after_change(rewriter);
     for (uint32_t core = 0; core < rewriter->worker_count; core++) {
         struct purge purge = {.more = (before[core] & ~cf_kept_shards(rewriter, core)) != 0};
         while (purge.more && cf_worker_do(rewriter->workers[core], purge_some, &purge)) {

@@ -140,10 +140,9 @@ async def _fail_over(
 
 
 async def _rest(rack: Rack, dead: Sequence[Server], heirs: Sequence[str]) -> None:
-    """Afterwards, since reading the logs may take longer than subscribers should wait."""
-    ports = await asyncio.to_thread(
-        fleet.ports_to_rest, [s.member.logs for s in dead if s.member.logs]
-    )
+    """For the ports that the heirs were not given with their shards, as when a rewriter is of an
+    earlier release. It comes afterwards, since reading logs takes longer than subscribers should wait."""
+    ports = await fleet.ports_in_logs(dead, [rack.servers[n] for n in heirs if n in rack.servers])
     for server in (rack.servers[name] for name in heirs if ports and name in rack.servers):
         try:
             if link := server.link:

@@ -20,6 +20,7 @@ from chainfold.controller.rewriter import (
     Rewriter,
 )
 from chainfold.service import shares
+from chainfold.service.holds import takes_holds
 from chainfold.service.servers import Server
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
@@ -81,25 +82,34 @@ def _roles(server: str, link: Rewriter, state: State, move: Move | None) -> list
 
 
 def reassignments(
-    servers: Iterable[Server], state: State, move: Move | None
+    servers: Collection[Server], state: State, move: Move | None
 ) -> tuple[list[_Work], list[_Work]]:
     """For the rewriters that let go of no shard, and for the others."""
     gaining: list[_Work] = []
     losing: list[_Work] = []
+    fenced = [server for server in servers if server.name in state.fenced]
     for server in servers:
         if (link := server.link) and link.last:
             roles, held = _roles(server.name, link, state, move), link.last["shards"]
             if roles != held or link.last["epoch"] != state.epoch:
                 gains = any(new < FROZEN <= old for new, old in zip(roles, held, strict=True))
                 loses = any(old < new == ELSEWHERE for new, old in zip(roles, held, strict=True))
-                work = partial(_assign, server, link, roles, state.epoch)
+                inherits = link.last["epoch"] != state.epoch and server.name in state.owners
+                work = partial(_assign, server, link, roles, state.epoch, fenced * inherits)
                 (losing if loses and not gains else gaining).append(work)
             else:
                 server.refusals.pop("shards", None)
     return gaining, losing
 
 
-async def _assign(server: Server, link: Rewriter, roles: list[int], epoch: int) -> None:
+async def _assign(
+    server: Server, link: Rewriter, roles: list[int], epoch: int, fenced: Sequence[Server]
+) -> None:
+    """An heir learns which ports must rest before it can hand out any."""
+    for other in fenced:
+        for held in other.holds.legacy() or ():
+            with suppress(ChainfoldError):  # An earlier release is told later, from the logs.
+                await link.hold(*held)
     await server.attempt("shards", link.assign(roles, epoch))
 
 
@@ -130,10 +140,18 @@ def ports_to_rest(folders: Sequence[Path]) -> list[Resting]:
         return []
 
 
+async def ports_in_logs(dead: Sequence[Server], heirs: Sequence[Server]) -> list[Resting]:
+    """Of those that have died, the ports that `reassignments` could not hand to every heir."""
+    if all([await takes_holds(link) for link in _links(heirs)]):
+        dead = [server for server in dead if server.holds.legacy() is None]
+    folders = [server.member.logs for server in dead if server.member.logs]
+    return await asyncio.to_thread(ports_to_rest, folders) if folders else []
+
+
 async def load(servers: Iterable[Server], programs: Sequence[Program], has_nat: bool) -> None:
     async def onto(link: Rewriter, server: Server) -> None:
         logs, resting = server.member.logs, []
-        if has_nat and logs and not loaded(link):
+        if has_nat and logs and not loaded(link) and not await takes_holds(link):
             resting = await asyncio.to_thread(ports_to_rest, [logs])
         for other in loaded(link):  # Another chain's may have their slots.
             if all(program.chain != other["chain"] for program in programs):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from chainfold.controller.drivers.driver import Superseded
 from chainfold.controller.rewriter import ARRIVING, LONGEST_ANSWER, Rewriter
 from chainfold.service.addresses import Identity
+from chainfold.service.holds import Holds
 from chainfold.service.rackfile import Member
 from chainfold.synthesizer.errors import ChainfoldError
 
@@ -58,6 +59,7 @@ class Server:
         self.name = name
         self.member = member
         self.vitals = Vitals()
+        self.holds = Holds(member.address)
         self.known_since = time.monotonic()
         self.failures: list[float] = []
         self.problem = "not yet connected"
@@ -108,6 +110,15 @@ class Server:
         return now - max(self.vitals.last_sign, self.known_since + 2 * DEAD_S) > DEAD_S
 
     async def stay_connected(
+        self, identity: Identity | None, term: int, changed: Callable[[], None]
+    ) -> None:
+        following = asyncio.create_task(self.holds.follow(lambda: self._connect(identity)))
+        try:
+            await self._keep_link(identity, term, changed)
+        finally:
+            following.cancel()
+
+    async def _keep_link(
         self, identity: Identity | None, term: int, changed: Callable[[], None]
     ) -> None:
         while True:

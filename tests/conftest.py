@@ -3,6 +3,7 @@ import subprocess
 import pytest
 
 from support.carrier import edge  # noqa: F401
+from support.live import machine  # noqa: F401
 from support.running import ROOT
 
 

@@ -7,7 +7,6 @@ import importlib.util
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,8 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from chainfold.controller.gateways import Gateways
-from chainfold.controller.natlog import read_runs
-from chainfold.controller.resting import resting_ports
 from chainfold.controller.rewriter import Counters
 from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.driver import Compiled
@@ -107,9 +104,7 @@ def running_lab(
     network, hosts = make_hosts(chain, compiled.rack.ports)
     appliances = add_appliances(network, chain, compiled.rack.ports, hosts)
     logs = logs.absolute() if logs else folder / LOGS
-    start = Start(
-        resting=resting_ports(read_runs([logs]), time.time()), logs=logs, workers=chain.opaque
-    )
+    start = Start(logs=logs, workers=chain.opaque)
     with running_clicks(appliances, folder), asyncio.Runner() as runner:
         cleanup = AsyncExitStack()
         try:

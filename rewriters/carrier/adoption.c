@@ -1,14 +1,31 @@
 /* Describes a record for another rewriter, and makes one from such a description.
  *
- * Subscribers, slices and blocks do not travel: each follows from the mappings that it holds.
+ * Subscribers, slices and their blocks do not travel: each follows from the mappings that it holds.
  */
 #include "carrier.h"
 
 enum { GRACE = 30 * CF_TICKS_PER_SECOND }; /* In which a record's children will have followed it. */
 
+/* A block that is resting for an earlier rewriter has no mapping to follow from.  It travels as its
+ * first port, at rest. */
+static struct cf_record as_resting_port(const struct cf_record *block)
+{
+    struct cf_endpoint first = {(uint32_t)block->key.addresses, (uint16_t)block->key.rest};
+    struct cf_key tuple = cf_with_own_end((struct cf_key){0, (uint64_t)CF_UDP << 32}, true, first);
+    return (struct cf_record){.keys[1] = cf_key_for(cf_state_of(block), CF_MAPPING, true, tuple),
+                              .expires = block->expires,
+                              .kind = CF_RESTING,
+                              .shard = block->shard};
+}
+
 bool cf_describe_record(const struct cf_engine *engine, const struct cf_record *record,
                         struct cf_moved *item)
 {
+    struct cf_record port;
+    if (record->kind == CF_BLOCK && !record->parent) {
+        port = as_resting_port(record);
+        record = &port;
+    }
     if (record->kind == CF_FREE || record->kind > CF_RESTING || !cf_is_alive(record, engine->now)) {
         return false;
     }

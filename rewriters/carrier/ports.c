@@ -357,10 +357,16 @@ void cf_rest_port(struct cf_engine *engine, const struct cf_layout *layout, uint
     port.shard = (uint8_t)shard;
     port.keys[1] = port_key(&choice, end);
     if (layout->is.block) {
-        if (!cf_records_find(choice.records, holder_key(&choice, CF_BLOCK, end.address, first))) {
-            add_block(&choice, end.address, first)->expires = port.expires;
-        }
-    } else if (!cf_records_find(choice.records, port.keys[1])) {
+        struct cf_record *held =
+            cf_records_find(choice.records, holder_key(&choice, CF_BLOCK, end.address, first));
+        held = held ? held : add_block(&choice, end.address, first);
+        cf_records_prolong(choice.records, held, port.expires);
+        return;
+    }
+    struct cf_record *taken = cf_records_find(choice.records, port.keys[1]);
+    if (taken) {
+        cf_records_prolong(choice.records, taken, port.expires);
+    } else {
         hold(&choice, slice_for(&choice, end.address));
         cf_records_add(choice.records, &port);
         carrier->resting[layout->state]++;

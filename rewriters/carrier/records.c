@@ -72,6 +72,36 @@ static void count(struct cf_records *records, const struct cf_record *record, in
     }
 }
 
+/* Whether it stands for a port or a block in the ledger.  A block's slot covers all its ports. */
+static bool is_in_ledger(const struct cf_records *records, const struct cf_record *record)
+{
+    if (record->kind == CF_MAPPING || record->kind == CF_RESTING) {
+        return records->ledger && records->all[record->holder].kind == CF_SLICE;
+    }
+    return records->ledger && record->kind == CF_BLOCK;
+}
+
+static void enter_in_ledger(struct cf_records *records, const struct cf_record *record)
+{
+    if (!is_in_ledger(records, record)) {
+        return;
+    }
+    struct cf_hold hold = {.chain = records->chains[cf_state_of(record)] & 0xffffff};
+    if (record->kind == CF_BLOCK) {
+        hold.address = (uint32_t)record->key.addresses;
+        hold.first = (uint16_t)record->key.rest;
+        hold.last = record->holds.last_port;
+    } else {
+        hold.address = __builtin_bswap32((uint32_t)(record->keys[1].addresses >> 32));
+        hold.first = hold.last = __builtin_bswap16((uint16_t)(record->keys[1].rest >> 16));
+        hold.proto = cf_key_proto(record->keys[1]);
+    }
+    if (record->kind == CF_RESTING || !record->parent) {
+        hold.until = cf_resting_until(record->expires);
+    }
+    cf_ledger_put(records->ledger, cf_number_of(records, record), hold);
+}
+
 struct cf_record *cf_records_add(struct cf_records *records, const struct cf_record *record)
 {
     uint32_t number = records->free ? records->free : ++records->used;
@@ -83,6 +113,7 @@ struct cf_record *cf_records_add(struct cf_records *records, const struct cf_rec
     }
     records->all[record->parent].children += record->parent != 0;
     count(records, record, 1);
+    enter_in_ledger(records, &records->all[number]);
     return &records->all[number];
 }
 
@@ -91,6 +122,9 @@ void cf_records_remove(struct cf_records *records, struct cf_record *record)
     unindex(records, record, indexed(record));
     records->all[record->parent].children -= record->parent != 0;
     count(records, record, -1);
+    if (is_in_ledger(records, record)) {
+        cf_ledger_clear(records->ledger, cf_number_of(records, record));
+    }
     *record = (struct cf_record){.parent = records->free};
     records->free = cf_number_of(records, record);
 }
@@ -102,4 +136,14 @@ void cf_records_retire(struct cf_records *records, struct cf_record *mapping)
     mapping->phase = CF_INERT;
     records->of_kind[CF_MAPPING]--;
     records->of_kind[CF_RESTING]++;
+    enter_in_ledger(records, mapping);
+}
+
+void cf_records_prolong(struct cf_records *records, struct cf_record *record, uint32_t tick)
+{
+    bool rests = record->kind == CF_RESTING || (record->kind == CF_BLOCK && !record->parent);
+    if (rests && (int32_t)(tick - record->expires) > 0) {
+        record->expires = tick;
+        enter_in_ledger(records, record);
+    }
 }

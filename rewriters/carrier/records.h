@@ -12,6 +12,7 @@
 
 #include "connection.h"
 #include "index.h"
+#include "ledger.h"
 #include "room.h"
 
 enum cf_kind {
@@ -95,6 +96,8 @@ struct cf_records {
     uint32_t used; /* Records above this have never been used. */
     uint32_t free;
     uint32_t count;
+    struct cf_hold *ledger;         /* With a slot for each record, or NULL. */
+    const _Atomic uint32_t *chains; /* For the ledger: each NAT's chain, by state. */
     uint32_t of_kind[CF_BLOCK + 1];
     uint32_t of_state[CF_MOST_TABLES];
     uint64_t ports[CF_MOST_TABLES][CF_PROTOCOLS]; /* In use or resting. */
@@ -112,6 +115,9 @@ struct cf_record *cf_records_find(const struct cf_records *records, struct cf_ke
 /* Stores a copy of `record` under its keys, and counts it in its parent.  There must be room. */
 struct cf_record *cf_records_add(struct cf_records *records, const struct cf_record *record);
 void cf_records_remove(struct cf_records *records, struct cf_record *record);
+
+/* Keeps a resting port, or a block that is nobody's, until this tick at least. */
+void cf_records_prolong(struct cf_records *records, struct cf_record *record, uint32_t tick);
 
 /* Turns a mapping into a resting port. */
 void cf_records_retire(struct cf_records *records, struct cf_record *mapping);

@@ -134,19 +134,42 @@ static void print_runs(FILE *out, const char *name, const struct cf_runs *runs)
     (void)fputc(']', out);
 }
 
+static void print_numbers(FILE *out, const char *before, const uint32_t *numbers, uint32_t count)
+{
+    (void)fprintf(out, "%s[", before);
+    for (uint32_t n = 0; n < count; n++) {
+        (void)fprintf(out, "%s%u", n ? "," : "", numbers[n]);
+    }
+    (void)fputc(']', out);
+}
+
+static void print_deal(FILE *out, const struct cf_layout *layout)
+{
+    const struct cf_deal *deal = &layout->deal;
+    uint32_t subscribers[CF_SHARDS];
+    for (uint32_t n = 0; n < CF_SHARDS; n++) {
+        subscribers[n] = deal->subscribers[n];
+    }
+    print_numbers(out, ",\"deal\":{\"turns\":", deal->turns, layout->pool.count);
+    print_numbers(out, ",\"groups\":", deal->heirs, layout->is.groups);
+    print_numbers(out, ",\"lanes\":", deal->lane_rows, layout->is.lanes);
+    print_numbers(out, ",\"subscribers\":", subscribers, layout->is.groups * deal->row_count);
+    (void)fputc('}', out);
+}
+
 static void print_layout(FILE *out, const struct cf_layout *layout)
 {
     const struct cf_carrier_settings *is = &layout->is;
     char texts[2][CF_ADDRESS_TEXT];
     (void)fprintf(out,
                   "{\"nat\":%u,\"name\":\"%s\",\"ports\":[%u,%u],\"block\":%u,\"range\":%u,"
-                  "\"ranges\":%u,\"skipped\":%u,\"hosts\":%u,\"rest\":%u,\"groups\":%u,\"cuts\":[",
+                  "\"ranges\":%u,\"skipped\":%u,\"hosts\":%u,\"rest\":%u,\"groups\":%u",
                   layout->state, layout->name, is->low, is->high, is->block, is->range, is->ranges,
                   is->skipped, is->hosts, is->rest, is->groups);
-    for (uint32_t lane = 0; lane <= is->lanes; lane++) {
-        (void)fprintf(out, "%s%u", lane ? "," : "", layout->cuts[lane]);
+    print_numbers(out, ",\"cuts\":", layout->cuts, is->lanes + 1);
+    if (layout->deal.rearranged) {
+        print_deal(out, layout);
     }
-    (void)fputc(']', out);
     (void)fprintf(out, ",\"chain\":\"%s\"", layout->berth->name);
     print_runs(out, "subscribers", &layout->subscribers);
     print_runs(out, "pool", &layout->pool);

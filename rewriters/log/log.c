@@ -195,6 +195,19 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
     return error ? message : NULL;
 }
 
+uint64_t cf_log_entries(const struct cf_log *log)
+{
+    return log->entries;
+}
+
+struct cf_log_position cf_log_position(struct cf_log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    struct cf_log_position position = {log->files.run, log->files.size, log->files.part - 1};
+    pthread_mutex_unlock(&log->lock);
+    return position;
+}
+
 static uint32_t waiting_in(const struct cf_worker *worker)
 {
     const struct cf_carrier *carrier = worker->carrier;

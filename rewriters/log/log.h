@@ -2,7 +2,7 @@
  *
  * One thread empties the workers' journals into files of JSON lines, and copies each entry to an
  * IPFIX collector.  While the files cannot be written it takes nothing, so the journals fill, and
- * then no port is handed out.  Every function but the first takes NULL for "there is no log".
+ * then no port is handed out.  Those for the control thread take NULL for "there is no log".
  */
 #pragma once
 
@@ -26,6 +26,16 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
 
 /* Whether a journal is over a quarter full, though the files can be written. */
 bool cf_log_lags(const struct cf_log *log);
+
+/* How many entries it has taken from the journals. */
+uint64_t cf_log_entries(const struct cf_log *log);
+
+/* Where its next line will go. */
+struct cf_log_position {
+    uint64_t run, offset;
+    uint32_t part;
+};
+struct cf_log_position cf_log_position(struct cf_log *log);
 
 /* Its counters, as JSON. */
 void cf_log_print(const struct cf_log *log, FILE *out);

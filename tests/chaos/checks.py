@@ -1,6 +1,6 @@
 """Every check. Each returns its figures, and what they must be: a value, a range or a pattern."""
 
-from chaos import ailing, changing, failing, growing, refusing, restarting, tenants
+from chaos import ailing, changing, failing, growing, recovering, refusing, restarting, tenants
 from chaos.witness import witnessed
 
 _CHECKS = {
@@ -20,6 +20,7 @@ _CHECKS = {
     "tenants": tenants.tenants,
     "growing": growing.growing,
     **ailing.CHECKS,
+    **recovering.CHECKS,
 }
 CHECKS = {name: witnessed(check) for name, check in _CHECKS.items()}
 TARGETS = {"ovs": "ovs", "bmv2": "p4"}
