@@ -7,16 +7,17 @@
 
 enum { AT_ONCE = 4096, RECORD_WORK = 8 }; /* Of work, as a prospect counts it. */
 
+/* One core's. */
 struct census {
     const struct cf_program *running;
     const struct cf_program *next; /* NULL if the chain would be deleted. */
-    struct cf_succession *succession;
-    bool of_chain[CF_MOST_TABLES];
+    const struct cf_succession *succession;
+    const bool *of_chain; /* By table. */
     uint32_t flow_at, record_at;
     uint32_t copies; /* That the flows counted on this core would need. */
     bool more;
     uint64_t fates[CF_ENDS_NEEDLESSLY + 1];
-};
+} __attribute__((aligned(CF_CACHE_LINE)));
 
 /* Counts a connection once, at its first flow.  Returns how much work that was. */
 static uint32_t count_flow(struct cf_engine *engine, struct census *census, struct cf_flow *flow)
@@ -80,25 +81,42 @@ static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     census->more = work >= AT_ONCE;
 }
 
-static const char *count_all(const struct cf_rewriter *rewriter, struct census *census)
+static bool has_more_to_count(void *census)
 {
-    for (uint32_t n = 0; n < census->running->table_count; n++) {
-        census->of_chain[census->running->tables[n]] = true;
+    return ((const struct census *)census)->more;
+}
+
+/* Adds the counts of all cores to `fates`. */
+static const char *count_all(const struct cf_request *request, const struct cf_program *running,
+                             const struct cf_program *next, uint64_t *fates)
+{
+    struct cf_succession *succession = next ? cf_succession_make(running, next, request->body)
+                                            : cf_succession_make(running, running, NULL);
+    if (!succession) {
+        return CF_NO_MEMORY;
     }
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        census->flow_at = census->record_at = census->copies = 0;
-        for (census->more = true; census->more;) {
-            if (!cf_worker_do(rewriter->workers[core], count_some, census)) {
-                return CF_STOPPING;
-            }
+    bool of_chain[CF_MOST_TABLES] = {0};
+    for (uint32_t n = 0; n < running->table_count; n++) {
+        of_chain[running->tables[n]] = true;
+    }
+    struct census cores[CF_MOST_WORKERS];
+    for (uint32_t core = 0; core < CF_MOST_WORKERS; core++) {
+        cores[core] = (struct census){
+            .running = running, .next = next, .succession = succession, .of_chain = of_chain};
+    }
+    bool done =
+        cf_sweep_cores(request->rewriter, count_some, has_more_to_count, cores, sizeof *cores);
+    cf_succession_free(succession);
+    for (uint32_t core = 0; core < CF_MOST_WORKERS; core++) {
+        for (int fate = 0; fate <= CF_ENDS_NEEDLESSLY; fate++) {
+            fates[fate] += cores[core].fates[fate];
         }
     }
-    return NULL;
+    return done ? NULL : CF_STOPPING;
 }
 
 const char *cf_assess(const struct cf_request *request)
 {
-    static struct census census;
     static struct cf_names names; /* A copy, so that the new program takes none for good. */
     const char *error = NULL;
     struct cf_program *next = NULL;
@@ -112,18 +130,15 @@ const char *cf_assess(const struct cf_request *request)
         names = *request->names;
         next = cf_read_staged(&staging, &names, &error);
     }
-    census = (struct census){.running = cf_active_program(request->rewriter, request->numbers[1]),
-                             .next = next};
-    if (!error && census.running) {
-        census.succession = next ? cf_succession_make(census.running, next, request->body)
-                                 : cf_succession_make(census.running, census.running, NULL);
-        error = census.succession ? count_all(request->rewriter, &census) : CF_NO_MEMORY;
+    uint64_t fates[CF_ENDS_NEEDLESSLY + 1] = {0};
+    const struct cf_program *running = cf_active_program(request->rewriter, request->numbers[1]);
+    if (!error && running) {
+        error = count_all(request, running, next, fates);
     }
-    cf_succession_free(census.succession);
     cf_program_free(next);
-    uint64_t ended = census.fates[CF_ENDS] + census.fates[CF_ENDS_NEEDLESSLY];
+    uint64_t ended = fates[CF_ENDS] + fates[CF_ENDS_NEEDLESSLY];
     (void)fprintf(request->found,
                   ",{\"mappings\":%" PRIu64 ",\"ended\":%" PRIu64 ",\"needless\":%" PRIu64 "}",
-                  ended + census.fates[CF_SURVIVES], ended, census.fates[CF_ENDS_NEEDLESSLY]);
+                  ended + fates[CF_SURVIVES], ended, fates[CF_ENDS_NEEDLESSLY]);
     return error;
 }

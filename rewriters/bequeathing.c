@@ -5,14 +5,15 @@
 #include "succession.h"
 
 enum {
-    AT_ONCE = 4096,       /* Of work, as a prospect counts it. */
-    MOST_LEAVING = 512,   /* In one step. */
+    AT_ONCE = 4096, /* Of work, as a prospect counts it. */
+    REMOVAL_WORK = 16,
+    MOST_LEAVING = 128,   /* In one step. */
     GUARDED_SECONDS = 30, /* A controller that has not switched over by then may be gone. */
 };
 
 struct pass {
     const struct cf_succession *succession;
-    bool again; /* Only to renew the copies, and only those on the same core. */
+    FILE *out; /* For the flows that other cores need.  NULL in the pass that renews the copies. */
     uint32_t at;
     bool more;
     uint32_t leaving_count;
@@ -30,7 +31,7 @@ static void bequeath_some(struct cf_engine *engine, struct cf_sink *sink, void *
          work < AT_ONCE && pass->leaving_count < MOST_LEAVING && pass->at < engine->flows.used;
          work++) {
         struct cf_flow *flow = &engine->flows.flows[++pass->at];
-        bool due = flow->standing == CF_SUPERSEDED || (flow->standing == CF_SHARED && !pass->again);
+        bool due = flow->standing == CF_SUPERSEDED || (flow->standing == CF_SHARED && pass->out);
         if (!flow->live || !due || !old->by_mapping[flow->mapping]) {
             continue;
         }
@@ -48,21 +49,24 @@ static void bequeath_some(struct cf_engine *engine, struct cf_sink *sink, void *
     pass->more = pass->at < engine->flows.used;
 }
 
-/* Writes the flows that other cores need to `leaving`.  Without that, it is the second pass. */
-static void bequeath_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
-                         FILE *leaving)
+static bool collect_leaving(void *argument)
 {
-    static struct pass pass;
-    pass.succession = succession;
-    pass.again = leaving == NULL;
+    const struct pass *pass = argument;
+    if (pass->out) {
+        (void)fwrite(pass->leaving, sizeof *pass->leaving, pass->leaving_count, pass->out);
+    }
+    return pass->more;
+}
+
+static void bequeath_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
+                         FILE *out)
+{
+    static struct pass passes[CF_MOST_WORKERS];
     for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        pass.at = 0;
-        pass.more = succession->old->every.count > 0;
-        while (pass.more && cf_worker_do(rewriter->workers[core], bequeath_some, &pass)) {
-            if (leaving) {
-                (void)fwrite(pass.leaving, sizeof *pass.leaving, pass.leaving_count, leaving);
-            }
-        }
+        passes[core] = (struct pass){.succession = succession, .out = out};
+    }
+    if (succession->old->every.count > 0) {
+        cf_sweep_cores(rewriter, bequeath_some, collect_leaving, passes, sizeof *passes);
     }
 }
 
@@ -127,17 +131,22 @@ struct pruning {
     const struct cf_program *survivor;
     bool of_others[CF_MOST_TABLES]; /* Of other chains. */
     bool known[CF_MOST_MAPPINGS];   /* To a program of this one. */
+};
+
+struct pruner {
+    const struct pruning *pruning;
     uint32_t at;
     bool more;
-};
+} __attribute__((aligned(CF_CACHE_LINE)));
 
 static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
 {
     (void)sink;
-    struct pruning *pruning = argument;
+    struct pruner *pruner = argument;
+    const struct pruning *pruning = pruner->pruning;
     struct cf_flows *flows = &engine->flows;
-    for (uint32_t work = 0; work < AT_ONCE && pruning->at < flows->used; work += 2) {
-        struct cf_flow *flow = &flows->flows[++pruning->at];
+    for (uint32_t work = 0; work < AT_ONCE && pruner->at < flows->used; work += 2) {
+        struct cf_flow *flow = &flows->flows[++pruner->at];
         if (!flow->live || pruning->of_others[cf_table_of(flow)]) {
             continue;
         }
@@ -146,9 +155,15 @@ static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
             flow->standing = CF_SHARED;
         } else {
             cf_flows_remove(flows, flow);
+            work += REMOVAL_WORK;
         }
     }
-    pruning->more = pruning->at < flows->used;
+    pruner->more = pruner->at < flows->used;
+}
+
+static bool has_more_to_prune(void *pruner)
+{
+    return ((const struct pruner *)pruner)->more;
 }
 
 static void note_names(struct pruning *pruning, const struct cf_program *program, uint32_t chain)
@@ -178,12 +193,12 @@ void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain)
             succession = atomic_exchange(&program->succession, NULL);
         }
     }
-    /* A worker that has done a task has also finished the burst in which it used the succession. */
+    struct pruner pruners[CF_MOST_WORKERS];
     for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        pruning.at = 0;
-        while (cf_worker_do(rewriter->workers[core], prune_some, &pruning) && pruning.more) {
-        }
+        pruners[core] = (struct pruner){.pruning = &pruning};
     }
+    /* A worker that has done a task has also finished the burst in which it used the succession. */
+    cf_sweep_cores(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
     cf_succession_free(rewriter->stopping ? NULL : succession);
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         if (rewriter->programs[n] && rewriter->programs[n]->berth.chain == chain) {

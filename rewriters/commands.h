@@ -43,6 +43,13 @@ struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_
 struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_names *names,
                                   const char **error);
 
+/* sweeping.c: each worker repeats `step` on its own one of `states`, which are `size` bytes apart.
+ * After each step this thread calls `collect`, which returns whether another is needed.  False if a
+ * worker stopped first. */
+typedef bool cf_collect_fn(void *state);
+bool cf_sweep_cores(const struct cf_rewriter *rewriter, cf_task_fn *step, cf_collect_fn *collect,
+                    void *states, size_t size);
+
 /* bequeathing.c */
 const char *cf_hand_over_flows(const struct cf_request *request);
 /* Readies the flows of `old` for `new`.  `entries` is as for cf_succession_make.  The flows that

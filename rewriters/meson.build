@@ -33,6 +33,7 @@ executable(
     'inquiries.c', 'loading.c', 'main.c', 'moving.c', 'pulse.c', 'reporting.c',
     'settings.c', 'sharding.c', 'steering.c', 'worker.c',
     'log/handover.c', 'log/spare.c',
+    'sweeping.c',
     'foreign/channels.c', 'foreign/lending.c',
     'held/feed.c', 'held/held.c', 'held/list.c', 'held/resting.c', 'held/runs.c', 'held/scan.c',
     'held/tally.c',

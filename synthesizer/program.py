@@ -89,7 +89,7 @@ def write_program(plan: Plan, decisions: Decisions) -> Program:
 
 
 def _identity(text: str) -> tuple[int, ...]:
-    """Names state in a way that outlives the plan."""
+    """Names state in a way that every rewriter agrees on."""
     return struct.unpack("<2I", hashlib.sha256(text.encode()).digest()[:8])
 
 

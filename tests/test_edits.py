@@ -34,6 +34,8 @@ def rewriter(shared):
     assert shared.flows == 0
 
 
+PINNING = f"""FromDevice(more) -> MarkIPHeader(14)
+    -> ICMPPingRewriter(pattern {PUBLIC} 1024-65535 - 0 0) -> Queue -> ToDevice(more);"""
 INNER = napt("172.16.0.1")
 HARMLESS = {
     "a counter above an unnamed rewriter": (unnamed(), unnamed("-> Counter")),
@@ -46,6 +48,7 @@ HARMLESS = {
         with_specs(f"pattern {PUBLIC} 1024-65535 - - 1 0", 1, 0),
     ),
     "patterns reordered": (with_mapper(1, 2, 3), with_mapper(3, 1, 2)),
+    "an element that takes the chain to one core": (unnamed(), unnamed() + PINNING),
     "a router before": ({"nat": napt()}, {"rt": ROUTER, "nat": napt()}),
     "a firewall after": (
         {"nat": napt()},
@@ -209,3 +212,15 @@ def test_flows_that_there_is_no_room_to_copy_are_counted_as_needless():
         assert rewriter.apply({"nat": napt()}) == (70, 0, 0)
         assert rewriter.apply({"edge": napt()}) == (70, 40, 40)
         assert len(rewriter.broken()) == 40
+
+
+def test_a_carrier_nats_mappings_on_other_cores_are_counted_when_its_chain_is_pinned(tmp_path):
+    (path := tmp_path / "more.click").write_text(
+        PINNING + "FromDevice(a) -> ToDevice(b); FromDevice(b) -> ToDevice(a);"
+    )
+    nat = {"nat": {"carrier_nat": {"subscribers": "10.0.0.0/8", "pool": "203.0.113.0/30"}}}
+    pinned = nat | {"own": {"click": {"file": str(path), "inside": "a", "outside": "b"}}}
+    with one_rewriter(2, "--log", tmp_path) as rewriter:
+        rewriter.apply(nat)
+        assert len(rewriter.open(outbound(40))) == 40
+        assert rewriter.assess(pinned) == (40, 20, 20)
