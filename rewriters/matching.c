@@ -278,15 +278,28 @@ static bool extend(struct search *search, const struct cf_makers *makers, struct
     return false;
 }
 
-/* Whether some maker could hand out the tuple that the connection leaves with. */
+static bool some_could_make(const struct cf_atlas *atlas, struct cf_key in, struct cf_key out)
+{
+    struct cf_leg leg;
+    for (uint32_t n = 0; n < atlas->every.count; n++) {
+        if (could_make(atlas->every.all[n], in, out, &leg)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether the new program could hand out the tuple that the connection leaves with.  The legs
+ * before the last one that sets the source address have no part in that. */
 static bool stays_valid(const struct cf_atlas *new, const struct cf_passage *before)
 {
-    const struct cf_leg *last = &before->legs[before->count - 1];
-    struct cf_leg leg;
-    for (uint32_t n = 0; n < new->every.count; n++) {
-        if (could_make(new->every.all[n], before->legs[0].in, last->out, &leg) ||
-            could_make(new->every.all[n], last->in, last->out, &leg)) {
-            return true;
+    struct cf_key public = before->legs[before->count - 1].out;
+    bool each_leg = true;
+    for (uint32_t n = before->count; n-- > 0;) {
+        const struct cf_leg *leg = &before->legs[n];
+        each_leg = each_leg && some_could_make(new, leg->in, leg->out);
+        if (n == 0 || (uint32_t)leg->maker->mapping->kept.addresses == 0) {
+            return each_leg || some_could_make(new, leg->in, public);
         }
     }
     return false;

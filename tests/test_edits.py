@@ -35,7 +35,7 @@ def rewriter(shared):
 
 
 PINNING = f"""FromDevice(more) -> MarkIPHeader(14)
-    -> ICMPPingRewriter(pattern {PUBLIC} 1024-65535 - 0 0) -> Queue -> ToDevice(more);"""
+    -> ICMPPingRewriter(pattern {PUBLIC} - 1024-65535 0 0) -> Queue -> ToDevice(more);"""
 INNER = napt("172.16.0.1")
 HARMLESS = {
     "a counter above an unnamed rewriter": (unnamed(), unnamed("-> Counter")),

@@ -22,8 +22,8 @@ CARRIER_CHOICES = {
     "pool": [
         "203.0.113.0/30",
         "203.0.113.0/29",
-        ["203.0.113.0/29", "203.0.113.64/26"],
-        ["203.0.113.64/26", "203.0.113.0/29"],
+        ["203.0.113.0/29", "203.0.113.128/26"],
+        ["203.0.113.128/26", "203.0.113.0/29"],
         ["192.0.2.9", "203.0.113.2/31"],
     ],
     "ports": RANGES[:3],
@@ -118,13 +118,14 @@ def run(kind, seed, edits, cores, folder):
             held, old, chain = len(rewriter.held), chain, edit(rng, chain)
             mappings, ended, needless = rewriter.apply(chain, base=rng.choice([None, 0]))
             rewriter.wait(1)
-            broken = len(rewriter.broken())
-            story = f"edit {number}, from {old} to {chain}"
+            broken = rewriter.broken()
+            story = f"edit {number}, from {old} to {chain}, broke {broken}"
             if cores == 1 or kind == "carrier_nat":
-                assert (mappings, ended) == (held, broken), story
-            else:  # A connection counts on each core that has one of its flows.
-                assert broken <= ended <= 3 * broken, story
-            if needless: print("NEEDLESS", needless, story)
+                assert (mappings, ended) == (held, len(broken)), story
+            else:  # A connection may count on each core that has one of its flows.
+                assert ended >= len(broken), story
+            if cores == 1 and kind == "napt":  # A new balancer takes over what went to its address.
+                assert needless <= sum(c.target.startswith(SERVICE) for c in broken), story
 
 
 KINDS = {

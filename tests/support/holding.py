@@ -10,6 +10,7 @@ from typing import NamedTuple
 from chainfold.controller import succession
 from chainfold.controller.rewriter import TICKS_PER_SECOND, Program
 from chainfold.controller.succession import NewPort
+from chainfold.synthesizer import heritage
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
 from support import packets
@@ -44,9 +45,10 @@ def saved(text, folder):
 
 
 @cache
-def _compiled(text):
+def _compiled(text, earlier):
     with TemporaryDirectory() as folder:
-        return compile_chain(read_chain(saved(text, folder)), Options("software"))
+        chain, passed_on = heritage.inherit(read_chain(saved(text, folder)), earlier)
+    return compile_chain(chain, Options("software")), passed_on
 
 
 class Holder:
@@ -101,6 +103,7 @@ class OneRewriter(Holder):
         self._resident = running
         self._ticks = 0
         self._live = self._staged = None
+        self._heritage = self._next_heritage = ()
         self.slots = {}
 
     def ask(self, command, *arguments):
@@ -124,7 +127,7 @@ class OneRewriter(Holder):
         return sum(core["flows"] for core in self.ask("set_clock", self._ticks)["cores"])
 
     def _program(self, chain, base):
-        compiled = _compiled(text_of(chain))
+        compiled, _ = _compiled(text_of(chain), self._heritage)
         names = [port.partition(".")[2] for port in compiled.plan.ports]
         kept = self.slots if base is None else {}
         free = (slot for slot in PORTS[base or 0 :] if slot not in self.slots.values())
@@ -144,6 +147,7 @@ class OneRewriter(Holder):
     def stage(self, chain, base=None):
         """With `base`, all its ports get new slots from there on."""
         self._staged = program, _, ports = self._program(chain, base)
+        _, self._next_heritage = _compiled(text_of(chain), self._heritage)
         self.ask("stage", program)
         self._tell(succession.bequeath, program, ports)
 
@@ -157,7 +161,7 @@ class OneRewriter(Holder):
     def finish(self):
         if self._live:
             self.ask("unload", *self._live[:2])
-        self._live = self._staged[0]
+        self._live, self._heritage = self._staged[0], self._next_heritage
 
     def apply(self, chain, base=None):
         counts = self.assess(chain, base)
@@ -169,7 +173,7 @@ class OneRewriter(Holder):
     def delete(self):
         for loaded in self.ask("state")["programs"]:
             self.ask("unload", loaded["chain"], loaded["generation"])
-        self._live, self.slots, self.held = None, {}, {}
+        self._live, self._heritage, self.slots, self.held = None, (), {}, {}
 
 
 @contextmanager
