@@ -118,6 +118,8 @@ def run(kind, seed, edits, cores, folder):
             held, old, chain = len(rewriter.held), chain, edit(rng, chain)
             mappings, ended, needless = rewriter.apply(chain, base=rng.choice([None, 0]))
             rewriter.wait(1)
+            if "address_dependent" in str(chain) and "address_dependent" not in str(old):
+                rewriter.speak()  # The NAT has yet to learn its UDP peers.
             broken = rewriter.broken()
             story = f"edit {number}, from {old} to {chain}, broke {broken}"
             if cores == 1 or kind == "carrier_nat":

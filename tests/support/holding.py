@@ -85,6 +85,10 @@ class Holder:
         self.held |= opened
         return opened
 
+    def speak(self):
+        """The near end of each connection sends a packet."""
+        self._requests(self.held)
+
     def broken(self):
         """Lets go of the connections that no longer work, and returns them.
 
