@@ -4,10 +4,12 @@ import json
 import time
 from contextlib import contextmanager
 
+from chainfold.service.addresses import Address
 from chainfold.synthesizer.driver import Options
 from chainfold.topologies import links
 from chainfold.topologies.rack import RackLab
 from chainfold.topologies.testbed import switch_end
+from support.described import CheckingClient
 from support.packets import with_vlan
 
 PORTS = {"inside": [1], "outside": [2]}
@@ -52,6 +54,7 @@ class Wires:
 def raw_rack(folder, target="ovs", rewriters=2, prepare=lambda rack: None):
     wires = Wires()
     with RackLab(folder, Options(target, rewriters=rewriters), PORTS) as rack:
+        rack.client = CheckingClient([Address("unix", str(folder / "api.socket"))])
         prepare(rack)
         rack.start()
         wires.take()  # What Open vSwitch flooded before the controller first secured it.
