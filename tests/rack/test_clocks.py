@@ -99,13 +99,13 @@ def test_a_deadline_holds_across_steps_restarts_and_reboots(folder):
 @isolated
 def test_neither_a_backup_nor_a_lack_of_room_stops_the_rollback_at_a_deadline(folder):
     with raw_rack(folder, rewriters=1) as (rack, _):
-        rack.apply(chain_file(folder, "chain", range(1, 200, 2)))
+        rack.apply(chain_file(folder, "chain", range(1, 200, 2), "napt"))
         held = sum(table["entries"] for table in rack.status()["switch"]["tables"])
         rack.file["switch"]["entries"] = held + 20
         rack.write_file()
         rack.client.ask("POST", "reload")
         rack.settle()
-        other = chain_file(folder, "chain", range(1, 200, 2), "napt")
+        other = chain_file(folder, "chain", range(1, 200, 2))
         assert rack.apply(other, confirm_within=2, disruptive=True)["how"] == "replaced"
         with reading_state(rack):
             rack.until(lambda status: status["chains"][0]["version"] == 3)
