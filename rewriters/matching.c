@@ -268,7 +268,7 @@ static bool extend(struct search *search, const struct cf_makers *makers, struct
                    uint32_t covered)
 {
     search->prospect->work += 1 + makers->count / 4;
-    for (int preference = SAME_MAPPING; preference <= NEW_TUPLE; preference++) {
+    for (enum preference preference = SAME_MAPPING; preference <= NEW_TUPLE; preference++) {
         for (uint32_t n = 0; n < makers->count; n++) {
             if (try_maker(search, makers->all[n], in, covered, preference)) {
                 return true;
