@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import io
 import os
 import re
 import sys
@@ -191,6 +192,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A user's text may not fit the locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(1_000_000)  # A long list is millions of small objects, and none is in a cycle.
     try:
         status: int = arguments.run(arguments)

@@ -131,8 +131,12 @@ class _Inquiry:
             notes.append(f"{self._steps[0]}, and this is by the other side of that step")
         elif verdict.answer == "subscriber" and question.span > 1 and self._gap(slack=0):
             notes.append("the logs cover only part of that time, but a port rests between holders")
-        if verdict.answer == "nobody" and self._fenced:
-            notes.append("a rewriter logged it after a failover had cut it off; that is ignored")
+        if not verdict.holders:
+            notes += (
+                f"a rewriter logged it for {holder.subscriber} after a failover had cut it off, "
+                "which is void unless its clock was ahead of its heir's"
+                for holder in self._fenced
+            )
         if verdict.answer == "nobody" and lacking and self._may_have_failed_over():
             verdict = _Verdict("unknown", "another rewriter may have taken that port over")
         notes += lacking

@@ -1,7 +1,7 @@
 """`whois` across a step of the wall clock, which the log may or may not record.
 
-stepped-logs/ holds what `live_through_a_step` made a rewriter of release 0.1.0 write. That one
-records no steps.
+stepped-logs/ holds what rewriters wrote in `live_through_a_step`: one that records steps, and an
+earlier one that does not.
 """
 
 import shutil
@@ -75,12 +75,14 @@ class Story:
         return found["answer"], *sorted({holder["subscriber"] for holder in found["holders"]})
 
 
-@pytest.fixture(params=["unrecorded", pytest.param("recorded", marks=pytest.mark.slow)])
+@pytest.fixture(params=["unrecorded", "recorded", pytest.param("live", marks=pytest.mark.slow)])
 def story(request, tmp_path, monkeypatch):
     def with_step(step):
-        if request.param == "recorded":
+        if request.param == "live":
             return Story(live_through_a_step(tmp_path, monkeypatch, step))
-        return Story(STORED / {HOUR: "forward", -HOUR: "back", -6: "back-a-little"}[step])
+        return Story(
+            STORED / request.param / {HOUR: "forward", -HOUR: "back", -6: "back-a-little"}[step]
+        )
 
     return with_step
 
@@ -105,10 +107,6 @@ def test_a_step_back_loses_no_mapping(story):
     check_an_hours_step(story(-HOUR), -HOUR)
 
 
-def test_a_step_back_that_the_log_records_loses_no_mapping(tmp_path, monkeypatch):
-    check_an_hours_step(Story(live_through_a_step(tmp_path, monkeypatch, -HOUR)), -HOUR)
-
-
 def test_a_step_forward_loses_no_mapping_and_explains_the_skipped_time(story):
     logs = story(HOUR)
     check_an_hours_step(logs, HOUR)
@@ -127,7 +125,7 @@ def test_a_time_that_came_twice_names_both_holders(story):
 
 def test_a_gap_in_the_marks_that_nothing_explains_proves_nothing(tmp_path):
     """Without C's end, a step forward looks like a stall."""
-    for path in shutil.copytree(STORED / "forward", tmp_path / "logs").iterdir():
+    for path in shutil.copytree(STORED / "unrecorded/forward", tmp_path / "logs").iterdir():
         lines = path.read_text().splitlines(keepends=True)
         path.write_text("".join(line for line in lines if not (C in line and "unmap" in line)))
     logs = Story(tmp_path / "logs")
