@@ -104,7 +104,7 @@ def _nat(given: dict[str, Any]) -> Nat:
     }
     low, high = map(int, given["ports"])
     cuts = tuple(map(int, given["cuts"]))
-    division = Division(lanes=len(cuts) - 1, low=low, high=high, cuts=cuts, **numbers)
+    division = Division(lanes=len(cuts) - 1, low=low, high=high, cuts=cuts, deal=None, **numbers)
     subscribers, pool = (tuple(map(IPv4Network, given[key])) for key in ("subscribers", "pool"))
     if "deal" in given:
         deal = Deal(**{key: tuple(map(int, own)) for key, own in given["deal"].items()})

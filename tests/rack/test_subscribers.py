@@ -6,11 +6,13 @@ import signal
 import sys
 import time
 
+import pytest
+
 from rack.test_security import ADMIN, READER, certify
 
 from chainfold.topologies.processes import Daemon
 from support.asking import command
-from support.carrier import A, B, X
+from support.carrier import A, B, X, chain_text
 from support.isolating import isolated
 from support.packets import parse, udp
 from support.tenancy import chain_file, raw_rack
@@ -94,3 +96,26 @@ def test_sessions_answers_only_from_the_subscribers_owner(folder):
         assert f"{other}.sock" in said.err and f"{owner}.sock" not in said.err
         said = command("sessions", B)
         assert said.status == 2 and f"{other}.sock" in said.err
+
+
+@pytest.mark.slow
+@isolated
+def test_mappings_have_one_answer_while_the_nat_is_renamed_and_its_pool_grows(folder):
+    reports, wanted = [], []
+    with raw_rack(folder) as (rack, wires):
+        pools = ["203.0.113.0/30"], ["203.0.113.64/28", "203.0.113.0/30"]
+        for turn, pool in enumerate(pools, 1):
+            text = chain_text(pool=pool).replace('"nat":', f'"nat{turn}":')
+            (folder / "chain.yaml").write_text(text)
+            rack.apply(folder / "chain.yaml")
+            for subscriber in (f"100.64.0.{n}" for n in range(2, 2 + 24 * turn)):
+                sent = wires.through("inside", udp(f"{subscriber}:1", f"{X}:53"))
+                reports.append(f"{parse(sent).source} {time.time():.3f} udp")
+                wanted.append([subscriber])
+        (folder / "reports").write_text("\n".join(reports))
+        del os.environ["CHAINFOLD_LOGS"]  # So that the controller is asked.
+        found = command("whois", "--reports", folder / "reports", "--json").json["reports"]
+        assert [[holder["subscriber"] for holder in each["holders"]] for each in found] == wanted
+        assert [each["port"] for each in found[:24]] == [each["port"] for each in found[24:48]]
+        for [subscriber] in wanted[-8:]:
+            assert command("sessions", subscriber).out.endswith("\n1 mapping\n")
