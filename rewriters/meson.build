@@ -36,7 +36,7 @@ executable(
     'sweeping.c',
     'foreign/channels.c', 'foreign/lending.c',
     'held/feed.c', 'held/held.c', 'held/list.c', 'held/resting.c', 'held/runs.c', 'held/scan.c',
-    'held/tally.c',
+    'held/entries.c', 'held/reading.c', 'held/tally.c',
     'log/files.c', 'log/ipfix.c', 'log/lines.c', 'log/log.c', 'log/retention.c',
   ],
   c_args: ['-D_GNU_SOURCE', '-Wshadow', '-Wno-psabi'],

@@ -3,43 +3,19 @@
  * Only runs that ended within their rest time are read, and of those only what follows a
  * checkpoint. Whatever is held at a run's end rests for the whole time from then.
  */
-#include <fcntl.h>
 #include <stdlib.h>
 #include <time.h>
-#include <unistd.h>
 
-#include "runs.h"
+#include "reading.h"
 #include "state.h"
-#include "tally.h"
 
-enum { CHUNK = 1 << 17, TICK_MS = 1000 / CF_TICKS_PER_SECOND, UNMARKED_MS = 1000 };
+enum { TICK_MS = 1000 / CF_TICKS_PER_SECOND, UNMARKED_MS = 1000 };
 
 struct scan {
     struct cf_held_ports *held;
     int folder;
     uint32_t until; /* The tick at which the ports of the run at hand have rested. */
-    struct cf_tally tally;
-    char text[CHUNK];
 };
-
-static bool is_worthwhile(const struct scan *scan)
-{
-    return !scan->held->rewriter->stopping && (int32_t)(scan->until - cf_held_now(scan->held)) >= 0;
-}
-
-static void read_part(struct scan *scan, const char *name, off_t offset)
-{
-    int file = openat(scan->folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) {
-        return;
-    }
-    posix_fadvise(file, offset, 0, POSIX_FADV_SEQUENTIAL);
-    for (ssize_t got; is_worthwhile(scan) && (got = pread(file, scan->text, CHUNK, offset)) > 0;) {
-        size_t taken = cf_tally_lines(&scan->tally, scan->text, (size_t)got);
-        offset += taken ? (off_t)taken : got; /* No entry is as long as a chunk. */
-    }
-    close(file);
-}
 
 static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, bool in_its_chain)
 {
@@ -59,26 +35,28 @@ static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_
     /* Counted back from the run's own end, so that it is by the clock that the run last had. */
     time_t rested = (time_t)((run->ended + age_ms - rest_ms) / 1000);
     struct tm parts;
-    scan->tally = (struct cf_tally){0};
-    (void)strftime(scan->tally.rested, sizeof scan->tally.rested, "%Y-%m-%dT%H:%M:%S.000Z",
+    struct cf_reading reading = {.rewriter = scan->held->rewriter,
+                                 .until = scan->until,
+                                 .folder = scan->folder,
+                                 .part = run->parts,
+                                 .end = run->parts + run->count};
+    (void)strftime(reading.rested, sizeof reading.rested, "%Y-%m-%dT%H:%M:%S.000Z",
                    gmtime_r(&rested, &parts));
-    uint32_t first_part = 0;
-    off_t offset = 0;
     struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path);
     if (checkpoint.header && checkpoint.header->sections == 1 &&
         checkpoint.header->run == run->parts[0].run) {
         keep(scan, cf_held_section(checkpoint, 0), checkpoint.header->slots, true);
-        first_part = checkpoint.header->part;
-        offset = (off_t)checkpoint.header->offset;
-    }
-    cf_held_file_close(checkpoint);
-    for (const struct cf_logged_part *part = run->parts; part < run->parts + run->count; part++) {
-        if (part->number >= first_part && is_worthwhile(scan)) {
-            read_part(scan, part->name, part->number == first_part ? offset : 0);
+        while (reading.part < reading.end && reading.part->number < checkpoint.header->part) {
+            reading.part++;
+        }
+        if (reading.part < reading.end && reading.part->number == checkpoint.header->part) {
+            reading.offset = checkpoint.header->offset;
         }
     }
-    keep(scan, scan->tally.slots, scan->tally.size, false);
-    free(scan->tally.slots);
+    cf_held_file_close(checkpoint);
+    struct cf_tally tally = cf_read_parts(&reading);
+    keep(scan, tally.slots, tally.size, false);
+    free(tally.slots);
 }
 
 /* The wall clock may have been stepped since a run ended, or been set wrongly at boot.  So the last
@@ -94,23 +72,16 @@ static uint64_t cautious_now(const struct cf_logged_runs *found)
 
 void cf_held_scan(struct cf_held_ports *held)
 {
-    struct scan *scan = calloc(1, sizeof *scan);
-    if (!scan) {
-        cf_die("there is no memory to read the logs");
-    }
     struct cf_logged_runs found = cf_logged_runs_find(held->rewriter->settings.log);
     uint64_t now = cautious_now(&found);
     uint32_t tick = cf_held_now(held);
-    scan->held = held;
-    scan->folder = found.folder;
     for (const struct cf_logged_run *run = found.runs; run < found.runs + found.count; run++) {
         uint64_t age_ms = now > run->ended ? now - run->ended : 0;
         uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + UNMARKED_MS : 0;
         if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->kept_ledgers)) {
-            scan->until = tick + (uint32_t)((held_ms - age_ms) / TICK_MS) + 1;
-            read_run(scan, run, age_ms);
+            uint32_t until = tick + (uint32_t)((held_ms - age_ms) / TICK_MS) + 1;
+            read_run(&(struct scan){held, found.folder, until}, run, age_ms);
         }
     }
     cf_logged_runs_free(&found);
-    free(scan);
 }

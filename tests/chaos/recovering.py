@@ -99,13 +99,16 @@ def big_logs(folder, target, megabytes=3072):
         held = set(opener.first())
         settings, free = settings_line(logs), sorted(_POOL - held)
         held |= set(lasting := free[::4])
-        _add_old_runs(logs, settings)
+        (earlier := folder / "earlier").mkdir()
+        _add_old_runs(earlier, settings)
         ended = [endpoint for endpoint in free if endpoint not in lasting]
-        write_released_log(logs, settings, time.time() + 30, lasting, int(megabytes), ended)
-        os.sync()
+        write_released_log(earlier, settings, time.time() + 60, lasting, int(megabytes), ended)
         reused = 0
         for when in "after an upgrade", "after a crash":
             _kill(rack)
+            if when == "after an upgrade":
+                for path in earlier.iterdir():
+                    path.rename(logs / path.name)
             start = time.monotonic()
             rack.start_rewriter("r1")
             opened = opener.first(SUBSCRIBERS[:1])
