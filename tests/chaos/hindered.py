@@ -19,7 +19,7 @@ from chaos.traffic import UNHARMED
 from support.releases import in_state, until_fresh, until_stuck
 from support.running import chainfold
 
-_SECONDS = "seconds until each had opened a new flow"
+_SECONDS = "seconds until every new flow was answered"
 
 
 def with_small_log_disk(name):
@@ -40,20 +40,32 @@ def shards(status):
 
 
 def _fail_over(bed):
-    """Kills r1. Returns how long it was until every subscriber had opened a flow again."""
+    """Kills r1. Returns how long it was until new flows were answered again, without exception."""
     traffic = bed.traffic
     traffic.opening, struck = True, time.time()
     os.kill(bed.rack.daemons["r1"].pid, signal.SIGKILL)
-    firsts = {}
-    while len(firsts) < len(SUBSCRIBERS) and time.time() < struck + 10:
+    time.sleep(1)
+    while True:
         time.sleep(0.1)
-        for datagram in traffic.between(struck + 0.05, fresh=True):
-            if datagram.answered:
-                firsts.setdefault(datagram.subscriber, datagram.answered)
+        end = time.time() - 0.5  # Later ones may still be on their way.
+        lately = traffic.between(end - 0.5, end, fresh=True)
+        if lately and all(datagram.answered for datagram in lately):
+            break
+        assert end < struck + 15, "new flows are still not served"
     bed.rack.stop("r1")
     traffic.opening = False
-    assert len(firsts) == len(SUBSCRIBERS), f"only {len(firsts)} subscribers are served"
-    return max(firsts.values()) - struck
+    return (
+        min(
+            datagram.answered
+            for datagram in traffic.between(_last_loss(traffic, struck, end), end, fresh=True)
+            if datagram.answered
+        )
+        - struck
+    )
+
+
+def _last_loss(traffic, start, end):
+    return max(d.sent for d in traffic.between(start, end, fresh=True) if not d.answered)
 
 
 def _steady_flows(bed, since):
