@@ -1,4 +1,4 @@
-"""What the controller has seen of the data plane. `sensing` gathers it, and `health` judges it.
+"""What the controller has seen of the data plane. `sensing` gathers it for `health`.
 
 A cut control connection brings no news, so each finding stands until there is evidence against it.
 """
@@ -43,7 +43,7 @@ class Signs:
     pulsing_since: float = math.inf
     state: State | None = None  # As it last gave it.
     frames: Trend = field(default_factory=Trend)  # From it, as the switch counts them.
-    # By drop reason. The others are by a chain's number and a slot, or a NAT's name.
+    # Drops are by reason, arrivals by a chain's number and a slot, refusals by that and a NAT's name.
     drops: dict[str, Trend] = field(default_factory=lambda: defaultdict(Trend))
     arrivals: dict[tuple[int, int], Trend] = field(default_factory=lambda: defaultdict(Trend))
     refusals: dict[tuple[int, str], Trend] = field(default_factory=lambda: defaultdict(Trend))

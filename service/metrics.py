@@ -72,7 +72,7 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         for fate in "passed", "changed", "answered", "dropped", "faults", "unjudged":
             yield "worker_packets", (*labels, fate), worker[fate]
     for pool in chain["pools"]:
-        labels = (*own, pool["name"])
+        nat = (*own, pool["name"])
         for metric, key in (
             ("pool_ports", "ports"),
             ("pool_blocks", "blocks"),
@@ -80,8 +80,8 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
             ("pool_fullest_shard_ratio", "fullest_shard"),
             ("pool_refusals", "refused"),
         ):
-            yield metric, labels, pool[key]
-        yield from (("pool_ports_taken", (*labels, p), pool[p]) for p in PROTOCOLS)
+            yield metric, nat, pool[key]
+        yield from (("pool_ports_taken", (*nat, p), pool[p]) for p in PROTOCOLS)
 
 
 def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:

@@ -7,13 +7,16 @@ Each source has a task of its own, since a connection that is cut may hang for a
 import asyncio
 import math
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from chainfold.controller.rewriter import Rewriter, State
 from chainfold.service import health
 from chainfold.service.evidence import Gateway, Signs, Trend
 from chainfold.service.rack import Rack, Tenant
 from chainfold.service.servers import DEAD_S, Server
+from chainfold.service.troubles import gateways_of
 from chainfold.synthesizer.errors import ChainfoldError
 from chainfold.synthesizer.plan import SHARDS
 
@@ -51,7 +54,7 @@ def _note_counters(signs: Signs, state: State, now: float) -> None:
     arrivals = {
         (program["chain"], int(slot)): count
         for program in active
-        for slot, count in health.arrivals(program).items()
+        for slot, count in _arrivals(program).items()
     }
     refusals = {
         (program["chain"], nat["name"]): nat.get("refused", 0)
@@ -66,6 +69,12 @@ def _note_counters(signs: Signs, state: State, now: float) -> None:
         del signs.refusals[nat]
     for nat, count in refusals.items():
         signs.refusals[nat].note(count, now)
+
+
+def _arrivals(program: Mapping[str, Any]) -> dict[str, int]:
+    """Frames by the slot that they came in by. A rewriter of an earlier release gives none."""
+    found: dict[str, int] = program.get("arrivals", {})
+    return found
 
 
 async def _watch_switch(rack: Rack) -> None:
@@ -118,7 +127,7 @@ async def _watch_gateways(rack: Rack) -> None:
     evidence = rack.evidence
     while True:
         evidence.wanted.clear()
-        watched = [(tenant, health.gateways_of(tenant)) for tenant in rack.live]
+        watched = [(tenant, gateways_of(tenant)) for tenant in rack.live]
         keys = [(t.program.chain, address) for t, addresses in watched for address in addresses]
         evidence.gateways = {key: evidence.gateways.get(key, Gateway()) for key in keys}
         await asyncio.gather(*(_probe_from(rack, server, watched) for server in rack.owners))

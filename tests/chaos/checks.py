@@ -1,6 +1,16 @@
 """Every check. Each returns its figures, and what they must be: a value, a range or a pattern."""
 
-from chaos import ailing, changing, failing, growing, recovering, refusing, restarting, tenants
+from chaos import (
+    ailing,
+    changing,
+    failing,
+    growing,
+    hindered,
+    recovering,
+    refusing,
+    restarting,
+    tenants,
+)
 from chaos.witness import witnessed
 
 _CHECKS = {
@@ -21,6 +31,7 @@ _CHECKS = {
     "growing": growing.growing,
     **ailing.CHECKS,
     **recovering.CHECKS,
+    **hindered.CHECKS,
 }
 CHECKS = {name: witnessed(check) for name, check in _CHECKS.items()}
 TARGETS = {"ovs": "ovs", "bmv2": "p4"}
