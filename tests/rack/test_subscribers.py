@@ -7,7 +7,6 @@ import sys
 import time
 
 import pytest
-
 from rack.test_security import ADMIN, READER, certify
 
 from chainfold.topologies.processes import Daemon
