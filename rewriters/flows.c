@@ -93,7 +93,7 @@ CF_INLINE struct tallies tallies_of(const struct cf_flows *flows, struct cf_key 
     return (struct tallies){cf_index_hash(&flows->index, host), cf_index_hash(&flows->index, both)};
 }
 
-static void count_for_host(struct cf_flows *flows, struct cf_flow *flow)
+static __attribute__((noinline)) void count_for_host(struct cf_flows *flows, struct cf_flow *flow)
 {
     struct tallies names = tallies_of(flows, flow->keys[0], flow->keys[1]);
     cf_hosts_add(&flows->hosts, names.host);
@@ -283,10 +283,12 @@ CF_INLINE bool take_near(struct cf_flows *flows, struct cf_key *reply, struct cf
     return false;
 }
 
-/* A port is free if the whole reply key is, so one port serves many peers.  The search starts at a
- * point that the flow's hash picks, which makes it independent of the order of other flows. */
-static bool allocate_port(struct cf_flows *flows, struct cf_key *reply, uint32_t own, uint64_t hash,
-                          const struct cf_mapping *mapping, cf_shard_set owned, uint32_t now)
+/* The search starts at a point that the flow's hash picks, which makes it independent of the order
+ * of other flows. */
+static __attribute__((noinline)) bool search_for_port(struct cf_flows *flows, struct cf_key *reply,
+                                                      uint32_t own, uint64_t hash,
+                                                      const struct cf_mapping *mapping,
+                                                      cf_shard_set owned, uint32_t now)
 {
     uint32_t low = mapping->low_port;
     struct cf_port_set preferred = {low, low + mapping->port_count - 1, ~(cf_shard_set)0};
@@ -299,9 +301,6 @@ static bool allocate_port(struct cf_flows *flows, struct cf_key *reply, uint32_t
     if (CF_UNLIKELY(flows->crowds.used) && cf_crowds_is_exhausted(&flows->crowds, *reply, all)) {
         return false;
     }
-    if (may_keep(own, mapping) && take_port(flows, reply, own, now)) {
-        return true;
-    }
     uint32_t start = low + first_offset(flows, hash, mapping);
     if (take_near(flows, reply, preferred, start, now) ||
         take_next(flows, reply, preferred, start, now) ||
@@ -313,6 +312,20 @@ static bool allocate_port(struct cf_flows *flows, struct cf_key *reply, uint32_t
     return false;
 }
 
+/* A port is free if the whole reply key is, so one port serves many peers. */
+CF_INLINE bool allocate_port(struct cf_flows *flows, struct cf_key *reply, uint32_t own,
+                             uint64_t hash, const struct cf_mapping *mapping, cf_shard_set owned,
+                             uint32_t now)
+{
+    if (may_keep(own, mapping) && take_port(flows, reply, own, now)) {
+        return true;
+    }
+    struct cf_key found = *reply; /* A copy, so that the caller's can stay in registers. */
+    bool success = search_for_port(flows, &found, own, hash, mapping, owned, now);
+    *reply = found;
+    return success;
+}
+
 CF_INLINE bool has_room(const struct cf_flows *flows, const struct cf_mapping *mapping)
 {
     return cf_room_allows(&flows->room, mapping->table, flows->capacity - flows->live, 1) &&
@@ -320,7 +333,8 @@ CF_INLINE bool has_room(const struct cf_flows *flows, const struct cf_mapping *m
 }
 
 /* Hurries the sweep along, but not again in this tick once that has found nothing. */
-static bool make_room(struct cf_flows *flows, const struct cf_mapping *mapping, uint32_t now)
+static __attribute__((noinline)) bool make_room(struct cf_flows *flows,
+                                                const struct cf_mapping *mapping, uint32_t now)
 {
     if (flows->full_at == now) {
         return false;
@@ -340,8 +354,10 @@ static bool is_share_of(uint32_t held, uint64_t whole, const struct cf_mapping *
 }
 
 /* The shares are of what this core has, so a host whose flows are spread gets no more in all. */
-static bool has_its_share(const struct cf_flows *flows, struct cf_key key, struct cf_key reply,
-                          const struct cf_mapping *mapping, cf_shard_set owned)
+static __attribute__((noinline)) bool has_its_share(const struct cf_flows *flows, struct cf_key key,
+                                                    struct cf_key reply,
+                                                    const struct cf_mapping *mapping,
+                                                    cf_shard_set owned)
 {
     struct tallies names = tallies_of(flows, key, reply);
     uint32_t room = smallest(cf_room_most(&flows->room, mapping->table, flows->capacity),
