@@ -9,7 +9,7 @@ from support.carrier import A, B, X, Y
 from support.packets import icmp, tcp, udp
 from support.running import chainfold, compile_to
 
-BALANCER = {"load_balancer": {"address": X, "backends": ["192.0.2.5", "192.0.2.6"]}}
+BALANCER = {"load_balancer": {"address": X, "port": 53, "backends": ["192.0.2.5:80"]}}
 
 
 def napt(after=None, **settings):
@@ -85,12 +85,14 @@ def test_the_count_moves_with_a_shard(edge):
 @pytest.mark.parametrize("cores", [1, 2])
 def test_a_host_whose_flows_are_spread_over_cores_gets_no_more(edge, cores):
     """Before a load balancer, the flows are sharded by their source port."""
-    one_backend = {
-        "load_balancer": BALANCER["load_balancer"] | {"backends": ["192.0.2.5:80"], "port": 53}
-    }
-    nat = edge(text=napt(one_backend, ports="1024-9215", host_share=10), cores=cores)
+    nat = edge(text=napt(BALANCER, ports="1024-9215", host_share=10), cores=cores)
     assert len(nat.out(*flows(A, 1000))) in (818, 819)
     assert all(core["flows"] for core in nat.state()["cores"])
+
+
+def test_diff_shows_a_changed_share(click):
+    old, new = click(napt(), "old.yaml"), click(napt(host_share=10), "new.yaml")
+    assert "a host's share goes from 50% to 10%" in chainfold("diff", old, new, status=1).stdout
 
 
 def test_the_verifier_checks_the_share(write, tmp_path):

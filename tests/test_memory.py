@@ -7,13 +7,13 @@ import pytest
 from support.running import SLOW, chainfold, example, slow_but
 from support.yaml_chains import ROUTED
 
-ASSERTED = ROUTED + "assertions:\n  shut: {never: {to: outside, dst: 172.16.0.0/12}}\n"
+ASSERTED = ROUTED + "assertions:\n  shut: {never: {to: outside, entering: dst net 172.16.0.0/12}}\n"
 COMMANDS = {
-    "verify": ["verify", "CHAIN"],
+    "verify": ["verify", "CHAIN", "--target", "ovs"],
     "diff": ["diff", "CHAIN", "CHAIN"],
     "compile": ["compile", "CHAIN", "--target", "ovs", "-o", "out"],
     "check": ["check", "CHAIN"],
-    "probe": ["probe", "CHAIN", "-o", "out"],
+    "probe": ["probe", "CHAIN", "--target", "ovs", "-o", "out"],
     "trace": ["trace", "CHAIN", "inside", "udp 10.0.0.2:9 > 198.51.100.7:53"],
 }
 
@@ -31,5 +31,7 @@ def test_a_small_chain_needs_little_address_space(write, tmp_path, name):
 
 @pytest.mark.parametrize("kilobytes", [150_000, pytest.param(100_000, marks=SLOW)])
 def test_running_out_of_memory_is_one_line(kilobytes):
-    done = chainfold("verify", example("isp-edge"), status=2, preexec_fn=within(kilobytes))
+    done = chainfold(
+        "verify", example("isp-edge"), "--target", "ovs", status=2, preexec_fn=within(kilobytes)
+    )
     assert done.stderr.startswith("chainfold: out of memory") and done.stderr.count("\n") == 1
