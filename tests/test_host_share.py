@@ -92,7 +92,7 @@ def test_a_host_whose_flows_are_spread_over_cores_gets_no_more(edge, cores):
 
 def test_diff_shows_a_changed_share(click):
     old, new = click(napt(), "old.yaml"), click(napt(host_share=10), "new.yaml")
-    assert "a host's share goes from 50% to 10%" in chainfold("diff", old, new, status=1).stdout
+    assert "one host's share goes from 50% to 10%" in chainfold("diff", old, new, status=1).stdout
 
 
 def test_the_verifier_checks_the_share(write, tmp_path):

@@ -7,7 +7,9 @@ import pytest
 from support.running import SLOW, chainfold, example, slow_but
 from support.yaml_chains import ROUTED
 
-ASSERTED = ROUTED + "assertions:\n  shut: {never: {to: outside, entering: dst net 172.16.0.0/12}}\n"
+ASSERTED = (
+    ROUTED + "assertions:\n  shut: {never: {to: outside, leaving: udp and dst net 172.16.0.0/12}}\n"
+)
 COMMANDS = {
     "verify": ["verify", "CHAIN", "--target", "ovs"],
     "diff": ["diff", "CHAIN", "CHAIN"],
