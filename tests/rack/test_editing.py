@@ -48,7 +48,7 @@ def move_every_shard():
 
 @pytest.mark.parametrize("target", TARGETS)
 @isolated
-def test_edits_end_only_the_connections_that_they_say(folder, target):
+def test_connections_outlive_a_new_port_a_rename_and_a_first_forward(folder, target):
     with raw_rack(folder, target) as (_, wires):
         rack = OnRack(wires, folder)
         rack.apply({"nat": napt()}, **rack.places)
@@ -62,6 +62,16 @@ def test_edits_end_only_the_connections_that_they_say(folder, target):
         # With a forward, ports choose the shards, so flows must go to the other rewriter.
         assert rack.ended_by({"edge": napt(forwards=[WEB])}) == 0
         assert rack.broken() == {}
+
+
+@SLOW
+@isolated
+def test_moves_and_rollbacks_end_only_what_an_edit_said(folder):
+    with raw_rack(folder) as (_, wires):
+        rack = OnRack(wires, folder)
+        rack.apply({"nat": napt()}, **rack.places)
+        assert len(rack.open(outbound(48))) == 48
+        assert rack.ended_by({"edge": napt(forwards=[WEB])}) == 0
         assert len(rack.open(calls(8, f"{PUBLIC}:80"))) == 8
         move_every_shard()
         assert rack.broken() == {}
