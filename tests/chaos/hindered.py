@@ -215,9 +215,9 @@ def _roll_and_fail(bed):
     return found | {_SECONDS: _fail_over(bed)}
 
 
-def unknown_rows(folder, target, nat="carrier"):
+def unknown_rows(folder, target):
     """The running build does not suit the switch: it is for another P4 program, or another target."""
-    with running(folder, target, nat=nat) as bed:
+    with running(folder, target) as bed:
         rack = bed.rack
         if target == "p4":
             edit_p4_program(rack)
@@ -237,9 +237,9 @@ def unknown_rows(folder, target, nat="carrier"):
     return found, UNHARMED | {_SECONDS: (0, 1)}
 
 
-def lost_build(folder, target, nat="carrier"):
+def lost_build(folder, target):
     """The running build and its files are gone from the state."""
-    with running(folder, target, 3, nat) as bed:
+    with running(folder, target, 3) as bed:
         rack = bed.rack
         rack.stop("controller")
         in_state(rack, "DELETE FROM builds")

@@ -16,7 +16,8 @@ from chaos import hindered
 from chaos.checks import shortfalls
 from support.carrier import A, X
 from support.isolating import isolated
-from support.packets import udp
+from support.packets import reply_to, udp
+from support.releases import in_state, until_stuck
 from support.running import SLOW, chainfold
 from support.tenancy import chain_file, raw_rack
 
@@ -24,20 +25,41 @@ P4 = pytest.mark.p4
 
 
 @pytest.mark.parametrize(
-    ("check", "target", "more"),
+    ("check", "target"),
     [
-        pytest.param("full-heir", "ovs", [], marks=SLOW),
-        pytest.param("healthy-heir", "ovs", [], marks=SLOW),
-        pytest.param("state-reader", "ovs", [], marks=SLOW),
-        pytest.param("etcd-stall", "ovs", [], marks=SLOW),
-        pytest.param("unknown-rows", "p4", [], marks=[SLOW, P4]),
-        pytest.param("lost-build", "ovs", ["napt"], marks=SLOW),
+        pytest.param("full-heir", "ovs", marks=SLOW),
+        pytest.param("healthy-heir", "ovs", marks=SLOW),
+        pytest.param("state-reader", "ovs", marks=SLOW),
+        pytest.param("etcd-stall", "ovs", marks=SLOW),
+        pytest.param("unknown-rows", "p4", marks=[SLOW, P4]),
+        pytest.param("lost-build", "ovs", marks=SLOW),
     ],
 )
 @isolated
-def test_a_hindered_failover(folder, check, target, more):
-    found, wanted = hindered.CHECKS[check](folder, target, *more)
+def test_a_hindered_failover(folder, check, target):
+    found, wanted = hindered.CHECKS[check](folder, target)
     assert not [key for key in shortfalls(found, wanted) if "seconds" not in key], found
+
+
+@SLOW
+@pytest.mark.parametrize("target", ["ovs", "openflow13"])
+@isolated
+def test_a_napt_whose_build_is_lost_keeps_its_flows_through_a_drain(folder, target):
+    def open_flows(port):
+        frames = (udp(f"{A}:{port}", f"198.51.100.{n}:{n}") for n in range(1, 33))
+        return [reply_to(wires.through("inside", frame)) for frame in frames]
+
+    with raw_rack(folder, target) as (rack, wires):
+        rack.apply(chain_file(folder, "chain", nat="napt"))
+        replies = open_flows(4000)
+        rack.stop("controller")
+        in_state(rack, "DELETE FROM builds")
+        rack.start_controller()
+        until_stuck(rack, "missing or damaged")
+        assert all(rewriter["cores"][0]["flows"] for rewriter in rack.settle()["rewriters"])
+        chainfold("drain", "r1")
+        rack.stop("r1")
+        assert all(wires.through("outside", reply) for reply in replies + open_flows(4001))
 
 
 def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp_path):
