@@ -77,8 +77,9 @@ static int start_file_in(struct cf_files *files, int folder, const char *setting
     char *end = cf_mark_line(header, "file", time) - 2; /* Before its brace. */
     (void)snprintf(end, (size_t)(header + sizeof header - end),
                    ",\"format\":%d,\"run\":\"%016" PRIx64 "\",\"part\":%u,\"after\":%" PRIu64
-                   ",\"stepped\":%" PRId64 "}\n",
-                   FORMAT, files->run, files->part, files->size, files->stepped);
+                   ",\"stepped\":%" PRId64 ",\"boot\":\"%s\",\"uptime\":%" PRIu64 "}\n",
+                   FORMAT, files->run, files->part, files->size, files->stepped, cf_boot_id().text,
+                   cf_uptime_ms());
     uint64_t size = 0;
     int file = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
     int error = file < 0 ? errno : append(file, &size, header, strlen(header));
