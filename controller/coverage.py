@@ -44,6 +44,9 @@ def fences_of(timeline: Timeline, others: Sequence[Timeline], question: Question
         for part in (part for part in parts if part.epoch > epoch and has_shard(part)):
             # Where a step leaves it in doubt, the latest time disregards the least.
             time = max(timeline.steady_times(part.start))
+            if part.boot and part.boot == spans[0].part.boot:
+                # On one server, uptime shows a step that fell between the two runs.
+                time = max(time, spans[0].start + part.uptime - spans[0].part.uptime)
             if spans[0].start <= time < end:
                 takeovers.append(time)
         if takeovers:

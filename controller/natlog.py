@@ -48,6 +48,8 @@ class Part:
     stepped: float | None  # The sum of the clock's steps in this run. None if it does not log them.
     jumps: tuple[Jump, ...]  # Among its marks, and from the last mark of the file before.
     beats: bool  # Whether its last two marks are a second apart.
+    boot: str  # Names one boot of one server. Empty if the log does not.
+    uptime: float  # Seconds from that boot to `start`.
 
     def leads_to(self, later: "Part") -> bool:
         """Whether nothing is missing between the two."""
@@ -163,6 +165,8 @@ def _part(path: Path) -> Part | None:
             stepped,
             tuple(jumps_among(path, marks, steps_are_logged=stepped is not None)),
             len(marks) > 1 and is_beat(marks[-2].time, marks[-1].time),
+            str(header.get("boot", "")),
+            header.get("uptime", 0) / 1000,
         )
 
 

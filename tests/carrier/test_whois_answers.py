@@ -30,6 +30,10 @@ def take_both_ports(nat, subscriber, make=udp):
     assert len(nat.out(*(make(f"{subscriber}:{n}", f"{X}:53") for n in (1, 2)))) == 2
 
 
+def write_log(path, *lines):
+    path.write_text("".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines))
+
+
 @pytest.fixture
 def logs(edge):
     """From 08:00. A has the port from 08:01:30 to 08:01:40, and B from 08:10:30. A second file starts at 08:05."""
@@ -164,3 +168,21 @@ def test_a_rewriter_that_lost_its_shards_at_an_unknown_time_proves_nothing(edge)
     last.write_text(last.read_text().replace("f" * 16, "0" * 16))
     said = command("whois", PUBLIC, "--at", START + 30, "--protocol", "udp", "--logs", nat.logs)
     assert said.out.startswith("unknown: the log of the rewriter that took that port over")
+
+
+def test_a_clock_set_back_between_two_runs_is_no_early_failover(edge):
+    """The second run starts at 08:00:20 by the clock, and 100 s after the first by its uptime."""
+    nat = edge(**TWO_PORTS)
+    nat.ask("assign", [0] * 64, 7)
+    nat.at(30)
+    take_both_ports(nat, A)
+    nat.at(60)
+    edge.stop()
+    last = max(nat.logs.glob("nat-*"))
+    header, settings, *rest = map(json.loads, last.read_text().splitlines())
+    header |= {"boot": "one", "uptime": 5000}
+    write_log(last, header, settings, *rest)
+    later = {"run": "next", "part": 0, "after": 0, "uptime": 105_000, "time": time_text(START + 20)}
+    alive = {"time": time_text(START + 60), "event": "alive"}
+    write_log(nat.logs / "nat-next.jsonl", header | later, settings | {"epoch": 8}, alive)
+    assert who(nat.logs, 40) == ("subscriber", A)
