@@ -35,7 +35,11 @@ def nat_changes(old: Chain, new: Chain, earlier: heritage.Heritage = ()) -> list
 
 def _settings(nat: Carrier) -> dict[str, object]:
     cut = nat.division
-    groups = {"timeouts": nat.timeouts, "quotas": nat.quotas, "rest": nat.rest}
+    groups = {
+        "timeouts": nat.timeouts._asdict(),
+        "quotas": nat.quotas._asdict(),
+        "rest": nat.rest._asdict(),
+    }
     return {
         "subscribers": _collapsed(nat.subscribers, bool(cut.range)),
         "pool": _collapsed(nat.pool, bool(cut.range)),
@@ -51,7 +55,7 @@ def _settings(nat: Carrier) -> dict[str, object]:
         **{
             f"{group}.{key}": value
             for group, values in groups.items()
-            for key, value in values._asdict().items()
+            for key, value in values.items()
         },
     }
 
@@ -90,7 +94,8 @@ def _lost_ports(was: Carrier, now: Carrier) -> Iterator[str]:
 
 
 def _rows_by_port(nat: Carrier) -> dict[int, int]:
-    cut, found = nat.division, {}
+    cut = nat.division
+    found: dict[int, int] = {}
     for row, start, end in zip(nat.allotment.deal.lanes, cut.cuts, cut.cuts[1:], strict=False):
         found |= dict.fromkeys(range(start, end - (end - start) % max(1, cut.block)), row)
     return found
