@@ -49,7 +49,7 @@ def test_a_chain_with_no_share_leaves_the_room_of_one_that_has(folder, nat):
         assert ROOM - SHARE - overhead <= opened(wires, 2, 250) <= ROOM - SHARE
         assert SHARE - overhead <= opened(wires, 1, 100) <= SHARE
 
-        with pytest.raises(ChainfoldError, match="only 8[0-5] flows on each core are not held"):
+        with pytest.raises(ChainfoldError, match=r"only 8[0-5] flows on each core are not held"):
             add(rack, folder, "paying", 1, nat, flows=SHARE + 20)
         assert free_flows() < 6
         assert add(rack, folder, "paying", 1, nat, flows=SHARE)["how"] == "unchanged"
