@@ -1,5 +1,6 @@
 #include "clock.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -39,14 +40,21 @@ uint64_t cf_wall_ms(void)
     return read_ms(CLOCK_REALTIME);
 }
 
-struct cf_boot_id cf_boot_id(void)
+static struct cf_boot_id id;
+
+static void read_boot_id(void)
 {
-    struct cf_boot_id id = {0};
     FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
     if (!file || fscanf(file, "%36s", id.text) != 1) {
         cf_die("cannot read /proc/sys/kernel/random/boot_id; mount /proc");
     }
     (void)fclose(file);
+}
+
+struct cf_boot_id cf_boot_id(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, read_boot_id);
     return id;
 }
 

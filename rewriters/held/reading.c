@@ -8,7 +8,7 @@
 
 #include "log/lines.h"
 
-enum { THREADS = 4, CHUNK = 1 << 18 };
+enum { MOST_THREADS = 4, CHUNK = 1 << 18 };
 
 struct team {
     pthread_mutex_t dealing, tallying;
@@ -102,10 +102,12 @@ struct cf_tally cf_read_parts(const struct cf_reading *reading)
                         .turn_over = PTHREAD_COND_INITIALIZER,
                         .next = *reading};
     team.next.offset -= team.next.offset > 0; /* To the newline before it. */
-    pthread_t helpers[THREADS - 1];
+    pthread_t helpers[MOST_THREADS - 1];
+    cpu_set_t allowed = {0};
+    sched_getaffinity(0, sizeof allowed, &allowed);
+    size_t threads = RTE_MIN((size_t)CPU_COUNT(&allowed), (size_t)MOST_THREADS);
     size_t started = 0;
-    while (started < RTE_DIM(helpers) &&
-           pthread_create(&helpers[started], NULL, work, &team) == 0) {
+    while (started + 1 < threads && pthread_create(&helpers[started], NULL, work, &team) == 0) {
         started++;
     }
     work(&team);

@@ -10,6 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "clock.h"
 #include "settings.h"
 
 enum { TAIL = 1024 };
@@ -67,14 +68,12 @@ static void list_parts(struct cf_logged_runs *found, const char *folder)
     }
 }
 
-/* The latest among the last lines.  0 if a crash has left none. */
-static uint64_t last_time(int file, off_t size)
+/* The latest time of any line in the text, or 0. */
+static uint64_t last_time(const char *text)
 {
     static const char KEY[] = "{\"time\":\"";
-    char tail[TAIL + 1] = {0};
-    ssize_t got = pread(file, tail, TAIL, size > TAIL ? size - TAIL : 0);
     uint64_t latest = 0;
-    for (const char *at = tail; got > 0 && (at = strstr(at, KEY)) != NULL;) {
+    for (const char *at = text; (at = strstr(at, KEY)) != NULL;) {
         struct tm parts = {0};
         at += strlen(KEY);
         const char *rest = strptime(at, "%Y-%m-%dT%H:%M:%S.", &parts);
@@ -84,8 +83,30 @@ static uint64_t last_time(int file, off_t size)
     return latest;
 }
 
+/* By the last lines, unless a crash has left them blank. */
+static uint64_t end_of(int file, const struct stat *status)
+{
+    char tail[TAIL + 1] = {0};
+    ssize_t got = pread(file, tail, TAIL, status->st_size > TAIL ? status->st_size - TAIL : 0);
+    uint64_t time = got > 0 ? last_time(tail) : 0;
+    return time ? time : (uint64_t)(status->st_mtime + 1) * 1000;
+}
+
+/* A file is on one clock, so its header ties that clock to the time since boot. */
+static uint64_t uptime_at(uint64_t time, const char *header, const struct cf_boot_id *boot)
+{
+    static const char KEY[] = "\"uptime\":";
+    const char *given = strstr(header, KEY);
+    if (!given || !strstr(header, boot->text)) {
+        return 0;
+    }
+    uint64_t start = last_time(header);
+    return strtoull(given + strlen(KEY), NULL, 10) + (time > start ? time - start : 0);
+}
+
 /* False if a crash left the file before its settings were whole. */
-static bool describe(struct cf_logged_run *run, int folder, const char *name)
+static bool describe(struct cf_logged_run *run, int folder, const char *name,
+                     const struct cf_boot_id *boot)
 {
     static const char REST[] = "\"rest\":";
     int descriptor = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -94,16 +115,16 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name)
     size_t room = 0;
     struct stat status;
     bool whole = file && fstat(descriptor, &status) == 0 && getline(&line, &room, file) > 0;
-    run->kept_ledgers = whole && strstr(line, "\"stepped\":"); /* Both came with one release. */
+    if (whole) {
+        run->ended = end_of(descriptor, &status);
+        run->ended_uptime = uptime_at(run->ended, line, boot);
+        run->kept_ledgers = strstr(line, "\"stepped\":"); /* Both came with one release. */
+    }
     whole = whole && getline(&line, &room, file) > 0 && strchr(line, '\n');
     for (const char *at = line; whole && (at = strstr(at, REST)) != NULL;) {
         at += strlen(REST);
         uint32_t rest = (uint32_t)strtoul(at, NULL, 10);
         run->rest = rest > run->rest ? rest : run->rest;
-    }
-    if (whole) {
-        uint64_t time = last_time(descriptor, status.st_size);
-        run->ended = time ? time : (uint64_t)(status.st_mtime + 1) * 1000;
     }
     free(line);
     if (file) {
@@ -115,6 +136,7 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name)
 struct cf_logged_runs cf_logged_runs_find(const char *folder)
 {
     struct cf_logged_runs found = {.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    struct cf_boot_id boot = cf_boot_id();
     list_parts(&found, folder);
     found.runs = checked(calloc(found.part_count + 1, sizeof *found.runs));
     for (size_t first = 0, end = 0; first < found.part_count; first = end) {
@@ -122,7 +144,7 @@ struct cf_logged_runs cf_logged_runs_find(const char *folder)
             end++;
         }
         struct cf_logged_run run = {.parts = &found.parts[first], .count = end - first};
-        while (run.count && !describe(&run, found.folder, run.parts[run.count - 1].name)) {
+        while (run.count && !describe(&run, found.folder, run.parts[run.count - 1].name, &boot)) {
             run.count--;
         }
         if (run.count) {

@@ -14,8 +14,9 @@ struct cf_logged_part {
 struct cf_logged_run {
     const struct cf_logged_part *parts; /* In order. */
     size_t count;
-    uint64_t ended; /* Its last line's time, in milliseconds of Unix time. */
-    uint32_t rest;  /* In seconds: the longest of its NATs'. */
+    uint64_t ended;        /* Its last line's time, in milliseconds of Unix time. */
+    uint64_t ended_uptime; /* The same instant since boot, or 0 if it was in another boot. */
+    uint32_t rest;         /* In seconds: the longest of its NATs'. */
     bool kept_ledgers;
 };
 

@@ -59,8 +59,9 @@ static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_
     free(tally.slots);
 }
 
-/* The wall clock may have been stepped since a run ended, or been set wrongly at boot.  So the last
- * run is taken to have ended no earlier than this boot, and none in the future. */
+/* For runs of other boots and earlier releases.  The wall clock may have been stepped since a run
+ * ended, or been set wrongly at boot.  So the last run is taken to have ended no earlier than this
+ * boot, and none in the future. */
 static uint64_t cautious_now(const struct cf_logged_runs *found)
 {
     uint64_t last = 0;
@@ -74,9 +75,12 @@ void cf_held_scan(struct cf_held_ports *held)
 {
     struct cf_logged_runs found = cf_logged_runs_find(held->rewriter->settings.log);
     uint64_t now = cautious_now(&found);
+    uint64_t uptime = cf_uptime_ms();
     uint32_t tick = cf_held_now(held);
     for (const struct cf_logged_run *run = found.runs; run < found.runs + found.count; run++) {
-        uint64_t age_ms = now > run->ended ? now - run->ended : 0;
+        int64_t since =
+            (int64_t)(run->ended_uptime ? uptime - run->ended_uptime : now - run->ended);
+        uint64_t age_ms = since > 0 ? (uint64_t)since : 0;
         uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + UNMARKED_MS : 0;
         if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->kept_ledgers)) {
             uint32_t until = tick + (uint32_t)((held_ms - age_ms) / TICK_MS) + 1;

@@ -51,8 +51,8 @@ def test_after_a_clean_stop_ports_rest_for_their_time_and_no_longer(machine):
     assert time.monotonic() - stopped >= 2
 
 
-@pytest.mark.parametrize(("block", "step"), [({}, 0), ({"block": 4}, -3600)])
-def test_after_a_reboot_the_logs_say_which_ports_rest(machine, block, step):
+@pytest.mark.parametrize(("block", "step"), [({}, 3600), ({"block": 4}, -3600)])
+def test_without_ledgers_the_logs_say_which_ports_rest_despite_a_step(machine, block, step):
     machine.step_clock(0)
     machine.start(**SMALL, **block)
     before = machine.open(A, 4)
