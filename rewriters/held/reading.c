@@ -8,7 +8,7 @@
 
 #include "log/lines.h"
 
-enum { MOST_THREADS = 4, CHUNK = 1 << 18 };
+enum { MOST_THREADS = 4, CHUNK = 1 << 18, PAGE = 4096 };
 
 struct team {
     pthread_mutex_t dealing, tallying;
@@ -23,8 +23,9 @@ struct chunk {
     uint64_t offset, turn;
 };
 
+/* The kernel copies to the start of a page much faster than to a few bytes past it. */
 struct desk {
-    char text[1 + CHUNK + CF_LONGEST_LINE];
+    _Alignas(PAGE) char text[1 + CHUNK + CF_LONGEST_LINE];
     struct cf_hold_change changes[CHUNK / CF_SHORTEST_ENTRY + 1];
 };
 
@@ -76,7 +77,7 @@ static size_t parse(const struct team *team, struct chunk chunk, struct desk *de
 static void *work(void *argument)
 {
     struct team *team = argument;
-    struct desk *desk = malloc(sizeof *desk);
+    struct desk *desk = aligned_alloc(PAGE, sizeof *desk);
     if (!desk) {
         cf_die("there is no memory to read the logs");
     }
