@@ -60,7 +60,7 @@ class Run(Interpreter):
             packet = replace(packet, origin=("anywhere", True))
         elif isinstance(does, Rewriter) and (flow := frames.flow_of(packet.frame)):
             spec = does.specs[number]
-            seen = self._lookup(element.name, flow, packet.origin, spec)
+            seen = self._lookup(element.name, does, flow, packet.origin, spec)
             self.may_drop |= self._translated and _is_short_tcp(packet.frame)
             self._translated |= bool(seen)
             return [Tables(seen, self.choose).rewrite(element.name, does, spec, packet)]
@@ -68,7 +68,7 @@ class Run(Interpreter):
             self.may_drop |= any(_reads_ports(case.condition) for case in does.cases)
         return super()._run(element, number, packet)
 
-    def _lookup(self, table, flow, origin, spec):
+    def _lookup(self, table, settings, flow, origin, spec):
         """The entry that the packet hits or makes, if any, as a table of its own."""
         entries, key = self.entries, (table, flow, origin)
         reply = entries.get(((table, self._owed), flow)) or entries.get((table, flow))
@@ -87,16 +87,16 @@ class Run(Interpreter):
         if last not in entries and inner not in entries:
             if not isinstance(spec, tuple):
                 return {}
-            self._create(inner if self.choose(range(2), None) else last, spec)
+            self._create(inner if self.choose(range(2), None) else last, settings, spec)
         self.awaited = hop._replace(number=hop.number + 1) if inner in entries else None
         self._owed = None
         self._has_new_port |= isinstance(spec, tuple) and any(p.allocates for p in spec)
         return {key: entries.get(last) or entries[inner]}
 
-    def _create(self, key, patterns):
+    def _create(self, key, settings, patterns):
         """A folded mapping that is evicted goes whole."""
         before = set(self.entries)
-        Tables(self.entries, self.choose).create(*key[:2], patterns, key[2])
+        Tables(self.entries, self.choose).create(key[0], settings, key[1], patterns, key[2])
         evicted = {hop.first_key for gone in before - set(self.entries) if (hop := _hop_of(gone))}
         for old in before if evicted else ():
             if isinstance(old[0], tuple) and old[0][1].first_key in evicted:
