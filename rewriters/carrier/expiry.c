@@ -92,7 +92,9 @@ static struct cf_record *end_rest(struct cf_engine *engine, struct cf_record *po
     uint32_t n = cf_protocol_number(cf_key_proto(port->keys[1]));
     struct cf_record *holder = port->holder ? cf_record_at(engine, port->holder) : NULL;
     if (holder) {
-        holder->holds.used[n] -= !(port->flags & CF_RETIRED);
+        if (!(port->flags & CF_RETIRED)) {
+            holder->holds.used[n]--;
+        }
         holder->children--;
         keep_until(holder, port->expires);
     }
@@ -161,7 +163,9 @@ static struct cf_record *end_block(struct cf_engine *engine, struct cf_record *b
         }
         *link = block->holds.next;
     }
-    slice->holds.used[0] -= !(block->flags & CF_RETIRED);
+    if (!(block->flags & CF_RETIRED)) {
+        slice->holds.used[0]--;
+    }
     slice->children--;
     cf_records_remove(&engine->carrier->records, block);
     return slice;
@@ -227,7 +231,7 @@ static void recount(struct cf_engine *engine, struct cf_record *record)
     bool retired = !cf_is_among(cf_ports_of(layout, record->shard), port);
     if (retired != !!(record->flags & CF_RETIRED)) {
         uint32_t n = is_block ? 0 : cf_protocol_number(cf_key_proto(record->keys[1]));
-        slice->holds.used[n] += retired ? UINT16_MAX : 1;
+        slice->holds.used[n] = (uint16_t)(slice->holds.used[n] + (retired ? -1 : 1));
         record->flags ^= CF_RETIRED;
     }
 }
