@@ -125,7 +125,7 @@ class Installer:
         placed, how = await self._find_room(name, version, manner)
         placing.check_rewriters(rack, build)
         losses = await sparing.losses_from(rack, name, placed)
-        if harm := sparing.harm(rack, name, version, losses):
+        if harm := sparing.harm(losses, await self._cache.heritage(name), build.heritage):
             if not (manner.disruptive or manner.dry_run):
                 remedy = "nothing was changed; see --dry-run, and give --disruptive to go ahead"
                 raise NeedsDisruption(None, harm, remedy)

@@ -23,19 +23,14 @@ async def losses_from(rack: Rack, name: str, placed: Placed | None) -> Losses | 
     return losses or Losses(uncounted=tuple(server.name for server in rack.owners))
 
 
-def harm(rack: Rack, name: str, version: Version, losses: Losses | None) -> str | None:
-    """Why the change is disruptive, if it is."""
+def harm(losses: Losses | None, earlier: str, heritage: str) -> str | None:
+    """Why the change is disruptive, if it is. The heritages are the live version's and the new one's."""
     if not losses:
         return None
     if losses.needless:
         mappings = "1 mapping" if losses.needless == 1 else f"{losses.needless:,} mappings"
         return f"the change would end {mappings} whose address and port stay valid"
-    earlier = rack.state.chains[name].live.version
-    if (
-        losses.uncounted
-        and version.sources != earlier.sources
-        and version.heritage != earlier.heritage
-    ):
+    if losses.uncounted and earlier and heritage != earlier:
         who = ", ".join(losses.uncounted)
         return f"a carrier NAT changes, and {who} cannot say how many mappings that would end"
     return None

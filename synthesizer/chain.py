@@ -180,7 +180,7 @@ class Rewriter:
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """One rewriter's state. Its name is its identity from plan to plan."""
+    """One rewriter's state."""
 
     name: str
     settings: Rewriter = field(repr=False)

@@ -1,8 +1,7 @@
 """The `napt` and `load_balancer` functions, each a bump in the wire around an IPRewriter.
 
 The rewriter has TCP and UDP. On each side, a `Related` element before it takes what else belongs to
-its flows. A running rack knows the flows by the rewriter's name and its patterns, output numbers
-included, so those must stay as they are.
+its flows.
 """
 
 from dataclasses import replace
