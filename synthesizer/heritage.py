@@ -5,6 +5,7 @@ by itself has none, and is just as its files describe it.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -36,6 +37,15 @@ def carriers(chain: Chain) -> list[Carrier]:
     return list(dict.fromkeys(does.nat for does in behaviours if isinstance(does, Carry)))
 
 
+def with_carriers(chain: Chain, others: Mapping[Carrier, Carrier]) -> Chain:
+    """The same chain, with other settings for some of its NATs."""
+    elements = dict(chain.elements)
+    for name, element in elements.items():
+        if isinstance(does := element.behaviour, Carry | AnswerPCP) and does.nat in others:
+            elements[name] = replace(element, behaviour=replace(does, nat=others[does.nat]))
+    return replace(chain, elements=elements)
+
+
 def inherit(chain: Chain, earlier: Heritage) -> tuple[Chain, Heritage]:
     """The chain as it must be compiled to follow `earlier`, and what it hands on in turn.
 
@@ -56,11 +66,7 @@ def inherit(chain: Chain, earlier: Heritage) -> tuple[Chain, Heritage]:
             heirs[nat] = replace(nat, state=state)
             legacy = legacy_of(heirs[nat])
         legacies.append(legacy)
-    elements = dict(chain.elements)
-    for name, element in elements.items():
-        if isinstance(does := element.behaviour, Carry | AnswerPCP):
-            elements[name] = replace(element, behaviour=replace(does, nat=heirs[does.nat]))
-    return replace(chain, elements=elements), tuple(legacies)
+    return with_carriers(chain, heirs), tuple(legacies)
 
 
 def forebears_of(nats: list[Carrier], earlier: Heritage) -> dict[Carrier, Legacy]:

@@ -91,7 +91,9 @@ def test_chains_that_differ_only_in_form_are_alike(chains):
 )  # fmt: skip
 def test_a_carrier_nats_settings_are_said_with_the_mappings_that_they_end(click, edit, said):
     old, new = click(chain_text(), "old.yaml"), click(chain_text(**edit), "new.yaml")
-    state = json.loads(chainfold("diff", old, new, "--json", status=1).stdout)["state"]
+    found = json.loads(chainfold("diff", old, new, "--json", status=1).stdout)
+    state = found["state"]
+    assert bool(found["changes"]) == ("pool" in edit)  # Only that changes which packets go where.
     assert [line for line in state if "quotas" not in line] == [f"nat: {line}" for line in said]
 
 

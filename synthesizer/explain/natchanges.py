@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
+from itertools import product
 
 from chainfold.synthesizer import heritage
 from chainfold.synthesizer.carrier import Carrier, Prefixes, Static
@@ -33,6 +34,20 @@ def nat_changes(old: Chain, new: Chain, earlier: heritage.Heritage = ()) -> list
     return lines + [f"{name}: every mapping ends, since it is removed" for name in before]
 
 
+def with_settings_of(new: Chain, old: Chain) -> Chain:
+    """The old chain with the new one's settings, for each NAT that translates the same addresses.
+
+    `nat_changes` says those settings better than a list of every packet that they touch.
+    """
+
+    def reach(nat: Carrier) -> object:
+        prefixes = (_collapsed(own, order_matters=False) for own in (nat.subscribers, nat.pool))
+        return nat.name, *prefixes, set(nat.statics), nat.answers_syn
+
+    pairs = product(heritage.carriers(old), heritage.carriers(new))
+    return heritage.with_carriers(old, {was: now for was, now in pairs if reach(was) == reach(now)})
+
+
 def _settings(nat: Carrier) -> dict[str, object]:
     cut = nat.division
     groups = {
@@ -43,6 +58,7 @@ def _settings(nat: Carrier) -> dict[str, object]:
     return {
         "subscribers": _collapsed(nat.subscribers, bool(cut.range)),
         "pool": _collapsed(nat.pool, bool(cut.range)),
+        "source of ICMP errors": nat.pool[0][0],
         "ports": f"{cut.low}-{cut.high}",
         "block": cut.block or "none",
         "deterministic range": cut.range or "none",

@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from chainfold.synthesizer.chain import Chain, Input
-from chainfold.synthesizer.operations import AnswerPCP, Carry, Related
+from chainfold.synthesizer.heritage import carriers, with_carriers
+from chainfold.synthesizer.operations import Related
 
 
 def renames(old: Chain, new: Chain) -> dict[str, str]:
@@ -39,18 +40,12 @@ def renamed(chain: Chain, names: dict[str, str]) -> Chain:
 
     if not names:
         return chain
-    behaviours = (element.behaviour for element in chain.elements.values())
-    nats = {
-        does.nat: replace(does.nat, name=name, state=name)
-        for does in behaviours
-        if isinstance(does, Carry) and (name := names.get(does.nat.name))
-    }
+    nats = [nat for nat in carriers(chain) if nat.name in names]
+    chain = with_carriers(chain, {nat: replace(nat, name=names[nat.name]) for nat in nats})
     elements = {}
     for element in chain.elements.values():
         does, name = element.behaviour, new(element.name, "/")
-        if isinstance(does, Carry | AnswerPCP):
-            does = replace(does, nat=nats.get(does.nat, does.nat))
-        elif isinstance(does, Related):
+        if isinstance(does, Related):
             does = replace(does, rewriter=new(does.rewriter, "/"))
         outputs = tuple(Input(new(to.element, "/"), to.number) for to in element.outputs)
         elements[name] = replace(element, name=name, behaviour=does, outputs=outputs)

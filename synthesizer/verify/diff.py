@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.explain.flowchanges import flow_changes
-from chainfold.synthesizer.explain.natchanges import nat_changes
+from chainfold.synthesizer.explain.natchanges import nat_changes, with_settings_of
 from chainfold.synthesizer.explain.packets import packet_text
 from chainfold.synthesizer.explain.quoting import Sources
 from chainfold.synthesizer.explain.renaming import renamed, renames
@@ -58,7 +58,7 @@ def diff(
     names = renames(old, new)
     state = [f"{before} is renamed {after}" for before, after in names.items()]
     state += nat_changes(old, new, heritage)
-    old = renamed(old, names)
+    old = with_settings_of(new, renamed(old, names))
     state += flow_changes(old, new)
     with bounded_memory():
         space, sides = space_for(old, new), []

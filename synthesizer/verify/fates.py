@@ -94,13 +94,16 @@ def _earlier(fate: Fate, move: Move) -> Fate:
     return fate._replace(services=fate.services | noted).stamped(move.written)
 
 
+def _service_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
+    if name in _RESOLVING and words[_RESOLVING[name] :]:
+        return f"by way of {value_text(v.DST, words[-1], words[-1])}"
+    if made and name in ("CARRY_OUT", "CARRY_IN"):
+        return "an ICMP error, if the NAT refuses it"
+    return SERVICES[name]
+
+
 def phrase(fate: Fate) -> str:
-    done = [
-        f"by way of {value_text(v.DST, words[-1], words[-1])}"
-        if name in _RESOLVING and words[_RESOLVING[name] :]
-        else SERVICES[name]
-        for name, words in sorted(fate.services)
-    ]
+    done = [_service_phrase(name, words, fate.made) for name, words in sorted(fate.services)]
     written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
     written += [f"ttl-{fate.ttl}"] * bool(fate.ttl) + ["options filled in"] * bool(fate.gateways)
     how = f" with {' '.join(written)}" if written else ""
