@@ -5,7 +5,7 @@
 #include "commands.h"
 #include "succession.h"
 
-enum { AT_ONCE = 4096, RECORD_WORK = 8 }; /* Of work, as a prospect counts it. */
+enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* Of work, as a prospect counts it. */
 
 /* One core's. */
 struct census {
@@ -47,21 +47,29 @@ static uint32_t count_flow(struct cf_engine *engine, struct census *census, stru
     return prospect.work;
 }
 
+/* A mapping that has connections, peers or a lease is counted once for each of those. */
 static void count_record(const struct cf_engine *engine, struct census *census,
                          const struct cf_record *record)
 {
-    if (record->kind != CF_MAPPING || !census->of_chain[cf_state_of(record)] ||
-        !cf_is_alive(record, engine->now)) {
+    if (record->kind == CF_FREE || record->kind > CF_LEASE || record->children ||
+        !census->of_chain[cf_state_of(record)] || cf_has_expired(record, engine->now)) {
         return;
+    }
+    const struct cf_record *mapping = record;
+    while (mapping->kind != CF_MAPPING) {
+        mapping = cf_record_at(engine, mapping->parent);
     }
     if (!(engine->owned >> (engine->catalog->pinned ? 0 : record->shard) & 1)) {
         return;
     }
     const struct cf_program *next = census->next;
-    enum cf_fate fate = next ? cf_fate_of_mapping(engine, record, next) : CF_ENDS;
+    enum cf_fate fate = next ? cf_fate_of_mapping(engine, mapping, next) : CF_ENDS;
     /* Records do not change cores when a chain comes to run on one core, or ceases to. */
     if (fate == CF_SURVIVES && !(engine->owned >> (next->pinned ? 0 : record->shard) & 1)) {
         fate = CF_ENDS_NEEDLESSLY;
+    }
+    if (fate == CF_SURVIVES) {
+        fate = cf_fate_of_path(census->succession, record);
     }
     census->fates[fate]++;
 }

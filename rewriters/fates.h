@@ -10,8 +10,13 @@ enum cf_fate {
 };
 
 struct cf_record;
+struct cf_succession;
 
 /* carrier/fates.c: for a live record of kind CF_MAPPING.  `next` is not in the catalog, but its
  * tables have the numbers that they would get there.  It changes nothing. */
 enum cf_fate cf_fate_of_mapping(const struct cf_engine *engine, const struct cf_record *mapping,
                                 const struct cf_program *next);
+
+/* carrier/paths.c: for a mapping that would survive, or one of its peers or connections. */
+enum cf_fate cf_fate_of_path(const struct cf_succession *succession,
+                             const struct cf_record *record);

@@ -19,7 +19,7 @@ core = static_library(
     'related/errors.c', 'related/fragments.c', 'related/pings.c',
     'carrier/adoption.c', 'carrier/connection.c', 'carrier/errors.c', 'carrier/expiry.c',
     'carrier/deal.c', 'carrier/fates.c', 'carrier/layout.c',
-    'carrier/mappings.c', 'carrier/packets.c', 'carrier/pcp.c', 'carrier/ports.c',
+    'carrier/mappings.c', 'carrier/packets.c', 'carrier/paths.c', 'carrier/pcp.c', 'carrier/ports.c',
     'carrier/records.c', 'carrier/refusals.c',
   ],
   c_args: flags,

@@ -87,6 +87,8 @@ static const struct cf_node *serve(struct walk *walk, const struct cf_service *s
     case CF_OP_ERROR: /* Its sender is told that it was dropped. */
         return end(walk, CF_STOPPED);
     case CF_OP_CARRY_OUT:
+        walk->result.carrier = service->layout;
+        walk->result.tuple = walk->packet.key;
         return end(walk,
                    walk->result.legs_passed < walk->passage->count ? CF_DIVERTED : CF_GOES_ON);
     default:

@@ -30,8 +30,9 @@ enum cf_outcome {
 struct cf_trial {
     enum cf_outcome outcome;
     uint32_t legs_passed;
-    uint8_t exit;        /* If it arrives: the port... */
-    struct cf_key tuple; /* ...and the tuple that it leaves with. */
+    uint8_t exit;                    /* If it arrives: the port... */
+    struct cf_key tuple;             /* ...and the tuple that it leaves with. */
+    const struct cf_layout *carrier; /* If it goes on to a carrier NAT, with that tuple. */
 };
 
 /* For a connection of TCP or UDP. */

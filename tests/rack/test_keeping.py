@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from support.carrier import X, address, chain_text
+from support.carrier import X, Y, address, chain_text, segment
 from support.isolating import isolated
-from support.packets import parse, reply_to, udp
+from support.packets import SYN, parse, reply_to, udp
 from support.releases import history
 from support.running import SLOW, chainfold
 from support.tenancy import raw_rack
@@ -64,6 +64,28 @@ def test_what_a_change_ends_is_said_first_and_valid_mappings_need_consent(folder
 
         assert json.loads(chainfold("rollback", "--json").stdout)["mappings"]["ended"] == 0
         assert answered(wires, kept, 24) == 24
+
+
+@isolated
+def test_connections_that_would_go_round_the_nat_are_counted(folder):
+    def counts(path, **more):
+        found = rack.apply(path, dry_run=True, **more)["mappings"]
+        return found["live"], found["ended"], found["needless"]
+
+    with raw_rack(folder, rewriters=1) as (rack, wires):
+        rack.apply(chain(folder))
+        for server in X, X, Y:
+            assert wires.through("inside", segment(f"{HOSTS[0]}:4000", f"{server}:80", SYN))
+        assert wires.through("inside", udp(f"{HOSTS[1]}:4000", f"{Y}:53"))
+        assert counts(chain(folder, exempt=X)) == (3, 1, 1)
+        assert counts(chain(folder, routed=True)) == (3, 0, 0)
+        swapped = {"inside": {"port": "outside"}, "outside": {"port": "inside"}}
+        assert counts(chain(folder), ports=swapped) == (3, 3, 3)
+        rules = [f"deny tcp any host {Y}", "permit ip any any"]
+        functions = {"fw": {"firewall": {"outbound": {"rules": rules}}}}
+        functions |= json.loads(chain_text())["functions"]
+        (folder / "denying.yaml").write_text(json.dumps({"functions": functions}))
+        assert counts(folder / "denying.yaml") == (3, 1, 0)
 
 
 @isolated
