@@ -116,12 +116,12 @@ def _verdict(found: dict[str, Any]) -> list[str]:
 
 def diff(arguments: Namespace) -> int:
     """Show which traffic a new chain allows, drops, sends elsewhere or rewrites, unlike the old."""
-    from chainfold.synthesizer.verify import diff as diffing
+    from chainfold.synthesizer.explain.comparing import compare, comparison_lines
 
     with Progress("reading the chains") as progress:
         old, new = (_read(path, arguments) for path in (arguments.chain, arguments.new))
-        found = diffing.diff(old, new, progress)
-    say([json.dumps(found)] if arguments.json else diffing.diff_lines(found))
+        found = compare(old, new, progress)
+    say([json.dumps(found)] if arguments.json else comparison_lines(found))
     return int(not found["same"])
 
 

@@ -102,6 +102,7 @@ static const char *run(struct cf_request *request, char *line)
         {"rest", cf_rest_ports},
         {"hold", cf_hold_ports},
         {"held", cf_ask_for_feed},
+        {"strays", cf_take_strays},
         {"gateways", cf_watch_gateways},
         {"spare", cf_list_spare},
         {"fetch", cf_fetch_spare},

@@ -84,6 +84,7 @@ void cf_before_change(const struct cf_rewriter *rewriter);
 void cf_after_change(struct cf_rewriter *rewriter);
 const char *cf_rest_ports(const struct cf_request *request);
 const char *cf_hold_ports(const struct cf_request *request);
+const char *cf_take_strays(const struct cf_request *request);
 const char *cf_ask_for_feed(const struct cf_request *request);
 
 /* inquiries.c */

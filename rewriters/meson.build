@@ -35,7 +35,7 @@ executable(
     'log/handover.c', 'log/spare.c',
     'sweeping.c',
     'foreign/channels.c', 'foreign/lending.c',
-    'held/feed.c', 'held/held.c', 'held/list.c', 'held/resting.c', 'held/runs.c', 'held/scan.c',
+    'held/feed.c', 'held/held.c', 'held/list.c', 'held/resting.c', 'held/runs.c', 'held/scan.c', 'held/strays.c',
     'held/entries.c', 'held/reading.c', 'held/tally.c',
     'log/files.c', 'log/ipfix.c', 'log/lines.c', 'log/log.c', 'log/retention.c',
   ],

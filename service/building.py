@@ -19,12 +19,13 @@ from chainfold.synthesizer.chain import Chain
 from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.errors import ChainfoldError
+from chainfold.synthesizer.explain.comparing import compare, comparison_lines
 from chainfold.synthesizer.lowering import lower
 from chainfold.synthesizer.onos.rules import batch_of
 from chainfold.synthesizer.p4.p4info import Schema
 from chainfold.synthesizer.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.rulelist import Memory
-from chainfold.synthesizer.verify import diff, proof
+from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
 from chainfold.synthesizer.verify.narrowing import Narrowing, added_drops
 from chainfold.synthesizer.verify.rack import ENTRY_FILES
@@ -120,8 +121,8 @@ def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
         chains = [narrowing.chain(chain) for chain in chains]
     try:
         texts = dict(old.files), dict(new.files)
-        found = diff.diff(chains[0], chains[1], lambda _: None, texts, heritage.decoded(earlier))
-        return diff.diff_lines(found)
+        found = compare(chains[0], chains[1], lambda _: None, texts, heritage.decoded(earlier))
+        return comparison_lines(found)
     except ChainfoldError as error:
         return [f"no diff: {error}"]
 

@@ -20,7 +20,7 @@ from chainfold.controller.rewriter import (
     Rewriter,
 )
 from chainfold.service import shares
-from chainfold.service.holds import takes_holds
+from chainfold.service.holds import share_strays, takes_holds
 from chainfold.service.servers import Server
 from chainfold.service.state import State
 from chainfold.synthesizer.errors import ChainfoldError
@@ -146,6 +146,10 @@ async def ports_in_logs(dead: Sequence[Server], heirs: Sequence[Server]) -> list
         dead = [server for server in dead if server.holds.legacy() is None]
     folders = [server.member.logs for server in dead if server.member.logs]
     return await asyncio.to_thread(ports_to_rest, folders) if folders else []
+
+
+async def rest_strays(servers: Iterable[Server]) -> None:
+    await share_strays(_links(servers))
 
 
 async def load(servers: Iterable[Server], programs: Sequence[Program], has_nat: bool) -> None:

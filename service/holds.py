@@ -8,8 +8,8 @@ ports in them are passed on unread.
 import asyncio
 import struct
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -100,6 +100,17 @@ class Holds:
         rest = self._rest + _UNSEEN - int((now - self._fenced) * TICKS_PER_SECOND)
         tick = self._tick + int((now - self._heard) * TICKS_PER_SECOND)
         return [Held(tick, max(0, rest) if self._rest else 0, b"".join(self._fed))]
+
+
+async def share_strays(links: Sequence[Rewriter]) -> None:
+    """Has every rewriter rest the ports that a change has taken from a shard of any of them."""
+    for source in links:
+        with suppress(ChainfoldError):  # It has just died, or is of an earlier release.
+            answer = await source.command("strays")
+            for link in links if answer["found"] else ():
+                if link is not source:
+                    with suppress(ChainfoldError):
+                        await link.hold(answer["found"][0]["now"], 0, answer["attached"])
 
 
 async def takes_holds(link: Rewriter) -> bool:

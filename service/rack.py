@@ -318,6 +318,8 @@ class Rack:
         await fleet.load(
             self.servers.values(), [t.program for t in tenants], any(t.build.pools for t in tenants)
         )
+        if self.staged or more:
+            await fleet.rest_strays(self.servers.values())
 
     async def _converge_on_other_program(self) -> None:
         """No rule can be written. Shards still follow their owners, and a deleted chain's ports close."""
@@ -351,13 +353,16 @@ class Rack:
             dict.fromkeys(key for key in strays if key[0] == tables.layout.gate_table)
         )
         await tables.driver.settle()
-        if strays or fleet.has_others(self.servers.values(), programs):
+        had_others = fleet.has_others(self.servers.values(), programs)
+        if strays or had_others:
             await fleet.drain(self.servers.values(), programs, SETTLE_S)
             await tables.write(
                 dict.fromkeys(sorted(strays & tables.held.keys(), key=lambda key: key[1]))
             )
             await tables.driver.settle()
         await fleet.unload(self.servers.values(), programs)
+        if had_others:
+            await fleet.rest_strays(self.servers.values())
         self.enter("")
         placed = [chain.live for chain in self.state.chains.values()]
         self.lost = {at: build for at, build in self.lost.items() if at in placed}

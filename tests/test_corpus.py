@@ -1,7 +1,8 @@
 """The SNF paper's chains, against what FastClick made of the same input."""
 
 import json
-import resource
+import subprocess
+import sys
 
 import pytest
 
@@ -84,7 +85,29 @@ def test_an_acl_costs_about_an_entry_a_rule(name, rules, target, tmp_path):
         (tmp_path / "flows.txt").read_text().splitlines()
     )
     assert report["tcus"] < 10
-    assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss < 1 << 20  # Kibibytes.
+
+
+# A process starts with its parent's peak, so a small one stands between this and the compile.
+PEAK = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+
+
+def test_the_longest_acl_compiles_in_a_gibibyte(tmp_path):
+    command = [
+        "-m",
+        "chainfold",
+        "compile",
+        chain_of("acl_8550"),
+        "--target",
+        "ovs",
+        "-o",
+        tmp_path,
+    ]
+    kibibytes = subprocess.check_output(
+        [sys.executable, "-c", PEAK, sys.executable, "-P", *command]
+    )
+    assert int(kibibytes) < 1 << 20
 
 
 def test_ten_routers_need_no_rewriter_and_their_loops_are_reported(tmp_path):

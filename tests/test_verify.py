@@ -164,7 +164,7 @@ def test_the_files_of_another_chain_are_refused(click, tmp_path):
 
 
 def test_the_verifier_imports_no_pass_and_no_back_end():
-    shared = {"verify", "errors", "sources"}
+    shared = {"verify", "errors", "sources", "diagrams"}
     # The parsed chain.
     shared |= {"chain", "carrier", "opaque", "operations", "expressions", "links"}
     # These only word a finding, once there is one.

@@ -17,12 +17,25 @@ static bool reaches(struct cf_trial trial, uint16_t state, struct cf_key tuple)
     return trial.carrier && trial.carrier->state == state && cf_key_equal(trial.tuple, tuple);
 }
 
+/* An opaque function that is added or removed changes the port that it comes to the NAT by. */
+static enum cf_fate fate_from_elsewhere(const struct cf_program *new,
+                                        const struct cf_record *record, struct cf_key tuple)
+{
+    for (uint8_t entry = 0; entry < new->port_end; entry++) {
+        if (new->entries[entry].to[0] &&
+            reaches(try_entry(new, entry, tuple), cf_state_of(record), tuple)) {
+            return CF_SURVIVES;
+        }
+    }
+    return CF_ENDS_NEEDLESSLY;
+}
+
 /* `entry` is the new number of the port that it comes in by, as in `cf_succession`. */
 static enum cf_fate fate_from(const struct cf_program *new, uint8_t entry,
                               const struct cf_record *record, struct cf_key tuple)
 {
     if (entry == CF_PORT_GONE) {
-        return CF_ENDS_NEEDLESSLY;
+        return fate_from_elsewhere(new, record, tuple);
     }
     struct cf_trial trial = try_entry(new, entry & CF_MOST_PORTS, tuple);
     if (reaches(trial, cf_state_of(record), tuple) || trial.outcome == CF_UNTOLD) {
@@ -32,7 +45,7 @@ static enum cf_fate fate_from(const struct cf_program *new, uint8_t entry,
         return CF_ENDS_NEEDLESSLY;
     }
     if (trial.outcome != CF_STOPPED) {
-        return CF_ENDS_NEEDLESSLY; /* It would leave with another source. */
+        return fate_from_elsewhere(new, record, tuple);
     }
     /* A rule drops it.  That proves nothing if part of the packet was made up. */
     return record->kind == CF_CONNECTION ? CF_ENDS : CF_SURVIVES;

@@ -76,6 +76,7 @@ void cf_held_close(struct cf_held_ports *held)
         cf_held_end_feeds(held);
         cf_held_file_close(held->ledgers);
         free(held->inherited.all);
+        free(held->strays.all);
         free(held->found.all);
         free(held);
     }
@@ -182,7 +183,7 @@ static bool make_ledgers(struct cf_held_ports *held)
     return held->header != NULL;
 }
 
-static bool list_ledgers(struct cf_held_ports *held, struct cf_holds *holds)
+bool cf_held_list_ledgers(struct cf_held_ports *held, struct cf_holds *holds)
 {
     bool good = true;
     for (uint32_t i = 0; held->header && i < held->rewriter->worker_count; i++) {
@@ -195,63 +196,13 @@ static bool list_ledgers(struct cf_held_ports *held, struct cf_holds *holds)
     return good;
 }
 
-static const struct cf_layout *successor(const struct cf_catalog *catalog,
-                                         const struct cf_layout *layout)
-{
-    for (uint32_t n = 0; n < catalog->layout_count; n++) {
-        if (catalog->layouts[n]->state == layout->state) {
-            return catalog->layouts[n];
-        }
-    }
-    return NULL;
-}
-
-static bool has_twin(const struct cf_catalog *catalog, const struct cf_layout *layout)
-{
-    const struct cf_layout *twin = successor(catalog, layout);
-    return twin && twin->word_count == layout->word_count &&
-           memcmp(twin->words, layout->words, twin->word_count * sizeof *twin->words) == 0;
-}
-
-/* A port's resting record is on its shard's core, and goes with its NAT.  So a port that a change
- * gives to another shard, or whose NAT it removes, is inherited like a dead rewriter's.  Not if the
- * change also cuts new blocks: a few scattered ports would then hold every one of them down. */
-static bool inherit_strays(struct cf_held_ports *held, const struct cf_layout *old,
-                           const struct cf_layout *next)
-{
-    struct cf_holds own = {0};
-    size_t strays = 0;
-    if (next && next->is.block != old->is.block) {
-        return true;
-    }
-    bool good = list_ledgers(held, &own);
-    for (size_t n = 0; n < own.count; n++) {
-        struct cf_hold hold = own.all[n];
-        struct cf_endpoint end = {hold.address, hold.first};
-        uint32_t shard = cf_public_shard(old, hold.proto, end);
-        if (hold.chain == old->berth->chain && shard != CF_SHARDS &&
-            (!next || cf_public_shard(next, hold.proto, end) != shard)) {
-            hold.chain = next ? hold.chain : CF_EVERY_CHAIN;
-            own.all[strays++] = hold;
-        }
-    }
-    struct cf_reckoning ours = {cf_held_now(held), (int32_t)old->is.rest * CF_TICKS_PER_SECOND};
-    good = good && cf_held_inherit(held, own.all, strays, ours);
-    free(own.all);
-    return good;
-}
-
 bool cf_held_prepare(struct cf_held_ports *held, const struct cf_catalog *catalog)
 {
     if (!held) {
         return true;
     }
-    const struct cf_catalog *live = held->rewriter->catalog;
-    for (uint32_t n = 0; n < live->layout_count; n++) {
-        const struct cf_layout *old = live->layouts[n];
-        if (!has_twin(catalog, old) && !inherit_strays(held, old, successor(catalog, old))) {
-            return false;
-        }
+    if (!cf_held_find_strays(held, catalog)) {
+        return false;
     }
     if (!catalog->layout_count) {
         return true;
@@ -264,7 +215,6 @@ bool cf_held_prepare(struct cf_held_ports *held, const struct cf_catalog *catalo
         const struct cf_layout *layout = catalog->layouts[n];
         rest = RTE_MAX(rest, layout->is.rest * CF_TICKS_PER_SECOND);
         held->chains[layout->state] = layout->berth->chain;
-        held->has_new_nats |= !has_twin(live, layout);
     }
     held->header->rest = rest;
     return true;
@@ -279,7 +229,7 @@ void cf_held_beat(struct cf_held_ports *held, uint32_t now)
 
 bool cf_held_list(struct cf_held_ports *held, struct cf_holds *holds)
 {
-    bool good = list_ledgers(held, holds);
+    bool good = cf_held_list_ledgers(held, holds);
     struct cf_reckoning ours = {.now = cf_held_now(held)};
     pthread_mutex_lock(&held->lock);
     good =

@@ -45,7 +45,10 @@ static void rest_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
             uint32_t chain = catalog->layouts[n]->berth->chain;
             bool is_its = hold->chain == chain || hold->chain == CF_EVERY_CHAIN || !chain;
             if (is_its && (int32_t)(hold->until - engine->now) >= 0) {
-                looked += rest_in(engine, catalog->layouts[n], hold, shards);
+                const struct cf_layout *layout = catalog->layouts[n];
+                const struct cf_layout *other = engine->carrier->other_layouts[layout->state];
+                looked += rest_in(engine, layout, hold, shards);
+                looked += other ? rest_in(engine, other, hold, shards) : 0;
             }
         }
     }

@@ -31,6 +31,7 @@ struct cf_held_ports {
 
     pthread_mutex_t lock; /* For `inherited`, which only the control thread changes. */
     struct cf_holds inherited;
+    struct cf_holds strays; /* Those of them that other rewriters have yet to be told of. */
     struct cf_held_file ledgers;
     _Atomic(struct cf_held_header *) header; /* Theirs, once every core has one. */
     _Atomic uint32_t chains[CF_MOST_TABLES]; /* The chain of each NAT, by its state's number. */
@@ -56,6 +57,12 @@ bool cf_held_inherit(struct cf_held_ports *held, const void *given, size_t count
                      struct cf_reckoning theirs);
 /* Adds all that is in use, resting or inherited.  Any thread may ask. */
 bool cf_held_list(struct cf_held_ports *held, struct cf_holds *holds);
+
+/* Likewise for only what is in use or resting. */
+bool cf_held_list_ledgers(struct cf_held_ports *held, struct cf_holds *holds);
+
+/* strays.c: before `catalog` goes live.  False if there is no memory. */
+bool cf_held_find_strays(struct cf_held_ports *held, const struct cf_catalog *catalog);
 
 /* resting.c: the inherited ports from the `first` on, in the shards that are not on their way here.
  */

@@ -4,12 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.explain.flowchanges import flow_changes
-from chainfold.synthesizer.explain.natchanges import nat_changes, with_settings_of
 from chainfold.synthesizer.explain.packets import packet_text
 from chainfold.synthesizer.explain.quoting import Sources
-from chainfold.synthesizer.explain.renaming import renamed, renames
-from chainfold.synthesizer.heritage import Heritage
 from chainfold.synthesizer.verify import boxes
 from chainfold.synthesizer.verify import variables as v
 from chainfold.synthesizer.verify.alone import Alone
@@ -51,15 +47,8 @@ def diff(
     new: Chain,
     announce: Callable[[str], None],
     texts: Sequence[Mapping[str, str] | None] = (None, None),
-    heritage: Heritage = (),
 ) -> dict[str, Any]:
-    """Ports are matched by name. `texts` are the two chains' files, if they are not on disk, and
-    `heritage` is the old chain's, if it runs on a rack."""
-    names = renames(old, new)
-    state = [f"{before} is renamed {after}" for before, after in names.items()]
-    state += nat_changes(old, new, heritage)
-    old = with_settings_of(new, renamed(old, names))
-    state += flow_changes(old, new)
+    """Ports are matched by name. `texts` are the two chains' files, if they are not on disk."""
     with bounded_memory():
         space, sides = space_for(old, new), []
         for name, chain, own in zip(("old", "new"), (old, new), texts, strict=True):
@@ -69,7 +58,7 @@ def diff(
         announce("comparing them")
         found = list(_Comparison(space, *sides).changes())
     moved = _reattached(old, new)
-    result = {"format": 1, "same": not (found or moved or state), "changes": found, "state": state}
+    result = {"format": 1, "same": not found and not moved, "changes": found}
     return result | ({"opaque": moved} if moved else {})
 
 
@@ -202,4 +191,4 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
                     f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}",
                     *(f"      {line}" for line in own[:3]),
                 ]
-    return [*lines, *found["state"]] or ["the two chains treat every packet alike"]
+    return lines or ["the two chains treat every packet alike"]

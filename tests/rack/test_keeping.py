@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.carrier import X, Y, address, chain_text, segment
+from support.carrier import X, Y, address, chain_text, port, segment
 from support.isolating import isolated
 from support.packets import SYN, parse, reply_to, udp
 from support.releases import history
@@ -86,6 +86,27 @@ def test_connections_that_would_go_round_the_nat_are_counted(folder):
         functions |= json.loads(chain_text())["functions"]
         (folder / "denying.yaml").write_text(json.dumps({"functions": functions}))
         assert counts(folder / "denying.yaml") == (3, 1, 0)
+
+
+@pytest.mark.parametrize("detour", ["a smaller pool", pytest.param("other shards", marks=SLOW)])
+@isolated
+def test_blocks_rest_though_a_change_gives_them_to_another_rewriter(folder, detour):
+    def blocks(frames):
+        ends = [parse(frame).source for frame in frames if frame]
+        return {(address(end), port(end) // 1024) for end in ends}
+
+    settings = {"pool": "203.0.113.0/31", "block": 1024}
+    with raw_rack(folder) as (rack, wires):
+        rack.apply(chain(folder, **settings))
+        before = blocks(opened(wires))
+        if detour == "other shards":
+            rack.apply(chain(folder, **settings, shards=4), disruptive=True)
+        else:
+            rack.apply(chain(folder, **settings | {"pool": "203.0.113.0"}))
+            chainfold("rollback")
+        others = (udp(f"100.64.1.{n}:4000", f"{X}:53") for n in range(48))
+        after = blocks(wires.through("inside", frame) for frame in others)
+        assert (len(before), len(after), before & after) == (32, 48, set())
 
 
 @isolated

@@ -88,6 +88,7 @@ def test_chains_with_the_same_subscribers_are_kept_apart(folder):
         assert flows(rack.status()) == before - 5
         rack.stop("r1")
         rack.start_rewriter("r1")
+        rack.until(lambda s: s["rewriters"][0]["cores"] and not flows(s))
         rack.until(
             lambda s: [chain["pools"][0]["udp"] for chain in s["chains"]] == [3, 4] and not flows(s)
         )

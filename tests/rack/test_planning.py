@@ -134,7 +134,7 @@ def test_a_narrowed_proof_never_rests_on_a_stale_or_damaged_build(running):
 def test_a_narrowed_proof_finds_a_wrong_compile_inside_the_prefix_or_outside_it(
     running, miscompiled, monkeypatch
 ):
-    real, wrong = building.compile_chain, building._chain(long_list(*miscompiled))
+    real, wrong = building.compile_chain, building._read(long_list(*miscompiled))
     monkeypatch.setattr(
         building, "compile_chain", lambda _, *rest, **more: real(wrong, *rest, **more)
     )

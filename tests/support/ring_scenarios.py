@@ -359,13 +359,15 @@ def on_a_rack(folder, target):
     links.add_links([(switch_end(1), "h-eth1"), (switch_end(2), "h-eth2")], 1504)
     inside, outside = links.Tap("h-eth1"), links.Tap("h-eth2")
 
-    def apply(name, vlan, denied, ids="{opaque: {worker: w, patterns: %s.txt, stall_ms: 2000}}"):
+    def apply(
+        name, vlan, denied, ids="{opaque: {worker: w, patterns: %s.txt, stall_ms: 2000}}", **more
+    ):
         (path := folder / f"{name}.yaml").write_text(
             f"functions: {{fw: {{firewall: {{outbound: {{rules: [deny udp any any eq {denied}, permit ip any any]}}}}}}, "
             f"ids: {ids.replace('%s', name)}, nat: {{napt: {{address: 203.0.113.1}}}}}}"
         )
         ports = {side: {"port": side, "vlan": vlan} for side in ("inside", "outside")}
-        rack.apply(path, name=name, ports=ports)
+        rack.apply(path, name=name, ports=ports, **more)
         return read_chain(path)
 
     def heard(vlan, *frames):
@@ -395,7 +397,8 @@ def on_a_rack(folder, target):
                 assert heard(10, *frames[:2]) == [b"blue"]
             change.result()
         assert heard(10, through(24), frames[2]) == [b"telnet"]
-        apply("red", 10, 24, "{firewall: {}}")
+        # The NAPT's flows came in by the worker's port, so they end with it.
+        apply("red", 10, 24, "{firewall: {}}", disruptive=True)
         assert heard(10, *frames[:2]) == [b"red", b"blue"]
         workers = {chain["name"]: chain["workers"] for chain in rack.status()["chains"]}
         return {name: [(w["lent"], w["dropped"]) for w in own] for name, own in workers.items()}
