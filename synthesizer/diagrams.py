@@ -4,6 +4,7 @@ The library reserves address space for all of a manager's nodes at once, touches
 made, and aborts the process if it cannot get what it asks for. So it must never ask for too much.
 """
 
+import ctypes
 import mmap
 import os
 
@@ -16,6 +17,8 @@ _NODES_PER_CACHE_ENTRY = 4
 _FEWEST_NODES = 1 << 20
 # For a manager's thread, which would take 1 GiB. It recurses once for each variable.
 _STACK_BYTES = 16 << 20
+# An option of glibc's malloc. Left alone, it reserves 64 MiB for each of a manager's threads.
+_M_ARENA_MAX = -8
 
 
 def _can_hold(nodes: int) -> bool:
@@ -33,6 +36,7 @@ def new_manager(most_nodes: int, cache_entries: int) -> BCDDManager:
         nodes = nodes * 7 // 8
         if nodes < _FEWEST_NODES:
             raise MemoryError
+    ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     os.environ["OXIDD_STACK_SIZE"] = str(_STACK_BYTES)
     return BCDDManager(nodes, min(cache_entries, nodes // _NODES_PER_CACHE_ENTRY), 1)
 

@@ -37,3 +37,8 @@ def test_running_out_of_memory_is_one_line(kilobytes):
         "verify", example("isp-edge"), "--target", "ovs", status=2, preexec_fn=within(kilobytes)
     )
     assert done.stderr.startswith("chainfold: out of memory") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("kilobytes", slow_but(range(400_000, 800_000, 100_000), 500_000))
+def test_no_limit_in_between_aborts_a_proof(kilobytes):
+    chainfold("verify", example("carrier-edge"), "--target", "ovs", preexec_fn=within(kilobytes))
