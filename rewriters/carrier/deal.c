@@ -46,7 +46,7 @@ static bool deal_as_given(struct cf_layout *layout, const uint32_t *words, size_
     const uint32_t *subscribers = words + before_shards + 1;
     struct cf_deal *deal = &layout->deal;
     *deal = (struct cf_deal){.rearranged = true,
-                             .row_count = shards / is->groups,
+                             .row_count = shards >> __builtin_ctz(is->groups),
                              .turns = words,
                              .heirs = words + layout->pool.count,
                              .lane_rows = words + layout->pool.count + is->groups};
