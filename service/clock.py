@@ -12,12 +12,14 @@ from pathlib import Path
 
 from chainfold.service.state import ClockReading
 
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 class RackClock:
     def __init__(self, stored: ClockReading | None) -> None:
-        self._boot = _BOOT_ID.read_text().strip()
+        self._boot = boot_id()
         monotonic = time.monotonic()
         if stored is None:
             # A state without a reading has its deadlines in Unix time.

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from chainfold.controller.rewriter import HOLD_SIZE, TICKS_PER_SECOND, Rewriter
 from chainfold.service.addresses import Address
+from chainfold.service.clock import boot_id
 from chainfold.synthesizer.errors import ChainfoldError
 
 _HEADER = struct.Struct("<4sI40s5I60x")
 _SLOTS_FILLED = struct.Struct("<8xI4x")
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _UNSEEN = TICKS_PER_SECOND  # For how long a rewriter may have gone on after its last sign of life.
 _RETRY_S, _RETRY_REFUSED_S = 0.1, 1
 
@@ -39,7 +39,7 @@ def read_ledgers(path: Path) -> Held | None:
             magic, version, boot, beat, rest, complete, sections, slots = _HEADER.unpack(
                 file.read(_HEADER.size)
             )
-            this_boot = _BOOT_ID.read_bytes().strip()
+            this_boot = boot_id().encode()
             if (magic, version, boot.rstrip(b"\0"), complete) != (b"CFHP", 1, this_boot, 1):
                 return None
             runs = []

@@ -39,7 +39,7 @@ static bool deal_as_given(struct cf_layout *layout, const uint32_t *words, size_
     const struct cf_carrier_settings *is = &layout->is;
     size_t before_shards = (size_t)layout->pool.count + is->groups + is->lanes;
     uint32_t shards = count > before_shards ? words[before_shards] : 0;
-    if (__builtin_popcount(shards) != 1 || shards > CF_SHARDS || shards < is->groups ||
+    if (!shards || shards & (shards - 1) || shards > CF_SHARDS || shards < is->groups ||
         count != before_shards + 1 + shards || is->range) {
         return false;
     }
