@@ -109,6 +109,7 @@ def test_blocks_rest_though_a_change_gives_them_to_another_rewriter(folder, deto
         assert (len(before), len(after), before & after) == (32, 48, set())
 
 
+@SLOW
 @isolated
 def test_a_rollback_at_its_deadline_is_never_refused(folder):
     with raw_rack(folder) as (rack, wires):
