@@ -113,7 +113,8 @@ clean:
 	touch $@
 
 .venv/installed: .venv/tools $(SOURCES)
-	pip install --quiet --no-build-isolation -Cbuild-dir=build/package -Csetup-args=-Drewriter=enabled '.[dev]'
+	pip install --quiet --no-build-isolation --config-settings=build-dir=build/package \
+		--config-settings=setup-args=-Drewriter=enabled '.[dev]'
 	touch $@
 
 # Apart from .venv, so that its needs do not choose the versions of chainfold's libraries.
