@@ -4,7 +4,6 @@ import asyncio
 from typing import NamedTuple
 
 from chainfold.controller import succession
-from chainfold.controller.rewriter import Program
 from chainfold.service.bequeathing import port_changes
 from chainfold.service.rack import Rack, Tenant
 from chainfold.service.servers import Server
@@ -20,24 +19,15 @@ class Losses(NamedTuple):
     uncounted: tuple[str, ...] = ()  # Owners that are dead, or of an earlier release.
 
 
-async def assess(rack: Rack, tenant: Tenant) -> Losses | None:
-    """What putting `tenant` in place of its chain's live version would end.
+async def assess(rack: Rack, name: str, tenant: Tenant | None) -> Losses:
+    """What putting `tenant`, or nothing, in place of a chain's live version would end.
 
-    None if no owner of a shard can say. The counts are partial if some are `uncounted`.
+    The counts are partial if some owners are `uncounted`.
     """
-    if tenant.name not in rack.state.chains:
-        return Losses()
-    return await _sum(rack, tenant.program.chain, tenant.program, port_changes(rack, tenant))
+    chain = rack.state.chains[name].id
+    program = tenant.program if tenant else None
+    ports = port_changes(rack, tenant) if tenant else {}
 
-
-async def assess_deletion(rack: Rack, name: str) -> Losses | None:
-    """Likewise for deleting the chain."""
-    return await _sum(rack, rack.state.chains[name].id, None, {})
-
-
-async def _sum(
-    rack: Rack, chain: int, program: Program | None, ports: succession.Ports
-) -> Losses | None:
     async def ask(server: Server) -> dict[str, int] | None:
         if not (link := server.link):
             return None
@@ -49,8 +39,6 @@ async def _sum(
     owners = rack.owners
     answers = await asyncio.gather(*map(ask, owners))
     counts = [answer for answer in answers if answer]
-    if owners and not counts:
-        return None
     return Losses(
         mappings=sum(count["mappings"] for count in counts),
         ended=sum(count["ended"] for count in counts),

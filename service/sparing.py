@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from chainfold.service import assessing
-from chainfold.service.assessing import Losses
+from chainfold.service.assessing import Losses, assess
 from chainfold.service.rack import Rack
 from chainfold.service.state import Placed, Version
 
@@ -16,11 +15,7 @@ async def losses_from(rack: Rack, name: str, placed: Placed | None) -> Losses | 
     live = rack.build_at(chain.live)
     if live.program and not live.state_tables:
         return None
-    if placed:
-        losses = await assessing.assess(rack, rack.tenant(name, chain.id, placed))
-    else:
-        losses = await assessing.assess_deletion(rack, name)
-    return losses or Losses(uncounted=tuple(server.name for server in rack.owners))
+    return await assess(rack, name, rack.tenant(name, chain.id, placed) if placed else None)
 
 
 def harm(losses: Losses | None, earlier: str, heritage: str) -> str | None:
