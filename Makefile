@@ -11,7 +11,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PASSED_ON = $(foreach name,$(filter CHAINFOLD_%,$(.VARIABLES)),$(name)="$($(name))")
 export PATH := $(BIN):$(PATH):/usr/sbin:/sbin
 
-BUILD_PACKAGES := build-essential git libdpdk-dev pkg-config python3-dev python3-venv
+BUILD_PACKAGES := build-essential git libdpdk-dev libjansson-dev pkg-config python3-dev python3-venv
 LAB_PACKAGES := curl ethtool iperf3 iproute2 iptables iputils-ping mininet net-tools openvswitch-switch procps traceroute
 TEST_PACKAGES := coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
 DEB_PACKAGES := debhelper
