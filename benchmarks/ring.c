@@ -25,7 +25,7 @@
 #include <rte_eal.h>
 #include <rte_ethdev.h>
 
-#include "foreign/lane.h"
+#include "opaque/ring.h"
 #include "serving.h"
 
 enum { BURST = 32, MOST_BACK = 64, READ = 60, BUFFERS = 8191, MEMIF_IN_FLIGHT = 512 };

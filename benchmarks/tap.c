@@ -13,7 +13,7 @@
 
 #include <rte_ethdev.h>
 
-#include "edit.h"
+#include "packet/edit.h"
 
 enum {
     LOOK_US = 10000,

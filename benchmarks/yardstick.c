@@ -23,7 +23,7 @@ static void require(bool holds, const char *doing)
 static struct rte_acl_ctx *build_acl(const char *path)
 {
     struct rte_acl_param settings = {"acl", SOCKET_ID_ANY, sizeof(struct acl_rule), MOST_RULES};
-    struct rte_acl_config layout = {
+    struct rte_acl_config config = {
         .num_categories = 1,
         .num_fields = FIELDS,
         .defs = {{RTE_ACL_FIELD_TYPE_BITMASK, 1, 0, 0, 23},
@@ -44,7 +44,7 @@ static struct rte_acl_ctx *build_acl(const char *path)
         }
         require(rte_acl_add_rules(acl, (struct rte_acl_rule *)&rule, 1) == 0, "add a rule");
     }
-    require(fclose(file) == 0 && rte_acl_build(acl, &layout) == 0, "build the classifier");
+    require(fclose(file) == 0 && rte_acl_build(acl, &config) == 0, "build the classifier");
     return acl;
 }
 

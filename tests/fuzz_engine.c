@@ -1,16 +1,16 @@
 /* Feeds mutated frames, tags and program files to the packet path, for the sanitizers to watch.
  * Each frame lies at the very end of its allocation, so that reading one byte too far is caught.
  * With an undamaged program, each burst must also fare on the fast path as on the general one.
- * Through a service with shards the fast path may overtake, so there that is asked of lone frames.
+ * Through an action with shards the fast path may overtake, so there that is asked of lone frames.
  *
  * usage: fuzz-engine PROGRAM ROUNDS SEED.  Prints how many packets got each verdict.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "carrier/carrier.h"
-#include "fragment.h"
-#include "tag.h"
+#include "carrier_nat/carrier.h"
+#include "packet/fragment.h"
+#include "packet/tag.h"
 
 enum {
     LONGEST = 2100,
@@ -31,14 +31,14 @@ struct side {
     struct cf_neighbours neighbours;
     struct cf_fragments fragments;
     struct cf_burst burst;
-    uint8_t *memory[CF_MOST_BURST];
-    bool stamped[CF_MOST_BURST]; /* It has options, which may get the time of day. */
+    uint8_t *memory[CF_MAX_BURST];
+    bool stamped[CF_MAX_BURST]; /* It has options, which may get the time of day. */
 };
 
 static uint64_t state;
 static uint64_t verdicts[CF_UNDECIDED + 1];
 static struct side sides[2];
-static struct cf_names names;
+static struct cf_state_ids names;
 
 static uint32_t below(uint32_t limit)
 {
@@ -187,7 +187,7 @@ static void send_new(struct cf_sink *sink, const struct cf_packet *like, const s
         memcpy(packet.data + head_length, tail, tail_length);
         cf_packet_parse(&packet, packet.program->plain);
         packet.node = from->to[packet.plain];
-        cf_run_general(family->engine, &packet);
+        cf_run_slow_path(family->engine, &packet);
         finish(family, &packet);
         free(memory);
     }
@@ -209,7 +209,7 @@ static void finish(struct family *family, struct cf_packet *packet)
         uint8_t *memory = malloc((size_t)CF_TAG_BYTES + packet->length);
         struct cf_packet piece = {.data = memory + CF_TAG_BYTES};
         more = cf_fragment(packet, &done, &piece);
-        cf_run_general(family->engine, &piece);
+        cf_run_slow_path(family->engine, &piece);
         finish(family, &piece);
         free(memory);
     }
@@ -271,7 +271,7 @@ static bool has_services_with_shards(const struct cf_program *program)
 {
     bool found = false;
     for (uint32_t n = 0; n < program->node_count; n++) {
-        found |= program->nodes[n].kind == CF_NODE_SERVE && program->nodes[n].sharded;
+        found |= program->nodes[n].kind == CF_NODE_INVOKE && program->nodes[n].sharded;
     }
     return found;
 }
@@ -285,14 +285,14 @@ static void tend_journal(struct cf_journal *journal, bool full)
 /* Returns how often the two paths differed. */
 static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool compare)
 {
-    static struct frame frames[CF_MOST_BURST];
+    static struct frame frames[CF_MAX_BURST];
     struct cf_catalog catalog = {.version = program->serial};
     cf_catalog_fill(&catalog, &program, 1);
     uint64_t differences = 0;
     uint32_t lone = compare && has_services_with_shards(program) ? 10 * bursts : 0;
     for (bursts += lone; bursts > 0; bursts--) {
         compare &= !lone || bursts > lone / 10;
-        uint32_t count = lone && compare ? 1 : 1 + below(CF_MOST_BURST);
+        uint32_t count = lone && compare ? 1 : 1 + below(CF_MAX_BURST);
         uint32_t port = below(3) || !program->node_count ? below(program->port_end + 1) : CF_TAGGED;
         for (uint32_t i = 0; i < count; i++) {
             frames[i].start = ROOM;
@@ -351,7 +351,7 @@ static uint64_t end_records(struct cf_engine *engine)
         left = engine->carrier->records.count;
         engine->now += pass % 4 == 3 ? 1U << 30 : 0; /* Parents may end a pass later. */
     }
-    for (int state_id = 0; state_id < CF_MOST_TABLES && engine->carrier; state_id++) {
+    for (int state_id = 0; state_id < CF_MAX_TABLES && engine->carrier; state_id++) {
         left += engine->carrier->resting[state_id];
     }
     cf_carrier_destroy(engine->carrier);
@@ -405,7 +405,7 @@ int main(int argc, char **argv)
         data[at] ^= flip;
         struct cf_program *program =
             cf_program_load(data, damaged && below(8) == 0 ? at : size,
-                            &(struct cf_berth){.capacity = UINT32_MAX}, &names, &error);
+                            &(struct cf_allocation){.capacity = UINT32_MAX}, &names, &error);
         data[at] ^= flip;
         refused += program == NULL;
         if (!damaged) {

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "../rewriters/foreign/lane.h"
+#include "../rewriters/opaque/ring.h"
 #include "../workers/serving.h"
 
 enum { THRESHOLD = 8, AGE = 100, GROWTH = 16, LONGEST = 9000, PATIENCE_S = 30 };

@@ -1,0 +1,174 @@
+/* Translates an ICMP error by the flow that it is about (RFC 5508, section 4).  No flow is made,
+ * renewed or ended.
+ *
+ * The quoted packet went the other way, so its mirror is the tuple of a packet that travels as the
+ * error does.  That is "the error's tuple" here.
+ */
+#include "actions/related/related.h"
+#include "datapath/flow/migration/migration.h"
+#include "packet/icmp_quote.h"
+
+enum { ECHO_REPLY = 0 };
+
+/* What the action's own function does to the error's tuple. */
+struct translation {
+    struct cf_key tuple;
+    bool sets_source;
+};
+
+static bool has_way(const struct cf_action *action, const struct cf_nat_rule *hop, bool reply)
+{
+    for (uint32_t way = 0; way < action->mapping_count; way++) {
+        if (action->mappings[way] == hop && cf_is_reply_way(action, way) == reply) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static const struct cf_nat_rule *mapping_of(const struct cf_program *program,
+                                            const struct cf_flow *flow)
+{
+    for (uint32_t i = 0; i < program->mapping_count; i++) {
+        if (program->mappings[i].id == flow->mapping) {
+            return &program->mappings[i];
+        }
+    }
+    return NULL;
+}
+
+/* Whether `flow` is live, and comes to this side of the function with `tuple`. */
+static bool is_about(const struct cf_engine *engine, struct cf_packet *packet,
+                     const struct cf_flow *flow, struct cf_key tuple, struct translation *result)
+{
+    if (!flow || !flow->live || cf_flow_expired(flow, engine->now)) {
+        return false;
+    }
+    const struct cf_action *action = &packet->node->action;
+    const struct cf_nat_rule *mapping = mapping_of(packet->program, flow);
+    struct cf_key before = cf_key_mirror(cf_key_mirror(flow->keys[0])); /* Just the tuple. */
+    for (uint32_t n = 0; mapping && n < mapping->hop_count; n++) {
+        const struct cf_nat_rule *hop = mapping->hops[n];
+        struct cf_key after = cf_after_hop(mapping, n, before, cf_key_mirror(flow->keys[1]));
+        if (cf_key_equal(tuple, before) && has_way(action, hop, false)) {
+            *result = (struct translation){after, (uint32_t)hop->kept.addresses == 0};
+        } else if (cf_key_equal(tuple, cf_key_mirror(after)) && has_way(action, hop, true)) {
+            *result = (struct translation){cf_key_mirror(before), hop->kept.addresses >> 32 == 0};
+        } else {
+            before = after;
+            continue;
+        }
+        packet->quoted_flow = (uint32_t)(flow - engine->flows.flows);
+        return true;
+    }
+    return false;
+}
+
+static bool try_space(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
+                      uint64_t space, struct translation *result)
+{
+    struct cf_key key = {tuple.addresses, tuple.rest | space};
+    uint64_t hash = cf_index_hash(&engine->flows.index, key);
+    return is_about(engine, packet, cf_flow_for(&engine->flows, packet->program, key, hash), tuple,
+                    result);
+}
+
+static bool try_entry(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
+                      uint32_t entry, struct translation *result)
+{
+    uint16_t table = packet->node->action.mappings[0]->table;
+    uint64_t from = (uint64_t)entry << 40;
+    return try_space(engine, packet, tuple, cf_flow_space(table, false, false) | from, result) ||
+           try_space(engine, packet, tuple, cf_flow_space(table, false, true) | from, result);
+}
+
+/* Searches this core.  Between folded functions no key has the tuple, but the first of them has
+ * found the flow.  A forward key names the port that its flow entered by, and that is not the
+ * error's if a router of the chain made it, about a reply. */
+static bool find(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
+                 struct translation *result)
+{
+    const struct cf_program *program = packet->program;
+    uint64_t replies = cf_flow_space(packet->node->action.mappings[0]->table, true, false);
+    if (is_about(engine, packet, &engine->flows.flows[packet->quoted_flow], tuple, result) ||
+        try_space(engine, packet, tuple, replies, result) ||
+        try_entry(engine, packet, tuple, packet->entry, result)) {
+        return true;
+    }
+    for (uint32_t entry = 0; entry < program->port_end; entry++) {
+        if (entry != packet->entry && program->entries[entry].to[false] &&
+            try_entry(engine, packet, tuple, entry, result)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The shards in which the flow could be. */
+static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tuple, bool ping_reply)
+{
+    const struct cf_program *program = packet->program;
+    const struct cf_action *action = &packet->node->action;
+    if (program->pinned) {
+        return 1;
+    }
+    if (cf_key_proto(tuple) == CF_ICMP) {
+        return (cf_shard_set)1 << cf_shard_of(tuple, ping_reply, CF_PING_SHARD_BYTE);
+    }
+    cf_shard_set shards = 0;
+    for (uint32_t i = 0; i < program->mapping_count; i++) {
+        const struct cf_nat_rule *mapping = &program->mappings[i];
+        if (mapping->looked_up && has_way(action, mapping->hops[0], false)) {
+            shards |= (cf_shard_set)1 << cf_shard_of(tuple, false, mapping->shard_byte);
+        }
+        if (mapping->looked_up && has_way(action, mapping->hops[mapping->hop_count - 1], true)) {
+            shards |= (cf_shard_set)1 << cf_shard_of(tuple, true, mapping->shard_byte);
+        }
+    }
+    return shards;
+}
+
+/* Visits the other cores' shards in rising order, so the tag alone says which are left. */
+static int search_on(const struct cf_engine *engine, struct cf_packet *packet, cf_shard_set shards)
+{
+    shards &= ~engine->owned;
+    if (packet->came_with & CF_RESUMED) {
+        shards &= ~(cf_shard_set)0 << packet->to % CF_SHARDS;
+    }
+    if (shards && !cf_owns_shard(engine, packet, (uint32_t)__builtin_ctzll(shards))) {
+        return CF_MUST_STEER;
+    }
+    packet->verdict = CF_DROP_NO_FLOW; /* Should the chain now drop it. */
+    return CF_UNRELATED;
+}
+
+int cf_translate_flow_error(struct cf_engine *engine, struct cf_packet *packet)
+{
+    struct cf_quote quote;
+    if (!cf_read_quote(packet, &quote) || quote.transport_bytes < CF_ICMP_HEADER) {
+        packet->verdict = CF_DROP_MALFORMED;
+        return CF_UNRELATED;
+    }
+    uint8_t proto = quote.ip[CF_QUOTED_PROTO];
+    bool quotes_reply = proto == CF_ICMP && quote.transport[0] == ECHO_REPLY;
+    bool quotes_request = proto == CF_ICMP && !quotes_reply;
+    struct cf_key quoted;
+    if (!cf_tuple_of(cf_load64(quote.ip + CF_QUOTED_SOURCE), proto, quote.transport, quotes_reply,
+                     &quoted)) {
+        return search_on(engine, packet, 0);
+    }
+    struct cf_key tuple = cf_key_mirror(quoted);
+    struct translation found;
+    if (!find(engine, packet, tuple, &found)) {
+        return search_on(engine, packet, shards_for(packet, tuple, quotes_request));
+    }
+    quoted = cf_key_mirror(found.tuple);
+    uint32_t sender = (uint32_t)quoted.addresses;
+    uint32_t receiver = (uint32_t)(quoted.addresses >> 32);
+    cf_rewrite_quote(&quote, true, sender, (uint16_t)quoted.rest, !quotes_reply);
+    cf_rewrite_quote(&quote, false, receiver, (uint16_t)(quoted.rest >> 16), !quotes_request);
+    /* Where the flow's source is hidden, so is a router that reports from behind it. */
+    uint32_t reporter = found.sets_source ? receiver : (uint32_t)packet->key.addresses;
+    cf_set_addresses(packet->data, (uint64_t)sender << 32 | reporter);
+    return CF_TRANSLATED;
+}

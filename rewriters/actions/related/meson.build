@@ -1,0 +1,5 @@
+core_sources += files(
+  'fragments.c',
+  'icmp_errors.c',
+  'pings.c',
+)

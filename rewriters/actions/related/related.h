@@ -1,0 +1,65 @@
+/* Packets that belong to a flow of a `napt` or `load_balancer`, but show none of its ports: ICMP
+ * errors about it, and its later fragments.  A NAPT's pings are here too.
+ *
+ * Each side of such a function has its own actions.  An action lists *ways*: the mappings of that
+ * function, each with the direction in which a packet from this side travels along it.
+ *
+ * One flow entry may stand for several functions in a row, which are its mapping's *hops*.  A
+ * action makes only its own function's part of the translation, so that a firewall between two of
+ * them sees the addresses that it would see on a wire.
+ */
+#pragma once
+
+#include "actions/actions.h"
+
+/* An action's words.  From CF_WORD_WAYS on, each says whether that mapping's way is the reply's.
+ * Only the verifier reads the function's address. */
+enum { CF_WORD_FROM_OUTSIDE, CF_WORD_ADDRESS, CF_WORD_WAYS };
+
+/* An action's outputs. */
+enum { CF_TRANSLATED, CF_UNRELATED };
+
+/* A ping's shard is that of its peer, whose address ends at this byte of a request's key. */
+enum { CF_PING_SHARD_BYTE = 7 };
+
+CF_INLINE bool cf_is_reply_way(const struct cf_action *action, uint32_t way)
+{
+    return action->words[CF_WORD_WAYS + way] != 0;
+}
+
+/* The shard of a flow, from the tuple of either direction and the byte of the forward one. */
+CF_INLINE uint32_t cf_shard_of(struct cf_key tuple, bool reply, uint8_t byte)
+{
+    struct cf_key forward = reply ? cf_key_mirror(tuple) : tuple;
+    uint64_t half = byte < 8 ? forward.addresses : forward.rest;
+    return (uint32_t)(half >> 8 * (byte % 8)) % CF_SHARDS;
+}
+
+/* A flow's forward tuple after hop `n`, given that before it and that after the last hop.  Only the
+ * last port that is allocated is stored, so it also stands for any earlier one. */
+CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *mapping, uint32_t n,
+                                     struct cf_key before, struct cf_key last)
+{
+    const struct cf_nat_rule *hop = mapping->hops[n];
+    struct cf_key after = {(before.addresses & hop->kept.addresses) | hop->tuple.addresses,
+                           (before.rest & hop->kept.rest) | hop->tuple.rest};
+    if (hop->port_count > 1) {
+        after.rest = (after.rest & ~(uint64_t)UINT16_MAX) | (uint16_t)last.rest;
+    }
+    return n + 1 == mapping->hop_count ? last : after;
+}
+
+/* pings.c */
+int cf_translate_flow_ping(struct cf_engine *engine, struct cf_packet *packet);
+
+/* icmp_errors.c */
+int cf_translate_flow_error(struct cf_engine *engine, struct cf_packet *packet);
+
+/* fragments.c */
+int cf_translate_flow_fragment(struct cf_engine *engine, struct cf_packet *packet);
+void cf_release_flow_fragments(struct cf_engine *engine, const struct cf_packet *packet,
+                               struct cf_sink *sink);
+/* For a first fragment whose key has its new tuple, and whose bytes still have the old addresses.
+ * Writes it, sends it on, and tells each hop's follower what became of it. */
+void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *mapping,
+                            bool reply, const struct cf_link *onward, struct cf_sink *sink);

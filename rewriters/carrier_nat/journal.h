@@ -1,0 +1,60 @@
+/* What a core has to tell the log: a ring that it fills and the log's thread empties.
+ *
+ * Nothing that must be logged happens unless there is room for its entry.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "carrier_nat/config.h"
+
+enum { CF_JOURNAL_SIZE = 1 << 18 };
+
+/* With its name in the log, and its number in RFC 8158. */
+#define CF_NEWS(X)                                                                                 \
+    X(MAP, "map", 8)                                                                               \
+    X(UNMAP, "unmap", 9)                                                                           \
+    X(BLOCK, "block", 16)                                                                          \
+    X(UNBLOCK, "unblock", 17)                                                                      \
+    X(NO_ADDRESS, "addresses_exhausted", 3)                                                        \
+    X(NO_PORT, "ports_exhausted", 12)                                                              \
+    X(QUOTA, "quota_exceeded", 13)                                                                 \
+    X(FULL, "table_full", 13)
+
+enum cf_news {
+#define CF_AS_NEWS(name, text, number) CF_NEWS_##name,
+    CF_NEWS(CF_AS_NEWS)
+#undef CF_AS_NEWS
+};
+
+struct cf_entry {
+    uint64_t time, since; /* In milliseconds of steady time: see io/clock.h. */
+    uint32_t inside, public;
+    uint32_t limit;
+    uint16_t inside_port, port, last_port;
+    uint16_t state;
+    uint8_t news, proto;
+};
+
+struct cf_journal {
+    _Alignas(CF_CACHE_LINE) _Atomic uint32_t added;
+    _Alignas(CF_CACHE_LINE) _Atomic uint32_t taken;
+    _Alignas(CF_CACHE_LINE) struct cf_entry entries[CF_JOURNAL_SIZE];
+};
+
+CF_INLINE bool cf_journal_has_room(const struct cf_journal *journal)
+{
+    return journal->added - journal->taken < CF_JOURNAL_SIZE;
+}
+
+/* False if there is no room. */
+CF_INLINE bool cf_journal_add(struct cf_journal *journal, struct cf_entry entry)
+{
+    uint32_t added = atomic_load_explicit(&journal->added, memory_order_relaxed);
+    if (!cf_journal_has_room(journal)) {
+        return false;
+    }
+    journal->entries[added % CF_JOURNAL_SIZE] = entry;
+    atomic_store_explicit(&journal->added, added + 1, memory_order_release);
+    return true;
+}

@@ -1,0 +1,91 @@
+/* The fast path through a carrier NAT: datapath/flow/lookup_burst.h's three passes, over its
+ * records. */
+#pragma once
+
+#include "carrier_nat/carrier.h"
+#include "datapath/flow/lookup_burst.h"
+
+CF_INLINE struct cf_key cf_carried_key(const struct cf_carrier_config *config, const uint8_t *frame,
+                                       bool inbound)
+{
+    struct cf_key key = cf_key_of(frame);
+    size_t other = frame[CF_IP_PROTO] >> 4 & 1; /* Set for UDP and clear for TCP. */
+    return (struct cf_key){key.addresses & config->masks[inbound][other].addresses,
+                           (key.rest & config->masks[inbound][other].rest) |
+                               config->spaces[inbound][other]};
+}
+
+/* Returns the frames for which there is no record to guess at. */
+CF_INLINE cf_set cf_fetch_records(const struct cf_carrier *carrier,
+                                  const struct cf_carrier_config *config,
+                                  const struct cf_burst *burst, cf_set set, bool inbound,
+                                  struct cf_key *keys, struct cf_record **guesses)
+{
+    const struct cf_index index = carrier->records.index;
+    struct cf_record *all = carrier->records.all;
+    uint64_t hashes[CF_MAX_BURST];
+    cf_set missed = 0;
+    CF_FOR_EACH (i, set) {
+        keys[i] = cf_carried_key(config, burst->frames[i], inbound);
+        hashes[i] = cf_index_hash(&index, keys[i]);
+        __builtin_prefetch(cf_index_bucket(&index, hashes[i]));
+    }
+    CF_FOR_EACH (i, set) {
+        uint32_t ref = cf_index_guess(&index, hashes[i]);
+        if (CF_UNLIKELY(ref == 0)) {
+            missed |= (cf_set)1 << i;
+        }
+        guesses[i] = &all[ref / 2];
+        __builtin_prefetch(guesses[i], 1);
+    }
+    return missed;
+}
+
+/* Translates the known flows among `set`, and makes `edit` in the same write.  Returns the frames
+ * that it leaves untouched.  A core has records only for its own shards, so a hit needs no check of
+ * that. */
+CF_INLINE cf_set cf_carry_known(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                struct cf_burst *burst, cf_set set, bool inbound,
+                                const struct cf_edit *edit, uint32_t hops)
+{
+    struct cf_key keys[CF_MAX_BURST];
+    struct cf_record *guesses[CF_MAX_BURST];
+    cf_set untouched =
+        cf_fetch_records(engine->carrier, config, burst, set, inbound, keys, guesses);
+    const cf_words kept = edit->kept;
+    const cf_words ethernet = edit->ethernet;
+    bool edits = edit->sets_ethernet;
+    uint32_t least_ttl = cf_least_ttl(hops);
+    uint32_t now = engine->now;
+    CF_FOR_EACH (i, set & ~untouched) {
+        uint8_t *frame = burst->frames[i];
+        uint8_t *transport = frame + CF_IP_OPTIONS;
+        struct cf_record *record = guesses[i];
+        uint32_t udp = frame[CF_IP_PROTO] >> 4 & 1;
+        uint32_t flags = transport[CF_TCP_FLAGS] & CF_TRACKED & (udp - 1);
+        struct cf_connection_step step = config->steps.by[inbound][record->phase][flags];
+        if (CF_UNLIKELY(!cf_key_equal(record->keys[inbound], keys[i]) || !step.quick ||
+                        cf_has_expired(record, now) || frame[CF_IP_TTL] < least_ttl)) {
+            untouched |= (cf_set)1 << i;
+            continue;
+        }
+        cf_renew(record, step, inbound, flags & CF_ACK, transport, now);
+        struct cf_key other = record->keys[!inbound];
+        struct cf_changes changes = record->changes[inbound];
+        uint32_t ports = cf_load32(transport);
+        ports = inbound ? (ports & 0xffff) | (uint32_t)other.rest << 16
+                        : (ports & 0xffff0000) | (uint32_t)other.rest >> 16;
+        if (edits) {
+            cf_write_ethernet(frame, kept, ethernet);
+        }
+        cf_write_ttl(frame, hops, changes.header);
+        cf_store32(frame + CF_IP_ADDRESSES + (inbound ? 4 : 0),
+                   (uint32_t)(other.addresses >> (inbound ? 0 : 32)));
+        cf_write_ports(transport, ports, changes.transport, udp);
+        if (!inbound && CF_UNLIKELY(cf_may_be_cut(frame, burst->lengths[i]))) {
+            cf_set_identification(
+                frame, cf_fresh_identification(engine->carrier, config, record->shard, frame));
+        }
+    }
+    return untouched;
+}

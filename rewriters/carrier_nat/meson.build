@@ -1,0 +1,16 @@
+core_sources += files(
+  'config.c',
+  'deal.c',
+  'expiry.c',
+  'fates.c',
+  'icmp_errors.c',
+  'icmp_reject.c',
+  'import.c',
+  'mappings.c',
+  'packets.c',
+  'paths.c',
+  'pcp.c',
+  'ports.c',
+  'records.c',
+  'tcp_state.c',
+)

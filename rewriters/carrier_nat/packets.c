@@ -1,0 +1,298 @@
+/* A carrier NAT's actions for packets going out and coming in. */
+#include "carrier_nat/carrier.h"
+
+enum {
+    ICMP_HEADER = 8,
+    TCP_HEADER = 20,
+    TCP_OFFSET = 12,
+    MSS_OPTION = 2,
+    DCCP = 33,
+    UDP_LITE = 136,
+    RESET_WINDOW = 65535,
+    HELD_PER_SOURCE = 64, /* The longest datagram is 45 fragments on Ethernet. */
+};
+
+static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
+{
+    uint8_t *tcp = packet->data + packet->transport;
+    if (!most || cf_key_proto(packet->key) != CF_TCP || packet->depth < CF_FIRST + TCP_HEADER ||
+        !(tcp[CF_TCP_FLAGS] & CF_SYN)) {
+        return;
+    }
+    uint32_t end = 4U * (tcp[TCP_OFFSET] >> 4U);
+    end = end < packet->depth - (uint32_t)CF_FIRST ? end : packet->depth - (uint32_t)CF_FIRST;
+    for (uint32_t at = TCP_HEADER; at + 4 <= end && tcp[at];) {
+        if (tcp[at] == MSS_OPTION && tcp[at + 1] == 4 && cf_load_be16(tcp + at + 2) > most) {
+            uint8_t size[2];
+            cf_store_be16(size, most);
+            uint16_t change = (uint16_t)(cf_replace(tcp + at + 2, size, sizeof size) % 0xffff);
+            cf_patch_at(tcp + CF_TCP_CHECKSUM, at % 2 ? __builtin_bswap16(change) : change);
+        }
+        at += tcp[at] == 1 || tcp[at + 1] == 0 ? 1U : tcp[at + 1];
+    }
+}
+
+static void set_address(struct cf_packet *packet, bool inbound, uint32_t address)
+{
+    uint32_t at = CF_IP_ADDRESSES + 4U * inbound;
+    uint8_t proto = cf_key_proto(packet->key);
+    uint32_t swapped = __builtin_bswap32(address);
+    if ((proto == DCCP || proto == UDP_LITE) && packet->depth >= CF_FIRST + 8) {
+        uint8_t old[4];
+        uint8_t *transport = packet->data + packet->transport;
+        memcpy(old, packet->data + at, sizeof old); /* These sum the addresses where UDP does. */
+        cf_write_ports(transport, cf_load32(transport), cf_replace(old, &swapped, sizeof old),
+                       true);
+    }
+    cf_set_address(packet, at, swapped);
+}
+
+static void set_end(struct cf_packet *packet, bool inbound, struct cf_endpoint end)
+{
+    if (cf_key_proto(packet->key) == CF_ICMP) {
+        set_address(packet, inbound, end.address);
+        cf_set_echo_identifier(packet, __builtin_bswap16((uint16_t)end.port));
+    } else {
+        packet->key = cf_with_own_end(packet->key, inbound, end);
+        cf_patch_header(packet->data, cf_write_tuple(packet));
+    }
+}
+
+/* A reset belongs to its connection if it is near what the other side has acknowledged, which a
+ * sender who cannot see the connection does not know (RFC 5961).  While it opens there is nothing
+ * to compare with, and only the subscriber's counts. */
+static void reset(struct cf_engine *engine, const struct cf_carrier_config *config,
+                  struct cf_record *connection, const uint8_t *tcp, bool inbound)
+{
+    uint32_t ahead = __builtin_bswap32(cf_load32(tcp + CF_TCP_SEQUENCE)) -
+                     __builtin_bswap32(connection->acknowledged[!inbound]);
+    bool checkable = connection->flags >> !inbound & 1 && connection->phase != CF_OPENING;
+    if (connection->phase >= CF_CLOSING || (inbound && !checkable) ||
+        (checkable && ahead + RESET_WINDOW > 2 * RESET_WINDOW)) {
+        return;
+    }
+    uint32_t end = engine->now + config->is.timeouts[CF_TIMER_CLOSING] * CF_TICKS_PER_SECOND;
+    connection->phase = CF_RESET;
+    if (inbound || (int32_t)(connection->expires - end) > 0) { /* Going out, it renews nothing. */
+        connection->expires = end;
+    }
+}
+
+/* Finds or makes the packet's state.  Returns CF_UNDECIDED, or why it does not pass. */
+static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_config *config,
+                             const struct cf_packet *packet, bool inbound, struct cf_key tuple,
+                             struct cf_endpoint *end)
+{
+    bool tcp = cf_key_proto(tuple) == CF_TCP;
+    uint8_t header[TCP_HEADER] = {0};
+    memcpy(header, packet->data + packet->transport, tcp ? sizeof header : 0);
+    uint32_t flags = header[CF_TCP_FLAGS] & CF_TRACKED;
+    enum cf_kind kind = config->is.by_address ? CF_PEER : CF_MAPPING;
+    enum cf_verdict why = CF_DROP_NO_FLOW;
+    struct cf_record *record =
+        cf_find_alive(engine, config, tcp ? CF_CONNECTION : kind, inbound, tuple);
+    if (!record && (inbound || flags & CF_RST)) {
+        bool passes = cf_look_through(engine, config, inbound, tuple, end);
+        if (!passes && flags == CF_SYN && config->is.answers_syn) {
+            cf_note_knock(engine, packet);
+        }
+        return passes ? CF_UNDECIDED : why;
+    }
+    if (!record && !(record = cf_open(engine, config, tuple, &why))) {
+        return why;
+    }
+    if (flags & CF_RST) {
+        reset(engine, config, record, header, inbound);
+    } else {
+        cf_renew(record, config->steps.by[inbound][record->phase][flags], inbound, flags & CF_ACK,
+                 header, engine->now);
+    }
+    *end = cf_own_end(record->keys[!inbound], !inbound);
+    return CF_UNDECIDED;
+}
+
+/* For a packet with a transport header.  Returns CF_UNDECIDED, or why it has no tuple. */
+static enum cf_verdict read_tuple(const struct cf_packet *packet, bool inbound,
+                                  struct cf_key *tuple)
+{
+    uint8_t proto = cf_key_proto(packet->key);
+    if (packet->depth < CF_FIRST + (proto == CF_TCP ? TCP_HEADER : ICMP_HEADER)) {
+        return CF_DROP_MALFORMED;
+    }
+    bool known =
+        cf_tuple_of(packet->key.addresses, proto, packet->data + packet->transport, inbound, tuple);
+    return known ? CF_UNDECIDED : CF_DROP_NO_FLOW;
+}
+
+static bool is_fragment(const struct cf_packet *packet)
+{
+    return cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET);
+}
+
+static int postpone(struct cf_packet *packet, enum cf_errand deferred)
+{
+    packet->deferred = (uint8_t)deferred;
+    return CF_MUST_SPAWN;
+}
+
+static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why)
+{
+    if (why == CF_DROP_NO_FLOW || why == CF_DROP_MALFORMED || why == CF_DROP_RATE ||
+        why == CF_DROP_MOVING) {
+        return cf_drop(packet, why);
+    }
+    cf_count_drop(engine, why);
+    return postpone(packet, CF_REFUSE);
+}
+
+static int carry_first(struct cf_engine *engine, const struct cf_carrier_config *config,
+                       struct cf_packet *packet, bool inbound, struct cf_key tuple)
+{
+    struct cf_note *note = NULL;
+    bool awaited = false;
+    bool seen = false;
+    if (is_fragment(packet)) {
+        enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
+        note = cf_note_for(engine, packet, stage);
+        awaited = cf_is_awaited(engine, packet, stage);
+        seen = note->result;
+        note->result = 0;
+        cf_note_passed(note, packet);
+    }
+    struct cf_endpoint end = {0};
+    enum cf_verdict why = admit(engine, config, packet, inbound, tuple, &end);
+    if (why != CF_UNDECIDED) {
+        return refuse(engine, packet, why);
+    }
+    uint32_t shard = cf_subscriber_shard(config, cf_own_end(tuple, false).address);
+    set_end(packet, inbound, end);
+    clamp_segment_size(packet, config->is.mss);
+    if (!inbound && (note || cf_may_be_cut(packet->data, packet->length))) {
+        cf_set_identification(packet->data, seen ? note->identification
+                                                 : cf_fresh_identification(engine->carrier, config,
+                                                                           shard, packet->data));
+    }
+    if (note) {
+        note->result = end.address;
+        note->identification = cf_load_be16(packet->data + CF_IP_ID);
+    }
+    return awaited ? postpone(packet, CF_SEND_AND_RELEASE) : 0;
+}
+
+static int carry_later(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
+{
+    enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
+    struct cf_note *note = cf_note_for(engine, packet, stage);
+    if (!note) {
+        cf_hold_fragment(engine, packet, stage, HELD_PER_SOURCE);
+        return postpone(packet, CF_KEEP);
+    }
+    cf_note_passed(note, packet);
+    if (!note->result) {
+        return cf_drop(packet, CF_DROP_NO_FLOW);
+    }
+    set_address(packet, inbound, note->result);
+    cf_set_identification(packet->data, note->identification);
+    return 0;
+}
+
+/* Only the first fragment shows the port that names its owner.  So all go first to a shard that
+ * their IP header picks, which tells the others.  Returns 0 once `*shard` is the owner's. */
+static int meet(struct cf_engine *engine, const struct cf_carrier_config *config,
+                struct cf_packet *packet, uint32_t *shard)
+{
+    uint32_t group = cf_group_of(config, cf_own_end(packet->key, true).address);
+    uint64_t mixed = cf_mix(packet->key.addresses ^ cf_load16(packet->data + CF_IP_ID),
+                            0xd6e8feb86659fd93); /* With no seed, so that all servers agree. */
+    uint32_t row = config->deal.lane_rows[mixed % config->is.lanes];
+    if (!cf_owns_shard(engine, packet, group % config->is.groups + config->is.groups * row)) {
+        return CF_MUST_STEER;
+    }
+    struct cf_note *note = cf_note_for(engine, packet, CF_MEETING);
+    if (!note) {
+        cf_hold_fragment(engine, packet, CF_MEETING, HELD_PER_SOURCE);
+        return postpone(packet, CF_KEEP);
+    }
+    bool first = packet->depth != CF_LATER_FRAGMENT;
+    *shard = note->result = first ? *shard : note->result;
+    cf_note_passed(note, packet);
+    if (first && cf_is_awaited(engine, packet, CF_MEETING)) {
+        return postpone(packet, CF_RELAY_AND_RELEASE);
+    }
+    packet->came_with |= CF_MET;
+    return 0;
+}
+
+static int carry_with_state(struct cf_engine *engine, const struct cf_carrier_config *config,
+                            struct cf_packet *packet, bool inbound)
+{
+    uint8_t proto = cf_key_proto(packet->key);
+    bool later = packet->depth == CF_LATER_FRAGMENT;
+    uint32_t offset = 8U * (cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_OFFSET);
+    struct cf_key tuple = packet->key;
+    enum cf_verdict why = later ? CF_UNDECIDED : read_tuple(packet, inbound, &tuple);
+    if (later && proto == CF_TCP && offset < TCP_HEADER) { /* It would overwrite the flags. */
+        why = CF_DROP_MALFORMED;
+    }
+    struct cf_endpoint own = cf_own_end(tuple, inbound);
+    uint32_t shard =
+        inbound ? cf_public_shard(config, proto, own) : cf_subscriber_shard(config, own.address);
+    if (why != CF_UNDECIDED || shard == CF_SHARDS) {
+        return cf_drop(packet, why == CF_UNDECIDED ? CF_DROP_NO_FLOW : why);
+    }
+    bool met = packet->came_with & CF_MET;
+    int outcome = inbound && is_fragment(packet) && !met ? meet(engine, config, packet, &shard) : 0;
+    if (outcome) {
+        return outcome;
+    }
+    if (!(later && met) && !cf_owns_shard(engine, packet, shard)) {
+        return CF_MUST_STEER;
+    }
+    packet->steered = packet->steered ? packet->steered : 1;
+    return later ? carry_later(engine, packet, inbound)
+                 : carry_first(engine, config, packet, inbound, tuple);
+}
+
+int cf_carry(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
+{
+    const struct cf_carrier_config *config = cf_layout_at(engine, packet->node);
+    uint8_t proto = cf_key_proto(packet->key);
+    uint32_t address = cf_own_end(packet->key, inbound).address;
+    if (!config) {
+        return cf_drop(packet, CF_DROP_NO_PROGRAM);
+    }
+    if (proto == CF_ICMP && packet->depth > CF_FIRST &&
+        cf_is_error(packet->data[packet->transport])) {
+        return cf_carry_error(engine, config, packet, inbound);
+    }
+    const struct cf_endpoint *other = cf_one_to_one(config, inbound, address);
+    if (other) {
+        set_address(packet, inbound, other->address);
+        clamp_segment_size(packet, config->is.mss);
+        return 0;
+    }
+    if (!inbound && !cf_is_among(&config->subscribers, address)) {
+        return cf_drop(packet, CF_DROP_CHAIN);
+    }
+    if (proto != CF_TCP && proto != CF_UDP && proto != CF_ICMP) {
+        return cf_drop(packet, CF_DROP_PROTOCOL);
+    }
+    return carry_with_state(engine, config, packet, inbound);
+}
+
+void cf_carry_on(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
+{
+    if (packet->deferred == CF_REFUSE) {
+        cf_send_refusal(engine, packet, sink);
+    }
+    if (packet->deferred == CF_REFUSE || packet->deferred == CF_KEEP) {
+        return;
+    }
+    if (packet->deferred == CF_RELAY_AND_RELEASE) {
+        cf_resubmit(sink, packet, CF_MET, packet->data, packet->length);
+    } else {
+        sink->send(sink, packet, cf_output(packet, 0), packet->data, 0, packet->data,
+                   packet->length);
+    }
+    cf_release_fragments(engine, packet, packet->node->action.op == CF_ACTION_CARRIER_NAT_IN, sink);
+}

@@ -1,0 +1,196 @@
+/* The commands that copy shards' state from one rewriter to another.  docs/formats.md describes the
+ * bytes.  The shards must be frozen at one end and arriving at the other. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "carrier_nat/carrier.h"
+#include "control/commands.h"
+#include "datapath/flow/migration/migration.h"
+#include "natlog/log.h"
+
+enum { FORMAT = 1, AT_ONCE = 1024, NO_ID = UINT16_MAX, LOG_WAIT_US = 1000 };
+
+struct header {
+    char magic[4];
+    uint32_t format, table_count, mapping_count;
+};
+
+/* Tables and mappings have the sender's numbers.  Their identities follow the header. */
+static const struct header HEADER = {{'C', 'F', 'S', 'T'}, FORMAT, 0, 0};
+
+struct leaving {
+    cf_shard_set shards;
+    uint32_t flow_at, record_at, count;
+    bool more;
+    struct cf_moved items[AT_ONCE];
+};
+
+static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    (void)sink;
+    struct leaving *out = argument;
+    uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
+    uint32_t looked = 0;
+    out->count = 0;
+    for (; looked < AT_ONCE && out->flow_at < engine->flows.used; looked++) {
+        const struct cf_flow *flow = &engine->flows.flows[++out->flow_at];
+        if (flow->live && out->shards & cf_shards_of(flow->shard, flow->shard_skew) &&
+            !cf_flow_expired(flow, engine->now)) {
+            out->items[out->count++] = cf_describe_flow(flow, engine->now);
+        }
+    }
+    for (; looked < AT_ONCE && out->record_at < records; looked++) {
+        const struct cf_record *record = cf_record_at(engine, ++out->record_at);
+        struct cf_moved *item = &out->items[out->count];
+        out->count += cf_describe_record(engine, record, item) && out->shards >> item->shard & 1;
+    }
+    out->more = looked == AT_ONCE;
+}
+
+void cf_write_state_header(const struct cf_state_ids *names, FILE *out)
+{
+    struct header header = HEADER;
+    header.table_count = names->table_count;
+    header.mapping_count = names->mapping_count;
+    (void)fwrite(&header, sizeof header, 1, out);
+    (void)fwrite(names->tables, sizeof *names->tables, names->table_count, out);
+    (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, out);
+}
+
+const char *cf_export(const struct cf_request *request)
+{
+    static struct leaving out;
+    if (request->count != 2) {
+        return "export takes the low and high halves of a mask of shards";
+    }
+    cf_write_state_header(request->names, request->attached);
+    out.shards = (cf_shard_set)request->numbers[1] << 32 | request->numbers[0];
+    for (uint32_t core = 0; core < request->rewriter->worker_count; core++) {
+        out.flow_at = out.record_at = 0;
+        for (out.more = out.shards & cf_kept_shards(request->rewriter, core); out.more;) {
+            if (!cf_worker_do(request->rewriter->workers[core], copy_some, &out)) {
+                return CF_STOPPING;
+            }
+            (void)fwrite(out.items, sizeof *out.items, out.count, request->attached);
+        }
+    }
+    return NULL;
+}
+
+struct arriving {
+    uint16_t tables[CF_MAX_TABLES], mappings[CF_MAX_NAT_RULES]; /* Our numbers, by the sender's. */
+    const uint8_t *at, *end;
+    uint8_t kind;
+    enum cf_verdict why; /* That the item at hand was not taken. */
+};
+
+static const uint8_t *match_names(uint16_t *ours, const uint8_t *theirs, uint32_t count,
+                                  const uint64_t *known, uint32_t known_count)
+{
+    for (uint32_t n = 0; n < count; n++, theirs += sizeof *known) {
+        uint32_t id = 0;
+        while (id < known_count && known[id] != cf_load64(theirs)) {
+            id++;
+        }
+        ours[n] = (uint16_t)(id < known_count ? id : NO_ID);
+    }
+    return theirs;
+}
+
+/* What names a table or mapping that this rewriter has never had is of no use, and is left out. */
+static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arriving *in,
+                                  const struct cf_moved *item)
+{
+    struct cf_flow flow = {.expires = engine->now + item->ticks,
+                           .mapping = in->mappings[item->id % CF_MAX_NAT_RULES],
+                           .progress = item->phase % CF_PROGRESSES,
+                           .shard = item->shard,
+                           .shard_skew = item->shard_skew % CF_SHARDS};
+    bool known = flow.mapping != NO_ID;
+    for (int side = 0; side < 2; side++) {
+        struct cf_key key = item->keys[side];
+        uint16_t table = in->tables[(key.rest >> 50) % CF_MAX_TABLES];
+        known &= table != NO_ID;
+        key.rest = key.rest % (1ULL << 50) | cf_flow_space(table % CF_MAX_TABLES, false, false);
+        flow.keys[side] = key;
+    }
+    if (known && item->flags & CF_BEQUEATHED) {
+        flow.standing = CF_PROVISIONAL;
+        cf_inherit(&engine->flows, &flow); /* If there is no room, `assess` has said so. */
+        return CF_UNDECIDED;
+    }
+    return !known || cf_flows_adopt(&engine->flows, &flow) ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
+}
+
+static bool is_for(const struct cf_engine *engine, const struct cf_moved *item)
+{
+    bool is_flow = item->kind == CF_FREE;
+    cf_shard_set shards = cf_shards_of(item->shard, is_flow ? item->shard_skew : 0);
+    if (is_flow && item->flags & CF_BEQUEATHED) {
+        return engine->kept & shards;
+    }
+    return engine->kept & ~engine->owned & shards;
+}
+
+static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    (void)sink;
+    struct arriving *in = argument;
+    in->why = CF_UNDECIDED;
+    for (uint32_t n = 0; n < AT_ONCE && in->at < in->end && in->why == CF_UNDECIDED; n++) {
+        struct cf_moved item;
+        memcpy(&item, in->at, sizeof item);
+        if (item.kind == in->kind && is_for(engine, &item)) {
+            item.shard %= CF_SHARDS;
+            in->why = item.kind == CF_FREE
+                          ? adopt_flow(engine, in, &item)
+                          : cf_adopt_record(engine, in->tables[item.id % CF_MAX_TABLES], &item);
+        }
+        in->at += in->why == CF_UNDECIDED ? sizeof item : 0;
+    }
+}
+
+/* Each kind after those that it depends on. */
+static const char *adopt_all(struct cf_worker *worker, struct arriving *in, const uint8_t *first)
+{
+    for (in->kind = CF_FREE; in->kind <= CF_RESTING; in->kind++) {
+        for (in->at = first; in->at < in->end;) {
+            if (!cf_worker_do(worker, adopt_some, in)) {
+                return CF_STOPPING;
+            }
+            if (in->why == CF_DROP_LOG_FULL && cf_log_lags(worker->rewriter->log)) {
+                usleep(LOG_WAIT_US);
+            } else if (in->why != CF_UNDECIDED) {
+                return in->why == CF_DROP_TABLE_FULL
+                           ? "a core has no room for the state; raise --flows"
+                           : "the log cannot be written";
+            }
+        }
+    }
+    return NULL;
+}
+
+const char *cf_import(const struct cf_request *request)
+{
+    static struct arriving in;
+    const struct cf_state_ids *names = request->names;
+    struct header header = {0};
+    memcpy(&header, request->body, request->body_size < sizeof header ? 0 : sizeof header);
+    size_t start =
+        sizeof header + sizeof(uint64_t) * ((size_t)header.table_count + header.mapping_count);
+    if (memcmp(&header, &HEADER, offsetof(struct header, table_count)) != 0 ||
+        header.table_count > CF_MAX_TABLES || header.mapping_count > CF_MAX_NAT_RULES ||
+        start > request->body_size || (request->body_size - start) % sizeof(struct cf_moved)) {
+        return "this is not exported state of format 1";
+    }
+    memset(&in, 0xff, offsetof(struct arriving, at));
+    const uint8_t *at = match_names(in.tables, request->body + sizeof header, header.table_count,
+                                    names->tables, names->table_count);
+    at = match_names(in.mappings, at, header.mapping_count, names->mappings, names->mapping_count);
+    in.end = request->body + request->body_size;
+    const char *error = NULL;
+    for (uint32_t core = 0; core < request->rewriter->worker_count && !error; core++) {
+        error = adopt_all(request->rewriter->workers[core], &in, at);
+    }
+    return error;
+}

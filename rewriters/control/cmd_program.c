@@ -1,0 +1,261 @@
+/* The commands that change which programs run. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "control/commands.h"
+#include "datapath/flow/migration/migration.h"
+#include "opaque/opaque.h"
+
+enum { GENERATION, CHAIN, MARK, CAPACITY, COUNTS, FIRST_PORT }; /* The numbers of `stage`. */
+
+/* Makes `programs` the loaded ones, and frees those that they replace. */
+static const char *publish(struct cf_rewriter *rewriter, struct cf_program *const *programs)
+{
+    struct cf_catalog *old = rewriter->catalog;
+    struct cf_catalog *catalog = calloc(1, sizeof *catalog);
+    const char *error = catalog ? cf_catalog_fill(catalog, programs, CF_ORIGINS) : CF_NO_MEMORY;
+    error = error ? error : cf_open_channels(rewriter, programs);
+    error = error ? error : cf_prepare_carriers(rewriter, catalog);
+    if (error) {
+        free(catalog);
+        return error;
+    }
+    catalog->version = old->version + 1;
+    cf_before_change(rewriter);
+    rewriter->catalog = catalog;
+    cf_steering_update(rewriter);
+    cf_await_new_rounds(rewriter);
+    cf_after_change(rewriter);
+    bool unused = !rewriter->stopping; /* Else a worker may be in its last round. */
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        struct cf_program *replaced = rewriter->programs[n];
+        if (unused && replaced && replaced != programs[n]) {
+            cf_succession_free(replaced->succession);
+            cf_program_free(replaced);
+        }
+        rewriter->programs[n] = programs[n];
+    }
+    free(unused ? old : NULL);
+    return NULL;
+}
+
+/* Its place among the loaded programs, or CF_ORIGINS. */
+static uint32_t place_of(const struct cf_rewriter *rewriter, uint32_t chain, uint32_t generation)
+{
+    uint32_t n = 0;
+    for (; n < CF_ORIGINS; n++) {
+        const struct cf_program *program = rewriter->programs[n];
+        if (program && program->allocation.chain == chain &&
+            program->allocation.generation == generation) {
+            break;
+        }
+    }
+    return n;
+}
+
+struct cf_program *cf_named_program(const struct cf_request *request)
+{
+    uint32_t n = place_of(request->rewriter, request->numbers[CHAIN], request->numbers[GENERATION]);
+    return request->count >= 1 && n < CF_ORIGINS ? request->rewriter->programs[n] : NULL;
+}
+
+struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_t chain)
+{
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        struct cf_program *program = rewriter->programs[n];
+        if (program && program->allocation.chain == chain && program->active) {
+            return program;
+        }
+    }
+    return NULL;
+}
+
+/* Puts `program`, or nothing, in the place of this generation of a chain. */
+static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t generation,
+                          struct cf_program *program, bool activates)
+{
+    struct cf_program *programs[CF_ORIGINS + 1] = {0};
+    memcpy((void *)programs, (void *)rewriter->programs, sizeof rewriter->programs);
+    struct cf_program *other = programs[place_of(rewriter, chain, !generation)];
+    uint32_t at = place_of(rewriter, chain, generation);
+    for (uint32_t n = 0; at == CF_ORIGINS && n < CF_ORIGINS; n++) {
+        at = programs[n] ? at : n;
+    }
+    if (at == CF_ORIGINS) {
+        return "there are too many programs";
+    }
+    programs[at] = program;
+    bool other_was_active = other && other->active;
+    bool was_active = program && program->active;
+    if (other) {
+        other->active = !program || (other->active && !activates);
+    }
+    if (program) {
+        program->active = !other || !other->active;
+    }
+    const char *error = publish(rewriter, programs);
+    cf_close_channels(rewriter);
+    if (error && other) {
+        other->active = other_was_active;
+    }
+    if (error && program) {
+        program->active = was_active;
+    }
+    return error;
+}
+
+/* For a program that takes over from the running one at once. */
+static const char *succeed(const struct cf_request *request, struct cf_program *running,
+                           struct cf_program *program)
+{
+    uint32_t chain = program->allocation.chain;
+    uint32_t generation = program->allocation.generation;
+    bool in_place = running->allocation.generation == generation;
+    const char *error = cf_begin_handover(request, running, program, NULL, NULL);
+    error = error ? error : change(request->rewriter, chain, generation, program, true);
+    if (error || in_place) {
+        cf_end_handover(request->rewriter, chain);
+    }
+    return error;
+}
+
+/* Frees the program if it cannot be added. */
+static const char *add(const struct cf_request *request, struct cf_program *program, bool activates)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    const struct cf_allocation *allocation = &program->allocation;
+    if (rewriter->settings.software && program->device_end > rewriter->device_count) {
+        cf_program_free(program);
+        return "the chain has more ports than the rewriter has devices";
+    }
+    cf_settle_handover(rewriter, allocation->chain);
+    struct cf_program *running = cf_active_program(rewriter, allocation->chain);
+    const char *error = NULL;
+    if (running && (activates || running->allocation.generation == allocation->generation)) {
+        error = succeed(request, running, program);
+    } else {
+        error = change(rewriter, allocation->chain, allocation->generation, program, activates);
+    }
+    cf_program_free(error ? program : NULL);
+    return error;
+}
+
+const char *cf_load(const struct cf_request *request)
+{
+    if (request->count != 1 || request->numbers[GENERATION] > 1) {
+        return "load takes a generation, 0 or 1";
+    }
+    struct cf_allocation allocation = {.generation = request->numbers[GENERATION],
+                                       .capacity = UINT32_MAX};
+    const char *error = NULL;
+    struct cf_program *program =
+        cf_program_load(request->body, request->body_size, &allocation, request->names, &error);
+    return program ? add(request, program, true) : error;
+}
+
+struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_state_ids *names,
+                                  const char **error)
+{
+    const uint32_t *numbers = request->numbers;
+    struct cf_allocation allocation = {.generation = numbers[GENERATION],
+                                       .chain = numbers[CHAIN],
+                                       .mark = numbers[MARK],
+                                       .capacity = numbers[CAPACITY],
+                                       .counting_cores =
+                                           numbers[COUNTS] ? request->rewriter->worker_count : 0,
+                                       .port_count = request->count - FIRST_PORT};
+    size_t length = strspn((const char *)request->body, "abcdefghijklmnopqrstuvwxyz0123456789_-");
+    bool ip_valid = request->count > FIRST_PORT && allocation.port_count <= CF_MAX_PORTS &&
+                    allocation.generation <= 1 && length < sizeof allocation.name &&
+                    request->body[length] == '\n';
+    for (uint32_t n = 0; ip_valid && n < allocation.port_count; n++) {
+        ip_valid = numbers[FIRST_PORT + n] < CF_MAX_PORTS;
+        allocation.ports[n] = (uint8_t)numbers[FIRST_PORT + n];
+    }
+    if (!ip_valid) {
+        *error = "stage takes a generation, chain, mark, capacity, flag and ports, and a named "
+                 "program";
+        return NULL;
+    }
+    memcpy(allocation.name, request->body, length);
+    return cf_program_load(request->body + length + 1, request->body_size - length - 1, &allocation,
+                           names, error);
+}
+
+const char *cf_stage(const struct cf_request *request)
+{
+    const char *error = NULL;
+    struct cf_program *program = cf_read_staged(request, request->names, &error);
+    return program ? add(request, program, false) : error;
+}
+
+/* Before `program` becomes the active one, in case no `bequeath` has come for it. */
+static const char *provide_for(const struct cf_request *request, struct cf_program *program)
+{
+    struct cf_program *running = cf_active_program(request->rewriter, program->allocation.chain);
+    if (running == program || running->succession || program->succession) {
+        return NULL;
+    }
+    return cf_begin_handover(request, running, program, NULL, NULL);
+}
+
+const char *cf_activate(const struct cf_request *request)
+{
+    struct cf_program *program = cf_named_program(request);
+    if (!program) {
+        return CF_NOT_LOADED;
+    }
+    const struct cf_allocation *allocation = &program->allocation;
+    const char *error = provide_for(request, program);
+    return error ? error
+                 : change(request->rewriter, allocation->chain, allocation->generation, program,
+                          true);
+}
+
+const char *cf_unload(const struct cf_request *request)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    const struct cf_program *program = cf_named_program(request);
+    if (!program) {
+        return CF_NOT_LOADED;
+    }
+    uint32_t chain = program->allocation.chain;
+    uint32_t generation = program->allocation.generation;
+    uint32_t other = place_of(rewriter, chain, !generation);
+    const char *error = NULL;
+    struct cf_succession *abandoned = NULL;
+    if (other < CF_ORIGINS) {
+        error = provide_for(request, rewriter->programs[other]);
+        cf_renew_copies(rewriter, program);
+        /* It points into the program, so the workers must let go of it in the same round. */
+        abandoned = atomic_exchange(&rewriter->programs[other]->succession, NULL);
+    }
+    error = error ? error : change(rewriter, chain, generation, NULL, false);
+    if (!error || abandoned) {
+        cf_end_handover(rewriter, chain);
+    }
+    cf_succession_free(rewriter->stopping ? NULL : abandoned);
+    return error;
+}
+
+/* The counts are read as the cores write them, so each may be a burst behind. */
+const char *cf_list_hits(const struct cf_request *request)
+{
+    const struct cf_program *program = cf_named_program(request);
+    for (uint32_t n = 0; program && n < program->node_count; n++) {
+        const struct cf_decision *decision = &program->nodes[n].decision;
+        bool counts = program->nodes[n].kind == CF_NODE_DECISION && decision->counts;
+        for (uint32_t outcome = 0; counts && outcome < decision->stride; outcome++) {
+            uint64_t sum = 0;
+            for (uint32_t core = 0; core < program->allocation.counting_cores; core++) {
+                sum += decision->counts[(size_t)core * decision->stride + outcome];
+            }
+            if (sum) {
+                (void)fprintf(request->found,
+                              ",{\"node\":%u,\"outcome\":%u,\"packets\":%" PRIu64 "}", n, outcome,
+                              sum);
+            }
+        }
+    }
+    return program ? NULL : CF_NOT_LOADED;
+}

@@ -1,0 +1,108 @@
+/* The command that says which core has each shard. */
+#include "carrier_nat/carrier.h"
+#include "control/commands.h"
+#include "holddown/holddown.h"
+#include "natlog/log.h"
+
+enum { AT_ONCE = 2048 };
+
+cf_shard_set cf_kept_shards(const struct cf_rewriter *rewriter, uint32_t core)
+{
+    cf_shard_set kept = 0;
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        uint32_t role = rewriter->roles[shard];
+        bool here = role != CF_ELSEWHERE && (core == CF_ANY_CORE || role % CF_MAX_WORKERS == core);
+        kept |= (cf_shard_set)here << shard;
+    }
+    return kept;
+}
+
+struct purge {
+    uint32_t at;
+    bool more;
+};
+
+/* Ends the state of shards that the core no longer has, so that it cannot meet them again. */
+static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    (void)sink;
+    struct purge *purge = argument;
+    struct cf_flows *flows = &engine->flows;
+    for (uint32_t n = 0; n < AT_ONCE && purge->at < flows->used; n++) {
+        struct cf_flow *flow = &flows->flows[++purge->at];
+        uint32_t reply_shard = flow->shard ^ flow->shard_skew;
+        if (flow->live && !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
+            cf_flows_remove(flows, flow);
+        }
+    }
+    if (engine->carrier && engine->carrier->rechecking) {
+        cf_carrier_sweep(engine, AT_ONCE);
+    }
+    purge->more = purge->at < flows->used || (engine->carrier && engine->carrier->rechecking);
+}
+
+static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)
+{
+    return role == CF_ELSEWHERE ? !rewriter->settings.software
+                                : role < CF_ARRIVING + CF_MAX_WORKERS &&
+                                      role % CF_MAX_WORKERS < rewriter->worker_count;
+}
+
+static void set_role(struct cf_rewriter *rewriter, uint32_t shard, uint32_t role)
+{
+    rewriter->roles[shard] = (uint8_t)role;
+    rewriter->owners[shard] = (uint8_t)(role < CF_ARRIVING ? role % CF_MAX_WORKERS : CF_ELSEWHERE);
+}
+
+/* A core keeps a new shard, and rests its held ports, before it takes the shard's packets.  So the
+ * shards that it already has need not pause. */
+static void rest_held_ports(struct cf_rewriter *rewriter, const uint32_t *roles)
+{
+    cf_shard_set gained = 0;
+    bool any = cf_held_any(rewriter->held);
+    for (uint32_t shard = 0; any && shard < CF_SHARDS; shard++) {
+        uint32_t core = roles[shard] % CF_MAX_WORKERS;
+        if (roles[shard] < CF_ARRIVING && rewriter->owners[shard] != core) {
+            set_role(rewriter, shard, CF_ARRIVING + core);
+            gained |= (cf_shard_set)1 << shard;
+        }
+    }
+    if (gained) {
+        rewriter->owners_version++;
+        cf_await_new_rounds(rewriter);
+    }
+    cf_held_rest(rewriter->held, gained);
+}
+
+const char *cf_assign(const struct cf_request *request)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    cf_shard_set kept = 0;
+    cf_shard_set before[CF_MAX_WORKERS];
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        if (request->count != CF_SHARDS || !is_role(rewriter, request->numbers[shard])) {
+            return "shards takes 64 cores, with 255 for a shard of another server";
+        }
+        kept |= (cf_shard_set)(request->numbers[shard] != CF_ELSEWHERE) << shard;
+        before[shard] = cf_kept_shards(rewriter, shard);
+    }
+    uint32_t epoch = request->body_size >= 4 ? cf_load32(request->body) : rewriter->epoch;
+    const char *error = cf_log_settings(rewriter->log, rewriter->catalog, kept, epoch);
+    if (error) {
+        return error;
+    }
+    rest_held_ports(rewriter, request->numbers);
+    rewriter->epoch = epoch;
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        set_role(rewriter, shard, request->numbers[shard]);
+    }
+    rewriter->owners_version++;
+    cf_steering_update(rewriter);
+    cf_await_new_rounds(rewriter);
+    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+        struct purge purge = {.more = (before[core] & ~cf_kept_shards(rewriter, core)) != 0};
+        while (purge.more && cf_worker_do(rewriter->workers[core], purge_some, &purge)) {
+        }
+    }
+    return NULL;
+}

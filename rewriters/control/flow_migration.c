@@ -1,0 +1,222 @@
+/* Takes the workers through a succession (datapath/flow/migration/migration.h), a few flows at a
+ * time. */
+#include <stdlib.h>
+
+#include "control/commands.h"
+#include "datapath/flow/migration/migration.h"
+
+enum {
+    AT_ONCE = 4096, /* Of work, as a prospect counts it. */
+    REMOVAL_WORK = 16,
+    MOST_LEAVING = 128,   /* In one step. */
+    GUARDED_SECONDS = 30, /* A controller that has not switched over by then may be gone. */
+};
+
+struct pass {
+    const struct cf_succession *succession;
+    FILE *out; /* For the flows that other cores need.  NULL in the pass that renews the copies. */
+    uint32_t at;
+    bool more;
+    uint32_t leaving_count;
+    struct cf_moved leaving[MOST_LEAVING + CF_MAX_LEGS];
+};
+
+static void bequeath_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    (void)sink;
+    struct pass *pass = argument;
+    const struct cf_atlas *old = pass->succession->old;
+    struct cf_prospect prospect;
+    pass->leaving_count = 0;
+    for (uint32_t work = 0;
+         work < AT_ONCE && pass->leaving_count < MOST_LEAVING && pass->at < engine->flows.used;
+         work++) {
+        struct cf_flow *flow = &engine->flows.flows[++pass->at];
+        bool due = flow->standing == CF_SUPERSEDED || (flow->standing == CF_SHARED && pass->out);
+        if (!flow->live || !due || !old->by_mapping[flow->mapping]) {
+            continue;
+        }
+        if (cf_flow_expired(flow, engine->now)) {
+            flow->standing = CF_SUPERSEDED;
+        } else if (cf_gather(engine, old, flow, &prospect)) {
+            if (prospect.flows[0] == flow) {
+                cf_match(engine, pass->succession, &prospect);
+                pass->leaving_count +=
+                    cf_bequeath(engine, &prospect, pass->leaving + pass->leaving_count);
+            }
+            work += prospect.work;
+        }
+    }
+    pass->more = pass->at < engine->flows.used;
+}
+
+static bool collect_leaving(void *argument)
+{
+    const struct pass *pass = argument;
+    if (pass->out) {
+        (void)fwrite(pass->leaving, sizeof *pass->leaving, pass->leaving_count, pass->out);
+    }
+    return pass->more;
+}
+
+static void bequeath_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
+                         FILE *out)
+{
+    static struct pass passes[CF_MAX_WORKERS];
+    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+        passes[core] = (struct pass){.succession = succession, .out = out};
+    }
+    if (succession->old->every.count > 0) {
+        cf_sweep_cores(rewriter, bequeath_some, collect_leaving, passes, sizeof *passes);
+    }
+}
+
+const char *cf_begin_handover(const struct cf_request *request, struct cf_program *old,
+                              struct cf_program *new, const uint8_t *entries, FILE *attached)
+{
+    struct cf_rewriter *rewriter = request->rewriter;
+    char *state = NULL;
+    size_t size = 0;
+    struct cf_succession *succession = cf_succession_make(old, new, entries);
+    FILE *leaving = succession ? open_memstream(&state, &size) : NULL;
+    if (!leaving) {
+        cf_succession_free(succession);
+        return CF_NO_MEMORY;
+    }
+    succession->guarded_until =
+        cf_tick_at(rewriter, rewriter->time) + GUARDED_SECONDS * CF_TICKS_PER_SECOND;
+    new->inherits = true;
+    old->succession = succession;
+    cf_write_state_header(request->names, leaving);
+    long header = ftell(leaving);
+    bequeath_all(rewriter, succession, leaving);
+    const char *error = ferror(leaving) | fclose(leaving) ? CF_NO_MEMORY : NULL;
+    if (!error && size > (size_t)header) {
+        struct cf_request own = *request; /* Some may be for this rewriter's other cores. */
+        own.body = (const uint8_t *)state;
+        own.body_size = size;
+        error = cf_import(&own);
+        if (attached) {
+            (void)fwrite(state, 1, size, attached);
+        }
+    }
+    free(state);
+    return error;
+}
+
+const char *cf_hand_over_flows(const struct cf_request *request)
+{
+    struct cf_program *new = cf_named_program(request);
+    if (!new) {
+        return CF_NOT_LOADED;
+    }
+    if (request->body_size != CF_MAX_PORTS + 1) {
+        return "bequeath takes a new number for each of 128 ports";
+    }
+    struct cf_program *old = cf_active_program(request->rewriter, new->allocation.chain);
+    if (old == new) {
+        return NULL;
+    }
+    cf_settle_handover(request->rewriter, new->allocation.chain);
+    return cf_begin_handover(request, old, new, request->body, request->attached);
+}
+
+void cf_renew_copies(const struct cf_rewriter *rewriter, const struct cf_program *old)
+{
+    if (old->succession) {
+        bequeath_all(rewriter, old->succession, NULL);
+    }
+}
+
+struct pruning {
+    const struct cf_program *survivor;
+    bool of_others[CF_MAX_TABLES]; /* Of other chains. */
+    bool known[CF_MAX_NAT_RULES];  /* To a program of this one. */
+};
+
+struct pruner {
+    const struct pruning *pruning;
+    uint32_t at;
+    bool more;
+} __attribute__((aligned(CF_CACHE_LINE)));
+
+static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+{
+    (void)sink;
+    struct pruner *pruner = argument;
+    const struct pruning *pruning = pruner->pruning;
+    struct cf_flows *flows = &engine->flows;
+    for (uint32_t work = 0; work < AT_ONCE && pruner->at < flows->used; work += 2) {
+        struct cf_flow *flow = &flows->flows[++pruner->at];
+        if (!flow->live || pruning->of_others[cf_table_of(flow)]) {
+            continue;
+        }
+        if (pruning->survivor && cf_show_to(pruning->survivor, flow) &&
+            pruning->known[flow->mapping]) {
+            flow->standing = CF_SHARED;
+        } else {
+            cf_flows_remove(flows, flow);
+            work += REMOVAL_WORK;
+        }
+    }
+    pruner->more = pruner->at < flows->used;
+}
+
+static bool has_more_to_prune(void *pruner)
+{
+    return ((const struct pruner *)pruner)->more;
+}
+
+static void note_names(struct pruning *pruning, const struct cf_program *program, uint32_t chain)
+{
+    if (program->allocation.chain != chain) {
+        for (uint32_t n = 0; n < program->table_count; n++) {
+            pruning->of_others[program->tables[n]] = true;
+        }
+        return;
+    }
+    for (uint32_t n = 0; n < program->mapping_count; n++) {
+        pruning->known[program->mappings[n].id] = true;
+    }
+}
+
+void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain)
+{
+    static struct pruning pruning;
+    pruning = (struct pruning){.survivor = cf_active_program(rewriter, chain)};
+    struct cf_succession *succession = NULL;
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        struct cf_program *program = rewriter->programs[n];
+        if (program) {
+            note_names(&pruning, program, chain);
+        }
+        if (program && program->allocation.chain == chain && program->succession) {
+            succession = atomic_exchange(&program->succession, NULL);
+        }
+    }
+    struct pruner pruners[CF_MAX_WORKERS];
+    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+        pruners[core] = (struct pruner){.pruning = &pruning};
+    }
+    /* A worker that has done a task has also finished the burst in which it used the succession. */
+    cf_sweep_cores(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
+    cf_succession_free(rewriter->stopping ? NULL : succession);
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        if (rewriter->programs[n] && rewriter->programs[n]->allocation.chain == chain) {
+            rewriter->programs[n]->inherits = false;
+        }
+    }
+}
+
+void cf_settle_handover(const struct cf_rewriter *rewriter, uint32_t chain)
+{
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        const struct cf_program *program = rewriter->programs[n];
+        if (program && program->allocation.chain == chain && program->succession) {
+            if (!program->active) {
+                cf_renew_copies(rewriter, program);
+            }
+            cf_end_handover(rewriter, chain);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+/* The control socket.  A request is two little-endian 32-bit lengths, a command and a body.  One
+ * request is served at a time.  When there are too many clients, a new one displaces another. */
+#include <errno.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "holddown/holddown.h"
+#include "opaque/opaque.h"
+
+enum { LONGEST_LINE = 2048, LONGEST_BODY = 1 << 30, POLL_MS = 100, PATIENCE_S = 10 };
+enum { SCAN_POLL_MS = 5 }; /* While the logs are being read for held ports. */
+enum { LISTENER, PARENT, CHANNELS, FIRST_CLIENT, WAITS = FIRST_CLIENT + 8 };
+
+int cf_control_listen(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (strlen(path) >= sizeof address.sun_path) {
+        cf_die("the control socket's path is over %zu bytes; choose a shorter one",
+               sizeof address.sun_path - 1);
+    }
+    memcpy(address.sun_path, path, strlen(path) + 1);
+    struct stat status;
+    if (lstat(path, &status) == 0 && S_ISSOCK(status.st_mode)) {
+        int probe = socket(AF_UNIX, SOCK_STREAM, 0);
+        if (connect(probe, (struct sockaddr *)&address, sizeof address) != 0 &&
+            errno == ECONNREFUSED) {
+            unlink(path); /* Left by a rewriter that was killed. */
+        }
+        close(probe);
+    }
+    int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    mode_t mask = umask(0077);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) != 0 ||
+        listen(listener, 4) != 0) {
+        cf_die("cannot listen on %s: %s", path, strerror(errno));
+    }
+    umask(mask);
+    return listener;
+}
+
+static bool read_all(int client, void *to, size_t size)
+{
+    for (char *at = to; size > 0;) {
+        ssize_t got = recv(client, at, size, 0);
+        if (got <= 0) {
+            return false;
+        }
+        at += got;
+        size -= (size_t)got;
+    }
+    return true;
+}
+
+bool cf_send_all(int client, const char *text, size_t size)
+{
+    for (ssize_t sent = 0; size > 0; text += sent, size -= (size_t)sent) {
+        if ((sent = send(client, text, size, MSG_NOSIGNAL)) <= 0) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Returns whether the connection is still good. */
+static bool serve_request(struct cf_rewriter *rewriter, struct cf_client *who, int client)
+{
+    uint32_t sizes[2] = {0};
+    char line[LONGEST_LINE] = {0};
+    if (!read_all(client, sizes, sizeof sizes) || sizes[0] >= LONGEST_LINE ||
+        sizes[1] > LONGEST_BODY) {
+        return false;
+    }
+    uint8_t *body = malloc(sizes[1] + 1);
+    char *text = NULL;
+    size_t size = 0;
+    bool good = body && read_all(client, line, sizes[0]) && read_all(client, body, sizes[1]);
+    FILE *answer = good ? open_memstream(&text, &size) : NULL;
+    if (answer) {
+        body[sizes[1]] = 0;
+        cf_command(rewriter, who, line, body, sizes[1], answer);
+    }
+    good = answer && fclose(answer) == 0 && cf_send_all(client, text, size);
+    free(text);
+    free(body);
+    return good;
+}
+
+/* The one that has been quiet the longest gives way. */
+static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t now)
+{
+    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    int place = FIRST_CLIENT;
+    for (int i = FIRST_CLIENT; i < WAITS; i++) {
+        place = last_heard[i] < last_heard[place] ? i : place;
+    }
+    if (waits[place].fd >= 0) {
+        close(waits[place].fd);
+    }
+    int client = accept4(waits[LISTENER].fd, NULL, NULL, SOCK_CLOEXEC);
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
+    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    waits[place] = (struct pollfd){client, POLLIN, 0};
+    last_heard[place] = now;
+    return place;
+}
+
+/* False if the thread that should take the connection has too many. */
+static bool hand_off(const struct cf_rewriter *rewriter, const struct cf_client *who, int client)
+{
+    return who->wants_pulse ? cf_pulse_add(client) : cf_held_feed(rewriter->held, client);
+}
+
+void cf_control_serve(struct cf_rewriter *rewriter, int listener)
+{
+    struct cf_client clients[WAITS] = {0};
+    struct pollfd waits[WAITS];
+    uint64_t last_heard[WAITS] = {0};
+    for (int i = 0; i < WAITS; i++) {
+        waits[i] = (struct pollfd){i == LISTENER ? listener : -1, POLLIN, 0};
+    }
+    waits[PARENT].fd = rewriter->settings.attached ? STDIN_FILENO : -1;
+    waits[CHANNELS].fd = rewriter->channel_events = epoll_create1(EPOLL_CLOEXEC);
+    for (uint64_t turn = 1; !rewriter->stopping; turn++) {
+        if (poll(waits, WAITS, cf_held_tend(rewriter->held) ? SCAN_POLL_MS : POLL_MS) <= 0) {
+            continue;
+        }
+        char ignored = 0;
+        if (waits[PARENT].revents && read(STDIN_FILENO, &ignored, 1) <= 0) {
+            rewriter->stopping = true;
+        }
+        if (waits[CHANNELS].revents) {
+            cf_tend_channels(rewriter);
+        }
+        for (int i = FIRST_CLIENT; i < WAITS; i++) {
+            last_heard[i] = waits[i].revents ? turn : last_heard[i];
+            bool good = !waits[i].revents || serve_request(rewriter, &clients[i], waits[i].fd);
+            if (!good || clients[i].wants_pulse || clients[i].wants_feed) {
+                if (!good || !hand_off(rewriter, &clients[i], waits[i].fd)) {
+                    close(waits[i].fd);
+                }
+                clients[i] = (struct cf_client){0};
+                waits[i].fd = -1;
+                last_heard[i] = 0;
+            }
+        }
+        if (waits[LISTENER].revents) {
+            clients[accept_client(waits, last_heard, turn)] = (struct cf_client){0};
+        }
+    }
+    cf_close_channels(rewriter);
+    close(listener);
+    unlink(rewriter->settings.control);
+}

@@ -1,0 +1,28 @@
+/* The programs that are loaded, as the cores see them.  A change makes a new catalog. */
+#pragma once
+
+#include "datapath/program.h"
+
+enum { CF_ORIGINS = 2 * (CF_MAX_PORTS + 1) };
+
+struct cf_catalog {
+    uint64_t version;
+    const struct cf_program *by_origin[CF_ORIGINS];
+    const struct cf_program *current; /* That frames with no tag enter. */
+    bool pinned;                      /* Some program is. */
+    bool lends;                       /* Some program has a worker on a ring. */
+    /* One for each carrier NAT.  Of two generations' settings, these say which state may stay. */
+    uint32_t config_count;
+    const struct cf_carrier_config *configs[CF_MAX_CARRIERS];
+};
+
+/* What a tag says of where a frame came from. */
+CF_INLINE uint32_t cf_origin(uint32_t generation, uint32_t entry)
+{
+    return generation << 7 | entry;
+}
+
+/* Fills in an empty catalog from up to CF_ORIGINS programs, some of which may be NULL.  Returns
+ * NULL, or why they cannot run together. */
+const char *cf_catalog_fill(struct cf_catalog *catalog, struct cf_program *const *programs,
+                            uint32_t count);

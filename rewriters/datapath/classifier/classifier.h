@@ -1,0 +1,127 @@
+/* An ordered list of rules, laid out so that a packet's first match is found quickly.
+ *
+ * A rule is a box over eight 16-bit lanes (both addresses, both ports, protocol and depth), which
+ * one vector comparison tests, plus checks for the few rules that read anything else.
+ *
+ * A list is held in two ways at once:
+ *
+ * - Hash parts take the rules that are specific enough for a few key bits to single them out.  A
+ *   part costs one probe, however many rules it has.  A match there says which others are still
+ *   worth searching.
+ * - The bitmap takes the rest, and all of a short list.  Each key byte indexes a row with one bit
+ *   for each rule that the byte allows; the rows are ANDed, and the lowest bit left is the answer.
+ *   The TTL has rows too, or every frame through a router would first try the rule for expiry.
+ *
+ * A classifier never changes once built, so any number of cores may read it.
+ */
+#pragma once
+
+#include "base/arena.h"
+#include "packet/packet.h"
+
+enum {
+    CF_LANES = 8,
+    CF_KEY_ROWS = 13, /* The key bytes that have rows: addresses, ports and protocol. */
+    CF_TTL_ROW = CF_KEY_ROWS,
+    CF_ROW_BYTES = CF_TTL_ROW + 1,
+    CF_BLOCK_WORDS = 4, /* Of a row, ANDed at once. */
+    CF_BLOCK_RULES = 64 * CF_BLOCK_WORDS,
+    CF_MAX_PARTS = 31,
+    CF_BITMAP = CF_MAX_PARTS, /* Its number beside the parts'.  They are searched in order. */
+    CF_MAX_RULES = 1 << 25,
+};
+
+/* Sets of key bytes.  A search is compiled for each, and reads the smallest that will do. */
+enum {
+    CF_ROUTE_BYTES = 0x10f0,               /* The destination and the protocol. */
+    CF_GUARDED_BYTES = CF_ROUTE_BYTES | 8, /* With the last byte of the source. */
+    CF_HOST_BYTES = CF_ROUTE_BYTES | 0xf,  /* With all of it. */
+    CF_ALL_BYTES = 0x1fff,
+    CF_WITH_TTL = CF_ALL_BYTES | 1 << CF_TTL_ROW,
+};
+
+enum { CF_UNSURE = 1 << 30 }; /* Above every outcome. */
+
+/* A rule's index in the list, above its outcome.  Of two matches, the smaller answer wins. */
+typedef uint64_t cf_answer;
+
+enum cf_check_base {
+    CF_CHECK_FRAME,
+    CF_CHECK_TRANSPORT,
+    CF_CHECK_LANE,
+    CF_CHECK_LENGTH,
+    CF_CHECK_SOUND
+};
+
+/* Holds if `size` big-endian bytes at `offset`, masked, are in the range.  Absent bytes fail. */
+struct cf_check {
+    uint32_t base, offset, size, mask, low, high;
+};
+
+struct cf_rule {
+    cf_lanes low, span;
+    cf_answer answer;
+    const struct cf_check *checks;
+    uint32_t check_count;
+    uint32_t next;   /* In a hash part: the bucket's next rule, or 0. */
+    uint32_t rivals; /* Likewise: bit n if part n may have a rule that overlaps and beats this. */
+} __attribute__((aligned(CF_CACHE_LINE)));
+
+struct cf_part {
+    cf_words mask;
+    const uint32_t *buckets; /* Each is the first of its rules in `hashed`, or 0. */
+    uint32_t shift;          /* From a hash to a bucket. */
+};
+
+struct cf_classifier {
+    uint32_t part_count;
+    uint32_t block_count; /* 0 if a row is a single word. */
+    uint32_t bytes;       /* Bit n: some rule of the bitmap reads key byte n. */
+    bool exact;           /* No rule's bits let more through than the rule does. */
+    bool reads_ttl;       /* Its rows rule something out.  The rules' checks still decide. */
+    const void *rows;     /* [block][key byte][value] */
+    /* By bit.  Each block's rules are followed by one that matches all and beats none. */
+    const cf_answer *answers;
+    const struct cf_rule *mapped;
+    const struct cf_rule *hashed; /* From 1. */
+    const struct cf_part *parts;
+    /* In a short list where only rules for rare packets read other bytes, a first search reads just
+     * these, and has the outcome CF_UNSURE for such a rule.  Otherwise 0. */
+    uint32_t usual_bytes;
+    const cf_answer *usual_answers;
+};
+
+/* `rules` must end with one that matches everything.  They are copied, but their checks are not.
+ * False if there is no memory. */
+bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule *rules,
+                         uint32_t count, struct cf_arena *arena);
+
+/* The outcome for any one packet.  lookup_burst.h does the same for many plain ones. */
+uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet);
+
+bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes);
+
+CF_INLINE uint64_t cf_part_hash(uint64_t addresses, uint64_t rest)
+{
+    return (addresses * 0x9e3779b97f4a7c15 + rest) * 0xd6e8feb86659fd93;
+}
+
+CF_INLINE bool cf_inside(const struct cf_rule *rule, cf_lanes lanes)
+{
+#ifdef CF_AVX2
+    __m128i beyond = _mm_subs_epu16((__m128i)(lanes - rule->low), (__m128i)rule->span);
+    return _mm_testz_si128(beyond, beyond);
+#else
+    cf_words outside = (cf_words)(lanes - rule->low > rule->span);
+    return (outside[0] | outside[1]) == 0;
+#endif
+}
+
+CF_INLINE cf_lanes cf_lanes_of(struct cf_key key, uint32_t depth)
+{
+    cf_lanes lanes = (cf_lanes)(cf_words){key.addresses, key.rest};
+    lanes = lanes << 8 | lanes >> 8;
+    lanes[6] = cf_key_proto(key);
+    lanes[7] = (uint16_t)depth;
+    return lanes;
+}

@@ -1,0 +1,221 @@
+/* Searches a classifier for a set of plain frames at once.  Almost no branch here depends on a
+ * frame, and the cache misses of different frames overlap. */
+#pragma once
+
+#include "packet/burst.h"
+
+CF_INLINE cf_lanes cf_lanes_at(const struct cf_burst *burst, size_t i)
+{
+    uint32_t depth = CF_FIRST + burst->lengths[i] - CF_IP_OPTIONS;
+#ifdef CF_AVX2
+    __m128i order = _mm_setr_epi8(5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14, 1, -1, -1, -1);
+    __m128i header = _mm_loadu_si128((const void *)(burst->frames[i] + CF_IP_TTL));
+    return (cf_lanes)_mm_insert_epi16(_mm_shuffle_epi8(header, order), (int16_t)depth, 7);
+#else
+    return cf_lanes_of(cf_key_of(burst->frames[i]), depth);
+#endif
+}
+
+CF_INLINE bool cf_rule_holds(const struct cf_rule *rule, const struct cf_burst *burst, size_t i,
+                             cf_lanes lanes)
+{
+    if (CF_LIKELY(rule->check_count == 0)) {
+        return cf_inside(rule, lanes);
+    }
+    struct cf_packet packet = {.data = burst->frames[i],
+                               .length = (uint16_t)burst->lengths[i],
+                               .depth = lanes[7],
+                               .transport = CF_IP_OPTIONS};
+    return cf_inside(rule, lanes) && cf_checks_hold(rule, &packet, lanes);
+}
+
+CF_INLINE size_t cf_row_byte(size_t row)
+{
+    return row < 12 ? CF_IP_ADDRESSES + row : row == CF_TTL_ROW ? CF_IP_TTL : CF_IP_PROTO;
+}
+
+/* ANDs into `bits` the row that each of `bytes` picks.  A macro, for both widths of row. */
+#define CF_AND_ROWS(bits, rows, bytes, frame)                                                      \
+    CF_UNROLL                                                                                      \
+    for (size_t n = 0; n < CF_ROW_BYTES; n++) {                                                    \
+        if ((bytes) >> n & 1) {                                                                    \
+            (bits) &= (rows)[256 * n + (frame)[cf_row_byte(n)]];                                   \
+        }                                                                                          \
+    }
+
+/* The list's last rule is in the bitmap, so every frame finds a bit. */
+CF_INLINE cf_answer cf_search_word(const struct cf_classifier *list, const struct cf_burst *burst,
+                                   size_t i, uint32_t bytes, bool exact)
+{
+    uint64_t bits = ~(uint64_t)0;
+    CF_AND_ROWS(bits, (const uint64_t *)list->rows, bytes, burst->frames[i])
+    while (!exact && CF_UNLIKELY(!cf_rule_holds(&list->mapped[__builtin_ctzll(bits)], burst, i,
+                                                cf_lanes_at(burst, i)))) {
+        bits &= bits - 1;
+    }
+    return list->answers[__builtin_ctzll(bits)];
+}
+
+/* The lowest bit of `block`, or CF_BLOCK_RULES. */
+CF_INLINE size_t cf_block_first(cf_block block)
+{
+    uint64_t words[CF_BLOCK_WORDS + 1] = {[CF_BLOCK_WORDS] = 1};
+    memcpy(words, &block, sizeof block);
+#ifdef CF_AVX2
+    uint32_t live = ~(uint32_t)_mm256_movemask_pd((__m256d)(block == 0));
+#else
+    uint32_t live = 1 << CF_BLOCK_WORDS;
+    for (int i = 0; i < CF_BLOCK_WORDS; i++) {
+        live |= (uint32_t)(block[i] != 0) << i;
+    }
+#endif
+    size_t word = (size_t)__builtin_ctz(live);
+    return 64 * word + (size_t)__builtin_ctzll(words[word]);
+}
+
+/* The first bit of a block whose rule holds, after the one at `bit` did not. */
+static __attribute__((noinline)) size_t cf_block_next(cf_block bits, size_t bit,
+                                                      const struct cf_rule *rules,
+                                                      const struct cf_burst *burst, size_t i)
+{
+    do {
+        bits[bit / 64] &= bits[bit / 64] - 1;
+        bit = cf_block_first(bits);
+    } while (!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)));
+    return bit;
+}
+
+CF_INLINE void cf_lower(cf_answer *best, cf_answer found)
+{
+    *best = found < *best ? found : *best;
+}
+
+/* A frame leaves the set at the first block that cannot beat what it has. */
+CF_INLINE void cf_search_blocks(const struct cf_classifier *list, const struct cf_burst *burst,
+                                cf_set set, uint32_t bytes, cf_answer *answers)
+{
+    for (size_t block = 0; set && block < list->block_count; block++) {
+        const cf_block *rows = (const cf_block *)list->rows + block * CF_ROW_BYTES * 256;
+        const struct cf_rule *rules = list->mapped + block * (CF_BLOCK_RULES + 1);
+        CF_FOR_EACH (i, block ? set : 0) {
+            set ^= (cf_set)(answers[i] < rules->answer) << i;
+        }
+        CF_FOR_EACH (i, set) {
+            cf_block bits = ~(cf_block){0};
+            CF_AND_ROWS(bits, rows, bytes, burst->frames[i])
+            size_t bit = cf_block_first(bits);
+            if (CF_UNLIKELY(!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)))) {
+                bit = cf_block_next(bits, bit, rules, burst, i);
+            }
+            cf_lower(&answers[i], rules[bit].answer);
+        }
+    }
+}
+
+CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct cf_burst *burst,
+                                cf_set set, uint32_t bytes, cf_answer *answers)
+{
+    CF_FOR_EACH (i, list->block_count ? 0 : set) {
+        cf_lower(&answers[i], cf_search_word(list, burst, i, bytes, false));
+    }
+    cf_search_blocks(list, burst, set, bytes, answers);
+}
+
+/* Probes the part for each frame, then tests the candidates in rounds: the first of each bucket,
+ * then the next of those that failed, and so on. */
+CF_INLINE void cf_search_part(const struct cf_part part, const struct cf_rule *rules,
+                              const struct cf_burst *burst, cf_set set, const cf_lanes *lanes,
+                              cf_answer *answers, uint32_t *rivals)
+{
+    uint32_t candidates[CF_MAX_BURST];
+    cf_set open = 0;
+    CF_FOR_EACH (i, set) {
+        const uint8_t *key = (const uint8_t *)&lanes[i];
+        uint64_t hash =
+            cf_part_hash(cf_load64(key) & part.mask[0], cf_load64(key + 8) & part.mask[1]);
+        candidates[i] = part.buckets[hash >> part.shift];
+        __builtin_prefetch(&rules[candidates[i]]);
+        open |= (cf_set)(candidates[i] != 0) << i;
+    }
+    while (open) {
+        set = open;
+        open = 0;
+        CF_FOR_EACH (i, set) {
+            const struct cf_rule *rule = &rules[candidates[i]];
+            cf_answer failed = (cf_answer)cf_rule_holds(rule, burst, i, lanes[i]) - 1;
+            cf_lower(&answers[i], rule->answer | failed);
+            rivals[i] &= rule->rivals | (uint32_t)failed;
+            candidates[i] = rule->next & (uint32_t)failed;
+            __builtin_prefetch(&rules[candidates[i]]);
+            open |= (cf_set)(candidates[i] != 0) << i;
+        }
+    }
+}
+
+static __attribute__((noinline)) void cf_search_long(const struct cf_classifier list,
+                                                     const struct cf_burst *burst, cf_set set,
+                                                     uint32_t *outcomes)
+{
+    cf_answer answers[CF_MAX_BURST];
+    memset(answers, 0xff, sizeof answers);
+    if (list.part_count) {
+        cf_lanes lanes[CF_MAX_BURST];
+        uint32_t rivals[CF_MAX_BURST];
+        memset(rivals, 0xff, sizeof rivals);
+        CF_FOR_EACH (i, set) {
+            lanes[i] = cf_lanes_at(burst, i);
+        }
+        for (uint32_t n = 0; n < list.part_count; n++) {
+            cf_search_part(list.parts[n], list.hashed, burst, cf_set_with_bit(set, rivals, n),
+                           lanes, answers, rivals);
+        }
+        set = cf_set_with_bit(set, rivals, CF_BITMAP);
+    }
+    if (list.reads_ttl) {
+        cf_search_bitmap(&list, burst, set, CF_WITH_TTL, answers);
+    } else {
+        cf_search_bitmap(&list, burst, set, CF_ALL_BYTES, answers);
+    }
+    for (size_t i = 0; i < CF_MAX_BURST; i++) {
+        outcomes[i] = (uint32_t)answers[i];
+    }
+}
+
+CF_INLINE void cf_search_short(const struct cf_classifier list, const struct cf_burst *burst,
+                               cf_set set, uint32_t bytes, uint32_t *outcomes)
+{
+    CF_FOR_EACH (i, set) {
+        outcomes[i] = (uint32_t)cf_search_word(&list, burst, i, bytes, true);
+    }
+}
+
+/* For the frames to which cf_search gave the outcome CF_UNSURE. */
+static __attribute__((noinline)) void cf_search_again(const struct cf_classifier *list,
+                                                      const struct cf_burst *burst, cf_set set,
+                                                      uint32_t outcomes[CF_MAX_BURST])
+{
+    cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
+}
+
+CF_INLINE void cf_search(const struct cf_classifier *list, const struct cf_burst *burst, cf_set set,
+                         uint32_t outcomes[CF_MAX_BURST])
+{
+    if (list->block_count || list->part_count || !list->exact) {
+        cf_search_long(*list, burst, set, outcomes);
+        return;
+    }
+    struct cf_classifier first = *list;
+    if (list->usual_bytes) {
+        first.bytes = list->usual_bytes;
+        first.answers = list->usual_answers;
+    }
+    if ((first.bytes & ~(uint32_t)CF_ROUTE_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_ROUTE_BYTES, outcomes);
+    } else if ((first.bytes & ~(uint32_t)CF_GUARDED_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_GUARDED_BYTES, outcomes);
+    } else if ((first.bytes & ~(uint32_t)CF_HOST_BYTES) == 0) {
+        cf_search_short(first, burst, set, CF_HOST_BYTES, outcomes);
+    } else {
+        cf_search_short(first, burst, set, CF_ALL_BYTES, outcomes);
+    }
+}

@@ -1,0 +1,175 @@
+#include "actions/actions.h"
+
+enum {
+    PATIENCE = 15 * CF_TICKS_PER_SECOND, /* RFC 791's. */
+    SETS_PER_SOURCE = 64,
+};
+
+static struct cf_key datagram_of(const struct cf_packet *packet, enum cf_stage stage)
+{
+    uint64_t state = 1U << 15 | packet->node->action.state;
+    return (struct cf_key){packet->key.addresses, cf_load16(packet->data + CF_IP_ID) |
+                                                      (uint64_t)packet->data[CF_IP_PROTO] << 16 |
+                                                      (uint64_t)stage << 24 | state << 48};
+}
+
+static uint32_t hash_of(const struct cf_engine *engine, struct cf_key key)
+{
+    return (uint32_t)(cf_index_hash(&engine->flows.index, key) >> 32);
+}
+
+static uint32_t source_of(const struct cf_engine *engine, const struct cf_packet *packet)
+{
+    return hash_of(engine, (struct cf_key){(uint32_t)packet->key.addresses, 0});
+}
+
+/* The source's queue, under a hash of the datagram.  Never 0. */
+static uint32_t mark_of(const struct cf_engine *engine, const struct cf_packet *packet,
+                        enum cf_stage stage)
+{
+    return (hash_of(engine, datagram_of(packet, stage)) | 1) * CF_SOURCES +
+           source_of(engine, packet) % CF_SOURCES;
+}
+
+struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *packet,
+                            enum cf_stage stage)
+{
+    struct cf_key key = datagram_of(packet, stage);
+    uint32_t place = source_of(engine, packet) + hash_of(engine, key) % SETS_PER_SOURCE;
+    struct cf_note *set = engine->fragments->notes[stage != CF_GOING_OUT][place % CF_NOTE_SETS];
+    struct cf_note *oldest = set;
+    struct cf_note *own = NULL;
+    uint32_t greatest = 0;
+    bool first = packet->depth != CF_LATER_FRAGMENT;
+    for (struct cf_note *note = set; note < set + CF_NOTE_WAYS; note++) {
+        uint32_t age = note->key.rest ? engine->now - note->since : UINT32_MAX;
+        if (age <= PATIENCE && cf_key_equal(note->key, key)) {
+            return note;
+        }
+        bool same_source = (uint32_t)note->key.addresses == (uint32_t)key.addresses;
+        own = same_source && (!own || age > engine->now - own->since) ? note : own;
+        oldest = age > greatest ? note : oldest;
+        greatest = age > greatest ? age : greatest;
+    }
+    if (first) {
+        /* Within one tick nothing says which is oldest, so they give way in turn. */
+        oldest = greatest ? oldest : set + engine->fragments->turn++ % CF_NOTE_WAYS;
+        oldest = own && greatest <= PATIENCE ? own : oldest;
+        *oldest = (struct cf_note){.key = key, .since = engine->now};
+    }
+    return first ? oldest : NULL;
+}
+
+void cf_note_passed(struct cf_note *note, const struct cf_packet *packet)
+{
+    uint32_t flags = cf_load_be16(packet->data + CF_IP_FRAGMENT);
+    uint32_t offset = flags & CF_IP_OFFSET;
+    uint32_t size = CF_IP + (uint32_t)cf_load_be16(packet->data + CF_IP_LENGTH) - packet->transport;
+    uint64_t bit = (uint64_t)1 << offset % 61;
+    note->bytes += note->seen & bit ? 0 : size;
+    note->seen |= bit;
+    note->total = flags & CF_IP_MF ? note->total : 8 * offset + size;
+    if (note->total && note->bytes == note->total) {
+        note->key = (struct cf_key){0};
+    }
+}
+
+static uint16_t pop(struct cf_orphans *orphans, uint32_t source)
+{
+    uint16_t number = orphans->queues[source].first;
+    orphans->queues[source].first = orphans->all[number].next;
+    orphans->queues[source].count--;
+    orphans->count--;
+    return number;
+}
+
+static void push(struct cf_orphans *orphans, uint16_t number)
+{
+    uint32_t source = orphans->all[number].held.key % CF_SOURCES;
+    bool alone = orphans->queues[source].count++ == 0;
+    *(alone ? &orphans->queues[source].first : &orphans->all[orphans->queues[source].last].next) =
+        number;
+    orphans->queues[source].last = number;
+    orphans->count++;
+}
+
+static void discard(struct cf_orphans *orphans, uint16_t number)
+{
+    orphans->all[number].next = orphans->free;
+    orphans->free = number;
+}
+
+static void give_up(struct cf_engine *engine, struct cf_orphans *orphans, uint32_t source)
+{
+    discard(orphans, pop(orphans, source));
+    cf_count_drop(engine, CF_DROP_ORPHAN);
+}
+
+void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,
+                      uint32_t most)
+{
+    struct cf_orphans *orphans = &engine->fragments->orphans[stage != CF_GOING_OUT];
+    uint32_t mark = mark_of(engine, packet, stage);
+    if (packet->length > CF_LONGEST_ORPHAN) {
+        cf_count_drop(engine, CF_DROP_ORPHAN);
+        return;
+    }
+    if (orphans->queues[mark % CF_SOURCES].count >= most) {
+        give_up(engine, orphans, mark % CF_SOURCES);
+    } else if (orphans->count == CF_MAX_ORPHANS) { /* The more a source holds, the likelier. */
+        orphans->victim = (uint16_t)(orphans->victim % CF_MAX_ORPHANS + 1);
+        give_up(engine, orphans, orphans->all[orphans->victim].held.key % CF_SOURCES);
+    }
+    uint16_t number = orphans->free ? orphans->free : ++orphans->used;
+    struct cf_orphan *orphan = &orphans->all[number];
+    orphans->free = orphans->free ? orphan->next : 0;
+    orphan->held = (struct cf_held){mark, packet->program->serial, engine->now, *packet};
+    memcpy(engine->fragments->frames[stage != CF_GOING_OUT][number], packet->data, packet->length);
+    push(orphans, number);
+}
+
+bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_stage stage)
+{
+    const struct cf_orphans *orphans = &engine->fragments->orphans[stage != CF_GOING_OUT];
+    packet->datagram = mark_of(engine, packet, stage);
+    return orphans->queues[packet->datagram % CF_SOURCES].count > 0;
+}
+
+/* Each is copied out before it is sent, because sending may hold and release others. */
+void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *packet, bool inbound,
+                          struct cf_sink *sink)
+{
+    struct cf_orphans *orphans = &engine->fragments->orphans[inbound];
+    uint32_t source = packet->datagram % CF_SOURCES;
+    for (uint32_t left = orphans->queues[source].count; left && orphans->queues[source].count;
+         left--) {
+        uint16_t number = pop(orphans, source);
+        const struct cf_held held = orphans->all[number].held;
+        if (held.key != packet->datagram) {
+            push(orphans, number);
+            continue;
+        }
+        discard(orphans, number);
+        if (cf_is_loaded(engine, held.serial, held.packet.entry) &&
+            engine->now - held.since <= PATIENCE) {
+            cf_resubmit(sink, &held.packet, held.packet.came_with,
+                        engine->fragments->frames[inbound][number], held.packet.length);
+        } else {
+            cf_count_drop(engine, CF_DROP_ORPHAN);
+        }
+    }
+}
+
+void cf_expire_fragments(struct cf_engine *engine)
+{
+    for (int inbound = 0; inbound < 2; inbound++) {
+        struct cf_orphans *orphans = &engine->fragments->orphans[inbound];
+        for (uint32_t source = 0; orphans->count && source < CF_SOURCES; source++) {
+            while (orphans->queues[source].count &&
+                   engine->now - orphans->all[orphans->queues[source].first].held.since >
+                       PATIENCE) {
+                give_up(engine, orphans, source);
+            }
+        }
+    }
+}

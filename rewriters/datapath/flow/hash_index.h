@@ -1,0 +1,123 @@
+/* Finds a flow from either of its keys.
+ *
+ * Buckets are cache lines.  Each counts the keys that overflowed past it, so a miss ends at the
+ * first bucket with none, and removal leaves no tombstone.
+ */
+#pragma once
+
+#include "base/sets.h"
+#include "packet/packet.h"
+
+enum { CF_BUCKET_SLOTS = 8 };
+
+struct cf_bucket {
+    cf_lanes marks; /* Part of each key's hash.  0 is a free slot. */
+    /* 2 * flow + direction.  The last is always 0: it is what a search that finds no mark reads. */
+    uint32_t refs[CF_BUCKET_SLOTS + 1];
+    uint32_t overflows;
+} __attribute__((aligned(CF_CACHE_LINE)));
+
+struct cf_index {
+    struct cf_bucket *buckets;
+    uint64_t count;
+    uint64_t seeds[2]; /* Secret in a rack, so senders cannot aim at one bucket. */
+};
+
+/* Without its buckets.  Each entry has two keys, so it is at most half full. */
+CF_INLINE struct cf_index cf_index_for(uint32_t entries, uint64_t seed)
+{
+    return (struct cf_index){.count = entries / 2 + 1,
+                             .seeds = {cf_mix(seed ^ 0x243f6a8885a308d3, 0x13198a2e03707345),
+                                       cf_mix(seed ^ 0xa4093822299f31d0, 0x082efa98ec4e6c89)}};
+}
+
+CF_INLINE uint64_t cf_index_hash(const struct cf_index *index, struct cf_key key)
+{
+    return cf_mix(key.addresses ^ index->seeds[0], key.rest ^ index->seeds[1]) * 0x9e3779b97f4a7c15;
+}
+
+CF_INLINE uint16_t cf_index_mark(uint64_t hash)
+{
+    return (uint16_t)(hash >> 16 | 1);
+}
+
+CF_INLINE struct cf_bucket *cf_index_bucket(const struct cf_index *index, uint64_t hash)
+{
+    return &index->buckets[(hash >> 32) * index->count >> 32];
+}
+
+CF_INLINE struct cf_bucket *cf_index_next(const struct cf_index *index, struct cf_bucket *bucket)
+{
+    return bucket + 1 == index->buckets + index->count ? index->buckets : bucket + 1;
+}
+
+/* One bit for each slot that has this mark. */
+CF_INLINE uint32_t cf_bucket_matches(const struct cf_bucket *bucket, uint16_t mark)
+{
+    cf_lanes equal = (cf_lanes)(bucket->marks == mark);
+#ifdef CF_AVX2
+    return (uint32_t)_mm_movemask_epi8(_mm_packs_epi16((__m128i)equal, _mm_setzero_si128()));
+#else
+    cf_words bits = (cf_words)(equal & (cf_lanes){1, 2, 4, 8, 16, 32, 64, 128});
+    return (uint32_t)((bits[0] | bits[1]) * 0x0001000100010001 >> 48);
+#endif
+}
+
+/* The reference that a search for this hash will most likely end at, or 0. */
+CF_INLINE uint32_t cf_index_guess(const struct cf_index *index, uint64_t hash)
+{
+    struct cf_bucket *bucket = cf_index_bucket(index, hash);
+    uint32_t slots = cf_bucket_matches(bucket, cf_index_mark(hash));
+    if (CF_UNLIKELY(!slots && bucket->overflows)) {
+        bucket = cf_index_next(index, bucket);
+        slots = cf_bucket_matches(bucket, cf_index_mark(hash));
+    }
+    return bucket->refs[__builtin_ctz(slots | 1U << CF_BUCKET_SLOTS)];
+}
+
+/* The reference of `key`, or 0.  `entries` are cache lines that start with their two keys. */
+CF_INLINE uint32_t cf_index_find(const struct cf_index *index, const void *entries,
+                                 struct cf_key key, uint64_t hash)
+{
+    const struct cf_key *keys = entries;
+    struct cf_bucket *bucket = cf_index_bucket(index, hash);
+    for (uint64_t tried = 0; tried < index->count; tried++) {
+        CF_FOR_EACH (slot, cf_bucket_matches(bucket, cf_index_mark(hash))) {
+            uint32_t ref = bucket->refs[slot];
+            if (cf_key_equal(keys[ref / 2 * (CF_CACHE_LINE / sizeof key) + ref % 2], key)) {
+                return ref;
+            }
+        }
+        if (bucket->overflows == 0) {
+            break;
+        }
+        bucket = cf_index_next(index, bucket);
+    }
+    return 0;
+}
+
+CF_INLINE void cf_index_add(struct cf_index *index, uint64_t hash, uint32_t ref)
+{
+    struct cf_bucket *bucket = cf_index_bucket(index, hash);
+    uint32_t vacant;
+    while ((vacant = cf_bucket_matches(bucket, 0)) == 0) {
+        bucket->overflows++;
+        bucket = cf_index_next(index, bucket);
+    }
+    bucket->marks[__builtin_ctz(vacant)] = cf_index_mark(hash);
+    bucket->refs[__builtin_ctz(vacant)] = ref;
+}
+
+CF_INLINE void cf_index_remove(struct cf_index *index, uint64_t hash, uint32_t ref)
+{
+    for (struct cf_bucket *bucket = cf_index_bucket(index, hash);;
+         bucket = cf_index_next(index, bucket)) {
+        CF_FOR_EACH (slot, cf_bucket_matches(bucket, cf_index_mark(hash))) {
+            if (bucket->refs[slot] == ref) {
+                bucket->marks[slot] = 0;
+                return;
+            }
+        }
+        bucket->overflows--;
+    }
+}

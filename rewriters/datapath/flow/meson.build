@@ -1,0 +1,12 @@
+core_sources += files(
+  'flows.c',
+  'fragment_cache.c',
+  'host_quota.c',
+  'migration/creation_sites.c',
+  'migration/dry_run.c',
+  'migration/matching.c',
+  'migration/migration.c',
+  'port_bitmaps.c',
+  'reservations.c',
+  'timeouts.c',
+)

@@ -1,0 +1,167 @@
+#include "holddown/runs.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "io/clock.h"
+#include "io/settings.h"
+
+enum { TAIL = 1024 };
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        cf_die("there is no memory to list the logs");
+    }
+    return memory;
+}
+
+/* From nat-TIME-RUN-PART.jsonl.  A file that has been renamed is taken as a run by itself. */
+static struct cf_logged_part part_named(const char *name, size_t place)
+{
+    struct cf_logged_part part = {checked(strdup(name)), place, 0};
+    if (fnmatch("nat-*Z-*-*.jsonl", name, 0) == 0) {
+        char *end = NULL;
+        part.run = strtoull(strstr(name, "Z-") + 2, &end, 16);
+        part.number = (uint32_t)strtoul(end + 1, NULL, 10);
+    }
+    return part;
+}
+
+static int compare_parts(const void *left, const void *right)
+{
+    const struct cf_logged_part *one = left;
+    const struct cf_logged_part *other = right;
+    if (one->run != other->run) {
+        return one->run < other->run ? -1 : 1;
+    }
+    return (one->number > other->number) - (one->number < other->number);
+}
+
+static void list_parts(struct cf_logged_runs *found, const char *folder)
+{
+    size_t room = 0;
+    DIR *listing = opendir(folder);
+    for (const struct dirent *item; listing && (item = readdir(listing)) != NULL;) {
+        if (fnmatch("nat-*.jsonl", item->d_name, 0) != 0) {
+            continue;
+        }
+        if (found->part_count == room) {
+            room = 2 * room + 1;
+            found->parts = checked(reallocarray(found->parts, room, sizeof *found->parts));
+        }
+        found->parts[found->part_count] = part_named(item->d_name, found->part_count);
+        found->part_count++;
+    }
+    if (listing) {
+        closedir(listing);
+    }
+    if (found->parts) {
+        qsort(found->parts, found->part_count, sizeof *found->parts, compare_parts);
+    }
+}
+
+/* The latest time of any line in the text, or 0. */
+static uint64_t last_time(const char *text)
+{
+    static const char KEY[] = "{\"time\":\"";
+    uint64_t latest = 0;
+    for (const char *at = text; (at = strstr(at, KEY)) != NULL;) {
+        struct tm parts = {0};
+        at += strlen(KEY);
+        const char *rest = strptime(at, "%Y-%m-%dT%H:%M:%S.", &parts);
+        uint64_t time = rest ? (uint64_t)timegm(&parts) * 1000 + strtoul(rest, NULL, 10) : 0;
+        latest = time > latest ? time : latest;
+    }
+    return latest;
+}
+
+/* By the last lines, unless a crash has left them blank. */
+static uint64_t end_of(int file, const struct stat *status)
+{
+    char tail[TAIL + 1] = {0};
+    ssize_t got = pread(file, tail, TAIL, status->st_size > TAIL ? status->st_size - TAIL : 0);
+    uint64_t time = got > 0 ? last_time(tail) : 0;
+    return time ? time : (uint64_t)(status->st_mtime + 1) * 1000;
+}
+
+/* A file is on one clock, so its header ties that clock to the time since boot. */
+static uint64_t uptime_at(uint64_t time, const char *header, const struct cf_boot_id *boot)
+{
+    static const char KEY[] = "\"uptime\":";
+    const char *given = strstr(header, KEY);
+    if (!given || !strstr(header, boot->text)) {
+        return 0;
+    }
+    uint64_t start = last_time(header);
+    return strtoull(given + strlen(KEY), NULL, 10) + (time > start ? time - start : 0);
+}
+
+/* False if a crash left the file before its settings were whole. */
+static bool describe(struct cf_logged_run *run, int folder, const char *name,
+                     const struct cf_boot_id *boot)
+{
+    static const char REST[] = "\"rest\":";
+    int descriptor = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    FILE *file = descriptor < 0 ? NULL : checked(fdopen(descriptor, "r"));
+    char *line = NULL;
+    size_t room = 0;
+    struct stat status;
+    bool whole = file && fstat(descriptor, &status) == 0 && getline(&line, &room, file) > 0;
+    if (whole) {
+        run->ended = end_of(descriptor, &status);
+        run->ended_uptime = uptime_at(run->ended, line, boot);
+        run->kept_ledgers = strstr(line, "\"stepped\":"); /* Both came with one release. */
+    }
+    whole = whole && getline(&line, &room, file) > 0 && strchr(line, '\n');
+    for (const char *at = line; whole && (at = strstr(at, REST)) != NULL;) {
+        at += strlen(REST);
+        uint32_t rest = (uint32_t)strtoul(at, NULL, 10);
+        run->rest = rest > run->rest ? rest : run->rest;
+    }
+    free(line);
+    if (file) {
+        (void)fclose(file);
+    }
+    return whole;
+}
+
+struct cf_logged_runs cf_logged_runs_find(const char *folder)
+{
+    struct cf_logged_runs found = {.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    struct cf_boot_id boot = cf_boot_id();
+    list_parts(&found, folder);
+    found.runs = checked(calloc(found.part_count + 1, sizeof *found.runs));
+    for (size_t first = 0, end = 0; first < found.part_count; first = end) {
+        while (end < found.part_count && found.parts[end].run == found.parts[first].run) {
+            end++;
+        }
+        struct cf_logged_run run = {.parts = &found.parts[first], .count = end - first};
+        while (run.count && !describe(&run, found.folder, run.parts[run.count - 1].name, &boot)) {
+            run.count--;
+        }
+        if (run.count) {
+            found.runs[found.count++] = run;
+        }
+    }
+    return found;
+}
+
+void cf_logged_runs_free(struct cf_logged_runs *runs)
+{
+    for (size_t n = 0; n < runs->part_count; n++) {
+        free(runs->parts[n].name);
+    }
+    free(runs->parts);
+    free(runs->runs);
+    if (runs->folder >= 0) {
+        close(runs->folder);
+    }
+}

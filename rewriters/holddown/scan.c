@@ -1,0 +1,91 @@
+/* Finds held ports in the logs, for a process that has no ledgers to inherit.
+ *
+ * Only runs that ended within their rest time are read, and of those only what follows a
+ * checkpoint. Whatever is held at a run's end rests for the whole time from then.
+ */
+#include <stdlib.h>
+#include <time.h>
+
+#include "holddown/reading.h"
+#include "holddown/state.h"
+
+enum { TICK_MS = 1000 / CF_TICKS_PER_SECOND, UNMARKED_MS = 1000 };
+
+struct scan {
+    struct cf_held_ports *held;
+    int folder;
+    uint32_t until; /* The tick at which the ports of the run at hand have rested. */
+};
+
+static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, bool in_its_chain)
+{
+    for (size_t n = 0; n < count; n++) {
+        struct cf_hold hold = holds[n];
+        hold.until = cf_resting_until(scan->until);
+        hold.chain = in_its_chain ? hold.chain : CF_EVERY_CHAIN;
+        if (hold.address && !cf_holds_add(&scan->held->found, hold)) {
+            cf_die("there is no memory for the ports in the logs");
+        }
+    }
+}
+
+static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_t age_ms)
+{
+    uint64_t rest_ms = (uint64_t)run->rest * 1000;
+    /* Counted back from the run's own end, so that it is by the clock that the run last had. */
+    time_t rested = (time_t)((run->ended + age_ms - rest_ms) / 1000);
+    struct tm parts;
+    struct cf_reading reading = {.rewriter = scan->held->rewriter,
+                                 .until = scan->until,
+                                 .folder = scan->folder,
+                                 .part = run->parts,
+                                 .end = run->parts + run->count};
+    (void)strftime(reading.rested, sizeof reading.rested, "%Y-%m-%dT%H:%M:%S.000Z",
+                   gmtime_r(&rested, &parts));
+    struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path);
+    if (checkpoint.header && checkpoint.header->sections == 1 &&
+        checkpoint.header->run == run->parts[0].run) {
+        keep(scan, cf_held_section(checkpoint, 0), checkpoint.header->slots, true);
+        while (reading.part < reading.end && reading.part->number < checkpoint.header->part) {
+            reading.part++;
+        }
+        if (reading.part < reading.end && reading.part->number == checkpoint.header->part) {
+            reading.offset = checkpoint.header->offset;
+        }
+    }
+    cf_held_file_close(checkpoint);
+    struct cf_tally tally = cf_read_parts(&reading);
+    keep(scan, tally.slots, tally.size, false);
+    free(tally.slots);
+}
+
+/* For runs of other boots and earlier releases.  The wall clock may have been stepped since a run
+ * ended, or been set wrongly at boot.  So the last run is taken to have ended no earlier than this
+ * boot, and none in the future. */
+static uint64_t cautious_now(const struct cf_logged_runs *found)
+{
+    uint64_t last = 0;
+    for (size_t n = 0; n < found->count; n++) {
+        last = RTE_MAX(last, found->runs[n].ended);
+    }
+    return RTE_MIN(cf_wall_ms(), last + cf_uptime_ms());
+}
+
+void cf_held_scan(struct cf_held_ports *held)
+{
+    struct cf_logged_runs found = cf_logged_runs_find(held->rewriter->settings.log);
+    uint64_t now = cautious_now(&found);
+    uint64_t uptime = cf_uptime_ms();
+    uint32_t tick = cf_held_now(held);
+    for (const struct cf_logged_run *run = found.runs; run < found.runs + found.count; run++) {
+        int64_t since =
+            (int64_t)(run->ended_uptime ? uptime - run->ended_uptime : now - run->ended);
+        uint64_t age_ms = since > 0 ? (uint64_t)since : 0;
+        uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + UNMARKED_MS : 0;
+        if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->kept_ledgers)) {
+            uint32_t until = tick + (uint32_t)((held_ms - age_ms) / TICK_MS) + 1;
+            read_run(&(struct scan){held, found.folder, until}, run, age_ms);
+        }
+    }
+    cf_logged_runs_free(&found);
+}

@@ -1,0 +1,11 @@
+process_sources += files(
+  'af_packet.c',
+  'capture.c',
+  'clock.c',
+  'devices.c',
+  'dispatch.c',
+  'lcore.c',
+  'main.c',
+  'rte_flow.c',
+  'settings.c',
+)

@@ -1,0 +1,242 @@
+#include "natlog/log.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "carrier_nat/carrier.h"
+#include "io/clock.h"
+#include "natlog/files.h"
+#include "natlog/ipfix.h"
+#include "natlog/lines.h"
+#include "natlog/retention.h"
+
+enum { AT_ONCE = 4096, BEAT_MS = 1000, HOUSEKEEPING_NAP_US = 20000 };
+
+struct cf_log {
+    const struct cf_rewriter *rewriter;
+    pthread_mutex_t lock; /* The control thread writes the settings. */
+    uint64_t last_beat;
+    _Atomic uint64_t entries;
+    _Atomic int error;
+    struct cf_files files;
+    struct cf_ipfix ipfix;
+    char text[(AT_ONCE + 1) * CF_LONGEST_LINE];
+    size_t unwritten; /* Of `text`. */
+};
+
+struct cf_log *cf_log_open(const struct cf_rewriter *rewriter)
+{
+    struct cf_log *log = calloc(1, sizeof *log);
+    if (!log || pthread_mutex_init(&log->lock, NULL) != 0) {
+        cf_die("there is no memory for the log");
+    }
+    log->rewriter = rewriter;
+    cf_files_open(&log->files, &rewriter->settings);
+    cf_ipfix_open(&log->ipfix, &rewriter->settings);
+    return log;
+}
+
+static bool flush(struct cf_log *log)
+{
+    log->error = cf_files_write(&log->files, log->text, log->unwritten, log->last_beat);
+    log->unwritten = log->error ? log->unwritten : 0;
+    return !log->error;
+}
+
+/* Takes all that the journal held at the call.  False if the files fail. */
+static bool drain(struct cf_log *log, struct cf_journal *journal, uint64_t time)
+{
+    for (uint32_t end = journal->added; journal->taken != end;) {
+        uint32_t count = RTE_MIN(end - journal->taken, (uint32_t)AT_ONCE);
+        char *at = log->text;
+        for (uint32_t n = journal->taken; n != journal->taken + count; n++) {
+            at = cf_entry_line(at, &journal->entries[n % CF_JOURNAL_SIZE], log->files.stepped);
+            cf_ipfix_add(&log->ipfix, &journal->entries[n % CF_JOURNAL_SIZE], time);
+        }
+        journal->taken += count;
+        log->entries += count;
+        log->unwritten = (size_t)(at - log->text);
+        if (!flush(log)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool put_mark(struct cf_log *log, const char *mark, uint64_t time)
+{
+    log->last_beat = time;
+    char *end = cf_mark_line(log->text, mark, time + (uint64_t)log->files.stepped);
+    log->unwritten = (size_t)(end - log->text);
+    if (flush(log)) {
+        log->error = cf_files_sync(&log->files);
+    }
+    return !log->error;
+}
+
+/* Ends the file by the old clock, and starts the next by the new one. */
+static bool follow_step(struct cf_log *log, uint64_t time)
+{
+    int64_t before = log->files.stepped;
+    int64_t stepped = cf_stepped_at(time);
+    if (stepped == before || !log->files.settings) {
+        log->files.stepped = stepped;
+        return true;
+    }
+    if (!log->error && !put_mark(log, "alive", time)) {
+        return false;
+    }
+    log->error = cf_files_step(&log->files, stepped, time);
+    if (log->error) {
+        return false;
+    }
+    log->last_beat = time;
+    char *end = cf_step_line(log->text, time + (uint64_t)before, time + (uint64_t)stepped);
+    log->unwritten = (size_t)(end - log->text);
+    return flush(log);
+}
+
+/* The time is read first, so a mark promises that every earlier allocation stands before it. */
+static bool catch_up(struct cf_log *log, const char *mark)
+{
+    uint64_t time = log->rewriter->time;
+    bool good = !log->unwritten || flush(log);
+    for (uint32_t i = 0; good && i < log->rewriter->worker_count; i++) {
+        struct cf_carrier *carrier = log->rewriter->workers[i]->carrier;
+        good = !carrier || drain(log, &carrier->journal, time);
+    }
+    good = good && follow_step(log, time);
+    if (good && log->files.settings && (mark || time - log->last_beat >= BEAT_MS)) {
+        good = put_mark(log, mark ? mark : "alive", time);
+    }
+    cf_ipfix_send(&log->ipfix, time);
+    return good;
+}
+
+bool cf_log_work(struct cf_log *log)
+{
+    uint64_t before = log->entries;
+    pthread_mutex_lock(&log->lock);
+    bool good = catch_up(log, NULL);
+    cf_files_tend(&log->files, log->last_beat);
+    pthread_mutex_unlock(&log->lock);
+    return good && log->entries - before >= AT_ONCE;
+}
+
+/* Old files go when a new one has been started, and while the disk is full. */
+void *cf_log_housekeeping_main(void *argument)
+{
+    const struct cf_rewriter *rewriter = argument;
+    const struct cf_log *log = rewriter->log;
+    if (!log || !rewriter->settings.log_days) {
+        return NULL;
+    }
+    struct cf_retention retention;
+    cf_retention_load(&retention, &rewriter->settings);
+    for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(HOUSEKEEPING_NAP_US)) {
+        uint32_t part = log->files.part;
+        if (seen == UINT32_MAX || ((part != seen || log->files.folder_error) &&
+                                   cf_uptime_ms() - retention.uptime >= BEAT_MS)) {
+            seen = part;
+            cf_retention_pass(&retention, &rewriter->settings);
+        }
+    }
+    return NULL;
+}
+
+void cf_log_close(struct cf_log *log)
+{
+    if (log) {
+        log->files.urgent = true;
+        if (!catch_up(log, "stop")) {
+            (void)fprintf(stderr, "chainfold-rewriter: the log's end is lost: %s\n",
+                          strerrordesc_np(log->error));
+        }
+        cf_files_close(&log->files);
+        cf_ipfix_close(&log->ipfix);
+        free(log);
+    }
+}
+
+static bool say_the_same(const char *one, const char *other)
+{
+    return one && other && strcmp(strchr(one, ','), strchr(other, ',')) == 0; /* After the time. */
+}
+
+const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog,
+                            cf_shard_set shards, uint32_t epoch)
+{
+    static char message[256];
+    if (!log || (!catalog->config_count && !log->files.settings)) {
+        return NULL;
+    }
+    uint64_t time = log->rewriter->time;
+    char *line = cf_settings_line(catalog, catalog->pinned ? -(shards & 1) : shards, epoch,
+                                  time + (uint64_t)cf_stepped_at(time));
+    if (say_the_same(line, log->files.settings)) {
+        free(line);
+        return NULL;
+    }
+    pthread_mutex_lock(&log->lock);
+    log->files.urgent = true;
+    if (catch_up(log, NULL)) {
+        log->last_beat = RTE_MAX(time, log->last_beat);
+        log->error = cf_files_change(&log->files, line, log->last_beat);
+    } else {
+        free(line);
+    }
+    log->files.urgent = false;
+    int error = log->error;
+    pthread_mutex_unlock(&log->lock);
+    (void)snprintf(message, sizeof message, "the log cannot be written: %s",
+                   strerrordesc_np(error));
+    return error ? message : NULL;
+}
+
+uint64_t cf_log_entries(const struct cf_log *log)
+{
+    return log->entries;
+}
+
+struct cf_log_position cf_log_position(struct cf_log *log)
+{
+    pthread_mutex_lock(&log->lock);
+    struct cf_log_position position = {log->files.run, log->files.size, log->files.part - 1};
+    pthread_mutex_unlock(&log->lock);
+    return position;
+}
+
+static uint32_t waiting_in(const struct cf_worker *worker)
+{
+    const struct cf_carrier *carrier = worker->carrier;
+    uint32_t taken = carrier ? carrier->journal.taken : 0;
+    return carrier ? carrier->journal.added - taken : 0;
+}
+
+bool cf_log_lags(const struct cf_log *log)
+{
+    bool lags = false;
+    for (uint32_t i = 0; log && !log->error && i < log->rewriter->worker_count; i++) {
+        lags |= waiting_in(log->rewriter->workers[i]) > CF_JOURNAL_SIZE / 4;
+    }
+    return lags;
+}
+
+void cf_log_print(const struct cf_log *log, FILE *out)
+{
+    if (!log) {
+        (void)fputs("null", out);
+        return;
+    }
+    uint64_t waiting = 0;
+    for (uint32_t i = 0; i < log->rewriter->worker_count; i++) {
+        waiting += waiting_in(log->rewriter->workers[i]);
+    }
+    int error = log->error ? log->error : log->files.folder_error;
+    (void)fprintf(out,
+                  "{\"entries\":%" PRIu64 ",\"waiting\":%" PRIu64 ",\"ipfix_unsent\":%" PRIu64
+                  ",\"error\":\"%s\"}",
+                  log->entries, waiting, log->ipfix.unsent, error ? strerrordesc_np(error) : "");
+}

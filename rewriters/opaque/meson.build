@@ -1,0 +1,4 @@
+process_sources += files(
+  'channels.c',
+  'offload.c',
+)

@@ -1,0 +1,46 @@
+#include "packet/edit.h"
+
+uint32_t cf_write_tuple(struct cf_packet *packet)
+{
+    uint8_t *transport = packet->data + packet->transport;
+    bool udp = cf_key_proto(packet->key) != CF_TCP;
+    bool has_checksum = packet->depth >= CF_FIRST + (udp ? CF_UDP_CHECKSUM : CF_TCP_CHECKSUM) + 2;
+    struct cf_key old = {cf_load64(packet->data + CF_IP_ADDRESSES),
+                         has_checksum ? cf_load32(transport) : 0};
+    struct cf_changes changes = cf_changes_of(old, packet->key);
+    cf_store64(packet->data + CF_IP_ADDRESSES, packet->key.addresses);
+    if (has_checksum) {
+        cf_write_ports(transport, (uint32_t)packet->key.rest, changes.transport, udp);
+    }
+    packet->translated = false;
+    return changes.header;
+}
+
+enum cf_verdict cf_edit_apply(struct cf_packet *packet, const struct cf_edit *edit)
+{
+    uint8_t *data = packet->data;
+    if (packet->transport > CF_IP_OPTIONS && !cf_options_fill(packet, edit)) {
+        return CF_DROP_OPTIONS;
+    }
+    if (packet->depth == CF_NOT_IP) {
+        uint8_t padded[sizeof(cf_words)] = {0};
+        memcpy(padded, data, CF_IP);
+        cf_write_ethernet(padded, edit->kept, edit->ethernet);
+        memcpy(data, padded, CF_IP);
+        return CF_SEND;
+    }
+    if (data[CF_IP_TTL] < cf_least_ttl(edit->ttl)) {
+        return CF_DROP_TTL;
+    }
+    if (edit->sets_tuple) {
+        struct cf_key *key = &packet->key;
+        key->addresses = (key->addresses & edit->tuple_kept.addresses) | edit->tuple.addresses;
+        key->rest = (key->rest & edit->tuple_kept.rest) | edit->tuple.rest;
+        packet->translated = true;
+    }
+    if (packet->translated || edit->ttl) {
+        cf_write_ttl(data, edit->ttl, packet->translated ? cf_write_tuple(packet) : 0);
+    }
+    cf_write_ethernet(data, edit->kept, edit->ethernet);
+    return CF_SEND;
+}
