@@ -17,10 +17,9 @@ TEST_PACKAGES := coturn etcd-server faketime iputils-tracepath openssl prometheu
 DEB_PACKAGES := debhelper
 LINT_PACKAGES := clang-format clang-tidy
 
-FOLDERS := controller service synthesizer topologies
-SOURCES := pyproject.toml meson.build meson.options \
-	$(shell find cli examples p4src rewriters workers $(FOLDERS) -name __pycache__ -prune -o -type f -print)
-C_FILES := $(wildcard rewriters/*.[ch] rewriters/*/*.[ch] workers/*.[ch] benchmarks/*.c tests/*.c)
+# Python code is run in place, so only these call for a new build.
+SOURCES := pyproject.toml meson.build meson.options $(shell find rewriters workers -type f)
+C_FILES := $(shell find rewriters workers benchmarks tests -name '*.[ch]')
 
 .PHONY: bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
 
@@ -40,10 +39,8 @@ lint: lint-python lint-c
 lint-python: build
 	ruff check .
 	ruff format --check .
-	@# mypy must see the folders under the names that they are installed with.
-	rm -rf build/typed && mkdir -p build/typed && cp -r cli build/typed/chainfold && cp -r $(FOLDERS) build/typed/chainfold/
-	cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy --strict chainfold
-	cp -r benchmarks build/typed/ && cd build/typed && mypy --config-file ../../pyproject.toml --cache-dir ../mypy --strict benchmarks
+	lint-imports --no-logo
+	mypy
 
 lint-c: lint-packages build/sanitized/build.ninja
 	clang-format --dry-run --Werror $(C_FILES)
@@ -59,7 +56,7 @@ sanitized: build/sanitized/build.ninja
 
 # A longer run of the fuzzer than `make test` makes.
 fuzz: build sanitized
-	for chain in examples/*/chain.* tests/fuzzed/*.yaml tests/carrier/fuzzed/*.yaml; do \
+	for chain in examples/*/chain.* tests/rewriters/fuzzed/*.yaml tests/rewriters/*/fuzzed/*.yaml; do \
 		chainfold compile $$chain --target software -o build/fuzz && \
 		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program $(ROUNDS) $$$$ || exit 1; \
 	done
@@ -104,17 +101,19 @@ p4info:
 	cd p4src && p4c-bm2-ss --Werror v1model.p4 -o ../build/v1model.json --p4runtime-files v1model.p4info.txt
 
 clean:
-	rm -rf .venv build dist
+	rm -rf .venv build dist chainfold/bin chainfold/include chainfold/lib
 
 .venv/tools: pyproject.toml | build-packages
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@# Builds are not isolated, so that the rewriter's is incremental. os-ken's ovs needs setuptools.
-	$(BIN)/pip install --quiet meson-python ninja 'setuptools>=70.1'
+	$(BIN)/pip install --quiet 'meson-python>=0.19' ninja 'setuptools>=70.1'
 	touch $@
 
 .venv/installed: .venv/tools $(SOURCES)
 	pip install --quiet --no-build-isolation --config-settings=build-dir=build/package \
-		--config-settings=setup-args=-Drewriter=enabled '.[dev]'
+		--config-settings=setup-args=-Drewriter=enabled --config-settings=setup-args=-Din_place=true '.[dev]'
+	@# The compiled parts must be found beside the Python code, as they are in a wheel.
+	cd chainfold && for part in bin include lib; do ln -sf ../.venv/lib/python3*/site-packages/chainfold/$$part .; done
 	touch $@
 
 # Apart from .venv, so that its needs do not choose the versions of chainfold's libraries.

@@ -9,24 +9,25 @@ project(
 python = import('python').find_installation(pure: false)
 package = python.get_install_dir() / 'chainfold'
 
-# cli/ is installed as the package itself, and the other folders as chainfold.synthesizer, chainfold.controller and so on.
-install_subdir('cli', install_dir: package, strip_directory: true, exclude_directories: '__pycache__')
-foreach folder : ['controller', 'examples', 'p4src', 'service', 'synthesizer', 'topologies']
-  install_subdir(
-    folder,
-    install_dir: package,
-    exclude_directories: ['__pycache__', 'click/__pycache__', 'drivers/__pycache__', 'explain/__pycache__', 'filters/__pycache__', 'interpreted/__pycache__',
-                          'layouts/__pycache__', 'onos/__pycache__', 'openflow/__pycache__', 'p4/__pycache__', 'verify/__pycache__', 'yamlchain/__pycache__'],
-  )
-endforeach
+if get_option('in_place')
+  # Python finds the package in the checkout, whose chainfold/ folder links to the others.
+  pointer = configure_file(output: 'chainfold.pth', command: ['echo', meson.project_source_root()], capture: true)
+  install_data(pointer, install_dir: python.get_install_dir())
+else
+  install_data('chainfold/__init__.py', 'chainfold/__main__.py', install_dir: package)
+  foreach folder : ['cli', 'common', 'controller', 'examples', 'p4src', 'synthesizer', 'topologies']
+    install_subdir(folder, install_dir: package)
+  endforeach
+endif
 
 # Without DPDK or a C compiler the package still installs, and compiles chains.
 has_compiler = add_languages('c', native: false, required: get_option('rewriter'))
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system', required: get_option('rewriter'))
-if has_compiler and dpdk.found()
+jansson = dependency('jansson', version: '>=2.11', required: get_option('rewriter'))
+if has_compiler and dpdk.found() and jansson.found()
   subdir('workers')
   subdir('rewriters')
   subdir('benchmarks')
 else
-  warning('DPDK or a C compiler is missing, so the rewriter is left out.')
+  warning('DPDK, jansson or a C compiler is missing, so the rewriter is left out.')
 endif

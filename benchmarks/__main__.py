@@ -16,8 +16,8 @@ from typing import Any
 from benchmarks import carrier, plots, refusals, tables, traffic, workloads
 from benchmarks.experiments import Laboratory
 from benchmarks.workloads import Workload
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.topologies.processes import scratch_folder
+from chainfold.common.errors import ChainfoldError
+from chainfold.common.paths import scratch_folder
 
 FORMAT = 1
 LENGTHS = range(1, 11)

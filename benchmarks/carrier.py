@@ -11,7 +11,7 @@ from benchmarks.contenders import Contender, Request
 from benchmarks.experiments import UNTIL_DONE, Laboratory, Row, open_flows, regrouped, take_turns
 from benchmarks.tagging import shard_of, tagged_frames
 from benchmarks.workloads import Workload
-from chainfold.controller.rewriter import TICKS_PER_SECOND
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND
 
 SUBSCRIBERS, FLOWS_EACH = 40_000, 4
 CHURNED = 10_000_000

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.contenders import Contender, Request
 from benchmarks.tagging import untagged
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.interpreter import Interpreter
+from chainfold.common.errors import ChainfoldError
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.reference.interpreter import Interpreter
 
 SAMPLES = 64
 MOST_PATTERNS = 4  # Of one load balancer.

@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from benchmarks.fastclick import as_one_click_file
 from benchmarks.workloads import Filter, Workload
-from chainfold.controller.rewriter import Rewriter
-from chainfold.topologies.captures import Record, capture_bytes
-from chainfold.topologies.processes import Daemon, find
-from chainfold.topologies.rewriters import Launch, eal_arguments, running_rewriter
+from chainfold.common.programs import find
+from chainfold.controller.rewriter.client import Rewriter
+from chainfold.topologies.replay.captures import Record, capture_bytes
+from chainfold.topologies.runtime.processes import Daemon
+from chainfold.topologies.runtime.rewriters import Launch, eal_arguments, running_rewriter
 
 TIMEOUT_S = 60
 SPARE_BUFFERS = 4096

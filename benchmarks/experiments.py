@@ -14,7 +14,7 @@ from benchmarks.checking import check
 from benchmarks.contenders import Arena, Contender, Request
 from benchmarks.tagging import shard_of, tagged_frames, untagged
 from benchmarks.workloads import Filter, Workload
-from chainfold.topologies.rewriters import Launch, running_rewriter
+from chainfold.topologies.runtime.rewriters import Launch, running_rewriter
 
 Row = dict[str, float]  # A contender's name gives its ns for each packet.
 

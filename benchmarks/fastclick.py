@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from chainfold.synthesizer.chain import Chain, Receive, Send, device_name
-from chainfold.synthesizer.click.flatten import Instance, flatten
-from chainfold.synthesizer.click.parser import parse
-from chainfold.synthesizer.sources import read_text
+from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.click.flatten import Instance, flatten
+from chainfold.synthesizer.frontends.click.parser import parse
+from chainfold.synthesizer.model.chain import Chain, Receive, Send, device_name
 
 LEFT_OUT = ("Queue", "AverageCounter", "Counter", "DriverManager")  # They would only slow it down.
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 from benchmarks import traffic
 from benchmarks.experiments import Row
-from chainfold.synthesizer.chain import find_port
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import find_port
 from chainfold.topologies.bench import measure
-from chainfold.topologies.captures import Record, capture_bytes
+from chainfold.topologies.replay.captures import Record, capture_bytes
 
 PORTS = 64_512  # A NAPT's default range.
 _FIRST_HOST, _SERVER = 0x0A000002, 0xC6336407

@@ -9,8 +9,8 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.topologies.processes import scratch_folder
+from chainfold.common.errors import ChainfoldError
+from chainfold.common.paths import scratch_folder
 
 FORMAT = 1
 LEAST_RATIO = 1.3

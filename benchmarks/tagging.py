@@ -4,11 +4,11 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.workloads import Workload
-from chainfold.controller.rewriter import ELSEWHERE
-from chainfold.synthesizer import tags
-from chainfold.synthesizer.plan import SHARDS
-from chainfold.topologies.captures import Record, capture_bytes, read_capture
-from chainfold.topologies.rewriters import Launch, running_rewriter
+from chainfold.controller.rewriter.client import ELSEWHERE
+from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.ir.plan import SHARDS
+from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
+from chainfold.topologies.runtime.rewriters import Launch, running_rewriter
 
 
 async def tagged_frames(workload: Workload, parent: Path) -> list[bytes]:

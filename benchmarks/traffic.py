@@ -5,7 +5,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from chainfold.synthesizer.frames import checksum
+from chainfold.synthesizer.reference.frames import checksum
 
 TCP, UDP = 6, 17
 FLOWS = 17_000

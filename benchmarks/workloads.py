@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.traffic import FLOWS, TCP, UDP, Header, frame_of, outbound
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.topologies.captures import read_capture
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.topologies.replay.captures import read_capture
 
 ANY_PORT = (0, 65535)
 EXITS = 8

@@ -1,4 +1,1 @@
-"""Folds a chain of network functions into one read and one write per packet.
-
-The command line is the public interface. The modules are internal and may change.
-"""
+"""The command line. `main` has the arguments; each command is a function whose docstring is its help."""

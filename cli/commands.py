@@ -7,23 +7,25 @@ import asyncio
 import json
 from argparse import Namespace
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 from typing import TypeAlias
 
-from chainfold import output, screens
-from chainfold.controller.artefacts import Artefacts, artefacts_of, read_artefacts
-from chainfold.output import say, warn
-from chainfold.progress import Progress
-from chainfold.synthesizer import driver, report
-from chainfold.synthesizer.chain import Chain, find_port
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.cli import output, rack_screens
+from chainfold.cli.compiling import compile_checked
+from chainfold.cli.output import say, warn
+from chainfold.cli.progress import Progress
+from chainfold.common import programs
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.files import read_text
+from chainfold.common.paths import PACKAGE, scratch_folder
 from chainfold.synthesizer.driver import Compiled, Options
-from chainfold.synthesizer.errors import ChainfoldError, Place
-from chainfold.synthesizer.sources import read_text
-from chainfold.topologies import processes, rewriters
-from chainfold.topologies.captures import Record, capture_bytes, is_cut_short, read_capture
-from chainfold.topologies.namespace import run_isolated
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import Chain, find_port
+from chainfold.synthesizer.report import report
+from chainfold.topologies.loaders.artefacts import Artefacts, artefacts_of, read_artefacts
+from chainfold.topologies.replay.captures import Record, capture_bytes, is_cut_short, read_capture
+from chainfold.topologies.runtime import rewriters
+from chainfold.topologies.runtime.namespace import run_isolated
 
 Command: TypeAlias = Callable[[Namespace], int]
 
@@ -38,7 +40,7 @@ def _read(arguments: Namespace) -> Chain:
 
 def _compile(chain: Chain, options: Options) -> Compiled:
     with Progress("compiling") as progress:
-        return driver.compile_chain(chain, options, progress)
+        return compile_checked(chain, options, progress)
 
 
 def _options(switch: str, arguments: Namespace) -> Options:
@@ -47,7 +49,7 @@ def _options(switch: str, arguments: Namespace) -> Options:
         switch, ["ovs-vswitchd"]
     )
     for program in needed:
-        processes.find(program)
+        programs.find(program)
     rewriters.binary()
     target = SWITCHES.get(switch, "software")
     return Options(target, arguments.exact, arguments.rewriters or 1, p4src=arguments.p4src)
@@ -67,7 +69,7 @@ def _captures(chain: Chain, inputs: list[tuple[str, Path]]) -> list[tuple[int, l
 
 
 def _example_files() -> list[Path]:
-    folders = sorted(Path(str(resources.files("chainfold") / "examples")).iterdir())
+    folders = sorted((PACKAGE / "examples").iterdir())
     files = (folder / name for folder in folders for name in ("chain.yaml", "chain.prop"))
     return [file for file in files if file.is_file()]
 
@@ -84,7 +86,7 @@ def compile_chain(arguments: Namespace) -> int:
     )
     with Progress("reading the chain") as progress:
         chain = read_chain(arguments.chain, dict(arguments.defines))
-        compiled = driver.compile_chain(chain, options, progress)
+        compiled = compile_checked(chain, options, progress)
         progress("writing the files")
         files = report.files(arguments.chain.name, chain, compiled)
         output.write_files(arguments.output, files, report.FILES)
@@ -116,8 +118,8 @@ def _compiled_files(chain: Chain, options: Options, arguments: Namespace) -> Art
 
 
 def _replay_probes(chain: Chain, arguments: Namespace) -> int:
-    from chainfold.synthesizer import expectations
-    from chainfold.topologies import probing
+    from chainfold.synthesizer.reference import expectations
+    from chainfold.topologies.replay import probing
 
     arguments.compiled, file = (
         arguments.compiled or arguments.probes,
@@ -140,7 +142,7 @@ def _replay_probes(chain: Chain, arguments: Namespace) -> int:
 
 def replay(arguments: Namespace) -> int:
     """Send captures through the real rewriter and switch, and write what leaves each port."""
-    from chainfold.topologies import replay as replaying
+    from chainfold.topologies.replay import replay as replaying
 
     if bool(arguments.inputs) == bool(arguments.probes):
         raise ChainfoldError(
@@ -182,7 +184,7 @@ def replay(arguments: Namespace) -> int:
 
     if options.target != "software":
         return run_isolated(run)
-    with processes.scratch_folder() as folder:
+    with scratch_folder() as folder:
         return run(folder)
 
 
@@ -202,7 +204,7 @@ def bench(arguments: Namespace) -> int:
             raise ChainfoldError(Place(str(file)), "this capture cannot be looped", remedy)
         captures.setdefault(port, []).extend(records)
     compiled = _compile(chain, Options("software"))
-    with processes.scratch_folder() as folder:
+    with scratch_folder() as folder:
         result = asyncio.run(measure(compiled, captures, arguments.seconds, folder))
     text = f"{result.mpps:.2f} Mpps, {result.sent:,} sent, {result.dropped:,} dropped"
     say([json.dumps(result._asdict()) if arguments.json else text])
@@ -211,8 +213,8 @@ def bench(arguments: Namespace) -> int:
 
 def lab(arguments: Namespace) -> int:
     """Run a chain in Mininet, with a host on each port, and give a prompt."""
-    from chainfold.topologies.appliances import add_appliances, running_clicks
-    from chainfold.topologies.lab import host_lines, make_hosts, prompt, prompt_for, running_lab
+    from chainfold.topologies.lab.appliances import add_appliances, running_clicks
+    from chainfold.topologies.lab.lab import host_lines, make_hosts, prompt, prompt_for, running_lab
 
     chain = _read(arguments)
     options = _options(arguments.switch, arguments)
@@ -227,7 +229,7 @@ def lab(arguments: Namespace) -> int:
         return 0
 
     def serve(folder: Path) -> int:
-        from chainfold.topologies.rack import RackLab
+        from chainfold.topologies.lab.rack import RackLab
 
         ports = {port: [n] for n, port in enumerate(chain.ports, 1) if port not in chain.ring_ports}
         network, hosts = make_hosts(chain, range(1, len(ports) + 1))
@@ -248,7 +250,7 @@ def lab(arguments: Namespace) -> int:
                     "Try 'sh chainfold status'.",
                 ]
             )
-            prompt_for(network, lambda: screens.status_lines(rack.status()))
+            prompt_for(network, lambda: rack_screens.status_lines(rack.status()))
         return 0
 
     return run_isolated(serve if arguments.serve else run)
@@ -256,10 +258,10 @@ def lab(arguments: Namespace) -> int:
 
 def demo(arguments: Namespace) -> int:
     """Run the carrier-edge example in the lab, send real traffic, and show what happened."""
-    from chainfold.topologies.demo import Demo
-    from chainfold.topologies.lab import running_lab
+    from chainfold.topologies.lab.demo import Demo
+    from chainfold.topologies.lab.lab import running_lab
 
-    chain = read_chain(Path(str(resources.files("chainfold") / "examples/carrier-edge/chain.yaml")))
+    chain = read_chain(PACKAGE / "examples/carrier-edge/chain.yaml")
     options = _options(arguments.switch, arguments)
 
     def run(folder: Path) -> int:
@@ -282,7 +284,7 @@ def demo(arguments: Namespace) -> int:
 
 def doctor(arguments: Namespace) -> int:
     """Say which of the programs and rights that chainfold can use are here, and how to get the rest."""
-    from chainfold.topologies.doctor import examine
+    from chainfold.topologies.lab.doctor import examine
 
     findings = examine()
     lines = [
@@ -303,7 +305,7 @@ def examples(_arguments: Namespace) -> int:
 
 def init(arguments: Namespace) -> int:
     """Write a commented YAML chain to start from."""
-    from chainfold.synthesizer.yamlchain.starter import starter_text
+    from chainfold.synthesizer.frontends.yaml.starter import starter_text
 
     if arguments.file.suffix.lower() not in (".yaml", ".yml"):
         cause = f"'{arguments.file}' would not be read as YAML"
@@ -315,7 +317,7 @@ def init(arguments: Namespace) -> int:
 
 def schema(_arguments: Namespace) -> int:
     """Print the JSON Schema of YAML chains."""
-    from chainfold.synthesizer.yamlchain.schema import schema_text
+    from chainfold.synthesizer.frontends.yaml.schema import schema_text
 
     say(schema_text().splitlines())
     return 0

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from chainfold.synthesizer.errors import ChainfoldError, printable
+from chainfold.common.errors import ChainfoldError, printable
 
 
 def say(lines: Iterable[str]) -> None:

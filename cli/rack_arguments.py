@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from chainfold import operating, subscribers
-from chainfold.repeats import refuse_repeats
-from chainfold.service.addresses import API
-from chainfold.values import number
+from chainfold.cli import nat, rack
+from chainfold.cli.repeats import refuse_repeats
+from chainfold.cli.values import number
+from chainfold.controller.config.addresses import API
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _WEEK = 604800
@@ -75,7 +75,7 @@ def _add_apply(sub: _Parser) -> None:
 
 def _add_capture(sub: _Parser) -> None:
     sub.add_argument(
-        "subscriber", type=subscribers.address, metavar="SUBSCRIBER", help="its inside address"
+        "subscriber", type=nat.address, metavar="SUBSCRIBER", help="its inside address"
     )
     sub.add_argument(
         "-o",
@@ -109,7 +109,7 @@ def _add_relay(sub: _Parser) -> None:
     ):
         sub.add_argument(option, type=Path, required=True, metavar="FILE", help=text)
     text = "this server's NAT logs, for `whois` through the API (default: %(default)s)"
-    sub.add_argument("--logs", type=Path, default=Path(subscribers.LOGS), metavar="DIR", help=text)
+    sub.add_argument("--logs", type=Path, default=Path(nat.LOGS), metavar="DIR", help=text)
 
 
 def add_api_options(sub: _Parser) -> None:
@@ -134,25 +134,23 @@ def add_commands(command: Callable[..., _Parser]) -> None:
             )
         return sub
 
-    command("serve", operating.serve).add_argument(
+    command("serve", rack.serve).add_argument(
         "rack", type=Path, metavar="RACK", help="see docs/rack.md"
     )
-    _add_apply(asking(operating.apply, "chain", "name", "json"))
-    asking(operating.confirm, "name", "json")
-    _add_manner(back := asking(operating.rollback, "name", "json"))
+    _add_apply(asking(rack.apply, "chain", "name", "json"))
+    asking(rack.confirm, "name", "json")
+    _add_manner(back := asking(rack.rollback, "name", "json"))
     back.add_argument("--to", type=number(1, 2**31), metavar="VERSION", help="default: the last")
-    _add_manner(asking(operating.rebuild, "name", "json"), on_trial=False)
-    _add_manner(deleting := asking(operating.delete, "json"), on_trial=False)
+    _add_manner(asking(rack.rebuild, "name", "json"), on_trial=False)
+    _add_manner(deleting := asking(rack.delete, "json"), on_trial=False)
     deleting.add_argument("name", type=_name, metavar="NAME")
-    draining = asking(operating.drain, "json")
+    draining = asking(rack.drain, "json")
     draining.add_argument("rewriter", metavar="REWRITER", help="its name in the rack file")
     draining.add_argument("--undo", action="store_true", help="give it shards again")
-    asking(operating.status, "json").add_argument(
-        "--name", type=_name, help="show this chain's history"
-    )
-    asking(operating.capacity, "json")
-    asking(operating.hits, "name", "json")
-    watching = asking(operating.top)
+    asking(rack.status, "json").add_argument("--name", type=_name, help="show this chain's history")
+    asking(rack.capacity, "json")
+    asking(rack.hits, "name", "json")
+    watching = asking(rack.top)
     watching.add_argument(
         "--interval",
         type=number(0.1, 3600, float),
@@ -161,5 +159,5 @@ def add_commands(command: Callable[..., _Parser]) -> None:
         help="default: %(default)s",
     )
     watching.add_argument("--count", type=number(1, 2**31), metavar="N", help="end after N screens")
-    _add_capture(asking(operating.capture))
-    _add_relay(command("relay", operating.relay))
+    _add_capture(asking(rack.capture))
+    _add_relay(command("relay", rack.relay))

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from chainfold.synthesizer.errors import ChainfoldError, quoted
+from chainfold.common.errors import ChainfoldError, quoted
 
 T = TypeVar("T")
 

@@ -1,1 +1,1 @@
-"""Makes a switch and its rewriters match a compiled chain. It knows nothing of Click."""
+"""Runs a rack: makes its switch and its rewriters match the stored state."""

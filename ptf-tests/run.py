@@ -11,11 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from chainfold.controller.artefacts import read_artefacts
-from chainfold.topologies import links
-from chainfold.topologies.namespace import run_isolated
-from chainfold.topologies.rewriters import REPEATABLE
-from chainfold.topologies.testbed import running_testbed, switch_end
+from chainfold.topologies.loaders.artefacts import read_artefacts
+from chainfold.topologies.runtime import links
+from chainfold.topologies.runtime.namespace import run_isolated
+from chainfold.topologies.runtime.rewriters import REPEATABLE
+from chainfold.topologies.runtime.testbed import running_testbed, switch_end
 
 PORTS, MTU, JUMBO_MTU = 3, 1600, 9100
 

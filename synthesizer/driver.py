@@ -7,33 +7,33 @@ from pathlib import Path
 
 from oxidd.util import DDMemoryError
 
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.counting import counted_places
-from chainfold.synthesizer.decisions import Decisions
-from chainfold.synthesizer.diagrams import blame_memory
-from chainfold.synthesizer.errors import ChainfoldError, Place
-from chainfold.synthesizer.explore import explore
-from chainfold.synthesizer.fields import LENGTH
-from chainfold.synthesizer.headersets import MAX_NODES, Headers
-from chainfold.synthesizer.links import link_mtus
-from chainfold.synthesizer.lowering import lower
-from chainfold.synthesizer.onos import pipeline as onos
-from chainfold.synthesizer.onos.dialect import OnosDialect
-from chainfold.synthesizer.opaque import Opaque
-from chainfold.synthesizer.openflow import pipeline as openflow
-from chainfold.synthesizer.openflow.deviations import deviations
-from chainfold.synthesizer.openflow.dialect import Dialect
-from chainfold.synthesizer.p4 import keys as p4_keys
-from chainfold.synthesizer.p4 import pipeline as p4
-from chainfold.synthesizer.p4 import source as p4_source
-from chainfold.synthesizer.p4.entries import Pipeline as P4Pipeline
-from chainfold.synthesizer.placement import Placement, place
-from chainfold.synthesizer.plan import Plan
-from chainfold.synthesizer.program import Program, write_program
-from chainfold.synthesizer.rack import Rack
-from chainfold.synthesizer.rulelist import Memory
-from chainfold.synthesizer.target import UNCHECKED, Deviation, TableUse
-from chainfold.synthesizer.views import filtered_by
+from chainfold.common.bdd_memory import blame_memory
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.backends.onos import pipeline as onos
+from chainfold.synthesizer.backends.onos.dialect import OnosDialect
+from chainfold.synthesizer.backends.openflow import pipeline as openflow
+from chainfold.synthesizer.backends.openflow.deviations import deviations
+from chainfold.synthesizer.backends.openflow.dialect import Dialect
+from chainfold.synthesizer.backends.p4 import keys as p4_keys
+from chainfold.synthesizer.backends.p4 import pipeline as p4
+from chainfold.synthesizer.backends.p4 import source as p4_source
+from chainfold.synthesizer.backends.p4.entries import Pipeline as P4Pipeline
+from chainfold.synthesizer.backends.rack import Rack
+from chainfold.synthesizer.backends.rewriter.program import Program, write_program
+from chainfold.synthesizer.backends.target import UNCHECKED, Deviation, TableUse
+from chainfold.synthesizer.ir.headersets import MAX_NODES, Headers
+from chainfold.synthesizer.ir.plan import Plan
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.fields import LENGTH
+from chainfold.synthesizer.model.links import link_mtus
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.passes.explore.walk import explore
+from chainfold.synthesizer.passes.lower.counted_lines import counted_places
+from chainfold.synthesizer.passes.lower.elements import lower
+from chainfold.synthesizer.passes.place.placement import Placement, place
+from chainfold.synthesizer.passes.prune.decisions import Decisions
+from chainfold.synthesizer.passes.prune.redundancy import Memory
+from chainfold.synthesizer.passes.specialise import filtered_by
 
 _QUICKLY_LAID_OUT = 50_000  # Rules.
 TARGETS = ("openflow13", "ovs", "p4", "tofino", "onos", "software")
@@ -79,19 +79,15 @@ def compile_chain(
     options: Options,
     announce: Callable[[str], None] = _unheard,
     memory: Memory | None = None,
-    proves_assertions: bool = True,
 ) -> Compiled:
-    """`announce` is told of each phase as it starts. `memory` only saves time. A caller that proves
-    the assertions itself turns `proves_assertions` off."""
+    """`announce` is told of each phase as it starts. `memory` only saves time.
+
+    The chain's assertions are not proved here: see `verify.assertions`.
+    """
     with _decisions(
         counted_places(chain) if options.keep_rules else frozenset(), memory
     ) as decisions:
         plan = _plan(chain, decisions, announce)
-        if chain.assertions and proves_assertions:
-            from chainfold.synthesizer.verify.assertions import require_assertions  # Seldom needed.
-
-            announce("proving the assertions")
-            require_assertions(chain)
         announce("writing the rewriter's program")
         program = write_program(plan, decisions)
         rack = Rack.assumed(len(plan.ports), options.rewriters, plan.ring_ports)

@@ -12,7 +12,7 @@ from itertools import groupby
 from multiprocessing import get_context
 from pathlib import Path
 
-from chainfold.topologies import processes
+from chainfold.common.paths import scratch_folder
 from support import shrinking, trials
 from support.resident import resident
 from support.trials import Trial, Verdict
@@ -23,7 +23,7 @@ BLOCKS_PER_WORKER = 25
 def run_block(seeds, out, checks=trials.CHECKS):
     results, failed = [], []
     cores = trials.cores_for(seeds[0])
-    with processes.scratch_folder() as folder, resident(cores) as rewriter:
+    with scratch_folder() as folder, resident(cores) as rewriter:
         for trial in (Trial.of(seed)._replace(checks=checks) for seed in seeds):
             start = time.process_time()
             outcome = trials.run(trial, rewriter, folder)
@@ -42,7 +42,7 @@ def run_block(seeds, out, checks=trials.CHECKS):
             elif outcome.verdict is not Verdict.PASSED_OVER and outcome.detail:
                 results[-1]["why"] = outcome.detail
     for trial, outcome in failed:
-        with processes.scratch_folder() as folder, resident(cores) as rewriter:
+        with scratch_folder() as folder, resident(cores) as rewriter:
             shrunk = shrinking.shrink_trial(trial, outcome, rewriter, folder)
         shrinking.keep(*shrunk, out / str(trial.seed))
     return results

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainfold.synthesizer.driver import Compiled
-from chainfold.topologies.captures import Record, capture_bytes
-from chainfold.topologies.matchers import running_matchers
-from chainfold.topologies.rewriters import Launch, running_rewriter
+from chainfold.topologies.replay.captures import Record, capture_bytes
+from chainfold.topologies.runtime.matchers import running_matchers
+from chainfold.topologies.runtime.rewriters import Launch, running_rewriter
 
 WARM_UP_S = 1
 

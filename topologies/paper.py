@@ -13,17 +13,17 @@ from contextlib import ExitStack, closing, contextmanager
 from itertools import cycle
 from pathlib import Path
 
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.driver import Options
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.interpreter import Interpreter
-from chainfold.topologies import links
-from chainfold.topologies.captures import read_capture
-from chainfold.topologies.lab import MTU
-from chainfold.topologies.namespace import run_isolated
-from chainfold.topologies.rack import RackLab
-from chainfold.topologies.testbed import switch_end
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.reference.interpreter import Interpreter
+from chainfold.topologies.lab.lab import MTU
+from chainfold.topologies.lab.rack import RackLab
+from chainfold.topologies.replay.captures import read_capture
+from chainfold.topologies.runtime import links
+from chainfold.topologies.runtime.namespace import run_isolated
+from chainfold.topologies.runtime.testbed import switch_end
 
 PORTS_IN = REWRITERS = 4
 _WINDOW = 32  # Frames on their way. A software switch has short queues.

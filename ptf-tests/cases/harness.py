@@ -13,10 +13,10 @@ from ptf.base_tests import BaseTest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 
-from chainfold.controller.deploy import deploy
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.topologies.testbed import running_testbed
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.loaders.deploy import deploy
+from chainfold.topologies.runtime.testbed import running_testbed
 
 IN, OUT, SIDE = range(3)
 SUBSCRIBER, SERVER, PUBLIC = "10.0.0.2", "198.51.100.2", "203.0.113.1"

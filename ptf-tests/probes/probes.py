@@ -14,11 +14,11 @@ import ptf
 from ptf import testutils
 from ptf.base_tests import BaseTest
 
-from chainfold.controller.artefacts import read_artefacts
-from chainfold.controller.deploy import prepare
-from chainfold.controller.rewriter import TICKS_PER_SECOND, Rewriter
-from chainfold.synthesizer import expectations
-from chainfold.synthesizer.explain.packets import packet_text
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Rewriter
+from chainfold.synthesizer.reference import expectations
+from chainfold.synthesizer.reference.packet_text import packet_text
+from chainfold.topologies.loaders.artefacts import read_artefacts
+from chainfold.topologies.loaders.deploy import prepare
 
 PATIENCE = 2  # Seconds to wait for a frame that should come.
 

@@ -1,1 +1,1 @@
-"""Says what a chain does: to one packet (`trace`), by mistake (`check`), and as a page (`page`)."""
+"""Says what a chain does: to one packet, by mistake, and differently from another."""

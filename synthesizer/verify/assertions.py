@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from chainfold.synthesizer.chain import Assertion, Chain
-from chainfold.synthesizer.errors import ChainfoldError, quoted
-from chainfold.synthesizer.explain.packets import packet_text
-from chainfold.synthesizer.explain.quoting import Sources
-from chainfold.synthesizer.expressions import Expression
-from chainfold.synthesizer.opaque import Opaque
-from chainfold.synthesizer.verify.alone import Alone
-from chainfold.synthesizer.verify.conditions import Holds
-from chainfold.synthesizer.verify.findings import Finding, fate, interpret
-from chainfold.synthesizer.verify.frame import Reader, read
-from chainfold.synthesizer.verify.source import Source
-from chainfold.synthesizer.verify.space import Set, bounded_memory, space_for
-from chainfold.synthesizer.verify.witness import Witness
+from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.common.source_quote import Sources
+from chainfold.synthesizer.model.chain import Assertion, Chain
+from chainfold.synthesizer.model.expressions import Expression
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.reference.packet_text import packet_text
+from chainfold.synthesizer.verify.compare.findings import Finding, fate, interpret
+from chainfold.synthesizer.verify.compare.witness import Witness
+from chainfold.synthesizer.verify.source.alone import Alone
+from chainfold.synthesizer.verify.source.chain import Source
+from chainfold.synthesizer.verify.symbolic.conditions import Holds
+from chainfold.synthesizer.verify.symbolic.frame import Reader, read
+from chainfold.synthesizer.verify.symbolic.space import Set, bounded_memory, space_for
 
 
 def _meeting(condition: Expression | None, now: Reader) -> Set:

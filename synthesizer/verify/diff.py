@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.explain.packets import packet_text
-from chainfold.synthesizer.explain.quoting import Sources
-from chainfold.synthesizer.verify import boxes
-from chainfold.synthesizer.verify import variables as v
-from chainfold.synthesizer.verify.alone import Alone
-from chainfold.synthesizer.verify.fates import Fate, Way, fates, phrase
-from chainfold.synthesizer.verify.findings import interpret
-from chainfold.synthesizer.verify.flows import Trail
-from chainfold.synthesizer.verify.source import Source
-from chainfold.synthesizer.verify.space import Set, Space, bounded_memory, space_for
-from chainfold.synthesizer.verify.witness import Example, Witness
+from chainfold.common.source_quote import Sources
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.reference.packet_text import packet_text
+from chainfold.synthesizer.verify.compare.findings import interpret
+from chainfold.synthesizer.verify.compare.flows import Trail
+from chainfold.synthesizer.verify.compare.witness import Example, Witness
+from chainfold.synthesizer.verify.source.alone import Alone
+from chainfold.synthesizer.verify.source.chain import Source
+from chainfold.synthesizer.verify.source.fates import Fate, Way, fates, phrase
+from chainfold.synthesizer.verify.symbolic import boxes
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, bounded_memory, space_for
 
 KINDS = {
     "allowed": "newly allowed", "dropped": "newly dropped", "elsewhere": "sent elsewhere",

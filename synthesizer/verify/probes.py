@@ -3,17 +3,17 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from chainfold.synthesizer.errors import Place
-from chainfold.synthesizer.verify import variables as v
-from chainfold.synthesizer.verify.flows import Trail
-from chainfold.synthesizer.verify.frame import Frame, arriving
-from chainfold.synthesizer.verify.program_file import Lookup
+from chainfold.common.errors import Place
+from chainfold.synthesizer.verify.compare.flows import Trail
+from chainfold.synthesizer.verify.compare.witness import Packets, Witness, frame_of
+from chainfold.synthesizer.verify.machines.rack import SHARDS
+from chainfold.synthesizer.verify.machines.switch import Done, Entry
 from chainfold.synthesizer.verify.proof import Proof
-from chainfold.synthesizer.verify.rack import SHARDS
-from chainfold.synthesizer.verify.space import Set, Space, Values
-from chainfold.synthesizer.verify.switch import Done, Entry
-from chainfold.synthesizer.verify.variables import Var
-from chainfold.synthesizer.verify.witness import Packets, Witness, frame_of
+from chainfold.synthesizer.verify.readers.program_file import Lookup
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, Values
+from chainfold.synthesizer.verify.symbolic.variables import Var
 
 _RANGED = (v.SPORT, v.DPORT, v.TTL, v.LENGTH)
 _MOST_INTERVALS = 8  # Past that it is a mask, such as a shard's, and not ranges.

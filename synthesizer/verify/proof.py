@@ -1,18 +1,18 @@
 """Proves that a chain's compiled files do what it says."""
 
 from collections.abc import Callable, Mapping
-from importlib import resources
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chainfold.synthesizer.chain import Chain
-from chainfold.synthesizer.opaque import Opaque
-from chainfold.synthesizer.verify.findings import Finding, Findings
-from chainfold.synthesizer.verify.lockstep import Lockstep
-from chainfold.synthesizer.verify.narrowing import Narrowing
-from chainfold.synthesizer.verify.rack import ENTRY_FILES, Rack
-from chainfold.synthesizer.verify.source import Source
-from chainfold.synthesizer.verify.space import bounded_memory
+from chainfold.common.paths import PACKAGE
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.verify.compare.findings import Finding, Findings
+from chainfold.synthesizer.verify.compare.lockstep import Lockstep
+from chainfold.synthesizer.verify.incremental import Narrowing
+from chainfold.synthesizer.verify.machines.rack import ENTRY_FILES, Rack
+from chainfold.synthesizer.verify.source.chain import Source
+from chainfold.synthesizer.verify.symbolic.space import bounded_memory
 
 _SHORT_TCP = {
     "name": "short-tcp",
@@ -60,7 +60,7 @@ def verify(
     narrowing: Narrowing | None = None,
 ) -> Proof:
     """`files` are those of a compile, by name. `folder` is where messages say that they are."""
-    p4info = (p4src or Path(str(resources.files("chainfold") / "p4src"))) / "v1model.p4info.txt"
+    p4info = (p4src or (PACKAGE / "p4src")) / "v1model.p4info.txt"
     with bounded_memory():
         announce("reading the compiled files")
         rack = Rack(chain, files, folder, p4info, generation)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 
-from chainfold.topologies.namespace import run_isolated
+from chainfold.topologies.runtime.namespace import run_isolated
 from chaos.checks import CHECKS, TARGETS, shortfalls
 
 

@@ -8,8 +8,8 @@ import time
 from contextlib import contextmanager
 from unittest import mock
 
-from chainfold.topologies import processes
-from chainfold.topologies.rewriters import binary
+from chainfold.topologies.runtime import processes
+from chainfold.topologies.runtime.rewriters import binary
 from chaos.bed import running, tables_of
 from chaos.refusing import full
 from chaos.relays import through_relays

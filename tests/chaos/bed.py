@@ -12,14 +12,14 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import NamedTuple
 
-from chainfold.controller.natlog import read_runs
-from chainfold.controller.rewriter import Rewriter
-from chainfold.controller.whois import Question, whois
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.controller.natlog.reader import read_runs
+from chainfold.controller.natlog.whois import Question, whois
+from chainfold.controller.rewriter.client import Rewriter
 from chainfold.synthesizer.driver import Options
-from chainfold.topologies import processes
-from chainfold.topologies.lab import make_hosts
-from chainfold.topologies.rack import RackLab
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.lab.lab import make_hosts
+from chainfold.topologies.lab.rack import RackLab
+from chainfold.topologies.runtime import processes
 from chaos.traffic import A_DENIES_REPLIES, B_DENIES, BOTH_DENY, SERVER, Traffic
 from chaos.witness import Witness, watching
 
@@ -166,7 +166,7 @@ class P4Tables:
         import grpc
         from finsy.proto import p4r, p4r_grpc
 
-        from chainfold.topologies.bmv2 import ADDRESS
+        from chainfold.topologies.runtime.bmv2 import ADDRESS
 
         self._rack, self._grpc, self._p4r = rack, grpc, p4r
         self._stub = lambda: p4r_grpc.P4RuntimeStub(

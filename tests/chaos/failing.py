@@ -6,8 +6,8 @@ import subprocess
 import sys
 import time
 
-from chainfold.topologies import processes
-from chainfold.topologies.testbed import switch_end
+from chainfold.topologies.runtime import processes
+from chainfold.topologies.runtime.testbed import switch_end
 from chaos.bed import SUBSCRIBERS, judge_whois, running, subscribers_of
 from chaos.traffic import SERVER, UNHARMED
 

@@ -10,13 +10,13 @@ import sys
 from functools import wraps
 from pathlib import Path
 
-from chainfold.cli import main
-from chainfold.controller.rewriter import Rewriter
-from chainfold.service import placing
-from chainfold.service.etcd import EtcdStore
-from chainfold.service.installing import Installer
-from chainfold.service.store import SqliteStore
-from chainfold.service.tables import Tables
+from chainfold.cli.main import main
+from chainfold.controller.rack import admission
+from chainfold.controller.rack.install import Installer
+from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.store.etcd import EtcdStore
+from chainfold.controller.store.sqlite import SqliteStore
+from chainfold.controller.switch.shadow import Tables
 
 FILE = Path(os.environ["CHAOS_FAULT"])
 fault = []
@@ -49,7 +49,7 @@ async def switch_to(real, *arguments):
         fault.clear()
 
 
-@around(placing, "check_room")
+@around(admission, "check_room")
 async def check_room(real, *arguments):
     if not (FILE.exists() and FILE.read_text() == "blind"):
         await real(*arguments)

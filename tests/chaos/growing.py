@@ -3,10 +3,10 @@
 import json
 import time
 
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options
-from chainfold.topologies.lab import make_hosts
-from chainfold.topologies.rack import RackLab
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.lab.lab import make_hosts
+from chainfold.topologies.lab.rack import RackLab
 from chaos.bed import judge_whois, write_chains
 from chaos.traffic import UNHARMED, Traffic
 from chaos.witness import watching

@@ -10,8 +10,8 @@ import time
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 
-from chainfold.synthesizer.p4.source import folder_or_bundled
-from chainfold.topologies import processes
+from chainfold.synthesizer.backends.p4.source import folder_or_bundled
+from chainfold.topologies.runtime import processes
 from chaos.bed import SUBSCRIBERS, judge_whois, running, subscribers_of
 from chaos.refusing import full
 from chaos.restarting import start_etcd

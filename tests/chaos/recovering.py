@@ -7,10 +7,10 @@ import socket
 import time
 from contextlib import closing, contextmanager, suppress
 
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options
-from chainfold.topologies.lab import make_hosts
-from chainfold.topologies.rack import RackLab
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.lab.lab import make_hosts
+from chainfold.topologies.lab.rack import RackLab
 from chaos.bed import SUBSCRIBERS, subscribers_of
 from chaos.traffic import ECHO, SERVER, Host
 from support.live import settings_line, write_released_log

@@ -10,11 +10,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from benchmarks import workloads
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.synthesizer.backends.p4.source import folder_or_bundled
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.p4.source import folder_or_bundled
-from chainfold.topologies import paper, processes
-from chainfold.topologies.captures import read_capture
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies import paper
+from chainfold.topologies.replay.captures import read_capture
+from chainfold.topologies.runtime import processes
 from chaos.bed import faulty, running, set_fault, tables_of, write_chains
 from chaos.traffic import UNHARMED
 from support.running import chainfold

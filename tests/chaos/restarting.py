@@ -5,11 +5,11 @@ import signal
 import time
 from itertools import count
 
-from chainfold.service.addresses import Address
-from chainfold.service.client import Client
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.topologies import processes
-from chainfold.topologies.processes import Daemon
+from chainfold.common import programs
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.api.client import Client
+from chainfold.controller.config.addresses import Address
+from chainfold.topologies.runtime.processes import Daemon
 from chaos.bed import faulty, running, set_fault, tables_of
 from chaos.traffic import A_DENIES_REPLIES, B_DENIES, UNHARMED
 
@@ -90,7 +90,7 @@ def start_etcd(rack):
         f"http://{_ETCD}",
     )
     command = [
-        processes.find("etcd"),
+        programs.find("etcd"),
         "--data-dir",
         "etcd",
         "--listen-peer-urls",

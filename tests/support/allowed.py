@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from chainfold.synthesizer import frames
-from chainfold.synthesizer.chain import Branch, Receive, Rewriter
-from chainfold.synthesizer.expressions import Compare, Not
-from chainfold.synthesizer.interpreted.rewriters import Tables
-from chainfold.synthesizer.interpreter import Interpreter
+from chainfold.synthesizer.model.chain import Branch, Receive, Rewriter
+from chainfold.synthesizer.model.expressions import Compare, Not
+from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.rewriters import Tables
+from chainfold.synthesizer.reference.interpreter import Interpreter
 from support import packets
 
 MOST_FUNCTIONS = 300  # A packet that passes more is in a loop that its TTL does not end.

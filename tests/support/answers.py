@@ -1,6 +1,6 @@
 """The SNF paper's chains, and what FastClick made of their input."""
 
-from chainfold.topologies.captures import read_capture
+from chainfold.topologies.replay.captures import read_capture
 from support import packets
 from support.running import corpus
 

@@ -11,8 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from chainfold.synthesizer.bundles import bundle_of
-from chainfold.topologies.namespace import run_isolated
+from chainfold.synthesizer.frontends.bundle import bundle_of
+from chainfold.topologies.runtime.namespace import run_isolated
 from support.carrier import A, X
 from support.described import closed_description
 from support.packets import udp

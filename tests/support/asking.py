@@ -6,7 +6,7 @@ import json
 from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 
-from chainfold.cli import main
+from chainfold.cli.main import main
 
 
 class Said(NamedTuple):

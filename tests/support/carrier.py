@@ -11,12 +11,12 @@ from ipaddress import IPv4Address
 
 import pytest
 
-from chainfold.controller.rewriter import TICKS_PER_SECOND
-from chainfold.synthesizer.chain import find_port
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.heritage import inherit
-from chainfold.topologies.captures import Record, capture_bytes
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import find_port
+from chainfold.synthesizer.model.heritage import inherit
+from chainfold.topologies.replay.captures import Record, capture_bytes
 from support import packets
 from support.packets import ACK, ICMP, MF, SYN, checksum, parse
 from support.resident import resident

@@ -7,10 +7,10 @@ import subprocess
 import sys
 import time
 
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.topologies.lab import running_lab
-from chainfold.topologies.namespace import run_isolated
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.lab.lab import running_lab
+from chainfold.topologies.runtime.namespace import run_isolated
 from support.carrier import A, B, X, Y, waiting
 from support.running import chainfold, example
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from chainfold.synthesizer import frames
-from chainfold.topologies.captures import Record, capture_bytes, read_capture
+from chainfold.synthesizer.reference import frames
+from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
 from support import random_chains
 from support.allowed import Run
 from support.conversations import IncomparableError

@@ -7,13 +7,14 @@ import sys
 from contextlib import AsyncExitStack
 from dataclasses import replace
 
-from chainfold.controller.deploy import deploy
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.p4runtime.p4c import compile_p4
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.topologies import links, processes
-from chainfold.topologies.namespace import run_isolated
-from chainfold.topologies.testbed import running_testbed, switch_end
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.loaders.deploy import deploy
+from chainfold.topologies.runtime import links, processes
+from chainfold.topologies.runtime.namespace import run_isolated
+from chainfold.topologies.runtime.testbed import running_testbed, switch_end
 from support.packets import udp
 from support.running import ROOT
 
@@ -108,9 +109,9 @@ async def updates(folder, target):
 
 async def reconnect(folder):
     """A push empties the tables, so whether traffic still flows tells whether there was one."""
-    from chainfold.controller import p4runtime
-    from chainfold.synthesizer.p4.p4info import Schema
-    from chainfold.topologies import bmv2
+    from chainfold.synthesizer.backends.p4.p4info import Schema
+    from chainfold.topologies.loaders import p4runtime
+    from chainfold.topologies.runtime import bmv2
 
     forwards, found = plug_in(), {}
     async with AsyncExitStack() as cleanup:
@@ -121,7 +122,7 @@ async def reconnect(folder):
             ("same", ROOT / "p4src"),
             ("different", with_small_tables(folder)),
         ):
-            p4info, config = bmv2.compile_p4(source / "v1model.p4", folder)
+            p4info, config = compile_p4(source / "v1model.p4", folder)
             async with p4runtime.connect(
                 "BMv2", bmv2.ADDRESS, Schema(p4info), p4info, config
             ) as switch:

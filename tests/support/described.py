@@ -5,8 +5,8 @@ from functools import cache
 
 import jsonschema
 
-from chainfold.service.client import Client
-from chainfold.service.description import description, find, resolved
+from chainfold.controller.api.client import Client
+from chainfold.controller.api.description import description, find, resolved
 
 
 def _closed(value):

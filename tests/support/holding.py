@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from chainfold.controller import succession
-from chainfold.controller.rewriter import TICKS_PER_SECOND, Program
-from chainfold.controller.succession import NewPort
-from chainfold.synthesizer import heritage
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.controller.rewriter import flow_migration
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Program
+from chainfold.controller.rewriter.flow_migration import NewPort
 from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model import heritage
 from support import packets
 from support.packets import ACK, SYN, parse
 from support.resident import PORTS, resident
@@ -145,7 +145,7 @@ class OneRewriter(Holder):
     def assess(self, chain, base=None):
         """Returns the counts of mappings, of those that would end, and of the needless among them."""
         program, _, ports = self._program(chain, base) if chain else (None, {}, {})
-        found = self._tell(succession.assess, 1, program, ports)
+        found = self._tell(flow_migration.assess, 1, program, ports)
         return found["mappings"], found["ended"], found["needless"]
 
     def stage(self, chain, base=None):
@@ -153,7 +153,7 @@ class OneRewriter(Holder):
         self._staged = program, _, ports = self._program(chain, base)
         _, self._next_heritage = _compiled(text_of(chain), self._heritage)
         self.ask("stage", program)
-        self._tell(succession.bequeath, program, ports)
+        self._tell(flow_migration.bequeath, program, ports)
 
     def abandon(self):
         self.ask("unload", *self._staged[0][:2])

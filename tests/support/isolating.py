@@ -8,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from chainfold.topologies.namespace import run_isolated
+from chainfold.topologies.runtime.namespace import run_isolated
 from support.running import ROOT
 
 ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "tests")))}

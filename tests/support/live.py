@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from chainfold.controller.rewriter import Rewriter
-from chainfold.topologies import processes
-from chainfold.topologies.captures import capture_bytes
-from chainfold.topologies.rewriters import Launch, start_rewriter
+from chainfold.common.paths import scratch_folder
+from chainfold.controller.rewriter.client import Rewriter
+from chainfold.topologies.replay.captures import capture_bytes
+from chainfold.topologies.runtime.rewriters import Launch, start_rewriter
 from support.carrier import Edge, X, chain_text
 from support.packets import parse, udp
 from support.resident import PORTS, Resident
@@ -98,7 +98,7 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    with processes.scratch_folder() as folder:
+    with scratch_folder() as folder:
         own = Machine(folder, tmp_path / "logs")
         yield own
         own.stop()

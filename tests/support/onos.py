@@ -1,4 +1,4 @@
-"""Puts flows.json through ONOS's own codec, with the program in tests/onos."""
+"""Puts flows.json through ONOS's own codec, with the program in tests/synthesizer/backends/onos."""
 
 import fcntl
 import json
@@ -9,7 +9,7 @@ from functools import cache
 
 from support.running import ROOT, need
 
-SOURCE, BUILD = ROOT / "tests/onos", ROOT / "build/onos"
+SOURCE, BUILD = ROOT / "tests/synthesizer/backends/onos", ROOT / "build/onos"
 
 
 def _run(*command):

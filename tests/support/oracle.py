@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from chainfold.synthesizer import frames
+from chainfold.synthesizer.reference import frames
 from support import packets
 from support.allowed import Run
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import chainfold
 
 
-def another_release(folder, name="release", module="synthesizer/plan.py", code="# A fix.\n"):
+def another_release(folder, name="release", module="synthesizer/ir/plan.py", code="# A fix.\n"):
     """The command that runs `serve` from a copy of the package, with `code` at the end of a module."""
     copy = shutil.copytree(Path(chainfold.__file__).parent, folder / name / "chainfold")
     with (copy / module).open("a") as file:

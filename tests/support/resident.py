@@ -4,10 +4,10 @@ import asyncio
 import struct
 from contextlib import ExitStack, contextmanager
 
-from chainfold.controller.rewriter import TICKS_PER_SECOND
-from chainfold.topologies import processes
-from chainfold.topologies.captures import capture_bytes
-from chainfold.topologies.rewriters import REPEATABLE, Launch, running_rewriter
+from chainfold.common.paths import scratch_folder
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND
+from chainfold.topologies.replay.captures import capture_bytes
+from chainfold.topologies.runtime.rewriters import REPEATABLE, Launch, running_rewriter
 
 PORTS = range(10)
 APART = 100_000  # Seconds in which every flow expires.
@@ -69,7 +69,7 @@ def _next_frame(file):
 @contextmanager
 def resident(cores, *more):
     with ExitStack() as stack:
-        folder = stack.enter_context(processes.scratch_folder())
+        folder = stack.enter_context(scratch_folder())
         wait = stack.enter_context(asyncio.Runner()).get_loop().run_until_complete
         inputs = [stack.enter_context((folder / f"in{n}").open("wb", 0)) for n in PORTS]
         for file in inputs:

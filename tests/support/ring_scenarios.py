@@ -13,17 +13,17 @@ from pathlib import Path
 
 import pytest
 
-from chainfold.controller.rewriter import Program
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rewriter.client import Program
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.topologies import links
-from chainfold.topologies.captures import Record, capture_bytes
-from chainfold.topologies.matchers import running_matchers, worker_socket
-from chainfold.topologies.namespace import run_isolated
-from chainfold.topologies.rack import RackLab
-from chainfold.topologies.rewriters import Launch, on_link, running_rewriter
-from chainfold.topologies.testbed import switch_end
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.topologies.lab.rack import RackLab
+from chainfold.topologies.replay.captures import Record, capture_bytes
+from chainfold.topologies.runtime import links
+from chainfold.topologies.runtime.matchers import running_matchers, worker_socket
+from chainfold.topologies.runtime.namespace import run_isolated
+from chainfold.topologies.runtime.rewriters import Launch, on_link, running_rewriter
+from chainfold.topologies.runtime.testbed import switch_end
 from support import ring_worker
 from support.packets import udp
 from support.ring_worker import ANSWER, CHANGED, DROP, INSIDE, OUTSIDE, PASS, Worker

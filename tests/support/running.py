@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
-from chainfold.topologies import processes
-from chainfold.topologies.captures import Record, capture_bytes, read_capture
+from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMAND = str(Path(sys.executable).with_name("chainfold"))
@@ -47,7 +46,7 @@ def corpus(*parts):
 
 def need(*programs):
     for program in programs:
-        if not shutil.which(program, path=processes.search_path()):
+        if not shutil.which(program, path=programs.search_path()):
             pytest.skip(f"{program} is not on PATH")
 
 

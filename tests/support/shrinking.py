@@ -72,7 +72,7 @@ def shrink_trial(trial, outcome, rewriter, folder):
 
 
 def keep(trial, outcome, folder):
-    """Writes a folder like those in tests/shrunk."""
+    """Writes a folder like those in tests/system/shrunk."""
     folder.mkdir(parents=True, exist_ok=True)
     trial.draft.write(folder)
     case = {

@@ -4,11 +4,11 @@ import json
 import time
 from contextlib import contextmanager
 
-from chainfold.service.addresses import Address
+from chainfold.controller.config.addresses import Address
 from chainfold.synthesizer.driver import Options
-from chainfold.topologies import links
-from chainfold.topologies.rack import RackLab
-from chainfold.topologies.testbed import switch_end
+from chainfold.topologies.lab.rack import RackLab
+from chainfold.topologies.runtime import links
+from chainfold.topologies.runtime.testbed import switch_end
 from support.described import CheckingClient
 from support.packets import with_vlan
 

@@ -7,12 +7,16 @@ from enum import StrEnum
 from typing import NamedTuple
 from unittest import mock
 
-from chainfold.synthesizer import decisions, explore, headersets, report
-from chainfold.synthesizer.chainfile import read_chain
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.driver import TARGETS, Options, compile_chain
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.verify import events, search
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.ir import headersets
+from chainfold.synthesizer.passes.explore import walk
+from chainfold.synthesizer.passes.prune import decisions
+from chainfold.synthesizer.report import report
+from chainfold.synthesizer.verify.compare import search
 from chainfold.synthesizer.verify.proof import verify
+from chainfold.synthesizer.verify.symbolic import events
 from support import conversations, random_chains
 from support.oracle import Exchange, Oracle, UndecidedError
 
@@ -76,10 +80,10 @@ def limits(large, patient):
     with ExitStack() as stack:
         if large:
             stack.enter_context(mock.patch.object(headersets, "MAX_EXACT_RULES", 2))
-            for module in (decisions, explore):
+            for module in (decisions, walk):
                 stack.enter_context(mock.patch.object(module, "LONG", 2))
         if not patient:
-            stack.enter_context(mock.patch.object(explore, "MAX_STEPS", FEW_STEPS))
+            stack.enter_context(mock.patch.object(walk, "MAX_STEPS", FEW_STEPS))
         yield
 
 

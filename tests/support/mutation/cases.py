@@ -6,9 +6,9 @@ from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
-from chainfold.synthesizer import report
-from chainfold.synthesizer.chainfile import read_chain
 from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.report import report
 from support.mutation.mutators import KINDS, PROGRAM, READERS, mutate
 
 _OWN = Path(__file__).with_name("chains")

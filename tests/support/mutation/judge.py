@@ -3,11 +3,11 @@
 import itertools
 from ipaddress import IPv4Address
 
-from chainfold.synthesizer.errors import ChainfoldError
-from chainfold.synthesizer.interpreter import Interpreter
-from chainfold.synthesizer.verify.effects import SERVICES
+from chainfold.common.errors import ChainfoldError
+from chainfold.synthesizer.reference.interpreter import Interpreter
+from chainfold.synthesizer.verify.machines.effects import SERVICES
+from chainfold.synthesizer.verify.machines.related_effects import RELATED
 from chainfold.synthesizer.verify.proof import verify
-from chainfold.synthesizer.verify.related_effects import RELATED
 from support import packets
 from support.mutation.equivalence import described, difference
 from support.mutation.frames import ARRIVING, TCP, VARIABLES

@@ -7,7 +7,7 @@ import json
 import sys
 from pathlib import Path
 
-from chainfold.topologies.namespace import run_isolated
+from chainfold.topologies.runtime.namespace import run_isolated
 from support.mutation.cases import CHAINS, Case, mutants
 
 

@@ -8,11 +8,11 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import NamedTuple
 
-from chainfold.controller.artefacts import artefacts_of
-from chainfold.controller.deploy import prepare
-from chainfold.topologies.replay import replay
-from chainfold.topologies.replay_switch import wired_testbed
-from chainfold.topologies.schedule import Input
+from chainfold.topologies.loaders.artefacts import artefacts_of
+from chainfold.topologies.loaders.deploy import prepare
+from chainfold.topologies.replay.replay import replay
+from chainfold.topologies.replay.schedule import Input
+from chainfold.topologies.replay.switch import wired_testbed
 from support.mutation.program_file import SERVE, packed, read_program
 from support.packets import TCP, UDP, arp, canonical, transport_at
 

@@ -1,0 +1,5 @@
+import sys
+
+from chainfold.cli.main import main
+
+sys.exit(main())

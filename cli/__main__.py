@@ -1,5 +1,0 @@
-import sys
-
-from chainfold.cli import main
-
-sys.exit(main())

@@ -1,0 +1,176 @@
+"""The commands that prove things of a chain. A docstring is the command's help."""
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from chainfold.cli import output
+from chainfold.cli.output import say
+from chainfold.cli.progress import Progress
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer import driver
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.passes.lower.elements import lower
+from chainfold.synthesizer.report import report
+from chainfold.topologies.replay.captures import Record, capture_bytes
+
+if TYPE_CHECKING:
+    from chainfold.synthesizer.verify.proof import Proof
+
+
+def _read(path: Path, arguments: Namespace) -> Chain:
+    chain = read_chain(path, dict(arguments.defines))
+    lower(chain)  # For its refusals: what cannot be compiled has no meaning to prove.
+    return chain
+
+
+def _read_files(folder: Path) -> dict[str, bytes]:
+    if not folder.is_dir():
+        raise ChainfoldError(None, f"'{folder}' is not a folder", "name the output of a compile")
+    return {
+        name: (folder / name).read_bytes() for name in report.FILES if (folder / name).is_file()
+    }
+
+
+def _prove(
+    chain: Chain, arguments: Namespace, progress: Progress
+) -> tuple["Proof", dict[str, bytes]]:
+    from chainfold.synthesizer.verify import proof
+    from chainfold.synthesizer.verify.machines import rack
+
+    if folder := arguments.compiled:
+        files = _read_files(folder)
+        target = rack.read_report(files, folder).target
+        if arguments.target not in (None, target):
+            raise ChainfoldError(
+                Place(str(folder)), f"it is for target {target}", f"give --target {target}"
+            )
+        if arguments.exact or arguments.rewriters:
+            raise ChainfoldError(
+                None, "--exact and --rewriters are for compiling", "leave them out with --compiled"
+            )
+    elif arguments.target:
+        options = driver.Options(
+            arguments.target, arguments.exact, arguments.rewriters or 1, p4src=arguments.p4src
+        )
+        files = report.artefacts(driver.compile_chain(chain, options, progress))
+    else:
+        raise ChainfoldError(
+            None, "there is nothing to compare the chain with", "give --target, or --compiled"
+        )
+    return proof.verify(chain, files, folder or Path(), arguments.p4src, announce=progress), files
+
+
+def _captures(packets: list[tuple[str, bytes]]) -> dict[str, bytes]:
+    """One for each port. Their timestamps give the order."""
+    timed = [(port, Record(1 + n / 1000, frame)) for n, (port, frame) in enumerate(packets)]
+    return {
+        port: capture_bytes(r for p, r in timed if p == port)
+        for port in dict.fromkeys(dict(packets))
+    }
+
+
+def verify(arguments: Namespace) -> int:
+    """Prove that the compiled files give every packet the fate that the chain gives it."""
+    from chainfold.synthesizer.verify.assertions import broken_assertions
+
+    with Progress("reading the chain") as progress:
+        chain = _read(arguments.chain, arguments)
+        proof, _ = _prove(chain, arguments, progress)
+        progress("proving the assertions")
+        proof.findings.extend(broken_assertions(chain).values())
+    found: dict[str, Any] = proof.as_json() | {"assertions": len(chain.assertions), "pcaps": {}}
+    packets = next((finding.packets for finding in proof.findings if finding.packets), [])
+    if (path := arguments.pcap) and (captures := _captures(packets)):
+        paths = {port: path.with_stem(f"{path.stem}-{n}") for n, port in enumerate(captures, 1)}
+        paths[packets[-1][0]] = path
+        output.write_files(path.parent, {paths[port].name: data for port, data in captures.items()})
+        found["pcaps"] = {port: str(file) for port, file in paths.items()}
+    lines = [line for finding in proof.findings for line in (*finding.lines(), "")]
+    if found["pcaps"]:
+        lines.append(
+            "to replay the first: " + " ".join(f"--in {p}={f}" for p, f in found["pcaps"].items())
+        )
+    say([json.dumps(found)] if arguments.json else lines + _verdict(found))
+    return int(not found["proved"])
+
+
+def _verdict(found: dict[str, Any]) -> list[str]:
+    if not found["proved"]:
+        return [f"not proved, for target {found['target']}"]
+    entries = f"{found['entries']:,} switch entries and " * bool(found["entries"])
+    claim = f"the rewriter's program {'do' if entries else 'does'} what the chain says"
+    lines = [f"proved: {entries}{claim}, for target {found['target']}"]
+    lines += [f"proved: {found['assertions']} assertion{'s' * (found['assertions'] > 1)}"] * bool(
+        found["assertions"]
+    )
+    apart = found["deviations"] + found["unproved"]
+    return (
+        lines
+        + ["outside the proof:"] * bool(apart)
+        + [f"  {d['name']}: {d['description']}" for d in apart]
+    )
+
+
+def diff(arguments: Namespace) -> int:
+    """Show which traffic a new chain allows, drops, sends elsewhere or rewrites, unlike the old."""
+    from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
+
+    with Progress("reading the chains") as progress:
+        old, new = (_read(path, arguments) for path in (arguments.chain, arguments.new))
+        found = compare(old, new, progress)
+    say([json.dumps(found)] if arguments.json else comparison_lines(found))
+    return int(not found["same"])
+
+
+def probe(arguments: Namespace) -> int:
+    """Write packets that hit every reachable entry and range edge, with what should come of them."""
+    from chainfold.synthesizer.reference import expectations
+    from chainfold.synthesizer.verify.probes import Prober
+    from chainfold.synthesizer.verify.symbolic.space import bounded_memory
+
+    with Progress("reading the chain") as progress, bounded_memory():
+        chain = _read(arguments.chain, arguments)
+        if function := next((function for function in chain.opaque if function.ring), None):
+            cause = f"{function.name} is on a ring, where no probe can enter or be seen"
+            raise ChainfoldError(function.place, cause, "probe a copy that has it on switch ports")
+        proof, files = _prove(chain, arguments, progress)
+        if not proof.rack.switch or proof.findings:
+            cause = (
+                "the compiled files do not verify"
+                if proof.rack.switch
+                else "target software has no switch"
+            )
+            raise ChainfoldError(
+                None, cause, "`verify` says why" if proof.findings else "name another target"
+            )
+        progress("finding the packets")
+        prober = Prober(proof, chain.ports).run()
+        progress("working out what should come of them")
+        cases = [
+            expectations.Case(
+                packets, purpose, None if deviates else expectations.outcomes(chain, packets)
+            )
+            for packets, purpose, deviates in prober.probes.values()
+        ]
+    probes = expectations.Probes(
+        cases, sorted(p.line for p in prober.hit), expectations.memory_of(chain)
+    )
+    captures = _captures([packet for case in cases for packet in case.packets])
+    files |= {f"{port}.pcap": data for port, data in captures.items()}
+    output.write_files(
+        arguments.output, files | {expectations.FILE: expectations.as_json(probes)}, report.FILES
+    )
+    unreachable = sorted({e.place.line for e in proof.rack.switch.entries} - set(probes.lines))
+    found = {
+        "format": 1,
+        "probes": len(cases),
+        "reachable": len(probes.lines),
+        "unreachable_lines": unreachable,
+    }
+    text = f"{len(cases):,} probes hit {len(probes.lines):,} entries; "
+    text += f"no packet from a port reaches the other {len(unreachable):,}"
+    say([json.dumps(found) if arguments.json else text])
+    return 0

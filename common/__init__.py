@@ -1,0 +1,1 @@
+"""What every layer uses: errors, reading files, and the names of protocols."""

@@ -1,0 +1,79 @@
+"""Reads users' text files, however their editor saved them."""
+
+import codecs
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from chainfold.common.errors import ChainfoldError, Place
+
+MAX_BYTES = 128 << 20
+
+_given: ContextVar[Mapping[str, str] | None] = ContextVar("files", default=None)
+
+
+@contextmanager
+def confined(files: Mapping[str, str]) -> Iterator[None]:
+    """Within it, these texts are the only files that there are."""
+    token = _given.set(files)
+    try:
+        yield
+    finally:
+        _given.reset(token)
+
+
+def locate(name: str, folder: Path) -> Path:
+    """The file `name` in `folder`, or else in the working directory, which is where SNF looks."""
+    if _given.get() is not None:
+        return folder / name
+    return next((p for p in (folder / name, Path(name)) if os.path.lexists(p)), folder / name)
+
+
+def identity(path: Path) -> Path:
+    """The same for any two ways to name one file."""
+    return path.resolve() if _given.get() is None else Path(os.path.normpath(path))
+
+
+def read_text(path: Path, named_at: Place | None = None) -> str:
+    """Return the text of `path` with plain newlines. `named_at` is where it was asked for."""
+    given = _given.get()
+    if given is not None and str(path) not in given:
+        remedy = "check that it is there, and can be read; paths are relative to the file that names them"
+        raise ChainfoldError(named_at, f"'{path}' did not come with the chain", remedy)
+    # Only comments can hold other than ASCII, so a legacy code page loses nothing that matters.
+    data = _read(path, named_at) if given is None else given[str(path)].encode(errors="replace")
+    text = data.decode(_encoding(data), errors="replace")
+    if "\0" in text:
+        raise ChainfoldError(Place(str(path)), "this is not a text file", "save it as UTF-8")
+    # A DOS editor ends a file with Ctrl-Z, and files that were joined have a BOM in the middle.
+    text = text.removesuffix("\x1a").replace("\ufeff", "")
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")
+
+
+def _read(path: Path, named_at: Place | None) -> bytes:
+    try:
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise ChainfoldError(named_at, f"'{path}' is not a regular file", "name a text file")
+        if status.st_size > MAX_BYTES:
+            raise ChainfoldError(named_at, f"'{path}' is over {MAX_BYTES >> 20} MiB", "split it")
+        return path.read_bytes()
+    except OSError as error:
+        remedy = "paths are relative to the file that names them" if named_at else "check the path"
+        raise ChainfoldError(named_at, f"cannot read '{path}': {error.strerror}", remedy) from None
+    except ValueError:
+        raise ChainfoldError(named_at, f"'{path}' cannot name a file", "correct it") from None
+
+
+def _encoding(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    even, odd = data[0:16:2], data[1:16:2]  # Without a BOM, UTF-16 shows by its zero bytes.
+    if odd and all(even) and not any(odd):
+        return "utf-16-le"
+    return "utf-16-be" if odd and all(odd) and not any(even) else "utf-8"

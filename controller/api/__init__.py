@@ -1,0 +1,1 @@
+"""The REST API, its metrics and its client."""

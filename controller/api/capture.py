@@ -1,0 +1,106 @@
+"""Gathers one subscriber's frames from every rewriter into a pcapng file."""
+
+import asyncio
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import IPv4Address
+from typing import Any
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.synthesizer.backends import tags
+
+_LOOK_S = 0.2
+_SECTION, _INTERFACE, _PACKET, _COMMENT = 0x0A0D0D0A, 1, 6, 1
+_ONWARD = {"shard": "handed to its shard's owner", "service": "held, cut or answered"}
+
+
+class Capturer:
+    def __init__(self) -> None:
+        self._busy = False
+
+    async def capture(
+        self, rack: Rack, subscriber: IPv4Address, seconds: float, most: int, chain: str | None
+    ) -> bytes:
+        """Until the time is up, or `most` packets have been seen."""
+        if self._busy:
+            raise Conflict(None, "another capture is under way", "wait for it to end")
+        links = {name: link for name, server in rack.servers.items() if (link := server.link)}
+        ports = {
+            socket.slot: (tenant.name, port)
+            for tenant in rack.live
+            for socket, port in zip(tenant.allocation.sockets, tenant.build.ports, strict=True)
+        }
+        seen: list[dict[str, Any]] = []
+        self._busy, deadline = True, asyncio.get_running_loop().time() + seconds
+        try:
+            for link in links.values():
+                await link.capture(int(subscriber), most)
+            rack.note(f"capturing {subscriber}")
+            while (left := deadline - asyncio.get_running_loop().time()) > 0 and len(seen) < most:
+                await asyncio.sleep(min(_LOOK_S, left))
+                for name, link in links.items():
+                    items = await link.capture(int(subscriber), most)
+                    seen += (
+                        i | {"rewriter": name}
+                        for i in items
+                        if chain in (None, ports.get(i["entry"], ("",))[0])
+                    )
+        finally:
+            for link in links.values():
+                with suppress(ChainfoldError):
+                    await link.capture(0, 0)
+            self._busy = False
+        items = sorted(seen, key=lambda item: item["microseconds"])[:most]
+        section = _block(_SECTION, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
+        ethernet = _block(_INTERFACE, struct.pack("<HHI", 1, 0, 0))
+        return b"".join(
+            [section, ethernet, *(block for item in items for block in _blocks(item, ports))]
+        )
+
+
+def _untagged(frame: bytes) -> bytes:
+    if frame[12:14] != b"\x81\x00":
+        return frame
+    labelled = int.from_bytes(frame[14:16]) & tags.KIND_MASK == tags.SHARD
+    return frame[:12] + (b"\x08\x00" + frame[22:] if labelled else frame[16:])
+
+
+def _blocks(item: dict[str, Any], ports: dict[int, tuple[str, str]]) -> Iterator[bytes]:
+    """The frame as it came, unless a service made it or held it back, and as it ended."""
+
+    def port(key: str) -> str:
+        return "/".join(ports.get(item[key], ("an old version's port",)))
+
+    fate = (
+        f"out of {port('exit')}"
+        if "exit" in item
+        else f"dropped: {item['drop']}"
+        if "drop" in item
+        else _ONWARD[item["onward"]]
+    )
+    for side, comment in ("before", f"before: into {port('entry')}"), ("after", f"after: {fate}"):
+        whole = bytes.fromhex(item[side]["frame"])
+        if frame := _untagged(whole) if side == "before" else whole:
+            text = f"{comment}, on {item['rewriter']}".encode()
+            length = item[side]["length"] - len(whole) + len(frame)
+            head = struct.pack("<5I", 0, *divmod(item["microseconds"], 1 << 32), len(frame), length)
+            yield _block(
+                _PACKET,
+                head
+                + _padded(frame)
+                + struct.pack("<HH", _COMMENT, len(text))
+                + _padded(text)
+                + bytes(4),
+            )
+
+
+def _padded(data: bytes) -> bytes:
+    return data + bytes(-len(data) % 4)
+
+
+def _block(kind: int, body: bytes) -> bytes:
+    """dpkt's writer cannot record that a frame was longer than its snapshot."""
+    size = struct.pack("<I", len(body) + 12)
+    return struct.pack("<I", kind) + size + body + size

@@ -1,0 +1,148 @@
+"""The status, in Prometheus's format."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from chainfold.controller.rack.health.concerns import PROTOCOLS, REASONS
+
+_COUNTERS = {
+    "class_packets": ("Packets that the switch gave each class", "chain", "class"),
+    "chain_packets": ("Frames that rewriters took in for the live version", "chain"),
+    "port_packets": ("Frames that rewriters sent to a chain's port", "chain", "port"),
+    "core_packets": ("Frames that a core took in", "rewriter", "core"),
+    "core_new_flows": ("Flows and mappings that a core made", "rewriter", "core"),
+    "drops": ("Frames that a core dropped", "rewriter", "core", "reason"),
+    "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
+    "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
+    "failovers": ("Times that a rewriter lost its shards",),
+    "repaired_entries": ("Switch entries that were found changed",),
+    "moved_shards": ("Shards that moved with their state",),
+}
+_GAUGES = {
+    "leader": ("Whether this controller is in charge",),
+    "healthy": ("Whether the rack should be sent traffic",),
+    "degraded": ("Things that are wrong though the rack forwards", "reason"),
+    "chain_healthy": ("Whether a chain should be sent traffic", "chain"),
+    "switch_connected": ("Whether the switch answers",),
+    "chain_version": ("The live version", "chain"),
+    "chain_stale": ("Whether it runs a build that is due to be made again", "chain"),
+    "chain_flows": ("Flows and NAT records that a chain holds", "chain"),
+    "chain_entries": ("Switch entries that a chain takes", "chain"),
+    "pool_ports": ("Ports in a pool, for each protocol", "chain", "nat"),
+    "pool_ports_taken": ("Those in use or resting", "chain", "nat", "protocol"),
+    "pool_blocks": ("Blocks of ports in a pool; 0 if it hands out single ports", "chain", "nat"),
+    "pool_blocks_taken": ("Those in use or resting", "chain", "nat"),
+    "pool_fullest_shard_ratio": (
+        "How much of its part the fullest shard has taken",
+        "chain",
+        "nat",
+    ),
+    "worker_attached": ("Whether a worker is on its rings", "chain", "worker", "rewriter"),
+    "table_entries": ("Entries in a switch table", "table", "name"),
+    "table_size": ("Entries that it can hold", "table", "name"),
+    "rewriter_up": ("Whether a rewriter is alive and not fenced", "rewriter"),
+    "rewriter_shards": ("Shards that it owns", "rewriter"),
+    "rewriter_log_waiting": ("Log entries that it has yet to write", "rewriter"),
+    "core_flows": ("Flows and mappings that a core holds", "rewriter", "core"),
+    "core_table_ratio": ("How full the fuller of its two tables is", "rewriter", "core"),
+}
+_Sample = tuple[str, tuple[str, ...], float]
+
+
+def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
+    own = (chain["name"],)
+    for metric, key in (
+        ("chain_version", "version"),
+        ("chain_flows", "flows"),
+        ("chain_entries", "entries"),
+        ("chain_packets", "tagged"),
+    ):
+        yield metric, own, chain[key]
+    yield "chain_healthy", own, not chain["faults"]
+    yield "chain_stale", own, bool(chain["stale"])
+    yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
+    yield from (("port_packets", (*own, port), count) for port, count in chain["sent"].items())
+    for worker in chain["workers"]:
+        labels = (*own, worker["name"], worker["rewriter"])
+        yield "worker_attached", labels, worker["attached"]
+        for fate in "passed", "changed", "answered", "dropped", "faults", "unjudged":
+            yield "worker_packets", (*labels, fate), worker[fate]
+    for pool in chain["pools"]:
+        nat = (*own, pool["name"])
+        for metric, key in (
+            ("pool_ports", "ports"),
+            ("pool_blocks", "blocks"),
+            ("pool_blocks_taken", "blocks_taken"),
+            ("pool_fullest_shard_ratio", "fullest_shard"),
+            ("pool_refusals", "refused"),
+        ):
+            yield metric, nat, pool[key]
+        yield from (("pool_ports_taken", (*nat, p), pool[p]) for p in PROTOCOLS)
+
+
+def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
+    own = (rewriter["name"],)
+    yield "rewriter_up", own, rewriter["state"] in ("up", "drained")
+    yield "rewriter_shards", own, rewriter["shards"]
+    yield from (
+        [("rewriter_log_waiting", own, rewriter["log"]["waiting"])] if rewriter["log"] else ()
+    )
+    for number, core in enumerate(rewriter["cores"]):
+        labels = (*own, str(number))
+        for metric, key in (
+            ("core_packets", "received"),
+            ("core_new_flows", "created"),
+            ("core_flows", "flows"),
+        ):
+            yield metric, labels, core[key]
+        yield "core_table_ratio", labels, max(core["flows"], core["records"]) / rewriter["room"]
+        yield from (("drops", (*labels, reason), count) for reason, count in core["drops"].items())
+
+
+def _samples(status: dict[str, Any]) -> Iterator[_Sample]:
+    yield "leader", (), status["role"] == "leader"
+    if status["role"] != "leader":
+        return
+    yield "healthy", (), not status["faults"]
+    reasons = [concern["reason"] for concern in status["degraded"]]
+    yield from (("degraded", (reason,), reasons.count(reason)) for reason in REASONS)
+    yield "switch_connected", (), status["switch"]["connected"]
+    for metric, key in (
+        ("failovers", "failovers"),
+        ("repaired_entries", "repairs"),
+        ("moved_shards", "moved"),
+    ):
+        yield metric, (), status["counts"][key]
+    for table in status["switch"]["tables"]:
+        yield "table_entries", (table["table"], table["name"]), table["entries"]
+        yield from (
+            [("table_size", (table["table"], table["name"]), table["size"])]
+            if table["size"]
+            else ()
+        )
+    yield from (sample for chain in status["chains"] for sample in _of_chain(chain))
+    yield from (sample for rewriter in status["rewriters"] for sample in _of_rewriter(rewriter))
+
+
+class _Status(Collector):
+    def __init__(self, status: dict[str, Any]) -> None:
+        self._status = status
+
+    def collect(self) -> list[Metric]:
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for name, (text, *labels) in (_COUNTERS | _GAUGES).items():
+            kind = CounterMetricFamily if name in _COUNTERS else GaugeMetricFamily
+            families[name] = kind(f"chainfold_{name}", text, labels=labels)
+        for name, values, number in _samples(self._status):
+            families[name].add_metric(values, number)
+        return list(families.values())
+
+
+def exposition(status: dict[str, Any]) -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Status(status))
+    return generate_latest(registry)

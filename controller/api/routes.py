@@ -1,0 +1,188 @@
+"""What each route of the API does. A function here is named for its `operationId`.
+
+It gets the controller, and as keyword arguments the parameters and body keys that the request has,
+already checked against controller/api/openapi.json. It returns a JSON object, or else a whole response.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from ipaddress import IPv4Address
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from aiohttp import web
+
+from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.controller.api import status as views
+from chainfold.controller.api.capture import Capturer
+from chainfold.controller.api.description import description
+from chainfold.controller.api.metrics import exposition
+from chainfold.controller.errors import BadRequest
+from chainfold.controller.rack import rebalance
+from chainfold.controller.rack.changes import Missing
+from chainfold.controller.rack.controller import Controller
+from chainfold.controller.rack.health import verdict as verdicts
+from chainfold.controller.rack.install import Manner
+from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.store.state import Attachment
+from chainfold.synthesizer.frontends.bundle import Bundle
+
+FORMAT = 1
+Json = dict[str, Any]
+_capturers = WeakKeyDictionary[Rack, Capturer]()
+
+
+def json_response(value: Json, status: int = 200) -> web.Response:
+    return web.json_response({"format": FORMAT} | value, status=status)
+
+
+async def describe(controller: Controller) -> web.Response:
+    return web.json_response(description())
+
+
+async def status(controller: Controller) -> Json:
+    if leading := controller.in_charge:
+        await verdicts.known(leading.rack)
+        return views.status(leading.rack)
+    leader, compiler = controller.store.leader, controller.recipe.compiler
+    problems = [*filter(None, [controller.problem])]
+    if leader and compiler not in leader:
+        problems.append(
+            "the controller in charge is of another release; "
+            "this one will rebuild every chain if it takes over"
+        )
+    return {"role": "standby", "leader": leader, "compiler": compiler, "problems": problems}
+
+
+async def metrics(controller: Controller) -> web.Response:
+    text = exposition(await status(controller))
+    return web.Response(body=text, content_type="text/plain", charset="utf-8")
+
+
+async def _health(rack: Rack, chain: str | None) -> web.Response:
+    await verdicts.known(rack)
+    found = verdicts.answer(rack, chain)
+    return json_response(found, 503 if found["faults"] else 200)
+
+
+async def health(controller: Controller) -> web.Response:
+    return await _health(controller.leading().rack, None)
+
+
+async def chain_health(controller: Controller, *, name: str) -> web.Response:
+    return await _health(controller.leading().rack, name)
+
+
+async def capacity(controller: Controller) -> Json:
+    return views.capacity(controller.leading().rack)
+
+
+async def reload(controller: Controller) -> Json:
+    try:
+        await asyncio.shield(controller.reload())
+    except ChainfoldError as error:  # The request is sound, and the rack file is not.
+        raise Conflict(error.place, error.cause, error.remedy) from None
+    return {"rewriters": list(controller.file.rewriters)}
+
+
+async def list_chains(controller: Controller) -> Json:
+    rack = controller.leading().rack
+    return {"chains": [views.chain(rack, tenant) for tenant in rack.live]}
+
+
+async def get_chain(controller: Controller, *, name: str) -> Json:
+    rack = controller.leading().rack
+    return views.chain(rack, views.tenant_named(rack, name), detailed=True)
+
+
+async def apply(
+    controller: Controller,
+    *,
+    name: str,
+    main: str,
+    files: Mapping[str, str],
+    defines: Mapping[str, str] | None = None,
+    ports: Mapping[str, Json] | None = None,
+    share: Mapping[str, int] | None = None,
+    keep_rules: bool | None = None,
+    dry_run: bool = False,
+    confirm_within: float | None = None,
+    disruptive: bool = False,
+) -> Json:
+    leading = controller.leading()
+    bundle = Bundle(main, tuple(sorted(files.items())), tuple(sorted((defines or {}).items())))
+    attachments = {port: Attachment(**at) for port, at in (ports or {}).items()}
+    manner = Manner(dry_run, confirm_within, disruptive)
+    return await leading.finish(
+        leading.changer.apply(name, bundle, keep_rules, attachments, share or {}, manner)
+    )
+
+
+async def delete(
+    controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
+) -> Json:
+    leading, manner = controller.leading(), Manner(dry_run, disruptive=disruptive)
+    return await leading.finish(leading.changer.delete(name, manner))
+
+
+delete_by_post = delete
+
+
+async def confirm(controller: Controller, *, name: str) -> Json:
+    leading = controller.leading()
+    return await leading.finish(leading.changer.confirm(name))
+
+
+async def roll_back(
+    controller: Controller,
+    *,
+    name: str,
+    to: int | None = None,
+    dry_run: bool = False,
+    confirm_within: float | None = None,
+    disruptive: bool = False,
+) -> Json:
+    leading, manner = controller.leading(), Manner(dry_run, confirm_within, disruptive)
+    return await leading.finish(leading.changer.roll_back(name, to, manner))
+
+
+async def rebuild(
+    controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
+) -> Json:
+    leading, manner = controller.leading(), Manner(dry_run, disruptive=disruptive)
+    return await leading.finish(leading.changer.rebuild(name, manner))
+
+
+async def hits(controller: Controller, *, name: str) -> Json:
+    leading = controller.leading()
+    return {"rules": await leading.finish(views.hits(leading.rack, name))}
+
+
+async def drain(controller: Controller, *, rewriter: str, drained: bool) -> Json:
+    leading = controller.leading()
+    if not (server := leading.rack.servers.get(rewriter)):
+        known = ", ".join(leading.rack.servers) or "none"
+        raise Missing(None, f"the rack has no rewriter {quoted(rewriter)}", f"it has {known}")
+    await leading.finish(rebalance.drain(leading.rack, rewriter, drained))
+    return views.rewriter(leading.rack, server)
+
+
+async def capture(
+    controller: Controller,
+    *,
+    subscriber: str,
+    chain: str | None = None,
+    seconds: float = 10,
+    packets: int = 1000,
+) -> web.Response:
+    leading = controller.leading()
+    try:
+        address = IPv4Address(subscriber)
+    except ValueError:
+        cause = f"{quoted(subscriber)} is no address"
+        raise BadRequest(None, cause, "write it like 100.64.0.5") from None
+    if chain:
+        views.tenant_named(leading.rack, chain)
+    capturer = _capturers.setdefault(leading.rack, Capturer())
+    data = await leading.finish(capturer.capture(leading.rack, address, seconds, packets, chain))
+    return web.Response(body=data, content_type="application/x-pcapng")

@@ -1,0 +1,246 @@
+"""What the rack is doing, as the API gives it. controller/api/openapi.json describes each value."""
+
+import math
+import time
+from collections import Counter
+from typing import Any
+
+from chainfold.controller.rack import reservations
+from chainfold.controller.rack.changes import chain_named
+from chainfold.controller.rack.health import concerns, verdict
+from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
+from chainfold.controller.rewriter import cluster
+from chainfold.controller.rewriter.server import Server
+from chainfold.controller.store.state import plain
+from chainfold.controller.switch.allocation import SLOTS
+from chainfold.synthesizer.frontends.yaml.kinds import KINDS
+
+_SHORTCUT = 3  # On OpenFlow, the priority at which a class goes straight to its gateway.
+_NO_LINE = "what no rule matches"
+_CORE_COUNTERS = (
+    "received",
+    "transmitted",
+    "steered",
+    "flows",
+    "created",
+    "expired",
+    "subscribers",
+    "records",
+)
+
+
+def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
+    """Why a chain's build is stale, and what keeps it from being rebuilt, if anything does."""
+    if not (why := rack.rebuilding.get(name) or rack.why_stale(name)):
+        return None
+    if not (error := rack.obstacles.get(name)):
+        return {"why": why, "obstacle": None}
+    place = error.place and str(error.place)
+    return {"why": why, "obstacle": {"place": place, "cause": error.cause, "remedy": error.remedy}}
+
+
+def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
+    name, link = server.name, server.link
+    state, last = rack.state, link.last if link else None
+    condition = (
+        "fenced"
+        if name in state.fenced
+        else "silent"
+        if server.is_silent(time.monotonic())
+        else "up"
+    )
+    return {
+        "name": name,
+        "port": server.member.port,
+        "state": "drained" if condition == "up" and name in state.drained else condition,
+        "drained": name in state.drained,
+        "problem": server.problem or "; ".join(error.cause for error in server.refusals.values()),
+        "shards": state.owners.count(name) - len(server.refused_shards(state.owners)),
+        "room": last and last["room"],
+        "seconds": last and last["seconds"],
+        "log": last and last["log"],
+        "cores": [
+            {key: value for key, value in core.items() if key in (*_CORE_COUNTERS, "drops")}
+            for core in (last["cores"] if last else ())
+        ],
+    }
+
+
+def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
+    judged = verdict.answer(rack, tenant.name)["chains"][tenant.name]
+    return _chain(rack, tenant, detailed) | dict(judged)
+
+
+def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
+    own, build = rack.state.chains[tenant.name], tenant.build
+    version, links = own.live.version, [link for s in rack.servers.values() if (link := s.link)]
+    loaded = [item for link in links if (item := cluster.find(link, tenant.program))]
+    cores = [core for link in links if link.last for core in link.last["cores"]]
+    found = {
+        "name": tenant.name,
+        "version": version.number,
+        "build": build.id,
+        "stale": staleness(rack, tenant.name),
+        "keep_rules": version.keep_rules,
+        "file": build.sources.main,
+        "ports": dict(zip(build.ports, map(plain, version.ports), strict=True)),
+        "share": plain(version.share),
+        "entries": len(build.rows),
+        "confirm_within": own.trial and max(0, own.trial.deadline - rack.clock.now()),
+        "tagged": sum(program["entered"] for program in loaded),
+        "flows": sum(program["flows"] for program in loaded),
+        "sent": {
+            port: sum(core["sent"][slot] for core in cores if slot < len(core["sent"]))
+            for port, slot in zip(build.ports, own.live.slots, strict=True)
+        },
+        "pools": concerns.pools(rack, tenant),
+        "workers": [
+            {"rewriter": name} | {key: value for key, value in worker.items() if key != "chain"}
+            for name, server in rack.servers.items()
+            if server.link and server.link.last
+            for worker in server.link.last["workers"]
+            if worker["chain"] == own.id
+        ],
+    }
+    if not detailed:
+        return found
+    history = [
+        {key: getattr(v, key) for key in ("number", "build", "time", "note")} for v in own.history
+    ]
+    files = {"files": dict(build.sources.files), "defines": dict(build.sources.defines)}
+    return found | files | {"history": history, "warnings": build.warnings}
+
+
+def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
+    """Packets, by the switch's counters at their last reading."""
+    found = Counter[str]()
+    if tables := rack.tables:
+        for key, text in rack.layout(tenant.build).notes(tenant.build, tenant.allocation, str):
+            found[text] += sum(
+                tables.packets.get((key[0], n, key[2]), 0) for n in {key[1], _SHORTCUT}
+            )
+    return found
+
+
+def tables(rack: Rack) -> list[dict[str, Any]]:
+    if not rack.tables:
+        return []
+    names = {0: "entry", 1: "return"}
+    for tenant in (tenant for tenant in rack.live if not tenant.build.is_outline):
+        layout = rack.layout(tenant.build)
+        names |= {
+            layout.table_at(table, tenant.allocation): name
+            for table, name, _ in tenant.build.tables
+        }
+    return [
+        {
+            "table": str(table),
+            "name": names.get(table, str(table)),
+            "entries": count,
+            "size": rack.tables.sizes.get(table),
+        }
+        for table, count in sorted(rack.tables.counts().items())
+    ]
+
+
+def status(rack: Rack) -> dict[str, Any]:
+    switch, judged = rack.file.switch, verdict.answer(rack)
+    return {
+        "role": "leader",
+        **{key: judged[key] for key in ("state", "faults", "degraded", "stale")},
+        "compiler": rack.recipe.compiler,
+        "problems": list(rack.problems.values()),
+        "step": rack.step,
+        "switch": {
+            "target": switch.target,
+            "address": str(switch.address),
+            "connected": bool(rack.tables),
+            "read": rack.tables and rack.tables.read_at,
+            "tables": tables(rack),
+        },
+        "rewriters": [rewriter(rack, server) for server in rack.servers.values()],
+        "chains": [
+            _chain(rack, tenant)
+            | judged["chains"][tenant.name]
+            | {"classes": classes(rack, tenant)}
+            for tenant in rack.live
+        ],
+        "counts": {
+            "repairs": rack.repairs,
+            "failovers": rack.failovers,
+            "moved": rack.moved,
+            "written": rack.tables.written if rack.tables else 0,
+        },
+        "events": [event._asdict() for event in rack.events],
+    }
+
+
+def capacity(rack: Rack) -> dict[str, Any]:
+    file, held = rack.file, rack.switch()
+    taken = [(at, name) for name, own in rack.state.chains.items() for at in own.live.version.ports]
+    most = file.switch.entries
+    return {
+        "target": file.switch.target,
+        "functions": [*KINDS],
+        "vlans": held.layout.most_chains > 1,
+        "ports": [
+            {
+                "name": name,
+                "numbers": numbers,
+                "users": [{"chain": who, "vlan": at.vlan} for at, who in taken if at.port == name],
+            }
+            for name, numbers in file.ports.items()
+        ],
+        "tables": tables(rack),
+        "free": {
+            "chains": held.layout.most_chains - len(rack.state.chains),
+            "chain_ports": SLOTS
+            - sum(min(own.live.size, SLOTS - own.live.base) for own in rack.state.chains.values()),
+            "entries": most and most - len(held.held) - reservations.promised_entries(rack),
+            "flows": reservations.free_flows(rack),
+        },
+    }
+
+
+def tenant_named(rack: Rack, name: str) -> Tenant:
+    own = chain_named(rack, name)
+    return rack.tenant(name, own.id, own.live)
+
+
+async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
+    """Since the version went live, in the switch and the rewriters together."""
+    async with rack.changing:
+        tenant, held = tenant_named(rack, name), rack.switch()
+        build, counts = tenant.build, Counter[int]()
+        if build.is_outline:
+            raise Conflict(None, f"{name} has no counts until it is rebuilt", "see its status")
+        if not build.counted:
+            raise Conflict(
+                None, f"{name} has no rule that is counted", "apply it with --keep-rules"
+            )
+        readings = await held.driver.read()
+        for key, line in rack.layout(build).notes(build, tenant.allocation, int):
+            counts[line] += readings[key].packets if key in readings else 0
+        lines = {(node, outcome): line for node, outcome, line in build.outcomes}
+        for link in (
+            link
+            for s in rack.servers.values()
+            if (link := s.link) and cluster.find(link, tenant.program)
+        ):
+            for item in await link.hits(*tenant.program[:2]):
+                counts[lines.get((item["node"], item["outcome"]), -1)] += item["packets"]
+    texts = {file: text.split("\n") for file, text in build.sources.files}
+    return [
+        {
+            "file": file,
+            "line": line,
+            "rule": " ".join("".join(texts.get(file, [])[line - 1 : line]).split())
+            if line
+            else _NO_LINE,
+            "packets": counts[n],
+        }
+        for n in sorted(
+            build.counted, key=lambda n: (build.lines[n][0], build.lines[n][1] or math.inf)
+        )
+        for file, line in [build.lines[n]]
+    ]

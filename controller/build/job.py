@@ -1,0 +1,164 @@
+"""Turns a chain's files into a proved `Build`, and says what it changes. It runs in `worker`'s process."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from chainfold.common import files as sources
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.build import incremental, recipes
+from chainfold.controller.build.build import Build, Recipe, decoded
+from chainfold.controller.build.packing import layout_for, pack
+from chainfold.controller.openflow import layout as openflow
+from chainfold.controller.p4runtime import layout as p4
+from chainfold.controller.switch.allocation import alone
+from chainfold.controller.switch.entries import Does, Key
+from chainfold.controller.switch.layout import Layout
+from chainfold.synthesizer.backends.onos.rules import batch_of
+from chainfold.synthesizer.backends.p4.p4info import Schema
+from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
+from chainfold.synthesizer.driver import Compiled, Options, compile_chain
+from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
+from chainfold.synthesizer.frontends.bundle import Bundle
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model import heritage
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.passes.lower.elements import lower
+from chainfold.synthesizer.passes.prune.redundancy import Memory
+from chainfold.synthesizer.report import report
+from chainfold.synthesizer.verify import proof
+from chainfold.synthesizer.verify.assertions import require_assertions
+from chainfold.synthesizer.verify.incremental import Narrowing, added_drops
+from chainfold.synthesizer.verify.machines.rack import ENTRY_FILES
+
+_PROVED_REWRITERS = 2
+_NARROWED_ROWS = 500  # A smaller build is proved whole.
+
+_memory = Memory()
+_decoded = lru_cache(2)(decoded)
+
+
+@lru_cache(3)
+def _read(bundle: Bundle) -> Chain:
+    with sources.confined(dict(bundle.files)):
+        return read_chain(Path(bundle.main), dict(bundle.defines))
+
+
+def _chain(bundle: Bundle, earlier: str) -> tuple[Chain, str]:
+    """As it follows a version with that heritage, and with its own."""
+    chain, own = heritage.inherit(_read(bundle), heritage.decoded(earlier))
+    return chain, heritage.encoded(own)
+
+
+def _built_from(build: Build) -> Chain:
+    return _chain(build.sources, build.heritage)[0]
+
+
+def _fresh(data: bytes | None, options: Options, recipe: Recipe) -> Build | None:
+    """The stored build, if it is whole and was made and proved just as it would be now."""
+    try:
+        build = _decoded(data) if data else None
+    except ChainfoldError:
+        return None
+    if build and build.id == recipes.key(recipe, build.sources, options.keep_rules, build.heritage):
+        return build
+    return None
+
+
+def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
+    """So that the first change after a start is as quick as later ones."""
+    build = _fresh(data, options, recipe)
+    if build and len(build.rows) > _NARROWED_ROWS:
+        compile_chain(_built_from(build), options, memory=_memory)
+
+
+def read(bundle: Bundle) -> None:
+    """Likewise, for the first diff."""
+    _read(bundle)
+
+
+def heritage_of(bundle: Bundle) -> str:
+    """For a version that was stored without one, and so was compiled as its files describe it."""
+    try:
+        return _chain(bundle, "")[1]
+    except ChainfoldError:  # An earlier release took them. That must not bar their repair.
+        return ""
+
+
+def build(
+    bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None, earlier: str = ""
+) -> tuple[Build, bytes, bool]:
+    """With it go its bytes for the store, and whether its proof rests on that of the `running` one.
+
+    `earlier` is the heritage of the version that it is to follow.
+    """
+    recipes.require_installed(recipe, options)
+    chain, own_heritage = _chain(bundle, earlier)
+    old = _fresh(running, options, recipe)
+    narrowing = None
+    if old and len(old.rows) > _NARROWED_ROWS:
+        narrowing = added_drops(_built_from(old), chain)
+    if chain.assertions and not narrowing:  # More drops cannot break one.
+        lower(chain)  # For its refusals.
+        with sources.confined(dict(bundle.files)):
+            require_assertions(chain)
+    compiled = compile_chain(chain, options, memory=_memory)
+    name = recipes.key(recipe, bundle, options.keep_rules, own_heritage)
+    new = replace(pack(name, bundle, chain, compiled), recipe=recipe, heritage=own_heritage)
+    if narrowing and not (old and incremental.alike_elsewhere(narrowing, old, new)):
+        narrowing = None
+    _prove(chain, compiled, new, narrowing)
+    return new, new.encoded(), bool(narrowing)
+
+
+def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
+    """`earlier` is the heritage of the old one."""
+    try:
+        before = _read(old)
+    except ChainfoldError as error:  # An earlier release took them. That must not bar their repair.
+        return [f"no diff, since the running version's files no longer compile: {error}"]
+    chains = [before, _read(new)]
+    if narrowing := added_drops(*chains) or added_drops(*chains[::-1]):
+        chains = [narrowing.chain(chain) for chain in chains]
+    try:
+        texts = dict(old.files), dict(new.files)
+        found = compare(chains[0], chains[1], lambda _: None, texts, heritage.decoded(earlier))
+        return comparison_lines(found)
+    except ChainfoldError as error:
+        return [f"no diff: {error}"]
+
+
+def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: Narrowing | None) -> None:
+    """As the controller itself would lay it out, on a rack with the ports of a compile."""
+    options = compiled.options
+    if narrowing:
+        build = incremental.shortened(narrowing, build)
+    allocation, wiring = alone(len(build.ports), _PROVED_REWRITERS, len(build.ring_ports))
+    layout: Layout = layout_for(options.target, build.bank_size)
+    found = report.report(compiled) | {"rewriter_ports": wiring.links}
+    files = {
+        "report.json": json.dumps(found).encode(),
+        report.PROGRAM_FILE: build.program,
+        ENTRY_FILES[options.target]: _as_text(
+            layout.whole(build, allocation, wiring).items(), options
+        ),
+    }
+    p4info = folder_or_bundled(options.p4src) / P4INFO
+    own = {str(p4info): sources.read_text(p4info)} if options.target == "p4" else {}
+    with sources.confined(dict(build.sources.files) | own):
+        findings = proof.verify(chain, files, p4src=options.p4src, narrowing=narrowing).findings
+    for finding in findings:
+        cause = f"the compiled chain does not verify: {'; '.join(line.strip() for line in finding.lines()[:6])}"
+        raise ChainfoldError(None, cause, "nothing was changed; please report this")
+
+
+def _as_text(placed: Iterable[tuple[Key, Does]], options: Options) -> bytes:
+    if options.target == "p4":
+        schema = Schema(folder_or_bundled(options.p4src) / P4INFO)
+        return schema.as_text([p4.entry_of(*row) for row in placed])
+    flows = [openflow.flow_of(*row) for row in placed]
+    return (
+        batch_of(flows) if options.target == "onos" else "".join(f"{f}\n" for f in flows).encode()
+    )

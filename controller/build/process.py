@@ -1,0 +1,105 @@
+"""A process that compiles and proves, so that no chain can stall or crash the controller."""
+
+import asyncio
+import gc
+import os
+import pickle
+import struct
+import sys
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.build import recipes
+
+TIMEOUT_S = 900
+_SIZE = struct.Struct("<Q")
+
+
+class Refused(ChainfoldError):
+    """The compiler's verdict on some sources, which it would give again."""
+
+
+class Worker:
+    """It stays, since a change is compiled sooner by a process that has compiled the chain before."""
+
+    def __init__(self) -> None:
+        self._process: asyncio.subprocess.Process | None = None
+        self._turn = asyncio.Lock()
+
+    async def call(self, function: str, *arguments: object) -> Any:
+        """One of `building`'s."""
+        async with self._turn:
+            try:
+                async with asyncio.timeout(TIMEOUT_S):
+                    result = await self._exchange(pickle.dumps((function, arguments)))
+            except (OSError, asyncio.IncompleteReadError):
+                await self.stop()
+                cause = f"the compiler crashed, ran out of memory or took over {TIMEOUT_S} s"
+                raise ChainfoldError(
+                    None, cause, "nothing was changed; try `chainfold verify` on it"
+                ) from None
+            except asyncio.CancelledError:
+                await self.stop()
+                raise
+        if isinstance(result, recipes.Outdated):
+            await self.stop()  # It may have loaded code of two releases.
+            raise result
+        if isinstance(result, ChainfoldError):
+            raise Refused(result.place, result.cause, result.remedy)
+        return result
+
+    async def _exchange(self, request: bytes) -> Any:
+        if not self._process or self._process.returncode is not None:
+            pipe = asyncio.subprocess.PIPE
+            self._process = await asyncio.create_subprocess_exec(
+                sys.executable,
+                "-P",
+                "-m",
+                __name__,
+                stdin=pipe,
+                stdout=pipe,
+                start_new_session=True,
+            )
+        assert self._process.stdin and self._process.stdout
+        self._process.stdin.write(_SIZE.pack(len(request)) + request)
+        [size] = _SIZE.unpack(await self._process.stdout.readexactly(_SIZE.size))
+        return pickle.loads(await self._process.stdout.readexactly(size))
+
+    async def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+
+
+class Workers(NamedTuple):
+    """A diff takes about as long as a proof, so they are made side by side."""
+
+    building: Worker
+    comparing: Worker
+
+
+def _serve() -> None:
+    recipes.running_compiler()
+    from chainfold.controller.build import job as building
+
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    gc.disable()  # A long list is millions of small objects. They are collected between jobs.
+    while len(head := sys.stdin.buffer.read(_SIZE.size)) == _SIZE.size:
+        function, arguments = pickle.loads(sys.stdin.buffer.read(*_SIZE.unpack(head)))
+        try:
+            answer = pickle.dumps(getattr(building, function)(*arguments) if function else None)
+        except ChainfoldError as error:
+            answer = pickle.dumps(error)
+        answers.write(_SIZE.pack(len(answer)) + answer)
+        answers.flush()
+        gc.collect()
+
+
+if __name__ == "__main__":
+    with suppress(BrokenPipeError, MemoryError):  # The controller reports that it has ended.
+        _serve()
+    os._exit(0)

@@ -1,0 +1,79 @@
+"""Says where each rule's hits are counted, so that a packet which meets it twice counts once.
+
+A rewriter classifies afresh what the switch leaves unsorted. And the rules behind a router are tried both
+before its next hop is sought, so that a doomed packet asks for none, and after.
+"""
+
+from functools import cache
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.ir.plan import Node, Unsorted, bottom_up
+from chainfold.synthesizer.model.fields import ICMP, PROTO
+from chainfold.synthesizer.model.match import Match, exact_value
+from chainfold.synthesizer.verify.incremental import before_state
+from chainfold.synthesizer.verify.readers.program_file import Decision, Program, Write
+
+
+def _is_icmp(match: Match) -> bool:
+    return exact_value(match, PROTO) == ICMP
+
+
+class Tallies:
+    def __init__(self, compiled: Compiled) -> None:
+        self._compiled = compiled
+        self._program = Program(compiled.program.data, "")
+        self._places: dict[int, set[Place]] = {}
+        for (node, _), place in compiled.program.counted.items():
+            self._places.setdefault(node, set()).add(place)
+        self._after_hops = cache(self._places_after_hops)
+        self._after_classes = cache(self._places_after_classes)
+
+    def _below(self, *nodes: int) -> list[int]:
+        found = list(nodes)
+        for number in found:
+            if isinstance(node := self._program.nodes[number], Decision):
+                found += set(node.targets).difference(found)
+        return found
+
+    def _places_after_hops(self, start: int) -> set[Place]:
+        nodes = (self._program.nodes[number] for number in self._below(start))
+        hops = [
+            n for n in nodes if isinstance(n, Write) and n.service and n.service.name == "NEXT_HOP"
+        ]
+        onward = self._below(*(number for hop in hops for number in hop.links[0]))
+        return {place for number in onward for place in self._places.get(number, ())}
+
+    def _places_after_classes(self, target: Node) -> set[Place]:
+        classes = self._compiled.program.classes
+        own = (classes[leaf] for leaf in bottom_up([target]) if leaf in classes)
+        return {place for number in own for place in self._after_hops(number)}
+
+    def in_switch(self, place: Place, target: Node) -> bool:
+        """Whether the entry of this rule counts."""
+        if isinstance(target, Unsorted):
+            return False
+        return not (self._places and place in self._after_classes(target))
+
+    def in_rewriters(self) -> dict[tuple[int, int], Place]:
+        """By node and outcome."""
+        if not self._places:
+            return {}
+        assert self._compiled.placement
+        rules = [r for stage in self._compiled.placement.stages for _, d in stage for r in d.rules]
+        judged = {rule.place for rule in rules}
+        judged -= {rule.place for rule in rules if isinstance(rule.target, Unsorted)}
+        # A guard sends a ping's reply past the switch's lists, where it looks like a fragment.
+        guards = [g for start in self._compiled.placement.starts for g in start.guards]
+        if any(isinstance(g.target, Unsorted) and _is_icmp(g.match) for g in guards):
+            judged -= {rule.place for rule in rules if _is_icmp(rule.match)}
+        front, found = before_state(self._program), {}
+        for (number, outcome), place in self._compiled.program.counted.items():
+            node = self._program.nodes[number]
+            assert isinstance(node, Decision)
+            if not (
+                (number in front and place in judged)
+                or place in self._after_hops(node.targets[outcome])
+            ):
+                found[number, outcome] = place
+        return found

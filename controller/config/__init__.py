@@ -1,0 +1,1 @@
+"""The rack file, and the addresses in it."""

@@ -1,0 +1,196 @@
+"""Reads a rack file. docs/rack.md describes it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.files import read_text
+from chainfold.controller.config.addresses import API, Address, Identity, parse_address
+from chainfold.synthesizer.frontends.yaml import document, schema
+from chainfold.synthesizer.frontends.yaml.document import Node
+
+_STATE = "/var/lib/chainfold/state.db"
+_SHORTEST_TOKEN = 16
+_MOST_P4_PORT = 510
+_ONLY_FOR = {"p4src": "p4", "p4info": "p4", "config": "p4", "login": "onos"}
+
+
+class Switch(NamedTuple):
+    target: str
+    address: Address
+    listens: bool  # The switch makes the connection.
+    device: str
+    entries: int | None  # In all of its tables together.
+    tables: int
+    exact: bool
+    p4src: Path | None
+    pipeline: tuple[Path, Path] | None  # A P4Info and a configuration.
+    login: str  # "USER:PASSWORD", or empty.
+    database: Address | None  # Open vSwitch's ovsdb-server.
+
+
+class Member(NamedTuple):
+    """A rewriter."""
+
+    port: int
+    address: Address
+    logs: Path | None
+
+
+@dataclass(frozen=True)
+class RackFile:
+    path: Path
+    switch: Switch
+    ports: dict[str, tuple[int, ...]]
+    rewriters: dict[str, Member]
+    api: tuple[Address, ...]
+    tokens: dict[str, str]  # Each one's role.
+    sqlite: Path | None  # With etcd too, it is where the state was before.
+    etcd: tuple[Address, ...]
+    prefix: str
+    identity: Identity | None
+
+
+class _Reader:
+    def __init__(self, path: Path) -> None:
+        self._folder = path.parent.absolute()
+        self.root = document.load(read_text(path), str(path))
+        text = Path(__file__).with_name("rack.schema.json").read_text(encoding="utf-8")
+        schema.validate(self.root, text, "the rack")
+
+    def section(self, key: str) -> Node:
+        return self.root.members.get(key, Node(None, self.root.place))
+
+    def path(self, owner: Node, key: str) -> Path | None:
+        return self._folder / owner[key].text if key in owner else None
+
+    def address(self, node: Node, *schemes: str) -> Address:
+        address = parse_address(node.text, node.place, self._folder)
+        if schemes and address.scheme not in schemes:
+            raise ChainfoldError(
+                node.place, f"{address.scheme}: will not do here", f"use {' or '.join(schemes)}"
+            )
+        if address.scheme == "tls" and "tls" not in self.root:
+            remedy = "add 'tls', with 'ca', 'certificate' and 'key'"
+            raise ChainfoldError(node.place, f"{address} needs a certificate", remedy)
+        return address
+
+    def identity(self) -> Identity | None:
+        if "tls" not in self.root:
+            return None
+        found = Identity(*(self._folder / self.root["tls"][key].text for key in Identity._fields))
+        try:
+            found.context(serving=False)
+        except ChainfoldError as error:
+            raise ChainfoldError(self.root["tls"].place, error.cause, error.remedy) from None
+        return found
+
+    def switch(self) -> Switch:
+        node = self.root["switch"]
+        target = node["target"].text
+        wanted = _ONLY_FOR | {
+            "listen": "ovs openflow13",
+            "device": "p4 onos",
+            "tables": "ovs openflow13 onos",
+            "database": "ovs openflow13 onos",
+        }
+        for key in node.members:
+            if target not in wanted.get(key, target).split():
+                raise ChainfoldError(
+                    node[key].place, f"'{key}' means nothing to target {target}", "remove it"
+                )
+        device = node.text_of("device") or ("1" if target == "p4" else "")
+        if (target == "onos" and not device) or (target == "p4" and not device.isdecimal()):
+            remedy = "add 'device: 1' for P4Runtime, or 'device: of:0000000000000001' for ONOS"
+            raise ChainfoldError(node.place, "the switch needs its 'device'", remedy)
+        p4info, config, login = (self.path(node, key) for key in ("p4info", "config", "login"))
+        given = node["listen" if "listen" in node else "connect"]
+        return Switch(
+            target,
+            self.address(given, *("tcp", "tls") if target in ("onos", "p4") else ()),
+            "listen" in node,
+            device,
+            int(node["entries"].text) if "entries" in node else None,
+            int(node.text_of("tables") or 254),
+            node.text_of("exact") in ("yes", "true"),
+            self.path(node, "p4src"),
+            (p4info, config) if p4info and config else None,
+            read_text(login, node["login"].place).strip() if login else "",
+            self.address(node["database"]) if "database" in node else None,
+        )
+
+    def check_ports(self) -> None:
+        seen: dict[int, Node] = {}
+        nodes = [item for _, node in self.root.pairs("ports") for item in node.items()]
+        for node in [*nodes, *(member["port"] for _, member in self.root.pairs("rewriters"))]:
+            if (first := seen.setdefault(int(node.text), node)) is not node:
+                cause = f"switch port {node.text} is already taken on line {first.place.line}"
+                raise ChainfoldError(node.place, cause, "give each port one use")
+            if self.root["switch"]["target"].text == "p4" and int(node.text) > _MOST_P4_PORT:
+                raise ChainfoldError(
+                    node.place, f"the P4 program has no port {node.text}", "correct it"
+                )
+
+    def tokens(self) -> dict[str, str]:
+        if not (path := self.path(self.section("api"), "tokens")):
+            return {}
+        found = {}
+        for number, line in enumerate(
+            read_text(path, self.root["api"]["tokens"].place).split("\n"), 1
+        ):
+            if words := line.partition("#")[0].split():
+                if (
+                    len(words) != 2
+                    or words[0] not in ("read", "admin")
+                    or len(words[1]) < _SHORTEST_TOKEN
+                ):
+                    remedy = f"write 'read' or 'admin', then a secret of {_SHORTEST_TOKEN} characters or more"
+                    raise ChainfoldError(Place(str(path), number), "this is not a token", remedy)
+                found[words[1]] = words[0]
+        if not found:
+            raise ChainfoldError(
+                Place(str(path)), "there is no token here", "add one, or leave 'tokens' out"
+            )
+        return found
+
+    def api(self) -> tuple[Address, ...]:
+        for node in (nodes := self.section("api").each("listen")):
+            if self.address(node).scheme == "tls" and "tokens" not in self.root["api"]:
+                raise ChainfoldError(
+                    node.place, "anyone on the network could change the rack", "add 'tokens'"
+                )
+        return tuple(map(self.address, nodes)) or (parse_address(API),)
+
+
+def read_rack(path: Path) -> RackFile:
+    reader = _Reader(path)
+    root, state = reader.root, reader.section("state")
+    reader.check_ports()
+    members: dict[str, Member] = {}
+    for key, node in root.pairs("rewriters"):
+        member = Member(
+            int(node["port"].text), reader.address(node["connect"]), reader.path(node, "logs")
+        )
+        if same := next(
+            (n for n, other in members.items() if other.address == member.address), None
+        ):
+            raise ChainfoldError(
+                node["connect"].place, f"that is {same}'s address", "list each rewriter once"
+            )
+        members[key.text] = member
+    return RackFile(
+        path,
+        reader.switch(),
+        {
+            key.text: tuple(int(item.text) for item in node.items())
+            for key, node in root.pairs("ports")
+        },
+        members,
+        reader.api(),
+        reader.tokens(),
+        reader.path(state, "sqlite") or (None if "etcd" in state else Path(_STATE)),
+        tuple(reader.address(node, "tcp", "tls") for node in state.each("etcd")),
+        state.text_of("prefix") or "/chainfold/",
+        reader.identity(),
+    )

@@ -1,1 +1,0 @@
-"""Reads and writes a switch's rows, in each protocol."""

@@ -1,0 +1,27 @@
+"""Errors that tell the API whose fault a failure is."""
+
+from chainfold.common.errors import ChainfoldError
+
+
+class BadRequest(ChainfoldError):
+    """The request itself is wrong, so sending it again will not help."""
+
+
+class Bug(ChainfoldError):
+    """The controller raised an exception that nothing was written to expect."""
+
+    @classmethod
+    def of(cls, error: Exception) -> "Bug":
+        cause = f"the controller failed: {error!r}"
+        return cls(None, cause, "see `chainfold status`, and please report this")
+
+
+class HttpError(ChainfoldError):
+    """A request that is refused before it reaches its route, with the status that says why."""
+
+    def __init__(
+        self, status: int, cause: str, remedy: str, headers: dict[str, str] | None = None
+    ) -> None:
+        super().__init__(None, cause, remedy)
+        self.status = status
+        self.headers = headers or {}

@@ -1,0 +1,146 @@
+"""Reads a switch's flows, ports and table features from its replies.
+
+os-ken takes seconds over a large table, and the tables are read again and again.
+"""
+
+import struct
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from chainfold.controller.openflow.layout import normal
+from chainfold.controller.switch.driver import Reading
+from chainfold.controller.switch.entries import Does, Key
+
+RAW = "raw"  # In a match that chainfold would never write: its bytes, by which to delete it.
+_BASIC = {
+    0: "in_port", 2: "metadata", 3: "eth_dst", 4: "eth_src", 5: "eth_type", 6: "vlan_vid", 8: "ip_dscp",
+    9: "ip_ecn", 10: "ip_proto", 11: "ipv4_src", 12: "ipv4_dst", 13: "tcp_src", 14: "tcp_dst",
+    15: "udp_src", 16: "udp_dst", 19: "icmpv4_type", 20: "icmpv4_code", 34: "mpls_label",
+}  # fmt: skip
+_EXPERIMENTER = 0xFFFF
+_NAMES = {(0x8000, number): name for number, name in _BASIC.items()}
+_NAMES |= {
+    (1, 26): "ip_frag",
+    (1, 29): "nw_ttl",
+    (1, 33): "pkt_mark",
+    (1, 34): "tcp_flags",
+    (_EXPERIMENTER, 42): "tcp_flags",
+}
+_ACTIONS = {
+    0: "output",
+    17: "push_vlan",
+    18: "pop_vlan",
+    19: "push_mpls",
+    24: "dec_ttl",
+    25: "set_field",
+}
+_GOTO, _METADATA, _WRITE, _APPLY, _CLEAR = range(1, 6)
+_INSTRUCTIONS, _WRITE_ACTIONS, _APPLY_ACTIONS, _MATCH = 0, 4, 6, 8  # Properties of a table.
+_FLOW = struct.Struct("!HBx8xHHH6x8xQ8x")
+_TABLE = struct.Struct("!HB5x32xQQ4xI")
+_PORT = struct.Struct("!I28xII24x")
+_PORT_COUNTERS = struct.Struct("!I4xQ96x")
+_PORT_DOWN, _LINK_DOWN = 1, 1  # In a port's configuration, and in its state.
+_HEAD = struct.Struct("!HH")
+
+
+class Features(NamedTuple):
+    size: int
+    metadata: int  # The bits that it can both match and write.
+    abilities: frozenset[str]  # The names of match fields and actions, "goto" and "clear".
+
+
+def _items(data: bytes, padded: bool = False) -> Iterator[tuple[int, bytes]]:
+    at = 0
+    while at < len(data):
+        kind, length = _HEAD.unpack_from(data, at)
+        yield kind, data[at + 4 : at + length]
+        at += max(4, (length + 7) // 8 * 8 if padded else length)
+
+
+@lru_cache(1 << 16)
+def _field(data: bytes) -> tuple[str, int, int | None]:
+    family, number = int.from_bytes(data[:2]), data[2] >> 1
+    payload = data[8 if family == _EXPERIMENTER else 4 : 4 + data[3]]
+    size = len(payload) >> (data[2] & 1)
+    mask = int.from_bytes(payload[size:]) if data[2] & 1 else None
+    return _NAMES.get((family, number), RAW), int.from_bytes(payload[:size]), mask
+
+
+@lru_cache(1 << 17)
+def _match(data: bytes) -> tuple[Any, ...]:
+    parts, at = [], 0
+    while at < len(data):
+        end = at + 4 + data[at + 3]
+        parts.append(_field(data[at:end]))
+        at = end
+    return ((RAW, data, None),) if any(part[0] == RAW for part in parts) else normal(parts)
+
+
+def _action(kind: int, body: bytes) -> tuple[str, Any, str]:
+    name = _ACTIONS.get(kind, RAW)
+    if name == "set_field":
+        field, value, mask = _field(body)
+        return name if mask is None else RAW, value, field
+    size = {"output": 4, "push_vlan": 2, "push_mpls": 2}.get(name, 0)
+    return name, int.from_bytes(body[:size]), ""
+
+
+@lru_cache(1 << 14)
+def _does(data: bytes) -> Does:
+    parts = dict(_items(data))
+    apply, write = (
+        tuple(_action(*a) for a in _items(parts.get(k, b"")[4:])) for k in (_APPLY, _WRITE)
+    )
+    metadata = struct.unpack("!4xQQ", parts[_METADATA]) if _METADATA in parts else None
+    does = apply, _CLEAR in parts, write, metadata, parts[_GOTO][0] if _GOTO in parts else None
+    return does if max(parts, default=0) <= _CLEAR else (*does, RAW)
+
+
+def flows(body: bytes) -> Iterator[tuple[Key, Reading]]:
+    """From the body of one multipart reply."""
+    at = 8
+    while at < len(body):
+        length, table, priority, idle, hard, packets = _FLOW.unpack_from(body, at)
+        start = at + _FLOW.size
+        size = _HEAD.unpack_from(body, start)[1]
+        does = _does(body[start + (size + 7) // 8 * 8 : at + length])
+        key = table, priority, _match(body[start + 4 : start + size])
+        yield key, Reading((*does, RAW) if idle or hard else does, packets)
+        at += max(length, _FLOW.size)
+
+
+def links(body: bytes) -> Iterator[tuple[int, bool]]:
+    """Each port's number, and whether it is up."""
+    for number, configuration, state in _PORT.iter_unpack(body[8:]):
+        yield number, not (configuration & _PORT_DOWN or state & _LINK_DOWN)
+
+
+def frames_received(body: bytes) -> Iterator[tuple[int, int]]:
+    """By port. One that does not count gives all ones."""
+    return (pair for pair in _PORT_COUNTERS.iter_unpack(body[8:]) if pair[1] != 2**64 - 1)
+
+
+@lru_cache(64)
+def _abilities(data: bytes) -> frozenset[str]:
+    properties = dict(_items(data, padded=True))
+    steps = {kind for kind, _ in _items(properties.get(_INSTRUCTIONS, b""))}
+    found = {name for kind, name in ((_GOTO, "goto"), (_CLEAR, "clear")) if kind in steps}
+    for listed in _APPLY_ACTIONS, _WRITE_ACTIONS:
+        found |= {_ACTIONS.get(kind, RAW) for kind, _ in _items(properties.get(listed, b""))}
+    ids, at = properties.get(_MATCH, b""), 0
+    while at < len(ids):
+        family = int.from_bytes(ids[at : at + 2])
+        found.add(_NAMES.get((family, ids[at + 2] >> 1), RAW))
+        at += 8 if family == _EXPERIMENTER else 4
+    return frozenset(found)
+
+
+def features(body: bytes, wanted: set[int]) -> Iterator[tuple[int, Features]]:
+    at = 8
+    while at < len(body):
+        length, table, matched, written, size = _TABLE.unpack_from(body, at)
+        properties = body[at + _TABLE.size : at + length] if table in wanted else b""
+        yield table, Features(size, matched & written, _abilities(properties))
+        at += max(length, _TABLE.size)

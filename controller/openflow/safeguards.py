@@ -1,0 +1,76 @@
+"""Makes sure that an OpenFlow switch forwards by its tables, and by nothing else.
+
+The rack's controller, the lab and replay all write through this. Any switch has its fragment mode
+checked. Open vSwitch also has its settings checked, and its flow cache kept true.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from chainfold.controller.openflow import encode as wire
+from chainfold.controller.openflow import ovs_settings
+from chainfold.controller.openflow.connection import OpenFlowLink
+from chainfold.controller.openflow.ovs_cache import FlowCache
+from chainfold.controller.openflow.ovs_sockets import Sockets
+from chainfold.controller.switch.driver import Findings, Reading
+from chainfold.controller.switch.entries import Key
+
+OPEN_VSWITCH = "Open vSwitch"  # As it describes its hardware.
+
+
+class Safeguards:
+    def __init__(self, link: OpenFlowLink, sockets: Sockets | None) -> None:
+        self._link = link
+        self._sockets = sockets
+        self._cache: FlowCache | None = None
+        self._inspecting = asyncio.Lock()
+
+    @property
+    def is_open_vswitch(self) -> bool:
+        return self._cache is not None
+
+    async def start(self, extended: bool | None = None) -> Findings:
+        """On a fresh connection, before any write. With None, the fragment mode is left as it is."""
+        if extended is not None:
+            await self._link.set_fragment_mode(extended)
+        replies, _ = await self._link.ask(wire.description_request())
+        hardware, version = wire.description(replies[0]) if replies else ("", "")
+        if hardware != OPEN_VSWITCH:
+            return Findings([], [])
+        bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
+        self._cache = FlowCache(self._link, version, bridge, self._sockets)
+        await self._cache.start()
+        return findings
+
+    async def inspect(self, extended: bool) -> Findings:
+        """`extended` tells whether the tables use Open vSwitch's own fields."""
+        async with self._inspecting:
+            findings = Findings([], [])
+            if self._cache:
+                bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
+                self._cache.bridge = bridge or self._cache.bridge
+            if await self._link.set_fragment_mode(extended):
+                findings.repairs.append("the controller has set the switch's fragment mode")
+            if self._cache and findings.repairs:
+                await self._cache.renew()
+            return findings
+
+    async def write(self, messages: Sequence[Any], live: bool) -> dict[int, wire.Message]:
+        """Returns the errors, by message. Unless `live`, no frame can reach the rows concerned."""
+        if self._cache and live:
+            return await self._cache.write(messages)
+        return (await self._link.ask(wire.barrier(), messages)).errors
+
+    async def settle(self) -> None:
+        """Returns once every frame that comes in meets all that has been written."""
+        if self._cache:
+            await self._cache.settle()
+
+    async def await_cache_round(self) -> None:
+        if self._cache and self._cache.bridge and self._sockets:
+            await self._sockets.appctl("revalidator/wait", patient=True)
+
+    async def set_apart(self, found: dict[Key, Reading]) -> dict[Key, Reading]:
+        """A reading of the tables, without the rows that the safeguards keep there."""
+        return await self._cache.set_apart(found) if self._cache else found

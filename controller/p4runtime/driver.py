@@ -1,0 +1,278 @@
+"""A rack's P4Runtime switch. It uses the protocol's own messages, since tables are read often.
+
+While the switch runs another P4 program than the rack's, the driver goes by that program's P4Info, and
+keeps to the few tables that a failover needs.
+"""
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator, Collection, Container
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+from finsy.proto import p4r, p4r_grpc, rpc_status
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.p4runtime import bmv2_ports
+from chainfold.controller.p4runtime.layout import PORTS, RETURNS, SHARDS, P4Layout, entry_of
+from chainfold.controller.switch.driver import Findings, Ports, Reading, Refused, Superseded
+from chainfold.controller.switch.entries import Changes, Does, Key, Rows
+from chainfold.controller.switch.layout import Layout
+from chainfold.synthesizer.backends.p4.entries import LIVE
+from chainfold.synthesizer.backends.p4.p4info import Schema
+from chainfold.synthesizer.backends.p4.pipeline import TABLES
+
+TIMEOUT_S = 30
+_OPTIONS = [
+    ("grpc.max_receive_message_length", 1 << 30),
+    ("grpc.max_send_message_length", 1 << 30),
+    ("grpc.max_metadata_size", 1 << 20),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+]
+_FULL = grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
+_Get = p4r.GetForwardingPipelineConfigRequest
+
+
+@asynccontextmanager
+async def connect(
+    address: str,
+    credentials: grpc.ChannelCredentials | None,
+    device: int,
+    term: int,
+    pipeline: tuple[Path, Path],
+) -> AsyncIterator["P4Driver"]:
+    """`pipeline` is a P4Info and a configuration. It is pushed only to a switch that has none."""
+    channel = (
+        grpc.aio.secure_channel(address, credentials, _OPTIONS)
+        if credentials
+        else grpc.aio.insecure_channel(address, _OPTIONS)
+    )
+    async with channel:
+        driver = P4Driver(p4r_grpc.P4RuntimeStub(channel), address, device, term, *pipeline)
+        await driver.take_charge()
+        yield driver
+
+
+class P4Driver:
+    def __init__(
+        self, stub: Any, address: str, device: int, term: int, p4info: Path, config: Path
+    ) -> None:
+        self.layout: Layout = P4Layout()
+        self.needs_pipeline = False
+        self._stub = stub
+        self._address = address
+        # In the high half, to stand above the small numbers that tools for people use.
+        self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
+        self._own = Schema(p4info)
+        self._config = config.read_bytes()
+        self._cookie = int.from_bytes(
+            hashlib.sha256(p4info.read_bytes() + self._config).digest()[:8]
+        )
+        self._expected_cookie = self._cookie
+        self._stream: Any = None
+        # The switch changes its cookie before it answers a push. A ping must not look in between.
+        self._pushing = asyncio.Lock()
+        self._go_by(self._own, _table_names(self._own))
+
+    def _go_by(self, schema: Schema, tables: list[str]) -> None:
+        """Takes up the ids of the program that the switch runs. Only `tables` are read."""
+        info = schema.info
+        self._schema = schema
+        self._names = {schema.table(name).preamble.id: name for name in tables}
+        self._fields = {(t.preamble.id, f.id): f.name for t in info.tables for f in t.match_fields}
+        self._actions = {a.preamble.id: a for a in info.actions}
+        self._rows: dict[bytes, tuple[Key, Does]] = {}  # Those of the last reading, by their bytes.
+
+    @asynccontextmanager
+    async def _asking(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                yield
+        except (
+            TimeoutError,
+            asyncio.InvalidStateError,
+            asyncio.CancelledError,
+            grpc.aio.UsageError,
+        ):
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise  # Otherwise the channel has been closed under this call.
+            raise ChainfoldError(
+                None, "the switch does not answer", "check that it is running"
+            ) from None
+        except grpc.aio.AioRpcError as error:
+            if error.code() == grpc.StatusCode.PERMISSION_DENIED:
+                raise Superseded("the switch") from None
+            cause = f"the switch failed: {error.details() or error.code().name}"
+            raise ChainfoldError(None, cause, "check that it is running") from None
+
+    async def take_charge(self) -> None:
+        async with self._asking():
+            self._stream = self._stub.StreamChannel()
+            arbitration = p4r.MasterArbitrationUpdate(**self._who)
+            await self._stream.write(p4r.StreamMessageRequest(arbitration=arbitration))
+            answer = await self._stream.read()
+        if answer is grpc.aio.EOF or answer.arbitration.status.code:
+            raise Superseded("the switch")
+        if (cookie := await self._running_cookie()) is None:
+            await self.push_pipeline()
+        elif cookie != self._cookie:
+            await self._follow_other_program(cookie)
+
+    async def _follow_other_program(self, cookie: int) -> None:
+        request = _Get(device_id=self._who["device_id"], response_type=_Get.P4INFO_AND_COOKIE)
+        async with self._asking():
+            other = Schema((await self._stub.GetForwardingPipelineConfig(request)).config.p4info)
+        alike = [n for n in (PORTS, RETURNS, SHARDS) if _keys(other, n) == _keys(self._own, n)]
+        self._go_by(other, alike if RETURNS in alike and SHARDS in alike else [])
+        self.needs_pipeline, self._expected_cookie = True, cookie
+
+    async def _running_cookie(self) -> int | None:
+        async with self._asking():
+            request = _Get(device_id=self._who["device_id"], response_type=_Get.COOKIE_ONLY)
+            try:
+                config = (await self._stub.GetForwardingPipelineConfig(request)).config
+                if config.HasField("cookie"):
+                    return int(config.cookie.cookie)
+                request.response_type = _Get.P4INFO_AND_COOKIE
+                return (
+                    0
+                    if (await self._stub.GetForwardingPipelineConfig(request)).config.p4info.tables
+                    else None
+                )
+            except grpc.aio.AioRpcError as error:
+                if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
+                    raise
+                return None
+
+    async def ping(self) -> Findings:
+        async with self._pushing:
+            if self._stream.done() or await self._running_cookie() != self._expected_cookie:
+                raise ChainfoldError(
+                    None, "the switch has restarted or changed its P4 program", "connecting again"
+                )
+        return Findings([], [])
+
+    async def await_cache_round(self) -> None:
+        """It has no cache."""
+
+    async def settle(self) -> None:
+        """A write is in force once it has been acknowledged."""
+
+    async def push_pipeline(self) -> None:
+        config = p4r.ForwardingPipelineConfig(p4info=self._own.info, p4_device_config=self._config)
+        config.cookie.cookie = self._cookie
+        action = p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT
+        async with self._pushing, self._asking():
+            await self._stub.SetForwardingPipelineConfig(
+                p4r.SetForwardingPipelineConfigRequest(**self._who, action=action, config=config)
+            )
+            self._go_by(self._own, _table_names(self._own))
+            self.needs_pipeline, self._expected_cookie = False, self._cookie
+
+    async def sizes(self, wanted: Rows) -> dict[Any, int]:
+        """Those of the rack's own program, which is the one that a chain's rules are written to."""
+        return {name: self._own.table(name).size for name in _table_names(self._own)}
+
+    async def read(self) -> dict[Key, Reading]:
+        return await asyncio.to_thread(self._readings, await self._entries(self._names))
+
+    async def ports(self, counted: Collection[int]) -> Ports:
+        """P4Runtime shows no link's state. A rewriter's frames are counted by its rows in `returns`."""
+        down = await asyncio.to_thread(bmv2_ports.down, self._address)
+        if not counted or RETURNS not in self._names.values():
+            return Ports(down, {}, lag_s=1)
+        received = dict.fromkeys(counted, 0)
+        async with self._pushing:
+            for entry in await self._entries([self._schema.table(RETURNS).preamble.id]):
+                (_, _, match), _ = self._row(entry)
+                port = next(value for name, _, value, _ in match if name == "in_port")
+                if port in received:
+                    received[port] += entry.counter_data.packet_count
+        return Ports(down, received, lag_s=1)
+
+    async def _entries(self, tables: Collection[int]) -> list[p4r.TableEntry]:
+        entries = []
+        async with self._asking():
+            for number in tables:
+                entity = p4r.Entity(
+                    table_entry=p4r.TableEntry(table_id=number, counter_data=p4r.CounterData())
+                )
+                request = p4r.ReadRequest(device_id=self._who["device_id"], entities=[entity])
+                entries += [
+                    e.table_entry
+                    async for reply in self._stub.Read(request)
+                    for e in reply.entities
+                ]
+        return entries
+
+    def _readings(self, entries: list[p4r.TableEntry]) -> dict[Key, Reading]:
+        found, rows = {}, {}
+        for entry in entries:
+            packets = entry.counter_data.packet_count
+            entry.ClearField("counter_data")
+            data = entry.SerializeToString()
+            key, does = rows[data] = self._rows.get(data) or self._row(entry)
+            found[key] = Reading(does, packets)
+        self._rows = rows
+        return found
+
+    def _row(self, entry: p4r.TableEntry) -> tuple[Key, Does]:
+        parts = []
+        for match in entry.match:
+            kind = match.WhichOneof("field_match_type")
+            ends = (
+                (match.range.low, match.range.high)
+                if kind == "range"
+                else (match.exact.value or match.ternary.value, match.ternary.mask)
+            )
+            parts.append(
+                (self._fields[entry.table_id, match.field_id], kind, *map(int.from_bytes, ends))
+            )
+        call = entry.action.action
+        action = self._actions[call.action_id]
+        names = {parameter.id: parameter.name for parameter in action.params}
+        given = sorted((names[p.param_id], int.from_bytes(p.value)) for p in call.params)
+        key = self._names[entry.table_id], entry.priority, tuple(sorted(parts))
+        return key, (action.preamble.name.rpartition(".")[2], tuple(given))
+
+    async def write(self, changes: Changes, held: Container[Key]) -> None:
+        updates = self._schema.updates(
+            [entry_of(key, does or ("", ())) for key, does in changes.items()]
+        )
+        for update, (key, does) in zip(updates, changes.items(), strict=True):
+            update.type = (
+                p4r.Update.DELETE
+                if not does
+                else p4r.Update.MODIFY
+                if key in held
+                else p4r.Update.INSERT
+            )
+        async with self._asking():
+            try:
+                await self._stub.Write(p4r.WriteRequest(**self._who, updates=updates))
+            except grpc.aio.AioRpcError as error:
+                for key, detail in zip(changes, _details(error), strict=False):
+                    if detail.canonical_code:
+                        full = detail.canonical_code == _FULL or "full" in detail.message.lower()
+                        raise Refused(key, detail.message, full) from None
+                raise
+
+
+def _table_names(schema: Schema) -> list[str]:
+    return [name for name in (PORTS, *TABLES) if name != LIVE and schema.table(name)]
+
+
+def _keys(schema: Schema, name: str) -> set[tuple[str, int]] | None:
+    table = schema.table(name)
+    return {(field.name, field.match_type) for field in table.match_fields} if table else None
+
+
+def _details(error: grpc.aio.AioRpcError) -> list[p4r.Error]:
+    """One for each update of a write that failed."""
+    data: Any = dict(iter(error.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
+    return [
+        p4r.Error.FromString(detail.value) for detail in rpc_status.Status.FromString(data).details
+    ]

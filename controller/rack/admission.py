@@ -1,0 +1,255 @@
+"""Finds a place on the rack for a new version of a chain, or says why there is none."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.controller.build.build import Build
+from chainfold.controller.errors import BadRequest
+from chainfold.controller.rack import reservations
+from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
+from chainfold.controller.store.state import RING, Attachment, Placed, Version
+from chainfold.controller.switch.allocation import SLOTS
+from chainfold.controller.switch.entries import Rows, room_in_place
+from chainfold.synthesizer.model.chain import find_port
+
+
+class NoRoom(Conflict):
+    """The switch's tables cannot take the chain."""
+
+
+def _by_full_name(given: Mapping[str, Attachment], wired: tuple[str, ...]) -> dict[str, Attachment]:
+    """A port may be given by a short name, as `inside` is for `fw.inside`."""
+    found: dict[str, Attachment] = {}
+    for name, at in given.items():
+        try:
+            port = find_port(name, wired, "port")
+        except ChainfoldError as error:
+            raise BadRequest(error.place, error.cause, error.remedy) from None
+        if found.setdefault(port, at) != at:
+            both = f"{quoted(str(found[port]))} and {quoted(str(at))}"
+            raise BadRequest(
+                None, f"the chain's {port} is put on both {both}", "give it one --port"
+            )
+    return found
+
+
+def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
+    """The new name of each old port that the chain still has.
+
+    A port is "FUNCTION.device". If another function now has it, the device's name tells which it is.
+    """
+    names = {port: port for port in old if port in new}
+    gone = [port for port in old if port not in new]
+    come = [port for port in new if port not in old]
+    for port in gone:
+        device = port.partition(".")[2]
+        rivals, heirs = (
+            [p for p in ports if p.partition(".")[2] == device] for ports in (gone, come)
+        )
+        if len(rivals) == len(heirs) == 1:
+            names[port] = heirs[0]
+    return names
+
+
+def attach(
+    rack: Rack, build: Build, before: Version | None, given: Mapping[str, Attachment]
+) -> tuple[Attachment, ...]:
+    """A port that is not `given` stays where it was `before`, or else takes the rack's port of the same name."""
+    wired = tuple(port for port in build.ports if port not in build.ring_ports)
+    found = _by_full_name(given, wired)
+    if before:
+        kept = {port: at for port, at in before.attachments.items() if not at.on_ring}
+        found = {new: kept[old] for old, new in renamed_ports(list(kept), wired).items()} | found
+    for port in wired:
+        at = found.setdefault(
+            port, Attachment(port if port in rack.file.ports else port.partition(".")[2])
+        )
+        if at.port not in rack.file.ports:
+            cause = f"the rack has no port {quoted(at.port)} for the chain's {port}"
+            raise BadRequest(
+                None, cause, f"give --port {port}=NAME, with one of {', '.join(rack.file.ports)}"
+            )
+    return (*(found[port] for port in wired), *(Attachment(RING + p) for p in build.ring_ports))
+
+
+def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]) -> None:
+    layout, others = rack.switch().layout, [t for t in rack.live if t.name != name]
+    if len(others) >= layout.most_chains:
+        raise Conflict(
+            None, f"this rack already has {len(others)}, the most chains that it can", "delete one"
+        )
+    if others and (
+        pinned := name if build.pinned else next((t.name for t in others if t.build.pinned), None)
+    ):
+        raise Conflict(
+            None,
+            f"{pinned} must run on one core, which would hold back every chain",
+            "give it a rack of its own",
+        )
+    taken = [
+        (at, f"chain {t.name}")
+        for t in others
+        for at in rack.state.chains[t.name].live.version.ports
+    ]
+    for port, at in zip(build.ports, ports, strict=True):
+        if at.on_ring:
+            continue
+        if at.port not in rack.file.ports:
+            raise Conflict(
+                None, f"the rack no longer has the port {at.port}", "apply the chain with --port"
+            )
+        if at.vlan and (len(rack.file.ports[at.port]) > 1 or layout.most_chains == 1):
+            raise Conflict(
+                None, f"{at.port} cannot be shared out by VLAN", "use a single port, and not ONOS"
+            )
+        for other, whose in taken:
+            if other.port == at.port and (at.vlan == other.vlan or not (at.vlan and other.vlan)):
+                raise Conflict(
+                    None,
+                    f"{port} cannot have {at}, since {whose} has {other}",
+                    "give it a port or VLAN of its own",
+                )
+        taken.append((at, port))
+
+
+def _slots(
+    rack: Rack, old: Placed | None, ports: Sequence[Attachment]
+) -> tuple[int, int, tuple[int, ...]]:
+    """An attachment keeps its slot, since flows are known by it."""
+    if old:
+        kept = dict(zip(old.version.ports, old.slots, strict=True))
+        free = [n for n in range(old.base, min(SLOTS, old.base + old.size)) if n not in old.slots]
+        if len(set(ports) - kept.keys()) <= len(free):
+            return (
+                old.base,
+                old.size,
+                tuple(kept[at] if at in kept else free.pop(0) for at in ports),
+            )
+    size = 1 << (len(ports) - 1).bit_length()
+    taken = [(chain.live.base, chain.live.size) for chain in rack.state.chains.values()]
+    for base in range(0, SLOTS - len(ports) + 1, size):
+        if all(base + size <= start or start + count <= base for start, count in taken):
+            return base, size, tuple(range(base, base + len(ports)))
+    raise Conflict(None, f"the rack has no room for {len(ports)} more ports", "delete a chain")
+
+
+def _by_table(build: Build) -> dict[Any, Rows]:
+    tables: dict[Any, Rows] = {}
+    for key, does, _ in build.rows:
+        tables.setdefault(key[0], {})[key] = does
+    return tables
+
+
+def beside(rack: Rack, old: Placed, version: Version) -> Placed:
+    return Placed(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
+
+
+def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, int] | None]:
+    """With it goes the room that each of the build's tables needs, if it is changed where it stands.
+
+    That is safe if a packet meets only one thing that changes: one list in the switch, or else its tag.
+    """
+    old = chain.live if (chain := rack.state.chains.get(name)) else None
+    base, size, slots = _slots(rack, old, version.ports)
+    if not old:
+        return Placed(version, base, size, slots, 0, 0), None
+    before, after = rack.build_at(old), rack.builds[version.build]
+    if before.is_outline or before.bank_size != after.bank_size:
+        return beside(rack, old, version), None
+    if (old.slots, old.version.ports, before.tables) == (slots, version.ports, after.tables):
+        one, other = _by_table(before), _by_table(after)
+        changed = [(table, kind) for table, _, kind in after.tables if one[table] != other[table]]
+        if not changed:
+            return old._replace(version=version, generation=1 - old.generation), {}
+        (table, kind), *more = changed
+        one_list = not more and kind in ("acl", "route") and before.tagged == after.tagged
+        one_list &= not after.ring_ports  # A frame on a ring must come back to the same program.
+        if one_list and (room := room_in_place(one[table], other[table])) is not None:
+            return old._replace(version=version), {table: room}
+    return beside(rack, old, version), None
+
+
+def rows_of(rack: Rack, tenant: Tenant) -> Rows:
+    layout = rack.switch().layout
+    return layout.rules(tenant.build, tenant.allocation) | layout.choices(
+        tenant.build, tenant.allocation, rack.wiring
+    )
+
+
+def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
+    """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
+    if old.build.bank_size != new.build.bank_size:
+        running = {key[0] for key in rack.held_for(old)}
+        if running & {key[0] for key in rows_of(rack, new)}:
+            cause = "with the new number of 'tables', the chain needs some that it is running in"
+            raise NoRoom(None, cause, "nothing was changed; put that number back")
+
+
+async def check_room(
+    rack: Rack,
+    tenant: Tenant,
+    version: Version,
+    in_place: dict[Any, int] | None,
+    evicting: bool = False,
+) -> None:
+    """With `evicting`, the chain's running version will be taken out of the switch first."""
+    tables, rows, share = rack.switch(), rows_of(rack, tenant), version.share
+    if share.entries and len(tenant.build.rows) > share.entries:
+        cause = f"the chain needs {len(tenant.build.rows):,} entries, and its share is {share.entries:,}"
+        raise Conflict(None, cause, "shorten its rules, or raise --entries")
+    await reservations.check_flows(rack, tenant, share)
+    gates = tables.layout.gates(tenant.build, tenant.allocation)
+    tables.sizes = await tables.driver.sizes(rows | gates)
+    counts = tables.counts()
+    old = next((t for t in rack.live if t.name == tenant.name), None)
+    freed = rack.held_for(old) if old and evicting else set()
+    counts.subtract(key[0] for key in freed)
+    if old and not evicting:
+        _check_banks_apart(rack, old, tenant)
+    placed = {
+        table: (tables.layout.table_at(table, tenant.allocation), name)
+        for table, name, _ in tenant.build.tables
+    }
+    if in_place is None:
+        needs = Counter([k[0] for k in (*rows, *gates) if k not in tables.held or k in freed])
+    else:
+        needs = Counter({placed[table][0]: room for table, room in in_place.items()})
+    how = "beside the running chain " * bool(old and in_place is None and not evicting)
+    remedy = "nothing was changed; shorten the rules" + ", or change one list at a time" * bool(how)
+    taken = counts + reservations.promised_by_table(rack, tenant.name)
+    for table, more in needs.items():
+        if (size := tables.sizes.get(table)) is not None and taken[table] + more > size:
+            name = dict(placed.values()).get(table, table)
+            cause = f"table {name} has room {how}for {max(0, size - taken[table]):,} more entries, and needs {more:,}"
+            raise NoRoom(None, cause, remedy)
+    held = len(old.build.rows) if old and not evicting else 0
+    more = max(needs.total(), (share.entries or 0) - held)
+    if tables.most_entries and more > (
+        left := tables.most_entries
+        - counts.total()
+        - reservations.promised_entries(rack, tenant.name)
+    ):
+        raise NoRoom(
+            None,
+            f"the switch has room {how}for {max(0, left):,} more entries, and needs {more:,}",
+            remedy,
+        )
+    own = Counter(key[0] for key in rack.held_for(old)) if old and not evicting else Counter[Any]()
+    reservations.check_entries(rack, tenant, share, taken - own)
+
+
+def check_rewriters(rack: Rack, build: Build) -> None:
+    for server in rack.owners:
+        if not server.link:
+            cause = f"{server.name} has shards and does not answer"
+            raise Conflict(None, cause, "nothing was changed; check that it runs")
+    if (
+        None in rack.state.owners
+        and any(kind == "shard" for *_, kind in build.tables)
+        and build.state_tables
+    ):
+        raise Conflict(
+            None, "the chain keeps state, and the rack has no rewriter in service", "start one"
+        )

@@ -1,0 +1,133 @@
+"""Gives the build that the rack's recipe makes of some sources: from the store, or else by compiling.
+
+The store holds each version's sources, which are state, and its last build, which can be made again.
+"""
+
+import asyncio
+import json
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.build import build as builds
+from chainfold.controller.build import recipes
+from chainfold.controller.build.build import Build, Recipe
+from chainfold.controller.build.process import Refused, Worker
+from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.store.sqlite import Store
+from chainfold.controller.store.state import Version
+from chainfold.synthesizer.frontends.bundle import Bundle
+
+_SOURCES_FORMAT = 1
+# With the name of the sources, `keep_rules`, and the heritage of the version that is to be followed.
+_Inputs = tuple[Recipe, str, bool, str | None]
+
+
+class Unbuildable(Conflict):
+    """A version's sources are lost or refused, so trying again will not help."""
+
+
+class Proved(NamedTuple):
+    build: Build
+    data: bytes  # For the store.
+    proof: str  # "whole", "narrowed", or "earlier" if it was not compiled just now.
+
+
+def sources_name(bundle: Bundle) -> str:
+    return f"sources-{recipes.digest(bundle)}"
+
+
+def encoded_sources(bundle: Bundle) -> bytes:
+    return zlib.compress(json.dumps({"format": _SOURCES_FORMAT} | bundle._asdict()).encode(), 1)
+
+
+async def stored_build(store: Store, name: str) -> Proved | None:
+    """None if it is missing or damaged."""
+    if data := await store.read(name):
+        with suppress(ChainfoldError):
+            build = await asyncio.to_thread(builds.decoded, data)
+            if build.id == name:
+                return Proved(build, data, "earlier")
+    return None
+
+
+async def stored_sources(store: Store, version: Version) -> Bundle | None:
+    """If they are damaged, the copy in the version's build will do."""
+    if version.sources and (data := await store.read(version.sources)):
+        with suppress(ValueError, LookupError, TypeError, zlib.error):
+            values = json.loads(zlib.decompress(data))
+            if values.pop("format") == _SOURCES_FORMAT:
+                return Bundle(**{name: builds.frozen(value) for name, value in values.items()})
+    found = await stored_build(store, version.build)
+    return found.build.sources if found else None
+
+
+class Cache:
+    def __init__(self, rack: Rack, worker: Worker) -> None:
+        self._rack = rack
+        self._worker = worker
+        # What came of compiling stored versions. A rebuild may have to wait for room or for a
+        # rewriter, and is not compiled for each try.
+        self._outcomes: dict[_Inputs, Proved | Refused] = {}
+
+    async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> Proved:
+        """As the next version of that chain, so that it keeps what it can of the live one's state.
+
+        The proof may rest on that of the live build, unless that one is stale.
+        """
+        rack, recipe = self._rack, self._rack.recipe
+        options = recipes.options_for(rack.file.switch, keep_rules)
+        made = self._outcomes.get(self._inputs(name, sources_name(bundle), keep_rules))
+        if isinstance(made, Proved):
+            return made
+        earlier = await self.heritage(name)
+        wanted = recipes.key(recipe, bundle, keep_rules, earlier)
+        if wanted in rack.state.builds and (found := await stored_build(rack.store, wanted)):
+            return found
+        chain = rack.state.chains.get(name)
+        base = await rack.store.read(chain.live.version.build) if chain else None
+        build, data, narrowed = await self._worker.call(
+            "build", bundle, options, recipe, base, earlier
+        )
+        return Proved(build, data, "narrowed" if narrowed else "whole")
+
+    async def heritage(self, name: str) -> str:
+        """The live version's, or none for a new chain."""
+        if not (chain := self._rack.state.chains.get(name)):
+            return ""
+        if chain.live.version.heritage is not None:
+            return chain.live.version.heritage
+        sources = self._rack.build_at(chain.live).sources
+        return str(await self._worker.call("heritage_of", sources))
+
+    async def of_version(self, name: str, version: Version) -> Proved:
+        """From that version's own sources and options, whatever build it had before."""
+        which = f"version {version.number} of {name}"
+        inputs = self._inputs(name, version.sources, version.keep_rules)
+        if not (outcome := self._outcomes.get(inputs)):
+            if not (bundle := await stored_sources(self._rack.store, version)):
+                cause = f"the stored files of {which} are missing or damaged"
+                raise Unbuildable(None, cause, "apply them again, or restore the state")
+            try:
+                outcome = await self.of_sources(name, bundle, version.keep_rules)
+            except Refused as error:
+                outcome = error
+            # Unless a reload or another change came meanwhile.
+            if inputs == self._inputs(name, version.sources, version.keep_rules):
+                self._outcomes[inputs] = outcome
+        if isinstance(outcome, Refused):
+            cause = f"{which} no longer compiles: {outcome.cause}"
+            remedy = f"{outcome.remedy}; then apply the corrected files"
+            raise Unbuildable(outcome.place, cause, remedy)
+        return outcome
+
+    def keep_only(self, versions: Collection[Version]) -> None:
+        """Frees what was compiled for any other version."""
+        kept = {(self._rack.recipe, version.sources, version.keep_rules) for version in versions}
+        self._outcomes = {key: made for key, made in self._outcomes.items() if key[:3] in kept}
+
+    def _inputs(self, name: str, sources: str, keep_rules: bool) -> _Inputs:
+        chain = self._rack.state.chains.get(name)
+        return self._rack.recipe, sources, keep_rules, chain.live.version.heritage if chain else ""

@@ -1,0 +1,100 @@
+"""What the API sees of a controller, whether it is in charge or standing by."""
+
+import asyncio
+import traceback
+from collections.abc import Coroutine
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any, NamedTuple, TypeVar
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.controller.build import recipes
+from chainfold.controller.build.build import Recipe
+from chainfold.controller.config.rackfile import RackFile, Switch, read_rack
+from chainfold.controller.errors import Bug
+from chainfold.controller.rack import connect
+from chainfold.controller.rack.changes import Changer
+from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.rack.supervisor import Upkeep
+from chainfold.controller.store.sqlite import Store
+
+T = TypeVar("T")
+
+
+class Standby(ChainfoldError):
+    pass
+
+
+class InCharge(NamedTuple):
+    rack: Rack
+    changer: Changer
+    upkeep: Upkeep
+    tasks: asyncio.TaskGroup
+
+    async def finish(self, work: Coroutine[Any, Any, T]) -> T:
+        """It goes on if the client hangs up, and ends if the controller loses its place."""
+
+        async def caught() -> tuple[T] | ChainfoldError:
+            try:
+                return (await work,)
+            except ChainfoldError as error:
+                return error
+            except Exception as error:  # A fault in one request must not end the controller.
+                traceback.print_exc()
+                self.rack.staged = None
+                self.rack.stirred.set()
+                return Bug.of(error)
+
+        await asyncio.wait([task := self.tasks.create_task(caught())])
+        if task.cancelled():
+            raise ChainfoldError(
+                None, "the controller stopped before it was done", "see `chainfold status`"
+            )
+        if isinstance(result := task.result(), ChainfoldError):
+            raise result
+        return result[0]
+
+
+def prepared(switch: Switch, scratch: Path) -> tuple[Switch, Recipe]:
+    """The switch with its P4 program compiled, if it has one, and the recipe for its builds."""
+    recipe = recipes.recipe_for(recipes.options_for(switch))
+    return connect.with_pipeline(switch, Path(mkdtemp(dir=scratch))), recipe
+
+
+@dataclass
+class Controller:
+    file: RackFile
+    recipe: Recipe
+    store: Store
+    scratch: Path  # For compiled P4 programs.
+    in_charge: InCharge | None = None
+    problem: str = ""
+    _reloading: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def leading(self) -> InCharge:
+        if not self.in_charge:
+            remedy = (
+                f"the one in charge is {self.store.leader}"
+                if self.store.leader
+                else self.problem or "try again"
+            )
+            raise Standby(None, "this controller is not in charge", remedy)
+        return self.in_charge
+
+    async def reload(self) -> None:
+        """Takes up the switch, rewriters, ports and tokens of the rack file as it is now."""
+        async with self._reloading:
+            old, new = self.file, read_rack(self.file.path)
+            taken = {key: getattr(new, key) for key in ("switch", "rewriters", "ports", "tokens")}
+            if replace(old, **taken) != new:
+                cause = "more than its switch, rewriters, ports and tokens has changed"
+                raise Conflict(Place(str(new.path)), cause, "restart the controller")
+            switch = new.switch._replace(pipeline=new.switch.pipeline or old.switch.pipeline)
+            recipe = recipes.recipe_for(recipes.options_for(switch))
+            if new.switch.pipeline or recipe.pipeline != self.recipe.pipeline:
+                switch, recipe = await asyncio.to_thread(prepared, new.switch, self.scratch)
+            file = replace(new, switch=switch)
+            if self.in_charge:
+                await self.in_charge.upkeep.reload(file, recipe)
+            self.file, self.recipe = file, recipe

@@ -1,0 +1,1 @@
+"""Whether each chain forwards: `sensors` gather the evidence, and `verdict` judges it."""

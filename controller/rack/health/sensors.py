@@ -1,0 +1,159 @@
+"""Gathers the evidence for `health`. None of it depends on subscribers' traffic, so a rack whose pool
+has been withdrawn is seen to recover.
+
+Each source has a task of its own, since a connection that is cut may hang for a long time.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rack.health import verdict
+from chainfold.controller.rack.health.evidence import Gateway, Signs, Trend
+from chainfold.controller.rack.health.faults import gateways_of
+from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rewriter.client import Rewriter, State
+from chainfold.controller.rewriter.server import DEAD_S, Server
+from chainfold.synthesizer.ir.plan import SHARDS
+
+_TICK_S, _GATEWAYS_S, _CACHE_S = 0.2, 0.5, 2
+_MISSED_PULSES_S = 0.2  # Pulses come 25 times a second.
+_FEWEST_FRAMES = 3  # A live rewriter sends 25 beacons a second. Its server's kernel may send a few.
+_UNANSWERED_PROBES = 3
+_MOST_ADDRESSES = 128  # In one command.
+_DROPS = ("table_full", "no_free_port", "log_full")
+
+
+async def watch(rack: Rack) -> None:
+    async with asyncio.TaskGroup() as tasks:
+        for work in _watch_rewriters, _watch_switch, _watch_cache, _watch_gateways:
+            tasks.create_task(work(rack))
+
+
+async def _watch_rewriters(rack: Rack) -> None:
+    evidence = rack.evidence
+    while True:
+        now = time.monotonic()
+        for name in evidence.rewriters.keys() - rack.servers.keys():
+            del evidence.rewriters[name]
+        for name, server in rack.servers.items():
+            if (link := server.link) and link.last:
+                _note_counters(evidence.rewriters[name], link.last, now)
+        verdict.judge(rack)  # So that a fault's age is known when someone asks.
+        await asyncio.sleep(_TICK_S)
+
+
+def _note_counters(signs: Signs, state: State, now: float) -> None:
+    for reason in _DROPS:
+        signs.drops[reason].note(sum(core["drops"].get(reason, 0) for core in state["cores"]), now)
+    active = [program for program in state["programs"] if program["active"]]
+    arrivals = {
+        (program["chain"], int(slot)): count
+        for program in active
+        for slot, count in _arrivals(program).items()
+    }
+    refusals = {
+        (program["chain"], nat["name"]): nat.get("refused", 0)
+        for program in active
+        for nat in program["nats"]
+    }
+    for port in signs.arrivals.keys() - arrivals.keys():
+        del signs.arrivals[port]
+    for port, count in arrivals.items():
+        signs.arrivals[port].note(count, now)
+    for nat in signs.refusals.keys() - refusals.keys():
+        del signs.refusals[nat]
+    for nat, count in refusals.items():
+        signs.refusals[nat].note(count, now)
+
+
+def _arrivals(program: Mapping[str, Any]) -> dict[str, int]:
+    """Frames by the slot that they came in by. A rewriter of an earlier release gives none."""
+    found: dict[str, int] = program.get("arrivals", {})
+    return found
+
+
+async def _watch_switch(rack: Rack) -> None:
+    while True:
+        with suppress(ChainfoldError):  # Whoever holds the connection reports its failures.
+            await _read_ports(rack)
+        await asyncio.sleep(_TICK_S if rack.tables else _TICK_S / 4)
+
+
+async def _read_ports(rack: Rack) -> None:
+    """Without pulses, a rewriter is dead or its control connection is cut. A live one goes on sending
+    beacons, so the switch's count of its frames tells which."""
+    evidence, asked = rack.evidence, time.monotonic()
+    quiet: list[Server] = []
+    for server in rack.servers.values():
+        is_quiet = asked - server.vitals.ran > _MISSED_PULSES_S
+        if rack.tables and is_quiet and server.name not in rack.state.fenced:
+            quiet.append(server)
+        else:
+            evidence.rewriters[server.name].frames = Trend()
+    if not rack.tables:
+        return
+    ports = await rack.tables.driver.ports([server.member.port for server in quiet])
+    now = evidence.switch_heard = time.monotonic()
+    wired = {number for numbers in rack.file.ports.values() for number in numbers}
+    wired |= {member.port for member in rack.file.rewriters.values()}
+    evidence.ports_down = ports.down | (wired - ports.listed if ports.listed else set())
+    received = dict.fromkeys(evidence.ports_down, 0) | ports.received
+    for server in quiet:
+        signs = evidence.rewriters[server.name]
+        if server.member.port not in received or now - server.vitals.ran < DEAD_S:
+            continue
+        signs.frames.note(received[server.member.port], now)
+        if signs.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
+            signs.forwards, signs.is_deaf = True, False
+        elif asked - signs.frames.began >= ports.lag_s:
+            signs.forwards, signs.is_deaf = False, False
+
+
+async def _watch_cache(rack: Rack) -> None:
+    while True:
+        await asyncio.sleep(_CACHE_S)
+        if rack.tables:
+            rack.evidence.cache_asked = time.monotonic()
+            await rack.tables.driver.await_cache_round()
+            rack.evidence.cache_asked = math.inf
+
+
+async def _watch_gateways(rack: Rack) -> None:
+    evidence = rack.evidence
+    while True:
+        evidence.wanted.clear()
+        watched = [(tenant, gateways_of(tenant)) for tenant in rack.live]
+        keys = [(t.program.chain, address) for t, addresses in watched for address in addresses]
+        evidence.gateways = {key: evidence.gateways.get(key, Gateway()) for key in keys}
+        await asyncio.gather(*(_probe_from(rack, server, watched) for server in rack.owners))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(evidence.wanted.wait(), _GATEWAYS_S)
+
+
+async def _probe_from(rack: Rack, server: Server, watched: list[tuple[Tenant, list[int]]]) -> None:
+    """Only the owner of an address's home shard asks for it on the wire."""
+    for tenant, addresses in watched:
+        own = [
+            address
+            for address in addresses
+            if rack.state.owners[0 if tenant.build.pinned else address % SHARDS] == server.name
+        ]
+        if own and (link := server.link):
+            with suppress(ChainfoldError):
+                await _probe(rack, link, tenant, own[:_MOST_ADDRESSES])
+
+
+async def _probe(rack: Rack, link: Rewriter, tenant: Tenant, addresses: list[int]) -> None:
+    program = tenant.program
+    for item in await link.probe_gateways(program.generation, program.chain, addresses):
+        gateway = rack.evidence.gateways[program.chain, item["address"]]
+        gateway.has_address = item["known"]
+        if item["answered"]:
+            gateway.answers = True
+        elif item["probes"] >= _UNANSWERED_PROBES:
+            gateway.answers = False

@@ -1,0 +1,147 @@
+"""Whether each chain forwards. Operators withdraw a pool on this verdict, so it names a fault only
+where the evidence shows that the chain's traffic is lost. All else that is wrong is in `concerns`.
+
+docs/health.md lists the faults, and the evidence for each.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from chainfold.controller.rack.health import concerns
+from chainfold.controller.rack.health.concerns import Concern
+from chainfold.controller.rack.health.evidence import Gateway, Standing
+from chainfold.controller.rack.health.faults import gateways_of, troubles_of
+from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rewriter.server import DEAD_S, Server
+
+_HOLD_S = 0.5  # A fault must last this long, which a switch-over or a repair does not.
+_DEAF_S = 1  # Of pulses that tell of no frame. A software switch may stall for less.
+_FIRST_LOOK_S = 3.5  # The longest wait for the first evidence. A silent gateway takes 2.5 s.
+_LOOK_AGAIN_S = 0.025
+
+
+class Verdict(NamedTuple):
+    faults: dict[str, list[str]]  # For every chain, by name. Empty while it forwards.
+    lesser: list[Concern]  # The troubles that stop only some of a chain's traffic.
+
+
+async def known(rack: Rack) -> None:
+    """Waits for the first evidence after a start, or on a new chain. A guess would make the answer flap."""
+    evidence = rack.evidence
+    while True:
+        judge(rack)
+        starting = time.monotonic() - evidence.began < _FIRST_LOOK_S and _is_connecting(rack)
+        if not starting and all(standing.is_judged for standing in evidence.chains.values()):
+            return
+        evidence.wanted.set()
+        await asyncio.sleep(_LOOK_AGAIN_S)
+
+
+def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
+    """For the rack, which has faults only if no chain forwards, or for one chain."""
+    by_chain, lesser = judge(rack)
+    found = [*lesser, *concerns.of_rack(rack)]
+    if name is not None:
+        by_chain = {name: by_chain[name]} if name in by_chain else {}
+        found = [concern for concern in found if concern.chain in (None, name)]
+    if not by_chain:
+        missing = "no chain is live" if name is None else "no chain of that name is live"
+        faults = [] if rack.evidence.has_strangers else [missing]
+    elif all(by_chain.values()):
+        faults = list(dict.fromkeys(text for own in by_chain.values() for text in own))
+    else:
+        faults = []
+        down = {chain: "; ".join(own) for chain, own in by_chain.items() if own}
+        found[:0] = [Concern("chain_down", c, f"{c} cannot forward: {t}") for c, t in down.items()]
+    chains = {
+        chain: {
+            "state": _condition(own, [c for c in found if c.chain in (None, chain)]),
+            "faults": own,
+        }
+        for chain, own in by_chain.items()
+    }
+    return {
+        "state": _condition(faults, found),
+        "faults": faults,
+        "degraded": [concern._asdict() for concern in found],
+        "stale": [concern.chain for concern in found if concern.reason == "stale_build"],
+        "chains": chains,
+    }
+
+
+def _condition(faults: Sequence[str], found: Sequence[Concern]) -> str:
+    if faults:
+        return "unhealthy"
+    return "degraded" if found else "healthy"
+
+
+def judge(rack: Rack) -> Verdict:
+    evidence, now, live = rack.evidence, time.monotonic(), rack.live
+    for server in rack.servers.values():
+        _note_pulses(rack, server, now)
+    if rack.tables or rack.has_strangers or rack.state.last_id:
+        evidence.has_strangers = rack.has_strangers
+    numbers = [tenant.program.chain for tenant in live]
+    evidence.chains = {n: evidence.chains.get(n) or Standing(now) for n in numbers}
+    verdict = Verdict({}, [])
+    for tenant in live:
+        standing, troubles = evidence.chains[tenant.program.chain], list(troubles_of(rack, tenant))
+        faults = [trouble.text for trouble in troubles if trouble.is_fatal]
+        if not standing.is_judged:
+            is_late = now - standing.first_seen >= _FIRST_LOOK_S
+            standing.is_judged = is_late or not _awaits_evidence(rack, tenant, bool(faults))
+        if faults:
+            standing.failing_since = min(standing.failing_since, now)
+        else:
+            standing.failing_since = math.inf
+            standing.has_forwarded |= standing.is_judged
+        if standing.has_forwarded and now - standing.failing_since < _HOLD_S:
+            faults = []
+        verdict.faults[tenant.name] = faults
+        verdict.lesser.extend(
+            Concern(trouble.reason, tenant.name, trouble.text)
+            for trouble in troubles
+            if not trouble.is_fatal
+        )
+    return verdict
+
+
+def _note_pulses(rack: Rack, server: Server, now: float) -> None:
+    """Missing pulses prove nothing. `sensing` then asks the switch."""
+    signs, vitals = rack.evidence.rewriters[server.name], server.vitals
+    if (link := server.link) and link.last:
+        signs.state = link.last
+    if now - vitals.ran > DEAD_S:
+        signs.pulsing_since = math.inf
+        if server.name in rack.state.fenced:
+            signs.forwards, signs.is_deaf = False, False
+        return
+    signs.pulsing_since = min(signs.pulsing_since, now)
+    if now - vitals.last_sign < DEAD_S:
+        # One that was dead may have started again, so first it must say what it holds.
+        if link or signs.forwards is not False:
+            signs.forwards, signs.is_deaf = True, False
+    elif vitals.ran - max(vitals.last_sign, signs.pulsing_since) > _DEAF_S:
+        signs.forwards, signs.is_deaf = False, True
+
+
+def _is_connecting(rack: Rack) -> bool:
+    """Whether the switch, or a rewriter with shards, has yet to be heard from for the first time."""
+    evidence = rack.evidence
+    if evidence.switch_heard < evidence.began and "switch" not in rack.problems:
+        return True
+    unknown = [s for s in rack.owners if evidence.rewriters[s.name].forwards is None]
+    return any(rack.tables or server.link or not server.problem for server in unknown)
+
+
+def _awaits_evidence(rack: Rack, tenant: Tenant, has_faults: bool) -> bool:
+    if _is_connecting(rack):
+        return True
+    if has_faults:
+        return bool(rack.step)  # It is still being installed.
+    keys = [(tenant.program.chain, address) for address in gateways_of(tenant)]
+    unknown = any(rack.evidence.gateways.get(key, Gateway()).answers is None for key in keys)
+    return unknown and any(server.link for server in rack.owners)

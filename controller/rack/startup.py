@@ -1,0 +1,68 @@
+"""Opens a stored state whole, whichever release wrote it and whatever has become of its builds."""
+
+import asyncio
+from dataclasses import replace
+
+from chainfold.controller.build.build import Build
+from chainfold.controller.rack.build_cache import (
+    encoded_sources,
+    sources_name,
+    stored_build,
+    stored_sources,
+)
+from chainfold.controller.rack.reconciler import Rack
+from chainfold.controller.store.state import Version
+from chainfold.controller.switch.shadow import Tables
+from chainfold.synthesizer.frontends.bundle import Bundle
+
+
+async def open_chains(rack: Rack) -> None:
+    """Loads the live builds, and sees to it that each version's sources are stored by themselves."""
+    added: dict[str, bytes] = {}
+    chains = {}
+    for name, chain in rack.state.chains.items():
+        history = []
+        for version in chain.history:
+            is_live = version.number == chain.live.version.number
+            if is_live or not version.sources:
+                found = await stored_build(rack.store, version.build)
+                if found:
+                    version = _completed(version, found.build)
+                    added[version.sources] = encoded_sources(found.build.sources)
+                if found and is_live:
+                    rack.builds[version.build] = found.build
+            history.append(version)
+        live = chain.live._replace(version=history[-1])
+        chains[name] = chain._replace(live=live, history=tuple(history))
+        if live.version.build not in rack.builds:
+            bundle = await stored_sources(rack.store, live.version) or Bundle("", ())
+            ports = live.version.names or tuple(map(str, live.version.ports))
+            rack.lost[live] = Build.lost(live.version.build, bundle, ports)
+    await rack.commit(lambda state: state._replace(chains=chains), added, insist=True)
+
+
+async def recognise_running(rack: Rack, tables: Tables) -> None:
+    """Notes which stale P4 builds suit the rack's pipeline after all, since the switch runs them on it.
+
+    Not every edit of the P4 source changes the pipeline, and format 1 does not say what a build was
+    made for. Such a chain is then repaired and follows its shards until it can be rebuilt.
+    """
+    if rack.file.switch.target != "p4" or tables.driver.needs_pipeline:
+        return
+    added = {}
+    for tenant in rack.live:
+        if tenant.build.is_outline and tenant.build.target == "p4":
+            gates = tables.layout.gates(tenant.build, tenant.allocation)
+            if gates.items() <= tables.held.items() and (old := rack.builds.get(tenant.build.id)):
+                build = rack.builds[old.id] = replace(old, also_runs_on=rack.recipe.pipeline)
+                added[build.id] = await asyncio.to_thread(build.encoded)
+    if added:
+        await rack.commit(lambda state: state, added, insist=True)
+
+
+def _completed(version: Version, build: Build) -> Version:
+    """A state of format 1 has a version's sources and options only in its build."""
+    keep_rules = version.keep_rules if version.sources else bool(build.counted)
+    return version._replace(
+        sources=sources_name(build.sources), keep_rules=keep_rules, names=build.ports
+    )

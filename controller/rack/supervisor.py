@@ -1,0 +1,221 @@
+"""What a controller does while nobody asks it anything: connect, audit, repair and rebalance."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.controller.build.build import Recipe
+from chainfold.controller.config.rackfile import RackFile
+from chainfold.controller.rack import connect, failover, rebalance, safety, spare_logs
+from chainfold.controller.rack.build_cache import Unbuildable
+from chainfold.controller.rack.changes import Changer
+from chainfold.controller.rack.health import sensors
+from chainfold.controller.rack.install import Manner
+from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.rack.startup import recognise_running
+from chainfold.controller.rewriter.server import Server
+from chainfold.controller.switch.driver import Superseded
+from chainfold.controller.switch.shadow import Tables
+
+_PING_S, _RETRY_S, _TURN_S = 0.5, 0.2, 0.25
+# Audits are at least so long apart, and so many times as long as a reading takes.
+_AUDIT_S, _AUDIT_SHARE = 1.0, 20
+_REST_S = 5  # After a move that failed.
+_AT_DEADLINE = Manner(disruptive=True, automatic=True)  # Such a rollback is never refused.
+_OTHER_PROGRAM = ChainfoldError(
+    None,
+    "the switch runs another P4 program",
+    "run `chainfold rebuild --disruptive`, or apply a chain with --disruptive, to replace it",
+)
+
+
+class Upkeep:
+    def __init__(self, rack: Rack, changer: Changer, tasks: asyncio.TaskGroup) -> None:
+        self._rack = rack
+        self._changer = changer
+        self._tasks = tasks
+        self._attending: dict[str, asyncio.Task[None]] = {}
+        self._audited = self._next_move = 0.0
+
+    def start(self) -> None:
+        self._follow_members()
+        self._holding = self._tasks.create_task(self._hold_switch())
+        for work in (
+            self._keep_house(),
+            self._end_trials(),
+            self._rack.keeper.run(),
+            sensors.watch(self._rack),
+            spare_logs.watch(self._rack),
+            failover.watch(self._rack, self._tasks),
+        ):
+            self._tasks.create_task(work)
+
+    def _follow_members(self) -> None:
+        rack = self._rack
+        for name in [n for n, s in rack.servers.items() if rack.file.rewriters.get(n) != s.member]:
+            del rack.servers[name]
+            self._attending.pop(name).cancel()
+        for name, member in rack.file.rewriters.items():
+            if name not in rack.servers:
+                server = rack.servers[name] = Server(name, member)
+                work = server.stay_connected(rack.file.identity, rack.state.term, rack.stirred.set)
+                self._attending[name] = self._tasks.create_task(work)
+
+    async def reload(self, file: RackFile, recipe: Recipe) -> None:
+        rack, place = self._rack, Place(str(file.path))
+        async with rack.changing:
+            for name in sorted(filter(None, set(rack.state.owners))):
+                if file.rewriters.get(name) != rack.file.rewriters[name]:
+                    raise Conflict(
+                        place, f"{name} is changed or gone, and still has shards", "drain it first"
+                    )
+            check_fits(rack, file)
+            # Only the compiler reads `exact`. Any other change needs a new connection.
+            before = rack.file.switch._replace(exact=file.switch.exact), rack.recipe.pipeline
+            if (file.switch, recipe.pipeline) != before:
+                self._holding.cancel()
+                await asyncio.wait([self._holding])
+                self._holding = self._tasks.create_task(self._hold_switch())
+            rack.file, rack.recipe = file, recipe
+            self._follow_members()
+            rack.stirred.set()
+        rack.report("reload", None)
+        rack.note("the rack file has been read again")
+
+    async def _hold_switch(self) -> None:
+        rack = self._rack
+        while True:
+            try:
+                async with connect.connected(rack.file, rack.state.term) as driver:
+                    tables = Tables(driver, rack.file.switch.entries)
+                    await safety.inspect(rack, tables)
+                    await tables.read()
+                    await recognise_running(rack, tables)
+                    tables.sizes = await driver.sizes({})
+                    rack.tables, self._audited = tables, time.monotonic()
+                    rack.report("switch", None)
+                    rack.stirred.set()
+                    while True:
+                        await asyncio.sleep(_PING_S)
+                        await safety.inspect(rack, tables)
+            except Superseded:
+                raise
+            except ChainfoldError as error:
+                rack.report("switch", error)
+            finally:
+                rack.tables = None
+            await asyncio.sleep(_RETRY_S)
+
+    async def _keep_house(self) -> None:
+        rack = self._rack
+        await self._await_rewriters()
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(rack.stirred.wait(), _TURN_S)
+            try:
+                async with rack.changing:
+                    await self._turn()
+            except Superseded:
+                raise
+            except ChainfoldError as error:
+                rack.report("repair", error)
+                rack.enter("")
+                await asyncio.sleep(_TURN_S)
+
+    async def _await_rewriters(self) -> None:
+        """Briefly, so that the first repair knows what they hold."""
+        deadline = time.monotonic() + 2 * _TURN_S
+        while time.monotonic() < deadline and not all(s.link for s in self._rack.servers.values()):
+            await asyncio.sleep(failover.TICK_S)
+
+    async def _turn(self) -> None:
+        rack, now = self._rack, time.monotonic()
+        stirred = rack.stirred.is_set() or "repair" in rack.problems
+        rack.stirred.clear()
+        if not (tables := rack.tables):
+            return
+        rack.report("pipeline", _OTHER_PROGRAM if tables.driver.needs_pipeline else None)
+        if rack.has_strangers:
+            await self._audit(tables)
+            remedy = "restore the state, or apply a chain to replace them"
+            raise Conflict(None, "the rack runs chains that are not in the state", remedy)
+        deaf = all(server.is_silent(now) for server in rack.servers.values()) and any(
+            s.link for s in rack.servers.values()
+        )
+        due = now - self._audited >= max(_AUDIT_S, 0 if deaf else _AUDIT_SHARE * tables.reading_s)
+        if strange := await self._audit(tables) if due else 0:
+            rack.note(
+                f"{strange:,} of the switch's entries were not as they had been left; repairing"
+            )
+            rack.repairs += strange
+        behind = any(
+            due if server.refusals else not failover.is_ready(rack, server)
+            for server in rack.servers.values()
+            if server.link
+        )
+        if await rack.watch_gateways() or stirred or strange or behind:
+            await rack.converge()
+        rack.report("repair", None)
+        await failover.readmit(rack)
+        if now >= self._next_move and (move := rebalance.next_move(rack)):
+            try:
+                await rebalance.make(rack, move)
+                rack.report("move", None)
+                rack.stirred.set()
+            except ChainfoldError as error:
+                rack.report("move", error)
+                self._next_move = time.monotonic() + _REST_S
+
+    async def _audit(self, tables: Tables) -> int:
+        """Returns how many of the switch's entries someone else has changed."""
+        before, written = dict(tables.held), tables.written
+        await tables.read()
+        self._audited = time.monotonic()
+        if tables.written != written:  # By a failover, which is followed by a repair anyway.
+            return 0
+        if before == tables.held:
+            return 0
+        return len({key for key, _ in before.items() ^ tables.held.items()})
+
+    async def _end_trials(self) -> None:
+        rack = self._rack
+        while True:
+            await asyncio.sleep(_TURN_S)
+            for name in list(rack.state.chains):
+                if (
+                    (chain := rack.state.chains.get(name))
+                    and chain.trial
+                    and chain.trial.deadline <= rack.clock.now()
+                ):
+                    try:
+                        await self._changer.roll_back(name, None, _AT_DEADLINE)
+                        rack.note(f"the change of {name} was not confirmed in time, and is undone")
+                    except Unbuildable as error:
+                        cause = f"the change of {name} cannot be undone, since {error.cause}"
+                        remedy = "confirm it, or roll back to another version with --to"
+                        rack.report("trial", ChainfoldError(error.place, cause, remedy))
+                    except ChainfoldError as error:
+                        rack.report("trial", error)
+            if not any(chain.trial for chain in rack.state.chains.values()):
+                rack.report("trial", None)
+
+
+def check_fits(rack: Rack, file: RackFile) -> None:
+    """That the rack file can carry the chains that are live."""
+    place = Place(str(file.path))
+    for name, chain in rack.state.chains.items():
+        shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
+        if file.switch.target == "onos" and shared:
+            cause = f"ONOS takes one chain, on whole ports, and {name} is not such a chain"
+            raise Conflict(place, cause, "put the 'target' back")
+        wired = (at.port for at in chain.live.version.ports if not at.on_ring)
+        if gone := [port for port in wired if port not in file.ports]:
+            raise Conflict(
+                place,
+                f"the chain {name} is on the port {gone[0]}, which is not here",
+                "put it back",
+            )
+        if any(at.vlan and len(file.ports[at.port]) > 1 for at in chain.live.version.ports):
+            cause = f"the chain {name} is on a VLAN of a port that is now a list"
+            raise Conflict(place, cause, "put that back")

@@ -1,0 +1,1 @@
+"""Talks to the rewriters over their control sockets."""

@@ -1,0 +1,141 @@
+"""The store in etcd, through its JSON gateway. Whoever holds the leased `leader` key is in charge.
+
+A controller that cannot reach etcd can store nothing. It stays in charge of failovers and repairs all the
+same, where the rewriters and the switch would refuse it as soon as another had taken over.
+"""
+
+import asyncio
+import base64
+import time
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import aiohttp
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.config.addresses import Address, Identity
+
+LEASE_S, RENEW_S, LOOK_S = 3, 0.5, 0.2
+_PIECE = 1 << 19  # Bytes of a build in one value. A request may have 1.5 MiB.
+
+
+def _text(data: str | bytes) -> str:
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+class EtcdStore:
+    def __init__(
+        self,
+        members: Sequence[Address],
+        prefix: str,
+        identity: Identity | None,
+        own: str,
+        fenced: bool = False,
+    ) -> None:
+        """`fenced` says that the switch refuses an older controller once it has met a newer one."""
+        self._fenced = fenced
+        self.leader: str | None = None
+        self._members = [(member, member.client_context(identity)) for member in members]
+        self._prefix = prefix
+        self._own = own
+        self._lease = ""
+        self._renewed = 0.0
+
+    async def _call(self, path: str, request: dict[str, Any], seconds: float = 5) -> Any:
+        reason: object = ""
+        for member, context in list(self._members):
+            try:
+                async with self._session.post(
+                    f"{member.url}/v3/{path}",
+                    json=request,
+                    ssl=context or True,
+                    timeout=aiohttp.ClientTimeout(seconds),
+                ) as response:
+                    answer = await response.json(content_type=None)
+                    if response.status == 200:
+                        return answer
+                    reason = answer["message"]
+            except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
+                reason = str(error) or "it does not answer"
+            self._members.sort(key=lambda item: item[0] == member)
+        raise ChainfoldError(
+            None, f"the state cannot be kept in etcd: {reason}", "check that etcd runs and has room"
+        )
+
+    def _key(self, name: str) -> str:
+        return _text(self._prefix + name)
+
+    def _under(self, name: str) -> dict[str, str]:
+        return {"key": self._key(f"{name}/"), "range_end": self._key(f"{name}0")}
+
+    async def _claim(self) -> bool:
+        leader = self._key("leader")
+        if held := (await self._call("kv/range", {"key": leader}, 1)).get("kvs"):
+            self.leader = base64.b64decode(held[0].get("value", "")).decode(errors="replace")
+            return False
+        self._renewed = time.monotonic()
+        self._lease = (await self._call("lease/grant", {"TTL": LEASE_S}, 1))["ID"]
+        claim = {
+            "compare": [{"key": leader, "target": "CREATE", "create_revision": 0}],
+            "success": [
+                {"request_put": {"key": leader, "value": _text(self._own), "lease": self._lease}}
+            ],
+        }
+        return bool((await self._call("kv/txn", claim, 1)).get("succeeded"))
+
+    @asynccontextmanager
+    async def in_charge(self) -> AsyncIterator[None]:
+        async with aiohttp.ClientSession() as self._session:
+            while not await self._claim():
+                await asyncio.sleep(LOOK_S)
+            self.leader = None
+            try:
+                yield
+            finally:
+                with suppress(ChainfoldError):  # So that a standby need not wait.
+                    await self._call("lease/revoke", {"ID": self._lease}, 1)
+
+    async def lost(self) -> None:
+        while self._fenced or time.monotonic() < self._renewed + LEASE_S:
+            asked = time.monotonic()
+            with suppress(ChainfoldError):
+                answer = await self._call("lease/keepalive", {"ID": self._lease}, 2 * RENEW_S)
+                if "result" in answer and not int(answer["result"].get("TTL", 0)):
+                    return
+                self._renewed = asked if "result" in answer else self._renewed
+            await asyncio.sleep(RENEW_S)
+
+    async def _values(self, request: dict[str, str]) -> bytes | None:
+        found = (await self._call("kv/range", request)).get("kvs", [])
+        return b"".join(base64.b64decode(item.get("value", "")) for item in found) or None
+
+    async def load(self) -> bytes | None:
+        return await self._values({"key": self._key("state")})
+
+    async def read(self, name: str) -> bytes | None:
+        return await self._values(self._under(f"builds/{name}"))
+
+    async def _write(self, kind: str, request: dict[str, str]) -> None:
+        ours = {"key": self._key("leader"), "target": "LEASE", "lease": self._lease}
+        if not (await self._call("kv/txn", {"compare": [ours], "success": [{kind: request}]})).get(
+            "succeeded"
+        ):
+            raise ChainfoldError(
+                None, "this controller has lost its lease in etcd", "ask the one in charge"
+            )
+
+    async def save(
+        self, state: bytes, added: Mapping[str, bytes], removed: Collection[str]
+    ) -> None:
+        for name, data in added.items():
+            await self._write("request_delete_range", self._under(f"builds/{name}"))
+            for start in range(0, len(data), _PIECE):
+                key = self._key(f"builds/{name}/{start:010}")
+                await self._write(
+                    "request_put", {"key": key, "value": _text(data[start : start + _PIECE])}
+                )
+        await self._write("request_put", {"key": self._key("state"), "value": _text(state)})
+        with suppress(ChainfoldError):
+            for name in removed:
+                await self._write("request_delete_range", self._under(f"builds/{name}"))

@@ -1,0 +1,85 @@
+"""Holds the state in memory, and keeps the store up to date with it.
+
+An operator's change is stored before it holds: see `commit`. A failover cannot wait for a disk, a lock or
+etcd, so it holds at once and is stored afterwards: see `decide`. If the controller dies in between, the
+next one learns of the failover from the rewriters, as `witnesses` describes.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.store import state as states
+from chainfold.controller.store.clock import RackClock
+from chainfold.controller.store.sqlite import Store
+from chainfold.controller.store.state import State
+
+Change = Callable[[State], State]
+_TURN_S = 0.25
+_READING_S = 2  # How often the clock's reading is stored while a change awaits confirmation.
+
+
+class Keeper:
+    def __init__(self, store: Store, state: State, report: Callable[[object], None]) -> None:
+        """`report` is told why the store fails, and None when it works again."""
+        self.state = state
+        self.clock = RackClock(state.clock)
+        self._store = store
+        self._report = report
+        self._stored = state
+        self._stored_at = time.monotonic()
+        self._must_save = False  # Even if the state is as it was last stored.
+        self._unsaved: dict[str, bytes] = {}  # Builds and sources that the store has yet to take.
+        self._saving = asyncio.Lock()
+        self._decided = asyncio.Event()
+
+    def decide(self, change: Change) -> None:
+        """The change holds at once. `run` stores it as soon as it can."""
+        if (new := change(self.state)) != self.state:
+            self.state = new
+            self._decided.set()
+
+    async def commit(self, change: Change, added: Mapping[str, bytes], insist: bool) -> None:
+        """The change holds once it is stored, or with `insist` even if the store fails.
+
+        If something is decided while the store is busy, `change` is called again on the result.
+        """
+        async with self._saving:
+            before, new = self.state, change(self.state)
+            needed = new.blobs
+            blobs = {n: data for n, data in {**self._unsaved, **added}.items() if n in needed}
+            try:
+                await self._save(new, blobs)
+                self._unsaved = {}
+                self._report(None)
+            except ChainfoldError as error:
+                if not insist:
+                    raise
+                self._unsaved = blobs
+                self._report(error)
+            self.state = new if self.state is before else change(self.state)
+
+    async def _save(self, state: State, blobs: Mapping[str, bytes]) -> None:
+        held, added = self._stored.blobs, {}
+        for name, data in blobs.items():
+            # etcd writes in pieces, so a sound copy is never written over.
+            if name not in held or await self._store.read(name) != data:
+                added[name] = data
+        if state != self._stored or added or self._must_save:
+            self._must_save = True  # A write that fails may have been made all the same.
+            data = states.encoded(state._replace(clock=self.clock.reading()))
+            await self._store.save(data, added, held - state.blobs)
+            self._stored, self._stored_at, self._must_save = state, time.monotonic(), False
+
+    async def run(self) -> None:
+        """Stores what was decided, and whatever could not be stored before."""
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._decided.wait(), _TURN_S)
+            self._decided.clear()
+            has_deadline = any(chain.trial for chain in self.state.chains.values())
+            if has_deadline and time.monotonic() - self._stored_at >= _READING_S:
+                self._must_save = True
+            await self.commit(lambda state: state, {}, insist=True)

@@ -1,0 +1,1 @@
+"""What every switch protocol shares: entries, layouts, drivers and the shadow tables."""

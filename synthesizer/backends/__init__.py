@@ -1,0 +1,1 @@
+"""Turns a plan and its placement into each target's tables."""

@@ -1,0 +1,32 @@
+"""What ONOS lets a switch see: the standard's fields, masks on ports, and only prefixes of addresses."""
+
+from dataclasses import dataclass, replace
+
+from chainfold.synthesizer.backends.onos.regions import split_by_ports
+from chainfold.synthesizer.backends.openflow.dialect import Dialect
+from chainfold.synthesizer.backends.openflow.flows import VLAN_PRESENT, Oxm
+from chainfold.synthesizer.ir.plan import Plan
+from chainfold.synthesizer.model.fields import DST, SRC
+from chainfold.synthesizer.model.match import Condition
+from chainfold.synthesizer.passes.place.placement import Abilities
+
+
+@dataclass(frozen=True)
+class OnosDialect(Dialect):
+    @property
+    def masks_ports(self) -> bool:
+        return True
+
+    def carrying(self, number: int) -> Oxm:
+        return Oxm("vlan_vid", VLAN_PRESENT | number)
+
+    def abilities(self, plan: Plan, stages: int) -> Abilities:
+        return replace(super().abilities(plan, stages), cheapen=split_by_ports)
+
+    def coded_range(self, condition: Condition, protocol: int | None) -> None:
+        """Nothing could carry a range's code, so every range becomes masks."""
+
+    def _options(self, condition: Condition, protocol: int | None) -> list[tuple[Oxm, ...]] | None:
+        if condition.field in (SRC, DST) and condition.interval() is None:
+            return None
+        return super()._options(condition, protocol)

@@ -1,0 +1,106 @@
+"""What the P4 pipeline can see and write, and how a match becomes table keys."""
+
+from collections.abc import Iterator
+from itertools import product
+
+from chainfold.synthesizer.backends.p4.entries import Key
+from chainfold.synthesizer.backends.target import Deviation
+from chainfold.synthesizer.ir.plan import Edit, Plan
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.fields import DEPTH, DPORT, ETH_DST, PROTO, SPORT, TCP, Field
+from chainfold.synthesizer.model.match import (
+    Condition,
+    Match,
+    as_masks,
+    between,
+    equal,
+    exact_value,
+)
+from chainfold.synthesizer.passes import specialise
+from chainfold.synthesizer.passes.place.placement import Abilities, visible_part
+from chainfold.synthesizer.passes.place.portranges import Coding, Range
+from chainfold.synthesizer.passes.specialise import Kind
+
+STAGES = 3
+CODE_BITS = 16
+LENGTH_DEVIATION = Deviation(
+    "oversize-packets",
+    "Tofino takes a frame's length from its IP header, so it misses a trailer that makes it too long.",
+)
+# These keys have their fields' names.
+_SAME_NAME = (
+    fields.IHL, fields.DSCP, fields.ECN, fields.IP_FLAGS, fields.TTL, PROTO, fields.SRC, fields.DST,
+    SPORT, DPORT,
+)  # fmt: skip
+
+_Options = list[tuple[Key, ...]]
+
+
+def abilities(plan: Plan, knows_length: bool) -> Abilities:
+    """Anything labelled IPv4 that is not "ipv4" is "odd", and any test of it is left to a rewriter."""
+    skipped = () if specialise.reads_options(plan) else (equal(fields.IHL, 5),)
+    usual = tuple(c for c in specialise.ordinary(plan) if c not in skipped)
+    later = (equal(DEPTH, fields.LATER_FRAGMENT),)
+    other_types = (
+        (between(fields.ETH_TYPE, 0, fields.IPV4 - 1),),
+        (between(fields.ETH_TYPE, fields.IPV4 + 1),),
+    )
+    kinds = {
+        "odd": Kind((specialise.IS_IPV4,)),
+        "ipv4": Kind(usual, (*specialise.WHOLE_HEADERS, later)),
+        "other": Kind((equal(DEPTH, fields.NOT_IP),), other_types),
+    }
+    if (plan.mtu is not None or plan.checks) and not knows_length:
+        del kinds["ipv4"]
+    return Abilities(kinds, _visible, _writes, lambda kind: kind == "ipv4", STAGES, knows_length)
+
+
+def _writes(kind: str, edit: Edit) -> bool:
+    written = {field for field, _ in edit.values}
+    touches_ip = bool(edit.ttl or edit.gateways)
+    return written in (set(), {fields.ETH_SRC, ETH_DST}) and (kind == "ipv4" or not touches_ip)
+
+
+def _visible(kind: str, match: Match) -> Match:
+    protocol = exact_value(match, PROTO)
+
+    def count(condition: Condition) -> int | None:
+        seen = kind == "ipv4" or condition.field in (ETH_DST, fields.ETH_TYPE)
+        options = _options(condition, protocol) if seen else None
+        return None if options is None else 1 if coded_range(condition) else len(options)
+
+    return visible_part(match, count)
+
+
+def coded_range(condition: Condition) -> Range | None:
+    is_port = condition.field in (SPORT, DPORT)
+    return condition.interval() if is_port and condition.is_range else None
+
+
+def say(match: Match, codings: dict[Field, Coding]) -> Iterator[tuple[Key, ...]]:
+    """The entries' keys for a visible `match`."""
+    protocol = exact_value(match, PROTO)
+    parts: list[_Options] = []
+    for condition in match:
+        if coded := coded_range(condition):
+            codes = codings[condition.field].matches[coded]
+            parts.append([(Key(f"{condition.field}_code", "ternary", v, m),) for v, m in codes])
+        else:
+            parts.append(_options(condition, protocol) or [])
+    for combination in product(*parts):
+        yield tuple(key for part in combination for key in part if key.other)
+
+
+def _options(condition: Condition, protocol: int | None) -> _Options | None:
+    field = condition.field
+    if (
+        field in _SAME_NAME
+        or field is fields.ETH_TYPE
+        or (field is fields.TCP_FLAGS and protocol == TCP)
+    ):
+        return [(Key(field.name, "ternary", value, mask),) for value, mask in as_masks(condition)]
+    if field is ETH_DST and condition.mask == fields.GROUP_BIT:
+        return [(Key("group", "ternary", int(condition.value > 0), 1),)]
+    if test := specialise.fragment_test(condition, protocol):
+        return [(Key(test[0], "ternary", test[1], 1),)]
+    return None

@@ -1,0 +1,1 @@
+"""The rewriter's back end."""

@@ -1,0 +1,1 @@
+"""`chainfold diff`: what a change does to packets and to live flows."""

@@ -1,0 +1,35 @@
+"""Compares two chains as `diff` does: what they do to packets, and what a change does to their state."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from chainfold.synthesizer.explain.changes.carrier_nat import nat_changes, with_settings_of
+from chainfold.synthesizer.explain.changes.flows import flow_changes
+from chainfold.synthesizer.explain.changes.renames import renamed, renames
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.heritage import Heritage
+from chainfold.synthesizer.verify.diff import diff, diff_lines
+
+
+def compare(
+    old: Chain,
+    new: Chain,
+    announce: Callable[[str], None],
+    texts: Sequence[Mapping[str, str] | None] = (None, None),
+    heritage: Heritage = (),
+) -> dict[str, Any]:
+    """`texts` are the chains' files, if they are not on disk. `heritage` is the old one's, on a rack."""
+    names = renames(old, new)
+    state = [f"{before} is renamed {after}" for before, after in names.items()]
+    state += nat_changes(old, new, heritage)
+    old = with_settings_of(new, renamed(old, names))
+    state += flow_changes(old, new)
+    found = diff(old, new, announce, texts)
+    return found | {"same": found["same"] and not state, "state": state}
+
+
+def comparison_lines(found: dict[str, Any]) -> list[str]:
+    packets_differ = found["changes"] or found.get("opaque")
+    if found["state"] and not packets_differ:
+        return list(found["state"])
+    return [*diff_lines(found), *found["state"]]

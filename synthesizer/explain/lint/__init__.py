@@ -1,0 +1,1 @@
+"""`chainfold check`: mistakes in a chain."""

@@ -1,0 +1,64 @@
+"""Follows a packet through the chain's own elements, by watching the interpreter."""
+
+from collections.abc import Sequence
+
+from chainfold.synthesizer.explain.trace.steps import Step
+from chainfold.synthesizer.model.chain import Branch, Chain, Rewriter, Routes
+from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
+from chainfold.synthesizer.reference.packet_text import changes
+
+
+class Functions:
+    """Keeps its flows from one packet to the next.
+
+    Click may give a new flow any free port. `ports` are those that the compiled chain took from each
+    range, and are taken here too, so that the two can be compared.
+    """
+
+    def __init__(self, chain: Chain, ports: dict[range, list[int]]) -> None:
+        self._ports = ports
+        self._steps: list[Step] = []
+        self._interpreter = Interpreter(chain, self._choose, observe=self._note)
+        self._interpreter.memory.presumes = True
+
+    def send(self, port: str, frame: bytes) -> tuple[list[Step], list[Output] | None]:
+        self._steps = []
+        try:
+            return self._steps, self._interpreter.send(port, frame)
+        except NotInterpreted as unknown:
+            return [*self._steps, Step("then", str(unknown))], None
+
+    def _choose(self, options: Sequence[int], own: int | None) -> int:
+        if own is None:
+            return options[0]
+        if taken := self._ports.get(range(options[0], options[-1] + 1)):
+            return taken.pop(0)
+        return own if own in options else options[0]
+
+    def _note(self, visit: Visit) -> None:
+        element = visit.element
+        decides = isinstance(element.behaviour, Branch | Routes)
+        chooses = isinstance(element.behaviour, Rewriter) or len(visit.results) > 1
+        fates = []
+        for number, frame in visit.results:
+            if number is None or number >= len(element.outputs):
+                fates.append("drop")
+                continue
+            named = number > 0 or (len(element.outputs) > 1 and (decides or chooses))
+            words = [changes(visit.frame, frame), f"output {number}" * named]
+            fates.append(", ".join(filter(None, words)))
+        if len(fates) > 3:
+            fates[2:] = [f"and {len(fates) - 2} more"]
+        does = "; ".join(filter(None, fates)) if fates else "drop"
+        minor = not (does or decides or chooses or visit.rule) or _is_implied(visit)
+        if decides and not visit.rule:
+            does = f"nothing matches: {does}"
+        does = f"{element.kind}: {does or 'pass'}"
+        self._steps.append(Step(element.name, does, visit.rule, element.place, minor))
+
+
+def _is_implied(visit: Visit) -> bool:
+    """Whether a test of the kind of frame, which no line of the user's spells out, let it go on."""
+    does = visit.element.behaviour
+    unwritten = isinstance(does, Branch) and not does.needs_ip and visit.rule == visit.element.place
+    return unwritten and visit.results == [(0, visit.frame)]

@@ -1,0 +1,197 @@
+"""Runs a frame through the plan's nodes, as rewriters/general.c would."""
+
+from collections.abc import Sequence
+from ipaddress import IPv4Address
+
+from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.explain.trace.header import edited, matches
+from chainfold.synthesizer.explain.trace.related import RelatedServices
+from chainfold.synthesizer.explain.trace.steps import Step
+from chainfold.synthesizer.ir.actions import Op
+from chainfold.synthesizer.ir.plan import (
+    Apply,
+    Decision,
+    Drop,
+    Emit,
+    Invoke,
+    Lookup,
+    Mapping,
+    Next,
+    Node,
+    Resume,
+    Split,
+)
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.passes import specialise
+from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.carrier_nat import Translations
+from chainfold.synthesizer.reference.elements.operations import presumed_mac
+from chainfold.synthesizer.reference.field_values import NotModelled, is_later_fragment, value_of
+from chainfold.synthesizer.reference.frames import Flow
+from chainfold.synthesizer.reference.packet_text import changes
+from chainfold.synthesizer.report.report import describe
+
+MOST_LEAVES = 1024  # Ends a loop through lookups that no TTL ends.
+
+_Onward = list[tuple[Node | Next, bytes]]
+
+
+def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
+    followed = Op.NEXT_HOP, Op.CARRY_OUT, Op.CARRY_IN, Op.MIRROR_ETHERNET, Op.ECHO
+    return not isinstance(leaf, Invoke) or leaf.service.op in followed or bool(leaf.service.related)
+
+
+def _own_or_first(options: Sequence[int], own: int | None) -> int:
+    return own if own is not None and own in options else options[0]
+
+
+class Rewriter:
+    """Keeps its flows from one packet to the next. It has no clock, and its tables never fill."""
+
+    def __init__(self, compiled: Compiled) -> None:
+        self._plan = compiled.plan
+        self._program = compiled.program
+        self._flows: dict[tuple[object, ...], tuple[Mapping, Flow]] = {}
+        self._carriers: dict[Carrier, Translations] = {}
+        self._related = RelatedServices(_own_or_first)
+        self._steps: list[Step] = []
+        self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
+
+    def run(
+        self, entry: int, frame: bytes, label: int | None, steps: list[Step]
+    ) -> list[tuple[int, bytes]]:
+        """The exits and frames that come of `frame`. `label` is its class tag, if it has one."""
+        self._steps = steps
+        start: Node | Next = Resume(self._plan.entries[entry])
+        if label is not None and self._is_plain(frame, entry):
+            number = label & (1 << tags.CLASS_BITS) - 1
+            start = next(leaf for leaf, n in self._program.classes.items() if n == number)
+        waiting, outputs = [(start, frame, 0)], []
+        while waiting:
+            node, frame, passed = waiting.pop()
+            leaf = self._classify(node, frame, entry)
+            onward: _Onward = []
+            if passed == MOST_LEAVES:
+                self._note("drop", "a loop that nothing else ends")
+            elif isinstance(leaf, Drop):
+                self._note("drop", "the chain drops this class")
+            elif isinstance(leaf, Lookup):
+                onward = self._look_up(leaf, frame, entry)
+            elif not isinstance(leaf, Emit | Apply | Split | Invoke) or not _is_followed(leaf):
+                raise NotModelled(describe(self._plan, leaf))
+            elif not (written := edited(frame, leaf.edit)):
+                self._note("drop", f"the TTL ends within {leaf.edit.ttl} hops")
+            else:
+                self._note("write", changes(frame, written) or "nothing", minor=written == frame)
+                if isinstance(leaf, Emit):
+                    self._note("exit", self._plan.ports[leaf.port])
+                    outputs.append((leaf.port, written))
+                elif isinstance(leaf, Apply):
+                    onward = [(leaf.next, written)]
+                elif isinstance(leaf, Invoke):
+                    onward = self._serve(leaf, written, entry)
+                else:
+                    onward = self._split(leaf, written)
+            onward += self._related.released()
+            waiting += [(*item, passed + 1) for item in reversed(onward)]
+        return outputs
+
+    def _note(self, kind: str, does: str, minor: bool = False) -> None:
+        self._steps.append(Step(f"rewriter {kind}", does, minor=minor))
+
+    def _is_plain(self, frame: bytes, entry: int) -> bool:
+        always, either = specialise.plain_frames(self._plan)
+        return matches(frame, always, entry) and any(matches(frame, m, entry) for m in either)
+
+    def _classify(self, node: Node | Next, frame: bytes, entry: int) -> Node:
+        if isinstance(node, Resume):
+            view = self._program.plain if self._is_plain(frame, entry) else self._plan.segments
+            node = view[node.segment]
+        while isinstance(node, Decision):
+            fitting = (
+                (n, r) for n, r in enumerate(node.rules, 1) if matches(frame, r.match, entry)
+            )
+            number, rule = next(fitting, (0, None))
+            size = f"of {len(node.rules):,}"
+            if rule:
+                self._steps.append(Step("rewriter list", f"rule {number} {size}", rule.place))
+            else:
+                self._note("list", f"no rule {size} matches: the default")
+            node = rule.target if rule else node.default
+        return node
+
+    def _serve(self, leaf: Invoke, frame: bytes, entry: int) -> _Onward:
+        service = leaf.service
+        if service.related:
+            does, onward = self._related.serve(leaf, frame, self._plan.ports[entry])
+            self._note("service", f"{service.name}: {does}")
+            return onward
+        if service.nat:
+            state = self._carriers.setdefault(service.nat, Translations(service.nat, _own_or_first))
+            results = state.carry(frame, service.op is Op.CARRY_IN)
+            chosen = "; a rewriter draws its own" * (service.op is Op.CARRY_OUT)
+            does = f"{changes(frame, results[0])}{chosen}" if results else "no mapping admits it"
+        elif service.op is Op.NEXT_HOP:
+            hop = (
+                leaf.next_hop if isinstance(leaf.next_hop, int) else value_of(frame, leaf.next_hop)
+            )
+            own = (service.words[1] << 32 | service.words[2]).to_bytes(6)
+            results = [presumed_mac(hop) + own + frame[12:]]
+            does = f"{IPv4Address(hop)}, presumed to be at {results[0][:6].hex(':')}"
+        elif service.op is Op.ECHO:
+            results, does = [frames.echo_reply(frame)], "done"
+        else:
+            results, does = [frame[6:12] + frame[:6] + frame[12:]], "done"
+        self._note("service", f"{service.name}: {does}")
+        return [(leaf.next[0], result) for result in results]
+
+    def _split(self, split: Split, frame: bytes) -> _Onward:
+        pieces = frames.fragment(frame, split.mtu)
+        self._note("fragment", f"{len(pieces)} pieces of at most {split.mtu} bytes")
+        return [(split.later if is_later_fragment(p) else split.first, p) for p in pieces]
+
+    def _look_up(self, lookup: Lookup, frame: bytes, entry: int) -> _Onward:
+        if not (flow := frames.flow_of(frame)):
+            raise NotModelled(describe(self._plan, lookup))
+        if lookup.ttl and value_of(frame, fields.TTL) <= lookup.ttl:
+            self._note("drop", f"the TTL ends within {lookup.ttl} hops")
+            return []
+        key = (lookup.table, flow) if lookup.reply else (lookup.table, flow, entry, lookup.turned)
+        hits, found = dict(lookup.hits), self._flows.get(key)
+        what = f"{'reply' if lookup.reply else 'flow'} in {lookup.table.name}"
+        if found and found[0] in hits:
+            translated = frames.translate(frame, found[1])
+            self._related.passed(found[0], lookup.reply, frame, found[1], self._plan.ports[entry])
+            self._note("lookup", f"a known {what}: {changes(frame, translated) or 'no change'}")
+            return [(hits[found[0]], translated)]
+        self._note("lookup", f"no such {what}")
+        if not lookup.create:
+            return [(lookup.miss, frame)]
+        mapping, onward = lookup.hits[0]
+        new, notes = self._new_flow(mapping, flow)
+        self._flows[key] = mapping, new
+        self._flows[mapping.table, new.reverse()] = mapping, flow.reverse()
+        self._related.passed(mapping, False, frame, new, self._plan.ports[entry])
+        translated = frames.translate(frame, new)
+        notes += [f"the first of {len(hits)} choices"] * (len(hits) > 1)
+        notes += [f"{len(mapping.hops)} rewriters in one entry"] * (len(mapping.hops) > 1)
+        does = changes(frame, translated) or "no change"
+        self._note("new flow", does + (f" ({'; '.join(notes)})" if notes else ""))
+        return [(onward, translated)]
+
+    def _new_flow(self, mapping: Mapping, flow: Flow) -> tuple[Flow, list[str]]:
+        """A port is kept if it may be. Where the rewriter would draw one by lot, the lowest is taken."""
+        new = flow._replace(**{field.name: low for field, (low, _) in mapping.written.items()})
+        if not mapping.allocates:
+            return new, []
+        low, high = mapping.written[fields.SPORT]
+        ports = range(low, high + 1)
+        order = [hop.pattern.order for hop in mapping.hops if hop.pattern.sports][-1]
+        own = [flow.sport] if order == "same" and flow.sport in ports else []
+        options = (new._replace(sport=port) for port in (*own, *ports))
+        new = next((o for o in options if (mapping.table, o.reverse()) not in self._flows), new)
+        self.ports.setdefault(ports, []).append(new.sport)
+        by_lot = order != "sequential" and [new.sport] != own
+        return new, [f"or any free port from {low} to {high}"] * by_lot

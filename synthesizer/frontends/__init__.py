@@ -1,0 +1,1 @@
+"""Reads users' files into a `Chain`. `load` is the way in."""

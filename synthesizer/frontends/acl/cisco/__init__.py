@@ -1,0 +1,1 @@
+"""Cisco-style ACLs: IOS, IOS XR, NX-OS and EOS."""

@@ -1,0 +1,187 @@
+"""What one ACL entry matches, from the word after `permit` or `deny` on."""
+
+from chainfold.common.errors import quoted
+from chainfold.synthesizer.frontends.acl import names
+from chainfold.synthesizer.frontends.acl.cisco import terms
+from chainfold.synthesizer.frontends.acl.cisco.config import Kind
+from chainfold.synthesizer.frontends.acl.cisco.groups import Groups
+from chainfold.synthesizer.frontends.acl.regions import (
+    LATER,
+    Choice,
+    bits_of,
+    icmp_message,
+    test,
+    tos_byte,
+    within,
+)
+from chainfold.synthesizer.frontends.acl.words import Words
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.fields import DPORT, DST, ICMP, SPORT, SRC, TCP, TCP_FLAGS, Field
+from chainfold.synthesizer.model.match import equal, masked
+
+_STATELESS = "admit replies with 'established', or put a NAPT in the chain"
+_ROUTE = "remove it, and steer those packets with a router function"
+# What cannot be honoured, and what to do about it.
+REFUSED = {
+    "time-range": ("depends on the time of day", "remove it, and compile a chain for each period"),
+    "reflect": ("keeps state for each connection", _STATELESS),
+    "evaluate": ("keeps state for each connection", _STATELESS),
+    "dynamic": ("depends on who has logged in", "write a fixed entry for those hosts"),
+    "option": ("searches the IP options", "remove the entry"),
+    "fragment-type": ("differs between line cards", "use 'fragments'"),
+    "fragment-offset": ("differs between line cards", "use 'fragments'"),
+    "set": ("changes the packet or its queue", "remove it"),
+    "police": ("depends on the packet rate", "remove it"),
+    "capture": ("mirrors packets", "remove it"),
+    **dict.fromkeys(("nexthop", "nexthop1", "default", "vrf"), ("chooses a route", _ROUTE)),
+}
+_FLAGS = {**names.TCP_FLAGS, "established": names.TCP_FLAGS["ack"] | names.TCP_FLAGS["rst"]}
+_OPTIONS = {"dscp", "precedence", "tos", "ttl", "packet-length", "fragments", "counter", "icmp-off"}
+_KEYWORDS = {"fragment", *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS, "match-any", "match-all"}
+
+
+def refuse_unsupported(words: Words) -> None:
+    if (word := words.peek()) in REFUSED:
+        why, remedy = REFUSED[word]
+        raise words.error(f"'{word}' cannot be compiled, because it {why}", remedy)
+
+
+def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
+    """The tests that a packet must all pass."""
+    first = words.peek()
+    source_only = first in ("any", "host") or "." in first
+    if kind == "standard" or (source_only and kind not in ("extended", "nxos")):
+        choices = [_standard(words)]
+        _log(words)
+        words.finish()
+        return choices
+    number = None
+    if words.accept("object-group"):
+        choices = [groups.named(words, "service", fields.PROTO)]
+    else:
+        number = terms.protocol(words)
+        choices = [terms.is_protocol(number)]
+    for address, port in ((SRC, SPORT), (DST, DPORT)):
+        choices.append(_addresses(words, address, groups))
+        if words.peek() in (*terms.OPERATORS, "port-group", "portgroup"):
+            if number not in names.WITH_PORTS:
+                raise words.error(
+                    "the entry tests ports, but its protocol has none", "name tcp or udp"
+                )
+            grouped = words.accept("port-group", "portgroup")
+            choices.append(
+                groups.named(words, "port", port) if grouped else terms.ports(words, port)
+            )
+    tested: set[str] = set()
+    while words:
+        word = words.peek()
+        choices.append(_option(words, number))
+        _check_once(words, word, choices[-1], tested)
+    if [(LATER,)] in choices and any(
+        c.field.base == "transport" for choice in choices for match in choice for c in match
+    ):
+        cause = "'fragments' matches later fragments, which have no ports, flags or types"
+        raise words.error(cause, "remove either it or those tests")
+    return choices
+
+
+def _check_once(words: Words, word: str, option: Choice, tested: set[str]) -> None:
+    """A router takes one message type or DSCP. Read as "both", two would match no packet."""
+    is_type = any(condition.field is SPORT for match in option for condition in match)
+    what = "message type" if is_type else word
+    if what in tested and (is_type or word in ("dscp", "precedence", "tos", "ttl")):
+        raise words.error(f"the entry has a second {what}", "write an entry for each")
+    tested.add(what)
+
+
+def _standard(words: Words) -> Choice:
+    if words.accept("any"):
+        return [()]
+    if words.accept("host"):
+        return [(equal(SRC, words.address()),)]
+    text = words.take("a source address").removesuffix(",")
+    address, mask = words.network(text)
+    shown = words.accept("wildcard") and words.accept("bits")
+    if "/" not in text and (shown or words.peek()[:1].isdigit()):
+        mask = terms.wildcard(words, address)
+    return [(masked(SRC, address, mask),)]
+
+
+def _addresses(words: Words, field: Field, groups: Groups) -> Choice:
+    if words.accept("any"):
+        return [()]
+    if words.accept("host"):
+        return [(equal(field, words.address()),)]
+    if words.accept("object-group", "net-group", "addrgroup"):
+        return groups.named(words, "network", field)
+    text = words.take("a source address" if field is SRC else "a destination address")
+    address, mask = words.network(text)
+    if "/" not in text:
+        mask = terms.wildcard(words, address)
+    return [(masked(field, address, mask),)]
+
+
+def _option(words: Words, protocol: int | None) -> Choice:
+    refuse_unsupported(words)
+    word = words.peek()
+    if protocol == TCP and (word in _FLAGS or word in ("match-any", "match-all")):
+        return _flags(words)
+    if protocol == ICMP and terms.is_value(word, names.CISCO_ICMP):
+        return terms.icmp(words)
+    if protocol == names.IGMP and terms.is_value(word, names.CISCO_IGMP):
+        kind = words.number("an IGMP type", 255, names.CISCO_IGMP)
+        # IOS counts types from 0 to 15, without the version that shares their byte.
+        return within(SPORT, [icmp_message(kind | 0x10 if kind < 16 else kind, None)])
+    if _log(words):
+        return [()]
+    match words.take("an option").lower():
+        case "dscp":
+            return within(fields.DSCP, terms.comparison(words, "a DSCP", 63, names.DSCP))
+        case "precedence":
+            return [tos_byte(words.number("a precedence", 7, names.CISCO_PRECEDENCE) << 5, 0xE0)]
+        case "tos":
+            return [tos_byte(words.number("a type of service", 15, names.CISCO_TOS) << 1, 0x1E)]
+        case "ttl":
+            return within(fields.TTL, terms.comparison(words, "a TTL", 255))
+        case "packet-length":
+            return within(fields.TOTAL_LENGTH, terms.comparison(words, "a length", 0xFFFF))
+        case "fragments" | "fragment":
+            return [(LATER,)]
+        case "counter":
+            words.take("the counter's name")
+            return [()]
+        case "icmp-off":
+            return [()]
+    cause = f"{quoted(word)} is not a known option for this entry's protocol"
+    raise words.error(cause, "correct or remove it")
+
+
+def _log(words: Words) -> bool:
+    if not words.accept("log", "log-input"):
+        return False
+    if (
+        words
+        and words.peek() not in _KEYWORDS
+        and not terms.is_value(words.peek(), names.CISCO_ICMP)
+    ):
+        words.take("a tag for the log")
+    return True
+
+
+def _flags(words: Words) -> Choice:
+    """Flags named without `match-any` or `match-all` match if any of them is set."""
+    mode = words.accept("match-any", "match-all")
+    wanted: list[tuple[int, int]] = []  # The value and mask of each flag.
+    if mode:
+        while words.peek()[:1] in ("+", "-"):
+            word = words.take("a TCP flag").lower()
+            if (bit := names.TCP_FLAGS.get(word[1:])) is None:
+                raise words.error(f"{quoted(word)} is not a TCP flag", "write it as in '+syn -ack'")
+            wanted.append((bit * (word[0] == "+"), bit))
+        if not wanted:
+            raise words.error(f"'{mode}' names no flags", "add some, as in '+syn -ack'")
+    else:
+        while word := words.accept(*_FLAGS):
+            wanted += [(bit, bit) for bit in bits_of(_FLAGS[word])]
+    each = [test(masked(TCP_FLAGS, value, mask)) for value, mask in dict.fromkeys(wanted)]
+    return [sum(each, ())] if mode == "match-all" else each

@@ -1,0 +1,1 @@
+"""iptables rules: saved, listed, or in a script."""

@@ -1,0 +1,109 @@
+"""Reads a filter in any known format.
+
+The result is first-match, over marked IPv4 packets. Output 0 permits, None drops, and so does no
+match. A line may give several cases, each with that line's place.
+"""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.acl import classbench
+from chainfold.synthesizer.frontends.acl.cases import to_cases
+from chainfold.synthesizer.frontends.acl.cisco import reader
+from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
+from chainfold.synthesizer.frontends.acl.words import numbered_lines, plain_text
+from chainfold.synthesizer.model.chain import Case
+
+# What a typical line of each format starts with. The most frequent wins, and the first on a tie.
+_SIGNS = {
+    "cisco": r"(?i:(?:ip |ipv4 )?access-list|(?:[0-9]+[ \t]+)?(?:permit|deny))[ \t]",
+    "iptables": r"\*(?:filter|nat|mangle|raw)|:\S+[ \t]+(?:ACCEPT|DROP|-)|COMMIT"
+    r"|(?:\[[0-9:]+\][ \t]+)?-[AINP][ \t]"
+    r"|(?![#!]|remark|description)[^\n]{0,200}?(?:ip6?tables[\w-]{0,8}|\$\{?\w{1,40}\}?)[ \t]+-",
+    "classbench": r"@[0-9]",
+}
+FORMATS = tuple(_SIGNS)
+# Formats that are not read: a line that shows each, its name, and what to give instead.
+_UNREAD = (
+    (r"Chain \S+ \(policy ", "the output of 'iptables -L'", "give the output of iptables-save"),
+    (r"table (?:ip6?|inet|bridge|netdev) \S+ \{", "nftables syntax", "write it for iptables"),
+    (r"firewall \{|set firewall ", "Junos or VyOS syntax", "write it as an IOS access list"),
+)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which filter of a file is meant, and what the file leaves unsaid."""
+
+    format: str | None = None  # One of FORMATS. None detects it from the content.
+    acl: str | None = None  # Cisco: a name or number.
+    interface: str | None = None  # Cisco: the ACL bound to it.
+    direction: str | None = None  # With `interface`: "in" or "out", if both are bound.
+    chain: str | None = None  # iptables: the built-in chain, by default FORWARD.
+    in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
+    out_interface: str | None = None
+    actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
+
+    @property
+    def devices(self) -> dict[str, str | None]:
+        return {"-i": self.in_interface, "-o": self.out_interface}
+
+
+def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tuple[Case, ...]:
+    return parse_filter(read_text(path, named_at), Place(str(path)), selection)
+
+
+def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, ...]:
+    """`place` is that of the text's first line, or of the whole file."""
+    text = plain_text(text)
+    kind = selection.format or _detect(text, place)
+    _check(selection, kind, place)
+    lines = numbered_lines(text, place)
+    if kind == "classbench":
+        rules = classbench.read(lines, place, selection.actions)
+    elif kind == "iptables":
+        rules = iptables.read(lines, place, selection.chain or "FORWARD", selection.devices)
+    else:
+        rules = reader.read(lines, place, selection.acl, selection.interface, selection.direction)
+    return to_cases(rules, Place(place.file))
+
+
+def ipv6_filters(
+    text: str, place: Place, selection: Selection
+) -> tuple[Place | None, Place | None]:
+    """Lines that filter IPv6 where the selected filter has IPv4: along its way, and against it."""
+    text = plain_text(text)
+    kind, lines = selection.format or _detect(text, place), numbered_lines(text, place)
+    if kind == "cisco":
+        acl, interface = selection.acl, selection.interface
+        return reader.ipv6_filters(lines, place, acl, interface, selection.direction)
+    if kind == "iptables":
+        chain = selection.chain or "FORWARD"
+        return iptables.ipv6_filter(lines, place, chain, selection.devices), None
+    return None, None
+
+
+def _detect(text: str, place: Place) -> str:
+    if not text.strip():
+        raise ChainfoldError(place, "this is empty, and has no IPv4 filter rules", "add some")
+    counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in FORMATS}
+    for sign, name, remedy in _UNREAD if max(counts.values()) <= 1 else ():
+        if found := re.search(rf"(?m)^[ \t]*+(?:{sign})", text):
+            line = (place.line or 1) + text.count("\n", 0, found.start())
+            raise ChainfoldError(
+                Place(place.file, line), f"this is {name}, which is not read", remedy
+            )
+    return max(FORMATS, key=counts.__getitem__)
+
+
+def _check(selection: Selection, kind: str, place: Place) -> None:
+    if kind not in FORMATS:
+        cause = f"{quoted(kind)} is not a filter format"
+        raise ChainfoldError(place, cause, f"name one of {', '.join(FORMATS)}")
+    for setting, owner in (("acl", "cisco"), ("chain", "iptables"), ("actions", "classbench")):
+        if getattr(selection, setting) and kind != owner:
+            cause = f"'{setting}' is for {owner} filters, but this one is read as {kind}"
+            raise ChainfoldError(place, cause, f"remove '{setting}', or set 'format'")

@@ -1,0 +1,1 @@
+"""Route files: `parse` reads them, and `resolve` makes a router's table."""

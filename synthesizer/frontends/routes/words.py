@@ -1,0 +1,90 @@
+"""What every format of route file is read into, and the words that they share."""
+
+import re
+from array import array
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError, quoted
+
+MASKS = [0xFFFFFFFF ^ 0xFFFFFFFF >> length for length in range(33)]
+
+
+class Verdict(Enum):
+    """What a route does other than forward."""
+
+    LOCAL = "local"
+    BLACKHOLE = "blackhole"
+    UNREACHABLE = "unreachable"
+    PROHIBIT = "prohibit"
+
+
+class Hop(NamedTuple):
+    gateway: int = 0  # 0 for none.
+    interface: str = ""  # In lower case.
+    verdict: Verdict | None = None
+    metric: int = 0  # Or IOS's distance. Of two routes to one prefix, the lower wins.
+    ordered: bool = False  # Whether an earlier route of equal metric wins, as in Linux.
+
+
+@dataclass
+class Listing:
+    """A file's routes, in its order, as parallel sequences."""
+
+    file: str
+    addresses: "array[int]" = field(default_factory=lambda: array("I"))
+    lengths: "array[int]" = field(default_factory=lambda: array("B"))
+    lines: "array[int]" = field(default_factory=lambda: array("I"))
+    hops: list[Hop] = field(default_factory=list)
+    # Interfaces, in lower case, that a router cannot stand for, each with the reason.
+    refused: dict[str, ChainfoldError] = field(default_factory=dict)
+
+
+class LineError(Exception):
+    """A cause and a remedy, for the line being read."""
+
+
+Found = tuple[int, int, Hop] | None  # Address, length and hop, if the line has a route.
+_OCTETS = {str(number): number for number in range(256)}
+LENGTHS = {str(length): length for length in range(33)}
+LENGTHS |= {".".join(map(str, mask.to_bytes(4))): length for length, mask in enumerate(MASKS)}
+
+
+def as_address(word: str) -> int | None:
+    try:
+        a, b, c, d = word.split(".", 4)
+        return _OCTETS[a] << 24 | _OCTETS[b] << 16 | _OCTETS[c] << 8 | _OCTETS[d]
+    except (KeyError, ValueError):
+        return None
+
+
+def read_prefix(base: str, mask: str, example: str) -> tuple[int, int]:
+    address, length = as_address(base), LENGTHS.get(mask)
+    if address is None:
+        raise LineError(f"{quoted(base)} is not an IPv4 prefix", f"write routes like {example}")
+    if length is None:
+        raise LineError(f"{quoted(mask)} is not a prefix's mask", f"write routes like {example}")
+    if address & ~MASKS[length]:
+        network = ".".join(map(str, (address & MASKS[length]).to_bytes(4)))
+        raise LineError(f"{base}/{length} has host bits set", f"did you mean {network}/{length}?")
+    return address, length
+
+
+def read_gateway(word: str) -> int:
+    address = as_address(word)
+    if address is None or (address and not 0 < address >> 24 < 224):
+        raise LineError(f"{quoted(word)} is not an IPv4 next hop", "give one host's address")
+    return address
+
+
+def read_number(word: str, low: int, high: int, what: str) -> int:
+    if not re.fullmatch("[0-9]{1,10}", word) or not low <= int(word) <= high:
+        raise LineError(f"{quoted(word)} is not {what}", f"give a number from {low} to {high}")
+    return int(word)
+
+
+def unsupported(words: str) -> LineError:
+    return LineError(
+        f"a route with {quoted(words)} cannot be honoured", "remove that, or the route"
+    )

@@ -1,0 +1,106 @@
+"""The `firewall` function: a filter for each direction, in a bump in the wire."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.acl.reader import (
+    Selection,
+    ipv6_filters,
+    parse_filter,
+    read_filter,
+)
+from chainfold.synthesizer.frontends.yaml.building import Function, Request, Sketch
+from chainfold.synthesizer.frontends.yaml.document import Node
+from chainfold.synthesizer.model.chain import Behaviour, Branch, Case
+
+
+def build_firewall(request: Request) -> Function:
+    settings, sketch = request.settings, Sketch(request)
+    outer = ["outside"]
+    sketch.device("inside")
+    sketch.device("outside")
+    for node in settings.each("exits"):
+        if node.text in ("inside", "permit", "deny", *outer):
+            raise ChainfoldError(node.place, f"the name '{node.text}' is taken", "choose another")
+        outer.append(node.text)
+        sketch.device(node.text, node)
+    filters: dict[str, Behaviour] = {}
+    for way, binding, sources, targets in (
+        ("outbound", "out", ["inside"], outer),
+        ("inbound", "in", outer, ["inside"]),
+    ):
+        if way not in settings:
+            for device in sources:
+                sketch.add(f"from@{device} -> to@{targets[0]}")
+            continue
+        node = settings[way]
+        filters[way] = Branch(_cases(request, node, binding, targets), needs_ip=True)
+        sketch.add(f"{way} :: IPFilter", node)
+        for output, device in enumerate(targets):
+            sketch.add(f"{way} [{output}] -> to@{device}", node)
+        sketch.bump(sources[0], targets[0], way, node)
+        for device in sources[1:]:
+            sketch.add(f"from@{device} -> kind@{sources[0]}", node)
+    return sketch.finish(filters)
+
+
+def filtered_ipv6(request: Request) -> Iterator[tuple[str, Place]]:
+    """The lines of the firewall's sources that filter IPv6, each with "outbound" or "inbound"."""
+    for way, other, binding in ("outbound", "inbound", "out"), ("inbound", "outbound", "in"):
+        if way not in request.settings:
+            continue
+        node = request.settings[way]
+        selection = _selection(node, binding)
+        found: tuple[Place | None, ...]
+        if "file" in node:
+            path = request.path(node["file"])
+            found = ipv6_filters(read_text(path), Place(str(path)), selection)
+        else:
+            lines, places = zip(*node["rules"].lines(), strict=True)
+            numbered = ipv6_filters("\n".join(lines), Place(node.place.file, 1), selection)
+            found = tuple(place and places[place.line - 1] for place in numbered)
+        yield from ((w, place) for w, place in zip((way, other), found, strict=True) if place)
+
+
+def _selection(node: Node, binding: str) -> Selection:
+    return Selection(
+        format=node.text_of("format"),
+        acl=node.text_of("acl"),
+        interface=node.text_of("interface"),
+        direction=node.text_of("direction") or (binding if "interface" in node else None),
+        chain=node.text_of("chain"),
+        in_interface=node.text_of("in_interface"),
+        out_interface=node.text_of("out_interface"),
+    )
+
+
+def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tuple[Case, ...]:
+    actions = tuple(_output(action, targets) for action in node.each("actions"))
+    selection = replace(_selection(node, binding), actions=actions)
+    if "file" in node:
+        return read_filter(request.path(node["file"]), selection, node["file"].place)
+    return _inline(node["rules"], selection)
+
+
+def _output(action: Node, targets: list[str]) -> int | None:
+    outputs = {"permit": 0, "deny": None} | {device: n for n, device in enumerate(targets)}
+    if action.text not in outputs:
+        remedy = f"write one of {', '.join(outputs)}, or list it under 'exits' for outbound rules"
+        raise ChainfoldError(action.place, f"{quoted(action.text)} is not an action", remedy)
+    return outputs[action.text]
+
+
+def _inline(rules: Node, selection: Selection) -> tuple[Case, ...]:
+    """Rules may share a line of the YAML, so they are numbered apart and then put back."""
+    lines, places = zip(*rules.lines(), strict=True)
+
+    def placed(place: Place | None) -> Place:
+        return places[place.line - 1] if place and 0 < place.line <= len(places) else rules.place
+
+    try:
+        cases = parse_filter("\n".join(lines), Place(rules.place.file, 1), selection)
+    except ChainfoldError as error:
+        raise ChainfoldError(placed(error.place), error.cause, error.remedy) from None
+    return tuple(case._replace(place=placed(case.place)) for case in cases)

@@ -1,0 +1,85 @@
+"""What a NAT and the routers of its chain must know of each other.
+
+A carrier NAT and they are one edge: the routers answer ARP for the public addresses, and the one just inside
+the NAT hands it PCP requests, and may itself speak through it untranslated. The router just inside
+any NAT hands it hairpins.
+"""
+
+from collections.abc import Iterator
+from ipaddress import IPv4Address
+from itertools import pairwise
+from typing import NamedTuple
+
+from chainfold.synthesizer.frontends.yaml import values
+from chainfold.synthesizer.frontends.yaml.building import Request
+from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import read_carrier
+from chainfold.synthesizer.frontends.yaml.document import Node
+from chainfold.synthesizer.model.carrier_nat import Prefixes
+
+
+class Router(NamedTuple):
+    device: str  # As "FUNCTION.device": the interface towards the NAT.
+    facing: IPv4Address  # That interface's.
+    addresses: list[IPv4Address]
+
+
+def _peers(root: Node) -> dict[str, str]:
+    pairs = [[end.text for end in link.items()] for link in root.each("links")]
+    if "links" not in root:
+        pairs = [[f"{a}.outside", f"{b}.inside"] for a, b in pairwise(root["functions"].members)]
+    return {one: other for pair in pairs for one, other in (pair, pair[::-1])}
+
+
+def _router_behind(root: Node, device: str) -> Router | None:
+    """Firewalls may lie between."""
+    peers, functions = _peers(root), root["functions"].members
+    for _ in functions:
+        name, _dot, own = peers.get(device, "").partition(".")
+        function = functions.get(name, Node(None, root.place))
+        if "firewall" in function and own == "outside":
+            device = f"{name}.inside"
+        elif "router" in function:
+            addresses = {
+                key.text: values.interface(node["address"]).ip
+                for key, node in function["router"].pairs("interfaces")
+                if "address" in node
+            }
+            if own in addresses:
+                return Router(f"{name}.{own}", addresses[own], list(addresses.values()))
+    return None
+
+
+def router_behind(request: Request, device: str) -> Router | None:
+    return _router_behind(request.root, f"{request.name}.{device}")
+
+
+def _carriers(root: Node) -> Iterator[tuple[str, Node]]:
+    functions = root["functions"].members.items()
+    return ((name, node["carrier_nat"]) for name, node in functions if "carrier_nat" in node)
+
+
+def has_carrier(root: Node) -> bool:
+    return any(_carriers(root))
+
+
+def public_prefixes(root: Node) -> Prefixes:
+    return tuple(p for name, node in _carriers(root) for p in read_carrier(name, node).public)
+
+
+def carrier_beyond(request: Request, interface: str) -> Node | None:
+    """The settings of the carrier NAT whose inside this router's interface leads to."""
+    for name, settings in _carriers(request.root):
+        for device in settings["subscribers"].members or ["inside"]:
+            router = _router_behind(request.root, f"{name}.{device}")
+            if router and router.device == f"{request.name}.{interface}":
+                return settings
+    return None
+
+
+def napt_beyond(request: Request, interface: str) -> IPv4Address | None:
+    """The public address of the NAPT whose inside this router's interface leads to."""
+    for name, function in request.root["functions"].members.items():
+        router = _router_behind(request.root, f"{name}.inside") if "napt" in function else None
+        if router and router.device == f"{request.name}.{interface}":
+            return values.address(function["napt"]["address"])
+    return None

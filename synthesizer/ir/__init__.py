@@ -1,0 +1,1 @@
+"""The intermediate forms between the passes."""

@@ -1,0 +1,128 @@
+"""The whole chain as a graph of a few primitives. No pass after `lowering` names an element.
+
+Nodes refer to each other by position in `Graph.nodes`, since links make cycles.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.ir.actions import Service, changed_by
+from chainfold.synthesizer.model.chain import Spec
+from chainfold.synthesizer.model.chain import Table as Table
+from chainfold.synthesizer.model.fields import DST, SRC, Field
+from chainfold.synthesizer.model.match import Rule
+
+DROP = 0  # The node that drops.
+
+
+@dataclass(frozen=True)
+class Test:
+    rules: tuple[Rule[int], ...]
+    default: int
+
+
+@dataclass(frozen=True)
+class Write:
+    field: Field
+    value: int | Field
+    next: int
+
+
+@dataclass(frozen=True)
+class Decrement:
+    """Drops a TTL below 2."""
+
+    next: int
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """Fills in IP options for a gateway's `addresses`, and drops malformed ones."""
+
+    addresses: tuple[int, ...]
+    next: int
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Fragments a packet that is longer than `mtu`."""
+
+    mtu: int
+    next: int
+
+
+@dataclass(frozen=True)
+class State:
+    """Looks a TCP or UDP packet up in `table`, and follows `spec` on a miss."""
+
+    table: Table
+    spec: Spec
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    """Has a rewriter do `service`, which picks one of `outputs` for each packet that results."""
+
+    service: Service
+    outputs: tuple[int, ...]
+    untouched: tuple[int, ...] = ()  # The outputs by which the addresses leave unchanged.
+    same_destination: tuple[int, ...] = ()  # Those by which at least the destination does.
+    # Of the first output: fields that the service could change but here does not, and the ranges that
+    # one of the others ends in.
+    keeps: tuple[Field, ...] = ()
+    result: tuple[Field, tuple[tuple[int, int], ...]] | None = None
+    waits: bool = False  # It may be put off: see `calls`.
+
+    def changes(self, output: int) -> list[Field]:
+        kept = (SRC, DST) if output in self.untouched else () if output else self.keeps
+        if output in self.same_destination:
+            kept += (DST,)
+        return [field for field in changed_by(self.service.op, output) if field not in kept]
+
+
+@dataclass(frozen=True)
+class Exit:
+    port: int | None  # None drops.
+
+
+Primitive: TypeAlias = Test | Write | Decrement | Stamp | Cut | State | Call | Exit
+
+
+@dataclass(frozen=True)
+class Graph:
+    nodes: tuple[Primitive, ...]
+    places: tuple[Place, ...]  # Of the element that each node came from.
+    entries: dict[int, int]  # By port.
+    mtus: tuple[int, ...] = ()  # Past which some element treats a packet differently.
+    warnings: tuple[str, ...] = ()
+
+
+def successors(node: Primitive) -> list[int]:
+    match node:
+        case Test():
+            return list(dict.fromkeys([*(rule.target for rule in node.rules), node.default]))
+        case State() | Call():
+            return list(node.outputs)
+        case Exit():
+            return []
+        case _:
+            return [node.next]
+
+
+def forward_order(graph: Graph) -> dict[int, int]:
+    """Rank the nodes so that only edges which close a cycle fail to lead to a higher rank."""
+    finished: list[int] = []
+    seen = set()
+    stack = [(-1, iter(graph.entries.values()))]
+    while stack:
+        node, onward = stack[-1]
+        child = next((n for n in onward if n not in seen), None)
+        if child is None:
+            finished.append(node)
+            stack.pop()
+        else:
+            seen.add(child)
+            stack.append((child, iter(successors(graph.nodes[child]))))
+    return {node: rank for rank, node in enumerate(reversed(finished))}

@@ -1,0 +1,1 @@
+"""The chain as written: what the front ends produce, and the passes and the verifier read."""

@@ -1,0 +1,260 @@
+"""A chain as its files describe it: configured elements, their wires, and the ports.
+
+This is what every input format is read into. The interpreter runs it as it stands, and
+`lowering` turns it into primitives. In every behaviour, an output that is not wired drops.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeAlias
+
+from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.model.expressions import Expression
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.model.operations import Operation
+
+
+@dataclass(frozen=True)
+class Receive:
+    device: str
+    notes_broadcasts: bool  # Whether DropBroadcasts can tell a group address from the others.
+    marks_ip: bool = False
+
+
+@dataclass(frozen=True)
+class Send:
+    device: str
+
+
+@dataclass(frozen=True)
+class Forward:
+    """Passes every packet to output 0, unchanged."""
+
+    paces: bool = False  # The original would also have delayed it.
+
+
+@dataclass(frozen=True)
+class Discard:
+    """Swallows every packet, or sees none."""
+
+
+@dataclass(frozen=True)
+class DropBroadcasts:
+    """Sends a frame that entered the chain for a group address to output 1."""
+
+
+@dataclass(frozen=True)
+class Shift:
+    """Moves the start of data forward by `count` bytes, or back."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class MarkIP:
+    offset: int
+
+
+@dataclass(frozen=True)
+class Encapsulate:
+    ethertype: int
+    source: int
+    destination: int
+
+
+class Case(NamedTuple):
+    condition: Expression
+    output: int | None  # None drops.
+    place: Place
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The first case that holds decides. If none does, the packet is dropped."""
+
+    cases: tuple[Case, ...]
+    needs_ip: bool
+
+
+class Route(NamedTuple):
+    address: int
+    mask: int
+    gateway: int  # 0 for none.
+    output: int
+    place: Place
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Longest prefix on the destination annotation. Of two equal prefixes the first wins."""
+
+    routes: tuple[Route, ...]
+
+
+@dataclass(frozen=True)
+class GetAddress:
+    """Sets the destination annotation from four bytes of the packet."""
+
+    base: Literal["data", "ip"]
+    offset: int
+
+
+@dataclass(frozen=True)
+class SetAddress:
+    address: int
+
+
+@dataclass(frozen=True)
+class DecrementTTL:
+    multicast: bool  # Whether multicast destinations are decremented too.
+
+
+@dataclass(frozen=True)
+class Gateway:
+    """Fills in Record Route and Timestamp options. The first address is the one recorded."""
+
+    addresses: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Fragment:
+    mtu: int
+    honors_df: bool
+    cuts: bool = True  # Otherwise every long packet goes to output 1, and `mtu` counts all data.
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """How a new flow is rewritten (None leaves a field), and where each direction leaves."""
+
+    src: int | None
+    sports: tuple[int, int] | None  # The lowest and highest port allowed.
+    dst: int | None
+    dport: int | None
+    forward_output: int
+    reply_output: int
+    order: Literal["same", "random", "sequential"] = "same"
+    by_source: bool = False  # Among its fellows, it is picked by the source address, not in turn.
+
+    @property
+    def allocates(self) -> bool:
+        return self.sports is not None and self.sports[0] < self.sports[1]
+
+
+# What a rewriter's input does on a miss: drop, pass to an output, or take patterns in turn.
+Spec: TypeAlias = int | tuple[Pattern, ...] | None
+
+
+class Timeouts(NamedTuple):
+    """Idle limits in seconds."""
+
+    tcp_data: int = 86400
+    tcp_no_data: int = 300
+    tcp_done: int = 240
+    udp: int = 300
+    udp_streaming: int = 300
+
+
+@dataclass(frozen=True)
+class Rewriter:
+    specs: tuple[Spec, ...]  # One for each input.
+    timeouts: Timeouts
+    capacity: int | None
+    sets_annotation: bool
+    # For pings, a pattern's source ports are identifiers. For addresses, they number a pool from 1.
+    maps: Literal["flows", "pings", "addresses"] = "flows"
+    protocols: tuple[int, ...] = (6, 17)  # Of flows.
+    # The percentage that one source address may hold of the ports towards a server, and of the table.
+    host_share: int = 100
+
+    @property
+    def patterns(self) -> list[Pattern]:
+        return [pattern for spec in self.specs if isinstance(spec, tuple) for pattern in spec]
+
+    @property
+    def output_count(self) -> int:
+        named = [n for p in self.patterns for n in (p.forward_output, p.reply_output)]
+        return 1 + max([0, *named, *(spec for spec in self.specs if isinstance(spec, int))])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """One rewriter's state."""
+
+    name: str
+    settings: Rewriter = field(repr=False)
+
+
+Behaviour: TypeAlias = (
+    Receive | Send | Forward | Discard | DropBroadcasts | Shift | MarkIP | Encapsulate | Branch
+    | Routes | GetAddress | SetAddress | DecrementTTL | Gateway | Fragment | Rewriter | Operation
+)  # fmt: skip
+
+
+class Input(NamedTuple):
+    element: str
+    number: int
+
+
+@dataclass(frozen=True)
+class Element:
+    name: str  # "FUNCTION/element".
+    kind: str
+    behaviour: Behaviour
+    outputs: tuple[Input, ...]
+    place: Place
+
+
+class Assertion(NamedTuple):
+    """Nothing that comes in by one of `entries` as `entering` makes a packet leave by one of `exits` as
+    `leaving`. A condition of None holds for every frame."""
+
+    name: str
+    place: Place
+    entries: tuple[str, ...]
+    exits: tuple[str, ...]
+    entering: Expression | None
+    leaving: Expression | None
+    replies: bool  # Whether it holds for replies to a rewriter's flows too.
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Devices are named "FUNCTION.device". Those that face the outside are its `ports`."""
+
+    elements: dict[str, Element]
+    receivers: dict[str, str]  # Device to the element that reads it.
+    links: dict[str, str]  # Device to its peer, both ways.
+    ports: tuple[str, ...]
+    entries: tuple[str, ...]
+    exits: tuple[str, ...]
+    hosts: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Lab addresses by port.
+    assertions: tuple[Assertion, ...] = ()
+    # Where IPv6 goes from each entry, with None for a drop. Empty if its functions decide.
+    ipv6: tuple[tuple[str, str | None], ...] = ()
+    opaque: tuple[Opaque, ...] = ()
+
+    def faced_by(self, port: str) -> Opaque | None:
+        return next((function for function in self.opaque if port in function.ports), None)
+
+    def ends(self, ports: tuple[str, ...]) -> tuple[str, ...]:
+        """Those of `ports` that face no opaque function."""
+        return tuple(port for port in ports if not self.faced_by(port))
+
+    @property
+    def ring_ports(self) -> tuple[str, ...]:
+        return tuple(port for function in self.opaque if function.ring for port in function.ports)
+
+
+def device_name(element: str, device: str) -> str:
+    return f"{element.partition('/')[0]}.{device}"
+
+
+def find_port(name: str, ports: tuple[str, ...], role: str, place: Place | None = None) -> str:
+    """Resolve "FUNCTION.device", or a device alone where that is unique among `ports`."""
+    found = [name] if name in ports else [p for p in ports if p.partition(".")[2] == name]
+    if len(found) == 1:
+        return found[0]
+    cause = f"{quoted(name)} is ambiguous" if found else f"the chain has no {role} {quoted(name)}"
+    raise ChainfoldError(place, cause, f"name one of {', '.join(found or ports)}")

@@ -1,0 +1,217 @@
+"""Divides a carrier NAT's new pool and ports so that the mappings that it already has stay put.
+
+A mapping lives in its subscriber's shard, and that shard must also own its public port. A division
+made from the settings alone would give most ports to other shards as soon as the pool grew. So a
+running NAT keeps these rules:
+
+- An address or a port stays with its shards, even if it leaves the pool and comes back.
+- New ones are dealt out evenly.
+- Shards that are left with nothing to hand out are merged into others. Their subscribers have no
+  mappings left, so no state moves.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from ipaddress import IPv4Network
+from itertools import pairwise
+from typing import NamedTuple
+
+from chainfold.synthesizer.model.carrier_nat import Carrier, Deal, Prefixes
+
+_MOST_PREFIXES, _MOST_LANES = 2048, 256  # A NAT that has been cut finer is divided afresh.
+_LEAST_LANE = 256  # Ports. Fewer new ones than this for each row are not worth spreading.
+_STARVED = 1 / 4  # A row of shards with under this share of the average ports is merged.
+
+_Lane = tuple[int, int, int]  # Its first port, the port after its last, and its row of shards.
+
+
+class Legacy(NamedTuple):
+    """What a NAT's next version must know of it. Shard n is in group n % G and row n // G."""
+
+    name: str
+    state: str
+    pool: tuple[str, ...]
+    low: int
+    high: int
+    block: int
+    deterministic: bool
+    given_shards: int
+    turns: tuple[
+        tuple[str, int], ...
+    ]  # Each prefix that it has had, and its first address's group.
+    lanes: tuple[_Lane, ...]  # Of all the ports that it has had, in order.
+    groups: tuple[int, ...]  # The group that serves each of the G groups.
+    rows: tuple[int, ...]  # Likewise.
+
+    def overlap(self, pool: Prefixes) -> int:
+        """How many of those addresses it has."""
+        return sum(
+            min(own.num_addresses, other.num_addresses)
+            for own in map(IPv4Network, self.pool)
+            for other in pool
+            if own.overlaps(other)
+        )
+
+
+def legacy_of(nat: Carrier) -> Legacy:
+    """For a NAT as its file describes it."""
+    cut, deal, pool = nat.division, nat.allotment.deal, tuple(map(str, nat.pool))
+    return Legacy(
+        nat.name,
+        nat.state,
+        pool,
+        cut.low,
+        cut.high,
+        cut.block,
+        bool(cut.range),
+        nat.given_shards,
+        tuple(zip(pool, deal.turns, strict=True)),
+        tuple((start, end, row) for row, (start, end) in enumerate(pairwise(cut.cuts))),
+        deal.groups,
+        deal.lanes,
+    )
+
+
+def obstacle(nat: Carrier, earlier: Legacy) -> str | None:
+    """Why the earlier division cannot be carried on, in words that follow "since"."""
+    cut = nat.division
+    if cut.range or earlier.deterministic:
+        return "its deterministic ranges change"
+    if not earlier.overlap(nat.pool):
+        return "its pool keeps no address"
+    if cut.high < earlier.low or cut.low > earlier.high:
+        return "it keeps none of its ports"
+    if cut.block != earlier.block:
+        return "its `block` changes"
+    in_use = len(set(earlier.groups)) * len(set(earlier.rows))
+    if nat.given_shards not in (0, earlier.given_shards, in_use):
+        return f"its shards go from {in_use} to {nat.given_shards}"
+    return None
+
+
+def redeal(nat: Carrier, earlier: Legacy) -> tuple[Carrier, Legacy]:
+    """`nat` is as its file describes it. Dealing it again from the result changes nothing."""
+    fresh = legacy_of(nat)
+    if obstacle(nat, earlier):
+        return nat, fresh
+    turns = _deal_addresses(nat.pool, earlier)
+    all_lanes = _deal_ports(fresh, earlier)
+    lanes = _in_use(all_lanes, fresh)
+    ports = _ports_by_row(lanes, earlier.rows, fresh.block)
+    if not ports.total() or len(turns) > _MOST_PREFIXES or len(all_lanes) > _MOST_LANES:
+        return nat, fresh
+
+    groups = _merged(earlier.groups, _addresses_by_group(turns, earlier.groups), least_share=0)
+    rows = _merged(earlier.rows, ports, _STARVED)
+    subscribers = tuple(group + len(groups) * row for row in rows for group in groups)
+    deal = Deal(tuple(turns.values()), groups, tuple(rows[r] for _, _, r in lanes), subscribers)
+    cuts = (*(start for start, _, _ in lanes), lanes[-1][1])
+    division = nat.division._replace(groups=len(groups), lanes=len(lanes), cuts=cuts)
+    dealt = replace(nat, pool=tuple(turns), division=division)
+    if not (len(lanes) == len(rows) and dealt.allotment.deal == deal):
+        dealt = replace(dealt, division=division._replace(deal=deal))
+    remembered = _remembered(turns, earlier)
+    return dealt, fresh._replace(turns=remembered, lanes=all_lanes, groups=groups, rows=rows)
+
+
+def _deal_addresses(pool: Prefixes, earlier: Legacy) -> dict[IPv4Network, int]:
+    """Each prefix with its turn, in the pool's order. One is split if its parts have no common turn."""
+    count = len(earlier.groups)
+    known = [(IPv4Network(prefix), turn) for prefix, turn in earlier.turns]
+    parts = dict(part for prefix in pool for part in _parts(prefix, known, count))
+    dealt = {prefix: turn for prefix, turn in parts.items() if turn is not None}
+    addresses, served = _addresses_by_group(dealt, earlier.groups), Counter(earlier.groups)
+    for prefix in parts:
+        if prefix not in dealt:
+            dealt[prefix] = min(served, key=lambda group: addresses[group] / served[group])
+            addresses += _addresses_by_group({prefix: dealt[prefix]}, earlier.groups)
+    return {prefix: dealt[prefix] for prefix in parts}
+
+
+def _parts(
+    prefix: IPv4Network, known: list[tuple[IPv4Network, int]], count: int
+) -> Iterator[tuple[IPv4Network, int | None]]:
+    """The turn is None for a part that is all new."""
+    near = [(other, turn) for other, turn in known if other.overlaps(prefix)]
+    turns = {(turn + int(prefix[0]) - int(other[0])) % count for other, turn in near}
+    if len(turns) <= 1:
+        yield prefix, next(iter(turns), None)
+        return
+    for half in prefix.subnets():
+        yield from _parts(half, near, count)
+
+
+def _remembered(turns: Mapping[IPv4Network, int], earlier: Legacy) -> tuple[tuple[str, int], ...]:
+    """The pool's prefixes, then those that have left it. The oldest are forgotten first."""
+    gone = [
+        (text, turn)
+        for text, turn in earlier.turns
+        if not any(map(IPv4Network(text).subnet_of, turns))
+    ]
+    return (*((str(prefix), turn) for prefix, turn in turns.items()), *gone)[:_MOST_PREFIXES]
+
+
+def _addresses_by_group(turns: Mapping[IPv4Network, int], groups: tuple[int, ...]) -> Counter[int]:
+    found: Counter[int] = Counter()
+    for prefix, turn in turns.items():
+        rounds, rest = divmod(prefix.num_addresses, len(groups))
+        for offset in range(len(groups)):
+            found[groups[(turn + offset) % len(groups)]] += rounds + (offset < rest)
+    return found
+
+
+def _deal_ports(wanted: Legacy, earlier: Legacy) -> tuple[_Lane, ...]:
+    """The earlier lanes, and new ones for any ports below and above them."""
+    lanes = earlier.lanes
+    ports = _ports_by_row(_in_use(lanes, wanted), earlier.rows, wanted.block)
+    poorest_first = sorted(set(earlier.rows), key=lambda row: ports[row])
+    below = _spread(wanted.low, lanes[0][0], poorest_first, wanted.block)
+    above = _spread(lanes[-1][1], wanted.high + 1, poorest_first, wanted.block)
+    return (*below, *lanes, *above)
+
+
+def _spread(start: int, end: int, rows: list[int], block: int) -> list[_Lane]:
+    """Cuts at round numbers, for which a switch needs few masks."""
+    if start >= end:
+        return []
+    count = max(1, min(len(rows), (end - start) // max(_LEAST_LANE, 4 * block)))
+    unit = 1 << max(0, ((end - start) // count).bit_length() - 2)
+    inner = (
+        (start + (end - start) * n // count + unit // 2) // unit * unit for n in range(1, count)
+    )
+    cuts = pairwise((start, *inner, end))
+    return [(first, after, row) for (first, after), row in zip(cuts, rows, strict=False)]
+
+
+def _in_use(lanes: tuple[_Lane, ...], wanted: Legacy) -> list[_Lane]:
+    """Those within `ports`. Blocks are counted from a lane's start, so that moves by whole blocks."""
+    found = []
+    for start, end, row in lanes:
+        if start < wanted.low:
+            start = wanted.low + (start - wanted.low) % max(1, wanted.block)
+        if start < (end := min(end, wanted.high + 1)):
+            found.append((start, end, row))
+    return found
+
+
+def _ports_by_row(lanes: Iterable[_Lane], rows: tuple[int, ...], block: int) -> Counter[int]:
+    """What is left of a lane after its last whole block does not count."""
+    found: Counter[int] = Counter()
+    for start, end, row in lanes:
+        found[rows[row]] += end - start - (end - start) % max(1, block)
+    return found
+
+
+def _merged(heirs: tuple[int, ...], amounts: Counter[int], least_share: float) -> tuple[int, ...]:
+    """Merges each group or row that has nothing, or under that share of the average, into the richest."""
+    served, amounts = Counter(heirs), amounts.copy()
+    while True:
+        poorest = min(served, key=lambda n: amounts[n])
+        if amounts[poorest] and amounts[poorest] >= least_share * amounts.total() / len(served):
+            return heirs
+        load = served.pop(poorest)
+        heir = max(served, key=lambda n: amounts[n] / served[n])
+        served[heir] += load
+        amounts[heir] += amounts.pop(poorest, 0)
+        heirs = tuple(heir if n == poorest else n for n in heirs)

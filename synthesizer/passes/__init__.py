@@ -1,0 +1,1 @@
+"""The passes. `driver` lists them in order."""

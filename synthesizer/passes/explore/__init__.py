@@ -1,0 +1,1 @@
+"""Derives the traffic classes from the graph. `walk` is the way in."""

@@ -1,0 +1,112 @@
+"""Which keys the state tables can hold, and which rewriters cannot be folded.
+
+A lookup can hit only on a key that a surviving flow created. Without that knowledge every NAT
+would fork every class in three, and no traffic could stay in the switch.
+"""
+
+from collections import Counter
+from itertools import combinations
+from typing import TypeAlias
+
+from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.ir.plan import Hop, Mapping
+from chainfold.synthesizer.model.chain import Spec
+from chainfold.synthesizer.model.fields import IN_PORT, MIRROR, PROTO, TUPLE, Field
+from chainfold.synthesizer.model.match import between
+from chainfold.synthesizer.passes.explore.rewrite import Opening, Rewrite
+
+KEY = (IN_PORT, PROTO, *TUPLE)
+
+# The values of each field, taken alone. That is a superset, but it mirrors and rewrites cheaply.
+Box: TypeAlias = dict[Field, HeaderSet]
+# What a packet does next with its pending hops: meet a rewriter's input, or (None) be looked up.
+_Turn: TypeAlias = tuple[Table, Spec] | None
+
+
+class FlowKeys:
+    """Grows as exploration finds flows. `versions` tells when a table must be looked at again."""
+
+    def __init__(self, headers: Headers) -> None:
+        self._headers = headers
+        self.boxes: dict[Mapping, Box] = {}  # Forward keys.
+        self.versions: Counter[Table] = Counter()
+        self._noted: set[tuple[Mapping, HeaderSet]] = set()
+        self._turns: dict[tuple[bool, tuple[Opening, ...]], dict[_Turn, HeaderSet]] = {}
+        self._arrivals: dict[Table, HeaderSet] = {}
+        self._retraced: set[tuple[Hop, ...]] = set()
+        self._projected: dict[HeaderSet, HeaderSet] = {}
+
+    def note_flows(self, mapping: Mapping, reach: HeaderSet) -> None:
+        keys = self._keys(reach)
+        if (mapping, keys) in self._noted:
+            return
+        self._noted.add((mapping, keys))
+        old = self.boxes.get(mapping, {})
+        new = {f: self._headers.values_of(keys, f) | old.get(f, self._headers.none) for f in KEY}
+        if new != old:
+            self.boxes[mapping] = new
+            self.versions[mapping.table] += 1
+
+    def note_turn(self, rewrite: Rewrite, turn: _Turn, reach: HeaderSet) -> None:
+        turns = self._turns.setdefault((rewrite.turned, rewrite.opened), {})
+        turns[turn] = turns.get(turn, self._headers.none) | self._keys(reach)
+        if turn and not rewrite.opened:
+            self._arrivals[turn[0]] = self._arrivals.get(turn[0], self._headers.none) | turns[turn]
+
+    def note_retraced(self, hops: tuple[Hop, ...]) -> None:
+        self._retraced.add(hops)
+
+    def ending_in(self, table: Table) -> list[Mapping]:
+        return [mapping for mapping in self.boxes if mapping.table is table]
+
+    def rewritten(self, mapping: Mapping, box: Box | None = None) -> Box:
+        ranges = {f: self._headers.of(between(f, *r)) for f, r in mapping.written.items()}
+        return (box or self.boxes[mapping]) | ranges
+
+    def mirrored(self, box: Box) -> Box:
+        """The tuples that answer those in `box`. They may come from any port."""
+        swapped = {MIRROR[f]: self._headers.rename(box[f], f, MIRROR[f]) for f in TUPLE}
+        return swapped | {PROTO: box[PROTO]}
+
+    def within(self, box: Box) -> HeaderSet:
+        result = self._headers.all
+        for field in sorted(box, key=lambda field: -field.rank):
+            result &= box[field]
+        return result
+
+    def unfoldable(self) -> set[Table]:
+        """Rewriters whose entries decide something that folding them would hide."""
+        return self._shared_entries() | self._bypassed()
+
+    def _shared_entries(self) -> set[Table]:
+        """Packets of one flow part ways, on TCP flags for instance, yet share an entry in Click."""
+        found = set()
+        for (_, opened), turns in self._turns.items():
+            for (one, these), (other, those) in combinations(turns.items(), 2):
+                opens = [turn is None or isinstance(turn[1], tuple) for turn in (one, other)]
+                if one and other and one[0] is other[0]:
+                    culprit = one[0] if any(opens) else None
+                else:
+                    culprit = opened[-1].table if opened and all(opens) else None
+                if culprit and (these & those).satisfiable():
+                    found.add(culprit)
+        return found
+
+    def _bypassed(self) -> set[Table]:
+        """Replies come to an inner hop from another port, and never by way of the later hops."""
+        found = set()
+        for mapping, box in self.boxes.items():
+            for count in range(1, len(mapping.hops)):
+                inner = Mapping(mapping.hops[:count])
+                if inner.hops in self._retraced or inner.table not in self._arrivals:
+                    continue
+                replies = self.within(self.mirrored(self.rewritten(inner, box)))
+                if (self._arrivals[inner.table] & ~box[IN_PORT] & replies).satisfiable():
+                    found.add(inner.table)
+        return found
+
+    def _keys(self, reach: HeaderSet) -> HeaderSet:
+        if reach not in self._projected:
+            self._projected[reach] = self._headers.project(reach, KEY)
+        return self._projected[reach]

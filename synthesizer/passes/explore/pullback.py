@@ -1,0 +1,77 @@
+"""Restates a test that comes after writes as a test on the header before them."""
+
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.ir.graph import DROP, Graph, State, Test
+from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL, Field
+from chainfold.synthesizer.model.match import Condition, Rule, between, equal, match_of
+from chainfold.synthesizer.passes.explore.rewrite import Rewrite, Unknown
+
+SETTLE = -1  # The target of packets whose answer must wait for a pending lookup or write.
+
+# Click leaves the ports of a TCP segment alone when it is too short to hold a checksum. A test of
+# translated ports would misjudge such a segment, and so would a rewriter, so it is dropped there.
+_SHORT_TCP = Rule((between(DEPTH, FIRST + 8, FIRST + 17), equal(PROTO, TCP)), DROP)
+
+
+def stale_annotation(place: Place) -> ChainfoldError:
+    cause = "this reads an annotation that holds an address from before a rewriter changed it"
+    return ChainfoldError(place, cause, "add GetIPAddress(16) before it")
+
+
+class PulledBack(NamedTuple):
+    rules: tuple[Rule[int], ...]
+    default: int
+    sets: dict[int, HeaderSet]
+
+
+class PullBack:
+    """Remembers its answers: a long list is restated once for each way its fields were written."""
+
+    def __init__(self, graph: Graph, headers: Headers) -> None:
+        self._graph = graph
+        self._headers = headers
+        self._read: dict[int, list[Field]] = {}
+        self._before_state = {
+            number
+            for number, node in enumerate(graph.nodes)
+            if isinstance(node, Test)
+            and any(isinstance(graph.nodes[rule.target], State) for rule in node.rules[:1])
+        }
+        self._known: dict[tuple[object, ...], PulledBack] = {}
+
+    def __call__(self, node: int, rewrite: Rewrite) -> PulledBack:
+        test = self._graph.nodes[node]
+        assert isinstance(test, Test)
+        if node not in self._read:
+            self._read[node] = list(
+                dict.fromkeys(c.field for rule in test.rules for c in rule.match)
+            )
+        read = self._read[node]
+        moved = rewrite.unwritten or bool(rewrite.opened or rewrite.owed)
+        guarded = moved and (SPORT in read or DPORT in read or node in self._before_state)
+        seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]
+        key = node, guarded, rewrite.ttl * (TTL in read), *seen
+        if key not in self._known:
+            pulled = (self._rule(node, rule, rewrite) for rule in test.rules)
+            rules = (*[_SHORT_TCP] * guarded, *(rule for rule in pulled if rule))
+            self._known[key] = PulledBack(
+                rules, test.default, self._headers.outcomes(rules, test.default)
+            )
+        return self._known[key]
+
+    def _rule(self, node: int, rule: Rule[int], rewrite: Rewrite) -> Rule[int] | None:
+        if len(rule.match) == 1 and isinstance(only := rewrite.preimage(rule.match[0]), Condition):
+            return Rule((only,), rule.target, rule.place)  # The way of a million routes.
+        parts = [rewrite.preimage(condition) for condition in rule.match]
+        if all(new is old for new, old in zip(parts, rule.match, strict=True)):
+            return rule
+        if any(part is False for part in parts):
+            return None
+        if Unknown.LOST in parts:
+            raise stale_annotation(self._graph.places[node])
+        match = match_of(part for part in parts if isinstance(part, Condition))
+        target = SETTLE if Unknown.UNSETTLED in parts else rule.target
+        return None if match is None else Rule(match, target, rule.place)

@@ -1,0 +1,83 @@
+"""Positions in the symbolic walk, and the segments that start at them."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple, TypeAlias
+
+from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.ir.plan import Apply, Edit, Leaf, Resume
+from chainfold.synthesizer.model.fields import SOUND, TTL, TUPLE
+from chainfold.synthesizer.model.match import Rule, equal
+from chainfold.synthesizer.passes.explore.rewrite import Rewrite
+
+
+class Phase(IntEnum):
+    """How far a packet has got inside a rewriter."""
+
+    ARRIVED = 0
+    NO_REPLY = 1  # It is not a reply.
+    NO_ENTRY = 2  # Nor does it belong to a flow that another input opened.
+
+
+class Position(NamedTuple):
+    node: int
+    rewrite: Rewrite
+    phase: Phase = Phase.ARRIVED
+    put_off: tuple[int, Rewrite] | None = None  # The position of a call: see `calls`.
+
+
+class Fork(NamedTuple):
+    """Rules over the segment's headers. A target missing from `branches` gets no packet."""
+
+    rules: tuple[Rule[int], ...]
+    default: int
+    branches: dict[int, tuple[Position | Leaf, HeaderSet]]
+
+
+# Where the packets at a position go next.
+Step: TypeAlias = Fork | Leaf
+
+
+@dataclass
+class Segment:
+    number: int
+    start: Position
+    reach: HeaderSet
+    walked_with: HeaderSet | None = None
+    tables_seen: dict[Table, int] = field(default_factory=dict)  # With their versions then.
+
+
+class Segments:
+    """Packets that go on from the same position share a segment, whatever brought them there."""
+
+    def __init__(self, headers: Headers) -> None:
+        self._headers = headers
+        self.by_start: dict[tuple[Position, Position | None], Segment] = {}
+
+    def resume(self, start: Position, reach: HeaderSet, heading: Position | None = None) -> Resume:
+        """Packets that are known to be `heading` for different places do not share one."""
+        segment = self.by_start.setdefault(
+            (start, heading), Segment(len(self.by_start), start, reach)
+        )
+        segment.reach |= reach
+        return Resume(segment.number)
+
+    def apply(self, at: Position, reach: HeaderSet) -> Apply:
+        edit, rewrite, reach = self.flush(at.rewrite, reach)
+        return Apply(edit, self.resume(at._replace(rewrite=rewrite), reach))
+
+    def flush(self, rewrite: Rewrite, reach: HeaderSet) -> tuple[Edit, Rewrite, HeaderSet]:
+        """Write what is pending, except the tuple of hops that are yet to be looked up."""
+        whole = not (rewrite.opened or rewrite.owed)
+        constants = {
+            f: value
+            for f, value in rewrite.values
+            if isinstance(value, int) and f.base != "annotation" and (whole or f not in TUPLE)
+        }
+        gone = [*constants, *self._headers.raw_fields, *[TTL] * bool(rewrite.ttl)]
+        gone += [SOUND] * bool(rewrite.gateways)
+        reach = self._headers.forget(reach, gone)
+        reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
+        clean = rewrite.rebased(list(constants))._replace(ttl=0, gateways=(), unwritten=False)
+        return rewrite.edit(with_tuple=whole), clean, reach

@@ -1,0 +1,1 @@
+"""Lowers a chain's elements to a graph of primitives. `elements` is the way in."""

@@ -1,0 +1,47 @@
+"""Lowers a carrier NAT's own elements. The tests around them are ordinary ones."""
+
+from chainfold.synthesizer.ir.actions import Op, Service
+from chainfold.synthesizer.ir.graph import Call
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.carrier_nat import Carrier, spans
+from chainfold.synthesizer.model.fields import DPORT, DST, PROTO, SPORT, SRC
+from chainfold.synthesizer.model.match import equal
+from chainfold.synthesizer.model.operations import AnswerPCP, Carry
+from chainfold.synthesizer.passes.lower import carrier_nat_shards
+from chainfold.synthesizer.passes.lower.builder import Site
+
+
+def lower_carrier(site: Site, does: Carry | AnswerPCP) -> int:
+    nat = does.nat
+    site.need_ip()
+    if isinstance(does, AnswerPCP):
+        return site.add(Call(_service(Op.PCP, nat), (_made(site, 0),)))
+    outputs = site.out(0), _made(site, 1)
+    if does.inbound:
+        return site.add(
+            Call(_service(Op.CARRY_IN, nat), outputs, result=(DST, spans(nat.subscribers)))
+        )
+    if not nat.division.range and nat.quotas.ports >= nat.division.narrowest:
+        site.warn(
+            f"one subscriber may take {nat.quotas.ports:,} ports, which is all that its shard has "
+            f"on an address ({nat.division.narrowest:,}); lower the quota, or have fewer shards"
+        )
+    service, result = _service(Op.CARRY_OUT, nat), (SRC, spans(nat.public))
+    icmp, other = (
+        site.add(Call(service, outputs, keeps=(kept,), result=result, waits=True))
+        for kept in (SPORT, DPORT)
+    )
+    return site.when([equal(PROTO, fields.ICMP)], icmp, other)
+
+
+def _service(op: Op, nat: Carrier) -> Service:
+    rules = (
+        carrier_nat_shards.coming_in(nat)
+        if op is Op.CARRY_IN
+        else carrier_nat_shards.going_out(nat)
+    )
+    return Service(op, nat.words, nat.state, owners=rules, nat=nat)
+
+
+def _made(site: Site, output: int) -> int:
+    return site.fresh(site.out(output))

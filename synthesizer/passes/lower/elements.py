@@ -1,0 +1,172 @@
+"""Lowers a chain's elements to primitives, and joins its functions into one graph.
+
+An element is lowered once for each input and layout that packets can reach it with. Whatever the
+primitives cannot express faithfully is refused here, with the element's line.
+"""
+
+from dataclasses import replace
+
+from chainfold.synthesizer.ir.actions import Op, Service
+from chainfold.synthesizer.ir.graph import DROP, Call, Cut, Decrement, Exit, Graph, Stamp, Test
+from chainfold.synthesizer.model import chain, fields
+from chainfold.synthesizer.model.chain import Chain, Input
+from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, NEXT_HOP
+from chainfold.synthesizer.model.match import Rule, between, equal, masked
+from chainfold.synthesizer.passes.lower.builder import Builder, Site
+from chainfold.synthesizer.passes.lower.nat import lower_rewriter
+from chainfold.synthesizer.passes.lower.operations import lower_operation
+from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
+
+MAX_OFFSET = 34  # No frame that reaches an IP element is shorter.
+_NEEDS_IP = chain.DecrementTTL | chain.Gateway | chain.Rewriter
+
+
+def lower(source: Chain) -> Graph:
+    lowering = Builder(source)
+    entries = {source.ports.index(port): lowering.entry(port) for port in source.entries}
+    while lowering.waiting:
+        index, at, layout = lowering.waiting.pop()
+        element = source.elements[at.element]
+        lowering.nodes[index] = Test((), _Element(lowering, element, layout).lower(at.number))
+    return Graph(
+        tuple(lowering.nodes),
+        tuple(lowering.places),
+        entries,
+        tuple(lowering.mtus),
+        tuple(lowering.warnings),
+    )
+
+
+class _Element(Site):
+    def lower(self, number: int) -> int:
+        behaviour, layout = self.element.behaviour, self.layout
+        if isinstance(behaviour, _NEEDS_IP) or (
+            isinstance(behaviour, chain.Fragment) and behaviour.cuts
+        ):
+            self.need_ip()
+        match behaviour:
+            case chain.Receive():
+                return self._receive(behaviour)
+            case chain.Forward() | chain.Discard():
+                return self.out(0)
+            case chain.Send():
+                return self._send(behaviour.device)
+            case chain.DropBroadcasts():
+                group = masked(fields.LINK_DST, fields.GROUP_BIT, fields.GROUP_BIT)
+                return self.when([group], self.out(1), self.out(0))
+            case chain.Shift():
+                offset = layout.offset + behaviour.count
+                if not 0 <= offset <= MAX_OFFSET:
+                    remedy = f"keep it within the frame's first {MAX_OFFSET} bytes"
+                    raise self.refuse(f"moves the start of data to byte {offset}", remedy)
+                return self.out(0, replace(layout, offset=offset))
+            case chain.MarkIP():
+                self.need_ip_at(behaviour.offset)
+                return self.when(
+                    [between(DEPTH, 1)], self.out(0, replace(layout, marked=True)), DROP
+                )
+            case chain.Encapsulate():
+                return self._encapsulate(behaviour)
+            case chain.Branch():
+                if behaviour.needs_ip:
+                    self.need_ip()
+                cases = [(c.condition, self.out(c.output), c.place) for c in behaviour.cases]
+                return lower_cases(cases, DROP, layout, self.add)
+            case chain.Routes():
+                return self._routes(behaviour)
+            case chain.GetAddress():
+                return self._get_address(behaviour)
+            case chain.SetAddress():
+                return self.write(NEXT_HOP, behaviour.address, self.out(0))
+            case chain.DecrementTTL():
+                first = self.add(Decrement(self.out(0)))
+                if self.out(1) != DROP:
+                    first = self.when([between(fields.TTL, 0, 1)], self.out(1), first)
+                multicast = masked(fields.DST, 0xE0000000, 0xF0000000)
+                return first if behaviour.multicast else self.when([multicast], self.out(0), first)
+            case chain.Gateway():
+                if self.out(1) == DROP:
+                    return self.add(Stamp(behaviour.addresses, self.out(0)))
+                fill = Call(Service(Op.OPTIONS, behaviour.addresses), (self.out(0), self.out(1)))
+                return self.when([equal(fields.IHL, 5)], self.out(0), self.add(fill))
+            case chain.Fragment():
+                return self._fragment(behaviour)
+            case chain.Rewriter():
+                return lower_rewriter(self, behaviour, number)
+            case _:
+                return lower_operation(self, behaviour, number)
+
+    def _receive(self, device: chain.Receive) -> int:
+        onward = self.unpainted(self.out(0, Layout(marked=device.marks_ip)))
+        onward = self.write(NEXT_HOP, fields.DST if device.marks_ip else 0, onward)
+        onward = self.write(
+            fields.LINK_DST, fields.OUTER_DST if device.notes_broadcasts else 0, onward
+        )
+        return self.when([between(DEPTH, 1)], onward, DROP) if device.marks_ip else onward
+
+    def _send(self, device: str) -> int:
+        if self.layout.offset:
+            raise self.refuse("can get packets without their Ethernet header", "add an EtherEncap")
+        source = self.builder.chain
+        name = chain.device_name(self.element.name, device)
+        if name not in source.links:
+            return self.add(Exit(source.ports.index(name)))
+        if (receiver := source.receivers.get(source.links[name])) is None:
+            return DROP
+        return self.builder.node_for(Input(receiver, 0), Layout())
+
+    def _encapsulate(self, header: chain.Encapsulate) -> int:
+        if self.layout.offset != ETHERNET_BYTES:
+            data = (
+                header.destination.to_bytes(6)
+                + header.source.to_bytes(6)
+                + header.ethertype.to_bytes(2)
+            )
+            onward = self.write(fields.LINK_DST, 0, self.out(0, Layout()))
+            splice = Call(Service(Op.SPLICE, (self.layout.offset, *data)), (onward,))
+            return self.write(fields.OUTER_DST, 0, self.add(splice))
+        ipv4 = header.ethertype == fields.IPV4
+        onward = self.out(0, Layout(marked=self.layout.marked and ipv4))
+        onward = self.write(
+            fields.ETH_DST, header.destination, self.write(fields.OUTER_DST, 0, onward)
+        )
+        onward = self.write(fields.ETH_SRC, header.source, onward)
+        if ipv4:  # A frame that is not IPv4 is never labelled so.
+            return self.when([equal(fields.ETH_TYPE, fields.IPV4)], onward, DROP)
+        return self.write(
+            fields.ETH_TYPE, header.ethertype, self.write(DEPTH, fields.NOT_IP, onward)
+        )
+
+    def _routes(self, table: chain.Routes) -> int:
+        targets: dict[tuple[int, int], int] = {}
+        rules = []
+        for address, mask, gateway, output, place in sorted(table.routes, key=lambda r: -r.mask):
+            if (gateway, output) not in targets:
+                onward = self.out(output)
+                targets[gateway, output] = (
+                    self.write(NEXT_HOP, gateway, onward) if gateway else onward
+                )
+            match = (masked(NEXT_HOP, address, mask),) if mask else ()
+            rules.append(Rule(match, targets[gateway, output], place))
+        return self.add(Test(tuple(rules), DROP))
+
+    def _get_address(self, get: chain.GetAddress) -> int:
+        if get.base == "ip":
+            self.need_ip()
+        offset = get.offset + (ETHERNET_BYTES if get.base == "ip" else self.layout.offset)
+        source = next((f for f in (fields.SRC, fields.DST) if f.start == 8 * offset), None)
+        if source is None:
+            remedy = "after Strip(14), the source is at 12 and the destination at 16"
+            raise self.refuse(f"reads byte {offset} of the frame, where no address starts", remedy)
+        onward = self.write(NEXT_HOP, source, self.out(0))
+        return onward if self.layout.marked else self.when([between(DEPTH, 1)], onward, DROP)
+
+    def _fragment(self, fragmenter: chain.Fragment) -> int:
+        longest = fragmenter.mtu + (ETHERNET_BYTES if fragmenter.cuts else self.layout.offset)
+        if longest >= fields.LENGTH.full:
+            return self.out(0)
+        self.builder.mtus.append(longest - ETHERNET_BYTES)
+        cut = self.add(Cut(fragmenter.mtu, self.out(0))) if fragmenter.cuts else self.out(1)
+        if fragmenter.honors_df:
+            cut = self.when([masked(fields.IP_FLAGS, 1, 1)], self.out(1), cut)
+        return self.when([between(fields.LENGTH, longest + 1)], cut, self.out(0))

@@ -1,0 +1,84 @@
+"""Lowers the rewriters. Those of flows become state, which folds; the others call a service."""
+
+from chainfold.synthesizer.ir.actions import Op, Service
+from chainfold.synthesizer.ir.graph import DROP, Call, State, Test
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO, SPORT
+from chainfold.synthesizer.model.match import Rule, between, equal, masked
+from chainfold.synthesizer.passes.lower.builder import Site
+
+_ICMP = equal(PROTO, fields.ICMP)
+
+
+def lower_rewriter(site: Site, settings: Rewriter, number: int) -> int:
+    if settings.maps != "flows":
+        return _small_rewriter(site, settings, number)
+    spec, outputs = settings.specs[number], tuple(map(site.out, range(settings.output_count)))
+    state = site.add(State(site.table(site.element.name), spec, outputs))
+    # These have no place, so that a filter's rule that they are merged into keeps its own.
+    rules = (Rule((between(DEPTH, FIRST + 8), equal(PROTO, p)), state) for p in settings.protocols)
+    return site.add(Test(tuple(rules), outputs[spec] if isinstance(spec, int) else DROP))
+
+
+def _small_rewriter(site: Site, settings: Rewriter, number: int) -> int:
+    """One that maps pings or addresses. Its outputs are the service's, in two runs: the second is for
+    packets whose destination annotation is set, and the last output is for those that pass."""
+    spec, table = settings.specs[number], site.table(site.element.name)
+    patterns, count = settings.patterns, settings.output_count
+    plain = [site.out(n) for n in range(count)]
+    noted = (
+        [site.write(NEXT_HOP, DST, node) for node in plain] if settings.sets_annotation else plain
+    )
+    passed = plain[spec] if isinstance(spec, int) else DROP
+    own = spec if isinstance(spec, tuple) else ()
+    words = [sum(len(s) for s in settings.specs[:number] if isinstance(s, tuple)), len(own)]
+    taken, redirected = {2 * count}, set()  # Outputs: in use, and with a new destination.
+    for pattern in patterns:
+        forward = pattern.forward_output + count * (settings.maps == "pings")
+        reply = pattern.reply_output + count
+        words += [forward, reply]
+        taken |= {forward, reply}
+        if pattern.dst is not None:
+            redirected.add(forward)
+        if pattern.src is not None:
+            redirected.add(reply)
+    # An output that no packet takes must not be explored: its annotation would seem stale.
+    outputs = tuple(to if n in taken else DROP for n, to in enumerate((*plain, *noted, passed)))
+    op = Op.PING_NAT if settings.maps == "pings" else Op.ADDRESS_NAT
+    service = Service(op, tuple(words), table.name, tuple((table, p) for p in patterns))
+    same = tuple(sorted(taken - redirected))
+    node = site.add(Call(service, outputs, untouched=(2 * count,), same_destination=same))
+    if settings.maps != "pings":
+        return node
+    echoes = [
+        (between(DEPTH, FIRST + 6), _ICMP, masked(SPORT, kind << 8, 0xFF00)) for kind in (0, 8)
+    ]
+    return site.first([(match, node) for match in echoes], passed)
+
+
+def lower_error_rewriter(site: Site, does: ops.RewriteErrors) -> int:
+    """As for a small rewriter, the second run of outputs is for packets whose destination changed."""
+    function, count = site.element.name.partition("/")[0], len(site.element.outputs)
+    patterns, words = [], []
+    for name, offset in does.rewriters:
+        table = site.table(f"{function}/{name}")
+        if table.settings.maps == "addresses":
+            raise site.refuse(
+                f"names '{name}', which maps addresses", "name rewriters of flows or pings"
+            )
+        for pattern in table.settings.patterns:
+            patterns.append((table, pattern))
+            ends = pattern.forward_output, pattern.reply_output
+            words += [0 if offset is None else offset + end for end in ends]
+    if max(words, default=0) >= count:
+        raise site.refuse(f"needs output {max(words)}", "connect it, to Discard if it should drop")
+    plain = [site.out(n) for n in range(count)]
+    noted = [site.write(NEXT_HOP, DST, node) for node in plain] if does.sets_annotation else plain
+    service = Service(Op.ERROR_NAT, tuple(words), patterns=tuple(patterns))
+    node = site.add(Call(service, (*plain, *noted), untouched=tuple(range(count))))
+    errors = [
+        (between(DEPTH, FIRST + 28), _ICMP, masked(SPORT, k << 8, 0xFF00)) for k in ops.ERROR_TYPES
+    ]
+    return site.first([(match, node) for match in errors], DROP)

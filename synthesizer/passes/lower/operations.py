@@ -1,0 +1,266 @@
+"""Lowers `operations`. Whatever can be a test or a write is one; the rest calls a service."""
+
+from dataclasses import replace
+
+from chainfold.synthesizer.ir.actions import Op, Service, mac_words
+from chainfold.synthesizer.ir.graph import DROP, Call
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.model.expressions import All, Compare
+from chainfold.synthesizer.model.fields import (
+    DEPTH,
+    DST,
+    ETH_DST,
+    ETHERNET_BYTES,
+    FIRST,
+    GROUP_BIT,
+    LINK_DST,
+    NEXT_HOP,
+    PROTO,
+    SPORT,
+    SRC,
+)
+from chainfold.synthesizer.model.match import Match, between, equal, masked
+from chainfold.synthesizer.passes.lower.builder import Site
+from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
+from chainfold.synthesizer.passes.lower.nat import lower_error_rewriter
+from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
+from chainfold.synthesizer.passes.lower.related import lower_related
+
+NO_OUTPUT = 0xFFFFFFFF
+_REDIRECT = 5
+_MAC_SPANS = ((0, 6), (6, 6))
+_ICMP = equal(PROTO, fields.ICMP)
+_NEEDS_IP = (
+    ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
+    | ops.AnswerPing | ops.RewriteErrors
+)  # fmt: skip
+_NEEDS_FRAME = ops.MirrorEthernet | ops.PushVLAN | ops.PopVLAN | ops.AnswerARP | ops.HostFilter
+
+
+def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
+    if isinstance(does, _NEEDS_IP):
+        site.need_ip()
+    if isinstance(does, _NEEDS_FRAME):
+        _need_frame(site)
+    match does:
+        case ops.Paint():
+            return site.paint(does.byte, does.colour, site.out(0))
+        case ops.Distribute():
+            paint = fields.paint(does.byte or 0)
+            rules = [((equal(paint, c),), _copies(site, to)) for c, to in does.by_colour]
+            return site.first(rules, _copies(site, does.otherwise))
+        case ops.HashSwitch():
+            span = site.layout.offset + does.offset, does.length
+            return _call(site, Service(Op.HASH, span), *map(site.out, range(does.count)))
+        case ops.RoundRobin():
+            service = Service(Op.TURN, state=site.element.name)
+            return _call(site, service, *map(site.out, range(does.count)))
+        case ops.CheckIP():
+            return _check(site, does)
+        case ops.HostFilter():
+            return _host_filter(site, does)
+        case ops.EnsureEthernet():
+            return site.out(0, replace(site.layout, offset=0) if site.layout.marked else None)
+        case ops.SetEthernet():
+            onward = site.out(0)
+            if does.source is not None:
+                onward = site.write(fields.ETH_SRC, does.source, onward)
+            if does.destination is None:
+                return onward
+            return _readdressing(site, site.write(ETH_DST, does.destination, onward))
+        case ops.MirrorEthernet():
+            return _readdressing(site, _call(site, Service(Op.MIRROR_ETHERNET), site.out(0)))
+        case ops.MirrorIP():
+            onward = site.write(NEXT_HOP, DST, site.out(0)) if does.sets_annotation else site.out(0)
+            return _call(site, Service(Op.MIRROR_IP), onward)
+        case ops.Store(offset, data) if (
+            data and (site.layout.offset + offset, len(data)) in _MAC_SPANS
+        ):
+            mac, first = int.from_bytes(data), site.layout.offset + offset == 0
+            return lower_operation(
+                site, ops.SetEthernet(None if first else mac, mac if first else None), 0
+            )
+        case ops.Store():
+            words = site.layout.offset + does.offset, *(does.data or b"")
+            store = Service(Op.STORE, words, reads_next_hop=does.data is None)
+            return _readdressing(site, _call(site, store, site.out(0), site.out(1)))
+        case ops.StoreAddress():
+            op = Op.SET_SOURCE if does.field == "src" else Op.SET_DESTINATION
+            store = Service(op, (does.address or 0,), reads_next_hop=does.address is None)
+            copied = does.address is None  # Then the field holds what the annotation does.
+            field = SRC if does.field == "src" else DST
+            return _call(
+                site, store, site.write(NEXT_HOP, field, site.out(0)) if copied else site.out(0)
+            )
+        case ops.FixSource():
+            fixed = site.paint(ops.FIX_SOURCE, 0, site.out(0))
+            fix = _call(site, Service(Op.FIX_SOURCE, (does.address,)), fixed)
+            return site.when([equal(fields.paint(ops.FIX_SOURCE), 0)], site.out(0), fix)
+        case ops.SetDSCP():
+            return _call(site, Service(Op.DSCP, (does.value,)), site.out(0))
+        case ops.SetChecksum():
+            layer = {"ip": 0, "tcp": fields.TCP, "udp": fields.UDP}[does.layer]
+            return _call(site, Service(Op.CHECKSUM, (layer,)), site.out(0), site.out(1))
+        case ops.PushVLAN():
+            return _push_vlan(site, does)
+        case ops.PopVLAN():
+            return _pop_vlan(site, does)
+        case ops.ReportError():
+            return _report_error(site, does)
+        case ops.AnswerPing():
+            onward = site.paint(ops.PAINT, 0, site.write(NEXT_HOP, DST, site.out(0)))
+            request = between(DEPTH, FIRST + 8), _ICMP, masked(SPORT, 8 << 8, 0xFF00)
+            return site.when(request, _call(site, Service(Op.ECHO), onward), site.out(1))
+        case ops.AnswerARP():
+            return _answer_arp(site, does)
+        case ops.ResolveARP():
+            return _resolve(site, does, number)
+        case ops.RewriteErrors():
+            return lower_error_rewriter(site, does)
+        case ops.Carry() | ops.AnswerPCP():
+            return lower_carrier(site, does)
+        case ops.Related():
+            return lower_related(site, does, number)
+
+
+def _call(site: Site, service: Service, *outputs: int) -> int:
+    return site.add(Call(service, outputs))
+
+
+def _need_frame(site: Site) -> None:
+    if site.layout.offset:
+        raise site.refuse("can get packets without their Ethernet header", "put it before Strip")
+
+
+def _copies(site: Site, outputs: tuple[int, ...]) -> int:
+    live = [node for node in map(site.out, outputs) if node != DROP]
+    return _call(site, Service(Op.COPY), *live) if len(live) > 1 else live[0] if live else DROP
+
+
+def _readdressing(site: Site, onward: int) -> int:
+    """Notes whether the frame came for a group, before the address that says so is overwritten."""
+    onward = site.write(fields.OUTER_DST, 0, onward)
+    group, single = (site.write(LINK_DST, value, onward) for value in (GROUP_BIT, 0))
+    return site.when([masked(LINK_DST, GROUP_BIT, GROUP_BIT)], group, single)
+
+
+def _check(site: Site, does: ops.CheckIP) -> int:
+    site.need_ip_at(does.offset)
+    good = site.write(NEXT_HOP, DST, site.out(0, replace(site.layout, marked=True)))
+    exempt = [((equal(DST, address),), good) for address in does.good_destinations]
+    suspect = site.first(exempt, site.out(1))
+    sound = site.first([((equal(SRC, address),), suspect) for address in does.bad_sources], good)
+    closer = _call(site, Service(Op.CHECK, (does.checksum,)), sound, site.out(1))
+    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.SOUND, 1),), sound)]
+    return site.first(rules, closer)
+
+
+def _host_filter(site: Site, does: ops.HostFilter) -> int:
+    single, group = (site.write(LINK_DST, value, site.out(0)) for value in (0, GROUP_BIT))
+    rules: list[tuple[Match, int]] = [
+        ((equal(fields.ETH_SRC, does.mac),), site.out(1))
+    ] * does.drops_own
+    rules += [
+        ((equal(ETH_DST, does.mac),), single),
+        ((masked(ETH_DST, GROUP_BIT, GROUP_BIT),), group),
+    ]
+    return site.first(rules, site.out(1) if does.drops_others else single)
+
+
+def _push_vlan(site: Site, does: ops.PushVLAN) -> int:
+    def push(tci: int) -> int:
+        if tci & 0xFFF == does.native:
+            return site.out(0)
+        return _call(site, Service(Op.PUSH_VLAN, (does.ethertype, tci)), site.out(0, Layout()))
+
+    if does.tci is not None:
+        return push(does.tci)
+    noted = Service(Op.PUSH_NOTED, (does.ethertype, does.native & NO_OUTPUT))
+    onward = _call(site, noted, site.out(0, Layout()))
+    return site.when([equal(fields.VLAN_NOTED, 0)], push(0), onward)
+
+
+def _pop_vlan(site: Site, does: ops.PopVLAN) -> int:
+    onward = [site.out(0), site.out(0, Layout())]
+    if does.notes:
+        onward = [site.write(fields.VLAN_NOTED, n, node) for n, node in enumerate(onward)]
+    pop = _call(site, Service(Op.POP_VLAN, (does.notes,)), onward[1])
+    return site.when([equal(fields.ETH_TYPE, does.ethertype)], pop, onward[0])
+
+
+def _report_error(site: Site, does: ops.ReportError) -> int:
+    """RFC 1812, section 4.3.2.7, says when to stay silent."""
+    silent: list[Match] = [
+        (masked(LINK_DST, GROUP_BIT, GROUP_BIT),),
+        (equal(DEPTH, fields.LATER_FRAGMENT),),
+        (between(DEPTH, FIRST, FIRST + 3), _ICMP),
+        *((_ICMP, masked(SPORT, kind << 8, 0xFF00)) for kind in ops.ERROR_TYPES),
+        *(
+            (equal(f, address),)
+            for f in (SRC, DST)
+            for address in (0xFFFFFFFF, *does.bad_addresses)
+        ),
+        (masked(DST, 0xE0000000, 0xF0000000),),
+        (masked(SRC, 0xE0000000, 0xE0000000),),
+        *((masked(SRC, network << 24, 0xFF000000),) for network in (0, 127)),
+    ]
+    onward = site.write(NEXT_HOP, DST, site.out(0, Layout(ETHERNET_BYTES, marked=True)))
+    onward = site.fresh(site.paint(ops.FIX_SOURCE, does.flags_source, onward))
+    words = (
+        does.source,
+        does.type,
+        does.code,
+        does.mtu,
+        does.next_hop_mtu,
+        *[does.rate] * bool(does.rate),
+    )
+    service = Service(Op.ERROR, words, reads_next_hop=does.type == _REDIRECT)
+    return site.first([(match, DROP) for match in silent], _call(site, service, onward))
+
+
+def _is_arp(operation: int) -> tuple[Compare, ...]:
+    header = ((12, 0x0806), (14, 1), (16, fields.IPV4), (20, operation))
+    return tuple(Compare("data", at, 2, 0xFFFF, "==", value) for at, value in header)
+
+
+def _answer_arp(site: Site, does: ops.AnswerARP) -> int:
+    onward = site.fresh(site.out(0, Layout()))
+    answers = {
+        e.mac: _call(site, Service(Op.ANSWER, mac_words(e.mac)), onward) for e in does.entries
+    }
+    cases = [
+        (
+            All((*_is_arp(1), Compare("data", 38, 4, mask, "==", address))),
+            answers[mac],
+            site.element.place,
+        )
+        for address, mask, mac in does.entries
+    ]
+    return lower_cases(cases, site.out(1), site.layout, site.add)
+
+
+def _resolve(site: Site, does: ops.ResolveARP, number: int) -> int:
+    name = site.element.name
+    if number == 1:
+        _need_frame(site)
+        learn = _call(site, Service(Op.HEAR if does.shared else Op.LEARN, (does.timeout,), name))
+        heard = [(All(_is_arp(n)), learn, site.element.place) for n in (2, 1)[: 1 + does.shared]]
+        return lower_cases(heard, DROP, site.layout, site.add)
+    if site.layout.offset != ETHERNET_BYTES:
+        raise site.refuse(
+            "can get packets that still have an Ethernet header", "use Strip(14) first"
+        )
+    words = (
+        does.address,
+        *mac_words(does.mac),
+        does.broadcast,
+        does.poll,
+        *[does.timeout] * does.shared,
+    )
+    sent = site.out(0, replace(site.layout, offset=0))
+    asked = site.fresh(site.out(len(site.element.outputs) - 1, Layout()))
+    service = Service(Op.NEXT_HOP if does.shared else Op.RESOLVE, words, name, reads_next_hop=True)
+    resolve = site.add(Call(service, (sent, asked), waits=does.shared))
+    resolve = site.write(LINK_DST, 0, site.write(fields.OUTER_DST, 0, resolve))
+    return site.when([between(DEPTH, 1)], resolve, DROP)

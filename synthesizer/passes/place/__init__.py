@@ -1,0 +1,1 @@
+"""Divides a plan between a switch and the rewriters."""

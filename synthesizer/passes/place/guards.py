@@ -1,0 +1,150 @@
+"""Finds the packets that a switch might misjudge, because it cannot see a field that decides them.
+
+A switch's tables are made for ordinary packets. Some others look ordinary to it: it shows a fragment's
+ports as zero, for example. Each such family is a `BlindSpot`. Where its members all have one fate, they
+need no care. Where they do not, a guard in front of the tables sends them to a rewriter.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.ir.plan import Decision, Node, bottom_up
+from chainfold.synthesizer.model.fields import FRAGMENT, Field
+from chainfold.synthesizer.model.match import Condition, Match, Rule, match_of
+from chainfold.synthesizer.passes.specialise import Kind
+
+MOST_RULES = 1000  # A longer list is not worked out, but taken to depend on all that it reads.
+MOST_GUARDS = 32  # For one blind spot at one port. Past it, one guard takes the whole blind spot.
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    shown: Match  # How the switch sees these packets.
+    packets: Kind  # What they may really be.
+    hides: Callable[[Field], bool]  # Whether the switch may misread a field of theirs.
+    # Packets that also meet `shown`, but are not in the blind spot. No match can say "not".
+    apart_from: tuple[Match, ...] = ()
+
+
+class Doubts:
+    """About one blind spot."""
+
+    def __init__(self, headers: Headers, spot: BlindSpot) -> None:
+        self._headers, self._spot = headers, spot
+        self._packets = spot.packets.headers(headers)
+        matches = spot.packets.always, *spot.packets.either
+        self._known = {c.field for match in matches for c in match}
+        self._deciding = cache(self._deciding_under)
+        self._holds = cache(self._holds_for_all)
+        self._rules = cache(self._rules_that_apply)
+        self._outcomes = cache(self._outcomes_of)
+
+    def misjudged(self, root: Node) -> dict[Node, HeaderSet]:
+        """Nodes under `root`, each with its packets that the switch cannot tell from another node's."""
+        headers = self._headers
+        ends, hidden = self._ends(root)
+        alike = {node: headers.forget(packets, hidden) for node, packets in ends.items()}
+        once = twice = headers.none
+        for packets in alike.values():
+            once, twice = once | packets, twice | (once & packets)
+        shared = {node: packets & twice for node, packets in alike.items()}
+        return {node: packets for node, packets in shared.items() if packets.satisfiable()}
+
+    def guards(self, root: Node, visible: Callable[[Match], Match]) -> list[Match]:
+        """A few matches that take in every misjudged packet, and as little else as they can.
+
+        They are drawn from the rules themselves, of which `visible` gives what the switch can test.
+        """
+        doubtful = self._headers.union(self.misjudged(root).values())
+        if not doubtful.satisfiable():
+            return []
+        lists = (self._rules(node) for node in self._deciding(root))
+        parts = {
+            tuple(c for c in rule.match if not self._spot.hides(c.field)): None
+            for rules in lists
+            if len(rules) <= MOST_RULES
+            for rule in rules
+        }
+        joined = (match_of(self._spot.shown + visible(part)) for part in parts)
+        matches = dict.fromkeys(match for match in joined if match is not None)
+        needed = self._covering([*sorted(matches, key=_share), self._spot.shown], doubtful)
+        return needed if len(needed) <= MOST_GUARDS else [self._spot.shown]
+
+    def _covering(self, narrowest_first: list[Match], doubtful: HeaderSet) -> list[Match]:
+        """Matches that take in all of `doubtful`. One is chosen only for packets that the narrower
+        ones miss."""
+        candidates = []
+        missed = doubtful
+        for match in narrowest_first:
+            taken = self._headers.of(*(c for c in match if c not in self._spot.shown))
+            if (missed & taken).satisfiable():
+                candidates.append((match, taken, missed))
+                missed &= ~taken
+        chosen = []
+        for match, taken, missed_by_narrower in reversed(candidates):
+            if (doubtful & missed_by_narrower).satisfiable():
+                chosen.append(match)
+                doubtful &= ~taken
+        return chosen
+
+    def _ends(self, root: Node) -> tuple[dict[Node, HeaderSet], set[Field]]:
+        """Follows the packets until no hidden field lies ahead. Also gives the hidden fields."""
+        deciding = self._deciding(root)
+        if not deciding:
+            return {}, set()
+        reached = {root: self._packets}
+        for decision in reversed(deciding):
+            packets = reached.pop(decision, self._headers.none)
+            for target, taken in self._outcomes(decision).items() if packets.satisfiable() else ():
+                reached[target] = reached.get(target, self._headers.none) | (packets & taken)
+        rules = (rule for decision in deciding for rule in self._rules(decision))
+        read = self._known | {c.field for rule in rules for c in rule.match}
+        return reached, set(filter(self._spot.hides, read))
+
+    def _deciding_under(self, root: Node) -> list[Decision]:
+        """The decisions that read a hidden field, or lead to one that does, each after its targets."""
+        found: dict[Decision, None] = {}
+        for node in bottom_up([root]):
+            if isinstance(node, Decision):
+                read = {c.field for rule in self._rules(node) for c in rule.match}
+                if any(map(self._spot.hides, read)) or any(t in found for t in node.targets):
+                    found[node] = None
+        return list(found)
+
+    def _outcomes_of(self, decision: Decision) -> dict[Node, HeaderSet]:
+        numbers = {target: number for number, target in enumerate(decision.targets)}
+        rules = [Rule(rule.match, numbers[rule.target]) for rule in self._rules(decision)]
+        sets = self._headers.outcomes(rules, numbers[decision.default], MOST_RULES)
+        return {decision.targets[number]: packets for number, packets in sets.items()}
+
+    def _rules_that_apply(self, decision: Decision) -> list[Rule[Node]]:
+        """Those that some packet here can meet, without the conditions that all of them do."""
+        rules = []
+        for rule in decision.rules:
+            answers = {c: self._holds(c) for c in rule.match if c.field in self._known}
+            if not answers:
+                rules.append(rule)
+            elif False not in answers.values():
+                rules.append(
+                    rule._replace(match=tuple(c for c in rule.match if not answers.get(c)))
+                )
+        return rules
+
+    def _holds_for_all(self, condition: Condition) -> bool | None:
+        """False if it holds for no packet here, and None if for only some."""
+        meeting = self._packets & self._headers.of(condition)
+        if meeting == self._packets:
+            return True
+        return None if meeting.satisfiable() else False
+
+
+def _share(match: Match) -> float:
+    """Roughly what part of all packets it takes in."""
+    share = 1.0
+    for c in match:
+        if c.field is FRAGMENT and c.holds(0):  # As nearly every packet does.
+            continue
+        share *= (c.high - c.low + 1) / (c.field.full + 1) / (1 << c.mask.bit_count())
+    return share

@@ -1,0 +1,278 @@
+"""Divides a plan between a switch and the rewriters, whatever language the switch speaks.
+
+The switch keeps every decision that it can make. A packet that needs a lookup is tagged with its
+class. One that the switch cannot classify, or cannot write, goes to a rewriter `Unsorted`, and so
+does one for a ring. So does one that the switch might misjudge: see `doubts`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from chainfold.synthesizer.ir.actions import Owners
+from chainfold.synthesizer.ir.plan import (
+    Decision,
+    Drop,
+    Edit,
+    Emit,
+    Lookup,
+    Node,
+    Plan,
+    Unsorted,
+    bottom_up,
+    has_class,
+)
+from chainfold.synthesizer.model.fields import (
+    DPORT,
+    ETH_DST,
+    ETH_SRC,
+    ETH_TYPE,
+    ETHERNET_BYTES,
+    FRAGMENT,
+    IHL,
+    LENGTH,
+    PROTO,
+    SPORT,
+    SRC,
+    Field,
+)
+from chainfold.synthesizer.model.match import Condition, Match, Rule, between, exact_value
+from chainfold.synthesizer.passes import specialise
+from chainfold.synthesizer.passes.explore.sharding import shard_field, shard_key
+from chainfold.synthesizer.passes.place.guards import BlindSpot, Doubts
+from chainfold.synthesizer.passes.place.nexthop_offload import find_shortcuts
+from chainfold.synthesizer.passes.prune.decisions import Decisions
+from chainfold.synthesizer.passes.specialise import Kind
+
+MAX_EXPANSION = 1024  # Entries for one rule. Past it, the rule is left to the rewriters.
+MAX_OWNERS = 8  # Maps of owners that a switch's metadata can tell apart, beside the fields.
+_ANY_FRAGMENT = between(FRAGMENT, 1)
+
+
+@dataclass(frozen=True)
+class Abilities:
+    kinds: dict[str, Kind]  # The kinds of frame that the switch tells apart at its entry.
+    visible: Callable[[str, Match], Match]  # The part of a match that it can test, by kind.
+    writes: Callable[[str, Edit], bool]
+    sorts: Callable[[str], bool]  # Whether frames of a kind can carry a class tag.
+    stages: int
+    sees_length: bool
+    # Nodes of the same meaning that take fewer entries, and perhaps more stages.
+    cheapen: Callable[[list[Node], Decisions], list[Node]] | None = None
+    blind_spots: Sequence[BlindSpot] = ()  # Among the frames that it takes for the kind "ipv4".
+    unparsed: Match | None = (
+        None  # How it shows IPv4 that it cannot parse, if it takes that for "ipv4".
+    )
+
+
+class Start(NamedTuple):
+    port: int
+    kind: str
+    node: Node
+    guards: tuple[Rule[Node], ...] = ()  # The first that matches decides, in place of `node`.
+
+
+@dataclass(frozen=True)
+class Placement:
+    kinds: tuple[str, ...]
+    starts: tuple[Start, ...]  # What is not listed is dropped.
+    stages: tuple[tuple[tuple[str, Decision], ...], ...]  # A decision leads only to later stages.
+    fates: tuple[tuple[int, Node], ...]  # Each entry port with each leaf that it can reach.
+    numbers: dict[tuple[str, Node], int]  # What metadata calls a node; see `number`.
+    shard_fields: dict[Node, Field | Owners | None]  # For the leaves that go to a rewriter.
+    shortcuts: dict[Node, Emit]  # See `shortcuts`.
+
+    @property
+    def sends(self) -> list[Emit]:
+        """What the switch may forward by itself."""
+        return [
+            *(leaf for _, leaf in self.fates if isinstance(leaf, Emit)),
+            *self.shortcuts.values(),
+        ]
+
+    def number(self, kind: str, node: Node) -> int:
+        return self.numbers[kind if isinstance(node, Decision) else "", node]
+
+
+def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
+    ports = [port for port in plan.entries if port not in plan.ring_ports]
+    roots = [plan.segments[plan.entries[port]] for port in ports]
+    starts: list[Start] = []
+    stages: list[list[tuple[str, Decision]]] = []
+    limited = set() if abilities.sees_length else _limited_by_mtu(plan, decisions)
+    spots = [(spot, Doubts(decisions.headers, spot)) for spot in abilities.blind_spots]
+    for name in abilities.kinds:
+        nodes = _fit(roots, name, decisions, abilities, plan.ring_ports, limited)
+        for port, root, node in zip(ports, roots, nodes, strict=True):
+            guards = _guards(root, node, abilities, spots) if name == "ipv4" else ()
+            if guards or node != Drop():
+                starts.append(Start(port, name, node, guards))
+        for decision, level in _levels(nodes).items():
+            stages += [[] for _ in range(level + 1 - len(stages))]
+            stages[level].append((name, decision))
+    fates = dict.fromkeys(
+        (start.port, leaf)
+        for start in starts
+        for leaf in bottom_up([start.node, *(guard.target for guard in start.guards)])
+        if not isinstance(leaf, Decision | Drop)
+    )
+    named = dict.fromkeys(
+        [*(d for stage in stages for d in stage), *(("", leaf) for _, leaf in fates)]
+    )
+    every = bottom_up(plan.segments[segment] for segment in plan.entries.values())
+    lookups = [n for n in every if isinstance(n, Lookup)]
+    # Unsorted frames are spread as new flows are, so that most need not be steered again. An address
+    # is preferred: a table that is split by port may hold only hairpins, and not every switch can.
+    splits = (shard_field(plan, lookup) for lookup in lookups if lookup.create)
+    usual = min(
+        splits, key=lambda field: field in (SPORT, DPORT), default=None if plan.pinned else SRC
+    )
+    shard_fields: dict[Node, Field | Owners | None] = {
+        leaf: shard_key(plan, leaf) if has_class(leaf) else usual
+        for _, leaf in fates
+        if not isinstance(leaf, Emit)
+    }
+    numbers: dict[tuple[str, Node], int] = {key: number for number, key in enumerate(named, 1)}
+    return Placement(
+        tuple(abilities.kinds),
+        tuple(starts),
+        tuple(map(tuple, stages)),
+        tuple(fates),
+        numbers,
+        _within_limit(shard_fields),
+        find_shortcuts(plan, [n for n in shard_fields if n not in limited], abilities.writes),
+    )
+
+
+def _limited_by_mtu(plan: Plan, decisions: Decisions) -> set[Node]:
+    """The nodes whose packets may be too long for their way out, though they came in legitimately.
+
+    A switch that cannot see lengths must not forward those. It would neither fragment them nor send
+    an ICMP error, so path MTU discovery would hang.
+    """
+    limited: set[Node] = set()
+    mtus = dict(plan.link_mtus)
+    usual = tuple(c for c in specialise.taken_for_granted(plan) if c.field is not LENGTH)
+    for port, segment in plan.entries.items():
+        longest = mtus[port] + ETHERNET_BYTES if port in mtus else LENGTH.full
+        if longest > specialise.longest_frame(plan):
+            packets = Kind((*usual, between(LENGTH, 34, longest)))
+            doubts = Doubts(decisions.headers, BlindSpot((), packets, lambda f: f is LENGTH))
+            limited.update(bottom_up(doubts.misjudged(plan.segments[segment])))
+    return limited
+
+
+def _guards(
+    root: Node, fitted: Node, abilities: Abilities, spots: list[tuple[BlindSpot, Doubts]]
+) -> tuple[Rule[Node], ...]:
+    """The rules that keep doubtful IPv4 from `fitted`, which is the switch's part of `root`."""
+    if fitted == Unsorted():
+        return ()
+    guards: list[Rule[Node]] = []
+    if abilities.unparsed and fitted != Drop() and _reads_ip(root):
+        guards.append(Rule(abilities.unparsed, Drop()))  # Any receiver would.
+    for spot, doubts in spots:
+        matches = doubts.guards(root, lambda match: abilities.visible("ipv4", match))
+        if any(exact_value(match, PROTO) is None for match in matches):
+            guards += [Rule(match, fitted) for match in spot.apart_from]
+        guards += [Rule(match, Unsorted()) for match in matches]
+    return tuple(guards)
+
+
+def _reads_ip(root: Node) -> bool:
+    lists = (node.rules for node in bottom_up([root]) if isinstance(node, Decision))
+    read = (c.field for rules in lists for rule in rules for c in rule.match)
+    return any(field not in (ETH_DST, ETH_SRC, ETH_TYPE) for field in read)
+
+
+def _within_limit(keys: dict[Node, Field | Owners | None]) -> dict[Node, Field | Owners | None]:
+    kept = list(dict.fromkeys(key for key in keys.values() if isinstance(key, Owners)))[:MAX_OWNERS]
+    return {
+        leaf: SRC if isinstance(key, Owners) and key not in kept else key
+        for leaf, key in keys.items()
+    }
+
+
+def _fit(
+    roots: list[Node],
+    name: str,
+    decisions: Decisions,
+    abilities: Abilities,
+    rings: frozenset[int],
+    limited: set[Node],
+) -> list[Node]:
+    """One node for each root, made only of what the switch can do for frames of kind `name`."""
+
+    def feasible(node: Node) -> Node:
+        if isinstance(node, Emit):
+            able = node.port not in rings and abilities.writes(name, node.edit)
+            return node if able and not (name == "ipv4" and node in limited) else Unsorted()
+        tagged = has_class(node) and abilities.sorts(name)
+        return node if tagged or isinstance(node, Drop | Decision) else Unsorted()
+
+    def seen(rule: Rule[Node]) -> Rule[Node]:
+        visible = abilities.visible(name, rule.match)
+        if visible == rule.match:
+            return rule
+        if _ANY_FRAGMENT in visible:  # Fragments are too few to be worth an entry for each IHL.
+            visible = tuple(c for c in visible if c.field is not IHL)
+        return Rule(visible, Unsorted(), rule.place)
+
+    for growth in (1, 4, 64):  # Merge harder only if the switch has too few tables.
+        nodes = specialise.specialise(decisions, roots, abilities.kinds[name], growth)
+        nodes = decisions.rebuild(nodes, seen, feasible)
+        late = {d for d, level in _levels(nodes).items() if level >= abilities.stages}
+        if not late:
+            cheaper = abilities.cheapen(nodes, decisions) if abilities.cheapen else nodes
+            fits = all(level < abilities.stages for level in _levels(cheaper).values())
+            return cheaper if fits else nodes
+    return decisions.rebuild(nodes, lambda rule: rule, lambda n: Unsorted() if n in late else n)
+
+
+def _levels(roots: list[Node]) -> dict[Decision, int]:
+    levels: dict[Decision, int] = {}
+    for node in reversed(bottom_up(roots)):
+        if isinstance(node, Decision):
+            level = levels.setdefault(node, 0)
+            for target in node.targets:
+                if isinstance(target, Decision):
+                    levels[target] = max(levels.get(target, 0), level + 1)
+    return levels
+
+
+def visible_part(match: Match, entries_for: Callable[[Condition], int | None]) -> Match:
+    """The conditions that a switch can test, given how many entries each takes if it can."""
+    kept, entries = [], 1
+    for condition in match:
+        count = entries_for(condition)
+        if count is None and condition.field is FRAGMENT and not condition.holds(0):
+            condition = _ANY_FRAGMENT  # Which a switch may see, though not the offset.
+            count = entries_for(condition)
+        if count is not None and entries * count <= MAX_EXPANSION:
+            kept.append(condition)
+            entries *= count
+    return tuple(kept)
+
+
+def priorities(decision: Decision) -> list[int]:
+    """Falling priorities for the rules. The default gets 1, and a table miss 0.
+
+    Neighbours share one where their order cannot matter: when they have the same target, or the
+    same masks, as routes of one length do.
+    """
+    ranks, rank = [], 0
+    targets: set[int] = set()
+    shapes: set[object] = set()
+    matches: set[Match] = set()
+    for match, target, _ in decision.rules:
+        shape = tuple((c.field, c.mask, c.low, c.high) for c in match)
+        if (targets - {id(target)} and shapes - {shape}) or match in matches:
+            rank += 1
+            targets, shapes, matches = set(), set(), set()
+        if len(targets) < 2:
+            targets.add(id(target))
+        if len(shapes) < 2:
+            shapes.add(shape)
+        matches.add(match)
+        ranks.append(rank)
+    return [rank - own + 2 for own in ranks]

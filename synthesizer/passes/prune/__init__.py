@@ -1,0 +1,1 @@
+"""Removes the rules that decide nothing, and merges neighbouring lists."""

@@ -1,0 +1,236 @@
+"""Builds decisions: as short as they can be, merged with their neighbours, and shared."""
+
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from typing import NamedTuple, TypeVar
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.ir.plan import Decision, Drop, Edit, Emit, Node, bottom_up
+from chainfold.synthesizer.ir.shared_rules import LONG, Listing, Targeted
+from chainfold.synthesizer.model.fields import TTL
+from chainfold.synthesizer.model.match import Match, Rule, find, match_of
+from chainfold.synthesizer.passes.prune.redundancy import Memory, needed_rules
+
+T = TypeVar("T")
+
+SMALL_LIST = 1000  # Longer lists are pruned once, not again after every change.
+SMALL_SET = 5000  # BDD nodes.
+SHARED_COPY = 64  # The longest list worth copying into one of several parents.
+
+
+class Shape(NamedTuple):
+    """A list with its targets numbered by first use. The default is 0."""
+
+    matches: tuple[Match, ...]
+    outcomes: tuple[int, ...]
+
+
+def numbered(rules: Sequence[Rule[Node]], default: Node) -> tuple[Shape, list[Node]]:
+    """The shape of a list, and the target that each number stands for."""
+    numbers = {default: 0}
+    by_identity = {id(rule[1]): rule[1] for rule in rules}  # Spares hashing a leaf for every rule.
+    known = {key: numbers.setdefault(target, len(numbers)) for key, target in by_identity.items()}
+    outcomes = [known[id(rule[1])] for rule in rules]
+    return Shape(tuple([rule[0] for rule in rules]), tuple(outcomes)), list(numbers)
+
+
+class Decisions:
+    """Makes every decision of one synthesis, so that equal ones are the same object."""
+
+    def __init__(
+        self, headers: Headers, kept: frozenset[Place] = frozenset(), memory: Memory | None = None
+    ) -> None:
+        """A rule from one of the places `kept` stays a rule of its own, though it changes no fate."""
+        self.headers = headers
+        self.kept = kept
+        self._memory = memory
+        self._known: dict[tuple[object, ...], Decision] = {}
+        self._known_long: dict[Targeted[Node], Decision] = {}
+        # By the identity of the rules, which each value therefore keeps alive.
+        self._listings: dict[tuple[int, int], tuple[object, Listing, tuple[int, ...]]] = {}
+        self._needed: dict[tuple[Shape, HeaderSet], list[int]] = {}
+
+    def keeps(self, rules: Sequence[Rule[Node]]) -> bool:
+        return bool(self.kept) and any(rule.place in self.kept for rule in rules)
+
+    def make(
+        self, rules: Sequence[Rule[Node]], default: Node, reach: HeaderSet | None = None
+    ) -> Node:
+        """A node that treats the packets in `reach` as `rules` do.
+
+        With no `reach` it is right for every packet, and a long list is taken as already pruned.
+        """
+        if self.keeps(rules):
+            rules = tuple(
+                rules[: next((n + 1 for n, r in enumerate(rules) if not r.match), len(rules))]
+            )
+            return self._known.setdefault((rules, default), Decision(rules, default))
+        for index, rule in enumerate(rules):
+            if not rule.match:
+                rules, default = rules[:index], rule.target
+                break
+        shape, targets = numbered(rules, default)
+        if len(targets) == 1:
+            return default
+        small = len(rules) <= SMALL_LIST
+        if small or reach is not None:
+            usable = reach is not None and small and reach.node_count() <= SMALL_SET
+            within = reach if reach is not None and usable else self.headers.all
+            if (needed := self._needed.get((shape, within))) is None:
+                plain = [Rule(*rule) for rule in zip(*shape, strict=True)]
+                needed = self._needed[shape, within] = (
+                    self._memory.needed_rules(self.headers, plain)
+                    if self._memory and not small
+                    else needed_rules(self.headers, plain, 0, within)
+                )
+            if len(needed) < len(rules):
+                rules = [rules[index] for index in needed]
+                shape, targets = numbered(rules, default)
+        if not rules:
+            return default
+        return self._known.setdefault((shape, tuple(targets)), Decision(tuple(rules), default))
+
+    def make_long(
+        self, rules: tuple[Rule[int], ...], default: int, targets: dict[int, Node]
+    ) -> Node:
+        """Like `make`, for a very long list. A number that is not in `targets` gets no packet."""
+        if (id(rules), default) not in self._listings:
+            end = next((n for n, rule in enumerate(rules) if not rule.match), len(rules))
+            last = rules[end].target if end < len(rules) else default
+            needed = needed_rules(self.headers, rules[:end], last, self.headers.all)
+            self._listings[id(rules), default] = (
+                rules,
+                *Listing.of((rules[n] for n in needed), last),
+            )
+        _, listing, numbers = self._listings[id(rules), default]
+        return self._long(listing, tuple(targets.get(number, Drop()) for number in numbers))
+
+    def _long(self, listing: Listing, targets: tuple[Node, ...]) -> Node:
+        if len(set(targets)) == 1:
+            return targets[0]
+        rules = Targeted(listing, targets)
+        if len(rules) <= LONG:
+            return self.make(list(rules), targets[0])
+        return self._known_long.setdefault(rules, Decision(rules, targets[0]))
+
+    def rebuild(
+        self,
+        roots: Sequence[Node],
+        change: Callable[[Rule[Node]], Rule[Node] | None],
+        substitute: Callable[[Node], Node] = lambda node: node,
+    ) -> list[Node]:
+        """Pass every node under `roots` through `substitute`, and every rule through `change`."""
+        new: dict[Node, Node] = {}
+        listings: dict[Listing, tuple[Listing, tuple[Node, ...]]] = {}
+        for node in bottom_up(roots):
+            new[node] = substitute(node)
+            if not isinstance(node, Decision) or new[node] is not node:
+                continue
+            if isinstance(old := node.rules, Targeted):
+                if old.listing not in listings:
+                    listings[old.listing] = _changed(old.listing, len(old.targets), change)
+                listing, more = listings[old.listing]
+                new[node] = self._long(listing, (*(new[target] for target in old.targets), *more))
+            else:
+                changed = _without_repeats(filter(None, map(change, _retargeted(node, new))))
+                new[node] = self._remade(node, changed, new[node.default])
+        return [new[root] for root in roots]
+
+    def merge(self, roots: Sequence[Node], growth: int = 1, free: int = 0) -> list[Node]:
+        """Join each decision with those after it, where that takes at most `growth` times the rules,
+        or at most `free` rules."""
+        nodes = bottom_up(roots)
+        parents = Counter(t for n in nodes if isinstance(n, Decision) for t in n.targets)
+        parents.update(set(roots))
+        new: dict[Node, Node] = {}
+        for node in nodes:
+            new[node] = node
+            if not isinstance(node, Decision):
+                continue
+            if isinstance(node.rules, Targeted):
+                new[node] = self._long(
+                    node.rules.listing, tuple(new[t] for t in node.rules.targets)
+                )
+                continue
+            merged = self._remade(node, _retargeted(node, new), new[node.default])
+            for old in node.targets:
+                child = new[old]
+                if not (isinstance(child, Decision) and isinstance(merged, Decision)):
+                    continue
+                if parents[old] == 1 or len(child.rules) <= SHARED_COPY * growth:
+                    merged = self._absorb(merged, child, growth, free)
+            new[node] = merged
+        return [new[root] for root in roots]
+
+    def _remade(self, old: Decision, rules: Sequence[Rule[Node]], default: Node) -> Node:
+        long = len(rules) == len(old.rules) > SMALL_LIST
+        same = long and default == old.default and all(map(operator.is_, rules, old.rules))
+        return old if same else self.make(rules, default)
+
+    def _absorb(self, parent: Decision, child: Decision, growth: int, free: int) -> Node:
+        allowed = max(free, (len(parent.rules) + len(child.rules) + 1) * growth)
+        if len(parent.rules) + len(child.rules) > LONG or (
+            self.keeps(parent.rules) and self.keeps(child.rules)
+        ):
+            return parent
+        ways = [rule.match for rule in parent.rules if rule.target is child]
+        ways += [()] * (parent.default is child)
+        if free and all(map(_expires, ways)):
+            return parent  # The free rules are for lists that ordinary packets meet.
+        uses = len(ways)
+        if not uses or len(parent.rules) + uses * len(child.rules) > max(allowed, SMALL_LIST):
+            return parent
+        rules: list[Rule[Node]] = []
+        for rule in parent.rules:
+            if rule.target is not child:
+                rules.append(rule)
+                continue
+            for inner in child.rules:
+                if (both := match_of(rule.match + inner.match)) is not None:
+                    place = rule.place if rule.place in self.kept else inner.place or rule.place
+                    rules.append(Rule(both, inner.target, place))
+            rules.append(rule._replace(target=child.default))
+        if parent.default is child:
+            merged = self.make([*rules, *child.rules], child.default)
+        else:
+            merged = self.make(rules, parent.default)
+        return parent if isinstance(merged, Decision) and len(merged.rules) > allowed else merged
+
+
+def _expires(match: Match) -> bool:
+    """Whether it is only for packets whose TTL ends here."""
+    ttl = find(match, TTL)
+    return ttl is not None and ttl.interval() == (0, 1)
+
+
+def _without_repeats(rules: Iterable[Rule[T]]) -> list[Rule[T]]:
+    """Neighbours become equal when they lose the conditions that set them apart."""
+    return [rule for rule, _ in groupby(rules)]
+
+
+def _changed(
+    listing: Listing, count: int, change: Callable[[Rule[Node]], Rule[Node] | None]
+) -> tuple[Listing, tuple[Node, ...]]:
+    """The listing after `change`, and the targets that this adds to its `count`."""
+    stand_ins: tuple[Node, ...] = tuple(Emit(Edit(), -1 - number) for number in range(count))
+    numbers: dict[Node, int] = {stand_in: number for number, stand_in in enumerate(stand_ins)}
+    rules, same = [], True
+    for old, rule in zip(listing.rules, Targeted(listing, stand_ins), strict=True):
+        if (new := change(rule)) is rule:
+            rules.append(old)
+            continue
+        same = False
+        if new:
+            rules.append(Rule(new.match, numbers.setdefault(new.target, len(numbers)), new.place))
+    return listing if same else Listing(tuple(_without_repeats(rules))), tuple(numbers)[count:]
+
+
+def _retargeted(decision: Decision, new: dict[Node, Node]) -> Sequence[Rule[Node]]:
+    if all(new[target] == target for target in decision.targets):
+        return decision.rules
+    by_identity = {id(rule.target): rule.target for rule in decision.rules}
+    targets = {identity: new[target] for identity, target in by_identity.items()}
+    return [Rule(match, targets[id(target)], place) for match, target, place in decision.rules]

@@ -1,0 +1,132 @@
+"""Interprets what a `napt` or `load_balancer` does with ICMP errors, pings and later fragments."""
+
+from dataclasses import dataclass, field, replace
+
+from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
+from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.operations import Related
+from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.packet import Packet, Result
+from chainfold.synthesizer.reference.elements.rewriters import (
+    Entry,
+    Tables,
+    ping_of,
+    translate_ping,
+)
+from chainfold.synthesizer.reference.frames import Flow
+
+TRANSLATED, UNRELATED, OTHER = range(3)  # The element's outputs.
+_ICMP, _TCP, _UDP = 1, 6, 17
+_ECHO_REPLY, _ECHO = 0, 8
+_TCP_HEADER = 20
+
+_Datagram = tuple[str, int, bytes]  # A rewriter, its output, and what all the fragments share.
+
+
+@dataclass
+class Datagrams:
+    """It has no clock and no limits, so a datagram's note stays and no fragment waits in vain."""
+
+    notes: dict[_Datagram, bytes | None] = field(default_factory=dict)  # None passes it unchanged.
+    held: dict[_Datagram, list[tuple[str, Packet]]] = field(default_factory=dict)
+    # Fragments whose first has now come, each with the element that must be given it again.
+    released: list[tuple[str, Packet]] = field(default_factory=list)
+
+    def note(self, rewriter: str, output: int, frame: bytes, translated: bytes | None) -> None:
+        """If `frame` is a first fragment, the others are to get the addresses of `translated`."""
+        if frame[20] & 0x20 and not frames.offset(frame):
+            datagram = rewriter, output, _datagram(frame)
+            self.notes[datagram] = translated and translated[26:34]
+            self.released += self.held.pop(datagram, [])
+
+
+@dataclass
+class Relations:
+    tables: Tables
+    datagrams: Datagrams
+
+    def run(
+        self, element: str, does: Related, settings: Rewriter, number: int, packet: Packet
+    ) -> list[Result]:
+        frame, icmp = packet.frame, frames.transport(packet.frame)
+        protocol = frame[23]
+        if number == 1:
+            if protocol in (_TCP, _UDP):
+                self.datagrams.note(does.rewriter, does.output, frame, None)
+            return [(UNRELATED, packet)]
+        if frames.offset(frame) and (
+            protocol in (_TCP, _UDP) or (protocol == _ICMP and does.pings)
+        ):
+            return self._later_fragment(element, does, packet)
+        if protocol != _ICMP or len(icmp) < 8:
+            return [(OTHER, packet)]
+        if icmp[0] in ERROR_TYPES:
+            return [self._error(does, packet)]
+        return [self._ping(does, settings, packet) if does.pings else (OTHER, packet)]
+
+    def _later_fragment(self, element: str, does: Related, packet: Packet) -> list[Result]:
+        datagram = does.rewriter, does.output, _datagram(packet.frame)
+        if datagram not in self.datagrams.notes:
+            self.datagrams.held.setdefault(datagram, []).append((element, packet))
+            return []
+        if not (addresses := self.datagrams.notes[datagram]):
+            return [(UNRELATED, packet)]
+        if packet.frame[23] == _TCP and frames.offset(packet.frame) < _TCP_HEADER:
+            return [(None, packet)]
+        return [(TRANSLATED, replace(packet, frame=_addressed(packet.frame, addresses)))]
+
+    def _ping(self, does: Related, settings: Rewriter, packet: Packet) -> Result:
+        pattern = next(p for p in settings.patterns if p.src is not None)
+        asks = pattern.forward_output == does.output
+        flow = ping_of(packet.frame)
+        if not flow or frames.transport(packet.frame)[0] != (_ECHO if asks else _ECHO_REPLY):
+            return OTHER, packet
+        if asks:
+            origin = packet.origin[0], False
+            entry = self.tables.entries.get((does.rewriter, flow, origin))
+            entry = entry or self.tables.create(does.rewriter, settings, flow, (pattern,), origin)
+        else:
+            entry = self.tables.entries.get((does.rewriter, flow))
+        if not entry:
+            return None, packet
+        frame = translate_ping(packet.frame, entry.flow)
+        self.datagrams.note(does.rewriter, does.output, packet.frame, frame)
+        return TRANSLATED, replace(packet, frame=frame)
+
+    def _error(self, does: Related, packet: Packet) -> Result:
+        frame = packet.frame
+        if not (quoted := frames.quote_of(frame)) or len(frames.transport(quoted)) < 8:
+            return UNRELATED, packet
+        sent = ping_of(quoted) or frames.flow_of(quoted)
+        if not sent or not (entry := self._entry(does, sent.reverse(), packet.origin[0])):
+            return UNRELATED, packet
+        original = entry.flow.reverse()
+        if original.proto == _ICMP:
+            quoted = translate_ping(quoted, original)
+        else:  # The ports change even if the quotation ends before the checksum.
+            quoted = frames.translate(quoted + bytes(18), original)[: len(quoted)]
+        hidden = entry.flow.src == does.address
+        reporter = does.address.to_bytes(4) if hidden else frame[26:30]
+        frame = _addressed(frames.with_quote(frame, quoted), reporter + original.src.to_bytes(4))
+        return TRANSLATED, replace(packet, frame=frame)
+
+    def _entry(self, does: Related, flow: Flow, port: str) -> Entry | None:
+        """A flow may have entered by any port, but one that came by the error's own is preferred."""
+        found = {
+            key: entry
+            for key, entry in self.tables.entries.items()
+            if key[:2] == (does.rewriter, flow) and entry.output == does.output
+        }
+        own = found.get((does.rewriter, flow, (port, False)))
+        return own or next(iter(found.values()), None)
+
+
+def _datagram(frame: bytes) -> bytes:
+    return frame[26:34] + frame[18:20] + frame[23:24]
+
+
+def _addressed(frame: bytes, addresses: bytes) -> bytes:
+    result = bytearray(frame)
+    result[26:34] = addresses
+    frames.adjust(result, 24, frame[26:34], addresses)
+    return bytes(result)

@@ -1,0 +1,227 @@
+"""Runs the unsynthesized chain on real frames, one element at a time, as Click would.
+
+This is the oracle for the synthesizer and the rewriter, so it shares nothing with them but the
+parsed chain: no fields, no matches, no BDDs. Every rewriter keeps its own table. Of the allowed
+differences from Click it has two: frames that are not IPv4 are never treated as IPv4, and a
+mapping's forward half serves only packets that came the way its first packet did. It has no clock.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.model import chain
+from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.model.chain import Chain, Element, Input
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
+from chainfold.synthesizer.model.operations import AnswerPCP, Carry, Related, RewriteErrors
+from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.carrier_nat import Translations
+from chainfold.synthesizer.reference.elements.operations import Memory
+from chainfold.synthesizer.reference.elements.packet import Packet
+from chainfold.synthesizer.reference.elements.related import Datagrams, Relations
+from chainfold.synthesizer.reference.elements.rewriters import Entry, Tables
+
+MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
+_OPERATORS = {
+    "==": operator.eq, "!=": operator.ne, "<": operator.lt,
+    "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+
+
+class NotInterpreted(Exception):
+    """Only the rewriter has what the packet has come to."""
+
+
+class Output(NamedTuple):
+    port: str
+    frame: bytes
+
+
+class Visit(NamedTuple):
+    """A packet's passage through one element."""
+
+    element: Element
+    frame: bytes  # As it arrived, from the Ethernet header on.
+    rule: Place | None  # Of the case or route that decided.
+    results: list[
+        tuple[int | None, bytes]
+    ]  # Each output and frame. None, or none at all, is a drop.
+
+
+def _first(options: Sequence[int], _packet_port: int | None) -> int:
+    return options[0]
+
+
+@dataclass
+class Interpreter:
+    """`choose` makes what the chain leaves open: the pattern and the port of a new flow.
+
+    It gets the candidates, and for a port the packet's own. A port that is taken is passed over.
+    """
+
+    chain: Chain
+    choose: Callable[[Sequence[int], int | None], int] = _first
+    entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
+    observe: Callable[[Visit], None] | None = None
+    memory: Memory = field(default_factory=Memory)
+    carriers: dict[Carrier, Translations] = field(default_factory=dict)
+
+    datagrams: Datagrams = field(default_factory=Datagrams)
+
+    def translations(self, nat: Carrier) -> Translations:
+        return self.carriers.setdefault(nat, Translations(nat, self.choose))
+
+    def send(self, port: str, frame: bytes) -> list[Output]:
+        """Everything that leaves the chain when `frame` enters at `port`."""
+        if len(frame) < frames.IP:
+            return []
+        receiver = self.chain.elements[self.chain.receivers[port]]
+        waiting = [(Input(receiver.name, 0), Packet(frame, (port, False)), 0)]
+        outputs = []
+        while waiting:
+            at, packet, steps = waiting.pop()
+            element = self.chain.elements[at.element]
+            if isinstance(element.behaviour, chain.Send):
+                device = chain.device_name(element.name, element.behaviour.device)
+                if device not in self.chain.links:
+                    outputs.append(Output(device, packet.frame[packet.start :]))
+                elif peer := self.chain.receivers.get(self.chain.links[device]):
+                    waiting.append((Input(peer, 0), packet, steps + 1))
+            elif steps < MAX_STEPS:
+                results = self._run(element, at.number, packet)
+                if self.observe:
+                    rule = _deciding(element, packet)
+                    seen = [(number, result.frame) for number, result in results]
+                    self.observe(Visit(element, packet.frame, rule and rule.place, seen))
+                while self.datagrams.released:
+                    name, fragment = self.datagrams.released.pop()
+                    waiting.append((Input(name, 0), fragment, steps + 1))
+                for number, result in reversed(results):
+                    if number is not None and number < len(element.outputs):
+                        waiting.append((element.outputs[number], result, steps + 1))
+        return outputs
+
+    def _run(
+        self, element: Element, number: int, packet: Packet
+    ) -> list[tuple[int | None, Packet]]:
+        frame, does = packet.frame, element.behaviour
+        match does:
+            case chain.Receive():
+                group = does.notes_broadcasts and not packet.readdressed and bool(frame[0] & 1)
+                destination = frames.number(frame, 30, 4) if does.marks_ip else 0
+                fresh = replace(packet, destination=destination, for_group=group, paints=(), tci=0)
+                return [(0, fresh)] if frames.is_ipv4(frame) or not does.marks_ip else []
+            case chain.Forward():
+                return [(0, packet)]
+            case chain.Discard() | chain.Send():
+                return []
+            case chain.DropBroadcasts():
+                return [(int(packet.for_group), packet)]
+            case chain.Shift():
+                return [(0, replace(packet, start=packet.start + does.count))]
+            case chain.MarkIP():
+                return [(0, packet)] if frames.is_ipv4(frame) else []
+            case chain.Encapsulate():
+                if packet.start != frames.IP:
+                    packet = replace(packet, for_group=False)
+                elif does.ethertype == 0x0800 != frames.number(frame, 12, 2):
+                    return []
+                header = (
+                    does.destination.to_bytes(6)
+                    + does.source.to_bytes(6)
+                    + does.ethertype.to_bytes(2)
+                )
+                return [
+                    (
+                        0,
+                        replace(
+                            packet, frame=header + frame[packet.start :], start=0, readdressed=True
+                        ),
+                    )
+                ]
+            case chain.Branch() | chain.Routes():
+                rule = _deciding(element, packet)
+                if isinstance(rule, chain.Route) and rule.gateway:
+                    packet = replace(packet, destination=rule.gateway)
+                return [(rule.output if rule else None, packet)]
+            case chain.GetAddress():
+                at = does.offset + (frames.IP if does.base == "ip" else packet.start)
+                annotated = replace(packet, destination=frames.number(frame, at, 4))
+                return [(0, annotated)] if frames.is_ipv4(frame) else []
+            case chain.SetAddress():
+                return [(0, replace(packet, destination=does.address))]
+            case chain.DecrementTTL():
+                if not does.multicast and frame[30] >> 4 == 0xE:
+                    return [(0, packet)]
+                return [
+                    (1, packet)
+                    if frame[22] <= 1
+                    else (0, replace(packet, frame=frames.decrement(frame)))
+                ]
+            case chain.Gateway():
+                stamped = frames.fill_options(frame, does.addresses)
+                if isinstance(stamped, int):
+                    return [(1, replace(packet, fault=stamped))]
+                return [(0, replace(packet, frame=stamped))]
+            case chain.Fragment(cuts=False):
+                return [(int(len(frame) - packet.start > does.mtu), packet)]
+            case chain.Fragment():
+                if len(frame) - frames.IP <= does.mtu:
+                    return [(0, packet)]
+                if frame[20] & 0x40 and does.honors_df:
+                    return [(1, packet)]
+                return [
+                    (0, replace(packet, frame=piece)) for piece in frames.fragment(frame, does.mtu)
+                ]
+            case chain.Rewriter():
+                tables = Tables(self.entries, self.choose)
+                output, result = tables.rewrite(element.name, does, does.specs[number], packet)
+                if output is not None:
+                    self.datagrams.note(element.name, output, frame, result.frame)
+                return [(output, result)]
+            case Related():
+                settings = self.chain.elements[does.rewriter].behaviour
+                assert isinstance(settings, chain.Rewriter)
+                relations = Relations(Tables(self.entries, self.choose), self.datagrams)
+                return relations.run(element.name, does, settings, number, packet)
+            case RewriteErrors():
+                function = element.name.partition("/")[0]
+                return [Tables(self.entries, self.choose).rewrite_error(function, does, packet)]
+            case Carry(nat, inbound):
+                carried = self.translations(nat).carry(frame, inbound)
+                return [(0, replace(packet, frame=each)) for each in carried]
+            case AnswerPCP():
+                raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")
+            case _:
+                return self.memory.run(element, does, number, packet)
+
+
+def _deciding(element: Element, packet: Packet) -> chain.Case | chain.Route | None:
+    does = element.behaviour
+    if isinstance(does, chain.Branch):
+        return next((case for case in does.cases if _holds(case.condition, packet)), None)
+    if isinstance(does, chain.Routes):
+        fitting = (r for r in does.routes if packet.destination & r.mask == r.address)
+        return max(fitting, key=lambda route: route.mask, default=None)
+    return None
+
+
+def _holds(expression: Expression, packet: Packet) -> bool:
+    if isinstance(expression, Not):
+        return not _holds(expression.term, packet)
+    if not isinstance(expression, Compare):
+        results = (_holds(term, packet) for term in expression.terms)
+        return all(results) if isinstance(expression, All) else any(results)
+    if expression.base == "transport":
+        if frames.offset(packet.frame):  # A later fragment fails even a test of no bytes.
+            return False
+        data = frames.transport(packet.frame)
+    else:
+        data = packet.frame[{"frame": 0, "data": packet.start, "ip": frames.IP}[expression.base] :]
+    if len(data) < expression.offset + expression.size:
+        return False
+    value = frames.number(data, expression.offset, expression.size) & expression.mask
+    return bool(_OPERATORS[expression.operator](value, expression.value))

@@ -1,0 +1,1 @@
+"""What a compile writes for people and for tools."""

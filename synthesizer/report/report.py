@@ -1,0 +1,233 @@
+"""What a compile leaves for people and for tools: the report, the summary and the files."""
+
+import json
+from ipaddress import IPv4Address
+from itertools import pairwise
+from typing import Any
+
+from chainfold.synthesizer.backends.onos.rules import batch_of
+from chainfold.synthesizer.backends.p4.entries import Pipeline as P4Pipeline
+from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
+from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.ir.plan import (
+    Decision,
+    Drop,
+    Emit,
+    Invoke,
+    Lookup,
+    Mapping,
+    Node,
+    Plan,
+    Resume,
+    Unsorted,
+    bottom_up,
+)
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.carrier_nat import Carrier, size_of
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.report.html.page import page
+
+FORMAT = 1
+PROGRAM_FILE = "rewriter.program"
+# All that a compile may leave.
+FILES = (
+    "report.json",
+    "report.html",
+    PROGRAM_FILE,
+    "flows.txt",
+    "flows.json",
+    "entries.txtpb",
+    "bfrt.json",
+)
+_SHOWN_CLASSES = 12
+
+
+def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
+    """`name` is that of the chain's file."""
+    result = artefacts(compiled)
+    found = json.loads(result["report.json"])
+    return result | {"report.html": page(name, chain, compiled, found)}
+
+
+def artefacts(compiled: Compiled) -> dict[str, bytes]:
+    """The files that programs read."""
+    found, pipeline = report(compiled), compiled.pipeline
+    result = {PROGRAM_FILE: compiled.program.data}
+    if isinstance(pipeline, P4Pipeline):
+        from chainfold.synthesizer.backends.p4 import p4info, tofino  # Protobuf is slow to import.
+
+        schema = p4info.Schema(folder_or_bundled(compiled.options.p4src) / P4INFO)
+        if compiled.options.target == "tofino":
+            result["bfrt.json"] = tofino.as_json(pipeline, schema)
+            found["tofino"] = tofino.estimate(pipeline, schema)
+        else:
+            result["entries.txtpb"] = schema.as_text(pipeline.entries)
+    elif pipeline and compiled.options.target == "onos":
+        result["flows.json"] = batch_of(pipeline.flows)
+    elif pipeline:
+        result["flows.txt"] = "".join(f"{flow}\n" for flow in pipeline.flows).encode()
+    return result | {"report.json": json.dumps(found, indent=2).encode() + b"\n"}
+
+
+def report(compiled: Compiled) -> dict[str, Any]:
+    plan, placement, rack = compiled.plan, compiled.placement, compiled.rack
+    roots = [compiled.program.plain[segment] for segment in plan.entries.values()]
+    in_switch = [leaf for _, leaf in placement.fates] if placement else []
+    leaves = dict.fromkeys(
+        [*(n for n in bottom_up(roots) if not isinstance(n, Decision)), *in_switch]
+    )
+    stays = (
+        {Drop(), *(leaf for leaf in in_switch if isinstance(leaf, Emit))} if placement else set()
+    )
+    classes = [
+        {"does": describe(plan, leaf), "in": "switch" if leaf in stays else "rewriter"}
+        for leaf in leaves
+    ]
+    needs_rewriter = not placement or bool(placement.shard_fields)
+    warnings = [*plan.warnings, *compiled.warnings]
+    warnings += [
+        f"{table.name}: nothing that both directions show can split this table, so it stays on one core"
+        for table, field in plan.shard_by.items()
+        if field is None and not plan.pinned
+    ]
+    services = (n.service for n in bottom_up(plan.segments.values()) if isinstance(n, Invoke))
+    nats = list(dict.fromkeys(service.nat for service in services if service.nat))
+    warnings += [
+        f"{nat.name} has {nat.division.shards} shards, so some rewriters get none; raise its 'shards'"
+        for nat in nats
+        if compiled.options.placed and nat.division.shards < len(rack.rewriters)
+    ]
+    return {
+        "format": FORMAT,
+        "target": compiled.options.target,
+        "exact": compiled.options.exact,
+        "tcus": sum(leaf != Unsorted() for leaf in leaves),
+        "classes": classes,
+        "tables": [table._asdict() for table in compiled.tables],
+        "ports": dict(zip(plan.ports, rack.ports, strict=True)),
+        "rewriter_ports": list(rack.rewriters) if placement and needs_rewriter else [],
+        "needs_rewriter": needs_rewriter,
+        "state_tables": [
+            {"name": t.name, "shard_by": f and f.name} for t, f in plan.shard_by.items()
+        ],
+        "carrier_nats": [_carrier(nat) for nat in nats],
+        "ipv6": dict(compiled.ipv6),
+        **({"opaque": list(map(_opaque, compiled.opaque))} if compiled.opaque else {}),
+        "deviations": [deviation._asdict() for deviation in compiled.deviations],
+        "warnings": warnings,
+    }
+
+
+def _opaque(function: Opaque) -> dict[str, Any]:
+    return {
+        "name": function.name,
+        "ports": list(function.ports),
+        "ring": function.ring and function.ring._asdict(),
+        "attachment": function.attachment,
+    }
+
+
+def _carrier(nat: Carrier) -> dict[str, Any]:
+    cut = nat.division
+    return {
+        "name": nat.name,
+        "addresses": size_of(nat.pool),
+        "shards": cut.shards,
+        "lanes": [[start, end - 1] for start, end in pairwise(cut.cuts) if start < end],
+        "block": cut.block,
+        "range": cut.range,
+        "quotas": nat.quotas._asdict(),
+    }
+
+
+def summary(found: dict[str, Any]) -> list[str]:
+    """A few lines about a `report`."""
+    classes = found["classes"]
+    lines = [f"{found['tcus']} traffic classes, for target {found['target']}"]
+    lines += [f"  {c['in']:<9} {c['does']}" for c in classes[:_SHOWN_CLASSES]]
+    if len(classes) > _SHOWN_CLASSES:
+        lines.append(f"  and {len(classes) - _SHOWN_CLASSES} more in report.json")
+    if tables := found["tables"]:
+        lines.append(f"{sum(t['entries'] for t in tables):,} entries in {len(tables)} tables")
+        lines += [f"  {t['entries']:>9,} {t['name']} ({t['kind']})" for t in tables]
+        rings = [port for f in found.get("opaque", []) if f["ring"] for port in f["ports"]]
+        ports = [f"{number} {name}" for name, number in found["ports"].items() if name not in rings]
+        ports += [f"{number} rewriter" for number in found["rewriter_ports"]]
+        lines.append(f"switch ports: {', '.join(ports)}")
+    lines += [f"{f['name']} is opaque: {f['attachment']}" for f in found.get("opaque", [])]
+    for nat in found["carrier_nats"]:
+        ranges = f", {nat['range']:,} fixed ports for each subscriber" * bool(nat["range"])
+        lines.append(
+            f"{nat['name']}: {nat['addresses']:,} public addresses in {nat['shards']} shards{ranges}"
+        )
+    if policy := found["ipv6"]:
+        ways = (
+            f"from {a} " + (f"passes unfiltered to {b}" if b else "is dropped")
+            for a, b in policy.items()
+        )
+        lines.append(f"IPv6 {', '.join(ways)}")
+    if chip := found.get("tofino"):
+        stages = f"{chip['stages']} of {chip['most_stages']} stages"
+        lines.append(
+            f"estimate: {stages}, {chip['tcam_blocks']} of {chip['most_tcam_blocks']} TCAM blocks"
+        )
+    if not found["needs_rewriter"]:
+        lines.append("no rewriter is needed")
+    if found["deviations"]:
+        lines.append(f"deviations from Click: {', '.join(d['name'] for d in found['deviations'])}")
+    return lines
+
+
+def describe(plan: Plan, leaf: Node) -> str:
+    """What a traffic class does, in a phrase."""
+    match leaf:
+        case Drop():
+            return "drop"
+        case Emit(edit, port):
+            writes = [f"ttl-{edit.ttl}"] * bool(edit.ttl) + [
+                _setting(f, v, v) for f, v in edit.values
+            ]
+            return f"out {plan.ports[port]}" + (f" with {' '.join(writes)}" if writes else "")
+        case Lookup(create=True):
+            mapping, onward = leaf.hits[0]
+            then = describe(plan, onward) if isinstance(onward, Emit) else "classify again"
+            return f"translate {_translation(mapping, len(leaf.hits))}, then {then}"
+        case Lookup():
+            half = "reply" if leaf.reply else "known flow"
+            return f"look for a {half} in {leaf.table.name}, then classify again"
+        case Invoke(service=service, next=(Resume(segment), *_)) if service.op.value.sharded:
+            later = plan.segments[segment]
+            direct = isinstance(later, Emit) or (
+                isinstance(later, Invoke) and later.service.nat and not service.nat
+            )
+            hop = (
+                f" {IPv4Address(leaf.next_hop)}"
+                if leaf.next_hop and isinstance(leaf.next_hop, int)
+                else ""
+            )
+            return (
+                f"{service.name}{hop}, then {describe(plan, later) if direct else 'classify again'}"
+            )
+        case Invoke():
+            return f"{leaf.service.name}, then classify again"
+        case Unsorted():
+            return "classify what the switch cannot" + ", or what is for a ring" * bool(plan.rings)
+        case _:
+            return "write or fragment, then classify again"
+
+
+def _translation(mapping: Mapping, choices: int) -> str:
+    text = " ".join(_setting(field, *values) for field, values in mapping.written.items())
+    notes = [f"one of {choices}"] * (choices > 1)
+    notes += [f"{len(mapping.hops)} rewriters in one lookup"] * (len(mapping.hops) > 1)
+    return (text or "nothing") + (f" ({'; '.join(notes)})" if notes else "")
+
+
+def _setting(field: Field, low: int, high: int) -> str:
+    if field in (fields.SRC, fields.DST):
+        return f"{field}={IPv4Address(low)}"
+    if field in (fields.ETH_SRC, fields.ETH_DST):
+        return f"{field}={low.to_bytes(6).hex(':')}"
+    return f"{field}={low}" + (f"-{high}" if high > low else "")

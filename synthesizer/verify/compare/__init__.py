@@ -1,0 +1,1 @@
+"""Runs a chain beside its compiled files, and reports where they differ."""

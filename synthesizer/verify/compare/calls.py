@@ -1,0 +1,138 @@
+"""Compares a chain and a program where a frame's real bytes count: in a service, or a raw read."""
+
+from dataclasses import replace
+from typing import Any
+
+from chainfold.synthesizer.verify.compare.flows import Trail
+from chainfold.synthesizer.verify.compare.walk import NOWHERE, Memory, Pair, Passed, Walk
+from chainfold.synthesizer.verify.machines import rewriter
+from chainfold.synthesizer.verify.machines.effects import PINNED, SHARDED, WAITING, effects
+from chainfold.synthesizer.verify.source.site import At
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Calling, Event, Reading
+from chainfold.synthesizer.verify.symbolic.frame import Frame, by_kind, differing, unequal
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, too_intricate
+
+_MOST_STAMPS = 512
+
+
+def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
+    """Whichever is behind reads first. When neither is, their writes are made real."""
+    sides = [side.at if isinstance(side, Reading) else None for side in pair[:2]]
+    chain, rack = sides
+    if (
+        chain
+        and rack
+        and chain.frame._replace(writes=chain.frame.new_tuple)
+        == rack.frame._replace(writes=rack.frame.new_tuple)
+    ):
+        change, left = commit(chain.frame, rack.frame)
+        chain, frames, trail = walk.rebase([change], chain, frames, trail)
+        chain, rack = (
+            at._replace(frame=f, cleared=True) for at, f in zip((chain, rack), left, strict=True)
+        )
+        walk.go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
+    elif chain and pair.rack == DROPPED and _may_flush(walk.space, chain.frame, frames):
+        chain, frames, trail = walk.rebase([flush(chain.frame)], chain, frames, trail)
+        walk.go(pair._replace(chain=chain._replace(frame=Frame(chain.frame.ip))), frames, trail)
+    elif rack and pair.chain == DROPPED:
+        _, frames, trail = walk.rebase([flush(rack.frame)], NOWHERE, frames, trail)
+        rack = rack._replace(frame=Frame(rack.frame.ip))
+        walk.go(pair._replace(rack=rack), frames, trail._replace(start=rack))
+    elif any(side and len(side.frame.stamps) > _MOST_STAMPS for side in sides):
+        raise too_intricate("it reads IP options in a loop that no TTL ends")
+    elif chain and (not rack or _progress(chain.frame) <= _progress(rack.frame)):
+        walk.go(pair._replace(chain=chain._replace(cleared=True)), frames, trail)
+    elif rack:
+        walk.go(pair._replace(rack=rack._replace(cleared=True)), frames, trail)
+
+
+def _may_flush(space: Space, frame: Frame, frames: Set) -> bool:
+    """Not if the program has dropped `frames` for a byte that the chain has yet to read."""
+    own = (
+        var
+        for purpose, var in space.spares.items()
+        if isinstance(purpose, tuple) and purpose[2] == frame.disturbance(*purpose[:2])
+    )
+    return not frame.new_tuple and space.forget(frames, own) == frames
+
+
+def check_alone(walk: Walk, pair: Pair, side: int, frames: Set, trail: Trail) -> None:
+    """A check of the header that changes nothing is only a test, so one side may make it alone."""
+    call: Calling[Any] = pair.rack if side else pair.chain
+    for effect in effects(walk.space, call):
+        if effect.change == Change() and effect.guard is not None:
+            [onward] = call.outputs[effect.output :][:1] or [None]
+            onward = onward._replace(frame=call.frame) if onward else DROPPED
+            walk.go(
+                pair._replace(rack=onward) if side else pair._replace(chain=onward),
+                frames & effect.guard,
+                trail,
+            )
+            frames &= ~effect.guard
+    if frames.satisfiable():
+        make_call(walk, pair, frames, trail)
+
+
+def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
+    calls: list[Calling[Any]] = [side for side in pair[:2] if isinstance(side, Calling)]
+    first, last = calls[0], calls[-1]
+    splits = first.service.name == "FRAGMENT"
+    if len(calls) == 1 or first.service.name == "ERROR":  # Its result hides that none was real.
+        frames &= walk.findings.witness.possible
+    spared = pair.rack == DROPPED and first.service.name in WAITING
+    if len(calls) == 1 and DROPPED in pair[:2]:
+        if first.service.name in (*PINNED, *SHARDED) and not spared:
+            long = walk.space[v.LENGTH].between(42 * (first.service.name in ("LEARN", "HEAR")))
+            walk.differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
+    elif (
+        len(calls) == 1 or _request(first) != _request(last) or (pair.memory.opened and not splits)
+    ):
+        walk.differ(pair, frames, trail)
+        return
+    else:
+        parts = [*differing(walk.space, frames, first.frame, last.frame, () if splits else None)]
+        hops = (walk.space.word(call.next_hop or 0, 32) for call in calls)
+        parts += unequal(frames, *hops)
+        telling = (part & _going_on(walk, first) for part in parts)
+        if any(walk.differ(pair, part, trail) for part in (*telling, *parts)):
+            return
+    alike = last.frame._replace(stamps=first.frame.stamps)  # They differ only on bare headers.
+    change, left = commit(first.frame, alike) if splits else (flush(first.frame), [])
+    for effect in effects(walk.space, first):
+        if spared and effect.makes:  # With no state made, nothing is asked or refused.
+            continue
+        chain, rack = (
+            side.outputs[effect.output]
+            if isinstance(side, Calling) and effect.output < len(side.outputs)
+            else None
+            for side in pair[:2]
+        )
+        guarded = replace(change, ensures=effect.guard)
+        at, part, after = walk.rebase([guarded, effect.change], chain or NOWHERE, frames, trail)
+        after = after._replace(reply=effect.restores)
+        memory = pair.memory if splits and not effect.output else Memory(pair.memory.turned)
+        for fresh, kind in by_kind(walk.space):
+            bare = {v.SPORT: v.SPORT, v.DPORT: v.DPORT} if effect.output else {}
+            one, other = (frame.write(bare) for frame in left) if splits else (fresh, fresh)
+            start: rewriter.At | Event = rack._replace(frame=other) if rack else DROPPED
+            onward = at._replace(frame=one) if chain else DROPPED
+            passed = Passed(onward) if memory.opened and isinstance(onward, At) else onward
+            walk.go(Pair(passed, start, memory), part & kind, after._replace(start=start))
+
+
+def _going_on(walk: Walk, call: Calling[At]) -> Set:
+    """Frames that the chain does not just drop after a check, and so make the better examples."""
+    if call.service.name != "CHECK" or not (onward := call.outputs[0]):
+        return walk.space.all
+    outcomes = walk.source.outcomes(onward._replace(frame=call.frame))
+    return ~outcomes.get(DROPPED, walk.space.none)
+
+
+def _request(call: Calling[Any]) -> tuple[object, ...]:
+    return call.service, len(call.outputs), call.next_hop is None
+
+
+def _progress(frame: Frame) -> tuple[int, int]:
+    return frame.ttl, len(frame.stamps)

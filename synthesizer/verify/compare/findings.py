@@ -1,0 +1,240 @@
+"""Makes a symbolic difference concrete: its packets, both fates, and the lines responsible."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from chainfold.common.errors import Place
+from chainfold.common.source_quote import Sources, line_of
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.opaque import Ring, attached
+from chainfold.synthesizer.model.operations import Carry
+from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Visit
+from chainfold.synthesizer.reference.packet_text import changes, packet_text
+from chainfold.synthesizer.verify.compare.flows import Trail
+from chainfold.synthesizer.verify.compare.witness import Example, Packets, Witness, after, frame_of
+from chainfold.synthesizer.verify.machines import rewriter
+from chainfold.synthesizer.verify.machines.effects import SERVICES
+from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Calling, Event, Leaves
+from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.space import Set, Values
+from chainfold.synthesizer.verify.symbolic.variables import DEPTH, DPORT, DST, PROTO, SRC, TCP, UDP
+
+MOST = 3  # Of each kind.
+_MOST_TRIED = 40  # Differences looked at, in search of plain ones.
+
+
+class Difference(NamedTuple):
+    kind: str
+    why: str
+    chain: Event | None
+    rack: Event | None
+    frames: Set
+    trail: Trail
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str  # "fate", "state", "shard", "overlap", "prerequisite", "attachment" or "assertion".
+    summary: str
+    packets: Packets = field(default_factory=list)  # The last shows it. The others open its flows.
+    chain: str = ""
+    compiled: str = ""
+    chain_lines: Sequence[str] = ()
+    compiled_lines: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines())
+
+    def lines(self) -> list[str]:
+        lines = [self.summary, *packet_lines(self.packets)]
+        for name, fate, own in (
+            ("the chain", self.chain, self.chain_lines),
+            ("the compiled files", self.compiled, self.compiled_lines),
+        ):
+            lines += [f"  {name}: {fate}".rstrip()] * bool(fate or own) + [
+                f"    {line}" for line in own
+            ]
+        return lines
+
+
+def packet_lines(packets: Packets) -> list[str]:
+    words = ["after"] * (len(packets) - 1) + ["packet"]
+    return [
+        f"  {word}: into {port}, {packet_text(frame)}"
+        for word, (port, frame) in zip(words, packets, strict=False)
+    ]
+
+
+class Choosing:
+    """Makes the interpreter's choices as a rewriter does: patterns in turn, and ports kept if they can be."""
+
+    def __init__(self) -> None:
+        self._turns: Counter[int] = Counter()
+
+    def __call__(self, options: Sequence[int], own: int | None) -> int:
+        if own is not None:
+            return own if own in options else options[0]
+        self._turns[len(options)] += 1
+        return options[(self._turns[len(options)] - 1) % len(options)]
+
+
+def _presume(interpreter: Interpreter, before: Values, later: Values) -> str:
+    public, inside = ((values[DST], values[DPORT]) for values in (before, later))
+    for element in interpreter.chain.elements.values():
+        if isinstance(does := element.behaviour, Carry):
+            interpreter.translations(does.nat).note(before[PROTO], inside, public, before[SRC])
+    ports = before[PROTO] in (TCP, UDP)
+    texts = (f"{IPv4Address(address)}" + f":{port}" * ports for address, port in (public, inside))
+    return "given a mapping of {} to {}".format(*texts)
+
+
+def interpret(chain: Chain, example: Example, sources: Sources) -> tuple[list[str], list[str]]:
+    """The lines that decide the last packet's way through the chain, and the ports that it leaves by."""
+    visits: list[Visit] = []
+    interpreter, exits = Interpreter(chain, Choosing(), observe=visits.append), list[str]()
+    interpreter.memory.presumes = True
+    given = [_presume(interpreter, *pair) for pair in example.mapped]
+    for port, frame in example.packets:
+        visits.clear()
+        exits = []
+        with suppress(NotInterpreted):
+            exits = (
+                [out.port for out in interpreter.send(port, frame)] if port in chain.entries else []
+            )
+    places = [
+        line_of(visit.rule or visit.element.place)
+        for visit in visits
+        if visit.rule
+        or all(output is None for output, _ in visit.results)
+        or "Rewriter" in visit.element.kind
+    ]
+    return [*given, *(f"{p}: {sources.text(p)}" for p in dict.fromkeys(places))][:12], exits
+
+
+def fate(event: Event | None, values: Values) -> str:
+    if isinstance(event, Leaves | Calling):
+        entered = frame_of(values)
+        written = changes(entered, frame_of(after(values, event.frame)))
+        written += f" options filled in by {len(event.frame.stamps)}" * (
+            bool(event.frame.stamps) and entered[14] & 15 > 5
+        )
+        written = f" with {written.strip()}" if written else ""
+        if isinstance(event, Leaves):
+            return f"sends it out of {event.port}{written}"
+        hop = event.next_hop
+        towards = (
+            ""
+            if hop is None
+            else f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
+        )
+        return f"{SERVICES[event.service.name]}{written}{towards}"
+    if isinstance(event, rewriter.Asking):
+        return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
+    return event.phrase if isinstance(event, Broken) else "drops it" if event else ""
+
+
+class Findings:
+    def __init__(self, chain: Chain, rack: Rack, texts: dict[str, list[str]]) -> None:
+        self._chain, self._rack, self._texts = chain, rack, texts
+        self.witness = Witness(rack.space)
+        self._sources = Sources()
+        self._found: list[tuple[int, Finding]] = []
+        self._tried: Counter[str] = Counter()
+
+    @property
+    def found(self) -> list[Finding]:
+        """A few of each kind: differences of fate first, and of those the plainest."""
+        ranked = sorted(self._found, key=lambda item: (item[1].kind != "fate", item[0]))
+        every = [finding for _, finding in ranked]
+        return [f for n, f in enumerate(every) if sum(e.kind == f.kind for e in every[:n]) < MOST]
+
+    @property
+    def are_enough(self) -> bool:
+        plain = sum(finding.kind == "fate" and not doubts for doubts, finding in self._found)
+        return plain >= MOST or self._tried["fate"] >= _MOST_TRIED
+
+    def add(self, difference: Difference) -> bool:
+        """False if no real frame shows it."""
+        kind, why, chain, rack, frames, trail = difference
+        if not frames.satisfiable() or self._tried[kind] >= (
+            _MOST_TRIED if kind == "fate" else MOST
+        ):
+            return frames.satisfiable()
+        if not (example := self.witness.example(frames, trail)):
+            return False
+        self._tried[kind] += 1
+        packets, entered, last, *_ = example
+        lines, exits = interpret(self._chain, example, self._sources)
+        own = self._compiled_lines(example, rack)
+        finding = Finding(
+            kind,
+            why or "a packet has two fates",
+            packets,
+            fate(chain, last),
+            fate(rack, last),
+            lines,
+            own,
+        )
+        # Past a service the proof knows less than the interpreter, which may then not bear it out.
+        borne_out = (
+            chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
+        )
+        odd = not (self._rack.space.exactly(entered) & self.witness.ordinary).satisfiable()
+        doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + (odd or example.is_one_sided)
+        if all(
+            d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own)
+            for d, f in self._found
+        ):
+            self._found.append((doubts, finding))
+        return True
+
+    def _compiled_lines(self, example: Example, event: Event | None) -> list[str]:
+        rack, lines = self._rack, []
+        packets, entered, values, start, _ = example
+        if rack.switch and packets[-1][0] not in self._chain.ring_ports:
+            packet = rack.space.exactly(entered)
+            starts = rack.starts(packets[-1][0], Frame(bool(entered[DEPTH])), packet)
+            lines += [self._quote(entry.place) for entry in rack.switch.follow(starts, packet)]
+        if isinstance(start, rewriter.At):
+            lines += rack.rewriter.follow(start, rack.space.exactly(values))
+        if isinstance(event, Leaves) and event.server is not None:
+            lines.append("then the switch's entry for the rewriter's tag")
+        return lines[:24]
+
+    def _quote(self, place: Place) -> str:
+        text = "".join(self._texts[place.file][place.line - 1 : place.line])
+        return f"{place}: {text if len(text) <= 160 else text[:157] + '...'}"
+
+    def add_attachment_faults(self) -> None:
+        ports, program = self._chain.ports, self._rack.program
+        compiled = {tuple(ports[n] for n in own): ring for own, ring in program.rings}
+        wanted: dict[tuple[str, ...], Ring | None] = {
+            function.ports: function.ring for function in self._chain.opaque
+        }
+        for own in dict.fromkeys([*wanted, *compiled]):
+            if wanted.get(own) != compiled.get(own):
+                summary = f"{' and '.join(own)} are not attached as the chain says"
+                one, other = (attached(side.get(own)) for side in (wanted, compiled))
+                self._found.append((0, Finding("attachment", summary, [], one, other)))
+
+    def add_table_faults(self) -> None:
+        rack = self._rack
+        for place, fault in rack.faults[:MOST]:
+            summary = f"a switch would refuse or widen this entry: {fault}"
+            self._found.append(
+                (0, Finding("prerequisite", summary, compiled_lines=[self._quote(place)]))
+            )
+        for places, frames in rack.switch.ties.values() if rack.switch else ():
+            if self._tried["overlap"] < MOST and (values := self.witness.pick(frames)):
+                self._tried["overlap"] += 1
+                summary = (
+                    f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
+                )
+                self._found.append(
+                    (0, Finding("overlap", summary, compiled_lines=[*map(self._quote, places)]))
+                )

@@ -1,0 +1,82 @@
+"""The flows that packets can open, and so the keys on which a lookup may hit."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple, Optional
+
+from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.change import Change, anything
+from chainfold.synthesizer.verify.symbolic.space import Set, Space
+from chainfold.synthesizer.verify.symbolic.variables import Var
+
+KEY = (v.PROTO, *v.TUPLE)
+_LARGE = 20_000  # Nodes. Exchanging the addresses of a larger set can square it.
+
+
+class Trail(NamedTuple):
+    """How the frames of a search came to be what its variables now describe."""
+
+    port: str
+    start: object = None  # Where the compiled files went on from.
+    before: Optional["Trail"] = None
+    frames: Set | None = None  # As they were then.
+    changes: tuple[Change, ...] = ()
+    needs: Optional["Flows"] = None  # A flow that had to be there.
+    reply: bool = False
+    joins: tuple[
+        tuple[Set, "Trail"], ...
+    ] = ()  # In place of all that: several, each with its frames.
+    turn: int = 0  # So many other flows had to be opened first, for it to get its pattern.
+
+
+def translating(mapping: Mapping) -> Change:
+    """What a flow's entry does to a packet that goes forward."""
+    return Change(dict(mapping.writes), scrambles="checksums", keeps=(v.SPORT,) * mapping.allocates)
+
+
+@dataclass(eq=False)
+class Flows:
+    """All that are opened in one way."""
+
+    space: Space
+    hops: tuple[Hop, ...]
+    mapping: Mapping
+    entry: str
+    turned: bool
+    shard: Var | None
+    keys: Set
+    openers: list[tuple[Set, Trail, int]] = field(default_factory=list)
+    _mirrored: dict[tuple[Set, bool], Set] = field(default_factory=dict)
+
+    def add(self, frames: Set, trail: Trail, turn: int) -> bool:
+        """Whether they have any new key."""
+        keys = self.keys | self.space.keep(frames, KEY)
+        if grown := keys != self.keys:
+            self.keys = keys
+            self.openers.append((frames, trail, turn))
+        return grown
+
+    def replies(self, among: Set) -> Set:
+        """Those of `among` that may be replies."""
+        for var, (low, high) in self.mapping.writes:
+            among &= self.space[v.OPPOSITE[var]].between(low, high)
+        return among & self._mirror(restored=False) if among.satisfiable() else among
+
+    def restoring(self) -> Change:
+        """What a hit does to a reply."""
+        changed = anything(*(v.OPPOSITE[var] for var, _ in self.mapping.writes))
+        keeps = (v.DPORT,) * self.mapping.allocates
+        return Change(changed, {}, 0, "checksums", self._mirror(restored=True), keeps)
+
+    def _mirror(self, restored: bool) -> Set:
+        space = self.space
+        if (self.keys, restored) not in self._mirrored:
+            keys = space.forget(self.keys, () if restored else dict(self.mapping.writes))
+            parts = [keys]
+            if keys.node_count() > _LARGE:  # More replies are then proved than can occur.
+                parts = [space.forget(keys, [address]) for address in (v.SRC, v.DST)]
+            result = space.all
+            for part in parts:
+                result &= space.substitute(part, {var: space[to] for var, to in v.OPPOSITE.items()})
+            self._mirrored[self.keys, restored] = result
+        return self._mirrored[self.keys, restored]

@@ -1,0 +1,235 @@
+"""Compares what a chain and a program do with flows.
+
+The chain meets its rewriters one by one, while the program has one lookup for several: the hops that
+the chain has `opened` are compared with that lookup's mapping once they add up to it, and a reply's hit
+leaves the earlier ones `owed`.
+"""
+
+from itertools import product
+
+from chainfold.synthesizer.verify.compare import sharding
+from chainfold.synthesizer.verify.compare.calls import read_in_turn
+from chainfold.synthesizer.verify.compare.findings import Difference
+from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
+from chainfold.synthesizer.verify.compare.mappings import Hop, identity, mapping_of, written
+from chainfold.synthesizer.verify.compare.search import forward_question
+from chainfold.synthesizer.verify.compare.walk import NOWHERE, Found, Memory, Pair, Passed, Walk
+from chainfold.synthesizer.verify.machines import rewriter
+from chainfold.synthesizer.verify.machines.rewriter import Asking
+from chainfold.synthesizer.verify.readers.program_file import Hit, Question
+from chainfold.synthesizer.verify.source.site import At
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Reading
+from chainfold.synthesizer.verify.symbolic.frame import Frame, read
+from chainfold.synthesizer.verify.symbolic.space import Set
+
+_UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
+
+
+def arrive(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
+    memory, (at, settings) = pair.memory, (pair.chain.at, pair.chain.settings)
+    table, facts, known = identity(at.element), dict(memory.facts), memory.known
+    if memory.owed and memory.owed[-1].element == at.element:
+        _retrace(walk, pair._replace(chain=at), memory.owed, [], frames, trail)
+        return
+    if memory.opened or memory.owed:
+        _check_no_reply(walk, pair, frames, trail)
+    else:
+        for question in Question(table, True), Question(table, False, memory.turned):
+            if question not in facts:
+                if memory.fresh and isinstance(pair.rack, Reading):
+                    read_in_turn(walk, pair, frames, trail)
+                elif memory.fresh and not _asks(pair.rack, question):
+                    continue
+                else:
+                    walk.ask_table(question, pair, frames, trail)
+                return
+            if (known := facts[question]) and question.reply:
+                walk.push(pair._replace(chain=Found(at, known)), frames, trail)
+                return
+    done, spec = len(memory.opened), settings.specs[at.input]
+    ahead = known.hops[done:] if known and known.hops[:done] == memory.opened else ()
+    if ahead and ahead[0].element == at.element:
+        options = ahead[:1]
+    elif isinstance(spec, tuple):
+        options = tuple(Hop(at.element, settings, pattern) for pattern in spec)
+    else:
+        walk.go(pair._replace(chain=walk.source.site(at).out(spec)), frames, trail)
+        return
+    for hop in dict.fromkeys(options):
+        terms, choice = _terms(written([hop]))
+        moved, part, after = walk.rebase(choice, at, _translatable(walk, frames), trail)
+        opened = pair.recalling(
+            opened=(*memory.opened, hop), choices=(*memory.choices, options), known=known
+        )
+        if (
+            pair.rack == DROPPED
+        ):  # No lookup will be compared with them, and a loop adds no end of them.
+            opened = pair.recalling(opened=(hop,), choices=(), known=None)
+        onward = walk.source.site(_translated(moved, hop, terms)).out(hop.pattern.forward_output)
+        onward = Passed(onward) if isinstance(onward, At) else onward
+        walk.go(opened._replace(chain=onward), part, after._replace(start=trail.start))
+
+
+def _translatable(walk: Walk, frames: Set) -> Set:
+    """Click translates only the addresses of a TCP segment that ends before its checksum."""
+    now = read(walk.space, Frame(True))
+    return frames & (now.has("transport", 18) | now[v.PROTO].equals(v.UDP))
+
+
+def _check_no_reply(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
+    """A tuple between folded rewriters must be no reply, unless a port could be chosen so."""
+    at = pair.chain.at
+    constants = {var: term for var, term in at.frame.new_tuple if isinstance(term, int)}
+    if len(constants) < len(at.frame.new_tuple):
+        return
+    for flows in walk.flows.values():
+        if flows.hops[-1].element == at.element:
+            replies = walk.space.forget(flows.replies(walk.space.exactly(constants)), constants)
+            walk.differ(pair, frames & replies, trail, "state", "it may be a reply there")
+
+
+def bind_or_go_on(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
+    at, rack, memory = pair.chain.at, pair.rack, pair.memory
+    hops, known = memory.opened, memory.known
+    mapping = mapping_of(hops)
+    asks = _asks(rack, forward_question(hops, memory.turned))
+    hit = rack.lookup.hit(mapping) if asks and (not known or known.hops == hops) else None
+    if not hit:
+        walk.go(pair._replace(chain=at), frames, trail)
+        return
+    _check_mapping(walk, pair, hit, frames, trail)
+    turn = 0 if known or rack.lookup.by_source else rack.lookup.hits.index(hit)
+    if known:
+        _check_shards(walk, pair, known, frames, trail)
+    else:
+        walk.open(hops, memory.turned, rack.lookup.shard, frames, trail, turn)
+    change, (left, rack_frame) = commit(at.frame, rack.at.frame)
+    at, frames, trail = walk.rebase([change, translating(mapping)], at, frames, trail)
+    onward = at._replace(frame=left.write(_UNWRITTEN))
+    start = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
+    walk.go(
+        Pair(onward, start, Memory(memory.turned, mapping.allocates)),
+        frames,
+        trail._replace(start=start, needs=known, turn=turn),
+    )
+
+
+def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) -> None:
+    memory, lookup = pair.memory, pair.rack.lookup
+    wanted = mapping_of(memory.opened)
+    if hit.mapping.writes != wanted.writes:
+        low, high = dict(wanted.writes).get(v.SPORT, (0, 0))
+        kept = walk.space[v.SPORT].between(*dict(hit.mapping.writes).get(v.SPORT, (0, 0)))
+        telling = frames & kept & ~walk.space[v.SPORT].between(low, high)
+        why = "the flow gets other values than its pattern allows"
+        any(walk.differ(pair, part, trail, why=why) for part in (telling, frames))
+    elif hit.mapping != wanted:
+        walk.differ(
+            pair, frames, trail, "state", "the flow has other timeouts, limits or port order"
+        )
+    hops, program = tuple(mapping_of([hop]) for hop in memory.opened), walk.rack.rewriter
+    if program.followed.intersection(hops) and program.folds.get(wanted, (wanted,)) != hops:
+        why = "the flow's ICMP errors and fragments would get other addresses"
+        walk.differ(pair, frames, trail, "state", why)
+    if memory.known:
+        return
+    by_source = any(hop.pattern.by_source for hop in memory.opened)
+    turns = [mapping_of(hops).identity for hops in product(*memory.choices)]
+    if [h.mapping.identity for h in lookup.hits] != turns or lookup.by_source != by_source:
+        walk.differ(pair, frames, trail, "state", "new flows take other patterns in turn")
+    if not sharding.allocates_alone(hit, lookup.shard):
+        walk.differ(pair, frames, trail, "shard", "two shards may hand out the same port")
+
+
+def _check_shards(walk: Walk, pair: Pair, flows: Flows, frames: Set, trail: Trail) -> None:
+    why = "this packet's lookup is made in another shard than its flow is in"
+    lookup = pair.rack.lookup
+    for part, change in sharding.strays(flows, lookup, frames):
+        after = Trail(trail.port, None, trail, part, (change,), flows, lookup.question.reply)
+        strays = change.after(walk.space, part)
+        if walk.findings.add(Difference("shard", why, None, None, strays, after)):
+            return
+
+
+def reply(walk: Walk, pair: Pair, hit: Hit | None, frames: Set, trail: Trail) -> None:
+    at, flows, rack = pair.chain.at, pair.chain.flows, pair.rack
+    if hit:
+        _check_shards(walk, pair, flows, frames, trail)
+        change, (left, rack_frame) = commit(at.frame, rack.at.frame)
+        rack = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
+        _check_short(walk, rack, flows, change, frames & ~_translatable(walk, frames), trail)
+    else:
+        change, [left] = commit(at.frame)
+    frames = _translatable(walk, frames)
+    onward = Pair(at._replace(frame=left), rack, Memory(turned=True))
+    _retrace(walk, onward, flows.hops, [change, flows.restoring()], frames, trail, flows)
+
+
+def _check_short(
+    walk: Walk, start: rewriter.At, flows: Flows, change: Change, frames: Set, trail: Trail
+) -> None:
+    """A short reply keeps the ports that it came with, so no rule may pass it by restored ones."""
+    ports = [v.OPPOSITE[var] for var, _ in flows.mapping.writes if var in (v.SPORT, v.DPORT)]
+    if not ports or not frames.satisfiable():
+        return
+    _, frames, trail = walk.rebase([change, flows.restoring()], NOWHERE, frames, trail)
+    trail = trail._replace(start=start, needs=flows, reply=True)
+    for part in walk.rack.rewriter.passing(start, frames):
+        swayed = part & walk.space.forget(frames & ~part, ports)
+        why = "a short TCP segment is passed by ports that it does not carry"
+        walk.differ(Pair(None, Broken("passes it")), swayed, trail, why=why)
+
+
+def _retrace(
+    walk: Walk,
+    pair: Pair,
+    hops: tuple[Hop, ...],
+    changes: list[Change],
+    frames: Set,
+    trail: Trail,
+    needs: Flows | None = None,
+) -> None:
+    """Undoes the last of `hops`. The variables hold the tuple with all of them undone."""
+    terms, choice = _terms({v.OPPOSITE[var]: ends for var, ends in written(hops[:-1]).items()})
+    at = pair.chain._replace(renewed=hops[-1].settings.sets_annotation)
+    at, frames, after = walk.rebase(changes + choice, at, frames, trail)
+    at = _translated(at, hops[-1], _UNWRITTEN | terms)
+    onward = pair._replace(chain=walk.source.site(at).out(hops[-1].pattern.reply_output))
+    after = after._replace(start=pair.rack if needs else trail.start, needs=needs, reply=True)
+    walk.go(onward.recalling(owed=hops[:-1]), frames, after)
+
+
+def look_up_alone(walk: Walk, pair: Pair, flows: Flows | None, frames: Set, trail: Trail) -> None:
+    """The chain has dropped the packet, so the program must too, in the end."""
+    rack, lookup = pair.rack, pair.rack.lookup
+    if not flows and not walk.differ(pair, frames, trail, "state", "a dropped packet opens a flow"):
+        return
+    hit = lookup.hit(flows.mapping) if flows else lookup.hits[0]
+    reply = lookup.question.reply
+    translate = flows.restoring() if flows and reply else translating(hit.mapping)
+    _, frames, trail = walk.rebase([flush(rack.at.frame), translate], NOWHERE, frames, trail)
+    start = rack.at._replace(link=hit.link, frame=Frame(True, unwritten=True))
+    walk.go(Pair(DROPPED, start), frames, trail._replace(start=start, needs=flows, reply=reply))
+
+
+def _asks(event: Event, question: Question) -> bool:
+    return isinstance(event, Asking) and event.lookup.question == question
+
+
+def _terms(ranges: dict[v.Var, tuple[int, int]]) -> tuple[dict[v.Var, v.Term], list[Change]]:
+    """What a rewriter writes, and the choice of a port if it has one to make."""
+    terms: dict[v.Var, v.Term] = {
+        var: low if low == high else v.CHOSEN for var, (low, high) in ranges.items()
+    }
+    return terms, [
+        Change({v.CHOSEN: ranges[var]}) for var, term in terms.items() if term is v.CHOSEN
+    ]
+
+
+def _translated(at: At, hop: Hop, terms: dict[v.Var, v.Term]) -> At:
+    frame = at.frame.write(terms)
+    return at._replace(
+        frame=frame, next_hop=frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop
+    )

@@ -1,0 +1,102 @@
+"""Where a chain and its compiled files each stand in a proof, and how they move on together."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from chainfold.synthesizer.verify.compare.findings import Difference, Findings
+from chainfold.synthesizer.verify.compare.flows import Flows, Trail
+from chainfold.synthesizer.verify.compare.mappings import Hop
+from chainfold.synthesizer.verify.compare.search import Search
+from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.machines.rewriter import Asking
+from chainfold.synthesizer.verify.readers.program_file import Question
+from chainfold.synthesizer.verify.source.chain import Source
+from chainfold.synthesizer.verify.source.site import Arrival, At
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event
+from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.space import Set, divide
+
+NOWHERE = At("", 0, Frame(True))
+
+
+@dataclass(frozen=True)
+class Passed(Event):
+    """The chain is about to go on from `at`, with hops that a lookup may now account for."""
+
+    at: At
+
+
+@dataclass(frozen=True)
+class Found(Event):
+    """The chain's rewriter has found a reply."""
+
+    at: At
+    flows: Flows
+
+
+class Memory(NamedTuple):
+    turned: bool = False
+    # Its port has just been chosen from a range, so it can be one that matches no entry ahead.
+    fresh: bool = False
+    opened: tuple[Hop, ...] = ()
+    choices: tuple[tuple[Hop, ...], ...] = ()  # What each of `opened` could have been.
+    known: Flows | None = None  # The flow that `opened` follows, if it is not new.
+    owed: tuple[Hop, ...] = ()
+    facts: tuple[tuple[Question, Flows | None], ...] = ()  # What the tables hold for this tuple.
+
+
+class Pair(NamedTuple):
+    chain: Any  # An event, or for `go` a position.
+    rack: Any
+    memory: Memory = Memory()
+
+    def knowing(self, question: Question, flows: Flows | None) -> "Pair":
+        return self.recalling(facts=(*self.memory.facts, (question, flows)))
+
+    def recalling(self, **changes: Any) -> "Pair":
+        return self._replace(memory=self.memory._replace(**changes))
+
+
+class Walk(Search[Pair]):
+    def __init__(self, source: Source, rack: Rack, findings: Findings) -> None:
+        super().__init__(source.space)
+        self.source, self.rack, self.findings = source, rack, findings
+        self.steered: list[tuple[Asking, Set, Trail]] = []
+
+    def is_over(self) -> bool:
+        return self.findings.are_enough
+
+    def go(self, pair: Pair, frames: Set, trail: Trail) -> None:
+        if not frames.satisfiable() or pair.chain == pair.rack == DROPPED:
+            return
+        for rack, some in divide(frames, self.rack.rewriter.outcomes(pair.rack)):
+            if isinstance(rack, Asking) and rack.steered_by != rack.at.server:
+                self.steered.append((rack, some, trail))
+                rack = replace(rack, steered_by=rack.at.server)
+            for chain, part in divide(some, self.source.outcomes(pair.chain)):
+                if isinstance(chain, Passed):
+                    self.step(Pair(chain, rack, pair.memory), part, trail)
+                elif chain != DROPPED or rack != DROPPED:
+                    self.push(Pair(chain, rack, pair.memory), part, trail)
+
+    def differ(
+        self, pair: Pair, frames: Set, trail: Trail, kind: str = "fate", why: str = ""
+    ) -> bool:
+        chain = pair.chain
+        if isinstance(chain, Found):
+            trail = Trail(trail.port, trail.start, trail, frames, (), chain.flows, True)
+        elif pair.memory.known:
+            trail = Trail(trail.port, trail.start, trail, frames, (), pair.memory.known)
+        if isinstance(chain, Found | Passed | Arrival):
+            hop = pair.memory.opened[-1].element if isinstance(chain, Passed) else chain.at.element
+            chain = Broken(
+                f"{'finds a reply' if isinstance(chain, Found) else 'translates it'} in {hop}"
+            )
+        return self.findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
+
+    def found(self, at: Pair, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
+        self.push(at.knowing(question, flows), frames, trail)
+
+    def ask_table(self, question: Question, pair: Pair, frames: Set, trail: Trail) -> None:
+        self.step(pair.knowing(question, None), frames, trail)
+        self.ask(question, trail.port, pair, frames, trail)

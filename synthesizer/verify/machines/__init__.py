@@ -1,0 +1,1 @@
+"""The switches and the rewriter, run on sets of frames."""

@@ -1,0 +1,170 @@
+"""What each service may do to a frame: at least all that it really does.
+
+A proof shows that the chain and the program call the same service on the same bytes, and goes on from
+each of these results. That the C code does what Click's element does is tested, not proved.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from chainfold.synthesizer.verify.machines.carrier_nat_effects import carrier_effects
+from chainfold.synthesizer.verify.machines.related_effects import RELATED, related_effects
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
+from chainfold.synthesizer.verify.symbolic.events import Calling, Service
+from chainfold.synthesizer.verify.symbolic.space import Space
+
+_MACS = (v.ETH_DST, v.ETH_SRC)
+_BEHIND = anything(*(f for f in v.NAMED if f not in (*_MACS, v.GROUP, v.CHOSEN, v.BLIND)))
+_ALL = _BEHIND | anything(*_MACS)
+_SOUND = fixed({v.EXTENT: v.EXACT, v.SUMS: 1})
+_WHOLE = fixed({v.IP_FLAGS: 0, v.MORE: 0, v.OFFSET: 0})
+_ARP = _ALL | fixed({v.ETH_TYPE: 0x0806, v.LENGTH: 42})
+# Trimming only shortens. A proof needs no more of that than whether the ports and flags are there.
+_DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v.DEPTH.full))
+
+PINNED = ("PUSH_NOTED", "RESOLVE", "LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
+SHARDED = ("NEXT_HOP", "HEAR", "CARRY_OUT", "CARRY_IN", "PCP", *RELATED)
+# A packet that the chain drops after one of these may be dropped before it.
+WAITING = ("NEXT_HOP", "CARRY_OUT")
+# In the order of their numbers in a program. The last is a kind of node there.
+SERVICES = {
+    "COPY": "copies it", "HASH": "chooses by a hash", "TURN": "chooses in turn",
+    "CHECK": "checks and trims it", "OPTIONS": "fills in its IP options",
+    "SPLICE": "gives it a new Ethernet header", "PUSH_VLAN": "adds a VLAN tag",
+    "PUSH_NOTED": "restores a VLAN tag", "POP_VLAN": "removes a VLAN tag", "STORE": "stores bytes",
+    "SET_SOURCE": "sets its source", "SET_DESTINATION": "sets its destination",
+    "FIX_SOURCE": "sets an error's source", "DSCP": "sets its DSCP",
+    "CHECKSUM": "computes a checksum", "MIRROR_ETHERNET": "swaps its MAC addresses",
+    "MIRROR_IP": "swaps its addresses and ports", "ERROR": "sends an ICMP error",
+    "ECHO": "answers the ping", "ANSWER": "answers by ARP", "RESOLVE": "finds its next hop by ARP",
+    "LEARN": "learns from it", "PING_NAT": "translates the ping",
+    "ADDRESS_NAT": "translates its address", "ERROR_NAT": "translates the ICMP error",
+    "NEXT_HOP": "addresses it to its next hop", "HEAR": "hears a next hop in it",
+    "CARRY_OUT": "translates it going out", "CARRY_IN": "translates it coming in",
+    "PCP": "answers it by PCP", "FLOW_PING": "translates the ping",
+    "FLOW_ERROR": "translates the ICMP error by its flow",
+    "FLOW_FRAGMENT": "gives it its datagram's addresses", "FRAGMENT": "fragments it",
+}  # fmt: skip
+
+
+def _sets(ranges: Ranges, moves: dict[v.Var, v.Var] | None = None) -> Change:
+    return Change(ranges, moves or {}, scrambles="all")
+
+
+def _swap(*changed: v.Var) -> dict[v.Var, v.Var]:
+    return {var: v.OPPOSITE[var] for var in changed}
+
+
+def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
+    service, outputs = call.service, range(len(call.outputs))
+    words = service.words
+    match service.name:
+        case "COPY" | "HASH" | "TURN":
+            yield from (Effect(n, Change()) for n in outputs)
+        case "FRAGMENT":
+            yield from _fragment(space, words[0])
+        case "CHECK":
+            yield from _check(space, bool(words[0]))
+        case "OPTIONS" | "CHECKSUM":
+            in_ports = anything(v.DPORT) if service.name == "CHECKSUM" and words[0] else {}
+            yield from (Effect(n, _sets(anything(v.SUMS) | in_ports)) for n in outputs)
+        case "SPLICE":
+            header = bytes(word & 0xFF for word in words[1:15])
+            parts = {v.ETH_DST: header[:6], v.ETH_SRC: header[6:12], v.ETH_TYPE: header[12:]}
+            yield Effect(0, _sets(_ALL | fixed({f: int.from_bytes(b) for f, b in parts.items()})))
+        case "PUSH_VLAN" | "PUSH_NOTED":
+            yield Effect(0, _sets(_BEHIND | fixed({v.ETH_TYPE: words[0]})))
+            yield from [Effect(0, Change())] * (service.name == "PUSH_NOTED")
+        case "POP_VLAN":
+            yield Effect(0, _sets(_BEHIND))
+        case "STORE":
+            yield from (Effect(0, _sets(_ALL)), Effect(1, Change()))
+        case "SET_SOURCE" | "SET_DESTINATION":
+            var = v.SRC if service.name == "SET_SOURCE" else v.DST
+            value = words[0] if call.next_hop is None else call.next_hop
+            known = fixed({var: value}) if isinstance(value, int) else anything(var)
+            yield Effect(0, _sets({} if value is var else known))
+        case "FIX_SOURCE":
+            yield Effect(0, _sets(fixed({v.SRC: words[0], v.SUMS: 1})))
+        case "DSCP":
+            yield Effect(0, _sets(fixed({v.DSCP: words[0]})))
+        case "MIRROR_ETHERNET":
+            yield Effect(0, Change(anything(*_MACS)))
+        case "MIRROR_IP":
+            ports = space[v.PROTO].among((v.TCP, v.UDP)) & space[v.DEPTH].between(v.FIRST + 8)
+            yield Effect(0, _sets({}, _swap(*v.TUPLE)), ports)
+            yield Effect(0, _sets({}, _swap(v.SRC, v.DST)), ~ports)
+        case "ERROR":
+            header_values = {v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5, v.DSCP: 0, v.ECN: 0}
+            header_values |= {v.TTL: 200, v.PROTO: v.ICMP, v.SRC: words[0], v.ETH_DST: 0}
+            header_values |= {v.ETH_SRC: 0, v.SPORT: words[1] << 8 | words[2]}
+            sized = {v.DEPTH: (v.FIRST + 8, v.DEPTH.full), v.LENGTH: (42, words[3] + v.SHORTEST)}
+            made = _ALL | _SOUND | _WHOLE | fixed(header_values) | sized
+            del made[v.DST]
+            yield Effect(0, _sets(made, {v.DST: v.SRC}), makes=True)
+        case "ECHO":
+            made = _WHOLE | fixed({v.TTL: 255, v.SPORT: 0}) | anything(v.DPORT)
+            yield Effect(0, _sets(made, _swap(v.SRC, v.DST)), makes=True)
+        case "ANSWER":
+            yield Effect(0, _sets(_ARP), makes=True)
+        case "RESOLVE" | "NEXT_HOP":
+            own = fixed({v.ETH_SRC: words[1] << 32 | words[2]})
+            yield Effect(0, Change(anything(v.ETH_DST) | own))
+            yield Effect(1, _sets(_ARP | own), makes=True)
+        case "CARRY_OUT" | "CARRY_IN" | "PCP":
+            header_values = {v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5, v.DSCP: 0, v.ECN: 0}
+            sized = {
+                v.DEPTH: (v.FIRST + 8, v.DEPTH.full),
+                v.LENGTH: (42, 1142 if service.name == "PCP" else 590),
+            }
+            yield from carrier_effects(
+                space, service, _ALL | _SOUND | _WHOLE | fixed(header_values) | sized
+            )
+        case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
+            yield from related_effects(space, service)
+        case "PING_NAT" | "ADDRESS_NAT":
+            yield from _small_nat(service, len(outputs))
+        case "ERROR_NAT":
+            for n in dict.fromkeys(words):
+                yield Effect(n, _sets(anything(v.DPORT)))
+                yield Effect(n + len(outputs) // 2, _sets(anything(v.DPORT, v.DST)))
+
+
+def _fragment(space: Space, mtu: int) -> Iterator[Effect]:
+    piece = _SOUND | anything(v.TOTAL, v.ID, v.IP_FLAGS) | {v.LENGTH: (0, mtu + v.SHORTEST)}
+    first = piece | {v.DEPTH: (v.FIRST + 24, v.DEPTH.full), v.MORE: (1, 1)}
+    yield Effect(0, _sets(first), space[v.DEPTH].between(v.FIRST))
+    yield Effect(1, _sets(piece | anything(v.IHL, v.MORE, v.OFFSET) | fixed({v.DEPTH: v.LATER})))
+
+
+def _check(space: Space, with_checksum: bool) -> Iterator[Effect]:
+    extent, depth = space[v.EXTENT], space[v.DEPTH]
+    passes = ~extent.equals(v.WRONG) & (space[v.SUMS].equals(1) if with_checksum else space.all)
+    end, length = space[v.TOTAL].plus(v.SHORTEST), space[v.LENGTH]
+    padded = passes & ~extent.equals(v.EXACT) & end.below(length)
+    trim = Change(anything(v.LENGTH) | fixed({v.EXTENT: v.EXACT}), ensures=end.same(length))
+    yield Effect(0, Change(), passes & extent.equals(v.EXACT))
+    yield Effect(0, trim, padded & depth.equals(v.LATER))
+    for low, high in _DEPTHS:
+        shallower = replace(trim, sets=trim.sets | {v.DEPTH: (v.FIRST, high)})
+        yield Effect(0, shallower, padded & depth.between(low, high))
+    yield Effect(1, Change(), ~passes)
+
+
+def _small_nat(service: Service, outputs: int) -> Iterator[Effect]:
+    """A ping's checksum lies where a destination port does, and a pool counts from its port 1."""
+    pings = service.name == "PING_NAT"
+    besides = anything(v.DPORT) if pings else {}
+    for n, mapping in enumerate(service.mappings):
+        writes = dict(mapping.writes)
+        forward = {var: writes[var] for var in (v.SRC, v.DST) if var in writes}
+        if not pings and v.SPORT in writes:
+            forward[v.SRC] = writes[v.SRC][0], writes[v.SRC][0] + writes[v.SPORT][1] - 1
+        yield Effect(service.words[2 + 2 * n], _sets(forward | besides))
+        yield Effect(
+            service.words[3 + 2 * n],
+            _sets(anything(*map(v.OPPOSITE.__getitem__, forward)) | besides),
+        )
+    yield Effect(outputs - 1, Change())

@@ -1,0 +1,189 @@
+"""The pipeline of p4src/shared/fold.p4, restated for sets of frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.synthesizer.verify.machines.switch import Branches, Done, Entry, Output, Switch, Tag
+from chainfold.synthesizer.verify.readers.p4_files import Call
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.frame import IP_END, Frame, Reader, read
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
+
+# The keys that are fields of the IP header.
+HEADER_KEYS = {
+    "ihl": v.IHL, "dscp": v.DSCP, "ecn": v.ECN, "ip_flags": v.IP_FLAGS, "ttl": v.TTL,
+    "proto": v.PROTO, "src": v.SRC, "dst": v.DST,
+}  # fmt: skip
+_TABLES = (
+    "live", "ports", "returns", "source_ports.ranges", "destination_ports.ranges", "frames",
+    *(f"stage_{n}.{table}" for n in (1, 2, 3) for table in ("acl", "routes")), "shards", "fates",
+)  # fmt: skip
+_SHARED_PORTS = ("untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged")
+_VLAN, _MPLS = 0x8100, 0x8847
+
+
+class State(NamedTuple):
+    step: int
+    port: int
+    frame: Frame
+    tags: tuple[Tag, ...]
+    codes: tuple[Word, Word]
+    generation: int = 0
+    number: int = 0  # Its class.
+    shard_kind: int = 0
+    shard_vid: int = 0
+    out: int = 0
+
+
+class P4(Switch[State, Call]):
+    def __init__(self, space: Space, entries: Sequence[Entry[Call]], tofino: bool) -> None:
+        super().__init__(space, entries)
+        self._tofino = tofino
+        self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
+        known = {
+            *self._view(Frame(True), ()),
+            *self._verdict(self._first(0, Frame(True), ())),
+            "port",
+        }
+        for entry in entries:
+            if entry.action.action in _SHARED_PORTS:
+                cause = "verify does not know the actions for VLANs on shared ports"
+                raise ChainfoldError(entry.place, cause, "prove the chain on ports of its own")
+            for name in [key.name for key in entry.keys if key.name not in known][:1] or (
+                [str(entry.table)] * (entry.table not in _TABLES)
+            ):
+                cause = f"verify does not know what '{name}' is in the P4 program"
+                raise ChainfoldError(
+                    entry.place, cause, "add it to synthesizer/verify/machines/p4.py"
+                )
+
+    def _first(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> State:
+        zero = self.space.word(0, 16)
+        return State(0, port, frame, tags, (zero, zero))
+
+    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[State]:
+        return [(self._first(port, frame, tags), self.space.all)]
+
+    def table(self, state: State) -> str:
+        return _TABLES[state.step]
+
+    def key(self, state: State, name: str) -> Word:
+        table = self.table(state)
+        if name == "port":
+            name = "sport" if table.startswith("source") else "dport"
+        if word := self._view(state.frame, state.tags).get(name):
+            return self.interned(word.bits[-6:]) if table == "shards" else word
+        found = self._verdict(state)[name]
+        return self.space.word(found, 16) if isinstance(found, int) else found
+
+    def _verdict(self, state: State) -> dict[str, int | Word]:
+        return {
+            "generation": state.generation, "in_port": state.port, "class": state.number,
+            "shard_kind": state.shard_kind, "sport_code": state.codes[0], "dport_code": state.codes[1],
+        }  # fmt: skip
+
+    def _view(self, frame: Frame, tags: tuple[Tag, ...]) -> dict[str, Word]:
+        """What parser.p4 makes of the frame."""
+        if (frame, tags) not in self._views:
+            view = self._parse(read(self.space, frame))
+            if tags:
+                outer = {"eth_type": tags[0].kind, "vid": tags[0].value}
+                hidden = view.keys() - {"group", "length"}
+                view |= {n: self.space.word(outer.get(n, 0), len(view[n].bits)) for n in hidden}
+            self._views[frame, tags] = {
+                name: self.interned(word.bits) for name, word in view.items()
+            }
+        return self._views[frame, tags]
+
+    def _parse(self, now: Reader) -> dict[str, Word]:
+        space, ip = self.space, now.frame.ip
+        labelled = space.all if ip else now[v.ETH_TYPE].equals(v.IPV4)
+        header = labelled & now.has("frame", IP_END)
+        whole = now.whole | now.later
+        sound = whole & (~now.fragment if self._tofino else now.sound & now[v.IHL].equals(5))
+        length = now[v.LENGTH]
+        if self._tofino:
+            exact = now[v.EXTENT].equals(v.EXACT) if ip else space.none
+            guess = space[space.spare("length", 16)]
+            length = Word(
+                space, [exact.ite(a, b) for a, b in zip(length.bits, guess.bits, strict=True)]
+            )
+        tagged = now[v.ETH_TYPE].equals(_VLAN) & now.has("frame", 16)
+        return {name: now[var].where(header) for name, var in HEADER_KEYS.items()} | {
+            "shape": Word(space, [whole, sound | (labelled & ~whole)]),
+            "length": length,
+            "group": Word(space, [now.for_group]),
+            "eth_type": now[v.ETH_TYPE],
+            "vid": Word(space, now.span(("frame", 14, 2)).bits[4:]).where(tagged),
+            "fragment": Word(space, [now.fragment & header]),
+            "later": Word(space, [now.later]),
+            "sport": now[v.SPORT].where(now.has("transport", 8)),
+            "dport": now[v.DPORT].where(now.has("transport", 8)),
+            "tcp_flags": now[v.TCP_FLAGS].where(now.whole & now[v.PROTO].equals(v.TCP)),
+        }
+
+    def act(self, state: State, actions: Mapping[Call | None, Set]) -> Branches[State]:
+        table = self.table(state)
+        if table.endswith("ranges") and not self.ties:
+            # The codes stay a function of the port, so that later tables are worked out only once.
+            code = self.word_of(
+                ((a.given("value"), s) for a, s in actions.items() if a and a.parameters), 16
+            )
+            return [(self._coded(state, code), self.space.all)]
+        return [
+            (onward, frames & part)
+            for call, frames in actions.items()
+            for onward, part in self._call(state, call or Call("NoAction", ()), call is not None)
+        ]
+
+    def _coded(self, state: State, code: Word) -> State:
+        first = self.table(state).startswith("source")
+        codes = (code, state.codes[1]) if first else (state.codes[0], code)
+        return state._replace(step=state.step + 1, codes=codes)
+
+    def _call(self, state: State, call: Call, hit: bool) -> Iterator[tuple[State | Done, Set]]:
+        table, everything, given = self.table(state), self.space.all, call.given
+        onward = state._replace(step=state.step + 1 + (hit and table.endswith("acl")))
+        match call.action:
+            case "use":
+                yield onward._replace(generation=given("generation")), everything
+            case "enter":
+                yield (
+                    onward._replace(generation=given("generation"), port=given("entry")),
+                    everything,
+                )
+            case "set_code":
+                yield self._coded(state, self.space.word(given("value"), 16)), everything
+            case "begin" | "rule" | "route":
+                yield (
+                    onward._replace(number=given("class"), shard_kind=given("shard_kind")),
+                    everything,
+                )
+            case "choose_rewriter":
+                yield onward._replace(out=given("port"), shard_vid=given("vid")), everything
+            case "NoAction":
+                ends = table == "fates" or (hit and table == "returns")
+                yield Done() if ends else onward, everything
+            case _:
+                yield from ((Done((sent,)), part) for sent, part in self._send(state, call))
+
+    def _send(self, state: State, call: Call) -> Iterator[tuple[Output, Set]]:
+        frame, tags, given = state.frame, state.tags, call.given
+        kind, intact = read(self.space, frame)[v.ETH_TYPE], self.space.all
+        port = given("port") if "port" in dict(call.parameters) else state.out
+        if call.action == "untag_and_send":
+            tags, intact = tags[1:], intact if tags else ~kind.equals(_VLAN)
+        elif call.action == "tag_unsorted":
+            tags = (Tag(_VLAN, given("vid")), *tags)
+        elif call.action == "tag_with_class":
+            tags = (Tag(_VLAN, state.shard_vid), Tag(_MPLS, given("label")), *tags)
+        elif call.action != "pass_on":
+            if call.action == "readdress_and_send":
+                frame = frame.write({v.ETH_SRC: given("eth_src"), v.ETH_DST: given("eth_dst")})
+            if frame.ip:
+                frame = frame._replace(ttl=frame.ttl + given("hops"))
+            elif given("hops"):
+                intact = ~kind.equals(v.IPV4)
+        yield Output(port, tags, frame), intact
+        yield Output(port, tags, None), ~intact

@@ -1,0 +1,179 @@
+"""Any switch's tables on sets of frames: priorities, ties, and what comes out at the end."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
+
+S = TypeVar("S", bound=Hashable)  # A frame's state on the way.
+A = TypeVar("A", bound=Hashable)  # What an entry does.
+T = TypeVar("T", bound=Hashable)
+
+
+class Key(NamedTuple):
+    """The bits of `mask` make a number from `low` to `high`."""
+
+    name: str
+    low: int
+    high: int
+    mask: int = -1
+
+
+class Entry(NamedTuple, Generic[A]):
+    table: Hashable
+    priority: int
+    keys: tuple[Key, ...]
+    action: A
+    place: Place
+
+
+class Tag(NamedTuple):
+    kind: int  # Its EtherType.
+    value: int  # A VLAN id or an MPLS label.
+
+
+class Output(NamedTuple):
+    port: int
+    tags: tuple[Tag, ...]  # Around the frame, the outermost first.
+    frame: Frame | None  # None if it is mangled.
+
+
+class Done(NamedTuple):
+    outputs: tuple[Output, ...] = ()
+
+
+class Tie(NamedTuple):
+    places: tuple[Place, Place]
+    frames: Set
+
+
+Branches: TypeAlias = Iterable[tuple[S | Done, Set]]
+
+
+class Switch(Generic[S, A]):
+    def __init__(self, space: Space, entries: Sequence[Entry[A]]) -> None:
+        self.space = space
+        self.entries = entries
+        self.ties: dict[tuple[Place, Place], Tie] = {}
+        self._tables: dict[Hashable, list[Entry[A]]] = {}
+        for entry in sorted(entries, key=lambda entry: -entry.priority):
+            self._tables.setdefault(entry.table, []).append(entry)
+        self._names = {
+            table: list(dict.fromkeys(key.name for entry in own for key in entry.keys))
+            for table, own in self._tables.items()
+        }
+        self._divided: dict[Hashable, dict[A | None, Set]] = {}
+
+    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[S]:
+        raise NotImplementedError
+
+    def table(self, state: S) -> Hashable:
+        raise NotImplementedError
+
+    def key(self, state: S, name: str) -> Word:
+        """The same object for the same value."""
+        raise NotImplementedError
+
+    def act(self, state: S, actions: Mapping[A | None, Set]) -> Branches[S]:
+        """None stands for a miss."""
+        raise NotImplementedError
+
+    def entries_of(self, state: S) -> list[Entry[A]]:
+        return self._tables.get(self.table(state), [])
+
+    def reads(self, state: S) -> list[str]:
+        return self._names.get(self.table(state), [])
+
+    def matches(self, state: S) -> Iterator[tuple[Entry[A], Set]]:
+        """In falling priority, without those that nothing in this state can match."""
+        words = {name: self.key(state, name) for name in self.reads(state)}
+        known: dict[Key, Set] = {}
+        for entry in self.entries_of(state):
+            parts = []
+            for key in entry.keys:
+                if (part := known.get(key)) is None:
+                    part = known[key] = words[key.name].between(key.low, key.high, key.mask)
+                if not part.satisfiable():
+                    break
+                parts.append(part)
+            else:
+                match = self.space.all
+                for part in sorted(parts, key=lambda part: -(part.node_level() or 0)):
+                    match = part & match
+                if match.satisfiable():
+                    yield entry, match
+
+    def branches(self, state: S) -> Branches[S]:
+        key = self.table(state), *(self.key(state, name) for name in self.reads(state))
+        if key not in self._divided:
+            ranked = groupby(self.matches(state), key=lambda item: item[0].priority)
+            levels = [self._level(list(group)) for _, group in ranked]
+            levels.append({None: self.space.all})
+            outcomes = self.space.first_match(levels)[1]
+            self._divided[key] = {a: part for a, part in outcomes.items() if part.satisfiable()}
+        return self.act(state, self._divided[key])
+
+    def _level(self, group: list[tuple[Entry[A], Set]]) -> dict[A | None, Set]:
+        """Entries of one priority. Where two overlap, either may win."""
+        parts: dict[A | None, list[Set]] = {}
+        for entry, match in group:
+            parts.setdefault(entry.action, []).append(match)
+        level = {action: self.space.union(matches) for action, matches in parts.items()}
+        seen = self.space.none
+        for action, frames in level.items() if len(level) > 1 else ():
+            if (both := seen & frames).satisfiable():
+                one, own = next(
+                    (e, m) for e, m in group if e.action == action and (m & both).satisfiable()
+                )
+                other, theirs = next(
+                    (e, m) for e, m in group if e.action != action and (m & own).satisfiable()
+                )
+                places = min(one.place, other.place), max(one.place, other.place)
+                self.ties.setdefault(places, Tie(places, own & theirs))
+            seen |= frames
+        return level
+
+    def results(
+        self, starts: Branches[S], meaning: Callable[[Done], T], known: dict[S, dict[T, Set]]
+    ) -> dict[T, Set]:
+        """From the last table back, so that ways which mean the same are joined while their sets
+        are still small. `known` belongs to `meaning`."""
+        found: dict[T, list[Set]] = {}
+        for state, part in starts:
+            if not part.satisfiable():
+                continue
+            if isinstance(state, Done):
+                found.setdefault(meaning(state), []).append(part)
+                continue
+            if state not in known:
+                known[state] = self.results(self.branches(state), meaning, known)
+            for result, frames in known[state].items():
+                if (both := part & frames).satisfiable():
+                    found.setdefault(result, []).append(both)
+        return {result: self.space.union(parts) for result, parts in found.items()}
+
+    def follow(self, starts: Branches[S], packet: Set) -> Iterator[Entry[A]]:
+        """The entries that one packet hits."""
+        while not isinstance(
+            state := next(to for to, part in starts if (packet & part).satisfiable()), Done
+        ):
+            hits = (entry for entry, match in self.matches(state) if (packet & match).satisfiable())
+            if entry := next(hits, None):
+                yield entry
+            starts = self.branches(state)
+
+    def word_of(self, values: Iterable[tuple[int, Set]], bits: int) -> Word:
+        """A number that each of these sets of frames has its own value of."""
+        each = list(values)
+        ones = (self.space.union(s for value, s in each if value >> n & 1) for n in range(bits))
+        return self.interned(list(ones)[::-1])
+
+    def interned(self, bits: Sequence[Set]) -> Word:
+        key = Word, *bits
+        if key not in self.space.memo:
+            self.space.memo[key] = Word(self.space, bits)
+        word: Word = self.space.memo[key]
+        return word

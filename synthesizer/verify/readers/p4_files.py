@@ -1,0 +1,194 @@
+"""Reads entries.txtpb or bfrt.json back, by the names that the P4Info gives to their ids."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from finsy.proto import p4i, p4r
+from google.protobuf import text_format
+
+from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.verify.machines.switch import Entry, Key
+
+_KINDS = {
+    p4i.MatchField.EXACT: "exact",
+    p4i.MatchField.TERNARY: "ternary",
+    p4i.MatchField.RANGE: "range",
+}
+_TEXT = re.compile(r'"(?:[^"\\]|\\.)*"')
+_PART = re.compile(
+    rf"match {{ field_id: \d+ \w+ {{(?: \w+: {_TEXT.pattern})+ }} }} |priority: \d+ "
+)
+_AGAIN = "compile the chain again"
+
+
+class Call(NamedTuple):
+    action: str
+    parameters: tuple[tuple[str, int], ...]
+
+    def given(self, name: str) -> int:
+        return dict(self.parameters)[name]
+
+
+class _Given(NamedTuple):
+    """An entry as its file has it. Each key is a field, a kind, and one or two numbers."""
+
+    table: Any
+    priority: int
+    keys: list[tuple[Any, str, int, int]]
+    action: Any
+    parameters: list[tuple[Any, int]]
+
+
+@lru_cache(4)
+def _info(text: str, file: str) -> Any:
+    try:
+        return text_format.Parse(text, p4i.P4Info())
+    except text_format.ParseError as error:
+        raise ChainfoldError(
+            Place(file), f"this is not a P4Info: {error}", "have p4c write it"
+        ) from None
+
+
+class _Names:
+    """Finds the P4Info's things by id, or by name."""
+
+    def __init__(self, info: Any) -> None:
+        self._known: dict[tuple[int, int | str], Any] = {}
+        for thing in (*info.tables, *info.actions):
+            own = thing.preamble
+            self._known[0, own.id] = self._known[0, own.name] = thing
+            for part in getattr(thing, "match_fields", None) or getattr(thing, "params", ()):
+                self._known[own.id, part.id] = self._known[own.id, part.name] = part
+
+    def __call__(self, name: int | str, owner: Any = None) -> Any:
+        try:
+            return self._known[owner.preamble.id if owner else 0, name]
+        except KeyError:
+            raise ValueError(f"the P4Info has nothing called {quoted(str(name))} there") from None
+
+
+def read_entries(
+    text: str, file: str, info: tuple[str, str]
+) -> tuple[list[Entry[Call]], list[tuple[Place, str]]]:
+    """The entries, and what a switch would refuse of them. `info` is the P4Info's text and file."""
+    names, entries, faults, seen = _Names(_info(*info)), [], [], set()
+    as_json = file.endswith(".json")
+    for number, line in _json_lines(text, file) if as_json else enumerate(text.split("\n"), 1):
+        place = Place(file, number)
+        try:
+            found = [_from_json(line, names)] if as_json else list(_from_text(line, names))
+            for given in found:
+                entry = _entry(given, place)
+                own = entry.table, entry.priority, frozenset(entry.keys)
+                faults += [(place, fault) for fault in _faults(given, own in seen, as_json)]
+                seen.add(own)
+                entries.append(entry)
+        except (text_format.ParseError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise ChainfoldError(place, f"cannot read this entry: {error}", _AGAIN) from None
+    return entries, faults
+
+
+def _json_lines(text: str, file: str) -> Iterator[tuple[int, Any]]:
+    """An entry's line is right as long as each has one of its own."""
+    try:
+        whole = json.loads(text)
+        if whole["format"] == 1:
+            return enumerate(list(whole["entries"]), 2)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        pass
+    raise ChainfoldError(Place(file), "this is not a bfrt.json of format 1", _AGAIN)
+
+
+def _from_json(row: Any, names: _Names) -> _Given:
+    table, action = names(row["table_name"].removeprefix("pipe.")), names(row["action_name"])
+    keys, priority = [], 0
+    for name, key in row.get("key", {}).items():
+        if name == "$MATCH_PRIORITY":
+            priority = -int(key["value"])
+        elif "low" in key:
+            keys.append((names(name, table), "range", int(key["low"]), int(key["high"])))
+        else:
+            kind = "ternary" if "mask" in key else "exact"
+            keys.append((names(name, table), kind, int(key["value"]), int(key.get("mask", 0))))
+    data = [(names(name, action), int(value)) for name, value in row["data"].items()]
+    return _Given(table, priority, keys, action, data)
+
+
+@lru_cache(1 << 16)
+def _parsed(text: str, kind: Any) -> bytes:
+    return bytes(text_format.Parse(text, kind()).SerializeToString())
+
+
+def _from_text(line: str, names: _Names) -> Iterator[_Given]:
+    """Parsing is slow, and lines have most of their parts in common. So those are parsed apart."""
+    parts = (
+        _PART.findall(line) if line.count("updates") == 1 and "#" not in _TEXT.sub("", line) else []
+    )
+    rest = _PART.sub("", line) if parts else line
+    for update in p4r.WriteRequest.FromString(_parsed(rest, p4r.WriteRequest)).updates:
+        update.entity.table_entry.MergeFromString(
+            b"".join(_parsed(part, p4r.TableEntry) for part in parts)
+        )
+        row = update.entity.table_entry
+        table, action = names(row.table_id), names(row.action.action.action_id)
+        if (update.type, row.is_default_action) != (
+            (p4r.Update.INSERT, False) if table.match_fields else (p4r.Update.MODIFY, True)
+        ):
+            raise ValueError("it is not an insertion, or a keyless table's default")
+        keys = []
+        for match in row.match:
+            kind = match.WhichOneof("field_match_type")
+            part = getattr(match, kind)
+            ends = (
+                (part.low, part.high)
+                if kind == "range"
+                else (part.value, getattr(part, "mask", b""))
+            )
+            first, second = map(int.from_bytes, ends)
+            keys.append((names(match.field_id, table), kind, first, second))
+        data = [
+            (names(p.param_id, action), int.from_bytes(p.value)) for p in row.action.action.params
+        ]
+        yield _Given(table, row.priority, keys, action, data)
+
+
+def _entry(given: _Given, place: Place) -> Entry[Call]:
+    keys = tuple(
+        Key(
+            field.name,
+            first,
+            second if kind == "range" else first,
+            second if kind == "ternary" else -1,
+        )
+        for field, kind, first, second in given.keys
+    )
+    if len(given.parameters) != len(given.action.params):
+        raise ValueError("its action lacks a parameter")
+    parameters = tuple(sorted((parameter.name, value) for parameter, value in given.parameters))
+    call = Call(given.action.preamble.name.rpartition(".")[2], parameters)
+    parts = given.table.preamble.name.split(".")
+    table = ".".join(parts[-2:]) if parts[-1] in ("ranges", "acl", "routes") else parts[-1]
+    return Entry(table, given.priority, keys, call, place)
+
+
+def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:
+    fields = given.table.match_fields
+    named = {field.name for field, *_ in given.keys}
+    exact = [field.name for field in fields if field.match_type == p4i.MatchField.EXACT]
+    if repeated:
+        yield "an earlier entry has the same key and priority"
+    if not as_json and (given.priority > 0) != (len(exact) < len(fields)):
+        yield "its priority does not suit its table"
+    if given.action.preamble.id not in [reference.id for reference in given.table.action_refs]:
+        yield "its table has no such action"
+    yield from (f"it lacks the exact key {name}" for name in exact if name not in named)
+    for field, kind, first, second in given.keys:
+        empty = (kind == "ternary" and (first & ~second or not second)) or (
+            kind == "range" and first > second
+        )
+        if empty or kind != _KINDS.get(field.match_type) or (first | second) >> field.bitwidth:
+            yield f"its key {field.name} is not valid"
+    yield from (f"{p.name} is too large" for p, value in given.parameters if value >> p.bitwidth)

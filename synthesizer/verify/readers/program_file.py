@@ -1,0 +1,239 @@
+"""Reads rewriter.program back, as docs/formats.md describes it."""
+
+import struct
+from typing import NamedTuple, TypeAlias
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.model.opaque import Ring
+from chainfold.synthesizer.verify.compare.mappings import Mapping, Table, identity
+from chainfold.synthesizer.verify.machines.effects import SERVICES, SHARDED
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.events import Service
+from chainfold.synthesizer.verify.symbolic.variables import Term, Var
+
+Link: TypeAlias = tuple[int, int]  # The node for any frame, and the one for plain frames.
+_NONE = 0xFFFFFFFF
+
+
+class Check(NamedTuple):
+    base: int  # The frame, the transport header, a lane, the length, or whether it is sound.
+    offset: int
+    size: int
+    mask: int
+    low: int
+    high: int
+
+
+class Rule(NamedTuple):
+    outcome: int
+    lanes: tuple[int, ...]  # Each is its highest value above its lowest.
+    checks: tuple[Check, ...]
+
+
+class Edit(NamedTuple):
+    values: tuple[tuple[Var, int], ...]
+    ttl: int
+    gateways: tuple[tuple[int, ...], ...]
+
+
+class Write(NamedTuple):
+    """Then it leaves by `port`, calls `service`, or goes straight on."""
+
+    edit: Edit
+    links: tuple[Link, ...] = ()
+    port: int | None = None
+    service: Service | None = None
+    next_hop: Term | None = None
+
+
+class Question(NamedTuple):
+    """Whether a table has the packet's tuple as a reply key, or as a forward key."""
+
+    table: int
+    reply: bool
+    turned: bool = False
+
+
+class Hit(NamedTuple):
+    mapping: Mapping
+    by_port: bool  # An allocated port keeps the flow on its core.
+    link: Link
+
+
+class Lookup(NamedTuple):
+    question: Question
+    create: bool
+    by_source: bool
+    ttl: int
+    shard: Var | None
+    miss: Link
+    hits: tuple[Hit, ...]
+
+    def hit(self, mapping: Mapping) -> Hit | None:
+        return next((hit for hit in self.hits if hit.mapping.identity == mapping.identity), None)
+
+
+class Decision(NamedTuple):
+    rules: int  # The number of its list.
+    targets: tuple[int, ...]
+
+
+Node: TypeAlias = Write | Lookup | Decision | None
+
+
+def has_shards(node: Node) -> bool:
+    """Whether a tag may name it."""
+    service = node.service if isinstance(node, Write) else None
+    return isinstance(node, Lookup) or bool(service and service.name in SHARDED)
+
+
+class Program:
+    def __init__(self, data: bytes, file: str) -> None:
+        self.place = Place(file)
+        self._words = struct.unpack_from(f"<{len(data) // 4}I", data)
+        self._at = 1
+        self._require(data[:4] == b"CFPG" and not len(data) % 4, "is not a chainfold program")
+        self._require(self._word() == 1, "is not of format 1")
+        self.longest, self.sound, self.pinned = self._word(), self._word(2), self._word(2)
+        self.ports, tables, mappings, lists, self._count = self._take(5)
+        self._tables = [self._table() for _ in range(tables)]
+        self._mappings = [self._mapping() for _ in range(mappings)]
+        self.lists = [[self._rule() for _ in range(self._word())] for _ in range(lists)]
+        self._outcomes = [max((r.outcome for r in rules), default=0) + 1 for rules in self.lists]
+        nodes_at = self._at
+        if shares := self._read_from_nodes():
+            # The nodes hold mappings by value, so they are read again with these completed.
+            for number, share in shares.items():
+                mapping, by_port = self._mappings[number]
+                self._mappings[number] = mapping._replace(host_share=share), by_port
+            self._at = nodes_at
+            self._read_from_nodes()
+
+    def _read_from_nodes(self) -> dict[int, int]:
+        """Returns the file's last part: a host's share, by the number of its mapping."""
+        self.nodes = [self._node(number) for number in range(self._count)]
+        named = self.nodes[1 << 12 :]
+        self._require(not any(map(has_shards, named)), "has state that no tag can name")
+        self.entries = [self._entry() for _ in range(self.ports)]
+        rings = self._word(self.ports // 2 + 1) if len(self._words) - self._at > 1 else 0
+        self.rings = [self._ring() for _ in range(rings)]
+        folds = self._word() if len(self._words) - self._at > 1 else 0
+        self.folds = dict(self._fold() for _ in range(folds))
+        count = self._word() if len(self._words) - self._at > 1 else 0
+        shares = {self._word(len(self._mappings)): self._word(100) for _ in range(count)}
+        self._require(self._at == len(self._words), "goes on past its end")
+        return shares
+
+    def _require(self, holds: bool, otherwise: str) -> None:
+        if not holds:
+            raise ChainfoldError(self.place, f"this file {otherwise}", "compile the chain again")
+
+    def _take(self, count: int) -> tuple[int, ...]:
+        self._at += count
+        self._require(self._at <= len(self._words), "is cut short")
+        return self._words[self._at - count : self._at]
+
+    def _word(self, limit: int = 1 << 32) -> int:
+        [word] = self._take(1)
+        self._require(word < limit, f"has a number out of range at byte {4 * self._at - 4}")
+        return word
+
+    def _identity(self) -> int:
+        low, high = self._take(2)
+        return high << 32 | low
+
+    def _link(self) -> Link:
+        return self._word(self._count), self._word(self._count)
+
+    def _entry(self) -> Link | None:
+        if self._words[self._at : self._at + 2] != (_NONE, _NONE):
+            return self._link()
+        self._at += 2
+        return None
+
+    def _ring(self) -> tuple[tuple[int, ...], Ring]:
+        worker = struct.pack("<8I", *self._take(8)).rstrip(b"\0").decode(errors="replace")
+        ports = self._word(self.ports), self._word(self.ports)
+        return ports, Ring(worker, bool(self._word(2)), *self._take(4))
+
+    def _fold(self) -> tuple[Mapping, tuple[Mapping, ...]]:
+        """A folded mapping, and the mapping of each of its hops alone."""
+        whole = self._some_mapping()[0]
+        return whole, tuple(self._some_mapping()[0] for _ in range(self._word()))
+
+    def _table(self) -> Table:
+        name, capacity = self._identity(), self._word()
+        return Table(name, None if capacity == _NONE else capacity)
+
+    def _some_table(self) -> Table:
+        return self._tables[self._word(len(self._tables))]
+
+    def _some_mapping(self) -> tuple[Mapping, bool]:
+        return self._mappings[self._word(len(self._mappings))]
+
+    def _mapping(self) -> tuple[Mapping, bool]:
+        name, table = self._identity(), self._some_table()
+        src, dst, low, high, dport = self._take(5)
+        self._require(low <= high <= 0xFFFF >= dport, "has a mapping with impossible ports")
+        ranges = zip(v.TUPLE, ((src, src), (dst, dst), (low, high), (dport, dport)), strict=True)
+        writes = tuple((var, ends) for var, ends in ranges if ends[1])
+        order, by_port = self._word(3), self._word(2)
+        return Mapping(name, table, writes, order, self._take(5)), bool(by_port)
+
+    def _rule(self) -> Rule:
+        words = self._take(10)
+        checks = tuple(Check(*self._take(6)) for _ in range(words[9]))
+        for check in checks:
+            self._require(
+                check.base <= 4 >= check.size and check.offset < 1 << 16, "has a bad check"
+            )
+        return Rule(words[0], words[1:9], checks)
+
+    def _edit(self) -> Edit:
+        chosen, values = self._word(), []
+        for bit, var in enumerate((*v.TUPLE, v.ETH_DST, v.ETH_SRC, v.ETH_TYPE)):
+            value = self._word() << 32 | self._word() if var.bits > 32 else self._word()
+            values += [(var, value & var.full)] * (chosen >> bit & 1)
+        ttl = self._word(256)
+        return Edit(tuple(values), ttl, tuple(self._counted() for _ in range(self._word())))
+
+    def _counted(self) -> tuple[int, ...]:
+        return self._take(self._word())
+
+    def _node(self, number: int) -> Node:
+        match self._word(7):
+            case 1:
+                return Write(self._edit(), port=self._word(self.ports))
+            case 2:
+                return Write(self._edit(), (self._link(),))
+            case 3:
+                edit, split = self._edit(), Service("FRAGMENT", (self._word(1 << 16),))
+                return Write(edit, (self._link(), self._link()), service=split)
+            case 4:
+                return self._lookup()
+            case 5:
+                return self._service()
+            case 6:
+                rules = self._word(len(self.lists))
+                targets = tuple(self._word(number) for _ in range(self._word()))
+                self._require(
+                    len(targets) >= self._outcomes[rules], "has a decision with no target"
+                )
+                return Decision(rules, targets)
+        return None
+
+    def _lookup(self) -> Lookup:
+        table = self._some_table().identity
+        reply, turned, create, by_source = (bool(self._word(2)) for _ in range(4))
+        ttl, shard, miss = self._word(256), (None, *v.TUPLE)[self._word(5)], self._link()
+        hits = tuple(Hit(*self._some_mapping(), self._link()) for _ in range(self._word()))
+        return Lookup(Question(table, reply, turned), create, by_source, ttl, shard, miss, hits)
+
+    def _service(self) -> Write:
+        edit, name = self._edit(), list(SERVICES)[self._word(len(SERVICES) - 1)]
+        state, source, given = self._some_table().identity, self._word(4), self._word()
+        words = self._counted()
+        mappings = tuple(self._some_mapping()[0] for _ in range(self._word()))
+        links = tuple(self._link() for _ in range(self._word()))
+        service = Service(name, words, 0 if state == identity("") else state, mappings)
+        return Write(edit, links, None, service, (None, given, v.SRC, v.DST)[source])

@@ -1,0 +1,1 @@
+"""The chain as written, run on sets of frames."""

@@ -1,0 +1,277 @@
+"""The chain's elements that can need a service, with the tests that decide whether they do."""
+
+from chainfold.synthesizer.model import chain as elements
+from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.verify.compare.mappings import Hop, identity, mapping_of
+from chainfold.synthesizer.verify.source.site import At, Site
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Event, Service
+from chainfold.synthesizer.verify.symbolic.space import Set
+
+CHECKED = -1  # In place of an input: CheckIPHeader has found the header sound.
+_ECHO_REPLY, _REDIRECT, _ECHO = 0, 5, 8
+_ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
+_NEEDS_IP = (
+    ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
+    | ops.AnswerPing | ops.RewriteErrors | elements.Rewriter | ops.Carry | ops.AnswerPCP
+    | ops.Related
+)  # fmt: skip
+
+
+def serve(site: Site) -> Branches[At]:
+    does, at, now = site.element.behaviour, site.at, site.reader
+    if isinstance(does, _NEEDS_IP) and not at.frame.ip:
+        return site.always(DROPPED)
+    match does:
+        case elements.Gateway():
+            fill = site.call(Service("OPTIONS", does.addresses), site.out(0), site.out(1))
+            return site.when(now[v.IHL].equals(5), site.out(0), fill)
+        case elements.Fragment():
+            long = now[v.LENGTH].between(does.mtu + (v.SHORTEST if does.cuts else at.start) + 1)
+            refused = now[v.IP_FLAGS].masked(1, 1) if does.honors_df else now.space.none
+            cut = site.call(Service("FRAGMENT", (does.mtu,)), site.out(0), site.out(0))
+            rules = [(~long, site.out(0)), (refused, site.out(1))]
+            return site.first(rules, cut if does.cuts else site.out(1))
+        case elements.Rewriter():
+            return _small_rewriter(site, does)
+        case ops.RewriteErrors():
+            return _error_rewriter(site, does)
+        case ops.Related():
+            return _related(site, does)
+        case ops.CheckIP():
+            return _check(site, does)
+        case ops.HostFilter():
+            mine, none = now[v.ETH_DST].equals(does.mac), now.space.none
+            own = now[v.ETH_SRC].equals(does.mac) if does.drops_own else none
+            single, group = (site.out(0, at._replace(group=n)) for n in (0, 1))
+            rules = [(own, site.out(1)), (mine, single), (now.for_group, group)]
+            return site.first(rules, site.out(1) if does.drops_others else single)
+        case ops.PopVLAN():
+            noted, bare = (at._replace(noted=n) if does.notes else at for n in (True, False))
+            pop = site.call(Service("POP_VLAN", (does.notes,)), site.out(0, noted))
+            return site.when(now[v.ETH_TYPE].equals(does.ethertype), pop, site.out(0, bare))
+        case ops.ReportError():
+            made = at.child._replace(start=v.SHORTEST).painted(ops.FIX_SOURCE, does.flags_source)
+            words = (
+                does.source,
+                does.type,
+                does.code,
+                does.mtu,
+                does.next_hop_mtu,
+                *[does.rate] * (does.rate > 0),
+            )
+            onward, redirects = site.out(0, made.heading_for(v.DST)), does.type == _REDIRECT
+            error = site.call(Service("ERROR", words), onward, reads_next_hop=redirects)
+            return site.when(_deserves_error(site, does), error, DROPPED)
+        case ops.AnswerPing():
+            onward = site.out(0, at.painted(ops.PAINT, 0).heading_for(v.DST))
+            return site.when(_icmp(site, 8, _ECHO), site.call(Service("ECHO"), onward), site.out(1))
+        case ops.AnswerARP():
+            asks = _arp(site, 1) & now.has("frame", 42)
+            wanted, onward = now.span(("frame", 38, 4)), site.out(0, at.child)
+            rules = [
+                (
+                    asks & wanted.masked(address, mask),
+                    site.call(Service("ANSWER", _mac(mac)), onward),
+                )
+                for address, mask, mac in does.entries
+            ]
+            return site.first(rules, site.out(1))
+        case ops.ResolveARP() if at.input:
+            learn = Service(
+                "HEAR" if does.shared else "LEARN", (does.timeout,), identity(at.element)
+            )
+            heard = _arp(site, 2) | _arp(site, 1) if does.shared else _arp(site, 2)
+            return site.when(heard, site.call(learn), DROPPED)
+    return site.always(_untested(site))
+
+
+def _untested(site: Site) -> At | Event:
+    does, at = site.element.behaviour, site.at
+    readdressed = at._replace(readdressed=True)
+    match does:
+        case elements.Encapsulate():
+            header = does.destination << 64 | does.source << 16 | does.ethertype
+            splice = Service("SPLICE", (at.start, *header.to_bytes(v.SHORTEST)))
+            return site.call(splice, site.out(0, readdressed._replace(start=0, group=0)))
+        case ops.Paint():
+            return site.out(0, at.painted(does.byte, does.colour))
+        case ops.Distribute():
+            outputs = dict(does.by_colour).get(at.colour(does.byte or 0), does.otherwise)
+            live = [site.out(n) for n in outputs if not site.is_dead(n)] or [DROPPED]
+            return site.call(Service("COPY"), *live) if len(live) > 1 else live[0]
+        case ops.HashSwitch():
+            hashed = Service("HASH", (at.start + does.offset, does.length))
+            return site.call(hashed, *map(site.out, range(does.count)))
+        case ops.RoundRobin():
+            turn = Service("TURN", state=identity(at.element))
+            return site.call(turn, *map(site.out, range(does.count)))
+        case ops.EnsureEthernet():
+            return site.out(0, at._replace(start=0) if at.frame.ip else at)
+        case ops.SetEthernet():
+            return _set_macs(site, does.source, does.destination)
+        case ops.Store(offset, data) if data and (at.start + offset, len(data)) in ((0, 6), (6, 6)):
+            mac = int.from_bytes(data)
+            return _set_macs(site, mac, None) if at.start + offset else _set_macs(site, None, mac)
+        case ops.Store():
+            store = Service("STORE", (at.start + does.offset, *(does.data or b"")))
+            both = site.out(0, readdressed), site.out(1, readdressed)
+            return site.call(store, *both, reads_next_hop=does.data is None)
+        case ops.MirrorEthernet():
+            return site.call(Service("MIRROR_ETHERNET"), site.out(0, readdressed))
+        case ops.MirrorIP():
+            onward = site.out(0, at.heading_for(v.DST) if does.sets_annotation else at)
+            return site.call(Service("MIRROR_IP"), onward)
+        case ops.StoreAddress(field, address):
+            name, var = ("SET_SOURCE", v.SRC) if field == "src" else ("SET_DESTINATION", v.DST)
+            onward = site.out(0, at.heading_for(var) if address is None else at)
+            return site.call(Service(name, (address or 0,)), onward, reads_next_hop=address is None)
+        case ops.FixSource() if at.colour(ops.FIX_SOURCE):
+            onward = site.out(0, at.painted(ops.FIX_SOURCE, 0))
+            return site.call(Service("FIX_SOURCE", (does.address,)), onward)
+        case ops.FixSource():
+            return site.out(0)
+        case ops.SetDSCP():
+            return site.call(Service("DSCP", (does.value,)), site.out(0))
+        case ops.SetChecksum():
+            layer = {"ip": 0, "tcp": v.TCP, "udp": v.UDP}[does.layer]
+            return site.call(Service("CHECKSUM", (layer,)), site.out(0), site.out(1))
+        case ops.PushVLAN(ethertype, None, native) if at.noted:
+            return site.call(Service("PUSH_NOTED", (ethertype, native % 2**32)), site.out(0))
+        case ops.PushVLAN(ethertype, tci, native):
+            push = site.call(Service("PUSH_VLAN", (ethertype, tci or 0)), site.out(0))
+            return site.out(0) if (tci or 0) & 0xFFF == native else push
+        case ops.ResolveARP():
+            words = (
+                does.address,
+                *_mac(does.mac),
+                does.broadcast,
+                does.poll,
+                *[does.timeout] * does.shared,
+            )
+            sent = site.out(0, readdressed._replace(start=0, group=0))
+            asked = site.out(len(site.element.outputs) - 1, at.child)
+            resolve = Service("NEXT_HOP" if does.shared else "RESOLVE", words, identity(at.element))
+            return site.call(resolve, sent, asked, reads_next_hop=True) if at.frame.ip else DROPPED
+        case ops.Carry(nat, inbound):
+            carry = Service("CARRY_IN" if inbound else "CARRY_OUT", nat.words, identity(nat.state))
+            return site.call(carry, site.out(0), site.out(1, at.child))
+        case ops.AnswerPCP(nat):
+            return site.call(Service("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
+    raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source.py")
+
+
+def _mac(mac: int) -> tuple[int, ...]:
+    return divmod(mac, 1 << 32)
+
+
+def _set_macs(site: Site, source: int | None, destination: int | None) -> At | Event:
+    at, given = site.at, {v.ETH_SRC: source, v.ETH_DST: destination}
+    frame = at.frame.write({var: mac for var, mac in given.items() if mac is not None})
+    return site.out(
+        0, at._replace(frame=frame, readdressed=at.readdressed or destination is not None)
+    )
+
+
+def _icmp(site: Site, size: int, *types: int) -> Set:
+    now = site.reader
+    kind = now.span(("transport", 0, 1)).among(types)
+    return now[v.PROTO].equals(v.ICMP) & now.has("transport", size) & kind
+
+
+def _arp(site: Site, operation: int) -> Set:
+    now = site.reader
+    kinds = now.span(("frame", 12, 6)).equals(0x0806_0001_0800)
+    return now.has("frame", 22) & kinds & now.span(("frame", 20, 2)).equals(operation)
+
+
+def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
+    at, now = site.at, site.reader
+    if at.input == CHECKED:
+        bad = now[v.SRC].among(does.bad_sources) & ~now[v.DST].among(does.good_destinations)
+        return site.when(bad, site.out(1), site.out(0, at._replace(next_hop=at.frame.term(v.DST))))
+    if not at.frame.ip:
+        return site.always(site.out(1))
+    checked = at._replace(input=CHECKED)
+    return site.when(
+        now.sound, checked, site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
+    )
+
+
+def _deserves_error(site: Site, does: ops.ReportError) -> Set:
+    now = site.reader
+    src, dst, bad = now[v.SRC], now[v.DST], (0xFFFFFFFF, *does.bad_addresses)
+    short = now[v.PROTO].equals(v.ICMP) & ~now.has("transport", 4)
+    special = now.span(("frame", 26, 1)).among((0, 127)) | src.between(0xE << 28)
+    special |= dst.masked(0xE << 28, 0xF << 28) | src.among(bad) | dst.among(bad)
+    return ~(site.came_for_group | now.later | short | _icmp(site, 4, *ops.ERROR_TYPES) | special)
+
+
+def _runs(site: Site, count: int, sets_annotation: bool) -> list[At | Event]:
+    """Each output, then each again for packets that get a new destination."""
+    moved = site.at.heading_for(v.DST) if sets_annotation else site.at
+    return [site.out(n, at) for at in (site.at, moved) for n in range(count)]
+
+
+def _small_rewriter(site: Site, does: elements.Rewriter) -> Branches[At]:
+    name, count, pings = site.at.element, does.output_count, does.maps == "pings"
+    *before, spec = (s if isinstance(s, tuple) else () for s in does.specs[: site.at.input + 1])
+    words = [sum(map(len, before)), len(spec)]
+    for pattern in does.patterns:
+        words += [pattern.forward_output + count * pings, pattern.reply_output + count]
+    mappings = tuple(mapping_of([Hop(name, does, pattern)]) for pattern in does.patterns)
+    service = Service(
+        "PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings
+    )
+    own = does.specs[site.at.input]
+    passed = site.out(own) if isinstance(own, int) else DROPPED
+    call = site.call(service, *_runs(site, count, does.sets_annotation), passed)
+    return (
+        site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed) if pings else site.always(call)
+    )
+
+
+def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
+    words, mappings = [], []
+    for short_name, offset in does.rewriters:
+        name = f"{site.at.element.partition('/')[0]}/{short_name}"
+        settings = site.chain.elements[name].behaviour
+        assert isinstance(settings, elements.Rewriter)
+        for pattern in settings.patterns:
+            mappings.append(mapping_of([Hop(name, settings, pattern)]))
+            for output in pattern.forward_output, pattern.reply_output:
+                words.append(0 if offset is None else offset + output)
+    service = Service("ERROR_NAT", tuple(words), mappings=tuple(mappings))
+    call = site.call(service, *_runs(site, len(site.element.outputs), does.sets_annotation))
+    return site.when(_icmp(site, 28, *ops.ERROR_TYPES), call, DROPPED)
+
+
+def _related(site: Site, does: ops.Related) -> Branches[At]:
+    now, settings = site.reader, site.chain.elements[does.rewriter].behaviour
+    assert isinstance(settings, elements.Rewriter)
+    ways = [
+        (pattern, reply)
+        for reply in (False, True)
+        for pattern in dict.fromkeys(settings.patterns)
+        if (pattern.reply_output if reply else pattern.forward_output) == does.output
+    ]
+
+    def service(name: str, own: list[tuple[elements.Pattern, bool]]) -> Service:
+        words = (does.from_outside, does.address, *(reply for _, reply in own))
+        mappings = tuple(mapping_of([Hop(does.rewriter, settings, pattern)]) for pattern, _ in own)
+        return Service(name, words, identity(site.at.element), mappings)
+
+    translated, unrelated = site.out(0), site.out(1)
+    transport = now[v.PROTO].among((v.TCP, v.UDP))
+    if site.at.input:
+        note = site.call(service("FLOW_FRAGMENT", ways), DROPPED, unrelated)
+        return site.when(transport & now.fragment, note, unrelated)
+    error = site.call(service("FLOW_ERROR", ways), translated, unrelated)
+    rules: list[tuple[Set, At | Event]] = [(_icmp(site, 8, *_ABOUT_FLOWS), error)]
+    if does.pings:
+        pattern, reply = next(way for way in ways if way[0].src is not None)
+        ping = site.call(service("FLOW_PING", [(pattern, reply)]), translated)
+        rules.append((_icmp(site, 8, _ECHO_REPLY if reply else _ECHO), ping))
+        transport |= now[v.PROTO].equals(v.ICMP)
+    fragment = site.call(service("FLOW_FRAGMENT", ways), translated, unrelated)
+    return site.first([*rules, (transport & now.later, fragment)], site.out(2))

@@ -1,0 +1,110 @@
+"""A chain as a table: for each fate, the packets that may meet it."""
+
+from typing import NamedTuple
+
+from chainfold.synthesizer.verify.machines.effects import SERVICES
+from chainfold.synthesizer.verify.source.alone import Alone, Move, Point
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.boxes import value_text
+from chainfold.synthesizer.verify.symbolic.change import Change, commit
+from chainfold.synthesizer.verify.symbolic.events import Leaves
+from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.space import Set
+from chainfold.synthesizer.verify.symbolic.variables import Var
+
+_RESOLVING = {"RESOLVE": 5, "NEXT_HOP": 6}  # With the words before a next hop that is known.
+_SHOWN = (v.ETH_SRC, v.ETH_DST, v.ETH_TYPE, v.DSCP, *v.TUPLE)
+
+
+class Fate(NamedTuple):
+    port: str
+    writes: tuple[tuple[Var, tuple[int, int]], ...] = ()  # Each field's range of new values.
+    ttl: int = 0
+    gateways: frozenset[tuple[int, ...]] = frozenset()  # That fill in its options.
+    services: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
+    made: bool = False  # What leaves is not the packet, but an answer to it.
+
+    def after(self, change: Change) -> "Fate":
+        """The same fate, for frames that have yet to meet `change`."""
+        earlier = {var: ends for var, ends in change.sets.items() if ends != (0, var.full)}
+        writes = earlier | dict(self.writes)
+        shown = tuple((var, writes[var]) for var in _SHOWN if var in writes)
+        return self if self.made else self._replace(writes=shown, ttl=self.ttl + change.ttl)
+
+    def stamped(self, frame: Frame | None) -> "Fate":
+        return (
+            self
+            if self.made or not frame
+            else self._replace(gateways=self.gateways | set(frame.stamps))
+        )
+
+
+class Way(NamedTuple):
+    entry: str
+    reply: bool  # Then its packets are given as the first rewriter to know them restores them.
+
+
+def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
+    """Works back from the exits, through every move, to the packets as they entered."""
+    space = search.space
+    found: dict[Way, dict[Fate, Set]] = {}
+    known: dict[tuple[Point, str, Fate], Set] = {}
+    waiting = [
+        (
+            point,
+            entry,
+            Fate(point.event.port).after(commit(point.event.frame)[0]).stamped(point.event.frame),
+            space.all,
+        )
+        for point, entry in search.moves
+        if isinstance(point.event, Leaves)
+    ]
+    while waiting:
+        point, entry, fate, frames = waiting.pop()
+        seen = known.get((point, entry, fate), space.none)
+        known[point, entry, fate] = seen | frames
+        for move in search.moves[point, entry]:
+            asks = move.service in _RESOLVING and move.effect and move.effect.makes  # A detail.
+            if asks or not (part := frames & move.arrived & ~seen).satisfiable():
+                continue
+            if move.origin and not move.reply:
+                for change in reversed(move.changes):
+                    part = change.before(space, part)
+                waiting.append((move.origin, entry, _earlier(fate, move), part & move.frames))
+                continue
+            table = found.setdefault(Way(entry, move.reply), {})
+            part = space.forget(part, (v.GROUP, *space.spares.values()))
+            bare = space[v.IHL].between(0, 5)
+            for own, some in (
+                (fate, part & ~bare),
+                (fate._replace(gateways=frozenset()), part & bare),
+            ):
+                table[own] = table.get(own, space.none) | some
+    return found
+
+
+def _earlier(fate: Fate, move: Move) -> Fate:
+    if fate.made:
+        return fate
+    if move.effect and move.effect.makes:
+        return Fate(fate.port, services=frozenset({(move.service, move.words)}), made=True)
+    for change in reversed(move.changes):
+        fate = fate.after(change)
+    noted = {(move.service, move.words)} if move.service not in ("", "CHECK") else set()
+    return fate._replace(services=fate.services | noted).stamped(move.written)
+
+
+def _service_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
+    if name in _RESOLVING and words[_RESOLVING[name] :]:
+        return f"by way of {value_text(v.DST, words[-1], words[-1])}"
+    if made and name in ("CARRY_OUT", "CARRY_IN"):
+        return "an ICMP error, if the NAT refuses it"
+    return SERVICES[name]
+
+
+def phrase(fate: Fate) -> str:
+    done = [_service_phrase(name, words, fate.made) for name, words in sorted(fate.services)]
+    written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
+    written += [f"ttl-{fate.ttl}"] * bool(fate.ttl) + ["options filled in"] * bool(fate.gateways)
+    how = f" with {' '.join(written)}" if written else ""
+    return f"out of {fate.port}{how}" + (f" ({', '.join(dict.fromkeys(done))})" if done else "")

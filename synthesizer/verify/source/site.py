@@ -1,0 +1,97 @@
+"""A frame's position in the chain as written, and the means to say where it goes from there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from chainfold.synthesizer.model.chain import Chain, Discard, Element, Forward, Rewriter
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Calling, Event, Service
+from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader
+from chainfold.synthesizer.verify.symbolic.space import Set
+from chainfold.synthesizer.verify.symbolic.variables import Term, Var
+
+
+class At(NamedTuple):
+    element: str
+    input: int
+    frame: Frame
+    start: int = 0  # Of the data, in the frame.
+    next_hop: Term = 0
+    group: Term = 0  # Whether DropBroadcasts takes it for a broadcast.
+    readdressed: bool = False
+    paints: tuple[tuple[int, int], ...] = ()
+    noted: bool = False  # It carries a VLAN tag that was removed.
+    renewed: bool = False  # `next_hop` names a field as the service before will leave it.
+    cleared: bool = False  # It may go on from a `Reading`.
+    watched: int = -1
+    lenient: bool = False  # It is taken to have a sound header, no options, and to fit every link.
+
+    def colour(self, byte: int) -> int:
+        return dict(self.paints).get(byte, 0)
+
+    def painted(self, byte: int, colour: int) -> "At":
+        paints = dict(self.paints) | {byte: colour}
+        return self._replace(paints=tuple(sorted(item for item in paints.items() if item[1])))
+
+    def heading_for(self, field: Var) -> "At":
+        return self._replace(next_hop=field, renewed=True)
+
+    @property
+    def child(self) -> "At":
+        """A new packet that the element makes."""
+        return At(self.element, self.input, self.frame, readdressed=True)
+
+
+@dataclass(frozen=True)
+class Arrival(Event):
+    """A TCP or UDP packet is at a rewriter of flows."""
+
+    at: At
+    settings: Rewriter
+
+    def __hash__(self) -> int:
+        return hash(self.at)
+
+
+class Site(NamedTuple):
+    chain: Chain
+    element: Element
+    at: At
+    reader: Reader
+
+    def is_dead(self, output: int | None) -> bool:
+        """Whether it leads straight to a drop."""
+        element, passed = self.element, set()
+        while output is not None and output < len(element.outputs):
+            element, output = self.chain.elements[element.outputs[output].element], 0
+            if not isinstance(element.behaviour, Forward) or element.name in passed:
+                return isinstance(element.behaviour, Discard)
+            passed.add(element.name)
+        return True
+
+    def out(self, output: int | None, at: At | None = None) -> At | Event:
+        if output is None or self.is_dead(output):
+            return DROPPED
+        name, number = self.element.outputs[output]
+        return (at or self.at)._replace(element=name, input=number)
+
+    @property
+    def came_for_group(self) -> Set:
+        return self.reader.space.word(self.at.group, 1).bits[0]
+
+    def always(self, onward: At | Event) -> Branches[At]:
+        return [(onward, self.reader.space.all)]
+
+    def when(self, holds: Set, yes: At | Event, no: At | Event) -> Branches[At]:
+        return [(yes, holds), (no, ~holds)]
+
+    def first(self, rules: Sequence[tuple[Set, At | Event]], otherwise: At | Event) -> Branches[At]:
+        return self.reader.space.decide(rules, otherwise).items()
+
+    def call(self, service: Service, *outputs: At | Event, reads_next_hop: bool = False) -> Event:
+        blank = Frame(True)
+        onward = (
+            o._replace(frame=blank, watched=-1) if isinstance(o, At) else None for o in outputs
+        )
+        hop = self.at.next_hop if reads_next_hop else None
+        return Calling(service, self.at.frame, tuple(onward), hop)

@@ -1,0 +1,1 @@
+"""Sets of frames, and the operations that proofs need of them."""

@@ -1,0 +1,133 @@
+"""Moves a proof on to new variables, once a lookup or a service has changed the frame.
+
+Afterwards the variables describe the changed frame, so a loop comes back to sets that it has had.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+from typing import Literal, NamedTuple
+
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.frame import TRANSPORT_CHECKSUMS, Frame
+from chainfold.synthesizer.verify.symbolic.space import Set, Space
+from chainfold.synthesizer.verify.symbolic.variables import Term, Var
+
+Ranges = dict[Var, tuple[int, int]]
+
+
+def anything(*changed: Var) -> Ranges:
+    return {var: (0, var.full) for var in changed}
+
+
+def fixed(values: dict[Var, int]) -> Ranges:
+    return {var: (value, value) for var, value in values.items()}
+
+
+@dataclass(frozen=True)
+class Change:
+    """All at once. A variable that is moved from must be set or moved to."""
+
+    sets: Ranges = field(default_factory=dict)  # Each gets any value in its range.
+    moves: dict[Var, Var] = field(default_factory=dict)  # To, from.
+    ttl: int = 0
+    # Which bytes with no name it may change: the IP checksum, whatever may be a checksum, a port or
+    # an option, or all.
+    scrambles: Literal["nothing", "header", "checksums", "all"] = "nothing"
+    ensures: Set | None = None
+    keeps: tuple[Var, ...] = ()  # Of those that it sets: a port that a NAT keeps if it can.
+    mends: bool = False  # It may put a wrong IP checksum right.
+
+    def usual(self, space: Space) -> "Change":
+        kept = Change({var: self.sets[var] for var in self.keeps}, ensures=self.ensures)
+        sets = {var: ends for var, ends in self.sets.items() if var not in self.keeps}
+        return replace(self, sets=sets, ensures=kept._result(space), keeps=())
+
+    def after(self, space: Space, frames: Set) -> Set:
+        if self.ttl:
+            ttl = space[v.TTL]
+            frames = space.substitute(frames, {v.TTL: ttl.plus(self.ttl)})
+        if self.mends:
+            frames |= space.forget(frames, [v.SUMS]) & space[v.SUMS].equals(1)
+        lost = {*self._set(space), *self.moves} - set(self.moves.values())
+        renamed = {old: space[new] for new, old in self.moves.items()}
+        return space.substitute(space.forget(frames, lost), renamed) & self._result(space)
+
+    def before(self, space: Space, frames: Set) -> Set:
+        """The frames that it can turn into one of `frames`."""
+        frames = space.forget(frames & self._result(space), self._set(space))
+        if self.mends:
+            frames |= space.forget(frames & space[v.SUMS].equals(1), [v.SUMS])
+        words = {new: space[old] for new, old in self.moves.items()}
+        if self.ttl:
+            words[v.TTL] = space[v.TTL].plus(-self.ttl)
+        return space.substitute(frames, words)
+
+    def _result(self, space: Space) -> Set:
+        result = space.all if self.ensures is None else self.ensures
+        for var, (low, high) in self.sets.items():
+            result &= space[var].between(low, high)
+        return result
+
+    def _set(self, space: Space) -> list[Var]:
+        if self.scrambles == "nothing":
+            return list(self.sets)
+        hit = [
+            var
+            for (base, at), var in space.bytes.items()
+            if self.scrambles == "all"
+            or (base == "frame" and (at < 34 or self.scrambles == "checksums"))
+            or (at in TRANSPORT_CHECKSUMS and base == "transport" and self.scrambles == "checksums")
+        ]
+        disturbed = [var for var in space.spares.values() if var.bits == 8]
+        return [*self.sets, *hit, *disturbed]
+
+    def keeping(self, space: Space, term: Term) -> tuple["Change", Term]:
+        """The same change, and what to call the present value of `term` after it."""
+        if isinstance(term, int) or (term not in self.sets and term not in self.moves):
+            return self, term
+        for new, old in self.moves.items():
+            if old is term:
+                return self, new
+        kept = space.spare("annotation", term.bits)
+        return replace(self, moves=self.moves | {kept: term}), kept
+
+
+class Effect(NamedTuple):
+    """One thing that a service may do."""
+
+    output: int
+    change: Change
+    guard: Set | None = None  # The frames that it can happen to.
+    makes: bool = False  # The result is a new packet.
+    restores: bool = False  # A carrier NAT's mapping lets it in, so it counts as a reply.
+
+
+def commit(*frames: Frame) -> tuple[Change, list[Frame]]:
+    """Makes real the writes that all of `frames` have had. Returns what is left of each."""
+    ttl = min(frame.ttl for frame in frames)
+    columns = zip(*(frame.stamps for frame in frames), strict=False)
+    stamps = len(list(takewhile(lambda each: len(set(each)) == 1, columns)))
+    shared = {
+        var: term
+        for var, term in frames[0].writes
+        if isinstance(term, int) and all(frame.term(var) == term for frame in frames)
+    }
+    sets = fixed(shared)
+    if shared.get(v.ETH_TYPE, v.IPV4) != v.IPV4:
+        sets |= fixed({v.DEPTH: v.NOT_IP})
+    moved = stamps or any(var in shared for var in v.TUPLE)
+    change = Change(
+        sets, {}, ttl, "checksums" if moved else "header" if ttl else "nothing", mends=bool(stamps)
+    )
+    return change, [
+        frame.write({var: var for var in shared})._replace(
+            ttl=frame.ttl - ttl, stamps=frame.stamps[stamps:]
+        )
+        for frame in frames
+    ]
+
+
+def flush(frame: Frame) -> Change:
+    """Makes all of its writes real. A port that was only chosen may then be any."""
+    change, [left] = commit(frame)
+    return replace(change, sets=change.sets | anything(*dict(left.writes)))

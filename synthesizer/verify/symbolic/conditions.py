@@ -1,0 +1,57 @@
+"""The frames for which a filter's condition holds."""
+
+from collections.abc import Iterable
+
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
+from chainfold.synthesizer.verify.symbolic.frame import Reader
+from chainfold.synthesizer.verify.symbolic.frame import Span as Span
+from chainfold.synthesizer.verify.symbolic.space import Set
+from chainfold.synthesizer.verify.symbolic.variables import SHORTEST
+
+
+def _span(test: Compare, start: int) -> Span:
+    if test.base == "transport":
+        return "transport", test.offset, test.size
+    return "frame", test.offset + {"frame": 0, "data": start, "ip": SHORTEST}[test.base], test.size
+
+
+def spans(expressions: Iterable[Expression], start: int) -> list[Span]:
+    """All that they read, when the element's data begins at byte `start`."""
+    found: dict[Span, None] = {}
+    waiting = list(expressions)
+    while waiting:
+        item = waiting.pop()
+        if isinstance(item, Compare):
+            found[_span(item, start)] = None
+        else:
+            waiting += [item.term] if isinstance(item, Not) else item.terms
+    return list(found)
+
+
+class Holds:
+    def __init__(self, reader: Reader, start: int = 0) -> None:
+        self._reader = reader
+        self._start = start
+
+    def __call__(self, condition: Expression) -> Set:
+        if isinstance(condition, Compare):
+            return self._compare(condition)
+        if isinstance(condition, Not):
+            return ~self(condition.term)
+        if not isinstance(condition, All):
+            return self._reader.space.union(map(self, condition.terms))
+        result = self._reader.space.all
+        for term in condition.terms:
+            result &= self(term)
+        return result
+
+    def _compare(self, test: Compare) -> Set:
+        base, offset, size = span = _span(test, self._start)
+        value, most = test.value, test.mask
+        low, high = {
+            "<": (0, value - 1), "<=": (0, value), ">": (value + 1, most), ">=": (value, most),
+        }.get(test.operator, (value, value))  # fmt: skip
+        inside = self._reader.span(span).between(low, high, test.mask)
+        return self._reader.has(base, offset + size) & (
+            ~inside if test.operator == "!=" else inside
+        )

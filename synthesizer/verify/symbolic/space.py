@@ -1,0 +1,242 @@
+"""Sets of frames as BDDs, and the few operations that proofs need of them."""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+from oxidd.bcdd import BCDDFunction
+from oxidd.util import DDMemoryError
+
+from chainfold.common.bdd_memory import blame_memory, new_manager
+from chainfold.common.errors import ChainfoldError
+from chainfold.synthesizer.model.chain import Branch, Chain, Routes
+from chainfold.synthesizer.verify.symbolic.variables import ORDER, Base, Term, Var
+
+T = TypeVar("T", bound=Hashable)
+Set: TypeAlias = BCDDFunction
+Values: TypeAlias = dict[Var, int]
+
+MOST_NODES = 100_000_000  # About 3 GB, touched only as nodes are made.
+
+
+class Word:
+    """A number whose bits, the highest first, each depend on the frame."""
+
+    def __init__(self, space: "Space", bits: Sequence[Set]) -> None:
+        self._space = space
+        self.bits = tuple(bits)
+        self.full = (1 << len(bits)) - 1
+        self._known: dict[tuple[int, ...], Set] = {}
+
+    def masked(self, value: int, mask: int) -> Set:
+        if value & ~(mask & self.full):
+            return self._space.none
+        result = self._space.all
+        for shift in range(0, len(self.bits), 8):
+            if part := mask & self.full & 0xFF << shift:
+                key = value & part, part
+                if (known := self._known.get(key)) is None:
+                    known = self._space.all
+                    for n in range(shift, part.bit_length()):
+                        if part >> n & 1:
+                            known &= self.bits[~n] if value >> n & 1 else ~self.bits[~n]
+                    self._known[key] = known
+                result = known & result
+        return result
+
+    def equals(self, value: int) -> Set:
+        return self.masked(value, self.full)
+
+    def among(self, values: Iterable[int]) -> Set:
+        return self._space.union(map(self.equals, values))
+
+    def between(self, low: int, high: int | None = None, mask: int = -1) -> Set:
+        """The bits of `mask` alone make a number from `low` to `high`."""
+        high, mask = self.full if high is None else min(high, self.full), mask & self.full
+        if low >= high:
+            return self.masked(low, mask) if low == high else self._space.none
+        span = high - low
+        if not span & (span + 1) and not low & span:
+            return self.masked(low, mask & ~span)
+        if (low, high, mask) not in self._known:
+            above = below = self._space.all
+            for n, bit in enumerate(reversed(self.bits)):
+                one = bit if mask >> n & 1 else self._space.none
+                above = one & above if low >> n & 1 else one | above
+                below = ~one | below if high >> n & 1 else ~one & below
+            self._known[low, high, mask] = above & below
+        return self._known[low, high, mask]
+
+    def plus(self, amount: int) -> "Word":
+        """Wraps round, so a negative amount subtracts."""
+        carry, bits = self._space.none, []
+        for n, bit in enumerate(reversed(self.bits)):
+            bits.append(~(bit ^ carry) if amount >> n & 1 else bit ^ carry)
+            carry = bit | carry if amount >> n & 1 else bit & carry
+        return Word(self._space, bits[::-1])
+
+    def where(self, present: Set) -> "Word":
+        """Zero for other frames."""
+        return Word(self._space, [bit & present for bit in self.bits])
+
+    def same(self, other: "Word") -> Set:
+        result = self._space.all
+        for own, theirs in zip(self.bits[::-1], other.bits[::-1], strict=True):
+            result &= own.equiv(theirs)
+        return result
+
+    def below(self, other: "Word") -> Set:
+        result = self._space.none
+        for own, theirs in zip(self.bits[::-1], other.bits[::-1], strict=True):
+            result = own.equiv(theirs).ite(result, theirs)
+        return result
+
+
+class Space:
+    """The variables of one proof. `rules` is about how many its lists have."""
+
+    def __init__(self, rules: int = 0) -> None:
+        cache = 1 << min(22, max(14, (512 * rules).bit_length()))
+        self._manager = new_manager(MOST_NODES, cache)
+        self.all, self.none = self._manager.true(), self._manager.false()
+        self.memo: dict[Hashable, Any] = {}  # For what other modules derive from these variables.
+        self.numbers: dict[Var, range] = {}
+        self.bytes: dict[tuple[Base, int], Var] = {}  # Those that have no name.
+        self.spares: dict[Hashable, Var] = {}
+        self._owners: dict[int, tuple[Var, int]] = {}  # By number, with the bit's weight.
+        self._words: dict[tuple[Term, int], Word] = {}
+        self._cubes: dict[frozenset[Var], Set] = {}
+        for group in ORDER:
+            self._add(group)
+
+    def _add(self, group: Sequence[Var]) -> None:
+        numbers = self._manager.add_vars(sum(var.bits for var in group))
+        for n, var in enumerate(group):
+            self.numbers[var] = numbers[n :: len(group)]
+            self._owners |= {at: (var, 1 << k) for k, at in enumerate(reversed(self.numbers[var]))}
+
+    def byte(self, base: Base, at: int) -> Var:
+        if (base, at) not in self.bytes:
+            self.bytes[base, at] = Var(f"{base}[{at}]", 8, base, 8 * at)
+            self._add([self.bytes[base, at]])
+        return self.bytes[base, at]
+
+    def spare(self, purpose: Hashable, bits: int) -> Var:
+        """A value of which nothing is known, but that it is the same for the same purpose."""
+        if purpose not in self.spares:
+            self.spares[purpose] = Var(f"spare {len(self.spares)}", bits)
+            self._add([self.spares[purpose]])
+        return self.spares[purpose]
+
+    def __getitem__(self, var: Var) -> Word:
+        return self.word(var, var.bits)
+
+    def word(self, term: Term, bits: int) -> Word:
+        if (term, bits) not in self._words:
+            if isinstance(term, Var):
+                made = [self._manager.var(n) for n in self.numbers[term]]
+            else:
+                made = [self.all if term >> n & 1 else self.none for n in reversed(range(bits))]
+            self._words[term, bits] = Word(self, made)
+        return self._words[term, bits]
+
+    def union(self, sets: Iterable[Set]) -> Set:
+        """In pairs, since adding many small sets to one large one is quadratic."""
+        level = list(sets) or [self.none]
+        while len(level) > 1:
+            paired = [a | b for a, b in zip(level[::2], level[1::2], strict=False)]
+            level = paired + level[2 * len(paired) :]
+        return level[0]
+
+    def exactly(self, values: Mapping[Var, int]) -> Set:
+        result = self.all
+        for var in sorted(values, key=lambda var: -self.numbers[var][0]):
+            result = self[var].equals(values[var]) & result
+        return result
+
+    def forget(self, frames: Set, gone: Iterable[Var]) -> Set:
+        """Lets those variables take any value."""
+        key = frozenset(gone)
+        if key not in self._cubes:
+            self._cubes[key] = self.exactly({var: var.full for var in key})
+        return frames.exists(self._cubes[key]) if key else frames
+
+    def keep(self, frames: Set, kept: Iterable[Var]) -> Set:
+        return self.forget(frames, self.numbers.keys() - set(kept))
+
+    def substitute(self, frames: Set, words: Mapping[Var, Word]) -> Set:
+        pairs = [p for var, w in words.items() for p in zip(self.numbers[var], w.bits, strict=True)]
+        return frames.substitute(BCDDFunction.make_substitution(pairs)) if pairs else frames
+
+    def pick(self, frames: Set, liked: Mapping[Var, int]) -> Values:
+        """One of `frames`. From the first variable down, each bit is that of `liked` if it can be."""
+        values = dict.fromkeys(self.numbers, 0) | dict(liked)
+        while (number := frames.node_var()) is not None:
+            var, bit = self._owners[number]
+            branches = frames.cofactors()
+            assert branches
+            one = branches[0].satisfiable() if values[var] & bit else not branches[1].satisfiable()
+            values[var] = values[var] | bit if one else values[var] & ~bit
+            frames = branches[not one]
+        return values
+
+    def first_match(self, levels: Sequence[Mapping[T, Set]]) -> tuple[Set, dict[T, Set]]:
+        """What any level matches, and what each outcome gets when the first level to match decides.
+
+        The outcomes of one level may overlap, and then each gets those frames.
+        """
+        if len(levels) <= 1:
+            only = dict(levels[0]) if levels else {}
+            return self.union(only.values()), only
+        early, outcomes = self.first_match(levels[: len(levels) // 2])
+        late, later = self.first_match(levels[len(levels) // 2 :])
+        covered = early | late
+        if len(outcomes.keys() | later.keys()) == 1:
+            return covered, dict.fromkeys(outcomes | later, covered)
+        for outcome, frames in later.items():
+            outcomes[outcome] = early.ite(outcomes.get(outcome, self.none), frames)
+        return covered, outcomes
+
+    def decide(self, rules: Iterable[tuple[Set, T]], default: T) -> dict[T, Set]:
+        """A partition of all frames, by the first rule that holds."""
+        levels = [{outcome: match} for match, outcome in rules if match.satisfiable()]
+        outcomes = self.first_match([*levels, {default: self.all}])[1]
+        return {outcome: frames for outcome, frames in outcomes.items() if frames.satisfiable()}
+
+
+def space_for(*chains: Chain) -> Space:
+    every = [element.behaviour for chain in chains for element in chain.elements.values()]
+    return Space(
+        sum(
+            len(b.cases) if isinstance(b, Branch) else len(b.routes) if isinstance(b, Routes) else 1
+            for b in every
+        )
+    )
+
+
+def divide(frames: Set, partition: Mapping[T, Set]) -> Iterator[tuple[T, Set]]:
+    """The parts of `frames`. A sample says which part to try next, because showing that two large
+    sets have nothing in common costs far more than intersecting two that are alike."""
+    left = dict(partition)
+    while len(left) > 1 and frames.satisfiable():
+        sample = frames.pick_cube_dd()
+        outcome = next(key for key, part in left.items() if (sample & part).satisfiable())
+        part = left.pop(outcome)
+        yield outcome, frames & part
+        frames &= ~part
+    if frames.satisfiable():
+        yield next(iter(left)), frames
+
+
+def too_intricate(what: str) -> ChainfoldError:
+    cause = f"this chain is too intricate for a proof: {what}"
+    return ChainfoldError(None, cause, "split it, or simplify its loops and its largest filter")
+
+
+@contextmanager
+def bounded_memory() -> Iterator[None]:
+    try:
+        yield
+    except DDMemoryError:
+        blame_memory(MOST_NODES)
+        raise too_intricate("its rules overlap in too many ways") from None

@@ -1,0 +1,1 @@
+"""A chain in Mininet, with a host on each port."""

@@ -1,0 +1,107 @@
+"""Chooses the name and addresses of the lab's host on each port."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from chainfold.synthesizer.model.chain import Chain, Element, Encapsulate, Routes, Send, device_name
+from chainfold.synthesizer.model.fields import GROUP_BIT
+from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.model.operations import AnswerARP
+from chainfold.synthesizer.reference.interpreter import Interpreter
+
+# Hosts have it and send to it, so that a frame whose addresses the chain leaves alone still arrives.
+_SHARED_MAC = 0x020000000001
+_TEST_NETWORK = 0xC6120002  # 198.18.n.2, for a port that no route leads to.
+_ARP_REQUEST = bytes.fromhex("ffffffffffff 020000000001 0806 0001 0800 0604 0001 020000000001")
+_PROMPT_WORDS = (
+    "s1 net exit quit help link links nodes dump sh py px time source switch ports counters"
+)
+
+
+class Host(NamedTuple):
+    name: str
+    port: str
+    addresses: tuple[int, ...]
+    mac: int
+    gateway_mac: int
+    gateway: int | None  # An address that the chain answers ARP for, on this port.
+
+
+def plan_hosts(chain: Chain) -> list[Host]:
+    """A host takes the MAC address that the chain sends to, and an address that it routes there."""
+    chain = _bridged(chain)
+    devices = [port.partition(".")[2] for port in chain.ports]
+    hosts = []
+    for index, (port, device) in enumerate(zip(chain.ports, devices, strict=True)):
+        usable = re.fullmatch("[a-z][a-z0-9]{2,9}", device) and devices.count(device) == 1
+        name = device if usable and device not in _PROMPT_WORDS.split() else f"h{index + 1}"
+        mac = gateway = _SHARED_MAC
+        for element in chain.elements.values():
+            if (
+                isinstance(header := element.behaviour, Encapsulate)
+                and _leads_to(chain, element) == port
+            ):
+                mac = mac if header.destination & GROUP_BIT else header.destination
+                gateway = gateway if header.source & GROUP_BIT else header.source
+        addresses = chain.hosts.get(port) or (_routed(chain, port) or _TEST_NETWORK + (index << 8),)
+        hosts.append(
+            Host(name, port, addresses, mac, gateway, _answering(chain, port, addresses[0]))
+        )
+    return hosts
+
+
+def _bridged(chain: Chain) -> Chain:
+    """As it would be if each opaque function were a wire."""
+    wires = {port: function.across(port) for function in chain.opaque for port in function.ports}
+    return replace(chain, links=chain.links | wires, ports=chain.ends(chain.ports))
+
+
+def function_host(function: Opaque, number: int, hosts: list[Host]) -> str:
+    """The name of the host that is an opaque function on switch ports."""
+    taken = [*_PROMPT_WORDS.split(), *(host.name for host in hosts)]
+    usable = re.fullmatch("[a-z][a-z0-9]{2,9}", function.name) and function.name not in taken
+    return function.name if usable else f"f{number}"
+
+
+def _answering(chain: Chain, port: str, host: int) -> int | None:
+    """The nearest address for which `host` gets an answer when it asks."""
+    answers = (e.behaviour for e in chain.elements.values() if isinstance(e.behaviour, AnswerARP))
+    owned = {entry.address for does in answers for entry in does.entries if entry.mask & 1}
+    for address in sorted(owned - {host}, key=lambda a: a ^ host) if port in chain.entries else ():
+        question = _ARP_REQUEST + host.to_bytes(4) + bytes(6) + address.to_bytes(4)
+        outputs = Interpreter(chain).send(port, question)
+        if any(out.port == port and out.frame[20:22] == b"\0\2" for out in outputs):
+            return address
+    return None
+
+
+def _leads_to(chain: Chain, element: Element) -> str | None:
+    """The port at the end of a run of first outputs, unless a later function readdresses the frame."""
+    crossed = False
+    for _ in chain.elements:
+        if isinstance(element.behaviour, Send):
+            device = device_name(element.name, element.behaviour.device)
+            if chain.links.get(device) not in chain.receivers:
+                return device
+            element, crossed = chain.elements[chain.receivers[chain.links[device]]], True
+        elif element.outputs and not (crossed and isinstance(element.behaviour, Encapsulate)):
+            element = chain.elements[element.outputs[0].element]
+        else:
+            break
+    return None
+
+
+def _routed(chain: Chain, port: str) -> int | None:
+    for element in chain.elements.values():
+        if isinstance(element.behaviour, Routes):
+            routes = element.behaviour.routes
+            ends = [_leads_to(chain, chain.elements[output.element]) for output in element.outputs]
+            taken = {route.address for route in routes}
+            for route in routes:
+                if ends[route.output] == port and 0 < route.mask <= 0xFFFFFFF8:
+                    return next(
+                        (a for a in range(route.address + 2, route.address + 7) if a not in taken),
+                        None,
+                    )
+    return None

@@ -1,0 +1,1 @@
+"""Loads compiled files into a switch as they are, hand edits included."""

@@ -1,0 +1,1 @@
+"""Sends recorded frames through a real switch and real rewriters."""

@@ -1,0 +1,1 @@
+"""Starts switches and rewriters, and the links and namespaces that hold them."""
