@@ -32,7 +32,7 @@ from chainfold.synthesizer.passes.lower.counted_lines import counted_places
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.passes.place.placement import Placement, place
 from chainfold.synthesizer.passes.prune.decisions import Decisions
-from chainfold.synthesizer.passes.prune.redundancy import Memory
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache
 from chainfold.synthesizer.passes.specialise import filtered_by
 
 _QUICKLY_LAID_OUT = 50_000  # Rules.
@@ -78,7 +78,7 @@ def compile_chain(
     chain: Chain,
     options: Options,
     announce: Callable[[str], None] = _unheard,
-    memory: Memory | None = None,
+    memory: PruneCache | None = None,
 ) -> Compiled:
     """`announce` is told of each phase as it starts. `memory` only saves time.
 
@@ -118,7 +118,7 @@ def _plan(chain: Chain, decisions: Decisions, announce: Callable[[str], None]) -
 
 @contextmanager
 def _decisions(
-    kept: frozenset[Place] = frozenset(), memory: Memory | None = None
+    kept: frozenset[Place] = frozenset(), memory: PruneCache | None = None
 ) -> Iterator[Decisions]:
     try:
         yield Decisions(Headers(), kept, memory)
@@ -132,7 +132,7 @@ def _for_openflow(compiled: Compiled, decisions: Decisions) -> Compiled:
     options, plan = compiled.options, compiled.plan
     speech = Dialect(extended=options.target == "ovs", exact=options.exact)
     stages = openflow.stages_for(options.max_tables)
-    placement = place(plan, decisions, speech.abilities(plan, stages))
+    placement = place(plan, decisions, speech.capabilities(plan, stages))
     _check_rules(placement, options)
     bank_size = stages + openflow.FIXED_TABLES
     layout = openflow.Layout(
@@ -160,12 +160,12 @@ def _for_p4(compiled: Compiled, decisions: Decisions) -> Compiled:
     tofino = options.target == "tofino"
     # Tofino reads a length from the IP header, which will do for an MTU but not for a filter.
     lacks_length = tofino and (options.exact or LENGTH in plan.filtered_by)
-    placement = place(plan, decisions, p4_keys.abilities(plan, knows_length=not lacks_length))
+    placement = place(plan, decisions, p4_keys.capabilities(plan, knows_length=not lacks_length))
     _check_rules(placement, options)
     layout = p4.Layout(plan, placement, compiled.rack, compiled.program.classes, options.generation)
     pipeline = layout.pipeline(with_returns=options.placed)
     warnings = p4_source.check_sizes(pipeline, p4_source.folder_or_bundled(options.p4src), tofino)
-    unseen = [p4_keys.LENGTH_DEVIATION] * (plan.mtu is not None) + [UNCHECKED] * plan.checks
+    unseen = [p4_keys.LENGTH_DEVIATION] * (plan.mtu is not None) + [UNCHECKED] * plan.reads_ip_valid
     found = tuple(unseen) if tofino and not lacks_length else ()
     return replace(
         compiled, placement=placement, pipeline=pipeline, deviations=found, warnings=warnings

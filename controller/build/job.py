@@ -23,10 +23,10 @@ from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.synthesizer.model import heritage
+from chainfold.synthesizer.model import nat_history
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.passes.lower.elements import lower
-from chainfold.synthesizer.passes.prune.redundancy import Memory
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache
 from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
@@ -36,7 +36,7 @@ from chainfold.synthesizer.verify.machines.rack import ENTRY_FILES
 _PROVED_REWRITERS = 2
 _NARROWED_ROWS = 500  # A smaller build is proved whole.
 
-_memory = Memory()
+_memory = PruneCache()
 _decoded = lru_cache(2)(decoded)
 
 
@@ -48,8 +48,8 @@ def _read(bundle: Bundle) -> Chain:
 
 def _chain(bundle: Bundle, earlier: str) -> tuple[Chain, str]:
     """As it follows a version with that heritage, and with its own."""
-    chain, own = heritage.inherit(_read(bundle), heritage.decoded(earlier))
-    return chain, heritage.encoded(own)
+    chain, own = nat_history.apply_history(_read(bundle), nat_history.decode_history(earlier))
+    return chain, nat_history.encode_history(own)
 
 
 def _built_from(build: Build) -> Chain:
@@ -124,7 +124,9 @@ def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
         chains = [narrowing.chain(chain) for chain in chains]
     try:
         texts = dict(old.files), dict(new.files)
-        found = compare(chains[0], chains[1], lambda _: None, texts, heritage.decoded(earlier))
+        found = compare(
+            chains[0], chains[1], lambda _: None, texts, nat_history.decode_history(earlier)
+        )
         return comparison_lines(found)
     except ChainfoldError as error:
         return [f"no diff: {error}"]

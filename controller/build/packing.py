@@ -52,7 +52,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         return lines.setdefault(place[:2], len(lines))
 
     tallies = Tallies(compiled)
-    texts = {leaf: report.describe(plan, leaf) for _, leaf in placement.fates}
+    texts = {leaf: report.describe(plan, leaf) for _, leaf in placement.leaves}
 
     def note(entry: Any) -> int | str | None:
         if tables[entry.table].kind == "class":
@@ -68,7 +68,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
     }
     shortcuts = (
         (compiled.program.classes[leaf], tuple(map(_row, pipeline.shortcut(leaf, 0))))
-        for leaf in placement.shortcuts
+        for leaf in placement.offloads
     )
     services = [
         node.service for node in bottom_up(plan.segments.values()) if isinstance(node, Invoke)

@@ -8,7 +8,7 @@ from functools import cache
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.driver import Compiled
-from chainfold.synthesizer.ir.plan import Node, Unsorted, bottom_up
+from chainfold.synthesizer.ir.plan import Node, Unclassified, bottom_up
 from chainfold.synthesizer.model.fields import ICMP, PROTO
 from chainfold.synthesizer.model.match import Match, exact_value
 from chainfold.synthesizer.verify.incremental import before_state
@@ -51,7 +51,7 @@ class Tallies:
 
     def in_switch(self, place: Place, target: Node) -> bool:
         """Whether the entry of this rule counts."""
-        if isinstance(target, Unsorted):
+        if isinstance(target, Unclassified):
             return False
         return not (self._places and place in self._after_classes(target))
 
@@ -62,10 +62,10 @@ class Tallies:
         assert self._compiled.placement
         rules = [r for stage in self._compiled.placement.stages for _, d in stage for r in d.rules]
         judged = {rule.place for rule in rules}
-        judged -= {rule.place for rule in rules if isinstance(rule.target, Unsorted)}
+        judged -= {rule.place for rule in rules if isinstance(rule.target, Unclassified)}
         # A guard sends a ping's reply past the switch's lists, where it looks like a fragment.
         guards = [g for start in self._compiled.placement.starts for g in start.guards]
-        if any(isinstance(g.target, Unsorted) and _is_icmp(g.match) for g in guards):
+        if any(isinstance(g.target, Unclassified) and _is_icmp(g.match) for g in guards):
             judged -= {rule.place for rule in rules if _is_icmp(rule.match)}
         front, found = before_state(self._program), {}
         for (number, outcome), place in self._compiled.program.counted.items():

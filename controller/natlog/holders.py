@@ -26,13 +26,13 @@ class Holder(NamedTuple):
 def nats_with(part: Part, question: Question) -> list[Nat]:
     """Those that have the address in their pool."""
     nats = (nat for nat in part.nats.values() if question.chain in (None, nat.chain))
-    return [nat for nat in nats if any(question.address in each for each in nat.allotment.pool)]
+    return [nat for nat in nats if any(question.address in each for each in nat.layout.pool)]
 
 
 def shards_of(part: Part, question: Question) -> list[int]:
     """Those that may hand the port out: one for each NAT that has the address."""
     address = int(question.address)
-    found = (nat.allotment.shard_at(address, question.port) for nat in nats_with(part, question))
+    found = (nat.layout.shard_at(address, question.port) for nat in nats_with(part, question))
     return [shard for shard in found if shard is not None]
 
 
@@ -69,7 +69,7 @@ def _fixed_by(nat: Nat, question: Question) -> Iterator[Holder]:
                 item["subscriber"], item["inside_port"] or question.port, item["protocol"], by, 0, 0
             )
             taken.add(item["protocol"])
-    subscriber = nat.allotment.subscriber_at(int(question.address), question.port)
+    subscriber = nat.layout.subscriber_at(int(question.address), question.port)
     if subscriber is not None and question.protocol not in taken:
         yield Holder(str(IPv4Address(subscriber)), None, "any", "range", 0, 0)
 
@@ -119,5 +119,5 @@ def _chain_of(entry: Entry, timeline: Timeline, place: int) -> str:
     spans = timeline.spans[place::-1] if "since" in entry else timeline.spans[place : place + 2]
     nats = [nat for span in spans if (nat := span.part.nats.get(entry["nat"]))]
     public = IPv4Address(entry["public"])
-    with_address = (nat for nat in nats if any(public in each for each in nat.allotment.pool))
+    with_address = (nat for nat in nats if any(public in each for each in nat.layout.pool))
     return next(with_address, nats[0]).chain if nats else ""

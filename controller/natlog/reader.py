@@ -14,7 +14,7 @@ from chainfold.controller.natlog.clock_steps import Jump, Mark, is_beat, jump_be
 from chainfold.controller.natlog.clock_steps import seconds as seconds
 from chainfold.controller.natlog.files import blaming, chunks, find_logs
 from chainfold.synthesizer.ir.plan import SHARDS
-from chainfold.synthesizer.model.carrier_nat import Allotment, Deal, Division
+from chainfold.synthesizer.model.carrier_nat import Division, PoolLayout, ShardMap
 
 FORMAT = 1
 PROTOCOLS = {"tcp": 6, "udp": 17, "icmp": 1}
@@ -24,7 +24,7 @@ Entry = dict[str, Any]
 
 class Nat(NamedTuple):
     name: str
-    allotment: Allotment
+    layout: PoolLayout
     rest: int
     static: list[dict[str, Any]]
     chain: str  # Its name on a rack, or empty.
@@ -109,7 +109,7 @@ def _nat(given: dict[str, Any]) -> Nat:
     division = Division(lanes=len(cuts) - 1, low=low, high=high, cuts=cuts, deal=None, **numbers)
     subscribers, pool = (tuple(map(IPv4Network, given[key])) for key in ("subscribers", "pool"))
     if "deal" in given:
-        deal = Deal(**{key: tuple(map(int, own)) for key, own in given["deal"].items()})
+        deal = ShardMap(**{key: tuple(map(int, own)) for key, own in given["deal"].items()})
         sizes = len(deal.turns), len(deal.groups), len(deal.lanes)
         if sizes != (len(pool), division.groups, division.lanes):
             raise ValueError
@@ -117,8 +117,8 @@ def _nat(given: dict[str, Any]) -> Nat:
     if not 0 < division.shards <= SHARDS:
         raise ValueError
     static = [*map(_checked, given["static"])]
-    allotment = Allotment(subscribers, pool, division)
-    return Nat(given["name"], allotment, int(given["rest"]), static, str(given.get("chain", "")))
+    layout = PoolLayout(subscribers, pool, division)
+    return Nat(given["name"], layout, int(given["rest"]), static, str(given.get("chain", "")))
 
 
 def _marks(offset: int, data: bytes) -> Iterator[Mark]:

@@ -241,7 +241,7 @@ class _Inquiry:
         nats = (
             n for p in self._parts for n in p.nats.values() if question.chain in (None, n.chain)
         )
-        pools = [*map(str, collapse_addresses(each for n in nats for each in n.allotment.pool))]
+        pools = [*map(str, collapse_addresses(each for n in nats for each in n.layout.pool))]
         shown = ", ".join(pools[:_POOLS_SHOWN]) + ", ..." * (len(pools) > _POOLS_SHOWN)
         return f"{question.address} is in no pool that these logs had then ({shown or 'none'})"
 

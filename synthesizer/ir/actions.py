@@ -9,14 +9,23 @@ from enum import Enum
 from typing import NamedTuple
 
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.carrier_nat import Carrier
-from chainfold.synthesizer.model.chain import Pattern, Table
-from chainfold.synthesizer.model.fields import DEPTH, DPORT, DST, LENGTH, SOUND, SPORT, SRC, Field
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
+from chainfold.synthesizer.model.chain import FlowTable, Pattern
+from chainfold.synthesizer.model.fields import (
+    DEPTH,
+    DPORT,
+    DST,
+    IP_VALID,
+    LENGTH,
+    SPORT,
+    SRC,
+    Field,
+)
 from chainfold.synthesizer.model.match import Match
 from chainfold.synthesizer.model.operations import Related
 
 _MACS = (fields.ETH_DST, fields.ETH_SRC)
-_TRIMMED = (DEPTH, LENGTH, SOUND, SPORT, DPORT, fields.TCP_FLAGS)
+_TRIMMED = (DEPTH, LENGTH, IP_VALID, SPORT, DPORT, fields.TCP_FLAGS)
 _BEHIND_MACS = tuple(f for f in fields.NAMED if f not in (fields.IN_PORT, *_MACS))
 _EVERYTHING = _MACS + _BEHIND_MACS
 
@@ -36,7 +45,7 @@ class Op(Enum):
     HASH = Kind("choose by a hash")
     TURN = Kind("choose in turn")
     CHECK = Kind("check and trim the IP packet", _TRIMMED)
-    OPTIONS = Kind("fill in IP options", (SOUND,))
+    OPTIONS = Kind("fill in IP options", (IP_VALID,))
     SPLICE = Kind("change the frame's header", _EVERYTHING)
     PUSH_VLAN = Kind("add a VLAN tag", _BEHIND_MACS)
     PUSH_NOTED = Kind("restore a VLAN tag", _BEHIND_MACS, pins=True)  # No tag could carry the note.
@@ -44,9 +53,9 @@ class Op(Enum):
     STORE = Kind("store bytes", _EVERYTHING)
     SET_SOURCE = Kind("set the source", (SRC,))
     SET_DESTINATION = Kind("set the destination", (DST,))
-    FIX_SOURCE = Kind("set an error's source", (SRC, SOUND))
+    FIX_SOURCE = Kind("set an error's source", (SRC, IP_VALID))
     DSCP = Kind("set the DSCP", (fields.DSCP,))
-    CHECKSUM = Kind("compute a checksum", (SOUND,))
+    CHECKSUM = Kind("compute a checksum", (IP_VALID,))
     MIRROR_ETHERNET = Kind("swap MAC addresses", _MACS)
     MIRROR_IP = Kind("swap addresses and ports", fields.TUPLE)
     ERROR = Kind("send an ICMP error", _EVERYTHING)
@@ -82,13 +91,13 @@ class Service:
     op: Op
     words: tuple[int, ...] = ()
     state: str = ""  # The name of the element whose state it keeps.
-    patterns: tuple[tuple[Table, Pattern], ...] = ()  # The mappings that it makes or reads.
+    patterns: tuple[tuple[FlowTable, Pattern], ...] = ()  # The mappings that it makes or reads.
     reads_next_hop: bool = False
     owners: Owners | None = field(default=None, hash=False)
-    nat: Carrier | None = None  # What the words say.
+    nat: CarrierNat | None = None  # What the words say.
     related: Related | None = None  # Likewise.
     # Mappings that it finds even where they are folded with others, unlike `patterns`.
-    follows: tuple[tuple[Table, Pattern], ...] = ()
+    follows: tuple[tuple[FlowTable, Pattern], ...] = ()
 
     @property
     def name(self) -> str:

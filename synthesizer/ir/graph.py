@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.actions import Service, changed_by
-from chainfold.synthesizer.model.chain import Spec
-from chainfold.synthesizer.model.chain import Table as Table
+from chainfold.synthesizer.model.chain import FlowTable as FlowTable
+from chainfold.synthesizer.model.chain import MissAction
 from chainfold.synthesizer.model.fields import DST, SRC, Field
 from chainfold.synthesizer.model.match import Rule
 
@@ -37,7 +37,7 @@ class Decrement:
 
 
 @dataclass(frozen=True)
-class Stamp:
+class FillOptions:
     """Fills in IP options for a gateway's `addresses`, and drops malformed ones."""
 
     addresses: tuple[int, ...]
@@ -45,7 +45,7 @@ class Stamp:
 
 
 @dataclass(frozen=True)
-class Cut:
+class FragmentTo:
     """Fragments a packet that is longer than `mtu`."""
 
     mtu: int
@@ -53,11 +53,11 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class State:
+class FlowLookup:
     """Looks a TCP or UDP packet up in `table`, and follows `spec` on a miss."""
 
-    table: Table
-    spec: Spec
+    table: FlowTable
+    spec: MissAction
     outputs: tuple[int, ...]
 
 
@@ -87,7 +87,9 @@ class Exit:
     port: int | None  # None drops.
 
 
-Primitive: TypeAlias = Test | Write | Decrement | Stamp | Cut | State | Call | Exit
+Primitive: TypeAlias = (
+    Test | Write | Decrement | FillOptions | FragmentTo | FlowLookup | Call | Exit
+)
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def successors(node: Primitive) -> list[int]:
     match node:
         case Test():
             return list(dict.fromkeys([*(rule.target for rule in node.rules), node.default]))
-        case State() | Call():
+        case FlowLookup() | Call():
             return list(node.outputs)
         case Exit():
             return []

@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from chainfold.synthesizer.ir.actions import Service
-from chainfold.synthesizer.ir.graph import Table
-from chainfold.synthesizer.ir.shared_rules import Targeted
+from chainfold.synthesizer.ir.graph import FlowTable
+from chainfold.synthesizer.ir.shared_rules import SharedRules
 from chainfold.synthesizer.model.chain import Pattern, Timeouts
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Rule
@@ -23,23 +23,23 @@ from chainfold.synthesizer.model.opaque import Ring
 SHARDS = 64  # A shard is the low bits of one field of the tuple.
 
 
-class Hop(NamedTuple):
-    table: Table
+class NatStep(NamedTuple):
+    table: FlowTable
     pattern: Pattern
 
 
 @dataclass(frozen=True)
-class Mapping:
+class NatRule:
     """One way through successive rewriters, folded into a single flow entry.
 
     The entry's forward key belongs to the first hop's table and its reply key to the last hop's.
     The hops say where the flow came from, so the reply retraces them.
     """
 
-    hops: tuple[Hop, ...]
+    hops: tuple[NatStep, ...]
 
     @property
-    def table(self) -> Table:
+    def table(self) -> FlowTable:
         return self.hops[-1].table
 
     @cached_property
@@ -139,19 +139,19 @@ class Lookup:
     are pending, so that a packet whose options they refuse makes no flow.
     """
 
-    table: Table
+    table: FlowTable
     reply: bool
-    turned: (
+    was_reply: (
         bool  # The packet has been a reply. Forward halves made by such packets serve only them.
     )
     ttl: int  # The chain drops a TTL of this or less, so such a packet must not touch the state.
-    hits: tuple[tuple[Mapping, Next], ...]
+    hits: tuple[tuple[NatRule, Next], ...]
     create: bool = False
     miss: Next = Drop()
 
 
 @dataclass(frozen=True)
-class Unsorted:
+class Unclassified:
     """Only in a switch's part of a plan: a rewriter must classify the frame from its entry."""
 
 
@@ -164,13 +164,13 @@ class Decision:
 
     @cached_property
     def targets(self) -> tuple[Node, ...]:
-        if isinstance(self.rules, Targeted):
+        if isinstance(self.rules, SharedRules):
             return tuple(dict.fromkeys([*self.rules.targets[1:], self.default]))
         by_identity = {id(rule.target): rule.target for rule in self.rules}
         return tuple(dict.fromkeys([*by_identity.values(), self.default]))
 
 
-Leaf: TypeAlias = Drop | Emit | Apply | Split | Invoke | Lookup | Unsorted
+Leaf: TypeAlias = Drop | Emit | Apply | Split | Invoke | Lookup | Unclassified
 Node: TypeAlias = Decision | Leaf
 Next: TypeAlias = Drop | Emit | Apply | Resume
 
@@ -180,10 +180,10 @@ class Plan:
     ports: tuple[str, ...]
     segments: dict[int, Node]
     entries: dict[int, int]  # The segment that each entry port starts.
-    shard_by: dict[Table, Field | None]  # The field of the forward tuple. None is one shard.
+    shard_by: dict[FlowTable, Field | None]  # The field of the forward tuple. None is one shard.
     mtu: int | None  # The smallest at which anything is fragmented.
     warnings: tuple[str, ...]
-    checks: bool = False  # Whether anything reads SOUND.
+    reads_ip_valid: bool = False  # Whether anything reads SOUND.
     pinned: bool = False  # All that the rewriters do must be done on one core.
     rings: tuple[tuple[tuple[int, ...], Ring], ...] = ()  # Each with its inner and outer port.
     # Those of IHL and LENGTH that a filter reads. No switch may then assume their usual values.

@@ -16,30 +16,30 @@ LONG = 20_000  # Rules.
 
 
 @dataclass(frozen=True, eq=False)
-class Listing:
+class RuleList:
     rules: tuple[
         Rule[int], ...
     ]  # A target is a position in a tuple of targets. The default's is 0.
 
     @classmethod
-    def of(cls, rules: Iterable[Rule[T]], default: T) -> tuple["Listing", tuple[T, ...]]:
+    def of(cls, rules: Iterable[Rule[T]], default: T) -> tuple["RuleList", tuple[T, ...]]:
         numbers = {default: 0}
         listed = (Rule(m, numbers.setdefault(t, len(numbers)), place) for m, t, place in rules)
         return cls(tuple(listed)), tuple(numbers)
 
 
 @dataclass(frozen=True)
-class Targeted(Sequence[Rule[T]], Generic[T]):
+class SharedRules(Sequence[Rule[T]], Generic[T]):
     """A listing's rules, with these targets."""
 
-    listing: Listing
+    shared: RuleList
     targets: tuple[T, ...]
 
     def __len__(self) -> int:
-        return len(self.listing.rules)
+        return len(self.shared.rules)
 
     def __iter__(self) -> Iterator[Rule[T]]:
-        return (Rule(match, self.targets[n], place) for match, n, place in self.listing.rules)
+        return (Rule(match, self.targets[n], place) for match, n, place in self.shared.rules)
 
     @overload
     def __getitem__(self, at: int) -> Rule[T]: ...
@@ -48,5 +48,5 @@ class Targeted(Sequence[Rule[T]], Generic[T]):
     def __getitem__(self, at: int | slice) -> Rule[T] | list[Rule[T]]:
         if isinstance(at, slice):
             return [self[n] for n in range(len(self))[at]]
-        match, number, place = self.listing.rules[at]
+        match, number, place = self.shared.rules[at]
         return Rule(match, self.targets[number], place)

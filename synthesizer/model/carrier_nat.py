@@ -15,7 +15,7 @@ PCP_PORT = 5351
 ERROR_TYPES = (3, 11, 12)  # The ICMP errors that it translates.
 
 
-class Deal(NamedTuple):
+class ShardMap(NamedTuple):
     """Which shard has each subscriber, address and port, once `redealing` has had to rearrange them.
 
     A port's shard is `groups[its address's group] + len(groups) * lanes[its lane]`.
@@ -40,7 +40,7 @@ class Division(NamedTuple):
     skipped: int  # Subscribers' addresses before the first that has a range.
     hosts: int  # Those that have one.
     cuts: tuple[int, ...]  # Where each lane starts, and the last one ends.
-    deal: Deal | None = None  # If there is one, it overrides the comments above.
+    deal: ShardMap | None = None  # If there is one, it overrides the comments above.
 
     @property
     def shards(self) -> int:
@@ -60,7 +60,7 @@ class Division(NamedTuple):
         return min(self.widths.values())
 
 
-class Timeouts(NamedTuple):
+class CarrierTimeouts(NamedTuple):
     udp: int = 300
     icmp: int = 60
     tcp_opening: int = 240
@@ -77,12 +77,12 @@ class Quotas(NamedTuple):
     rate: int
 
 
-class Rest(NamedTuple):
+class HoldDown(NamedTuple):
     seconds: int = 120
     ports: int = 1 << 20  # On each core.
 
 
-class Static(NamedTuple):
+class StaticMapping(NamedTuple):
     """A forward, or with protocol and ports 0, a one-to-one mapping."""
 
     protocol: int
@@ -91,7 +91,7 @@ class Static(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Carrier:
+class CarrierNat:
     name: str
     state: str  # What its mappings are known by. That is its name, or the one that it first had.
     subscribers: Prefixes
@@ -99,9 +99,9 @@ class Carrier:
     division: Division
     given_shards: int  # 0 if the chain leaves that open.
     given_quotas: tuple[tuple[str, int], ...]
-    timeouts: Timeouts
-    rest: Rest
-    statics: tuple[Static, ...]
+    timeouts: CarrierTimeouts
+    rest: HoldDown
+    statics: tuple[StaticMapping, ...]
     by_address: bool  # Whether filtering is address-dependent.
     answers_syn: bool
     mss: int  # 0 clamps nothing.
@@ -114,8 +114,8 @@ class Carrier:
         return tuple(collapse_addresses([*self.pool, *whole]))
 
     @property
-    def allotment(self) -> "Allotment":
-        return Allotment(self.subscribers, self.pool, self.division)
+    def layout(self) -> "PoolLayout":
+        return PoolLayout(self.subscribers, self.pool, self.division)
 
     @property
     def quotas(self) -> Quotas:
@@ -174,7 +174,7 @@ def address_at(prefixes: Prefixes, place: int) -> int:
     return int(prefix.network_address) + place
 
 
-class Allotment(NamedTuple):
+class PoolLayout(NamedTuple):
     """Who has what, as far as the settings alone say."""
 
     subscribers: Prefixes
@@ -202,14 +202,14 @@ class Allotment(NamedTuple):
         return address_at(self.subscribers, host + cut.skipped) if host < cut.hosts else None
 
     @property
-    def deal(self) -> Deal:
+    def deal(self) -> ShardMap:
         """A NAT that has never been rearranged deals everything in order."""
         cut = self.division
         if cut.deal:
             return cut.deal
         before = accumulate((prefix.num_addresses for prefix in self.pool[:-1]), initial=0)
         turns = tuple(count % cut.groups for count in before)
-        return Deal(turns, *(tuple(range(n)) for n in (cut.groups, cut.lanes, cut.shards)))
+        return ShardMap(turns, *(tuple(range(n)) for n in (cut.groups, cut.lanes, cut.shards)))
 
     def shard_of(self, subscriber: int) -> int:
         shards = self.deal.subscribers

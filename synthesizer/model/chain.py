@@ -143,7 +143,7 @@ class Pattern:
 
 
 # What a rewriter's input does on a miss: drop, pass to an output, or take patterns in turn.
-Spec: TypeAlias = int | tuple[Pattern, ...] | None
+MissAction: TypeAlias = int | tuple[Pattern, ...] | None
 
 
 class Timeouts(NamedTuple):
@@ -157,8 +157,8 @@ class Timeouts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rewriter:
-    specs: tuple[Spec, ...]  # One for each input.
+class Translator:
+    specs: tuple[MissAction, ...]  # One for each input.
     timeouts: Timeouts
     capacity: int | None
     sets_annotation: bool
@@ -179,16 +179,16 @@ class Rewriter:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class FlowTable:
     """One rewriter's state."""
 
     name: str
-    settings: Rewriter = field(repr=False)
+    settings: Translator = field(repr=False)
 
 
 Behaviour: TypeAlias = (
     Receive | Send | Forward | Discard | DropBroadcasts | Shift | MarkIP | Encapsulate | Branch
-    | Routes | GetAddress | SetAddress | DecrementTTL | Gateway | Fragment | Rewriter | Operation
+    | Routes | GetAddress | SetAddress | DecrementTTL | Gateway | Fragment | Translator | Operation
 )  # fmt: skip
 
 

@@ -56,7 +56,7 @@ SPORT = Field("sport", 18, 16, "transport", 0)
 DPORT = Field("dport", 19, 16, "transport", 16)
 TCP_FLAGS = Field("tcp_flags", 20, 8, "transport", 104)
 # 1 if the IP header's checksum holds, and its total length is just what the frame has.
-SOUND = Field("sound", 24, 1, "derived")
+IP_VALID = Field("sound", 24, 1, "derived")
 
 # Annotations start at 0, and no packet carries them.
 NEXT_HOP = Field("next_hop", 21, 32, "annotation")
@@ -67,7 +67,7 @@ VLAN_NOTED = Field("vlan_noted", 25, 1, "annotation")  # The rewriter holds a ta
 
 NAMED = (
     IN_PORT, DEPTH, LENGTH, ETH_TYPE, ETH_DST, ETH_SRC, VERSION, IHL, DSCP, ECN, TOTAL_LENGTH,
-    IDENTIFICATION, IP_FLAGS, FRAGMENT, TTL, PROTO, SRC, DST, SPORT, DPORT, TCP_FLAGS, SOUND,
+    IDENTIFICATION, IP_FLAGS, FRAGMENT, TTL, PROTO, SRC, DST, SPORT, DPORT, TCP_FLAGS, IP_VALID,
 )  # fmt: skip
 TUPLE = (SRC, DST, SPORT, DPORT)
 MIRROR = {SRC: DST, DST: SRC, SPORT: DPORT, DPORT: SPORT}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
-from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
 
 PAINT, FIX_SOURCE = 16, 19  # Bytes of the annotation area.
 ERROR_TYPES = (3, 4, 5, 11, 12)  # Of ICMP.
@@ -179,16 +179,16 @@ class RewriteErrors:
 
 
 @dataclass(frozen=True)
-class Carry:
+class CarrierTranslate:
     """One direction of a carrier NAT. Output 1 takes the ICMP errors that it sends back."""
 
-    nat: Carrier
+    nat: CarrierNat
     inbound: bool
 
 
 @dataclass(frozen=True)
 class AnswerPCP:
-    nat: Carrier
+    nat: CarrierNat
 
 
 @dataclass(frozen=True)
@@ -212,5 +212,5 @@ Operation: TypeAlias = (
     Paint | Distribute | HashSwitch | RoundRobin | CheckIP | HostFilter | EnsureEthernet
     | SetEthernet | MirrorEthernet | MirrorIP | Store | StoreAddress | FixSource | SetDSCP
     | SetChecksum | PushVLAN | PopVLAN | ReportError | AnswerPing | AnswerARP | ResolveARP
-    | RewriteErrors | Carry | AnswerPCP | Related
+    | RewriteErrors | CarrierTranslate | AnswerPCP | Related
 )  # fmt: skip

@@ -17,7 +17,7 @@ from ipaddress import IPv4Network
 from itertools import pairwise
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.carrier_nat import Carrier, Deal, Prefixes
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, ShardMap
 
 _MOST_PREFIXES, _MOST_LANES = 2048, 256  # A NAT that has been cut finer is divided afresh.
 _LEAST_LANE = 256  # Ports. Fewer new ones than this for each row are not worth spreading.
@@ -26,7 +26,7 @@ _STARVED = 1 / 4  # A row of shards with under this share of the average ports i
 _Lane = tuple[int, int, int]  # Its first port, the port after its last, and its row of shards.
 
 
-class Legacy(NamedTuple):
+class PoolHistory(NamedTuple):
     """What a NAT's next version must know of it. Shard n is in group n % G and row n // G."""
 
     name: str
@@ -54,10 +54,10 @@ class Legacy(NamedTuple):
         )
 
 
-def legacy_of(nat: Carrier) -> Legacy:
+def initial_history(nat: CarrierNat) -> PoolHistory:
     """For a NAT as its file describes it."""
-    cut, deal, pool = nat.division, nat.allotment.deal, tuple(map(str, nat.pool))
-    return Legacy(
+    cut, deal, pool = nat.division, nat.layout.deal, tuple(map(str, nat.pool))
+    return PoolHistory(
         nat.name,
         nat.state,
         pool,
@@ -73,7 +73,7 @@ def legacy_of(nat: Carrier) -> Legacy:
     )
 
 
-def obstacle(nat: Carrier, earlier: Legacy) -> str | None:
+def why_divided_afresh(nat: CarrierNat, earlier: PoolHistory) -> str | None:
     """Why the earlier division cannot be carried on, in words that follow "since"."""
     cut = nat.division
     if cut.range or earlier.deterministic:
@@ -90,10 +90,10 @@ def obstacle(nat: Carrier, earlier: Legacy) -> str | None:
     return None
 
 
-def redeal(nat: Carrier, earlier: Legacy) -> tuple[Carrier, Legacy]:
+def redivide(nat: CarrierNat, earlier: PoolHistory) -> tuple[CarrierNat, PoolHistory]:
     """`nat` is as its file describes it. Dealing it again from the result changes nothing."""
-    fresh = legacy_of(nat)
-    if obstacle(nat, earlier):
+    fresh = initial_history(nat)
+    if why_divided_afresh(nat, earlier):
         return nat, fresh
     turns = _deal_addresses(nat.pool, earlier)
     all_lanes = _deal_ports(fresh, earlier)
@@ -105,17 +105,17 @@ def redeal(nat: Carrier, earlier: Legacy) -> tuple[Carrier, Legacy]:
     groups = _merged(earlier.groups, _addresses_by_group(turns, earlier.groups), least_share=0)
     rows = _merged(earlier.rows, ports, _STARVED)
     subscribers = tuple(group + len(groups) * row for row in rows for group in groups)
-    deal = Deal(tuple(turns.values()), groups, tuple(rows[r] for _, _, r in lanes), subscribers)
+    deal = ShardMap(tuple(turns.values()), groups, tuple(rows[r] for _, _, r in lanes), subscribers)
     cuts = (*(start for start, _, _ in lanes), lanes[-1][1])
     division = nat.division._replace(groups=len(groups), lanes=len(lanes), cuts=cuts)
     dealt = replace(nat, pool=tuple(turns), division=division)
-    if not (len(lanes) == len(rows) and dealt.allotment.deal == deal):
+    if not (len(lanes) == len(rows) and dealt.layout.deal == deal):
         dealt = replace(dealt, division=division._replace(deal=deal))
     remembered = _remembered(turns, earlier)
     return dealt, fresh._replace(turns=remembered, lanes=all_lanes, groups=groups, rows=rows)
 
 
-def _deal_addresses(pool: Prefixes, earlier: Legacy) -> dict[IPv4Network, int]:
+def _deal_addresses(pool: Prefixes, earlier: PoolHistory) -> dict[IPv4Network, int]:
     """Each prefix with its turn, in the pool's order. One is split if its parts have no common turn."""
     count = len(earlier.groups)
     known = [(IPv4Network(prefix), turn) for prefix, turn in earlier.turns]
@@ -142,7 +142,9 @@ def _parts(
         yield from _parts(half, near, count)
 
 
-def _remembered(turns: Mapping[IPv4Network, int], earlier: Legacy) -> tuple[tuple[str, int], ...]:
+def _remembered(
+    turns: Mapping[IPv4Network, int], earlier: PoolHistory
+) -> tuple[tuple[str, int], ...]:
     """The pool's prefixes, then those that have left it. The oldest are forgotten first."""
     gone = [
         (text, turn)
@@ -161,7 +163,7 @@ def _addresses_by_group(turns: Mapping[IPv4Network, int], groups: tuple[int, ...
     return found
 
 
-def _deal_ports(wanted: Legacy, earlier: Legacy) -> tuple[_Lane, ...]:
+def _deal_ports(wanted: PoolHistory, earlier: PoolHistory) -> tuple[_Lane, ...]:
     """The earlier lanes, and new ones for any ports below and above them."""
     lanes = earlier.lanes
     ports = _ports_by_row(_in_use(lanes, wanted), earlier.rows, wanted.block)
@@ -184,7 +186,7 @@ def _spread(start: int, end: int, rows: list[int], block: int) -> list[_Lane]:
     return [(first, after, row) for (first, after), row in zip(cuts, rows, strict=False)]
 
 
-def _in_use(lanes: tuple[_Lane, ...], wanted: Legacy) -> list[_Lane]:
+def _in_use(lanes: tuple[_Lane, ...], wanted: PoolHistory) -> list[_Lane]:
     """Those within `ports`. Blocks are counted from a lane's start, so that moves by whole blocks."""
     found = []
     for start, end, row in lanes:

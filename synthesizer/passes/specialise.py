@@ -20,7 +20,7 @@ from chainfold.synthesizer.passes.prune.decisions import Decisions
 WHOLE_TCP, WHOLE_OTHER = FIRST + 20, FIRST + 8  # The depth of an untruncated transport header.
 
 
-class Kind(NamedTuple):
+class FrameKind(NamedTuple):
     """The frames that meet all of `always`, and one of `either` if there are any."""
 
     always: Match = ()
@@ -30,7 +30,7 @@ class Kind(NamedTuple):
         return headers.of(*self.always) & headers.union(headers.of(*m) for m in self.either or [()])
 
 
-ANY_FRAME = Kind()
+ANY_FRAME = FrameKind()
 IS_IPV4 = equal(fields.ETH_TYPE, fields.IPV4)
 WHOLE_HEADERS: tuple[Match, ...] = (
     (between(DEPTH, WHOLE_TCP),),
@@ -51,7 +51,7 @@ def ordinary(plan: Plan) -> Match:
         equal(fields.VERSION, 4),
         equal(fields.IHL, 5),
         between(LENGTH, 34, longest_frame(plan)),
-        *[equal(fields.SOUND, 1)] * plan.checks,
+        *[equal(fields.IP_VALID, 1)] * plan.reads_ip_valid,
     )
 
 
@@ -74,7 +74,7 @@ def filtered_by(chain: Chain, graph: Graph, plan: Plan) -> frozenset[Field]:
     return frozenset(found)
 
 
-def taken_for_granted(plan: Plan) -> Match:
+def assumed_conditions(plan: Plan) -> Match:
     """What a switch that cannot check them may assume of `ordinary`: all that no filter asks about."""
     asked = set(plan.filtered_by)
     if fields.IHL in asked:
@@ -82,10 +82,10 @@ def taken_for_granted(plan: Plan) -> Match:
     return *(c for c in ordinary(plan) if c.field not in asked), between(LENGTH, 34)
 
 
-def plain_frames(plan: Plan) -> Kind:
+def fast_path_frames(plan: Plan) -> FrameKind:
     """What the rewriter's parser calls plain: see rewriters/packet.h."""
     unicast = masked(fields.ETH_DST, 0, fields.GROUP_BIT)
-    return Kind((*ordinary(plan), unicast, equal(fields.FRAGMENT, 0)), WHOLE_HEADERS)
+    return FrameKind((*ordinary(plan), unicast, equal(fields.FRAGMENT, 0)), WHOLE_HEADERS)
 
 
 def reads_options(plan: Plan) -> bool:
@@ -111,7 +111,7 @@ def fragment_test(condition: Condition, protocol: int | None) -> tuple[str, int]
 
 
 def specialise(
-    decisions: Decisions, roots: Sequence[Node], kind: Kind, growth: int = 1, free: int = 0
+    decisions: Decisions, roots: Sequence[Node], kind: FrameKind, growth: int = 1, free: int = 0
 ) -> list[Node]:
     """Nodes that treat frames of this `kind` as `roots` do. Leaves stay as they are."""
     headers = decisions.headers

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.synthesizer.model.chain import Chain, Rewriter
-from chainfold.synthesizer.model.operations import Carry, ResolveARP, RoundRobin
+from chainfold.synthesizer.model.chain import Chain, Translator
+from chainfold.synthesizer.model.operations import CarrierTranslate, ResolveARP, RoundRobin
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted
 
@@ -54,8 +54,10 @@ class Probes(NamedTuple):
 
 def memory_of(chain: Chain) -> int:
     every = [element.behaviour for element in chain.elements.values()]
-    times = [max(b.timeouts) for b in every if isinstance(b, Rewriter)]
-    times += [max(b.nat.timeouts) + b.nat.rest.seconds for b in every if isinstance(b, Carry)]
+    times = [max(b.timeouts) for b in every if isinstance(b, Translator)]
+    times += [
+        max(b.nat.timeouts) + b.nat.rest.seconds for b in every if isinstance(b, CarrierTranslate)
+    ]
     return 2 + min(
         1 << 27, max([0, *times, *(b.timeout for b in every if isinstance(b, ResolveARP))])
     )

@@ -26,7 +26,7 @@ def value_of(frame: bytes, field: Field, entry: int = 0) -> int:
             return len(frame)
         case fields.DEPTH:
             return _depth(frame)
-        case fields.SOUND:
+        case fields.IP_VALID:
             return _is_sound(frame)
         case _:
             raise NotModelled(f"a test of {field.name}")

@@ -13,16 +13,21 @@ from typing import NamedTuple
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.model import chain
-from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain, Element, Input
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.model.operations import AnswerPCP, Carry, Related, RewriteErrors
+from chainfold.synthesizer.model.operations import (
+    AnswerPCP,
+    CarrierTranslate,
+    Related,
+    RewriteErrors,
+)
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
+from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.operations import Memory
 from chainfold.synthesizer.reference.elements.packet import Packet
 from chainfold.synthesizer.reference.elements.related import Datagrams, Relations
-from chainfold.synthesizer.reference.elements.rewriters import Entry, Tables
 
 MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
 _OPERATORS = {
@@ -67,11 +72,11 @@ class Interpreter:
     entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
     observe: Callable[[Visit], None] | None = None
     memory: Memory = field(default_factory=Memory)
-    carriers: dict[Carrier, Translations] = field(default_factory=dict)
+    carriers: dict[CarrierNat, Translations] = field(default_factory=dict)
 
     datagrams: Datagrams = field(default_factory=Datagrams)
 
-    def translations(self, nat: Carrier) -> Translations:
+    def translations(self, nat: CarrierNat) -> Translations:
         return self.carriers.setdefault(nat, Translations(nat, self.choose))
 
     def send(self, port: str, frame: bytes) -> list[Output]:
@@ -176,7 +181,7 @@ class Interpreter:
                 return [
                     (0, replace(packet, frame=piece)) for piece in frames.fragment(frame, does.mtu)
                 ]
-            case chain.Rewriter():
+            case chain.Translator():
                 tables = Tables(self.entries, self.choose)
                 output, result = tables.rewrite(element.name, does, does.specs[number], packet)
                 if output is not None:
@@ -184,13 +189,13 @@ class Interpreter:
                 return [(output, result)]
             case Related():
                 settings = self.chain.elements[does.rewriter].behaviour
-                assert isinstance(settings, chain.Rewriter)
+                assert isinstance(settings, chain.Translator)
                 relations = Relations(Tables(self.entries, self.choose), self.datagrams)
                 return relations.run(element.name, does, settings, number, packet)
             case RewriteErrors():
                 function = element.name.partition("/")[0]
                 return [Tables(self.entries, self.choose).rewrite_error(function, does, packet)]
-            case Carry(nat, inbound):
+            case CarrierTranslate(nat, inbound):
                 carried = self.translations(nat).carry(frame, inbound)
                 return [(0, replace(packet, frame=each)) for each in carried]
             case AnswerPCP():

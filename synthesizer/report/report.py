@@ -15,15 +15,15 @@ from chainfold.synthesizer.ir.plan import (
     Emit,
     Invoke,
     Lookup,
-    Mapping,
+    NatRule,
     Node,
     Plan,
     Resume,
-    Unsorted,
+    Unclassified,
     bottom_up,
 )
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.carrier_nat import Carrier, size_of
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, size_of
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.opaque import Opaque
@@ -74,7 +74,7 @@ def artefacts(compiled: Compiled) -> dict[str, bytes]:
 def report(compiled: Compiled) -> dict[str, Any]:
     plan, placement, rack = compiled.plan, compiled.placement, compiled.rack
     roots = [compiled.program.plain[segment] for segment in plan.entries.values()]
-    in_switch = [leaf for _, leaf in placement.fates] if placement else []
+    in_switch = [leaf for _, leaf in placement.leaves] if placement else []
     leaves = dict.fromkeys(
         [*(n for n in bottom_up(roots) if not isinstance(n, Decision)), *in_switch]
     )
@@ -103,7 +103,7 @@ def report(compiled: Compiled) -> dict[str, Any]:
         "format": FORMAT,
         "target": compiled.options.target,
         "exact": compiled.options.exact,
-        "tcus": sum(leaf != Unsorted() for leaf in leaves),
+        "tcus": sum(leaf != Unclassified() for leaf in leaves),
         "classes": classes,
         "tables": [table._asdict() for table in compiled.tables],
         "ports": dict(zip(plan.ports, rack.ports, strict=True)),
@@ -129,7 +129,7 @@ def _opaque(function: Opaque) -> dict[str, Any]:
     }
 
 
-def _carrier(nat: Carrier) -> dict[str, Any]:
+def _carrier(nat: CarrierNat) -> dict[str, Any]:
     cut = nat.division
     return {
         "name": nat.name,
@@ -212,13 +212,13 @@ def describe(plan: Plan, leaf: Node) -> str:
             )
         case Invoke():
             return f"{leaf.service.name}, then classify again"
-        case Unsorted():
+        case Unclassified():
             return "classify what the switch cannot" + ", or what is for a ring" * bool(plan.rings)
         case _:
             return "write or fragment, then classify again"
 
 
-def _translation(mapping: Mapping, choices: int) -> str:
+def _translation(mapping: NatRule, choices: int) -> str:
     text = " ".join(_setting(field, *values) for field, values in mapping.written.items())
     notes = [f"one of {choices}"] * (choices > 1)
     notes += [f"{len(mapping.hops)} rewriters in one lookup"] * (len(mapping.hops) > 1)

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import Branch, Receive, Rewriter
+from chainfold.synthesizer.model.chain import Branch, Receive, Translator
 from chainfold.synthesizer.model.expressions import Compare, Not
 from chainfold.synthesizer.reference import frames
-from chainfold.synthesizer.reference.elements.rewriters import Tables
+from chainfold.synthesizer.reference.elements.nat import Tables
 from chainfold.synthesizer.reference.interpreter import Interpreter
 from support import packets
 
@@ -58,7 +58,7 @@ class Run(Interpreter):
             self._arrivals.add(arrival)
         elif self.as_click:
             packet = replace(packet, origin=("anywhere", True))
-        elif isinstance(does, Rewriter) and (flow := frames.flow_of(packet.frame)):
+        elif isinstance(does, Translator) and (flow := frames.flow_of(packet.frame)):
             spec = does.specs[number]
             seen = self._lookup(element.name, does, flow, packet.origin, spec)
             self.may_drop |= self._translated and _is_short_tcp(packet.frame)

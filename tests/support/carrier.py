@@ -15,7 +15,7 @@ from chainfold.controller.rewriter.client import TICKS_PER_SECOND
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model.chain import find_port
-from chainfold.synthesizer.model.heritage import inherit
+from chainfold.synthesizer.model.nat_history import apply_history
 from chainfold.topologies.replay.captures import Record, capture_bytes
 from support import packets
 from support.packets import ACK, ICMP, MF, SYN, checksum, parse
@@ -53,7 +53,7 @@ class Edge:
     def load(self, text):
         """As the next version of the chain, just as a rack would compile it."""
         (self._folder / "chain.yaml").write_text(text)
-        self.chain, self._heritage = inherit(
+        self.chain, self._heritage = apply_history(
             read_chain(self._folder / "chain.yaml"), self._heritage
         )
         self.compiled = compile_chain(self.chain, Options("software"))

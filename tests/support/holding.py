@@ -12,7 +12,7 @@ from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Program
 from chainfold.controller.rewriter.flow_migration import NewPort
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.synthesizer.model import heritage
+from chainfold.synthesizer.model import nat_history
 from support import packets
 from support.packets import ACK, SYN, parse
 from support.resident import PORTS, resident
@@ -47,7 +47,7 @@ def saved(text, folder):
 @cache
 def _compiled(text, earlier):
     with TemporaryDirectory() as folder:
-        chain, passed_on = heritage.inherit(read_chain(saved(text, folder)), earlier)
+        chain, passed_on = nat_history.apply_history(read_chain(saved(text, folder)), earlier)
     return compile_chain(chain, Options("software")), passed_on
 
 

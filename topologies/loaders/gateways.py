@@ -25,7 +25,7 @@ class Gateways:
         compiled, known = self._compiled, dict[int, int]()
         for rewriter in self._rewriters:
             known |= await rewriter.gateways(compiled.options.generation)
-        for leaf in compiled.placement.shortcuts if compiled.placement else ():
+        for leaf in compiled.placement.offloads if compiled.placement else ():
             if (mac := known.get(compiled.program.classes[leaf])) != self._installed.get(leaf):
                 await self._switch.shortcut(compiled, leaf, mac)
                 self._installed[leaf] = mac

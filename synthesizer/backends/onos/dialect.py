@@ -8,7 +8,7 @@ from chainfold.synthesizer.backends.openflow.flows import VLAN_PRESENT, Oxm
 from chainfold.synthesizer.ir.plan import Plan
 from chainfold.synthesizer.model.fields import DST, SRC
 from chainfold.synthesizer.model.match import Condition
-from chainfold.synthesizer.passes.place.placement import Abilities
+from chainfold.synthesizer.passes.place.placement import Capabilities
 
 
 @dataclass(frozen=True)
@@ -20,8 +20,8 @@ class OnosDialect(Dialect):
     def carrying(self, number: int) -> Oxm:
         return Oxm("vlan_vid", VLAN_PRESENT | number)
 
-    def abilities(self, plan: Plan, stages: int) -> Abilities:
-        return replace(super().abilities(plan, stages), cheapen=split_by_ports)
+    def capabilities(self, plan: Plan, stages: int) -> Capabilities:
+        return replace(super().capabilities(plan, stages), cheapen=split_by_ports)
 
     def coded_range(self, condition: Condition, protocol: int | None) -> None:
         """Nothing could carry a range's code, so every range becomes masks."""

@@ -37,7 +37,7 @@ def place_in_bank(
     """The stages get the tables that the shards leave. Only a placement tells how many that is."""
     room, shard_tables = bank_size - FIXED_TABLES, 0
     while shard_tables < room:
-        placement = place(plan, decisions, speech.abilities(plan, room - shard_tables))
+        placement = place(plan, decisions, speech.capabilities(plan, room - shard_tables))
         shard_tables = len(set(ways_of(placement, rack).values()))
         if len(placement.stages) + shard_tables <= room:
             return placement
@@ -60,7 +60,7 @@ class Layout(BankLayout):
     @cached_property
     def _ids(self) -> dict[tuple[str, Node], int]:
         """Each table counts its own from 1."""
-        leaves = tuple(dict.fromkeys(("", leaf) for _, leaf in self.placement.fates))
+        leaves = tuple(dict.fromkeys(("", leaf) for _, leaf in self.placement.leaves))
         tables: list[tuple[tuple[str, Node], ...]] = [*self.placement.stages, leaves]
         if (most := max(map(len, tables))) > MOST_IDS:
             cause = f"the program is too large for ONOS: one table has {most:,} lists or classes"

@@ -19,7 +19,7 @@ from chainfold.synthesizer.model.fields import (
 )
 from chainfold.synthesizer.model.match import Match, between, equal, masked
 from chainfold.synthesizer.passes.place.guards import BlindSpot
-from chainfold.synthesizer.passes.specialise import Kind
+from chainfold.synthesizer.passes.specialise import FrameKind
 
 _NOT_LATER = between(DEPTH, fields.FIRST)
 _FIRST = _NOT_LATER, masked(FRAGMENT, 0, fields.OFFSET_BITS)
@@ -51,13 +51,14 @@ def blind_spots(ordinary: Match, sees_fragments: bool, trims_padding: bool) -> l
         return field is DEPTH or field.base == "transport"
 
     spots = [
-        BlindSpot((*shown, *zeros), Kind((*ordinary, zeros[0]), shapes), hides) for zeros in _ZEROS
+        BlindSpot((*shown, *zeros), FrameKind((*ordinary, zeros[0]), shapes), hides)
+        for zeros in _ZEROS
     ]
     if sees_fragments and trims_padding:
         # The kernel's datapath takes the padding of a tiny first fragment for its TCP flags.
         first = _NOT_LATER, between(FRAGMENT, 1), equal(PROTO, TCP)
         whole = between(DEPTH, fields.FIRST + 20), *first[1:]
-        spots.append(BlindSpot(first, Kind(ordinary + whole), lambda f: f is fields.TCP_FLAGS))
+        spots.append(BlindSpot(first, FrameKind(ordinary + whole), lambda f: f is fields.TCP_FLAGS))
     others = tuple((*shape, protocols) for shape in shapes for protocols in _OTHER_PROTOCOLS)
     with_ports = tuple(zeros[:1] for zeros in _ZEROS)
-    return [*spots, BlindSpot(shown, Kind(ordinary, others), hides, apart_from=with_ports)]
+    return [*spots, BlindSpot(shown, FrameKind(ordinary, others), hides, apart_from=with_ports)]

@@ -35,6 +35,6 @@ def deviations(plan: Plan, placement: Placement, speech: Dialect) -> tuple[Devia
         found.append(_OPTIONS)
     if plan.mtu is not None and fields.LENGTH in read - plan.filtered_by:
         found.append(_OVERSIZE)
-    if plan.checks:
+    if plan.reads_ip_valid:
         found.append(UNCHECKED)
     return tuple(found)

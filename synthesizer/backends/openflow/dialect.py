@@ -29,9 +29,9 @@ from chainfold.synthesizer.model.match import (
     exact_value,
 )
 from chainfold.synthesizer.passes import specialise
-from chainfold.synthesizer.passes.place.placement import Abilities, visible_part
+from chainfold.synthesizer.passes.place.placement import Capabilities, visible_part
 from chainfold.synthesizer.passes.place.portranges import Coding, Range
-from chainfold.synthesizer.passes.specialise import Kind
+from chainfold.synthesizer.passes.specialise import FrameKind
 
 CLASS_MASK = 0xFFFFF  # Metadata: the class in bits 0 to 19, then these.
 SHARD_KIND_SHIFT, SHARD_KIND_MASK = 20, 0xF << 20
@@ -69,26 +69,30 @@ class Dialect:
         """The match on packets that an earlier table sent to the node with this number."""
         return Oxm("metadata", number, CLASS_MASK)
 
-    def abilities(self, plan: Plan, stages: int) -> Abilities:
+    def capabilities(self, plan: Plan, stages: int) -> Capabilities:
         not_ip = equal(DEPTH, fields.NOT_IP)
         untagged = ((0, 0x07FF), (0x0801, 0x80FF), (0x8101, 0x88A7), (0x88A9, 0xFFFF))
-        granted = specialise.taken_for_granted(plan)
+        granted = specialise.assumed_conditions(plan)
         if self.exact:
-            ipv4 = Kind((specialise.IS_IPV4,))
+            ipv4 = FrameKind((specialise.IS_IPV4,))
         elif self.extended:
             later = (equal(DEPTH, fields.LATER_FRAGMENT),)
-            ipv4 = Kind(granted, (*specialise.WHOLE_HEADERS, later))
+            ipv4 = FrameKind(granted, (*specialise.WHOLE_HEADERS, later))
         else:
-            ipv4 = Kind(granted, specialise.WHOLE_HEADERS)
+            ipv4 = FrameKind(granted, specialise.WHOLE_HEADERS)
         kinds = {
             "ipv4": ipv4,
-            "other": Kind((not_ip,), tuple((between(ETH_TYPE, *r),) for r in untagged)),
-            "vlan": Kind((not_ip,), tuple((equal(ETH_TYPE, t),) for t in _VLAN_TYPES)),
+            "other": FrameKind((not_ip,), tuple((between(ETH_TYPE, *r),) for r in untagged)),
+            "vlan": FrameKind((not_ip,), tuple((equal(ETH_TYPE, t),) for t in _VLAN_TYPES)),
         }
-        able = Abilities(kinds, self._visible, self._writes, self._sorts, stages, sees_length=False)
+        able = Capabilities(
+            kinds, self._visible, self._writes, self._sorts, stages, sees_length=False
+        )
         if self.exact:
             return able
-        spots = blind_spots(granted, sees_fragments=self.extended, trims_padding=plan.checks)
+        spots = blind_spots(
+            granted, sees_fragments=self.extended, trims_padding=plan.reads_ip_valid
+        )
         return replace(able, blind_spots=spots, unparsed=UNPARSED)
 
     def _sorts(self, kind: str) -> bool:

@@ -27,11 +27,11 @@ from chainfold.synthesizer.backends.openflow.flows import IN_PORT, VLAN_PRESENT,
 from chainfold.synthesizer.backends.rack import Rack
 from chainfold.synthesizer.backends.target import TableUse, stage_kind
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.plan import Decision, Drop, Emit, Node, Unsorted, has_class
+from chainfold.synthesizer.ir.plan import Decision, Drop, Emit, Node, Unclassified, has_class
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, PROTO, SPORT, Field
 from chainfold.synthesizer.model.match import blocks, exact_value
-from chainfold.synthesizer.passes.place.nexthop_offload import towards
+from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
 from chainfold.synthesizer.passes.place.placement import Placement, Start, priorities
 from chainfold.synthesizer.passes.place.portranges import Coding, encode
 
@@ -227,17 +227,17 @@ class BankLayout(ABC):
         return Flow(self._class_table, 1, match, actions, leaf=leaf)
 
     def _shortcut(self, leaf: Node, mac: int) -> list[Flow]:
-        emit = towards(self.placement.shortcuts[leaf], mac)
-        ports = (port for port, other in self.placement.fates if other == leaf)
+        emit = with_gateway_mac(self.placement.offloads[leaf], mac)
+        ports = (port for port, other in self.placement.leaves if other == leaf)
         return [replace(self._sending(p, leaf, emit), priority=3, clear=True) for p in ports]
 
     def _fates(self) -> Iterator[Flow]:
         table = self._class_table
-        for port, leaf in self.placement.fates:
+        for port, leaf in self.placement.leaves:
             match = self._class(port, leaf)
             if isinstance(leaf, Emit):
                 yield self._sending(port, leaf, leaf)
-            elif isinstance(leaf, Unsorted):
+            elif isinstance(leaf, Unclassified):
                 tag = push_vlan(tags.unsorted(self.generation, port))
                 yield Flow(table, 1, match, (*self._unloading, *tag), leaf=leaf)
             elif has_class(leaf):

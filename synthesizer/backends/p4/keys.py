@@ -17,9 +17,9 @@ from chainfold.synthesizer.model.match import (
     exact_value,
 )
 from chainfold.synthesizer.passes import specialise
-from chainfold.synthesizer.passes.place.placement import Abilities, visible_part
+from chainfold.synthesizer.passes.place.placement import Capabilities, visible_part
 from chainfold.synthesizer.passes.place.portranges import Coding, Range
-from chainfold.synthesizer.passes.specialise import Kind
+from chainfold.synthesizer.passes.specialise import FrameKind
 
 STAGES = 3
 CODE_BITS = 16
@@ -36,7 +36,7 @@ _SAME_NAME = (
 _Options = list[tuple[Key, ...]]
 
 
-def abilities(plan: Plan, knows_length: bool) -> Abilities:
+def capabilities(plan: Plan, knows_length: bool) -> Capabilities:
     """Anything labelled IPv4 that is not "ipv4" is "odd", and any test of it is left to a rewriter."""
     skipped = () if specialise.reads_options(plan) else (equal(fields.IHL, 5),)
     usual = tuple(c for c in specialise.ordinary(plan) if c not in skipped)
@@ -46,13 +46,13 @@ def abilities(plan: Plan, knows_length: bool) -> Abilities:
         (between(fields.ETH_TYPE, fields.IPV4 + 1),),
     )
     kinds = {
-        "odd": Kind((specialise.IS_IPV4,)),
-        "ipv4": Kind(usual, (*specialise.WHOLE_HEADERS, later)),
-        "other": Kind((equal(DEPTH, fields.NOT_IP),), other_types),
+        "odd": FrameKind((specialise.IS_IPV4,)),
+        "ipv4": FrameKind(usual, (*specialise.WHOLE_HEADERS, later)),
+        "other": FrameKind((equal(DEPTH, fields.NOT_IP),), other_types),
     }
-    if (plan.mtu is not None or plan.checks) and not knows_length:
+    if (plan.mtu is not None or plan.reads_ip_valid) and not knows_length:
         del kinds["ipv4"]
-    return Abilities(kinds, _visible, _writes, lambda kind: kind == "ipv4", STAGES, knows_length)
+    return Capabilities(kinds, _visible, _writes, lambda kind: kind == "ipv4", STAGES, knows_length)
 
 
 def _writes(kind: str, edit: Edit) -> bool:

@@ -17,7 +17,7 @@ from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, Field
 from chainfold.synthesizer.model.match import Match, Rule, masked
 from chainfold.synthesizer.passes import specialise
-from chainfold.synthesizer.passes.place.nexthop_offload import towards
+from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
 from chainfold.synthesizer.passes.place.placement import Placement, priorities
 from chainfold.synthesizer.passes.place.portranges import PORTS, Coding, encode
 
@@ -144,7 +144,7 @@ class Layout:
                 yield self._entry(table, (), "set_code", 1, value=coding.default)
 
     def _frames(self) -> Iterator[Entry]:
-        shape = _SOUND if self.plan.checks else _WHOLE
+        shape = _SOUND if self.plan.reads_ip_valid else _WHOLE
         usual = [Key("shape", "ternary", shape, shape)]
         usual += [Key("ihl", "ternary", 5, 15)] * specialise.reads_options(self.plan)
         usual += _range("length", 0, specialise.longest_frame(self.plan), fields.LENGTH.full)
@@ -196,12 +196,12 @@ class Layout:
         return [[((), 0)], *(self._owners[kind - _FIRST_OWNERS].tiers if kind > 1 else ())]
 
     def _fates(self) -> Iterator[Entry]:
-        return (self._fate(port, leaf) for port, leaf in self.placement.fates)
+        return (self._fate(port, leaf) for port, leaf in self.placement.leaves)
 
     def _shortcut(self, leaf: Node, mac: int | None) -> list[Entry]:
-        emit = None if mac is None else towards(self.placement.shortcuts[leaf], mac)
+        emit = None if mac is None else with_gateway_mac(self.placement.offloads[leaf], mac)
         return [
-            self._fate(port, leaf, emit) for port, other in self.placement.fates if other == leaf
+            self._fate(port, leaf, emit) for port, other in self.placement.leaves if other == leaf
         ]
 
     def _fate(self, port: int, leaf: Node, instead: Emit | None = None) -> Entry:

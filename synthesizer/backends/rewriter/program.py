@@ -14,28 +14,28 @@ from dataclasses import dataclass
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.ir.actions import Op
-from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.plan import (
     Apply,
     Decision,
     Drop,
     Edit,
     Emit,
-    Hop,
     Invoke,
     Lookup,
-    Mapping,
+    NatRule,
+    NatStep,
     Next,
     Node,
     Plan,
     Resume,
     Split,
-    Unsorted,
+    Unclassified,
     bottom_up,
     has_class,
     reachable,
 )
-from chainfold.synthesizer.ir.shared_rules import Listing, Targeted
+from chainfold.synthesizer.ir.shared_rules import RuleList, SharedRules
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
@@ -72,7 +72,10 @@ def write_program(plan: Plan, decisions: Decisions) -> Program:
                 plan.segments, specialise.specialise(decisions, roots, kind, free=free), strict=True
             )
         )
-        for kind, free in ((specialise.plain_frames(plan), _ONE_WORD), (specialise.ANY_FRAME, 0))
+        for kind, free in (
+            (specialise.fast_path_frames(plan), _ONE_WORD),
+            (specialise.ANY_FRAME, 0),
+        )
     )
     found = reachable(plan.segments, plan.entries.values())
     leaves: list[Node] = [n for n in found if not isinstance(n, Decision | Resume)]
@@ -118,21 +121,21 @@ class _Writer:
         self._nodes = nodes
         self._views = general, plain
         self._tables: dict[tuple[str, int | None], int] = {}  # By name and capacity.
-        self._mappings: dict[Mapping, int] = {}
-        self._lists: dict[Shape | Listing, int] = {}
+        self._mappings: dict[NatRule, int] = {}
+        self._lists: dict[Shape | RuleList, int] = {}
 
     def words(self) -> Iterator[int]:
         plan = self._plan
         nodes = [word for node in self._nodes for word in self._node(node)]
         folds = self._folds()
         mappings = [word for mapping in self._mappings for word in self._mapping(mapping)]
-        yield from (FORMAT, specialise.longest_frame(plan), plan.checks, plan.pinned)
+        yield from (FORMAT, specialise.longest_frame(plan), plan.reads_ip_valid, plan.pinned)
         yield from map(len, (plan.ports, self._tables, self._mappings, self._lists, self._nodes))
         for name, capacity in self._tables:
             yield from (*_identity(name), NONE if capacity is None else capacity)
         yield from mappings
         for shape in self._lists:
-            rules = shape.rules if isinstance(shape, Listing) else list(zip(*shape, strict=True))
+            rules = shape.rules if isinstance(shape, RuleList) else list(zip(*shape, strict=True))
             yield len(rules)
             for match, outcome, *_ in rules:
                 yield outcome
@@ -159,7 +162,7 @@ class _Writer:
         followed = {hop for service in services for hop in service.follows}
         return {
             number: [
-                self._mappings.setdefault(Mapping((hop,)), len(self._mappings))
+                self._mappings.setdefault(NatRule((hop,)), len(self._mappings))
                 for hop in mapping.hops
             ]
             for mapping, number in list(self._mappings.items())
@@ -171,12 +174,12 @@ class _Writer:
             return [self._nodes[view[onward.segment]] for view in self._views]
         return [self._nodes[onward]] * 2
 
-    def _table(self, table: Table) -> int:
+    def _table(self, table: FlowTable) -> int:
         return self._tables.setdefault((table.name, table.settings.capacity), len(self._tables))
 
     def _node(self, node: Node) -> list[int]:
         match node:
-            case Drop() | Unsorted():
+            case Drop() | Unclassified():
                 return [_DROP]
             case Emit():
                 return [_EMIT, *_edit(node.edit), node.port]
@@ -195,7 +198,7 @@ class _Writer:
                     _LOOKUP,
                     self._table(node.table),
                     node.reply,
-                    node.turned,
+                    node.was_reply,
                     node.create,
                     any(hop.pattern.by_source for hop in node.hits[0][0].hops),
                     node.ttl,
@@ -214,9 +217,9 @@ class _Writer:
             case Invoke():
                 return [_SERVE, *_edit(node.edit), *self._service(node)]
             case Decision():
-                shape: Shape | Listing
-                if isinstance(node.rules, Targeted):
-                    shape, targets = node.rules.listing, list(node.rules.targets)
+                shape: Shape | RuleList
+                if isinstance(node.rules, SharedRules):
+                    shape, targets = node.rules.shared, list(node.rules.targets)
                 elif self._decisions.keeps(node.rules):
                     shape, targets = self._by_line(node)
                 else:
@@ -238,7 +241,7 @@ class _Writer:
 
     def _service(self, node: Invoke) -> list[int]:
         service, next_hop = node.service, node.next_hop
-        mappings = [Mapping((Hop(*hop),)) for hop in service.patterns + service.follows]
+        mappings = [NatRule((NatStep(*hop),)) for hop in service.patterns + service.follows]
         return [
             list(Op).index(service.op),
             self._tables.setdefault((service.state, None), len(self._tables)),
@@ -255,7 +258,7 @@ class _Writer:
             *(word for onward in node.next for word in self._link(onward)),
         ]
 
-    def _mapping(self, mapping: Mapping) -> list[int]:
+    def _mapping(self, mapping: NatRule) -> list[int]:
         written = mapping.written
         src, dst, sports, dport = (written.get(field, (0, 0)) for field in fields.TUPLE)
         orders = [hop.pattern.order for hop in mapping.hops if hop.pattern.sports] or ["same"]
@@ -309,7 +312,7 @@ def _rule(match: Match) -> list[int]:
 def _checks(condition: Condition) -> Iterator[tuple[int, ...]]:
     """(base, offset, size, mask, low, high): the masked big-endian value lies in the range."""
     field = condition.field
-    if field is fields.SOUND:
+    if field is fields.IP_VALID:
         yield _SOUND, 0, 0, 1, condition.value, condition.value
         return
     base = {"frame": _FRAME, "transport": _TRANSPORT}.get(field.base, _LENGTH)

@@ -4,21 +4,24 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 from itertools import product
 
-from chainfold.synthesizer.model import heritage
-from chainfold.synthesizer.model.carrier_nat import Carrier, Prefixes, Static
+from chainfold.synthesizer.model import nat_history
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, StaticMapping
 from chainfold.synthesizer.model.chain import Chain
-from chainfold.synthesizer.model.pool_changes import Legacy, obstacle
+from chainfold.synthesizer.model.pool_changes import PoolHistory, why_divided_afresh
 
 _SHOWN = 6  # Items of a list.
 _PROTOCOLS = {6: "tcp", 17: "udp"}
 
 
-def nat_changes(old: Chain, new: Chain, earlier: heritage.Heritage = ()) -> list[str]:
+def nat_changes(old: Chain, new: Chain, earlier: nat_history.NatHistory = ()) -> list[str]:
     """`earlier` is the old chain's heritage, if it runs on a rack."""
-    old, earlier = heritage.inherit(old, earlier)
-    forebears = heritage.forebears_of(heritage.carriers(new), earlier)
-    before = {nat.name: nat for nat in heritage.carriers(old)}
-    after = {nat.name: nat for nat in heritage.carriers(heritage.inherit(new, earlier)[0])}
+    old, earlier = nat_history.apply_history(old, earlier)
+    forebears = nat_history.predecessors(nat_history.carrier_nats(new), earlier)
+    before = {nat.name: nat for nat in nat_history.carrier_nats(old)}
+    after = {
+        nat.name: nat
+        for nat in nat_history.carrier_nats(nat_history.apply_history(new, earlier)[0])
+    }
     lines = []
     for described, legacy in forebears.items():
         was, now = before.pop(legacy.name), after[described.name]
@@ -40,15 +43,17 @@ def with_settings_of(new: Chain, old: Chain) -> Chain:
     `nat_changes` says those settings better than a list of every packet that they touch.
     """
 
-    def reach(nat: Carrier) -> object:
+    def reach(nat: CarrierNat) -> object:
         prefixes = (_collapsed(own, order_matters=False) for own in (nat.subscribers, nat.pool))
         return nat.name, *prefixes, set(nat.statics), nat.answers_syn
 
-    pairs = product(heritage.carriers(old), heritage.carriers(new))
-    return heritage.with_carriers(old, {was: now for was, now in pairs if reach(was) == reach(now)})
+    pairs = product(nat_history.carrier_nats(old), nat_history.carrier_nats(new))
+    return nat_history.with_carrier_nats(
+        old, {was: now for was, now in pairs if reach(was) == reach(now)}
+    )
 
 
-def _settings(nat: Carrier) -> dict[str, object]:
+def _settings(nat: CarrierNat) -> dict[str, object]:
     cut = nat.division
     groups = {
         "timeouts": nat.timeouts._asdict(),
@@ -76,7 +81,7 @@ def _settings(nat: Carrier) -> dict[str, object]:
     }
 
 
-def _differences(was: Carrier, now: Carrier) -> Iterator[str]:
+def _differences(was: CarrierNat, now: CarrierNat) -> Iterator[str]:
     before, after = _settings(was), _settings(now)
     for key, value in after.items():
         if value != before[key]:
@@ -84,10 +89,10 @@ def _differences(was: Carrier, now: Carrier) -> Iterator[str]:
             yield f"{key} goes from {old} to {new}"
 
 
-def _endings(was: Carrier, now: Carrier, legacy: Legacy) -> Iterator[str]:
+def _endings(was: CarrierNat, now: CarrierNat, legacy: PoolHistory) -> Iterator[str]:
     ranges = [(nat.subscribers, nat.pool, nat.division) for nat in (was, now)]
     same_ranges = now.division.range and ranges[0] == ranges[1]
-    if not same_ranges and (why := obstacle(now, legacy)):
+    if not same_ranges and (why := why_divided_afresh(now, legacy)):
         yield f"every mapping ends, since {why}"
         return
     if gone := _without(was.pool, now.pool):
@@ -100,7 +105,7 @@ def _endings(was: Carrier, now: Carrier, legacy: Legacy) -> Iterator[str]:
         yield f"the mappings that use either end of {_listed(statics)} end"
 
 
-def _lost_ports(was: Carrier, now: Carrier) -> Iterator[str]:
+def _lost_ports(was: CarrierNat, now: CarrierNat) -> Iterator[str]:
     """Those that are no longer handed out, or by other shards than before."""
     before, after = _rows_by_port(was), _rows_by_port(now)
     lost = {port for port, row in before.items() if after.get(port) != row}
@@ -109,10 +114,10 @@ def _lost_ports(was: Carrier, now: Carrier) -> Iterator[str]:
     return (f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True))
 
 
-def _rows_by_port(nat: Carrier) -> dict[int, int]:
+def _rows_by_port(nat: CarrierNat) -> dict[int, int]:
     cut = nat.division
     found: dict[int, int] = {}
-    for row, start, end in zip(nat.allotment.deal.lanes, cut.cuts, cut.cuts[1:], strict=False):
+    for row, start, end in zip(nat.layout.deal.lanes, cut.cuts, cut.cuts[1:], strict=False):
         found |= dict.fromkeys(range(start, end - (end - start) % max(1, cut.block)), row)
     return found
 
@@ -129,7 +134,7 @@ def _without(prefixes: Prefixes, others: Prefixes) -> list[IPv4Network]:
     return list(collapse_addresses(left))
 
 
-def _static(static: Static) -> str:
+def _static(static: StaticMapping) -> str:
     (inside, inside_port), (public, port) = static.inside, static.public
     if not static.protocol:
         return f"{IPv4Address(public)} = {IPv4Address(inside)}"

@@ -7,7 +7,7 @@ from chainfold.synthesizer.explain.changes.carrier_nat import nat_changes, with_
 from chainfold.synthesizer.explain.changes.flows import flow_changes
 from chainfold.synthesizer.explain.changes.renames import renamed, renames
 from chainfold.synthesizer.model.chain import Chain
-from chainfold.synthesizer.model.heritage import Heritage
+from chainfold.synthesizer.model.nat_history import NatHistory
 from chainfold.synthesizer.verify.diff import diff, diff_lines
 
 
@@ -16,7 +16,7 @@ def compare(
     new: Chain,
     announce: Callable[[str], None],
     texts: Sequence[Mapping[str, str] | None] = (None, None),
-    heritage: Heritage = (),
+    heritage: NatHistory = (),
 ) -> dict[str, Any]:
     """`texts` are the chains' files, if they are not on disk. `heritage` is the old one's, on a rack."""
     names = renames(old, new)

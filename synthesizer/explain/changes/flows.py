@@ -13,8 +13,8 @@ from chainfold.synthesizer.model.chain import (
     Element,
     Input,
     Pattern,
-    Rewriter,
     Send,
+    Translator,
     device_name,
 )
 from chainfold.synthesizer.model.operations import Related
@@ -31,7 +31,7 @@ _TIMEOUTS = (
 class _Translator(NamedTuple):
     name: str  # As the user knows it.
     element: Element
-    settings: Rewriter
+    settings: Translator
     address: int | None  # That a YAML function's flows are sent to.
 
 
@@ -70,7 +70,7 @@ def _translators(chain: Chain) -> list[_Translator]:
     found = []
     for name, element in chain.elements.items():
         function, _, own = name.partition("/")
-        if isinstance(element.behaviour, Rewriter) and (name not in built_in or own == "flows"):
+        if isinstance(element.behaviour, Translator) and (name not in built_in or own == "flows"):
             shown = function if name in built_in else name
             found.append(_Translator(shown, element, element.behaviour, built_in.get(name)))
     return found
@@ -107,7 +107,7 @@ def _successor(was: _Translator, after: list[_Translator]) -> _Translator | None
     return best if best and any(likeness(best)) else None
 
 
-def _differences(was: Rewriter, now: Rewriter) -> Iterator[str]:
+def _differences(was: Translator, now: Translator) -> Iterator[str]:
     timeouts = dict(zip(_TIMEOUTS, zip(was.timeouts, now.timeouts, strict=True), strict=True))
     if timeouts[_TIMEOUTS[-1]] == timeouts[_TIMEOUTS[-2]]:  # Streams follow other UDP by default.
         del timeouts[_TIMEOUTS[-1]]
@@ -173,7 +173,7 @@ def _next_source_nat(chain: Chain, start: Element, pattern: Pattern) -> str | No
         seen.add(to)
         element = chain.elements[to.element]
         does = element.behaviour
-        if isinstance(does, Rewriter):
+        if isinstance(does, Translator):
             spec = does.specs[to.number]
             hides = isinstance(spec, tuple) and any(other.src for other in spec)
             if hides and element is not start and element.name in names:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from chainfold.synthesizer.model.chain import Chain, Input
-from chainfold.synthesizer.model.heritage import carriers, with_carriers
+from chainfold.synthesizer.model.nat_history import carrier_nats, with_carrier_nats
 from chainfold.synthesizer.model.operations import Related
 
 
@@ -40,8 +40,8 @@ def renamed(chain: Chain, names: dict[str, str]) -> Chain:
 
     if not names:
         return chain
-    nats = [nat for nat in carriers(chain) if nat.name in names]
-    chain = with_carriers(chain, {nat: replace(nat, name=names[nat.name]) for nat in nats})
+    nats = [nat for nat in carrier_nats(chain) if nat.name in names]
+    chain = with_carrier_nats(chain, {nat: replace(nat, name=names[nat.name]) for nat in nats})
     elements = {}
     for element in chain.elements.values():
         does, name = element.behaviour, new(element.name, "/")

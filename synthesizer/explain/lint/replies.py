@@ -11,7 +11,7 @@ from chainfold.synthesizer.explain.lint.findings import Finding, listed
 from chainfold.synthesizer.ir.plan import (
     Emit,
     Lookup,
-    Mapping,
+    NatRule,
     Next,
     Plan,
     Resume,
@@ -23,10 +23,10 @@ from chainfold.synthesizer.model.chain import Chain
 
 def broken_replies(chain: Chain, plan: Plan) -> list[Finding]:
     ways = _Ways(plan)
-    exits_of: dict[tuple[int, Mapping], set[int]] = {}
+    exits_of: dict[tuple[int, NatRule], set[int]] = {}
     for entry in plan.entries:
         for lookup in ways.lookups[entry]:
-            for mapping, onward in lookup.hits if lookup.create and not lookup.turned else ():
+            for mapping, onward in lookup.hits if lookup.create and not lookup.was_reply else ():
                 exits_of.setdefault((entry, mapping), set()).update(ways.exits(onward))
     fates: dict[tuple[int, str], list[str | None]] = {}
     for (entry, mapping), exits in exits_of.items():
@@ -63,12 +63,12 @@ class _Ways:
             self._exits[onward.segment] = {n.port for n in nodes if isinstance(n, Emit)}
         return self._exits[onward.segment]
 
-    def after_reply(self, entry: int, mapping: Mapping) -> Iterator[Next]:
+    def after_reply(self, entry: int, mapping: NatRule) -> Iterator[Next]:
         for lookup in self.lookups[entry]:
             yield from (onward for hit, onward in lookup.hits if lookup.reply and hit == mapping)
 
 
-def _fate(ways: _Ways, entry: int, mapping: Mapping, away: set[int]) -> str | None:
+def _fate(ways: _Ways, entry: int, mapping: NatRule, away: set[int]) -> str | None:
     """What goes wrong with the replies to flows that leave by the ports `away`, if anything."""
     plan = ways.plan
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from chainfold.synthesizer.explain.trace.steps import Step
-from chainfold.synthesizer.model.chain import Branch, Chain, Rewriter, Routes
+from chainfold.synthesizer.model.chain import Branch, Chain, Routes, Translator
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
 from chainfold.synthesizer.reference.packet_text import changes
 
@@ -38,7 +38,7 @@ class Functions:
     def _note(self, visit: Visit) -> None:
         element = visit.element
         decides = isinstance(element.behaviour, Branch | Routes)
-        chooses = isinstance(element.behaviour, Rewriter) or len(visit.results) > 1
+        chooses = isinstance(element.behaviour, Translator) or len(visit.results) > 1
         fates = []
         for number, frame in visit.results:
             if number is None or number >= len(element.outputs):

@@ -65,7 +65,7 @@ def _view(arrived: Sent) -> dict[str, int]:
     later = frames.is_ipv4(frame) and is_later_fragment(frame)
     least = specialise.WHOLE_TCP if seen["proto"] == fields.TCP else specialise.WHOLE_OTHER
     shape = _WHOLE if later or value_of(frame, fields.DEPTH) >= least else _BROKEN
-    if shape == _WHOLE and seen["ihl"] == 5 and value_of(frame, fields.SOUND):
+    if shape == _WHOLE and seen["ihl"] == 5 and value_of(frame, fields.IP_VALID):
         shape = _SOUND
     seen |= dict.fromkeys(["generation", "class", "shard_kind", "sport_code", "dport_code"], 0)
     return seen | {

@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from chainfold.synthesizer.ir.actions import Op
-from chainfold.synthesizer.ir.plan import Edit, Invoke, Mapping, Next, Node, written_by
+from chainfold.synthesizer.ir.plan import Edit, Invoke, NatRule, Next, Node, written_by
 from chainfold.synthesizer.model.fields import SPORT
 from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.packet import Packet
 from chainfold.synthesizer.reference.elements.related import TRANSLATED, Datagrams, Relations
-from chainfold.synthesizer.reference.elements.rewriters import Entry, Tables
 from chainfold.synthesizer.reference.frames import Flow
 from chainfold.synthesizer.reference.packet_text import changes
 
@@ -24,7 +24,7 @@ class RelatedServices:
         self._relations = Relations(Tables({}, choose), Datagrams())
         self._leaves: dict[str, Invoke] = {}  # At which fragments wait, by a name made up here.
 
-    def passed(self, mapping: Mapping, reply: bool, frame: bytes, new: Flow, port: str) -> None:
+    def passed(self, mapping: NatRule, reply: bool, frame: bytes, new: Flow, port: str) -> None:
         """Note a packet that a lookup has given the tuple `new`."""
         old = frames.flow_of(frame)
         assert old

@@ -16,14 +16,14 @@ from chainfold.synthesizer.ir.plan import (
     Emit,
     Invoke,
     Lookup,
-    Mapping,
+    NatRule,
     Next,
     Node,
     Resume,
     Split,
 )
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
@@ -53,8 +53,8 @@ class Rewriter:
     def __init__(self, compiled: Compiled) -> None:
         self._plan = compiled.plan
         self._program = compiled.program
-        self._flows: dict[tuple[object, ...], tuple[Mapping, Flow]] = {}
-        self._carriers: dict[Carrier, Translations] = {}
+        self._flows: dict[tuple[object, ...], tuple[NatRule, Flow]] = {}
+        self._carriers: dict[CarrierNat, Translations] = {}
         self._related = RelatedServices(_own_or_first)
         self._steps: list[Step] = []
         self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
@@ -102,7 +102,7 @@ class Rewriter:
         self._steps.append(Step(f"rewriter {kind}", does, minor=minor))
 
     def _is_plain(self, frame: bytes, entry: int) -> bool:
-        always, either = specialise.plain_frames(self._plan)
+        always, either = specialise.fast_path_frames(self._plan)
         return matches(frame, always, entry) and any(matches(frame, m, entry) for m in either)
 
     def _classify(self, node: Node | Next, frame: bytes, entry: int) -> Node:
@@ -158,7 +158,9 @@ class Rewriter:
         if lookup.ttl and value_of(frame, fields.TTL) <= lookup.ttl:
             self._note("drop", f"the TTL ends within {lookup.ttl} hops")
             return []
-        key = (lookup.table, flow) if lookup.reply else (lookup.table, flow, entry, lookup.turned)
+        key = (
+            (lookup.table, flow) if lookup.reply else (lookup.table, flow, entry, lookup.was_reply)
+        )
         hits, found = dict(lookup.hits), self._flows.get(key)
         what = f"{'reply' if lookup.reply else 'flow'} in {lookup.table.name}"
         if found and found[0] in hits:
@@ -181,7 +183,7 @@ class Rewriter:
         self._note("new flow", does + (f" ({'; '.join(notes)})" if notes else ""))
         return [(onward, translated)]
 
-    def _new_flow(self, mapping: Mapping, flow: Flow) -> tuple[Flow, list[str]]:
+    def _new_flow(self, mapping: NatRule, flow: Flow) -> tuple[Flow, list[str]]:
         """A port is kept if it may be. Where the rewriter would draw one by lot, the lowest is taken."""
         new = flow._replace(**{field.name: low for field, (low, _) in mapping.written.items()})
         if not mapping.allocates:

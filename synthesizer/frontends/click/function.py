@@ -11,7 +11,7 @@ from chainfold.synthesizer.frontends.click.flatten import Flat, Instance, flatte
 from chainfold.synthesizer.frontends.click.lexer import Text
 from chainfold.synthesizer.frontends.click.parser import Connection, parse
 from chainfold.synthesizer.frontends.click.refusals import refuse_unknown
-from chainfold.synthesizer.model.chain import Element, Input, Rewriter
+from chainfold.synthesizer.model.chain import Element, Input, Translator
 
 
 def read_function(
@@ -40,7 +40,7 @@ def read_function(
     for _, target, place in flat.connections:
         element = elements[f"{name}/{target.element}"]
         most = classes[element.kind].inputs
-        if isinstance(element.behaviour, Rewriter):
+        if isinstance(element.behaviour, Translator):
             most = len(element.behaviour.specs)
         if target.number >= most:
             raise _no_such_port(target.element, "input", most, target.number, place)

@@ -9,7 +9,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.click import arguments, values
 from chainfold.synthesizer.frontends.click.context import MANY, Context
 from chainfold.synthesizer.frontends.click.lexer import Text
-from chainfold.synthesizer.model.chain import Pattern, Rewriter, Spec, Timeouts
+from chainfold.synthesizer.model.chain import MissAction, Pattern, Timeouts, Translator
 from chainfold.synthesizer.model.operations import RewriteErrors
 
 _KEYWORDS = (
@@ -26,7 +26,7 @@ _RANGE = re.compile(r"(\w+)-(\w+)([#?]?)")
 _FORM = "write SADDR SPORT DADDR DPORT FORWARD REPLY, with - for a field that stays"
 
 
-def configure_rewriter(context: Context) -> Rewriter:
+def configure_rewriter(context: Context) -> Translator:
     instance = context.instance
     specs, _ = arguments.take_keywords(instance.arguments, _KEYWORDS.split())
     named = [argument for argument in instance.arguments if argument not in specs]
@@ -55,7 +55,7 @@ def configure_rewriter(context: Context) -> Rewriter:
     for name in ("CAPACITY", "MAPPING_CAPACITY"):
         if name in given:
             capacity = given.get(name, values.integer_in(0, 2**31 - 1), "a number of flows")
-    return Rewriter(
+    return Translator(
         _older_ping_specs(context, specs) or tuple(_spec(context, *spec) for spec in specs),
         timeouts,
         capacity,
@@ -82,7 +82,7 @@ def configure_error_rewriter(context: Context) -> RewriteErrors:
     return RewriteErrors(tuple(found), given.get("DST_ANNO", values.boolean, values.BOOLEAN, True))
 
 
-def _older_ping_specs(context: Context, specs: list[Text]) -> tuple[Spec, ...]:
+def _older_ping_specs(context: Context, specs: list[Text]) -> tuple[MissAction, ...]:
     """ICMPPingRewriter(SADDR, DADDR), as Click's own examples still write it."""
     words = [text for text, _ in specs]
     bare = len(words) == 2 and all(w == "-" or context.addresses.ip(w) is not None for w in words)
@@ -92,7 +92,7 @@ def _older_ping_specs(context: Context, specs: list[Text]) -> tuple[Spec, ...]:
     return ((_pattern(context, [*words, "1-65535", *outputs], specs[0].place),),)
 
 
-def _spec(context: Context, text: str, place: Place) -> Spec:
+def _spec(context: Context, text: str, place: Place) -> MissAction:
     word, *rest = arguments.words(text) or [""]
     if word in ("drop", "discard") and not rest:
         return None

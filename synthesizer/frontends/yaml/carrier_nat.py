@@ -9,7 +9,7 @@ from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import by_device,
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.surroundings import router_behind
 from chainfold.synthesizer.model import carrier_nat
-from chainfold.synthesizer.model.carrier_nat import Carrier, Prefixes, place_of
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, place_of
 from chainfold.synthesizer.model.chain import (
     Behaviour,
     Branch,
@@ -21,7 +21,12 @@ from chainfold.synthesizer.model.chain import (
     Send,
 )
 from chainfold.synthesizer.model.expressions import TRUE, All, Any, Base, Compare, Expression
-from chainfold.synthesizer.model.operations import AnswerPCP, Carry, MirrorEthernet, StoreAddress
+from chainfold.synthesizer.model.operations import (
+    AnswerPCP,
+    CarrierTranslate,
+    MirrorEthernet,
+    StoreAddress,
+)
 
 _PCP_ANYCAST = IPv4Network("192.0.0.9")  # RFC 7723.
 _NO_HOSTS = IPv4Network("224.0.0.0/3")
@@ -120,7 +125,7 @@ def build_carrier_nat(request: Request) -> Function:
 
 def _going_out(
     parts: _Parts,
-    nat: Carrier,
+    nat: CarrierNat,
     exempt: list[IPv4Network],
     servers: list[IPv4Network],
     routers: list[IPv4Network],
@@ -159,16 +164,16 @@ def _going_out(
                 (TRUE, "leaving", whole),
             ],
         )
-    parts.add("out", "CarrierNAT", Carry(nat, False), "leaving", "deliver")
+    parts.add("out", "CarrierNAT", CarrierTranslate(nat, False), "leaving", "deliver")
     hairpins = _among(_DESTINATION, nat.public), "hairpin", parts.line("pool")
     parts.sort("leaving", [hairpins, (TRUE, "to@outside", whole)])
-    parts.add("hairpin", "CarrierNAT", Carry(nat, True), "turn", "in")
+    parts.add("hairpin", "CarrierNAT", CarrierTranslate(nat, True), "turn", "in")
     parts.add("turn", "EtherMirror", MirrorEthernet(), "deliver")
 
 
 def _coming_in(
     parts: _Parts,
-    nat: Carrier,
+    nat: CarrierNat,
     exempt: list[IPv4Network],
     bypass: list[IPv4Network],
     behind: dict[str, Prefixes],
@@ -195,5 +200,5 @@ def _coming_in(
     parts.sort("inbound", ways)
     if exempt:
         parts.sort("about_exempt", [(_among(_QUOTED_DESTINATION, exempt), "deliver", whole)])
-    parts.add("in", "CarrierNAT", Carry(nat, True), "deliver", "to@outside")
+    parts.add("in", "CarrierNAT", CarrierTranslate(nat, True), "deliver", "to@outside")
     parts.sort("deliver", sorted_by(_DESTINATION))

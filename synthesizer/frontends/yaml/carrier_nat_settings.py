@@ -10,11 +10,11 @@ from chainfold.synthesizer.frontends.yaml import values
 from chainfold.synthesizer.frontends.yaml.division import divide
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.model.carrier_nat import (
-    Carrier,
+    CarrierNat,
+    CarrierTimeouts,
+    HoldDown,
     Prefixes,
-    Rest,
-    Static,
-    Timeouts,
+    StaticMapping,
     place_of,
     size_of,
 )
@@ -36,7 +36,7 @@ def by_device(settings: Node, key: str) -> dict[str, Prefixes]:
     return {device: _prefixes(claims) for device, claims in _claims(settings, key).items()}
 
 
-def read_carrier(name: str, settings: Node) -> Carrier:
+def read_carrier(name: str, settings: Node) -> CarrierNat:
     inside = [claim for claims in _claims(settings, "subscribers").values() for claim in claims]
     public = _listed(settings["pool"], "pool")
     bypass = [claim for claims in _claims(settings, "bypass").values() for claim in claims]
@@ -47,10 +47,10 @@ def read_carrier(name: str, settings: Node) -> Carrier:
     if size_of(pool) > MOST_ADDRESSES:
         cause = f"the pool has {size_of(pool):,} addresses"
         raise ChainfoldError(settings["pool"].place, cause, f"the most is {MOST_ADDRESSES:,}")
-    statics = {Static(0, (int(a), 0), (int(values.address(n)), 0)): n for a, n in whole}
+    statics = {StaticMapping(0, (int(a), 0), (int(values.address(n)), 0)): n for a, n in whole}
     for static, node in statics.items():
         _require_among(static.inside[0], subscribers, "subscribers", node)
-    return Carrier(
+    return CarrierNat(
         name,
         name,
         subscribers,
@@ -58,8 +58,8 @@ def read_carrier(name: str, settings: Node) -> Carrier:
         divide(settings, subscribers, pool),
         values.number(settings, "shards", 0),
         tuple(_numbers(settings, "quotas").items()),
-        Timeouts(**_numbers(settings, "timeouts")),
-        Rest(**_numbers(settings, "rest")),
+        CarrierTimeouts(**_numbers(settings, "timeouts")),
+        HoldDown(**_numbers(settings, "rest")),
         (*statics, *_forwards(settings, subscribers, pool, {s.inside[0] for s in statics})),
         by_address=settings.text_of("filtering") == "address_dependent",
         answers_syn=settings.text_of("unsolicited_syn") == "unreachable",
@@ -121,8 +121,8 @@ def _require_among(address: int, prefixes: Prefixes, key: str, node: Node) -> No
 
 def _forwards(
     settings: Node, subscribers: Prefixes, pool: Prefixes, whole: set[int]
-) -> list[Static]:
-    found: list[Static] = []
+) -> list[StaticMapping]:
+    found: list[StaticMapping] = []
     taken: dict[tuple[str, values.Endpoint], Node] = {}
     for node in settings.each("forwards"):
         public, inside = values.endpoint(node["public"]), values.endpoint(node["to"])
@@ -143,5 +143,5 @@ def _forwards(
                     cause = f"{protocol} {end.address}:{end.port} is already in the forward on line {first.place.line}"
                     raise ChainfoldError(node.place, cause, "keep one of them")
             ends = ((int(end.address), end.port or 0) for end in (inside, public))
-            found.append(Static(_PROTOCOLS[protocol], *ends))
+            found.append(StaticMapping(_PROTOCOLS[protocol], *ends))
     return found

@@ -11,7 +11,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.frontends.yaml import values
 from chainfold.synthesizer.frontends.yaml.building import Function, Request, Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
-from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.model.operations import Related
 
 _PORTS = 1024, 65535
@@ -57,7 +57,7 @@ class _Translator(Sketch):
     def function(self, host_share: int = 100) -> Function:
         elements = self.finish().elements
         for name, element in elements.items():
-            if isinstance(element.behaviour, Rewriter):  # Click's IPRewriter has no such setting.
+            if isinstance(element.behaviour, Translator):  # Click's IPRewriter has no such setting.
                 limited = replace(element.behaviour, host_share=host_share)
                 elements[name] = replace(element, behaviour=limited)
         for name, does in self._related.items():

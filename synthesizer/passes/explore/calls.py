@@ -48,7 +48,7 @@ class Calls:
                 return not node.waits
             case graph.Exit():
                 return node.port is not None
-        return isinstance(node, graph.State | graph.Cut)
+        return isinstance(node, graph.FlowLookup | graph.FragmentTo)
 
     def carried_on(self, at: Position, fork: Fork) -> Fork:
         """`fork`, with the call still put off, except where a loop may close."""

@@ -8,10 +8,10 @@ from collections import Counter
 from itertools import combinations
 from typing import TypeAlias
 
-from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
-from chainfold.synthesizer.ir.plan import Hop, Mapping
-from chainfold.synthesizer.model.chain import Spec
+from chainfold.synthesizer.ir.plan import NatRule, NatStep
+from chainfold.synthesizer.model.chain import MissAction
 from chainfold.synthesizer.model.fields import IN_PORT, MIRROR, PROTO, TUPLE, Field
 from chainfold.synthesizer.model.match import between
 from chainfold.synthesizer.passes.explore.rewrite import Opening, Rewrite
@@ -21,7 +21,7 @@ KEY = (IN_PORT, PROTO, *TUPLE)
 # The values of each field, taken alone. That is a superset, but it mirrors and rewrites cheaply.
 Box: TypeAlias = dict[Field, HeaderSet]
 # What a packet does next with its pending hops: meet a rewriter's input, or (None) be looked up.
-_Turn: TypeAlias = tuple[Table, Spec] | None
+_Turn: TypeAlias = tuple[FlowTable, MissAction] | None
 
 
 class FlowKeys:
@@ -29,15 +29,15 @@ class FlowKeys:
 
     def __init__(self, headers: Headers) -> None:
         self._headers = headers
-        self.boxes: dict[Mapping, Box] = {}  # Forward keys.
-        self.versions: Counter[Table] = Counter()
-        self._noted: set[tuple[Mapping, HeaderSet]] = set()
+        self.boxes: dict[NatRule, Box] = {}  # Forward keys.
+        self.versions: Counter[FlowTable] = Counter()
+        self._noted: set[tuple[NatRule, HeaderSet]] = set()
         self._turns: dict[tuple[bool, tuple[Opening, ...]], dict[_Turn, HeaderSet]] = {}
-        self._arrivals: dict[Table, HeaderSet] = {}
-        self._retraced: set[tuple[Hop, ...]] = set()
+        self._arrivals: dict[FlowTable, HeaderSet] = {}
+        self._retraced: set[tuple[NatStep, ...]] = set()
         self._projected: dict[HeaderSet, HeaderSet] = {}
 
-    def note_flows(self, mapping: Mapping, reach: HeaderSet) -> None:
+    def note_flows(self, mapping: NatRule, reach: HeaderSet) -> None:
         keys = self._keys(reach)
         if (mapping, keys) in self._noted:
             return
@@ -49,18 +49,18 @@ class FlowKeys:
             self.versions[mapping.table] += 1
 
     def note_turn(self, rewrite: Rewrite, turn: _Turn, reach: HeaderSet) -> None:
-        turns = self._turns.setdefault((rewrite.turned, rewrite.opened), {})
+        turns = self._turns.setdefault((rewrite.was_reply, rewrite.opened), {})
         turns[turn] = turns.get(turn, self._headers.none) | self._keys(reach)
         if turn and not rewrite.opened:
             self._arrivals[turn[0]] = self._arrivals.get(turn[0], self._headers.none) | turns[turn]
 
-    def note_retraced(self, hops: tuple[Hop, ...]) -> None:
+    def note_retraced(self, hops: tuple[NatStep, ...]) -> None:
         self._retraced.add(hops)
 
-    def ending_in(self, table: Table) -> list[Mapping]:
+    def ending_in(self, table: FlowTable) -> list[NatRule]:
         return [mapping for mapping in self.boxes if mapping.table is table]
 
-    def rewritten(self, mapping: Mapping, box: Box | None = None) -> Box:
+    def rewritten(self, mapping: NatRule, box: Box | None = None) -> Box:
         ranges = {f: self._headers.of(between(f, *r)) for f, r in mapping.written.items()}
         return (box or self.boxes[mapping]) | ranges
 
@@ -75,11 +75,11 @@ class FlowKeys:
             result &= box[field]
         return result
 
-    def unfoldable(self) -> set[Table]:
+    def unfoldable(self) -> set[FlowTable]:
         """Rewriters whose entries decide something that folding them would hide."""
         return self._shared_entries() | self._bypassed()
 
-    def _shared_entries(self) -> set[Table]:
+    def _shared_entries(self) -> set[FlowTable]:
         """Packets of one flow part ways, on TCP flags for instance, yet share an entry in Click."""
         found = set()
         for (_, opened), turns in self._turns.items():
@@ -93,12 +93,12 @@ class FlowKeys:
                     found.add(culprit)
         return found
 
-    def _bypassed(self) -> set[Table]:
+    def _bypassed(self) -> set[FlowTable]:
         """Replies come to an inner hop from another port, and never by way of the later hops."""
         found = set()
         for mapping, box in self.boxes.items():
             for count in range(1, len(mapping.hops)):
-                inner = Mapping(mapping.hops[:count])
+                inner = NatRule(mapping.hops[:count])
                 if inner.hops in self._retraced or inner.table not in self._arrivals:
                     continue
                 replies = self.within(self.mirrored(self.rewritten(inner, box)))

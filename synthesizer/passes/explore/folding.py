@@ -13,16 +13,16 @@ from collections.abc import Callable
 from itertools import product
 from math import prod
 
-from chainfold.synthesizer.ir.graph import State, Table
+from chainfold.synthesizer.ir.graph import FlowLookup, FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import (
     Apply,
     Drop,
     Edit,
-    Hop,
     Leaf,
     Lookup,
-    Mapping,
+    NatRule,
+    NatStep,
     Next,
     written_by,
 )
@@ -38,19 +38,19 @@ MAX_MAPPINGS = 256  # Folded load balancers multiply their back ends.
 
 
 class Unfold(Exception):
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: FlowTable) -> None:
         super().__init__(table.name)
         self.table = table
 
 
 class Folding:
-    def __init__(self, headers: Headers, segments: Segments, eager: frozenset[Table]) -> None:
+    def __init__(self, headers: Headers, segments: Segments, eager: frozenset[FlowTable]) -> None:
         self._headers = headers
         self._segments = segments
         self._eager = eager
         self.keys = FlowKeys(headers)
 
-    def step(self, node: State, at: Position, reach: HeaderSet) -> Fork | Leaf | Position:
+    def step(self, node: FlowLookup, at: Position, reach: HeaderSet) -> Fork | Leaf | Position:
         rewrite, table = at.rewrite, node.table
         if rewrite.owed:
             hop = rewrite.owed[-1]
@@ -86,20 +86,20 @@ class Folding:
         after = at._replace(rewrite=rewrite.rebased(changed))
         return self.bind(rewrite, reach, lambda m: self._after(after, self._forwarded(m, reach)))
 
-    def bind(self, rewrite: Rewrite, reach: HeaderSet, onward: Callable[[Mapping], Next]) -> Lookup:
+    def bind(self, rewrite: Rewrite, reach: HeaderSet, onward: Callable[[NatRule], Next]) -> Lookup:
         """The one lookup for every hop that `rewrite` has opened."""
         self.keys.note_turn(rewrite, None, reach)
-        options = ([Hop(o.table, pattern) for pattern in o.patterns] for o in rewrite.opened)
-        mappings = [Mapping(hops) for hops in product(*options)]
+        options = ([NatStep(o.table, pattern) for pattern in o.patterns] for o in rewrite.opened)
+        mappings = [NatRule(hops) for hops in product(*options)]
         for mapping in mappings:
             self.keys.note_flows(mapping, reach)
         hits = tuple((mapping, onward(mapping)) for mapping in mappings)
         trial = Apply(Edit(gateways=rewrite.gateways), Drop()) if rewrite.gateways else Drop()
         table = rewrite.opened[0].table
-        return Lookup(table, False, rewrite.turned, rewrite.ttl, hits, create=True, miss=trial)
+        return Lookup(table, False, rewrite.was_reply, rewrite.ttl, hits, create=True, miss=trial)
 
     def _open(
-        self, node: State, patterns: tuple[Pattern, ...], at: Position, reach: HeaderSet
+        self, node: FlowLookup, patterns: tuple[Pattern, ...], at: Position, reach: HeaderSet
     ) -> Leaf | Position:
         rewrite, opening = at.rewrite, Opening(node.table, patterns)
         if node.table in self._eager:
@@ -115,7 +115,7 @@ class Folding:
             return self.settle(at, reach)
         return Position(node.outputs[patterns[0].forward_output], rewrite.open(opening))
 
-    def _check_revisit(self, rewrite: Rewrite, table: Table) -> None:
+    def _check_revisit(self, rewrite: Rewrite, table: FlowTable) -> None:
         """A packet that returns to a rewriter meets its own entry, unless it has a new port."""
         for opening in reversed(rewrite.opened):
             if opening.patterns[0].allocates:
@@ -124,12 +124,12 @@ class Folding:
                 raise Unfold(table)
 
     def _probe(
-        self, node: State, at: Position, reach: HeaderSet, boxes: dict[Mapping, Box]
+        self, node: FlowLookup, at: Position, reach: HeaderSet, boxes: dict[NatRule, Box]
     ) -> Fork | Position:
         """Send the packets that could hit one of these keys to a lookup, and the rest onward."""
         rewrite, reply = at.rewrite, at.phase is Phase.ARRIVED
         missed = at._replace(phase=Phase(at.phase + 1))
-        hitting: dict[Mapping, HeaderSet] = {}
+        hitting: dict[NatRule, HeaderSet] = {}
         hulls: dict[Match, None] = {}
         for mapping, whole in boxes.items():
             box = self._preimage(whole, rewrite)
@@ -147,7 +147,7 @@ class Folding:
             hits = tuple((m, follow(node, rewrite, m, packets)) for m, packets in hitting.items())
             miss = self._segments.resume(missed, sets[0])
             leaf = Lookup(
-                node.table, reply, rewrite.turned and not reply, rewrite.ttl, hits, miss=miss
+                node.table, reply, rewrite.was_reply and not reply, rewrite.ttl, hits, miss=miss
             )
         return Fork(rules, 1, {0: (leaf, sets[0]), 1: (missed, sets[1])})
 
@@ -181,25 +181,27 @@ class Folding:
             return [addresses]
         return [(protocol, *addresses, *ports) for protocol in protocols]
 
-    def _forwarded(self, mapping: Mapping, reach: HeaderSet) -> HeaderSet:
+    def _forwarded(self, mapping: NatRule, reach: HeaderSet) -> HeaderSet:
         written = sorted(mapping.written.items(), key=lambda item: item[0].rank)
         values = self._headers.of(*(between(field, *r) for field, r in written))
         return self._headers.forget(reach, mapping.written) & values
 
     def _forward_hit(
-        self, node: State, rewrite: Rewrite, mapping: Mapping, reach: HeaderSet
+        self, node: FlowLookup, rewrite: Rewrite, mapping: NatRule, reach: HeaderSet
     ) -> Next:
         rewrite = rewrite.rebased(changed_by(mapping, reply=False)).annotated(node.table)
         at = Position(node.outputs[mapping.hops[0].pattern.forward_output], rewrite)
         return self._after(at, self._forwarded(mapping, reach))
 
-    def _reply_hit(self, node: State, rewrite: Rewrite, mapping: Mapping, reach: HeaderSet) -> Next:
+    def _reply_hit(
+        self, node: FlowLookup, rewrite: Rewrite, mapping: NatRule, reach: HeaderSet
+    ) -> Next:
         changed = changed_by(mapping, reply=True)
         restored = self.keys.mirrored(self.keys.boxes[mapping])
         reach = self._headers.forget(reach, changed) & self.keys.within(
             {f: restored[f] for f in changed}
         )
-        rewrite = rewrite.rebased(changed).retrace(mapping.hops)._replace(turned=True)
+        rewrite = rewrite.rebased(changed).retrace(mapping.hops)._replace(was_reply=True)
         return self._after(
             Position(node.outputs[mapping.hops[-1].pattern.reply_output], rewrite), reach
         )

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.synthesizer.ir.graph import DROP, Graph, State, Test
+from chainfold.synthesizer.ir.graph import DROP, FlowLookup, Graph, Test
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL, Field
 from chainfold.synthesizer.model.match import Condition, Rule, between, equal, match_of
@@ -38,7 +38,7 @@ class PullBack:
             number
             for number, node in enumerate(graph.nodes)
             if isinstance(node, Test)
-            and any(isinstance(graph.nodes[rule.target], State) for rule in node.rules[:1])
+            and any(isinstance(graph.nodes[rule.target], FlowLookup) for rule in node.rules[:1])
         }
         self._known: dict[tuple[object, ...], PulledBack] = {}
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from chainfold.synthesizer.ir.graph import Table
-from chainfold.synthesizer.ir.plan import Edit, Hop, Mapping, written_by
+from chainfold.synthesizer.ir.graph import FlowTable
+from chainfold.synthesizer.ir.plan import Edit, NatRule, NatStep, written_by
 from chainfold.synthesizer.model.chain import Pattern
 from chainfold.synthesizer.model.fields import DST, MIRROR, NEXT_HOP, SPORT, TTL, TUPLE, Field
 from chainfold.synthesizer.model.match import Condition, as_masks, condition
@@ -30,7 +30,7 @@ Value: TypeAlias = int | Field | Choice | Unknown
 class Opening(NamedTuple):
     """A rewriter that a packet has passed as a new flow, with the patterns that it may get."""
 
-    table: Table
+    table: FlowTable
     patterns: tuple[Pattern, ...]
 
 
@@ -41,10 +41,12 @@ class Rewrite(NamedTuple):
     ttl: int = 0
     gateways: tuple[tuple[int, ...], ...] = ()
     opened: tuple[Opening, ...] = ()  # Their lookups are put off, to be made as one.
-    owed: tuple[Hop, ...] = ()  # Folded hops that a reply has yet to retrace, the next one last.
+    owed: tuple[
+        NatStep, ...
+    ] = ()  # Folded hops that a reply has yet to retrace, the next one last.
     translated: bool = False  # A lookup has changed the tuple.
     unwritten: bool = False  # ... and the packet's bytes do not show it yet.
-    turned: bool = False
+    was_reply: bool = False
 
     def value_of(self, field: Field) -> Value:
         for known, value in self.values:
@@ -64,14 +66,14 @@ class Rewrite(NamedTuple):
         result = self.set(changes)._replace(opened=(*self.opened, opening))
         return result.annotated(opening.table)
 
-    def retrace(self, hops: tuple[Hop, ...]) -> Rewrite:
+    def retrace(self, hops: tuple[NatStep, ...]) -> Rewrite:
         """Undo the last of `hops` on a reply, whose fully restored tuple is the segment's."""
         changes: dict[Field, Value] = {field: field for field in TUPLE}
         for table, pattern in hops[:-1]:
             changes |= {MIRROR[f]: _one_of(table, [r]) for f, r in written_by(pattern).items()}
         return self.set(changes)._replace(owed=hops[:-1]).annotated(hops[-1].table)
 
-    def annotated(self, table: Table) -> Rewrite:
+    def annotated(self, table: FlowTable) -> Rewrite:
         return self.set({NEXT_HOP: self.value_of(DST)}) if table.settings.sets_annotation else self
 
     def rebased(self, changed: list[Field]) -> Rewrite:
@@ -135,11 +137,11 @@ class Rewrite(NamedTuple):
         return moved or bool(self.gateways) or (byte < 34 and self.ttl > 0)
 
 
-def changed_by(mapping: Mapping, reply: bool) -> list[Field]:
+def changed_by(mapping: NatRule, reply: bool) -> list[Field]:
     return [MIRROR[field] if reply else field for field in mapping.written]
 
 
-def _one_of(table: Table, ranges: list[tuple[int, int]]) -> Value:
+def _one_of(table: FlowTable, ranges: list[tuple[int, int]]) -> Value:
     distinct = tuple(sorted(set(ranges)))
     return (
         distinct[0][0]

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Apply, Edit, Leaf, Resume
-from chainfold.synthesizer.model.fields import SOUND, TTL, TUPLE
+from chainfold.synthesizer.model.fields import IP_VALID, TTL, TUPLE
 from chainfold.synthesizer.model.match import Rule, equal
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite
 
@@ -45,7 +45,7 @@ class Segment:
     start: Position
     reach: HeaderSet
     walked_with: HeaderSet | None = None
-    tables_seen: dict[Table, int] = field(default_factory=dict)  # With their versions then.
+    tables_seen: dict[FlowTable, int] = field(default_factory=dict)  # With their versions then.
 
 
 class Segments:
@@ -76,7 +76,7 @@ class Segments:
             if isinstance(value, int) and f.base != "annotation" and (whole or f not in TUPLE)
         }
         gone = [*constants, *self._headers.raw_fields, *[TTL] * bool(rewrite.ttl)]
-        gone += [SOUND] * bool(rewrite.gateways)
+        gone += [IP_VALID] * bool(rewrite.gateways)
         reach = self._headers.forget(reach, gone)
         reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
         clean = rewrite.rebased(list(constants))._replace(ttl=0, gateways=(), unwritten=False)

@@ -7,13 +7,13 @@ of the table's mappings rewrites is the same in both, so its low bits serve.
 from collections.abc import Sequence
 
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.graph import Table
+from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers
 from chainfold.synthesizer.ir.plan import (
     SHARDS,
     Invoke,
     Lookup,
-    Mapping,
+    NatRule,
     Next,
     Node,
     Plan,
@@ -30,10 +30,10 @@ WIDE_RANGE = 64 * SHARDS
 
 def choose_shard_fields(
     nodes: Sequence[Node | Next], keys: FlowKeys, headers: Headers
-) -> dict[Table, Field | None]:
+) -> dict[FlowTable, Field | None]:
     lookups = [node for node in nodes if isinstance(node, Lookup)]
     answered = {lookup.table for lookup in lookups if lookup.reply}
-    result: dict[Table, Field | None] = {}
+    result: dict[FlowTable, Field | None] = {}
     for table in dict.fromkeys(mapping.table for lookup in lookups for mapping, _ in lookup.hits):
         mappings = keys.ending_in(table)
         # Reply keys that nothing looks up, and that no allocation avoids, need not meet.
@@ -50,7 +50,7 @@ def choose_shard_fields(
     return result
 
 
-def _keeps_shard(mapping: Mapping, field: Field) -> bool:
+def _keeps_shard(mapping: NatRule, field: Field) -> bool:
     if field not in mapping.written:
         return True
     low, high = mapping.written[field]

@@ -11,7 +11,7 @@ from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.ir import graph
-from chainfold.synthesizer.ir.graph import Graph, Table
+from chainfold.synthesizer.ir.graph import FlowTable, Graph
 from chainfold.synthesizer.ir.headersets import HeaderSet
 from chainfold.synthesizer.ir.plan import (
     Drop,
@@ -62,7 +62,7 @@ def explore(source: Graph, ports: tuple[str, ...], decisions: Decisions) -> Plan
 
 class _Explorer:
     def __init__(
-        self, source: Graph, decisions: Decisions, pull_back: PullBack, eager: frozenset[Table]
+        self, source: Graph, decisions: Decisions, pull_back: PullBack, eager: frozenset[FlowTable]
     ) -> None:
         self._graph = source
         self._decisions = decisions
@@ -85,7 +85,7 @@ class _Explorer:
         self._follows_fragments = any(
             isinstance(node, graph.Call) and node.service.follows for node in source.nodes
         )
-        self._checks = any(fields.SOUND in these for these in read.values())
+        self._reads_ip_valid = any(fields.IP_VALID in these for these in read.values())
         self._ttl_tests = {number for number, these in read.items() if TTL in these}
         checksum = set(fields.fields_at("frame", 24, 2))
         self._checksum_tests = {number for number, these in read.items() if checksum & these}
@@ -128,7 +128,7 @@ class _Explorer:
                 f"all that the rewriters do stays on one core, because they must {pins[0].name}",
             )
         mtu = min(mtus, default=None)
-        return Plan(ports, used, self._entries, shard_by, mtu, warnings, self._checks, bool(pins))
+        return Plan(ports, used, self._entries, shard_by, mtu, warnings, self._reads_ip_valid, bool(pins))
 
     def _warnings(self) -> tuple[str, ...]:
         examples = {address: node for node, address in sorted(self._loops.items())}
@@ -205,15 +205,15 @@ class _Explorer:
                 if not at.put_off:
                     reach &= self._headers.of(between(TTL, rewrite.ttl + 2))
                 step = Position(node.next, rewrite._replace(ttl=rewrite.ttl + 1))
-            case graph.Stamp(addresses):
+            case graph.FillOptions(addresses):
                 step = Position(
                     node.next, rewrite._replace(gateways=(*rewrite.gateways, addresses))
                 )
-            case graph.Cut():
+            case graph.FragmentTo():
                 step = self._cut(node, at, reach)
             case graph.Call():
                 step = self._call(node, at, reach)
-            case graph.State(table):
+            case graph.FlowLookup(table):
                 segment.tables_seen.setdefault(table, self.folding.keys.versions[table])
                 step = self.folding.step(node, at, reach)
             case graph.Exit(port):
@@ -261,7 +261,7 @@ class _Explorer:
             return self.folding.settle(at, reach)
         return Emit(rewrite.edit(with_tuple=True), port)
 
-    def _cut(self, node: graph.Cut, at: Position, reach: HeaderSet) -> Leaf:
+    def _cut(self, node: graph.FragmentTo, at: Position, reach: HeaderSet) -> Leaf:
         """The first piece inherits the pending hops. The others need only their addresses."""
         pending = self._follows_fragments and (at.rewrite.opened or at.rewrite.owed)
         if pending or any(isinstance(at.rewrite.value_of(field), Choice) for field in (SRC, DST)):
@@ -270,7 +270,7 @@ class _Explorer:
         edit, rewrite, reach = self._segments.flush(at.rewrite, reach)
         changed = (
             DEPTH, LENGTH, fields.IHL, fields.TOTAL_LENGTH, fields.IDENTIFICATION, fields.IP_FLAGS,
-            fields.FRAGMENT, fields.SOUND,
+            fields.FRAGMENT, fields.IP_VALID,
         )  # fmt: skip
         fits = headers.of(between(LENGTH, 0, node.mtu + fields.ETHERNET_BYTES))
         first: Next = Drop()

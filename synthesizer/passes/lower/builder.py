@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.ir.graph import DROP, Exit, Primitive, Test, Write
 from chainfold.synthesizer.model import chain, fields
-from chainfold.synthesizer.model.chain import Chain, Element, Input, Table
+from chainfold.synthesizer.model.chain import Chain, Element, FlowTable, Input
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Condition, Match, Rule
 from chainfold.synthesizer.model.operations import FIX_SOURCE, Distribute, FixSource
@@ -19,7 +19,7 @@ class Builder:
         self.chain = source
         self.nodes: list[Primitive] = [Exit(None)]
         self.places = [Place("")]
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, FlowTable] = {}
         self.mtus: list[int] = []
         self.warnings: dict[str, None] = {}
         behaviours = [element.behaviour for element in source.elements.values()]
@@ -122,7 +122,7 @@ class Site:
     def warn(self, text: str) -> None:
         self.builder.warnings[f"{self.element.place}: {text}"] = None
 
-    def table(self, name: str) -> Table:
+    def table(self, name: str) -> FlowTable:
         settings = self.builder.chain.elements[name].behaviour
-        assert isinstance(settings, chain.Rewriter)
-        return self.builder.tables.setdefault(name, Table(name, settings))
+        assert isinstance(settings, chain.Translator)
+        return self.builder.tables.setdefault(name, FlowTable(name, settings))

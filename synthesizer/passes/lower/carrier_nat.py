@@ -3,15 +3,15 @@
 from chainfold.synthesizer.ir.actions import Op, Service
 from chainfold.synthesizer.ir.graph import Call
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.carrier_nat import Carrier, spans
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, spans
 from chainfold.synthesizer.model.fields import DPORT, DST, PROTO, SPORT, SRC
 from chainfold.synthesizer.model.match import equal
-from chainfold.synthesizer.model.operations import AnswerPCP, Carry
+from chainfold.synthesizer.model.operations import AnswerPCP, CarrierTranslate
 from chainfold.synthesizer.passes.lower import carrier_nat_shards
 from chainfold.synthesizer.passes.lower.builder import Site
 
 
-def lower_carrier(site: Site, does: Carry | AnswerPCP) -> int:
+def lower_carrier(site: Site, does: CarrierTranslate | AnswerPCP) -> int:
     nat = does.nat
     site.need_ip()
     if isinstance(does, AnswerPCP):
@@ -34,7 +34,7 @@ def lower_carrier(site: Site, does: Carry | AnswerPCP) -> int:
     return site.when([equal(PROTO, fields.ICMP)], icmp, other)
 
 
-def _service(op: Op, nat: Carrier) -> Service:
+def _service(op: Op, nat: CarrierNat) -> Service:
     rules = (
         carrier_nat_shards.coming_in(nat)
         if op is Op.CARRY_IN

@@ -8,20 +8,20 @@ from collections.abc import Iterator
 from itertools import islice, pairwise
 
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.model.carrier_nat import Carrier, address_at
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, address_at
 from chainfold.synthesizer.model.fields import DPORT, DST, SRC
 from chainfold.synthesizer.model.match import Condition, Match, blocks, equal, masked
 
 MOST_RULES = 1024
 
 
-def going_out(nat: Carrier) -> Owners:
-    shards = nat.allotment.deal.subscribers
+def going_out(nat: CarrierNat) -> Owners:
+    shards = nat.layout.deal.subscribers
     rules = (((masked(SRC, bits, len(shards) - 1),), n) for bits, n in enumerate(shards) if n)
     return Owners((tuple(rules),))
 
 
-def coming_in(nat: Carrier) -> Owners:
+def coming_in(nat: CarrierNat) -> Owners:
     """From the broadest tier to the finest, for as long as they fit."""
     tiers: list[tuple[tuple[Match, int], ...]] = []
     for tier in _by_address(nat), _by_lane(nat), _by_range(nat), _forwards(nat):
@@ -32,8 +32,8 @@ def coming_in(nat: Carrier) -> Owners:
     return Owners(tuple(tiers))
 
 
-def _groups(nat: Carrier) -> Iterator[tuple[Condition, int]]:
-    groups, deal = nat.division.groups, nat.allotment.deal
+def _groups(nat: CarrierNat) -> Iterator[tuple[Condition, int]]:
+    groups, deal = nat.division.groups, nat.layout.deal
     for prefix, turn in zip(nat.pool, deal.turns, strict=True):
         first, mask = int(prefix.network_address), int(prefix.netmask) | groups - 1
         for offset in range(min(groups, prefix.num_addresses)):
@@ -45,14 +45,14 @@ def _on_ports(address: Condition, ports: range, shard: int) -> Iterator[tuple[Ma
         yield (address, masked(DPORT, value, mask)), shard
 
 
-def _by_address(nat: Carrier) -> Iterator[tuple[Match, int]]:
+def _by_address(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
     """Each goes to the owner of its first lane."""
-    row = nat.division.groups * nat.allotment.deal.lanes[0]
+    row = nat.division.groups * nat.layout.deal.lanes[0]
     return (((address,), group + row) for address, group in _groups(nat) if group + row)
 
 
-def _by_lane(nat: Carrier) -> Iterator[tuple[Match, int]]:
-    rows = nat.allotment.deal.lanes
+def _by_lane(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
+    rows = nat.layout.deal.lanes
     lanes = list(zip(rows, pairwise(nat.division.cuts), strict=True))
     for address, group in _groups(nat):
         for row, ends in lanes:
@@ -60,17 +60,17 @@ def _by_lane(nat: Carrier) -> Iterator[tuple[Match, int]]:
                 yield from _on_ports(address, range(*ends), group + nat.division.groups * row)
 
 
-def _by_range(nat: Carrier) -> Iterator[tuple[Match, int]]:
+def _by_range(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
     cut = nat.division
     for host in range(cut.hosts if cut.lanes > 1 else 0):
         subscriber = address_at(nat.subscribers, cut.skipped + host)
-        own = nat.allotment.range_of(subscriber)
+        own = nat.layout.range_of(subscriber)
         if own and subscriber % cut.shards >= cut.groups:
             yield from _on_ports(equal(DST, own[0]), own[1], subscriber % cut.shards)
 
 
-def _forwards(nat: Carrier) -> Iterator[tuple[Match, int]]:
+def _forwards(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
     """The protocol is not matched, so of two forwards of one port, the second may be handed on."""
     forwards = (static for static in reversed(nat.statics) if static.protocol)
-    shards = {s.public: nat.allotment.shard_of(s.inside[0]) for s in forwards}
+    shards = {s.public: nat.layout.shard_of(s.inside[0]) for s in forwards}
     return (((equal(DST, a), equal(DPORT, port)), shard) for (a, port), shard in shards.items())

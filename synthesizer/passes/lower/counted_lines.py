@@ -2,7 +2,7 @@
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.model.chain import Branch, Chain
-from chainfold.synthesizer.model.operations import Carry
+from chainfold.synthesizer.model.operations import CarrierTranslate
 from chainfold.synthesizer.passes.lower.predicates import negates
 
 
@@ -11,7 +11,7 @@ def counted_places(chain: Chain) -> frozenset[Place]:
     nats = {
         name.partition("/")[0]
         for name, e in chain.elements.items()
-        if isinstance(e.behaviour, Carry)
+        if isinstance(e.behaviour, CarrierTranslate)
     }
     cases = [
         case

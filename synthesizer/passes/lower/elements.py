@@ -7,7 +7,16 @@ primitives cannot express faithfully is refused here, with the element's line.
 from dataclasses import replace
 
 from chainfold.synthesizer.ir.actions import Op, Service
-from chainfold.synthesizer.ir.graph import DROP, Call, Cut, Decrement, Exit, Graph, Stamp, Test
+from chainfold.synthesizer.ir.graph import (
+    DROP,
+    Call,
+    Decrement,
+    Exit,
+    FillOptions,
+    FragmentTo,
+    Graph,
+    Test,
+)
 from chainfold.synthesizer.model import chain, fields
 from chainfold.synthesizer.model.chain import Chain, Input
 from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, NEXT_HOP
@@ -18,7 +27,7 @@ from chainfold.synthesizer.passes.lower.operations import lower_operation
 from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
 
 MAX_OFFSET = 34  # No frame that reaches an IP element is shorter.
-_NEEDS_IP = chain.DecrementTTL | chain.Gateway | chain.Rewriter
+_NEEDS_IP = chain.DecrementTTL | chain.Gateway | chain.Translator
 
 
 def lower(source: Chain) -> Graph:
@@ -86,12 +95,12 @@ class _Element(Site):
                 return first if behaviour.multicast else self.when([multicast], self.out(0), first)
             case chain.Gateway():
                 if self.out(1) == DROP:
-                    return self.add(Stamp(behaviour.addresses, self.out(0)))
+                    return self.add(FillOptions(behaviour.addresses, self.out(0)))
                 fill = Call(Service(Op.OPTIONS, behaviour.addresses), (self.out(0), self.out(1)))
                 return self.when([equal(fields.IHL, 5)], self.out(0), self.add(fill))
             case chain.Fragment():
                 return self._fragment(behaviour)
-            case chain.Rewriter():
+            case chain.Translator():
                 return lower_rewriter(self, behaviour, number)
             case _:
                 return lower_operation(self, behaviour, number)
@@ -166,7 +175,7 @@ class _Element(Site):
         if longest >= fields.LENGTH.full:
             return self.out(0)
         self.builder.mtus.append(longest - ETHERNET_BYTES)
-        cut = self.add(Cut(fragmenter.mtu, self.out(0))) if fragmenter.cuts else self.out(1)
+        cut = self.add(FragmentTo(fragmenter.mtu, self.out(0))) if fragmenter.cuts else self.out(1)
         if fragmenter.honors_df:
             cut = self.when([masked(fields.IP_FLAGS, 1, 1)], self.out(1), cut)
         return self.when([between(fields.LENGTH, longest + 1)], cut, self.out(0))

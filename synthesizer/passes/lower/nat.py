@@ -1,10 +1,10 @@
 """Lowers the rewriters. Those of flows become state, which folds; the others call a service."""
 
 from chainfold.synthesizer.ir.actions import Op, Service
-from chainfold.synthesizer.ir.graph import DROP, Call, State, Test
+from chainfold.synthesizer.ir.graph import DROP, Call, FlowLookup, Test
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model import operations as ops
-from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO, SPORT
 from chainfold.synthesizer.model.match import Rule, between, equal, masked
 from chainfold.synthesizer.passes.lower.builder import Site
@@ -12,17 +12,17 @@ from chainfold.synthesizer.passes.lower.builder import Site
 _ICMP = equal(PROTO, fields.ICMP)
 
 
-def lower_rewriter(site: Site, settings: Rewriter, number: int) -> int:
+def lower_rewriter(site: Site, settings: Translator, number: int) -> int:
     if settings.maps != "flows":
         return _small_rewriter(site, settings, number)
     spec, outputs = settings.specs[number], tuple(map(site.out, range(settings.output_count)))
-    state = site.add(State(site.table(site.element.name), spec, outputs))
+    state = site.add(FlowLookup(site.table(site.element.name), spec, outputs))
     # These have no place, so that a filter's rule that they are merged into keeps its own.
     rules = (Rule((between(DEPTH, FIRST + 8), equal(PROTO, p)), state) for p in settings.protocols)
     return site.add(Test(tuple(rules), outputs[spec] if isinstance(spec, int) else DROP))
 
 
-def _small_rewriter(site: Site, settings: Rewriter, number: int) -> int:
+def _small_rewriter(site: Site, settings: Translator, number: int) -> int:
     """One that maps pings or addresses. Its outputs are the service's, in two runs: the second is for
     packets whose destination annotation is set, and the last output is for those that pass."""
     spec, table = settings.specs[number], site.table(site.element.name)

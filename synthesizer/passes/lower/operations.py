@@ -118,7 +118,7 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return _resolve(site, does, number)
         case ops.RewriteErrors():
             return lower_error_rewriter(site, does)
-        case ops.Carry() | ops.AnswerPCP():
+        case ops.CarrierTranslate() | ops.AnswerPCP():
             return lower_carrier(site, does)
         case ops.Related():
             return lower_related(site, does, number)
@@ -152,7 +152,7 @@ def _check(site: Site, does: ops.CheckIP) -> int:
     suspect = site.first(exempt, site.out(1))
     sound = site.first([((equal(SRC, address),), suspect) for address in does.bad_sources], good)
     closer = _call(site, Service(Op.CHECK, (does.checksum,)), sound, site.out(1))
-    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.SOUND, 1),), sound)]
+    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.IP_VALID, 1),), sound)]
     return site.first(rules, closer)
 
 

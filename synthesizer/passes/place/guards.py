@@ -13,7 +13,7 @@ from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Decision, Node, bottom_up
 from chainfold.synthesizer.model.fields import FRAGMENT, Field
 from chainfold.synthesizer.model.match import Condition, Match, Rule, match_of
-from chainfold.synthesizer.passes.specialise import Kind
+from chainfold.synthesizer.passes.specialise import FrameKind
 
 MOST_RULES = 1000  # A longer list is not worked out, but taken to depend on all that it reads.
 MOST_GUARDS = 32  # For one blind spot at one port. Past it, one guard takes the whole blind spot.
@@ -22,13 +22,13 @@ MOST_GUARDS = 32  # For one blind spot at one port. Past it, one guard takes the
 @dataclass(frozen=True)
 class BlindSpot:
     shown: Match  # How the switch sees these packets.
-    packets: Kind  # What they may really be.
+    packets: FrameKind  # What they may really be.
     hides: Callable[[Field], bool]  # Whether the switch may misread a field of theirs.
     # Packets that also meet `shown`, but are not in the blind spot. No match can say "not".
     apart_from: tuple[Match, ...] = ()
 
 
-class Doubts:
+class BlindSpotAnalysis:
     """About one blind spot."""
 
     def __init__(self, headers: Headers, spot: BlindSpot) -> None:

@@ -12,7 +12,7 @@ from chainfold.synthesizer.ir.plan import Edit, Emit, Invoke, Node, Plan, Resume
 from chainfold.synthesizer.model.fields import ETH_DST, ETH_SRC
 
 
-def find_shortcuts(
+def find_offloads(
     plan: Plan, leaves: Sequence[Node], writes: Callable[[str, Edit], bool]
 ) -> dict[Node, Emit]:
     """Each with what the switch would do, were the gateway's address 0."""
@@ -20,7 +20,7 @@ def find_shortcuts(
     return {leaf: emit for leaf, emit in found.items() if writes("ipv4", emit.edit)}
 
 
-def towards(shortcut: Emit, mac: int) -> Emit:
+def with_gateway_mac(shortcut: Emit, mac: int) -> Emit:
     values = dict(shortcut.edit.values) | {ETH_DST: mac}
     return replace(shortcut, edit=replace(shortcut.edit, values=tuple(values.items())))
 

@@ -18,7 +18,7 @@ from chainfold.synthesizer.ir.plan import (
     Lookup,
     Node,
     Plan,
-    Unsorted,
+    Unclassified,
     bottom_up,
     has_class,
 )
@@ -39,10 +39,10 @@ from chainfold.synthesizer.model.fields import (
 from chainfold.synthesizer.model.match import Condition, Match, Rule, between, exact_value
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.passes.explore.sharding import shard_field, shard_key
-from chainfold.synthesizer.passes.place.guards import BlindSpot, Doubts
-from chainfold.synthesizer.passes.place.nexthop_offload import find_shortcuts
+from chainfold.synthesizer.passes.place.guards import BlindSpot, BlindSpotAnalysis
+from chainfold.synthesizer.passes.place.nexthop_offload import find_offloads
 from chainfold.synthesizer.passes.prune.decisions import Decisions
-from chainfold.synthesizer.passes.specialise import Kind
+from chainfold.synthesizer.passes.specialise import FrameKind
 
 MAX_EXPANSION = 1024  # Entries for one rule. Past it, the rule is left to the rewriters.
 MAX_OWNERS = 8  # Maps of owners that a switch's metadata can tell apart, beside the fields.
@@ -50,8 +50,8 @@ _ANY_FRAGMENT = between(FRAGMENT, 1)
 
 
 @dataclass(frozen=True)
-class Abilities:
-    kinds: dict[str, Kind]  # The kinds of frame that the switch tells apart at its entry.
+class Capabilities:
+    kinds: dict[str, FrameKind]  # The kinds of frame that the switch tells apart at its entry.
     visible: Callable[[str, Match], Match]  # The part of a match that it can test, by kind.
     writes: Callable[[str, Edit], bool]
     sorts: Callable[[str], bool]  # Whether frames of a kind can carry a class tag.
@@ -77,47 +77,49 @@ class Placement:
     kinds: tuple[str, ...]
     starts: tuple[Start, ...]  # What is not listed is dropped.
     stages: tuple[tuple[tuple[str, Decision], ...], ...]  # A decision leads only to later stages.
-    fates: tuple[tuple[int, Node], ...]  # Each entry port with each leaf that it can reach.
+    leaves: tuple[tuple[int, Node], ...]  # Each entry port with each leaf that it can reach.
     numbers: dict[tuple[str, Node], int]  # What metadata calls a node; see `number`.
     shard_fields: dict[Node, Field | Owners | None]  # For the leaves that go to a rewriter.
-    shortcuts: dict[Node, Emit]  # See `shortcuts`.
+    offloads: dict[Node, Emit]  # See `offloads`.
 
     @property
     def sends(self) -> list[Emit]:
         """What the switch may forward by itself."""
         return [
-            *(leaf for _, leaf in self.fates if isinstance(leaf, Emit)),
-            *self.shortcuts.values(),
+            *(leaf for _, leaf in self.leaves if isinstance(leaf, Emit)),
+            *self.offloads.values(),
         ]
 
     def number(self, kind: str, node: Node) -> int:
         return self.numbers[kind if isinstance(node, Decision) else "", node]
 
 
-def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
+def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Placement:
     ports = [port for port in plan.entries if port not in plan.ring_ports]
     roots = [plan.segments[plan.entries[port]] for port in ports]
     starts: list[Start] = []
     stages: list[list[tuple[str, Decision]]] = []
-    limited = set() if abilities.sees_length else _limited_by_mtu(plan, decisions)
-    spots = [(spot, Doubts(decisions.headers, spot)) for spot in abilities.blind_spots]
-    for name in abilities.kinds:
-        nodes = _fit(roots, name, decisions, abilities, plan.ring_ports, limited)
+    limited = set() if capabilities.sees_length else _limited_by_mtu(plan, decisions)
+    spots = [
+        (spot, BlindSpotAnalysis(decisions.headers, spot)) for spot in capabilities.blind_spots
+    ]
+    for name in capabilities.kinds:
+        nodes = _fit(roots, name, decisions, capabilities, plan.ring_ports, limited)
         for port, root, node in zip(ports, roots, nodes, strict=True):
-            guards = _guards(root, node, abilities, spots) if name == "ipv4" else ()
+            guards = _guards(root, node, capabilities, spots) if name == "ipv4" else ()
             if guards or node != Drop():
                 starts.append(Start(port, name, node, guards))
         for decision, level in _levels(nodes).items():
             stages += [[] for _ in range(level + 1 - len(stages))]
             stages[level].append((name, decision))
-    fates = dict.fromkeys(
+    leaves = dict.fromkeys(
         (start.port, leaf)
         for start in starts
         for leaf in bottom_up([start.node, *(guard.target for guard in start.guards)])
         if not isinstance(leaf, Decision | Drop)
     )
     named = dict.fromkeys(
-        [*(d for stage in stages for d in stage), *(("", leaf) for _, leaf in fates)]
+        [*(d for stage in stages for d in stage), *(("", leaf) for _, leaf in leaves)]
     )
     every = bottom_up(plan.segments[segment] for segment in plan.entries.values())
     lookups = [n for n in every if isinstance(n, Lookup)]
@@ -129,18 +131,18 @@ def place(plan: Plan, decisions: Decisions, abilities: Abilities) -> Placement:
     )
     shard_fields: dict[Node, Field | Owners | None] = {
         leaf: shard_key(plan, leaf) if has_class(leaf) else usual
-        for _, leaf in fates
+        for _, leaf in leaves
         if not isinstance(leaf, Emit)
     }
     numbers: dict[tuple[str, Node], int] = {key: number for number, key in enumerate(named, 1)}
     return Placement(
-        tuple(abilities.kinds),
+        tuple(capabilities.kinds),
         tuple(starts),
         tuple(map(tuple, stages)),
-        tuple(fates),
+        tuple(leaves),
         numbers,
         _within_limit(shard_fields),
-        find_shortcuts(plan, [n for n in shard_fields if n not in limited], abilities.writes),
+        find_offloads(plan, [n for n in shard_fields if n not in limited], capabilities.writes),
     )
 
 
@@ -152,30 +154,35 @@ def _limited_by_mtu(plan: Plan, decisions: Decisions) -> set[Node]:
     """
     limited: set[Node] = set()
     mtus = dict(plan.link_mtus)
-    usual = tuple(c for c in specialise.taken_for_granted(plan) if c.field is not LENGTH)
+    usual = tuple(c for c in specialise.assumed_conditions(plan) if c.field is not LENGTH)
     for port, segment in plan.entries.items():
         longest = mtus[port] + ETHERNET_BYTES if port in mtus else LENGTH.full
         if longest > specialise.longest_frame(plan):
-            packets = Kind((*usual, between(LENGTH, 34, longest)))
-            doubts = Doubts(decisions.headers, BlindSpot((), packets, lambda f: f is LENGTH))
+            packets = FrameKind((*usual, between(LENGTH, 34, longest)))
+            doubts = BlindSpotAnalysis(
+                decisions.headers, BlindSpot((), packets, lambda f: f is LENGTH)
+            )
             limited.update(bottom_up(doubts.misjudged(plan.segments[segment])))
     return limited
 
 
 def _guards(
-    root: Node, fitted: Node, abilities: Abilities, spots: list[tuple[BlindSpot, Doubts]]
+    root: Node,
+    fitted: Node,
+    capabilities: Capabilities,
+    spots: list[tuple[BlindSpot, BlindSpotAnalysis]],
 ) -> tuple[Rule[Node], ...]:
     """The rules that keep doubtful IPv4 from `fitted`, which is the switch's part of `root`."""
-    if fitted == Unsorted():
+    if fitted == Unclassified():
         return ()
     guards: list[Rule[Node]] = []
-    if abilities.unparsed and fitted != Drop() and _reads_ip(root):
-        guards.append(Rule(abilities.unparsed, Drop()))  # Any receiver would.
+    if capabilities.unparsed and fitted != Drop() and _reads_ip(root):
+        guards.append(Rule(capabilities.unparsed, Drop()))  # Any receiver would.
     for spot, doubts in spots:
-        matches = doubts.guards(root, lambda match: abilities.visible("ipv4", match))
+        matches = doubts.guards(root, lambda match: capabilities.visible("ipv4", match))
         if any(exact_value(match, PROTO) is None for match in matches):
             guards += [Rule(match, fitted) for match in spot.apart_from]
-        guards += [Rule(match, Unsorted()) for match in matches]
+        guards += [Rule(match, Unclassified()) for match in matches]
     return tuple(guards)
 
 
@@ -197,7 +204,7 @@ def _fit(
     roots: list[Node],
     name: str,
     decisions: Decisions,
-    abilities: Abilities,
+    capabilities: Capabilities,
     rings: frozenset[int],
     limited: set[Node],
 ) -> list[Node]:
@@ -205,28 +212,28 @@ def _fit(
 
     def feasible(node: Node) -> Node:
         if isinstance(node, Emit):
-            able = node.port not in rings and abilities.writes(name, node.edit)
-            return node if able and not (name == "ipv4" and node in limited) else Unsorted()
-        tagged = has_class(node) and abilities.sorts(name)
-        return node if tagged or isinstance(node, Drop | Decision) else Unsorted()
+            able = node.port not in rings and capabilities.writes(name, node.edit)
+            return node if able and not (name == "ipv4" and node in limited) else Unclassified()
+        tagged = has_class(node) and capabilities.sorts(name)
+        return node if tagged or isinstance(node, Drop | Decision) else Unclassified()
 
     def seen(rule: Rule[Node]) -> Rule[Node]:
-        visible = abilities.visible(name, rule.match)
+        visible = capabilities.visible(name, rule.match)
         if visible == rule.match:
             return rule
         if _ANY_FRAGMENT in visible:  # Fragments are too few to be worth an entry for each IHL.
             visible = tuple(c for c in visible if c.field is not IHL)
-        return Rule(visible, Unsorted(), rule.place)
+        return Rule(visible, Unclassified(), rule.place)
 
     for growth in (1, 4, 64):  # Merge harder only if the switch has too few tables.
-        nodes = specialise.specialise(decisions, roots, abilities.kinds[name], growth)
+        nodes = specialise.specialise(decisions, roots, capabilities.kinds[name], growth)
         nodes = decisions.rebuild(nodes, seen, feasible)
-        late = {d for d, level in _levels(nodes).items() if level >= abilities.stages}
+        late = {d for d, level in _levels(nodes).items() if level >= capabilities.stages}
         if not late:
-            cheaper = abilities.cheapen(nodes, decisions) if abilities.cheapen else nodes
-            fits = all(level < abilities.stages for level in _levels(cheaper).values())
+            cheaper = capabilities.cheapen(nodes, decisions) if capabilities.cheapen else nodes
+            fits = all(level < capabilities.stages for level in _levels(cheaper).values())
             return cheaper if fits else nodes
-    return decisions.rebuild(nodes, lambda rule: rule, lambda n: Unsorted() if n in late else n)
+    return decisions.rebuild(nodes, lambda rule: rule, lambda n: Unclassified() if n in late else n)
 
 
 def _levels(roots: list[Node]) -> dict[Decision, int]:

@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeVar
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Decision, Drop, Edit, Emit, Node, bottom_up
-from chainfold.synthesizer.ir.shared_rules import LONG, Listing, Targeted
+from chainfold.synthesizer.ir.shared_rules import LONG, RuleList, SharedRules
 from chainfold.synthesizer.model.fields import TTL
 from chainfold.synthesizer.model.match import Match, Rule, find, match_of
-from chainfold.synthesizer.passes.prune.redundancy import Memory, needed_rules
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache, needed_rules
 
 T = TypeVar("T")
 
@@ -41,16 +41,19 @@ class Decisions:
     """Makes every decision of one synthesis, so that equal ones are the same object."""
 
     def __init__(
-        self, headers: Headers, kept: frozenset[Place] = frozenset(), memory: Memory | None = None
+        self,
+        headers: Headers,
+        kept: frozenset[Place] = frozenset(),
+        memory: PruneCache | None = None,
     ) -> None:
         """A rule from one of the places `kept` stays a rule of its own, though it changes no fate."""
         self.headers = headers
         self.kept = kept
         self._memory = memory
         self._known: dict[tuple[object, ...], Decision] = {}
-        self._known_long: dict[Targeted[Node], Decision] = {}
+        self._known_long: dict[SharedRules[Node], Decision] = {}
         # By the identity of the rules, which each value therefore keeps alive.
-        self._listings: dict[tuple[int, int], tuple[object, Listing, tuple[int, ...]]] = {}
+        self._listings: dict[tuple[int, int], tuple[object, RuleList, tuple[int, ...]]] = {}
         self._needed: dict[tuple[Shape, HeaderSet], list[int]] = {}
 
     def keeps(self, rules: Sequence[Rule[Node]]) -> bool:
@@ -103,15 +106,15 @@ class Decisions:
             needed = needed_rules(self.headers, rules[:end], last, self.headers.all)
             self._listings[id(rules), default] = (
                 rules,
-                *Listing.of((rules[n] for n in needed), last),
+                *RuleList.of((rules[n] for n in needed), last),
             )
-        _, listing, numbers = self._listings[id(rules), default]
-        return self._long(listing, tuple(targets.get(number, Drop()) for number in numbers))
+        _, shared, numbers = self._listings[id(rules), default]
+        return self._long(shared, tuple(targets.get(number, Drop()) for number in numbers))
 
-    def _long(self, listing: Listing, targets: tuple[Node, ...]) -> Node:
+    def _long(self, shared: RuleList, targets: tuple[Node, ...]) -> Node:
         if len(set(targets)) == 1:
             return targets[0]
-        rules = Targeted(listing, targets)
+        rules = SharedRules(shared, targets)
         if len(rules) <= LONG:
             return self.make(list(rules), targets[0])
         return self._known_long.setdefault(rules, Decision(rules, targets[0]))
@@ -124,16 +127,16 @@ class Decisions:
     ) -> list[Node]:
         """Pass every node under `roots` through `substitute`, and every rule through `change`."""
         new: dict[Node, Node] = {}
-        listings: dict[Listing, tuple[Listing, tuple[Node, ...]]] = {}
+        listings: dict[RuleList, tuple[RuleList, tuple[Node, ...]]] = {}
         for node in bottom_up(roots):
             new[node] = substitute(node)
             if not isinstance(node, Decision) or new[node] is not node:
                 continue
-            if isinstance(old := node.rules, Targeted):
-                if old.listing not in listings:
-                    listings[old.listing] = _changed(old.listing, len(old.targets), change)
-                listing, more = listings[old.listing]
-                new[node] = self._long(listing, (*(new[target] for target in old.targets), *more))
+            if isinstance(old := node.rules, SharedRules):
+                if old.shared not in listings:
+                    listings[old.shared] = _changed(old.shared, len(old.targets), change)
+                shared, more = listings[old.shared]
+                new[node] = self._long(shared, (*(new[target] for target in old.targets), *more))
             else:
                 changed = _without_repeats(filter(None, map(change, _retargeted(node, new))))
                 new[node] = self._remade(node, changed, new[node.default])
@@ -150,10 +153,8 @@ class Decisions:
             new[node] = node
             if not isinstance(node, Decision):
                 continue
-            if isinstance(node.rules, Targeted):
-                new[node] = self._long(
-                    node.rules.listing, tuple(new[t] for t in node.rules.targets)
-                )
+            if isinstance(node.rules, SharedRules):
+                new[node] = self._long(node.rules.shared, tuple(new[t] for t in node.rules.targets))
                 continue
             merged = self._remade(node, _retargeted(node, new), new[node.default])
             for old in node.targets:
@@ -212,20 +213,20 @@ def _without_repeats(rules: Iterable[Rule[T]]) -> list[Rule[T]]:
 
 
 def _changed(
-    listing: Listing, count: int, change: Callable[[Rule[Node]], Rule[Node] | None]
-) -> tuple[Listing, tuple[Node, ...]]:
-    """The listing after `change`, and the targets that this adds to its `count`."""
+    shared: RuleList, count: int, change: Callable[[Rule[Node]], Rule[Node] | None]
+) -> tuple[RuleList, tuple[Node, ...]]:
+    """The shared after `change`, and the targets that this adds to its `count`."""
     stand_ins: tuple[Node, ...] = tuple(Emit(Edit(), -1 - number) for number in range(count))
     numbers: dict[Node, int] = {stand_in: number for number, stand_in in enumerate(stand_ins)}
     rules, same = [], True
-    for old, rule in zip(listing.rules, Targeted(listing, stand_ins), strict=True):
+    for old, rule in zip(shared.rules, SharedRules(shared, stand_ins), strict=True):
         if (new := change(rule)) is rule:
             rules.append(old)
             continue
         same = False
         if new:
             rules.append(Rule(new.match, numbers.setdefault(new.target, len(numbers)), new.place))
-    return listing if same else Listing(tuple(_without_repeats(rules))), tuple(numbers)[count:]
+    return shared if same else RuleList(tuple(_without_repeats(rules))), tuple(numbers)[count:]
 
 
 def _retargeted(decision: Decision, new: dict[Node, Node]) -> Sequence[Rule[Node]]:

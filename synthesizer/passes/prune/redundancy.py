@@ -21,7 +21,7 @@ _CACHED = 4096
 _Byte = tuple[Field, int]
 
 
-class Memory:
+class PruneCache:
     """What became of the rules of a few long lists, for a process that compiles one chain again and again."""
 
     def __init__(self) -> None:

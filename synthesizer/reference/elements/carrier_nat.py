@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES, Carrier, Endpoint, place_of
+from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES, CarrierNat, Endpoint, place_of
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.frames import IP, number
 
@@ -18,7 +18,7 @@ Choose = Callable[[Sequence[int], int | None], int]
 class Translations:
     """One NAT's state. `choose` picks each public address, port and IP identification."""
 
-    nat: Carrier
+    nat: CarrierNat
     choose: Choose
     ends: dict[tuple[bool, int, Endpoint], Endpoint] = field(default_factory=dict)
     peers: set[tuple[int, Endpoint, int]] = field(default_factory=set)  # By the public end.
@@ -80,7 +80,7 @@ class Translations:
 
     def _allocate(self, protocol: int, inside: Endpoint) -> Endpoint | None:
         cut, (subscriber, own) = self.nat.division, inside
-        allotment = self.nat.allotment
+        allotment = self.nat.layout
         row, group = divmod(allotment.shard_of(subscriber), cut.groups)
         if cut.range:
             address, ports = allotment.range_of(subscriber) or (0, range(0))

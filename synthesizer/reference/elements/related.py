@@ -3,16 +3,11 @@
 from dataclasses import dataclass, field, replace
 
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
-from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.model.operations import Related
 from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements.nat import Entry, Tables, ping_of, translate_ping
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
-from chainfold.synthesizer.reference.elements.rewriters import (
-    Entry,
-    Tables,
-    ping_of,
-    translate_ping,
-)
 from chainfold.synthesizer.reference.frames import Flow
 
 TRANSLATED, UNRELATED, OTHER = range(3)  # The element's outputs.
@@ -46,7 +41,7 @@ class Relations:
     datagrams: Datagrams
 
     def run(
-        self, element: str, does: Related, settings: Rewriter, number: int, packet: Packet
+        self, element: str, does: Related, settings: Translator, number: int, packet: Packet
     ) -> list[Result]:
         frame, icmp = packet.frame, frames.transport(packet.frame)
         protocol = frame[23]
@@ -75,7 +70,7 @@ class Relations:
             return [(None, packet)]
         return [(TRANSLATED, replace(packet, frame=_addressed(packet.frame, addresses)))]
 
-    def _ping(self, does: Related, settings: Rewriter, packet: Packet) -> Result:
+    def _ping(self, does: Related, settings: Translator, packet: Packet) -> Result:
         pattern = next(p for p in settings.patterns if p.src is not None)
         asks = pattern.forward_output == does.output
         flow = ping_of(packet.frame)

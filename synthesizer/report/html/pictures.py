@@ -104,7 +104,7 @@ def _function(name: str, elements: list[Element], most_lines: int) -> Box:
         elif isinstance(does, behaviours.Routes):
             sizes[element.kind] += len(does.routes)
             nouns[element.kind] = "route"
-        elif isinstance(does, behaviours.Rewriter):
+        elif isinstance(does, behaviours.Translator):
             sizes[element.kind] += sum(len(s) for s in does.specs if isinstance(s, tuple))
             nouns[element.kind] = "pattern"
     lines = [

@@ -11,7 +11,7 @@ from chainfold.common.errors import Place
 from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.opaque import Ring, attached
-from chainfold.synthesizer.model.operations import Carry
+from chainfold.synthesizer.model.operations import CarrierTranslate
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Visit
 from chainfold.synthesizer.reference.packet_text import changes, packet_text
 from chainfold.synthesizer.verify.compare.flows import Trail
@@ -86,7 +86,7 @@ class Choosing:
 def _presume(interpreter: Interpreter, before: Values, later: Values) -> str:
     public, inside = ((values[DST], values[DPORT]) for values in (before, later))
     for element in interpreter.chain.elements.values():
-        if isinstance(does := element.behaviour, Carry):
+        if isinstance(does := element.behaviour, CarrierTranslate):
             interpreter.translations(does.nat).note(before[PROTO], inside, public, before[SRC])
     ports = before[PROTO] in (TCP, UDP)
     texts = (f"{IPv4Address(address)}" + f":{port}" * ports for address, port in (public, inside))

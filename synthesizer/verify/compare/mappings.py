@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import Pattern, Rewriter
+from chainfold.synthesizer.model.chain import Pattern, Translator
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
@@ -15,7 +15,7 @@ _LONGEST_TIMEOUT = 1 << 27
 
 class Hop(NamedTuple):
     element: str
-    settings: Rewriter
+    settings: Translator
     pattern: Pattern
 
     def __hash__(self) -> int:

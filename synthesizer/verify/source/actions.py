@@ -13,7 +13,7 @@ _ECHO_REPLY, _REDIRECT, _ECHO = 0, 5, 8
 _ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
-    | ops.AnswerPing | ops.RewriteErrors | elements.Rewriter | ops.Carry | ops.AnswerPCP
+    | ops.AnswerPing | ops.RewriteErrors | elements.Translator | ops.CarrierTranslate | ops.AnswerPCP
     | ops.Related
 )  # fmt: skip
 
@@ -32,7 +32,7 @@ def serve(site: Site) -> Branches[At]:
             cut = site.call(Service("FRAGMENT", (does.mtu,)), site.out(0), site.out(0))
             rules = [(~long, site.out(0)), (refused, site.out(1))]
             return site.first(rules, cut if does.cuts else site.out(1))
-        case elements.Rewriter():
+        case elements.Translator():
             return _small_rewriter(site, does)
         case ops.RewriteErrors():
             return _error_rewriter(site, does)
@@ -153,7 +153,7 @@ def _untested(site: Site) -> At | Event:
             asked = site.out(len(site.element.outputs) - 1, at.child)
             resolve = Service("NEXT_HOP" if does.shared else "RESOLVE", words, identity(at.element))
             return site.call(resolve, sent, asked, reads_next_hop=True) if at.frame.ip else DROPPED
-        case ops.Carry(nat, inbound):
+        case ops.CarrierTranslate(nat, inbound):
             carry = Service("CARRY_IN" if inbound else "CARRY_OUT", nat.words, identity(nat.state))
             return site.call(carry, site.out(0), site.out(1, at.child))
         case ops.AnswerPCP(nat):
@@ -213,7 +213,7 @@ def _runs(site: Site, count: int, sets_annotation: bool) -> list[At | Event]:
     return [site.out(n, at) for at in (site.at, moved) for n in range(count)]
 
 
-def _small_rewriter(site: Site, does: elements.Rewriter) -> Branches[At]:
+def _small_rewriter(site: Site, does: elements.Translator) -> Branches[At]:
     name, count, pings = site.at.element, does.output_count, does.maps == "pings"
     *before, spec = (s if isinstance(s, tuple) else () for s in does.specs[: site.at.input + 1])
     words = [sum(map(len, before)), len(spec)]
@@ -236,7 +236,7 @@ def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
     for short_name, offset in does.rewriters:
         name = f"{site.at.element.partition('/')[0]}/{short_name}"
         settings = site.chain.elements[name].behaviour
-        assert isinstance(settings, elements.Rewriter)
+        assert isinstance(settings, elements.Translator)
         for pattern in settings.patterns:
             mappings.append(mapping_of([Hop(name, settings, pattern)]))
             for output in pattern.forward_output, pattern.reply_output:
@@ -248,7 +248,7 @@ def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
 
 def _related(site: Site, does: ops.Related) -> Branches[At]:
     now, settings = site.reader, site.chain.elements[does.rewriter].behaviour
-    assert isinstance(settings, elements.Rewriter)
+    assert isinstance(settings, elements.Translator)
     ways = [
         (pattern, reply)
         for reply in (False, True)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import Rewriter
+from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping, identity, mapping_of
 from chainfold.synthesizer.verify.compare.search import About, Search
@@ -124,7 +124,7 @@ class Alone(Search[Point]):
         hops = (
             Hop(name, element.behaviour, pattern)
             for name, element in self._source.chain.elements.items()
-            if isinstance(element.behaviour, Rewriter)
+            if isinstance(element.behaviour, Translator)
             for pattern in element.behaviour.patterns
         )
         return next(hop for hop in hops if mapping_of([hop]) == mapping)

@@ -97,7 +97,7 @@ class Source(Machine[At]):
             case elements.Gateway() if site.is_dead(1):
                 stamped = frame._replace(stamps=(*frame.stamps, does.addresses))
                 return site.always(site.out(0, at._replace(frame=stamped)))
-            case elements.Rewriter(maps="flows"):
+            case elements.Translator(maps="flows"):
                 spec = does.specs[at.input]
                 has_flow = now.has("transport", 8) & now[v.PROTO].among(does.protocols)
                 passed = site.out(spec) if isinstance(spec, int) else DROPPED

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import Chain, Discard, Element, Forward, Rewriter
+from chainfold.synthesizer.model.chain import Chain, Discard, Element, Forward, Translator
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Calling, Event, Service
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader
 from chainfold.synthesizer.verify.symbolic.space import Set
@@ -47,7 +47,7 @@ class Arrival(Event):
     """A TCP or UDP packet is at a rewriter of flows."""
 
     at: At
-    settings: Rewriter
+    settings: Translator
 
     def __hash__(self) -> int:
         return hash(self.at)

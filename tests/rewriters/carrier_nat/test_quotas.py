@@ -151,7 +151,7 @@ def test_27_every_deterministic_range_leads_back_to_its_subscriber(edge, subscri
         request = udp(f"{host}:1", f"{X}:53")
         public = nat.public(request)
         found = int(IPv4Address(address(public))), port(public)
-        assert settings.allotment.subscriber_at(*found) == int(host)
+        assert settings.layout.subscriber_at(*found) == int(host)
         assert nat.back(udp(f"{X}:53", public)) == [reply_to(request)]
 
 

@@ -54,7 +54,7 @@ def test_the_switch_has_no_entry_for_the_ports_of_a_ring(write):
         assert chain.ports == ("rt.inside", "ids.outside", "ids.inner", "ids.outer")
         flows = files_of(chain)["flows.txt"].decode()
         assert [w in flows for w in ("in_port=3", "output:3", "in_port=4")] == [used] * 3
-        assert bool(compile_chain(chain, Options("ovs")).placement.shortcuts) == used
+        assert bool(compile_chain(chain, Options("ovs")).placement.offloads) == used
 
 
 @pytest.mark.parametrize("other", [PORTS, "{opaque: {worker: w, fail: open}}"])

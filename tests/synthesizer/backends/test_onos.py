@@ -371,7 +371,7 @@ def test_a_shortcut_pops_the_class_and_cancels_the_way_to_a_rewriter(write):
     made = compile_chain(chain, Options("ovs"))
     speech = OnosDialect(extended=False, exact=False)
     layout = Layout(made.placement, speech, made.rack, made.program.classes, 0, 20)
-    [leaf] = made.placement.shortcuts
+    [leaf] = made.placement.offloads
     flow, _ = layout.pipeline().shortcut(leaf, 0x0200000000FA)
     assert flow.clear and flow_of(rule_of(flow, DEVICE)) == flow
     assert (flow.apply[0], flow.apply[-1]) == (Action("pop_vlan"), Action("output", 2))

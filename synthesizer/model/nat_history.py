@@ -9,67 +9,72 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from chainfold.synthesizer.model.carrier_nat import Carrier
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain
-from chainfold.synthesizer.model.operations import AnswerPCP, Carry
-from chainfold.synthesizer.model.pool_changes import Legacy, legacy_of, redeal
+from chainfold.synthesizer.model.operations import AnswerPCP, CarrierTranslate
+from chainfold.synthesizer.model.pool_changes import PoolHistory, initial_history, redivide
 
-Heritage: TypeAlias = tuple[Legacy, ...]
+NatHistory: TypeAlias = tuple[PoolHistory, ...]
 
 
-def encoded(heritage: Heritage) -> str:
+def encode_history(heritage: NatHistory) -> str:
     """Empty for a chain with no carrier NAT."""
     values = {"nats": [legacy._asdict() for legacy in heritage]}
     return json.dumps(values, separators=(",", ":")) if heritage else ""
 
 
-def decoded(text: str) -> Heritage:
+def decode_history(text: str) -> NatHistory:
     nats = json.loads(text)["nats"] if text else ()
-    return tuple(Legacy(**{key: _frozen(value) for key, value in nat.items()}) for nat in nats)
+    return tuple(PoolHistory(**{key: _frozen(value) for key, value in nat.items()}) for nat in nats)
 
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
 
 
-def carriers(chain: Chain) -> list[Carrier]:
+def carrier_nats(chain: Chain) -> list[CarrierNat]:
     behaviours = (element.behaviour for element in chain.elements.values())
-    return list(dict.fromkeys(does.nat for does in behaviours if isinstance(does, Carry)))
+    return list(
+        dict.fromkeys(does.nat for does in behaviours if isinstance(does, CarrierTranslate))
+    )
 
 
-def with_carriers(chain: Chain, others: Mapping[Carrier, Carrier]) -> Chain:
+def with_carrier_nats(chain: Chain, others: Mapping[CarrierNat, CarrierNat]) -> Chain:
     """The same chain, with other settings for some of its NATs."""
     elements = dict(chain.elements)
     for name, element in elements.items():
-        if isinstance(does := element.behaviour, Carry | AnswerPCP) and does.nat in others:
+        if (
+            isinstance(does := element.behaviour, CarrierTranslate | AnswerPCP)
+            and does.nat in others
+        ):
             elements[name] = replace(element, behaviour=replace(does, nat=others[does.nat]))
     return replace(chain, elements=elements)
 
 
-def inherit(chain: Chain, earlier: Heritage) -> tuple[Chain, Heritage]:
+def apply_history(chain: Chain, earlier: NatHistory) -> tuple[Chain, NatHistory]:
     """The chain as it must be compiled to follow `earlier`, and what it hands on in turn.
 
     Given what it hands on, the same chain comes to the same again.
     """
-    nats = carriers(chain)
-    forebears = forebears_of(nats, earlier)
+    nats = carrier_nats(chain)
+    forebears = predecessors(nats, earlier)
     states = {legacy.state for legacy in forebears.values()}
-    heirs: dict[Carrier, Carrier] = {}
+    heirs: dict[CarrierNat, CarrierNat] = {}
     legacies = []
     for nat in nats:
         if forebear := forebears.get(nat):
-            heirs[nat], legacy = redeal(replace(nat, state=forebear.state), forebear)
+            heirs[nat], legacy = redivide(replace(nat, state=forebear.state), forebear)
         else:
             state = nat.name
             while state in states:  # A renamed NAT still goes by it.
                 state += "+"
             heirs[nat] = replace(nat, state=state)
-            legacy = legacy_of(heirs[nat])
+            legacy = initial_history(heirs[nat])
         legacies.append(legacy)
-    return with_carriers(chain, heirs), tuple(legacies)
+    return with_carrier_nats(chain, heirs), tuple(legacies)
 
 
-def forebears_of(nats: list[Carrier], earlier: Heritage) -> dict[Carrier, Legacy]:
+def predecessors(nats: list[CarrierNat], earlier: NatHistory) -> dict[CarrierNat, PoolHistory]:
     """Mappings follow their public addresses, whatever the NAT is called. The name settles the rest."""
     pairs = []
     for nat in nats:
@@ -77,7 +82,7 @@ def forebears_of(nats: list[Carrier], earlier: Heritage) -> dict[Carrier, Legacy
             overlap, same_name = legacy.overlap(nat.pool), legacy.name == nat.name
             if overlap or same_name:
                 pairs.append(((bool(overlap), same_name, overlap), nat, legacy))
-    found: dict[Carrier, Legacy] = {}
+    found: dict[CarrierNat, PoolHistory] = {}
     for _, nat, legacy in sorted(pairs, key=lambda pair: pair[0], reverse=True):
         if nat not in found and legacy not in found.values():
             found[nat] = legacy

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.synthesizer.model import heritage
+from chainfold.synthesizer.model import nat_history
 from support.carrier import chain_text
 
 BASE = int(IPv4Address("203.0.113.0"))
@@ -21,19 +21,19 @@ def versions(tmp_path):
     def follow(text=None, **settings):
         (tmp_path / "chain.yaml").write_text(text or chain_text(**settings))
         described = read_chain(tmp_path / "chain.yaml")
-        chain, own = heritage.inherit(described, heritage.decoded(handed_on[0]))
-        again, same = heritage.inherit(described, own)
-        nats = heritage.carriers(chain)
+        chain, own = nat_history.apply_history(described, nat_history.decode_history(handed_on[0]))
+        again, same = nat_history.apply_history(described, own)
+        nats = nat_history.carrier_nats(chain)
         assert same == own
-        assert [nat.words for nat in heritage.carriers(again)] == [nat.words for nat in nats]
-        handed_on[0] = heritage.encoded(own)
+        assert [nat.words for nat in nat_history.carrier_nats(again)] == [nat.words for nat in nats]
+        handed_on[0] = nat_history.encode_history(own)
         return nats[0] if len(nats) == 1 else nats
 
     return follow
 
 
 def owners(nat, ports=range(1024, 65536, 997)):
-    cut, allotment = nat.division, nat.allotment
+    cut, allotment = nat.division, nat.layout
     return {
         (address, port): allotment.shard_at(address, port)
         for address, _ in allotment.grouped()
@@ -43,7 +43,7 @@ def owners(nat, ports=range(1024, 65536, 997)):
 
 
 def subscribers(nat):
-    return [nat.allotment.shard_of(bits) for bits in range(64)]
+    return [nat.layout.shard_of(bits) for bits in range(64)]
 
 
 def random_pool(rng):
@@ -82,7 +82,7 @@ def test_no_change_of_the_pool_takes_an_address_that_stays_from_its_shard(versio
 def test_new_addresses_are_shared_evenly(versions, first, second):
     versions(pool=first)
     nat = versions(pool=second)
-    assert len(set(Counter(group for _, group in nat.allotment.grouped()).values())) == 1
+    assert len(set(Counter(group for _, group in nat.layout.grouped()).values())) == 1
 
 
 def test_new_ports_are_shared_evenly_and_old_ones_stay(versions):

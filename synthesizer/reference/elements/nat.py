@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import Pattern, Rewriter, Spec
+from chainfold.synthesizer.model.chain import MissAction, Pattern, Translator
 from chainfold.synthesizer.model.operations import RewriteErrors
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
@@ -26,7 +26,7 @@ class Tables:
     entries: dict[tuple[object, ...], Entry]
     choose: Callable[[Sequence[int], int | None], int]
 
-    def rewrite(self, table: str, settings: Rewriter, spec: Spec, packet: Packet) -> Result:
+    def rewrite(self, table: str, settings: Translator, spec: MissAction, packet: Packet) -> Result:
         if settings.maps == "addresses":
             return self._address(table, settings, spec, packet)
         pings = settings.maps == "pings"
@@ -46,7 +46,9 @@ class Tables:
         frame = (translate_ping if pings else frames.translate)(packet.frame, entry.flow)
         return entry.output, replace(packet, frame=frame, destination=destination)
 
-    def _address(self, table: str, settings: Rewriter, spec: Spec, packet: Packet) -> Result:
+    def _address(
+        self, table: str, settings: Translator, spec: MissAction, packet: Packet
+    ) -> Result:
         src, dst = (frames.number(packet.frame, at, 4) for at in (26, 30))
         flow = Flow(0, src, 0, 0, 0)
         entry = self.entries.get((table, flow, packet.origin))
@@ -80,7 +82,7 @@ class Tables:
     def create(
         self,
         table: str,
-        settings: Rewriter,
+        settings: Translator,
         flow: Flow,
         patterns: tuple[Pattern, ...],
         origin: tuple[str, bool],
