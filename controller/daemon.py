@@ -16,17 +16,17 @@ from chainfold.controller.build import recipes
 from chainfold.controller.build.build import Recipe
 from chainfold.controller.build.process import Worker, Workers
 from chainfold.controller.config.rackfile import RackFile, read_rack
-from chainfold.controller.rack.build_cache import Cache
-from chainfold.controller.rack.changes import Changer
-from chainfold.controller.rack.controller import Controller, InCharge, prepared
+from chainfold.controller.rack.build_cache import BuildCache
+from chainfold.controller.rack.changes import ChangeManager
+from chainfold.controller.rack.controller import Controller, Leader, prepared
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.rebuilds import Rebuilder
-from chainfold.controller.rack.reconciler import Rack
 from chainfold.controller.rack.startup import open_chains
-from chainfold.controller.rack.supervisor import Upkeep, check_fits
+from chainfold.controller.rack.supervisor import Supervisor, check_fits
 from chainfold.controller.store import state as states
 from chainfold.controller.store.etcd import EtcdStore
 from chainfold.controller.store.sqlite import SqliteStore, Store
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 from chainfold.controller.switch.driver import Superseded
 
 _RETRY_S, _FINISH_S = 0.5, 8
@@ -111,12 +111,12 @@ async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGrou
     await open_chains(rack)
     for name in sorted(filter(None, set(rack.state.owners) - rack.file.rewriters.keys())):
         rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")
-    await rack.commit(lambda state: _taking_over(state, rack.file), insist=True)
-    cache = Cache(rack, workers.building)
-    changer = Changer(rack, cache, workers.comparing)
-    upkeep = Upkeep(rack, changer, tasks)
-    upkeep.start()
-    controller.in_charge, controller.problem = InCharge(rack, changer, upkeep, tasks), ""
+    await rack.commit(lambda state: _taking_over(state, rack.file), force=True)
+    cache = BuildCache(rack, workers.building)
+    changer = ChangeManager(rack, cache, workers.comparing)
+    supervisor = Supervisor(rack, changer, tasks)
+    supervisor.start()
+    controller.in_charge, controller.problem = Leader(rack, changer, supervisor, tasks), ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
     rebuilder = Rebuilder(rack, changer, cache)
     for work in _warm_up(rack, workers), rebuilder.run(), rebuilder.watch_disk():
@@ -147,11 +147,11 @@ async def _stop_at(ended: asyncio.Event, controller: Controller, task: asyncio.T
     if controller.in_charge:
         controller.in_charge.rack.stopping = True
         with suppress(TimeoutError):
-            await asyncio.wait_for(controller.in_charge.rack.changing.acquire(), _FINISH_S)
+            await asyncio.wait_for(controller.in_charge.rack.change_lock.acquire(), _FINISH_S)
     task.cancel()
 
 
-async def _stored_state(controller: Controller) -> State:
+async def _stored_state(controller: Controller) -> RackState:
     """An empty etcd takes over what SQLite holds."""
     file, store = controller.file, controller.store
     data = await store.load()
@@ -163,7 +163,7 @@ async def _stored_state(controller: Controller) -> State:
     return states.decoded(data)
 
 
-def _taking_over(state: State, file: RackFile) -> State:
+def _taking_over(state: RackState, file: RackFile) -> RackState:
     # From the clock too, so that they still rise after the state has been lost or restored.
     now = int(time.time())
     owners = tuple(owner if owner in file.rewriters else None for owner in state.owners)

@@ -7,11 +7,23 @@ class BadRequest(ChainfoldError):
     """The request itself is wrong, so sending it again will not help."""
 
 
-class Bug(ChainfoldError):
+class NotFound(ChainfoldError):
+    """The rack has no chain, version or rewriter of that name."""
+
+
+class Conflict(ChainfoldError):
+    """The request is valid, but the rack cannot take it as things stand."""
+
+
+class Standby(ChainfoldError):
+    """The request needs the controller that is in charge, and this one is not."""
+
+
+class InternalError(ChainfoldError):
     """The controller raised an exception that nothing was written to expect."""
 
     @classmethod
-    def of(cls, error: Exception) -> "Bug":
+    def of(cls, error: Exception) -> "InternalError":
         cause = f"the controller failed: {error!r}"
         return cls(None, cause, "see `chainfold status`, and please report this")
 

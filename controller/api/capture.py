@@ -8,7 +8,8 @@ from ipaddress import IPv4Address
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.model import Rack
 from chainfold.synthesizer.backends import tags
 
 _LOOK_S = 0.2

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from chainfold.controller.rack.health.concerns import PROTOCOLS, REASONS
+from chainfold.controller.rack.health.degradation import PROTOCOLS, REASONS
 
 _COUNTERS = {
     "class_packets": ("Packets that the switch gave each class", "chain", "class"),

@@ -17,13 +17,12 @@ from chainfold.controller.api import status as views
 from chainfold.controller.api.capture import Capturer
 from chainfold.controller.api.description import description
 from chainfold.controller.api.metrics import exposition
-from chainfold.controller.errors import BadRequest
+from chainfold.controller.errors import BadRequest, Conflict, NotFound
 from chainfold.controller.rack import rebalance
-from chainfold.controller.rack.changes import Missing
 from chainfold.controller.rack.controller import Controller
 from chainfold.controller.rack.health import verdict as verdicts
-from chainfold.controller.rack.install import Manner
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.rack.install import ApplyOptions
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Attachment
 from chainfold.synthesizer.frontends.bundle import Bundle
 
@@ -112,7 +111,7 @@ async def apply(
     leading = controller.leading()
     bundle = Bundle(main, tuple(sorted(files.items())), tuple(sorted((defines or {}).items())))
     attachments = {port: Attachment(**at) for port, at in (ports or {}).items()}
-    manner = Manner(dry_run, confirm_within, disruptive)
+    manner = ApplyOptions(dry_run, confirm_within, disruptive)
     return await leading.finish(
         leading.changer.apply(name, bundle, keep_rules, attachments, share or {}, manner)
     )
@@ -121,7 +120,7 @@ async def apply(
 async def delete(
     controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
 ) -> Json:
-    leading, manner = controller.leading(), Manner(dry_run, disruptive=disruptive)
+    leading, manner = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
     return await leading.finish(leading.changer.delete(name, manner))
 
 
@@ -142,14 +141,14 @@ async def roll_back(
     confirm_within: float | None = None,
     disruptive: bool = False,
 ) -> Json:
-    leading, manner = controller.leading(), Manner(dry_run, confirm_within, disruptive)
+    leading, manner = controller.leading(), ApplyOptions(dry_run, confirm_within, disruptive)
     return await leading.finish(leading.changer.roll_back(name, to, manner))
 
 
 async def rebuild(
     controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
 ) -> Json:
-    leading, manner = controller.leading(), Manner(dry_run, disruptive=disruptive)
+    leading, manner = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
     return await leading.finish(leading.changer.rebuild(name, manner))
 
 
@@ -162,7 +161,7 @@ async def drain(controller: Controller, *, rewriter: str, drained: bool) -> Json
     leading = controller.leading()
     if not (server := leading.rack.servers.get(rewriter)):
         known = ", ".join(leading.rack.servers) or "none"
-        raise Missing(None, f"the rack has no rewriter {quoted(rewriter)}", f"it has {known}")
+        raise NotFound(None, f"the rack has no rewriter {quoted(rewriter)}", f"it has {known}")
     await leading.finish(rebalance.drain(leading.rack, rewriter, drained))
     return views.rewriter(leading.rack, server)
 

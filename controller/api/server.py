@@ -21,20 +21,25 @@ from chainfold.controller.api.description import Operation, description, find
 from chainfold.controller.build import process
 from chainfold.controller.build.recipes import Outdated
 from chainfold.controller.config.addresses import Address, cannot_listen
-from chainfold.controller.errors import BadRequest, Bug, HttpError
-from chainfold.controller.rack.changes import Missing
-from chainfold.controller.rack.controller import Controller, Standby
-from chainfold.controller.rack.reconciler import Conflict
+from chainfold.controller.errors import (
+    BadRequest,
+    Conflict,
+    HttpError,
+    InternalError,
+    NotFound,
+    Standby,
+)
+from chainfold.controller.rack.controller import Controller
 
 _ROUTE_MODULES = (routes, subscribers)
 _STATUSES = {
     BadRequest: 400,
     process.Refused: 400,
-    Missing: 404,
+    NotFound: 404,
     Conflict: 409,
     Outdated: 409,
     Standby: 421,
-    Bug: 500,
+    InternalError: 500,
 }
 # Any other error is that of something the controller relies on: the compiler's process, the store,
 # a rewriter or the switch.
@@ -70,7 +75,7 @@ async def _answer(controller: Controller, request: web.BaseRequest) -> web.Respo
         return _refusal(error)
     except Exception as error:
         traceback.print_exc()
-        return _refusal(Bug.of(error))
+        return _refusal(InternalError.of(error))
 
 
 class _Connection(web.RequestHandler):

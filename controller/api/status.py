@@ -5,10 +5,11 @@ import time
 from collections import Counter
 from typing import Any
 
-from chainfold.controller.rack import reservations
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack import quotas
 from chainfold.controller.rack.changes import chain_named
-from chainfold.controller.rack.health import concerns, verdict
-from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
+from chainfold.controller.rack.health import degradation, verdict
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import plain
@@ -93,7 +94,7 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
             port: sum(core["sent"][slot] for core in cores if slot < len(core["sent"]))
             for port, slot in zip(build.ports, own.live.slots, strict=True)
         },
-        "pools": concerns.pools(rack, tenant),
+        "pools": degradation.pools(rack, tenant),
         "workers": [
             {"rewriter": name} | {key: value for key, value in worker.items() if key != "chain"}
             for name, server in rack.servers.items()
@@ -196,8 +197,8 @@ def capacity(rack: Rack) -> dict[str, Any]:
             "chains": held.layout.most_chains - len(rack.state.chains),
             "chain_ports": SLOTS
             - sum(min(own.live.size, SLOTS - own.live.base) for own in rack.state.chains.values()),
-            "entries": most and most - len(held.held) - reservations.promised_entries(rack),
-            "flows": reservations.free_flows(rack),
+            "entries": most and most - len(held.held) - quotas.promised_entries(rack),
+            "flows": quotas.free_flows(rack),
         },
     }
 
@@ -209,7 +210,7 @@ def tenant_named(rack: Rack, name: str) -> Tenant:
 
 async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
     """Since the version went live, in the switch and the rewriters together."""
-    async with rack.changing:
+    async with rack.change_lock:
         tenant, held = tenant_named(rack, name), rack.switch()
         build, counts = tenant.build, Counter[int]()
         if build.is_outline:

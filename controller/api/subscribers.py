@@ -10,10 +10,10 @@ from aiohttp import web
 
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.controller.api import status
-from chainfold.controller.errors import BadRequest
+from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.natlog import lookup
 from chainfold.controller.rack.controller import Controller
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.rewriter import sessions
 
 Json = dict[str, Any]
@@ -65,7 +65,7 @@ async def clear_sessions(
 
 async def _sessions(rack: Rack, subscriber: str, chain: str | None, clear: bool) -> Json:
     address = _address(subscriber)
-    async with rack.changing:  # No shard moves meanwhile.
+    async with rack.change_lock:  # No shard moves meanwhile.
         if chain:
             status.tenant_named(rack, chain)
         try:

@@ -18,7 +18,7 @@ from pathlib import Path
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.paths import PACKAGE
 from chainfold.controller.build.build import Recipe
-from chainfold.controller.config.rackfile import Switch
+from chainfold.controller.config.rackfile import SwitchConfig
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import Bundle
@@ -84,7 +84,7 @@ def _pipeline(options: Options) -> str:
     return digest(_contents(folder, [*folder.rglob("*.p4"), folder / P4INFO]))
 
 
-def options_for(switch: Switch, keep_rules: bool = False) -> Options:
+def options_for(switch: SwitchConfig, keep_rules: bool = False) -> Options:
     return Options(
         switch.target,
         switch.exact,

@@ -16,7 +16,7 @@ _MOST_P4_PORT = 510
 _ONLY_FOR = {"p4src": "p4", "p4info": "p4", "config": "p4", "login": "onos"}
 
 
-class Switch(NamedTuple):
+class SwitchConfig(NamedTuple):
     target: str
     address: Address
     listens: bool  # The switch makes the connection.
@@ -30,7 +30,7 @@ class Switch(NamedTuple):
     database: Address | None  # Open vSwitch's ovsdb-server.
 
 
-class Member(NamedTuple):
+class RewriterConfig(NamedTuple):
     """A rewriter."""
 
     port: int
@@ -41,9 +41,9 @@ class Member(NamedTuple):
 @dataclass(frozen=True)
 class RackFile:
     path: Path
-    switch: Switch
+    switch: SwitchConfig
     ports: dict[str, tuple[int, ...]]
-    rewriters: dict[str, Member]
+    rewriters: dict[str, RewriterConfig]
     api: tuple[Address, ...]
     tokens: dict[str, str]  # Each one's role.
     sqlite: Path | None  # With etcd too, it is where the state was before.
@@ -86,7 +86,7 @@ class _Reader:
             raise ChainfoldError(self.root["tls"].place, error.cause, error.remedy) from None
         return found
 
-    def switch(self) -> Switch:
+    def switch(self) -> SwitchConfig:
         node = self.root["switch"]
         target = node["target"].text
         wanted = _ONLY_FOR | {
@@ -106,7 +106,7 @@ class _Reader:
             raise ChainfoldError(node.place, "the switch needs its 'device'", remedy)
         p4info, config, login = (self.path(node, key) for key in ("p4info", "config", "login"))
         given = node["listen" if "listen" in node else "connect"]
-        return Switch(
+        return SwitchConfig(
             target,
             self.address(given, *("tcp", "tls") if target in ("onos", "p4") else ()),
             "listen" in node,
@@ -167,9 +167,9 @@ def read_rack(path: Path) -> RackFile:
     reader = _Reader(path)
     root, state = reader.root, reader.section("state")
     reader.check_ports()
-    members: dict[str, Member] = {}
+    members: dict[str, RewriterConfig] = {}
     for key, node in root.pairs("rewriters"):
-        member = Member(
+        member = RewriterConfig(
             int(node["port"].text), reader.address(node["connect"]), reader.path(node, "logs")
         )
         if same := next(

@@ -6,10 +6,10 @@ from typing import Any
 
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.controller.build.build import Build
-from chainfold.controller.errors import BadRequest
-from chainfold.controller.rack import reservations
-from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
-from chainfold.controller.store.state import RING, Attachment, Placed, Version
+from chainfold.controller.errors import BadRequest, Conflict
+from chainfold.controller.rack import quotas
+from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.store.state import RING, Attachment, Deployment, Version
 from chainfold.controller.switch.allocation import SLOTS
 from chainfold.controller.switch.entries import Rows, room_in_place
 from chainfold.synthesizer.model.chain import find_port
@@ -45,11 +45,11 @@ def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     come = [port for port in new if port not in old]
     for port in gone:
         device = port.partition(".")[2]
-        rivals, heirs = (
+        rivals, survivors = (
             [p for p in ports if p.partition(".")[2] == device] for ports in (gone, come)
         )
-        if len(rivals) == len(heirs) == 1:
-            names[port] = heirs[0]
+        if len(rivals) == len(survivors) == 1:
+            names[port] = survivors[0]
     return names
 
 
@@ -115,7 +115,7 @@ def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]
 
 
 def _slots(
-    rack: Rack, old: Placed | None, ports: Sequence[Attachment]
+    rack: Rack, old: Deployment | None, ports: Sequence[Attachment]
 ) -> tuple[int, int, tuple[int, ...]]:
     """An attachment keeps its slot, since flows are known by it."""
     if old:
@@ -142,11 +142,11 @@ def _by_table(build: Build) -> dict[Any, Rows]:
     return tables
 
 
-def beside(rack: Rack, old: Placed, version: Version) -> Placed:
-    return Placed(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
+def beside(rack: Rack, old: Deployment, version: Version) -> Deployment:
+    return Deployment(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
 
 
-def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, int] | None]:
+def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any, int] | None]:
     """With it goes the room that each of the build's tables needs, if it is changed where it stands.
 
     That is safe if a packet meets only one thing that changes: one list in the switch, or else its tag.
@@ -154,7 +154,7 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Placed, dict[Any, in
     old = chain.live if (chain := rack.state.chains.get(name)) else None
     base, size, slots = _slots(rack, old, version.ports)
     if not old:
-        return Placed(version, base, size, slots, 0, 0), None
+        return Deployment(version, base, size, slots, 0, 0), None
     before, after = rack.build_at(old), rack.builds[version.build]
     if before.is_outline or before.bank_size != after.bank_size:
         return beside(rack, old, version), None
@@ -199,7 +199,7 @@ async def check_room(
     if share.entries and len(tenant.build.rows) > share.entries:
         cause = f"the chain needs {len(tenant.build.rows):,} entries, and its share is {share.entries:,}"
         raise Conflict(None, cause, "shorten its rules, or raise --entries")
-    await reservations.check_flows(rack, tenant, share)
+    await quotas.check_flows(rack, tenant, share)
     gates = tables.layout.gates(tenant.build, tenant.allocation)
     tables.sizes = await tables.driver.sizes(rows | gates)
     counts = tables.counts()
@@ -218,7 +218,7 @@ async def check_room(
         needs = Counter({placed[table][0]: room for table, room in in_place.items()})
     how = "beside the running chain " * bool(old and in_place is None and not evicting)
     remedy = "nothing was changed; shorten the rules" + ", or change one list at a time" * bool(how)
-    taken = counts + reservations.promised_by_table(rack, tenant.name)
+    taken = counts + quotas.promised_by_table(rack, tenant.name)
     for table, more in needs.items():
         if (size := tables.sizes.get(table)) is not None and taken[table] + more > size:
             name = dict(placed.values()).get(table, table)
@@ -227,9 +227,7 @@ async def check_room(
     held = len(old.build.rows) if old and not evicting else 0
     more = max(needs.total(), (share.entries or 0) - held)
     if tables.most_entries and more > (
-        left := tables.most_entries
-        - counts.total()
-        - reservations.promised_entries(rack, tenant.name)
+        left := tables.most_entries - counts.total() - quotas.promised_entries(rack, tenant.name)
     ):
         raise NoRoom(
             None,
@@ -237,7 +235,7 @@ async def check_room(
             remedy,
         )
     own = Counter(key[0] for key in rack.held_for(old)) if old and not evicting else Counter[Any]()
-    reservations.check_entries(rack, tenant, share, taken - own)
+    quotas.check_entries(rack, tenant, share, taken - own)
 
 
 def check_rewriters(rack: Rack, build: Build) -> None:

@@ -15,7 +15,8 @@ from chainfold.controller.build import build as builds
 from chainfold.controller.build import recipes
 from chainfold.controller.build.build import Build, Recipe
 from chainfold.controller.build.process import Refused, Worker
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.sqlite import Store
 from chainfold.controller.store.state import Version
 from chainfold.synthesizer.frontends.bundle import Bundle
@@ -29,7 +30,7 @@ class Unbuildable(Conflict):
     """A version's sources are lost or refused, so trying again will not help."""
 
 
-class Proved(NamedTuple):
+class ProvedBuild(NamedTuple):
     build: Build
     data: bytes  # For the store.
     proof: str  # "whole", "narrowed", or "earlier" if it was not compiled just now.
@@ -43,13 +44,13 @@ def encoded_sources(bundle: Bundle) -> bytes:
     return zlib.compress(json.dumps({"format": _SOURCES_FORMAT} | bundle._asdict()).encode(), 1)
 
 
-async def stored_build(store: Store, name: str) -> Proved | None:
+async def stored_build(store: Store, name: str) -> ProvedBuild | None:
     """None if it is missing or damaged."""
     if data := await store.read(name):
         with suppress(ChainfoldError):
             build = await asyncio.to_thread(builds.decoded, data)
             if build.id == name:
-                return Proved(build, data, "earlier")
+                return ProvedBuild(build, data, "earlier")
     return None
 
 
@@ -64,15 +65,15 @@ async def stored_sources(store: Store, version: Version) -> Bundle | None:
     return found.build.sources if found else None
 
 
-class Cache:
+class BuildCache:
     def __init__(self, rack: Rack, worker: Worker) -> None:
         self._rack = rack
         self._worker = worker
         # What came of compiling stored versions. A rebuild may have to wait for room or for a
         # rewriter, and is not compiled for each try.
-        self._outcomes: dict[_Inputs, Proved | Refused] = {}
+        self._outcomes: dict[_Inputs, ProvedBuild | Refused] = {}
 
-    async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> Proved:
+    async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> ProvedBuild:
         """As the next version of that chain, so that it keeps what it can of the live one's state.
 
         The proof may rest on that of the live build, unless that one is stale.
@@ -80,7 +81,7 @@ class Cache:
         rack, recipe = self._rack, self._rack.recipe
         options = recipes.options_for(rack.file.switch, keep_rules)
         made = self._outcomes.get(self._inputs(name, sources_name(bundle), keep_rules))
-        if isinstance(made, Proved):
+        if isinstance(made, ProvedBuild):
             return made
         earlier = await self.heritage(name)
         wanted = recipes.key(recipe, bundle, keep_rules, earlier)
@@ -91,7 +92,7 @@ class Cache:
         build, data, narrowed = await self._worker.call(
             "build", bundle, options, recipe, base, earlier
         )
-        return Proved(build, data, "narrowed" if narrowed else "whole")
+        return ProvedBuild(build, data, "narrowed" if narrowed else "whole")
 
     async def heritage(self, name: str) -> str:
         """The live version's, or none for a new chain."""
@@ -102,7 +103,7 @@ class Cache:
         sources = self._rack.build_at(chain.live).sources
         return str(await self._worker.call("heritage_of", sources))
 
-    async def of_version(self, name: str, version: Version) -> Proved:
+    async def of_version(self, name: str, version: Version) -> ProvedBuild:
         """From that version's own sources and options, whatever build it had before."""
         which = f"version {version.number} of {name}"
         inputs = self._inputs(name, version.sources, version.keep_rules)

@@ -1,6 +1,6 @@
 """Applies, rebuilds, confirms, rolls back and deletes chains.
 
-Each change first gets its build from the `Cache`, which gives no stale one, and only then takes the
+Each change first gets its build from the `BuildCache`, which gives no stale one, and only then takes the
 rack's lock. So a long compile holds up no repair.
 """
 
@@ -8,24 +8,20 @@ import asyncio
 from collections.abc import Mapping
 from typing import Any
 
-from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build.process import Worker
+from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import admission, disruption, safety
-from chainfold.controller.rack.build_cache import Cache, Unbuildable, sources_name
-from chainfold.controller.rack.install import ALIKE, Installer, Manner
-from chainfold.controller.rack.reconciler import Conflict, Rack
-from chainfold.controller.store.state import HISTORY, Attachment, Chain, Share, Version
+from chainfold.controller.rack.build_cache import BuildCache, Unbuildable, sources_name
+from chainfold.controller.rack.install import ALIKE, ApplyOptions, Installer
+from chainfold.controller.rack.model import Rack
+from chainfold.controller.store.state import HISTORY, Attachment, Quota, StoredChain, Version
 from chainfold.synthesizer.frontends.bundle import Bundle
 
 
-class Missing(ChainfoldError):
-    """There is nothing of that name."""
-
-
-def chain_named(rack: Rack, name: str) -> Chain:
+def chain_named(rack: Rack, name: str) -> StoredChain:
     if name not in rack.state.chains:
         known = ", ".join(rack.state.chains)
-        raise Missing(
+        raise NotFound(
             None,
             f"the rack has no chain '{name}'",
             f"it has {known}" if known else "apply one first",
@@ -33,8 +29,8 @@ def chain_named(rack: Rack, name: str) -> Chain:
     return rack.state.chains[name]
 
 
-class Changer:
-    def __init__(self, rack: Rack, cache: Cache, comparing: Worker) -> None:
+class ChangeManager:
+    def __init__(self, rack: Rack, cache: BuildCache, comparing: Worker) -> None:
         self._rack = rack
         self._cache = cache
         self._installer = Installer(rack, cache)
@@ -48,7 +44,7 @@ class Changer:
         keep_rules: bool | None,
         ports: Mapping[str, Attachment],
         share: Mapping[str, int],
-        manner: Manner,
+        manner: ApplyOptions,
     ) -> dict[str, Any]:
         """`keep_rules`, `ports` and `share` stay as they were unless they are given."""
         rack = self._rack
@@ -65,19 +61,21 @@ class Changer:
             raise proved
         lines = await self._diff(name, bundle)
         await self._check_way_back(name, manner)
-        async with rack.changing:
+        async with rack.change_lock:
             self._check_can_change(name, manner)
             await safety.require_safe(rack)
             old = rack.state.chains.get(name)
             before = old.live.version if old else None
-            own = (before.share if before else Share())._replace(
+            own = (before.share if before else Quota())._replace(
                 **{k: v or None for k, v in share.items()}
             )
             attached = admission.attach(rack, proved.build, before, ports)
             version = Version(0, "", 0, "apply", attached, own, keep_rules=keep_rules)
             return await self._installer.install(name, version, proved, manner, lines)
 
-    async def roll_back(self, name: str, number: int | None, manner: Manner) -> dict[str, Any]:
+    async def roll_back(
+        self, name: str, number: int | None, manner: ApplyOptions
+    ) -> dict[str, Any]:
         """By default to the version before the live one, or before a change that awaits confirmation."""
         rack = self._rack
         chain = chain_named(rack, name)
@@ -86,7 +84,7 @@ class Changer:
         number = number or (chain.trial.fallback if chain.trial else chain.live.version.number - 1)
         if not (version := chain.version(number)):
             known = ", ".join(str(v.number) for v in chain.history[:-1])
-            raise Missing(
+            raise NotFound(
                 None,
                 f"there is no version {number} of {name}",
                 f"there are {known}" if known else "it has had only one",
@@ -95,18 +93,18 @@ class Changer:
         # A rollback must not wait for a diff.
         lines = await self._diff(name, proved.build.sources) if manner.dry_run else None
         await self._check_way_back(name, manner)
-        async with rack.changing:
+        async with rack.change_lock:
             self._check_is_still(name, chain)
             attached = admission.attach(rack, proved.build, version, {})
             version = version._replace(note=f"rollback to {number}", ports=attached)
             return await self._installer.install(name, version, proved, manner, lines)
 
-    async def rebuild(self, name: str, manner: Manner) -> dict[str, Any]:
+    async def rebuild(self, name: str, manner: ApplyOptions) -> dict[str, Any]:
         """Gives the live version a fresh build. Its number, and any trial that it is on, stay."""
         rack = self._rack
         chain = chain_named(rack, name)
         proved = await self._cache.of_version(name, chain.live.version)
-        async with rack.changing:
+        async with rack.change_lock:
             now = chain_named(rack, name)
             if (now.id, now.live.version.number) != (chain.id, chain.live.version.number):
                 raise Conflict(None, f"{name} has just been changed", "look at its status again")
@@ -114,7 +112,7 @@ class Changer:
 
     async def confirm(self, name: str) -> dict[str, Any]:
         rack = self._rack
-        async with rack.changing:
+        async with rack.change_lock:
             if not (chain := chain_named(rack, name)).trial:
                 cause = f"no change of {name} awaits confirmation"
                 raise Conflict(None, cause, f"its last change was '{chain.live.version.note}'")
@@ -122,15 +120,15 @@ class Changer:
         rack.note(f"version {chain.live.version.number} of {name} is confirmed")
         return {"chain": name, "version": chain.live.version.number}
 
-    async def delete(self, name: str, manner: Manner) -> dict[str, Any]:
+    async def delete(self, name: str, manner: ApplyOptions) -> dict[str, Any]:
         rack = self._rack
         chain = chain_named(rack, name)
-        async with rack.changing:
+        async with rack.change_lock:
             self._check_is_still(name, chain)
             losses = await disruption.losses_from(rack, name, None)
             if not manner.dry_run:
                 self._installer.check_pipeline(manner)
-                await rack.commit(lambda s: s.with_chain(name, None), insist=manner.automatic)
+                await rack.commit(lambda s: s.with_chain(name, None), force=manner.automatic)
                 rack.note(f"{name} is deleted")
                 await rack.converge()
         return {
@@ -140,7 +138,7 @@ class Changer:
             "mappings": disruption.described(losses),
         }
 
-    def _check_is_still(self, name: str, chain: Chain) -> None:
+    def _check_is_still(self, name: str, chain: StoredChain) -> None:
         """A rebuild that came meanwhile does not count."""
         now = self._rack.state.chains.get(name)
         then = chain.id, chain.live.version.number, chain.trial
@@ -148,7 +146,7 @@ class Changer:
             cause = f"{name} has just been changed or confirmed"
             raise Conflict(None, cause, "look at its status again")
 
-    def _check_can_change(self, name: str, manner: Manner) -> None:
+    def _check_can_change(self, name: str, manner: ApplyOptions) -> None:
         if (chain := self._rack.state.chains.get(name)) and chain.trial and not manner.dry_run:
             raise Conflict(
                 None,
@@ -157,7 +155,7 @@ class Changer:
             )
         self._installer.check_pipeline(manner)
 
-    async def _check_way_back(self, name: str, manner: Manner) -> None:
+    async def _check_way_back(self, name: str, manner: ApplyOptions) -> None:
         """A change on trial needs a version to fall back on that can still be built."""
         chain = self._rack.state.chains.get(name)
         if manner.confirm_within and chain and (chain.trial or self._rack.why_stale(name)):

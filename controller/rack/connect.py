@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.config.addresses import Streams, is_loopback
-from chainfold.controller.config.rackfile import RackFile, Switch
+from chainfold.controller.config.rackfile import RackFile, SwitchConfig
 from chainfold.controller.openflow.layout import OnosLayout, OpenFlowLayout
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.switch.driver import Driver
@@ -16,11 +16,11 @@ from chainfold.synthesizer.backends.openflow.pipeline import FIXED_TABLES, stage
 from chainfold.synthesizer.backends.p4.source import V1MODEL, folder_or_bundled
 
 
-def bank_size(switch: Switch) -> int:
+def bank_size(switch: SwitchConfig) -> int:
     return 0 if switch.target == "p4" else stages_for(switch.tables) + FIXED_TABLES
 
 
-def with_pipeline(switch: Switch, folder: Path) -> Switch:
+def with_pipeline(switch: SwitchConfig, folder: Path) -> SwitchConfig:
     """Compiles the P4 program into `folder`, unless the rack file names a compiled one."""
     if switch.target != "p4":
         return switch

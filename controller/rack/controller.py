@@ -11,25 +11,21 @@ from typing import Any, NamedTuple, TypeVar
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.build import recipes
 from chainfold.controller.build.build import Recipe
-from chainfold.controller.config.rackfile import RackFile, Switch, read_rack
-from chainfold.controller.errors import Bug
+from chainfold.controller.config.rackfile import RackFile, SwitchConfig, read_rack
+from chainfold.controller.errors import Conflict, InternalError, Standby
 from chainfold.controller.rack import connect
-from chainfold.controller.rack.changes import Changer
-from chainfold.controller.rack.reconciler import Conflict, Rack
-from chainfold.controller.rack.supervisor import Upkeep
+from chainfold.controller.rack.changes import ChangeManager
+from chainfold.controller.rack.model import Rack
+from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.sqlite import Store
 
 T = TypeVar("T")
 
 
-class Standby(ChainfoldError):
-    pass
-
-
-class InCharge(NamedTuple):
+class Leader(NamedTuple):
     rack: Rack
-    changer: Changer
-    upkeep: Upkeep
+    changer: ChangeManager
+    supervisor: Supervisor
     tasks: asyncio.TaskGroup
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
@@ -43,8 +39,8 @@ class InCharge(NamedTuple):
             except Exception as error:  # A fault in one request must not end the controller.
                 traceback.print_exc()
                 self.rack.staged = None
-                self.rack.stirred.set()
-                return Bug.of(error)
+                self.rack.dirty.set()
+                return InternalError.of(error)
 
         await asyncio.wait([task := self.tasks.create_task(caught())])
         if task.cancelled():
@@ -56,7 +52,7 @@ class InCharge(NamedTuple):
         return result[0]
 
 
-def prepared(switch: Switch, scratch: Path) -> tuple[Switch, Recipe]:
+def prepared(switch: SwitchConfig, scratch: Path) -> tuple[SwitchConfig, Recipe]:
     """The switch with its P4 program compiled, if it has one, and the recipe for its builds."""
     recipe = recipes.recipe_for(recipes.options_for(switch))
     return connect.with_pipeline(switch, Path(mkdtemp(dir=scratch))), recipe
@@ -68,11 +64,11 @@ class Controller:
     recipe: Recipe
     store: Store
     scratch: Path  # For compiled P4 programs.
-    in_charge: InCharge | None = None
+    in_charge: Leader | None = None
     problem: str = ""
     _reloading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
-    def leading(self) -> InCharge:
+    def leading(self) -> Leader:
         if not self.in_charge:
             remedy = (
                 f"the one in charge is {self.store.leader}"
@@ -96,5 +92,5 @@ class Controller:
                 switch, recipe = await asyncio.to_thread(prepared, new.switch, self.scratch)
             file = replace(new, switch=switch)
             if self.in_charge:
-                await self.in_charge.upkeep.reload(file, recipe)
+                await self.in_charge.supervisor.reload(file, recipe)
             self.file, self.recipe = file, recipe

@@ -3,11 +3,11 @@
 from typing import Any
 
 from chainfold.controller.rack.flow_losses import Losses, assess
-from chainfold.controller.rack.reconciler import Rack
-from chainfold.controller.store.state import Placed, Version
+from chainfold.controller.rack.model import Rack
+from chainfold.controller.store.state import Deployment, Version
 
 
-async def losses_from(rack: Rack, name: str, placed: Placed | None) -> Losses | None:
+async def losses_from(rack: Rack, name: str, placed: Deployment | None) -> Losses | None:
     """From putting `placed`, or nothing, in the chain's place. None if it has no state."""
     chain = rack.state.chains.get(name)
     if not chain:

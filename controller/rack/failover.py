@@ -10,10 +10,10 @@ import time
 from collections.abc import Sequence
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rack.reconciler import Rack
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.server import DEAD_S, Server, preferring_loggers
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 
 TICK_S = 0.025
 _STALL_S = 0.15  # If this loop is so late, the pulses have been waiting too.
@@ -61,7 +61,7 @@ async def _judge(rack: Rack, now: float, chores: asyncio.TaskGroup) -> None:
     servers = [server for name, server in rack.servers.items() if name not in rack.state.fenced]
     dead = [server for server in servers if server.is_silent(now) or _is_useless(rack, server)]
     refused = [shard for server in servers for shard in server.refused_shards(rack.state.owners)]
-    if not (dead or refused) or rack.has_strangers:
+    if not (dead or refused) or rack.has_unknown_chains:
         return
     for server in dead:
         if now - server.vitals.ran > 4 * DEAD_S and server.vitals.ran > server.known_since:
@@ -73,9 +73,9 @@ async def _judge(rack: Rack, now: float, chores: asyncio.TaskGroup) -> None:
     willing = [server for server in alive if "shards" not in server.refusals]
     if dead:
         await _ask_for_news(alive, chores)
-        await _fail_over(rack, dead, _heirs(rack, willing or alive), chores)
+        await _fail_over(rack, dead, _best_survivors(rack, willing or alive), chores)
     elif willing:
-        await _hand_on(rack, refused, _heirs(rack, willing))
+        await _hand_on(rack, refused, _best_survivors(rack, willing))
 
 
 async def _ask_for_news(servers: Sequence[Server], chores: asyncio.TaskGroup) -> None:
@@ -86,7 +86,7 @@ async def _ask_for_news(servers: Sequence[Server], chores: asyncio.TaskGroup) ->
         await asyncio.wait(asking, timeout=TICK_S)
 
 
-def _heirs(rack: Rack, servers: Sequence[Server]) -> list[str]:
+def _best_survivors(rack: Rack, servers: Sequence[Server]) -> list[str]:
     """The best of them. One that is drained, or cannot write its log, is better than none."""
     servers = [server for server in servers if runs_every_chain(rack, server)] or servers
     servers = [server for server in servers if server.name not in rack.state.drained] or servers
@@ -98,32 +98,32 @@ async def _steer(rack: Rack) -> None:
         await rack.steer(fencing=True)
     except ChainfoldError as error:
         rack.report("repair", error)
-    rack.stirred.set()
+    rack.dirty.set()
 
 
-async def _hand_on(rack: Rack, shards: Sequence[int], heirs: Sequence[str]) -> None:
+async def _hand_on(rack: Rack, shards: Sequence[int], survivors: Sequence[str]) -> None:
     """Their owner has refused these shards, so they have no state to lose."""
 
-    def handed_on(state: State) -> State:
+    def handed_on(state: RackState) -> RackState:
         owners = [None if n in shards else owner for n, owner in enumerate(state.owners)]
         return state._replace(
-            owners=tuple(shard_assignment.filled(owners, heirs)), epoch=state.epoch + 1
+            owners=tuple(shard_assignment.filled(owners, survivors)), epoch=state.epoch + 1
         )
 
-    rack.keeper.decide(handed_on)
+    rack.state_manager.commit_later(handed_on)
     await _steer(rack)
-    rack.note(f"{len(shards)} shards that their owner refused went to {', '.join(heirs)}")
+    rack.note(f"{len(shards)} shards that their owner refused went to {', '.join(survivors)}")
 
 
 async def _fail_over(
-    rack: Rack, dead: Sequence[Server], heirs: Sequence[str], chores: asyncio.TaskGroup
+    rack: Rack, dead: Sequence[Server], survivors: Sequence[str], chores: asyncio.TaskGroup
 ) -> None:
     names = [server.name for server in dead]
     lost = sum(owner in names for owner in rack.state.owners)
 
-    def without_them(state: State) -> State:
+    def without_them(state: RackState) -> RackState:
         owners = shard_assignment.filled(
-            [None if owner in names else owner for owner in state.owners], heirs
+            [None if owner in names else owner for owner in state.owners], survivors
         )
         return state._replace(
             owners=tuple(owners), fenced=(*state.fenced, *names), epoch=state.epoch + 1
@@ -132,22 +132,24 @@ async def _fail_over(
     for server in dead:
         server.hang_up()
         server.failures += [time.monotonic()] * bool(lost)
-    rack.keeper.decide(without_them)
+    rack.state_manager.commit_later(without_them)
     await _steer(rack)
     rack.failovers += bool(lost)
     rack.note(
         f"{', '.join(names)} went out of service"
-        + f"; {lost} shards went to {', '.join(heirs)}" * bool(lost)
+        + f"; {lost} shards went to {', '.join(survivors)}" * bool(lost)
     )
     if lost and any(tenant.build.pools for tenant in rack.live):
-        chores.create_task(_rest(rack, dead, heirs))
+        chores.create_task(_rest(rack, dead, survivors))
 
 
-async def _rest(rack: Rack, dead: Sequence[Server], heirs: Sequence[str]) -> None:
+async def _rest(rack: Rack, dead: Sequence[Server], survivors: Sequence[str]) -> None:
     """For the ports that the heirs were not given with their shards, as when a rewriter is of an
     earlier release. It comes afterwards, since reading logs takes longer than subscribers should wait."""
-    ports = await cluster.ports_in_logs(dead, [rack.servers[n] for n in heirs if n in rack.servers])
-    for server in (rack.servers[name] for name in heirs if ports and name in rack.servers):
+    ports = await cluster.ports_in_logs(
+        dead, [rack.servers[n] for n in survivors if n in rack.servers]
+    )
+    for server in (rack.servers[name] for name in survivors if ports and name in rack.servers):
         try:
             if link := server.link:
                 await link.rest(ports, [tenant.program for tenant in rack.live], at_once=True)
@@ -165,7 +167,7 @@ async def readmit(rack: Rack) -> None:
     ]
     if well:
         await rack.converge()
-        rack.keeper.decide(
+        rack.state_manager.commit_later(
             lambda s: s._replace(fenced=tuple(name for name in s.fenced if name not in well))
         )
         await rack.steer()

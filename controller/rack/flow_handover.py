@@ -3,7 +3,7 @@
 import asyncio
 
 from chainfold.controller.rack.admission import renamed_ports
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import flow_migration
 from chainfold.controller.rewriter.flow_migration import NewPort, Ports
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.rack.flow_handover import port_changes
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import flow_migration
 from chainfold.controller.rewriter.server import Server
 

@@ -5,18 +5,25 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
+from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import admission, disruption, flow_handover
 from chainfold.controller.rack.build_cache import (
-    Cache,
-    Proved,
+    BuildCache,
+    ProvedBuild,
     Unbuildable,
     encoded_sources,
     sources_name,
 )
 from chainfold.controller.rack.flow_losses import Losses
-from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
-from chainfold.controller.store.state import HISTORY, Chain, Placed, Trial, Version
+from chainfold.controller.store.state import (
+    HISTORY,
+    Deployment,
+    PendingConfirm,
+    StoredChain,
+    Version,
+)
 from chainfold.controller.switch.driver import Refused
 
 _NEW_PIPELINE = (
@@ -31,7 +38,7 @@ class NeedsDisruption(Conflict):
     """The change can be made, but only by stopping traffic for a while."""
 
 
-class Manner(NamedTuple):
+class ApplyOptions(NamedTuple):
     dry_run: bool = False
     confirm_within: float | None = None  # Seconds.
     # Traffic may stop, to push a P4 program or to make room, and valid mappings may end.
@@ -46,13 +53,13 @@ class _Outcome(NamedTuple):
 
 
 class Installer:
-    """Whoever calls `install` holds the rack's `changing`."""
+    """Whoever calls `install` holds the rack's `change_lock`."""
 
-    def __init__(self, rack: Rack, cache: Cache) -> None:
+    def __init__(self, rack: Rack, cache: BuildCache) -> None:
         self._rack = rack
         self._cache = cache
 
-    def check_pipeline(self, manner: Manner) -> None:
+    def check_pipeline(self, manner: ApplyOptions) -> None:
         if self._rack.switch().driver.needs_pipeline and not (manner.disruptive or manner.dry_run):
             remedy = "nothing was changed; give --disruptive to go ahead"
             raise NeedsDisruption(None, _NEW_PIPELINE, remedy)
@@ -61,8 +68,8 @@ class Installer:
         self,
         name: str,
         version: Version,
-        proved: Proved,
-        manner: Manner,
+        proved: ProvedBuild,
+        manner: ApplyOptions,
         diff: list[str] | None,
         rebuilds: bool = False,
     ) -> dict[str, Any]:
@@ -112,11 +119,11 @@ class Installer:
         }
 
     async def _change(
-        self, name: str, version: Version, proved: Proved, manner: Manner, rebuilds: bool
+        self, name: str, version: Version, proved: ProvedBuild, manner: ApplyOptions, rebuilds: bool
     ) -> _Outcome:
         rack, build = self._rack, proved.build
         pushes = rack.switch().driver.needs_pipeline
-        others: dict[str, Proved] = {}
+        others: dict[str, ProvedBuild] = {}
         warnings = []
         if pushes:
             others, stranded = await self._build_others(name)
@@ -143,16 +150,16 @@ class Installer:
             await self._go_live(name, placed, proved, manner, evicts)
             for other, own in others.items():
                 with suppress(ChainfoldError):  # It stays stale, and the status will say why.
-                    await self.rebuild(other, own, Manner())
+                    await self.rebuild(other, own, ApplyOptions())
         return _Outcome("pipeline" if pushes else how, warnings, losses)
 
-    async def rebuild(self, name: str, proved: Proved, manner: Manner) -> dict[str, Any]:
+    async def rebuild(self, name: str, proved: ProvedBuild, manner: ApplyOptions) -> dict[str, Any]:
         """`proved` is a fresh build of the live version."""
         live = self._rack.state.chains[name].live.version
         version = live._replace(ports=admission.attach(self._rack, proved.build, live, {}))
         return await self.install(name, version, proved, manner, None, rebuilds=True)
 
-    async def _build_others(self, name: str) -> tuple[dict[str, Proved], list[Unbuildable]]:
+    async def _build_others(self, name: str) -> tuple[dict[str, ProvedBuild], list[Unbuildable]]:
         """A stale build cannot be written to a new P4 program, so the other chains need fresh ones."""
         rack, ready, stranded = self._rack, {}, []
         for other, chain in rack.state.chains.items():
@@ -163,7 +170,9 @@ class Installer:
                     stranded.append(error)
         return ready, stranded
 
-    async def _find_room(self, name: str, version: Version, manner: Manner) -> tuple[Placed, str]:
+    async def _find_room(
+        self, name: str, version: Version, manner: ApplyOptions
+    ) -> tuple[Deployment, str]:
         """Returns where the version goes, and how it gets there."""
         rack, old = self._rack, self._rack.state.chains.get(name)
         number = old.id if old else rack.state.last_id + 1
@@ -186,7 +195,7 @@ class Installer:
         return placed, "beside" if in_place is None else "in place"
 
     async def _go_live(
-        self, name: str, placed: Placed, proved: Proved, manner: Manner, evicts: bool
+        self, name: str, placed: Deployment, proved: ProvedBuild, manner: ApplyOptions, evicts: bool
     ) -> None:
         rack, version = self._rack, placed.version
         old = rack.state.chains.get(name)
@@ -194,9 +203,9 @@ class Installer:
         if old and rebuilds:
             chain = old._replace(live=placed, history=(*old.history[:-1], version))
         elif old:
-            chain = Chain(old.id, placed, (*old.history, version)[-HISTORY:])
+            chain = StoredChain(old.id, placed, (*old.history, version)[-HISTORY:])
         else:
-            chain = Chain(rack.state.last_id + 1, placed, (version,))
+            chain = StoredChain(rack.state.last_id + 1, placed, (version,))
         added = {version.build: proved.data, version.sources: encoded_sources(proved.build.sources)}
         if why := old and rack.why_stale(name):
             rack.rebuilding[name] = why
@@ -224,7 +233,12 @@ class Installer:
             await rack.evict(rack.tenant(tenant.name, old.id, old.live))
 
     async def _switch_to(
-        self, tenant: Tenant, chain: Chain, added: dict[str, bytes], manner: Manner, evicts: bool
+        self,
+        tenant: Tenant,
+        chain: StoredChain,
+        added: dict[str, bytes],
+        manner: ApplyOptions,
+        evicts: bool,
     ) -> None:
         """The commit decides: a controller that starts after it finishes the change, and before it undoes it."""
         rack, name = self._rack, tenant.name
@@ -241,7 +255,7 @@ class Installer:
                     (old.trial.fallback if old.trial else old.live.version.number) if old else 0
                 )
                 chain = chain._replace(
-                    trial=Trial(rack.clock.now() + manner.confirm_within, fallback)
+                    trial=PendingConfirm(rack.clock.now() + manner.confirm_within, fallback)
                 )
             await rack.commit(lambda state: state.with_chain(name, chain), added, manner.automatic)
             rack.staged = None
@@ -258,12 +272,12 @@ class Installer:
             place = _place(error, tenant, rack)
             raise Conflict(place, error.cause, f"{outcome}; {error.remedy}") from None
 
-    async def _restore(self, name: str, old: Chain | None, saved: dict[str, bytes]) -> str:
+    async def _restore(self, name: str, old: StoredChain | None, saved: dict[str, bytes]) -> str:
         """Returns how things stand."""
         rack = self._rack
         stored = rack.state.chains.get(name) != old
-        await rack.commit(lambda state: state.with_chain(name, old), saved, insist=True)
-        rack.stirred.set()
+        await rack.commit(lambda state: state.with_chain(name, old), saved, force=True)
+        rack.dirty.set()
         if rack.tables and rack.tables.driver.needs_pipeline:
             rack.enter("")
         else:

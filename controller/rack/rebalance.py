@@ -8,13 +8,14 @@ import asyncio
 import time
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import spare_logs
 from chainfold.controller.rack.failover import TICK_S, is_ready, runs_every_chain
-from chainfold.controller.rack.reconciler import SETTLE_S, Conflict, Rack
+from chainfold.controller.rack.model import SETTLE_S, Rack
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server, preferring_loggers
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 
 AT_ONCE = 8
 _RETURN_S = 5
@@ -63,7 +64,7 @@ async def make(rack: Rack, move: Move) -> None:
         rack.state.epoch,
     )
 
-    def moved(state: State) -> State:
+    def moved(state: RackState) -> RackState:
         if state.epoch != epoch:
             raise Conflict(
                 None, "a rewriter failed while shards were moving", "they will be moved again"
@@ -118,7 +119,7 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
     """Returns once the shards have moved."""
     if not drained:
         await _await_return(rack, rack.servers[name])
-    async with rack.changing:
+    async with rack.change_lock:
         before = rack.state.drained
         await rack.converge()
         if drained and not rack.switch().can_steer:
@@ -140,7 +141,7 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
             if drained and name in rack.state.owners:
                 raise rack.servers[name].trouble()
         except ChainfoldError:
-            await rack.commit(lambda state: state._replace(drained=before), insist=True)
+            await rack.commit(lambda state: state._replace(drained=before), force=True)
             raise
         if drained:
             await spare_logs.secure(rack, rack.servers[name])

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import recipes
-from chainfold.controller.rack.build_cache import Cache, Unbuildable
-from chainfold.controller.rack.changes import Changer
-from chainfold.controller.rack.install import Manner, NeedsDisruption
-from chainfold.controller.rack.reconciler import Rack
+from chainfold.controller.rack.build_cache import BuildCache, Unbuildable
+from chainfold.controller.rack.changes import ChangeManager
+from chainfold.controller.rack.install import ApplyOptions, NeedsDisruption
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Version
 from chainfold.controller.switch.driver import Superseded
 
@@ -31,7 +31,7 @@ class _Failure(NamedTuple):
 
 
 class Rebuilder:
-    def __init__(self, rack: Rack, changer: Changer, cache: Cache) -> None:
+    def __init__(self, rack: Rack, changer: ChangeManager, cache: BuildCache) -> None:
         self._rack = rack
         self._changer = changer
         self._cache = cache
@@ -85,7 +85,7 @@ class Rebuilder:
     async def _rebuild(self, name: str) -> None:
         rack, circumstances = self._rack, self._circumstances()
         try:
-            await self._changer.rebuild(name, Manner())
+            await self._changer.rebuild(name, ApplyOptions())
             return
         except Superseded:
             raise
@@ -100,7 +100,7 @@ class Rebuilder:
         except Exception as error:  # A fault in one rebuild must not end the controller.
             traceback.print_exc()
             rack.staged = None
-            rack.stirred.set()
+            rack.dirty.set()
             obstacle = ChainfoldError(None, f"the controller failed: {error!r}", "please report it")
         last = self._failures.get(name)
         wait_s = min(2 * last.wait_s, _LONGEST_WAIT_S) if last else _FIRST_WAIT_S

@@ -1,13 +1,14 @@
 """Keeps the rack told whether its switch is safe, and refuses new chains on one that is not."""
 
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.switch.shadow import Tables
 
 
 async def inspect(rack: Rack, tables: Tables) -> None:
     for repair in await tables.inspect():
         rack.note(repair)
-        rack.stirred.set()
+        rack.dirty.set()
     rack.report("safety", "; and ".join(map(str, tables.hazards)) or None)
 
 

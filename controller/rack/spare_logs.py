@@ -8,7 +8,8 @@ when that folder is filling up: otherwise the rewriter moves them into its own l
 import asyncio
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.rewriter.client import Rewriter
 from chainfold.controller.rewriter.server import Server
 

@@ -10,7 +10,7 @@ from chainfold.controller.rack.build_cache import (
     stored_build,
     stored_sources,
 )
-from chainfold.controller.rack.reconciler import Rack
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Version
 from chainfold.controller.switch.shadow import Tables
 from chainfold.synthesizer.frontends.bundle import Bundle
@@ -38,7 +38,7 @@ async def open_chains(rack: Rack) -> None:
             bundle = await stored_sources(rack.store, live.version) or Bundle("", ())
             ports = live.version.names or tuple(map(str, live.version.ports))
             rack.lost[live] = Build.lost(live.version.build, bundle, ports)
-    await rack.commit(lambda state: state._replace(chains=chains), added, insist=True)
+    await rack.commit(lambda state: state._replace(chains=chains), added, force=True)
 
 
 async def recognise_running(rack: Rack, tables: Tables) -> None:
@@ -57,7 +57,7 @@ async def recognise_running(rack: Rack, tables: Tables) -> None:
                 build = rack.builds[old.id] = replace(old, also_runs_on=rack.recipe.pipeline)
                 added[build.id] = await asyncio.to_thread(build.encoded)
     if added:
-        await rack.commit(lambda state: state, added, insist=True)
+        await rack.commit(lambda state: state, added, force=True)
 
 
 def _completed(version: Version, build: Build) -> Version:

@@ -7,12 +7,13 @@ from contextlib import suppress
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.build.build import Recipe
 from chainfold.controller.config.rackfile import RackFile
+from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import connect, failover, rebalance, safety, spare_logs
 from chainfold.controller.rack.build_cache import Unbuildable
-from chainfold.controller.rack.changes import Changer
+from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.health import sensors
-from chainfold.controller.rack.install import Manner
-from chainfold.controller.rack.reconciler import Conflict, Rack
+from chainfold.controller.rack.install import ApplyOptions
+from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.startup import recognise_running
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.switch.driver import Superseded
@@ -22,7 +23,7 @@ _PING_S, _RETRY_S, _TURN_S = 0.5, 0.2, 0.25
 # Audits are at least so long apart, and so many times as long as a reading takes.
 _AUDIT_S, _AUDIT_SHARE = 1.0, 20
 _REST_S = 5  # After a move that failed.
-_AT_DEADLINE = Manner(disruptive=True, automatic=True)  # Such a rollback is never refused.
+_AT_DEADLINE = ApplyOptions(disruptive=True, automatic=True)  # Such a rollback is never refused.
 _OTHER_PROGRAM = ChainfoldError(
     None,
     "the switch runs another P4 program",
@@ -30,8 +31,8 @@ _OTHER_PROGRAM = ChainfoldError(
 )
 
 
-class Upkeep:
-    def __init__(self, rack: Rack, changer: Changer, tasks: asyncio.TaskGroup) -> None:
+class Supervisor:
+    def __init__(self, rack: Rack, changer: ChangeManager, tasks: asyncio.TaskGroup) -> None:
         self._rack = rack
         self._changer = changer
         self._tasks = tasks
@@ -42,9 +43,9 @@ class Upkeep:
         self._follow_members()
         self._holding = self._tasks.create_task(self._hold_switch())
         for work in (
-            self._keep_house(),
+            self._reconcile_loop(),
             self._end_trials(),
-            self._rack.keeper.run(),
+            self._rack.state_manager.run(),
             sensors.watch(self._rack),
             spare_logs.watch(self._rack),
             failover.watch(self._rack, self._tasks),
@@ -59,12 +60,12 @@ class Upkeep:
         for name, member in rack.file.rewriters.items():
             if name not in rack.servers:
                 server = rack.servers[name] = Server(name, member)
-                work = server.stay_connected(rack.file.identity, rack.state.term, rack.stirred.set)
+                work = server.stay_connected(rack.file.identity, rack.state.term, rack.dirty.set)
                 self._attending[name] = self._tasks.create_task(work)
 
     async def reload(self, file: RackFile, recipe: Recipe) -> None:
         rack, place = self._rack, Place(str(file.path))
-        async with rack.changing:
+        async with rack.change_lock:
             for name in sorted(filter(None, set(rack.state.owners))):
                 if file.rewriters.get(name) != rack.file.rewriters[name]:
                     raise Conflict(
@@ -79,7 +80,7 @@ class Upkeep:
                 self._holding = self._tasks.create_task(self._hold_switch())
             rack.file, rack.recipe = file, recipe
             self._follow_members()
-            rack.stirred.set()
+            rack.dirty.set()
         rack.report("reload", None)
         rack.note("the rack file has been read again")
 
@@ -95,7 +96,7 @@ class Upkeep:
                     tables.sizes = await driver.sizes({})
                     rack.tables, self._audited = tables, time.monotonic()
                     rack.report("switch", None)
-                    rack.stirred.set()
+                    rack.dirty.set()
                     while True:
                         await asyncio.sleep(_PING_S)
                         await safety.inspect(rack, tables)
@@ -107,14 +108,14 @@ class Upkeep:
                 rack.tables = None
             await asyncio.sleep(_RETRY_S)
 
-    async def _keep_house(self) -> None:
+    async def _reconcile_loop(self) -> None:
         rack = self._rack
         await self._await_rewriters()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(rack.stirred.wait(), _TURN_S)
+                await asyncio.wait_for(rack.dirty.wait(), _TURN_S)
             try:
-                async with rack.changing:
+                async with rack.change_lock:
                     await self._turn()
             except Superseded:
                 raise
@@ -131,12 +132,12 @@ class Upkeep:
 
     async def _turn(self) -> None:
         rack, now = self._rack, time.monotonic()
-        stirred = rack.stirred.is_set() or "repair" in rack.problems
-        rack.stirred.clear()
+        dirty = rack.dirty.is_set() or "repair" in rack.problems
+        rack.dirty.clear()
         if not (tables := rack.tables):
             return
         rack.report("pipeline", _OTHER_PROGRAM if tables.driver.needs_pipeline else None)
-        if rack.has_strangers:
+        if rack.has_unknown_chains:
             await self._audit(tables)
             remedy = "restore the state, or apply a chain to replace them"
             raise Conflict(None, "the rack runs chains that are not in the state", remedy)
@@ -154,7 +155,7 @@ class Upkeep:
             for server in rack.servers.values()
             if server.link
         )
-        if await rack.watch_gateways() or stirred or strange or behind:
+        if await rack.watch_gateways() or dirty or strange or behind:
             await rack.converge()
         rack.report("repair", None)
         await failover.readmit(rack)
@@ -162,7 +163,7 @@ class Upkeep:
             try:
                 await rebalance.make(rack, move)
                 rack.report("move", None)
-                rack.stirred.set()
+                rack.dirty.set()
             except ChainfoldError as error:
                 rack.report("move", error)
                 self._next_move = time.monotonic() + _REST_S

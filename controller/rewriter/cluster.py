@@ -23,7 +23,7 @@ from chainfold.controller.rewriter.client import (
 from chainfold.controller.rewriter.holddown import share_strays, takes_holds
 from chainfold.controller.rewriter.holddown_logs import resting_ports
 from chainfold.controller.rewriter.server import Server
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 
 _LONGEST_DRAIN_S = 5
 _Work = Callable[[], Awaitable[object]]
@@ -64,7 +64,7 @@ def _others(link: Rewriter, programs: Sequence[Program]) -> list[Loaded]:
     return [p for p in loaded(link) if (p["chain"], p["generation"]) not in places]
 
 
-def _roles(server: str, link: Rewriter, state: State, move: Move | None) -> list[int]:
+def _roles(server: str, link: Rewriter, state: RackState, move: Move | None) -> list[int]:
     """A shard stays on its core. A rewriter with no program has no state, and is dealt them afresh."""
     assert link.last
     added = {shard: 0 for shard, owner in enumerate(state.owners) if owner == server}
@@ -86,7 +86,7 @@ def _roles(server: str, link: Rewriter, state: State, move: Move | None) -> list
 
 
 def reassignments(
-    servers: Collection[Server], state: State, move: Move | None
+    servers: Collection[Server], state: RackState, move: Move | None
 ) -> tuple[list[_Work], list[_Work]]:
     """For the rewriters that let go of no shard, and for the others."""
     gaining: list[_Work] = []
@@ -117,7 +117,7 @@ async def _assign(
     await server.attempt("shards", link.assign(roles, epoch))
 
 
-def require_roles(servers: Iterable[Server], state: State, move: Move | None = None) -> None:
+def require_roles(servers: Iterable[Server], state: RackState, move: Move | None = None) -> None:
     for server in servers:
         link = server.link
         if not (

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Identity
-from chainfold.controller.config.rackfile import Member
+from chainfold.controller.config.rackfile import RewriterConfig
 from chainfold.controller.rewriter.client import ARRIVING, LONGEST_ANSWER, Rewriter
 from chainfold.controller.rewriter.holddown import Holds
 from chainfold.controller.switch.driver import Superseded
@@ -55,7 +55,7 @@ class Vitals:
 
 
 class Server:
-    def __init__(self, name: str, member: Member) -> None:
+    def __init__(self, name: str, member: RewriterConfig) -> None:
         self.name = name
         self.member = member
         self.vitals = Vitals()

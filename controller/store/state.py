@@ -24,7 +24,7 @@ class Attachment(NamedTuple):
         return f"{self.port}@{self.vlan}" if self.vlan else self.port
 
 
-class Share(NamedTuple):
+class Quota(NamedTuple):
     """The most that a chain may take. None is no limit."""
 
     entries: int | None = None
@@ -39,7 +39,7 @@ class Version(NamedTuple):
     time: float
     note: str
     ports: tuple[Attachment, ...]  # For each of `names`.
-    share: Share
+    share: Quota
     # A state of format 1 lacks the rest. `opening` takes it from the builds.
     sources: str = ""  # Their name in the store.
     keep_rules: bool = False
@@ -56,7 +56,7 @@ class Version(NamedTuple):
         return mine == theirs
 
 
-class Placed(NamedTuple):
+class Deployment(NamedTuple):
     """See `Allocation`."""
 
     version: Version
@@ -67,18 +67,18 @@ class Placed(NamedTuple):
     generation: int
 
 
-class Trial(NamedTuple):
+class PendingConfirm(NamedTuple):
     """A change that is undone unless it is confirmed."""
 
     deadline: float  # On the rack's clock.
     fallback: int  # A version's number, or 0 for no chain.
 
 
-class Chain(NamedTuple):
+class StoredChain(NamedTuple):
     id: int  # Never used again, so that a new chain cannot meet a deleted one's flows.
-    live: Placed
+    live: Deployment
     history: tuple[Version, ...]  # The oldest first, and the live one last.
-    trial: Trial | None = None
+    trial: PendingConfirm | None = None
 
     def version(self, number: int) -> Version | None:
         return next((version for version in self.history if version.number == number), None)
@@ -97,8 +97,8 @@ class ClockReading(NamedTuple):
     monotonic: float
 
 
-class State(NamedTuple):
-    chains: dict[str, Chain]
+class RackState(NamedTuple):
+    chains: dict[str, StoredChain]
     term: int = 0  # Rises with each controller.
     epoch: int = 0  # Rises when shards change owner without their state.
     last_id: int = 0
@@ -117,7 +117,7 @@ class State(NamedTuple):
         versions = (version for chain in self.chains.values() for version in chain.history)
         return self.builds | {version.sources for version in versions if version.sources}
 
-    def with_chain(self, name: str, chain: Chain | None) -> "State":
+    def with_chain(self, name: str, chain: StoredChain | None) -> "RackState":
         chains = {key: value for key, value in (self.chains | {name: chain}).items() if value}
         return self._replace(chains=chains, last_id=max(self.last_id, chain.id if chain else 0))
 
@@ -144,15 +144,15 @@ def _typed(kind: Any, value: Any) -> Any:
     return kind(value)
 
 
-def encoded(state: State) -> bytes:
+def encoded(state: RackState) -> bytes:
     return json.dumps({"format": FORMAT} | plain(state)).encode()
 
 
-def decoded(data: bytes | None) -> State:
+def decoded(data: bytes | None) -> RackState:
     try:
-        found = json.loads(data or encoded(State({})))
+        found = json.loads(data or encoded(RackState({})))
         if found["format"] in (1, FORMAT):
-            state: State = _typed(State, found)
+            state: RackState = _typed(RackState, found)
             return state
     except (ValueError, LookupError, TypeError, AttributeError):
         pass

@@ -6,15 +6,15 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.controller.build.needs import Interface, Needs, read_needs
-from chainfold.controller.rack.health import concerns
-from chainfold.controller.rack.health.evidence import Gateway
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.evidence import GatewayEvidence
+from chainfold.controller.rack.health import degradation
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.synthesizer.ir.plan import SHARDS
 
 _BUSY_S, _BUSY_FRAMES = 2, 10  # More than the chatter of a link that carries no traffic.
 
 
-class Trouble(NamedTuple):
+class Fault(NamedTuple):
     """What is wrong with one part of a chain's path."""
 
     reason: str
@@ -35,7 +35,7 @@ def gateways_of(tenant: Tenant) -> list[int]:
     return list(dict.fromkeys(address for each in interfaces for address, _ in each.gateways))
 
 
-def troubles_of(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
+def faults_of(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
     needs = _needs(tenant)
     yield from _in_switch(rack, tenant)
     yield from _in_rewriters(rack, tenant, needs)
@@ -43,11 +43,11 @@ def troubles_of(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
     yield from _on_links(rack, tenant, needs)
 
 
-def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
+def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
     tables = rack.tables
     if not tables:
         if _is_switch_down(rack):
-            yield Trouble("chain_down", "the switch neither answers nor returns beacons", True)
+            yield Fault("chain_down", "the switch neither answers nor returns beacons", True)
         return
     if tables.driver.needs_pipeline:
         return  # Its tables cannot be read. The beacons show whether it forwards.
@@ -60,7 +60,7 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Trouble]:
         filled = {key[0] for key in wanted & tables.held.keys()}
         is_lacking = any(key[0] not in filled for key in wanted)
     if is_lacking:
-        yield Trouble("chain_down", f"the switch lacks {tenant.name}", True)
+        yield Fault("chain_down", f"the switch lacks {tenant.name}", True)
 
 
 def _is_switch_down(rack: Rack) -> bool:
@@ -68,7 +68,7 @@ def _is_switch_down(rack: Rack) -> bool:
     return any(each.is_deaf for each in signs) and not any(each.forwards for each in signs)
 
 
-def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]:
+def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     if not needs.rewriters and not any(kind == "shard" for *_, kind in tenant.build.tables):
         return
     shards = [0] if tenant.build.pinned else range(SHARDS)
@@ -86,10 +86,10 @@ def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]
             causes.append(f"{owner} has refused its shards")
             lost += len(refused)
     if lost == len(shards) and needs.rewriters:
-        yield from (Trouble("shards_unserved", cause, True) for cause in causes)
+        yield from (Fault("shards_unserved", cause, True) for cause in causes)
     elif lost:
         text = f"{lost} of {tenant.name}'s {len(shards)} shards are not served: {'; '.join(causes)}"
-        yield Trouble("shards_unserved", text, False)
+        yield Fault("shards_unserved", text, False)
 
 
 def _why_not_serving(rack: Rack, tenant: Tenant, owner: str | None) -> str | None:
@@ -107,7 +107,7 @@ def _why_not_serving(rack: Rack, tenant: Tenant, owner: str | None) -> str | Non
     return None
 
 
-def _in_workers(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]:
+def _in_workers(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     attached: dict[str, dict[str, bool]] = {}  # By worker, then by rewriter.
     for server in rack.owners if tenant.build.ring_ports else ():
         state = rack.evidence.rewriters[server.name].state
@@ -117,10 +117,10 @@ def _in_workers(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]:
     for name, own in attached.items():
         if missing := [rewriter for rewriter, is_attached in own.items() if not is_attached]:
             text = f"{tenant.name}'s worker {name} is not attached to {', '.join(missing)}"
-            yield Trouble("worker_detached", text, name in needs.workers and not any(own.values()))
+            yield Fault("worker_detached", text, name in needs.workers and not any(own.values()))
 
 
-def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]:
+def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     """Links and gateways are judged together: either may be what cuts off one side of the chain."""
     sockets = dict(zip(tenant.build.ports, tenant.allocation.sockets, strict=True))
     found, cut_ports = [], set()
@@ -139,7 +139,7 @@ def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Trouble]:
         if cut_ports >= set(interface.ports) or _is_unreachable(rack, tenant, interface, silent):
             cut_interfaces.add(interface)
     is_fatal = bool(found) and _is_cut_off(needs, cut_ports, cut_interfaces)
-    return (Trouble(reason, text, is_fatal) for reason, text in dict.fromkeys(found))
+    return (Fault(reason, text, is_fatal) for reason, text in dict.fromkeys(found))
 
 
 def _silent_gateways(rack: Rack, tenant: Tenant, interface: Interface) -> dict[int, int]:
@@ -148,7 +148,7 @@ def _silent_gateways(rack: Rack, tenant: Tenant, interface: Interface) -> dict[i
     return {
         address: size
         for address, size in interface.gateways
-        if gateways.get((number, address), Gateway()).answers is False
+        if gateways.get((number, address), GatewayEvidence()).answers is False
     }
 
 
@@ -168,7 +168,7 @@ def _is_unreachable(
 
 def _is_back_up(rack: Rack, tenant: Tenant, port: str) -> bool:
     """While the switch cannot be asked, traffic overrules what it last said."""
-    return concerns.is_switch_unreachable(rack) and _is_busy(rack, tenant, [port], fewest=1)
+    return degradation.is_switch_unreachable(rack) and _is_busy(rack, tenant, [port], fewest=1)
 
 
 def _is_busy(rack: Rack, tenant: Tenant, ports: Sequence[str], fewest: int = _BUSY_FRAMES) -> bool:

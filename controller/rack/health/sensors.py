@@ -12,10 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rack.evidence import GatewayEvidence, RecentCount, RewriterEvidence
 from chainfold.controller.rack.health import verdict
-from chainfold.controller.rack.health.evidence import Gateway, Signs, Trend
 from chainfold.controller.rack.health.faults import gateways_of
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.client import Rewriter, State
 from chainfold.controller.rewriter.server import DEAD_S, Server
 from chainfold.synthesizer.ir.plan import SHARDS
@@ -47,7 +47,7 @@ async def _watch_rewriters(rack: Rack) -> None:
         await asyncio.sleep(_TICK_S)
 
 
-def _note_counters(signs: Signs, state: State, now: float) -> None:
+def _note_counters(signs: RewriterEvidence, state: State, now: float) -> None:
     for reason in _DROPS:
         signs.drops[reason].note(sum(core["drops"].get(reason, 0) for core in state["cores"]), now)
     active = [program for program in state["programs"] if program["active"]]
@@ -94,7 +94,7 @@ async def _read_ports(rack: Rack) -> None:
         if rack.tables and is_quiet and server.name not in rack.state.fenced:
             quiet.append(server)
         else:
-            evidence.rewriters[server.name].frames = Trend()
+            evidence.rewriters[server.name].frames = RecentCount()
     if not rack.tables:
         return
     ports = await rack.tables.driver.ports([server.member.port for server in quiet])
@@ -129,7 +129,7 @@ async def _watch_gateways(rack: Rack) -> None:
         evidence.wanted.clear()
         watched = [(tenant, gateways_of(tenant)) for tenant in rack.live]
         keys = [(t.program.chain, address) for t, addresses in watched for address in addresses]
-        evidence.gateways = {key: evidence.gateways.get(key, Gateway()) for key in keys}
+        evidence.gateways = {key: evidence.gateways.get(key, GatewayEvidence()) for key in keys}
         await asyncio.gather(*(_probe_from(rack, server, watched) for server in rack.owners))
         with suppress(TimeoutError):
             await asyncio.wait_for(evidence.wanted.wait(), _GATEWAYS_S)

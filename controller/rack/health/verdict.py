@@ -10,11 +10,11 @@ import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from chainfold.controller.rack.health import concerns
-from chainfold.controller.rack.health.concerns import Concern
-from chainfold.controller.rack.health.evidence import Gateway, Standing
-from chainfold.controller.rack.health.faults import gateways_of, troubles_of
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.evidence import ChainEvidence, GatewayEvidence
+from chainfold.controller.rack.health import degradation
+from chainfold.controller.rack.health.degradation import Degradation
+from chainfold.controller.rack.health.faults import faults_of, gateways_of
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.server import DEAD_S, Server
 
 _HOLD_S = 0.5  # A fault must last this long, which a switch-over or a repair does not.
@@ -25,7 +25,7 @@ _LOOK_AGAIN_S = 0.025
 
 class Verdict(NamedTuple):
     faults: dict[str, list[str]]  # For every chain, by name. Empty while it forwards.
-    lesser: list[Concern]  # The troubles that stop only some of a chain's traffic.
+    lesser: list[Degradation]  # The troubles that stop only some of a chain's traffic.
 
 
 async def known(rack: Rack) -> None:
@@ -43,19 +43,21 @@ async def known(rack: Rack) -> None:
 def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
     """For the rack, which has faults only if no chain forwards, or for one chain."""
     by_chain, lesser = judge(rack)
-    found = [*lesser, *concerns.of_rack(rack)]
+    found = [*lesser, *degradation.of_rack(rack)]
     if name is not None:
         by_chain = {name: by_chain[name]} if name in by_chain else {}
         found = [concern for concern in found if concern.chain in (None, name)]
     if not by_chain:
         missing = "no chain is live" if name is None else "no chain of that name is live"
-        faults = [] if rack.evidence.has_strangers else [missing]
+        faults = [] if rack.evidence.has_unknown_chains else [missing]
     elif all(by_chain.values()):
         faults = list(dict.fromkeys(text for own in by_chain.values() for text in own))
     else:
         faults = []
         down = {chain: "; ".join(own) for chain, own in by_chain.items() if own}
-        found[:0] = [Concern("chain_down", c, f"{c} cannot forward: {t}") for c, t in down.items()]
+        found[:0] = [
+            Degradation("chain_down", c, f"{c} cannot forward: {t}") for c, t in down.items()
+        ]
     chains = {
         chain: {
             "state": _condition(own, [c for c in found if c.chain in (None, chain)]),
@@ -72,7 +74,7 @@ def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
     }
 
 
-def _condition(faults: Sequence[str], found: Sequence[Concern]) -> str:
+def _condition(faults: Sequence[str], found: Sequence[Degradation]) -> str:
     if faults:
         return "unhealthy"
     return "degraded" if found else "healthy"
@@ -82,13 +84,13 @@ def judge(rack: Rack) -> Verdict:
     evidence, now, live = rack.evidence, time.monotonic(), rack.live
     for server in rack.servers.values():
         _note_pulses(rack, server, now)
-    if rack.tables or rack.has_strangers or rack.state.last_id:
-        evidence.has_strangers = rack.has_strangers
+    if rack.tables or rack.has_unknown_chains or rack.state.last_id:
+        evidence.has_unknown_chains = rack.has_unknown_chains
     numbers = [tenant.program.chain for tenant in live]
-    evidence.chains = {n: evidence.chains.get(n) or Standing(now) for n in numbers}
+    evidence.chains = {n: evidence.chains.get(n) or ChainEvidence(now) for n in numbers}
     verdict = Verdict({}, [])
     for tenant in live:
-        standing, troubles = evidence.chains[tenant.program.chain], list(troubles_of(rack, tenant))
+        standing, troubles = evidence.chains[tenant.program.chain], list(faults_of(rack, tenant))
         faults = [trouble.text for trouble in troubles if trouble.is_fatal]
         if not standing.is_judged:
             is_late = now - standing.first_seen >= _FIRST_LOOK_S
@@ -102,7 +104,7 @@ def judge(rack: Rack) -> Verdict:
             faults = []
         verdict.faults[tenant.name] = faults
         verdict.lesser.extend(
-            Concern(trouble.reason, tenant.name, trouble.text)
+            Degradation(trouble.reason, tenant.name, trouble.text)
             for trouble in troubles
             if not trouble.is_fatal
         )
@@ -143,5 +145,7 @@ def _awaits_evidence(rack: Rack, tenant: Tenant, has_faults: bool) -> bool:
     if has_faults:
         return bool(rack.step)  # It is still being installed.
     keys = [(tenant.program.chain, address) for address in gateways_of(tenant)]
-    unknown = any(rack.evidence.gateways.get(key, Gateway()).answers is None for key in keys)
+    unknown = any(
+        rack.evidence.gateways.get(key, GatewayEvidence()).answers is None for key in keys
+    )
     return unknown and any(server.link for server in rack.owners)

@@ -9,7 +9,7 @@ from importlib.resources import files
 import pytest
 
 from chainfold.controller.api.metrics import exposition
-from chainfold.controller.rack.health.concerns import REASONS
+from chainfold.controller.rack.health.degradation import REASONS
 from support.running import ROOT
 
 RULES = files("chainfold.controller.api") / "alerts.yml"  # As it is installed.

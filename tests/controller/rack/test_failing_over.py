@@ -9,9 +9,9 @@ from contextlib import closing
 import pytest
 
 from chainfold.controller.store import state as states
-from chainfold.controller.store.keeper import Keeper
+from chainfold.controller.store.manager import StateManager
 from chainfold.controller.store.sqlite import SqliteStore
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 from chaos import hindered
 from chaos.checks import shortfalls
 from support.carrier import A, X
@@ -66,18 +66,18 @@ def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp
     async def scenario():
         store = SqliteStore(tmp_path / "state.db")
         async with store.in_charge():
-            keeper = Keeper(store, State({}), lambda _: None)
+            manager = StateManager(store, RackState({}), lambda _: None)
             with closing(sqlite3.connect(tmp_path / "state.db")) as reader:
                 reader.execute("BEGIN")
                 reader.execute("SELECT * FROM state").fetchall()
-                drain = keeper.commit(lambda state: state._replace(drained=("r2",)), {}, False)
+                drain = manager.commit(lambda state: state._replace(drained=("r2",)), {}, False)
                 committing = asyncio.create_task(drain)
                 await asyncio.sleep(0)
-                keeper.decide(lambda state: state._replace(fenced=("r1",)))
-                assert (keeper.state.fenced, keeper.state.drained) == (("r1",), ())
+                manager.commit_later(lambda state: state._replace(fenced=("r1",)))
+                assert (manager.state.fenced, manager.state.drained) == (("r1",), ())
             await committing
-            await keeper.commit(lambda state: state, {}, False)
-            return keeper.state, states.decoded(await store.load())
+            await manager.commit(lambda state: state, {}, False)
+            return manager.state, states.decoded(await store.load())
 
     for state in asyncio.run(scenario()):
         assert (state.fenced, state.drained) == (("r1",), ("r2",))

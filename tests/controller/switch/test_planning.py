@@ -88,7 +88,7 @@ def test_a_rewriter_too_busy_for_its_beacons_is_alive_and_an_idle_one_that_hears
 
 
 def test_state_of_another_format_is_refused():
-    state = states.State({}, term=5, owners=("r1",) * 64, drained=("r2",))
+    state = states.RackState({}, term=5, owners=("r1",) * 64, drained=("r2",))
     assert states.decoded(states.encoded(state)) == state
     with pytest.raises(ChainfoldError, match="not of format 1 or 2"):
         states.decoded(states.encoded(state).replace(b'"format": 2', b'"format": 3'))

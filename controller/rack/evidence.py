@@ -14,7 +14,7 @@ from chainfold.controller.rewriter.client import State
 RECENT_S = 60  # How long a refusal is remembered.
 
 
-class Trend:
+class RecentCount:
     """How much a counter has risen lately. It may start again from 0, as after a restart."""
 
     def __init__(self) -> None:
@@ -35,28 +35,32 @@ class Trend:
 
 
 @dataclass
-class Signs:
+class RewriterEvidence:
     """Of one rewriter."""
 
     forwards: bool | None = None  # Its cores run, and its link works. None until that is known.
     is_deaf: bool = False  # It is known to run, but nothing comes to it from the switch.
     pulsing_since: float = math.inf
     state: State | None = None  # As it last gave it.
-    frames: Trend = field(default_factory=Trend)  # From it, as the switch counts them.
+    frames: RecentCount = field(default_factory=RecentCount)  # From it, as the switch counts them.
     # Drops are by reason, arrivals by a chain's number and a slot, refusals by that and a NAT's name.
-    drops: dict[str, Trend] = field(default_factory=lambda: defaultdict(Trend))
-    arrivals: dict[tuple[int, int], Trend] = field(default_factory=lambda: defaultdict(Trend))
-    refusals: dict[tuple[int, str], Trend] = field(default_factory=lambda: defaultdict(Trend))
+    drops: dict[str, RecentCount] = field(default_factory=lambda: defaultdict(RecentCount))
+    arrivals: dict[tuple[int, int], RecentCount] = field(
+        default_factory=lambda: defaultdict(RecentCount)
+    )
+    refusals: dict[tuple[int, str], RecentCount] = field(
+        default_factory=lambda: defaultdict(RecentCount)
+    )
 
 
 @dataclass
-class Gateway:
+class GatewayEvidence:
     answers: bool | None = None  # None until that is known.
     has_address: bool = False  # The rewriters still hold a MAC address for it.
 
 
 @dataclass
-class Standing:
+class ChainEvidence:
     """Of one chain."""
 
     first_seen: float
@@ -71,9 +75,11 @@ class Evidence:
     switch_heard: float = -math.inf
     ports_down: frozenset[int] = frozenset()
     cache_asked: float = math.inf  # Since when a round of Open vSwitch's revalidators is awaited.
-    has_strangers: bool = False  # As `Rack.has_strangers` was when it could last be told.
-    rewriters: dict[str, Signs] = field(default_factory=lambda: defaultdict(Signs))
+    has_unknown_chains: bool = False  # As `Rack.has_unknown_chains` was when it could last be told.
+    rewriters: dict[str, RewriterEvidence] = field(
+        default_factory=lambda: defaultdict(RewriterEvidence)
+    )
     # By a chain's number and the gateway's address.
-    gateways: dict[tuple[int, int], Gateway] = field(default_factory=dict)
-    chains: dict[int, Standing] = field(default_factory=dict)
+    gateways: dict[tuple[int, int], GatewayEvidence] = field(default_factory=dict)
+    chains: dict[int, ChainEvidence] = field(default_factory=dict)
     wanted: asyncio.Event = field(default_factory=asyncio.Event)  # A request waits for gateways.

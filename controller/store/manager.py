@@ -1,7 +1,7 @@
 """Holds the state in memory, and keeps the store up to date with it.
 
 An operator's change is stored before it holds: see `commit`. A failover cannot wait for a disk, a lock or
-etcd, so it holds at once and is stored afterwards: see `decide`. If the controller dies in between, the
+etcd, so it holds at once and is stored afterwards: see `commit_later`. If the controller dies in between, the
 next one learns of the failover from the rewriters, as `witnesses` describes.
 """
 
@@ -14,15 +14,15 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.store import state as states
 from chainfold.controller.store.clock import RackClock
 from chainfold.controller.store.sqlite import Store
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 
-Change = Callable[[State], State]
+Change = Callable[[RackState], RackState]
 _TURN_S = 0.25
 _READING_S = 2  # How often the clock's reading is stored while a change awaits confirmation.
 
 
-class Keeper:
-    def __init__(self, store: Store, state: State, report: Callable[[object], None]) -> None:
+class StateManager:
+    def __init__(self, store: Store, state: RackState, report: Callable[[object], None]) -> None:
         """`report` is told why the store fails, and None when it works again."""
         self.state = state
         self.clock = RackClock(state.clock)
@@ -35,14 +35,14 @@ class Keeper:
         self._saving = asyncio.Lock()
         self._decided = asyncio.Event()
 
-    def decide(self, change: Change) -> None:
+    def commit_later(self, change: Change) -> None:
         """The change holds at once. `run` stores it as soon as it can."""
         if (new := change(self.state)) != self.state:
             self.state = new
             self._decided.set()
 
-    async def commit(self, change: Change, added: Mapping[str, bytes], insist: bool) -> None:
-        """The change holds once it is stored, or with `insist` even if the store fails.
+    async def commit(self, change: Change, added: Mapping[str, bytes], force: bool) -> None:
+        """The change holds once it is stored, or with `force` even if the store fails.
 
         If something is decided while the store is busy, `change` is called again on the result.
         """
@@ -55,13 +55,13 @@ class Keeper:
                 self._unsaved = {}
                 self._report(None)
             except ChainfoldError as error:
-                if not insist:
+                if not force:
                     raise
                 self._unsaved = blobs
                 self._report(error)
             self.state = new if self.state is before else change(self.state)
 
-    async def _save(self, state: State, blobs: Mapping[str, bytes]) -> None:
+    async def _save(self, state: RackState, blobs: Mapping[str, bytes]) -> None:
         held, added = self._stored.blobs, {}
         for name, data in blobs.items():
             # etcd writes in pieces, so a sound copy is never written over.
@@ -82,4 +82,4 @@ class Keeper:
             has_deadline = any(chain.trial for chain in self.state.chains.values())
             if has_deadline and time.monotonic() - self._stored_at >= _READING_S:
                 self._must_save = True
-            await self.commit(lambda state: state, {}, insist=True)
+            await self.commit(lambda state: state, {}, force=True)

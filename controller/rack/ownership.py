@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from chainfold.controller.rewriter import shard_assignment
 from chainfold.controller.rewriter.client import ARRIVING
 from chainfold.controller.rewriter.server import Server
-from chainfold.controller.store.state import State
+from chainfold.controller.store.state import RackState
 
 
-def caught_up(state: State, servers: Iterable[Server]) -> State:
+def caught_up(state: RackState, servers: Iterable[Server]) -> RackState:
     answers = {s.name: link.last for s in servers if (link := s.link) and link.last}
     epoch = max((answer["epoch"] for answer in answers.values()), default=0)
     if epoch <= state.epoch:

@@ -10,17 +10,18 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chainfold.controller.build.build import Build
-from chainfold.controller.rack.reconciler import Conflict, Rack, Tenant
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.client import State
-from chainfold.controller.store.state import Share
+from chainfold.controller.store.state import Quota
 
 # A core's two stores, each of the same size, in the order in which a rewriter reports them.
 _FLOWS, _RECORDS = 0, 1
 
 
-def _share_of(rack: Rack, name: str) -> Share:
+def _share_of(rack: Rack, name: str) -> Quota:
     chain = rack.state.chains.get(name)
-    return chain.live.version.share if chain else Share()
+    return chain.live.version.share if chain else Quota()
 
 
 def _free_on_cores(rack: Rack, state: State, but: str, stores: Sequence[int]) -> Iterator[int]:
@@ -54,7 +55,7 @@ def _stores_of(build: Build) -> list[int]:
     return [_FLOWS, _RECORDS] if build.state_tables > len(build.pools) else [_RECORDS]
 
 
-async def check_flows(rack: Rack, tenant: Tenant, share: Share) -> None:
+async def check_flows(rack: Rack, tenant: Tenant, share: Quota) -> None:
     """A chain keeps the share that it has, however full the rewriters are."""
     if not share.flows or share.flows <= (_share_of(rack, tenant.name).flows or 0):
         return
@@ -92,7 +93,7 @@ def promised_by_table(rack: Rack, but: str) -> Counter[Any]:
     return kept
 
 
-def check_entries(rack: Rack, tenant: Tenant, share: Share, taken: Counter[Any]) -> None:
+def check_entries(rack: Rack, tenant: Tenant, share: Quota, taken: Counter[Any]) -> None:
     """That a new share is there to be promised. `taken` is what other chains have or are promised."""
     if not share.entries or share.entries <= (_share_of(rack, tenant.name).entries or 0):
         return

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from chainfold.controller.openflow.ovs_cache import LONGEST_LAG_S
-from chainfold.controller.rack.health.evidence import RECENT_S, Signs
-from chainfold.controller.rack.reconciler import Rack, Tenant
+from chainfold.controller.rack.evidence import RECENT_S, RewriterEvidence
+from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.client import State
 from chainfold.controller.rewriter.server import Server
 
@@ -45,20 +45,20 @@ _SWITCH_PATIENCE_S = 5  # A question may have to wait behind the reading of a la
 _LARGEST_OPENING = 6  # The most NAT records that one new flow can need.
 
 
-class Concern(NamedTuple):
+class Degradation(NamedTuple):
     reason: str
     chain: str | None  # None if it concerns the whole rack.
     text: str
 
 
-def of_rack(rack: Rack) -> Iterator[Concern]:
+def of_rack(rack: Rack) -> Iterator[Degradation]:
     if "switch" not in rack.problems and is_switch_unreachable(rack):
-        yield Concern("switch_unreachable", None, "the switch does not answer")
+        yield Degradation("switch_unreachable", None, "the switch does not answer")
     for topic, text in rack.problems.items():
-        yield Concern(_BY_TOPIC.get(topic.split()[0], "controller_problem"), None, text)
+        yield Degradation(_BY_TOPIC.get(topic.split()[0], "controller_problem"), None, text)
     if time.monotonic() - rack.evidence.cache_asked > LONGEST_LAG_S:
         text = "Open vSwitch's revalidators are paused or stuck, so its cache follows no change"
-        yield Concern("revalidators_stuck", None, text)
+        yield Degradation("revalidators_stuck", None, text)
     live = rack.live
     for server in rack.servers.values():
         signs = rack.evidence.rewriters[server.name]
@@ -67,7 +67,7 @@ def of_rack(rack: Rack) -> Iterator[Concern]:
             yield from _shortages(live, server.name, signs)
     for tenant in live:
         if why := rack.rebuilding.get(tenant.name) or rack.why_stale(tenant.name):
-            yield Concern("stale_build", tenant.name, f"{tenant.name} is stale: {why}")
+            yield Degradation("stale_build", tenant.name, f"{tenant.name} is stale: {why}")
         for pool in pools(rack, tenant):
             yield from _of_pool(tenant.name, pool)
 
@@ -77,26 +77,26 @@ def is_switch_unreachable(rack: Rack) -> bool:
     return not rack.tables or time.monotonic() - heard > _SWITCH_PATIENCE_S
 
 
-def _of_rewriter(rack: Rack, server: Server, signs: Signs) -> Iterator[Concern]:
+def _of_rewriter(rack: Rack, server: Server, signs: RewriterEvidence) -> Iterator[Degradation]:
     name, state = server.name, rack.state
     if name in state.drained and name not in state.owners:
         return  # It is out of service on purpose.
     if name in state.fenced:
-        yield Concern("rewriter_down", None, f"{name} is fenced off")
+        yield Degradation("rewriter_down", None, f"{name} is fenced off")
     elif signs.forwards is False:
-        yield Concern("rewriter_down", None, f"{name} is silent")
+        yield Degradation("rewriter_down", None, f"{name} is silent")
     if not server.link and signs.forwards is not False:
-        yield Concern("rewriter_unreachable", None, f"the control connection to {name} is lost")
+        yield Degradation("rewriter_unreachable", None, f"the control connection to {name} is lost")
     for error in server.refusals.values():
-        yield Concern("rewriter_refuses", None, error.cause)
+        yield Degradation("rewriter_refuses", None, error.cause)
     if signs.state and signs.forwards is not False and (log := signs.state["log"]):
         refused = _lately(signs, "log_full")
         if refused or (log["error"] and f"log {name}" not in rack.problems):
             text = f"{name} cannot log: {log['error'] or 'its disk is too slow'}"
-            yield Concern("log_failing", None, text + _refusals(refused))
+            yield Degradation("log_failing", None, text + _refusals(refused))
 
 
-def _lately(signs: Signs, reason: str) -> int:
+def _lately(signs: RewriterEvidence, reason: str) -> int:
     return signs.drops[reason].rise_after(time.monotonic() - RECENT_S)
 
 
@@ -104,7 +104,7 @@ def _refusals(count: int) -> str:
     return f"; {count:,} packets were refused in the last minute" if count else ""
 
 
-def _shortages(live: list[Tenant], name: str, signs: Signs) -> Iterator[Concern]:
+def _shortages(live: list[Tenant], name: str, signs: RewriterEvidence) -> Iterator[Degradation]:
     """Those that a rewriter does not count by chain."""
     if not (state := signs.state):
         return
@@ -116,15 +116,15 @@ def _shortages(live: list[Tenant], name: str, signs: Signs) -> Iterator[Concern]
     refused = _lately(signs, "table_full")
     over_share = [tenant.name for tenant in live if _has_used_its_share(tenant, state)]
     for chain in over_share:
-        yield Concern("table_full", chain, f"{chain} has used up its share of flows on {name}")
+        yield Degradation("table_full", chain, f"{chain} has used up its share of flows on {name}")
     if is_full or (refused and not over_share):
         text = f"a table of flows or NAT records on {name} is full, or is reserved for other chains"
-        yield Concern("table_full", None, text + _refusals(refused))
+        yield Degradation("table_full", None, text + _refusals(refused))
     start = time.monotonic() - RECENT_S
     by_carrier_nats = sum(trend.rise_after(start) for trend in signs.refusals.values())
     if (refused := _lately(signs, "no_free_port") - by_carrier_nats) > 0:
         text = f"a NAT on {name} has run out of ports"
-        yield Concern("ports_exhausted", None, text + _refusals(refused))
+        yield Degradation("ports_exhausted", None, text + _refusals(refused))
 
 
 def _has_used_its_share(tenant: Tenant, state: State) -> bool:
@@ -136,7 +136,7 @@ def _has_used_its_share(tenant: Tenant, state: State) -> bool:
     return False
 
 
-def _of_pool(chain: str, pool: dict[str, Any]) -> Iterator[Concern]:
+def _of_pool(chain: str, pool: dict[str, Any]) -> Iterator[Degradation]:
     """A subscriber can use only its own shard's part of a pool, so that part runs out first."""
     if pool["fullest_shard"] < 1 and not pool["refused_lately"]:
         return
@@ -148,7 +148,7 @@ def _of_pool(chain: str, pool: dict[str, Any]) -> Iterator[Concern]:
         reason = "ports_exhausted"
         text += f"{max(pool[p] for p in PROTOCOLS):,} of {pool['ports']:,} ports taken"
     text += f", and {pool['fullest_shard']:.0%} in its fullest shard"
-    yield Concern(reason, chain, text + _refusals(pool["refused_lately"]))
+    yield Degradation(reason, chain, text + _refusals(pool["refused_lately"]))
 
 
 def pools(rack: Rack, tenant: Tenant) -> list[dict[str, Any]]:

@@ -14,15 +14,16 @@ from chainfold.common.errors import ChainfoldError, printable
 from chainfold.controller.build.build import Build, Recipe
 from chainfold.controller.build.packing import layout_for
 from chainfold.controller.config.rackfile import RackFile
-from chainfold.controller.rack import connect, witnesses
-from chainfold.controller.rack.health.evidence import Evidence
+from chainfold.controller.errors import Conflict
+from chainfold.controller.rack import connect, ownership
+from chainfold.controller.rack.evidence import Evidence
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.client import Program
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server, preferring_loggers
-from chainfold.controller.store.keeper import Change, Keeper
+from chainfold.controller.store.manager import Change, StateManager
 from chainfold.controller.store.sqlite import Store
-from chainfold.controller.store.state import Placed, State
+from chainfold.controller.store.state import Deployment, RackState
 from chainfold.controller.switch.allocation import Allocation, PortBinding, Wiring
 from chainfold.controller.switch.entries import Changes, Key, Rows, differences
 from chainfold.controller.switch.layout import Layout
@@ -31,10 +32,6 @@ from chainfold.controller.switch.shadow import Tables
 SETTLE_S = 0.1  # For a switch's queues to empty.
 _EVENTS = 50
 _other_layout = cache(layout_for)
-
-
-class Conflict(ChainfoldError):
-    """The request is sound, but the rack cannot take it as things stand."""
 
 
 @dataclass(frozen=True)
@@ -53,24 +50,24 @@ class Event(NamedTuple):
 
 
 class Rack:
-    """Whoever calls `converge` holds `changing`. A failover calls only `steer`, and so waits for no change."""
+    """Whoever calls `converge` holds `change_lock`. A failover calls only `steer`, and so waits for no change."""
 
-    def __init__(self, file: RackFile, recipe: Recipe, store: Store, state: State) -> None:
+    def __init__(self, file: RackFile, recipe: Recipe, store: Store, state: RackState) -> None:
         self.file = file
         self.recipe = recipe
         self.store = store
-        self.keeper = Keeper(store, state, partial(self.report, "store"))
-        self.clock = self.keeper.clock
+        self.state_manager = StateManager(store, state, partial(self.report, "store"))
+        self.clock = self.state_manager.clock
         self.builds: dict[str, Build] = {}  # The live ones, and those on their way.
-        self.lost: dict[Placed, Build] = {}  # Outlines of the live ones that the store lacked.
+        self.lost: dict[Deployment, Build] = {}  # Outlines of the live ones that the store lacked.
         self.rebuilding: dict[str, str] = {}  # Why each was stale, until its switch-over is done.
         self.obstacles: dict[str, ChainfoldError] = {}  # What keeps a chain from being rebuilt.
         self.servers: dict[str, Server] = {}
         self.tables: Tables | None = None
         self.staged: Tenant | None = None
         self.move: Move | None = None
-        self.changing = asyncio.Lock()
-        self.stirred = asyncio.Event()  # Something may need putting right.
+        self.change_lock = asyncio.Lock()
+        self.dirty = asyncio.Event()  # Something may need putting right.
         self.events: deque[Event] = deque(maxlen=_EVENTS)
         self.problems: dict[str, str] = {}
         self.evidence = Evidence()  # For `health`.
@@ -81,8 +78,8 @@ class Rack:
         self._steering = asyncio.Lock()
 
     @property
-    def state(self) -> State:
-        return self.keeper.state
+    def state(self) -> RackState:
+        return self.state_manager.state
 
     def note(self, text: str) -> None:
         self.events.append(Event(time.time(), text))
@@ -100,21 +97,21 @@ class Rack:
         self.step = step
 
     async def commit(
-        self, change: Change, added: Mapping[str, bytes] = {}, insist: bool = False
+        self, change: Change, added: Mapping[str, bytes] = {}, force: bool = False
     ) -> None:
-        """`added` are builds and sources. With `insist` it holds even if it cannot be stored yet."""
+        """`added` are builds and sources. With `force` it holds even if it cannot be stored yet."""
         try:
-            await self.keeper.commit(change, added, insist)
+            await self.state_manager.commit(change, added, force)
         except ChainfoldError as error:
             raise Conflict(error.place, error.cause, error.remedy) from None
 
     def catch_up(self) -> None:
         """Takes up any failover that an earlier controller made, and could not store."""
-        if (state := witnesses.caught_up(self.state, self.servers.values())) is not self.state:
-            self.keeper.decide(lambda _: state)
+        if (state := ownership.caught_up(self.state, self.servers.values())) is not self.state:
+            self.state_manager.commit_later(lambda _: state)
             self.note("the rewriters have seen a later failover than the state, which now has it")
 
-    def build_at(self, placed: Placed) -> Build:
+    def build_at(self, placed: Deployment) -> Build:
         """Only its outline, if it is lost or does not suit the switch as the rack file now has it.
 
         The switch's rules for an outline are left alone, so it forwards until it is rebuilt.
@@ -174,7 +171,7 @@ class Rack:
         await asyncio.sleep(SETTLE_S)
         await tables.write(dict.fromkeys(sorted(self.held_for(tenant), key=lambda key: key[1])))
 
-    def tenant(self, name: str, number: int, placed: Placed) -> Tenant:
+    def tenant(self, name: str, number: int, placed: Deployment) -> Tenant:
         version, build = placed.version, self.build_at(placed)
         sockets = (
             PortBinding(slot, () if at.on_ring else self.file.ports[at.port], at.vlan)
@@ -222,7 +219,7 @@ class Rack:
         return [server for name, server in self.servers.items() if name in self.state.owners]
 
     @property
-    def has_strangers(self) -> bool:
+    def has_unknown_chains(self) -> bool:
         """Whether chains run that this state, being empty, cannot know of. They are left alone."""
         if self.state.last_id:
             return False
@@ -300,7 +297,7 @@ class Rack:
         self.catch_up()
         out = (*self.state.fenced, *self.state.drained)
         ready = preferring_loggers(s for n, s in self.servers.items() if s.link and n not in out)
-        self.keeper.decide(
+        self.state_manager.commit_later(
             lambda s: s._replace(owners=tuple(shard_assignment.filled(s.owners, ready)))
         )
         await self.steer()
