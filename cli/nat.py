@@ -1,4 +1,4 @@
-"""The commands about a carrier NAT's subscribers. A docstring is the command's help."""
+"""The commands about a carrier NAT's subscribers."""
 
 import asyncio
 import json
@@ -37,7 +37,7 @@ def address(text: str) -> IPv4Address:
 
 
 def _places(arguments: Namespace, given: list[Path], variable: str, usual: str) -> list[Path]:
-    """Where to look on this server. None at all if the controller is to be asked instead."""
+    """The log folders or sockets to use on this server. Empty if the controller is to be asked."""
     if given and arguments.api:
         raise ChainfoldError(None, "--api rules out --logs and --rewriter", "leave one out")
     if given or arguments.api:
@@ -58,7 +58,7 @@ def whois(arguments: Namespace) -> int:
     public, port = arguments.endpoint
     [found] = _answers(arguments, [Report(public, port, None, read_time(arguments.at, habits))])
     say([json.dumps(found)] if arguments.json else screens.answer_lines(found))
-    return int(found["answer"] != "subscriber")
+    return 0 if found["answer"] == "subscriber" else 1
 
 
 def _whois_for_file(arguments: Namespace, habits: Habits) -> int:
@@ -73,7 +73,7 @@ def _whois_for_file(arguments: Namespace, habits: Habits) -> int:
     if bad := [row.report for row in rows if row.line not in reports]:
         print(*(f"chainfold: {error}" for error in bad), sep="\n", file=sys.stderr)
         return 2
-    return int(any(each["answer"] != "subscriber" for each in found))
+    return 0 if all(each["answer"] == "subscriber" for each in found) else 1
 
 
 def _result(row: Row, answer: Answer) -> dict[str, Any]:
@@ -140,7 +140,7 @@ def _read(
 
 
 def _sockets(places: list[Path]) -> list[Path]:
-    """A rewriter that has been stopped leaves no socket, so only one of them needs to be there."""
+    """The control sockets at `places`. A stopped rewriter leaves none, so one is enough."""
     found = [
         path
         for place in places

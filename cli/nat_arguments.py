@@ -1,4 +1,4 @@
-"""The arguments of the commands in `subscribers`."""
+"""The arguments of the commands in `nat`."""
 
 import argparse
 from collections.abc import Callable

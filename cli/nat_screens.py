@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from chainfold.common.errors import counted
+
 
 def answer_lines(found: dict[str, Any]) -> Iterator[str]:
     if found["answer"] == "subscriber":
@@ -37,4 +39,5 @@ def session_lines(mappings: Sequence[dict[str, Any]], cleared: bool) -> Iterator
         yield f"{ends} by {m['by']}, {m['seconds']} s left"
         for p in m["peers"]:
             yield f"       with {p['remote']} {p['phase']}".rstrip() + f", {p['seconds']} s left"
-    yield f"{len(mappings):,} mapping{'s' * (len(mappings) != 1)}{' cleared' * cleared}"
+    total = counted(len(mappings), "mapping")
+    yield f"{total} cleared" if cleared else total

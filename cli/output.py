@@ -30,7 +30,7 @@ def write_new(path: Path, text: str) -> None:
 
 
 def write_files(folder: Path, files: dict[str, bytes], owned: Iterable[str] = ()) -> None:
-    """Put `files` in `folder`. Names in `owned` that are not among them are stale, and go."""
+    """Put `files` in `folder`. Any other file whose name is in `owned` is stale, and is deleted."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".chainfold-", dir=folder) as staging:

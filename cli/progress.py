@@ -8,7 +8,7 @@ from typing import Self, TextIO
 
 QUIET_S = 2.0
 _TICK_S = 0.25
-_LOG_EVERY_S = 15.0  # Within one phase.
+_LOG_EVERY_S = 15.0  # How often a log is told of a phase that goes on.
 
 
 class Progress:
@@ -43,7 +43,10 @@ class Progress:
         if self._done.wait(self._quiet_s):
             return
         try:
-            self._redraw() if self._stream.isatty() else self._log()
+            if self._stream.isatty():
+                self._redraw()
+            else:
+                self._log()
         except OSError:
             return  # Nobody is reading. The command's own work goes on.
 

@@ -1,4 +1,4 @@
-"""The commands that run a rack, or ask its controller. A docstring is the command's help."""
+"""The commands that run a rack, or ask its controller."""
 
 import gc
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from chainfold.cli import output, rack_screens
-from chainfold.cli.change_screen import change_lines
+from chainfold.cli.change_screens import change_lines
 from chainfold.cli.output import say, warn
 from chainfold.cli.progress import Progress
 from chainfold.cli.repeats import by_key
@@ -39,7 +39,7 @@ def _given(**values: object) -> dict[str, object]:
     return {key: value for key, value in values.items() if value is not None}
 
 
-def _manner(arguments: Namespace) -> dict[str, object]:
+def _change_options(arguments: Namespace) -> dict[str, object]:
     return _given(
         dry_run=arguments.dry_run,
         confirm_within=arguments.confirm_within,
@@ -51,7 +51,9 @@ def serve(arguments: Namespace) -> int:
     """Run the controller of the rack that a file describes, until it is stopped."""
     from chainfold.controller import daemon
 
-    gc.set_threshold(100_000)  # Unlike a compile it makes cycles, and lives long.
+    gc.set_threshold(
+        100_000
+    )  # A daemon makes reference cycles, so collect more often than a compile.
     daemon.serve(arguments.rack)
     return 0
 
@@ -78,7 +80,7 @@ def apply(arguments: Namespace) -> int:
         share=_given(entries=arguments.entries, flows=arguments.flows),
         keep_rules=arguments.keep_rules,
     )
-    body = _manner(arguments) | bundle.as_request() | settings
+    body = _change_options(arguments) | bundle.as_request() | settings
     with Progress("applying"):
         found = client.ask("PUT", "chains", arguments.name, body=body)
     return _show(arguments, found, change_lines(found))
@@ -86,7 +88,7 @@ def apply(arguments: Namespace) -> int:
 
 def rollback(arguments: Namespace) -> int:
     """Go back to an earlier version of a chain."""
-    body = _manner(arguments) | _given(to=arguments.to)
+    body = _change_options(arguments) | _given(to=arguments.to)
     found = client_for(arguments).ask("POST", "chains", arguments.name, "rollback", body=body)
     return _show(arguments, found, change_lines(found))
 
@@ -171,7 +173,7 @@ def capture(arguments: Namespace) -> int:
         packets=arguments.packets,
     )
     file = arguments.output
-    output.write_files(file.parent, {})  # So that a capture is not made in vain.
+    output.write_files(file.parent, {})  # Fail now if the folder cannot be written.
     with Progress("capturing"):
         data = client_for(arguments).fetch("POST", "v1", "captures", body=body)
     output.write_files(file.parent, {file.name: data})

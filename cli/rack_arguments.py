@@ -1,4 +1,4 @@
-"""The arguments of the commands in `operating`."""
+"""The arguments of the commands in `rack`."""
 
 import argparse
 import re
@@ -37,9 +37,9 @@ def _name(text: str) -> str:
     return text
 
 
-def _add_manner(sub: _Parser, on_trial: bool = True) -> None:
+def _add_change_options(sub: _Parser, confirmable: bool = True) -> None:
     sub.add_argument("--dry-run", action="store_true", help="check everything, and change nothing")
-    if on_trial:
+    if confirmable:
         text = "roll back unless `confirm` is run within this time, such as 60s"
         sub.add_argument("--confirm-within", type=_duration, metavar="TIME", help=text)
     text = (
@@ -50,7 +50,7 @@ def _add_manner(sub: _Parser, on_trial: bool = True) -> None:
 
 
 def _add_apply(sub: _Parser) -> None:
-    _add_manner(sub)
+    _add_change_options(sub)
     text = "put the chain's PORT on the rack's port NAME, or on a VLAN of it; repeat it for more"
     sub.add_argument(
         "--port",
@@ -113,7 +113,7 @@ def _add_relay(sub: _Parser) -> None:
 
 
 def add_api_options(sub: _Parser) -> None:
-    """Those that `operating.client_for` reads."""
+    """Adds the options that `rack.client_for` reads."""
     text = f"the controller, or several with commas between (default: $CHAINFOLD_API or {API})"
     sub.add_argument("--api", metavar="ADDRESS", help=text)
     text = "who signs a tls: controller's certificate (default: $CHAINFOLD_CA)"
@@ -139,10 +139,10 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     )
     _add_apply(asking(rack.apply, "chain", "name", "json"))
     asking(rack.confirm, "name", "json")
-    _add_manner(back := asking(rack.rollback, "name", "json"))
+    _add_change_options(back := asking(rack.rollback, "name", "json"))
     back.add_argument("--to", type=number(1, 2**31), metavar="VERSION", help="default: the last")
-    _add_manner(asking(rack.rebuild, "name", "json"), on_trial=False)
-    _add_manner(deleting := asking(rack.delete, "json"), on_trial=False)
+    _add_change_options(asking(rack.rebuild, "name", "json"), confirmable=False)
+    _add_change_options(deleting := asking(rack.delete, "json"), confirmable=False)
     deleting.add_argument("name", type=_name, metavar="NAME")
     draining = asking(rack.drain, "json")
     draining.add_argument("rewriter", metavar="REWRITER", help="its name in the rack file")

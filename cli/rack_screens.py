@@ -11,7 +11,7 @@ _EVENTS, _CLASSES = 5, 12
 
 
 def _table(heads: str, rows: Iterable[Sequence[object]]) -> list[str]:
-    """Numbers go to the right."""
+    """Aligns the rows under the words of `heads`: text to the left, and numbers to the right."""
     if not (rows := list(rows)):
         return []
     numeric = [isinstance(value, int | float) for value in rows[0]]
@@ -35,9 +35,13 @@ def _time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
+def on_vlan(name: str, vlan: int) -> str:
+    return f"{name}@{vlan}" if vlan else name
+
+
 def _ports(chain: dict[str, Any]) -> str:
     return ", ".join(
-        f"{port}={at['port']}" + f"@{at['vlan']}" * bool(at["vlan"])
+        f"{port}={on_vlan(at['port'], at['vlan'])}"
         for port, at in chain["ports"].items()
         if not at["port"].startswith("ring/")
     )
@@ -87,7 +91,7 @@ def _head(found: dict[str, Any]) -> list[str]:
             for chain in found["chains"]
             if chain["confirm_within"] is not None
         ),
-        *[f"busy: {found['step']}"] * bool(found["step"]),
+        *([f"busy: {found['step']}"] if found["step"] else []),
     ]
 
 
@@ -155,7 +159,7 @@ def capacity_lines(found: dict[str, Any]) -> list[str]:
         (
             port["name"],
             ",".join(map(str, port["numbers"])),
-            " ".join(u["chain"] + f"@{u['vlan']}" * bool(u["vlan"]) for u in port["users"]),
+            " ".join(on_vlan(u["chain"], u["vlan"]) for u in port["users"]),
         )
         for port in found["ports"]
     )
@@ -177,7 +181,8 @@ def hit_lines(rules: list[dict[str, Any]]) -> list[str]:
 
 
 class Rates:
-    """Counters are read at their own pace, so each one's rate is over the time in which it moved."""
+    """The screens of `top`. Each counter's rate is taken between its own last two readings, since
+    the controller reads the switch and each rewriter at different times."""
 
     def __init__(self) -> None:
         self._last: dict[tuple[object, ...], tuple[float, int, float]] = {}

@@ -25,7 +25,7 @@ class _StoreOnce(argparse.Action):
 
 
 def refuse_repeats(parser: argparse.ArgumentParser) -> None:
-    """It holds for each option that takes one value and is added to the parser from now on."""
+    """Applies to each single-valued option that is added to `parser` from now on."""
     parser.register("action", None, _StoreOnce)
 
 

@@ -1,9 +1,9 @@
-"""The commands that explain a chain without running it. A docstring is the command's help."""
+"""The commands that explain a chain without running it."""
 
 import json
 from argparse import Namespace
 
-from chainfold.cli.compiling import compile_checked
+from chainfold.cli.compile import compile_checked
 from chainfold.cli.output import say
 from chainfold.cli.progress import Progress
 from chainfold.synthesizer import driver

@@ -1,4 +1,4 @@
-"""The commands that prove things of a chain. A docstring is the command's help."""
+"""The commands that prove things of a chain."""
 
 import json
 from argparse import Namespace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from chainfold.cli import output
 from chainfold.cli.output import say
 from chainfold.cli.progress import Progress
-from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.errors import ChainfoldError, Place, counted
 from chainfold.synthesizer import driver
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model.chain import Chain
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def _read(path: Path, arguments: Namespace) -> Chain:
     chain = read_chain(path, dict(arguments.defines))
-    lower(chain)  # For its refusals: what cannot be compiled has no meaning to prove.
+    lower(chain)  # Raises for a chain that cannot be compiled, of which nothing can be proved.
     return chain
 
 
@@ -64,7 +64,7 @@ def _prove(
 
 
 def _captures(packets: list[tuple[str, bytes]]) -> dict[str, bytes]:
-    """One for each port. Their timestamps give the order."""
+    """A capture file for each port. The timestamps keep the packets' order across the files."""
     timed = [(port, Record(1 + n / 1000, frame)) for n, (port, frame) in enumerate(packets)]
     return {
         port: capture_bytes(r for p, r in timed if p == port)
@@ -94,24 +94,21 @@ def verify(arguments: Namespace) -> int:
             "to replay the first: " + " ".join(f"--in {p}={f}" for p, f in found["pcaps"].items())
         )
     say([json.dumps(found)] if arguments.json else lines + _verdict(found))
-    return int(not found["proved"])
+    return 0 if found["proved"] else 1
 
 
 def _verdict(found: dict[str, Any]) -> list[str]:
     if not found["proved"]:
         return [f"not proved, for target {found['target']}"]
-    entries = f"{found['entries']:,} switch entries and " * bool(found["entries"])
-    claim = f"the rewriter's program {'do' if entries else 'does'} what the chain says"
-    lines = [f"proved: {entries}{claim}, for target {found['target']}"]
-    lines += [f"proved: {found['assertions']} assertion{'s' * (found['assertions'] > 1)}"] * bool(
-        found["assertions"]
-    )
-    apart = found["deviations"] + found["unproved"]
-    return (
-        lines
-        + ["outside the proof:"] * bool(apart)
-        + [f"  {d['name']}: {d['description']}" for d in apart]
-    )
+    subject = "the rewriter's program does"
+    if found["entries"]:
+        subject = f"{found['entries']:,} switch entries and the rewriter's program do"
+    lines = [f"proved: {subject} what the chain says, for target {found['target']}"]
+    if found["assertions"]:
+        lines.append(f"proved: {counted(found['assertions'], 'assertion')}")
+    if apart := found["deviations"] + found["unproved"]:
+        lines += ["outside the proof:", *(f"  {d['name']}: {d['description']}" for d in apart)]
+    return lines
 
 
 def diff(arguments: Namespace) -> int:
@@ -122,7 +119,7 @@ def diff(arguments: Namespace) -> int:
         old, new = (_read(path, arguments) for path in (arguments.chain, arguments.new))
         found = compare(old, new, progress)
     say([json.dumps(found)] if arguments.json else comparison_lines(found))
-    return int(not found["same"])
+    return 0 if found["same"] else 1
 
 
 def probe(arguments: Namespace) -> int:
@@ -137,15 +134,10 @@ def probe(arguments: Namespace) -> int:
             cause = f"{function.name} is on a ring, where no probe can enter or be seen"
             raise ChainfoldError(function.place, cause, "probe a copy that has it on switch ports")
         proof, files = _prove(chain, arguments, progress)
-        if not proof.rack.switch or proof.findings:
-            cause = (
-                "the compiled files do not verify"
-                if proof.rack.switch
-                else "target software has no switch"
-            )
-            raise ChainfoldError(
-                None, cause, "`verify` says why" if proof.findings else "name another target"
-            )
+        if not proof.rack.switch:
+            raise ChainfoldError(None, "target software has no switch", "name another target")
+        if proof.findings:
+            raise ChainfoldError(None, "the compiled files do not verify", "`verify` says why")
         progress("finding the packets")
         prober = Prober(proof, chain.ports).run()
         progress("working out what should come of them")

@@ -15,7 +15,7 @@ from oxidd.bcdd import BCDDManager
 _BYTES_PER_NODE = 80
 _NODES_PER_CACHE_ENTRY = 4
 _FEWEST_NODES = 1 << 20
-# For a manager's thread, which would take 1 GiB. It recurses once for each variable.
+# The stack of a manager's thread, in place of the default 1 GiB. It recurses once per variable.
 _STACK_BYTES = 16 << 20
 # An option of glibc's malloc. Left alone, it reserves 64 MiB for each of a manager's threads.
 _M_ARENA_MAX = -8
@@ -30,7 +30,7 @@ def _can_hold(nodes: int) -> bool:
 
 
 def new_manager(most_nodes: int, cache_entries: int) -> BCDDManager:
-    """With room for `most_nodes`, or for fewer if memory is short."""
+    """A manager with room for `most_nodes`, or for fewer if memory is short."""
     nodes = most_nodes
     while not _can_hold(nodes):
         nodes = nodes * 7 // 8
@@ -42,6 +42,6 @@ def new_manager(most_nodes: int, cache_entries: int) -> BCDDManager:
 
 
 def blame_memory(most_nodes: int) -> None:
-    """For a manager that is full: raise MemoryError if it would be larger with more memory."""
+    """Call it when a manager is full. Raises MemoryError if a lack of memory made it small."""
     if not _can_hold(most_nodes):
         raise MemoryError

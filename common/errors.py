@@ -1,4 +1,4 @@
-"""Source positions, and the one exception that reaches users."""
+"""Source positions, the one exception that reaches users, and the wording of messages."""
 
 from typing import NamedTuple
 
@@ -37,3 +37,8 @@ def quoted(text: str) -> str:
     """Quote a user's text for a message, shortened if it is long."""
     text = " ".join(text.split())
     return f"'{text}'" if len(text) <= 60 else f"'{text[:57]}...'"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 mapping" or "2,000 mappings"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

@@ -17,7 +17,7 @@ _given: ContextVar[Mapping[str, str] | None] = ContextVar("files", default=None)
 
 @contextmanager
 def confined(files: Mapping[str, str]) -> Iterator[None]:
-    """Within it, these texts are the only files that there are."""
+    """Within this context, reads are served from `files`, and the file system is never touched."""
     token = _given.set(files)
     try:
         yield
@@ -33,7 +33,7 @@ def locate(name: str, folder: Path) -> Path:
 
 
 def identity(path: Path) -> Path:
-    """The same for any two ways to name one file."""
+    """A canonical path, which is equal for any two ways to name one file."""
     return path.resolve() if _given.get() is None else Path(os.path.normpath(path))
 
 

@@ -17,7 +17,7 @@ class Sources:
     """Reads each file once. One that cannot be read again is simply not quoted."""
 
     def __init__(self, texts: Mapping[str, str] | None = None) -> None:
-        """With `texts`, it reads no file."""
+        """If `texts` is given, only they are quoted, and no file is read."""
         self._lines = {name: text.split("\n") for name, text in (texts or {}).items()}
         self._reads = texts is None
 

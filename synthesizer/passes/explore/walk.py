@@ -128,7 +128,9 @@ class _Explorer:
                 f"all that the rewriters do stays on one core, because they must {pins[0].name}",
             )
         mtu = min(mtus, default=None)
-        return Plan(ports, used, self._entries, shard_by, mtu, warnings, self._reads_ip_valid, bool(pins))
+        return Plan(
+            ports, used, self._entries, shard_by, mtu, warnings, self._reads_ip_valid, bool(pins)
+        )
 
     def _warnings(self) -> tuple[str, ...]:
         examples = {address: node for node, address in sorted(self._loops.items())}

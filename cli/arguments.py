@@ -1,0 +1,189 @@
+"""The argument parser. The commands for a rack and for a carrier NAT add theirs from other files."""
+
+import argparse
+import re
+from collections.abc import Callable
+from importlib import metadata
+from pathlib import Path
+from typing import TypeAlias
+
+from chainfold.cli import lab, nat_arguments, rack_arguments, replay, trace, verify
+from chainfold.cli.compile import SWITCHES, compile_chain, examples, init, schema
+from chainfold.cli.values import number
+from chainfold.synthesizer.driver import TARGETS, Options
+
+MOST_REWRITERS = 16
+Command: TypeAlias = Callable[[argparse.Namespace], int]
+
+
+def _input(text: str) -> tuple[str, Path]:
+    port, _, file = text.partition("=")
+    if not (port and file):
+        raise argparse.ArgumentTypeError("write it as PORT=FILE.pcap")
+    return port, Path(file)
+
+
+def _define(text: str) -> tuple[str, str]:
+    if not (found := re.fullmatch(r"\$?(\w+)=(.*)", text, re.ASCII | re.DOTALL)):
+        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
+    return found[1], found[2]
+
+
+def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
+    tracing.add_argument("port", metavar="PORT", help="where it enters, such as NF_1.eth0")
+    tracing.add_argument(
+        "packet",
+        nargs="+",
+        metavar="PACKET",
+        help="such as 'tcp 10.0.0.5:1234 > 198.51.100.7:443' or 'icmp 10.0.0.5 > 192.0.2.1 ttl=2'; "
+        "the options are ttl, dscp, length, fragment, flags, type, code, eth_src and eth_dst",
+    )
+    tracing.add_argument("--target", choices=TARGETS, default="ovs", help="default: %(default)s")
+    tracing.add_argument("--exact", action="store_true", help="as for compile")
+    tracing.add_argument("--reply", action="store_true", help="follow the answer too")
+    tracing.add_argument("--all", action="store_true", help="show the steps that do nothing too")
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(
+        prog="chainfold",
+        description="Fold a chain of network functions into one read and one write.",
+    )
+    top.add_argument(
+        "--version", action="version", version=f"chainfold {metadata.version('chainfold')}"
+    )
+    subparsers = top.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Command, *shared: str) -> argparse.ArgumentParser:
+        """Adds a command, with the groups of common options that `shared` names."""
+        sub = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
+        sub.set_defaults(run=run)
+        if "chain" in shared:
+            text = "a .yaml chain (see docs/yaml.md), a .prop chain file or a .click file"
+            sub.add_argument("chain", type=Path, metavar="CHAIN", help=text)
+            sub.add_argument(
+                "-D",
+                dest="defines",
+                type=_define,
+                action="append",
+                default=[],
+                metavar="NAME=VALUE",
+                help="set a Click variable; repeat it for more. CHAINFOLD_PACING=drop accepts "
+                "Click's shapers, which then limit nothing",
+            )
+        if "in" in shared:
+            text = "frames that enter at PORT, such as NF_1.eth0; repeat it for more"
+            sub.add_argument(
+                "--in",
+                dest="inputs",
+                type=_input,
+                action="extend",
+                nargs="+",
+                required=run is not replay.replay,
+                metavar="PORT=FILE",
+                help=text,
+            )
+        if "rewriters" in shared:
+            usual = "1, or as --compiled has" if "compiled" in shared else "%(default)s"
+            sub.add_argument(
+                "--rewriters",
+                type=number(1, MOST_REWRITERS),
+                default=1,
+                metavar="N",
+                help=f"spread state over N (default: {usual})",
+            )
+            sub.add_argument(
+                "--exact",
+                action="store_true",
+                help="remove the target's harmless differences from Click, by sending the traffic "
+                "concerned to the rewriters",
+            )
+            sub.add_argument(
+                "--p4src", type=Path, metavar="DIR", help="an edited copy of the P4 program"
+            )
+        if "compiled" in shared:
+            sub.set_defaults(rewriters=None)
+            text = "take these files as they are; do not compile"
+            sub.add_argument("--compiled", type=Path, metavar="DIR", help=text)
+        if "switch" in shared:
+            sub.add_argument(
+                "--switch", choices=SWITCHES, default="ovs", help="default: %(default)s"
+            )
+        if "logs" in shared:
+            text = "keep a carrier NAT's logs here, and start as a rewriter does after those in it"
+            sub.add_argument("--logs", type=Path, metavar="DIR", help=text)
+        if "output" in shared:
+            sub.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+        if "json" in shared:
+            sub.add_argument("--json", action="store_true", help="print JSON instead of text")
+        return sub
+
+    compiling = command("compile", compile_chain, "chain", "rewriters", "output", "json")
+    compiling.add_argument("--target", choices=TARGETS, required=True)
+    compiling.add_argument(
+        "--max-entries",
+        type=number(1, 2**31),
+        default=Options.max_entries,
+        metavar="N",
+        help="entries that the switch holds (default: %(default)s)",
+    )
+    compiling.add_argument(
+        "--max-tables",
+        type=number(1, 255),
+        default=Options.max_tables,
+        metavar="N",
+        help="tables that an OpenFlow switch has (default: %(default)s)",
+    )
+    _add_trace_arguments(command("trace", trace.trace, "chain", "json"))
+    command("check", trace.check, "chain", "json")
+    verifying = command("verify", verify.verify, "chain", "rewriters", "compiled", "json")
+    verifying.add_argument("--target", choices=TARGETS)
+    verifying.add_argument(
+        "--pcap", type=Path, metavar="FILE", help="write the first difference's packet"
+    )
+    diffing = command("diff", verify.diff, "chain", "json")
+    diffing.add_argument("new", type=Path, metavar="NEW_CHAIN", help="what CHAIN is to become")
+    probing = command("probe", verify.probe, "chain", "rewriters", "compiled", "output", "json")
+    probing.add_argument("--target", choices=[target for target in TARGETS if target != "software"])
+    replaying = command(
+        "replay", replay.replay, "chain", "in", "rewriters", "compiled", "logs", "output", "json"
+    )
+    replaying.add_argument("--via", choices=["software", *SWITCHES], required=True)
+    replaying.add_argument(
+        "--probes",
+        type=Path,
+        metavar="DIR",
+        help="in place of --in: run and judge what `probe` wrote",
+    )
+    replaying.add_argument(
+        "--entry-counters",
+        action="store_true",
+        help="put each switch entry's packet count in stats.json",
+    )
+    benching = command("bench", replay.bench, "chain", "in", "json")
+    benching.add_argument(
+        "--seconds",
+        type=number(0.01, 86400, float),
+        default=3,
+        metavar="N",
+        help="default: %(default)s",
+    )
+    trying = command("lab", lab.lab, "chain", "rewriters", "switch", "logs")
+    trying.set_defaults(rewriters=2)
+    text = "run it under `serve`, so that `sh chainfold apply` and the like work at the prompt"
+    trying.add_argument("--serve", action="store_true", help=text)
+    nat_arguments.add_commands(command)
+    rack_arguments.add_commands(command)
+    command("demo", lab.demo, "rewriters", "switch").set_defaults(rewriters=2)
+    command("doctor", lab.doctor, "json")
+    command("examples", examples)
+    command("init", init).add_argument(
+        "file",
+        type=Path,
+        nargs="?",
+        default=Path("chain.yaml"),
+        metavar="FILE",
+        help="it must not exist (default: %(default)s)",
+    )
+    command("schema", schema)
+    return top

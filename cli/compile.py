@@ -1,0 +1,102 @@
+"""The commands that start a chain and compile it, and the steps that other commands share with them."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+
+from chainfold.cli import output
+from chainfold.cli.output import say, warn
+from chainfold.cli.progress import Progress
+from chainfold.common import programs
+from chainfold.common.errors import ChainfoldError
+from chainfold.common.paths import PACKAGE
+from chainfold.synthesizer import driver
+from chainfold.synthesizer.driver import Compiled, Options
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.report import report
+from chainfold.topologies.runtime import rewriters
+
+# Each software switch, with the target that it runs.
+SWITCHES = {"ovs": "ovs", "openflow13": "openflow13", "bmv2": "p4"}
+
+
+def read_given_chain(arguments: Namespace) -> Chain:
+    with Progress("reading the chain"):
+        return read_chain(arguments.chain, dict(arguments.defines))
+
+
+def compile_checked(chain: Chain, options: Options, announce: Callable[[str], None]) -> Compiled:
+    compiled = driver.compile_chain(chain, options, announce)
+    if chain.assertions:
+        # Imported here because the verifier takes long to load, and most chains assert nothing.
+        from chainfold.synthesizer.verify.assertions import require_assertions
+
+        announce("proving the assertions")
+        require_assertions(chain)
+    return compiled
+
+
+def compile_for_running(chain: Chain, options: Options) -> Compiled:
+    with Progress("compiling") as progress:
+        return compile_checked(chain, options, progress)
+
+
+def runnable_options(switch: str, arguments: Namespace) -> Options:
+    """The options for `switch`. A program that is missing is reported before anything is compiled."""
+    if switch == "bmv2":
+        programs.find("simple_switch_grpc")
+        programs.find("p4c-bm2-ss")
+    elif switch != "software":
+        programs.find("ovs-vswitchd")
+    rewriters.binary()
+    target = SWITCHES.get(switch, "software")
+    return Options(target, arguments.exact, arguments.rewriters or 1, p4src=arguments.p4src)
+
+
+def compile_chain(arguments: Namespace) -> int:
+    """Derive a chain's traffic classes, and write the switch's and the rewriters' programs."""
+    options = Options(
+        arguments.target,
+        arguments.exact,
+        arguments.rewriters,
+        max_tables=arguments.max_tables,
+        max_entries=arguments.max_entries,
+        p4src=arguments.p4src,
+    )
+    with Progress("reading the chain") as progress:
+        chain = read_chain(arguments.chain, dict(arguments.defines))
+        compiled = compile_checked(chain, options, progress)
+        progress("writing the files")
+        files = report.files(arguments.chain.name, chain, compiled)
+        output.write_files(arguments.output, files, report.FILES)
+    found = json.loads(files["report.json"])
+    warn(found["warnings"])
+    say([json.dumps(found)] if arguments.json else report.summary(found))
+    return 0
+
+
+def examples(_arguments: Namespace) -> int:
+    """List the chain files of the bundled examples."""
+    say(sorted(map(str, PACKAGE.glob("examples/*/chain.*"))))
+    return 0
+
+
+def init(arguments: Namespace) -> int:
+    """Write a commented YAML chain to start from."""
+    from chainfold.synthesizer.frontends.yaml.starter import starter_text
+
+    if arguments.file.suffix.lower() not in (".yaml", ".yml"):
+        cause = f"'{arguments.file}' would not be read as YAML"
+        raise ChainfoldError(None, cause, "name a file that ends in .yaml")
+    output.write_new(arguments.file, starter_text())
+    say([f"wrote {arguments.file}"])
+    return 0
+
+
+def schema(_arguments: Namespace) -> int:
+    """Print the JSON Schema of YAML chains."""
+    from chainfold.synthesizer.frontends.yaml.schema import schema_text
+
+    say(schema_text().splitlines())
+    return 0
