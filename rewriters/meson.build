@@ -21,7 +21,7 @@ engines = []
 if host_machine.cpu_family() == 'x86_64'
   engines += static_library(
     'engine_avx2',
-    'datapath/fast_path.c',
+    ['actions/burst.c', 'datapath/fast_path.c'],
     c_args: flags + ['-mavx2', '-mbmi', '-mbmi2', '-DCF_AVX2'],
   )
 endif
@@ -44,6 +44,13 @@ executable(
   c_args: flags,
   link_with: core,
   build_by_default: false,
+)
+
+executable(
+  'list-actions',
+  meson.project_source_root() / 'tests/list_actions.c',
+  c_args: flags,
+  link_with: core,
 )
 
 shared_module(

@@ -1,78 +1,35 @@
-/* What is done to a real frame where no rewrite could say it: ARP, ICMP, copies, tags and the like.
+/* The actions' handlers, and the helpers that they share.
  *
- * The synthesizer has already made the tests that decide whether an action applies.  An action
- * still checks every length that it relies on, since a program may be damaged.
+ * The compiler has already made the tests that decide whether an action applies.  A handler still
+ * checks every length that it relies on, since a program may be damaged.
  */
 #pragma once
 
-#include "datapath/engine.h"
+#include "actions/table.h"
 
-/* synthesizer/actions.py has the same list.  With each, the fewest words that it takes. */
-#define CF_OPS(X)                                                                                  \
-    X(COPY, 0)                                                                                     \
-    X(HASH, 2)                                                                                     \
-    X(TURN, 0)                                                                                     \
-    X(CHECK, 1)                                                                                    \
-    X(OPTIONS, 1)                                                                                  \
-    X(SPLICE, 15)                                                                                  \
-    X(PUSH_VLAN, 2)                                                                                \
-    X(PUSH_NOTED, 2)                                                                               \
-    X(POP_VLAN, 1)                                                                                 \
-    X(STORE, 1)                                                                                    \
-    X(SET_SOURCE, 1)                                                                               \
-    X(SET_DESTINATION, 1)                                                                          \
-    X(FIX_SOURCE, 1)                                                                               \
-    X(DSCP, 1)                                                                                     \
-    X(CHECKSUM, 1)                                                                                 \
-    X(MIRROR_ETHERNET, 0)                                                                          \
-    X(MIRROR_IP, 0)                                                                                \
-    X(ERROR, 5)                                                                                    \
-    X(ECHO, 0)                                                                                     \
-    X(ANSWER, 2)                                                                                   \
-    X(RESOLVE, 5)                                                                                  \
-    X(LEARN, 1)                                                                                    \
-    X(PING_NAT, 2)                                                                                 \
-    X(ADDRESS_NAT, 2)                                                                              \
-    X(ERROR_NAT, 0)                                                                                \
-    X(NEXT_HOP, 6)                                                                                 \
-    X(HEAR, 1)                                                                                     \
-    X(CARRIER_NAT_OUT, 0)                                                                          \
-    X(CARRIER_NAT_IN, 0)                                                                           \
-    X(PCP, 0)                                                                                      \
-    X(FLOW_PING, 3)                                                                                \
-    X(FLOW_ERROR, 3)                                                                               \
-    X(FLOW_FRAGMENT, 3)
-
-enum cf_op {
-#define CF_AS_OP(name, words) CF_ACTION_##name,
-    CF_OPS(CF_AS_OP)
-#undef CF_AS_OP
-        CF_ACTION_COUNT
-};
-
-/* What an action returns: one of its outputs, or one of these. */
+/* TEMPORARY: for code that does not test flags yet. */
 enum {
-    CF_NO_OUTPUT = -1,  /* Dropped, for the reason in the packet's verdict if it has one. */
-    CF_MUST_SPAWN = -2, /* It makes new packets, so cf_spawn must be called. */
-    CF_MUST_STEER = -3, /* Its state is on another core, where the action starts again. */
+    CF_ACTION_CHECK = 3,
+    CF_ACTION_OPTIONS,
+    CF_ACTION_DSCP = 13,
+    CF_ACTION_CHECKSUM,
+    CF_ACTION_MIRROR_ETHERNET,
+    CF_ACTION_ERROR = 17,
+    CF_ACTION_RESOLVE = 20,
+    CF_ACTION_PING_NAT = 22,
+    CF_ACTION_ADDRESS_NAT,
+    CF_ACTION_NEXT_HOP = 25,
+    CF_ACTION_CARRIER_NAT_OUT = 27,
+    CF_ACTION_CARRIER_NAT_IN,
+    CF_ACTION_FLOW_PING = 30
 };
+cf_apply_fn cf_carrier_nat;
+cf_prepare_fn cf_prepare_carrier_nat, cf_prepare_related, cf_prepare_fragments;
+cf_spawn_fn cf_send_fragmented_ping;
+/* END TEMPORARY */
 
-/* Whoever owns the buffers.  `send` joins two runs of bytes into a new frame, and takes that from
- * `from` on as a packet with the annotations of `like`. */
-struct cf_sink {
-    void (*send)(struct cf_sink *sink, const struct cf_packet *like, const struct cf_link *from,
-                 const uint8_t *head, uint32_t head_length, const uint8_t *tail,
-                 uint32_t tail_length);
-};
-
-/* Does the action of the packet's node in place.  Nothing is pending on the packet. */
-int cf_invoke(struct cf_engine *engine, struct cf_packet *packet);
-
-/* Does the rest, for a packet with the verdict CF_SPAWN at a INVOKE or LOOKUP node.  The packet is
- * used up. */
-void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
-
-/* For the actions' own files. */
+/* Makes the new packets of a packet that has the verdict CF_SPAWN at an INVOKE or LOOKUP node. */
+cf_spawn_fn cf_spawn;
 
 CF_INLINE int cf_drop(struct cf_packet *packet, enum cf_verdict why)
 {
@@ -106,14 +63,30 @@ CF_INLINE void cf_resubmit(struct cf_sink *sink, const struct cf_packet *like, u
     sink->send(sink, &packet, &(struct cf_link){{like->node, like->node}}, frame, 0, frame, length);
 }
 
+CF_INLINE void cf_swap_halves(uint8_t *bytes, size_t size)
+{
+    for (size_t i = 0; i < size / 2; i++) {
+        uint8_t first = bytes[i];
+        bytes[i] = bytes[size / 2 + i];
+        bytes[size / 2 + i] = first;
+    }
+}
+
 CF_INLINE void cf_swap_macs(uint8_t *to, const uint8_t *from)
 {
     memcpy(to, from + 6, 6);
     memcpy(to + 6, from, 6);
 }
 
-/* The destination annotation, in network order. */
-uint32_t cf_next_hop(const struct cf_packet *packet);
+/* Click's destination annotation, in network order. */
+CF_INLINE uint32_t cf_next_hop(const struct cf_packet *packet)
+{
+    const struct cf_action *action = &packet->node->action;
+    if (action->next_hop_from <= CF_HOP_GIVEN) {
+        return __builtin_bswap32(action->next_hop);
+    }
+    return (uint32_t)(packet->key.addresses >> (action->next_hop_from == CF_HOP_SOURCE ? 0 : 32));
+}
 
 /* Where output `n` leads, or NULL. */
 CF_INLINE const struct cf_link *cf_output(const struct cf_packet *packet, uint32_t n)
@@ -122,27 +95,25 @@ CF_INLINE const struct cf_link *cf_output(const struct cf_packet *packet, uint32
     return n < action->output_count ? &action->outputs[n] : NULL;
 }
 
-/* The ones' complement sum of the words, as a change for cf_checksum_patch. */
-uint32_t cf_sum(const uint8_t *bytes, size_t size);
-
-/* Overwrites an even number of bytes.  Returns the change to any checksum over them. */
-uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size);
-
-CF_INLINE void cf_patch_at(uint8_t *checksum, uint32_t change)
-{
-    cf_store16(checksum, cf_checksum_patch(cf_load16(checksum), change));
-}
-
-/* Sets the address at this offset of the frame, and patches the IP and TCP or UDP checksums. */
-void cf_set_address(struct cf_packet *packet, uint32_t at, uint32_t address);
-
 /* Sets both addresses of a packet that holds no checksum over them but its IP header's. */
 CF_INLINE void cf_set_addresses(uint8_t *frame, uint64_t addresses)
 {
     cf_patch_header(frame, cf_replace(frame + CF_IP_ADDRESSES, &addresses, sizeof addresses));
 }
 
+/* frame.c */
+cf_apply_fn cf_hash_switch, cf_round_robin, cf_pass_native_vlan, cf_pop_vlan, cf_store_bytes,
+    cf_mirror_ethernet;
+cf_spawn_fn cf_copy, cf_replace_header, cf_push_given_vlan, cf_push_saved_vlan;
+
+/* ip.c */
+cf_apply_fn cf_check_ip, cf_process_options, cf_set_source, cf_set_destination, cf_fix_source,
+    cf_set_dscp, cf_set_checksum, cf_mirror_ip;
+
 /* icmp.c */
+cf_apply_fn cf_answer_ping;
+cf_spawn_fn cf_report_error;
+
 struct cf_error {
     uint32_t source;  /* In host order. */
     uint32_t longest; /* Of its IP packet. */
@@ -155,25 +126,20 @@ struct cf_error {
 void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
                    const struct cf_error *error, const struct cf_link *onward,
                    struct cf_sink *sink);
-int cf_answer_ping(struct cf_packet *packet);
+
 /* For a packet with a whole ICMP header.  The identifier is in network order. */
 void cf_set_echo_identifier(struct cf_packet *packet, uint16_t identifier);
-void cf_report_error(struct cf_engine *engine, const struct cf_packet *packet,
-                     struct cf_sink *sink);
 
 /* arp.c */
-int cf_answer_arp(struct cf_packet *packet);
-int cf_resolve(struct cf_engine *engine, struct cf_packet *packet, uint32_t ticks_apart);
-void cf_ask(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
-void cf_learn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink);
+cf_apply_fn cf_answer_arp, cf_arp_resolve;
+cf_spawn_fn cf_arp_query, cf_arp_learn;
 
 /* neighbour.c */
+cf_apply_fn cf_find_next_hop, cf_steer_arp;
+cf_spawn_fn cf_query_next_hop, cf_neighbour_learn;
+
 enum cf_gateway { CF_GATEWAY_ELSEWHERE, CF_GATEWAY_SILENT, CF_GATEWAY_KNOWN };
 
-int cf_find_next_hop(struct cf_engine *engine, struct cf_packet *packet);
-int cf_take_arp(struct cf_engine *engine, struct cf_packet *packet);
-void cf_pursue_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
-                        struct cf_sink *sink);
 /* For a NEXT_HOP node whose next hop is given.  On its home core, asks for it as a packet would. */
 enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
                                  const struct cf_node *node, uint8_t *mac, struct cf_sink *sink);
@@ -191,6 +157,4 @@ bool cf_probe_gateway(struct cf_engine *engine, const struct cf_program *program
                       const struct cf_node *node, struct cf_probed *found, struct cf_sink *sink);
 
 /* icmp_and_address_nat.c */
-int cf_translate_ping(struct cf_engine *engine, struct cf_packet *packet);
-int cf_translate_address(struct cf_engine *engine, struct cf_packet *packet);
-int cf_translate_error(struct cf_engine *engine, struct cf_packet *packet);
+cf_apply_fn cf_translate_ping, cf_translate_address, cf_translate_error;

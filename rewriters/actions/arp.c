@@ -22,7 +22,7 @@ static void write_arp(uint8_t *frame, uint32_t operation, const uint32_t *mac, u
     cf_store32(frame + CF_ARP_SENDER + CF_MAC, address);
 }
 
-int cf_answer_arp(struct cf_packet *packet)
+int cf_answer_arp(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
     uint8_t *frame = packet->data;
     if (packet->length < CF_ARP_FRAME) {
@@ -89,6 +89,11 @@ int cf_resolve(struct cf_engine *engine, struct cf_packet *packet, uint32_t tick
     return 0;
 }
 
+int cf_arp_resolve(struct cf_engine *engine, struct cf_packet *packet)
+{
+    return cf_resolve(engine, packet, 1);
+}
+
 void cf_await(struct cf_engine *engine, const struct cf_packet *packet, uint64_t key)
 {
     struct cf_neighbours *all = engine->neighbours;
@@ -124,7 +129,7 @@ void cf_send_question(const struct cf_packet *packet, uint32_t address, const ui
 }
 
 /* Sends or holds the packet, and asks for its next hop, once a tick at most. */
-void cf_ask(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
+void cf_arp_query(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
 {
     const struct cf_action *action = &packet->node->action;
     uint32_t address = cf_next_hop(packet);
@@ -169,7 +174,7 @@ void cf_note_answer(struct cf_engine *engine, struct cf_neighbour *neighbour, co
     }
 }
 
-void cf_learn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
+void cf_arp_learn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
 {
     const struct cf_action *action = &packet->node->action;
     const uint8_t *mac = packet->data + CF_ARP_SENDER;

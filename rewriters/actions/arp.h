@@ -47,6 +47,7 @@ CF_INLINE bool cf_is_fresh(const struct cf_neighbour *neighbour, const uint32_t 
 struct cf_neighbour *cf_neighbour_for(struct cf_engine *engine, uint64_t key);
 
 /* These take a packet at a RESOLVE or NEXT_HOP node. */
+int cf_resolve(struct cf_engine *engine, struct cf_packet *packet, uint32_t ticks_apart);
 void cf_await(struct cf_engine *engine, const struct cf_packet *packet, uint64_t key);
 void cf_deliver(const struct cf_packet *packet, const uint8_t *frame, const uint8_t *mac,
                 struct cf_sink *sink);

@@ -13,7 +13,7 @@ enum {
 enum { SOURCE, TYPE, CODE, MTU, NEXT_HOP_MTU, RATE }; /* The words.  The last is optional. */
 enum { BUCKET_GROUPS = 4 };
 
-int cf_answer_ping(struct cf_packet *packet)
+int cf_answer_ping(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
     uint8_t *data = packet->data;
     uint8_t *icmp = data + packet->transport;

@@ -1,7 +1,11 @@
 core_sources += files(
-  'actions.c',
   'arp.c',
+  'burst.c',
+  'frame.c',
   'icmp.c',
   'icmp_and_address_nat.c',
+  'ip.c',
+  'nat_glue.c',
   'neighbour.c',
+  'table.c',
 )

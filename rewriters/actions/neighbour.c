@@ -66,7 +66,7 @@ static struct cf_neighbour refresh(struct cf_engine *engine, const struct cf_pac
     return neighbour;
 }
 
-int cf_take_arp(struct cf_engine *engine, struct cf_packet *packet)
+int cf_steer_arp(struct cf_engine *engine, struct cf_packet *packet)
 {
     if (packet->length < CF_ARP_FRAME) {
         return cf_drop(packet, CF_DROP_MALFORMED);
@@ -88,7 +88,7 @@ int cf_take_arp(struct cf_engine *engine, struct cf_packet *packet)
 int cf_find_next_hop(struct cf_engine *engine, struct cf_packet *packet)
 {
     if (packet->came_with & CF_ARP) {
-        return cf_take_arp(engine, packet);
+        return cf_steer_arp(engine, packet);
     }
     if (packet->depth == CF_NOT_IP) {
         return cf_drop(packet, CF_DROP_MALFORMED);
@@ -123,6 +123,12 @@ static void hear(struct cf_engine *engine, const struct cf_packet *packet, uint3
     }
 }
 
+void cf_neighbour_learn(struct cf_engine *engine, const struct cf_packet *packet,
+                        struct cf_sink *sink)
+{
+    hear(engine, packet, packet->node->action.words[0], sink);
+}
+
 static void answer_core(struct cf_engine *engine, const struct cf_packet *packet,
                         struct cf_sink *sink)
 {
@@ -149,13 +155,11 @@ static bool may_wait(const struct cf_engine *engine, const struct cf_packet *pac
     return own->count < WAITS_PER_SECOND && ++own->count;
 }
 
-void cf_pursue_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
-                        struct cf_sink *sink)
+void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
+                       struct cf_sink *sink)
 {
     const struct cf_action *action = &packet->node->action;
-    if (action->op == CF_ACTION_HEAR) {
-        hear(engine, packet, action->words[0], sink);
-    } else if (!(packet->came_with & CF_ARP)) {
+    if (!(packet->came_with & CF_ARP)) {
         uint64_t key = cf_neighbour_key(action, cf_next_hop(packet));
         struct cf_neighbour *entry = cf_neighbour_for(engine, key);
         if (!cf_is_live(entry, engine->now)) {

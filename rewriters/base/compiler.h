@@ -8,11 +8,19 @@
 #error "The rewriter runs on little-endian machines only."
 #endif
 
-/* Set for one build of the engine only.  All else is portable, so tests run what arm64 would. */
+/* The fast path is compiled once for each instruction set.  All other code is portable, so tests on
+ * x86 also run what arm64 would. */
+enum { CF_ISA_PORTABLE, CF_ISA_AVX2, CF_ISAS };
 #ifdef CF_AVX2
 #include <immintrin.h>
+#define CF_ISA CF_ISA_AVX2
+#define CF_FOR_ISA(name) name##_avx2
+#else
+#define CF_ISA CF_ISA_PORTABLE
+#define CF_FOR_ISA(name) name##_portable
 #endif
 
+#define CF_UNUSED __attribute__((unused))
 #define CF_LIKELY(x) __builtin_expect(!!(x), 1)
 #define CF_UNLIKELY(x) __builtin_expect(!!(x), 0)
 #define CF_INLINE static inline __attribute__((always_inline))

@@ -4,26 +4,20 @@
  * afterwards, in order.  That is as if all had gone in order, because renewing one flow and making
  * another commute, unless the new one evicts the old.
  */
-#include "actions/neighbour_burst.h"
-#include "carrier_nat/lookup_burst.h"
+#include "actions/table.h"
 #include "datapath/classifier/lookup_burst.h"
+#include "datapath/flow/lookup_burst.h"
 #include "packet/tag.h"
-
-#ifdef CF_AVX2
-#define CF_ENGINE cf_engine_avx2
-#else
-#define CF_ENGINE cf_engine_portable
-#endif
 
 enum { SHORTEST = CF_IP_OPTIONS + 20 }; /* Long enough for TCP, and shorter than any on a wire. */
 
-enum { MOST_SERVICES = 8 };
+enum { MAX_ACTIONS = 8 };
 
 struct group {
     cf_set set;
     const struct cf_node *node;
     const struct cf_program *program;
-    uint8_t entry, served;
+    uint8_t entry, actions_done;
     bool translated;
 };
 
@@ -203,56 +197,19 @@ CF_INLINE void emit(struct cf_burst *burst, cf_set set, const struct cf_node *no
     cf_settle(burst, set ^ expired, CF_EXIT + node->port);
 }
 
-CF_INLINE bool is_simple_exit(const struct cf_node *node)
-{
-    return node->kind == CF_NODE_EMIT && !node->edit.sets_tuple;
-}
-
-/* Where the NAT's output is an exit, its edit is made in the same write. */
-static cf_set carry(struct run *run, struct group group)
-{
-    const struct cf_node *node = group.node;
-    const struct cf_node *next = node->action.outputs[0].to[true];
-    const struct cf_carrier_config *config = cf_layout_at(run->engine, node);
-    struct cf_edit edit = node->edit;
-    uint32_t hops = edit.ttl;
-    bool exits = is_simple_exit(next);
-    if (!config) {
-        return group.set;
-    }
-    if (exits) {
-        edit.ethernet = (edit.ethernet & next->edit.kept) | next->edit.ethernet;
-        edit.kept &= next->edit.kept;
-        edit.sets_ethernet |= next->edit.sets_ethernet;
-        hops += next->edit.ttl;
-    }
-    cf_set untouched =
-        node->action.op == CF_ACTION_CARRIER_NAT_IN
-            ? cf_carry_known(run->engine, config, run->burst, group.set, true, &edit, hops)
-            : cf_carry_known(run->engine, config, run->burst, group.set, false, &edit, hops);
-    group.translated = true;
-    if (exits) {
-        cf_settle(run->burst, group.set ^ untouched, CF_EXIT + next->port);
-    } else {
-        push(run, group, group.set ^ untouched, next);
-    }
-    return untouched;
-}
-
-/* A group may meet only so many actions, or a loop through them would never end. */
-static __attribute__((noinline)) void serve(struct run *run, struct group group)
+/* The count of actions is limited, or a loop through them would never end. */
+static __attribute__((noinline)) void invoke(struct run *run, struct group group)
 {
     const struct cf_action *action = &group.node->action;
-    cf_set untouched = group.set;
-    if (action->quick && group.served++ < MOST_SERVICES) {
-        if (action->op == CF_ACTION_NEXT_HOP) {
-            untouched = cf_address_known(run->engine, run->burst, group.set, group.node);
-            push(run, group, group.set ^ untouched, action->outputs[0].to[true]);
-        } else {
-            untouched = carry(run, group);
-        }
+    if (!action->in_bursts || group.actions_done++ >= MAX_ACTIONS) {
+        leave(run, &group, group.set);
+        return;
     }
-    leave(run, &group, untouched);
+    struct cf_burst_result result =
+        action->type->burst[CF_ISA](run->engine, run->burst, group.set, group.node);
+    leave(run, &group, result.untouched);
+    group.translated |= cf_action_has(action, CF_CARRIER_NAT);
+    push(run, group, result.forwarded, action->outputs[0].to[true]);
 }
 
 /* Takes every waiting group as far as its fate or its first lookup. */
@@ -276,7 +233,7 @@ static void advance(struct run *run)
             }
         } else if (node->kind == CF_NODE_DROP) {
             cf_settle(run->burst, group.set, CF_DROP_CHAIN);
-        } else if (is_simple_exit(node)) {
+        } else if (cf_is_simple_exit(node)) {
             emit(run->burst, group.set, node);
         } else if (node->kind == CF_NODE_LOOKUP && !group.translated) {
             cf_set owned = cf_owned_among(run->engine, run->burst, group.set, &node->lookup);
@@ -286,7 +243,7 @@ static void advance(struct run *run)
             cf_fetch_buckets(run->engine, run->burst, owned,
                              cf_lookup_space(&node->lookup, group.entry), &run->guesses);
         } else if (node->kind == CF_NODE_INVOKE) {
-            serve(run, group);
+            invoke(run, group);
         } else {
             leave(run, &group, group.set);
         }
@@ -312,7 +269,7 @@ static void translate(struct run *run, struct group group)
     const struct cf_lookup *lookup = &group.node->lookup;
     const struct cf_node *next = lookup->hits[0].next.to[true];
     uint64_t space = cf_lookup_space(lookup, group.entry);
-    bool exits = !lookup->parts_ways && is_simple_exit(next);
+    bool exits = !lookup->parts_ways && cf_is_simple_exit(next);
     cf_set set = group.set;
     bool evicts = group.program->evicts;
     if (evicts) { /* Only those before the first frame that may make a flow. */
@@ -338,7 +295,7 @@ static void translate(struct run *run, struct group group)
     }
 }
 
-void CF_ENGINE(struct cf_engine *engine, struct cf_burst *burst)
+void CF_FOR_ISA(cf_engine)(struct cf_engine *engine, struct cf_burst *burst)
 {
     struct run run; /* Too large to clear. */
     run.engine = engine;

@@ -3,6 +3,8 @@ core_sources += files(
   'classifier/build.c',
   'classifier/lookup.c',
   'fast_path.c',
-  'program.c',
+  'loader/lists.c',
+  'loader/load.c',
+  'loader/nodes.c',
   'slow_path.c',
 )

@@ -96,12 +96,13 @@ struct cf_split {
 
 enum cf_hop { CF_HOP_UNREAD, CF_HOP_GIVEN, CF_HOP_SOURCE, CF_HOP_DESTINATION };
 
-/* See actions/actions.h. */
+/* One use of an action, with its arguments. */
 struct cf_action {
-    uint8_t op;
-    uint8_t next_hop_from; /* Where the destination annotation is. */
-    uint16_t state;        /* From cf_state_ids, like a table. */
-    bool quick;            /* The fast path has it, and its edit leaves a plain frame plain. */
+    const struct cf_action_type *type; /* See actions/table.h. */
+    uint8_t op;                        /* TEMPORARY */
+    uint8_t next_hop_from;             /* Where the destination annotation is. */
+    uint16_t state;                    /* From cf_state_ids, like a table. */
+    bool in_bursts; /* It has a burst handler, and the node's edit leaves a plain frame plain. */
     uint32_t next_hop;
     uint32_t word_count, mapping_count, output_count;
     const uint32_t *words;
@@ -136,6 +137,11 @@ struct cf_node {
     struct cf_edit edit;
 } __attribute__((aligned(CF_CACHE_LINE)));
 
+CF_INLINE bool cf_is_simple_exit(const struct cf_node *node)
+{
+    return node->kind == CF_NODE_EMIT && !node->edit.sets_tuple;
+}
+
 /* A program's place among those of other chains and generations. */
 struct cf_allocation {
     uint32_t generation;
@@ -167,7 +173,7 @@ struct cf_program {
     bool evicts;       /* Some new flow may take the place of a live one. */
     uint32_t port_end; /* Past the highest of its ports. */
     uint32_t node_count, config_count, table_count, mapping_count;
-    const struct cf_nat_rule *mappings;
+    struct cf_nat_rule *mappings;
     const uint16_t *tables; /* From cf_state_ids. */
     const struct cf_carrier_config *configs[CF_MAX_CARRIERS];
     struct cf_node *nodes;

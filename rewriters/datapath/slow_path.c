@@ -1,5 +1,5 @@
 /* The slow path: any packet, one node at a time. */
-#include "actions/actions.h"
+#include "actions/related/related.h"
 #include "datapath/flow/migration/migration.h"
 #include "packet/tag.h"
 
@@ -106,9 +106,13 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
     return create(engine, packet, lookup, key, hash);
 }
 
-static const struct cf_node *serve(struct cf_engine *engine, struct cf_packet *packet)
+static const struct cf_node *invoke(struct cf_engine *engine, struct cf_packet *packet)
 {
-    int output = cf_invoke(engine, packet);
+    const struct cf_action_type *type = packet->node->action.type;
+    if (type->flags & CF_NEEDS_IP && packet->depth == CF_NOT_IP) {
+        return stop(packet, CF_DROP_MALFORMED);
+    }
+    int output = type->apply ? type->apply(engine, packet) : CF_MUST_SPAWN;
     if (output == CF_MUST_SPAWN || output == CF_MUST_STEER) {
         return stop(packet, output == CF_MUST_SPAWN ? CF_SPAWN : CF_STEER);
     }
@@ -147,7 +151,7 @@ static const struct cf_node *write(struct cf_engine *engine, struct cf_packet *p
     }
     cf_packet_parse(packet, packet->program->plain);
     if (node->kind == CF_NODE_INVOKE) {
-        return serve(engine, packet);
+        return invoke(engine, packet);
     }
     if (node->kind == CF_NODE_APPLY) {
         return node->next.to[packet->plain];
@@ -186,6 +190,17 @@ void cf_run_slow_path(struct cf_engine *engine, struct cf_packet *packet)
         } else {
             node = write(engine, packet, node);
         }
+    }
+}
+
+void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
+{
+    if (packet->node->kind == CF_NODE_LOOKUP) {
+        const struct cf_lookup *lookup = &packet->node->lookup;
+        const struct cf_hit *hit = &lookup->hits[packet->hit];
+        cf_send_first_fragment(packet, hit->mapping, lookup->reply, &hit->next, sink);
+    } else {
+        packet->node->action.type->spawn(engine, packet, sink);
     }
 }
 

@@ -1,5 +1,40 @@
 #include "packet/edit.h"
 
+uint32_t cf_sum(const uint8_t *bytes, size_t size)
+{
+    uint32_t sum = size % 2 ? bytes[size - 1] : 0;
+    for (size_t at = 0; at + 1 < size; at += 2) {
+        sum += cf_load16(bytes + at);
+    }
+    return (sum & 0xffff) + (sum >> 16);
+}
+
+uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size)
+{
+    uint32_t removed = 0xffff - cf_sum(at, size) % 0xffff;
+    memcpy(at, bytes, size);
+    return removed + cf_sum(at, size);
+}
+
+void cf_set_address(struct cf_packet *packet, uint32_t at, uint32_t address)
+{
+    uint32_t change = cf_replace(packet->data + at, &address, sizeof address);
+    uint8_t *transport = packet->data + packet->transport;
+    uint8_t proto = cf_key_proto(packet->key);
+    cf_patch_header(packet->data, change);
+    if ((proto == CF_TCP && packet->depth >= CF_FIRST + CF_TCP_CHECKSUM + 2) ||
+        (proto == CF_UDP && packet->depth >= CF_FIRST + CF_UDP_CHECKSUM + 2)) {
+        cf_write_ports(transport, cf_load32(transport), change, proto == CF_UDP);
+    }
+}
+
+void cf_checksum_header(uint8_t *frame)
+{
+    cf_store16(frame + CF_IP_CHECKSUM, 0);
+    cf_store16(frame + CF_IP_CHECKSUM,
+               cf_checksum_patch(0xffff, cf_sum(frame + CF_IP, (size_t)4 * (frame[CF_IP] & 15U))));
+}
+
 uint32_t cf_write_tuple(struct cf_packet *packet)
 {
     uint8_t *transport = packet->data + packet->transport;

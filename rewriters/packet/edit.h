@@ -44,6 +44,20 @@ CF_INLINE uint16_t cf_checksum_patch(uint16_t checksum, uint32_t change)
     return (uint16_t)(~(sum + (sum << 16 | sum >> 16)) >> 16);
 }
 
+/* The ones' complement sum of the words, as a change for cf_checksum_patch. */
+uint32_t cf_sum(const uint8_t *bytes, size_t size);
+
+/* Overwrites an even number of bytes.  Returns the change to any checksum over them. */
+uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size);
+
+CF_INLINE void cf_patch_at(uint8_t *checksum, uint32_t change)
+{
+    cf_store16(checksum, cf_checksum_patch(cf_load16(checksum), change));
+}
+
+/* Sets the address at this offset of the frame, and patches the IP and TCP or UDP checksums. */
+void cf_set_address(struct cf_packet *packet, uint32_t at, uint32_t address);
+
 /* What rewriting a tuple does to each checksum. */
 struct cf_changes {
     uint16_t header, transport;

@@ -7,16 +7,6 @@
 
 enum { RECORD_ROUTE = 7, TIMESTAMP = 68, STAMPS_ONLY = 0, WITH_ADDRESSES = 1, PRESPECIFIED = 3 };
 
-void cf_checksum_header(uint8_t *frame)
-{
-    uint32_t sum = 0;
-    cf_store16(frame + CF_IP_CHECKSUM, 0);
-    for (uint32_t at = 0; at < 4 * (frame[CF_IP] & 15U); at += 2) {
-        sum += cf_load16(frame + CF_IP + at);
-    }
-    cf_store16(frame + CF_IP_CHECKSUM, cf_checksum_patch(0xffff, sum));
-}
-
 static uint32_t milliseconds_since_midnight(void)
 {
     struct timespec now;

@@ -1,0 +1,71 @@
+/* The actions' burst handlers.  Like the fast path, they are compiled for each instruction set. */
+#include "actions/arp.h"
+#include "carrier_nat/lookup_burst.h"
+
+/* Addresses the frames whose next hop is known, and is not due for a new ARP request. */
+struct cf_burst_result CF_FOR_ISA(cf_next_hop_burst)(struct cf_engine *engine,
+                                                     struct cf_burst *burst, cf_set set,
+                                                     const struct cf_node *node)
+{
+    const struct cf_action *action = &node->action;
+    const uint32_t *words = action->words;
+    bool given = action->next_hop_from <= CF_HOP_GIVEN;
+    size_t at = CF_IP_ADDRESSES + (action->next_hop_from == CF_HOP_SOURCE ? 0 : 4);
+    uint16_t own_front = __builtin_bswap16((uint16_t)words[CF_OWN_MAC]);
+    uint32_t own_back = __builtin_bswap32(words[CF_OWN_MAC + 1]);
+    uint32_t hops = node->edit.ttl;
+    const struct cf_neighbour *neighbour = NULL;
+    cf_set untouched = 0;
+    CF_FOR_EACH (i, given ? 0 : set) {
+        uint64_t key = cf_neighbour_key(action, cf_load32(burst->frames[i] + at));
+        __builtin_prefetch(cf_neighbour_set(engine, key));
+    }
+    CF_FOR_EACH (i, set) {
+        uint8_t *frame = burst->frames[i];
+        if (!given || !neighbour) {
+            uint32_t address = given ? __builtin_bswap32(action->next_hop) : cf_load32(frame + at);
+            neighbour = cf_find_neighbour(engine, cf_neighbour_key(action, address));
+            neighbour = neighbour && cf_is_fresh(neighbour, words, engine->now) ? neighbour : NULL;
+        }
+        if (CF_UNLIKELY(!neighbour || frame[CF_IP_TTL] < cf_least_ttl(hops))) {
+            untouched |= (cf_set)1 << i;
+            continue;
+        }
+        memcpy(frame, neighbour->mac, CF_MAC);
+        cf_store16(frame + CF_MAC, own_front);
+        cf_store32(frame + CF_MAC + 2, own_back);
+        if (hops) {
+            cf_write_ttl(frame, hops, 0);
+        }
+    }
+    return (struct cf_burst_result){set ^ untouched, untouched};
+}
+
+/* Where the NAT's output is an exit, the exit's edit is made in the same write. */
+struct cf_burst_result CF_FOR_ISA(cf_carrier_nat_burst)(struct cf_engine *engine,
+                                                        struct cf_burst *burst, cf_set set,
+                                                        const struct cf_node *node)
+{
+    const struct cf_node *next = node->action.outputs[0].to[true];
+    const struct cf_carrier_config *config = cf_layout_at(engine, node);
+    struct cf_edit edit = node->edit;
+    uint32_t hops = edit.ttl;
+    bool exits = cf_is_simple_exit(next);
+    if (!config) {
+        return (struct cf_burst_result){.untouched = set};
+    }
+    if (exits) {
+        edit.ethernet = (edit.ethernet & next->edit.kept) | next->edit.ethernet;
+        edit.kept &= next->edit.kept;
+        edit.sets_ethernet |= next->edit.sets_ethernet;
+        hops += next->edit.ttl;
+    }
+    /* With a constant direction, each call compiles to a loop of its own. */
+    cf_set untouched = cf_action_has(&node->action, CF_INBOUND)
+                           ? cf_carry_known(engine, config, burst, set, true, &edit, hops)
+                           : cf_carry_known(engine, config, burst, set, false, &edit, hops);
+    if (exits) {
+        cf_settle(burst, set ^ untouched, CF_EXIT + next->port);
+    }
+    return (struct cf_burst_result){exits ? 0 : set ^ untouched, untouched};
+}

@@ -1,0 +1,81 @@
+/* An action's index is its number in program files.  Stored programs use it, so it never changes.
+ */
+#include "actions/related/related.h"
+#include "carrier_nat/carrier.h"
+
+/* burst.c is compiled once for each instruction set. */
+#ifdef __x86_64__
+#define BOTH(name) name##_portable, name##_avx2
+#else
+#define BOTH(name) name##_portable
+#endif
+cf_burst_fn BOTH(cf_next_hop_burst), BOTH(cf_carrier_nat_burst);
+
+/* clang-format off */
+#define ARP_PARAMETERS {"address", CF_U32}, {"mac", CF_U48}, {"broadcast", CF_U32}, {"poll", CF_U32}
+#define NAT_ARGUMENTS {{"first_rule", CF_U32}, {"rule_count", CF_U32}}, {"outputs", CF_U32}
+#define RELATED_ARGUMENTS {{"from_outside", CF_BOOL}, {"address", CF_U32}}, {"is_reply", CF_BOOL}, 1
+
+static const struct cf_action_type ACTIONS[] = {
+    [0] = {"COPY", .spawn = cf_copy},
+    [1] = {"HASH", 0, {{"offset", CF_U32}, {"length", CF_U32}}, .apply = cf_hash_switch},
+    [2] = {"ROUND_ROBIN", .apply = cf_round_robin},
+    [3] = {"CHECK_IP", CF_NEEDS_IP | CF_KEEPS_TUPLE, {{"checksum", CF_BOOL}}, .apply = cf_check_ip},
+    [4] = {"IP_OPTIONS", CF_NEEDS_IP | CF_KEEPS_TUPLE, .rest = {"addresses", CF_U32}, .min_rest = 1,
+           .apply = cf_process_options},
+    [5] = {"REPLACE_HEADER", 0, {{"cut", CF_U32}}, {"header", CF_U8}, .min_rest = 14,
+           .spawn = cf_replace_header},
+    [6] = {"PUSH_VLAN", 0, {{"ethertype", CF_U16}, {"tci", CF_U16}}, .spawn = cf_push_given_vlan},
+    [7] = {"RESTORE_VLAN", 0, {{"ethertype", CF_U16}, {"native_vlan", CF_U32}},
+           .apply = cf_pass_native_vlan, .spawn = cf_push_saved_vlan},
+    [8] = {"POP_VLAN", 0, {{"save_tci", CF_BOOL}}, .apply = cf_pop_vlan},
+    [9] = {"STORE", 0, {{"offset", CF_U32}}, {"data", CF_U8}, .apply = cf_store_bytes},
+    [10] = {"SET_SOURCE", CF_NEEDS_IP, {{"address", CF_U32}}, .apply = cf_set_source},
+    [11] = {"SET_DESTINATION", CF_NEEDS_IP, {{"address", CF_U32}}, .apply = cf_set_destination},
+    [12] = {"FIX_SOURCE", CF_NEEDS_IP, {{"address", CF_U32}}, .apply = cf_fix_source},
+    [13] = {"DSCP", CF_NEEDS_IP | CF_KEEPS_TUPLE, {{"dscp", CF_U6}}, .apply = cf_set_dscp},
+    [14] = {"CHECKSUM", CF_NEEDS_IP | CF_KEEPS_TUPLE, {{"protocol", CF_U8}},
+            .apply = cf_set_checksum},
+    [15] = {"MIRROR_ETHERNET", CF_KEEPS_TUPLE | CF_HAIRPINS, .apply = cf_mirror_ethernet},
+    [16] = {"MIRROR_IP", CF_NEEDS_IP, .apply = cf_mirror_ip},
+    [17] = {"ICMP_ERROR", CF_NEEDS_IP | CF_REJECTS,
+            {{"source", CF_U32}, {"type", CF_U8}, {"code", CF_U8}, {"max_length", CF_U16},
+             {"next_hop_mtu", CF_U16}}, {"rate", CF_U32}, .spawn = cf_report_error},
+    [18] = {"ECHO_REPLY", CF_NEEDS_IP, .apply = cf_answer_ping},
+    [19] = {"ARP_REPLY", 0, {{"mac", CF_U48}}, .apply = cf_answer_arp},
+    [20] = {"ARP_RESOLVE", CF_NEEDS_IP | CF_KEEPS_TUPLE | CF_RESOLVES, {ARP_PARAMETERS},
+            .apply = cf_arp_resolve, .spawn = cf_arp_query},
+    [21] = {"ARP_LEARN", 0, {{"lifetime", CF_U32}}, .spawn = cf_arp_learn},
+    [22] = {"PING_NAT", CF_NEEDS_IP | CF_MAPS_PINGS, NAT_ARGUMENTS, .apply = cf_translate_ping},
+    [23] = {"ADDRESS_NAT", CF_NEEDS_IP | CF_MAPS_ADDRESSES, NAT_ARGUMENTS,
+            .apply = cf_translate_address},
+    [24] = {"ERROR_NAT", CF_NEEDS_IP, .rest = {"outputs", CF_U32}, .apply = cf_translate_error},
+    [25] = {"NEXT_HOP", CF_SHARDED | CF_KEEPS_TUPLE | CF_RESOLVES,
+            {ARP_PARAMETERS, {"lifetime", CF_U32}}, .apply = cf_find_next_hop,
+            .spawn = cf_query_next_hop, .burst = {BOTH(cf_next_hop_burst)}},
+    [26] = {"NEIGHBOUR_LEARN", CF_SHARDED, {{"lifetime", CF_U32}}, .apply = cf_steer_arp,
+            .spawn = cf_neighbour_learn},
+    [27] = {"CARRIER_NAT_OUT", CF_NEEDS_IP | CF_SHARDED | CF_CARRIER_NAT,
+            .rest = {"config", CF_U32}, .prepare = cf_prepare_carrier_nat, .apply = cf_carrier_nat,
+            .spawn = cf_carry_on, .burst = {BOTH(cf_carrier_nat_burst)}},
+    [28] = {"CARRIER_NAT_IN", CF_NEEDS_IP | CF_SHARDED | CF_CARRIER_NAT | CF_INBOUND,
+            .rest = {"config", CF_U32}, .prepare = cf_prepare_carrier_nat, .apply = cf_carrier_nat,
+            .spawn = cf_carry_on, .burst = {BOTH(cf_carrier_nat_burst)}},
+    [29] = {"PCP", CF_NEEDS_IP | CF_SHARDED, .rest = {"config", CF_U32},
+            .prepare = cf_prepare_carrier_nat, .apply = cf_take_request, .spawn = cf_answer_request},
+    [30] = {"FLOW_PING", CF_NEEDS_IP | CF_SHARDED | CF_RELATED | CF_MAPS_PINGS, RELATED_ARGUMENTS,
+            .prepare = cf_prepare_related, .apply = cf_translate_flow_ping,
+            .spawn = cf_send_fragmented_ping},
+    [31] = {"FLOW_ERROR", CF_NEEDS_IP | CF_SHARDED | CF_RELATED, RELATED_ARGUMENTS,
+            .prepare = cf_prepare_related, .apply = cf_translate_flow_error},
+    [32] = {"FLOW_FRAGMENT", CF_NEEDS_IP | CF_SHARDED | CF_RELATED, RELATED_ARGUMENTS,
+            .prepare = cf_prepare_fragments, .apply = cf_translate_flow_fragment,
+            .spawn = cf_release_flow_fragments},
+};
+/* clang-format on */
+
+const struct cf_action_type *cf_action_type(uint32_t number)
+{
+    bool known = number < sizeof ACTIONS / sizeof *ACTIONS && ACTIONS[number].name;
+    return known ? &ACTIONS[number] : NULL;
+}

@@ -1,0 +1,49 @@
+/* Reads a list of match rules, and builds its classifier. */
+#include "datapath/loader/reader.h"
+
+static void read_rule(struct reader *in, struct cf_rule *rule, uint32_t index)
+{
+    rule->answer = (cf_answer)index << 32 | below(in, 1 << 30);
+    for (int lane = 0; lane < CF_LANES; lane++) {
+        uint32_t range = word(in);
+        require(in, (range & 0xffff) <= range >> 16, "a rule's range is empty");
+        rule->low[lane] = (uint16_t)range;
+        rule->span[lane] = (uint16_t)((range >> 16) - range);
+    }
+    rule->check_count = count(in);
+    struct cf_check *checks =
+        rule->check_count ? allocate(in, rule->check_count, sizeof *checks) : NULL;
+    for (uint32_t i = 0; checks && i < rule->check_count && !in->error; i++) {
+        checks[i].base = below(in, CF_CHECK_SOUND + 1);
+        checks[i].offset = below(in, 1 << 16);
+        checks[i].size = below(in, 5);
+        checks[i].mask = word(in);
+        checks[i].low = word(in);
+        checks[i].high = word(in);
+    }
+    rule->checks = checks;
+}
+
+void cf_read_list(struct reader *in, uint32_t number)
+{
+    struct cf_arena scratch = {0};
+    uint32_t rule_count = count(in);
+    require(in, rule_count < CF_MAX_RULES, "a list has too many rules");
+    struct cf_rule *rules =
+        in->error ? NULL : cf_arena_alloc(&scratch, rule_count + 1, sizeof *rules);
+    require(in, rules != NULL, "there is no memory for the program");
+    uint32_t most = 0;
+    for (uint32_t i = 0; i < rule_count && !in->error; i++) {
+        read_rule(in, &rules[i], i);
+        most = (uint32_t)rules[i].answer > most ? (uint32_t)rules[i].answer : most;
+    }
+    if (!in->error) {
+        rules[rule_count] =
+            (struct cf_rule){.span = ~(cf_lanes){0}, .answer = (cf_answer)rule_count << 32};
+        in->outcome_counts[number] = most + 1;
+        bool built =
+            cf_classifier_build(&in->lists[number], rules, rule_count + 1, &in->program->arena);
+        require(in, built, "there is no memory for a classifier");
+    }
+    cf_arena_free(&scratch);
+}
