@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError
+from chainfold.synthesizer.frontends.load import is_yaml
 
 _MODULES = re.compile(
     r"^[ \t]*\[\s*NF_MODULES\s*\](.*?)(?:^[ \t]*\[\s*\w+\s*\][ \t]*$|\Z)", re.M | re.S
@@ -28,7 +29,7 @@ class Bundle(NamedTuple):
 
 
 def bundle_of(path: Path, defines: Mapping[str, str]) -> Bundle:
-    """It only looks for the files' names. One that cannot be read is left for the reader to miss."""
+    """Collects a chain's files. One that cannot be read is left out, for the chain's reader to report."""
     files = {path.name: sources.read_text(path)}
     waiting = list(_named_by_chain(files[path.name], path))
     for name in waiting:
@@ -47,13 +48,14 @@ def _libraries(text: str) -> list[str]:
 
 
 def _named_by_chain(text: str, path: Path) -> Iterator[Path]:
-    if path.suffix.lower() in (".yaml", ".yml") or re.search(r"^functions:(?!\S)", text, re.M):
+    if is_yaml(path, text):
         from chainfold.synthesizer.frontends.yaml import document  # Slow to import.
 
         nodes = [document.load(text, str(path))]
         for node in nodes:
             nodes += node.value if isinstance(node.value, list) else node.members.values()
-            yield from [Path(node["file"].text)] if "file" in node else ()
+            if "file" in node:
+                yield Path(node["file"].text)
     elif modules := _MODULES.search(text):
         yield from (Path(name.strip().strip('"')) for name in _MODULE.findall(modules[1]))
     else:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from chainfold.cli.change_screen import change_lines
+from chainfold.cli.change_screens import change_lines
 from chainfold.cli.main import main
 from support.carrier import A, X
 from support.isolating import isolated

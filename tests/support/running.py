@@ -1,4 +1,4 @@
-"""Runs the installed command, as a user would."""
+"""Runs the command, as a user would."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from chainfold.common import programs
 from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -44,8 +45,8 @@ def corpus(*parts):
     return Path(os.environ["CHAINFOLD_CORPUS"], *parts)
 
 
-def need(*programs):
-    for program in programs:
+def need(*names):
+    for program in names:
         if not shutil.which(program, path=programs.search_path()):
             pytest.skip(f"{program} is not on PATH")
 

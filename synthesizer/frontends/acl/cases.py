@@ -35,7 +35,7 @@ from chainfold.synthesizer.model.match import Condition, between, equal, masked
 _NOT_A_LATER_FRAGMENT = Compare("transport", 0, 0, 0, "==", 0)
 _OFFSET_ZERO = masked(fields.FRAGMENT, 0, fields.OFFSET_BITS)
 _FIRST_OF_TCP = equal(fields.FRAGMENT, fields.MORE_FRAGMENTS), equal(fields.PROTO, fields.TCP)
-# Under 16 bytes of TCP, for each length of the IP header. A fragment counts in multiples of 8.
+# First fragments with under 16 bytes of TCP, for each length of the IP header.
 _TINY_FRAGMENTS = [
     Region((equal(fields.IHL, n), between(fields.TOTAL_LENGTH, 0, 4 * n + 15), *_FIRST_OF_TCP))
     for n in range(5, 16)
@@ -43,7 +43,7 @@ _TINY_FRAGMENTS = [
 
 
 def to_cases(rules: Sequence[FilterRule], whole: Place) -> tuple[Case, ...]:
-    """Neighbouring rules of one line make one case. Drops that no line asks for are at `whole`."""
+    """Joins neighbouring rules of one line into one case. An implicit drop gets the place `whole`."""
     lines = groupby(_with_tiny_fragments(_by_fragment(rules, whole), whole), key=_line)
     return tuple(
         Case(any_of([_expression(rule.region) for rule in group]), output, place)
@@ -73,7 +73,7 @@ def _reads_flags(region: Region) -> bool:
 
 
 def _with_any_flags(region: Region) -> Region:
-    """It takes in every packet that some TCP flags would put in `region`."""
+    """Widens `region` to every packet that would be in it with some choice of TCP flags."""
     return Region(
         tuple(c for c in region.match if c.field is not fields.TCP_FLAGS),
         tuple(exception for exception in region.unless if not _reads_flags(exception)),
@@ -103,7 +103,7 @@ def _by_fragment(rules: Sequence[FilterRule], whole: Place) -> Sequence[FilterRu
 
 
 def _singles_out(region: Region) -> bool:
-    """Whether it asks about fragments, other than by reading a transport field."""
+    """Whether `region` tests for fragments explicitly, and not just by reading a transport field."""
     asks = LATER in region.match or (HAS_HEADER in region.match and not _reads_transport(region))
     return asks or any(map(_singles_out, region.unless))
 
@@ -118,7 +118,7 @@ def _restricted(rules: Sequence[FilterRule], kind: Condition) -> Iterator[Filter
     seen: set[Region] = set()
     for rule in rules:
         region = intersect(rule.region, everything)
-        # A repeated line stays where it would be reported as shadowed: among whole packets.
+        # A repeated line is kept in the list for whole packets, so that `check` reports it.
         if region is not None and (kind == HAS_HEADER or region not in seen):
             seen.add(region)
             yield rule._replace(region=region)

@@ -17,7 +17,7 @@ from chainfold.synthesizer.frontends.acl.words import Line, Words, after_shell_p
 from chainfold.synthesizer.model.fields import DPORT, DST, PROTO, SPORT, SRC, TCP, UDP
 from chainfold.synthesizer.model.match import equal, masked
 
-# A rule that was passed over would also shift the actions of all the rules after it.
+# A line like this must parse: skipping it would shift the actions of all later rules.
 _LIKE_A_RULE = re.compile(r"[0-9]\s{0,9}:\s[0-9]|@[0-9.]{7,15}/|^(?:permit|deny|access-list|-A)\s")
 _EXAMPLE = "write it as '@10.0.0.0/8 0.0.0.0/0 0 : 65535 80 : 80 0x06/0xFF'"
 
@@ -26,7 +26,8 @@ def read(lines: Iterable[Line], whole: Place, actions: Sequence[int | None]) -> 
     if not actions:
         raise ChainfoldError(whole, "ClassBench rules have no actions", "give some in 'actions'")
     rules: list[FilterRule] = []
-    services: dict[str, Choice] = {}  # A set repeats a few hundred, so each is parsed once.
+    # A cache: a rule set repeats a few hundred port and protocol texts.
+    services: dict[str, Choice] = {}
     count = 0
     for text, place in lines:
         text = text.lstrip()

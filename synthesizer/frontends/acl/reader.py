@@ -57,7 +57,7 @@ def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tup
 
 
 def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, ...]:
-    """`place` is that of the text's first line, or of the whole file."""
+    """Reads a filter. `place` is that of the text's first line, or of the whole file."""
     text = plain_text(text)
     kind = selection.format or _detect(text, place)
     _check(selection, kind, place)
@@ -74,7 +74,7 @@ def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, .
 def ipv6_filters(
     text: str, place: Place, selection: Selection
 ) -> tuple[Place | None, Place | None]:
-    """Lines that filter IPv6 where the selected filter has IPv4: along its way, and against it."""
+    """The lines that filter IPv6 where the selected filter has IPv4: in its direction, and in the other."""
     text = plain_text(text)
     kind, lines = selection.format or _detect(text, place), numbered_lines(text, place)
     if kind == "cisco":

@@ -48,7 +48,7 @@ def test(condition: Condition) -> Match:
 
 
 def within(field: Field, intervals: Iterable[Interval]) -> Choice:
-    """Address ranges become prefixes. Other fields keep their ranges."""
+    """Matches a field against intervals. Address ranges become prefixes; other fields keep ranges."""
     kept = [(low, high) for low, high in intervals if low <= high]
     if field.bits > 16:
         return [(masked(field, *block),) for span in kept for block in blocks(*span, field.bits)]
@@ -70,7 +70,7 @@ def tos_byte(value: int, mask: int) -> Match:
 
 
 def icmp_message(kind: int, code: int | None) -> Interval:
-    """Type and code are the two bytes of the field `SPORT`."""
+    """The values of `SPORT`, whose two bytes are an ICMP message's type and code."""
     return (kind << 8, kind << 8 | 255) if code is None else (kind << 8 | code,) * 2
 
 
@@ -97,7 +97,7 @@ def check_size(count: int, place: Place) -> None:
 
 
 def intersect(one: Region, other: Region) -> Region | None:
-    """None if it is plainly empty. Exceptions keep only what the match leaves open."""
+    """The packets in both regions, or None if that is plainly empty."""
     if (match := match_of(one.match + other.match)) is None:
         return None
     unless: dict[Region, None] = {}

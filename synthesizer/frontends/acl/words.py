@@ -24,7 +24,7 @@ class Line(NamedTuple):
 
 
 def plain_text(text: str) -> str:
-    """Without a terminal's colour codes, byte order marks and carriage returns."""
+    """The text without a terminal's colour codes, byte order marks and carriage returns."""
     return _ESCAPE.sub("", text).replace("\ufeff", "").replace("\r\n", "\n")
 
 
@@ -58,14 +58,14 @@ def is_netmask(mask: int) -> bool:
 
 
 def listed(names: Iterable[str], most: int = 12) -> str:
-    """Names for a message."""
+    """Lists the names for a message, at most `most` of them."""
     every = list(names)
     more = f" and {len(every) - most} more" if len(every) > most else ""
     return ", ".join(name[:60] for name in every[:most]) + more
 
 
 class Words:
-    """Every complaint names the line."""
+    """A cursor over one line's words. Every error that it raises names the line."""
 
     def __init__(self, words: Sequence[str], place: Place) -> None:
         self.place = place
@@ -124,7 +124,7 @@ class Words:
         return value, FULL ^ FULL >> bits
 
     def network(self, word: str) -> tuple[int, int]:
-        """As `prefix`, where a dotted mask could be mistaken for a wildcard."""
+        """Like `prefix`, but refuses a dotted mask that could be mistaken for a wildcard."""
         address, mask = self.prefix(word)
         if "." in word.partition("/")[2] and (not is_netmask(mask) or (address and not mask)):
             cause = f"the mask of {quoted(word)} looks like a wildcard, but a netmask belongs here"

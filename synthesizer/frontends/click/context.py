@@ -10,7 +10,7 @@ from chainfold.synthesizer.frontends.click.flatten import Instance
 from chainfold.synthesizer.frontends.click.values import Addresses
 from chainfold.synthesizer.model.chain import Behaviour
 
-MANY = 4096  # Ports of one element.
+MANY = 4096  # The most ports of one element.
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Context:
     instance: Instance
     addresses: Addresses
     siblings: dict[str, Instance]  # Every element of the same file.
-    outputs: int  # How many are wired.
+    outputs: int  # How many outputs are wired.
 
     def keywords(self, positional: str = "", others: str = "") -> arguments.Keywords:
         instance = self.instance

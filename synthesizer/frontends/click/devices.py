@@ -23,7 +23,7 @@ def _device(given: arguments.Keywords, name: str) -> str:
 
 
 def _refuse_short_frames(context: Context, given: arguments.Keywords, name: str) -> None:
-    """A full-sized limit only sizes buffers. A smaller one would cut or drop ordinary packets."""
+    """Refuses a length limit that would cut ordinary packets. A full-sized one only sizes buffers."""
     if given.get(name, values.integer, "a number of bytes", _ETHERNET_MTU) < _ETHERNET_MTU:
         remedy = "remove it, and use CheckLength to drop long packets"
         raise context.refuse(f"{name} under {_ETHERNET_MTU}", remedy)
@@ -67,7 +67,7 @@ def _to_dpdk(context: Context) -> Behaviour:
 
 
 def _host(context: Context) -> Behaviour:
-    """The kernel is one more port. It is `host`, or `host-NAME` where a device has the name."""
+    """Treats the kernel as one more port: `host`, or `host-NAME` where a device has the name."""
     given = context.keywords(
         "DEVNAME DST", "PREFIX GATEWAY ETHER HEADROOM MTU SNIFFERS ALLOW_NONEXISTENT"
     )

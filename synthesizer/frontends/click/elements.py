@@ -74,7 +74,8 @@ def _classifier(context: Context) -> Behaviour:
 
 def _filter(context: Context) -> Behaviour:
     cases = []
-    rules, _ = arguments.take_keywords(context.instance.arguments, ["CACHING"])  # FastClick's.
+    # An option of FastClick.
+    rules, _ = arguments.take_keywords(context.instance.arguments, ["CACHING"])
     for text, place in rules:
         action, expression = arguments.first_word(arguments.unquote(text).replace("(", " (", 1))
         if action in ("deny", "drop"):

@@ -53,7 +53,7 @@ _WITHOUT_VALUE = {
 
 @dataclass
 class Test:
-    """A test as written, once carry-over has completed it."""
+    """One test of an expression, completed with the qualifiers that it inherits from the test before."""
 
     header: str = ""  # "ip" or "ether".
     protocol: int | None = None

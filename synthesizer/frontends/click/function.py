@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.errors import ChainfoldError, Place, counted
 from chainfold.synthesizer.frontends.click import queues, values
 from chainfold.synthesizer.frontends.click.combos import expand_combos
 from chainfold.synthesizer.frontends.click.context import Context, ElementClass
@@ -48,7 +48,7 @@ def read_function(
 
 
 def _no_such_port(name: str, side: str, count: int, number: int, place: Place) -> ChainfoldError:
-    cause = f"'{name}' has {count} {side}{'s' * (count != 1)}, but {side} {number} is connected"
+    cause = f"'{name}' has {counted(count, side)}, but {side} {number} is connected"
     return ChainfoldError(place, cause, f"{side}s count from 0")
 
 

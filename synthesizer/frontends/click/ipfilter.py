@@ -44,7 +44,7 @@ def parse_expression(text: str, place: Place, addresses: Addresses) -> Expressio
 
 @lru_cache(1 << 15)
 def _parse_unnamed(text: str) -> Expression:
-    """A controller reads a long list again for each change of one rule."""
+    """Parses a rule that uses no names. It is cached, since a controller rereads a list for each change."""
     return _parse(text, Place(""), Addresses({}))
 
 

@@ -81,7 +81,8 @@ class Lexer:
             if text[0] == "/":
                 pieces += [self._text[start : found.start()], " " + "\n" * text.count("\n")]
                 start = found.end()
-            depth += (text == "(") - (text == ")")
+            elif text in ("(", ")"):
+                depth += 1 if text == "(" else -1
             if depth == 0:
                 pieces.append(self._text[start : found.start()])
                 self._move(found.end())

@@ -69,7 +69,7 @@ def _tee(context: Context) -> Behaviour:
     outputs = range(context.outputs)
     if context.keywords("N").get("N", values.integer, "a number", len(outputs)) != len(outputs):
         raise context.refuse(f"N, and {len(outputs)} outputs connected,", "make them agree")
-    pulled = context.instance.kind == "PullTee"  # Its copies go first.
+    pulled = context.instance.kind == "PullTee"  # PullTee sends its copies before the original.
     return ops.Distribute((*outputs[1:], 0) if pulled else tuple(outputs))
 
 
@@ -120,7 +120,7 @@ def _host_filter(context: Context) -> Behaviour:
 
 
 def _ensure_ethernet(context: Context) -> Behaviour:
-    """It restores the header that was stripped. Only a packet made here would need its arguments."""
+    """EnsureEther restores the stripped header. Only a packet made here would need its arguments."""
     given = context.keywords("ETHERTYPE SRC DST")
     if ("SRC" in given or "DST" in given) and context.has_sibling("ICMPError"):
         remedy = "use EtherEncap for the errors, and EnsureEther without arguments for the rest"

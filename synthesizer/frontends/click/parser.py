@@ -221,7 +221,7 @@ class _Parser:
                 self._declare(token.text, declaration, mention)
                 return declaration
             if self.ends and token.text in ("input", "output"):
-                mention.entry = mention.exit = self.ends[token.text == "output"]
+                mention.entry = mention.exit = self.ends[0 if token.text == "input" else 1]
             elif token.text in self.body.declarations:
                 mention.entry = mention.exit = token.text
             elif lexer.token.kind == "(":
@@ -267,7 +267,8 @@ class _Parser:
             ports += range(low, (self._port() if lexer.accept("-") else low) + 1)
             if lexer.token.kind != "]":
                 lexer.expect(",", "']'")
-                ports += [_AND_SO_ON] * (lexer.token.kind == "]")
+                if lexer.token.kind == "]":
+                    ports.append(_AND_SO_ON)
         return ports or None
 
     def _port(self) -> int:

@@ -70,7 +70,7 @@ def refuse_unknown(instances: Iterable[Instance], known: Collection[str]) -> Non
     if unknown:
         shown = unknown[:MOST_LISTED]
         listed = ", ".join(f"{quoted(i.kind)} (line {i.place.line})" for i in shown)
-        more = f", and {len(unknown) - len(shown):,} more" * (len(unknown) > len(shown))
+        more = f", and {len(unknown) - len(shown):,} more" if len(unknown) > len(shown) else ""
         remedies = {
             i.kind: f"{i.kind} {_REASON_OF.get(i.kind) or 'is unknown: ' + _remedy(i, known)}"
             for i in shown

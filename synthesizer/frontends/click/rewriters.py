@@ -46,7 +46,8 @@ def configure_rewriter(context: Context) -> Translator:
         udp=udp,
         udp_streaming=time("UDP_STREAMING_TIMEOUT", udp),
     )
-    if instance.kind not in ("IPRewriter", "TCPRewriter"):  # These have one timeout for all.
+    # The other rewriters have a single timeout.
+    if instance.kind not in ("IPRewriter", "TCPRewriter"):
         udp = time("TIMEOUT", _ADDRESS_TIMEOUT if instance.kind == "IPAddrRewriter" else udp)
         timeouts = Timeouts(
             udp, udp, udp, udp, time("STREAMING_TIMEOUT", time("UDP_STREAMING_TIMEOUT", udp))
@@ -104,7 +105,7 @@ def _spec(context: Context, text: str, place: Place) -> MissAction:
         return (_pattern(context, rest, place),)
     for scope in values.scopes_of(context.addresses.scope):
         mapper = context.siblings.get(scope + word)
-        # A mapper may name an output that this rewriter has not wired. That one drops.
+        # A mapper may name an output that this rewriter has not wired; such an output drops.
         inside = replace(context, addresses=replace(context.addresses, scope=scope), outputs=MANY)
         if mapper and mapper.kind == "RoundRobinIPMapper" and mapper.arguments and not rest:
             return tuple(_pattern(inside, arguments.words(t), at) for t, at in mapper.arguments)
@@ -118,7 +119,8 @@ def _spec(context: Context, text: str, place: Place) -> MissAction:
 
 
 def _pattern(context: Context, words: list[str], place: Place) -> Pattern:
-    words = words[words[:1] == ["pattern"] :]  # SNF's files write it in mappers too.
+    if words[:1] == ["pattern"]:  # SNF's files write the word in mappers too.
+        words = words[1:]
     fields = _named_fields(context, words[0], place) if len(words) == 3 else words[:-2]
     if context.instance.kind == "IPAddrRewriter":
         fields = _as_pool(context, fields, place)

@@ -84,7 +84,7 @@ class ConfigurationReader:
         self._hops: dict[str, Hop] = {}
         self._vrf: _Vrf | None = None
         self._interfaces: dict[str, _Interface] = {}
-        self._interface: _Interface | None = None  # Whose section this is.
+        self._interface: _Interface | None = None  # The interface whose section is being read.
         self._last_route = self._hostnames = 0
         self._route_count = 0
 
@@ -128,7 +128,7 @@ class ConfigurationReader:
         return (address, length, hop) if hop.metric < 255 else None  # IOS never installs 255.
 
     def _is_in_vrf(self, indent: int | None, mode: str | None) -> bool:
-        """Close the VRF if the line is surely outside it. If it stays open, False means doubt."""
+        """Whether the line is surely in the open VRF. A line that is surely outside closes the VRF."""
         vrf = self._vrf
         if vrf and mode is not None:
             self._vrf = vrf if "vrf" in mode.lower() else None
@@ -143,7 +143,7 @@ class ConfigurationReader:
         return False
 
     def _other(self, number: int, text: str, indent: int | None) -> None:
-        """A line that is no route may still say which routes count, or be a damaged one."""
+        """Reads a line that is no route. It may still say which routes count, or be a damaged route."""
         words = text.lower().split()
         if (end := banner_end(text)) is not None:
             self._banner_end = end
@@ -207,7 +207,8 @@ class ConfigurationReader:
                 listing.refused[name] = ChainfoldError(where, cause, "remove the line")
 
     def _check_shut_interfaces(self, listing: Listing) -> None:
-        """The router withdraws a route whose way out is down, but here every interface is up."""
+        """Refuses routes out of a shut interface: the router withdraws them, but here every
+        interface is up."""
         interfaces = self._interfaces.values()
         shut = [interface for interface in interfaces if interface.shut_at]
         for hop in dict.fromkeys(listing.hops) if shut else ():

@@ -104,7 +104,7 @@ def _collect(
 
 
 class _ListReader:
-    """`[TYPE] PREFIX [NEXT-HOP] [INTERFACE] [KEYWORD VALUE]...`, which covers both formats."""
+    """Reads `[TYPE] PREFIX [NEXT-HOP] [INTERFACE] [KEYWORD VALUE]...`: a list, or `ip route` output."""
 
     def __init__(self) -> None:
         self._hops: dict[str, Hop] = {}

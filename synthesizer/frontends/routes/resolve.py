@@ -41,7 +41,7 @@ def build_table(listing: Listing, interfaces: Sequence[Attached]) -> Table:
         hop: resolver.target(hop, Place(file, line))
         for hop, line in sorted(first_lines.items(), key=lambda item: item[1])
     }
-    resolver.best.clear()  # It is as large as the table that comes next.
+    resolver.best.clear()  # Free it first: it is as large as the table about to be built.
     addresses, lengths = listing.addresses, listing.lengths
     with _without_collection():
         routes = [
@@ -53,7 +53,7 @@ def build_table(listing: Listing, interfaces: Sequence[Attached]) -> Table:
 
 @contextmanager
 def _without_collection() -> Iterator[None]:
-    """Routes form no cycles, and looking for some took a third of the time to build a table."""
+    """Pauses the garbage collector, which takes a third of the time of a large table and frees nothing."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -9,7 +9,7 @@ from chainfold.synthesizer.model.chain import Assertion, Chain, find_port
 
 
 def read_assertions(root: Node, chain: Chain, names: Mapping[str, str]) -> tuple[Assertion, ...]:
-    """`names` are the new names of renamed devices."""
+    """Reads `assertions`. `names` maps each renamed device to its new name."""
 
     def ports(node: Node, key: str, among: tuple[str, ...], role: str) -> tuple[str, ...]:
         named = (find_port(names.get(n.text, n.text), among, role, n.place) for n in node.each(key))

@@ -30,7 +30,7 @@ from chainfold.synthesizer.model.operations import (
 
 _PCP_ANYCAST = IPv4Network("192.0.0.9")  # RFC 7723.
 _NO_HOSTS = IPv4Network("224.0.0.0/3")
-# Where each address is.
+# The offsets of the addresses in the IP header.
 _SOURCE: tuple[Base, int] = "ip", 12
 _DESTINATION: tuple[Base, int] = "ip", 16
 _QUOTED_DESTINATION: tuple[Base, int] = "transport", 24
@@ -67,7 +67,8 @@ class _Parts:
         self.elements[full] = Element(full, kind, does, tuple(wires), self.settings.place)
 
     def sort(self, name: str, ways: Sequence[_Way], needs_ip: bool = True) -> None:
-        """The first way whose condition holds is taken. A way to None, or no way, drops."""
+        """Adds a classifier. The first way whose condition holds is taken; a way to None, or no
+        way, drops."""
         ways = [way for way in ways if not _is_never(way[0])]
         targets = list(dict.fromkeys(to for _, to, _ in ways if to))
         cases = (Case(test, targets.index(to) if to else None, n.place) for test, to, n in ways)
@@ -99,9 +100,10 @@ def build_carrier_nat(request: Request) -> Function:
     for device in subscribers:
         if router := router_behind(request, device):
             not_its_own[device] = ()
-            is_subscriber = place_of(nat.subscribers, int(router.facing)) is not None
-            bypass[device] += () if is_subscriber else (IPv4Network(router.facing),)
-            routers += [IPv4Network(router.facing)] * is_subscriber
+            if place_of(nat.subscribers, int(router.facing)) is None:
+                bypass[device] += (IPv4Network(router.facing),)
+            else:
+                routers.append(IPv4Network(router.facing))
             servers += map(IPv4Network, router.addresses)
     exempt = [prefix for node in settings.each("exempt") for prefix in values.span(node)]
     servers += [IPv4Network(values.address(node)) for node in settings.each("pcp_addresses")]
@@ -178,12 +180,12 @@ def _coming_in(
     bypass: list[IPv4Network],
     behind: dict[str, Prefixes],
 ) -> None:
-    """With one inside port, all goes there. With several, each gets what is for its own prefixes."""
+    """Adds the inbound side. With several inside ports, each gets the packets for its own prefixes."""
     whole = parts.settings
 
     def sorted_by(at: tuple[Base, int], *tests: Expression) -> list[_Way]:
         return [
-            (All((*tests, *[_among(at, own)] * (len(behind) > 1))), f"to@{device}", whole)
+            (All((*tests, _among(at, own)) if len(behind) > 1 else tests), f"to@{device}", whole)
             for device, own in behind.items()
         ]
 

@@ -9,7 +9,7 @@ from chainfold.synthesizer.model.carrier_nat import Division, Prefixes, size_of
 
 _PORTS = 1024, 65535
 _POWERS = (1, 2, 4, 8, 16, 32, 64)
-# Unless `shards` says otherwise, an address has so many lanes at most, each of so many ports at least.
+# Unless `shards` says otherwise, an address has at most 8 lanes, each of at least 256 ports.
 # A narrower lane would fill while its neighbours stand idle.
 _USUAL_LANES, _USUAL_PORTS = 8, 256
 _OVERFLOW_BLOCK = 128
@@ -29,7 +29,8 @@ def divide(settings: Node, subscribers: Prefixes, pool: Prefixes) -> Division:
 
 
 def _cuts(start: int, end: int, lanes: int) -> tuple[int, ...]:
-    """At powers of two if that is nearly even, since a switch then needs one mask for each lane."""
+    """Where lanes start: at powers of two if that is nearly even, so that a switch needs one mask a
+    lane."""
     unit = (1 << (end - 1).bit_length()) // lanes
     aligned = (start, *(unit * n for n in range(1, lanes)), end)
     if min(aligned[1] - start, end - aligned[-2]) * 2 * lanes >= end - start:
@@ -38,7 +39,7 @@ def _cuts(start: int, end: int, lanes: int) -> tuple[int, ...]:
 
 
 def _dynamic(settings: Node, whole: Division, addresses: int) -> Division:
-    """As many shards as can be, and of those ways the one that cuts addresses the least."""
+    """Divides a pool into as many shards as can be, with the fewest lanes on each address."""
     given = values.number(settings, "shards", 0)
     least = max(1, whole.block) if given else max(_USUAL_PORTS, 4 * whole.block)
     for shards in [given] if given else reversed(_POWERS):
@@ -57,7 +58,7 @@ def _dynamic(settings: Node, whole: Division, addresses: int) -> Division:
 def _deterministic(
     settings: Node, whole: Division, subscribers: Prefixes, addresses: int
 ) -> Division:
-    """RFC 7422, section 2. The first and last of all the subscribers' addresses are no hosts."""
+    """Divides a pool as in RFC 7422, section 2. The first and last subscriber addresses are no hosts."""
     node = settings["deterministic"]
     factor = values.number(node, "dynamic_factor", 0)
     skipped, last = (int(subscribers[n].num_addresses > 2) for n in (0, -1))

@@ -77,7 +77,7 @@ class Node:
 
 
 def load(text: str, file: str) -> Node:
-    """The one document in `text`."""
+    """Loads the one YAML document in `text`."""
     loader = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
     if bad := yaml.reader.Reader.NON_PRINTABLE.search(text):
         place = Place(file, text.count("\n", 0, bad.start()) + 1)
@@ -86,7 +86,7 @@ def load(text: str, file: str) -> Node:
         return _Composer(yaml.parse(text, loader), file).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, file) from None
-    except (yaml.YAMLError, ValueError, OverflowError):  # An escape that is no character.
+    except (yaml.YAMLError, ValueError, OverflowError):  # The last two come from a bad escape.
         raise ChainfoldError(Place(file), "this is not YAML", "check its escapes") from None
 
 
@@ -107,7 +107,8 @@ class _Composer:
     def __init__(self, events: Iterator[yaml.Event], file: str) -> None:
         self._events = events
         self._file = file
-        self._anchors: dict[str, tuple[Node, int, int]] = {}  # With its values and characters.
+        # Each node, with its count of values and of characters.
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
         self._values = self._characters = 0
 
     def document(self) -> Node:

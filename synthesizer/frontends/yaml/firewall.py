@@ -93,7 +93,8 @@ def _output(action: Node, targets: list[str]) -> int | None:
 
 
 def _inline(rules: Node, selection: Selection) -> tuple[Case, ...]:
-    """Rules may share a line of the YAML, so they are numbered apart and then put back."""
+    """Reads rules written in the YAML. Several may share a line, so each is parsed under a number
+    of its own."""
     lines, places = zip(*rules.lines(), strict=True)
 
     def placed(place: Place | None) -> Place:

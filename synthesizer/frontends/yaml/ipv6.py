@@ -15,7 +15,7 @@ _IPV6 = Compare("frame", 12, 2, 0xFFFF, "==", 0x86DD)
 
 
 def with_ipv6_policy(root: Node, chain: Chain, names: Mapping[str, str]) -> Chain:
-    """`names` are the new names of renamed devices. A chain with a carrier NAT always has a policy."""
+    """Applies `ipv6`; a chain with a carrier NAT always has a policy. `names` maps renamed devices."""
     if "ipv6" not in root and not has_carrier(root):
         return chain
     stated: dict[str, tuple[str | None, Node]] = {}

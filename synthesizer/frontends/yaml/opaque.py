@@ -53,13 +53,14 @@ def _interfaces(settings: Node) -> tuple[str, str]:
 
 
 def with_opaque(chain: Chain, functions: list[Opaque]) -> Chain:
-    """Their ports come last, and of those the rings', so that no other port's number moves."""
+    """Adds the opaque functions' ports last, and the rings' last of all, so that no other port's
+    number moves."""
     workers: dict[str, Opaque] = {}
     for function in functions:
         if function.ring and workers.setdefault(function.ring.worker, function) != function:
             cause = f"{workers[function.ring.worker].name} already has the worker '{function.ring.worker}'"
             raise ChainfoldError(function.place, cause, "give each function a worker of its own")
-    ranks = {port: 1 + bool(function.ring) for function in functions for port in function.ports}
+    ranks = {port: 2 if function.ring else 1 for function in functions for port in function.ports}
     ports, entries, exits = (
         tuple(sorted(names, key=lambda port: ranks.get(port, 0)))
         for names in (chain.ports, chain.entries, chain.exits)

@@ -25,7 +25,7 @@ from chainfold.synthesizer.model.chain import Element, Routes
 from chainfold.synthesizer.model.operations import ReportError, ResolveARP
 
 _UNREACHABLE_CODES = {Verdict.UNREACHABLE: 1, Verdict.PROHIBIT: 13}  # RFC 1812, 5.2.7.1.
-_UNANSWERED_POLLS = 5  # After which a next hop is forgotten.
+_UNANSWERED_POLLS = 5  # A next hop is forgotten after this many.
 
 
 class _Interface(NamedTuple):
@@ -67,7 +67,7 @@ def build_router(request: Request) -> Function:
 
 
 def _as_router(element: Element, settings: Node) -> Element:
-    """What Click's elements lack."""
+    """Gives a Click element what a router has and Click lacks: ICMP rate limits, and shared ARP."""
     does = element.behaviour
     if isinstance(does, ReportError):
         does = replace(does, rate=values.number(settings, "icmp_rate", values.ICMP_RATE))
@@ -189,11 +189,11 @@ def _addressed_link(
 
 
 def _pcp(interfaces: list[_Interface]) -> str:
-    """PCP clients ask their gateway, so their requests are handed to the NAT."""
+    """The elements that hand PCP requests to the NAT, since PCP clients ask their gateway."""
     for interface in interfaces:
         if interface.carrier and interface.carrier.text_of("pcp") != "off":
             mac = _mac(interface)
-            # Only a subscriber's: the NAT would forward one from an address that bypasses it.
+            # Only subscribers' requests: the NAT would forward one from an address that bypasses it.
             subscribers = by_device(interface.carrier, "subscribers").values()
             sources = " or ".join(f"src net {net}" for nets in subscribers for net in nets)
             return (
@@ -204,7 +204,8 @@ def _pcp(interfaces: list[_Interface]) -> str:
 
 
 def _hairpins(interfaces: list[_Interface]) -> str:
-    """Where the router and a NAPT share an address, the router keeps only the pings for it."""
+    """The elements that pass hairpins to a NAPT that shares the router's address. Pings stay with
+    the router."""
     errors = " or ".join(f"icmp type {kind}" for kind in ERROR_TYPES)
     return "".join(
         f"hairpin@{i.name} :: IPClassifier(dst host {i.napt} and (tcp or udp or {errors}), -); "

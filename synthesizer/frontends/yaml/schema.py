@@ -14,7 +14,7 @@ import yaml
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.yaml.document import Node, load
 
-_QUOTES = "\"'\u2018\u2019\u201c\u201d"  # With those that word processors put in.
+_QUOTES = "\"'\u2018\u2019\u201c\u201d"  # Plain quotes, and those of word processors.
 _KINDS: dict[type, tuple[str, str]] = {
     int: ("integer", "a number"),
     list: ("array", "a list"),
@@ -54,7 +54,8 @@ def _locate(root: Node, error: jsonschema.ValidationError, whole: str) -> _Fault
 
 
 def _rank(fault: _Fault) -> tuple[bool, bool, int]:
-    """Another version explains everything else, and a misspelt key explains a missing one."""
+    """Orders faults: a wrong version explains everything else, and a misspelt key explains a
+    missing one."""
     return (
         list(fault.error.absolute_path) != ["version"],
         fault.error.validator not in ("additionalProperties", "type"),

@@ -4,5 +4,5 @@ from pathlib import Path
 
 
 def starter_text() -> str:
-    """A whole chain, which needs no other file."""
+    """The text of a whole chain, which needs no other file."""
     return Path(__file__).with_name("starter.yaml").read_text(encoding="utf-8")

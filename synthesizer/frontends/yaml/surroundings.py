@@ -19,7 +19,7 @@ from chainfold.synthesizer.model.carrier_nat import Prefixes
 
 class Router(NamedTuple):
     device: str  # As "FUNCTION.device": the interface towards the NAT.
-    facing: IPv4Address  # That interface's.
+    facing: IPv4Address  # The address of that interface.
     addresses: list[IPv4Address]
 
 
@@ -31,7 +31,7 @@ def _peers(root: Node) -> dict[str, str]:
 
 
 def _router_behind(root: Node, device: str) -> Router | None:
-    """Firewalls may lie between."""
+    """The router that `device` leads to, directly or through firewalls."""
     peers, functions = _peers(root), root["functions"].members
     for _ in functions:
         name, _dot, own = peers.get(device, "").partition(".")

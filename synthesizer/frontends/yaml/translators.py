@@ -43,7 +43,7 @@ class _Translator(Sketch):
         self, name: str, side: str, rewriter: str, output: int, pings: bool = False
     ) -> None:
         """Declare the element for packets from `side` whose flows leave `rewriter` by `output`."""
-        self.add(f"{name} :: Idle")  # It only holds the place.
+        self.add(f"{name} :: Idle")  # A placeholder, which `finish` replaces.
         table = f"{self._request.name}/{rewriter}"
         self._related[name] = Related(table, output, int(self.address), side == "outside", pings)
 
@@ -155,8 +155,8 @@ def _balance(sketch: _Translator, settings: Node, clients: str, servers: str) ->
 
 
 def _balance_hairpins(sketch: _Translator, settings: Node, servers: str) -> None:
-    """A caller on the back ends' own side gets the service's address as its source, or they would
-    answer it directly."""
+    """Gives a caller on the back ends' side the service's address as its source, so that replies
+    come back through the balancer."""
     source = f"{sketch.address} {_PORTS[0]}-{_PORTS[1]}"
     endpoints = map(values.endpoint, settings.each("backends"))
     patterns = ", ".join(f"{source} {address} {port or '-'} 0 0" for address, port in endpoints)

@@ -50,7 +50,7 @@ def network(node: Node) -> IPv4Network:
 
 
 def span(node: Node) -> list[IPv4Network]:
-    """A prefix, an address, or a range of them."""
+    """Reads a prefix, an address, or a range of addresses."""
     first, dash, last = node.text.partition("-")
     if not dash:
         return [network(node)]
@@ -61,7 +61,7 @@ def span(node: Node) -> list[IPv4Network]:
 
 
 def number(settings: Node, key: str, default: int) -> int:
-    """One that the schema has checked."""
+    """Reads a number that the schema has checked."""
     return int(settings[key].text) if key in settings else default
 
 

@@ -87,7 +87,7 @@ def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp
 _LATE_PUSH = """
 import asyncio, sys
 from finsy.proto import p4r_grpc
-from chainfold.cli import main
+from chainfold.cli.main import main
 
 class Stub(p4r_grpc.P4RuntimeStub):
     def __init__(self, channel):

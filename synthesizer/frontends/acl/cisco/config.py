@@ -20,7 +20,7 @@ T = TypeVar("T")
 # "nxos" is a list whose header names no type, as on NX-OS and EOS.
 Kind = Literal["standard", "extended", "nxos", "xr", "bare", "network", "service", "port"]
 
-# Each is matched against a command's words, joined by single spaces. IOS takes abbreviations.
+# These patterns match a command's words, joined by single spaces. IOS takes abbreviations.
 _ACL = r"acc(?:e(?:s(?:s(?:-(?:l(?:i(?:st?)?)?)?)?)?)?)?"
 _LISTS: dict[str, Kind] = {
     rf"ip {_ACL} s(?:t[a-z]*)? (\S+)$": "standard",
@@ -43,7 +43,7 @@ _NUMBERED = re.compile(rf"{_ACL} (\S+)", re.I)
 _RESEQUENCE = re.compile(
     rf"(?:ip {_ACL} res[a-z]*|resequence access-list ipv4|resequence ip access-list) (\S+)", re.I
 )
-# Sections of no interest. The first kind may have `interface` lines of its own.
+# Sections that do not affect filtering. Those of `_NESTING` may have `interface` lines inside.
 _NESTING = re.compile(r"(?:router|mpls|l2vpn|multicast-routing|rsvp|evpn|control-plane)\b", re.I)
 _OTHER_SECTION = re.compile(
     r"(?:line|management|system control-plane|class-map|route-map|vlan|monitor|controller)\b"
@@ -87,12 +87,12 @@ def action_of(word: str) -> str | None:
 
 
 def is_entry(words: tuple[str, ...]) -> bool:
-    """Whether it permits or denies, after any sequence number."""
+    """Whether the words, after any sequence number, are a `permit` or `deny` entry."""
     return any(action_of(word) for word in words[: 1 + words[0].isdigit()])
 
 
 def by_name(name: str, known: Mapping[str, T]) -> T | None:
-    """Letter case matters only where it tells two names apart."""
+    """Looks a name up. Letter case matters only where it tells two names apart."""
     if name in known:
         return known[name]
     alike = [value for key, value in known.items() if key.lower() == name.lower()]
@@ -115,13 +115,13 @@ class _Scanner:
         self.meant_for: list[tuple[str, ChainfoldError]] = []  # Damaged lines, by their ACL's name.
         self._block: Block | None = None
         self._section: Section | None = None
-        self._indent: int | None = None  # Of the line that opened either.
-        self._indented = False  # Whether its lines have been indented further.
+        self._indent: int | None = None  # Of the line that opened the current block or section.
+        self._indented = False  # Whether the lines under that header are indented further.
         self._nest: int | None = None  # The indentation of the open section of `_NESTING`.
         # What was open before a line that is not understood, and that line.
         self._interrupted: tuple[Block | Section, Command] | None = None
         self._after_comment = False
-        self._numbered_acl: Block | None = None  # That the last command added to.
+        self._numbered_acl: Block | None = None  # The ACL that the last command added to.
         self._heading: Command | None = None  # The stray line that further entries would be under.
         self._hostname: Command | None = None
 
@@ -130,7 +130,7 @@ class _Scanner:
             self._interrupted, self._after_comment = None, True
             return
         negated = command.words[0].lower() == "no" and len(command.words) > 1
-        words = command.words[negated:]
+        words = command.words[1:] if negated else command.words
         inside = self._is_inside(command)
         self._indented |= inside
         if self._nest is not None and (command.indent or 0) <= self._nest:
@@ -227,7 +227,7 @@ class _Scanner:
         block = groups.setdefault((kind, name), block) if is_group else acls.setdefault(name, block)
         self._open(command, block)
         if rest:  # IOS XR's formal style repeats the header on every line.
-            block.commands.append(command._replace(words=(*["no"] * negated, *rest)))
+            block.commands.append(command._replace(words=("no", *rest) if negated else (*rest,)))
 
     def _numbered(self, name: str, entry: Command, negated: bool) -> None:
         number, acls = as_number(name), self.found.acls
@@ -242,13 +242,14 @@ class _Scanner:
                 cause = "this is ASA syntax, whose masks mean the opposite of IOS's"
                 fault = ChainfoldError(entry.place, cause, "rewrite it as an IOS access list")
                 acls.setdefault(name, Block(name, "extended", entry.place, fault=fault))
-        elif entry.words and (0 < number < 200 or 1300 <= number < 2700):  # The rest are not IPv4.
+        # Other numbers are not IPv4 ACLs.
+        elif entry.words and (0 < number < 200 or 1300 <= number < 2700):
             kind: Kind = "standard" if number < 100 or 1300 <= number < 2000 else "extended"
             self._numbered_acl = acls.setdefault(name, Block(name, kind, entry.place))
             self._numbered_acl.commands.append(entry)
 
     def _note(self, command: Command, inside: bool) -> None:
-        """Look at a command that is in no ACL or group for what bears on them all the same."""
+        """Records what a command outside any ACL or group says about them, such as a binding."""
         words, sections = command.words, self.found.sections
         keywords = [word.lower() for word in words[:3]]
         if keywords[:2] == ["vlan", "filter"]:
@@ -266,7 +267,7 @@ class _Scanner:
             self.meant_for.append((name, ChainfoldError(command.place, cause, remedy)))
 
     def _stray(self, command: Command, words: tuple[str, ...]) -> None:
-        """A command of no interest, unless it shows that something has lost some of its lines."""
+        """Skips an unrelated command, unless it shows that an ACL or a group has lost lines."""
         self.found.loose.commands.append(command)
         acl, earlier, heading = self._block or self._numbered_acl, self._interrupted, self._heading
         section = None if self._after_comment else self._section
@@ -298,7 +299,7 @@ class _Scanner:
     def _orphan(
         self, entry: Command, heading: Command | None, cut: tuple[Block | Section, Command] | None
     ) -> None:
-        """An entry that is in no IPv4 ACL, which is in order only if it is in another kind of list."""
+        """Handles an entry outside any IPv4 ACL. That is an error unless it is in another kind of list."""
         self._heading = heading
         if not (heading and damage.is_foreign(heading.words)):
             self.found.orphans.append(entry)

@@ -35,7 +35,7 @@ _ENTRY = re.compile(
 )
 _MEMBER = re.compile(rf"(?:host {_ADDRESS}|{_ADDRESS}[ /]\S+|eq \S+|range \S+ \S+)$", re.I)
 _REJECTED = re.compile(r"% ?(?:Invalid|Incomplete|Ambiguous|Duplicate|Unrecognized)", re.I)
-# A line that starts so, or with a digit, is the rest of an entry that the terminal wrapped.
+# A line that starts with one of these, or with a digit, is the rest of an entry that the terminal wrapped.
 _IN_ENTRIES = {
     "eq", "neq", "lt", "gt", "range", "established", "fragments", "dscp", "precedence", "tos", "ttl",
     "match-any", "match-all", "reflect", "option", "packet-length", "portgroup", "port-group",
@@ -82,7 +82,7 @@ def continues_an_entry(word: str) -> bool:
 
 
 def is_rejection(words: tuple[str, ...]) -> bool:
-    """The router's answer to a line that it did not take."""
+    """Whether the words are the router's answer to a line that it refused."""
     return _REJECTED.match(" ".join(words[:2])) is not None
 
 

@@ -21,7 +21,7 @@ from chainfold.synthesizer.model.match import equal, masked
 
 _STATELESS = "admit replies with 'established', or put a NAPT in the chain"
 _ROUTE = "remove it, and steer those packets with a router function"
-# What cannot be honoured, and what to do about it.
+# The options that cannot be honoured, each with its remedy.
 REFUSED = {
     "time-range": ("depends on the time of day", "remove it, and compile a chain for each period"),
     "reflect": ("keeps state for each connection", _STATELESS),
@@ -86,7 +86,7 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
 
 
 def _check_once(words: Words, word: str, option: Choice, tested: set[str]) -> None:
-    """A router takes one message type or DSCP. Read as "both", two would match no packet."""
+    """Refuses a second ICMP type or DSCP: a router takes one, and two would match no packet."""
     is_type = any(condition.field is SPORT for match in option for condition in match)
     what = "message type" if is_type else word
     if what in tested and (is_type or word in ("dscp", "precedence", "tos", "ttl")):
@@ -177,7 +177,7 @@ def _flags(words: Words) -> Choice:
             word = words.take("a TCP flag").lower()
             if (bit := names.TCP_FLAGS.get(word[1:])) is None:
                 raise words.error(f"{quoted(word)} is not a TCP flag", "write it as in '+syn -ack'")
-            wanted.append((bit * (word[0] == "+"), bit))
+            wanted.append((bit if word[0] == "+" else 0, bit))
         if not wanted:
             raise words.error(f"'{mode}' names no flags", "add some, as in '+syn -ack'")
     else:

@@ -50,7 +50,7 @@ _IPV6_FEATURES = {
     r"ipv6 (?:verify|policy|source-guard|nd raguard|dhcp guard)\b": ("in",),
     r"ipv6 inspect\b": BOTH,
 }
-# ACLs that guard a protocol of the router itself, and text.
+# Lines that may name an ACL but filter no transit traffic, such as a description.
 _NOT_FILTERS = re.compile(r"description |access-group mode |ip(?:v6)? (?:igmp|mld|pim) ", re.I)
 _ACL_ALONE = "remove the line, or set 'acl' instead of 'interface' to enforce the ACL alone"
 
@@ -70,7 +70,7 @@ class Interface:
     name: str
     # By "ip" or "ipv6", whether it is a port ACL, and "in" or "out".
     bindings: dict[tuple[str, bool, str], Binding] = field(default_factory=dict)
-    # Both by the words with which `no` would remove them.
+    # Each is keyed by the words with which `no` would remove it.
     features: dict[str, _Feature] = field(default_factory=dict)
     ipv6_features: dict[str, tuple[tuple[str, ...], Place]] = field(default_factory=dict)
 
@@ -105,7 +105,7 @@ def every(sections: Sections) -> Iterator[Interface]:
 
 
 def only_filter(interface: Interface, direction: str | None, whole: Place) -> tuple[str, Binding]:
-    """The direction that is meant, and its ACLs, which must be all that filters there."""
+    """The direction that is meant, and its ACLs. Refuses an interface where anything else filters."""
     bound = {way: bindings for way in BOTH if (bindings := interface.bound("ip", way))}
     ways = [way for way in bound if direction in (None, way)]
     has = " and ".join(f"{quoted(' '.join(b[0].acls))} {way}" for way, b in bound.items())
@@ -141,7 +141,7 @@ class _Builder:
 
     def __init__(self, sections: Sections, name: str) -> None:
         self._sections, self._interface = sections, Interface(name)
-        self._vlans: str | None = None  # Those whose VLAN ACLs apply, as in "10,20-29".
+        self._vlans: str | None = None  # The VLANs whose ACLs apply, as in "10,20-29".
 
     def build(self) -> Interface:
         name = self._interface.name
@@ -162,7 +162,7 @@ class _Builder:
         return self._interface
 
     def _templates(self, own: list[Section]) -> list[Section]:
-        """Those that the sections inherit from, the farthest first."""
+        """The templates that the sections inherit from, the most distant ancestor first."""
         reached, seen = list(own), set()
         for section in reached:
             for command in section.commands:
@@ -203,7 +203,7 @@ class _Builder:
             self._unclear(command, ipv6="v6" in text.lower())
 
     def _bind(self, command: Command, found: re.Match[str], removes: bool) -> None:
-        """The direction is the last word, so an ACL may have any name."""
+        """Binds or unbinds an ACL. The direction is read as the last word, so an ACL may have any name."""
         family = "ipv6" if found[1].lower() == "ipv6" else "ip"
         *acls, last = _AFTER_WAY.sub("", found.string[found.end() :]).split() or [""]
         chained = len(acls) > 1 and acls[0].lower() == "common"
@@ -229,7 +229,7 @@ class _Builder:
             self._vlans = access[1] if access else self._vlans or "1"
 
     def _may_drop(self, policy: str) -> bool:
-        """Queueing and marking change no verdict. A policy map may name further ones."""
+        """Whether a policy map, or one that it names, can drop. Queueing and marking cannot."""
         names = [policy]
         for name in names:
             if name not in self._sections.policies:
@@ -263,7 +263,7 @@ class _Builder:
 
 
 def _share_a_vlan(own: str, filtered: str) -> bool:
-    """`own` is one number or "all". `filtered` is as in "10,20-29", or "all"."""
+    """Whether `own` (one VLAN, or "all") is among `filtered` (as in "10,20-29", or "all")."""
     spans = [re.fullmatch(r"([0-9]{1,4})(?:-([0-9]{1,4}))?", part) for part in filtered.split(",")]
     if not re.fullmatch("[0-9]{1,4}", own):
         return True

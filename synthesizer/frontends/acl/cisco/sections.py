@@ -43,7 +43,7 @@ class Sections:
     _ranged: int = 0
 
     def open(self, command: Command) -> Section | None:
-        """The section that this command starts, if it is one of these."""
+        """The section that this command starts, or None if it is not one that affects filtering."""
         verb = command.words[0].lower()
         removes = verb in ("no", "default")
         text = " ".join(command.words[removes:])
@@ -57,7 +57,7 @@ class Sections:
             return None
         rest, section = found[2].split(), Section()
         if rest:  # IOS XR's formal style repeats the header on every line.
-            section.commands.append(command._replace(words=(*[verb] * removes, *rest)))
+            section.commands.append(command._replace(words=(verb, *rest) if removes else (*rest,)))
         for name in self._names(found[1], command.place):
             alike = self.interfaces.setdefault(split_name(name)[1], [])
             if removes and not rest:

@@ -30,7 +30,7 @@ class Command(NamedTuple):
 
 
 def commands(lines: Iterable[Line]) -> Iterator[Command]:
-    """Leaves out banners, prompts, log messages, the pager's traces and match counts."""
+    """The commands, without banners, prompts, log messages, the pager's traces or match counts."""
     remaining = iter(lines)
     for text, place in remaining:
         text, hidden = _PAGER.subn("", _BACKSPACE.sub("", text))
@@ -61,7 +61,7 @@ def banner_end(text: str) -> str | None:
 
 def _is_log_message(text: str) -> bool:
     found = _LOG_MESSAGE.match(text)
-    # One that broke into an entry is left for the entry's reader to refuse.
+    # A log message in the middle of an entry is left for the entry's reader to refuse.
     return found is not None and not re.search(
         r"(?i)\b(permit|deny|access-\w+|traffic-filter)\s", found[0]
     )

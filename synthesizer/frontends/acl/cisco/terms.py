@@ -12,7 +12,7 @@ OPERATORS = ("eq", "neq", "lt", "gt", "range")
 
 
 def protocol(words: Words) -> int | None:
-    """None for all of IP, which is also what IOS makes of the number 0."""
+    """The protocol's number, or None for all of IP, which is also what IOS makes of 0."""
     if words.accept("ip", "ipv4"):
         return None
     return words.number("a protocol", 255, names.CISCO_PROTOCOLS) or None

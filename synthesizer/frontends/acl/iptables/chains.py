@@ -31,7 +31,7 @@ from chainfold.synthesizer.model.fields import Field
 
 MAX_NESTING = 32
 MAX_WORK = 600_000  # Pairs of rules compared.
-MAX_REPEATS = 16  # Of a chain or a RETURN, for the alternatives of the rules that lead to it.
+MAX_REPEATS = 16  # Copies of a chain or a RETURN, one for each alternative of the jump to it.
 COPIES_PER_EXCEPTION = 16  # About what an exception costs once its negation is written out.
 
 _SOURCE_NAT = ("SNAT", "MASQUERADE", "NETMAP")
@@ -53,7 +53,7 @@ class _Slot:
     place: Place
     skips: Region | None = None
     end: int = 0
-    doubt: ChainfoldError | None = None  # Why it may hold for only some of those packets.
+    doubt: ChainfoldError | None = None  # Set if the rule has a match that is not understood.
     rewrites: tuple[Field, ...] = ()
 
     @property
@@ -62,7 +62,7 @@ class _Slot:
 
 
 class Flattener:
-    """For one built-in chain. Call either `rules` or `drops`, once."""
+    """Flattens one built-in chain. Call either `rules` or `drops`, once."""
 
     def __init__(
         self, chains: Table, table: str, hook: str, devices: Mapping[str, str | None]
@@ -195,7 +195,7 @@ class Flattener:
             self._spend(len(excepted.unless) // 64, slot.place)
 
     def _copies(self, slot: _Slot, packets: Region, most: int) -> list[FilterRule] | None:
-        """What the rules from the RETURN's end on do with its packets, unless that is too long."""
+        """Copies of the rules after a RETURN, narrowed to its packets. None if there are over `most`."""
         copies = []
         for index in range(slot.end, len(self._slots)):
             self._spend(not self._slots[index].rules, slot.place)

@@ -59,7 +59,7 @@ def _ports(sides: tuple[Field, ...], words: Words, negated: bool) -> list[Choice
 
 def _flags_are(mask: int, value: int, negated: bool) -> list[Choice]:
     if value & ~mask:  # No packet has a flag set that is not examined.
-        return [[(HAS_HEADER,)] * negated]
+        return [[(HAS_HEADER,)] if negated else []]
     if negated:
         return [[test(masked(TCP_FLAGS, ~value, bit)) for bit in bits_of(mask)]]
     return [[test(masked(TCP_FLAGS, value, mask))]]
@@ -99,7 +99,7 @@ def _addresses(field: Field, words: Words, negated: bool) -> list[Choice]:
 def _ttl(relation: str, words: Words, negated: bool) -> list[Choice]:
     ttl = words.number("a TTL", 255)
     low, high = {"eq": (ttl, ttl), "lt": (0, ttl - 1), "gt": (ttl + 1, 255)}[relation]
-    return [_among(fields.TTL, [(low, high)] * (low <= high), negated)]
+    return [_among(fields.TTL, [(low, high)] if low <= high else [], negated)]
 
 
 def _dscp(words: Words, negated: bool) -> list[Choice]:
@@ -113,7 +113,7 @@ def _tos(words: Words, negated: bool) -> list[Choice]:
     usual = 0x3F if text.lower() in names.LINUX_TOS else 0xFF
     mask = words.number("a mask", 255, word=given) if slash else usual
     if value & ~mask:
-        return [[()] * negated]
+        return [[()] if negated else []]
     return [
         [tos_byte(~value & bit, bit) for bit in bits_of(mask)]
         if negated

@@ -91,7 +91,8 @@ def _path(tables: Mapping[str, Table], start: str) -> Iterator[tuple[str, str]]:
 
 
 def _devices_at(hook: str, start: str, devices: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Routing has yet to pick the way out in PREROUTING, and the host itself has no interface."""
+    """The interfaces that -i and -o see at a hook. PREROUTING knows no way out, and the host itself
+    has none."""
     return {
         "-i": "" if start == "OUTPUT" else devices["-i"],
         "-o": "" if hook in ("PREROUTING", "INPUT") else devices["-o"],
@@ -110,7 +111,7 @@ def _check_rewrites(accesses: Iterable[Access]) -> None:
 
 
 def _check_ttl(accesses: Iterable[tuple[str, Access]]) -> None:
-    """Linux decrements the TTL after PREROUTING, but a firewall sees only one value."""
+    """Refuses TTL tests on both sides of Linux's decrement, since a firewall sees only one value."""
     tests = {h == "PREROUTING": a.place for h, a in accesses if a.field is TTL and not a.writes}
     if len(tests) == 2:
         cause = f"this rule tests the TTL before the hop, and line {tests[False].line} after it"

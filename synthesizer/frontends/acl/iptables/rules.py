@@ -35,7 +35,7 @@ _SHORT = {
     "--in-interface": "-i", "--out-interface": "-o", "--fragment": "-f", "--match": "-m",
     "--jump": "-j", "--goto": "-g", "--set-counters": "-c", "--ipv4": "-4",
 }  # fmt: skip
-# Options that change no packet's fate, with how many arguments each takes.
+# Options that change no verdict, with how many arguments each takes.
 _IDLE = {
     "-c": 2, "-4": 0, "--reject-with": 1, "--log-prefix": 1, "--log-level": 1, "--log-uid": 0,
     "--log-tcp-sequence": 0, "--log-tcp-options": 0, "--log-ip-options": 0, "--log-macdecode": 0,
@@ -70,7 +70,7 @@ class ParsedRule(NamedTuple):
 def parse_rule(
     words: Words, user_chains: Container[str], devices: Mapping[str, str | None]
 ) -> ParsedRule | None:
-    """None if it decides nothing: it only counts or logs, or is for another interface."""
+    """The rule, or None if it only counts or logs, or is for another interface."""
     return _Rule(words, user_chains, devices).parse()
 
 
@@ -124,7 +124,8 @@ class _Rule:
         return ParsedRule(self._choices, unless, target, self._goes_to, words.place, self._doubt)
 
     def _may_have_lost_its_target(self) -> bool:
-        """Words that were not understood are harmless only as the options of a refused match."""
+        """Whether unknown words may hide the target. They are harmless only as a refused match's
+        options."""
         return not self._has_refused_match or any(
             word in (*VERDICTS, *_DESTINATION_NAT, "RETURN") or word in self._user_chains
             for word in self._unread
@@ -152,7 +153,7 @@ class _Rule:
                 self._unread.append(words.take("a value"))
 
     def _late_not(self, option: str) -> str:
-        """Before 1.4.3, iptables wrote `-s ! 10.0.0.0/8`."""
+        """Reads a `!` after its option, as iptables wrote it before 1.4.3: `-s ! 10.0.0.0/8`."""
         takes_value = option in ("-s", "-d", "-p") or option.endswith(("port", "ports", "-type"))
         return self._words.accept("!") if takes_value else ""
 
@@ -218,11 +219,12 @@ class _Rule:
         self._target, self._goes_to = target, goes_to
 
     def _extension(self, option: str, negated: bool) -> None:
-        """An option of the last match that has it, or of the one that -p loads by itself."""
+        """Reads an option of the last match module that has it, or of the one that -p loads."""
         implied = [name for name, numbers in PROTOCOLS.items() if numbers == (self._protocol,)]
         for module in (*reversed(self._modules), *implied):
             if option in MODULES[module]:
-                self._modules += [module] * (module not in self._modules)
+                if module not in self._modules:
+                    self._modules.append(module)
                 self._choices += MODULES[module][option](self._words, negated)
                 return
         cause = f"{quoted(option)} is not a supported option of this rule's matches"

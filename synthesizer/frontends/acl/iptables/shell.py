@@ -14,7 +14,7 @@ from chainfold.synthesizer.frontends.acl.words import MAX_LINE, Line
 _PROGRAM = re.compile(r"(?:.*/)?ip(6?)tables(-nft|-legacy)?(-save)?")
 # Quoted text in which the shell expands nothing, and escaped characters.
 _LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""")
-# Where a command's output goes, if that leaves it whole.
+# A redirection or a pipe that leaves a command's output whole.
 _OUTPUT = re.compile(r"(?:\s(?:[12&]?>>?\s*[\w./~-]+|2>&1)|\|\s*(?:less|more|cat))\s*$")
 _SYNTAX = {
     "$": "a variable", "`": "a command substitution", ";": "a list of commands",
@@ -25,7 +25,7 @@ _ENABLES_FORWARDING = re.compile(
     r"echo \"?1\"? ?> ?/proc/sys/net/ipv4/ip_forward|sysctl (?:-[qw]+ )*net\.ipv4\.ip_forward=1"
 )
 _HARMLESS = ("echo", "printf", "logger", "modprobe", "set", "sleep", "true")
-_VIEWERS = ("cat", "less", "more", "ls", "cd", "clear", "exit", "logout")  # At a prompt.
+_VIEWERS = ("cat", "less", "more", "ls", "cd", "clear", "exit", "logout")  # Harmless at a prompt.
 _RUN_IT = "run the script on a test machine, and give the output of iptables-save"
 
 
@@ -48,7 +48,7 @@ def split_words(line: Line) -> list[str]:
 
 
 def invocation(line: Line, at_prompt: bool) -> Invocation | None:
-    """None for a command that can change no rule."""
+    """The run of iptables on this line, or None for a command that can change no rule."""
     _check_length(line)
     text, place = line
     bare = _LITERAL.sub(lambda found: "x" * len(found[0]), text)

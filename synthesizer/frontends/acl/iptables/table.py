@@ -108,7 +108,7 @@ def _add(chain: RuleChain, action: str, words: Words, command: Command) -> None:
 
 
 def _delete(chains: Table, names: set[str], words: Words) -> None:
-    """iptables deletes only a chain that is empty, and that no rule leads to."""
+    """Carries out -X. iptables deletes only a chain that is empty, and that no rule leads to."""
     targets = {rule[-1] for chain in chains.values() for rule, _ in chain.rules if rule}
     for name in sorted(names):
         if chains[name].rules or name in targets:

@@ -17,7 +17,7 @@ GIVE_A_DUMP = "give the output of iptables-save"
 _COUNTERS = re.compile(r"\[[0-9]+:[0-9]+\]\s*")
 _RUNS_IPTABLES = re.compile(r"""ip6?tables[\w-]{0,20}["']?\s+[-<\\$]|\$\{?\w{1,40}\}?"?\s+-""")
 _PIPES_A_DUMP = re.compile(r"ip6?tables[\w-]{0,20}\s*\|")
-# Has an option of a rule, perhaps with a word processor's dash, or starts as another format does.
+# A line with a rule's option, perhaps after a word processor's dash, or in another format.
 _LIKE_A_RULE = re.compile(
     r"(?:^|\s)[-\u2010-\u2015]{1,2}(?:[AIPjg]|append|insert|policy|jump|goto)\s"
     r"|\[[0-9]+:[0-9]+\]|\*\s*(?:filter|nat|mangle|raw|security)\b"
@@ -47,7 +47,7 @@ def commands(lines: Iterable[Line]) -> Iterator[Command]:
 
 
 def _joined(lines: Iterable[Line]) -> Iterator[Line]:
-    """A line that ends in a backslash goes on in the next, unless that is blank."""
+    """Joins a line that ends in a backslash to the next, unless that is blank."""
     start: Line | None = None
     last = 0
     for text, place in lines:
@@ -73,9 +73,9 @@ def _shows_a_script(line: Line) -> bool:
 class _Reader:
     def __init__(self, is_script: bool) -> None:
         self._is_script = is_script
-        self._ipv6, self._table = False, "filter"  # Whose rules the output at hand shows.
+        self._ipv6, self._table = False, "filter"  # The family and table being listed.
         self._uncommitted: Place | None = None  # The `*TABLE` line that awaits its COMMIT.
-        self._tables: set[tuple[bool, str]] = set()  # All that have had a command.
+        self._tables: set[tuple[bool, str]] = set()  # The tables that have had a command.
         self._dumped: set[tuple[bool, str]] = set()
         self._settled: set[tuple[bool, str, str]] = set()  # Chains that no listing may show again.
         self._backends: set[tuple[bool, str]] = set()
@@ -129,7 +129,7 @@ class _Reader:
             self._run(Line(listing[1], line.place), at_prompt=True)
 
     def _typed(self, line: Line) -> Command | None:
-        """What was typed before any rule was shown cannot have changed one since."""
+        """Reads a line typed at a prompt. Before any rule is shown, it cannot have changed one."""
         self._in_listing = False
         text = line.text
         runs_iptables = _RUNS_IPTABLES.search(text) or _PIPES_A_DUMP.search(text)
@@ -147,7 +147,7 @@ class _Reader:
         return Command(self._ipv6, table, [], place)
 
     def _shown(self, words: list[str], place: Place) -> Command:
-        """A line of a dump or of a listing."""
+        """Reads a line of `iptables-save` or `iptables -S` output."""
         key = self._ipv6, self._table
         if not words:
             raise ChainfoldError(place, "these counters have no rule", GIVE_A_DUMP)
