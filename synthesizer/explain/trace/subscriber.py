@@ -1,0 +1,199 @@
+"""Follows a subscriber's connection through a chain as written, given only the subscriber's address.
+
+It finds the port that the subscriber is on, sends the first packet of a connection from there, and
+then the reply. `chainfold why` adds what the running rack knows.
+"""
+
+from dataclasses import replace
+from ipaddress import IPv4Address
+from typing import NamedTuple
+
+from chainfold.common.errors import Place
+from chainfold.common.source_quote import Sources, line_of
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, place_of
+from chainfold.synthesizer.model.chain import Branch, Chain, Discard, Element, Forward, Routes
+from chainfold.synthesizer.model.operations import CarrierTranslate, ReportError, ResolveARP
+from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
+from chainfold.synthesizer.reference.packet_text import answer_to, parts
+
+
+class DecidingLine(NamedTuple):
+    kind: str  # "acl", "route", or "function" for any other step that drops.
+    function: str
+    place: str
+    text: str  # Empty if no line of the file matches, so that the default applies.
+    drops: bool
+
+
+class Leg(NamedTuple):
+    """One packet's way through the chain."""
+
+    packet: str
+    lines: list[DecidingLine]
+    next_hop: str | None  # The address that a router asks for by ARP.
+    exit: str | None  # None if the packet is dropped.
+
+
+class Fit(NamedTuple):
+    """How well a port suits a subscriber. The best port has the greatest tuple.
+
+    ACLs are left out of all but the last item, since a subscriber that one denies is still on its port.
+    """
+
+    is_translated: bool
+    gets_reply: bool  # The reply leaves by this port.
+    gets_out: bool
+    steps: int  # How far a dropped packet comes. 0 if it gets out.
+    is_permitted: bool
+
+
+class Connection(NamedTuple):
+    ports: list[str]  # The ports that fit best. The legs start at the first.
+    fit: Fit
+    outbound: Leg
+    reply: Leg | None
+    nat: CarrierNat | None  # The one whose `subscribers` has the address.
+
+
+class _Run(NamedTuple):
+    frame: bytes
+    visits: list[Visit]
+    output: Output | None
+
+
+def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
+    """`frame` is a TCP or UDP packet from the subscriber."""
+    ports = chain.ends(chain.entries)
+    wired = _as_wired(chain)
+    unfiltered = _without_acls(wired)
+    exchanges = {port: _exchange(wired, port, frame) for port in ports}
+    fits = {port: _fit(unfiltered, port, frame, exchanges[port][0]) for port in ports}
+    best = max(fits.values())
+    likeliest = [port for port in ports if fits[port] == best]
+    outbound, reply = exchanges[likeliest[0]]
+    subscriber = frames.number(frame, 26, 4)
+    nats = _carrier_nats(chain).values()
+    return Connection(
+        likeliest,
+        best,
+        _leg(chain, outbound, sources),
+        _leg(chain, reply, sources) if reply else None,
+        next((nat for nat in nats if place_of(nat.subscribers, subscriber) is not None), None),
+    )
+
+
+def _function(element: Element) -> str:
+    return element.name.partition("/")[0]
+
+
+def _carrier_nats(chain: Chain) -> dict[str, CarrierNat]:
+    return {
+        _function(element): element.behaviour.nat
+        for element in chain.elements.values()
+        if isinstance(element.behaviour, CarrierTranslate)
+    }
+
+
+def _as_wired(chain: Chain) -> Chain:
+    """The chain with each opaque function as a wire, and with ARP that the interpreter may presume."""
+    elements = {
+        name: replace(element, behaviour=replace(element.behaviour, shared=True))
+        for name, element in chain.elements.items()
+        if isinstance(element.behaviour, ResolveARP)
+    }
+    wires = {port: function.across(port) for function in chain.opaque for port in function.ports}
+    return replace(chain, elements=chain.elements | elements, links=chain.links | wires)
+
+
+def _without_acls(chain: Chain) -> Chain:
+    opened = {
+        name: replace(element, behaviour=Forward())
+        for name, element in chain.elements.items()
+        if _kind(chain, element) == "acl"
+    }
+    return replace(chain, elements=chain.elements | opened)
+
+
+def _exchange(chain: Chain, port: str, frame: bytes) -> tuple[_Run, _Run | None]:
+    """The run of `frame`, and that of its reply if it gets out by a port that takes one."""
+    interpreter = Interpreter(chain)
+    interpreter.memory.presumes = True
+    outbound = _send(interpreter, port, frame)
+    if not outbound.output or outbound.output.port not in chain.entries:
+        return outbound, None
+    reply = answer_to(outbound.output.frame)
+    return outbound, _send(interpreter, outbound.output.port, reply) if reply else None
+
+
+def _send(interpreter: Interpreter, port: str, frame: bytes) -> _Run:
+    """Follows the packet itself, and not an ICMP error that the chain sends about it."""
+
+    def is_own(other: bytes) -> bool:
+        return frames.is_ipv4(other) and other[23] == frame[23]
+
+    visits: list[Visit] = []
+    interpreter.observe = visits.append
+    try:
+        outputs = interpreter.send(port, frame)
+    except NotInterpreted:  # A PCP request, which ends at the NAT.
+        outputs = []
+    output = next((output for output in outputs if is_own(output.frame)), None)
+    return _Run(frame, [visit for visit in visits if is_own(visit.frame)], output)
+
+
+def _fit(unfiltered: Chain, port: str, frame: bytes, filtered: _Run) -> Fit:
+    outbound, reply = _exchange(unfiltered, port, frame)
+    return Fit(
+        is_translated=any(visit.frame[26:30] != frame[26:30] for visit in outbound.visits),
+        gets_reply=bool(reply and reply.output and reply.output.port == port),
+        gets_out=outbound.output is not None,
+        steps=0 if outbound.output else len(outbound.visits),
+        is_permitted=filtered.output is not None,
+    )
+
+
+def _leg(chain: Chain, run: _Run, sources: Sources) -> Leg:
+    dropper = None if run.output else _dropper(run.visits)
+    lines, next_hop = [], None
+    for visit in run.visits:
+        if visit is dropper or _is_written(chain, visit):
+            lines.append(_line(chain, visit, visit is dropper, sources))
+        if isinstance(visit.element.behaviour, ResolveARP) and visit.results:
+            # The MAC address that the interpreter presumes ends in the next hop's IP address.
+            next_hop = str(IPv4Address(visit.results[0][1][2:6]))
+    shown = parts(run.frame)
+    packet = f"{shown['proto']} {shown['src']} > {shown['dst']}"
+    return Leg(packet, lines, next_hop, run.output.port if run.output else None)
+
+
+def _dropper(visits: list[Visit]) -> Visit | None:
+    """The last step, unless that only carries out the decision of a step before it."""
+    if visits and isinstance(visits[-1].element.behaviour, Discard | ReportError):
+        decisions = [v for v in visits if isinstance(v.element.behaviour, Branch | Routes)]
+        visits = decisions or visits
+    return visits[-1] if visits else None
+
+
+def _kind(chain: Chain, element: Element) -> str:
+    does = element.behaviour
+    if isinstance(does, Routes):
+        return "route"
+    if isinstance(does, Branch) and does.needs_ip and len(element.outputs) == 1:
+        # A carrier NAT tests its subscribers' addresses with such a filter too.
+        return "function" if _function(element) in _carrier_nats(chain) else "acl"
+    return "function"
+
+
+def _is_written(chain: Chain, visit: Visit) -> bool:
+    """Whether a line of the user's ACL or route table decided. A YAML router's lookup of its fixed
+    neighbours, named `neighbours@INTERFACE`, is no route table."""
+    element = visit.element
+    is_list = _kind(chain, element) != "function" and "/neighbours@" not in element.name
+    return is_list and visit.rule is not None
+
+
+def _line(chain: Chain, visit: Visit, drops: bool, sources: Sources) -> DecidingLine:
+    kind, place = _kind(chain, visit.element), line_of(visit.rule or visit.element.place)
+    text = sources.text(place) if visit.rule or kind == "function" else ""
+    return DecidingLine(kind, _function(visit.element), str(place), text, drops)
