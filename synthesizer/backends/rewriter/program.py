@@ -1,7 +1,7 @@
-"""Writes the rewriter's program file. docs/formats.md describes it; rewriters/program.c reads it.
+"""Writes the program file, which docs/formats.md describes and rewriters/datapath/loader/ reads.
 
-The file holds the whole plan twice over: specialised to plain frames, and for any frame. Leaves are
-common to both, and come first, so that a tag's class is simply a leaf's number.
+The file holds the whole plan twice: specialised to the fast path's plain frames, and for any frame.
+Leaves are common to both, and come first, so that a tag's class is simply a leaf's number.
 """
 
 import hashlib
@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.ir.actions import Op
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.plan import (
     Apply,
@@ -39,62 +38,59 @@ from chainfold.synthesizer.ir.shared_rules import RuleList, SharedRules
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
-from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.passes.explore.sharding import shard_field
 from chainfold.synthesizer.passes.prune.decisions import Decisions, Shape, numbered
+from chainfold.synthesizer.passes.specialise import (
+    ANY_FRAME,
+    fast_path_frames,
+    longest_frame,
+    specialise,
+)
 
 MAGIC = b"CFPG"
 FORMAT = 1
 NONE = 0xFFFFFFFF
 
-_DROP, _EMIT, _APPLY, _SPLIT, _LOOKUP, _SERVE, _DECISION = range(7)
-_FRAME, _TRANSPORT, _LANE, _LENGTH, _SOUND = range(5)  # Where a check reads.
+_DROP, _EMIT, _APPLY, _SPLIT, _LOOKUP, _INVOKE, _DECISION = range(7)
+_FRAME, _TRANSPORT, _LANE, _LENGTH, _IP_VALID = range(5)  # Where a check reads.
+_HOP_UNREAD, _HOP_GIVEN, _HOP_SOURCE, _HOP_DESTINATION = range(4)  # Where the next hop is.
 _LANES = {SRC: 0, DST: 2, SPORT: 4, DPORT: 5, fields.PROTO: 6, fields.DEPTH: 7}
 _SETTABLE = (SRC, DST, SPORT, DPORT, fields.ETH_DST, fields.ETH_SRC, fields.ETH_TYPE)
 _ORDERS = ("same", "random", "sequential")
-_ONE_WORD = 63  # Rules. The rewriter searches so many, and a default, as fast as it does one.
+_ONE_WORD = 63  # The rewriter searches this many rules, and a default, as fast as one.
 _FOREVER = 1 << 27  # Seconds. Eight ticks to each still fit a signed 32-bit difference.
+_Views = tuple[dict[int, Node], dict[int, Node]]  # Each segment for any frame, and for plain ones.
 
 
 @dataclass(frozen=True)
-class Program:
+class ProgramFile:
     data: bytes
     classes: dict[Node, int]  # The number by which a tag names each leaf.
     plain: dict[int, Node]  # Each segment, as plain frames see it.
-    counted: dict[tuple[int, int], Place]  # Kept rules, by node and outcome.
+    counted: dict[tuple[int, int], Place]  # The rules whose hits count, by node and outcome.
 
 
-def write_program(plan: Plan, decisions: Decisions) -> Program:
+Program = ProgramFile  # ALIAS
+
+
+def write_program(plan: Plan, decisions: Decisions) -> ProgramFile:
     roots = list(plan.segments.values())
-    plain, general = (
-        dict(
-            zip(
-                plan.segments, specialise.specialise(decisions, roots, kind, free=free), strict=True
-            )
-        )
-        for kind, free in (
-            (specialise.fast_path_frames(plan), _ONE_WORD),
-            (specialise.ANY_FRAME, 0),
-        )
-    )
+    fast = specialise(decisions, roots, fast_path_frames(plan), free=_ONE_WORD)
+    slow = specialise(decisions, roots, ANY_FRAME, free=0)
+    plain, any_frame = (dict(zip(plan.segments, view, strict=True)) for view in (fast, slow))
     found = reachable(plan.segments, plan.entries.values())
     leaves: list[Node] = [n for n in found if not isinstance(n, Decision | Resume)]
     leaves.sort(key=lambda leaf: not has_class(leaf))
     if sum(map(has_class, leaves)) > 1 << tags.CLASS_BITS:
         cause = f"the chain has more than {1 << tags.CLASS_BITS} stateful classes"
         raise ChainfoldError(None, cause, "that is all a tag can name: split the chain")
-    nodes = dict.fromkeys([*leaves, *bottom_up([*plain.values(), *general.values()])])
-    writer = _Writer(plan, {node: n for n, node in enumerate(nodes)}, plain, general, decisions)
+    nodes = {node: n for n, node in enumerate(dict.fromkeys([*leaves, *bottom_up([*fast, *slow])]))}
+    writer = _Writer(plan, nodes, (any_frame, plain), decisions)
     words = array("I", writer.words())
     if sys.byteorder == "big":
         words.byteswap()
-    data = MAGIC + words.tobytes()
-    return Program(
-        data,
-        {leaf: n for n, leaf in enumerate(leaves[: 1 << tags.CLASS_BITS])},
-        plain,
-        writer.counted,
-    )
+    classes = {leaf: n for n, leaf in enumerate(leaves[: 1 << tags.CLASS_BITS])}
+    return ProgramFile(MAGIC + words.tobytes(), classes, plain, writer.counted)
 
 
 def _identity(text: str) -> tuple[int, ...]:
@@ -102,38 +98,29 @@ def _identity(text: str) -> tuple[int, ...]:
     return struct.unpack("<2I", hashlib.sha256(text.encode()).digest()[:8])
 
 
-def _shard_code(field: Field | None) -> int:
-    return fields.TUPLE.index(field) + 1 if field else 0
-
-
 class _Writer:
     def __init__(
-        self,
-        plan: Plan,
-        nodes: dict[Node, int],
-        plain: dict[int, Node],
-        general: dict[int, Node],
-        decisions: Decisions,
+        self, plan: Plan, nodes: dict[Node, int], views: _Views, decisions: Decisions
     ) -> None:
         self.counted: dict[tuple[int, int], Place] = {}
         self._decisions = decisions
         self._plan = plan
         self._nodes = nodes
-        self._views = general, plain
+        self._views = views
         self._tables: dict[tuple[str, int | None], int] = {}  # By name and capacity.
-        self._mappings: dict[NatRule, int] = {}
+        self._nat_rules: dict[NatRule, int] = {}
         self._lists: dict[Shape | RuleList, int] = {}
 
     def words(self) -> Iterator[int]:
         plan = self._plan
         nodes = [word for node in self._nodes for word in self._node(node)]
         folds = self._folds()
-        mappings = [word for mapping in self._mappings for word in self._mapping(mapping)]
-        yield from (FORMAT, specialise.longest_frame(plan), plan.reads_ip_valid, plan.pinned)
-        yield from map(len, (plan.ports, self._tables, self._mappings, self._lists, self._nodes))
+        nat_rules = [word for rule in self._nat_rules for word in self._nat_rule(rule)]
+        yield from (FORMAT, longest_frame(plan), plan.reads_ip_valid, plan.pinned)
+        yield from map(len, (plan.ports, self._tables, self._nat_rules, self._lists, self._nodes))
         for name, capacity in self._tables:
             yield from (*_identity(name), NONE if capacity is None else capacity)
-        yield from mappings
+        yield from nat_rules
         for shape in self._lists:
             rules = shape.rules if isinstance(shape, RuleList) else list(zip(*shape, strict=True))
             yield len(rules)
@@ -142,32 +129,38 @@ class _Writer:
                 yield from _rule(match)
         yield from nodes
         for port in range(len(plan.ports)):
-            yield from (
-                self._link(Resume(plan.entries[port])) if port in plan.entries else [NONE] * 2
-            )
-        shares = {n: m.host_share for m, n in self._mappings.items() if m.host_share < 100}
-        yield from [len(plan.rings)] * bool(plan.rings or folds or shares)
+            entry = plan.entries.get(port)
+            yield from (NONE, NONE) if entry is None else self._link(Resume(entry))
+        # The last three sections are left out while they and all after them are empty, so that
+        # rewriters from before a section was added still load the program during an upgrade.
+        shares = {
+            n: rule.host_share for rule, n in self._nat_rules.items() if rule.host_share < 100
+        }
+        if plan.rings or folds or shares:
+            yield len(plan.rings)
         for ports, (worker, *terms) in plan.rings:
             yield from (*struct.unpack("<8I", worker.encode().ljust(32, b"\0")), *ports, *terms)
-        yield from [len(folds)] * bool(folds or shares)
-        for mapping, hops in folds.items():
-            yield from (mapping, len(hops), *hops)
-        yield from [len(shares)] * bool(shares)
-        for mapping, percentage in shares.items():
-            yield from (mapping, percentage)
+        if folds or shares:
+            yield len(folds)
+        for number, hops in folds.items():
+            yield from (number, len(hops), *hops)
+        if shares:
+            yield len(shares)
+        for share in shares.items():
+            yield from share
 
     def _folds(self) -> dict[int, list[int]]:
-        """The hops of each folded mapping that a service follows, as mappings of their own."""
-        services = (node.service for node in self._nodes if isinstance(node, Invoke))
-        followed = {hop for service in services for hop in service.follows}
+        """The steps of each folded NAT rule that an action follows, as rules of their own."""
+        actions = (node.service for node in self._nodes if isinstance(node, Invoke))
+        followed = {hop for action in actions for hop in action.follows}
         return {
-            number: [
-                self._mappings.setdefault(NatRule((hop,)), len(self._mappings))
-                for hop in mapping.hops
-            ]
-            for mapping, number in list(self._mappings.items())
-            if len(mapping.hops) > 1 and followed.intersection(mapping.hops)
+            number: [self._rule_number(NatRule((hop,))) for hop in rule.hops]
+            for rule, number in list(self._nat_rules.items())
+            if len(rule.hops) > 1 and followed.intersection(rule.hops)
         }
+
+    def _rule_number(self, rule: NatRule) -> int:
+        return self._nat_rules.setdefault(rule, len(self._nat_rules))
 
     def _link(self, onward: Next) -> list[int]:
         if isinstance(onward, Resume):
@@ -186,36 +179,12 @@ class _Writer:
             case Apply():
                 return [_APPLY, *_edit(node.edit), *self._link(node.next)]
             case Split():
-                return [
-                    _SPLIT,
-                    *_edit(node.edit),
-                    node.mtu,
-                    *self._link(node.first),
-                    *self._link(node.later),
-                ]
+                links = *self._link(node.first), *self._link(node.later)
+                return [_SPLIT, *_edit(node.edit), node.mtu, *links]
             case Lookup():
-                words = [
-                    _LOOKUP,
-                    self._table(node.table),
-                    node.reply,
-                    node.was_reply,
-                    node.create,
-                    any(hop.pattern.by_source for hop in node.hits[0][0].hops),
-                    node.ttl,
-                ]
-                words += [
-                    _shard_code(shard_field(self._plan, node)),
-                    *self._link(node.miss),
-                    len(node.hits),
-                ]
-                for mapping, onward in node.hits:
-                    words += [
-                        self._mappings.setdefault(mapping, len(self._mappings)),
-                        *self._link(onward),
-                    ]
-                return words
+                return [_LOOKUP, *self._lookup(node)]
             case Invoke():
-                return [_SERVE, *_edit(node.edit), *self._service(node)]
+                return [_INVOKE, *_edit(node.edit), *self._action(node)]
             case Decision():
                 shape: Shape | RuleList
                 if isinstance(node.rules, SharedRules):
@@ -228,7 +197,7 @@ class _Writer:
                 return [_DECISION, number, len(targets), *(self._nodes[t] for t in targets)]
 
     def _by_line(self, node: Decision) -> tuple[Shape, list[Node]]:
-        """Each kept rule has outcomes of its own, which a rewriter can count."""
+        """Gives each rule whose hits count an outcome of its own, since rewriters count those."""
         ends = [
             (r.target, r.place if r.place in self._decisions.kept else None) for r in node.rules
         ]
@@ -239,40 +208,46 @@ class _Writer:
         shape = Shape(tuple(rule.match for rule in node.rules), tuple(numbers[end] for end in ends))
         return shape, [target for target, _ in numbers]
 
-    def _service(self, node: Invoke) -> list[int]:
-        service, next_hop = node.service, node.next_hop
-        mappings = [NatRule((NatStep(*hop),)) for hop in service.patterns + service.follows]
+    def _lookup(self, node: Lookup) -> list[int]:
+        by_source = any(hop.pattern.by_source for hop in node.hits[0][0].hops)
+        field = shard_field(self._plan, node)
+        shard_by = fields.TUPLE.index(field) + 1 if field else 0
+        words = [self._table(node.table), node.reply, node.was_reply, node.create, by_source]
+        words += [node.ttl, shard_by, *self._link(node.miss), len(node.hits)]
+        for rule, onward in node.hits:
+            words += [self._rule_number(rule), *self._link(onward)]
+        return words
+
+    def _action(self, node: Invoke) -> list[int]:
+        action = node.service
+        state = self._tables.setdefault((action.state, None), len(self._tables))
+        rules = [NatRule((NatStep(*hop),)) for hop in action.patterns + action.follows]
+        if isinstance(node.next_hop, Field):
+            next_hop: tuple[int, int] = _HOP_DESTINATION if node.next_hop is DST else _HOP_SOURCE, 0
+        else:
+            next_hop = _HOP_GIVEN if action.reads_next_hop else _HOP_UNREAD, node.next_hop
         return [
-            list(Op).index(service.op),
-            self._tables.setdefault((service.state, None), len(self._tables)),
-            *(
-                [2 + (next_hop is DST), 0]
-                if isinstance(next_hop, Field)
-                else [service.reads_next_hop, next_hop]
-            ),
-            len(service.words),
-            *service.words,
-            len(mappings),
-            *(self._mappings.setdefault(mapping, len(self._mappings)) for mapping in mappings),
-            len(node.next),
-            *(word for onward in node.next for word in self._link(onward)),
+            *(action.op.value.number, state, *next_hop),
+            *(len(action.words), *action.words),
+            *(len(rules), *map(self._rule_number, rules)),
+            *(len(node.next), *(word for onward in node.next for word in self._link(onward))),
         ]
 
-    def _mapping(self, mapping: NatRule) -> list[int]:
-        written = mapping.written
+    def _nat_rule(self, rule: NatRule) -> list[int]:
+        written = rule.written
         src, dst, sports, dport = (written.get(field, (0, 0)) for field in fields.TUPLE)
-        orders = [hop.pattern.order for hop in mapping.hops if hop.pattern.sports] or ["same"]
+        orders = [hop.pattern.order for hop in rule.hops if hop.pattern.sports] or ["same"]
         name = ";".join(
             f"{table.name} {p.src} {p.sports} {p.dst} {p.dport} {p.forward_output} {p.reply_output}"
-            for table, p in mapping.hops
+            for table, p in rule.hops
         )
         return [
             *_identity(name),
-            self._table(mapping.table),
+            self._table(rule.table),
             *(src[0], dst[0], *sports, dport[0]),
             _ORDERS.index(orders[-1]),
-            self._plan.shard_by.get(mapping.table) is SPORT,
-            *(min(seconds, _FOREVER) for seconds in mapping.timeouts),
+            self._plan.shard_by.get(rule.table) is SPORT,
+            *(min(seconds, _FOREVER) for seconds in rule.timeouts),
         ]
 
 
@@ -313,7 +288,7 @@ def _checks(condition: Condition) -> Iterator[tuple[int, ...]]:
     """(base, offset, size, mask, low, high): the masked big-endian value lies in the range."""
     field = condition.field
     if field is fields.IP_VALID:
-        yield _SOUND, 0, 0, 1, condition.value, condition.value
+        yield _IP_VALID, 0, 0, 1, condition.value, condition.value
         return
     base = {"frame": _FRAME, "transport": _TRANSPORT}.get(field.base, _LENGTH)
     offset, size = field.start // 8, (field.start % 8 + field.bits + 7) // 8
