@@ -18,14 +18,15 @@ from chainfold.controller.build.process import Worker, Workers
 from chainfold.controller.config.rackfile import RackFile, read_rack
 from chainfold.controller.rack.build_cache import BuildCache
 from chainfold.controller.rack.changes import ChangeManager
-from chainfold.controller.rack.controller import Controller, Leader, prepared
+from chainfold.controller.rack.controller import Controller, Leader, prepare_switch
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.rebuilds import Rebuilder
 from chainfold.controller.rack.startup import open_chains
 from chainfold.controller.rack.supervisor import Supervisor, check_fits
 from chainfold.controller.store import state as states
 from chainfold.controller.store.etcd import EtcdStore
-from chainfold.controller.store.sqlite import SqliteStore, Store
+from chainfold.controller.store.manager import Store
+from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.store.state import RackState
 from chainfold.controller.switch.driver import Superseded
 
@@ -39,34 +40,32 @@ class _LeaseLost(ChainfoldError):
 def serve(path: Path) -> None:
     file = read_rack(path)
     with scratch_folder() as folder:
-        switch, recipe = prepared(file.switch, folder)
+        switch, recipe = prepare_switch(file.switch, folder)
         with suppress(asyncio.CancelledError):
             asyncio.run(_serve(replace(file, switch=switch), recipe, folder))
 
 
 async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
     own = f"{socket.gethostname()}, {file.api[-1]}, compiler {recipe.compiler}"
-    store: Store = (
-        SqliteStore(file.sqlite)
-        if file.sqlite and not file.etcd
-        else EtcdStore(
-            file.etcd, file.prefix, file.identity, own, fenced=file.switch.target != "onos"
-        )
-    )
+    if file.sqlite and not file.etcd:
+        store: Store = SqliteStore(file.sqlite)
+    else:
+        fenced = file.switch.target != "onos"
+        store = EtcdStore(file.etcd, file.prefix, file.identity, own, fenced)
     controller, workers = Controller(file, recipe, store, scratch), Workers(Worker(), Worker())
     task = asyncio.current_task()
     assert task
-    loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
-    loop.add_signal_handler(signal.SIGTERM, (ended := asyncio.Event()).set)
-    loop.add_signal_handler(signal.SIGHUP, hung_up.set)
+    loop, sighup = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_signal_handler(signal.SIGTERM, (sigterm := asyncio.Event()).set)
+    loop.add_signal_handler(signal.SIGHUP, sighup.set)
     waiting = [
-        asyncio.create_task(_reload_at(hung_up, controller)),
-        asyncio.create_task(_stop_at(ended, controller, task)),
+        asyncio.create_task(_reload_on(sighup, controller)),
+        asyncio.create_task(_stop_on(sigterm, controller, task)),
     ]
     async with server.listening(controller):
         try:
             while True:
-                await _take_a_turn(controller, workers)
+                await _lead(controller, workers)
                 await asyncio.sleep(_RETRY_S)
         finally:
             for other in waiting:
@@ -75,8 +74,8 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
                 await worker.stop()
 
 
-async def _take_a_turn(controller: Controller, workers: Workers) -> None:
-    """With etcd, a controller that loses its place becomes the standby."""
+async def _lead(controller: Controller, workers: Workers) -> None:
+    """Waits to take charge, and runs until it loses that. With etcd it then becomes the standby."""
     try:
         try:
             async with controller.store.in_charge(), asyncio.TaskGroup() as tasks:
@@ -88,8 +87,8 @@ async def _take_a_turn(controller: Controller, workers: Workers) -> None:
             return
         raise first
     except ChainfoldError as error:
-        passing = isinstance(error, _LeaseLost | Superseded) or "etcd" in error.cause
-        if not (controller.file.etcd and passing):
+        is_transient = isinstance(error, _LeaseLost | Superseded) or "etcd" in error.cause
+        if not (controller.file.etcd and is_transient):
             raise
         if controller.problem != str(error):
             print(f"chainfold: {error}", file=sys.stderr, flush=True)
@@ -104,7 +103,7 @@ async def _until_lost(store: Store) -> None:
 
 
 async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGroup) -> None:
-    await _reload(controller)  # It may have stood by for months.
+    await _reload(controller)  # The rack file may have changed while it stood by.
     state = await _stored_state(controller)
     rack = Rack(controller.file, controller.recipe, controller.store, state)
     check_fits(rack, rack.file)
@@ -113,13 +112,13 @@ async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGrou
         rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")
     await rack.commit(lambda state: _taking_over(state, rack.file), force=True)
     cache = BuildCache(rack, workers.building)
-    changer = ChangeManager(rack, cache, workers.comparing)
-    supervisor = Supervisor(rack, changer, tasks)
+    changes = ChangeManager(rack, cache, workers.comparing)
+    supervisor = Supervisor(rack, changes, tasks)
     supervisor.start()
-    controller.in_charge, controller.problem = Leader(rack, changer, supervisor, tasks), ""
+    controller.in_charge, controller.problem = Leader(rack, changes, supervisor, tasks), ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
-    rebuilder = Rebuilder(rack, changer, cache)
-    for work in _warm_up(rack, workers), rebuilder.run(), rebuilder.watch_disk():
+    rebuilder = Rebuilder(rack, changes, cache)
+    for work in _warm_up(rack, workers), rebuilder.run(), rebuilder.watch_installed():
         tasks.create_task(work)
     await asyncio.Future()
 
@@ -135,15 +134,17 @@ async def _reload(controller: Controller) -> None:
             print(f"chainfold: {problem}", file=sys.stderr, flush=True)
 
 
-async def _reload_at(hung_up: asyncio.Event, controller: Controller) -> None:
-    while await hung_up.wait():
-        hung_up.clear()
+async def _reload_on(sighup: asyncio.Event, controller: Controller) -> None:
+    while await sighup.wait():
+        sighup.clear()
         await _reload(controller)
 
 
-async def _stop_at(ended: asyncio.Event, controller: Controller, task: asyncio.Task[None]) -> None:
+async def _stop_on(
+    sigterm: asyncio.Event, controller: Controller, task: asyncio.Task[None]
+) -> None:
     """A change or a move that is under way may finish first, so that no shard stays frozen."""
-    await ended.wait()
+    await sigterm.wait()
     if controller.in_charge:
         controller.in_charge.rack.stopping = True
         with suppress(TimeoutError):
@@ -164,14 +165,17 @@ async def _stored_state(controller: Controller) -> RackState:
 
 
 def _taking_over(state: RackState, file: RackFile) -> RackState:
-    # From the clock too, so that they still rise after the state has been lost or restored.
+    # The term and the epoch start from the date, so they still rise if the state is lost or restored.
     now = int(time.time())
     owners = tuple(owner if owner in file.rewriters else None for owner in state.owners)
-    epoch = (state.epoch or now) + (owners != state.owners)
-    return state._replace(term=max(state.term + 1, now), epoch=epoch, owners=owners)
+    epoch = state.epoch or now
+    if owners != state.owners:
+        epoch += 1
+    return replace(state, term=max(state.term + 1, now), epoch=epoch, owners=owners)
 
 
 async def _warm_up(rack: Rack, workers: Workers) -> None:
+    """Starts the build processes and has them read the largest chain, to speed the first change."""
     with suppress(ChainfoldError):
         await workers.building.call("")
         for tenant in sorted(rack.live, key=lambda tenant: len(tenant.build.rows))[-1:]:

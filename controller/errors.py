@@ -37,3 +37,7 @@ class HttpError(ChainfoldError):
         super().__init__(None, cause, remedy)
         self.status = status
         self.headers = headers or {}
+
+
+def as_json(error: ChainfoldError) -> dict[str, str | None]:
+    return {"place": error.place and str(error.place), "cause": error.cause, "remedy": error.remedy}

@@ -13,9 +13,9 @@ from chainfold.controller.errors import HttpError
 def require_role(request: web.BaseRequest, role: str | None, tokens: Mapping[str, str]) -> None:
     """Raises unless the client has the role. `tokens` gives the role of each secret."""
     own = request.get_extra_info("socket")
-    if not role or (own and own.family == socket.AF_UNIX):  # The socket file's mode guards that.
+    if not role or (own and own.family == socket.AF_UNIX):  # A Unix socket's mode guards it.
         return
-    if not tokens:  # Then it is on loopback, where a web page could still make a browser ask.
+    if not tokens:  # The API is then on loopback, where a web page could still make a browser ask.
         host = request.host.rpartition(":")[0].strip("[]")
         if "Origin" in request.headers or not is_loopback(host):
             cause = "this request may come from a web page"

@@ -2,6 +2,7 @@
 
 import asyncio
 import struct
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address
@@ -12,53 +13,48 @@ from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.model import Rack
 from chainfold.synthesizer.backends import tags
 
-_LOOK_S = 0.2
+_POLL_S = 0.2
 _SECTION, _INTERFACE, _PACKET, _COMMENT = 0x0A0D0D0A, 1, 6, 1
 _ONWARD = {"shard": "handed to its shard's owner", "service": "held, cut or answered"}
 
 
-class Capturer:
-    def __init__(self) -> None:
-        self._busy = False
-
-    async def capture(
-        self, rack: Rack, subscriber: IPv4Address, seconds: float, most: int, chain: str | None
-    ) -> bytes:
-        """Until the time is up, or `most` packets have been seen."""
-        if self._busy:
-            raise Conflict(None, "another capture is under way", "wait for it to end")
-        links = {name: link for name, server in rack.servers.items() if (link := server.link)}
-        ports = {
-            socket.slot: (tenant.name, port)
-            for tenant in rack.live
-            for socket, port in zip(tenant.allocation.sockets, tenant.build.ports, strict=True)
-        }
-        seen: list[dict[str, Any]] = []
-        self._busy, deadline = True, asyncio.get_running_loop().time() + seconds
+async def capture_frames(
+    rack: Rack,
+    lock: asyncio.Lock,
+    address: IPv4Address,
+    seconds: float,
+    most: int,
+    chain: str | None,
+) -> bytes:
+    """Captures until the time is up, or `most` packets have been seen."""
+    if lock.locked():
+        raise Conflict(None, "another capture is under way", "wait for it to end")
+    ports = {
+        binding.slot: (tenant.name, port)
+        for tenant in rack.live
+        for port, binding in tenant.bindings.items()
+    }
+    seen: list[dict[str, Any]] = []
+    links, deadline = rack.links, time.monotonic() + seconds
+    async with lock:
         try:
             for link in links.values():
-                await link.capture(int(subscriber), most)
-            rack.note(f"capturing {subscriber}")
-            while (left := deadline - asyncio.get_running_loop().time()) > 0 and len(seen) < most:
-                await asyncio.sleep(min(_LOOK_S, left))
+                await link.capture(int(address), most)
+            rack.note(f"capturing {address}")
+            while (left := deadline - time.monotonic()) > 0 and len(seen) < most:
+                await asyncio.sleep(min(_POLL_S, left))
                 for name, link in links.items():
-                    items = await link.capture(int(subscriber), most)
-                    seen += (
-                        i | {"rewriter": name}
-                        for i in items
-                        if chain in (None, ports.get(i["entry"], ("",))[0])
-                    )
+                    for item in await link.capture(int(address), most):
+                        if chain in (None, ports.get(item["entry"], ("",))[0]):
+                            seen.append(item | {"rewriter": name})
         finally:
             for link in links.values():
                 with suppress(ChainfoldError):
                     await link.capture(0, 0)
-            self._busy = False
-        items = sorted(seen, key=lambda item: item["microseconds"])[:most]
-        section = _block(_SECTION, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
-        ethernet = _block(_INTERFACE, struct.pack("<HHI", 1, 0, 0))
-        return b"".join(
-            [section, ethernet, *(block for item in items for block in _blocks(item, ports))]
-        )
+    items = sorted(seen, key=lambda item: item["microseconds"])[:most]
+    section = _block(_SECTION, struct.pack("<IHHq", 0x1A2B3C4D, 1, 0, -1))
+    ethernet = _block(_INTERFACE, struct.pack("<HHI", 1, 0, 0))
+    return section + ethernet + b"".join(block for item in items for block in _blocks(item, ports))
 
 
 def _untagged(frame: bytes) -> bytes:
@@ -69,32 +65,23 @@ def _untagged(frame: bytes) -> bytes:
 
 
 def _blocks(item: dict[str, Any], ports: dict[int, tuple[str, str]]) -> Iterator[bytes]:
-    """The frame as it came, unless a service made it or held it back, and as it ended."""
+    """The frame as it came, unless an action made it or held it back, and as it ended."""
 
     def port(key: str) -> str:
         return "/".join(ports.get(item[key], ("an old version's port",)))
 
-    fate = (
-        f"out of {port('exit')}"
-        if "exit" in item
-        else f"dropped: {item['drop']}"
-        if "drop" in item
-        else _ONWARD[item["onward"]]
-    )
+    if "exit" in item:
+        fate = f"out of {port('exit')}"
+    else:
+        fate = f"dropped: {item['drop']}" if "drop" in item else _ONWARD[item["onward"]]
     for side, comment in ("before", f"before: into {port('entry')}"), ("after", f"after: {fate}"):
         whole = bytes.fromhex(item[side]["frame"])
         if frame := _untagged(whole) if side == "before" else whole:
             text = f"{comment}, on {item['rewriter']}".encode()
             length = item[side]["length"] - len(whole) + len(frame)
             head = struct.pack("<5I", 0, *divmod(item["microseconds"], 1 << 32), len(frame), length)
-            yield _block(
-                _PACKET,
-                head
-                + _padded(frame)
-                + struct.pack("<HH", _COMMENT, len(text))
-                + _padded(text)
-                + bytes(4),
-            )
+            options = struct.pack("<HH", _COMMENT, len(text)) + _padded(text) + bytes(4)
+            yield _block(_PACKET, head + _padded(frame) + options)
 
 
 def _padded(data: bytes) -> bytes:
@@ -102,6 +89,6 @@ def _padded(data: bytes) -> bytes:
 
 
 def _block(kind: int, body: bytes) -> bytes:
-    """dpkt's writer cannot record that a frame was longer than its snapshot."""
+    """A pcapng block. dpkt's writer cannot record that a frame was longer than its snapshot."""
     size = struct.pack("<I", len(body) + 12)
     return struct.pack("<I", kind) + size + body + size

@@ -18,7 +18,7 @@ _STANDBY = 421
 
 
 class Client:
-    """Of several controllers, it finds the one in charge."""
+    """Tries each address in turn, until it finds the controller in charge."""
 
     def __init__(
         self, addresses: Sequence[Address], token: str = "", ca: Path | None = None
@@ -29,9 +29,9 @@ class Client:
             raise ChainfoldError(
                 None, "the token has a character that none can", "check CHAINFOLD_TOKEN"
             )
-        self._headers = {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {token}"} if token else {}
-        )
+        self._headers = {"Content-Type": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
 
     def _connect(self, address: Address) -> http.client.HTTPConnection:
         if address.scheme == "unix":
@@ -98,7 +98,8 @@ class Client:
                 return data
             if status not in (200, _STANDBY):
                 raise _error(status, data)
-            failures += [_error(status, data)] * (status == _STANDBY)
+            if status == _STANDBY:
+                failures.append(_error(status, data))
         raise failures[-1]
 
     def ask(

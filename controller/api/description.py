@@ -20,9 +20,9 @@ class Operation(NamedTuple):
     """One method of one path."""
 
     id: str  # Also the name of the function that serves it.
-    role: str | None  # That a token must have: "read", "admin", or None if it needs no token.
+    role: str | None  # What a token must allow: "read", "admin", or None if no token is needed.
     path: dict[str, Schema]  # The parameters in the path, by name.
-    query: Schema  # Of all the query's parameters, as one object.
+    query: Schema  # All the query's parameters, as one object.
     body: Schema
     responses: dict[str, Any]  # By status.
 

@@ -55,13 +55,10 @@ _Sample = tuple[str, tuple[str, ...], float]
 
 def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
     own = (chain["name"],)
-    for metric, key in (
-        ("chain_version", "version"),
-        ("chain_flows", "flows"),
-        ("chain_entries", "entries"),
-        ("chain_packets", "tagged"),
-    ):
-        yield metric, own, chain[key]
+    yield "chain_version", own, chain["version"]
+    yield "chain_flows", own, chain["flows"]
+    yield "chain_entries", own, chain["entries"]
+    yield "chain_packets", own, chain["tagged"]
     yield "chain_healthy", own, not chain["faults"]
     yield "chain_stale", own, bool(chain["stale"])
     yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
@@ -73,14 +70,11 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
             yield "worker_packets", (*labels, fate), worker[fate]
     for pool in chain["pools"]:
         nat = (*own, pool["name"])
-        for metric, key in (
-            ("pool_ports", "ports"),
-            ("pool_blocks", "blocks"),
-            ("pool_blocks_taken", "blocks_taken"),
-            ("pool_fullest_shard_ratio", "fullest_shard"),
-            ("pool_refusals", "refused"),
-        ):
-            yield metric, nat, pool[key]
+        yield "pool_ports", nat, pool["ports"]
+        yield "pool_blocks", nat, pool["blocks"]
+        yield "pool_blocks_taken", nat, pool["blocks_taken"]
+        yield "pool_fullest_shard_ratio", nat, pool["fullest_shard"]
+        yield "pool_refusals", nat, pool["refused"]
         yield from (("pool_ports_taken", (*nat, p), pool[p]) for p in PROTOCOLS)
 
 
@@ -88,17 +82,13 @@ def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
     own = (rewriter["name"],)
     yield "rewriter_up", own, rewriter["state"] in ("up", "drained")
     yield "rewriter_shards", own, rewriter["shards"]
-    yield from (
-        [("rewriter_log_waiting", own, rewriter["log"]["waiting"])] if rewriter["log"] else ()
-    )
+    if rewriter["log"]:
+        yield "rewriter_log_waiting", own, rewriter["log"]["waiting"]
     for number, core in enumerate(rewriter["cores"]):
         labels = (*own, str(number))
-        for metric, key in (
-            ("core_packets", "received"),
-            ("core_new_flows", "created"),
-            ("core_flows", "flows"),
-        ):
-            yield metric, labels, core[key]
+        yield "core_packets", labels, core["received"]
+        yield "core_new_flows", labels, core["created"]
+        yield "core_flows", labels, core["flows"]
         yield "core_table_ratio", labels, max(core["flows"], core["records"]) / rewriter["room"]
         yield from (("drops", (*labels, reason), count) for reason, count in core["drops"].items())
 
@@ -108,22 +98,16 @@ def _samples(status: dict[str, Any]) -> Iterator[_Sample]:
     if status["role"] != "leader":
         return
     yield "healthy", (), not status["faults"]
-    reasons = [concern["reason"] for concern in status["degraded"]]
+    reasons = [item["reason"] for item in status["degraded"]]
     yield from (("degraded", (reason,), reasons.count(reason)) for reason in REASONS)
     yield "switch_connected", (), status["switch"]["connected"]
-    for metric, key in (
-        ("failovers", "failovers"),
-        ("repaired_entries", "repairs"),
-        ("moved_shards", "moved"),
-    ):
-        yield metric, (), status["counts"][key]
+    yield "failovers", (), status["counts"]["failovers"]
+    yield "repaired_entries", (), status["counts"]["repairs"]
+    yield "moved_shards", (), status["counts"]["moved"]
     for table in status["switch"]["tables"]:
         yield "table_entries", (table["table"], table["name"]), table["entries"]
-        yield from (
-            [("table_size", (table["table"], table["name"]), table["size"])]
-            if table["size"]
-            else ()
-        )
+        if table["size"]:
+            yield "table_size", (table["table"], table["name"]), table["size"]
     yield from (sample for chain in status["chains"] for sample in _of_chain(chain))
     yield from (sample for rewriter in status["rewriters"] for sample in _of_rewriter(rewriter))
 

@@ -10,6 +10,7 @@ import math
 import re
 import zlib
 from collections.abc import Iterable
+from ipaddress import IPv4Address
 from typing import Any
 
 from aiohttp import web
@@ -20,7 +21,7 @@ from chainfold.controller.api.description import SEE_DESCRIPTION, Operation, Sch
 from chainfold.controller.errors import BadRequest, HttpError
 
 LARGEST_BODY = 256 << 20  # Bytes, both as sent and once it is decompressed.
-_PATIENCE_S = 30  # For the next bytes of a body.
+_BODY_TIMEOUT_S = 30  # For the next bytes of a body.
 _LARGEST_NUMBER = 2**53  # Above it, JSON's readers disagree on a number's value (RFC 8259, 6).
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
@@ -34,11 +35,20 @@ async def arguments_of(
         check(text, operation.path[name], quoted(name))
     query = _query(request.query.items(), operation)
     data = await _receive(request)
-    # In a thread, so that checking a large body does not hold up a failover.
-    body = await asyncio.to_thread(_body, data, request, operation) if data else {}
     if not data:
-        check(body, operation.body, "the body")
-    return in_path | query | body
+        check({}, operation.body, "the body")
+        return in_path | query
+    # In a thread, so that checking a large body does not hold up a failover.
+    return in_path | query | await asyncio.to_thread(_body, data, request, operation)
+
+
+def parse_ipv4(text: str, example: str = "192.0.2.5") -> IPv4Address:
+    try:
+        return IPv4Address(text)
+    except ValueError:
+        raise BadRequest(
+            None, f"{quoted(text)} is no address", f"write it like {example}"
+        ) from None
 
 
 def _query(pairs: Iterable[tuple[str, str]], operation: Operation) -> dict[str, Any]:
@@ -103,12 +113,12 @@ async def _receive(request: web.BaseRequest) -> bytes:
         expects = request.headers.get("Expect", "").lower() == "100-continue"
         if expects and request.version == HttpVersion11 and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        while chunk := await asyncio.wait_for(request.content.readany(), _PATIENCE_S):
+        while chunk := await asyncio.wait_for(request.content.readany(), _BODY_TIMEOUT_S):
             data += chunk
             if len(data) > LARGEST_BODY:
                 raise _too_large()
     except TimeoutError:
-        cause = f"the rest of the body did not come within {_PATIENCE_S} s"
+        cause = f"the rest of the body did not come within {_BODY_TIMEOUT_S} s"
         raise HttpError(408, cause, "check its Content-Length, and send it again") from None
     except (OSError, HttpProcessingError, web.RequestPayloadError):
         raise BadRequest(None, "the body was cut off", "send it again") from None

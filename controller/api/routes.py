@@ -6,21 +6,20 @@ already checked against controller/api/openapi.json. It returns a JSON object, o
 
 import asyncio
 from collections.abc import Mapping
-from ipaddress import IPv4Address
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.controller.api import status as views
-from chainfold.controller.api.capture import Capturer
+from chainfold.controller.api.capture import capture_frames
 from chainfold.controller.api.description import description
 from chainfold.controller.api.metrics import exposition
-from chainfold.controller.errors import BadRequest, Conflict, NotFound
+from chainfold.controller.api.requests import parse_ipv4
+from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import rebalance
 from chainfold.controller.rack.controller import Controller
-from chainfold.controller.rack.health import verdict as verdicts
+from chainfold.controller.rack.health import verdict
 from chainfold.controller.rack.install import ApplyOptions
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Attachment
@@ -28,7 +27,6 @@ from chainfold.synthesizer.frontends.bundle import Bundle
 
 FORMAT = 1
 Json = dict[str, Any]
-_capturers = WeakKeyDictionary[Rack, Capturer]()
 
 
 def json_response(value: Json, status: int = 200) -> web.Response:
@@ -41,7 +39,7 @@ async def describe(controller: Controller) -> web.Response:
 
 async def status(controller: Controller) -> Json:
     if leading := controller.in_charge:
-        await verdicts.known(leading.rack)
+        await verdict.await_evidence(leading.rack)
         return views.status(leading.rack)
     leader, compiler = controller.store.leader, controller.recipe.compiler
     problems = [*filter(None, [controller.problem])]
@@ -59,8 +57,8 @@ async def metrics(controller: Controller) -> web.Response:
 
 
 async def _health(rack: Rack, chain: str | None) -> web.Response:
-    await verdicts.known(rack)
-    found = verdicts.answer(rack, chain)
+    await verdict.await_evidence(rack)
+    found = verdict.answer(rack, chain)
     return json_response(found, 503 if found["faults"] else 200)
 
 
@@ -79,7 +77,7 @@ async def capacity(controller: Controller) -> Json:
 async def reload(controller: Controller) -> Json:
     try:
         await asyncio.shield(controller.reload())
-    except ChainfoldError as error:  # The request is sound, and the rack file is not.
+    except ChainfoldError as error:  # The fault is the rack file's, and not the request's.
         raise Conflict(error.place, error.cause, error.remedy) from None
     return {"rewriters": list(controller.file.rewriters)}
 
@@ -91,7 +89,7 @@ async def list_chains(controller: Controller) -> Json:
 
 async def get_chain(controller: Controller, *, name: str) -> Json:
     rack = controller.leading().rack
-    return views.chain(rack, views.tenant_named(rack, name), detailed=True)
+    return views.chain(rack, rack.tenant_named(name), detailed=True)
 
 
 async def apply(
@@ -111,17 +109,17 @@ async def apply(
     leading = controller.leading()
     bundle = Bundle(main, tuple(sorted(files.items())), tuple(sorted((defines or {}).items())))
     attachments = {port: Attachment(**at) for port, at in (ports or {}).items()}
-    manner = ApplyOptions(dry_run, confirm_within, disruptive)
+    options = ApplyOptions(dry_run, confirm_within, disruptive)
     return await leading.finish(
-        leading.changer.apply(name, bundle, keep_rules, attachments, share or {}, manner)
+        leading.changes.apply(name, bundle, keep_rules, attachments, share or {}, options)
     )
 
 
 async def delete(
     controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
 ) -> Json:
-    leading, manner = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
-    return await leading.finish(leading.changer.delete(name, manner))
+    leading, options = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
+    return await leading.finish(leading.changes.delete(name, options))
 
 
 delete_by_post = delete
@@ -129,7 +127,7 @@ delete_by_post = delete
 
 async def confirm(controller: Controller, *, name: str) -> Json:
     leading = controller.leading()
-    return await leading.finish(leading.changer.confirm(name))
+    return await leading.finish(leading.changes.confirm(name))
 
 
 async def roll_back(
@@ -141,15 +139,15 @@ async def roll_back(
     confirm_within: float | None = None,
     disruptive: bool = False,
 ) -> Json:
-    leading, manner = controller.leading(), ApplyOptions(dry_run, confirm_within, disruptive)
-    return await leading.finish(leading.changer.roll_back(name, to, manner))
+    leading, options = controller.leading(), ApplyOptions(dry_run, confirm_within, disruptive)
+    return await leading.finish(leading.changes.roll_back(name, to, options))
 
 
 async def rebuild(
     controller: Controller, *, name: str, dry_run: bool = False, disruptive: bool = False
 ) -> Json:
-    leading, manner = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
-    return await leading.finish(leading.changer.rebuild(name, manner))
+    leading, options = controller.leading(), ApplyOptions(dry_run, disruptive=disruptive)
+    return await leading.finish(leading.changes.rebuild(name, options))
 
 
 async def hits(controller: Controller, *, name: str) -> Json:
@@ -175,13 +173,9 @@ async def capture(
     packets: int = 1000,
 ) -> web.Response:
     leading = controller.leading()
-    try:
-        address = IPv4Address(subscriber)
-    except ValueError:
-        cause = f"{quoted(subscriber)} is no address"
-        raise BadRequest(None, cause, "write it like 100.64.0.5") from None
+    address = parse_ipv4(subscriber, example="100.64.0.5")
     if chain:
-        views.tenant_named(leading.rack, chain)
-    capturer = _capturers.setdefault(leading.rack, Capturer())
-    data = await leading.finish(capturer.capture(leading.rack, address, seconds, packets, chain))
+        leading.rack.chain_named(chain)
+    work = capture_frames(leading.rack, controller.capturing, address, seconds, packets, chain)
+    data = await leading.finish(work)
     return web.Response(body=data, content_type="application/x-pcapng")

@@ -28,6 +28,7 @@ from chainfold.controller.errors import (
     InternalError,
     NotFound,
     Standby,
+    as_json,
 )
 from chainfold.controller.rack.controller import Controller
 
@@ -54,8 +55,7 @@ def route_for(operation: Operation) -> _Route:
 
 
 def _refusal(error: ChainfoldError) -> web.Response:
-    place = error.place and str(error.place)
-    body = {"error": {"place": place, "cause": error.cause, "remedy": error.remedy}}
+    body = {"error": as_json(error)}
     if isinstance(error, HttpError):
         response = routes.json_response(body, error.status)
         response.headers.update(error.headers)
@@ -100,7 +100,7 @@ class _Server(web.Server):
 
 
 async def _bind(address: Address) -> socket.socket:
-    """For its owner and group only. A socket that a killed controller left is replaced."""
+    """Makes a Unix socket for its owner and group only. One that a killed controller left is replaced."""
     try:
         (await address.connect(None))[1].close()
     except OSError:
@@ -127,11 +127,9 @@ async def listening(controller: Controller) -> AsyncIterator[None]:
     await runner.setup()
     try:
         for address in controller.file.api:
-            context = (
-                identity.context(serving=True, mutual=False)
-                if identity and address.scheme == "tls"
-                else None
-            )
+            context = None
+            if identity and address.scheme == "tls":
+                context = identity.context(serving=True, mutual=False)
             try:
                 if address.scheme == "unix":
                     await web.SockSite(runner, await _bind(address)).start()

@@ -3,20 +3,19 @@
 import math
 import time
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
-from chainfold.controller.errors import Conflict
+from chainfold.controller.errors import Conflict, as_json
 from chainfold.controller.rack import quotas
-from chainfold.controller.rack.changes import chain_named
 from chainfold.controller.rack.health import degradation, verdict
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.server import Server
-from chainfold.controller.store.state import plain
 from chainfold.controller.switch.allocation import SLOTS
 from chainfold.synthesizer.frontends.yaml.kinds import KINDS
 
-_SHORTCUT = 3  # On OpenFlow, the priority at which a class goes straight to its gateway.
+_OFFLOAD_PRIORITY = 3  # On OpenFlow, the priority at which a class goes straight to its gateway.
 _NO_LINE = "what no rule matches"
 _CORE_COUNTERS = (
     "received",
@@ -34,26 +33,23 @@ def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
     """Why a chain's build is stale, and what keeps it from being rebuilt, if anything does."""
     if not (why := rack.rebuilding.get(name) or rack.why_stale(name)):
         return None
-    if not (error := rack.obstacles.get(name)):
-        return {"why": why, "obstacle": None}
-    place = error.place and str(error.place)
-    return {"why": why, "obstacle": {"place": place, "cause": error.cause, "remedy": error.remedy}}
+    error = rack.obstacles.get(name)
+    return {"why": why, "obstacle": as_json(error) if error else None}
 
 
 def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
     name, link = server.name, server.link
     state, last = rack.state, link.last if link else None
-    condition = (
-        "fenced"
-        if name in state.fenced
-        else "silent"
-        if server.is_silent(time.monotonic())
-        else "up"
-    )
+    if name in state.fenced:
+        condition = "fenced"
+    elif server.is_silent(time.monotonic()):
+        condition = "silent"
+    else:
+        condition = "drained" if name in state.drained else "up"
     return {
         "name": name,
         "port": server.member.port,
-        "state": "drained" if condition == "up" and name in state.drained else condition,
+        "state": condition,
         "drained": name in state.drained,
         "problem": server.problem or "; ".join(error.cause for error in server.refusals.values()),
         "shards": state.owners.count(name) - len(server.refused_shards(state.owners)),
@@ -74,7 +70,7 @@ def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
 
 def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
     own, build = rack.state.chains[tenant.name], tenant.build
-    version, links = own.live.version, [link for s in rack.servers.values() if (link := s.link)]
+    version, links = own.live.version, rack.links.values()
     loaded = [item for link in links if (item := cluster.find(link, tenant.program))]
     cores = [core for link in links if link.last for core in link.last["cores"]]
     found = {
@@ -84,8 +80,8 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
         "stale": staleness(rack, tenant.name),
         "keep_rules": version.keep_rules,
         "file": build.sources.main,
-        "ports": dict(zip(build.ports, map(plain, version.ports), strict=True)),
-        "share": plain(version.share),
+        "ports": dict(zip(build.ports, map(asdict, version.ports), strict=True)),
+        "share": asdict(version.share),
         "entries": len(build.rows),
         "confirm_within": own.trial and max(0, own.trial.deadline - rack.clock.now()),
         "tagged": sum(program["entered"] for program in loaded),
@@ -97,9 +93,9 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
         "pools": degradation.pools(rack, tenant),
         "workers": [
             {"rewriter": name} | {key: value for key, value in worker.items() if key != "chain"}
-            for name, server in rack.servers.items()
-            if server.link and server.link.last
-            for worker in server.link.last["workers"]
+            for name, link in rack.links.items()
+            if link.last
+            for worker in link.last["workers"]
             if worker["chain"] == own.id
         ],
     }
@@ -113,12 +109,12 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
 
 
 def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
-    """Packets, by the switch's counters at their last reading."""
+    """The packets of each class, by the switch's counters at their last reading."""
     found = Counter[str]()
     if tables := rack.tables:
         for key, text in rack.layout(tenant.build).notes(tenant.build, tenant.allocation, str):
             found[text] += sum(
-                tables.packets.get((key[0], n, key[2]), 0) for n in {key[1], _SHORTCUT}
+                tables.packets.get((key[0], n, key[2]), 0) for n in {key[1], _OFFLOAD_PRIORITY}
             )
     return found
 
@@ -197,21 +193,16 @@ def capacity(rack: Rack) -> dict[str, Any]:
             "chains": held.layout.most_chains - len(rack.state.chains),
             "chain_ports": SLOTS
             - sum(min(own.live.size, SLOTS - own.live.base) for own in rack.state.chains.values()),
-            "entries": most and most - len(held.held) - quotas.promised_entries(rack),
+            "entries": most and most - len(held.held) - quotas.reserved_entries(rack),
             "flows": quotas.free_flows(rack),
         },
     }
 
 
-def tenant_named(rack: Rack, name: str) -> Tenant:
-    own = chain_named(rack, name)
-    return rack.tenant(name, own.id, own.live)
-
-
 async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
-    """Since the version went live, in the switch and the rewriters together."""
+    """Each counted rule's packets since the version went live, in switch and rewriters together."""
     async with rack.change_lock:
-        tenant, held = tenant_named(rack, name), rack.switch()
+        tenant, held = rack.tenant_named(name), rack.switch()
         build, counts = tenant.build, Counter[int]()
         if build.is_outline:
             raise Conflict(None, f"{name} has no counts until it is rebuilt", "see its status")
@@ -223,25 +214,16 @@ async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
         for key, line in rack.layout(build).notes(build, tenant.allocation, int):
             counts[line] += readings[key].packets if key in readings else 0
         lines = {(node, outcome): line for node, outcome, line in build.outcomes}
-        for link in (
-            link
-            for s in rack.servers.values()
-            if (link := s.link) and cluster.find(link, tenant.program)
-        ):
-            for item in await link.hits(*tenant.program[:2]):
-                counts[lines.get((item["node"], item["outcome"]), -1)] += item["packets"]
+        for link in rack.links.values():
+            if cluster.find(link, tenant.program):
+                for item in await link.hits(*tenant.program[:2]):
+                    counts[lines.get((item["node"], item["outcome"]), -1)] += item["packets"]
     texts = {file: text.split("\n") for file, text in build.sources.files}
-    return [
-        {
-            "file": file,
-            "line": line,
-            "rule": " ".join("".join(texts.get(file, [])[line - 1 : line]).split())
-            if line
-            else _NO_LINE,
-            "packets": counts[n],
-        }
-        for n in sorted(
-            build.counted, key=lambda n: (build.lines[n][0], build.lines[n][1] or math.inf)
-        )
-        for file, line in [build.lines[n]]
-    ]
+    found = []
+    for n in sorted(
+        build.counted, key=lambda n: (build.lines[n][0], build.lines[n][1] or math.inf)
+    ):
+        file, line = build.lines[n]
+        rule = " ".join("".join(texts.get(file, [])[line - 1 : line]).split()) if line else _NO_LINE
+        found.append({"file": file, "line": line, "rule": rule, "packets": counts[n]})
+    return found

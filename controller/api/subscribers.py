@@ -1,31 +1,19 @@
 """The API's routes about a carrier NAT's subscribers. controller/api/routes.py says how routes work."""
 
-import asyncio
 from collections.abc import Sequence
-from ipaddress import IPv4Address
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
-from chainfold.common.errors import ChainfoldError, quoted
-from chainfold.controller.api import status
-from chainfold.controller.errors import BadRequest, Conflict
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.api.requests import parse_ipv4
+from chainfold.controller.errors import Conflict
 from chainfold.controller.natlog import lookup
 from chainfold.controller.rack.controller import Controller
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rewriter import sessions
 
 Json = dict[str, Any]
-_LOOKUPS_AT_ONCE = 2
-_turns = WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
-
-
-def _address(text: str) -> IPv4Address:
-    try:
-        return IPv4Address(text)
-    except ValueError:
-        raise BadRequest(None, f"{quoted(text)} is no address", "write it like 192.0.2.5") from None
 
 
 async def whois(
@@ -43,7 +31,7 @@ async def whois(
             for name, member in file.rewriters.items()
         ],
     }
-    async with _turns.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(_LOOKUPS_AT_ONCE)):
+    async with controller.lookups:
         line = await lookup.in_process(job)
     lookup.raise_if_error(line)
     return web.Response(body=line, content_type="application/json")
@@ -64,16 +52,15 @@ async def clear_sessions(
 
 
 async def _sessions(rack: Rack, subscriber: str, chain: str | None, clear: bool) -> Json:
-    address = _address(subscriber)
+    address = parse_ipv4(subscriber)
     async with rack.change_lock:  # No shard moves meanwhile.
         if chain:
-            status.tenant_named(rack, chain)
+            rack.chain_named(chain)
         try:
             name = sessions.chain_to_ask([t.name for t in rack.live if t.build.pools], chain)
         except ChainfoldError as error:
             raise Conflict(None, error.cause, error.remedy) from None
-        names = rack.state.owners
-        links = {own: link for own, server in rack.servers.items() if (link := server.link)}
+        names, links = rack.state.owners, rack.links
         owners = [[links[own]] if own in links else [] for own in names]
         try:
             mappings = await sessions.from_owners(owners, address, name, clear)

@@ -17,7 +17,7 @@ _CONNECT_S = 3
 
 
 class Identity(NamedTuple):
-    """Ours, and who signs our peers'."""
+    """Our TLS certificate and key, and the authority that signs our peers' certificates."""
 
     ca: Path
     certificate: Path
@@ -60,7 +60,7 @@ class Address(NamedTuple):
         return identity.context(serving=False) if identity and self.scheme == "tls" else None
 
     async def connect(self, identity: Identity | None, limit: int = 1 << 16) -> Streams:
-        """Raises OSError."""
+        """Raises OSError if the peer cannot be reached."""
         async with asyncio.timeout(_CONNECT_S):
             if self.scheme == "unix":
                 return await asyncio.open_unix_connection(self.host, limit=limit)

@@ -13,7 +13,14 @@ from chainfold.synthesizer.frontends.yaml.document import Node
 _STATE = "/var/lib/chainfold/state.db"
 _SHORTEST_TOKEN = 16
 _MOST_P4_PORT = 510
-_ONLY_FOR = {"p4src": "p4", "p4info": "p4", "config": "p4", "login": "onos"}
+_OPENFLOW = ("ovs", "openflow13")
+_TARGETS_OF_KEY = {  # The switch's keys that mean something only to some targets.
+    **dict.fromkeys(("p4src", "p4info", "config"), ("p4",)),
+    **dict.fromkeys(("tables", "database"), (*_OPENFLOW, "onos")),
+    "listen": _OPENFLOW,
+    "device": ("p4", "onos"),
+    "login": ("onos",),
+}
 
 
 class SwitchConfig(NamedTuple):
@@ -31,9 +38,7 @@ class SwitchConfig(NamedTuple):
 
 
 class RewriterConfig(NamedTuple):
-    """A rewriter."""
-
-    port: int
+    port: int  # On the switch.
     address: Address
     logs: Path | None
 
@@ -45,7 +50,7 @@ class RackFile:
     ports: dict[str, tuple[int, ...]]
     rewriters: dict[str, RewriterConfig]
     api: tuple[Address, ...]
-    tokens: dict[str, str]  # Each one's role.
+    tokens: dict[str, str]  # Each secret's role.
     sqlite: Path | None  # With etcd too, it is where the state was before.
     etcd: tuple[Address, ...]
     prefix: str
@@ -89,14 +94,8 @@ class _Reader:
     def switch(self) -> SwitchConfig:
         node = self.root["switch"]
         target = node["target"].text
-        wanted = _ONLY_FOR | {
-            "listen": "ovs openflow13",
-            "device": "p4 onos",
-            "tables": "ovs openflow13 onos",
-            "database": "ovs openflow13 onos",
-        }
         for key in node.members:
-            if target not in wanted.get(key, target).split():
+            if key in _TARGETS_OF_KEY and target not in _TARGETS_OF_KEY[key]:
                 raise ChainfoldError(
                     node[key].place, f"'{key}' means nothing to target {target}", "remove it"
                 )
@@ -120,6 +119,19 @@ class _Reader:
             self.address(node["database"]) if "database" in node else None,
         )
 
+    def rewriters(self) -> dict[str, RewriterConfig]:
+        found: dict[str, RewriterConfig] = {}
+        for key, node in self.root.pairs("rewriters"):
+            address = self.address(node["connect"])
+            for name, other in found.items():
+                if other.address == address:
+                    cause = f"that is {name}'s address"
+                    raise ChainfoldError(node["connect"].place, cause, "list each rewriter once")
+            found[key.text] = RewriterConfig(
+                int(node["port"].text), address, self.path(node, "logs")
+            )
+        return found
+
     def check_ports(self) -> None:
         seen: dict[int, Node] = {}
         nodes = [item for _, node in self.root.pairs("ports") for item in node.items()]
@@ -136,9 +148,8 @@ class _Reader:
         if not (path := self.path(self.section("api"), "tokens")):
             return {}
         found = {}
-        for number, line in enumerate(
-            read_text(path, self.root["api"]["tokens"].place).split("\n"), 1
-        ):
+        text = read_text(path, self.root["api"]["tokens"].place)
+        for number, line in enumerate(text.split("\n"), 1):
             if words := line.partition("#")[0].split():
                 if (
                     len(words) != 2
@@ -167,26 +178,12 @@ def read_rack(path: Path) -> RackFile:
     reader = _Reader(path)
     root, state = reader.root, reader.section("state")
     reader.check_ports()
-    members: dict[str, RewriterConfig] = {}
-    for key, node in root.pairs("rewriters"):
-        member = RewriterConfig(
-            int(node["port"].text), reader.address(node["connect"]), reader.path(node, "logs")
-        )
-        if same := next(
-            (n for n, other in members.items() if other.address == member.address), None
-        ):
-            raise ChainfoldError(
-                node["connect"].place, f"that is {same}'s address", "list each rewriter once"
-            )
-        members[key.text] = member
+    rewriters = reader.rewriters()
     return RackFile(
         path,
         reader.switch(),
-        {
-            key.text: tuple(int(item.text) for item in node.items())
-            for key, node in root.pairs("ports")
-        },
-        members,
+        {key.text: tuple(int(n.text) for n in node.items()) for key, node in root.pairs("ports")},
+        rewriters,
         reader.api(),
         reader.tokens(),
         reader.path(state, "sqlite") or (None if "etcd" in state else Path(_STATE)),

@@ -1,1 +1,6 @@
-"""Changes, repairs and fails over a rack. `reconciler` is the one routine that writes to it."""
+"""Changes, repairs and fails over a rack.
+
+`model` holds the wanted state and what is known of the devices. `changes`, `failover`, `rebalance` and
+`supervisor` edit that state, and then call `reconciler`, which alone writes tables, programs and shard
+assignments to the devices.
+"""

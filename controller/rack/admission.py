@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.controller.build.build import Build
 from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.rack import quotas
-from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
 from chainfold.controller.store.state import RING, Attachment, Deployment, Version
 from chainfold.controller.switch.allocation import SLOTS
 from chainfold.controller.switch.entries import Rows, room_in_place
@@ -45,11 +46,11 @@ def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
     come = [port for port in new if port not in old]
     for port in gone:
         device = port.partition(".")[2]
-        rivals, survivors = (
+        departed, arrived = (
             [p for p in ports if p.partition(".")[2] == device] for ports in (gone, come)
         )
-        if len(rivals) == len(survivors) == 1:
-            names[port] = survivors[0]
+        if len(departed) == len(arrived) == 1:
+            names[port] = arrived[0]
     return names
 
 
@@ -80,14 +81,10 @@ def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]
         raise Conflict(
             None, f"this rack already has {len(others)}, the most chains that it can", "delete one"
         )
-    if others and (
-        pinned := name if build.pinned else next((t.name for t in others if t.build.pinned), None)
-    ):
-        raise Conflict(
-            None,
-            f"{pinned} must run on one core, which would hold back every chain",
-            "give it a rack of its own",
-        )
+    pinned = name if build.pinned else next((t.name for t in others if t.build.pinned), None)
+    if others and pinned:
+        cause = f"{pinned} must run on one core, which would hold back every chain"
+        raise Conflict(None, cause, "give it a rack of its own")
     taken = [
         (at, f"chain {t.name}")
         for t in others
@@ -106,27 +103,21 @@ def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]
             )
         for other, whose in taken:
             if other.port == at.port and (at.vlan == other.vlan or not (at.vlan and other.vlan)):
-                raise Conflict(
-                    None,
-                    f"{port} cannot have {at}, since {whose} has {other}",
-                    "give it a port or VLAN of its own",
-                )
+                cause = f"{port} cannot have {at}, since {whose} has {other}"
+                raise Conflict(None, cause, "give it a port or VLAN of its own")
         taken.append((at, port))
 
 
 def _slots(
     rack: Rack, old: Deployment | None, ports: Sequence[Attachment]
 ) -> tuple[int, int, tuple[int, ...]]:
-    """An attachment keeps its slot, since flows are known by it."""
+    """Returns a base, a size and each port's slot. A port keeps its slot, since flows record it."""
     if old:
         kept = dict(zip(old.version.ports, old.slots, strict=True))
         free = [n for n in range(old.base, min(SLOTS, old.base + old.size)) if n not in old.slots]
         if len(set(ports) - kept.keys()) <= len(free):
-            return (
-                old.base,
-                old.size,
-                tuple(kept[at] if at in kept else free.pop(0) for at in ports),
-            )
+            slots = tuple(kept[at] if at in kept else free.pop(0) for at in ports)
+            return old.base, old.size, slots
     size = 1 << (len(ports) - 1).bit_length()
     taken = [(chain.live.base, chain.live.size) for chain in rack.state.chains.values()]
     for base in range(0, SLOTS - len(ports) + 1, size):
@@ -137,19 +128,21 @@ def _slots(
 
 def _by_table(build: Build) -> dict[Any, Rows]:
     tables: dict[Any, Rows] = {}
-    for key, does, _ in build.rows:
-        tables.setdefault(key[0], {})[key] = does
+    for key, instructions, _ in build.rows:
+        tables.setdefault(key[0], {})[key] = instructions
     return tables
 
 
 def beside(rack: Rack, old: Deployment, version: Version) -> Deployment:
+    """In the bank and the generation that the running version does not use."""
     return Deployment(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
 
 
 def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any, int] | None]:
-    """With it goes the room that each of the build's tables needs, if it is changed where it stands.
+    """Returns where a version goes and, if it is changed in place, the room that each table needs.
 
-    That is safe if a packet meets only one thing that changes: one list in the switch, or else its tag.
+    A change in place is safe if a packet meets only one thing that changes: one list in the switch,
+    or else its tag.
     """
     old = chain.live if (chain := rack.state.chains.get(name)) else None
     base, size, slots = _slots(rack, old, version.ports)
@@ -162,16 +155,16 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any
         one, other = _by_table(before), _by_table(after)
         changed = [(table, kind) for table, _, kind in after.tables if one[table] != other[table]]
         if not changed:
-            return old._replace(version=version, generation=1 - old.generation), {}
+            return replace(old, version=version, generation=1 - old.generation), {}
         (table, kind), *more = changed
         one_list = not more and kind in ("acl", "route") and before.tagged == after.tagged
         one_list &= not after.ring_ports  # A frame on a ring must come back to the same program.
         if one_list and (room := room_in_place(one[table], other[table])) is not None:
-            return old._replace(version=version), {table: room}
+            return replace(old, version=version), {table: room}
     return beside(rack, old, version), None
 
 
-def rows_of(rack: Rack, tenant: Tenant) -> Rows:
+def _entries_of(rack: Rack, tenant: Tenant) -> Rows:
     layout = rack.switch().layout
     return layout.rules(tenant.build, tenant.allocation) | layout.choices(
         tenant.build, tenant.allocation, rack.wiring
@@ -182,7 +175,7 @@ def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
     """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
     if old.build.bank_size != new.build.bank_size:
         running = {key[0] for key in rack.held_for(old)}
-        if running & {key[0] for key in rows_of(rack, new)}:
+        if running & {key[0] for key in _entries_of(rack, new)}:
             cause = "with the new number of 'tables', the chain needs some that it is running in"
             raise NoRoom(None, cause, "nothing was changed; put that number back")
 
@@ -195,47 +188,48 @@ async def check_room(
     evicting: bool = False,
 ) -> None:
     """With `evicting`, the chain's running version will be taken out of the switch first."""
-    tables, rows, share = rack.switch(), rows_of(rack, tenant), version.share
-    if share.entries and len(tenant.build.rows) > share.entries:
-        cause = f"the chain needs {len(tenant.build.rows):,} entries, and its share is {share.entries:,}"
+    tables, quota, build = rack.switch(), version.share, tenant.build
+    if quota.entries and len(build.rows) > quota.entries:
+        cause = f"the chain needs {len(build.rows):,} entries, and its share is {quota.entries:,}"
         raise Conflict(None, cause, "shorten its rules, or raise --entries")
-    await quotas.check_flows(rack, tenant, share)
-    gates = tables.layout.gates(tenant.build, tenant.allocation)
-    tables.sizes = await tables.driver.sizes(rows | gates)
+    await quotas.check_flows(rack, tenant, quota)
+    entries = _entries_of(rack, tenant) | tables.layout.gates(build, tenant.allocation)
+    tables.sizes = await tables.driver.sizes(entries)
     counts = tables.counts()
     old = next((t for t in rack.live if t.name == tenant.name), None)
     freed = rack.held_for(old) if old and evicting else set()
     counts.subtract(key[0] for key in freed)
-    if old and not evicting:
-        _check_banks_apart(rack, old, tenant)
-    placed = {
-        table: (tables.layout.table_at(table, tenant.allocation), name)
-        for table, name, _ in tenant.build.tables
-    }
+    staying = None if evicting else old
+    if staying:
+        _check_banks_apart(rack, staying, tenant)
+    placed = {t: tables.layout.table_at(t, tenant.allocation) for t, _, _ in build.tables}
     if in_place is None:
-        needs = Counter([k[0] for k in (*rows, *gates) if k not in tables.held or k in freed])
+        needs = Counter(key[0] for key in entries if key not in tables.held or key in freed)
     else:
-        needs = Counter({placed[table][0]: room for table, room in in_place.items()})
-    how = "beside the running chain " * bool(old and in_place is None and not evicting)
-    remedy = "nothing was changed; shorten the rules" + ", or change one list at a time" * bool(how)
-    taken = counts + quotas.promised_by_table(rack, tenant.name)
-    for table, more in needs.items():
-        if (size := tables.sizes.get(table)) is not None and taken[table] + more > size:
-            name = dict(placed.values()).get(table, table)
-            cause = f"table {name} has room {how}for {max(0, size - taken[table]):,} more entries, and needs {more:,}"
+        needs = Counter({placed[table]: room for table, room in in_place.items()})
+    where, remedy = "", "nothing was changed; shorten the rules"
+    if staying and in_place is None:
+        where, remedy = "beside the running chain ", f"{remedy}, or change one list at a time"
+
+    def require(what: str, needed: int, left: int) -> None:
+        if needed > left:
+            cause = (
+                f"{what} has room {where}for {max(0, left):,} more entries, and needs {needed:,}"
+            )
             raise NoRoom(None, cause, remedy)
-    held = len(old.build.rows) if old and not evicting else 0
-    more = max(needs.total(), (share.entries or 0) - held)
-    if tables.most_entries and more > (
-        left := tables.most_entries - counts.total() - quotas.promised_entries(rack, tenant.name)
-    ):
-        raise NoRoom(
-            None,
-            f"the switch has room {how}for {max(0, left):,} more entries, and needs {more:,}",
-            remedy,
-        )
-    own = Counter(key[0] for key in rack.held_for(old)) if old and not evicting else Counter[Any]()
-    quotas.check_entries(rack, tenant, share, taken - own)
+
+    taken = counts + quotas.reserved_by_table(rack, tenant.name)
+    names = {placed[table]: name for table, name, _ in build.tables}
+    for table, needed in needs.items():
+        if (size := tables.sizes.get(table)) is not None:
+            require(f"table {names.get(table, table)}", needed, size - taken[table])
+    if tables.most_entries:
+        held = len(staying.build.rows) if staying else 0
+        left = tables.most_entries - counts.total() - quotas.reserved_entries(rack, tenant.name)
+        require("the switch", max(needs.total(), (quota.entries or 0) - held), left)
+    if staying:
+        taken -= Counter(key[0] for key in rack.held_for(staying))
+    quotas.check_entries(rack, tenant, quota, taken)
 
 
 def check_rewriters(rack: Rack, build: Build) -> None:
@@ -243,11 +237,7 @@ def check_rewriters(rack: Rack, build: Build) -> None:
         if not server.link:
             cause = f"{server.name} has shards and does not answer"
             raise Conflict(None, cause, "nothing was changed; check that it runs")
-    if (
-        None in rack.state.owners
-        and any(kind == "shard" for *_, kind in build.tables)
-        and build.state_tables
-    ):
+    if None in rack.state.owners and uses_rewriters(build) and build.state_tables:
         raise Conflict(
             None, "the chain keeps state, and the rack has no rewriter in service", "start one"
         )

@@ -10,6 +10,8 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import build as builds
 from chainfold.controller.build import recipes
@@ -17,12 +19,12 @@ from chainfold.controller.build.build import Build, Recipe
 from chainfold.controller.build.process import Refused, Worker
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.model import Rack
-from chainfold.controller.store.sqlite import Store
+from chainfold.controller.store.manager import Store
 from chainfold.controller.store.state import Version
 from chainfold.synthesizer.frontends.bundle import Bundle
 
 _SOURCES_FORMAT = 1
-# With the name of the sources, `keep_rules`, and the heritage of the version that is to be followed.
+# What a build depends on: the recipe, the sources' name, `keep_rules` and the live heritage.
 _Inputs = tuple[Recipe, str, bool, str | None]
 
 
@@ -55,12 +57,12 @@ async def stored_build(store: Store, name: str) -> ProvedBuild | None:
 
 
 async def stored_sources(store: Store, version: Version) -> Bundle | None:
-    """If they are damaged, the copy in the version's build will do."""
+    """A version's sources. If their own copy is damaged, the one in its build will do."""
     if version.sources and (data := await store.read(version.sources)):
-        with suppress(ValueError, LookupError, TypeError, zlib.error):
+        with suppress(ValueError, LookupError, TypeError, zlib.error, msgspec.MsgspecError):
             values = json.loads(zlib.decompress(data))
-            if values.pop("format") == _SOURCES_FORMAT:
-                return Bundle(**{name: builds.frozen(value) for name, value in values.items()})
+            if values["format"] == _SOURCES_FORMAT:
+                return msgspec.convert([values[key] for key in Bundle._fields], Bundle)
     found = await stored_build(store, version.build)
     return found.build.sources if found else None
 
@@ -74,7 +76,7 @@ class BuildCache:
         self._outcomes: dict[_Inputs, ProvedBuild | Refused] = {}
 
     async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> ProvedBuild:
-        """As the next version of that chain, so that it keeps what it can of the live one's state.
+        """Builds `bundle` as that chain's next version, which keeps what it can of the live state.
 
         The proof may rest on that of the live build, unless that one is stale.
         """
@@ -95,7 +97,7 @@ class BuildCache:
         return ProvedBuild(build, data, "narrowed" if narrowed else "whole")
 
     async def heritage(self, name: str) -> str:
-        """The live version's, or none for a new chain."""
+        """The live version's NAT history, which is empty for a new chain."""
         if not (chain := self._rack.state.chains.get(name)):
             return ""
         if chain.live.version.heritage is not None:
@@ -104,7 +106,7 @@ class BuildCache:
         return str(await self._worker.call("heritage_of", sources))
 
     async def of_version(self, name: str, version: Version) -> ProvedBuild:
-        """From that version's own sources and options, whatever build it had before."""
+        """Builds a stored version from its own sources and options, whatever build it had before."""
         which = f"version {version.number} of {name}"
         inputs = self._inputs(name, version.sources, version.keep_rules)
         if not (outcome := self._outcomes.get(inputs)):
@@ -115,7 +117,7 @@ class BuildCache:
                 outcome = await self.of_sources(name, bundle, version.keep_rules)
             except Refused as error:
                 outcome = error
-            # Unless a reload or another change came meanwhile.
+            # A reload or another change during the compile makes the outcome out of date.
             if inputs == self._inputs(name, version.sources, version.keep_rules):
                 self._outcomes[inputs] = outcome
         if isinstance(outcome, Refused):

@@ -1,7 +1,6 @@
 """What the API sees of a controller, whether it is in charge or standing by."""
 
 import asyncio
-import traceback
 from collections.abc import Coroutine
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,29 +16,30 @@ from chainfold.controller.rack import connect
 from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.supervisor import Supervisor
-from chainfold.controller.store.sqlite import Store
+from chainfold.controller.store.manager import Store
 
 T = TypeVar("T")
+_LOOKUPS_AT_ONCE = 2  # Each `whois` runs in a process of its own.
 
 
 class Leader(NamedTuple):
+    """The parts of a controller that exist only while it is in charge."""
+
     rack: Rack
-    changer: ChangeManager
+    changes: ChangeManager
     supervisor: Supervisor
     tasks: asyncio.TaskGroup
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
-        """It goes on if the client hangs up, and ends if the controller loses its place."""
+        """Runs a request's work, even if its client hangs up, unless the controller loses charge."""
 
         async def caught() -> tuple[T] | ChainfoldError:
             try:
                 return (await work,)
             except ChainfoldError as error:
                 return error
-            except Exception as error:  # A fault in one request must not end the controller.
-                traceback.print_exc()
-                self.rack.staged = None
-                self.rack.dirty.set()
+            except Exception as error:
+                self.rack.recover_from_bug()
                 return InternalError.of(error)
 
         await asyncio.wait([task := self.tasks.create_task(caught())])
@@ -52,7 +52,7 @@ class Leader(NamedTuple):
         return result[0]
 
 
-def prepared(switch: SwitchConfig, scratch: Path) -> tuple[SwitchConfig, Recipe]:
+def prepare_switch(switch: SwitchConfig, scratch: Path) -> tuple[SwitchConfig, Recipe]:
     """The switch with its P4 program compiled, if it has one, and the recipe for its builds."""
     recipe = recipes.recipe_for(recipes.options_for(switch))
     return connect.with_pipeline(switch, Path(mkdtemp(dir=scratch))), recipe
@@ -65,16 +65,16 @@ class Controller:
     store: Store
     scratch: Path  # For compiled P4 programs.
     in_charge: Leader | None = None
-    problem: str = ""
+    problem: str = ""  # Why it last lost charge, or could not take it.
+    capturing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    lookups: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_LOOKUPS_AT_ONCE))
     _reloading: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     def leading(self) -> Leader:
         if not self.in_charge:
-            remedy = (
-                f"the one in charge is {self.store.leader}"
-                if self.store.leader
-                else self.problem or "try again"
-            )
+            remedy = self.problem or "try again"
+            if self.store.leader:
+                remedy = f"the one in charge is {self.store.leader}"
             raise Standby(None, "this controller is not in charge", remedy)
         return self.in_charge
 
@@ -89,7 +89,7 @@ class Controller:
             switch = new.switch._replace(pipeline=new.switch.pipeline or old.switch.pipeline)
             recipe = recipes.recipe_for(recipes.options_for(switch))
             if new.switch.pipeline or recipe.pipeline != self.recipe.pipeline:
-                switch, recipe = await asyncio.to_thread(prepared, new.switch, self.scratch)
+                switch, recipe = await asyncio.to_thread(prepare_switch, new.switch, self.scratch)
             file = replace(new, switch=switch)
             if self.in_charge:
                 await self.in_charge.supervisor.reload(file, recipe)

@@ -1,4 +1,4 @@
-"""What the controller has seen of the data plane. `sensing` gathers it for `health`.
+"""What the controller has seen of the data plane. `health.sensors` gathers it.
 
 A cut control connection brings no news, so each finding stands until there is evidence against it.
 """
@@ -18,8 +18,7 @@ class RecentCount:
     """How much a counter has risen lately. It may start again from 0, as after a restart."""
 
     def __init__(self) -> None:
-        self.began = math.inf  # The first reading.
-        self.read = -math.inf  # The last.
+        self.began = math.inf  # The time of the first reading.
         self._count: int | None = None
         self._rises: deque[tuple[float, int]] = deque()
 
@@ -28,7 +27,7 @@ class RecentCount:
             self._rises.append((now, count - self._count))
         while self._rises and self._rises[0][0] < now - RECENT_S:
             self._rises.popleft()
-        self._count, self.began, self.read = count, min(self.began, now), now
+        self._count, self.began = count, min(self.began, now)
 
     def rise_after(self, start: float) -> int:
         return sum(rise for at, rise in self._rises if at > start)
@@ -36,13 +35,13 @@ class RecentCount:
 
 @dataclass
 class RewriterEvidence:
-    """Of one rewriter."""
+    """What is known of one rewriter."""
 
     forwards: bool | None = None  # Its cores run, and its link works. None until that is known.
     is_deaf: bool = False  # It is known to run, but nothing comes to it from the switch.
-    pulsing_since: float = math.inf
-    state: State | None = None  # As it last gave it.
-    frames: RecentCount = field(default_factory=RecentCount)  # From it, as the switch counts them.
+    heartbeats_since: float = math.inf
+    state: State | None = None  # Its last report.
+    frames: RecentCount = field(default_factory=RecentCount)  # Those that the switch got from it.
     # Drops are by reason, arrivals by a chain's number and a slot, refusals by that and a NAT's name.
     drops: dict[str, RecentCount] = field(default_factory=lambda: defaultdict(RecentCount))
     arrivals: dict[tuple[int, int], RecentCount] = field(
@@ -61,7 +60,7 @@ class GatewayEvidence:
 
 @dataclass
 class ChainEvidence:
-    """Of one chain."""
+    """How far one chain's health has been judged."""
 
     first_seen: float
     is_judged: bool = False  # The first evidence is in, or is not worth a longer wait.
@@ -74,7 +73,7 @@ class Evidence:
     began: float = field(default_factory=time.monotonic)
     switch_heard: float = -math.inf
     ports_down: frozenset[int] = frozenset()
-    cache_asked: float = math.inf  # Since when a round of Open vSwitch's revalidators is awaited.
+    cache_asked: float = math.inf  # When the wait for Open vSwitch's revalidators began.
     has_unknown_chains: bool = False  # As `Rack.has_unknown_chains` was when it could last be told.
     rewriters: dict[str, RewriterEvidence] = field(
         default_factory=lambda: defaultdict(RewriterEvidence)

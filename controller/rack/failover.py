@@ -7,145 +7,125 @@ Nothing here waits for the store.
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rack import ownership, reconciler
 from chainfold.controller.rack.model import Rack
+from chainfold.controller.rack.ownership import is_ready, runs_every_chain
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.server import DEAD_S, Server, preferring_loggers
-from chainfold.controller.store.state import RackState
 
 TICK_S = 0.025
-_STALL_S = 0.15  # If this loop is so late, the pulses have been waiting too.
-_TRUST_S, _LONGEST_TRUST_S, _REMEMBERED_S = 1, 300, 600
+_STALL_S = 0.15  # If `watch` wakes this late, heartbeats are waiting to be read too.
+_STABLE_S, _LONGEST_STABLE_S, _REMEMBERED_S = 1, 300, 600
 
 
-def is_ready(rack: Rack, server: Server) -> bool:
-    link = server.link
-    programs = (tenant.program for tenant in rack.live if tenant.program.data)
-    return link is not None and all(cluster.find(link, program) for program in programs)
-
-
-def runs_every_chain(rack: Rack, server: Server) -> bool:
-    """Also those whose builds are lost, which a rewriter has only if it has run since before that."""
-    if not (link := server.link) or not is_ready(rack, server):
-        return False
-    loaded = {(program["chain"], program["generation"]) for program in cluster.loaded(link)}
-    return all(tenant.program[:2] in loaded for tenant in rack.live)
-
-
-def _is_useless(rack: Rack, server: Server) -> bool:
-    """It has started again, and refuses the chains. So it has no state to lose."""
+def _refuses_chains(rack: Rack, server: Server) -> bool:
+    """Whether an owner has restarted and refuses the chains. It then has no state to lose."""
     refuses = "load" in server.refusals and rack.state.chains and server.name in rack.state.owners
     return bool(refuses and (link := server.link) and not cluster.loaded(link))
 
 
-def has_earned_trust(server: Server, now: float) -> bool:
-    """Each recent failure doubles the wait."""
+def _is_stable(server: Server, now: float) -> bool:
+    """Whether a rewriter has been alive for long enough. Each recent failure doubles the wait."""
     failures = sum(now - at < _REMEMBERED_S for at in server.failures)
-    return server.vitals.alive_for(now) >= min(_LONGEST_TRUST_S, _TRUST_S << max(0, failures - 1))
+    return server.vitals.alive_for(now) >= min(_LONGEST_STABLE_S, _STABLE_S << max(0, failures - 1))
 
 
-async def watch(rack: Rack, chores: asyncio.TaskGroup) -> None:
+async def watch(rack: Rack, tasks: asyncio.TaskGroup) -> None:
     last = judging_from = time.monotonic()
     while True:
         await asyncio.sleep(TICK_S)
         now = time.monotonic()
-        judging_from, last = now + _STALL_S if now - last > _STALL_S else judging_from, now
+        if now - last > _STALL_S:
+            judging_from = now + _STALL_S
+        last = now
         if now >= judging_from:
-            rack.catch_up()
-            await _judge(rack, now, chores)
+            ownership.recover_failover(rack)
+            await _check_rewriters(rack, now, tasks)
 
 
-async def _judge(rack: Rack, now: float, chores: asyncio.TaskGroup) -> None:
+async def _check_rewriters(rack: Rack, now: float, tasks: asyncio.TaskGroup) -> None:
     servers = [server for name, server in rack.servers.items() if name not in rack.state.fenced]
-    dead = [server for server in servers if server.is_silent(now) or _is_useless(rack, server)]
+    dead = [server for server in servers if server.is_silent(now) or _refuses_chains(rack, server)]
     refused = [shard for server in servers for shard in server.refused_shards(rack.state.owners)]
     if not (dead or refused) or rack.has_unknown_chains:
         return
     for server in dead:
         if now - server.vitals.ran > 4 * DEAD_S and server.vitals.ran > server.known_since:
             server.hang_up()
-    # If none has been heard throughout, the fault is more likely the switch's, or ours.
+    # If no rewriter has stayed alive, the fault is more likely the switch's or the controller's.
     alive = [s for s in servers if s.vitals.alive_for(now) >= DEAD_S and is_ready(rack, s)]
     if not (alive and rack.tables and rack.tables.can_steer):
         return
     willing = [server for server in alive if "shards" not in server.refusals]
     if dead:
-        await _ask_for_news(alive, chores)
-        await _fail_over(rack, dead, _best_survivors(rack, willing or alive), chores)
+        await _refresh_states(alive, tasks)
+        await _fail_over(rack, dead, _best_survivors(rack, willing or alive), tasks)
     elif willing:
-        await _hand_on(rack, refused, _best_survivors(rack, willing))
+        survivors = _best_survivors(rack, willing)
+        await _reassign(rack, refused, survivors)
+        rack.note(f"{len(refused)} shards that their owner refused went to {', '.join(survivors)}")
 
 
-async def _ask_for_news(servers: Sequence[Server], chores: asyncio.TaskGroup) -> None:
-    """A disk may have filled since the last poll. One that is slow to answer is not waited for."""
+async def _refresh_states(servers: Sequence[Server], tasks: asyncio.TaskGroup) -> None:
+    """Learns whose log disk has filled since the last poll, without waiting for a slow rewriter."""
     links = {server: link for server in servers if (link := server.link)}
     if len(links) > 1:
-        asking = [chores.create_task(s.attempt("ask", link.state())) for s, link in links.items()]
+        asking = [tasks.create_task(s.attempt("ask", link.state())) for s, link in links.items()]
         await asyncio.wait(asking, timeout=TICK_S)
 
 
 def _best_survivors(rack: Rack, servers: Sequence[Server]) -> list[str]:
-    """The best of them. One that is drained, or cannot write its log, is better than none."""
+    """Those that should take shards. One that is drained or cannot log is better than none."""
     servers = [server for server in servers if runs_every_chain(rack, server)] or servers
     servers = [server for server in servers if server.name not in rack.state.drained] or servers
     return preferring_loggers(servers)
 
 
-async def _steer(rack: Rack) -> None:
+async def _reassign(
+    rack: Rack, shards: Collection[int], survivors: Sequence[str], fence: Sequence[str] = ()
+) -> None:
+    """Gives shards to the survivors without their state, and shuts out the rewriters in `fence`."""
+    state = rack.state
+    kept = [None if shard in shards else owner for shard, owner in enumerate(state.owners)]
+    owners = tuple(shard_assignment.filled(kept, survivors))
+    new = replace(state, owners=owners, fenced=(*state.fenced, *fence), epoch=state.epoch + 1)
+    rack.state_manager.commit_later(lambda _: new)
     try:
-        await rack.steer(fencing=True)
+        await reconciler.steer(rack, fencing=True)
     except ChainfoldError as error:
         rack.report("repair", error)
     rack.dirty.set()
 
 
-async def _hand_on(rack: Rack, shards: Sequence[int], survivors: Sequence[str]) -> None:
-    """Their owner has refused these shards, so they have no state to lose."""
-
-    def handed_on(state: RackState) -> RackState:
-        owners = [None if n in shards else owner for n, owner in enumerate(state.owners)]
-        return state._replace(
-            owners=tuple(shard_assignment.filled(owners, survivors)), epoch=state.epoch + 1
-        )
-
-    rack.state_manager.commit_later(handed_on)
-    await _steer(rack)
-    rack.note(f"{len(shards)} shards that their owner refused went to {', '.join(survivors)}")
-
-
 async def _fail_over(
-    rack: Rack, dead: Sequence[Server], survivors: Sequence[str], chores: asyncio.TaskGroup
+    rack: Rack, dead: Sequence[Server], survivors: Sequence[str], tasks: asyncio.TaskGroup
 ) -> None:
     names = [server.name for server in dead]
-    lost = sum(owner in names for owner in rack.state.owners)
-
-    def without_them(state: RackState) -> RackState:
-        owners = shard_assignment.filled(
-            [None if owner in names else owner for owner in state.owners], survivors
-        )
-        return state._replace(
-            owners=tuple(owners), fenced=(*state.fenced, *names), epoch=state.epoch + 1
-        )
-
+    lost = [shard for shard, owner in enumerate(rack.state.owners) if owner in names]
     for server in dead:
         server.hang_up()
-        server.failures += [time.monotonic()] * bool(lost)
-    rack.state_manager.commit_later(without_them)
-    await _steer(rack)
-    rack.failovers += bool(lost)
-    rack.note(
-        f"{', '.join(names)} went out of service"
-        + f"; {lost} shards went to {', '.join(survivors)}" * bool(lost)
-    )
-    if lost and any(tenant.build.pools for tenant in rack.live):
-        chores.create_task(_rest(rack, dead, survivors))
+        if lost:
+            server.failures.append(time.monotonic())
+    await _reassign(rack, lost, survivors, fence=names)
+    event = f"{', '.join(names)} went out of service"
+    if lost:
+        rack.failovers += 1
+        event += f"; {len(lost)} shards went to {', '.join(survivors)}"
+        if any(tenant.build.pools for tenant in rack.live):
+            tasks.create_task(_hold_down_ports(rack, dead, survivors))
+    rack.note(event)
 
 
-async def _rest(rack: Rack, dead: Sequence[Server], survivors: Sequence[str]) -> None:
-    """For the ports that the heirs were not given with their shards, as when a rewriter is of an
-    earlier release. It comes afterwards, since reading logs takes longer than subscribers should wait."""
+async def _hold_down_ports(rack: Rack, dead: Sequence[Server], survivors: Sequence[str]) -> None:
+    """Holds down the ports that the dead rewriters' logs show in use.
+
+    This covers ports that the survivors did not get with the shards, as from an earlier release. It
+    follows the failover, since reading logs takes longer than subscribers should wait.
+    """
     ports = await cluster.ports_in_logs(
         dead, [rack.servers[n] for n in survivors if n in rack.servers]
     )
@@ -158,19 +138,19 @@ async def _rest(rack: Rack, dead: Sequence[Server], survivors: Sequence[str]) ->
 
 
 async def readmit(rack: Rack) -> None:
-    """They lose their old shards first."""
+    """Lets fenced rewriters back in once they have stayed healthy for long enough."""
     now = time.monotonic()
-    well = [
-        n
-        for n, s in rack.servers.items()
-        if n in rack.state.fenced and has_earned_trust(s, now) and is_ready(rack, s)
+    healthy = [
+        name
+        for name, server in rack.servers.items()
+        if name in rack.state.fenced and _is_stable(server, now) and is_ready(rack, server)
     ]
-    if well:
-        await rack.converge()
+    if healthy:
+        await reconciler.converge(rack)  # This takes their old shards away while the fence holds.
         rack.state_manager.commit_later(
-            lambda s: s._replace(fenced=tuple(name for name in s.fenced if name not in well))
+            lambda s: replace(s, fenced=tuple(name for name in s.fenced if name not in healthy))
         )
-        await rack.steer()
-        rack.note(f"{', '.join(well)} joined")
-        # The cache may still drop the flows that they sent before the fence. No shard moves yet.
+        await reconciler.steer(rack)
+        rack.note(f"{', '.join(healthy)} joined")
+        # The switch's flow cache may still drop their frames, so no shard moves until it settles.
         await rack.switch().driver.settle()

@@ -1,7 +1,6 @@
-"""What is left to promise, once each chain's share of flows and of entries is set aside.
+"""How much room is left once each chain's quota of flows and of entries is set aside.
 
-The rewriters themselves keep a share of flows from other chains. Here it is only checked that a share
-can be kept when it is given.
+The rewriters enforce a quota of flows. This only checks that a quota can be honoured when it is given.
 """
 
 import asyncio
@@ -15,16 +14,18 @@ from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.client import State
 from chainfold.controller.store.state import Quota
 
-# A core's two stores, each of the same size, in the order in which a rewriter reports them.
+# A core's two stores, which have the same size, in the order in which a rewriter reports them.
 _FLOWS, _RECORDS = 0, 1
 
 
-def _share_of(rack: Rack, name: str) -> Quota:
+def _quota_of(rack: Rack, name: str) -> Quota:
     chain = rack.state.chains.get(name)
     return chain.live.version.share if chain else Quota()
 
 
-def _free_on_cores(rack: Rack, state: State, but: str, stores: Sequence[int]) -> Iterator[int]:
+def _free_on_cores(
+    rack: Rack, state: State, excluding: str, stores: Sequence[int]
+) -> Iterator[int]:
     # A rewriter of an earlier release does not say what each chain holds.
     held = {p["name"]: p["held"] for p in state["programs"] if p["active"] and "held" in p}
     for number, core in enumerate(state["cores"]):
@@ -33,18 +34,20 @@ def _free_on_cores(rack: Rack, state: State, but: str, stores: Sequence[int]) ->
             free = state["room"] - (in_use[store] if held else 0)
             for name in rack.state.chains:
                 own = held[name][number][store] if name in held else 0
-                if name == but:
+                if name == excluding:
                     free += own
                 else:
-                    free -= max(0, (_share_of(rack, name).flows or 0) - own)
+                    free -= max(0, (_quota_of(rack, name).flows or 0) - own)
             yield max(0, free)
 
 
-def free_flows(rack: Rack, but: str = "", stores: Sequence[int] = (_FLOWS, _RECORDS)) -> int | None:
-    """On the fullest core: the room that no chain `but` one holds or has been promised."""
-    states = (link.last for s in rack.servers.values() if (link := s.link) and link.last)
+def free_flows(
+    rack: Rack, excluding: str = "", stores: Sequence[int] = (_FLOWS, _RECORDS)
+) -> int | None:
+    """The room on the fullest core that no chain holds or has reserved, `excluding` one."""
+    states = (link.last for link in rack.links.values() if link.last)
     return min(
-        (free for state in states for free in _free_on_cores(rack, state, but, stores)),
+        (free for state in states for free in _free_on_cores(rack, state, excluding, stores)),
         default=None,
     )
 
@@ -55,53 +58,52 @@ def _stores_of(build: Build) -> list[int]:
     return [_FLOWS, _RECORDS] if build.state_tables > len(build.pools) else [_RECORDS]
 
 
-async def check_flows(rack: Rack, tenant: Tenant, share: Quota) -> None:
-    """A chain keeps the share that it has, however full the rewriters are."""
-    if not share.flows or share.flows <= (_share_of(rack, tenant.name).flows or 0):
+async def check_flows(rack: Rack, tenant: Tenant, quota: Quota) -> None:
+    """A chain keeps the quota that it has, however full the rewriters are."""
+    if not quota.flows or quota.flows <= (_quota_of(rack, tenant.name).flows or 0):
         return
-    links = [server.link for server in rack.servers.values() if server.link]
-    await asyncio.gather(*(link.state() for link in links), return_exceptions=True)
+    await asyncio.gather(*(link.state() for link in rack.links.values()), return_exceptions=True)
     free = free_flows(rack, tenant.name, _stores_of(tenant.build))
-    if free is not None and share.flows > free:
+    if free is not None and quota.flows > free:
         cause = f"only {free:,} flows on each core are not held by other chains or promised to them"
         remedy = "lower --flows, or give the other chains smaller shares and let their flows end"
         raise Conflict(None, cause, remedy)
 
 
 def _unused_entries(rack: Rack, tenant: Tenant) -> int:
-    return max(0, (_share_of(rack, tenant.name).entries or 0) - len(tenant.build.rows))
+    return max(0, (_quota_of(rack, tenant.name).entries or 0) - len(tenant.build.rows))
 
 
-def promised_entries(rack: Rack, but: str = "") -> int:
-    """Entries that other chains' shares keep for them, beyond those that they have."""
-    return sum(_unused_entries(rack, tenant) for tenant in rack.live if tenant.name != but)
+def reserved_entries(rack: Rack, excluding: str = "") -> int:
+    """The entries that chains' quotas reserve and that they do not use yet."""
+    return sum(_unused_entries(rack, tenant) for tenant in rack.live if tenant.name != excluding)
 
 
 def _room_to_grow(rack: Rack, tenant: Tenant, unused: int) -> Counter[Any]:
-    """The unused part of a share could go to any one of the chain's lists of rules or routes."""
+    """The unused part of a quota could go to any one of the chain's lists of rules or routes."""
     layout = rack.switch().layout
     lists = (table for table, _, kind in tenant.build.tables if kind in ("acl", "route"))
     return Counter({layout.table_at(table, tenant.allocation): unused for table in lists})
 
 
-def promised_by_table(rack: Rack, but: str) -> Counter[Any]:
-    """As `promised_entries`, for a switch whose tables each have a size of their own."""
+def reserved_by_table(rack: Rack, excluding: str) -> Counter[Any]:
+    """As `reserved_entries`, for a switch whose tables each have a size of their own."""
     kept = Counter[Any]()
     for tenant in rack.live:
-        if tenant.name != but:
+        if tenant.name != excluding:
             kept += _room_to_grow(rack, tenant, _unused_entries(rack, tenant))
     return kept
 
 
-def check_entries(rack: Rack, tenant: Tenant, share: Quota, taken: Counter[Any]) -> None:
-    """That a new share is there to be promised. `taken` is what other chains have or are promised."""
-    if not share.entries or share.entries <= (_share_of(rack, tenant.name).entries or 0):
+def check_entries(rack: Rack, tenant: Tenant, quota: Quota, taken: Counter[Any]) -> None:
+    """Checks that a raised quota fits. `taken` is what other chains hold or have reserved."""
+    if not quota.entries or quota.entries <= (_quota_of(rack, tenant.name).entries or 0):
         return
     layout, sizes = rack.switch().layout, rack.switch().sizes
     own = Counter(layout.table_at(key[0], tenant.allocation) for key, _, _ in tenant.build.rows)
-    unused = share.entries - len(tenant.build.rows)
+    unused = quota.entries - len(tenant.build.rows)
     for table in _room_to_grow(rack, tenant, unused):
         if table in sizes and own[table] + unused > (free := sizes[table] - taken[table]):
-            most = share.entries - (own[table] + unused - free)
+            most = quota.entries - (own[table] + unused - free)
             cause = f"the switch's tables have room for a share of {max(0, most):,} entries"
             raise Conflict(None, cause, "lower --entries")

@@ -6,23 +6,25 @@ owner. From then until the old one lets go, either would translate a known flow 
 
 import asyncio
 import time
+from dataclasses import replace
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.errors import Conflict
-from chainfold.controller.rack import spare_logs
-from chainfold.controller.rack.failover import TICK_S, is_ready, runs_every_chain
-from chainfold.controller.rack.model import SETTLE_S, Rack
+from chainfold.controller.rack import reconciler, spare_logs
+from chainfold.controller.rack.failover import TICK_S
+from chainfold.controller.rack.model import Rack
+from chainfold.controller.rack.ownership import is_ready, runs_every_chain
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server, preferring_loggers
 from chainfold.controller.store.state import RackState
 
-AT_ONCE = 8
+_SHARDS_AT_ONCE = 8
 _RETURN_S = 5
 
 
-def members(rack: Rack) -> list[str]:
-    """Those that should have shards."""
+def _eligible(rack: Rack) -> list[str]:
+    """The rewriters that should have shards."""
     state, now = rack.state, time.monotonic()
     return [
         name
@@ -36,16 +38,15 @@ def members(rack: Rack) -> list[str]:
 
 
 def next_move(rack: Rack) -> Move | None:
-    """One that cannot write its log keeps the shards that it has, and gains some only as a last resort."""
-    wanted = members(rack)
+    """A rewriter that cannot write its log keeps its shards, and gains more only as a last resort."""
+    wanted = _eligible(rack)
     if rack.stopping or not wanted or not rack.switch().can_steer:
         return None
     takers = preferring_loggers(rack.servers[name] for name in wanted)
     moves: dict[tuple[str, str], list[int]] = {}
     owners = rack.state.owners
-    for shard, (source, target) in enumerate(
-        zip(owners, shard_assignment.evened(owners, takers), strict=True)
-    ):
+    evened = shard_assignment.evened(owners, takers)
+    for shard, (source, target) in enumerate(zip(owners, evened, strict=True)):
         if not source or not target or source == target:
             continue
         giver, taker = rack.servers[source], rack.servers[target]
@@ -53,16 +54,15 @@ def next_move(rack: Rack) -> Move | None:
             continue
         if is_ready(rack, giver) and runs_every_chain(rack, taker):
             moves.setdefault((source, target), []).append(shard)
-    return next((Move(tuple(shards[:AT_ONCE]), *ends) for ends, shards in moves.items()), None)
-
-
-async def make(rack: Rack, move: Move) -> None:
-    """Call it after `converge`. If it fails, the shards stay where they were."""
-    source, target, epoch = (
-        rack.servers[move.source].link,
-        rack.servers[move.target].link,
-        rack.state.epoch,
+    return next(
+        (Move(tuple(shards[:_SHARDS_AT_ONCE]), *ends) for ends, shards in moves.items()), None
     )
+
+
+async def move_shards(rack: Rack, move: Move) -> None:
+    """Call it after `converge`. If it fails, the shards stay where they were."""
+    ends = rack.servers[move.source], rack.servers[move.target]
+    source, target, epoch = ends[0].link, ends[1].link, rack.state.epoch
 
     def moved(state: RackState) -> RackState:
         if state.epoch != epoch:
@@ -72,17 +72,16 @@ async def make(rack: Rack, move: Move) -> None:
         owners = (
             move.target if n in move.shards else owner for n, owner in enumerate(state.owners)
         )
-        return state._replace(owners=tuple(owners))
+        return replace(state, owners=tuple(owners))
 
     if not (source and target):
         raise Conflict(
             None, f"{move.source} or {move.target} does not answer", "check that both run"
         )
-    ends = rack.servers[move.source], rack.servers[move.target]
     rack.move = move
     try:
-        rack.enter(f"moving shards from {move.source} to {move.target}")
-        await rack.steer()
+        rack.step = f"moving shards from {move.source} to {move.target}"
+        await reconciler.steer(rack)
         cluster.require_roles(ends, rack.state, move)
         await target.adopt(await source.export(move.shards))
         if (ends[0].link, ends[1].link) != (source, target):
@@ -90,27 +89,25 @@ async def make(rack: Rack, move: Move) -> None:
             raise Conflict(None, cause, "they will be moved again")
         await rack.commit(moved)
     except ChainfoldError:
-        rack.move = None
-        gaining, losing = cluster.reassignments(ends, rack.state, None)
-        await cluster.together(gaining + losing)
+        await reconciler.cancel_move(rack, ends)
         raise
     finally:
         rack.move = None
-        rack.enter("")
-    await rack.steer(letting_go=False)
-    # Between two calls, so that no failover waits for the switch's cache and queues.
+        rack.step = ""
+    await reconciler.steer(rack, release=False)
+    # This wait is outside `steer`, so that no failover waits for the switch's cache and queues.
     await rack.switch().driver.settle()
-    await asyncio.sleep(SETTLE_S)
-    await rack.steer()
+    await asyncio.sleep(reconciler.SETTLE_S)
+    await reconciler.steer(rack)
     rack.moved += len(move.shards)
 
 
 async def _await_return(rack: Rack, server: Server) -> None:
-    """Just after a restart it may show as well, and yet be fenced for the gap in its pulse."""
+    """Waits for a restarted rewriter. It may look healthy, and still be fenced for its silence."""
     deadline = time.monotonic() + _RETURN_S
     while (now := time.monotonic()) < deadline:
-        is_well = server.vitals.alive_for(now) >= 0 and is_ready(rack, server)
-        if is_well and server.name not in rack.state.fenced:
+        is_healthy = server.vitals.alive_for(now) >= 0 and is_ready(rack, server)
+        if is_healthy and server.name not in rack.state.fenced:
             return
         await asyncio.sleep(TICK_S)
 
@@ -121,28 +118,26 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
         await _await_return(rack, rack.servers[name])
     async with rack.change_lock:
         before = rack.state.drained
-        await rack.converge()
+        await reconciler.converge(rack)
         if drained and not rack.switch().can_steer:
             cause = "no shard can move, since the switch's P4 program has other tables for them"
             raise Conflict(None, cause, "run `chainfold rebuild --disruptive` first")
-        if drained and name in rack.state.owners and not set(members(rack)) - {name}:
-            raise Conflict(
-                None,
-                f"no other rewriter can take the shards of {name}",
-                "start or undrain one first",
-            )
+        if drained and name in rack.state.owners and not set(_eligible(rack)) - {name}:
+            cause = f"no other rewriter can take the shards of {name}"
+            raise Conflict(None, cause, "start or undrain one first")
         others = tuple(other for other in before if other != name)
-        await rack.commit(lambda state: state._replace(drained=others + (name,) * drained))
+        after = (*others, name) if drained else others
+        await rack.commit(lambda state: replace(state, drained=after))
         try:
             while move := next_move(rack):
-                await make(rack, move)
+                await move_shards(rack, move)
             if rack.stopping:
                 raise Conflict(None, "the controller is stopping", "try again once it is back")
             if drained and name in rack.state.owners:
                 raise rack.servers[name].trouble()
         except ChainfoldError:
-            await rack.commit(lambda state: state._replace(drained=before), force=True)
+            await rack.commit(lambda state: replace(state, drained=before), force=True)
             raise
         if drained:
-            await spare_logs.secure(rack, rack.servers[name])
+            await spare_logs.await_safe(rack, rack.servers[name])
         rack.note(f"{name} is {'drained' if drained else 'no longer drained'}")

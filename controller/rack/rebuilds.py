@@ -6,7 +6,6 @@ that way, the stale build goes on running, `Rack.obstacles` says why, and it is 
 
 import asyncio
 import time
-import traceback
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,9 +18,9 @@ from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Version
 from chainfold.controller.switch.driver import Superseded
 
-_TURN_S = 0.25
+_POLL_S = 0.25
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 2, 600
-_LOOK_AT_DISK_S = 30
+_CHECK_INSTALLED_S = 30
 
 
 class _Failure(NamedTuple):
@@ -31,9 +30,9 @@ class _Failure(NamedTuple):
 
 
 class Rebuilder:
-    def __init__(self, rack: Rack, changer: ChangeManager, cache: BuildCache) -> None:
+    def __init__(self, rack: Rack, changes: ChangeManager, cache: BuildCache) -> None:
         self._rack = rack
-        self._changer = changer
+        self._changes = changes
         self._cache = cache
         self._failures: dict[str, _Failure] = {}
 
@@ -50,13 +49,13 @@ class Rebuilder:
             fallbacks = await self._prepare_fallbacks()
             waiting = [chain.live.version for n, chain in rack.state.chains.items() if n in stale]
             self._cache.keep_only([*waiting, *fallbacks])
-            await asyncio.sleep(_TURN_S)
+            await asyncio.sleep(_POLL_S)
 
-    async def watch_disk(self) -> None:
+    async def watch_installed(self) -> None:
         """An upgrade of the package restarts nothing, so say when one is waiting for a restart."""
         rack = self._rack
         while True:
-            await asyncio.sleep(_LOOK_AT_DISK_S)
+            await asyncio.sleep(_CHECK_INSTALLED_S)
             options = recipes.options_for(rack.file.switch)
             try:
                 await asyncio.to_thread(recipes.require_installed, rack.recipe, options)
@@ -85,22 +84,22 @@ class Rebuilder:
     async def _rebuild(self, name: str) -> None:
         rack, circumstances = self._rack, self._circumstances()
         try:
-            await self._changer.rebuild(name, ApplyOptions())
+            await self._changes.rebuild(name, ApplyOptions())
             return
         except Superseded:
             raise
         except NeedsDisruption as error:
-            command = "chainfold rebuild --disruptive" + f" --name {name}" * (name != "default")
+            command = "chainfold rebuild --disruptive"
+            if name != "default":
+                command += f" --name {name}"
             obstacle = ChainfoldError(None, error.cause, f"run `{command}` when traffic can stop")
         except Unbuildable as error:
             obstacle = error
         except ChainfoldError as error:
             remedy = f"{error.remedy}; the controller will try again"
             obstacle = ChainfoldError(error.place, error.cause, remedy)
-        except Exception as error:  # A fault in one rebuild must not end the controller.
-            traceback.print_exc()
-            rack.staged = None
-            rack.dirty.set()
+        except Exception as error:
+            rack.recover_from_bug()
             obstacle = ChainfoldError(None, f"the controller failed: {error!r}", "please report it")
         last = self._failures.get(name)
         wait_s = min(2 * last.wait_s, _LONGEST_WAIT_S) if last else _FIRST_WAIT_S

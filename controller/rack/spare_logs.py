@@ -13,7 +13,7 @@ from chainfold.controller.rack.model import Rack
 from chainfold.controller.rewriter.client import Rewriter
 from chainfold.controller.rewriter.server import Server
 
-_TURN_S = 1
+_POLL_S = 1
 _TRIES, _PAUSE_S = 25, 0.2
 _CROWDED_BYTES = 16 << 20  # A quarter of what a spare folder may hold.
 
@@ -21,25 +21,25 @@ _CROWDED_BYTES = 16 << 20  # A quarter of what a spare folder may hold.
 async def watch(rack: Rack) -> None:
     topics: set[str] = set()
     while True:
-        await asyncio.sleep(_TURN_S)
-        ailing = {f"log {name}": s for name, s in rack.servers.items() if s.log_error}
-        for topic in topics - ailing.keys():
+        await asyncio.sleep(_POLL_S)
+        failing = {f"log {name}": s for name, s in rack.servers.items() if s.log_error}
+        for topic in topics - failing.keys():
             rack.report(topic, None)
-        topics = set(ailing)
-        for topic, server in ailing.items():
+        topics = set(failing)
+        for topic, server in failing.items():
             cause = f"{server.name} cannot write its log: {server.log_error}"
             try:
-                keeper = await _copy(rack, server)
+                backup = await _copy(rack, server)
                 advice = (
-                    f"its entries are being copied to {keeper}; "
+                    f"its entries are being copied to {backup}; "
                     f"make room, or run `chainfold drain {server.name}` before you stop it"
                 )
             except ChainfoldError as error:
-                advice = _stay_advice(error)
+                advice = _unsafe_log_advice(error)
             rack.report(topic, f"{cause}; {advice}")
 
 
-async def secure(rack: Rack, server: Server) -> None:
+async def await_safe(rack: Rack, server: Server) -> None:
     """Returns once all that a drained rewriter has logged is on some disk."""
     if not (link := server.link):
         return
@@ -56,10 +56,10 @@ async def secure(rack: Rack, server: Server) -> None:
         raise ChainfoldError(None, "its spare folder takes no more", "")
     except ChainfoldError as error:
         cause = f"{server.name} has no shards left, but its log is not safe"
-        raise Conflict(None, cause, _stay_advice(error)) from None
+        raise Conflict(None, cause, _unsafe_log_advice(error)) from None
 
 
-def _stay_advice(error: ChainfoldError) -> str:
+def _unsafe_log_advice(error: ChainfoldError) -> str:
     return (
         f"its entries are only in its memory, since {error.cause}; "
         "make room before you stop it or its server"
@@ -69,13 +69,13 @@ def _stay_advice(error: ChainfoldError) -> str:
 async def _copy(rack: Rack, server: Server) -> str:
     """Returns the name of the rewriter that has the copies."""
     async with server.copying:
-        able = [s for s in rack.servers.values() if s is not server and _can_keep(s)]
+        candidates = [s for s in rack.servers.values() if s is not server and _can_take_copies(s)]
         # One whose logs the controller can read comes first, so that `whois` finds the copies.
-        keeper = min(able, key=lambda s: not s.member.logs, default=None)
-        source, target = server.link, keeper.link if keeper else None
+        backup = min(candidates, key=lambda s: not s.member.logs, default=None)
+        source, target = server.link, backup.link if backup else None
         if not source:
             raise server.trouble()
-        if not (keeper and target):
+        if not (backup and target):
             raise ChainfoldError(None, "no other rewriter can store them", "")
         files = await _spare_files(source)
         is_crowded = sum(files.values()) > _CROWDED_BYTES
@@ -87,16 +87,16 @@ async def _copy(rack: Rack, server: Server) -> str:
                 server.copied[name] = len(text)
             if is_crowded:
                 await source.command(f"drop {server.copied.get(name, 0)}", name.encode())
-        return keeper.name
+        return backup.name
 
 
-def _can_keep(server: Server) -> bool:
+def _can_take_copies(server: Server) -> bool:
     link = server.link
     return bool(link and link.last and link.last["log"]) and not server.log_error
 
 
 async def _spare_files(link: Rewriter) -> dict[str, int]:
-    """Their sizes, by name."""
+    """The size of each file in a rewriter's spare folder, by name."""
     try:
         return {item["name"]: item["size"] for item in (await link.command("spare"))["found"]}
     except ChainfoldError as error:

@@ -32,13 +32,13 @@ async def open_chains(rack: Rack) -> None:
                 if found and is_live:
                     rack.builds[version.build] = found.build
             history.append(version)
-        live = chain.live._replace(version=history[-1])
-        chains[name] = chain._replace(live=live, history=tuple(history))
+        live = replace(chain.live, version=history[-1])
+        chains[name] = replace(chain, live=live, history=tuple(history))
         if live.version.build not in rack.builds:
             bundle = await stored_sources(rack.store, live.version) or Bundle("", ())
             ports = live.version.names or tuple(map(str, live.version.ports))
             rack.lost[live] = Build.lost(live.version.build, bundle, ports)
-    await rack.commit(lambda state: state._replace(chains=chains), added, force=True)
+    await rack.commit(lambda state: replace(state, chains=chains), added, force=True)
 
 
 async def recognise_running(rack: Rack, tables: Tables) -> None:
@@ -52,8 +52,8 @@ async def recognise_running(rack: Rack, tables: Tables) -> None:
     added = {}
     for tenant in rack.live:
         if tenant.build.is_outline and tenant.build.target == "p4":
-            gates = tables.layout.gates(tenant.build, tenant.allocation)
-            if gates.items() <= tables.held.items() and (old := rack.builds.get(tenant.build.id)):
+            ingress = tables.layout.gates(tenant.build, tenant.allocation)
+            if ingress.items() <= tables.held.items() and (old := rack.builds.get(tenant.build.id)):
                 build = rack.builds[old.id] = replace(old, also_runs_on=rack.recipe.pipeline)
                 added[build.id] = await asyncio.to_thread(build.encoded)
     if added:
@@ -63,6 +63,6 @@ async def recognise_running(rack: Rack, tables: Tables) -> None:
 def _completed(version: Version, build: Build) -> Version:
     """A state of format 1 has a version's sources and options only in its build."""
     keep_rules = version.keep_rules if version.sources else bool(build.counted)
-    return version._replace(
-        sources=sources_name(build.sources), keep_rules=keep_rules, names=build.ports
+    return replace(
+        version, sources=sources_name(build.sources), keep_rules=keep_rules, names=build.ports
     )

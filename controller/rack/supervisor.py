@@ -8,7 +8,14 @@ from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.build.build import Recipe
 from chainfold.controller.config.rackfile import RackFile
 from chainfold.controller.errors import Conflict
-from chainfold.controller.rack import connect, failover, rebalance, safety, spare_logs
+from chainfold.controller.rack import (
+    connect,
+    failover,
+    ownership,
+    rebalance,
+    reconciler,
+    spare_logs,
+)
 from chainfold.controller.rack.build_cache import Unbuildable
 from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.health import sensors
@@ -19,10 +26,10 @@ from chainfold.controller.rewriter.server import Server
 from chainfold.controller.switch.driver import Superseded
 from chainfold.controller.switch.shadow import Tables
 
-_PING_S, _RETRY_S, _TURN_S = 0.5, 0.2, 0.25
-# Audits are at least so long apart, and so many times as long as a reading takes.
-_AUDIT_S, _AUDIT_SHARE = 1.0, 20
-_REST_S = 5  # After a move that failed.
+_PING_S, _RETRY_S, _POLL_S = 0.5, 0.2, 0.25
+# Audits of the switch are at least 1 s apart, and take at most a twentieth of the time.
+_AUDIT_S, _AUDIT_FACTOR = 1.0, 20
+_MOVE_BACKOFF_S = 5  # After a move that failed.
 _AT_DEADLINE = ApplyOptions(disruptive=True, automatic=True)  # Such a rollback is never refused.
 _OTHER_PROGRAM = ChainfoldError(
     None,
@@ -32,19 +39,19 @@ _OTHER_PROGRAM = ChainfoldError(
 
 
 class Supervisor:
-    def __init__(self, rack: Rack, changer: ChangeManager, tasks: asyncio.TaskGroup) -> None:
+    def __init__(self, rack: Rack, changes: ChangeManager, tasks: asyncio.TaskGroup) -> None:
         self._rack = rack
-        self._changer = changer
+        self._changes = changes
         self._tasks = tasks
-        self._attending: dict[str, asyncio.Task[None]] = {}
+        self._connections: dict[str, asyncio.Task[None]] = {}
         self._audited = self._next_move = 0.0
 
     def start(self) -> None:
-        self._follow_members()
-        self._holding = self._tasks.create_task(self._hold_switch())
+        self._connect_rewriters()
+        self._switch_task = self._tasks.create_task(self._keep_switch_connected())
         for work in (
             self._reconcile_loop(),
-            self._end_trials(),
+            self._undo_unconfirmed(),
             self._rack.state_manager.run(),
             sensors.watch(self._rack),
             spare_logs.watch(self._rack),
@@ -52,16 +59,16 @@ class Supervisor:
         ):
             self._tasks.create_task(work)
 
-    def _follow_members(self) -> None:
+    def _connect_rewriters(self) -> None:
         rack = self._rack
         for name in [n for n, s in rack.servers.items() if rack.file.rewriters.get(n) != s.member]:
             del rack.servers[name]
-            self._attending.pop(name).cancel()
+            self._connections.pop(name).cancel()
         for name, member in rack.file.rewriters.items():
             if name not in rack.servers:
                 server = rack.servers[name] = Server(name, member)
                 work = server.stay_connected(rack.file.identity, rack.state.term, rack.dirty.set)
-                self._attending[name] = self._tasks.create_task(work)
+                self._connections[name] = self._tasks.create_task(work)
 
     async def reload(self, file: RackFile, recipe: Recipe) -> None:
         rack, place = self._rack, Place(str(file.path))
@@ -75,22 +82,22 @@ class Supervisor:
             # Only the compiler reads `exact`. Any other change needs a new connection.
             before = rack.file.switch._replace(exact=file.switch.exact), rack.recipe.pipeline
             if (file.switch, recipe.pipeline) != before:
-                self._holding.cancel()
-                await asyncio.wait([self._holding])
-                self._holding = self._tasks.create_task(self._hold_switch())
+                self._switch_task.cancel()
+                await asyncio.wait([self._switch_task])
+                self._switch_task = self._tasks.create_task(self._keep_switch_connected())
             rack.file, rack.recipe = file, recipe
-            self._follow_members()
+            self._connect_rewriters()
             rack.dirty.set()
         rack.report("reload", None)
         rack.note("the rack file has been read again")
 
-    async def _hold_switch(self) -> None:
+    async def _keep_switch_connected(self) -> None:
         rack = self._rack
         while True:
             try:
                 async with connect.connected(rack.file, rack.state.term) as driver:
                     tables = Tables(driver, rack.file.switch.entries)
-                    await safety.inspect(rack, tables)
+                    await reconciler.inspect_switch(rack, tables)
                     await tables.read()
                     await recognise_running(rack, tables)
                     tables.sizes = await driver.sizes({})
@@ -99,7 +106,7 @@ class Supervisor:
                     rack.dirty.set()
                     while True:
                         await asyncio.sleep(_PING_S)
-                        await safety.inspect(rack, tables)
+                        await reconciler.inspect_switch(rack, tables)
             except Superseded:
                 raise
             except ChainfoldError as error:
@@ -113,24 +120,24 @@ class Supervisor:
         await self._await_rewriters()
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(rack.dirty.wait(), _TURN_S)
+                await asyncio.wait_for(rack.dirty.wait(), _POLL_S)
             try:
                 async with rack.change_lock:
-                    await self._turn()
+                    await self._reconcile()
             except Superseded:
                 raise
             except ChainfoldError as error:
                 rack.report("repair", error)
-                rack.enter("")
-                await asyncio.sleep(_TURN_S)
+                rack.step = ""
+                await asyncio.sleep(_POLL_S)
 
     async def _await_rewriters(self) -> None:
-        """Briefly, so that the first repair knows what they hold."""
-        deadline = time.monotonic() + 2 * _TURN_S
-        while time.monotonic() < deadline and not all(s.link for s in self._rack.servers.values()):
+        """Waits briefly for the rewriters, so that the first repair knows what they hold."""
+        deadline = time.monotonic() + 2 * _POLL_S
+        while time.monotonic() < deadline and len(self._rack.links) < len(self._rack.servers):
             await asyncio.sleep(failover.TICK_S)
 
-    async def _turn(self) -> None:
+    async def _reconcile(self) -> None:
         rack, now = self._rack, time.monotonic()
         dirty = rack.dirty.is_set() or "repair" in rack.problems
         rack.dirty.clear()
@@ -141,56 +148,54 @@ class Supervisor:
             await self._audit(tables)
             remedy = "restore the state, or apply a chain to replace them"
             raise Conflict(None, "the rack runs chains that are not in the state", remedy)
-        deaf = all(server.is_silent(now) for server in rack.servers.values()) and any(
-            s.link for s in rack.servers.values()
-        )
-        due = now - self._audited >= max(_AUDIT_S, 0 if deaf else _AUDIT_SHARE * tables.reading_s)
-        if strange := await self._audit(tables) if due else 0:
+        interval = max(_AUDIT_S, _AUDIT_FACTOR * tables.reading_s)
+        if rack.links and all(server.is_silent(now) for server in rack.servers.values()):
+            interval = _AUDIT_S  # The rewriters run but get no frames, so the switch is suspect.
+        due = now - self._audited >= interval
+        if due and (changed := await self._audit(tables)):
             rack.note(
-                f"{strange:,} of the switch's entries were not as they had been left; repairing"
+                f"{changed:,} of the switch's entries were not as they had been left; repairing"
             )
-            rack.repairs += strange
+            rack.repairs += changed
+            dirty = True
+        # A rewriter that has refused something is tried again only as often as the switch is audited.
         behind = any(
-            due if server.refusals else not failover.is_ready(rack, server)
+            due if server.refusals else not ownership.is_ready(rack, server)
             for server in rack.servers.values()
             if server.link
         )
-        if await rack.watch_gateways() or dirty or strange or behind:
-            await rack.converge()
+        if await reconciler.refresh_gateways(rack) or dirty or behind:
+            await reconciler.converge(rack)
         rack.report("repair", None)
         await failover.readmit(rack)
         if now >= self._next_move and (move := rebalance.next_move(rack)):
             try:
-                await rebalance.make(rack, move)
+                await rebalance.move_shards(rack, move)
                 rack.report("move", None)
                 rack.dirty.set()
             except ChainfoldError as error:
                 rack.report("move", error)
-                self._next_move = time.monotonic() + _REST_S
+                self._next_move = time.monotonic() + _MOVE_BACKOFF_S
 
     async def _audit(self, tables: Tables) -> int:
         """Returns how many of the switch's entries someone else has changed."""
         before, written = dict(tables.held), tables.written
         await tables.read()
         self._audited = time.monotonic()
-        if tables.written != written:  # By a failover, which is followed by a repair anyway.
-            return 0
-        if before == tables.held:
+        # If a failover wrote during the reading, a repair follows anyway.
+        if tables.written != written or before == tables.held:
             return 0
         return len({key for key, _ in before.items() ^ tables.held.items()})
 
-    async def _end_trials(self) -> None:
+    async def _undo_unconfirmed(self) -> None:
         rack = self._rack
         while True:
-            await asyncio.sleep(_TURN_S)
+            await asyncio.sleep(_POLL_S)
             for name in list(rack.state.chains):
-                if (
-                    (chain := rack.state.chains.get(name))
-                    and chain.trial
-                    and chain.trial.deadline <= rack.clock.now()
-                ):
+                chain = rack.state.chains.get(name)
+                if chain and chain.trial and chain.trial.deadline <= rack.clock.now():
                     try:
-                        await self._changer.roll_back(name, None, _AT_DEADLINE)
+                        await self._changes.roll_back(name, None, _AT_DEADLINE)
                         rack.note(f"the change of {name} was not confirmed in time, and is undone")
                     except Unbuildable as error:
                         cause = f"the change of {name} cannot be undone, since {error.cause}"
@@ -203,7 +208,7 @@ class Supervisor:
 
 
 def check_fits(rack: Rack, file: RackFile) -> None:
-    """That the rack file can carry the chains that are live."""
+    """Checks that the rack file can carry the chains that are live."""
     place = Place(str(file.path))
     for name, chain in rack.state.chains.items():
         shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
@@ -212,11 +217,8 @@ def check_fits(rack: Rack, file: RackFile) -> None:
             raise Conflict(place, cause, "put the 'target' back")
         wired = (at.port for at in chain.live.version.ports if not at.on_ring)
         if gone := [port for port in wired if port not in file.ports]:
-            raise Conflict(
-                place,
-                f"the chain {name} is on the port {gone[0]}, which is not here",
-                "put it back",
-            )
+            cause = f"the chain {name} is on the port {gone[0]}, which is not here"
+            raise Conflict(place, cause, "put it back")
         if any(at.vlan and len(file.ports[at.port]) > 1 for at in chain.live.version.ports):
             cause = f"the chain {name} is on a VLAN of a port that is now a list"
             raise Conflict(place, cause, "put that back")

@@ -1,4 +1,4 @@
-"""The store in etcd, through its JSON gateway. Whoever holds the leased `leader` key is in charge.
+"""The `Store` in etcd, through its JSON gateway. Whoever holds the leased `leader` key is in charge.
 
 A controller that cannot reach etcd can store nothing. It stays in charge of failovers and repairs all the
 same, where the rewriters and the switch would refuse it as soon as another had taken over.
@@ -16,11 +16,11 @@ import aiohttp
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Address, Identity
 
-LEASE_S, RENEW_S, LOOK_S = 3, 0.5, 0.2
-_PIECE = 1 << 19  # Bytes of a build in one value. A request may have 1.5 MiB.
+LEASE_S, RENEW_S, POLL_S = 3, 0.5, 0.2
+_PIECE_BYTES = 1 << 19  # Of a build in one value. etcd takes at most 1.5 MiB in a request.
 
 
-def _text(data: str | bytes) -> str:
+def _base64(data: str | bytes) -> str:
     return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
 
 
@@ -30,7 +30,7 @@ class EtcdStore:
         members: Sequence[Address],
         prefix: str,
         identity: Identity | None,
-        own: str,
+        own_name: str,
         fenced: bool = False,
     ) -> None:
         """`fenced` says that the switch refuses an older controller once it has met a newer one."""
@@ -38,7 +38,7 @@ class EtcdStore:
         self.leader: str | None = None
         self._members = [(member, member.client_context(identity)) for member in members]
         self._prefix = prefix
-        self._own = own
+        self._own_name = own_name
         self._lease = ""
         self._renewed = 0.0
 
@@ -58,15 +58,15 @@ class EtcdStore:
                     reason = answer["message"]
             except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
                 reason = str(error) or "it does not answer"
-            self._members.sort(key=lambda item: item[0] == member)
+            self._members.sort(key=lambda item: item[0] == member)  # Try it last from now on.
         raise ChainfoldError(
             None, f"the state cannot be kept in etcd: {reason}", "check that etcd runs and has room"
         )
 
     def _key(self, name: str) -> str:
-        return _text(self._prefix + name)
+        return _base64(self._prefix + name)
 
-    def _under(self, name: str) -> dict[str, str]:
+    def _key_range(self, name: str) -> dict[str, str]:
         return {"key": self._key(f"{name}/"), "range_end": self._key(f"{name}0")}
 
     async def _claim(self) -> bool:
@@ -79,7 +79,13 @@ class EtcdStore:
         claim = {
             "compare": [{"key": leader, "target": "CREATE", "create_revision": 0}],
             "success": [
-                {"request_put": {"key": leader, "value": _text(self._own), "lease": self._lease}}
+                {
+                    "request_put": {
+                        "key": leader,
+                        "value": _base64(self._own_name),
+                        "lease": self._lease,
+                    }
+                }
             ],
         }
         return bool((await self._call("kv/txn", claim, 1)).get("succeeded"))
@@ -88,7 +94,7 @@ class EtcdStore:
     async def in_charge(self) -> AsyncIterator[None]:
         async with aiohttp.ClientSession() as self._session:
             while not await self._claim():
-                await asyncio.sleep(LOOK_S)
+                await asyncio.sleep(POLL_S)
             self.leader = None
             try:
                 yield
@@ -103,7 +109,8 @@ class EtcdStore:
                 answer = await self._call("lease/keepalive", {"ID": self._lease}, 2 * RENEW_S)
                 if "result" in answer and not int(answer["result"].get("TTL", 0)):
                     return
-                self._renewed = asked if "result" in answer else self._renewed
+                if "result" in answer:
+                    self._renewed = asked
             await asyncio.sleep(RENEW_S)
 
     async def _values(self, request: dict[str, str]) -> bytes | None:
@@ -114,28 +121,27 @@ class EtcdStore:
         return await self._values({"key": self._key("state")})
 
     async def read(self, name: str) -> bytes | None:
-        return await self._values(self._under(f"builds/{name}"))
+        return await self._values(self._key_range(f"builds/{name}"))
 
     async def _write(self, kind: str, request: dict[str, str]) -> None:
         ours = {"key": self._key("leader"), "target": "LEASE", "lease": self._lease}
-        if not (await self._call("kv/txn", {"compare": [ours], "success": [{kind: request}]})).get(
-            "succeeded"
-        ):
-            raise ChainfoldError(
-                None, "this controller has lost its lease in etcd", "ask the one in charge"
-            )
+        answer = await self._call("kv/txn", {"compare": [ours], "success": [{kind: request}]})
+        if not answer.get("succeeded"):
+            cause = "this controller has lost its lease in etcd"
+            raise ChainfoldError(None, cause, "ask the one in charge")
 
     async def save(
         self, state: bytes, added: Mapping[str, bytes], removed: Collection[str]
     ) -> None:
         for name, data in added.items():
-            await self._write("request_delete_range", self._under(f"builds/{name}"))
-            for start in range(0, len(data), _PIECE):
+            await self._write("request_delete_range", self._key_range(f"builds/{name}"))
+            for start in range(0, len(data), _PIECE_BYTES):
                 key = self._key(f"builds/{name}/{start:010}")
                 await self._write(
-                    "request_put", {"key": key, "value": _text(data[start : start + _PIECE])}
+                    "request_put",
+                    {"key": key, "value": _base64(data[start : start + _PIECE_BYTES])},
                 )
-        await self._write("request_put", {"key": self._key("state"), "value": _text(state)})
+        await self._write("request_put", {"key": self._key("state"), "value": _base64(state)})
         with suppress(ChainfoldError):
             for name in removed:
-                await self._write("request_delete_range", self._under(f"builds/{name}"))
+                await self._write("request_delete_range", self._key_range(f"builds/{name}"))

@@ -2,23 +2,46 @@
 
 An operator's change is stored before it holds: see `commit`. A failover cannot wait for a disk, a lock or
 etcd, so it holds at once and is stored afterwards: see `commit_later`. If the controller dies in between, the
-next one learns of the failover from the rewriters, as `witnesses` describes.
+next one learns of the failover from the rewriters, in `ownership.recover_failover`.
 """
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import replace
+from typing import Protocol
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.store import state as states
 from chainfold.controller.store.clock import RackClock
-from chainfold.controller.store.sqlite import Store
 from chainfold.controller.store.state import RackState
 
 Change = Callable[[RackState], RackState]
-_TURN_S = 0.25
+_RETRY_S = 0.25
 _READING_S = 2  # How often the clock's reading is stored while a change awaits confirmation.
+
+
+class Store(Protocol):
+    """Keeps the state with its sources and builds, and says which controller may use them."""
+
+    leader: str | None  # While this controller waits: where the one in charge has its API.
+
+    def in_charge(self) -> AbstractAsyncContextManager[None]:
+        """Waits until no other controller is in charge. Call the other methods only within it."""
+
+    async def lost(self) -> None:
+        """Returns when this controller is no longer in charge."""
+
+    async def load(self) -> bytes | None: ...
+
+    async def read(self, name: str) -> bytes | None:
+        """A build, or a version's sources."""
+
+    async def save(
+        self, state: bytes, added: Mapping[str, bytes], removed: Collection[str]
+    ) -> None:
+        """The state and what is added are stored together, or the state stays as it was."""
 
 
 class StateManager:
@@ -33,18 +56,19 @@ class StateManager:
         self._must_save = False  # Even if the state is as it was last stored.
         self._unsaved: dict[str, bytes] = {}  # Builds and sources that the store has yet to take.
         self._saving = asyncio.Lock()
-        self._decided = asyncio.Event()
+        self._changed = asyncio.Event()
 
     def commit_later(self, change: Change) -> None:
         """The change holds at once. `run` stores it as soon as it can."""
         if (new := change(self.state)) != self.state:
             self.state = new
-            self._decided.set()
+            self._changed.set()
 
     async def commit(self, change: Change, added: Mapping[str, bytes], force: bool) -> None:
         """The change holds once it is stored, or with `force` even if the store fails.
 
-        If something is decided while the store is busy, `change` is called again on the result.
+        `added` are builds and sources to store with it. If `commit_later` is called while the store is
+        busy, `change` is called again on the result.
         """
         async with self._saving:
             before, new = self.state, change(self.state)
@@ -69,16 +93,16 @@ class StateManager:
                 added[name] = data
         if state != self._stored or added or self._must_save:
             self._must_save = True  # A write that fails may have been made all the same.
-            data = states.encoded(state._replace(clock=self.clock.reading()))
+            data = states.encoded(replace(state, clock=self.clock.reading()))
             await self._store.save(data, added, held - state.blobs)
             self._stored, self._stored_at, self._must_save = state, time.monotonic(), False
 
     async def run(self) -> None:
-        """Stores what was decided, and whatever could not be stored before."""
+        """Stores what `commit_later` changed, and whatever could not be stored before."""
         while True:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._decided.wait(), _TURN_S)
-            self._decided.clear()
+                await asyncio.wait_for(self._changed.wait(), _RETRY_S)
+            self._changed.clear()
             has_deadline = any(chain.trial for chain in self.state.chains.values())
             if has_deadline and time.monotonic() - self._stored_at >= _READING_S:
                 self._must_save = True

@@ -1,12 +1,12 @@
-"""Keeps the state with its sources and builds, and says which controller may use them. This one is in SQLite."""
+"""The `Store` in SQLite. Whoever holds the lock file is in charge."""
 
 import asyncio
 import fcntl
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from chainfold.common.errors import ChainfoldError, Place
 
@@ -14,36 +14,12 @@ T = TypeVar("T")
 _APPLICATION, _FORMAT = 0x43464C44, 1
 
 
-class Store(Protocol):
-    leader: str | None  # While this controller waits: where the one in charge has its API.
-
-    def in_charge(self) -> AbstractAsyncContextManager[None]:
-        """Waits until no other controller is. Only within it may the rest be called."""
-        ...
-
-    async def lost(self) -> None:
-        """Returns if it is in charge no longer."""
-        ...
-
-    async def load(self) -> bytes | None: ...
-
-    async def read(self, name: str) -> bytes | None:
-        """A build, or a version's sources."""
-        ...
-
-    async def save(
-        self, state: bytes, added: Mapping[str, bytes], removed: Collection[str]
-    ) -> None:
-        """The state and what is added are stored together, or the state stays as it was."""
-        ...
-
-
 class SqliteStore:
     leader: str | None = None
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
     @asynccontextmanager
     async def in_charge(self) -> AsyncIterator[None]:
@@ -88,7 +64,7 @@ class SqliteStore:
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
-            async with self._turn:
+            async with self._lock:
                 return await asyncio.to_thread(work)
         except sqlite3.Error as error:
             remedy = "check that the disk has room, and that the file is whole"

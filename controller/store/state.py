@@ -1,19 +1,24 @@
-"""All that a controller must remember. The switch and the rewriters are made to follow it."""
+"""All that a controller must remember. The switch and the rewriters are made to follow it.
 
-import json
-from types import UnionType
-from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
+The names of the fields are the keys of the stored JSON, so renaming one changes the format.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import msgspec
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.ir.plan import SHARDS
 
 FORMAT = 2
 HISTORY = 20  # Versions of each chain.
-RING = "ring/"  # Before the name of a port that leads to a worker. No port of a rack has a slash.
+RING = "ring/"  # Starts the name of a port that leads to a worker. No rack port has a slash.
 
 
-class Attachment(NamedTuple):
-    port: str  # By its name in the rack file.
+@dataclass(frozen=True)
+class Attachment:
+    port: str  # The rack port that a chain's port is on, by its name in the rack file.
     vlan: int = 0
 
     @property
@@ -24,14 +29,16 @@ class Attachment(NamedTuple):
         return f"{self.port}@{self.vlan}" if self.vlan else self.port
 
 
-class Quota(NamedTuple):
-    """The most that a chain may take. None is no limit."""
+@dataclass(frozen=True)
+class Quota:
+    """The most that a chain may take, which users know as its share. None is no limit."""
 
     entries: int | None = None
     flows: int | None = None  # On each core.
 
 
-class Version(NamedTuple):
+@dataclass(frozen=True)
+class Version:
     """What an operator applied. A rebuild gives it another `build`, and is no new version."""
 
     number: int
@@ -40,11 +47,11 @@ class Version(NamedTuple):
     note: str
     ports: tuple[Attachment, ...]  # For each of `names`.
     share: Quota
-    # A state of format 1 lacks the rest. `opening` takes it from the builds.
+    # A state of format 1 lacks the rest. `startup` takes it from the builds.
     sources: str = ""  # Their name in the store.
     keep_rules: bool = False
     names: tuple[str, ...] = ()  # The chain's ports.
-    # What it hands on to the next version: see `synthesizer.heritage`. None until it is rebuilt.
+    # Its NATs' history, which the next version is compiled against. None until it is rebuilt.
     heritage: str | None = None
 
     @property
@@ -56,8 +63,9 @@ class Version(NamedTuple):
         return mine == theirs
 
 
-class Deployment(NamedTuple):
-    """See `Allocation`."""
+@dataclass(frozen=True)
+class Deployment:
+    """A version, and where it runs. `Allocation` explains the other fields."""
 
     version: Version
     base: int
@@ -67,14 +75,16 @@ class Deployment(NamedTuple):
     generation: int
 
 
-class PendingConfirm(NamedTuple):
+@dataclass(frozen=True)
+class PendingConfirm:
     """A change that is undone unless it is confirmed."""
 
     deadline: float  # On the rack's clock.
     fallback: int  # A version's number, or 0 for no chain.
 
 
-class StoredChain(NamedTuple):
+@dataclass(frozen=True)
+class StoredChain:
     id: int  # Never used again, so that a new chain cannot meet a deleted one's flows.
     live: Deployment
     history: tuple[Version, ...]  # The oldest first, and the live one last.
@@ -85,11 +95,12 @@ class StoredChain(NamedTuple):
 
     @property
     def fallback(self) -> Version | None:
-        """What it goes back to unless its last change is confirmed."""
+        """The version that the chain goes back to unless its last change is confirmed."""
         return self.version(self.trial.fallback) if self.trial else None
 
 
-class ClockReading(NamedTuple):
+@dataclass(frozen=True)
+class ClockReading:
     """The rack's clock and a machine's monotonic one, at the same moment. See `RackClock`."""
 
     seconds: float
@@ -97,13 +108,14 @@ class ClockReading(NamedTuple):
     monotonic: float
 
 
-class RackState(NamedTuple):
+@dataclass(frozen=True)
+class RackState:
     chains: dict[str, StoredChain]
-    term: int = 0  # Rises with each controller.
+    term: int = 0  # Rises with each controller, so that devices can refuse an older one.
     epoch: int = 0  # Rises when shards change owner without their state.
-    last_id: int = 0
-    owners: tuple[str | None, ...] = (None,) * SHARDS
-    fenced: tuple[str, ...] = ()
+    last_id: int = 0  # The highest that any chain has had.
+    owners: tuple[str | None, ...] = (None,) * SHARDS  # Each shard's rewriter.
+    fenced: tuple[str, ...] = ()  # Rewriters that failed, and that the switch shuts out.
     drained: tuple[str, ...] = ()
     clock: ClockReading | None = None  # Taken when the state was stored.
 
@@ -113,48 +125,26 @@ class RackState(NamedTuple):
 
     @property
     def blobs(self) -> set[str]:
-        """The names of all that the store holds for it: builds and sources."""
+        """The names of the builds and sources that the store holds beside the state."""
         versions = (version for chain in self.chains.values() for version in chain.history)
         return self.builds | {version.sources for version in versions if version.sources}
 
     def with_chain(self, name: str, chain: StoredChain | None) -> "RackState":
         chains = {key: value for key, value in (self.chains | {name: chain}).items() if value}
-        return self._replace(chains=chains, last_id=max(self.last_id, chain.id if chain else 0))
-
-
-def plain(value: Any) -> Any:
-    """As JSON has it."""
-    value = value._asdict() if hasattr(value, "_asdict") else value
-    if isinstance(value, dict):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, tuple) else value
-
-
-def _typed(kind: Any, value: Any) -> Any:
-    origin, parts = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return None if value is None else _typed(parts[0], value)
-    if origin is dict:
-        return {key: _typed(parts[1], item) for key, item in value.items()}
-    if origin is tuple:
-        return tuple(_typed(parts[0], item) for item in value)
-    if hasattr(kind, "_fields"):
-        hints = get_type_hints(kind)
-        return kind(**{name: _typed(hints[name], value[name]) for name in hints.keys() & value})
-    return kind(value)
+        return replace(self, chains=chains, last_id=max(self.last_id, chain.id if chain else 0))
 
 
 def encoded(state: RackState) -> bytes:
-    return json.dumps({"format": FORMAT} | plain(state)).encode()
+    return msgspec.json.encode({"format": FORMAT} | msgspec.to_builtins(state))
 
 
 def decoded(data: bytes | None) -> RackState:
-    try:
-        found = json.loads(data or encoded(RackState({})))
+    if not data:
+        return RackState({})
+    with suppress(ValueError, LookupError, TypeError, msgspec.MsgspecError):
+        found = msgspec.json.decode(data)
         if found["format"] in (1, FORMAT):
-            state: RackState = _typed(RackState, found)
-            return state
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
+            # Not strict, since format 1 may spell a whole number as the client did, such as 10.0.
+            return msgspec.convert(found, RackState, strict=False)
     cause = f"the stored state is damaged, or is not of format 1 or {FORMAT}"
     raise ChainfoldError(None, cause, "restore it, or use the chainfold that wrote it")

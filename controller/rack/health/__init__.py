@@ -1,1 +1,1 @@
-"""Whether each chain forwards: `sensors` gather the evidence, and `verdict` judges it."""
+"""Whether each chain forwards: `sensors` gathers the evidence, and `verdict` judges it."""

@@ -41,13 +41,13 @@ _BY_TOPIC = {  # By the first word of a topic of `Rack.problems`.
     "store": "store_failing",
     "repair": "repair_failing",
 }
-_SWITCH_PATIENCE_S = 5  # A question may have to wait behind the reading of a large table.
-_LARGEST_OPENING = 6  # The most NAT records that one new flow can need.
+_SWITCH_TIMEOUT_S = 5  # A question may have to wait behind the reading of a large table.
+_MOST_RECORDS_PER_FLOW = 6  # The most NAT records that one new flow can need.
 
 
 class Degradation(NamedTuple):
     reason: str
-    chain: str | None  # None if it concerns the whole rack.
+    chain: str | None  # None if it affects the whole rack.
     text: str
 
 
@@ -61,10 +61,10 @@ def of_rack(rack: Rack) -> Iterator[Degradation]:
         yield Degradation("revalidators_stuck", None, text)
     live = rack.live
     for server in rack.servers.values():
-        signs = rack.evidence.rewriters[server.name]
-        yield from _of_rewriter(rack, server, signs)
+        seen = rack.evidence.rewriters[server.name]
+        yield from _of_rewriter(rack, server, seen)
         if server.name in rack.state.owners:
-            yield from _shortages(live, server.name, signs)
+            yield from _shortages(live, server.name, seen)
     for tenant in live:
         if why := rack.rebuilding.get(tenant.name) or rack.why_stale(tenant.name):
             yield Degradation("stale_build", tenant.name, f"{tenant.name} is stale: {why}")
@@ -74,61 +74,61 @@ def of_rack(rack: Rack) -> Iterator[Degradation]:
 
 def is_switch_unreachable(rack: Rack) -> bool:
     heard = max(rack.evidence.switch_heard, rack.evidence.began)
-    return not rack.tables or time.monotonic() - heard > _SWITCH_PATIENCE_S
+    return not rack.tables or time.monotonic() - heard > _SWITCH_TIMEOUT_S
 
 
-def _of_rewriter(rack: Rack, server: Server, signs: RewriterEvidence) -> Iterator[Degradation]:
+def _of_rewriter(rack: Rack, server: Server, seen: RewriterEvidence) -> Iterator[Degradation]:
     name, state = server.name, rack.state
     if name in state.drained and name not in state.owners:
-        return  # It is out of service on purpose.
+        return  # The operator has taken it out of service.
     if name in state.fenced:
         yield Degradation("rewriter_down", None, f"{name} is fenced off")
-    elif signs.forwards is False:
+    elif seen.forwards is False:
         yield Degradation("rewriter_down", None, f"{name} is silent")
-    if not server.link and signs.forwards is not False:
+    if not server.link and seen.forwards is not False:
         yield Degradation("rewriter_unreachable", None, f"the control connection to {name} is lost")
     for error in server.refusals.values():
         yield Degradation("rewriter_refuses", None, error.cause)
-    if signs.state and signs.forwards is not False and (log := signs.state["log"]):
-        refused = _lately(signs, "log_full")
+    if seen.state and seen.forwards is not False and (log := seen.state["log"]):
+        refused = _recent_drops(seen, "log_full")
         if refused or (log["error"] and f"log {name}" not in rack.problems):
             text = f"{name} cannot log: {log['error'] or 'its disk is too slow'}"
             yield Degradation("log_failing", None, text + _refusals(refused))
 
 
-def _lately(signs: RewriterEvidence, reason: str) -> int:
-    return signs.drops[reason].rise_after(time.monotonic() - RECENT_S)
+def _recent_drops(seen: RewriterEvidence, reason: str) -> int:
+    return seen.drops[reason].rise_after(time.monotonic() - RECENT_S)
 
 
 def _refusals(count: int) -> str:
     return f"; {count:,} packets were refused in the last minute" if count else ""
 
 
-def _shortages(live: list[Tenant], name: str, signs: RewriterEvidence) -> Iterator[Degradation]:
-    """Those that a rewriter does not count by chain."""
-    if not (state := signs.state):
+def _shortages(live: list[Tenant], name: str, seen: RewriterEvidence) -> Iterator[Degradation]:
+    """Full tables and exhausted ports on one rewriter, other than a carrier NAT's pool."""
+    if not (state := seen.state):
         return
     is_full = any(
         core["flows"] - core["mappings"] >= state["room"]
-        or state["room"] - core["records"] < min(_LARGEST_OPENING, core["records"])
+        or state["room"] - core["records"] < min(_MOST_RECORDS_PER_FLOW, core["records"])
         for core in state["cores"]
     )
-    refused = _lately(signs, "table_full")
-    over_share = [tenant.name for tenant in live if _has_used_its_share(tenant, state)]
-    for chain in over_share:
+    refused = _recent_drops(seen, "table_full")
+    over_quota = [tenant.name for tenant in live if _has_used_its_quota(tenant, state)]
+    for chain in over_quota:
         yield Degradation("table_full", chain, f"{chain} has used up its share of flows on {name}")
-    if is_full or (refused and not over_share):
+    if is_full or (refused and not over_quota):
         text = f"a table of flows or NAT records on {name} is full, or is reserved for other chains"
         yield Degradation("table_full", None, text + _refusals(refused))
     start = time.monotonic() - RECENT_S
-    by_carrier_nats = sum(trend.rise_after(start) for trend in signs.refusals.values())
-    if (refused := _lately(signs, "no_free_port") - by_carrier_nats) > 0:
+    by_carrier_nats = sum(counter.rise_after(start) for counter in seen.refusals.values())
+    if (refused := _recent_drops(seen, "no_free_port") - by_carrier_nats) > 0:
         text = f"a NAT on {name} has run out of ports"
         yield Degradation("ports_exhausted", None, text + _refusals(refused))
 
 
-def _has_used_its_share(tenant: Tenant, state: State) -> bool:
-    """On any core. A rewriter of an earlier release does not say what each holds."""
+def _has_used_its_quota(tenant: Tenant, state: State) -> bool:
+    """Whether any core is at the chain's quota of flows. An earlier release does not say."""
     most = tenant.program.capacity * tenant.build.state_tables
     for program in state["programs"]:
         if most and (program["chain"], program["generation"]) == tenant.program[:2]:
@@ -152,19 +152,19 @@ def _of_pool(chain: str, pool: dict[str, Any]) -> Iterator[Degradation]:
 
 
 def pools(rack: Rack, tenant: Tenant) -> list[dict[str, Any]]:
-    """Each carrier NAT's, over all rewriters. One of an earlier release counts only ports."""
+    """The use of each carrier NAT's pool, over all rewriters. An earlier release counts only ports."""
     found = []
     start, program = time.monotonic() - RECENT_S, tenant.program
     for name, size in tenant.build.pools:
         nats, lately = [], 0
-        for signs in rack.evidence.rewriters.values():
-            if not signs.state or signs.forwards is False:
+        for seen in rack.evidence.rewriters.values():
+            if not seen.state or seen.forwards is False:
                 continue
-            for loaded in signs.state["programs"]:
+            for loaded in seen.state["programs"]:
                 if (loaded["chain"], loaded["generation"]) == program[:2]:
                     nats += [nat for nat in loaded["nats"] if nat["name"] == name]
-            if trend := signs.refusals.get((program.chain, name)):
-                lately += trend.rise_after(start)
+            if counter := seen.refusals.get((program.chain, name)):
+                lately += counter.rise_after(start)
         summed = (*PROTOCOLS, "blocks_taken", "refused")
         pool: dict[str, Any] = {"name": name, "ports": size, "refused_lately": lately}
         pool |= {key: sum(nat.get(key, 0) for nat in nats) for key in summed}

@@ -1,4 +1,4 @@
-"""Goes along one chain's path, and finds in the evidence what is broken and whether that stops the chain."""
+"""Finds in the evidence what is broken on one chain's path, and whether that stops the chain."""
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from chainfold.controller.build.needs import Interface, Needs, read_needs
 from chainfold.controller.rack.evidence import GatewayEvidence
 from chainfold.controller.rack.health import degradation
-from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
 from chainfold.synthesizer.ir.plan import SHARDS
 
 _BUSY_S, _BUSY_FRAMES = 2, 10  # More than the chatter of a link that carries no traffic.
@@ -23,11 +23,11 @@ class Fault(NamedTuple):
 
 
 def _needs(tenant: Tenant) -> Needs:
-    """An earlier release's build does not say. It is taken to need all that it uses."""
+    """What a chain cannot forward without. For an earlier release's build, that is all it uses."""
     build = tenant.build
-    uses_rewriters = not build.tables or any(kind == "shard" for *_, kind in build.tables)
+    rewriters = not build.tables or uses_rewriters(build)
     ends = tuple(port for port in build.ports if port not in build.ring_ports)
-    return read_needs(build.needs) or Needs(uses_rewriters, (), (), (), ends)
+    return read_needs(build.needs) or Needs(rewriters, (), (), (), ends)
 
 
 def gateways_of(tenant: Tenant) -> list[int]:
@@ -51,7 +51,7 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
         return
     if tables.driver.needs_pipeline:
         return  # Its tables cannot be read. The beacons show whether it forwards.
-    held = [key in tables.held for key in rack.gates(tenant)]
+    held = [key in tables.held for key in rack.ingress_entries(tenant)]
     is_stuck = "repair" in rack.problems
     # A change that moves some of a chain's ports stores them before it writes their entries.
     is_lacking = not any(held) if rack.step and not is_stuck else not all(held)
@@ -64,12 +64,12 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
 
 
 def _is_switch_down(rack: Rack) -> bool:
-    signs = [rack.evidence.rewriters[name] for name in rack.servers]
-    return any(each.is_deaf for each in signs) and not any(each.forwards for each in signs)
+    seen = [rack.evidence.rewriters[name] for name in rack.servers]
+    return any(each.is_deaf for each in seen) and not any(each.forwards for each in seen)
 
 
 def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
-    if not needs.rewriters and not any(kind == "shard" for *_, kind in tenant.build.tables):
+    if not needs.rewriters and not uses_rewriters(tenant.build):
         return
     shards = [0] if tenant.build.pinned else range(SHARDS)
     by_owner: dict[str | None, list[int]] = {}
@@ -95,14 +95,14 @@ def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
 def _why_not_serving(rack: Rack, tenant: Tenant, owner: str | None) -> str | None:
     if owner is None:
         return "no rewriter is in service"
-    signs = rack.evidence.rewriters[owner]
-    if signs.is_deaf:
+    seen = rack.evidence.rewriters[owner]
+    if seen.is_deaf:
         return f"{owner} has shards and gets no frames from the switch"
-    if signs.forwards is False:
+    if seen.forwards is False:
         return f"{owner} has shards and is silent"
-    # A tag names only these two, so an older build in the same place still forwards.
+    # A tag names only a chain and a generation, so an older build in the same place still forwards.
     place = tenant.program.chain, tenant.program.generation
-    if signs.state and all((p["chain"], p["generation"]) != place for p in signs.state["programs"]):
+    if seen.state and all((p["chain"], p["generation"]) != place for p in seen.state["programs"]):
         return f"{owner} has shards and no program for {tenant.name}"
     return None
 
@@ -122,13 +122,12 @@ def _in_workers(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
 
 def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     """Links and gateways are judged together: either may be what cuts off one side of the chain."""
-    sockets = dict(zip(tenant.build.ports, tenant.allocation.sockets, strict=True))
     found, cut_ports = [], set()
-    for port, socket in sockets.items():
-        for number in socket.ports:
+    for port, binding in tenant.bindings.items():
+        for number in binding.ports:
             if number in rack.evidence.ports_down and not _is_back_up(rack, tenant, port):
                 found.append(("port_down", f"{tenant.name}'s {port} (port {number}) is down"))
-                if number == socket.ports[0]:  # Frames leave only by the first.
+                if number == binding.ports[0]:  # Frames leave only by the first.
                     cut_ports.add(port)
     cut_interfaces = set()
     for interface in needs.interfaces:
@@ -143,7 +142,7 @@ def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
 
 
 def _silent_gateways(rack: Rack, tenant: Tenant, interface: Interface) -> dict[int, int]:
-    """Each with the number of addresses that are routed through it."""
+    """The gateways that do not answer, each with the number of addresses routed through it."""
     gateways, number = rack.evidence.gateways, tenant.program.chain
     return {
         address: size
@@ -172,12 +171,12 @@ def _is_back_up(rack: Rack, tenant: Tenant, port: str) -> bool:
 
 
 def _is_busy(rack: Rack, tenant: Tenant, ports: Sequence[str], fewest: int = _BUSY_FRAMES) -> bool:
-    slots = [tenant.allocation.sockets[tenant.build.ports.index(port)].slot for port in ports]
+    slots = [tenant.bindings[port].slot for port in ports]
     start, frames = time.monotonic() - _BUSY_S, 0
-    for signs in rack.evidence.rewriters.values():
+    for seen in rack.evidence.rewriters.values():
         for slot in slots:
-            if trend := signs.arrivals.get((tenant.program.chain, slot)):
-                frames += trend.rise_after(start)
+            if counter := seen.arrivals.get((tenant.program.chain, slot)):
+                frames += counter.rise_after(start)
     return frames >= fewest
 
 

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.rack.evidence import GatewayEvidence, RecentCount, RewriterEvidence
@@ -20,8 +20,9 @@ from chainfold.controller.rewriter.client import Rewriter, State
 from chainfold.controller.rewriter.server import DEAD_S, Server
 from chainfold.synthesizer.ir.plan import SHARDS
 
+K = TypeVar("K")
 _TICK_S, _GATEWAYS_S, _CACHE_S = 0.2, 0.5, 2
-_MISSED_PULSES_S = 0.2  # Pulses come 25 times a second.
+_MISSED_HEARTBEATS_S = 0.2  # Heartbeats come 25 times a second.
 _FEWEST_FRAMES = 3  # A live rewriter sends 25 beacons a second. Its server's kernel may send a few.
 _UNANSWERED_PROBES = 3
 _MOST_ADDRESSES = 128  # In one command.
@@ -40,41 +41,36 @@ async def _watch_rewriters(rack: Rack) -> None:
         now = time.monotonic()
         for name in evidence.rewriters.keys() - rack.servers.keys():
             del evidence.rewriters[name]
-        for name, server in rack.servers.items():
-            if (link := server.link) and link.last:
+        for name, link in rack.links.items():
+            if link.last:
                 _note_counters(evidence.rewriters[name], link.last, now)
         verdict.judge(rack)  # So that a fault's age is known when someone asks.
         await asyncio.sleep(_TICK_S)
 
 
-def _note_counters(signs: RewriterEvidence, state: State, now: float) -> None:
+def _note_counters(seen: RewriterEvidence, state: State, now: float) -> None:
     for reason in _DROPS:
-        signs.drops[reason].note(sum(core["drops"].get(reason, 0) for core in state["cores"]), now)
-    active = [program for program in state["programs"] if program["active"]]
+        seen.drops[reason].note(sum(core["drops"].get(reason, 0) for core in state["cores"]), now)
+    active: list[Mapping[str, Any]] = [each for each in state["programs"] if each["active"]]
     arrivals = {
         (program["chain"], int(slot)): count
         for program in active
-        for slot, count in _arrivals(program).items()
+        for slot, count in program.get("arrivals", {}).items()  # An earlier release has none.
     }
     refusals = {
         (program["chain"], nat["name"]): nat.get("refused", 0)
         for program in active
         for nat in program["nats"]
     }
-    for port in signs.arrivals.keys() - arrivals.keys():
-        del signs.arrivals[port]
-    for port, count in arrivals.items():
-        signs.arrivals[port].note(count, now)
-    for nat in signs.refusals.keys() - refusals.keys():
-        del signs.refusals[nat]
-    for nat, count in refusals.items():
-        signs.refusals[nat].note(count, now)
+    _note_all(seen.arrivals, arrivals, now)
+    _note_all(seen.refusals, refusals, now)
 
 
-def _arrivals(program: Mapping[str, Any]) -> dict[str, int]:
-    """Frames by the slot that they came in by. A rewriter of an earlier release gives none."""
-    found: dict[str, int] = program.get("arrivals", {})
-    return found
+def _note_all(counters: dict[K, RecentCount], counts: Mapping[K, int], now: float) -> None:
+    for key in counters.keys() - counts.keys():
+        del counters[key]
+    for key, count in counts.items():
+        counters[key].note(count, now)
 
 
 async def _watch_switch(rack: Rack) -> None:
@@ -85,12 +81,12 @@ async def _watch_switch(rack: Rack) -> None:
 
 
 async def _read_ports(rack: Rack) -> None:
-    """Without pulses, a rewriter is dead or its control connection is cut. A live one goes on sending
+    """Without heartbeats, a rewriter is dead or its control connection is cut. A live one goes on sending
     beacons, so the switch's count of its frames tells which."""
     evidence, asked = rack.evidence, time.monotonic()
     quiet: list[Server] = []
     for server in rack.servers.values():
-        is_quiet = asked - server.vitals.ran > _MISSED_PULSES_S
+        is_quiet = asked - server.vitals.ran > _MISSED_HEARTBEATS_S
         if rack.tables and is_quiet and server.name not in rack.state.fenced:
             quiet.append(server)
         else:
@@ -104,14 +100,14 @@ async def _read_ports(rack: Rack) -> None:
     evidence.ports_down = ports.down | (wired - ports.listed if ports.listed else set())
     received = dict.fromkeys(evidence.ports_down, 0) | ports.received
     for server in quiet:
-        signs = evidence.rewriters[server.name]
+        seen = evidence.rewriters[server.name]
         if server.member.port not in received or now - server.vitals.ran < DEAD_S:
             continue
-        signs.frames.note(received[server.member.port], now)
-        if signs.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
-            signs.forwards, signs.is_deaf = True, False
-        elif asked - signs.frames.began >= ports.lag_s:
-            signs.forwards, signs.is_deaf = False, False
+        seen.frames.note(received[server.member.port], now)
+        if seen.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
+            seen.forwards, seen.is_deaf = True, False
+        elif asked - seen.frames.began >= ports.lag_s:
+            seen.forwards, seen.is_deaf = False, False
 
 
 async def _watch_cache(rack: Rack) -> None:

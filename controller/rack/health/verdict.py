@@ -1,5 +1,5 @@
 """Whether each chain forwards. Operators withdraw a pool on this verdict, so it names a fault only
-where the evidence shows that the chain's traffic is lost. All else that is wrong is in `concerns`.
+where the evidence shows that the chain's traffic is lost. All else that is wrong is in `degradation`.
 
 docs/health.md lists the faults, and the evidence for each.
 """
@@ -18,35 +18,35 @@ from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.server import DEAD_S, Server
 
 _HOLD_S = 0.5  # A fault must last this long, which a switch-over or a repair does not.
-_DEAF_S = 1  # Of pulses that tell of no frame. A software switch may stall for less.
-_FIRST_LOOK_S = 3.5  # The longest wait for the first evidence. A silent gateway takes 2.5 s.
-_LOOK_AGAIN_S = 0.025
+_DEAF_S = 1  # Of heartbeats that report no frame. A software switch may stall for less.
+_FIRST_EVIDENCE_S = 3.5  # The longest wait for the first evidence. A silent gateway takes 2.5 s.
+_POLL_S = 0.025
 
 
 class Verdict(NamedTuple):
     faults: dict[str, list[str]]  # For every chain, by name. Empty while it forwards.
-    lesser: list[Degradation]  # The troubles that stop only some of a chain's traffic.
+    partial: list[Degradation]  # The faults that stop only some of a chain's traffic.
 
 
-async def known(rack: Rack) -> None:
+async def await_evidence(rack: Rack) -> None:
     """Waits for the first evidence after a start, or on a new chain. A guess would make the answer flap."""
     evidence = rack.evidence
     while True:
         judge(rack)
-        starting = time.monotonic() - evidence.began < _FIRST_LOOK_S and _is_connecting(rack)
-        if not starting and all(standing.is_judged for standing in evidence.chains.values()):
+        starting = time.monotonic() - evidence.began < _FIRST_EVIDENCE_S and _is_connecting(rack)
+        if not starting and all(progress.is_judged for progress in evidence.chains.values()):
             return
         evidence.wanted.set()
-        await asyncio.sleep(_LOOK_AGAIN_S)
+        await asyncio.sleep(_POLL_S)
 
 
 def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
-    """For the rack, which has faults only if no chain forwards, or for one chain."""
-    by_chain, lesser = judge(rack)
-    found = [*lesser, *degradation.of_rack(rack)]
+    """The API's answer for one chain, or for the rack, which has faults only if no chain forwards."""
+    by_chain, partial = judge(rack)
+    found = [*partial, *degradation.of_rack(rack)]
     if name is not None:
         by_chain = {name: by_chain[name]} if name in by_chain else {}
-        found = [concern for concern in found if concern.chain in (None, name)]
+        found = [item for item in found if item.chain in (None, name)]
     if not by_chain:
         missing = "no chain is live" if name is None else "no chain of that name is live"
         faults = [] if rack.evidence.has_unknown_chains else [missing]
@@ -68,8 +68,8 @@ def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
     return {
         "state": _condition(faults, found),
         "faults": faults,
-        "degraded": [concern._asdict() for concern in found],
-        "stale": [concern.chain for concern in found if concern.reason == "stale_build"],
+        "degraded": [item._asdict() for item in found],
+        "stale": [item.chain for item in found if item.reason == "stale_build"],
         "chains": chains,
     }
 
@@ -83,51 +83,51 @@ def _condition(faults: Sequence[str], found: Sequence[Degradation]) -> str:
 def judge(rack: Rack) -> Verdict:
     evidence, now, live = rack.evidence, time.monotonic(), rack.live
     for server in rack.servers.values():
-        _note_pulses(rack, server, now)
+        _note_heartbeats(rack, server, now)
     if rack.tables or rack.has_unknown_chains or rack.state.last_id:
         evidence.has_unknown_chains = rack.has_unknown_chains
     numbers = [tenant.program.chain for tenant in live]
     evidence.chains = {n: evidence.chains.get(n) or ChainEvidence(now) for n in numbers}
     verdict = Verdict({}, [])
     for tenant in live:
-        standing, troubles = evidence.chains[tenant.program.chain], list(faults_of(rack, tenant))
-        faults = [trouble.text for trouble in troubles if trouble.is_fatal]
-        if not standing.is_judged:
-            is_late = now - standing.first_seen >= _FIRST_LOOK_S
-            standing.is_judged = is_late or not _awaits_evidence(rack, tenant, bool(faults))
+        progress, found = evidence.chains[tenant.program.chain], list(faults_of(rack, tenant))
+        faults = [fault.text for fault in found if fault.is_fatal]
+        if not progress.is_judged:
+            is_late = now - progress.first_seen >= _FIRST_EVIDENCE_S
+            progress.is_judged = is_late or not _awaits_evidence(rack, tenant, bool(faults))
         if faults:
-            standing.failing_since = min(standing.failing_since, now)
+            progress.failing_since = min(progress.failing_since, now)
         else:
-            standing.failing_since = math.inf
-            standing.has_forwarded |= standing.is_judged
-        if standing.has_forwarded and now - standing.failing_since < _HOLD_S:
+            progress.failing_since = math.inf
+            progress.has_forwarded |= progress.is_judged
+        if progress.has_forwarded and now - progress.failing_since < _HOLD_S:
             faults = []
         verdict.faults[tenant.name] = faults
-        verdict.lesser.extend(
-            Degradation(trouble.reason, tenant.name, trouble.text)
-            for trouble in troubles
-            if not trouble.is_fatal
+        verdict.partial.extend(
+            Degradation(fault.reason, tenant.name, fault.text)
+            for fault in found
+            if not fault.is_fatal
         )
     return verdict
 
 
-def _note_pulses(rack: Rack, server: Server, now: float) -> None:
-    """Missing pulses prove nothing. `sensing` then asks the switch."""
-    signs, vitals = rack.evidence.rewriters[server.name], server.vitals
+def _note_heartbeats(rack: Rack, server: Server, now: float) -> None:
+    """Missing heartbeats prove nothing by themselves. `sensors` then asks the switch."""
+    seen, vitals = rack.evidence.rewriters[server.name], server.vitals
     if (link := server.link) and link.last:
-        signs.state = link.last
+        seen.state = link.last
     if now - vitals.ran > DEAD_S:
-        signs.pulsing_since = math.inf
+        seen.heartbeats_since = math.inf
         if server.name in rack.state.fenced:
-            signs.forwards, signs.is_deaf = False, False
+            seen.forwards, seen.is_deaf = False, False
         return
-    signs.pulsing_since = min(signs.pulsing_since, now)
+    seen.heartbeats_since = min(seen.heartbeats_since, now)
     if now - vitals.last_sign < DEAD_S:
-        # One that was dead may have started again, so first it must say what it holds.
-        if link or signs.forwards is not False:
-            signs.forwards, signs.is_deaf = True, False
-    elif vitals.ran - max(vitals.last_sign, signs.pulsing_since) > _DEAF_S:
-        signs.forwards, signs.is_deaf = False, True
+        # A rewriter that was dead may have restarted, so it must first report what it holds.
+        if link or seen.forwards is not False:
+            seen.forwards, seen.is_deaf = True, False
+    elif vitals.ran - max(vitals.last_sign, seen.heartbeats_since) > _DEAF_S:
+        seen.forwards, seen.is_deaf = False, True
 
 
 def _is_connecting(rack: Rack) -> bool:

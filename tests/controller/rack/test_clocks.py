@@ -2,6 +2,7 @@
 
 import json
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -39,7 +40,7 @@ def test_the_clock_counts_a_restart_and_goes_on_from_its_reading_after_a_reboot(
     assert reading.seconds == 5010
     machine.date, machine.uptime = 90000, 130
     assert RackClock(reading).now() == 5030
-    assert RackClock(reading._replace(boot="another")).now() == 5010
+    assert RackClock(replace(reading, boot="another")).now() == 5010
 
 
 def steppable(rack):

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -70,10 +71,10 @@ def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp
             with closing(sqlite3.connect(tmp_path / "state.db")) as reader:
                 reader.execute("BEGIN")
                 reader.execute("SELECT * FROM state").fetchall()
-                drain = manager.commit(lambda state: state._replace(drained=("r2",)), {}, False)
+                drain = manager.commit(lambda state: replace(state, drained=("r2",)), {}, False)
                 committing = asyncio.create_task(drain)
                 await asyncio.sleep(0)
-                manager.commit_later(lambda state: state._replace(fenced=("r1",)))
+                manager.commit_later(lambda state: replace(state, fenced=("r1",)))
                 assert (manager.state.fenced, manager.state.drained) == (("r1",), ())
             await committing
             await manager.commit(lambda state: state, {}, False)

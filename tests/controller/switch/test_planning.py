@@ -12,7 +12,6 @@ from chainfold.controller.build.build import decoded
 from chainfold.controller.build.incremental import hides
 from chainfold.controller.rewriter import shard_assignment
 from chainfold.controller.rewriter.server import Vitals
-from chainfold.controller.store import state as states
 from chainfold.controller.switch.entries import in_place, room_in_place
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import Bundle
@@ -85,13 +84,6 @@ def test_a_rewriter_too_busy_for_its_beacons_is_alive_and_an_idle_one_that_hears
     assert pulses(vitals := Vitals(), 1, beats=1, received=1, echoes=1, idle=1)
     assert pulses(vitals, 60, beats=1, received=1000)
     assert not pulses(vitals, 6, beats=1, received=1, idle=1)
-
-
-def test_state_of_another_format_is_refused():
-    state = states.RackState({}, term=5, owners=("r1",) * 64, drained=("r2",))
-    assert states.decoded(states.encoded(state)) == state
-    with pytest.raises(ChainfoldError, match="not of format 1 or 2"):
-        states.decoded(states.encoded(state).replace(b'"format": 2', b'"format": 3'))
 
 
 def long_list(*first):

@@ -1,0 +1,93 @@
+"""What a change does to a chain's live flows: counts those that it would end, and hands on the rest."""
+
+import asyncio
+from typing import NamedTuple
+
+from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rack.admission import renamed_ports
+from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rewriter import flow_migration
+from chainfold.controller.rewriter.flow_migration import NewPort, Ports
+from chainfold.controller.rewriter.server import Server
+from chainfold.controller.store.state import Deployment
+
+
+class Losses(NamedTuple):
+    """Counts of a chain's flows and carrier NAT mappings. The fields are the API's keys."""
+
+    live: int
+    ended: int
+    needless: int  # Of the ended: their public address and port would still be valid.
+    uncounted: list[str]  # Owners that are dead or of an earlier release, and so are left out.
+
+    def harm(self, old_heritage: str, new_heritage: str) -> str | None:
+        """Why the change is disruptive, if it is."""
+        if self.needless:
+            mappings = "1 mapping" if self.needless == 1 else f"{self.needless:,} mappings"
+            return f"the change would end {mappings} whose address and port stay valid"
+        if self.uncounted and old_heritage and new_heritage != old_heritage:
+            who = ", ".join(self.uncounted)
+            return f"a carrier NAT changes, and {who} cannot say how many mappings that would end"
+        return None
+
+
+async def count_losses(rack: Rack, name: str, new: Deployment | None) -> Losses | None:
+    """What replacing a chain with `new`, or with nothing, would end. None if it keeps no state."""
+    if not (chain := rack.state.chains.get(name)):
+        return None
+    live = rack.build_at(chain.live)
+    if live.program and not live.state_tables:
+        return None
+    tenant = rack.tenant(name, chain.id, new) if new else None
+    program = tenant.program if tenant else None
+    ports = _port_changes(rack, tenant) if tenant else {}
+
+    async def ask(server: Server) -> dict[str, int] | None:
+        if not (link := server.link):
+            return None
+        try:
+            return await flow_migration.assess(link, chain.id, program, ports)
+        except ChainfoldError:
+            return None
+
+    owners = rack.owners
+    answers = await asyncio.gather(*map(ask, owners))
+    counts = [answer for answer in answers if answer]
+    return Losses(
+        live=sum(count["mappings"] for count in counts),
+        ended=sum(count["ended"] for count in counts),
+        needless=sum(count["needless"] for count in counts),
+        uncounted=[s.name for s, answer in zip(owners, answers, strict=True) if not answer],
+    )
+
+
+async def hand_over(rack: Rack, new: Tenant) -> None:
+    """Has each owner copy the chain's flows to `new`, which is staged and has met no packet yet.
+
+    Unloading `new` undoes this.
+    """
+    if new.name not in rack.state.chains:
+        return
+    ports = _port_changes(rack, new)
+    links = [link for server in rack.owners if (link := server.link)]
+    leaving = await asyncio.gather(
+        *(flow_migration.bequeath(link, new.program, ports) for link in links)
+    )
+    for source, flows in zip(links, leaving, strict=True):
+        if flows:  # These have changed shard. Each rewriter picks out those that are now its own.
+            await asyncio.gather(*(link.adopt(flows) for link in links if link is not source))
+
+
+def _port_changes(rack: Rack, new: Tenant) -> Ports:
+    """A flow follows the wire that it came in by, or its port if that is put on a new wire."""
+    before, after = rack.tenant_named(new.name).bindings, new.bindings
+    names = renamed_ports(list(before), list(after))
+    on_wire = {(b.ports, b.vlan): name for name, b in after.items() if b.ports}
+    old_wires = {(b.ports, b.vlan) for b in before.values() if b.ports}
+    changes = {}
+    for name, binding in before.items():
+        if now := on_wire.get((binding.ports, binding.vlan)):
+            changes[binding.slot] = NewPort(after[now].slot, rewired=names.get(name, now) != now)
+        elif name in names and ((moved := after[names[name]]).ports, moved.vlan) not in old_wires:
+            changes[binding.slot] = NewPort(moved.slot)
+    return changes
