@@ -47,29 +47,21 @@ CF_INLINE bool cf_owns_shard(const struct cf_engine *engine, struct cf_packet *p
     return here;
 }
 
-/* Whether it is ARP that no core has steered yet.  If its shard is moving, two servers count that
- * as theirs, and only the switch knows better.  So this one takes it, and a copy goes that way. */
+/* Whether it is ARP that no core has steered yet.  While its shard moves, two servers claim the
+ * shard, and only the switch knows which has it.  So this one takes the frame, and sends the switch
+ * a copy. */
 CF_INLINE bool cf_is_unsteered_arp(const struct cf_packet *packet)
 {
     return packet->came_with & CF_ARP && !packet->steered;
 }
 
-/* Gives the action of `like` a new frame, as if that had been steered to it. */
+/* Gives a new frame to the action that `like` is at, as if it had been steered there. */
 CF_INLINE void cf_resubmit(struct cf_sink *sink, const struct cf_packet *like, uint32_t marks,
                            const uint8_t *frame, uint32_t length)
 {
     struct cf_packet packet = *like;
     packet.marks = (uint8_t)(marks | CF_RESUMED);
     sink->send(sink, &packet, &(struct cf_link){{like->node, like->node}}, frame, 0, frame, length);
-}
-
-CF_INLINE void cf_swap_halves(uint8_t *bytes, size_t size)
-{
-    for (size_t i = 0; i < size / 2; i++) {
-        uint8_t first = bytes[i];
-        bytes[i] = bytes[size / 2 + i];
-        bytes[size / 2 + i] = first;
-    }
 }
 
 CF_INLINE void cf_swap_macs(uint8_t *to, const uint8_t *from)
@@ -116,11 +108,11 @@ cf_spawn_fn cf_report_error;
 
 struct cf_error {
     uint32_t source;  /* In host order. */
-    uint32_t longest; /* Of its IP packet. */
+    uint32_t longest; /* The limit on the error's IP length. */
     uint32_t detail;  /* The four bytes after the checksum, as they lie in memory. */
     uint32_t rate;    /* The most in a second, of its kind and to one address.  0 is no limit. */
     uint8_t type, code;
-    bool turns_back; /* It gets the packet's MAC addresses, swapped. */
+    bool turns_back; /* The error gets the packet's MAC addresses, swapped. */
 };
 
 void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
@@ -140,19 +132,21 @@ cf_spawn_fn cf_query_next_hop, cf_neighbour_learn;
 
 enum cf_gateway { CF_GATEWAY_ELSEWHERE, CF_GATEWAY_SILENT, CF_GATEWAY_KNOWN };
 
-/* For a NEXT_HOP node whose next hop is given.  On its home core, asks for it as a packet would. */
+/* Looks up the fixed next hop of a NEXT_HOP node.  On that address's home core, it also sends the
+ * ARP request that a packet would cause. */
 enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
                                  const struct cf_node *node, uint8_t *mac, struct cf_sink *sink);
 
-/* How a gateway had met its probes before this one. */
+/* How a gateway has answered the probes before this one. */
 struct cf_probed {
-    bool answered;  /* The latest. */
+    bool answered;  /* It answered the latest probe. */
     bool known;     /* Packets are still sent to its MAC address. */
-    uint8_t probes; /* In a row that it has not answered. */
+    uint8_t probes; /* The probes in a row that it has not answered. */
 };
 
-/* For a NEXT_HOP or RESOLVE node whose next hop is given.  Asks for it, once a second at most,
- * however fresh its address is.  False, and nothing is done, unless this is its home core. */
+/* Sends an ARP request for the fixed next hop of a node with CF_RESOLVES, once a second at most,
+ * however fresh its entry is.  Does nothing, and returns false, unless this is the address's home
+ * core. */
 bool cf_probe_gateway(struct cf_engine *engine, const struct cf_program *program,
                       const struct cf_node *node, struct cf_probed *found, struct cf_sink *sink);
 

@@ -1,9 +1,9 @@
-/* Answers and asks by ARP (RFC 826). */
+/* ARP requests and replies (RFC 826), and the packets that wait for a reply. */
 #include "actions/arp.h"
 
-enum { PATIENCE = 300 * CF_TICKS_PER_SECOND }; /* Of a held packet. */
+enum { HOLD_TICKS = 300 * CF_TICKS_PER_SECOND }; /* How long a packet may wait for a reply. */
 
-static const uint8_t EVERYONE[CF_MAC] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
+static const uint8_t BROADCAST[CF_MAC] = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff};
 
 static void write_mac(uint8_t *to, const uint32_t *words)
 {
@@ -11,7 +11,7 @@ static void write_mac(uint8_t *to, const uint32_t *words)
     cf_store32(to + 2, __builtin_bswap32(words[1]));
 }
 
-/* All but the frame's destination and the target. */
+/* Writes an ARP frame, but for its Ethernet destination and its target. */
 static void write_arp(uint8_t *frame, uint32_t operation, const uint32_t *mac, uint32_t address)
 {
     static const uint8_t types[] = {0x08, 0x06, 0, 1, 0x08, 0, CF_MAC, 4};
@@ -36,9 +36,9 @@ int cf_answer_arp(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
     return 0;
 }
 
-/* One that has not answered gives way before any that has, so a scan of empty addresses displaces
- * at most one neighbour in each set. */
-struct cf_neighbour *cf_neighbour_for(struct cf_engine *engine, uint64_t key)
+/* Entries that have not answered are evicted first, so a scan of empty addresses displaces at most
+ * one live neighbour in each set. */
+struct cf_neighbour *cf_neighbour_entry(struct cf_engine *engine, uint64_t key)
 {
     struct cf_neighbour *set = cf_neighbour_set(engine, key);
     struct cf_neighbour *victim = set;
@@ -49,8 +49,10 @@ struct cf_neighbour *cf_neighbour_for(struct cf_engine *engine, uint64_t key)
         }
         uint64_t rank = way->key ? !cf_is_live(way, engine->now) : 2;
         rank = rank << 32 | (engine->now - way->heard);
-        victim = rank > worst ? way : victim;
-        worst = rank > worst ? rank : worst;
+        if (rank > worst) {
+            victim = way;
+            worst = rank;
+        }
     }
     *victim = (struct cf_neighbour){
         .key = key, .heard = engine->now, .asked = engine->now - CF_TICKS_PER_SECOND};
@@ -75,11 +77,11 @@ int cf_resolve(struct cf_engine *engine, struct cf_packet *packet, uint32_t tick
         uint8_t group[CF_MAC] = {1, 0, 0x5e}; /* RFC 1112, section 6.4. */
         group[3] = (uint8_t)(number >> 16 & 0x7f);
         cf_store_be16(group + 4, number);
-        address_to(packet, packet->data, number >> 28 == 0xe ? group : EVERYONE);
+        address_to(packet, packet->data, number >> 28 == 0xe ? group : BROADCAST);
         return 0;
     }
     const struct cf_neighbour *neighbour =
-        cf_neighbour_for(engine, cf_neighbour_key(action, address));
+        cf_neighbour_entry(engine, cf_neighbour_key(action, address));
     bool due = !cf_is_fresh(neighbour, action->words, engine->now) &&
                engine->now - neighbour->asked >= ticks_apart;
     if (!cf_is_live(neighbour, engine->now) || due) {
@@ -94,7 +96,7 @@ int cf_arp_resolve(struct cf_engine *engine, struct cf_packet *packet)
     return cf_resolve(engine, packet, 1);
 }
 
-void cf_await(struct cf_engine *engine, const struct cf_packet *packet, uint64_t key)
+void cf_hold_for_arp(struct cf_engine *engine, const struct cf_packet *packet, uint64_t key)
 {
     struct cf_neighbours *all = engine->neighbours;
     struct cf_held *held = &all->held[all->next];
@@ -108,8 +110,8 @@ void cf_await(struct cf_engine *engine, const struct cf_packet *packet, uint64_t
     }
 }
 
-void cf_deliver(const struct cf_packet *packet, const uint8_t *frame, const uint8_t *mac,
-                struct cf_sink *sink)
+void cf_send_to_mac(const struct cf_packet *packet, const uint8_t *frame, const uint8_t *mac,
+                    struct cf_sink *sink)
 {
     uint8_t head[CF_ETH_TYPE];
     address_to(packet, head, mac);
@@ -117,12 +119,12 @@ void cf_deliver(const struct cf_packet *packet, const uint8_t *frame, const uint
                packet->length - (uint32_t)sizeof head);
 }
 
-void cf_send_question(const struct cf_packet *packet, uint32_t address, const uint8_t *mac,
-                      struct cf_sink *sink)
+void cf_send_arp_request(const struct cf_packet *packet, uint32_t address, const uint8_t *mac,
+                         struct cf_sink *sink)
 {
     const uint32_t *words = packet->node->action.words;
     uint8_t frame[CF_ARP_FRAME] = {0};
-    memcpy(frame, mac ? mac : EVERYONE, CF_MAC);
+    memcpy(frame, mac ? mac : BROADCAST, CF_MAC);
     write_arp(frame, CF_ARP_REQUEST, words + CF_OWN_MAC, __builtin_bswap32(words[CF_OWN_ADDRESS]));
     cf_store32(frame + CF_ARP_TARGET + CF_MAC, address);
     sink->send(sink, packet, cf_output(packet, 1), frame, sizeof frame, frame, 0);
@@ -133,23 +135,23 @@ void cf_arp_query(struct cf_engine *engine, const struct cf_packet *packet, stru
 {
     const struct cf_action *action = &packet->node->action;
     uint32_t address = cf_next_hop(packet);
-    struct cf_neighbour *entry = cf_neighbour_for(engine, cf_neighbour_key(action, address));
-    const struct cf_neighbour neighbour = *entry; /* What is sent may displace the entry. */
+    struct cf_neighbour *entry = cf_neighbour_entry(engine, cf_neighbour_key(action, address));
+    const struct cf_neighbour neighbour = *entry; /* A copy, since sending may evict the entry. */
     bool live = cf_is_live(&neighbour, engine->now);
     entry->asked = engine->now;
     if (!live) {
-        cf_await(engine, packet, neighbour.key);
+        cf_hold_for_arp(engine, packet, neighbour.key);
     }
     if (!cf_is_fresh(&neighbour, action->words, engine->now) && neighbour.asked != engine->now) {
-        cf_send_question(packet, address, live ? neighbour.mac : NULL, sink);
+        cf_send_arp_request(packet, address, live ? neighbour.mac : NULL, sink);
     }
     if (live) {
-        cf_deliver(packet, packet->data, neighbour.mac, sink);
+        cf_send_to_mac(packet, packet->data, neighbour.mac, sink);
     }
 }
 
-void cf_note_answer(struct cf_engine *engine, struct cf_neighbour *neighbour, const uint8_t *mac,
-                    uint32_t heard, uint32_t lifetime, struct cf_sink *sink)
+void cf_note_arp_reply(struct cf_engine *engine, struct cf_neighbour *neighbour, const uint8_t *mac,
+                       uint32_t heard, uint32_t lifetime, struct cf_sink *sink)
 {
     struct cf_neighbours *all = engine->neighbours;
     uint64_t key = neighbour->key;
@@ -166,8 +168,8 @@ void cf_note_answer(struct cf_engine *engine, struct cf_neighbour *neighbour, co
         const struct cf_held held = all->held[at];
         all->held[at].key = 0;
         if (cf_is_loaded(engine, held.serial, held.packet.entry) &&
-            engine->now - held.since <= PATIENCE) {
-            cf_deliver(&held.packet, all->frames[at], mac, sink);
+            engine->now - held.since <= HOLD_TICKS) {
+            cf_send_to_mac(&held.packet, all->frames[at], mac, sink);
         } else {
             cf_count_drop(engine, CF_DROP_NO_NEIGHBOUR);
         }
@@ -179,9 +181,9 @@ void cf_arp_learn(struct cf_engine *engine, const struct cf_packet *packet, stru
     const struct cf_action *action = &packet->node->action;
     const uint8_t *mac = packet->data + CF_ARP_SENDER;
     if (packet->length >= CF_ARP_FRAME && cf_load32(mac + CF_MAC) != 0 &&
-        memcmp(mac, EVERYONE, CF_MAC) != 0) {
+        memcmp(mac, BROADCAST, CF_MAC) != 0) {
         uint64_t key = cf_neighbour_key(action, cf_load32(mac + CF_MAC));
-        cf_note_answer(engine, cf_neighbour_for(engine, key), mac, engine->now, action->words[0],
-                       sink);
+        cf_note_arp_reply(engine, cf_neighbour_entry(engine, key), mac, engine->now,
+                          action->words[0], sink);
     }
 }

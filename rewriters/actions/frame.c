@@ -105,6 +105,7 @@ int cf_store_bytes(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 
 int cf_mirror_ethernet(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
-    cf_swap_halves(packet->data, CF_ETH_TYPE);
+    uint8_t macs[CF_ETH_TYPE];
+    cf_swap_macs(packet->data, memcpy(macs, packet->data, sizeof macs));
     return 0;
 }

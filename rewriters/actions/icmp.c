@@ -1,43 +1,41 @@
 /* Answers pings, and reports errors (RFC 792). */
 #include "actions/actions.h"
 
+enum { CHECKSUM = 2, IDENTIFIER = 4, HEADER = 8 }; /* Offsets in an ICMP message. */
 enum {
-    HEADER = 8,
-    CHECKSUM = 2,
-    IDENTIFIER = 4,
     UNREACHABLE = 3,
-    NEEDS_FRAGMENTS = 4,
     REDIRECT = 5,
-    PARAMETER = 12
-};
-enum { SOURCE, TYPE, CODE, MTU, NEXT_HOP_MTU, RATE }; /* The words.  The last is optional. */
+    PARAMETER = 12,
+    NEEDS_FRAGMENTS = 4
+};                                                           /* Types, and a code. */
+enum { SOURCE, TYPE, CODE, MAX_LENGTH, NEXT_HOP_MTU, RATE }; /* ICMP_ERROR's arguments. */
 enum { BUCKET_GROUPS = 4 };
+
+static void set_icmp_word(struct cf_packet *packet, uint32_t at, uint16_t value)
+{
+    uint8_t *icmp = packet->data + packet->transport;
+    cf_patch_at(icmp + CHECKSUM, cf_replace(icmp + at, &value, sizeof value));
+    /* A patch can leave a message of all zeros, whose checksum must be 0xffff. */
+    if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) == 0) {
+        cf_store16(icmp + CHECKSUM, 0xffff);
+    }
+}
 
 int cf_answer_ping(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
-    uint8_t *data = packet->data;
-    uint8_t *icmp = data + packet->transport;
     if (packet->depth < CF_FIRST + HEADER) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     const uint8_t fresh[] = {0, 0, 255, CF_ICMP}; /* No fragment, and the highest TTL. */
-    cf_store64(data + CF_IP_ADDRESSES, cf_key_mirror(packet->key).addresses);
-    cf_patch_header(data, cf_replace(data + CF_IP_FRAGMENT, fresh, sizeof fresh));
-    cf_patch_at(icmp + CHECKSUM, cf_replace(icmp, fresh, 2));
-    if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) ==
-        0) { /* All zeros sum to the other zero. */
-        cf_store16(icmp + CHECKSUM, 0xffff);
-    }
+    cf_store64(packet->data + CF_IP_ADDRESSES, cf_key_mirror(packet->key).addresses);
+    cf_patch_header(packet->data, cf_replace(packet->data + CF_IP_FRAGMENT, fresh, sizeof fresh));
+    set_icmp_word(packet, 0, 0); /* The type and code of an echo reply. */
     return 0;
 }
 
 void cf_set_echo_identifier(struct cf_packet *packet, uint16_t identifier)
 {
-    uint8_t *icmp = packet->data + packet->transport;
-    cf_patch_at(icmp + CHECKSUM, cf_replace(icmp + IDENTIFIER, &identifier, sizeof identifier));
-    if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) == 0) { /* The other zero is right. */
-        cf_store16(icmp + CHECKSUM, 0xffff);
-    }
+    set_icmp_word(packet, IDENTIFIER, identifier);
 }
 
 /* Addresses share buckets, differently each second.  Neighbouring ports share none, so that forged
@@ -53,9 +51,11 @@ static bool is_within_rate(struct cf_engine *engine, const struct cf_packet *pac
     __auto_type bucket = &engine->error_buckets[place % CF_ERROR_BUCKETS];
     bucket->count = bucket->second == second ? bucket->count : 0;
     bucket->second = second;
-    bool within = bucket->count < error->rate;
-    bucket->count += within;
-    return within;
+    if (bucket->count >= error->rate) {
+        return false;
+    }
+    bucket->count++;
+    return true;
 }
 
 void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
@@ -94,7 +94,7 @@ void cf_report_error(struct cf_engine *engine, const struct cf_packet *packet, s
     const struct cf_action *action = &packet->node->action;
     const uint32_t *words = action->words;
     struct cf_error error = {.source = words[SOURCE],
-                             .longest = words[MTU],
+                             .longest = words[MAX_LENGTH],
                              .rate = action->word_count > RATE ? words[RATE] : 0,
                              .type = (uint8_t)words[TYPE],
                              .code = (uint8_t)words[CODE]};
@@ -103,7 +103,7 @@ void cf_report_error(struct cf_engine *engine, const struct cf_packet *packet, s
     } else if (words[TYPE] == PARAMETER && words[CODE] == 0) {
         error.detail = packet->fault;
     } else if (words[TYPE] == UNREACHABLE && words[CODE] == NEEDS_FRAGMENTS) {
-        error.detail = __builtin_bswap32(words[NEXT_HOP_MTU] & 0xffff);
+        error.detail = __builtin_bswap32(words[NEXT_HOP_MTU]);
     }
     cf_send_error(engine, packet, &error, cf_output(packet, 0), sink);
 }

@@ -90,12 +90,14 @@ int cf_mirror_ip(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
     uint8_t *transport = packet->data + packet->transport;
     uint8_t proto = cf_key_proto(packet->key);
-    cf_swap_halves(packet->data + CF_IP_ADDRESSES, 8);
+    struct cf_key mirror = cf_key_mirror(packet->key);
+    cf_store64(packet->data + CF_IP_ADDRESSES, mirror.addresses);
     if ((proto == CF_TCP || proto == CF_UDP) && packet->depth >= CF_FIRST + UDP_HEADER) {
-        cf_swap_halves(transport, 4);
+        cf_store32(transport, (uint32_t)mirror.rest);
     }
     if (proto == CF_TCP && packet->depth >= CF_FIRST + TCP_SEQUENCE + 8) {
-        cf_swap_halves(transport + TCP_SEQUENCE, 8);
+        uint64_t sequence_and_ack = cf_load64(transport + TCP_SEQUENCE);
+        cf_store64(transport + TCP_SEQUENCE, sequence_and_ack << 32 | sequence_and_ack >> 32);
     }
     return 0;
 }

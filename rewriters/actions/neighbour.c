@@ -2,14 +2,16 @@
  *
  * Each address has a home: the shard of its low bits.  Only the home asks on the wire, and every
  * ARP frame from that address is steered there.  Other cores ask the home, which tells them again
- * whenever it hears.  They talk in ARP frames, whose target MAC address is put to other use.
+ * whenever it hears.  They talk in ARP frames, whose target MAC address holds shards and an age.
  */
 #include "actions/arp.h"
 
-enum { TO = CF_ARP_TARGET, FROM, AGE }; /* Offsets in such a frame. */
-enum { APART = CF_TICKS_PER_SECOND };   /* RFC 1122, section 2.3.2.1. */
-enum { UNICAST_TICKS = 2 * APART };     /* After so long with no answer, it may have moved. */
-enum { WAITS_PER_SECOND = 256 };        /* For each source. */
+enum { TO_SHARD = CF_ARP_TARGET, FROM_SHARD, AGE }; /* Offsets in a frame between cores. */
+enum { REQUEST_TICKS = CF_TICKS_PER_SECOND }; /* Between requests: RFC 1122, section 2.3.2.1. */
+enum {
+    UNICAST_TICKS = 2 * REQUEST_TICKS
+};                              /* After so long with no reply, requests are broadcast. */
+enum { HELD_PER_SECOND = 256 }; /* Packets that one source may have held. */
 
 static uint32_t home_of(uint32_t address)
 {
@@ -22,16 +24,17 @@ static bool is_home(const struct cf_engine *engine, const struct cf_packet *pack
     return engine->owned >> (packet->program->pinned ? 0 : home_of(address)) & 1;
 }
 
-static void tell(const struct cf_engine *engine, const struct cf_packet *packet,
-                 const struct cf_neighbour *neighbour, uint32_t operation, uint32_t shard,
-                 struct cf_sink *sink)
+static void send_to_core(const struct cf_engine *engine, const struct cf_packet *packet,
+                         const struct cf_neighbour *neighbour, uint32_t operation, uint32_t shard,
+                         struct cf_sink *sink)
 {
     uint8_t frame[CF_ARP_FRAME] = {[CF_ETH_TYPE] = 0x08, 0x06};
     cf_store_be16(frame + CF_ARP_OPERATION, operation);
     memcpy(frame + CF_ARP_SENDER, neighbour->mac, CF_MAC);
     cf_store32(frame + CF_ARP_SENDER + CF_MAC, (uint32_t)neighbour->key);
-    frame[TO] = (uint8_t)shard;
-    frame[FROM] = (uint8_t)__builtin_ctzll(engine->owned | (cf_shard_set)1 << (CF_SHARDS - 1));
+    frame[TO_SHARD] = (uint8_t)shard;
+    frame[FROM_SHARD] =
+        (uint8_t)__builtin_ctzll(engine->owned | (cf_shard_set)1 << (CF_SHARDS - 1));
     cf_store32(frame + AGE, engine->now - neighbour->heard);
     struct cf_packet like = *packet;
     like.steered = 0;
@@ -42,10 +45,12 @@ static void tell(const struct cf_engine *engine, const struct cf_packet *packet,
  * a question may be repeated every tick. */
 static uint32_t ticks_apart(const struct cf_engine *engine)
 {
-    return engine->redealt && engine->now - engine->redealt_at < CF_TICKS_PER_SECOND ? 1 : APART;
+    return engine->redealt && engine->now - engine->redealt_at < CF_TICKS_PER_SECOND
+               ? 1
+               : REQUEST_TICKS;
 }
 
-/* Asks the wire or the home, if that is due.  Returns the entry, which asking may displace. */
+/* Asks the wire or the home core, if that is due.  Returns a copy, as asking may evict it. */
 static struct cf_neighbour refresh(struct cf_engine *engine, const struct cf_packet *packet,
                                    struct cf_neighbour *entry, struct cf_sink *sink)
 {
@@ -58,10 +63,10 @@ static struct cf_neighbour refresh(struct cf_engine *engine, const struct cf_pac
     }
     entry->asked = engine->now;
     if (is_home(engine, packet, address)) {
-        bool quietly = cf_is_fresh(entry, words, engine->now - UNICAST_TICKS);
-        cf_send_question(packet, address, quietly ? neighbour.mac : NULL, sink);
+        bool unicast = cf_is_fresh(entry, words, engine->now - UNICAST_TICKS);
+        cf_send_arp_request(packet, address, unicast ? neighbour.mac : NULL, sink);
     } else {
-        tell(engine, packet, &neighbour, CF_ARP_REQUEST, home_of(address), sink);
+        send_to_core(engine, packet, &neighbour, CF_ARP_REQUEST, home_of(address), sink);
     }
     return neighbour;
 }
@@ -72,7 +77,7 @@ int cf_steer_arp(struct cf_engine *engine, struct cf_packet *packet)
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     uint32_t shard = packet->came_with & CF_MET
-                         ? packet->data[TO] % (uint32_t)CF_SHARDS
+                         ? packet->data[TO_SHARD] % (uint32_t)CF_SHARDS
                          : home_of(cf_load32(packet->data + CF_ARP_SENDER + CF_MAC));
     packet->came_with |= CF_ARP;
     if (!cf_owns_shard(engine, packet, shard)) {
@@ -97,53 +102,54 @@ int cf_find_next_hop(struct cf_engine *engine, struct cf_packet *packet)
     if (!engine->owned && !cf_owns_shard(engine, packet, home_of(cf_next_hop(packet)))) {
         return CF_MUST_STEER;
     }
-    return cf_resolve(engine, packet, APART);
+    return cf_resolve(engine, packet, REQUEST_TICKS);
 }
 
 /* Only an address that was asked for is learned, so nobody can fill the table from the wire. */
-static void hear(struct cf_engine *engine, const struct cf_packet *packet, uint32_t lifetime,
-                 struct cf_sink *sink)
+static void learn(struct cf_engine *engine, const struct cf_packet *packet, uint32_t lifetime,
+                  struct cf_sink *sink)
 {
     const uint8_t *mac = packet->data + CF_ARP_SENDER;
-    bool told = packet->came_with & CF_MET;
+    bool from_core = packet->came_with & CF_MET;
     struct cf_neighbour *entry =
         cf_find_neighbour(engine, cf_neighbour_key(&packet->node->action, cf_load32(mac + CF_MAC)));
     if (!entry || mac[0] & 1) {
         return;
     }
-    bool news = !entry->known || memcmp(entry->mac, mac, CF_MAC) != 0 ||
-                (int32_t)(entry->asked - entry->heard) > 0;
+    bool changed = !entry->known || memcmp(entry->mac, mac, CF_MAC) != 0 ||
+                   (int32_t)(entry->asked - entry->heard) > 0;
     struct cf_neighbour heard = {.key = entry->key, .heard = engine->now};
-    cf_shard_set askers = news && !told ? entry->askers : 0;
+    cf_shard_set askers = changed && !from_core ? entry->askers : 0;
     memcpy(heard.mac, mac, CF_MAC);
-    cf_note_answer(engine, entry, mac, engine->now - (told ? cf_load32(packet->data + AGE) : 0),
-                   lifetime, sink);
+    cf_note_arp_reply(engine, entry, mac,
+                      engine->now - (from_core ? cf_load32(packet->data + AGE) : 0), lifetime,
+                      sink);
     CF_FOR_EACH (shard, askers) {
-        tell(engine, packet, &heard, CF_ARP_REPLY, (uint32_t)shard, sink);
+        send_to_core(engine, packet, &heard, CF_ARP_REPLY, (uint32_t)shard, sink);
     }
 }
 
 void cf_neighbour_learn(struct cf_engine *engine, const struct cf_packet *packet,
                         struct cf_sink *sink)
 {
-    hear(engine, packet, packet->node->action.words[0], sink);
+    learn(engine, packet, packet->node->action.words[0], sink);
 }
 
 static void answer_core(struct cf_engine *engine, const struct cf_packet *packet,
                         struct cf_sink *sink)
 {
     uint32_t address = cf_load32(packet->data + CF_ARP_SENDER + CF_MAC);
-    uint32_t asker = packet->data[FROM] % (uint32_t)CF_SHARDS;
+    uint32_t asker = packet->data[FROM_SHARD] % (uint32_t)CF_SHARDS;
     struct cf_neighbour *entry =
-        cf_neighbour_for(engine, cf_neighbour_key(&packet->node->action, address));
+        cf_neighbour_entry(engine, cf_neighbour_key(&packet->node->action, address));
     entry->askers |= (cf_shard_set)1 << asker;
     const struct cf_neighbour neighbour = refresh(engine, packet, entry, sink);
     if (cf_is_live(&neighbour, engine->now)) {
-        tell(engine, packet, &neighbour, CF_ARP_REPLY, asker, sink);
+        send_to_core(engine, packet, &neighbour, CF_ARP_REPLY, asker, sink);
     }
 }
 
-/* So that one source's scan neither floods the link with questions nor displaces what waits. */
+/* Keeps one source's scan from flooding the link with requests and displacing held packets. */
 static bool may_wait(const struct cf_engine *engine, const struct cf_packet *packet)
 {
     uint64_t hash = cf_index_hash(&engine->flows.index,
@@ -152,7 +158,7 @@ static bool may_wait(const struct cf_engine *engine, const struct cf_packet *pac
     __auto_type own = &engine->neighbours->waiting[(hash >> 32) % CF_WAITING_SOURCES];
     own->count = own->second == second ? own->count : 0;
     own->second = second;
-    return own->count < WAITS_PER_SECOND && ++own->count;
+    return own->count < HELD_PER_SECOND && ++own->count;
 }
 
 void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
@@ -161,22 +167,22 @@ void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
     const struct cf_action *action = &packet->node->action;
     if (!(packet->came_with & CF_ARP)) {
         uint64_t key = cf_neighbour_key(action, cf_next_hop(packet));
-        struct cf_neighbour *entry = cf_neighbour_for(engine, key);
+        struct cf_neighbour *entry = cf_neighbour_entry(engine, key);
         if (!cf_is_live(entry, engine->now)) {
             if (!may_wait(engine, packet)) {
                 cf_count_drop(engine, CF_DROP_NO_NEIGHBOUR);
                 return;
             }
-            cf_await(engine, packet, key);
+            cf_hold_for_arp(engine, packet, key);
         }
         const struct cf_neighbour neighbour = refresh(engine, packet, entry, sink);
         if (cf_is_live(&neighbour, engine->now)) {
-            cf_deliver(packet, packet->data, neighbour.mac, sink);
+            cf_send_to_mac(packet, packet->data, neighbour.mac, sink);
         }
     } else if (cf_load_be16(packet->data + CF_ARP_OPERATION) == CF_ARP_REQUEST) {
         answer_core(engine, packet, sink);
     } else {
-        hear(engine, packet, action->words[CF_LIFETIME], sink);
+        learn(engine, packet, action->words[CF_LIFETIME], sink);
     }
 }
 
@@ -198,8 +204,9 @@ enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_progr
     if (!is_home(engine, &packet, address)) {
         return CF_GATEWAY_ELSEWHERE;
     }
-    const struct cf_neighbour neighbour = refresh(
-        engine, &packet, cf_neighbour_for(engine, cf_neighbour_key(&node->action, address)), sink);
+    const struct cf_neighbour neighbour =
+        refresh(engine, &packet,
+                cf_neighbour_entry(engine, cf_neighbour_key(&node->action, address)), sink);
     memcpy(mac, neighbour.mac, CF_MAC);
     return cf_is_live(&neighbour, engine->now) ? CF_GATEWAY_KNOWN : CF_GATEWAY_SILENT;
 }
@@ -212,17 +219,18 @@ bool cf_probe_gateway(struct cf_engine *engine, const struct cf_program *program
     if (!is_home(engine, &packet, address)) {
         return false;
     }
-    struct cf_neighbour *entry = cf_neighbour_for(engine, cf_neighbour_key(&node->action, address));
-    const struct cf_neighbour before = *entry; /* What is sent may displace the entry. */
+    struct cf_neighbour *entry =
+        cf_neighbour_entry(engine, cf_neighbour_key(&node->action, address));
+    const struct cf_neighbour before = *entry; /* A copy, since sending may evict the entry. */
     found->answered = before.probes && before.known && (int32_t)(before.heard - before.probed) >= 0;
     found->known = cf_is_live(&before, engine->now);
     found->probes = found->answered ? 0 : before.probes;
-    if (!before.probes || engine->now - before.probed >= APART) {
-        entry->probes = (uint8_t)(found->probes + (found->probes < UINT8_MAX));
+    if (!before.probes || engine->now - before.probed >= REQUEST_TICKS) {
+        entry->probes = found->probes < UINT8_MAX ? found->probes + 1 : UINT8_MAX;
         entry->probed = engine->now;
-        /* One that has missed a probe may have a new MAC address, so everyone is asked. */
-        cf_send_question(&packet, address, found->known && !found->probes ? before.mac : NULL,
-                         sink);
+        /* A gateway that missed a probe may have a new MAC address, so the request is broadcast. */
+        cf_send_arp_request(&packet, address, found->known && !found->probes ? before.mac : NULL,
+                            sink);
     }
     return true;
 }

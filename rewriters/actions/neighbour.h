@@ -16,14 +16,14 @@ struct cf_neighbour {
     uint32_t heard, expires, asked; /* In ticks. */
     bool known;
     uint8_t mac[6];
-    uint8_t probes;  /* Sent for a controller since the last that was answered; see neighbour.c. */
-    uint32_t probed; /* The tick of the latest. */
-    uint64_t askers; /* Shards; see neighbour.c. */
+    uint8_t probes;  /* Health probes sent since the last that was answered. */
+    uint32_t probed; /* The tick of the latest probe. */
+    uint64_t askers; /* The shards whose cores have asked this one for the address. */
 };
 
 struct cf_held {
-    uint64_t key;    /* Of the neighbour that it waits for, or 0. */
-    uint64_t serial; /* Of the program that `packet` points into, which may since have gone. */
+    uint64_t key;    /* The key of the neighbour that it waits for, or 0. */
+    uint64_t serial; /* The serial of the packet's program, which may since have been unloaded. */
     uint32_t since;
     struct cf_packet packet;
 };

@@ -10,8 +10,7 @@
 
 struct cf_block {
     struct cf_block *next;
-    size_t size;
-    size_t used;
+    size_t size, used;
 };
 
 static size_t round_up(size_t size, size_t unit)
@@ -54,15 +53,14 @@ void *cf_arena_alloc(struct cf_arena *arena, size_t count, size_t size)
     }
     size = round_up(count * size, CF_CACHE_LINE);
     struct cf_block *block = arena->blocks;
-#ifdef __SANITIZE_ADDRESS__ /* A block for each piece, so that overruns show. */
-    size_t wanted = CF_CACHE_LINE + size;
-    void *(*allocate)(size_t) = NULL;
-#else
-    size_t wanted = round_up(CF_CACHE_LINE + size, HUGE_PAGE);
-    void *(*allocate)(size_t) = cf_pages_alloc;
-#endif
     if (!block || block->size - block->used < size) {
-        block = allocate ? allocate(wanted) : aligned_alloc(CF_CACHE_LINE, wanted);
+#ifdef __SANITIZE_ADDRESS__ /* Each piece is a heap block of its own, so that overruns show. */
+        size_t wanted = CF_CACHE_LINE + size;
+        block = aligned_alloc(CF_CACHE_LINE, wanted);
+#else
+        size_t wanted = round_up(CF_CACHE_LINE + size, HUGE_PAGE);
+        block = cf_pages_alloc(wanted);
+#endif
         if (!block) {
             return NULL;
         }

@@ -64,7 +64,7 @@ CF_INLINE uint64_t cf_mix(uint64_t a, uint64_t b)
     return (uint64_t)product ^ (uint64_t)(product >> 64);
 }
 
-/* For a count that one thread keeps and another reports. */
+/* Adds to a counter that one thread writes, and that another reads with cf_peek. */
 CF_INLINE void cf_bump(uint64_t *count, uint64_t amount)
 {
     __atomic_store_n(count, *count + amount, __ATOMIC_RELAXED);

@@ -23,7 +23,7 @@ CF_INLINE cf_set cf_set_of_first(uint32_t count)
     return count ? ~(cf_set)0 >> (CF_MAX_BURST - count) : 0;
 }
 
-/* Those of `set` whose value has this bit. */
+/* The members of `set` whose value has this bit set. */
 CF_INLINE cf_set cf_set_with_bit(cf_set set, const uint32_t values[CF_MAX_BURST], uint32_t bit)
 {
     cf_set found = 0;

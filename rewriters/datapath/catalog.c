@@ -2,7 +2,7 @@
 
 #include "carrier_nat/config.h"
 
-static const char *add_layouts(struct cf_catalog *catalog, const struct cf_program *program)
+static const char *add_carrier_configs(struct cf_catalog *catalog, const struct cf_program *program)
 {
     for (uint32_t n = 0; n < program->config_count; n++) {
         uint32_t at = 0;
@@ -23,10 +23,9 @@ static const char *add_layouts(struct cf_catalog *catalog, const struct cf_progr
 static const char *add_origins(struct cf_catalog *catalog, const struct cf_program *program)
 {
     const struct cf_allocation *allocation = &program->allocation;
-    for (uint32_t n = 0; n < (allocation->port_count ? allocation->port_count : CF_MAX_PORTS + 1);
-         n++) {
-        uint32_t origin =
-            cf_origin(allocation->generation, allocation->port_count ? allocation->ports[n] : n);
+    uint32_t count = allocation->port_count; /* If 0, the program takes every port. */
+    for (uint32_t n = 0; n < (count ? count : CF_MAX_PORTS + 1); n++) {
+        uint32_t origin = cf_origin(allocation->generation, count ? allocation->ports[n] : n);
         if (catalog->by_origin[origin]) {
             return "another chain has that port";
         }
@@ -47,7 +46,7 @@ const char *cf_catalog_fill(struct cf_catalog *catalog, struct cf_program *const
                 catalog->pinned |= program->pinned;
                 catalog->lends |= program->function_count > 0;
                 error = add_origins(catalog, program);
-                error = error ? error : add_layouts(catalog, program);
+                error = error ? error : add_carrier_configs(catalog, program);
             }
         }
     }

@@ -8,10 +8,11 @@ enum { CF_ORIGINS = 2 * (CF_MAX_PORTS + 1) };
 struct cf_catalog {
     uint64_t version;
     const struct cf_program *by_origin[CF_ORIGINS];
-    const struct cf_program *current; /* That frames with no tag enter. */
-    bool pinned;                      /* Some program is. */
+    const struct cf_program *current; /* The program that untagged frames enter. */
+    bool pinned;                      /* Some program is pinned to shard 0. */
     bool lends;                       /* Some program has a worker on a ring. */
-    /* One for each carrier NAT.  Of two generations' settings, these say which state may stay. */
+    /* One for each carrier NAT.  If two generations have it, the active one's settings decide which
+     * state stays. */
     uint32_t config_count;
     const struct cf_carrier_config *configs[CF_MAX_CARRIERS];
 };

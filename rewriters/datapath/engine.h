@@ -1,7 +1,7 @@
 /* Runs packets through a program.  It takes bytes, state and the time, and does no I/O.
  *
- * There are two paths.  fast_path.c takes plain frames in sets, as far as they need no new state.
- * slow_path.c takes any packet from any node, one at a time.  It defines what a program means.
+ * fast_path.c takes plain frames in sets, as far as they need no new state.  slow_path.c takes any
+ * packet from any node, one at a time, and defines what a program means.
  */
 #pragma once
 
@@ -17,21 +17,21 @@ struct cf_engine {
     uint32_t now;  /* In ticks. */
     uint64_t time; /* The same, in milliseconds of Unix time. */
     cf_shard_set owned;
-    cf_shard_set frozen; /* Of those: they are about to move, and make no new state. */
-    cf_shard_set kept;   /* Those, and any whose state has come before their packets. */
+    cf_shard_set frozen; /* Owned shards that are about to move, and so make no new state. */
+    cf_shard_set kept;   /* Owned shards, and those whose state has arrived before their packets. */
     uint32_t core;
     const struct cf_catalog *catalog;
-    uint64_t entered[CF_ORIGINS]; /* Tagged frames. */
+    uint64_t entered[CF_ORIGINS]; /* Counts tagged frames, by their origin. */
     struct cf_flows flows;
     struct cf_neighbours *neighbours;
     struct cf_fragments *fragments;
     struct cf_carrier *carrier;   /* NULL until a program has had a carrier NAT. */
-    uint32_t losing;              /* One bit for each of `lost` that is not 0. */
-    uint32_t lost[CF_DROP_COUNT]; /* Drops that are no packet's verdict, until they are counted. */
+    uint32_t losing;              /* Bit n is set if `lost[n]` is not 0. */
+    uint32_t lost[CF_DROP_COUNT]; /* Drops of held or new packets, not yet in the statistics. */
     uint32_t errors_made;
     bool redealt; /* Shards have changed hands while programs ran, last at `redealt_at`. */
     uint32_t redealt_at;
-    uint32_t turns[CF_MAX_TABLES]; /* Of actions, by their state. */
+    uint32_t turns[CF_MAX_TABLES]; /* Round-robin positions, by an action's state. */
     struct {
         uint32_t second, count;
     } error_buckets[CF_ERROR_BUCKETS];

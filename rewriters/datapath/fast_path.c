@@ -21,16 +21,16 @@ struct group {
     bool translated;
 };
 
-/* Groups have no frame in common, so there are never more than frames. */
+/* The state of one burst.  Groups share no frame, so there are never more groups than frames. */
 struct run {
     struct cf_engine *engine;
     struct cf_burst *burst;
-    cf_set unread, under_way; /* Left to the slow path. */
+    cf_set unread, under_way; /* Left to the slow path: as they arrived, or part of the way. */
     uint32_t waiting_count, lookup_count;
     struct group waiting[CF_MAX_BURST];
     struct group lookups[CF_MAX_BURST];
     struct cf_guesses guesses;
-    uint32_t values[CF_MAX_BURST]; /* By which a set is about to be divided. */
+    uint32_t values[CF_MAX_BURST]; /* Labels, outcomes or next nodes, to divide a set by. */
 };
 
 /* What a frame's first 32 bytes must be. */
@@ -43,15 +43,15 @@ static const struct pattern PLAIN = {
     .value = {[CF_ETH_TYPE] = 0x08, 0x00, 0x45},
 };
 
-/* The same under a shard's VLAN tag and a label that no rewriter has steered. */
+/* A plain frame under a shard's VLAN tag, with a label that no rewriter has steered. */
 static const struct pattern PLAIN_WITH_CLASS = {
     .mask = {1, [CF_ETH_TYPE] = 0xff, 0xff, 0x0f, 0, 0xff, 0xff, 0, 0, CF_LABEL_STEERED >> 8, 0,
              0xff, [CF_IP_FRAGMENT + CF_TAG_BYTES] = 0x3f, 0xff},
     .value = {[CF_ETH_TYPE] = 0x81, 0, CF_TAG_SHARD >> 8, 0, 0x88, 0x47, 0, 0, 0, 0, 0x45},
 };
 
-/* The same under the tag of a frame that the switch has not classified. */
-static const struct pattern PLAIN_UNSORTED = {
+/* A plain frame under the tag that says that the switch has not classified it. */
+static const struct pattern PLAIN_UNCLASSIFIED = {
     .mask = {1, [CF_ETH_TYPE] = 0xff, 0xff, 0x0f, 0, 0xff, 0xff, 0xff,
              [CF_IP_FRAGMENT + CF_VLAN_BYTES] = 0x3f, 0xff},
     .value = {[CF_ETH_TYPE] = 0x81, 0, CF_TAG_UNSORTED >> 8, 0, 0x08, 0, 0x45},
@@ -82,7 +82,7 @@ CF_INLINE void push(struct run *run, struct group group, cf_set set, const struc
     }
 }
 
-static void leave(struct run *run, const struct group *group, cf_set set)
+static void leave_to_slow_path(struct run *run, const struct group *group, cf_set set)
 {
     run->under_way |= set;
     CF_FOR_EACH (i, set) {
@@ -104,17 +104,17 @@ CF_INLINE void enter(struct run *run)
     }
     uint32_t spread = program->plain.longest - SHORTEST;
     bool ip_valid = program->plain.ip_valid;
-    cf_set odd = 0;
+    cf_set exceptions = 0;
     for (size_t i = 0; i < burst->count; i++) {
         if (CF_UNLIKELY(burst->lengths[i] - SHORTEST > spread || !fits(burst->frames[i], &PLAIN) ||
                         (ip_valid &&
                          !cf_ip_is_valid(burst->frames[i], burst->lengths[i], CF_IP_OPTIONS)))) {
-            odd |= (cf_set)1 << i;
+            exceptions |= (cf_set)1 << i;
         }
     }
-    push(run, (struct group){.program = program, .entry = (uint8_t)burst->port}, run->unread & ~odd,
-         node);
-    run->unread = odd;
+    push(run, (struct group){.program = program, .entry = (uint8_t)burst->port},
+         run->unread & ~exceptions, node);
+    run->unread = exceptions;
 }
 
 /* Starts the frames of `set`, whose tags are alike, at `node`, and removes the tags. */
@@ -146,7 +146,7 @@ CF_INLINE void enter_tagged(struct run *run)
 {
     const struct cf_burst *burst = run->burst;
     cf_set classified = run->unread;
-    cf_set unsorted = 0;
+    cf_set unclassified = 0;
     for (size_t i = 0; i < burst->count; i++) {
         const uint8_t *frame = burst->frames[i];
         bool whole = burst->lengths[i] - (SHORTEST + CF_TAG_BYTES) <=
@@ -156,20 +156,21 @@ CF_INLINE void enter_tagged(struct run *run)
             continue;
         }
         classified ^= (cf_set)1 << i;
-        if (whole && fits(frame, &PLAIN_UNSORTED)) {
+        if (whole && fits(frame, &PLAIN_UNCLASSIFIED)) {
             run->values[i] = frame[CF_IP + 1];
-            unsorted |= (cf_set)1 << i;
+            unclassified |= (cf_set)1 << i;
         }
     }
-    while (classified | unsorted) {
-        bool sorted = classified;
+    while (classified | unclassified) {
+        bool has_class = classified;
         uint32_t value;
-        cf_set set = cf_set_take_alike(sorted ? &classified : &unsorted, run->values, &value);
-        uint32_t origin = sorted ? value >> 12 : value;
+        cf_set set =
+            cf_set_take_alike(has_class ? &classified : &unclassified, run->values, &value);
+        uint32_t origin = has_class ? value >> 12 : value;
         struct group group = {.program = run->engine->catalog->by_origin[origin],
                               .entry = origin & CF_MAX_PORTS};
         group.node = group.program ? group.program->entries[group.entry].to[true] : NULL;
-        if (group.node && !sorted) {
+        if (group.node && !has_class) {
             untag(run, set, group, CF_VLAN_BYTES);
         } else if (group.node && (group.node = cf_class_of(group.program, value)) != NULL) {
             untag(run, set, group, CF_TAG_BYTES);
@@ -202,12 +203,12 @@ static __attribute__((noinline)) void invoke(struct run *run, struct group group
 {
     const struct cf_action *action = &group.node->action;
     if (!action->in_bursts || group.actions_done++ >= MAX_ACTIONS) {
-        leave(run, &group, group.set);
+        leave_to_slow_path(run, &group, group.set);
         return;
     }
     struct cf_burst_result result =
         action->type->burst[CF_ISA](run->engine, run->burst, group.set, group.node);
-    leave(run, &group, result.untouched);
+    leave_to_slow_path(run, &group, result.untouched);
     group.translated |= cf_action_has(action, CF_CARRIER_NAT);
     push(run, group, result.forwarded, action->outputs[0].to[true]);
 }
@@ -237,7 +238,7 @@ static void advance(struct run *run)
             emit(run->burst, group.set, node);
         } else if (node->kind == CF_NODE_LOOKUP && !group.translated) {
             cf_set owned = cf_owned_among(run->engine, run->burst, group.set, &node->lookup);
-            leave(run, &group, group.set ^ owned);
+            leave_to_slow_path(run, &group, group.set ^ owned);
             group.set = owned;
             run->lookups[run->lookup_count++] = group;
             cf_fetch_buckets(run->engine, run->burst, owned,
@@ -245,7 +246,7 @@ static void advance(struct run *run)
         } else if (node->kind == CF_NODE_INVOKE) {
             invoke(run, group);
         } else {
-            leave(run, &group, group.set);
+            leave_to_slow_path(run, &group, group.set);
         }
     }
 }
@@ -258,11 +259,11 @@ static void fetch_flows(struct run *run, struct group *group)
         cf_flows_prepare(&run->engine->flows, cf_key_of(run->burst->frames[i]),
                          run->guesses.hashes[i], lookup->hits[0].mapping);
     }
-    leave(run, group, missed);
+    leave_to_slow_path(run, group, missed);
     group->set ^= missed;
 }
 
-/* Where all go straight to one exit, that is the one write.  Others get only their tuple here. */
+/* If all the frames go straight to one exit, its edit is made in the same write as the tuple. */
 static void translate(struct run *run, struct group group)
 {
     static const struct cf_edit nothing = {.kept = {UINT64_MAX, UINT64_MAX}};
@@ -272,7 +273,8 @@ static void translate(struct run *run, struct group group)
     bool exits = !lookup->parts_ways && cf_is_simple_exit(next);
     cf_set set = group.set;
     bool evicts = group.program->evicts;
-    if (evicts) { /* Only those before the first frame that may make a flow. */
+    if (evicts) { /* A new flow may evict a known one, so stop at the first frame that may make one.
+                   */
         cf_set left = run->unread | run->under_way;
         set &= (left & -left) - 1;
     }
@@ -283,7 +285,7 @@ static void translate(struct run *run, struct group group)
         set &= ~cf_translate(run->engine, run->burst, set, lookup, space, lookup->reply,
                              &run->guesses, exits ? &next->edit : &nothing, run->values, evicts);
     }
-    leave(run, &group, group.set ^ set);
+    leave_to_slow_path(run, &group, group.set ^ set);
     if (exits) {
         cf_settle(run->burst, set, CF_EXIT + next->port);
         return;

@@ -34,7 +34,7 @@ struct cf_state_ids {
     uint64_t mappings[CF_MAX_NAT_RULES];
 };
 
-/* How a new flow is rewritten by one way through the chain's rewriters. */
+/* How a new flow is translated on one path through the chain's NATs and load balancers. */
 struct cf_nat_rule {
     struct cf_key tuple, kept; /* Constants, and a mask of what the flow keeps. */
     uint16_t id, table;        /* From cf_state_ids.  The table is that of the reply key. */
@@ -42,16 +42,16 @@ struct cf_nat_rule {
     uint32_t port_count; /* More than 1 if the source port is allocated. */
     uint32_t order;
     bool shard_by_port;             /* The new port must lead replies to this core. */
-    uint32_t capacity;              /* Of the table, on each core. */
+    uint32_t capacity;              /* The most flows that its table may hold on each core. */
     uint32_t timeouts[CF_TIMEOUTS]; /* In ticks. */
     uint32_t host_share; /* The percentage of ports and room that one host may hold.  0 is all. */
 
     /* The rest is for actions/related/related.h. */
     bool looked_up;     /* Some lookup of the program finds its flows, in the shard of... */
     uint8_t shard_byte; /* ...this byte of their forward key. */
-    bool announces;     /* One of its hops has a follower. */
+    bool announces;     /* Some hop must be told how its first fragments were translated. */
     uint32_t hop_count;
-    const struct cf_nat_rule **hops;    /* Each rewriter's own mapping, or just this one. */
+    const struct cf_nat_rule **hops;    /* Each folded function's own rule, or just this one. */
     const struct cf_node *followers[2]; /* The action for its later fragments, by direction. */
 };
 
@@ -61,7 +61,7 @@ struct cf_link {
 };
 
 struct cf_hit {
-    uint16_t id; /* The mapping's, at hand, like the timeouts. */
+    uint16_t id; /* Copied from the NAT rule, like the timeouts, to save a cache miss. */
     uint32_t timeouts[CF_TIMEOUTS];
     const struct cf_nat_rule *mapping;
     struct cf_link next;
@@ -69,12 +69,12 @@ struct cf_hit {
 
 struct cf_lookup {
     uint64_t space;     /* The top of the flow key: table and direction. */
-    uint16_t least_ttl; /* A packet with less is dropped first. */
+    uint16_t least_ttl; /* A packet with a lower TTL is dropped before the lookup. */
     uint16_t id_mask;
     bool reply, create;
     bool by_source;     /* A new flow's mapping is picked by its source address, not in turn. */
     bool parts_ways;    /* Plain packets go on to different nodes, by their mappings. */
-    uint8_t shard_byte; /* Of the key: its low bits are the shard. */
+    uint8_t shard_byte; /* The byte of the key whose low bits are the shard. */
     const struct cf_hit **hits_by_id; /* By the masked id.  A slot may hold another id's hit. */
     const struct cf_hit *hits;
     uint32_t hit_count;
@@ -84,11 +84,11 @@ struct cf_lookup {
 struct cf_decision {
     const struct cf_classifier *classifier;
     const struct cf_node **targets; /* By outcome. */
-    uint64_t *counts;               /* By core, then by outcome.  NULL unless they are wanted. */
+    uint64_t *counts; /* Packets by core, then by outcome.  NULL unless rules are counted. */
     uint32_t stride, target_count;
 };
 
-/* What follows the edit of a node that has one. */
+/* A fragmenter: where a packet's first piece goes, and where the later ones do. */
 struct cf_split {
     uint32_t mtu;
     struct cf_link first, later;
@@ -124,7 +124,7 @@ enum cf_node_kind {
 struct cf_node {
     uint8_t kind;
     bool sharded;    /* Its state is split over the cores, so a tag may name it. */
-    uint32_t number; /* In the program.  Tags name it by this. */
+    uint32_t number; /* Its index in the program, by which tags name it. */
     const struct cf_lookup *usual_lookup; /* A guess at where most packets go next, or NULL. */
     union {
         uint8_t port;        /* EMIT */
@@ -146,8 +146,8 @@ CF_INLINE bool cf_is_simple_exit(const struct cf_node *node)
 struct cf_allocation {
     uint32_t generation;
     uint32_t chain;              /* Two chains share no state, whatever their tables are called. */
-    uint32_t mark;               /* The controller's name for these bytes and settings. */
-    uint32_t capacity;           /* The most of any one table, on each core. */
+    uint32_t mark;               /* The controller's identifier for this version. */
+    uint32_t capacity;           /* The most flows in any one table, on each core. */
     uint32_t counting_cores;     /* 0, unless each rule is to be counted. */
     uint32_t port_count;         /* 0 leaves the program's own numbers. */
     uint8_t ports[CF_MAX_PORTS]; /* The rack's number for each port.  Tags and entries use it. */
@@ -157,7 +157,7 @@ struct cf_allocation {
 /* An opaque function that runs as a worker on a shared ring. */
 struct cf_attachment {
     char name[CF_LONGEST_WORKER + 1];
-    uint8_t ports[2]; /* Of its inside and its outside.  They have no device. */
+    uint8_t ports[2]; /* The ports of its inside and its outside.  They have no device. */
     bool fails_open;
     uint32_t threshold, timeout_us, stall_ms;
     uint32_t growth;  /* Bytes by which the worker may lengthen a frame. */
@@ -166,12 +166,12 @@ struct cf_attachment {
 
 struct cf_program {
     struct cf_allocation allocation;
-    bool active;     /* Of its chain's two generations.  Only the control thread uses it. */
+    bool active;     /* It is its chain's current generation.  For the control thread only. */
     uint64_t serial; /* No two that a process loads have the same. */
     struct cf_plain_limits plain;
     bool pinned;       /* Its actions have state, so every frame must go to the owner of shard 0. */
     bool evicts;       /* Some new flow may take the place of a live one. */
-    uint32_t port_end; /* Past the highest of its ports. */
+    uint32_t port_end; /* One more than its highest port number. */
     uint32_t node_count, config_count, table_count, mapping_count;
     struct cf_nat_rule *mappings;
     const uint16_t *tables; /* From cf_state_ids. */
@@ -180,7 +180,7 @@ struct cf_program {
     struct cf_link entries[CF_MAX_PORTS + 1]; /* NULL for a port that is no entry. */
     struct cf_arena arena;
     uint32_t function_count;
-    uint32_t device_end; /* Past the highest of the ports that lead to none of them. */
+    uint32_t device_end; /* One more than the highest port that leads to no worker. */
     struct cf_attachment *functions;
     const struct cf_attachment *leads_to[CF_MAX_PORTS + 1]; /* By port. */
     /* While flows are handed over (datapath/flow/migration/migration.h): set in the old program,

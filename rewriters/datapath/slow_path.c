@@ -3,7 +3,7 @@
 #include "datapath/flow/migration/migration.h"
 #include "packet/tag.h"
 
-enum { MOST_STEPS = 1024 }; /* Ends a loop through lookups that no TTL ends. */
+enum { MAX_STEPS = 1024 }; /* Ends a loop through lookups that no TTL ends. */
 
 static const struct cf_node *stop(struct cf_packet *packet, enum cf_verdict verdict)
 {
@@ -18,10 +18,11 @@ static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *
     uint32_t event = packet->depth >= CF_FIRST + CF_TCP_CHECKSUM + 2
                          ? cf_event_of(packet->data, packet->transport)
                          : cf_key_proto(packet->key) & CF_SAW_UDP;
-    cf_flow_renew(flow, &engine->flows.tracking, event | lookup->reply * CF_SAW_REPLY, hit,
+    cf_flow_renew(flow, &engine->flows.tracking, lookup->reply ? event | CF_SAW_REPLY : event, hit,
                   engine->now);
     bool announces = !packet->plain && hit->mapping->announces && cf_is_first_fragment(packet);
-    if (CF_UNLIKELY(announces) && packet->translated) { /* The notes start from the bytes. */
+    /* cf_send_first_fragment reads the tuple from before this lookup in the bytes. */
+    if (CF_UNLIKELY(announces) && packet->translated) {
         cf_patch_header(packet->data, cf_write_tuple(packet));
     }
     packet->key = cf_key_mirror(flow->keys[!lookup->reply]);
@@ -68,7 +69,7 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
                                      const struct cf_lookup *lookup)
 {
     uint8_t proto = cf_key_proto(packet->key);
-    if (packet->depth < CF_FIRST + 8 || ((proto != CF_TCP) & (proto != CF_UDP))) {
+    if (packet->depth < CF_FIRST + 8 || (proto != CF_TCP && proto != CF_UDP)) {
         return stop(packet, CF_DROP_MALFORMED);
     }
     if (packet->data[CF_IP_TTL] < lookup->least_ttl) {
@@ -92,11 +93,11 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
         return follow(engine, packet, lookup, flow, hit);
     }
     if (!lookup->create) {
-        packet->verdict = CF_DROP_NO_FLOW; /* Should the chain now drop it. */
+        packet->verdict = CF_DROP_NO_FLOW; /* The reason to count if the chain now drops it. */
         return lookup->miss.to[packet->plain];
     }
-    const struct cf_node *trial = lookup->miss.to[false];
-    if (trial->kind == CF_NODE_APPLY && !cf_options_pass(packet, &trial->edit)) {
+    const struct cf_node *gateways = lookup->miss.to[false];
+    if (gateways->kind == CF_NODE_APPLY && !cf_options_pass(packet, &gateways->edit)) {
         return stop(packet, CF_DROP_OPTIONS);
     }
     if (flow) { /* Expired, or made by a mapping that this program no longer has. */
@@ -126,7 +127,7 @@ static const struct cf_node *invoke(struct cf_engine *engine, struct cf_packet *
     return onward && onward->kind != CF_NODE_DROP ? onward : stop(packet, why);
 }
 
-/* An offset past the largest would wrap, and a later piece would pass for a first one. */
+/* No fragment offset may wrap, or a later piece would pass for a first one. */
 static bool can_be_cut(const struct cf_packet *packet, uint32_t mtu)
 {
     if (packet->depth == CF_NOT_IP || packet->length <= CF_IP + mtu) {
@@ -137,9 +138,9 @@ static bool can_be_cut(const struct cf_packet *packet, uint32_t mtu)
     return end <= packet->length && offset + end <= UINT16_MAX + 1U + packet->transport;
 }
 
-/* A node that has an edit. */
-static const struct cf_node *write(struct cf_engine *engine, struct cf_packet *packet,
-                                   const struct cf_node *node)
+/* Makes the node's edit, and then does what the node's kind says. */
+static const struct cf_node *apply_edit(struct cf_engine *engine, struct cf_packet *packet,
+                                        const struct cf_node *node)
 {
     packet->came_with = packet->marks;
     packet->marks = 0;
@@ -181,14 +182,14 @@ void cf_run_slow_path(struct cf_engine *engine, struct cf_packet *packet)
             node = node->decision.targets[outcome];
         }
         packet->node = node;
-        if (steps == MOST_STEPS) {
+        if (steps == MAX_STEPS) {
             node = stop(packet, CF_DROP_LOOP);
         } else if (node->kind == CF_NODE_DROP) {
             node = stop(packet, dropped_by_chain(packet));
         } else if (node->kind == CF_NODE_LOOKUP) {
             node = look_up(engine, packet, &node->lookup);
         } else {
-            node = write(engine, packet, node);
+            node = apply_edit(engine, packet, node);
         }
     }
 }

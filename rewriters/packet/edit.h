@@ -12,7 +12,7 @@ struct cf_edit {
     cf_words kept;     /* ...and a mask of those to leave. */
     uint8_t ttl;       /* How much to subtract. */
     bool sets_ethernet, sets_tuple;
-    struct cf_key tuple; /* Constants for the key, likewise. */
+    struct cf_key tuple; /* New values for the key, and a mask of the bits to leave. */
     struct cf_key tuple_kept;
     uint32_t gateway_count;
     const uint32_t *gateways; /* For each: a count, then that many addresses in host order. */
@@ -27,7 +27,7 @@ CF_INLINE uint32_t cf_least_ttl(uint32_t hops)
 /* Fills in the IP options for each gateway in turn.  False if one is malformed. */
 bool cf_options_fill(struct cf_packet *packet, const struct cf_edit *edit);
 
-/* Whether cf_options_fill would succeed. */
+/* Whether cf_options_fill would succeed.  It changes nothing. */
 bool cf_options_pass(const struct cf_packet *packet, const struct cf_edit *edit);
 
 /* Like cf_options_fill, for one gateway's addresses in host order.  A failure sets `fault`. */
@@ -74,6 +74,7 @@ CF_INLINE struct cf_changes cf_changes_of(struct cf_key from, struct cf_key to)
 
 CF_INLINE void cf_write_ports(uint8_t *transport, uint32_t ports, uint32_t change, bool udp)
 {
+    /* No branch picks the offset, because a mix of TCP and UDP would mispredict it. */
     uint8_t *at = transport + CF_TCP_CHECKSUM - (size_t)udp * (CF_TCP_CHECKSUM - CF_UDP_CHECKSUM);
     uint16_t old = cf_load16(at);
     uint16_t sum = cf_checksum_patch(old, change);

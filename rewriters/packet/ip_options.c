@@ -10,7 +10,7 @@ enum { RECORD_ROUTE = 7, TIMESTAMP = 68, STAMPS_ONLY = 0, WITH_ADDRESSES = 1, PR
 static uint32_t milliseconds_since_midnight(void)
 {
     struct timespec now;
-    clock_gettime(CLOCK_REALTIME_COARSE, &now); /* Served in user space. */
+    clock_gettime(CLOCK_REALTIME_COARSE, &now); /* The vDSO serves this without a system call. */
     return (uint32_t)(now.tv_sec % 86400 * 1000 + now.tv_nsec / 1000000);
 }
 
@@ -73,10 +73,13 @@ bool cf_options_fill_for(struct cf_packet *packet, const uint32_t *addresses, ui
     for (int size; (size = cf_option_size(option, end)) != 0; option += size) {
         if (size < 0 || (option[0] == RECORD_ROUTE && !record_route(option, size, addresses[0])) ||
             (option[0] == TIMESTAMP && !timestamp(option, size, addresses, count))) {
-            /* Its length is at fault, or its pointer, or a timestamp's flags. */
+            /* Point at the option's length, at its pointer, or at a timestamp's flags. */
             bool flags = size >= 4 && option[0] == TIMESTAMP && option[2] >= 5 &&
                          (option[3] & 15) != PRESPECIFIED;
-            packet->fault = (uint8_t)(option - packet->data - CF_IP + (size < 0 ? 1 : 2 + flags));
+            packet->fault = (uint8_t)(option - packet->data - CF_IP +
+                                      (size < 0 ? 1
+                                       : flags  ? 3
+                                                : 2));
             return false;
         }
         touched |= option[0] == RECORD_ROUTE || option[0] == TIMESTAMP;

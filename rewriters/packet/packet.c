@@ -1,6 +1,7 @@
 #include "packet/packet.h"
 
-/* Bytes that are absent read as zero here.  The program tests the length before it trusts them. */
+/* Parses a frame that is not plain.  Absent bytes read as zero, so the program tests the depth
+ * before it trusts the key. */
 void cf_packet_parse_exception(struct cf_packet *packet)
 {
     uint8_t header[CF_IP_OPTIONS] = {0};

@@ -33,7 +33,8 @@ enum {
     CF_TCP_CHECKSUM = 16,
     CF_UDP_CHECKSUM = 6,
 
-    CF_NOT_IP = 0, /* Depths.  From CF_FIRST up: CF_FIRST plus the transport bytes present. */
+    /* Depths.  A first or only fragment has CF_FIRST plus the count of its transport bytes. */
+    CF_NOT_IP = 0,
     CF_LATER_FRAGMENT = 1,
     CF_FIRST = 2,
 };
@@ -69,7 +70,7 @@ enum {
     X(NO_WORKER, "no_worker")                                                                      \
     X(WORKER_FULL, "worker_full")                                                                  \
     X(WORKER_FAULT, "worker_fault")                                                                \
-    X(BEACON, "beacon") /* Last, since it is no loss: the rewriter's own, back from the switch. */
+    X(BEACON, "beacon") /* The rewriter's own frame, back from the switch.  No loss, so last. */
 
 enum cf_verdict {
 #define CF_AS_ENUM(name, text) CF_DROP_##name,
@@ -88,11 +89,11 @@ struct cf_key {
     uint64_t rest; /* Ports in the low half, then the protocol; flow keys use the top 24 bits. */
 };
 
-/* What a packet that an action has steered tells the action on the next core. */
+/* What a steered packet tells the action on the core that receives it. */
 enum cf_mark {
     CF_ARP = 2,     /* It is no IP packet. */
-    CF_MET = 4,     /* Another core has picked this one, so its own bytes need not. */
-    CF_RESUMED = 8, /* The node's edit is made. */
+    CF_MET = 4,     /* The sender chose the shard, so it is not derived from the packet. */
+    CF_RESUMED = 8, /* The node's edit has already been made. */
 };
 
 struct cf_node;
@@ -101,27 +102,27 @@ struct cf_program;
 struct cf_packet {
     struct cf_key key; /* Lookups change this; the bytes are written once, at the end. */
     uint8_t *data;
-    const struct cf_node *node; /* Where it is in the program. */
+    const struct cf_node *node; /* The node that the packet has reached. */
     const struct cf_program *program;
     uint16_t length;
     uint16_t depth;
     uint8_t transport; /* Offset of the transport header. */
-    /* Whole IPv4 and transport headers, no options, no fragment, no group MAC address, and short
-     * enough for every fragmenter; sound too, if the program asks.  Such a packet takes decisions
-     * that test none of that. */
+    /* Whether it may take the fast path: it has whole IPv4 and transport headers, no options, is no
+     * fragment, has no group MAC address, and is short enough for every fragmenter.  If the program
+     * asks, its IP header is valid too.  Such a packet takes decisions that test none of that. */
     bool plain;
     bool translated; /* `key` differs from the bytes. */
     uint8_t entry;   /* The chain's port that it came in by. */
-    uint8_t steered; /* How many times, counting from 1 once it has touched state. */
+    uint8_t steered; /* How many times it was steered.  At least 1 once it has touched state. */
     uint8_t verdict;
-    uint8_t to;
+    uint8_t to;               /* The port to send it by, or the shard to steer it to. */
     uint8_t fault;            /* The offset of a malformed IP option. */
     uint16_t tci;             /* Of the last VLAN tag that an action removed. */
-    uint8_t marks, came_with; /* For the next node, and for the action that it is at. */
-    uint8_t deferred;         /* What an action has left for cf_spawn, and about which fragments. */
+    uint8_t marks, came_with; /* cf_mark bits: for the next node, and from the last. */
+    uint8_t deferred;         /* The work that an action has left for cf_spawn. */
     union {
         uint32_t datagram;
-        uint32_t hit; /* Of the lookup at which a first fragment spawns. */
+        uint32_t hit; /* The hit of the lookup at which a first fragment spawns. */
     };
     uint32_t quoted_flow; /* The flow that an ICMP error has been found to be about, or 0. */
 };
@@ -151,14 +152,14 @@ CF_INLINE bool cf_is_first_fragment(const struct cf_packet *packet)
     return (cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET)) == CF_IP_MF;
 }
 
-/* For a plain frame. */
+/* The key of a plain frame, read straight from its bytes. */
 CF_INLINE struct cf_key cf_key_of(const uint8_t *frame)
 {
     return (struct cf_key){cf_load64(frame + CF_IP_ADDRESSES),
                            cf_load32(frame + CF_IP_OPTIONS) | (uint64_t)frame[CF_IP_PROTO] << 32};
 }
 
-/* What a program asks of a plain frame, besides what every one does. */
+/* A program's own conditions for a plain frame. */
 struct cf_plain_limits {
     uint32_t longest;
     bool ip_valid;
@@ -174,7 +175,7 @@ CF_INLINE bool cf_ip_checksum_ok(const uint8_t *frame, uint32_t end)
     return sum % 0xffff == 0;
 }
 
-/* That, and whether the packet is as long as it says: CheckIPHeader would pass it unchanged. */
+/* Whether the checksum and the IP length are right, so CheckIPHeader would pass it unchanged. */
 CF_INLINE bool cf_ip_is_valid(const uint8_t *frame, uint32_t length, uint32_t transport)
 {
     return (uint32_t)CF_IP + cf_load_be16(frame + CF_IP_LENGTH) == length &&
@@ -192,11 +193,11 @@ CF_INLINE void cf_packet_parse(struct cf_packet *packet, struct cf_plain_limits 
     packet->verdict = CF_UNDECIDED;
     if (CF_LIKELY(length >= CF_IP_OPTIONS + 8 && length <= plain.longest)) {
         uint64_t proto = data[CF_IP_PROTO];
-        uint32_t odd =
+        uint32_t exception =
             ((cf_load32(data + CF_ETH_TYPE) & 0xffffff) ^ 0x450008) | /* IPv4, 20 bytes */
             (cf_load16(data + CF_IP_FRAGMENT) & 0xff3f) | (data[0] & 1) |
             ((length < CF_IP_OPTIONS + 20) & (proto == CF_TCP));
-        if (CF_LIKELY(odd == 0) &&
+        if (CF_LIKELY(exception == 0) &&
             (!plain.ip_valid || cf_ip_is_valid(data, length, CF_IP_OPTIONS))) {
             packet->key = cf_key_of(data);
             packet->depth = (uint16_t)(CF_FIRST + length - CF_IP_OPTIONS);

@@ -1,4 +1,4 @@
-/* The tags on a link to the switch, and on hand-off rings.  synthesizer/tags.py describes them. */
+/* The tags on a link to the switch and on hand-off rings.  See synthesizer/backends/tags.py. */
 #pragma once
 
 #include "datapath/catalog.h"
@@ -6,7 +6,7 @@
 enum {
     CF_VLAN_BYTES = 4,
     CF_TAG_BYTES = 8, /* A VLAN tag and an MPLS label. */
-    CF_LABEL = 18,    /* Its offset in a frame. */
+    CF_LABEL = 18,    /* The MPLS label's offset in a frame. */
     CF_TAG_KIND = 0xf00,
     CF_TAG_SHARD = 0x100,
     CF_TAG_BEACON = 0x200,
@@ -14,14 +14,14 @@ enum {
     CF_TAG_UNSORTED = 0x800,
     CF_ETH_VLAN = 0x8100,
     CF_ETH_MPLS = 0x8847,
-    /* In the label's traffic class: a rewriter set it, and its TTL counts the times it did.  With
-     * the other two bits, it is a packet's marks. */
+    /* Set in the label's traffic class once a rewriter has steered the packet.  The label's TTL
+       then counts the steers, and the three bits of the traffic class are the packet's marks. */
     CF_LABEL_STEERED = CF_RESUMED << 8,
     CF_LABEL_BOTTOM = 0x100,
     CF_MAX_STEERS = 255,
 };
 
-/* Returns the frame's new start. */
+/* Moves the MAC addresses, to add or remove a tag behind them.  Returns the frame's new start. */
 CF_INLINE uint8_t *cf_move_macs(uint8_t *frame, int by)
 {
     uint64_t front = cf_load64(frame);
@@ -96,19 +96,19 @@ CF_INLINE enum cf_verdict cf_untag(struct cf_packet *packet, const struct cf_cat
     if (CF_UNLIKELY(verdict != CF_UNDECIDED)) {
         return verdict;
     }
-    const struct cf_node *lookup = cf_class_of(program, label >> 12);
-    if (CF_UNLIKELY(!lookup)) {
+    const struct cf_node *named = cf_class_of(program, label >> 12);
+    if (CF_UNLIKELY(!named)) {
         return CF_DROP_TAG;
     }
     /* A switch may have misread a frame that is not plain, so that one starts from its entry. */
-    packet->marks = lookup->kind == CF_NODE_INVOKE ? marks : 0;
+    packet->marks = named->kind == CF_NODE_INVOKE ? marks : 0;
     packet->steered = steered ? (uint8_t)label : 0;
     packet->to = vid % CF_SHARDS;
-    packet->node = CF_LIKELY(packet->plain) || steered ? lookup : packet->node;
+    packet->node = CF_LIKELY(packet->plain) || steered ? named : packet->node;
     return CF_UNDECIDED;
 }
 
-/* These need CF_TAG_BYTES of room before the frame. */
+/* This and the functions below need CF_TAG_BYTES of headroom before the frame. */
 CF_INLINE uint8_t *cf_push_vlan(uint8_t *frame, uint32_t vid)
 {
     frame = cf_move_macs(frame, -CF_VLAN_BYTES);

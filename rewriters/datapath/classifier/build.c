@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 enum {
-    BITMAP_RULES = CF_BLOCK_RULES, /* So few rules cost one block, and need no part. */
-    WORTH_A_PART = 96,             /* Fewer rules cost less in the bitmap. */
-    MOST_ALIKE = 8,                /* Rules in a part that share their hashed bits. */
-    MOST_WORK = 1 << 28,           /* Pairs of rules that are tested for overlap. */
+    BITMAP_RULES = CF_BLOCK_RULES, /* Up to so many rules fit one block, and need no part. */
+    WORTH_A_PART = 96,             /* Fewer rules than this cost less in the bitmap. */
+    MAX_ALIKE = 8,                 /* The most rules of a part that may share a bucket. */
+    MAX_WORK = 1 << 28,            /* The most pairs of rules that are tested for overlap. */
     SAMPLE = 16384,                /* Rules by which a mask is judged. */
 };
 
@@ -48,17 +48,17 @@ static void count_alike(struct pool *pool, uint32_t start, uint32_t count, cf_wo
         const struct cf_rule *rule = &pool->rules[pool->members[i]];
         if (fixes(rule, mask)) {
             uint8_t *alike = &pool->alike[slot_of(rule, mask, shift)];
-            *alike = (uint8_t)(*alike + (*alike <= MOST_ALIKE));
+            *alike = *alike <= MAX_ALIKE ? *alike + 1 : *alike;
         }
     }
 }
 
-/* How many share the rule's bucket under `mask`, or 0 if such a part cannot take it. */
-static uint32_t company(const struct pool *pool, uint32_t member, cf_words mask, uint32_t shift)
+/* How many rules share this one's bucket under `mask`, or 0 if such a part cannot take it. */
+static uint32_t bucket_size(const struct pool *pool, uint32_t member, cf_words mask, uint32_t shift)
 {
     const struct cf_rule *rule = &pool->rules[pool->members[member]];
     uint32_t alike = fixes(rule, mask) ? pool->alike[slot_of(rule, mask, shift)] : 0;
-    return alike <= MOST_ALIKE ? alike : 0;
+    return alike <= MAX_ALIKE ? alike : 0;
 }
 
 static cf_words mask_of(uint32_t src_bits, uint32_t dst_bits, uint32_t ports)
@@ -83,8 +83,8 @@ static cf_words best_mask(struct pool *pool)
         uint32_t score = 0;
         count_alike(pool, start, count, mask);
         for (uint32_t i = start; i < start + count; i++) {
-            uint32_t alike = company(pool, i, mask, shift_for(count));
-            score += alike ? 2 * MOST_ALIKE - alike : 0;
+            uint32_t alike = bucket_size(pool, i, mask, shift_for(count));
+            score += alike ? 2 * MAX_ALIKE - alike : 0;
         }
         if (score > best_score) {
             best_score = score;
@@ -94,7 +94,7 @@ static cf_words best_mask(struct pool *pool)
     return best;
 }
 
-/* Moves rules from the pool to `part`.  Returns 1, or 0 if no part is worth it, or -1. */
+/* Moves rules from the pool to `part`.  Returns 1, 0 if no part is worth it, or -1 on failure. */
 static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *arena)
 {
     cf_words mask = best_mask(pool);
@@ -102,7 +102,7 @@ static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *
     uint32_t taken = 0;
     count_alike(pool, 0, pool->count, mask);
     for (uint32_t i = 0; i < pool->count; i++) {
-        taken += company(pool, i, mask, shift) != 0;
+        taken += bucket_size(pool, i, mask, shift) != 0;
     }
     if (taken < WORTH_A_PART) {
         return 0;
@@ -116,7 +116,7 @@ static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *
     uint32_t before = pool->hashed_count;
     struct cf_rule *rules = pool->hashed;
     for (uint32_t i = 0; i < pool->count; i++) {
-        if (company(pool, i, mask, shift)) {
+        if (bucket_size(pool, i, mask, shift)) {
             rules[++pool->hashed_count] = pool->rules[pool->members[i]];
         } else {
             pool->members[left++] = pool->members[i];
@@ -143,7 +143,7 @@ static bool is_rival(const struct cf_rule *rule, const struct cf_rule *other,
                      const struct cf_rule *end, uint64_t *work)
 {
     for (; other < end && other->answer < rule->answer; other++) {
-        if (++*work > MOST_WORK || overlap(rule, other)) {
+        if (++*work > MAX_WORK || overlap(rule, other)) {
             return true;
         }
     }
@@ -177,8 +177,7 @@ struct byte_range {
     uint32_t low, high;
 };
 
-/* The values that a byte of the lanes takes within a rule's box.  Even bytes are a lane's low ones.
- */
+/* The values that a byte of the lanes takes in a rule's box.  Even bytes are the low ones. */
 static struct byte_range byte_range(const struct cf_rule *rule, uint32_t byte)
 {
     uint32_t low = rule->low[byte / 2];
@@ -225,8 +224,8 @@ static uint32_t bytes_read_by(const struct cf_rule *rule)
     return bytes;
 }
 
-/* Whether it is only for ICMP, or for packets from one address to itself.  Every NAPT has such
- * rules. */
+/* Whether the rule is only for ICMP, or for packets from an address to itself.  Each NAPT has some.
+ */
 static bool is_rare(const struct cf_rule *rule)
 {
     bool one_pair = (rule->span[0] | rule->span[1] | rule->span[2] | rule->span[3]) == 0;
@@ -234,7 +233,7 @@ static bool is_rare(const struct cf_rule *rule)
            (one_pair && rule->low[0] == rule->low[2] && rule->low[1] == rule->low[3]);
 }
 
-/* Spares other frames the rows that only rare rules need.  False if there is no memory. */
+/* Lets common frames skip the rows that only rare rules need.  False if there is no memory. */
 static bool plan_first_search(struct cf_classifier *list, size_t count, struct cf_arena *arena)
 {
     uint32_t usual = CF_GUARDED_BYTES;

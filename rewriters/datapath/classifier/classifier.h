@@ -24,10 +24,10 @@ enum {
     CF_KEY_ROWS = 13, /* The key bytes that have rows: addresses, ports and protocol. */
     CF_TTL_ROW = CF_KEY_ROWS,
     CF_ROW_BYTES = CF_TTL_ROW + 1,
-    CF_BLOCK_WORDS = 4, /* Of a row, ANDed at once. */
+    CF_BLOCK_WORDS = 4, /* The words of a row that are ANDed at once. */
     CF_BLOCK_RULES = 64 * CF_BLOCK_WORDS,
     CF_MAX_PARTS = 31,
-    CF_BITMAP = CF_MAX_PARTS, /* Its number beside the parts'.  They are searched in order. */
+    CF_BITMAP = CF_MAX_PARTS, /* The bitmap's number, as if it were the last part. */
     CF_MAX_RULES = 1 << 25,
 };
 
@@ -50,7 +50,7 @@ enum cf_check_base {
     CF_CHECK_TRANSPORT,
     CF_CHECK_LANE,
     CF_CHECK_LENGTH,
-    CF_CHECK_SOUND
+    CF_CHECK_IP_VALID
 };
 
 /* Holds if `size` big-endian bytes at `offset`, masked, are in the range.  Absent bytes fail. */
@@ -64,29 +64,29 @@ struct cf_rule {
     const struct cf_check *checks;
     uint32_t check_count;
     uint32_t next;   /* In a hash part: the bucket's next rule, or 0. */
-    uint32_t rivals; /* Likewise: bit n if part n may have a rule that overlaps and beats this. */
+    uint32_t rivals; /* In a hash part: bit n if part n may have an earlier, overlapping rule. */
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 struct cf_part {
     cf_words mask;
     const uint32_t *buckets; /* Each is the first of its rules in `hashed`, or 0. */
-    uint32_t shift;          /* From a hash to a bucket. */
+    uint32_t shift;          /* A hash, shifted right by this, is a bucket's index. */
 };
 
 struct cf_classifier {
     uint32_t part_count;
     uint32_t block_count; /* 0 if a row is a single word. */
     uint32_t bytes;       /* Bit n: some rule of the bitmap reads key byte n. */
-    bool exact;           /* No rule's bits let more through than the rule does. */
-    bool reads_ttl;       /* Its rows rule something out.  The rules' checks still decide. */
+    bool exact;           /* The rows alone decide every rule, so a match needs no second test. */
+    bool reads_ttl;       /* The TTL's rows exclude some rule.  The rules' checks still decide. */
     const void *rows;     /* [block][key byte][value] */
-    /* By bit.  Each block's rules are followed by one that matches all and beats none. */
+    /* By a row's bit.  After each block's rules comes one that matches all and beats none. */
     const cf_answer *answers;
     const struct cf_rule *mapped;
-    const struct cf_rule *hashed; /* From 1. */
+    const struct cf_rule *hashed; /* The rules of all hash parts, from index 1. */
     const struct cf_part *parts;
-    /* In a short list where only rules for rare packets read other bytes, a first search reads just
-     * these, and has the outcome CF_UNSURE for such a rule.  Otherwise 0. */
+    /* In a short list, a first search may read only these bytes, which are all that rules for
+     * common packets need.  It gives CF_UNSURE for any other rule.  Otherwise 0. */
     uint32_t usual_bytes;
     const cf_answer *usual_answers;
 };

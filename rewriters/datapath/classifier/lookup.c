@@ -1,4 +1,4 @@
-/* Searches a classifier for one packet, however odd. */
+/* Searches a classifier for any one packet, plain or not. */
 #include "base/sets.h"
 #include "datapath/classifier/classifier.h"
 
@@ -8,7 +8,7 @@ static bool check_holds(const struct cf_check *check, const struct cf_packet *pa
     uint32_t value = 0;
     if (check->base == CF_CHECK_LENGTH) {
         value = packet->length;
-    } else if (check->base == CF_CHECK_SOUND) {
+    } else if (check->base == CF_CHECK_IP_VALID) {
         value = packet->depth != CF_NOT_IP &&
                 cf_ip_is_valid(packet->data, packet->length, packet->transport);
     } else if (check->base == CF_CHECK_LANE) {

@@ -85,15 +85,19 @@ static __attribute__((noinline)) size_t cf_block_next(cf_block bits, size_t bit,
     return bit;
 }
 
-CF_INLINE void cf_lower(cf_answer *best, cf_answer found)
+CF_INLINE void cf_keep_best(cf_answer *best, cf_answer found)
 {
     *best = found < *best ? found : *best;
 }
 
-/* A frame leaves the set at the first block that cannot beat what it has. */
-CF_INLINE void cf_search_blocks(const struct cf_classifier *list, const struct cf_burst *burst,
+/* Searches block by block.  A frame leaves the set at the first block that cannot beat its answer.
+ */
+CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct cf_burst *burst,
                                 cf_set set, uint32_t bytes, cf_answer *answers)
 {
+    CF_FOR_EACH (i, list->block_count ? 0 : set) {
+        cf_keep_best(&answers[i], cf_search_word(list, burst, i, bytes, false));
+    }
     for (size_t block = 0; set && block < list->block_count; block++) {
         const cf_block *rows = (const cf_block *)list->rows + block * CF_ROW_BYTES * 256;
         const struct cf_rule *rules = list->mapped + block * (CF_BLOCK_RULES + 1);
@@ -107,18 +111,9 @@ CF_INLINE void cf_search_blocks(const struct cf_classifier *list, const struct c
             if (CF_UNLIKELY(!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)))) {
                 bit = cf_block_next(bits, bit, rules, burst, i);
             }
-            cf_lower(&answers[i], rules[bit].answer);
+            cf_keep_best(&answers[i], rules[bit].answer);
         }
     }
-}
-
-CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct cf_burst *burst,
-                                cf_set set, uint32_t bytes, cf_answer *answers)
-{
-    CF_FOR_EACH (i, list->block_count ? 0 : set) {
-        cf_lower(&answers[i], cf_search_word(list, burst, i, bytes, false));
-    }
-    cf_search_blocks(list, burst, set, bytes, answers);
 }
 
 /* Probes the part for each frame, then tests the candidates in rounds: the first of each bucket,
@@ -143,7 +138,7 @@ CF_INLINE void cf_search_part(const struct cf_part part, const struct cf_rule *r
         CF_FOR_EACH (i, set) {
             const struct cf_rule *rule = &rules[candidates[i]];
             cf_answer failed = (cf_answer)cf_rule_holds(rule, burst, i, lanes[i]) - 1;
-            cf_lower(&answers[i], rule->answer | failed);
+            cf_keep_best(&answers[i], rule->answer | failed);
             rivals[i] &= rule->rivals | (uint32_t)failed;
             candidates[i] = rule->next & (uint32_t)failed;
             __builtin_prefetch(&rules[candidates[i]]);
@@ -189,7 +184,7 @@ CF_INLINE void cf_search_short(const struct cf_classifier list, const struct cf_
     }
 }
 
-/* For the frames to which cf_search gave the outcome CF_UNSURE. */
+/* Searches all key bytes, for the frames to which cf_search gave the outcome CF_UNSURE. */
 static __attribute__((noinline)) void cf_search_again(const struct cf_classifier *list,
                                                       const struct cf_burst *burst, cf_set set,
                                                       uint32_t outcomes[CF_MAX_BURST])

@@ -14,7 +14,7 @@ static void read_rule(struct reader *in, struct cf_rule *rule, uint32_t index)
     struct cf_check *checks =
         rule->check_count ? allocate(in, rule->check_count, sizeof *checks) : NULL;
     for (uint32_t i = 0; checks && i < rule->check_count && !in->error; i++) {
-        checks[i].base = below(in, CF_CHECK_SOUND + 1);
+        checks[i].base = below(in, CF_CHECK_IP_VALID + 1);
         checks[i].offset = below(in, 1 << 16);
         checks[i].size = below(in, 5);
         checks[i].mask = word(in);
@@ -32,15 +32,16 @@ void cf_read_list(struct reader *in, uint32_t number)
     struct cf_rule *rules =
         in->error ? NULL : cf_arena_alloc(&scratch, rule_count + 1, sizeof *rules);
     require(in, rules != NULL, "there is no memory for the program");
-    uint32_t most = 0;
+    uint32_t max_outcome = 0;
     for (uint32_t i = 0; i < rule_count && !in->error; i++) {
         read_rule(in, &rules[i], i);
-        most = (uint32_t)rules[i].answer > most ? (uint32_t)rules[i].answer : most;
+        max_outcome =
+            (uint32_t)rules[i].answer > max_outcome ? (uint32_t)rules[i].answer : max_outcome;
     }
     if (!in->error) {
         rules[rule_count] =
             (struct cf_rule){.span = ~(cf_lanes){0}, .answer = (cf_answer)rule_count << 32};
-        in->outcome_counts[number] = most + 1;
+        in->outcome_counts[number] = max_outcome + 1;
         bool built =
             cf_classifier_build(&in->lists[number], rules, rule_count + 1, &in->program->arena);
         require(in, built, "there is no memory for a classifier");

@@ -7,7 +7,8 @@ enum { FORMAT = 1, NONE = -1 };
 
 static const char WORKER_LETTERS[] = "abcdefghijklmnopqrstuvwxyz0123456789_-";
 
-static uint16_t name(struct reader *in, uint64_t *known, uint32_t *known_count, uint32_t most)
+/* Reads a 64-bit identity, and returns the small number that this process knows it by. */
+static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_count, uint32_t limit)
 {
     uint64_t identity = word(in);
     identity |= (uint64_t)word(in) << 32;
@@ -16,7 +17,7 @@ static uint16_t name(struct reader *in, uint64_t *known, uint32_t *known_count, 
     while (id < *known_count && known[id] != identity) {
         id++;
     }
-    require(in, id < most,
+    require(in, id < limit,
             "too many state tables or mappings have been loaded; restart the rewriter");
     if (!in->error && id == *known_count) {
         known[(*known_count)++] = identity;
@@ -26,10 +27,10 @@ static uint16_t name(struct reader *in, uint64_t *known, uint32_t *known_count, 
 
 static void read_nat_rule(struct reader *in, struct cf_nat_rule *mapping)
 {
-    mapping->id = name(in, in->names->mappings, &in->names->mapping_count, CF_MAX_NAT_RULES);
-    const struct table *table = &in->tables[below(in, in->program->table_count)];
-    mapping->table = table->id;
-    mapping->capacity = table->capacity;
+    mapping->id = read_id(in, in->names->mappings, &in->names->mapping_count, CF_MAX_NAT_RULES);
+    uint32_t table = below(in, in->program->table_count);
+    mapping->table = in->program->tables[table];
+    mapping->capacity = in->capacities[table];
     mapping->kept = (struct cf_key){~(uint64_t)0, 0xffffffffff};
     for (int field = 0; field < 4; field++) {
         uint32_t value = below(in, field < 2 ? 1ULL << 32 : 1 << 16);
@@ -82,11 +83,16 @@ static void read_function(struct reader *in, struct cf_attachment *function)
     require(in, function->threshold && function->stall_ms, "a worker's limit is 0");
 }
 
-/* A program that has none ends before their count. */
+/* The file may end before any of its last three sections, which then count as empty. */
+static bool has_section(const struct reader *in)
+{
+    return in->end - in->at > 4;
+}
+
 static void read_functions(struct reader *in)
 {
     struct cf_program *program = in->program;
-    program->function_count = in->end - in->at <= 4 ? 0 : below(in, in->port_count / 2 + 1);
+    program->function_count = has_section(in) ? below(in, in->port_count / 2 + 1) : 0;
     program->functions = allocate(in, program->function_count, sizeof *program->functions);
     for (uint32_t i = 0; i < program->function_count && !in->error; i++) {
         read_function(in, &program->functions[i]);
@@ -99,10 +105,10 @@ static void read_functions(struct reader *in)
     }
 }
 
-/* The hops of folded mappings.  A program that lists none ends before their count. */
+/* The steps of each NAT rule that is folded from several functions. */
 static void read_folds(struct reader *in)
 {
-    for (uint32_t left = in->end - in->at <= 4 ? 0 : count(in); left && !in->error; left--) {
+    for (uint32_t left = has_section(in) ? count(in) : 0; left && !in->error; left--) {
         struct cf_nat_rule *mapping = nat_rule_at(in);
         mapping->hop_count = count(in);
         require(in, mapping->hop_count > 0, "a mapping has no hop");
@@ -114,10 +120,10 @@ static void read_folds(struct reader *in)
     }
 }
 
-/* The mappings that limit each host.  A program that lists none ends before their count. */
+/* The NAT rules that limit the share of any one host. */
 static void read_host_shares(struct reader *in)
 {
-    for (uint32_t left = in->end - in->at <= 4 ? 0 : count(in); left && !in->error; left--) {
+    for (uint32_t left = has_section(in) ? count(in) : 0; left && !in->error; left--) {
         struct cf_nat_rule *mapping = nat_rule_at(in);
         mapping->host_share = below(in, 100);
         require(in, mapping->host_share > 0, "a host's share is 0");
@@ -130,38 +136,33 @@ static void read_program(struct reader *in)
     require(in, word(in) == cf_load32("CFPG"), "this is not a chainfold program");
     require(in, word(in) == FORMAT,
             "the program's format is not 1; use a rewriter as new as the compiler");
-    program->plain.longest = word(in);
-    if (program->plain.longest > CF_LONGEST_FRAME) {
-        program->plain.longest = CF_LONGEST_FRAME;
-    }
+    uint32_t longest = word(in);
+    program->plain.longest = longest < CF_LONGEST_FRAME ? longest : CF_LONGEST_FRAME;
     program->plain.ip_valid = below(in, 2);
     program->pinned = below(in, 2);
     program->serial = ++in->names->programs_loaded;
     in->port_count = below(in, CF_MAX_PORTS + 1);
     require(in, !program->allocation.port_count || program->allocation.port_count == in->port_count,
             "the program has another number of ports");
-    in->program->table_count = count(in);
-    in->program->mapping_count = count(in);
+    program->table_count = count(in);
+    program->mapping_count = count(in);
     in->list_count = count(in);
     program->node_count = count(in);
-    in->tables = allocate(in, in->program->table_count, sizeof *in->tables);
-    in->program->mappings = allocate(in, in->program->mapping_count, sizeof *in->program->mappings);
+    in->capacities = allocate(in, program->table_count, sizeof *in->capacities);
+    program->mappings = allocate(in, program->mapping_count, sizeof *program->mappings);
     in->lists = allocate(in, in->list_count, sizeof *in->lists);
     in->outcome_counts = allocate(in, in->list_count, sizeof *in->outcome_counts);
     program->nodes = allocate(in, program->node_count, sizeof *program->nodes);
-    uint16_t *ids = allocate(in, in->program->table_count, sizeof *ids);
-
+    uint16_t *ids = allocate(in, program->table_count, sizeof *ids);
     program->tables = ids;
 
-    for (uint32_t i = 0; i < in->program->table_count && !in->error; i++) {
-        ids[i] = in->tables[i].id =
-            name(in, in->names->tables, &in->names->table_count, CF_MAX_TABLES);
+    for (uint32_t i = 0; i < program->table_count && !in->error; i++) {
+        ids[i] = read_id(in, in->names->tables, &in->names->table_count, CF_MAX_TABLES);
         uint32_t own = word(in);
-        in->tables[i].capacity =
-            own < program->allocation.capacity ? own : program->allocation.capacity;
+        in->capacities[i] = own < program->allocation.capacity ? own : program->allocation.capacity;
     }
-    for (uint32_t i = 0; i < in->program->mapping_count && !in->error; i++) {
-        read_nat_rule(in, &in->program->mappings[i]);
+    for (uint32_t i = 0; i < program->mapping_count && !in->error; i++) {
+        read_nat_rule(in, &program->mappings[i]);
     }
     for (uint32_t i = 0; i < in->list_count && !in->error; i++) {
         cf_read_list(in, i);

@@ -47,7 +47,7 @@ static void read_edit(struct reader *in, struct cf_edit *edit)
     edit->gateways = gateways ? memcpy(gateways, start, (size_t)(in->at - start)) : NULL;
 }
 
-/* Takes enough low bits of the mappings' ids to tell them apart. */
+/* Indexes a lookup's hits by as many low bits of their ids as tell them apart. */
 static void index_hits(struct reader *in, struct cf_lookup *lookup)
 {
     uint32_t varying = 0;
@@ -67,14 +67,15 @@ static void index_hits(struct reader *in, struct cf_lookup *lookup)
 
 static void read_lookup(struct reader *in, struct cf_lookup *lookup)
 {
-    uint16_t table = in->tables[below(in, in->program->table_count)].id;
+    uint16_t table = in->program->tables[below(in, in->program->table_count)];
     lookup->reply = below(in, 2);
     lookup->space = cf_flow_space(table, lookup->reply, below(in, 2));
     lookup->create = below(in, lookup->reply ? 1 : 2);
     lookup->by_source = below(in, 2);
     lookup->least_ttl = (uint16_t)cf_least_ttl(below(in, 256));
-    static const uint8_t last_bytes[] = {CF_ONE_SHARD, 3, 7, 9,
-                                         11}; /* Of src, dst, sport, dport. */
+    /* Where a key has the last byte of its source, destination, source port and destination port.
+     */
+    static const uint8_t last_bytes[] = {CF_ONE_SHARD, 3, 7, 9, 11};
     lookup->shard_byte = last_bytes[below(in, sizeof last_bytes)];
     lookup->miss = cf_read_link(in);
     lookup->hit_count = count(in);
@@ -88,8 +89,8 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
             mapping->shard_byte = lookup->shard_byte;
         }
         hits[i].mapping = mapping;
-        hits[i].id = hits[i].mapping->id;
-        memcpy(hits[i].timeouts, hits[i].mapping->timeouts, sizeof hits[i].timeouts);
+        hits[i].id = mapping->id;
+        memcpy(hits[i].timeouts, mapping->timeouts, sizeof hits[i].timeouts);
         hits[i].next = cf_read_link(in);
         lookup->parts_ways |= hits[i].next.to[true] != hits[0].next.to[true];
     }
@@ -135,7 +136,7 @@ static void read_action(struct reader *in, struct cf_node *node)
         require(in, false, "a number in the program is out of range");
         return;
     }
-    action->state = in->tables[below(in, in->program->table_count)].id;
+    action->state = in->program->tables[below(in, in->program->table_count)];
     action->next_hop_from = (uint8_t)below(in, CF_HOP_DESTINATION + 1);
     action->next_hop = word(in);
     action->word_count = count(in);
@@ -185,7 +186,8 @@ static void read_decision(struct reader *in, struct cf_node *node)
     require(in, target_count >= in->outcome_counts[list], "a decision lacks a target");
     const struct cf_node **targets = allocate(in, target_count, sizeof(const struct cf_node *));
     for (uint32_t i = 0; i < target_count && !in->error; i++) {
-        targets[i] = &in->program->nodes[below(in, node->number)]; /* So decisions never loop. */
+        targets[i] =
+            &in->program->nodes[below(in, node->number)]; /* Only earlier nodes, so no loop. */
         const struct cf_lookup *next = targets[i]->usual_lookup;
         if (!in->error && next &&
             (!node->usual_lookup || likelihood(next) > likelihood(node->usual_lookup))) {

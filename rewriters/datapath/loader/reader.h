@@ -3,21 +3,16 @@
 
 #include "datapath/program.h"
 
-struct table {
-    uint16_t id;
-    uint32_t capacity;
-};
-
-/* After the first error every word reads as 0, and every loop ends. */
+/* A cursor in the file.  After the first error every word reads as 0, and every loop ends. */
 struct reader {
     const uint8_t *at, *end;
     const char *error;
     struct cf_program *program;
     struct cf_state_ids *names;
     uint32_t port_count, list_count;
-    struct table *tables;
+    uint32_t *capacities; /* By state table. */
     struct cf_classifier *lists;
-    uint32_t *outcome_counts; /* Of each list. */
+    uint32_t *outcome_counts; /* By list. */
 };
 
 static inline void require(struct reader *in, bool holds, const char *otherwise)
@@ -44,7 +39,7 @@ static inline uint32_t below(struct reader *in, uint64_t limit)
     return in->error ? 0 : value;
 }
 
-/* A count of things that are yet to be read, so it cannot exceed the words that are left. */
+/* Reads the count of items that follow, which cannot exceed the words that are left. */
 static inline uint32_t count(struct reader *in)
 {
     return below(in, (uint64_t)(in->end - in->at) / 4);
