@@ -5,7 +5,7 @@
  * In each, frames start and end in DPDK buffers, the worker adds up a frame's first 60 bytes, and
  * the two processes have a processor each.  It prints one line of JSON.
  *
- *   shared   the rewriter's lane and the workers' library; the worker passes each frame
+ *   shared   the rewriter's end of a ring and the workers' library; the worker passes each frame
  *   changed  the same, but the worker changes each frame, so the rewriter copies it out
  *   two      two one-way rings.  All is as in `shared`, but the buffer is freed at once, the worker
  *            copies the frame to a second ring, and it is copied from there to a new buffer.  That
@@ -34,7 +34,7 @@ enum contender { SHARED, CHANGED, TWO, MEMIF, LONE, CONTENDERS };
 
 static enum contender contender;
 static struct cfw_ring *rings; /* The second is the way back for `two`. */
-static struct cf_lane lane;
+static struct cf_ring producer;
 static struct rte_mempool *pool;
 static uint32_t size;
 static uint64_t sent, back;
@@ -175,18 +175,19 @@ static void finish_frames(struct rte_mbuf **buffers, uint32_t count)
     rte_pktmbuf_free_bulk(buffers, count);
 }
 
-static void lend(uint32_t count)
+static void offload(uint32_t count)
 {
     struct rte_mbuf *buffers[BURST];
-    struct cf_loan loan = {.since = rte_rdtsc(), .room = (uint16_t)size};
+    struct cf_in_flight entry = {.since = rte_rdtsc(), .room = (uint16_t)size};
     make_frames(buffers, count);
     for (uint32_t i = 0; i < count; i++) {
-        loan.buffer = buffers[i];
-        if (!cf_lane_lend(&lane, rte_pktmbuf_mtod(buffers[i], uint8_t *), size, CFW_INSIDE, loan)) {
+        entry.buffer = buffers[i];
+        if (!cf_ring_enqueue(&producer, rte_pktmbuf_mtod(buffers[i], uint8_t *), size, CFW_INSIDE,
+                             entry)) {
             errx(1, "the ring was full");
         }
     }
-    cf_lane_publish(&lane);
+    cf_ring_publish(&producer);
     if (contender == TWO) {
         rte_pktmbuf_free_bulk(buffers, count);
     }
@@ -195,19 +196,19 @@ static void lend(uint32_t count)
 static void collect(void)
 {
     struct rte_mbuf *buffers[MOST_BACK];
-    uint32_t count = RTE_MIN(cf_lane_finished(&lane), (uint32_t)MOST_BACK);
-    cf_lane_rouse(&lane, rte_rdtsc());
+    uint32_t count = RTE_MIN(cf_ring_finished(&producer), (uint32_t)MOST_BACK);
+    cf_ring_wake_if_due(&producer, rte_rdtsc());
     if (contender == TWO && count && rte_pktmbuf_alloc_bulk(pool, buffers, count)) {
         errx(1, "the buffers ran out");
     }
     for (uint32_t i = 0; i < count; i++) {
-        struct cf_judgement judgement;
-        const struct cf_loan *loan = cf_lane_take(&lane, &judgement);
-        buffers[i] = contender == TWO ? buffers[i] : loan->buffer;
-        if (judgement.verdict == CFW_CHANGED) {
+        struct cf_ring_result result;
+        const struct cf_in_flight *entry = cf_ring_dequeue(&producer, &result);
+        buffers[i] = contender == TWO ? buffers[i] : entry->buffer;
+        if (result.verdict == CFW_CHANGED) {
             memcpy(rte_pktmbuf_mtod(buffers[i], void *),
-                   judgement.bytes + (contender == TWO) * sizeof *rings, judgement.length);
-            buffers[i]->pkt_len = buffers[i]->data_len = (uint16_t)judgement.length;
+                   result.bytes + (contender == TWO) * sizeof *rings, result.length);
+            buffers[i]->pkt_len = buffers[i]->data_len = (uint16_t)result.length;
         }
     }
     finish_frames(buffers, count);
@@ -239,8 +240,8 @@ static double run_for(double seconds)
                 continue;
             }
             collect();
-            if (cf_lane_on_loan(&lane) + BURST <= most) {
-                lend(BURST);
+            if (cf_ring_in_flight(&producer) + BURST <= most) {
+                offload(BURST);
             }
         }
     }
@@ -263,7 +264,7 @@ static void time_lone_frames(pid_t worker, double idle_seconds)
     for (int n = 0; n < LONE_FRAMES; n++) {
         rte_delay_us_block(LONE_GAP_US);
         uint64_t start = rte_rdtsc();
-        for (lend(1); back != sent;) {
+        for (offload(1); back != sent;) {
             collect();
         }
         printf("%s%.1f", n ? "," : "",
@@ -288,9 +289,9 @@ int main(int argc, char **argv)
         errx(2, "usage: ring shared|changed|two|memif|lone BYTES SECONDS SOCKET");
     }
     pid_t worker = start_both(argv[4]);
-    cf_lane_reset(&lane, rings);
-    lane.terms = (struct cf_terms){CFW_SLOTS, BURST,
-                                   rte_get_tsc_hz() / 1000000 * TIMEOUT_US / CF_AGE_FRACTION, 0};
+    cf_ring_reset(&producer, rings);
+    producer.limits = (struct cf_ring_limits){
+        CFW_SLOTS, BURST, rte_get_tsc_hz() / 1000000 * TIMEOUT_US / CF_AGE_FRACTION, 0};
     for (int tries = 0; !back; tries++) {
         if (tries == 100) {
             errx(1, "the worker does not answer");

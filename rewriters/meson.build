@@ -32,7 +32,7 @@ executable(
   process_sources,
   c_args: ['-D_GNU_SOURCE', '-Wshadow', '-Wno-psabi'],
   link_with: core,
-  dependencies: [dpdk, dependency('threads')],
+  dependencies: [dpdk, jansson, dependency('threads')],
   export_dynamic: true, # For io/af_packet.c.
   install: true,
   install_dir: package / 'bin',

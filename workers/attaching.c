@@ -93,7 +93,9 @@ int cfw_serve(const char *socket_path, cfw_handler *handler, void *context)
                                                .handler = handler,
                                                .context = context};
         error = cfw_server_start(&servers[started]);
-        started += !error;
+        if (!error) {
+            started++;
+        }
     }
     for (char byte; !error && TEMP_FAILURE_RETRY(recv(attachment.socket, &byte, 1, 0)) > 0;) {
     }

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
-/* In place of a state.  The search ends at the first match, so nothing lies beyond one. */
+/* Stands for a state.  The search ends at the first match, so nothing lies beyond one. */
 #define FOUND UINT32_MAX
 
 static size_t choose_columns(struct automaton *automaton, const struct pattern *patterns,

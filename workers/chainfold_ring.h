@@ -32,14 +32,14 @@ enum cfw_verdict {
     CFW_DROP,
     CFW_PASS,    /* Out of the other side, as it came.  What was written to it is ignored. */
     CFW_CHANGED, /* Out of the other side, with the bytes and the length that it has now. */
-    CFW_ANSWER,  /* Likewise, but out of the side that it came in by. */
+    CFW_ANSWER,  /* Changed as above, and out of the side that it came in by. */
 };
 
 struct cfw_slot {
     uint16_t unit;   /* Where the frame starts in `bytes`. */
     uint16_t room;   /* The longest that it may become. */
     uint16_t length; /* The worker may change it. */
-    uint8_t side;    /* That it comes in by. */
+    uint8_t side;    /* The side that the frame comes in by. */
     uint8_t verdict; /* The worker sets it. */
 };
 

@@ -22,7 +22,7 @@ struct cfw_frame {
     uint8_t *data;
     uint32_t length; /* May be set to anything from CFW_SHORTEST to `room`. */
     uint32_t room;
-    enum cfw_side side; /* That it comes in by. */
+    enum cfw_side side; /* The side that the frame comes in by. */
     uint32_t ring;      /* From 0 to 63.  Calls for one ring come from one thread, in order. */
 };
 

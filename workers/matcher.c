@@ -10,7 +10,7 @@
 
 enum { IP = 14, SHORTEST_HEADER = 20, TCP = 6, UDP = 17, RETRY_US = 50000, BAD_INPUT = 2 };
 
-/* Where the headers end that it knows, and that are sound.  All the rest is searched. */
+/* The offset after the valid IPv4, TCP and UDP headers.  All that follows is searched. */
 static uint32_t payload_of(const uint8_t *frame, uint32_t length)
 {
     if (length < IP + SHORTEST_HEADER || frame[12] != 0x08 || frame[13] != 0) {
@@ -39,13 +39,14 @@ static enum cfw_verdict judge(struct cfw_frame *frame, void *automaton)
 int main(int argc, char **argv)
 {
     bool fold = argc > 1 && strcmp(argv[1], "--ignore-case") == 0;
-    if (argc != 3 + fold) {
+    int first = fold ? 2 : 1;
+    if (argc != first + 2) {
         errx(BAD_INPUT, "usage: chainfold-matcher [--ignore-case] PATTERNS SOCKET");
     }
-    const char *socket = argv[2 + fold];
+    const char *socket = argv[first + 1];
     static struct automaton automaton;
     struct pattern *patterns = NULL;
-    size_t count = patterns_read(argv[1 + fold], &patterns);
+    size_t count = patterns_read(argv[first], &patterns);
     if (!automaton_build(&automaton, patterns, count, fold)) {
         errx(BAD_INPUT, "there is no memory for %zu patterns; use fewer", count);
     }

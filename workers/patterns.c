@@ -29,7 +29,7 @@ static size_t read_text(const char *path)
     return size;
 }
 
-/* In place.  Returns the new length, or 0 if an escape is not sound. */
+/* Unescapes a line in place.  Returns the new length, or 0 if an escape is not valid. */
 static size_t unescape(uint8_t *line, size_t length)
 {
     size_t kept = 0;

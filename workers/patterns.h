@@ -3,5 +3,5 @@
 
 #include "automaton.h"
 
-/* Exits with a message if the file is not sound.  The patterns last as long as the process. */
+/* Exits with a message if the file is not valid.  The patterns last as long as the process. */
 size_t patterns_read(const char *path, struct pattern **patterns);

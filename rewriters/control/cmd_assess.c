@@ -1,58 +1,59 @@
 /* The command that counts what a change of program would end.  It changes nothing. */
-#include <inttypes.h>
 
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 
-enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* Of work, as a prospect counts it. */
+enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* The work in one step, roughly in cache lines read. */
 
-/* One core's. */
-struct census {
+/* One lcore's progress and counts. */
+struct assessment {
     const struct cf_program *running;
     const struct cf_program *next; /* NULL if the chain would be deleted. */
     const struct cf_succession *succession;
     const bool *of_chain; /* By table. */
     uint32_t flow_at, record_at;
-    uint32_t copies; /* That the flows counted on this core would need. */
+    uint32_t copies; /* The extra flows that the migration would need on this lcore. */
     bool more;
     uint64_t fates[CF_ENDS_NEEDLESSLY + 1];
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 /* Counts a connection once, at its first flow.  Returns how much work that was. */
-static uint32_t count_flow(struct cf_engine *engine, struct census *census, struct cf_flow *flow)
+static uint32_t count_flow(struct cf_engine *engine, struct assessment *assessment,
+                           struct cf_flow *flow)
 {
     struct cf_prospect prospect;
-    if (!flow->live || !census->of_chain[cf_table_of(flow)] || cf_flow_expired(flow, engine->now) ||
-        !cf_show_to(census->running, flow) || !(engine->owned >> flow->shard & 1) ||
-        !cf_gather(engine, census->succession->old, flow, &prospect)) {
+    if (!flow->live || !assessment->of_chain[cf_table_of(flow)] ||
+        cf_flow_expired(flow, engine->now) || !cf_show_to(assessment->running, flow) ||
+        !(engine->owned >> flow->shard & 1) ||
+        !cf_gather(engine, assessment->succession->old, flow, &prospect)) {
         return 1;
     }
     if (prospect.flows[0] != flow) {
         return prospect.work;
     }
     prospect.fate = CF_ENDS;
-    if (census->next) {
-        cf_match(engine, census->succession, &prospect);
+    if (assessment->next) {
+        cf_match(engine, assessment->succession, &prospect);
         uint32_t copies = cf_copies_needed(engine, &prospect);
-        census->copies += copies;
+        assessment->copies += copies;
         const struct cf_flows *flows = &engine->flows;
         bool has_room = cf_room_can_spare(&flows->room, cf_table_of(flow),
-                                          flows->capacity - flows->live, census->copies);
+                                          flows->capacity - flows->live, assessment->copies);
         if (copies && !has_room && prospect.fate == CF_SURVIVES) {
             prospect.fate = CF_ENDS_NEEDLESSLY;
         }
     }
-    census->fates[prospect.fate]++;
+    assessment->fates[prospect.fate]++;
     return prospect.work;
 }
 
 /* A mapping that has connections, peers or a lease is counted once for each of those. */
-static void count_record(const struct cf_engine *engine, struct census *census,
+static void count_record(const struct cf_engine *engine, struct assessment *assessment,
                          const struct cf_record *record)
 {
     if (record->kind == CF_FREE || record->kind > CF_LEASE || record->children ||
-        !census->of_chain[cf_state_of(record)] || cf_has_expired(record, engine->now)) {
+        !assessment->of_chain[cf_state_of(record)] || cf_has_expired(record, engine->now)) {
         return;
     }
     const struct cf_record *mapping = record;
@@ -62,36 +63,36 @@ static void count_record(const struct cf_engine *engine, struct census *census,
     if (!(engine->owned >> (engine->catalog->pinned ? 0 : record->shard) & 1)) {
         return;
     }
-    const struct cf_program *next = census->next;
+    const struct cf_program *next = assessment->next;
     enum cf_fate fate = next ? cf_fate_of_mapping(engine, mapping, next) : CF_ENDS;
     /* Records do not change cores when a chain comes to run on one core, or ceases to. */
     if (fate == CF_SURVIVES && !(engine->owned >> (next->pinned ? 0 : record->shard) & 1)) {
         fate = CF_ENDS_NEEDLESSLY;
     }
     if (fate == CF_SURVIVES) {
-        fate = cf_fate_of_path(census->succession, record);
+        fate = cf_fate_of_path(assessment->succession, record);
     }
-    census->fates[fate]++;
+    assessment->fates[fate]++;
 }
 
 static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
 {
     (void)sink;
-    struct census *census = argument;
+    struct assessment *assessment = argument;
     uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
     uint32_t work = 0;
-    while (work < AT_ONCE && census->flow_at < engine->flows.used) {
-        work += count_flow(engine, census, &engine->flows.flows[++census->flow_at]);
+    while (work < AT_ONCE && assessment->flow_at < engine->flows.used) {
+        work += count_flow(engine, assessment, &engine->flows.flows[++assessment->flow_at]);
     }
-    for (; work < AT_ONCE && census->record_at < records; work += RECORD_WORK) {
-        count_record(engine, census, cf_record_at(engine, ++census->record_at));
+    for (; work < AT_ONCE && assessment->record_at < records; work += RECORD_WORK) {
+        count_record(engine, assessment, cf_record_at(engine, ++assessment->record_at));
     }
-    census->more = work >= AT_ONCE;
+    assessment->more = work >= AT_ONCE;
 }
 
-static bool has_more_to_count(void *census)
+static bool has_more_to_count(void *assessment)
 {
-    return ((const struct census *)census)->more;
+    return ((const struct assessment *)assessment)->more;
 }
 
 /* Adds the counts of all cores to `fates`. */
@@ -107,15 +108,15 @@ static const char *count_all(const struct cf_request *request, const struct cf_p
     for (uint32_t n = 0; n < running->table_count; n++) {
         of_chain[running->tables[n]] = true;
     }
-    struct census cores[CF_MAX_WORKERS];
-    for (uint32_t core = 0; core < CF_MAX_WORKERS; core++) {
-        cores[core] = (struct census){
+    struct assessment cores[CF_MAX_LCORES];
+    for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
+        cores[core] = (struct assessment){
             .running = running, .next = next, .succession = succession, .of_chain = of_chain};
     }
     bool done =
-        cf_sweep_cores(request->rewriter, count_some, has_more_to_count, cores, sizeof *cores);
+        cf_lcores_repeat(request->rewriter, count_some, has_more_to_count, cores, sizeof *cores);
     cf_succession_free(succession);
-    for (uint32_t core = 0; core < CF_MAX_WORKERS; core++) {
+    for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
         for (int fate = 0; fate <= CF_ENDS_NEEDLESSLY; fate++) {
             fates[fate] += cores[core].fates[fate];
         }
@@ -123,9 +124,9 @@ static const char *count_all(const struct cf_request *request, const struct cf_p
     return done ? NULL : CF_STOPPING;
 }
 
-const char *cf_assess(const struct cf_request *request)
+const char *cf_cmd_assess(const struct cf_request *request)
 {
-    static struct cf_state_ids names; /* A copy, so that the new program takes none for good. */
+    static struct cf_state_ids names; /* A copy, so that the new program reserves no id. */
     const char *error = NULL;
     struct cf_program *next = NULL;
     if (request->count != 2 || request->body_size) {
@@ -145,8 +146,9 @@ const char *cf_assess(const struct cf_request *request)
     }
     cf_program_free(next);
     uint64_t ended = fates[CF_ENDS] + fates[CF_ENDS_NEEDLESSLY];
-    (void)fprintf(request->found,
-                  ",{\"mappings\":%" PRIu64 ",\"ended\":%" PRIu64 ",\"needless\":%" PRIu64 "}",
-                  ended + fates[CF_SURVIVES], ended, fates[CF_ENDS_NEEDLESSLY]);
+    cf_add_found(request,
+                 json_pack("{s:I, s:I, s:I}", "mappings", (json_int_t)(ended + fates[CF_SURVIVES]),
+                           "ended", (json_int_t)ended, "needless",
+                           (json_int_t)fates[CF_ENDS_NEEDLESSLY]));
     return error;
 }

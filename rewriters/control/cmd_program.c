@@ -1,12 +1,52 @@
 /* The commands that change which programs run. */
-#include <inttypes.h>
+#include <linux/mempolicy.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
+#include "holddown/holddown.h"
+#include "natlog/log.h"
 #include "opaque/opaque.h"
 
 enum { GENERATION, CHAIN, MARK, CAPACITY, COUNTS, FIRST_PORT }; /* The numbers of `stage`. */
+
+/* Puts the table on the lcore's NUMA node, though the control thread touches it first. */
+static struct cf_carrier *make_carrier(const struct cf_lcore *lcore)
+{
+    const struct cf_settings *settings = &lcore->rewriter->settings;
+    unsigned long nodes = 1UL << lcore->socket % (8 * sizeof nodes);
+    syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, 8 * sizeof nodes);
+    struct cf_carrier *carrier = cf_carrier_create(settings->flows, settings->seed);
+    syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0);
+    return carrier;
+}
+
+/* Before a catalog goes live: gives each lcore a table if it needs one, and logs the settings. */
+static const char *prepare_carriers(struct cf_rewriter *rewriter, const struct cf_catalog *catalog)
+{
+    if (catalog->config_count && !rewriter->log) {
+        return "a carrier NAT must log who has each port; start the rewriter with --log FOLDER";
+    }
+    for (uint32_t i = 0; i < rewriter->lcore_count && catalog->config_count; i++) {
+        struct cf_lcore *lcore = rewriter->lcores[i];
+        if (!lcore->carrier) {
+            lcore->carrier = make_carrier(lcore);
+            if (!lcore->carrier) {
+                return "there is no memory for a carrier NAT's table; lower --flows";
+            }
+            lcore->counters.table_bytes +=
+                sizeof(struct cf_carrier) + cf_records_bytes(&lcore->carrier->records);
+        }
+    }
+    if (!cf_holddown_prepare(rewriter->holddown, catalog)) {
+        return "there is no memory for a carrier NAT's table; lower --flows";
+    }
+    return cf_log_settings(rewriter->log, catalog, cf_kept_shards(rewriter, CF_ANY_LCORE),
+                           rewriter->epoch);
+}
 
 /* Makes `programs` the loaded ones, and frees those that they replace. */
 static const char *publish(struct cf_rewriter *rewriter, struct cf_program *const *programs)
@@ -15,18 +55,18 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
     struct cf_catalog *catalog = calloc(1, sizeof *catalog);
     const char *error = catalog ? cf_catalog_fill(catalog, programs, CF_ORIGINS) : CF_NO_MEMORY;
     error = error ? error : cf_open_channels(rewriter, programs);
-    error = error ? error : cf_prepare_carriers(rewriter, catalog);
+    error = error ? error : prepare_carriers(rewriter, catalog);
     if (error) {
         free(catalog);
         return error;
     }
     catalog->version = old->version + 1;
-    cf_before_change(rewriter);
+    cf_holddown_before_change(rewriter);
     rewriter->catalog = catalog;
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
-    cf_after_change(rewriter);
-    bool unused = !rewriter->stopping; /* Else a worker may be in its last round. */
+    cf_holddown_after_change(rewriter);
+    bool unused = !rewriter->stopping; /* While stopping, an lcore may still use the old ones. */
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         struct cf_program *replaced = rewriter->programs[n];
         if (unused && replaced && replaced != programs[n]) {
@@ -35,11 +75,13 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
         }
         rewriter->programs[n] = programs[n];
     }
-    free(unused ? old : NULL);
+    if (unused) {
+        free(old);
+    }
     return NULL;
 }
 
-/* Its place among the loaded programs, or CF_ORIGINS. */
+/* The index of this generation of a chain among the loaded programs, or CF_ORIGINS. */
 static uint32_t place_of(const struct cf_rewriter *rewriter, uint32_t chain, uint32_t generation)
 {
     uint32_t n = 0;
@@ -104,22 +146,22 @@ static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t
     return error;
 }
 
-/* For a program that takes over from the running one at once. */
-static const char *succeed(const struct cf_request *request, struct cf_program *running,
-                           struct cf_program *program)
+/* Migrates the running program's flows to `program`, and activates that at once. */
+static const char *replace_running(const struct cf_request *request, struct cf_program *running,
+                                   struct cf_program *program)
 {
     uint32_t chain = program->allocation.chain;
     uint32_t generation = program->allocation.generation;
     bool in_place = running->allocation.generation == generation;
-    const char *error = cf_begin_handover(request, running, program, NULL, NULL);
+    const char *error = cf_begin_flow_migration(request, running, program, NULL, NULL);
     error = error ? error : change(request->rewriter, chain, generation, program, true);
     if (error || in_place) {
-        cf_end_handover(request->rewriter, chain);
+        cf_end_flow_migration(request->rewriter, chain);
     }
     return error;
 }
 
-/* Frees the program if it cannot be added. */
+/* Loads `program`, and frees it if that fails. */
 static const char *add(const struct cf_request *request, struct cf_program *program, bool activates)
 {
     struct cf_rewriter *rewriter = request->rewriter;
@@ -128,19 +170,21 @@ static const char *add(const struct cf_request *request, struct cf_program *prog
         cf_program_free(program);
         return "the chain has more ports than the rewriter has devices";
     }
-    cf_settle_handover(rewriter, allocation->chain);
+    cf_settle_flow_migration(rewriter, allocation->chain);
     struct cf_program *running = cf_active_program(rewriter, allocation->chain);
     const char *error = NULL;
     if (running && (activates || running->allocation.generation == allocation->generation)) {
-        error = succeed(request, running, program);
+        error = replace_running(request, running, program);
     } else {
         error = change(rewriter, allocation->chain, allocation->generation, program, activates);
     }
-    cf_program_free(error ? program : NULL);
+    if (error) {
+        cf_program_free(program);
+    }
     return error;
 }
 
-const char *cf_load(const struct cf_request *request)
+const char *cf_cmd_load(const struct cf_request *request)
 {
     if (request->count != 1 || request->numbers[GENERATION] > 1) {
         return "load takes a generation, 0 or 1";
@@ -162,17 +206,17 @@ struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_st
                                        .mark = numbers[MARK],
                                        .capacity = numbers[CAPACITY],
                                        .counting_cores =
-                                           numbers[COUNTS] ? request->rewriter->worker_count : 0,
+                                           numbers[COUNTS] ? request->rewriter->lcore_count : 0,
                                        .port_count = request->count - FIRST_PORT};
     size_t length = strspn((const char *)request->body, "abcdefghijklmnopqrstuvwxyz0123456789_-");
-    bool ip_valid = request->count > FIRST_PORT && allocation.port_count <= CF_MAX_PORTS &&
-                    allocation.generation <= 1 && length < sizeof allocation.name &&
-                    request->body[length] == '\n';
-    for (uint32_t n = 0; ip_valid && n < allocation.port_count; n++) {
-        ip_valid = numbers[FIRST_PORT + n] < CF_MAX_PORTS;
+    bool valid = request->count > FIRST_PORT && allocation.port_count <= CF_MAX_PORTS &&
+                 allocation.generation <= 1 && length < sizeof allocation.name &&
+                 request->body[length] == '\n';
+    for (uint32_t n = 0; valid && n < allocation.port_count; n++) {
+        valid = numbers[FIRST_PORT + n] < CF_MAX_PORTS;
         allocation.ports[n] = (uint8_t)numbers[FIRST_PORT + n];
     }
-    if (!ip_valid) {
+    if (!valid) {
         *error = "stage takes a generation, chain, mark, capacity, flag and ports, and a named "
                  "program";
         return NULL;
@@ -182,37 +226,37 @@ struct cf_program *cf_read_staged(const struct cf_request *request, struct cf_st
                            names, error);
 }
 
-const char *cf_stage(const struct cf_request *request)
+const char *cf_cmd_stage(const struct cf_request *request)
 {
     const char *error = NULL;
     struct cf_program *program = cf_read_staged(request, request->names, &error);
     return program ? add(request, program, false) : error;
 }
 
-/* Before `program` becomes the active one, in case no `bequeath` has come for it. */
-static const char *provide_for(const struct cf_request *request, struct cf_program *program)
+/* Starts the migration of flows to `program`, unless a `bequeath` command already has. */
+static const char *migrate_flows_to(const struct cf_request *request, struct cf_program *program)
 {
     struct cf_program *running = cf_active_program(request->rewriter, program->allocation.chain);
     if (running == program || running->succession || program->succession) {
         return NULL;
     }
-    return cf_begin_handover(request, running, program, NULL, NULL);
+    return cf_begin_flow_migration(request, running, program, NULL, NULL);
 }
 
-const char *cf_activate(const struct cf_request *request)
+const char *cf_cmd_activate(const struct cf_request *request)
 {
     struct cf_program *program = cf_named_program(request);
     if (!program) {
         return CF_NOT_LOADED;
     }
     const struct cf_allocation *allocation = &program->allocation;
-    const char *error = provide_for(request, program);
+    const char *error = migrate_flows_to(request, program);
     return error ? error
                  : change(request->rewriter, allocation->chain, allocation->generation, program,
                           true);
 }
 
-const char *cf_unload(const struct cf_request *request)
+const char *cf_cmd_unload(const struct cf_request *request)
 {
     struct cf_rewriter *rewriter = request->rewriter;
     const struct cf_program *program = cf_named_program(request);
@@ -225,21 +269,21 @@ const char *cf_unload(const struct cf_request *request)
     const char *error = NULL;
     struct cf_succession *abandoned = NULL;
     if (other < CF_ORIGINS) {
-        error = provide_for(request, rewriter->programs[other]);
+        error = migrate_flows_to(request, rewriter->programs[other]);
         cf_renew_copies(rewriter, program);
-        /* It points into the program, so the workers must let go of it in the same round. */
+        /* The migration points into the program, so the lcores must let go of both together. */
         abandoned = atomic_exchange(&rewriter->programs[other]->succession, NULL);
     }
     error = error ? error : change(rewriter, chain, generation, NULL, false);
     if (!error || abandoned) {
-        cf_end_handover(rewriter, chain);
+        cf_end_flow_migration(rewriter, chain);
     }
     cf_succession_free(rewriter->stopping ? NULL : abandoned);
     return error;
 }
 
 /* The counts are read as the cores write them, so each may be a burst behind. */
-const char *cf_list_hits(const struct cf_request *request)
+const char *cf_cmd_hits(const struct cf_request *request)
 {
     const struct cf_program *program = cf_named_program(request);
     for (uint32_t n = 0; program && n < program->node_count; n++) {
@@ -251,9 +295,8 @@ const char *cf_list_hits(const struct cf_request *request)
                 sum += decision->counts[(size_t)core * decision->stride + outcome];
             }
             if (sum) {
-                (void)fprintf(request->found,
-                              ",{\"node\":%u,\"outcome\":%u,\"packets\":%" PRIu64 "}", n, outcome,
-                              sum);
+                cf_add_found(request, json_pack("{s:I, s:I, s:I}", "node", (json_int_t)n, "outcome",
+                                                (json_int_t)outcome, "packets", (json_int_t)sum));
             }
         }
     }

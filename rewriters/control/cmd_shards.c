@@ -11,8 +11,9 @@ cf_shard_set cf_kept_shards(const struct cf_rewriter *rewriter, uint32_t core)
     cf_shard_set kept = 0;
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
         uint32_t role = rewriter->roles[shard];
-        bool here = role != CF_ELSEWHERE && (core == CF_ANY_CORE || role % CF_MAX_WORKERS == core);
-        kept |= (cf_shard_set)here << shard;
+        if (role != CF_ELSEWHERE && (core == CF_ANY_LCORE || role % CF_MAX_LCORES == core)) {
+            kept |= (cf_shard_set)1 << shard;
+        }
     }
     return kept;
 }
@@ -22,7 +23,7 @@ struct purge {
     bool more;
 };
 
-/* Ends the state of shards that the core no longer has, so that it cannot meet them again. */
+/* Ends the state of shards that the lcore has lost, so that it is gone if they come back. */
 static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
 {
     (void)sink;
@@ -43,25 +44,25 @@ static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
 
 static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)
 {
-    return role == CF_ELSEWHERE ? !rewriter->settings.software
-                                : role < CF_ARRIVING + CF_MAX_WORKERS &&
-                                      role % CF_MAX_WORKERS < rewriter->worker_count;
+    return role == CF_ELSEWHERE
+               ? !rewriter->settings.software
+               : role < CF_ARRIVING + CF_MAX_LCORES && role % CF_MAX_LCORES < rewriter->lcore_count;
 }
 
 static void set_role(struct cf_rewriter *rewriter, uint32_t shard, uint32_t role)
 {
     rewriter->roles[shard] = (uint8_t)role;
-    rewriter->owners[shard] = (uint8_t)(role < CF_ARRIVING ? role % CF_MAX_WORKERS : CF_ELSEWHERE);
+    rewriter->owners[shard] = (uint8_t)(role < CF_ARRIVING ? role % CF_MAX_LCORES : CF_ELSEWHERE);
 }
 
-/* A core keeps a new shard, and rests its held ports, before it takes the shard's packets.  So the
- * shards that it already has need not pause. */
-static void rest_held_ports(struct cf_rewriter *rewriter, const uint32_t *roles)
+/* An lcore holds down the inherited ports of a new shard before it takes that shard's packets.  So
+ * the shards that it already has need not pause. */
+static void hold_down_gained_shards(struct cf_rewriter *rewriter, const uint32_t *roles)
 {
     cf_shard_set gained = 0;
-    bool any = cf_held_any(rewriter->held);
+    bool any = cf_holddown_expire(rewriter->holddown);
     for (uint32_t shard = 0; any && shard < CF_SHARDS; shard++) {
-        uint32_t core = roles[shard] % CF_MAX_WORKERS;
+        uint32_t core = roles[shard] % CF_MAX_LCORES;
         if (roles[shard] < CF_ARRIVING && rewriter->owners[shard] != core) {
             set_role(rewriter, shard, CF_ARRIVING + core);
             gained |= (cf_shard_set)1 << shard;
@@ -71,19 +72,21 @@ static void rest_held_ports(struct cf_rewriter *rewriter, const uint32_t *roles)
         rewriter->owners_version++;
         cf_await_new_rounds(rewriter);
     }
-    cf_held_rest(rewriter->held, gained);
+    cf_holddown_apply_to_shards(rewriter->holddown, gained);
 }
 
-const char *cf_assign(const struct cf_request *request)
+const char *cf_cmd_shards(const struct cf_request *request)
 {
     struct cf_rewriter *rewriter = request->rewriter;
     cf_shard_set kept = 0;
-    cf_shard_set before[CF_MAX_WORKERS];
+    cf_shard_set before[CF_MAX_LCORES];
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
         if (request->count != CF_SHARDS || !is_role(rewriter, request->numbers[shard])) {
             return "shards takes 64 cores, with 255 for a shard of another server";
         }
-        kept |= (cf_shard_set)(request->numbers[shard] != CF_ELSEWHERE) << shard;
+        if (request->numbers[shard] != CF_ELSEWHERE) {
+            kept |= (cf_shard_set)1 << shard;
+        }
         before[shard] = cf_kept_shards(rewriter, shard);
     }
     uint32_t epoch = request->body_size >= 4 ? cf_load32(request->body) : rewriter->epoch;
@@ -91,7 +94,7 @@ const char *cf_assign(const struct cf_request *request)
     if (error) {
         return error;
     }
-    rest_held_ports(rewriter, request->numbers);
+    hold_down_gained_shards(rewriter, request->numbers);
     rewriter->epoch = epoch;
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
         set_role(rewriter, shard, request->numbers[shard]);
@@ -99,9 +102,9 @@ const char *cf_assign(const struct cf_request *request)
     rewriter->owners_version++;
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+    for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
         struct purge purge = {.more = (before[core] & ~cf_kept_shards(rewriter, core)) != 0};
-        while (purge.more && cf_worker_do(rewriter->workers[core], purge_some, &purge)) {
+        while (purge.more && cf_lcore_do(rewriter->lcores[core], purge_some, &purge)) {
         }
     }
     return NULL;

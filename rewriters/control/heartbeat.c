@@ -2,17 +2,18 @@
  *
  * It has a thread of its own, so that neither a long command nor a slow disk looks like a death.
  */
-#include <inttypes.h>
+
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "io/json.h"
 #include "io/rewriter.h"
 
-enum { APART_US = 40000, LISTENERS = 4 };
+enum { INTERVAL_US = 40000, LISTENERS = 4 };
 
 static _Atomic int listeners[LISTENERS] = {-1, -1, -1, -1};
 
-bool cf_pulse_add(int client)
+bool cf_heartbeat_add(int client)
 {
     for (int i = 0; i < LISTENERS; i++) {
         if (atomic_compare_exchange_strong(&listeners[i], &(int){-1}, client)) {
@@ -22,44 +23,42 @@ bool cf_pulse_add(int client)
     return false;
 }
 
-struct tally {
-    uint64_t now[CF_MAX_WORKERS], before[CF_MAX_WORKERS];
-    uint64_t times;
+struct progress {
+    uint64_t now[CF_MAX_LCORES], before[CF_MAX_LCORES];
+    json_int_t times;
 };
 
-/* Returns how often the counts of all cores have been seen to move on. */
-static uint64_t advance(struct tally *tally, uint32_t cores)
+/* Counts one more time if every lcore's count has moved since the last, and returns the times. */
+static json_int_t advance(struct progress *progress, uint32_t cores)
 {
     for (uint32_t i = 0; i < cores; i++) {
-        if (tally->now[i] == tally->before[i]) {
-            return tally->times;
+        if (progress->now[i] == progress->before[i]) {
+            return progress->times;
         }
     }
-    memcpy(tally->before, tally->now, sizeof tally->now);
-    return ++tally->times;
+    memcpy(progress->before, progress->now, sizeof progress->now);
+    return ++progress->times;
 }
 
-static int describe(const struct cf_rewriter *rewriter, char *line, size_t size)
+static json_t *heartbeat_json(const struct cf_rewriter *rewriter)
 {
-    static struct tally running;
-    static struct tally idling;
-    uint64_t received = 0;
-    uint64_t echoes = 0;
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        const struct cf_counters *counters = &rewriter->workers[i]->counters;
+    static struct progress running;
+    static struct progress idling;
+    json_int_t received = 0;
+    json_int_t echoes = 0;
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        const struct cf_counters *counters = &rewriter->lcores[i]->counters;
         running.now[i] = counters->rounds;
         idling.now[i] = counters->idle_rounds;
-        received += counters->received;
-        echoes += counters->drops[CF_DROP_BEACON];
+        received += (json_int_t)counters->received;
+        echoes += (json_int_t)counters->drops[CF_DROP_BEACON];
     }
-    return snprintf(line, size,
-                    "{\"beats\":%" PRIu64 ",\"received\":%" PRIu64 ",\"echoes\":%" PRIu64
-                    ",\"idle\":%" PRIu64 "}\n",
-                    advance(&running, rewriter->worker_count), received, echoes,
-                    advance(&idling, rewriter->worker_count));
+    return json_pack("{s:I, s:I, s:I, s:I}", "beats", advance(&running, rewriter->lcore_count),
+                     "received", received, "echoes", echoes, "idle",
+                     advance(&idling, rewriter->lcore_count));
 }
 
-/* The programs are the control thread's, so the pointers are not followed. */
+/* The control thread may free a program at any time, so the pointers are only compared. */
 static bool has_program(const struct cf_rewriter *rewriter)
 {
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
@@ -70,13 +69,13 @@ static bool has_program(const struct cf_rewriter *rewriter)
     return false;
 }
 
-void *cf_pulse_main(void *argument)
+void *cf_heartbeat_main(void *argument)
 {
     struct cf_rewriter *rewriter = argument;
     bool was_heard = false;
-    for (; !rewriter->stopping; usleep(APART_US)) {
-        char line[160];
-        int size = describe(rewriter, line, sizeof line);
+    for (; !rewriter->stopping; usleep(INTERVAL_US)) {
+        char *line = cf_json_line(heartbeat_json(rewriter));
+        ssize_t size = line ? (ssize_t)strlen(line) : 0;
         bool heard = false;
         for (int i = 0; i < LISTENERS; i++) {
             int client = listeners[i];
@@ -87,10 +86,13 @@ void *cf_pulse_main(void *argument)
             }
             heard |= client >= 0;
         }
-        /* While it can forward, beacons outlast the controller's connection.  By counting them in
-         * the switch, the controller tells a cut connection from a death. */
+        free(line);
+        /* While the rewriter can forward, its beacons outlast the controller's connection.  By
+         * counting them in the switch, the controller tells a cut connection from a death. */
         was_heard |= heard;
-        rewriter->beacons_due += heard || (was_heard && has_program(rewriter));
+        if (heard || (was_heard && has_program(rewriter))) {
+            rewriter->beacons_due++;
+        }
     }
     return NULL;
 }

@@ -9,10 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "control/commands.h"
 #include "holddown/holddown.h"
 #include "opaque/opaque.h"
 
-enum { LONGEST_LINE = 2048, LONGEST_BODY = 1 << 30, POLL_MS = 100, PATIENCE_S = 10 };
+enum { LONGEST_LINE = 2048, LONGEST_BODY = 1 << 30, POLL_MS = 100, TIMEOUT_S = 10 };
 enum { SCAN_POLL_MS = 5 }; /* While the logs are being read for held ports. */
 enum { LISTENER, PARENT, CHANNELS, FIRST_CLIENT, WAITS = FIRST_CLIENT + 8 };
 
@@ -56,12 +57,15 @@ static bool read_all(int client, void *to, size_t size)
     return true;
 }
 
-bool cf_send_all(int client, const char *text, size_t size)
+bool cf_send_all(int client, const void *bytes, size_t size)
 {
-    for (ssize_t sent = 0; size > 0; text += sent, size -= (size_t)sent) {
-        if ((sent = send(client, text, size, MSG_NOSIGNAL)) <= 0) {
+    for (const char *at = bytes; size > 0;) {
+        ssize_t sent = send(client, at, size, MSG_NOSIGNAL);
+        if (sent <= 0) {
             return false;
         }
+        at += sent;
+        size -= (size_t)sent;
     }
     return true;
 }
@@ -76,24 +80,22 @@ static bool serve_request(struct cf_rewriter *rewriter, struct cf_client *who, i
         return false;
     }
     uint8_t *body = malloc(sizes[1] + 1);
-    char *text = NULL;
-    size_t size = 0;
     bool good = body && read_all(client, line, sizes[0]) && read_all(client, body, sizes[1]);
-    FILE *answer = good ? open_memstream(&text, &size) : NULL;
-    if (answer) {
+    if (good) {
         body[sizes[1]] = 0;
-        cf_command(rewriter, who, line, body, sizes[1], answer);
+        struct cf_request request = {
+            .rewriter = rewriter, .client = who, .body = body, .body_size = sizes[1]};
+        good = cf_run_command(request, line, client);
     }
-    good = answer && fclose(answer) == 0 && cf_send_all(client, text, size);
-    free(text);
     free(body);
     return good;
 }
 
-/* The one that has been quiet the longest gives way. */
+/* Returns the new client's place.  If all are taken, the client that has been quiet longest is
+ * closed. */
 static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t now)
 {
-    const struct timeval patience = {.tv_sec = PATIENCE_S};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     int place = FIRST_CLIENT;
     for (int i = FIRST_CLIENT; i < WAITS; i++) {
         place = last_heard[i] < last_heard[place] ? i : place;
@@ -102,17 +104,18 @@ static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t no
         close(waits[place].fd);
     }
     int client = accept4(waits[LISTENER].fd, NULL, NULL, SOCK_CLOEXEC);
-    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     waits[place] = (struct pollfd){client, POLLIN, 0};
     last_heard[place] = now;
     return place;
 }
 
-/* False if the thread that should take the connection has too many. */
+/* Gives the connection to the heartbeat's thread or to a feed's.  False if that has too many. */
 static bool hand_off(const struct cf_rewriter *rewriter, const struct cf_client *who, int client)
 {
-    return who->wants_pulse ? cf_pulse_add(client) : cf_held_feed(rewriter->held, client);
+    return who->wants_heartbeat ? cf_heartbeat_add(client)
+                                : cf_holddown_add_feed(rewriter->holddown, client);
 }
 
 void cf_control_serve(struct cf_rewriter *rewriter, int listener)
@@ -126,7 +129,8 @@ void cf_control_serve(struct cf_rewriter *rewriter, int listener)
     waits[PARENT].fd = rewriter->settings.attached ? STDIN_FILENO : -1;
     waits[CHANNELS].fd = rewriter->channel_events = epoll_create1(EPOLL_CLOEXEC);
     for (uint64_t turn = 1; !rewriter->stopping; turn++) {
-        if (poll(waits, WAITS, cf_held_tend(rewriter->held) ? SCAN_POLL_MS : POLL_MS) <= 0) {
+        if (poll(waits, WAITS,
+                 cf_holddown_poll_scan(rewriter->holddown) ? SCAN_POLL_MS : POLL_MS) <= 0) {
             continue;
         }
         char ignored = 0;
@@ -134,12 +138,12 @@ void cf_control_serve(struct cf_rewriter *rewriter, int listener)
             rewriter->stopping = true;
         }
         if (waits[CHANNELS].revents) {
-            cf_tend_channels(rewriter);
+            cf_poll_channels(rewriter);
         }
         for (int i = FIRST_CLIENT; i < WAITS; i++) {
             last_heard[i] = waits[i].revents ? turn : last_heard[i];
             bool good = !waits[i].revents || serve_request(rewriter, &clients[i], waits[i].fd);
-            if (!good || clients[i].wants_pulse || clients[i].wants_feed) {
+            if (!good || clients[i].wants_heartbeat || clients[i].wants_feed) {
                 if (!good || !hand_off(rewriter, &clients[i], waits[i].fd)) {
                     close(waits[i].fd);
                 }

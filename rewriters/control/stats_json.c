@@ -1,6 +1,4 @@
-/* The answer to every command: the rewriter's state and counters, as JSON. */
-#include <inttypes.h>
-
+/* The rewriter's state and counters, which every reply carries. */
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "natlog/log.h"
@@ -11,94 +9,46 @@ enum { PROTOCOL = 1 };
 #define CF_AS_TEXT(name, text) text,
 const char *const cf_drop_names[] = {CF_DROPS(CF_AS_TEXT)};
 
-static void print_counters(const struct cf_counters *counters, uint32_t ports, FILE *out)
+static json_t *counters_json(const struct cf_counters *counters, uint32_t ports)
 {
-#define PRINT(name) (void)fprintf(out, "\"" #name "\":%" PRIu64 ",", counters->name)
-    (void)fputc('{', out);
-    PRINT(received); /* First: what a packet causes is counted before the packet is. */
-    PRINT(handed_in);
-    PRINT(returned);
-    PRINT(lent);
-    PRINT(handed_out);
-    PRINT(transmitted);
-    PRINT(passed_on);
-    PRINT(steered);
-    PRINT(flows);
-    PRINT(created);
-    PRINT(expired);
-    PRINT(table_bytes);
-    PRINT(subscribers);
-    PRINT(mappings);
-    PRINT(sessions);
-    PRINT(resting);
-    PRINT(records);
-    (void)fprintf(out, "\"echoes\":%" PRIu64 ",\"sent\":[", counters->drops[CF_DROP_BEACON]);
+    /* An lcore counts what a packet causes before it counts the packet in.  So the counts of
+     * incoming packets are read first, and are never ahead of the others. */
+    const struct {
+        const char *key;
+        const cf_counter *counter;
+    } in_order[] = {
+        {"received", &counters->received},
+        {"handed_in", &counters->handed_in},
+        {"returned", &counters->returned},
+        {"lent", &counters->offloaded},
+        {"handed_out", &counters->handed_out},
+        {"transmitted", &counters->transmitted},
+        {"passed_on", &counters->passed_on},
+        {"steered", &counters->steered},
+        {"flows", &counters->flows},
+        {"created", &counters->created},
+        {"expired", &counters->expired},
+        {"table_bytes", &counters->table_bytes},
+        {"subscribers", &counters->subscribers},
+        {"mappings", &counters->mappings},
+        {"sessions", &counters->sessions},
+        {"resting", &counters->resting},
+        {"records", &counters->records},
+        {"echoes", &counters->drops[CF_DROP_BEACON]},
+    };
+    json_t *object = json_object();
+    for (size_t n = 0; n < RTE_DIM(in_order); n++) {
+        object = cf_json_set(object, in_order[n].key, cf_json_count(*in_order[n].counter));
+    }
+    json_t *sent = json_array();
     for (uint32_t port = 0; port < ports; port++) {
-        (void)fprintf(out, "%s%" PRIu64, port ? "," : "", counters->sent[port]);
+        sent = cf_json_append(sent, cf_json_count(counters->sent[port]));
     }
-    (void)fputs("],\"drops\":{", out);
+    json_t *drops = json_object();
     for (int why = 0; why < CF_DROP_BEACON; why++) {
-        (void)fprintf(out, "%s\"%s\":%" PRIu64, why ? "," : "", cf_drop_names[why],
-                      counters->drops[why]);
+        drops = cf_json_set(drops, cf_drop_names[why], cf_json_count(counters->drops[why]));
     }
-    (void)fputs("}}", out);
-}
-
-static uint64_t state_of(const struct cf_worker *worker, const struct cf_program *program)
-{
-    const struct cf_carrier *carrier = worker->carrier;
-    uint64_t sum = 0;
-    for (uint32_t n = 0; n < program->table_count; n++) {
-        uint16_t id = program->tables[n];
-        sum += __atomic_load_n(&worker->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
-        sum += carrier ? __atomic_load_n(&carrier->records.of_state[id], __ATOMIC_RELAXED) : 0;
-    }
-    return sum;
-}
-
-/* The frames that have come in by each of a program's ports.  Returns their sum. */
-static uint64_t print_arrivals(const struct cf_rewriter *rewriter, const struct cf_program *program,
-                               FILE *out)
-{
-    uint64_t sum = 0;
-    const char *comma = "";
-    (void)fputs("\"arrivals\":{", out);
-    for (uint32_t port = 0; port < program->port_end; port++) {
-        if (!program->entries[port].to[0]) {
-            continue;
-        }
-        uint32_t origin = cf_origin(program->allocation.generation, port);
-        uint64_t count = 0;
-        for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-            count += cf_peek(&rewriter->workers[i]->engine.entered[origin]);
-        }
-        (void)fprintf(out, "%s\"%u\":%" PRIu64, comma, port, count);
-        comma = ",";
-        sum += count;
-    }
-    (void)fputs("},", out);
-    return sum;
-}
-
-/* For each core: the program's flows, and its carrier NATs' records. */
-static void print_held(const struct cf_rewriter *rewriter, const struct cf_program *program,
-                       FILE *out)
-{
-    (void)fputs(",\"held\":[", out);
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        const struct cf_worker *worker = rewriter->workers[i];
-        const struct cf_carrier *carrier = worker->carrier;
-        uint32_t flows = 0;
-        uint32_t records = 0;
-        for (uint32_t n = 0; n < program->table_count; n++) {
-            uint16_t id = program->tables[n];
-            flows += __atomic_load_n(&worker->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
-            records +=
-                carrier ? __atomic_load_n(&carrier->records.of_state[id], __ATOMIC_RELAXED) : 0;
-        }
-        (void)fprintf(out, "%s[%u,%u]", i ? "," : "", flows, records);
-    }
-    (void)fputs("]", out);
+    return cf_json_set(cf_json_set(object, "sent", sent), "drops", drops);
 }
 
 /* What a shard has taken of a pool, on all cores: blocks, or ports of its busiest protocol. */
@@ -106,8 +56,8 @@ static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_car
                          uint32_t shard)
 {
     uint64_t sum = 0;
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        const struct cf_carrier *carrier = rewriter->workers[i]->carrier;
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
         const struct cf_shard_use *use = &carrier->records.use[config->state][shard];
         uint64_t ports = 0;
         for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
@@ -119,9 +69,10 @@ static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_car
     return sum;
 }
 
-/* `blocks` are the whole pool's.  The other figures are of this rewriter's shards. */
-static void print_pool_use(const struct cf_rewriter *rewriter,
-                           const struct cf_carrier_config *config, FILE *out)
+/* Adds how full the pool is to `nat`.  `blocks` counts the whole pool; the other figures count this
+ * rewriter's shards. */
+static json_t *with_pool_use(json_t *nat, const struct cf_rewriter *rewriter,
+                             const struct cf_carrier_config *config)
 {
     const uint32_t block = config->is.block;
     uint64_t size = 0;
@@ -136,109 +87,129 @@ static void print_pool_use(const struct cf_rewriter *rewriter,
         taken += own_taken;
         fullest = fullness > fullest ? fullness : fullest;
     }
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        const struct cf_carrier *carrier = rewriter->workers[i]->carrier;
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
         refused += cf_peek(&carrier->refused[config->state]);
     }
-    (void)fprintf(out,
-                  "\"blocks\":%" PRIu64 ",\"blocks_taken\":%" PRIu64 ",\"refused\":%" PRIu64
-                  ",\"fullest_shard\":%.3f,",
-                  block ? size : 0, block ? taken : 0, refused,
-                  fullest < 1000 ? (double)fullest / 1000 : 1.0);
+    nat = cf_json_set(nat, "blocks", cf_json_count(block ? size : 0));
+    nat = cf_json_set(nat, "blocks_taken", cf_json_count(block ? taken : 0));
+    nat = cf_json_set(nat, "refused", cf_json_count(refused));
+    return cf_json_set(nat, "fullest_shard",
+                       json_real(fullest < 1000 ? (double)fullest / 1000 : 1));
 }
 
-static void print_nat(const struct cf_rewriter *rewriter, const struct cf_carrier_config *config,
-                      FILE *out)
+static json_t *nat_json(const struct cf_rewriter *rewriter, const struct cf_carrier_config *config)
 {
-    uint64_t ports[CF_PROTOCOLS] = {0};
-    for (uint32_t i = 0; i < CF_PROTOCOLS * rewriter->worker_count; i++) {
-        const struct cf_carrier *carrier = rewriter->workers[i / CF_PROTOCOLS]->carrier;
-        ports[i % CF_PROTOCOLS] +=
-            cf_peek(&carrier->records.ports[config->state][i % CF_PROTOCOLS]);
+    static const char *const protocols[CF_PROTOCOLS] = {"tcp", "udp", "icmp"};
+    json_t *nat = json_pack("{s:s}", "name", config->name);
+    for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
+        uint64_t ports = 0;
+        for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+            const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
+            ports += cf_peek(&carrier->records.ports[config->state][protocol]);
+        }
+        nat = cf_json_set(nat, protocols[protocol], cf_json_count(ports));
     }
-    (void)fprintf(out,
-                  "{\"name\":\"%s\",\"tcp\":%" PRIu64 ",\"udp\":%" PRIu64 ",\"icmp\":%" PRIu64 ",",
-                  config->name, ports[0], ports[1], ports[2]);
-    print_pool_use(rewriter, config, out);
     /* The shard for each value of the low bits of a subscriber's address. */
-    (void)fputs("\"subscriber_shards\":[", out);
+    json_t *shards = json_array();
     for (uint32_t low = 0; low < CF_SHARDS; low++) {
-        (void)fprintf(out, "%s%u", low ? "," : "",
-                      rewriter->catalog->pinned ? 0 : cf_subscriber_shard(config, low));
+        uint32_t shard = rewriter->catalog->pinned ? 0 : cf_subscriber_shard(config, low);
+        shards = cf_json_append(shards, json_integer(shard));
     }
-    (void)fputs("]}", out);
+    return cf_json_set(with_pool_use(nat, rewriter, config), "subscriber_shards", shards);
 }
 
-static void print_program(const struct cf_rewriter *rewriter, const struct cf_program *program,
-                          FILE *out)
+/* Adds to `object` the frames that have come in by each of the program's ports, and their sum. */
+static json_t *with_arrivals(json_t *object, const struct cf_rewriter *rewriter,
+                             const struct cf_program *program)
+{
+    json_t *arrivals = json_object();
+    uint64_t sum = 0;
+    for (uint32_t port = 0; port < program->port_end; port++) {
+        if (!program->entries[port].to[0]) {
+            continue;
+        }
+        uint32_t origin = cf_origin(program->allocation.generation, port);
+        uint64_t count = 0;
+        for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+            count += cf_peek(&rewriter->lcores[i]->engine.entered[origin]);
+        }
+        char key[16];
+        (void)snprintf(key, sizeof key, "%u", port);
+        arrivals = cf_json_set(arrivals, key, cf_json_count(count));
+        sum += count;
+    }
+    return cf_json_set(cf_json_set(object, "arrivals", arrivals), "entered", cf_json_count(sum));
+}
+
+/* Adds to `object` the program's flows and carrier NAT records on each lcore, and their sum. */
+static json_t *with_table_use(json_t *object, const struct cf_rewriter *rewriter,
+                              const struct cf_program *program)
+{
+    json_t *held = json_array();
+    json_int_t sum = 0;
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        const struct cf_lcore *lcore = rewriter->lcores[i];
+        const struct cf_carrier *carrier = lcore->carrier;
+        json_int_t flows = 0;
+        json_int_t records = 0;
+        for (uint32_t n = 0; n < program->table_count; n++) {
+            uint16_t id = program->tables[n];
+            flows += __atomic_load_n(&lcore->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
+            records +=
+                carrier ? __atomic_load_n(&carrier->records.of_state[id], __ATOMIC_RELAXED) : 0;
+        }
+        held = cf_json_append(held, json_pack("[I, I]", flows, records));
+        sum += flows + records;
+    }
+    return cf_json_set(cf_json_set(object, "held", held), "flows", json_integer(sum));
+}
+
+static json_t *program_json(const struct cf_rewriter *rewriter, const struct cf_program *program)
 {
     const struct cf_allocation *allocation = &program->allocation;
-    uint64_t flows = 0;
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        flows += state_of(rewriter->workers[i], program);
-    }
-    (void)fputc('{', out);
-    uint64_t entered = print_arrivals(rewriter, program, out);
-    (void)fprintf(out,
-                  "\"name\":\"%s\",\"chain\":%u,\"generation\":%u,\"mark\":%u,\"active\":%s,"
-                  "\"entered\":%" PRIu64 ",\"flows\":%" PRIu64 ",\"nats\":[",
-                  allocation->name, allocation->chain, allocation->generation, allocation->mark,
-                  program->active ? "true" : "false", entered, flows);
+    json_t *nats = json_array();
     for (uint32_t n = 0; n < program->config_count; n++) {
-        (void)fputs(n ? "," : "", out);
-        print_nat(rewriter, program->configs[n], out);
+        nats = cf_json_append(nats, nat_json(rewriter, program->configs[n]));
     }
-    (void)fputs("]", out);
-    print_held(rewriter, program, out);
-    (void)fputs("}", out);
+    json_t *object =
+        json_pack("{s:s, s:I, s:I, s:I, s:b, s:o}", "name", allocation->name, "chain",
+                  (json_int_t)allocation->chain, "generation", (json_int_t)allocation->generation,
+                  "mark", (json_int_t)allocation->mark, "active", program->active, "nats", nats);
+    return with_arrivals(with_table_use(object, rewriter, program), rewriter, program);
 }
 
-/* Returns how many ports the counters have. */
-static uint32_t print_holdings(const struct cf_rewriter *rewriter, FILE *out)
-{
-    uint32_t ports = 0;
-    const char *comma = "";
-    (void)fputs("\"programs\":[", out);
-    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
-        if (rewriter->programs[n]) {
-            (void)fputs(comma, out);
-            print_program(rewriter, rewriter->programs[n], out);
-            ports =
-                RTE_MAX(ports, rewriter->programs[n]->active ? rewriter->programs[n]->port_end : 0);
-            comma = ",";
-        }
-    }
-    (void)fprintf(out, "],\"epoch\":%u,\"room\":%u,\"shards\":[", rewriter->epoch,
-                  rewriter->settings.flows);
-    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
-        (void)fprintf(out, "%s%u", shard ? "," : "", rewriter->roles[shard]);
-    }
-    (void)fputs("],", out);
-    return ports;
-}
-
-void cf_print_state(const struct cf_rewriter *rewriter, const char *found, size_t attached,
-                    FILE *out)
+json_t *cf_stats_json(const struct cf_rewriter *rewriter)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    (void)fprintf(out, "{\"protocol\":%d,\"seconds\":%lld.%09ld,", PROTOCOL, (long long)now.tv_sec,
-                  now.tv_nsec);
-    uint32_t ports = print_holdings(rewriter, out);
-    (void)fputs("\"cores\":[", out);
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        (void)fputs(i ? "," : "", out);
-        print_counters(&rewriter->workers[i]->counters, ports, out);
+    uint32_t ports = 0;
+    json_t *programs = json_array();
+    for (uint32_t n = 0; n < CF_ORIGINS; n++) {
+        const struct cf_program *program = rewriter->programs[n];
+        if (program) {
+            programs = cf_json_append(programs, program_json(rewriter, program));
+            ports = RTE_MAX(ports, program->active ? program->port_end : 0);
+        }
     }
-    (void)fputs("],", out);
-    cf_print_channels(rewriter, out);
-    (void)fputs("\"devices\":[", out);
+    json_t *shards = json_array();
+    for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
+        shards = cf_json_append(shards, json_integer(rewriter->roles[shard]));
+    }
+    json_t *cores = json_array();
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        cores = cf_json_append(cores, counters_json(&rewriter->lcores[i]->counters, ports));
+    }
+    json_t *devices = json_array();
     for (uint32_t i = 0; i < rewriter->device_count; i++) {
         const struct cf_device *device = &rewriter->devices[i];
-        (void)fprintf(out, "%s{\"queues\":%u,\"steers\":%s}", i ? "," : "", device->rx_queues,
-                      device->steers ? "true" : "false");
+        devices = cf_json_append(devices, json_pack("{s:i, s:b}", "queues", device->rx_queues,
+                                                    "steers", device->steers));
     }
-    (void)fputs("],\"log\":", out);
-    cf_log_print(rewriter->log, out);
-    (void)fprintf(out, ",\"attached\":%zu,\"found\":[%s]}\n", attached, *found ? found + 1 : "");
+    return json_pack("{s:i, s:f, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "protocol", PROTOCOL,
+                     "seconds", (double)now.tv_sec + (double)now.tv_nsec / 1e9, "programs",
+                     programs, "epoch", (json_int_t)rewriter->epoch, "room",
+                     (json_int_t)rewriter->settings.flows, "shards", shards, "cores", cores,
+                     "workers", cf_channels_json(rewriter), "devices", devices, "log",
+                     cf_log_json(rewriter->log));
 }

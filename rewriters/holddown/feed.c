@@ -1,21 +1,20 @@
-/* Tells controllers which ports are held, so that an heir can rest them if this server is lost.
+/* Tells controllers which ports are held, so that survivors can hold them down after a failover.
  *
  * A frame either lists them all, or adds those that the journals have had since the frame before.
- * Each client has a thread, so a slow one delays no other.  docs/formats.md describes the bytes.
- */
+ * Each client has a thread, so a slow one delays no other.  docs/formats.md describes the bytes. */
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "carrier_nat/carrier.h"
-#include "control/commands.h"
+
 #include "holddown/state.h"
 
 enum {
-    NAP_US = 2000,
-    IDLE_NAP_US = 20000,                   /* With no carrier NAT. */
-    LISTS_APART = 5 * CF_TICKS_PER_SECOND, /* Or longer, to send no more than... */
-    LISTED_PER_TICK = 8192,                /* ...a megabyte of them a second. */
+    SLEEP_US = 2000,
+    IDLE_SLEEP_US = 20000, /* With no carrier NAT. */
+    LIST_INTERVAL = 5 * CF_TICKS_PER_SECOND,
+    LISTED_PER_TICK = 8192, /* A long list is sent less often, to keep to a megabyte a second. */
 };
 
 struct frame {
@@ -25,17 +24,17 @@ struct frame {
 static bool send_frame(const struct cf_feed *feed, const struct cf_holds *holds, bool replaces)
 {
     const struct cf_held_header *header = feed->held->header;
-    struct frame frame = {replaces, cf_held_now(feed->held), header ? header->rest : 0,
+    struct frame frame = {replaces, cf_holddown_now(feed->held), header ? header->rest : 0,
                           (uint32_t)holds->count};
-    return cf_send_all(feed->client, (const char *)&frame, sizeof frame) &&
-           cf_send_all(feed->client, (const char *)holds->all, holds->count * sizeof *holds->all);
+    return cf_send_all(feed->client, &frame, sizeof frame) &&
+           cf_send_all(feed->client, holds->all, holds->count * sizeof *holds->all);
 }
 
-/* Reads on from `seen`, whether or not the log has taken those entries.  False if some are gone. */
-static bool add_news(struct cf_held_ports *held, uint32_t *seen, struct cf_holds *holds)
+/* Adds the allocations after `seen`, logged yet or not.  False if some have been overwritten. */
+static bool add_journal_entries(struct cf_holddown *held, uint32_t *seen, struct cf_holds *holds)
 {
-    for (uint32_t i = 0; held->header && i < held->rewriter->worker_count; i++) {
-        const struct cf_journal *journal = &held->rewriter->workers[i]->carrier->journal;
+    for (uint32_t i = 0; held->header && i < held->rewriter->lcore_count; i++) {
+        const struct cf_journal *journal = &held->rewriter->lcores[i]->carrier->journal;
         uint32_t start = seen[i];
         uint32_t end = journal->added;
         for (; seen[i] != end && end - start < CF_JOURNAL_SIZE; seen[i]++) {
@@ -61,28 +60,29 @@ static bool add_news(struct cf_held_ports *held, uint32_t *seen, struct cf_holds
 static void *feed_main(void *argument)
 {
     struct cf_feed *feed = argument;
-    struct cf_held_ports *held = feed->held;
+    struct cf_holddown *held = feed->held;
     struct cf_holds holds = {0};
-    uint32_t seen[CF_MAX_WORKERS] = {0};
+    uint32_t seen[CF_MAX_LCORES] = {0};
     uint32_t changes = held->changes - 1;
     uint32_t list_due = 0;
     uint32_t last_sent = 0;
     for (bool good = true; good && !held->rewriter->stopping;) {
-        usleep(held->header ? NAP_US : IDLE_NAP_US);
-        uint32_t now = cf_held_now(held);
-        if (held->uncertain) {
+        usleep(held->header ? SLEEP_US : IDLE_SLEEP_US);
+        uint32_t now = cf_holddown_now(held);
+        if (held->awaits_scan) {
             continue;
         }
         holds.count = 0;
-        bool lists = !add_news(held, seen, &holds) || changes != held->changes ||
+        bool lists = !add_journal_entries(held, seen, &holds) || changes != held->changes ||
                      (int32_t)(now - list_due) >= 0;
         if (lists) {
             changes = held->changes;
-            cf_await_new_rounds(held->rewriter); /* A port is journalled before it has its slot. */
+            /* A port is journalled just before it is put in its table, so let that finish. */
+            cf_await_new_rounds(held->rewriter);
             holds.count = 0;
-            good = cf_held_list(held, &holds);
+            good = cf_holddown_list_all(held, &holds);
             list_due =
-                now + RTE_MAX((uint32_t)LISTS_APART, (uint32_t)(holds.count / LISTED_PER_TICK));
+                now + RTE_MAX((uint32_t)LIST_INTERVAL, (uint32_t)(holds.count / LISTED_PER_TICK));
         }
         if (good && (lists || holds.count || now - last_sent >= CF_TICKS_PER_SECOND)) {
             good = send_frame(feed, &holds, lists);
@@ -105,7 +105,7 @@ static void end_feed(struct cf_feed *feed)
     }
 }
 
-bool cf_held_feed(struct cf_held_ports *held, int client)
+bool cf_holddown_add_feed(struct cf_holddown *held, int client)
 {
     for (uint32_t n = 0; held && n < CF_MAX_FEEDS; n++) {
         struct cf_feed *feed = &held->feeds[n];
@@ -119,15 +119,9 @@ bool cf_held_feed(struct cf_held_ports *held, int client)
     return false;
 }
 
-void cf_held_end_feeds(struct cf_held_ports *held)
+void cf_holddown_end_feeds(struct cf_holddown *held)
 {
     for (uint32_t n = 0; n < CF_MAX_FEEDS; n++) {
         end_feed(&held->feeds[n]);
     }
-}
-
-const char *cf_ask_for_feed(const struct cf_request *request)
-{
-    request->client->wants_feed = request->rewriter->held != NULL;
-    return request->rewriter->held ? NULL : "without --log it hands out no ports";
 }

@@ -9,11 +9,11 @@
 #include "natlog/log.h"
 
 enum {
-    NAP_US = 50000,
+    SLEEP_US = 50000,
     ENTRIES_PER_CHECKPOINT = 200000, /* About 35 MB of log. */
 };
 
-static uint64_t folder_changed(const struct cf_held_ports *held)
+static uint64_t folder_changed(const struct cf_holddown *held)
 {
     struct stat status;
     if (stat(held->rewriter->settings.log, &status) != 0) {
@@ -28,33 +28,33 @@ static bool is_of_this_boot(struct cf_held_file file)
     return file.header && memcmp(&file.header->boot, &boot, sizeof boot) == 0;
 }
 
-/* Returns what the file leaves to be found in the logs. */
-static enum cf_scope inherit_file(struct cf_held_ports *held, const char *path)
+/* Inherits the file's ports, and returns which logs must still be read. */
+static enum cf_scan_scope inherit_file(struct cf_holddown *held, const char *path)
 {
-    enum cf_scope scope = CF_ALL_RUNS;
+    enum cf_scan_scope scope = CF_ALL_RUNS;
     struct cf_held_file file = cf_held_file_open(path);
     if (is_of_this_boot(file)) {
-        uint32_t now = cf_held_now(held);
-        uint32_t rested = file.header->beat + CF_UNSEEN + file.header->rest;
-        struct cf_reckoning theirs = {now, file.header->rest ? (int32_t)(rested - now) : 0};
+        uint32_t now = cf_holddown_now(held);
+        uint32_t until = file.header->last_alive + CF_GRACE_TICKS + file.header->rest;
+        struct cf_hold_clock theirs = {now, file.header->rest ? (int32_t)(until - now) : 0};
         if (!cf_held_file_inherit(&held->inherited, file, theirs, now)) {
             cf_die("there is no memory for the ports in %s", path);
         }
-        if (file.header->complete) { /* But an earlier release may have logged here since. */
+        if (file.header->complete) { /* An earlier release may still have logged here since. */
             bool untouched = file.header->folder_changed == folder_changed(held);
-            scope = untouched ? CF_NO_RUNS : CF_RUNS_WITHOUT_LEDGERS;
+            scope = untouched ? CF_NO_RUNS : CF_RUNS_WITHOUT_PORT_FILES;
         }
     }
     cf_held_file_close(file);
     return scope;
 }
 
-struct cf_held_ports *cf_held_open(struct cf_rewriter *rewriter)
+struct cf_holddown *cf_holddown_open(struct cf_rewriter *rewriter)
 {
     const struct cf_settings *settings = &rewriter->settings;
-    struct cf_held_ports *held = calloc(1, sizeof *held);
+    struct cf_holddown *held = calloc(1, sizeof *held);
     if (!held || pthread_mutex_init(&held->lock, NULL) != 0) {
-        cf_die("there is no memory");
+        cf_die(CF_NO_MEMORY);
     }
     held->rewriter = rewriter;
     held->on_disk = !settings->manual_clock;
@@ -63,27 +63,27 @@ struct cf_held_ports *cf_held_open(struct cf_rewriter *rewriter)
     (void)snprintf(held->checkpoint_path, PATH_MAX, "%s/.held-ports", settings->log);
     if (held->on_disk) {
         bool has_list = inherit_file(held, held->held_path) != CF_ALL_RUNS;
-        enum cf_scope scope = inherit_file(held, held->ports_path);
+        enum cf_scan_scope scope = inherit_file(held, held->ports_path);
         held->scope = has_list ? scope : CF_ALL_RUNS;
     }
-    held->uncertain = held->scope != CF_NO_RUNS;
+    held->awaits_scan = held->scope != CF_NO_RUNS;
     return held;
 }
 
-void cf_held_close(struct cf_held_ports *held)
+void cf_holddown_close(struct cf_holddown *held)
 {
     if (held) {
-        cf_held_end_feeds(held);
-        cf_held_file_close(held->ledgers);
+        cf_holddown_end_feeds(held);
+        cf_held_file_close(held->tables);
         free(held->inherited.all);
-        free(held->strays.all);
+        free(held->displaced.all);
         free(held->found.all);
         free(held);
     }
 }
 
 /* Without both files the next process reads the logs, and so does a controller. */
-static void do_without_files(struct cf_held_ports *held)
+static void do_without_files(struct cf_holddown *held)
 {
     (void)fprintf(stderr,
                   "chainfold-rewriter: cannot write %s: %s; the next start will read the logs\n",
@@ -93,121 +93,123 @@ static void do_without_files(struct cf_held_ports *held)
     held->on_disk = false;
 }
 
-static void save_inherited(struct cf_held_ports *held)
+static void save_inherited(struct cf_holddown *held)
 {
     struct cf_held_header header = cf_held_header(1, (uint32_t)held->inherited.count + 1);
-    header.beat = cf_held_now(held);
+    header.last_alive = cf_holddown_now(held);
     header.complete = true;
     if (held->on_disk && !cf_held_file_save(held->held_path, &header, &held->inherited, false)) {
         do_without_files(held);
     }
 }
 
-bool cf_held_any(struct cf_held_ports *held)
+bool cf_holddown_expire(struct cf_holddown *held)
 {
     if (!held) {
         return false;
     }
-    uint32_t now = cf_held_now(held);
+    uint32_t now = cf_holddown_now(held);
     size_t kept = 0;
     pthread_mutex_lock(&held->lock);
     for (size_t n = 0; n < held->inherited.count; n++) {
-        held->inherited.all[kept] = held->inherited.all[n];
-        kept += (int32_t)(held->inherited.all[n].until - now) >= 0;
+        if ((int32_t)(held->inherited.all[n].until - now) >= 0) {
+            held->inherited.all[kept++] = held->inherited.all[n];
+        }
     }
     held->inherited.count = kept;
     pthread_mutex_unlock(&held->lock);
     return kept > 0;
 }
 
-bool cf_held_inherit(struct cf_held_ports *held, const void *given, size_t count,
-                     struct cf_reckoning theirs)
+bool cf_holddown_inherit(struct cf_holddown *held, const void *given, size_t count,
+                         struct cf_hold_clock theirs)
 {
-    size_t first = cf_held_any(held) ? held->inherited.count : 0;
+    size_t first = cf_holddown_expire(held) ? held->inherited.count : 0;
     pthread_mutex_lock(&held->lock);
-    bool good = cf_holds_inherit(&held->inherited, given, count, theirs, cf_held_now(held));
+    bool good = cf_holds_inherit(&held->inherited, given, count, theirs, cf_holddown_now(held));
     pthread_mutex_unlock(&held->lock);
     if (held->inherited.count > first) {
         save_inherited(held);
-        cf_held_rest_from(held, first);
+        cf_holddown_apply_from(held, first);
     }
     return good;
 }
 
-bool cf_held_tend(struct cf_held_ports *held)
+bool cf_holddown_poll_scan(struct cf_holddown *held)
 {
-    if (!held || !held->uncertain) {
+    if (!held || !held->awaits_scan) {
         return false;
     }
     if (!held->scanned) {
         return true;
     }
-    struct cf_reckoning ours = {.now = cf_held_now(held)};
-    if (!cf_held_inherit(held, held->found.all, held->found.count, ours)) {
+    struct cf_hold_clock ours = {.now = cf_holddown_now(held)};
+    if (!cf_holddown_inherit(held, held->found.all, held->found.count, ours)) {
         cf_die("there is no memory for the ports that must rest");
     }
     free(held->found.all);
     held->found = (struct cf_holds){0};
-    held->uncertain = false;
+    held->awaits_scan = false;
     if (held->header) {
         held->header->complete = true;
     }
-    cf_held_pause(held, false);
+    cf_holddown_pause(held, false);
     return false;
 }
 
-/* The old ledgers' ports are in the inherited list by now, so that is saved before they go. */
-static bool make_ledgers(struct cf_held_ports *held)
+/* The previous process's ports are in the inherited list by now, so that list is saved before their
+ * file is replaced. */
+static bool make_tables(struct cf_holddown *held)
 {
     const struct cf_rewriter *rewriter = held->rewriter;
     struct cf_held_header header =
-        cf_held_header(rewriter->worker_count, rewriter->settings.flows + 1);
-    header.beat = cf_held_now(held);
-    header.complete = !held->uncertain;
+        cf_held_header(rewriter->lcore_count, rewriter->settings.flows + 1);
+    header.last_alive = cf_holddown_now(held);
+    header.complete = !held->awaits_scan;
     save_inherited(held);
     if (held->on_disk) {
-        held->ledgers = cf_held_file_create(held->ports_path, &header);
-        if (!held->ledgers.header) {
+        held->tables = cf_held_file_create(held->ports_path, &header);
+        if (!held->tables.header) {
             do_without_files(held);
         }
     }
     if (!held->on_disk) {
-        held->ledgers = cf_held_file_create(NULL, &header);
+        held->tables = cf_held_file_create(NULL, &header);
     }
-    for (uint32_t i = 0; held->ledgers.header && i < rewriter->worker_count; i++) {
-        struct cf_carrier *carrier = rewriter->workers[i]->carrier;
-        carrier->records.ledger = cf_held_section(held->ledgers, i);
+    for (uint32_t i = 0; held->tables.header && i < rewriter->lcore_count; i++) {
+        struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
+        carrier->records.ledger = cf_held_section(held->tables, i);
         carrier->records.chains = held->chains;
     }
-    held->header = held->ledgers.header;
+    held->header = held->tables.header;
     return held->header != NULL;
 }
 
-bool cf_held_list_ledgers(struct cf_held_ports *held, struct cf_holds *holds)
+bool cf_holddown_list_own(struct cf_holddown *held, struct cf_holds *holds)
 {
     bool good = true;
-    for (uint32_t i = 0; held->header && i < held->rewriter->worker_count; i++) {
-        const struct cf_hold *ledger = cf_held_section(held->ledgers, i);
-        for (uint32_t n = cf_ledger_get(ledger, 0).until; good && n > 0; n--) {
-            struct cf_hold hold = cf_ledger_get(ledger, n);
+    for (uint32_t i = 0; held->header && i < held->rewriter->lcore_count; i++) {
+        const struct cf_hold *table = cf_held_section(held->tables, i);
+        for (uint32_t n = cf_ledger_get(table, 0).until; good && n > 0; n--) {
+            struct cf_hold hold = cf_ledger_get(table, n);
             good = !hold.address || cf_holds_add(holds, hold);
         }
     }
     return good;
 }
 
-bool cf_held_prepare(struct cf_held_ports *held, const struct cf_catalog *catalog)
+bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *catalog)
 {
     if (!held) {
         return true;
     }
-    if (!cf_held_find_strays(held, catalog)) {
+    if (!cf_holddown_find_displaced(held, catalog)) {
         return false;
     }
     if (!catalog->config_count) {
         return true;
     }
-    if (!held->header && !make_ledgers(held)) {
+    if (!held->header && !make_tables(held)) {
         return false;
     }
     uint32_t rest = 0;
@@ -220,17 +222,17 @@ bool cf_held_prepare(struct cf_held_ports *held, const struct cf_catalog *catalo
     return true;
 }
 
-void cf_held_beat(struct cf_held_ports *held, uint32_t now)
+void cf_holddown_mark_alive(struct cf_holddown *held, uint32_t now)
 {
     if (held && held->header) {
-        held->header->beat = now;
+        held->header->last_alive = now;
     }
 }
 
-bool cf_held_list(struct cf_held_ports *held, struct cf_holds *holds)
+bool cf_holddown_list_all(struct cf_holddown *held, struct cf_holds *holds)
 {
-    bool good = cf_held_list_ledgers(held, holds);
-    struct cf_reckoning ours = {.now = cf_held_now(held)};
+    bool good = cf_holddown_list_own(held, holds);
+    struct cf_hold_clock ours = {.now = cf_holddown_now(held)};
     pthread_mutex_lock(&held->lock);
     good =
         good && cf_holds_inherit(holds, held->inherited.all, held->inherited.count, ours, ours.now);
@@ -238,14 +240,15 @@ bool cf_held_list(struct cf_held_ports *held, struct cf_holds *holds)
     return good;
 }
 
-/* Returns how many ports and blocks it has.  One that fails only makes a later scan longer. */
-static size_t write_checkpoint(struct cf_held_ports *held)
+/* Returns how many ports and blocks the checkpoint has.  A failure only makes a later scan longer.
+ */
+static size_t write_checkpoint(struct cf_holddown *held)
 {
     struct cf_holds holds = {0};
     struct cf_log_position position = cf_log_position(held->rewriter->log);
-    if (cf_held_list(held, &holds)) {
+    if (cf_holddown_list_all(held, &holds)) {
         struct cf_held_header header = cf_held_header(1, (uint32_t)holds.count + 1);
-        header.beat = cf_held_now(held);
+        header.last_alive = cf_holddown_now(held);
         header.run = position.run;
         header.part = position.part;
         header.offset = position.offset;
@@ -255,20 +258,20 @@ static size_t write_checkpoint(struct cf_held_ports *held)
     return holds.count;
 }
 
-void *cf_held_main(void *argument)
+void *cf_holddown_main(void *argument)
 {
     const struct cf_rewriter *rewriter = argument;
-    struct cf_held_ports *held = rewriter->held;
+    struct cf_holddown *held = rewriter->holddown;
     if (!held || rewriter->settings.manual_clock) {
         return NULL;
     }
-    if (held->uncertain) {
-        cf_held_scan(held);
+    if (held->awaits_scan) {
+        cf_holddown_scan_logs(held);
         held->scanned = !rewriter->stopping;
     }
-    for (uint64_t due = ENTRIES_PER_CHECKPOINT; !rewriter->stopping; usleep(NAP_US)) {
+    for (uint64_t due = ENTRIES_PER_CHECKPOINT; !rewriter->stopping; usleep(SLEEP_US)) {
         uint64_t entries = cf_log_entries(rewriter->log);
-        if (entries >= due && !held->uncertain) {
+        if (entries >= due && !held->awaits_scan) {
             size_t written = write_checkpoint(held);
             due = entries + RTE_MAX(written, (size_t)ENTRIES_PER_CHECKPOINT);
         }

@@ -1,49 +1,54 @@
-/* Keeps ports and blocks from going to a new subscriber until they have rested, though the rewriter
- * that handed them out has crashed, stopped or lost its shards.  None of it depends on how a pool
- * is divided, and all of it is timed in ticks since boot.
+/* The hold-down of public ports across processes.  A freed port or block goes to no other
+ * subscriber for the NAT's `rest` time (RFC 6888, REQ-8), even if the rewriter that handed it out
+ * has crashed, stopped or lost its shards.  A port is *held* while it is in use or in hold-down.
+ * Nothing here depends on how a pool is divided, and all is timed in ticks since boot.
  *
- * What this process has handed out is in the cores' ledgers (carrier_nat/ledger.h), which are
- * mapped from SOCKET.ports.  What others handed out is in the *inherited* list, which is copied to
- * SOCKET.held. Whenever a core gains a shard or a NAT, it first makes resting records of the
- * inherited ports.
+ * This process's own held ports are in one table for each lcore, mapped from SOCKET.ports.  Those
+ * of other processes are in the *inherited* list, which is copied to SOCKET.held.  An lcore that
+ * gains a shard or a NAT first makes a hold-down record for each inherited port (apply.c).
  *
- * Ports are inherited from:
- *   - those two files, as the process before left them;
- *   - a controller, which follows each rewriter's ports (feed.c) and hands them to its heirs;
- *   - the logs, if the files are gone, as after a reboot or an upgrade (scan.c).  A checkpoint
- * beside the logs spares it from reading more than their end.  No port is handed out meanwhile.
+ * Ports are inherited from three places.  The first is those two files, as the previous process
+ * left them.  The second is a controller, which follows each rewriter's ports (feed.c) and hands
+ * them to the survivors of a failover.  The third is the logs, if the files are gone after a reboot
+ * or an upgrade (log_scan.c).  No port is handed out while the logs are read, and a checkpoint
+ * beside them usually limits that to their end.
  *
- * Every function but the first does nothing in a rewriter without --log.
- */
+ * Every function but the first takes NULL, for a rewriter without --log, and then does nothing. */
 #pragma once
 
 #include "io/rewriter.h"
 
 /* Reads what the process before left.  It writes nothing, since that one may still be running. */
-struct cf_held_ports *cf_held_open(struct cf_rewriter *rewriter);
+struct cf_holddown *cf_holddown_open(struct cf_rewriter *rewriter);
 
-/* Once the workers and the helper threads have ended, and before the carriers are destroyed. */
-void cf_held_close(struct cf_held_ports *held);
+/* Call it once the lcores and the helper threads have ended, and before the NATs are destroyed. */
+void cf_holddown_close(struct cf_holddown *held);
 
 /* The thread that reads the logs if it must, and then writes checkpoints. */
-void *cf_held_main(void *rewriter);
+void *cf_holddown_main(void *rewriter);
 
-/* For the clock's thread: shows the next process until when the ports were in use. */
-void cf_held_beat(struct cf_held_ports *held, uint32_t now);
+/* Called each tick, so that the next process knows until when the ports were in use. */
+void cf_holddown_mark_alive(struct cf_holddown *held, uint32_t now);
 
-/* The rest is for the control thread. */
+/* The remaining functions are for the control thread. */
 
 /* Takes up what was found in the logs.  Returns whether they are still being read. */
-bool cf_held_tend(struct cf_held_ports *held);
+bool cf_holddown_poll_scan(struct cf_holddown *held);
 
-/* Before a catalog goes live: gives each carrier its ledger.  False if there is no memory. */
-bool cf_held_prepare(struct cf_held_ports *held, const struct cf_catalog *catalog);
+/* Before a catalog goes live: gives each lcore its held-port table.  False if there is no memory.
+ */
+bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *catalog);
 
-/* Whether any inherited port has yet to finish its rest. */
-bool cf_held_any(struct cf_held_ports *held);
+/* Called just before and after that catalog is published.  A new NAT hands out no port in between,
+ * and so not until it has held down the inherited ones. */
+void cf_holddown_before_change(const struct cf_rewriter *rewriter);
+void cf_holddown_after_change(struct cf_rewriter *rewriter);
 
-/* Has each core rest the inherited ports in those of these shards that it keeps. */
-void cf_held_rest(struct cf_held_ports *held, cf_shard_set shards);
+/* Forgets the inherited ports whose hold-down is over.  Returns whether any are left. */
+bool cf_holddown_expire(struct cf_holddown *held);
+
+/* Has each lcore hold down the inherited ports that lie in its own part of `shards`. */
+void cf_holddown_apply_to_shards(struct cf_holddown *held, cf_shard_set shards);
 
 /* Gives a client's socket to a thread that feeds it.  False if there are too many. */
-bool cf_held_feed(struct cf_held_ports *held, int client);
+bool cf_holddown_add_feed(struct cf_holddown *held, int client);

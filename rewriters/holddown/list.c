@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "natlog/disk.h"
+
 enum { FORMAT = 1, FIRST_ROOM = 1024 };
 static const char MAGIC[4] = {'C', 'F', 'H', 'P'};
 
@@ -28,7 +30,7 @@ bool cf_holds_add(struct cf_holds *holds, struct cf_hold hold)
 }
 
 bool cf_holds_inherit(struct cf_holds *holds, const void *given, size_t count,
-                      struct cf_reckoning theirs, uint32_t now)
+                      struct cf_hold_clock theirs, uint32_t now)
 {
     for (size_t n = 0; n < count; n++) {
         struct cf_hold hold;
@@ -86,14 +88,14 @@ struct cf_held_file cf_held_file_open(const char *path)
 }
 
 bool cf_held_file_inherit(struct cf_holds *holds, struct cf_held_file file,
-                          struct cf_reckoning theirs, uint32_t now)
+                          struct cf_hold_clock theirs, uint32_t now)
 {
     bool good = true;
     for (uint32_t n = 0; good && file.header && n < file.header->sections; n++) {
-        const struct cf_hold *ledger = cf_held_section(file, n);
-        uint32_t count = ledger[0].until;
+        const struct cf_hold *table = cf_held_section(file, n);
+        uint32_t count = table[0].until;
         count = count < file.header->slots ? count : file.header->slots - 1;
-        good = cf_holds_inherit(holds, ledger + 1, count, theirs, now);
+        good = cf_holds_inherit(holds, table + 1, count, theirs, now);
     }
     return good;
 }
@@ -122,8 +124,8 @@ static bool finish_draft(int descriptor, const char *draft, const char *path, bo
     return good;
 }
 
-/* All of its room is taken now, so that no core can meet a full disk.  With no path, it
- * is in this process's memory only. */
+/* The file's space is allocated now, so that no lcore can meet a full disk.  With no path, the
+ * tables are in this process's memory only. */
 struct cf_held_file cf_held_file_create(const char *path, const struct cf_held_header *header)
 {
     const int writable = PROT_READ | PROT_WRITE;
@@ -145,28 +147,19 @@ struct cf_held_file cf_held_file_create(const char *path, const struct cf_held_h
     return file;
 }
 
-static bool write_all(int descriptor, const void *bytes, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(descriptor, (const char *)bytes + done, size - done);
-        if (written <= 0) {
-            return false;
-        }
-        done += (size_t)written;
-    }
-    return true;
-}
-
 bool cf_held_file_save(const char *path, const struct cf_held_header *header,
                        const struct cf_holds *holds, bool durably)
 {
     char draft[PATH_MAX];
     struct cf_hold count = {.until = (uint32_t)holds->count};
     int descriptor = open_draft(draft, path);
-    return descriptor >= 0 &&
-           finish_draft(descriptor, draft, path,
-                        write_all(descriptor, header, sizeof *header) &&
-                            write_all(descriptor, &count, sizeof count) &&
-                            write_all(descriptor, holds->all, holds->count * sizeof count) &&
-                            (!durably || fdatasync(descriptor) == 0));
+    if (descriptor < 0) {
+        return false;
+    }
+    uint64_t size = 0;
+    bool good = cf_file_append(descriptor, &size, header, sizeof *header) == 0 &&
+                cf_file_append(descriptor, &size, &count, sizeof count) == 0 &&
+                cf_file_append(descriptor, &size, holds->all, holds->count * sizeof count) == 0 &&
+                (!durably || fdatasync(descriptor) == 0);
+    return finish_draft(descriptor, draft, path, good);
 }

@@ -11,24 +11,24 @@ struct cf_holds {
     size_t count, room;
 };
 
-/* What the ticks of some holds mean: the tick that their clock shows now, and for how many more
- * those that are CF_IN_USE must rest. */
-struct cf_reckoning {
+/* How to read another process's holds: the tick that its clock shows now, and how many more ticks
+ * of hold-down are due to those that are CF_IN_USE. */
+struct cf_hold_clock {
     uint32_t now;
     int32_t rest;
 };
 
-/* It is followed by `sections` ledgers, each of `slots` holds. */
+/* A file's header.  `sections` tables follow it, each of `slots` holds. */
 struct cf_held_header {
     char magic[4];
     uint32_t format;
     struct cf_boot_id boot;
-    _Atomic uint32_t beat;     /* The last tick at which its writer is known to have run. */
-    _Atomic uint32_t rest;     /* In ticks: the longest of its NATs'. */
-    _Atomic uint32_t complete; /* 0 while its writer has yet to read the logs. */
+    _Atomic uint32_t last_alive; /* The last tick at which its writer is known to have run. */
+    _Atomic uint32_t rest;       /* The longest hold-down of its NATs, in ticks. */
+    _Atomic uint32_t complete;   /* 0 while its writer has yet to read the logs. */
     uint32_t sections, slots;
-    uint32_t part;                   /* A checkpoint covers the log of `run` up to this part... */
-    uint64_t run, offset;            /* ...and so many bytes of it. */
+    uint32_t part; /* A checkpoint covers the log of `run` up to `offset` in this part. */
+    uint64_t run, offset;
     _Atomic uint64_t folder_changed; /* The log folder's mtime, in nanoseconds, as last seen. */
     uint64_t unused[4];
 };
@@ -43,9 +43,9 @@ struct cf_held_file {
 /* False if there is no memory.  The caller frees `all`. */
 bool cf_holds_add(struct cf_holds *holds, struct cf_hold hold);
 
-/* Adds those that have yet to finish their rest, with their ticks on a clock that shows `now`. */
+/* Adds the holds of `given` that are not over, with their ticks on a clock that shows `now`. */
 bool cf_holds_inherit(struct cf_holds *holds, const void *given, size_t count,
-                      struct cf_reckoning theirs, uint32_t now);
+                      struct cf_hold_clock theirs, uint32_t now);
 
 struct cf_held_header cf_held_header(uint32_t sections, uint32_t slots);
 struct cf_hold *cf_held_section(struct cf_held_file file, uint32_t section);
@@ -53,10 +53,10 @@ struct cf_hold *cf_held_section(struct cf_held_file file, uint32_t section);
 /* Maps a file to read.  One that is damaged, or of another format, counts as absent. */
 struct cf_held_file cf_held_file_open(const char *path);
 bool cf_held_file_inherit(struct cf_holds *holds, struct cf_held_file file,
-                          struct cf_reckoning theirs, uint32_t now);
+                          struct cf_hold_clock theirs, uint32_t now);
 void cf_held_file_close(struct cf_held_file file);
 
-/* Both replace the file whole, or leave it as it was.  The first maps empty ledgers, to write. */
+/* Both replace the file whole, or leave it as it was.  The first maps empty tables, to write. */
 struct cf_held_file cf_held_file_create(const char *path, const struct cf_held_header *header);
 bool cf_held_file_save(const char *path, const struct cf_held_header *header,
                        const struct cf_holds *holds, bool durably);

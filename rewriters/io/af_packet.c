@@ -14,7 +14,8 @@ int socket(int domain, int type, int protocol)
     return (int)syscall(SYS_socket, domain, type, domain == AF_PACKET ? 0 : protocol);
 }
 
-/* With the flag for it, fragments would be held back, or reach the chain as one packet.
+/* PACKET_FANOUT_FLAG_DEFRAG is cleared, or the kernel would hold fragments back and reassemble
+ * them.
  *
  * The driver numbers a device's group of queues by its process id and interface index, so another
  * rewriter's can have the same number.  The kernel picks one instead, when the first queue joins.

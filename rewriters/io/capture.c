@@ -1,20 +1,16 @@
 #include "io/capture.h"
 
-#include <inttypes.h>
-#include <stdlib.h>
+#include <time.h>
 
-#include "control/commands.h"
 #include "packet/tag.h"
 
-enum { MOST_SIGHTINGS = 100000 };
-
-static void take(struct cf_snapshot *snapshot, const uint8_t *frame, uint32_t length)
+static void copy_frame(struct cf_snapshot *snapshot, const uint8_t *frame, uint32_t length)
 {
     snapshot->length = length;
-    memcpy(snapshot->bytes, frame, RTE_MIN(length, (uint32_t)CF_SNAPSHOT));
+    memcpy(snapshot->bytes, frame, length < CF_SNAPSHOT ? length : CF_SNAPSHOT);
 }
 
-static bool shows(const uint8_t *frame, uint32_t length, uint32_t address)
+static bool has_address(const uint8_t *frame, uint32_t length, uint32_t address)
 {
     if (length < CF_IP_OPTIONS) {
         return false;
@@ -28,18 +24,18 @@ static bool shows(const uint8_t *frame, uint32_t length, uint32_t address)
            (cf_load32(addresses) == address || cf_load32(addresses + 4) == address);
 }
 
-static void note(struct cf_capture *capture, const struct cf_snapshot *before, const uint8_t *frame,
-                 uint32_t length, uint32_t fate, uint32_t entry)
+static void record(struct cf_capture *capture, const struct cf_snapshot *before,
+                   const uint8_t *frame, uint32_t length, uint32_t fate, uint32_t entry)
 {
     if (capture->count < capture->room) {
-        struct cf_sighting *sighting = &capture->seen[capture->count];
+        struct cf_captured *captured = &capture->seen[capture->count];
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
-        sighting->microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-        sighting->fate = fate;
-        sighting->entry = entry;
-        sighting->before = before ? *before : (struct cf_snapshot){0};
-        take(&sighting->after, frame, length);
+        captured->microseconds = (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+        captured->fate = fate;
+        captured->entry = entry;
+        captured->before = before ? *before : (struct cf_snapshot){0};
+        copy_frame(&captured->after, frame, length);
         capture->count++;
     }
 }
@@ -54,7 +50,7 @@ static uint32_t entry_of(const struct cf_snapshot *snapshot, const struct cf_bur
 void cf_capture_arrivals(struct cf_capture *capture, const struct cf_burst *burst)
 {
     for (uint32_t i = 0; i < burst->count; i++) {
-        take(&capture->arrived[i], burst->frames[i], burst->lengths[i]);
+        copy_frame(&capture->arrived[i], burst->frames[i], burst->lengths[i]);
     }
 }
 
@@ -63,79 +59,23 @@ void cf_capture_fates(struct cf_capture *capture, const struct cf_burst *burst)
     for (uint32_t n = 0; n < burst->found_count; n++) {
         CF_FOR_EACH (i, burst->fates[burst->found[n]]) {
             const struct cf_snapshot *before = &capture->arrived[i];
-            if (shows(before->bytes, before->length, capture->address) ||
-                shows(burst->frames[i], burst->lengths[i], capture->address)) {
-                note(capture, before, burst->frames[i], burst->lengths[i], burst->found[n],
-                     entry_of(before, burst));
+            if (has_address(before->bytes, before->length, capture->address) ||
+                has_address(burst->frames[i], burst->lengths[i], capture->address)) {
+                record(capture, before, burst->frames[i], burst->lengths[i], burst->found[n],
+                       entry_of(before, burst));
             }
         }
     }
 }
 
-void cf_capture_offspring(struct cf_capture *capture, const struct cf_packet *packet,
-                          const struct cf_snapshot *parent)
+void cf_capture_spawned(struct cf_capture *capture, const struct cf_packet *packet,
+                        const struct cf_snapshot *parent)
 {
     if (packet->verdict != CF_SPAWN &&
-        (shows(packet->data, packet->length, capture->address) ||
-         (parent && shows(parent->bytes, parent->length, capture->address)))) {
-        note(capture, NULL, packet->data, packet->length,
-             packet->verdict == CF_SEND ? (uint32_t)CF_EXIT + packet->to : packet->verdict,
-             packet->entry);
+        (has_address(packet->data, packet->length, capture->address) ||
+         (parent && has_address(parent->bytes, parent->length, capture->address)))) {
+        record(capture, NULL, packet->data, packet->length,
+               packet->verdict == CF_SEND ? (uint32_t)CF_EXIT + packet->to : packet->verdict,
+               packet->entry);
     }
-}
-
-static void print_snapshot(FILE *out, const char *name, const struct cf_snapshot *snapshot)
-{
-    (void)fprintf(out, ",\"%s\":{\"length\":%u,\"frame\":\"", name, snapshot->length);
-    for (uint32_t i = 0; i < RTE_MIN(snapshot->length, (uint32_t)CF_SNAPSHOT); i++) {
-        (void)fprintf(out, "%02x", snapshot->bytes[i]);
-    }
-    (void)fputs("\"}", out);
-}
-
-static void print_sighting(FILE *out, const struct cf_sighting *sighting)
-{
-    uint32_t fate = sighting->fate;
-    (void)fprintf(out, ",{\"microseconds\":%" PRIu64 ",\"entry\":%u", sighting->microseconds,
-                  sighting->entry);
-    if (fate >= CF_EXIT) {
-        (void)fprintf(out, ",\"exit\":%u", fate - CF_EXIT);
-    } else if (fate < CF_DROP_COUNT) {
-        (void)fprintf(out, ",\"drop\":\"%s\"", cf_drop_names[fate]);
-    } else {
-        (void)fprintf(out, ",\"onward\":\"%s\"", fate == CF_STEER ? "shard" : "service");
-    }
-    print_snapshot(out, "before", &sighting->before);
-    print_snapshot(out, "after", &sighting->after);
-    (void)fputc('}', out);
-}
-
-/* Hands over what the last capture saw, and starts another unless it is given no room. */
-const char *cf_capture(const struct cf_request *request)
-{
-    struct cf_rewriter *rewriter = request->rewriter;
-    uint32_t room = request->numbers[1];
-    struct cf_capture *old[CF_MAX_WORKERS] = {0};
-    const char *error = NULL;
-    if (request->count != 2 || room > MOST_SIGHTINGS) {
-        return "capture takes an address, and up to 100000 frames for each core";
-    }
-    for (uint32_t i = 0; i < rewriter->worker_count; i++) {
-        struct cf_capture *capture =
-            room ? calloc(1, sizeof *capture + room * sizeof *capture->seen) : NULL;
-        if (capture) {
-            capture->address = __builtin_bswap32(request->numbers[0]);
-            capture->room = room;
-        }
-        error = room && !capture ? CF_NO_MEMORY : error;
-        old[i] = atomic_exchange(&rewriter->workers[i]->wanted_capture, capture);
-    }
-    cf_await_new_rounds(rewriter);
-    for (uint32_t i = 0; i < rewriter->worker_count && !rewriter->stopping; i++) {
-        for (uint32_t n = 0; old[i] && n < old[i]->count; n++) {
-            print_sighting(request->found, &old[i]->seen[n]);
-        }
-        free(old[i]);
-    }
-    return error;
 }

@@ -10,7 +10,7 @@ struct cf_snapshot {
     uint8_t bytes[CF_SNAPSHOT];
 };
 
-struct cf_sighting {
+struct cf_captured {
     uint64_t microseconds; /* Of Unix time. */
     uint32_t fate, entry;
     struct cf_snapshot before, after;
@@ -21,12 +21,12 @@ struct cf_capture {
     uint32_t room;
     _Atomic uint32_t count;
     struct cf_snapshot arrived[CF_MAX_BURST];
-    struct cf_sighting seen[];
+    struct cf_captured seen[];
 };
 
 void cf_capture_arrivals(struct cf_capture *capture, const struct cf_burst *burst);
 void cf_capture_fates(struct cf_capture *capture, const struct cf_burst *burst);
 
-/* For a packet that an action has made of `parent`, or held back.  `parent` may be NULL. */
-void cf_capture_offspring(struct cf_capture *capture, const struct cf_packet *packet,
-                          const struct cf_snapshot *parent);
+/* Records a packet that an action has made of `parent`, or held back.  `parent` may be NULL. */
+void cf_capture_spawned(struct cf_capture *capture, const struct cf_packet *packet,
+                        const struct cf_snapshot *parent);

@@ -7,12 +7,9 @@
 
 #include "holddown/holddown.h"
 
-enum {
-    TICK_MS = 1000 / CF_TICKS_PER_SECOND,
-    /* NTP slews both clocks alike, so only a step moves one against the other.  Smaller steps are
-     * noted once they add up to this. */
-    LEAST_STEP_MS = 50,
-};
+/* NTP slews the wall clock and the uptime alike, so only a step moves one against the other.
+ * Smaller steps are noted once they add up to this. */
+enum { LEAST_STEP_MS = 50 };
 
 /* The steps so far, the latest first.  None is ever changed or freed, so readers need no lock. */
 struct step {
@@ -86,7 +83,7 @@ static void note_step(const struct cf_rewriter *rewriter, uint64_t time)
         return;
     }
     struct step *step = malloc(sizeof *step);
-    if (step) { /* Otherwise the next tick tries again. */
+    if (step) { /* Without memory, the next tick tries again. */
         *step = (struct step){time, total, latest};
         latest = step;
     }
@@ -95,7 +92,7 @@ static void note_step(const struct cf_rewriter *rewriter, uint64_t time)
 /* A step is noted before the first time that it applies to is published. */
 static void tick(struct cf_rewriter *rewriter)
 {
-    uint64_t time = rewriter->booted + cf_uptime_ms() / TICK_MS * TICK_MS;
+    uint64_t time = rewriter->booted + cf_uptime_ms() / CF_TICK_MS * CF_TICK_MS;
     if (time != rewriter->time) {
         note_step(rewriter, time);
         rewriter->time = time;
@@ -115,8 +112,8 @@ void *cf_clock_main(void *argument)
     struct cf_rewriter *rewriter = argument;
     while (!rewriter->stopping && !rewriter->settings.manual_clock) {
         tick(rewriter);
-        cf_held_beat(rewriter->held, cf_tick_at(rewriter, rewriter->time));
-        usleep(1000 * (TICK_MS - cf_uptime_ms() % TICK_MS));
+        cf_holddown_mark_alive(rewriter->holddown, cf_tick_at(rewriter, rewriter->time));
+        usleep(1000 * (CF_TICK_MS - cf_uptime_ms() % CF_TICK_MS));
     }
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* The rewriter's two clocks, which a thread of their own reads so that workers never do.
+/* The rewriter's two clocks, which a thread of their own reads so that lcores never do.
  *
  * Every interval is timed in ticks since boot.  `rewriter->time` is *steady time*: Unix time as it
  * was when the process started, plus the ticks since.  It never jumps.  If the wall clock is

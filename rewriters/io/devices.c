@@ -1,11 +1,11 @@
-/* Sets up packet buffers and devices.  Each worker has a transmit queue of its own on each device,
+/* Sets up packet buffers and devices.  Each lcore has a transmit queue of its own on each device,
  * and a receive queue where the device has enough. */
 #include <rte_errno.h>
 
 #include "opaque/opaque.h"
 #include "packet/tag.h"
 
-enum { DESCRIPTORS = 1024, POOL_CACHE = 256, LONG_BUFFERS = 511, INBOX_SHARE = 2048 };
+enum { DESCRIPTORS = 1024, POOL_CACHE = 256, LONG_BUFFERS = 511 };
 
 static void check(int status, uint16_t id, const char *doing)
 {
@@ -30,14 +30,14 @@ static void start_device(struct cf_rewriter *rewriter, struct cf_device *device)
 {
     const struct cf_settings *settings = &rewriter->settings;
     uint16_t id = device->id;
-    uint16_t workers = (uint16_t)rewriter->worker_count;
+    uint16_t lcores = (uint16_t)rewriter->lcore_count;
     struct rte_eth_dev_info info;
     check(rte_eth_dev_info_get(id, &info), id, "query it");
-    if (info.max_tx_queues < workers) {
+    if (info.max_tx_queues < lcores) {
         cf_die("device %u has %u transmit queues for %u cores; add queues or use fewer cores", id,
-               info.max_tx_queues, workers);
+               info.max_tx_queues, lcores);
     }
-    device->rx_queues = settings->stepped ? 1 : RTE_MIN(workers, info.max_rx_queues);
+    device->rx_queues = settings->stepped ? 1 : RTE_MIN(lcores, info.max_rx_queues);
 
     struct rte_eth_conf config = {.rxmode.mtu = settings->mtu};
     if (settings->mtu + CF_IP + CF_TAG_BYTES > settings->buffer_size) {
@@ -48,12 +48,12 @@ static void start_device(struct cf_rewriter *rewriter, struct cf_device *device)
         config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         config.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & RTE_ETH_RSS_IP;
     }
-    check(rte_eth_dev_configure(id, device->rx_queues, workers, &config), id, "configure it");
+    check(rte_eth_dev_configure(id, device->rx_queues, lcores, &config), id, "configure it");
     uint16_t rx = DESCRIPTORS;
     uint16_t tx = DESCRIPTORS;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx, &tx), id, "size its queues");
     unsigned socket = (unsigned)rte_eth_dev_socket_id(id);
-    for (uint16_t queue = 0; queue < workers; queue++) {
+    for (uint16_t queue = 0; queue < lcores; queue++) {
         if (queue < device->rx_queues) {
             check(rte_eth_rx_queue_setup(id, queue, rx, socket, NULL, rewriter->pool), id,
                   "set up a receive queue");
@@ -76,8 +76,8 @@ void cf_devices_start(struct cf_rewriter *rewriter)
         cf_die("there is no device; bind a NIC to DPDK, or give --vdev");
     }
     uint32_t enough =
-        rewriter->worker_count * (2 * DESCRIPTORS * rewriter->device_count + INBOX_SHARE);
-    enough += enough / (CF_LOAN_FRACTION - 1);
+        rewriter->lcore_count * (2 * DESCRIPTORS * rewriter->device_count + CF_HANDOFF_RING_SIZE);
+    enough += enough / (CF_OFFLOAD_FRACTION - 1);
     rewriter->pool = make_pool("packets", settings->buffers ? settings->buffers : enough,
                                POOL_CACHE, settings->buffer_size);
     rewriter->long_pool = make_pool("long", LONG_BUFFERS, 0, CF_LONGEST_FRAME + CF_TAG_BYTES);

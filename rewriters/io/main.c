@@ -12,7 +12,7 @@
 #include "io/clock.h"
 #include "natlog/log.h"
 
-enum { INBOX_SIZE = 2048, LOG_NAP_US = 5000, SCAN_WAIT_MS = 200 };
+enum { SCAN_WAIT_MS = 200 };
 
 static struct cf_rewriter rewriter;
 
@@ -24,50 +24,42 @@ static void stop(int signal)
 
 static void *control_thread(void *unused)
 {
-    for (uint32_t i = 0; i < rewriter.worker_count; i++) {
-        while (!rewriter.workers[i]->started && !rewriter.stopping) {
+    for (uint32_t i = 0; i < rewriter.lcore_count; i++) {
+        while (!rewriter.lcores[i]->started && !rewriter.stopping) {
             usleep(1000);
         }
     }
-    /* A short reading of the logs is waited for, so that it costs no subscriber a packet. */
-    for (int waited = 0; waited < SCAN_WAIT_MS && cf_held_tend(rewriter.held); waited++) {
+    /* Commands wait a moment for the scan of the logs, so that a short scan costs no subscriber a
+     * packet. */
+    for (int waited = 0; waited < SCAN_WAIT_MS && cf_holddown_poll_scan(rewriter.holddown);
+         waited++) {
         usleep(1000);
     }
     cf_control_serve(&rewriter, cf_control_listen(rewriter.settings.control));
     return unused;
 }
 
-static void *log_thread(void *unused)
-{
-    while (!rewriter.stopping && rewriter.log) {
-        if (!cf_log_work(rewriter.log)) {
-            usleep(LOG_NAP_US);
-        }
-    }
-    return unused;
-}
-
-static void add_worker(struct cf_arena *arena, unsigned core)
+static void add_lcore(struct cf_arena *arena, unsigned core)
 {
     char name[RTE_RING_NAMESIZE];
-    (void)snprintf(name, sizeof name, "inbox%u", core);
-    struct cf_worker *worker = cf_arena_alloc(arena, 1, sizeof *worker);
-    struct cf_outbox *boxes = cf_arena_alloc(arena, rte_lcore_count(), sizeof *boxes);
-    struct rte_ring *inbox =
-        rte_ring_create(name, INBOX_SIZE, (int)rte_lcore_to_socket_id(core), RING_F_SC_DEQ);
-    if (!worker || !boxes || !inbox) {
+    (void)snprintf(name, sizeof name, "handoff%u", core);
+    struct cf_lcore *lcore = cf_arena_alloc(arena, 1, sizeof *lcore);
+    struct cf_handoff_batch *handoffs = cf_arena_alloc(arena, rte_lcore_count(), sizeof *handoffs);
+    struct rte_ring *handoff_ring = rte_ring_create(
+        name, CF_HANDOFF_RING_SIZE, (int)rte_lcore_to_socket_id(core), RING_F_SC_DEQ);
+    if (!lcore || !handoffs || !handoff_ring) {
         cf_die("there is no memory for core %u; give DPDK more", core);
     }
-    worker->rewriter = &rewriter;
-    worker->index = (uint16_t)rewriter.worker_count;
-    worker->inbox = inbox;
-    worker->socket = rte_lcore_to_socket_id(core);
-    worker->outboxes = boxes;
-    rewriter.workers[rewriter.worker_count++] = worker;
+    lcore->rewriter = &rewriter;
+    lcore->index = (uint16_t)rewriter.lcore_count;
+    lcore->handoff_ring = handoff_ring;
+    lcore->socket = rte_lcore_to_socket_id(core);
+    lcore->handoffs = handoffs;
+    rewriter.lcores[rewriter.lcore_count++] = lcore;
 }
 
-/* Keeps the helper threads off the workers' cores, where the process has any others. */
-static void start_helper(pthread_t *thread, void *(*body)(void *), const cpu_set_t *allowed)
+/* Keeps the helper threads off the lcores' cores, where the process has any others. */
+static pthread_t start_helper(void *(*body)(void *), const cpu_set_t *allowed)
 {
     cpu_set_t spare = *allowed;
     unsigned core;
@@ -76,10 +68,12 @@ static void start_helper(pthread_t *thread, void *(*body)(void *), const cpu_set
         CPU_AND(&busy, &busy, &spare);
         CPU_XOR(&spare, &spare, &busy);
     }
-    if (pthread_create(thread, NULL, body, &rewriter) != 0) {
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, body, &rewriter) != 0) {
         cf_die("cannot start a thread");
     }
-    pthread_setaffinity_np(*thread, sizeof spare, CPU_COUNT(&spare) ? &spare : allowed);
+    pthread_setaffinity_np(thread, sizeof spare, CPU_COUNT(&spare) ? &spare : allowed);
+    return thread;
 }
 
 int main(int argc, char **argv)
@@ -96,53 +90,54 @@ int main(int argc, char **argv)
     if (!rewriter.run) {
         cf_die("this processor has no engine '%s'; leave --engine out", rewriter.settings.engine);
     }
-    if (rte_lcore_count() > CF_MAX_WORKERS) {
+    if (rte_lcore_count() > CF_MAX_LCORES) {
         cf_die("there are more cores than the %d shards; give fewer with -l", CF_SHARDS);
     }
     struct cf_arena arena = {0};
     unsigned core;
-    add_worker(&arena, rte_get_main_lcore());
+    add_lcore(&arena, rte_get_main_lcore());
     RTE_LCORE_FOREACH_WORKER (core) {
-        add_worker(&arena, core);
+        add_lcore(&arena, core);
     }
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
-        rewriter.owners[shard] = (uint8_t)(shard % rewriter.worker_count);
+        rewriter.owners[shard] = (uint8_t)(shard % rewriter.lcore_count);
         rewriter.roles[shard] = rewriter.owners[shard];
     }
     rewriter.catalog = calloc(1, sizeof(struct cf_catalog));
     if (!rewriter.catalog) {
-        cf_die("there is no memory");
+        cf_die(CF_NO_MEMORY);
     }
     rewriter.owners_version = 1;
     cf_clock_start(&rewriter);
     rewriter.log = rewriter.settings.log ? cf_log_open(&rewriter) : NULL;
-    rewriter.held = rewriter.log ? cf_held_open(&rewriter) : NULL;
-    pthread_t helpers[6];
-    start_helper(&helpers[5], cf_held_main, &allowed); /* It may have much to read. */
+    rewriter.holddown = rewriter.log ? cf_holddown_open(&rewriter) : NULL;
+    /* This thread starts before the devices, since it may have gigabytes of log to read. */
+    pthread_t holddown = start_helper(cf_holddown_main, &allowed);
     cf_devices_start(&rewriter);
     (void)signal(SIGXFSZ, SIG_IGN); /* The log reports it, as it does a full disk. */
     (void)signal(SIGINT, stop);
     (void)signal(SIGTERM, stop);
 
-    start_helper(&helpers[4], cf_log_housekeeping_main, &allowed);
-    start_helper(&helpers[3], cf_pulse_main, &allowed);
-    start_helper(&helpers[2], log_thread, &allowed);
-    start_helper(&helpers[0], cf_clock_main, &allowed);
-    start_helper(&helpers[1], control_thread, &allowed);
+    const pthread_t helpers[] = {holddown,
+                                 start_helper(cf_log_retention_main, &allowed),
+                                 start_helper(cf_heartbeat_main, &allowed),
+                                 start_helper(cf_log_main, &allowed),
+                                 start_helper(cf_clock_main, &allowed),
+                                 start_helper(control_thread, &allowed)};
     uint32_t next = 1;
     RTE_LCORE_FOREACH_WORKER (core) {
-        rte_eal_remote_launch(cf_worker_main, rewriter.workers[next++], core);
+        rte_eal_remote_launch(cf_lcore_main, rewriter.lcores[next++], core);
     }
-    cf_worker_main(rewriter.workers[0]);
+    cf_lcore_main(rewriter.lcores[0]);
     rte_eal_mp_wait_lcore();
     for (size_t i = 0; i < RTE_DIM(helpers); i++) {
         pthread_join(helpers[i], NULL);
     }
     cf_log_close(rewriter.log);
-    cf_held_close(rewriter.held);
-    for (uint32_t i = 0; i < rewriter.worker_count; i++) {
-        cf_carrier_destroy(rewriter.workers[i]->carrier);
-        free(rewriter.workers[i]->wanted_capture);
+    cf_holddown_close(rewriter.holddown);
+    for (uint32_t i = 0; i < rewriter.lcore_count; i++) {
+        cf_carrier_destroy(rewriter.lcores[i]->carrier);
+        free(rewriter.lcores[i]->wanted_capture);
     }
 
     cf_devices_stop(&rewriter);

@@ -5,6 +5,7 @@ process_sources += files(
   'devices.c',
   'dispatch.c',
   'lcore.c',
+  'lcore_tasks.c',
   'main.c',
   'rte_flow.c',
   'settings.c',

@@ -42,105 +42,79 @@ void cf_die(const char *format, ...)
     _exit(2);
 }
 
-static uint32_t number(const char *name, uint32_t low, uint32_t high)
+/* An option, and where its value goes.  Exactly one of the pointers is set. */
+struct setting {
+    const char *name;
+    bool *flag;
+    const char **text;
+    uint64_t *wide_number;
+    uint32_t *number;
+    uint32_t low, high;
+};
+
+static uint32_t parse_number(const struct setting *setting, const char *text)
 {
     char *end = NULL;
     errno = 0;
-    unsigned long long value = strtoull(optarg, &end, 10);
-    if (errno || end == optarg || *end || value < low || value > high) {
-        cf_die("--%s must be a number from %u to %u", name, low, high);
+    unsigned long long value = strtoull(text, &end, 10);
+    if (errno || end == text || *end || value < setting->low || value > setting->high) {
+        cf_die("--%s must be a number from %u to %u", setting->name, setting->low, setting->high);
     }
     return (uint32_t)value;
 }
 
+static void store(const struct setting *setting, const char *text)
+{
+    if (setting->flag) {
+        *setting->flag = true;
+    } else if (setting->text) {
+        *setting->text = text;
+    } else if (setting->number) {
+        *setting->number = parse_number(setting, text);
+    } else {
+        *setting->wide_number = parse_number(setting, text);
+    }
+}
+
 struct cf_settings cf_settings_parse(int argc, char **argv)
 {
-    static const struct option options[] = {
-        {"control", required_argument, NULL, 'c'},
-        {"software", no_argument, NULL, 'w'},
-        {"flows", required_argument, NULL, 'f'},
-        {"buffers", required_argument, NULL, 'n'},
-        {"buffer-size", required_argument, NULL, 'z'},
-        {"mtu", required_argument, NULL, 'm'},
-        {"burst", required_argument, NULL, 'b'},
-        {"sleep", no_argument, NULL, 'l'},
-        {"engine", required_argument, NULL, 'e'},
-        {"attached", no_argument, NULL, 'a'},
-        {"seed", required_argument, NULL, 's'},
-        {"manual-clock", no_argument, NULL, 'k'},
-        {"stepped", no_argument, NULL, 'p'},
-        {"log", required_argument, NULL, 'g'},
-        {"log-size", required_argument, NULL, 'y'},
-        {"log-days", required_argument, NULL, 'd'},
-        {"ipfix", required_argument, NULL, 'i'},
-        {"ipfix-domain", required_argument, NULL, 'o'},
-        {0},
-    };
     struct cf_settings settings = {
         .flows = 1 << 20, .buffer_size = 2048, .burst = 32, .log_size = 1 << 16};
     if (getrandom(&settings.seed, sizeof settings.seed, 0) != sizeof settings.seed) {
         cf_die("the kernel gave no random seed");
     }
+    const struct setting table[] = {
+        {"control", .text = &settings.control},
+        {"software", .flag = &settings.software},
+        {"flows", .number = &settings.flows, 1, 1 << 30},
+        {"buffers", .number = &settings.buffers, 1024, 1 << 28},
+        {"buffer-size", .number = &settings.buffer_size, 128, 2 * CF_LONGEST_FRAME},
+        {"mtu", .number = &settings.mtu, 68, CF_LONGEST_FRAME},
+        {"burst", .number = &settings.burst, 1, CF_MAX_BURST},
+        {"sleep", .flag = &settings.sleep},
+        {"engine", .text = &settings.engine},
+        {"attached", .flag = &settings.attached},
+        {"seed", .wide_number = &settings.seed, .high = UINT32_MAX},
+        {"manual-clock", .flag = &settings.manual_clock},
+        {"stepped", .flag = &settings.stepped},
+        {"log", .text = &settings.log},
+        {"log-size", .number = &settings.log_size, 1, 1 << 30},
+        {"log-days", .number = &settings.log_days, 1, 36500},
+        {"ipfix", .text = &settings.ipfix},
+        {"ipfix-domain", .number = &settings.ipfix_domain, 0, UINT32_MAX},
+    };
+    enum { COUNT = sizeof table / sizeof *table };
+    struct option options[COUNT + 1] = {0};
+    for (int n = 0; n < COUNT; n++) {
+        options[n] = (struct option){table[n].name, table[n].flag ? no_argument : required_argument,
+                                     NULL, n};
+    }
     optind = 1;
-    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
-        switch (option) {
-        case 'c':
-            settings.control = optarg;
-            break;
-        case 'e':
-            settings.engine = optarg;
-            break;
-        case 'g':
-            settings.log = optarg;
-            break;
-        case 'i':
-            settings.ipfix = optarg;
-            break;
-        case 'y':
-            settings.log_size = number("log-size", 1, 1 << 30);
-            break;
-        case 'd':
-            settings.log_days = number("log-days", 1, 36500);
-            break;
-        case 'o':
-            settings.ipfix_domain = number("ipfix-domain", 0, UINT32_MAX);
-            break;
-        case 'w':
-            settings.software = true;
-            break;
-        case 'l':
-            settings.sleep = true;
-            break;
-        case 'a':
-            settings.attached = true;
-            break;
-        case 'k':
-            settings.manual_clock = true;
-            break;
-        case 'p':
-            settings.stepped = true;
-            break;
-        case 's':
-            settings.seed = number("seed", 0, UINT32_MAX);
-            break;
-        case 'f':
-            settings.flows = number("flows", 1, 1 << 30);
-            break;
-        case 'n':
-            settings.buffers = number("buffers", 1024, 1 << 28);
-            break;
-        case 'z':
-            settings.buffer_size = number("buffer-size", 128, 2 * CF_LONGEST_FRAME);
-            break;
-        case 'm':
-            settings.mtu = number("mtu", 68, CF_LONGEST_FRAME);
-            break;
-        case 'b':
-            settings.burst = number("burst", 1, CF_MAX_BURST);
-            break;
-        default:
+    for (int n; (n = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        if (n == '?') {
             cf_die("%s", USAGE);
         }
+        store(&table[n], optarg);
     }
     if (!settings.control || optind != argc) {
         cf_die("%s", USAGE);

@@ -15,7 +15,7 @@
 #include "natlog/lines.h"
 #include "natlog/spare.h"
 
-enum { FORMAT = 1, DAY_S = 86400, TEND_MS = 100, RETRY_MS = 1000 };
+enum { FORMAT = 1, DAY_S = 86400, POLL_MS = 100, RETRY_MS = 1000 };
 
 void cf_files_open(struct cf_files *files, const struct cf_settings *options)
 {
@@ -46,26 +46,22 @@ void cf_files_close(struct cf_files *files)
     free(files->settings);
 }
 
-/* A write that stops short is taken back, so that it can be repeated whole. */
-static int append(int file, uint64_t *file_size, const char *text, size_t size)
+static char *header_line(const struct cf_files *files, uint64_t time)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = pwrite(file, text + done, size - done, (off_t)(*file_size + done));
-        if (written < 0 && errno != EINTR) {
-            int error = errno;
-            return ftruncate(file, (off_t)*file_size) == 0 ? error : errno;
-        }
-        done += written < 0 ? 0 : (size_t)written;
-    }
-    *file_size += size;
-    return 0;
+    json_t *line = cf_json_set(cf_event_json("file", time), "format", json_integer(FORMAT));
+    line = cf_json_set(line, "run", json_sprintf("%016" PRIx64, files->run));
+    line = cf_json_set(line, "part", json_integer(files->part));
+    line = cf_json_set(line, "after", cf_json_count(files->size));
+    line = cf_json_set(line, "stepped", json_integer(files->stepped));
+    line = cf_json_set(line, "boot", json_string(cf_boot_id().text));
+    return cf_json_line(cf_json_set(line, "uptime", cf_json_count(cf_uptime_ms())));
 }
 
 static int start_file_in(struct cf_files *files, int folder, const char *settings, uint64_t time)
 {
     char stamp[32];
     char name[96];
-    char header[CF_LONGEST_LINE];
+
     struct tm parts;
     time += (uint64_t)files->stepped;
     /* Names sort in the order of the parts, even after a step backwards. */
@@ -74,16 +70,15 @@ static int start_file_in(struct cf_files *files, int folder, const char *setting
                    gmtime_r(&(time_t){(time_t)(files->named / 1000)}, &parts));
     (void)snprintf(name, sizeof name, "nat-%s-%016" PRIx64 "-%06u.jsonl", stamp, files->run,
                    files->part);
-    char *end = cf_mark_line(header, "file", time) - 2; /* Before its brace. */
-    (void)snprintf(end, (size_t)(header + sizeof header - end),
-                   ",\"format\":%d,\"run\":\"%016" PRIx64 "\",\"part\":%u,\"after\":%" PRIu64
-                   ",\"stepped\":%" PRId64 ",\"boot\":\"%s\",\"uptime\":%" PRIu64 "}\n",
-                   FORMAT, files->run, files->part, files->size, files->stepped, cf_boot_id().text,
-                   cf_uptime_ms());
+    char *header = header_line(files, time);
+    if (!header) {
+        return ENOMEM;
+    }
     uint64_t size = 0;
     int file = openat(folder, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
-    int error = file < 0 ? errno : append(file, &size, header, strlen(header));
-    error = error ? error : append(file, &size, settings, strlen(settings));
+    int error = file < 0 ? errno : cf_file_append(file, &size, header, strlen(header));
+    free(header);
+    error = error ? error : cf_file_append(file, &size, settings, strlen(settings));
     error = error || files->folder_error ? error : cf_files_sync(files);
     if (!error && (fdatasync(file) != 0 || fsync(folder) != 0 || flock(file, LOCK_EX) != 0)) {
         error = errno;
@@ -104,7 +99,7 @@ static int start_file_in(struct cf_files *files, int folder, const char *setting
     return error;
 }
 
-/* In the spare folder, if the log's own has failed or does so now. */
+/* Starts the next file, in the spare folder if the log's own has failed or does so now. */
 static int start_file(struct cf_files *files, const char *settings, uint64_t time)
 {
     if (!files->folder_error) {
@@ -131,23 +126,23 @@ int cf_files_write(struct cf_files *files, const char *lines, size_t size, uint6
                    (time + (uint64_t)files->stepped) / 1000 / DAY_S != files->day;
     bool leaves_folder = files->folder_error && !files->in_spare;
     int error = rotates || leaves_folder ? start_file(files, files->settings, time) : 0;
-    error = error ? error : append(files->file, &files->size, lines, size);
+    error = error ? error : cf_file_append(files->file, &files->size, lines, size);
     if (error && !files->folder_error) {
         files->folder_error = error;
         error = start_file(files, files->settings, time);
-        error = error ? error : append(files->file, &files->size, lines, size);
+        error = error ? error : cf_file_append(files->file, &files->size, lines, size);
     }
     files->spare_size += files->in_spare && !error ? size : 0;
     return error;
 }
 
-void cf_files_tend(struct cf_files *files, uint64_t time)
+void cf_files_poll(struct cf_files *files, uint64_t time)
 {
     uint64_t now_ms = cf_uptime_ms();
-    if (now_ms - files->tended_ms < (files->folder_error ? RETRY_MS : TEND_MS)) {
+    if (now_ms - files->polled_ms < (files->folder_error ? RETRY_MS : POLL_MS)) {
         return;
     }
-    files->tended_ms = now_ms;
+    files->polled_ms = now_ms;
     files->spare_size = cf_spare_size(files->options);
     int error = cf_has_room(files->folder, files->spare_size) ? 0 : ENOSPC;
     if (!error && files->in_spare) {

@@ -24,20 +24,20 @@ enum element {
     FIRST_PORT = 361,
     LAST_PORT = 362,
     WHICH_QUOTA = 466,
-    MOST_ENTRIES = 471,
-    MOST_PER_USER = 473,
+    MAX_ENTRIES = 471,
+    MAX_PER_USER = 473,
 };
 
 enum { BINDING, BLOCK, POOL_EMPTY, ADDRESS_FULL, QUOTA, FULL, TEMPLATES };
 
-/* Each ends at a 0. */
+/* The fields of each template, up to a 0. */
 static const enum element FIELDS[TEMPLATES][8] = {
     [BINDING] = {TIME, EVENT, INSIDE, PUBLIC, PROTOCOL, INSIDE_PORT, PUBLIC_PORT},
     [BLOCK] = {TIME, EVENT, INSIDE, PUBLIC, FIRST_PORT, LAST_PORT},
     [POOL_EMPTY] = {TIME, EVENT, POOL},
     [ADDRESS_FULL] = {TIME, EVENT, PUBLIC, PROTOCOL},
-    [QUOTA] = {TIME, EVENT, WHICH_QUOTA, MOST_PER_USER, INSIDE},
-    [FULL] = {TIME, EVENT, WHICH_QUOTA, MOST_ENTRIES},
+    [QUOTA] = {TIME, EVENT, WHICH_QUOTA, MAX_PER_USER, INSIDE},
+    [FULL] = {TIME, EVENT, WHICH_QUOTA, MAX_ENTRIES},
 };
 
 static const uint8_t TEMPLATE_OF[] = {
@@ -98,7 +98,7 @@ void cf_ipfix_open(struct cf_ipfix *ipfix, const struct cf_settings *options)
     }
     char host[64];
     const char *colon = strrchr(options->ipfix, ':');
-    int brackets = options->ipfix[0] == '[';
+    int brackets = options->ipfix[0] == '[' ? 1 : 0; /* Around an IPv6 address. */
     int length = colon ? (int)(colon - options->ipfix) - 2 * brackets : 0;
     (void)snprintf(host, sizeof host, "%.*s", length < 0 ? 0 : length, options->ipfix + brackets);
     const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,

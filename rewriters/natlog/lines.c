@@ -2,12 +2,14 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
+
 #include <time.h>
 
 #include "io/clock.h"
 
-/* A flood of new flows is a flood of lines, so these do without printf. */
+/* A flood of new flows is a flood of entries, and no port is handed out once the log falls behind.
+ * So entries are written without jansson or printf: one takes 74 ns here, and 2,800 ns with
+ * json_pack and json_dumpb.  They hold only numbers and fixed words, so nothing needs escaping. */
 static char *put_number(char *at, uint32_t number, int least_digits)
 {
     char digits[10];
@@ -30,8 +32,7 @@ static char *put_address(char *at, uint32_t address)
     return at - 1;
 }
 
-/* RFC 3339, in UTC. */
-static char *put_time(char *at, uint64_t time)
+char *cf_put_time(char *at, uint64_t time)
 {
     static _Thread_local struct {
         time_t day;
@@ -54,7 +55,7 @@ static char *put_time(char *at, uint64_t time)
 
 static char *put_start(char *at, const char *event, uint64_t time)
 {
-    at = put_time(stpcpy(at, "{\"time\":\""), time);
+    at = cf_put_time(stpcpy(at, "{\"time\":\""), time);
     return stpcpy(stpcpy(stpcpy(at, "\",\"event\":\""), event), "\"");
 }
 
@@ -65,7 +66,7 @@ char *cf_mark_line(char *at, const char *event, uint64_t time)
 
 char *cf_step_line(char *at, uint64_t from, uint64_t to)
 {
-    at = put_time(stpcpy(put_start(at, "clock_step", to), ",\"from\":\""), from);
+    at = cf_put_time(stpcpy(put_start(at, "clock_step", to), ",\"from\":\""), from);
     return stpcpy(at, "\"}\n");
 }
 
@@ -104,7 +105,7 @@ char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped)
     }
     if (entry->news == CF_NEWS_UNMAP || entry->news == CF_NEWS_UNBLOCK) {
         then = cf_stepped_at(entry->since);
-        at = put_time(stpcpy(at, ",\"since\":\""), entry->since + (uint64_t)then);
+        at = cf_put_time(stpcpy(at, ",\"since\":\""), entry->since + (uint64_t)then);
         at = put_clock(stpcpy(at, "\""), "since_stepped", then, stepped);
     }
     return stpcpy(at, "}\n");
@@ -123,90 +124,90 @@ const char *cf_protocol_text(uint32_t proto)
     return proto <= CF_UDP && names[proto] ? names[proto] : "other";
 }
 
-static void print_runs(FILE *out, const char *name, const struct cf_runs *runs)
+json_t *cf_event_json(const char *event, uint64_t time)
+{
+    char text[CF_LONGEST_LINE];
+    cf_put_time(text, time);
+    return json_pack("{s:s, s:s}", "time", text, "event", event);
+}
+
+static json_t *prefixes_json(const struct cf_runs *runs)
 {
     char first[CF_ADDRESS_TEXT];
-    (void)fprintf(out, ",\"%s\":[", name);
+    json_t *list = json_array();
     for (uint32_t n = 0; n < runs->count; n++) {
-        (void)fprintf(out, "%s\"%s/%d\"", n ? "," : "", cf_address_text(first, runs->runs[n].first),
-                      __builtin_clz(runs->runs[n].count | 1) + 1);
+        int length = __builtin_clz(runs->runs[n].count | 1) + 1;
+        cf_address_text(first, runs->runs[n].first);
+        list = cf_json_append(list, json_sprintf("%s/%d", first, length));
     }
-    (void)fputc(']', out);
+    return list;
 }
 
-static void print_numbers(FILE *out, const char *before, const uint32_t *numbers, uint32_t count)
+static json_t *numbers_json(const uint32_t *numbers, uint32_t count)
 {
-    (void)fprintf(out, "%s[", before);
+    json_t *list = json_array();
     for (uint32_t n = 0; n < count; n++) {
-        (void)fprintf(out, "%s%u", n ? "," : "", numbers[n]);
+        list = cf_json_append(list, json_integer(numbers[n]));
     }
-    (void)fputc(']', out);
+    return list;
 }
 
-static void print_deal(FILE *out, const struct cf_carrier_config *config)
+static json_t *deal_json(const struct cf_carrier_config *config)
 {
     const struct cf_deal *deal = &config->deal;
-    uint32_t subscribers[CF_SHARDS];
-    for (uint32_t n = 0; n < CF_SHARDS; n++) {
-        subscribers[n] = deal->subscribers[n];
+    json_t *subscribers = json_array();
+    for (uint32_t n = 0; n < config->is.groups * deal->row_count; n++) {
+        subscribers = cf_json_append(subscribers, json_integer(deal->subscribers[n]));
     }
-    print_numbers(out, ",\"deal\":{\"turns\":", deal->turns, config->pool.count);
-    print_numbers(out, ",\"groups\":", deal->heirs, config->is.groups);
-    print_numbers(out, ",\"lanes\":", deal->lane_rows, config->is.lanes);
-    print_numbers(out, ",\"subscribers\":", subscribers, config->is.groups * deal->row_count);
-    (void)fputc('}', out);
+    return json_pack("{s:o, s:o, s:o, s:o}", "turns", numbers_json(deal->turns, config->pool.count),
+                     "groups", numbers_json(deal->heirs, config->is.groups), "lanes",
+                     numbers_json(deal->lane_rows, config->is.lanes), "subscribers", subscribers);
 }
 
-static void print_layout(FILE *out, const struct cf_carrier_config *config)
+static json_t *statics_json(const struct cf_carrier_config *config)
 {
-    const struct cf_carrier_settings *is = &config->is;
     char texts[2][CF_ADDRESS_TEXT];
-    (void)fprintf(out,
-                  "{\"nat\":%u,\"name\":\"%s\",\"ports\":[%u,%u],\"block\":%u,\"range\":%u,"
-                  "\"ranges\":%u,\"skipped\":%u,\"hosts\":%u,\"rest\":%u,\"groups\":%u",
-                  config->state, config->name, is->low, is->high, is->block, is->range, is->ranges,
-                  is->skipped, is->hosts, is->rest, is->groups);
-    print_numbers(out, ",\"cuts\":", config->cuts, is->lanes + 1);
-    if (config->deal.rearranged) {
-        print_deal(out, config);
-    }
-    (void)fprintf(out, ",\"chain\":\"%s\"", config->allocation->name);
-    print_runs(out, "subscribers", &config->subscribers);
-    print_runs(out, "pool", &config->pool);
-    (void)fputs(",\"static\":[", out);
+    json_t *list = json_array();
     for (uint32_t n = 0; n < config->static_count; n++) {
         const struct cf_static *item = &config->statics[true][n];
-        (void)fprintf(out,
-                      "%s{\"protocol\":\"%s\",\"subscriber\":\"%s\",\"inside_port\":%u,"
-                      "\"public\":\"%s\",\"port\":%u}",
-                      n ? "," : "", cf_protocol_text(item->proto),
-                      cf_address_text(texts[0], item->ends[0].address), item->ends[0].port,
-                      cf_address_text(texts[1], item->ends[1].address), item->ends[1].port);
+        json_t *object =
+            json_pack("{s:s, s:s, s:I, s:s, s:I}", "protocol", cf_protocol_text(item->proto),
+                      "subscriber", cf_address_text(texts[0], item->ends[0].address), "inside_port",
+                      (json_int_t)item->ends[0].port, "public",
+                      cf_address_text(texts[1], item->ends[1].address), "port",
+                      (json_int_t)item->ends[1].port);
+        list = cf_json_append(list, object);
     }
-    (void)fputs("]}", out);
+    return list;
+}
+
+static json_t *nat_json(const struct cf_carrier_config *config)
+{
+    const struct cf_carrier_settings *is = &config->is;
+    json_t *nat = json_pack(
+        "{s:I, s:s, s:[I, I], s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "nat",
+        (json_int_t)config->state, "name", config->name, "ports", (json_int_t)is->low,
+        (json_int_t)is->high, "block", (json_int_t)is->block, "range", (json_int_t)is->range,
+        "ranges", (json_int_t)is->ranges, "skipped", (json_int_t)is->skipped, "hosts",
+        (json_int_t)is->hosts, "rest", (json_int_t)is->rest, "groups", (json_int_t)is->groups,
+        "cuts", numbers_json(config->cuts, is->lanes + 1));
+    if (config->deal.rearranged) {
+        nat = cf_json_set(nat, "deal", deal_json(config));
+    }
+    nat = cf_json_set(nat, "chain", json_string(config->allocation->name));
+    nat = cf_json_set(nat, "subscribers", prefixes_json(&config->subscribers));
+    nat = cf_json_set(nat, "pool", prefixes_json(&config->pool));
+    return cf_json_set(nat, "static", statics_json(config));
 }
 
 char *cf_settings_line(const struct cf_catalog *catalog, cf_shard_set shards, uint32_t epoch,
                        uint64_t time)
 {
-    char start[CF_LONGEST_LINE];
-    char *text = NULL;
-    size_t size = 0;
-    FILE *out = open_memstream(&text, &size);
-    if (!out) {
-        return NULL;
-    }
-    put_start(start, "settings", time);
-    (void)fprintf(out, "%s,\"epoch\":%u,\"shards\":\"%016" PRIx64 "\",\"nats\":[", start, epoch,
-                  shards);
+    json_t *nats = json_array();
     for (uint32_t n = 0; n < catalog->config_count; n++) {
-        (void)fputs(n ? "," : "", out);
-        print_layout(out, catalog->configs[n]);
+        nats = cf_json_append(nats, nat_json(catalog->configs[n]));
     }
-    (void)fputs("]}\n", out);
-    if (fclose(out) != 0) {
-        free(text);
-        return NULL;
-    }
-    return text;
+    json_t *line = cf_json_set(cf_event_json("settings", time), "epoch", json_integer(epoch));
+    line = cf_json_set(line, "shards", json_sprintf("%016" PRIx64, shards));
+    return cf_json_line(cf_json_set(line, "nats", nats));
 }

@@ -1,6 +1,5 @@
 #include "natlog/log.h"
 
-#include <inttypes.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -12,18 +11,18 @@
 #include "natlog/lines.h"
 #include "natlog/retention.h"
 
-enum { AT_ONCE = 4096, BEAT_MS = 1000, HOUSEKEEPING_NAP_US = 20000 };
+enum { AT_ONCE = 4096, MARK_INTERVAL_MS = 1000, SLEEP_US = 5000, RETENTION_SLEEP_US = 20000 };
 
 struct cf_log {
     const struct cf_rewriter *rewriter;
-    pthread_mutex_t lock; /* The control thread writes the settings. */
-    uint64_t last_beat;
+    pthread_mutex_t lock; /* Needed because the control thread writes the settings. */
+    uint64_t last_mark;
     _Atomic uint64_t entries;
     _Atomic int error;
     struct cf_files files;
     struct cf_ipfix ipfix;
     char text[(AT_ONCE + 1) * CF_LONGEST_LINE];
-    size_t unwritten; /* Of `text`. */
+    size_t unwritten; /* The bytes of `text` that are not yet in a file. */
 };
 
 struct cf_log *cf_log_open(const struct cf_rewriter *rewriter)
@@ -40,7 +39,7 @@ struct cf_log *cf_log_open(const struct cf_rewriter *rewriter)
 
 static bool flush(struct cf_log *log)
 {
-    log->error = cf_files_write(&log->files, log->text, log->unwritten, log->last_beat);
+    log->error = cf_files_write(&log->files, log->text, log->unwritten, log->last_mark);
     log->unwritten = log->error ? log->unwritten : 0;
     return !log->error;
 }
@@ -67,7 +66,7 @@ static bool drain(struct cf_log *log, struct cf_journal *journal, uint64_t time)
 
 static bool put_mark(struct cf_log *log, const char *mark, uint64_t time)
 {
-    log->last_beat = time;
+    log->last_mark = time;
     char *end = cf_mark_line(log->text, mark, time + (uint64_t)log->files.stepped);
     log->unwritten = (size_t)(end - log->text);
     if (flush(log)) {
@@ -92,41 +91,49 @@ static bool follow_step(struct cf_log *log, uint64_t time)
     if (log->error) {
         return false;
     }
-    log->last_beat = time;
+    log->last_mark = time;
     char *end = cf_step_line(log->text, time + (uint64_t)before, time + (uint64_t)stepped);
     log->unwritten = (size_t)(end - log->text);
     return flush(log);
 }
 
-/* The time is read first, so a mark promises that every earlier allocation stands before it. */
+/* Writes all that waits, and then a mark if one is given or due.  The time is read first, so a mark
+ * promises that every earlier allocation stands before it. */
 static bool catch_up(struct cf_log *log, const char *mark)
 {
     uint64_t time = log->rewriter->time;
     bool good = !log->unwritten || flush(log);
-    for (uint32_t i = 0; good && i < log->rewriter->worker_count; i++) {
-        struct cf_carrier *carrier = log->rewriter->workers[i]->carrier;
+    for (uint32_t i = 0; good && i < log->rewriter->lcore_count; i++) {
+        struct cf_carrier *carrier = log->rewriter->lcores[i]->carrier;
         good = !carrier || drain(log, &carrier->journal, time);
     }
     good = good && follow_step(log, time);
-    if (good && log->files.settings && (mark || time - log->last_beat >= BEAT_MS)) {
+    if (good && log->files.settings && (mark || time - log->last_mark >= MARK_INTERVAL_MS)) {
         good = put_mark(log, mark ? mark : "alive", time);
     }
     cf_ipfix_send(&log->ipfix, time);
     return good;
 }
 
-bool cf_log_work(struct cf_log *log)
+void *cf_log_main(void *argument)
 {
-    uint64_t before = log->entries;
-    pthread_mutex_lock(&log->lock);
-    bool good = catch_up(log, NULL);
-    cf_files_tend(&log->files, log->last_beat);
-    pthread_mutex_unlock(&log->lock);
-    return good && log->entries - before >= AT_ONCE;
+    const struct cf_rewriter *rewriter = argument;
+    struct cf_log *log = rewriter->log;
+    while (log && !rewriter->stopping) {
+        uint64_t before = log->entries;
+        pthread_mutex_lock(&log->lock);
+        bool good = catch_up(log, NULL);
+        cf_files_poll(&log->files, log->last_mark);
+        pthread_mutex_unlock(&log->lock);
+        if (!good || log->entries - before < AT_ONCE) {
+            usleep(SLEEP_US);
+        }
+    }
+    return NULL;
 }
 
 /* Old files go when a new one has been started, and while the disk is full. */
-void *cf_log_housekeeping_main(void *argument)
+void *cf_log_retention_main(void *argument)
 {
     const struct cf_rewriter *rewriter = argument;
     const struct cf_log *log = rewriter->log;
@@ -135,10 +142,10 @@ void *cf_log_housekeeping_main(void *argument)
     }
     struct cf_retention retention;
     cf_retention_load(&retention, &rewriter->settings);
-    for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(HOUSEKEEPING_NAP_US)) {
+    for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(RETENTION_SLEEP_US)) {
         uint32_t part = log->files.part;
         if (seen == UINT32_MAX || ((part != seen || log->files.folder_error) &&
-                                   cf_uptime_ms() - retention.uptime >= BEAT_MS)) {
+                                   cf_uptime_ms() - retention.uptime >= MARK_INTERVAL_MS)) {
             seen = part;
             cf_retention_pass(&retention, &rewriter->settings);
         }
@@ -162,7 +169,7 @@ void cf_log_close(struct cf_log *log)
 
 static bool say_the_same(const char *one, const char *other)
 {
-    return one && other && strcmp(strchr(one, ','), strchr(other, ',')) == 0; /* After the time. */
+    return one && other && strcmp(strchr(one, ','), strchr(other, ',')) == 0; /* Skips the time. */
 }
 
 const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog,
@@ -173,7 +180,7 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
         return NULL;
     }
     uint64_t time = log->rewriter->time;
-    char *line = cf_settings_line(catalog, catalog->pinned ? -(shards & 1) : shards, epoch,
+    char *line = cf_settings_line(catalog, cf_nat_shards(catalog, shards), epoch,
                                   time + (uint64_t)cf_stepped_at(time));
     if (say_the_same(line, log->files.settings)) {
         free(line);
@@ -182,8 +189,8 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
     pthread_mutex_lock(&log->lock);
     log->files.urgent = true;
     if (catch_up(log, NULL)) {
-        log->last_beat = RTE_MAX(time, log->last_beat);
-        log->error = cf_files_change(&log->files, line, log->last_beat);
+        log->last_mark = RTE_MAX(time, log->last_mark);
+        log->error = cf_files_change(&log->files, line, log->last_mark);
     } else {
         free(line);
     }
@@ -208,9 +215,9 @@ struct cf_log_position cf_log_position(struct cf_log *log)
     return position;
 }
 
-static uint32_t waiting_in(const struct cf_worker *worker)
+static uint32_t waiting_in(const struct cf_lcore *lcore)
 {
-    const struct cf_carrier *carrier = worker->carrier;
+    const struct cf_carrier *carrier = lcore->carrier;
     uint32_t taken = carrier ? carrier->journal.taken : 0;
     return carrier ? carrier->journal.added - taken : 0;
 }
@@ -218,25 +225,23 @@ static uint32_t waiting_in(const struct cf_worker *worker)
 bool cf_log_lags(const struct cf_log *log)
 {
     bool lags = false;
-    for (uint32_t i = 0; log && !log->error && i < log->rewriter->worker_count; i++) {
-        lags |= waiting_in(log->rewriter->workers[i]) > CF_JOURNAL_SIZE / 4;
+    for (uint32_t i = 0; log && !log->error && i < log->rewriter->lcore_count; i++) {
+        lags |= waiting_in(log->rewriter->lcores[i]) > CF_JOURNAL_SIZE / 4;
     }
     return lags;
 }
 
-void cf_log_print(const struct cf_log *log, FILE *out)
+json_t *cf_log_json(const struct cf_log *log)
 {
     if (!log) {
-        (void)fputs("null", out);
-        return;
+        return json_null();
     }
     uint64_t waiting = 0;
-    for (uint32_t i = 0; i < log->rewriter->worker_count; i++) {
-        waiting += waiting_in(log->rewriter->workers[i]);
+    for (uint32_t i = 0; i < log->rewriter->lcore_count; i++) {
+        waiting += waiting_in(log->rewriter->lcores[i]);
     }
     int error = log->error ? log->error : log->files.folder_error;
-    (void)fprintf(out,
-                  "{\"entries\":%" PRIu64 ",\"waiting\":%" PRIu64 ",\"ipfix_unsent\":%" PRIu64
-                  ",\"error\":\"%s\"}",
-                  log->entries, waiting, log->ipfix.unsent, error ? strerrordesc_np(error) : "");
+    return json_pack("{s:I, s:I, s:I, s:s}", "entries", (json_int_t)log->entries, "waiting",
+                     (json_int_t)waiting, "ipfix_unsent", (json_int_t)log->ipfix.unsent, "error",
+                     error ? strerrordesc_np(error) : "");
 }

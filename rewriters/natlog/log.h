@@ -1,23 +1,23 @@
 /* The record of who had which public port.  docs/nat-logs.md describes it.
  *
- * One thread empties the workers' journals into files of JSON lines, and copies each entry to an
+ * One thread empties the lcores' journals into files of JSON lines, and copies each entry to an
  * IPFIX collector.  While the files cannot be written it takes nothing, so the journals fill, and
- * then no port is handed out.  Those for the control thread take NULL for "there is no log".
- */
+ * then no port is handed out.  The functions that the control thread calls take NULL for no log. */
 #pragma once
 
+#include "io/json.h"
 #include "io/rewriter.h"
 
 /* Exits with a message if the folder or the collector's address will not do. */
 struct cf_log *cf_log_open(const struct cf_rewriter *rewriter);
 
-/* One turn of the thread.  Returns whether more is waiting. */
-bool cf_log_work(struct cf_log *log);
+/* The thread that writes the log. */
+void *cf_log_main(void *rewriter);
 
 /* The thread that applies --log-days. */
-void *cf_log_housekeeping_main(void *rewriter);
+void *cf_log_retention_main(void *rewriter);
 
-/* Once the workers and that thread have ended. */
+/* Writes the log's end.  Call it once the lcores and both threads have ended. */
 void cf_log_close(struct cf_log *log);
 
 /* Puts on disk which settings and shards are about to hold.  Returns NULL, or why it could not. */
@@ -27,15 +27,15 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
 /* Whether a journal is over a quarter full, though the files can be written. */
 bool cf_log_lags(const struct cf_log *log);
 
-/* How many entries it has taken from the journals. */
+/* How many entries have been taken from the journals. */
 uint64_t cf_log_entries(const struct cf_log *log);
 
-/* Where its next line will go. */
+/* Where the log's next line will go. */
 struct cf_log_position {
     uint64_t run, offset;
     uint32_t part;
 };
 struct cf_log_position cf_log_position(struct cf_log *log);
 
-/* Its counters, as JSON. */
-void cf_log_print(const struct cf_log *log, FILE *out);
+/* The log's counters. */
+json_t *cf_log_json(const struct cf_log *log);

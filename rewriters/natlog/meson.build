@@ -1,6 +1,6 @@
 process_sources += files(
+  'disk.c',
   'files.c',
-  'handover.c',
   'ipfix.c',
   'lines.c',
   'log.c',

@@ -1,15 +1,16 @@
 #include "natlog/retention.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
-enum { DAY_MS = 86400000, LEAST_DOUBT_MS = 1000 };
+#include "natlog/disk.h"
+
+enum { DAY_MS = 86400000, LEAST_GAIN_MS = 1000 };
 
 static int open_record(const struct cf_settings *options, int flags)
 {
@@ -29,7 +30,8 @@ void cf_retention_load(struct cf_retention *retention, const struct cf_settings 
     }
 }
 
-/* In place, which works on a full disk.  If it fails, the next process only doubts more. */
+/* Writes in place, which works on a full disk.  After a failure the next process only keeps files
+ * for longer. */
 static void save(const struct cf_retention *retention, const struct cf_settings *options)
 {
     int file = open_record(options, O_WRONLY | O_CREAT);
@@ -46,16 +48,25 @@ static void advance(struct cf_retention *last, uint64_t kept_ms)
     struct cf_retention now = {cf_boot_id(), cf_uptime_ms(), cf_wall_ms(), 0, 0};
     bool same_boot = memcmp(&now.boot, &last->boot, sizeof now.boot) == 0;
     uint64_t passed = same_boot ? now.uptime - last->uptime : now.uptime;
-    if (passed < last->doubted_for) {
-        now.doubted = last->doubted;
-        now.doubted_for = last->doubted_for - passed;
+    if (passed < last->unverified_for) {
+        now.unverified = last->unverified;
+        now.unverified_for = last->unverified_for - passed;
     }
     int64_t gained = (int64_t)(now.wall - last->wall - passed);
-    if (last->wall && gained >= LEAST_DOUBT_MS) {
-        now.doubted += (uint64_t)gained;
-        now.doubted_for = kept_ms;
+    if (last->wall && gained >= LEAST_GAIN_MS) {
+        now.unverified += (uint64_t)gained;
+        now.unverified_for = kept_ms;
     }
     *last = now;
+}
+
+static int delete_if_older(const struct cf_log_file *file, void *oldest)
+{
+    if (fnmatch("nat-*Z-*.jsonl", file->name, 0) == 0 &&
+        file->status.st_mtime < *(int64_t *)oldest) {
+        unlinkat(file->folder, file->name, 0);
+    }
+    return 0;
 }
 
 void cf_retention_pass(struct cf_retention *retention, const struct cf_settings *options)
@@ -63,16 +74,6 @@ void cf_retention_pass(struct cf_retention *retention, const struct cf_settings 
     uint64_t kept_ms = (uint64_t)options->log_days * DAY_MS;
     advance(retention, kept_ms);
     save(retention, options);
-    int64_t oldest = (int64_t)(retention->wall - retention->doubted - kept_ms) / 1000;
-    DIR *listing = opendir(options->log);
-    for (const struct dirent *item; listing && (item = readdir(listing)) != NULL;) {
-        struct stat status;
-        if (fnmatch("nat-*Z-*.jsonl", item->d_name, 0) == 0 &&
-            fstatat(dirfd(listing), item->d_name, &status, 0) == 0 && status.st_mtime < oldest) {
-            unlinkat(dirfd(listing), item->d_name, 0);
-        }
-    }
-    if (listing) {
-        closedir(listing);
-    }
+    int64_t oldest = (int64_t)(retention->wall - retention->unverified - kept_ms) / 1000;
+    cf_each_log_file(options->log, delete_if_older, &oldest);
 }

@@ -1,6 +1,5 @@
 #include "natlog/spare.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -37,32 +36,17 @@ bool cf_is_log_name(const char *name)
     return !name[strspn(name, letters)] && fnmatch("nat-*Z-*.jsonl", name, 0) == 0;
 }
 
-int cf_spare_each(const struct cf_settings *options,
-                  int (*visit)(int spare, const char *name, uint64_t size, void *argument),
-                  void *argument)
+int cf_spare_each(const struct cf_settings *options, cf_visit_fn *visit, void *argument)
 {
     char path[PATH_MAX];
-    DIR *listing = opendir(spare_path(path, options));
-    if (!listing) {
-        return errno == ENOENT ? 0 : errno;
-    }
-    int spare = dirfd(listing);
-    int error = 0;
-    for (const struct dirent *item; !error && spare >= 0 && (item = readdir(listing)) != NULL;) {
-        struct stat status;
-        if (cf_is_log_name(item->d_name) && fstatat(spare, item->d_name, &status, 0) == 0) {
-            error = visit(spare, item->d_name, (uint64_t)status.st_size, argument);
-        }
-    }
-    closedir(listing);
-    return error;
+    return cf_each_log_file(spare_path(path, options), visit, argument);
 }
 
-static int add_size(int spare, const char *name, uint64_t size, void *sum)
+static int add_size(const struct cf_log_file *file, void *sum)
 {
-    (void)spare;
-    (void)name;
-    *(uint64_t *)sum += size;
+    if (cf_is_log_name(file->name)) {
+        *(uint64_t *)sum += (uint64_t)file->status.st_size;
+    }
     return 0;
 }
 
@@ -82,18 +66,6 @@ bool cf_has_room(int folder, uint64_t bytes)
     return disk.f_bavail * disk.f_frsize >= bytes + HEADROOM;
 }
 
-static int write_whole(int file, const char *data, size_t size)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(file, data + done, size - done);
-        if (written < 0 && errno != EINTR) {
-            return errno;
-        }
-        done += written < 0 ? 0 : (size_t)written;
-    }
-    return fdatasync(file) == 0 ? 0 : errno;
-}
-
 int cf_store_log_file(int folder, const char *name, const void *data, size_t size)
 {
     struct stat status;
@@ -106,7 +78,10 @@ int cf_store_log_file(int folder, const char *name, const void *data, size_t siz
     if (file < 0) {
         return errno;
     }
-    int error = write_whole(file, data, size);
+    int error = cf_file_append(file, &(uint64_t){0}, data, size);
+    if (!error && fdatasync(file) != 0) {
+        error = errno;
+    }
     close(file);
     if (!error && (renameat(folder, partial, folder, name) != 0 || fsync(folder) != 0)) {
         error = errno;
@@ -117,9 +92,13 @@ int cf_store_log_file(int folder, const char *name, const void *data, size_t siz
     return error;
 }
 
-static int move_file(int spare, const char *name, uint64_t size, void *folder)
+static int move_file(const struct cf_log_file *found, void *folder)
 {
-    int file = openat(spare, name, O_RDONLY | O_CLOEXEC);
+    if (!cf_is_log_name(found->name)) {
+        return 0;
+    }
+    size_t size = (size_t)found->status.st_size;
+    int file = openat(found->folder, found->name, O_RDONLY | O_CLOEXEC);
     if (file < 0) {
         return errno == ENOENT ? 0 : errno; /* A controller has just taken it. */
     }
@@ -129,12 +108,12 @@ static int move_file(int spare, const char *name, uint64_t size, void *folder)
         if (data == MAP_FAILED) {
             error = errno;
         } else {
-            error = cf_store_log_file(*(int *)folder, name, data, size);
+            error = cf_store_log_file(*(int *)folder, found->name, data, size);
             munmap(data, size);
         }
     }
     if (!error) {
-        unlinkat(spare, name, 0);
+        unlinkat(found->folder, found->name, 0);
     }
     close(file);
     return error;

@@ -9,9 +9,8 @@
  */
 #pragma once
 
-#include <stddef.h>
-
 #include "io/settings.h"
+#include "natlog/disk.h"
 
 enum {
     CF_SPARE_BYTES = 64 << 20,     /* Once it holds so much, entries wait in the journals. */
@@ -21,17 +20,15 @@ enum {
 /* Returns a descriptor that the caller closes, or -1 with errno set. */
 int cf_spare_open(const struct cf_settings *options, bool create);
 
-/* Calls `visit` for each of its files, until that returns an error. */
-int cf_spare_each(const struct cf_settings *options,
-                  int (*visit)(int spare, const char *name, uint64_t size, void *argument),
-                  void *argument);
+/* Calls cf_each_log_file on the spare folder. */
+int cf_spare_each(const struct cf_settings *options, cf_visit_fn *visit, void *argument);
 
 uint64_t cf_spare_size(const struct cf_settings *options);
 
 /* Whether `folder` has room for so many bytes, and enough more that the log can go on there. */
 bool cf_has_room(int folder, uint64_t bytes);
 
-/* Moves its files to `folder`, and then removes it. */
+/* Moves the spare folder's files to `folder`, and then removes it. */
 int cf_spare_empty_into(const struct cf_settings *options, int folder);
 
 bool cf_is_log_name(const char *name);

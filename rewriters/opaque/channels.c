@@ -1,14 +1,13 @@
 /* The sockets by which workers attach, and the memory that they are given. */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "control/commands.h"
 #include "opaque/opaque.h"
 
 enum { CLIENT = CF_MAX_CHANNELS, WAIT_US = 50 }; /* An event names a channel, plus CLIENT. */
@@ -21,11 +20,11 @@ static bool watch(const struct cf_rewriter *rewriter, int socket, uint32_t numbe
 
 static size_t ring_bytes(const struct cf_rewriter *rewriter)
 {
-    return rewriter->worker_count * sizeof(struct cfw_ring);
+    return rewriter->lcore_count * sizeof(struct cfw_ring);
 }
 
 struct replacement {
-    struct cf_worker *worker;
+    struct cf_lcore *lcore;
     uint32_t channel;
     struct cfw_ring *ring;
 };
@@ -35,16 +34,16 @@ static void replace_ring(struct cf_engine *engine, struct cf_sink *sink, void *a
     (void)engine;
     (void)sink;
     const struct replacement *replacement = argument;
-    cf_replace_ring(replacement->worker, replacement->channel, replacement->ring);
+    cf_replace_ring(replacement->lcore, replacement->channel, replacement->ring);
 }
 
-/* Has every core go on with these rings, or with none. */
+/* Has every lcore go on with these rings, or with none. */
 static void replace_rings(struct cf_rewriter *rewriter, uint32_t number, struct cfw_ring *rings)
 {
     struct cf_channel *channel = rewriter->channels[number];
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
-        struct replacement task = {rewriter->workers[core], number, rings ? &rings[core] : NULL};
-        cf_worker_do(task.worker, replace_ring, &task);
+    for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
+        struct replacement task = {rewriter->lcores[core], number, rings ? &rings[core] : NULL};
+        cf_lcore_do(task.lcore, replace_ring, &task);
     }
     channel->rings = rings;
 }
@@ -66,7 +65,7 @@ static void detach(struct cf_rewriter *rewriter, uint32_t number, bool left)
     }
 }
 
-/* With no memory, it says that another worker has the rings. */
+/* Sends the rings' memfd.  If `memory` is -1, it says instead that another worker has the rings. */
 static bool greet(int client, uint32_t rings, int memory)
 {
     struct cfw_greeting greeting = {CFW_MAGIC, CFW_VERSION, rings, sizeof(struct cfw_ring)};
@@ -100,7 +99,7 @@ static struct cfw_ring *share_rings(const struct cf_rewriter *rewriter, int clie
         fcntl(memory, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0) {
         rings = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory, 0);
     }
-    if (rings != MAP_FAILED && !greet(client, rewriter->worker_count, memory)) {
+    if (rings != MAP_FAILED && !greet(client, rewriter->lcore_count, memory)) {
         munmap(rings, size);
         rings = MAP_FAILED;
     }
@@ -129,7 +128,7 @@ static void attach(struct cf_rewriter *rewriter, uint32_t number)
     }
 }
 
-void cf_tend_channels(struct cf_rewriter *rewriter)
+void cf_poll_channels(struct cf_rewriter *rewriter)
 {
     struct epoll_event events[2 * CF_MAX_CHANNELS];
     int count = epoll_wait(rewriter->channel_events, events, RTE_DIM(events), 0);
@@ -145,7 +144,7 @@ void cf_tend_channels(struct cf_rewriter *rewriter)
     }
 }
 
-/* At CONTROL.workers/CHAIN/NAME.sock.  Who may attach is up to the folders' permissions. */
+/* Listens at CONTROL.workers/CHAIN/NAME.sock.  The folders' permissions decide who may attach. */
 static const char *listen_for(const struct cf_rewriter *rewriter, struct cf_channel *channel)
 {
     char *path = channel->address.sun_path;
@@ -161,7 +160,7 @@ static const char *listen_for(const struct cf_rewriter *rewriter, struct cf_chan
         mkdir(path, 0700);
         *at = '/';
     }
-    unlink(path); /* This process has the control socket, so it was left by one that was killed. */
+    unlink(path); /* This process has the control socket, so a killed one left any file here. */
     channel->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (channel->listener < 0 ||
         bind(channel->listener, (struct sockaddr *)&channel->address, sizeof channel->address) ||
@@ -207,10 +206,12 @@ static const char *open_channel(struct cf_rewriter *rewriter,
     *channel = (struct cf_channel){.chain = allocation->chain, .listener = -1, .client = -1};
     memcpy(channel->chain_name, allocation->name, sizeof channel->chain_name);
     memcpy(channel->name, function->name, sizeof channel->name);
-    channel->accounts =
-        cf_arena_alloc(&channel->arena, rewriter->worker_count, sizeof *channel->accounts);
-    const char *error = channel->accounts ? listen_for(rewriter, channel) : CF_NO_MEMORY;
-    error = error || watch(rewriter, channel->listener, vacant) ? error : CF_NO_MEMORY;
+    channel->queues =
+        cf_arena_alloc(&channel->arena, rewriter->lcore_count, sizeof *channel->queues);
+    const char *error = channel->queues ? listen_for(rewriter, channel) : CF_NO_MEMORY;
+    if (!error && !watch(rewriter, channel->listener, vacant)) {
+        error = CF_NO_MEMORY;
+    }
     if (error) {
         free_channel(channel);
         return error;
@@ -223,22 +224,24 @@ static void share_buffers(struct cf_rewriter *rewriter)
 {
     uint32_t shares = 0;
     for (uint32_t n = 0; n < CF_MAX_CHANNELS; n++) {
-        shares += rewriter->channels[n] ? CF_LOAN_FRACTION * rewriter->worker_count : 0;
+        shares += rewriter->channels[n] ? CF_OFFLOAD_FRACTION * rewriter->lcore_count : 0;
     }
     if (shares) {
-        rewriter->most_loans = RTE_MIN(RTE_MAX(rewriter->pool->size / shares, 1U), CFW_SLOTS + 0U);
-        rewriter->most_long_loans = RTE_MAX(rewriter->long_pool->size / shares, 1U);
+        rewriter->max_in_flight =
+            RTE_MIN(RTE_MAX(rewriter->pool->size / shares, 1U), CFW_SLOTS + 0U);
+        rewriter->max_long_in_flight = RTE_MAX(rewriter->long_pool->size / shares, 1U);
     }
 }
 
-/* Waits for the frames that the program's workers have now.  Their patience bounds that. */
-static void await_loans(const struct cf_rewriter *rewriter, const struct cf_program *program)
+/* Waits for the frames that the program's workers have now.  Their `stall_ms` bounds that. */
+static void await_in_flight(const struct cf_rewriter *rewriter, const struct cf_program *program)
 {
-    for (uint32_t n = 0; n < program->function_count * rewriter->worker_count; n++) {
-        const struct cf_attachment *function = &program->functions[n / rewriter->worker_count];
-        const struct cf_account *account =
-            &rewriter->channels[function->channel]->accounts[n % rewriter->worker_count];
-        for (uint64_t lent = account->lent; account->returned < lent && !rewriter->stopping;) {
+    for (uint32_t n = 0; n < program->function_count * rewriter->lcore_count; n++) {
+        const struct cf_attachment *function = &program->functions[n / rewriter->lcore_count];
+        const struct cf_channel_queue *queue =
+            &rewriter->channels[function->channel]->queues[n % rewriter->lcore_count];
+        for (uint64_t offloaded = queue->offloaded;
+             queue->returned < offloaded && !rewriter->stopping;) {
             usleep(WAIT_US);
         }
     }
@@ -257,7 +260,7 @@ const char *cf_open_channels(struct cf_rewriter *rewriter, struct cf_program *co
         /* A frame may have each of its functions still to go through. */
         for (uint32_t i = 0; old && !programs[n] && i < old->function_count && !rewriter->stopping;
              i++) {
-            await_loans(rewriter, old);
+            await_in_flight(rewriter, old);
         }
     }
     share_buffers(rewriter);
@@ -274,8 +277,8 @@ void cf_close_channels(struct cf_rewriter *rewriter)
             named |= (cf_set)1 << program->functions[i].channel;
         }
     }
-    for (uint32_t core = 0; stopping && core < rewriter->worker_count; core++) {
-        while (rewriter->workers[core]->started) { /* It may lend in its last round. */
+    for (uint32_t core = 0; stopping && core < rewriter->lcore_count; core++) {
+        while (rewriter->lcores[core]->started) { /* It may lend in its last round. */
             usleep(WAIT_US);
         }
     }
@@ -289,40 +292,40 @@ void cf_close_channels(struct cf_rewriter *rewriter)
     share_buffers(rewriter);
 }
 
-static void print_channel(const struct cf_rewriter *rewriter, const struct cf_channel *channel,
-                          FILE *out)
+static json_t *channel_json(const struct cf_rewriter *rewriter, const struct cf_channel *channel)
 {
-    (void)fprintf(out, "{\"chain\":%u,\"name\":\"%s\",\"attached\":%s", channel->chain,
-                  channel->name, channel->client >= 0 ? "true" : "false");
-#define PRINT(name, member)                                                                        \
-    do {                                                                                           \
-        uint64_t sum = 0;                                                                          \
-        for (uint32_t core = 0; core < rewriter->worker_count; core++) {                           \
-            sum += channel->accounts[core].member;                                                 \
-        }                                                                                          \
-        (void)fprintf(out, ",\"" name "\":%" PRIu64, sum);                                         \
-    } while (0)
-    PRINT("lent", lent);
-    PRINT("passed", judged[CFW_PASS]);
-    PRINT("changed", judged[CFW_CHANGED]);
-    PRINT("answered", judged[CFW_ANSWER]);
-    PRINT("dropped", judged[CFW_DROP]);
-    PRINT("faults", judged[CF_NONSENSE]);
-    PRINT("unjudged", unjudged);
-    PRINT("stalls", stalls);
-    (void)fputc('}', out);
+    static const struct {
+        const char *key;
+        size_t offset;
+    } counters[] = {
+        {"lent", offsetof(struct cf_channel_queue, offloaded)},
+        {"passed", offsetof(struct cf_channel_queue, judged[CFW_PASS])},
+        {"changed", offsetof(struct cf_channel_queue, judged[CFW_CHANGED])},
+        {"answered", offsetof(struct cf_channel_queue, judged[CFW_ANSWER])},
+        {"dropped", offsetof(struct cf_channel_queue, judged[CFW_DROP])},
+        {"faults", offsetof(struct cf_channel_queue, judged[CF_BAD_VERDICT])},
+        {"unjudged", offsetof(struct cf_channel_queue, unjudged)},
+        {"stalls", offsetof(struct cf_channel_queue, stalls)},
+    };
+    json_t *object = json_pack("{s:I, s:s, s:b}", "chain", (json_int_t)channel->chain, "name",
+                               channel->name, "attached", channel->client >= 0);
+    for (size_t n = 0; n < RTE_DIM(counters); n++) {
+        uint64_t sum = 0;
+        for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
+            sum += *(cf_counter *)((char *)&channel->queues[core] + counters[n].offset);
+        }
+        object = cf_json_set(object, counters[n].key, cf_json_count(sum));
+    }
+    return object;
 }
 
-void cf_print_channels(const struct cf_rewriter *rewriter, FILE *out)
+json_t *cf_channels_json(const struct cf_rewriter *rewriter)
 {
-    const char *comma = "";
-    (void)fputs("\"workers\":[", out);
+    json_t *list = json_array();
     for (uint32_t n = 0; n < CF_MAX_CHANNELS; n++) {
         if (rewriter->channels[n]) {
-            (void)fputs(comma, out);
-            print_channel(rewriter, rewriter->channels[n], out);
-            comma = ",";
+            list = cf_json_append(list, channel_json(rewriter, rewriter->channels[n]));
         }
     }
-    (void)fputs("],", out);
+    return list;
 }

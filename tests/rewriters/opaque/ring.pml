@@ -1,4 +1,4 @@
-/* The shared ring's wake-ups: rewriters/foreign/lane.h against workers/serving.c.
+/* The shared ring's wake-ups: rewriters/opaque/ring.h against workers/serving.c.
  *
  * The rewriter ends once every frame is back, so a lost wake-up shows as an invalid end state.  Its
  * store of `head` may wait in a buffer, as on a real processor, until its next exchange.

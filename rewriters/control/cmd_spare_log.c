@@ -1,8 +1,8 @@
 /* The commands with which a controller copies the files of one rewriter's spare folder into another
- * rewriter's log.  spare.h describes that folder. */
+ * rewriter's log.  natlog/spare.h describes that folder. */
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
+
 #include <limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -16,16 +16,18 @@ static const char *outcome(int error)
     return error ? strerrordesc_np(error) : NULL;
 }
 
-static int list_file(int spare, const char *name, uint64_t size, void *found)
+static int list_file(const struct cf_log_file *file, void *request)
 {
-    (void)spare;
-    (void)fprintf(found, ",{\"name\":\"%s\",\"size\":%" PRIu64 "}", name, size);
+    if (cf_is_log_name(file->name)) {
+        cf_add_found(request, json_pack("{s:s, s:I}", "name", file->name, "size",
+                                        (json_int_t)file->status.st_size));
+    }
     return 0;
 }
 
-const char *cf_list_spare(const struct cf_request *request)
+const char *cf_cmd_spare(const struct cf_request *request)
 {
-    return outcome(cf_spare_each(&request->rewriter->settings, list_file, request->found));
+    return outcome(cf_spare_each(&request->rewriter->settings, list_file, (void *)request));
 }
 
 /* Calls `use` with the file of the spare folder that the request's body names. */
@@ -60,7 +62,7 @@ static int attach_file(const struct cf_request *request, int spare, int file)
     return size < 0 ? errno : 0;
 }
 
-const char *cf_fetch_spare(const struct cf_request *request)
+const char *cf_cmd_fetch(const struct cf_request *request)
 {
     return with_named_file(request, attach_file);
 }
@@ -76,12 +78,12 @@ static int drop_file(const struct cf_request *request, int spare, int file)
     return unlinkat(spare, (const char *)request->body, 0) == 0 ? 0 : errno;
 }
 
-const char *cf_drop_spare(const struct cf_request *request)
+const char *cf_cmd_drop(const struct cf_request *request)
 {
     return with_named_file(request, drop_file);
 }
 
-const char *cf_keep_log_file(const struct cf_request *request)
+const char *cf_cmd_keep(const struct cf_request *request)
 {
     const char *body = (const char *)request->body;
     const char *log = request->rewriter->settings.log;

@@ -1,20 +1,18 @@
-/* Finds held ports in the logs, for a process that has no ledgers to inherit.
+/* Finds held ports in the logs, for a process that has no port files to inherit.
  *
- * Only runs that ended within their rest time are read, and of those only what follows a
- * checkpoint. Whatever is held at a run's end rests for the whole time from then.
- */
+ * Only runs that ended less than a hold-down ago are read, and of those only what follows a
+ * checkpoint.  Whatever is held at a run's end gets the whole hold-down from then. */
 #include <stdlib.h>
-#include <time.h>
 
-#include "holddown/reading.h"
+#include "holddown/log_scan.h"
 #include "holddown/state.h"
 
-enum { TICK_MS = 1000 / CF_TICKS_PER_SECOND, UNMARKED_MS = 1000 };
+enum { GRACE_MS = CF_GRACE_TICKS * CF_TICK_MS };
 
 struct scan {
-    struct cf_held_ports *held;
+    struct cf_holddown *held;
     int folder;
-    uint32_t until; /* The tick at which the ports of the run at hand have rested. */
+    uint32_t until; /* The tick at which the hold-down of this run's ports ends. */
 };
 
 static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, bool in_its_chain)
@@ -32,36 +30,34 @@ static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, b
 static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_t age_ms)
 {
     uint64_t rest_ms = (uint64_t)run->rest * 1000;
-    /* Counted back from the run's own end, so that it is by the clock that the run last had. */
-    time_t rested = (time_t)((run->ended + age_ms - rest_ms) / 1000);
-    struct tm parts;
-    struct cf_reading reading = {.rewriter = scan->held->rewriter,
+
+    struct cf_log_range range = {.rewriter = scan->held->rewriter,
                                  .until = scan->until,
                                  .folder = scan->folder,
                                  .part = run->parts,
                                  .end = run->parts + run->count};
-    (void)strftime(reading.rested, sizeof reading.rested, "%Y-%m-%dT%H:%M:%S.000Z",
-                   gmtime_r(&rested, &parts));
+    /* This counts from the run's own end, so that it is by the clock that the run last had. */
+    cf_put_time(range.free_before, (run->ended + age_ms - rest_ms) / 1000 * 1000);
     struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path);
     if (checkpoint.header && checkpoint.header->sections == 1 &&
         checkpoint.header->run == run->parts[0].run) {
         keep(scan, cf_held_section(checkpoint, 0), checkpoint.header->slots, true);
-        while (reading.part < reading.end && reading.part->number < checkpoint.header->part) {
-            reading.part++;
+        while (range.part < range.end && range.part->number < checkpoint.header->part) {
+            range.part++;
         }
-        if (reading.part < reading.end && reading.part->number == checkpoint.header->part) {
-            reading.offset = checkpoint.header->offset;
+        if (range.part < range.end && range.part->number == checkpoint.header->part) {
+            range.offset = checkpoint.header->offset;
         }
     }
     cf_held_file_close(checkpoint);
-    struct cf_tally tally = cf_read_parts(&reading);
-    keep(scan, tally.slots, tally.size, false);
-    free(tally.slots);
+    struct cf_hold_set set = cf_read_log_range(&range);
+    keep(scan, set.slots, set.size, false);
+    free(set.slots);
 }
 
-/* For runs of other boots and earlier releases.  The wall clock may have been stepped since a run
- * ended, or been set wrongly at boot.  So the last run is taken to have ended no earlier than this
- * boot, and none in the future. */
+/* The time by which to age runs of other boots and earlier releases.  The wall clock may have been
+ * stepped since a run ended, or been set wrongly at boot.  So the last run is taken to have ended
+ * no earlier than this boot, and none in the future. */
 static uint64_t cautious_now(const struct cf_logged_runs *found)
 {
     uint64_t last = 0;
@@ -71,19 +67,19 @@ static uint64_t cautious_now(const struct cf_logged_runs *found)
     return RTE_MIN(cf_wall_ms(), last + cf_uptime_ms());
 }
 
-void cf_held_scan(struct cf_held_ports *held)
+void cf_holddown_scan_logs(struct cf_holddown *held)
 {
     struct cf_logged_runs found = cf_logged_runs_find(held->rewriter->settings.log);
     uint64_t now = cautious_now(&found);
     uint64_t uptime = cf_uptime_ms();
-    uint32_t tick = cf_held_now(held);
+    uint32_t tick = cf_holddown_now(held);
     for (const struct cf_logged_run *run = found.runs; run < found.runs + found.count; run++) {
         int64_t since =
             (int64_t)(run->ended_uptime ? uptime - run->ended_uptime : now - run->ended);
         uint64_t age_ms = since > 0 ? (uint64_t)since : 0;
-        uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + UNMARKED_MS : 0;
-        if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->kept_ledgers)) {
-            uint32_t until = tick + (uint32_t)((held_ms - age_ms) / TICK_MS) + 1;
+        uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + GRACE_MS : 0;
+        if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->had_port_files)) {
+            uint32_t until = tick + (uint32_t)((held_ms - age_ms) / CF_TICK_MS) + 1;
             read_run(&(struct scan){held, found.folder, until}, run, age_ms);
         }
     }

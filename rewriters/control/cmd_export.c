@@ -42,7 +42,9 @@ static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
     for (; looked < AT_ONCE && out->record_at < records; looked++) {
         const struct cf_record *record = cf_record_at(engine, ++out->record_at);
         struct cf_moved *item = &out->items[out->count];
-        out->count += cf_describe_record(engine, record, item) && out->shards >> item->shard & 1;
+        if (cf_describe_record(engine, record, item) && out->shards >> item->shard & 1) {
+            out->count++;
+        }
     }
     out->more = looked == AT_ONCE;
 }
@@ -57,7 +59,7 @@ void cf_write_state_header(const struct cf_state_ids *names, FILE *out)
     (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, out);
 }
 
-const char *cf_export(const struct cf_request *request)
+const char *cf_cmd_export(const struct cf_request *request)
 {
     static struct leaving out;
     if (request->count != 2) {
@@ -65,10 +67,10 @@ const char *cf_export(const struct cf_request *request)
     }
     cf_write_state_header(request->names, request->attached);
     out.shards = (cf_shard_set)request->numbers[1] << 32 | request->numbers[0];
-    for (uint32_t core = 0; core < request->rewriter->worker_count; core++) {
+    for (uint32_t core = 0; core < request->rewriter->lcore_count; core++) {
         out.flow_at = out.record_at = 0;
         for (out.more = out.shards & cf_kept_shards(request->rewriter, core); out.more;) {
-            if (!cf_worker_do(request->rewriter->workers[core], copy_some, &out)) {
+            if (!cf_lcore_do(request->rewriter->lcores[core], copy_some, &out)) {
                 return CF_STOPPING;
             }
             (void)fwrite(out.items, sizeof *out.items, out.count, request->attached);
@@ -81,7 +83,7 @@ struct arriving {
     uint16_t tables[CF_MAX_TABLES], mappings[CF_MAX_NAT_RULES]; /* Our numbers, by the sender's. */
     const uint8_t *at, *end;
     uint8_t kind;
-    enum cf_verdict why; /* That the item at hand was not taken. */
+    enum cf_verdict why; /* Why the item at `at` was not taken. */
 };
 
 static const uint8_t *match_names(uint16_t *ours, const uint8_t *theirs, uint32_t count,
@@ -97,7 +99,7 @@ static const uint8_t *match_names(uint16_t *ours, const uint8_t *theirs, uint32_
     return theirs;
 }
 
-/* What names a table or mapping that this rewriter has never had is of no use, and is left out. */
+/* A flow of a table or NAT rule that this rewriter has never had is of no use, and is left out. */
 static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arriving *in,
                                   const struct cf_moved *item)
 {
@@ -150,15 +152,15 @@ static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     }
 }
 
-/* Each kind after those that it depends on. */
-static const char *adopt_all(struct cf_worker *worker, struct arriving *in, const uint8_t *first)
+/* Imports each kind of record after the kinds that it refers to. */
+static const char *adopt_all(struct cf_lcore *lcore, struct arriving *in, const uint8_t *first)
 {
     for (in->kind = CF_FREE; in->kind <= CF_RESTING; in->kind++) {
         for (in->at = first; in->at < in->end;) {
-            if (!cf_worker_do(worker, adopt_some, in)) {
+            if (!cf_lcore_do(lcore, adopt_some, in)) {
                 return CF_STOPPING;
             }
-            if (in->why == CF_DROP_LOG_FULL && cf_log_lags(worker->rewriter->log)) {
+            if (in->why == CF_DROP_LOG_FULL && cf_log_lags(lcore->rewriter->log)) {
                 usleep(LOG_WAIT_US);
             } else if (in->why != CF_UNDECIDED) {
                 return in->why == CF_DROP_TABLE_FULL
@@ -170,7 +172,7 @@ static const char *adopt_all(struct cf_worker *worker, struct arriving *in, cons
     return NULL;
 }
 
-const char *cf_import(const struct cf_request *request)
+const char *cf_cmd_import(const struct cf_request *request)
 {
     static struct arriving in;
     const struct cf_state_ids *names = request->names;
@@ -189,8 +191,8 @@ const char *cf_import(const struct cf_request *request)
     at = match_names(in.mappings, at, header.mapping_count, names->mappings, names->mapping_count);
     in.end = request->body + request->body_size;
     const char *error = NULL;
-    for (uint32_t core = 0; core < request->rewriter->worker_count && !error; core++) {
-        error = adopt_all(request->rewriter->workers[core], &in, at);
+    for (uint32_t core = 0; core < request->rewriter->lcore_count && !error; core++) {
+        error = adopt_all(request->rewriter->lcores[core], &in, at);
     }
     return error;
 }

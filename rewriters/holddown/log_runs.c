@@ -1,17 +1,15 @@
-#include "holddown/runs.h"
+/* Finds the runs in a log folder, and when each ended, from names and the ends of files alone. */
+#include "holddown/log_scan.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
+
 #include <time.h>
 #include <unistd.h>
 
-#include "io/clock.h"
-#include "io/settings.h"
+#include "natlog/disk.h"
 
 enum { TAIL = 1024 };
 
@@ -45,30 +43,20 @@ static int compare_parts(const void *left, const void *right)
     return (one->number > other->number) - (one->number < other->number);
 }
 
-static void list_parts(struct cf_logged_runs *found, const char *folder)
+static int add_part(const struct cf_log_file *file, void *argument)
 {
-    size_t room = 0;
-    DIR *listing = opendir(folder);
-    for (const struct dirent *item; listing && (item = readdir(listing)) != NULL;) {
-        if (fnmatch("nat-*.jsonl", item->d_name, 0) != 0) {
-            continue;
-        }
-        if (found->part_count == room) {
-            room = 2 * room + 1;
-            found->parts = checked(reallocarray(found->parts, room, sizeof *found->parts));
-        }
-        found->parts[found->part_count] = part_named(item->d_name, found->part_count);
-        found->part_count++;
+    struct cf_logged_runs *found = argument;
+    if (found->part_count == found->part_room) {
+        found->part_room = 2 * found->part_room + 1;
+        found->parts = checked(reallocarray(found->parts, found->part_room, sizeof *found->parts));
     }
-    if (listing) {
-        closedir(listing);
-    }
-    if (found->parts) {
-        qsort(found->parts, found->part_count, sizeof *found->parts, compare_parts);
-    }
+    found->parts[found->part_count] = part_named(file->name, found->part_count);
+    found->part_count++;
+    return 0;
 }
 
-/* The latest time of any line in the text, or 0. */
+/* The latest time of any line in the text, or 0.  The text may start and end within a line, so it
+ * is searched and not parsed. */
 static uint64_t last_time(const char *text)
 {
     static const char KEY[] = "{\"time\":\"";
@@ -83,7 +71,7 @@ static uint64_t last_time(const char *text)
     return latest;
 }
 
-/* By the last lines, unless a crash has left them blank. */
+/* The time of a file's last line, or its mtime if a crash has left its end blank. */
 static uint64_t end_of(int file, const struct stat *status)
 {
     char tail[TAIL + 1] = {0};
@@ -92,21 +80,26 @@ static uint64_t end_of(int file, const struct stat *status)
     return time ? time : (uint64_t)(status->st_mtime + 1) * 1000;
 }
 
-/* A file is on one clock, so its header ties that clock to the time since boot. */
-static uint64_t uptime_at(uint64_t time, const char *header, const struct cf_boot_id *boot)
+/* A damaged header gives nothing, so the run is read, and timed as one of another boot. */
+static void read_header(struct cf_logged_run *run, const char *line)
 {
-    static const char KEY[] = "\"uptime\":";
-    const char *given = strstr(header, KEY);
-    if (!given || !strstr(header, boot->text)) {
-        return 0;
+    json_t *header = json_loads(line, 0, NULL);
+    const char *boot = NULL;
+    json_int_t uptime = 0;
+    run->ended_uptime = 0;
+    if (json_unpack(header, "{s:s, s:I}", "boot", &boot, "uptime", &uptime) == 0 &&
+        strcmp(boot, cf_boot_id().text) == 0) {
+        /* A file is on one clock, so its header ties that clock to the time since boot. */
+        uint64_t start = last_time(line);
+        run->ended_uptime = (uint64_t)uptime + (run->ended > start ? run->ended - start : 0);
     }
-    uint64_t start = last_time(header);
-    return strtoull(given + strlen(KEY), NULL, 10) + (time > start ? time - start : 0);
+    /* `stepped` came with the same release as the port files. */
+    run->had_port_files = json_object_get(header, "stepped") != NULL;
+    json_decref(header);
 }
 
-/* False if a crash left the file before its settings were whole. */
-static bool describe(struct cf_logged_run *run, int folder, const char *name,
-                     const struct cf_boot_id *boot)
+/* Fills in `run` from its last file.  False if a crash left that before its settings were whole. */
+static bool describe(struct cf_logged_run *run, int folder, const char *name)
 {
     static const char REST[] = "\"rest\":";
     int descriptor = openat(folder, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -117,10 +110,11 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name,
     bool whole = file && fstat(descriptor, &status) == 0 && getline(&line, &room, file) > 0;
     if (whole) {
         run->ended = end_of(descriptor, &status);
-        run->ended_uptime = uptime_at(run->ended, line, boot);
-        run->kept_ledgers = strstr(line, "\"stepped\":"); /* Both came with one release. */
+        read_header(run, line);
     }
     whole = whole && getline(&line, &room, file) > 0 && strchr(line, '\n');
+    /* The settings list every forward, and each run in the folder has them.  jansson parses only
+     * about 45 MB a second, so the one key is searched for instead. */
     for (const char *at = line; whole && (at = strstr(at, REST)) != NULL;) {
         at += strlen(REST);
         uint32_t rest = (uint32_t)strtoul(at, NULL, 10);
@@ -136,15 +130,17 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name,
 struct cf_logged_runs cf_logged_runs_find(const char *folder)
 {
     struct cf_logged_runs found = {.folder = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    struct cf_boot_id boot = cf_boot_id();
-    list_parts(&found, folder);
+    cf_each_log_file(folder, add_part, &found);
+    if (found.parts) {
+        qsort(found.parts, found.part_count, sizeof *found.parts, compare_parts);
+    }
     found.runs = checked(calloc(found.part_count + 1, sizeof *found.runs));
     for (size_t first = 0, end = 0; first < found.part_count; first = end) {
         while (end < found.part_count && found.parts[end].run == found.parts[first].run) {
             end++;
         }
         struct cf_logged_run run = {.parts = &found.parts[first], .count = end - first};
-        while (run.count && !describe(&run, found.folder, run.parts[run.count - 1].name, &boot)) {
+        while (run.count && !describe(&run, found.folder, run.parts[run.count - 1].name)) {
             run.count--;
         }
         if (run.count) {

@@ -1,14 +1,13 @@
-/* Takes the workers through a succession (datapath/flow/migration/migration.h), a few flows at a
- * time. */
+/* Takes the lcores through a flow migration (datapath/flow/migration/), a few flows at a time. */
 #include <stdlib.h>
 
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 
 enum {
-    AT_ONCE = 4096, /* Of work, as a prospect counts it. */
+    AT_ONCE = 4096, /* The work in one step, roughly in cache lines read. */
     REMOVAL_WORK = 16,
-    MOST_LEAVING = 128,   /* In one step. */
+    MAX_LEAVING = 128,    /* In one step. */
     GUARDED_SECONDS = 30, /* A controller that has not switched over by then may be gone. */
 };
 
@@ -18,10 +17,10 @@ struct pass {
     uint32_t at;
     bool more;
     uint32_t leaving_count;
-    struct cf_moved leaving[MOST_LEAVING + CF_MAX_LEGS];
+    struct cf_moved leaving[MAX_LEAVING + CF_MAX_LEGS];
 };
 
-static void bequeath_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static void migrate_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
 {
     (void)sink;
     struct pass *pass = argument;
@@ -29,7 +28,7 @@ static void bequeath_some(struct cf_engine *engine, struct cf_sink *sink, void *
     struct cf_prospect prospect;
     pass->leaving_count = 0;
     for (uint32_t work = 0;
-         work < AT_ONCE && pass->leaving_count < MOST_LEAVING && pass->at < engine->flows.used;
+         work < AT_ONCE && pass->leaving_count < MAX_LEAVING && pass->at < engine->flows.used;
          work++) {
         struct cf_flow *flow = &engine->flows.flows[++pass->at];
         bool due = flow->standing == CF_SUPERSEDED || (flow->standing == CF_SHARED && pass->out);
@@ -59,20 +58,20 @@ static bool collect_leaving(void *argument)
     return pass->more;
 }
 
-static void bequeath_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
-                         FILE *out)
+static void migrate_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
+                        FILE *out)
 {
-    static struct pass passes[CF_MAX_WORKERS];
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+    static struct pass passes[CF_MAX_LCORES];
+    for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
         passes[core] = (struct pass){.succession = succession, .out = out};
     }
     if (succession->old->every.count > 0) {
-        cf_sweep_cores(rewriter, bequeath_some, collect_leaving, passes, sizeof *passes);
+        cf_lcores_repeat(rewriter, migrate_some, collect_leaving, passes, sizeof *passes);
     }
 }
 
-const char *cf_begin_handover(const struct cf_request *request, struct cf_program *old,
-                              struct cf_program *new, const uint8_t *entries, FILE *attached)
+const char *cf_begin_flow_migration(const struct cf_request *request, struct cf_program *old,
+                                    struct cf_program *new, const uint8_t *entries, FILE *attached)
 {
     struct cf_rewriter *rewriter = request->rewriter;
     char *state = NULL;
@@ -89,13 +88,13 @@ const char *cf_begin_handover(const struct cf_request *request, struct cf_progra
     old->succession = succession;
     cf_write_state_header(request->names, leaving);
     long header = ftell(leaving);
-    bequeath_all(rewriter, succession, leaving);
+    migrate_all(rewriter, succession, leaving);
     const char *error = ferror(leaving) | fclose(leaving) ? CF_NO_MEMORY : NULL;
     if (!error && size > (size_t)header) {
-        struct cf_request own = *request; /* Some may be for this rewriter's other cores. */
+        struct cf_request own = *request; /* Some flows may be for this rewriter's other lcores. */
         own.body = (const uint8_t *)state;
         own.body_size = size;
-        error = cf_import(&own);
+        error = cf_cmd_import(&own);
         if (attached) {
             (void)fwrite(state, 1, size, attached);
         }
@@ -104,7 +103,7 @@ const char *cf_begin_handover(const struct cf_request *request, struct cf_progra
     return error;
 }
 
-const char *cf_hand_over_flows(const struct cf_request *request)
+const char *cf_cmd_bequeath(const struct cf_request *request)
 {
     struct cf_program *new = cf_named_program(request);
     if (!new) {
@@ -117,21 +116,21 @@ const char *cf_hand_over_flows(const struct cf_request *request)
     if (old == new) {
         return NULL;
     }
-    cf_settle_handover(request->rewriter, new->allocation.chain);
-    return cf_begin_handover(request, old, new, request->body, request->attached);
+    cf_settle_flow_migration(request->rewriter, new->allocation.chain);
+    return cf_begin_flow_migration(request, old, new, request->body, request->attached);
 }
 
 void cf_renew_copies(const struct cf_rewriter *rewriter, const struct cf_program *old)
 {
     if (old->succession) {
-        bequeath_all(rewriter, old->succession, NULL);
+        migrate_all(rewriter, old->succession, NULL);
     }
 }
 
 struct pruning {
     const struct cf_program *survivor;
-    bool of_others[CF_MAX_TABLES]; /* Of other chains. */
-    bool known[CF_MAX_NAT_RULES];  /* To a program of this one. */
+    bool of_others[CF_MAX_TABLES]; /* By table: another chain uses it. */
+    bool known[CF_MAX_NAT_RULES];  /* By NAT rule: a program of this chain has it. */
 };
 
 struct pruner {
@@ -180,7 +179,7 @@ static void note_names(struct pruning *pruning, const struct cf_program *program
     }
 }
 
-void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain)
+void cf_end_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain)
 {
     static struct pruning pruning;
     pruning = (struct pruning){.survivor = cf_active_program(rewriter, chain)};
@@ -194,12 +193,12 @@ void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain)
             succession = atomic_exchange(&program->succession, NULL);
         }
     }
-    struct pruner pruners[CF_MAX_WORKERS];
-    for (uint32_t core = 0; core < rewriter->worker_count; core++) {
+    struct pruner pruners[CF_MAX_LCORES];
+    for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
         pruners[core] = (struct pruner){.pruning = &pruning};
     }
-    /* A worker that has done a task has also finished the burst in which it used the succession. */
-    cf_sweep_cores(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
+    /* An lcore that has done a task has also finished the burst in which it used the migration. */
+    cf_lcores_repeat(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
     cf_succession_free(rewriter->stopping ? NULL : succession);
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         if (rewriter->programs[n] && rewriter->programs[n]->allocation.chain == chain) {
@@ -208,7 +207,7 @@ void cf_end_handover(const struct cf_rewriter *rewriter, uint32_t chain)
     }
 }
 
-void cf_settle_handover(const struct cf_rewriter *rewriter, uint32_t chain)
+void cf_settle_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain)
 {
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         const struct cf_program *program = rewriter->programs[n];
@@ -216,7 +215,7 @@ void cf_settle_handover(const struct cf_rewriter *rewriter, uint32_t chain)
             if (!program->active) {
                 cf_renew_copies(rewriter, program);
             }
-            cf_end_handover(rewriter, chain);
+            cf_end_flow_migration(rewriter, chain);
         }
     }
 }
