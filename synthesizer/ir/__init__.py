@@ -1,1 +1,1 @@
-"""The intermediate forms between the passes."""
+"""The forms between the passes, each with its invariant checker. `printers` shows them as text."""

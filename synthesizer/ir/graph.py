@@ -1,4 +1,4 @@
-"""The whole chain as a graph of a few primitives. No pass after `lowering` names an element.
+"""The whole chain as a graph of a few primitives. No pass after lowering names an element.
 
 Nodes refer to each other by position in `Graph.nodes`, since links make cycles.
 """
@@ -11,13 +11,15 @@ from chainfold.synthesizer.ir.actions import Service, changed_by
 from chainfold.synthesizer.model.chain import FlowTable as FlowTable
 from chainfold.synthesizer.model.chain import MissAction
 from chainfold.synthesizer.model.fields import DST, SRC, Field
-from chainfold.synthesizer.model.match import Rule
+from chainfold.synthesizer.model.match import Rule, is_normal
 
 DROP = 0  # The node that drops.
 
 
 @dataclass(frozen=True)
 class Test:
+    """Sends a packet to the target of the first rule that it matches."""
+
     rules: tuple[Rule[int], ...]
     default: int
 
@@ -31,7 +33,7 @@ class Write:
 
 @dataclass(frozen=True)
 class Decrement:
-    """Drops a TTL below 2."""
+    """Decrements the TTL, and drops a packet whose TTL is below 2."""
 
     next: int
 
@@ -54,10 +56,10 @@ class FragmentTo:
 
 @dataclass(frozen=True)
 class FlowLookup:
-    """Looks a TCP or UDP packet up in `table`, and follows `spec` on a miss."""
+    """Looks a TCP or UDP packet up in `table`, and follows `on_miss` on a miss."""
 
     table: FlowTable
-    spec: MissAction
+    on_miss: MissAction
     outputs: tuple[int, ...]
 
 
@@ -68,12 +70,11 @@ class Call:
     service: Service
     outputs: tuple[int, ...]
     untouched: tuple[int, ...] = ()  # The outputs by which the addresses leave unchanged.
-    same_destination: tuple[int, ...] = ()  # Those by which at least the destination does.
-    # Of the first output: fields that the service could change but here does not, and the ranges that
-    # one of the others ends in.
-    keeps: tuple[Field, ...] = ()
+    same_destination: tuple[int, ...] = ()  # The outputs by which the destination does.
+    keeps: tuple[Field, ...] = ()  # Further fields that leave by output 0 unchanged.
+    # A field that is changed on the way to output 0, with the ranges that it ends in.
     result: tuple[Field, tuple[tuple[int, int], ...]] | None = None
-    waits: bool = False  # It may be put off: see `calls`.
+    deferrable: bool = False  # Later tests may be made first: see `passes.explore.calls`.
 
     def changes(self, output: int) -> list[Field]:
         kept = (SRC, DST) if output in self.untouched else () if output else self.keeps
@@ -97,7 +98,9 @@ class Graph:
     nodes: tuple[Primitive, ...]
     places: tuple[Place, ...]  # Of the element that each node came from.
     entries: dict[int, int]  # By port.
-    mtus: tuple[int, ...] = ()  # Past which some element treats a packet differently.
+    mtus: tuple[
+        int, ...
+    ] = ()  # The IP lengths past which some element treats a packet differently.
     warnings: tuple[str, ...] = ()
 
 
@@ -111,6 +114,26 @@ def successors(node: Primitive) -> list[int]:
             return []
         case _:
             return [node.next]
+
+
+def check_graph(graph: Graph) -> None:
+    """Assert what lowering must ensure, and the walk relies on."""
+    numbers = range(len(graph.nodes))
+    assert len(graph.places) == len(numbers), "a node has no source position"
+    assert all(node in numbers for node in graph.entries.values()), "an entry leads to no node"
+    for n, node in enumerate(graph.nodes):
+        # The builder holds an element's place with a drop, so another drop is an element left out.
+        assert (node == Exit(None)) == (n == DROP), f"node {n}: exactly node {DROP} must drop"
+        assert all(to in numbers for to in successors(node)), f"node {n} leads to no node"
+        match node:
+            case Test(rules):
+                assert all(is_normal(r.match) for r in rules), f"node {n} has a malformed match"
+            case Write(field, int(value)):
+                assert 0 <= value <= field.full, f"node {n} writes a value too wide for {field}"
+            case Write(field):  # An edit can hold only constants.
+                assert field.base == "annotation", f"node {n} copies a field into the packet"
+            case FlowLookup(table, _, outputs):
+                assert len(outputs) == table.settings.output_count, f"node {n} lacks an output"
 
 
 def forward_order(graph: Graph) -> dict[int, int]:

@@ -9,15 +9,23 @@ from oxidd.bcdd import BCDDFunction
 from chainfold.common.bdd_memory import new_manager
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import Condition, Match, Rule, as_masks, equal, masked
+from chainfold.synthesizer.model.match import (
+    Condition,
+    Match,
+    Rule,
+    as_masks,
+    between,
+    equal,
+    masked,
+)
 
 HeaderSet: TypeAlias = BCDDFunction
 
 MAX_NODES = 1 << 25  # Address space only: pages are touched as nodes are made.
-# Past either of these, a list is not worked out: the BDD of a filter can grow as its square.
+# Past either of these, a list's outcomes are not computed: the BDD of a filter can grow as its square.
 MAX_EXACT_RULES = 20_000
 MAX_EXACT_NODES = 250_000
-_NEVER_LARGE = 500  # Rules.
+_NEVER_LARGE = 500  # The BDD of so few rules is not worth measuring.
 _LAST_RANK = 1 << 20
 
 
@@ -38,7 +46,7 @@ class Headers:
         self._bytes: dict[tuple[Field, int, int], HeaderSet] = {}
         self._cubes: dict[frozenset[Field], HeaderSet] = {}
         self._renamed: dict[tuple[HeaderSet, Field, Field], HeaderSet] = {}
-        self._verdicts: dict[Field, set[Field]] = {}  # See `outcomes`. With what each reads.
+        self._verdicts: dict[Field, set[Field]] = {}  # The fields that each list reads.
         for field in fields.NAMED:
             self._variables(field)
 
@@ -62,6 +70,9 @@ class Headers:
             result |= one
         return result
 
+    def in_ranges(self, field: Field, ranges: Iterable[tuple[int, int]]) -> HeaderSet:
+        return self.union(self.of(between(field, low, high)) for low, high in ranges)
+
     def outcomes(
         self, rules: Sequence[Rule[int]], default: int, most: int | None = None
     ) -> dict[int, HeaderSet]:
@@ -77,9 +88,8 @@ class Headers:
                 return sets | {default: sets.get(default, self.none) | ~covered}
         targets = dict.fromkeys([default, *(rule.target for rule in rules)])
         number = len(self._verdicts)
-        verdict = Field(
-            f"verdict {number}", _LAST_RANK + number, len(targets).bit_length(), "derived"
-        )
+        bits = len(targets).bit_length()
+        verdict = Field(f"verdict {number}", _LAST_RANK + number, bits, "derived")
         self._verdicts[verdict] = {c.field for rule in rules for c in rule.match}
         for field in sorted(self._verdicts[verdict], key=lambda field: field.rank):
             self._variables(field)  # So that it is among the fields which a write forgets.
@@ -87,11 +97,11 @@ class Headers:
         return sets | {default: ~self.union(sets[t] for t in targets if t != default)}
 
     def is_exact(self, headers: HeaderSet) -> bool:
-        """Whether the set rests on no verdict of a list that was not worked out."""
+        """Whether the set rests on no verdict of a list that was too large for `outcomes`."""
         return not self._verdicts or self._exists(headers, self._verdicts) == headers
 
     def _first_matches(self, rules: Sequence[Rule[int]]) -> tuple[HeaderSet, dict[int, HeaderSet]]:
-        """By halves: subtracting rule after rule is quadratic, and does not end on real lists."""
+        """All matched headers, and each target's. It recurses on halves: rule by rule is quadratic."""
         if len(rules) == 1:
             only = self.of(*rules[0].match)
             return only, {rules[0].target: only}
@@ -109,9 +119,8 @@ class Headers:
     def forget(self, headers: HeaderSet, gone: Iterable[Field]) -> HeaderSet:
         """Let the fields `gone` take any value."""
         gone = set(gone)
-        return self._exists(
-            headers, gone | {v for v, read in self._verdicts.items() if read & gone}
-        )
+        verdicts = {verdict for verdict, read in self._verdicts.items() if read & gone}
+        return self._exists(headers, gone | verdicts)
 
     def project(self, headers: HeaderSet, kept: Collection[Field]) -> HeaderSet:
         """What the set says of the fields `kept`, and of verdicts that read no others."""
@@ -147,10 +156,10 @@ class Headers:
 
     def example(self, headers: HeaderSet, field: Field) -> int:
         cube = headers.pick_cube() or []
-        return sum(bool(cube[n]) << i for i, n in enumerate(reversed(self._numbers[field])))
+        return sum(1 << i for i, n in enumerate(reversed(self._numbers[field])) if cube[n])
 
     def _variables(self, field: Field) -> list[HeaderSet]:
-        """One for each bit, the highest first."""
+        """A field's BDD variables, the highest bit first."""
         if field not in self._bits:
             self._numbers[field] = self._manager.add_vars(field.bits)
             self._bits[field] = [self._manager.var(n) for n in self._numbers[field]]

@@ -16,21 +16,25 @@ from chainfold.synthesizer.ir.actions import Service
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.shared_rules import SharedRules
 from chainfold.synthesizer.model.chain import Pattern, Timeouts
-from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
-from chainfold.synthesizer.model.match import Rule
+from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, TUPLE, Field
+from chainfold.synthesizer.model.match import Rule, is_normal
 from chainfold.synthesizer.model.opaque import Ring
 
 SHARDS = 64  # A shard is the low bits of one field of the tuple.
+# A range this wide can hand out a port with the same low bits as the port that it replaces.
+_WIDE_RANGE = 64 * SHARDS
 
 
 class NatStep(NamedTuple):
+    """One hop of a `NatRule`: a translator, and the pattern that it applies."""
+
     table: FlowTable
     pattern: Pattern
 
 
 @dataclass(frozen=True)
 class NatRule:
-    """One way through successive rewriters, folded into a single flow entry.
+    """One way through successive translators, folded into a single flow entry.
 
     The entry's forward key belongs to the first hop's table and its reply key to the last hop's.
     The hops say where the flow came from, so the reply retraces them.
@@ -64,6 +68,11 @@ class NatRule:
     def host_share(self) -> int:
         return min(hop.table.settings.host_share for hop in self.hops)
 
+    def keeps_shard(self, field: Field) -> bool:
+        """Whether the low bits of `field` can be the same after translation as before."""
+        low, high = self.written.get(field, (0, _WIDE_RANGE))
+        return high - low >= _WIDE_RANGE
+
 
 def written_by(pattern: Pattern) -> dict[Field, tuple[int, int]]:
     single = {SRC: pattern.src, DST: pattern.dst, DPORT: pattern.dport}
@@ -77,7 +86,7 @@ class Edit:
 
     values: tuple[tuple[Field, int], ...] = ()
     ttl: int = 0  # How much to subtract.
-    gateways: tuple[tuple[int, ...], ...] = ()  # Those that fill in IP options, in order.
+    gateways: tuple[tuple[int, ...], ...] = ()  # The addresses of each that fills in IP options.
 
 
 @dataclass(frozen=True)
@@ -127,23 +136,21 @@ class Invoke:
 
     @property
     def ttl(self) -> int:
-        """As for a lookup."""
+        """The chain drops a TTL of this or less, so such a packet must not touch any state."""
         return self.edit.ttl
 
 
 @dataclass(frozen=True)
 class Lookup:
-    """Find the flow by one half of its entry. On a miss, try `create` in turn, or go to `miss`.
+    """Find the flow by one half of its entry. On a miss, go to `miss`.
 
-    One that creates never goes there. Its `miss` may instead be an `Apply` with the gateways that
-    are pending, so that a packet whose options they refuse makes no flow.
+    With `create`, a miss makes a flow by one of the rules in `hits` instead. Then `miss` may be an
+    `Apply` of the pending gateways, so that a packet whose options they refuse makes no flow.
     """
 
     table: FlowTable
-    reply: bool
-    was_reply: (
-        bool  # The packet has been a reply. Forward halves made by such packets serve only them.
-    )
+    reply: bool  # Whether it looks for the reply half.
+    was_reply: bool  # Forward halves made by packets that have been replies serve only those.
     ttl: int  # The chain drops a TTL of this or less, so such a packet must not touch the state.
     hits: tuple[tuple[NatRule, Next], ...]
     create: bool = False
@@ -157,7 +164,7 @@ class Unclassified:
 
 @dataclass(frozen=True, eq=False)
 class Decision:
-    """The first rule that matches decides. Equal decisions are one object: see `Decisions`."""
+    """The first rule that matches decides. `passes.prune` makes equal decisions one object."""
 
     rules: Sequence[Rule[Node]]
     default: Node
@@ -183,23 +190,21 @@ class Plan:
     shard_by: dict[FlowTable, Field | None]  # The field of the forward tuple. None is one shard.
     mtu: int | None  # The smallest at which anything is fragmented.
     warnings: tuple[str, ...]
-    reads_ip_valid: bool = False  # Whether anything reads SOUND.
+    reads_ip_valid: bool = False  # Whether any test reads IP_VALID.
     pinned: bool = False  # All that the rewriters do must be done on one core.
     rings: tuple[tuple[tuple[int, ...], Ring], ...] = ()  # Each with its inner and outer port.
     # Those of IHL and LENGTH that a filter reads. No switch may then assume their usual values.
     filtered_by: frozenset[Field] = frozenset()
-    link_mtus: tuple[
-        tuple[int, int], ...
-    ] = ()  # Each port whose MTU the chain gives, with that MTU.
+    link_mtus: tuple[tuple[int, int], ...] = ()  # Each port whose MTU the chain gives, with it.
 
     @property
     def ring_ports(self) -> frozenset[int]:
-        """They exist only in the rewriters."""
+        """The ports that face ring workers. The switch does not have them."""
         return frozenset(port for ports, _ in self.rings for port in ports)
 
 
 def has_class(leaf: Node | Next) -> TypeGuard[Lookup | Invoke]:
-    """Whether its state is in shards, so that a tag can name it."""
+    """Whether a leaf's state is in shards, so that a tag can name it."""
     return isinstance(leaf, Lookup) or (isinstance(leaf, Invoke) and leaf.service.op.value.sharded)
 
 
@@ -237,9 +242,37 @@ def reachable(segments: dict[int, Node], starts: Iterable[int]) -> list[Node | N
     for item in waiting:
         if item not in found:
             found[item] = None
-            waiting += (
-                bottom_up([segments[item.segment]])
-                if isinstance(item, Resume)
-                else continuations(item)
-            )
+            if isinstance(item, Resume):
+                waiting += bottom_up([segments[item.segment]])
+            waiting += continuations(item)
     return list(found)
+
+
+def check_plan(plan: Plan) -> None:
+    """Assert what the walk must ensure, and placement and the back ends rely on."""
+    nodes = bottom_up(plan.segments.values())
+    steps = [*nodes, *(onward for node in nodes for onward in continuations(node))]
+    steps += [step.next for step in steps if isinstance(step, Apply)]
+    used = {*plan.entries.values(), *(s.segment for s in steps if isinstance(s, Resume))}
+    assert used == set(plan.segments), "a segment is missing or unused"
+    assert not (plan.pinned and any(plan.shard_by.values())), "a pinned plan has shards"
+    for step in steps:
+        assert not isinstance(step, Unclassified), "only a switch leaves a frame unclassified"
+        if isinstance(step, Decision) and not isinstance(step.rules, SharedRules):
+            assert all(is_normal(r.match) for r in step.rules), "a decision has a malformed match"
+            read = {c.field for rule in step.rules for c in rule.match}
+            assert all(f.base != "annotation" for f in read), "a decision reads an annotation"
+            assert plan.reads_ip_valid or IP_VALID not in read, "IP_VALID is read but not computed"
+        elif isinstance(step, Emit):
+            assert step.port in range(len(plan.ports)), "a packet leaves by an unknown port"
+        elif isinstance(step, Invoke):
+            assert plan.pinned or not step.service.op.value.pins, "unsharded state is not pinned"
+        elif isinstance(step, Lookup):
+            assert step.hits, "a lookup can find nothing"
+            for rule, onward in step.hits:
+                keyed_in = rule.table if step.reply else rule.hops[0].table
+                assert keyed_in is step.table, "a lookup's key belongs to another table"
+                key = plan.shard_by[rule.table]
+                assert not (step.reply and key) or rule.keeps_shard(key), "a reply changes shard"
+                written = dict(onward.edit.values) if isinstance(onward, Emit) else {}
+                assert written.keys().isdisjoint(TUPLE), "a constant overwrites a translation"

@@ -12,14 +12,12 @@ from chainfold.synthesizer.model.match import Rule
 
 T = TypeVar("T")
 
-LONG = 20_000  # Rules.
+LONG = 20_000  # A list with more rules than this is shared.
 
 
 @dataclass(frozen=True, eq=False)
 class RuleList:
-    rules: tuple[
-        Rule[int], ...
-    ]  # A target is a position in a tuple of targets. The default's is 0.
+    rules: tuple[Rule[int], ...]  # A target is an index into a tuple. The default's is 0.
 
     @classmethod
     def of(cls, rules: Iterable[Rule[T]], default: T) -> tuple["RuleList", tuple[T, ...]]:
@@ -30,7 +28,7 @@ class RuleList:
 
 @dataclass(frozen=True)
 class SharedRules(Sequence[Rule[T]], Generic[T]):
-    """A listing's rules, with these targets."""
+    """The rules of a shared list, with one decision's own targets."""
 
     shared: RuleList
     targets: tuple[T, ...]

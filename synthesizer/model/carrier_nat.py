@@ -1,4 +1,4 @@
-"""A carrier NAT's settings, as a chain holds them. rewriters/carrier/layout.h reads the `words`."""
+"""A carrier NAT's settings, and how its pool is divided among shards (see docs/carrier-nat.md)."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ ERROR_TYPES = (3, 11, 12)  # The ICMP errors that it translates.
 
 
 class ShardMap(NamedTuple):
-    """Which shard has each subscriber, address and port, once `redealing` has had to rearrange them.
+    """Which shard has each subscriber, address and port, once `pool_changes` has rearranged them.
 
     A port's shard is `groups[its address's group] + len(groups) * lanes[its lane]`.
     """
@@ -28,19 +28,19 @@ class ShardMap(NamedTuple):
 
 
 class Division(NamedTuple):
-    """How the pool is shared out. docs/carrier-nat.md explains it."""
+    """How the pool's addresses and ports are shared out."""
 
-    groups: int  # Of the pool's addresses, which join them in turn.
-    lanes: int  # Of each address's dynamic ports. Shard n has lane n // groups of group n % groups.
-    low: int
+    groups: int  # How many groups the pool's addresses are dealt into, in turn.
+    lanes: int  # Per address. Shard n has lane n // groups of each address in group n % groups.
+    low: int  # The lowest public port.
     high: int
     block: int  # Ports in a block, or 0 to hand them out singly.
     range: int  # Ports in a deterministic range, or 0.
-    ranges: int  # On each address.
+    ranges: int  # Deterministic ranges on each address.
     skipped: int  # Subscribers' addresses before the first that has a range.
-    hosts: int  # Those that have one.
+    hosts: int  # Subscribers that have a range.
     cuts: tuple[int, ...]  # Where each lane starts, and the last one ends.
-    deal: ShardMap | None = None  # If there is one, it overrides the comments above.
+    deal: ShardMap | None = None  # If set, it overrides the order given for `groups` and `lanes`.
 
     @property
     def shards(self) -> int:
@@ -69,7 +69,7 @@ class CarrierTimeouts(NamedTuple):
 
 
 class Quotas(NamedTuple):
-    """For each subscriber."""
+    """The limits of each subscriber."""
 
     ports: int  # For TCP, and again for UDP.
     icmp: int
@@ -78,6 +78,8 @@ class Quotas(NamedTuple):
 
 
 class HoldDown(NamedTuple):
+    """The `rest` setting: how long a freed port stays unused, and how many may be waiting."""
+
     seconds: int = 120
     ports: int = 1 << 20  # On each core.
 
@@ -93,7 +95,7 @@ class StaticMapping(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class CarrierNat:
     name: str
-    state: str  # What its mappings are known by. That is its name, or the one that it first had.
+    state: str  # The name under which rewriters keep its mappings: the first that the NAT had.
     subscribers: Prefixes
     pool: Prefixes
     division: Division
@@ -120,17 +122,20 @@ class CarrierNat:
     @property
     def quotas(self) -> Quotas:
         """By default no subscriber can fill a lane, even with as many ports resting as in use."""
-        cut = self.division
-        ports = max(1, min(2048, cut.narrowest // 3))
-        if cut.range:
-            overflow = min(cut.range // 4, cut.narrowest // 3)
-            whole_blocks = max(1, overflow // cut.block) * cut.block if cut.block else 0
-            ports = min(65535, cut.range + whole_blocks)
+        division = self.division
+        ports = max(1, min(2048, division.narrowest // 3))
+        if division.range:
+            overflow = min(division.range // 4, division.narrowest // 3)
+            whole_blocks = (
+                max(1, overflow // division.block) * division.block if division.block else 0
+            )
+            ports = min(65535, division.range + whole_blocks)
         usual = Quotas(ports, min(1024, ports), min(65535, max(8192, 2 * ports)), 1024)
         return usual._replace(**dict(self.given_quotas))
 
     @cached_property
     def words(self) -> tuple[int, ...]:
+        """The settings as a rewriter's program holds them."""
         words = list(self.division[:-2])
         words += [self.by_address, self.answers_syn, self.mss, *self.timeouts, *self.quotas]
         words += [*self.rest, self.icmp_rate, *self.division.cuts]
@@ -157,7 +162,7 @@ def spans(prefixes: Prefixes) -> tuple[tuple[int, int], ...]:
 
 
 def place_of(prefixes: Prefixes, address: int) -> int | None:
-    """Counting through the prefixes in their order."""
+    """The index of an address among all those of `prefixes`, taken in order."""
     before = 0
     for first, last in spans(prefixes):
         if first <= address <= last:
@@ -175,41 +180,42 @@ def address_at(prefixes: Prefixes, place: int) -> int:
 
 
 class PoolLayout(NamedTuple):
-    """Who has what, as far as the settings alone say."""
+    """Which subscriber and shard own each address and port, as far as the settings alone say."""
 
     subscribers: Prefixes
     pool: Prefixes
     division: Division
 
     def range_of(self, subscriber: int) -> tuple[int, range] | None:
-        """The public address and the ports of its deterministic range (RFC 7422)."""
-        place, cut, count = (
-            place_of(self.subscribers, subscriber),
-            self.division,
-            size_of(self.pool),
-        )
-        if place is None or not 0 <= place - cut.skipped < cut.hosts:
+        """The public address and the ports of a subscriber's deterministic range (RFC 7422)."""
+        place = place_of(self.subscribers, subscriber)
+        division, count = self.division, size_of(self.pool)
+        if place is None or not 0 <= place - division.skipped < division.hosts:
             return None
-        first = cut.low + (place - cut.skipped) // count * cut.range
-        return address_at(self.pool, place % count), range(first, first + cut.range)
+        first = division.low + (place - division.skipped) // count * division.range
+        return address_at(self.pool, place % count), range(first, first + division.range)
 
     def subscriber_at(self, address: int, port: int) -> int | None:
         """Whose deterministic range has this port."""
-        place, cut, count = place_of(self.pool, address), self.division, size_of(self.pool)
-        if place is None or not 0 <= port - cut.low < cut.range * cut.ranges:
+        place, division, count = place_of(self.pool, address), self.division, size_of(self.pool)
+        if place is None or not 0 <= port - division.low < division.range * division.ranges:
             return None
-        host = (port - cut.low) // cut.range * count + (place - cut.skipped) % count
-        return address_at(self.subscribers, host + cut.skipped) if host < cut.hosts else None
+        host = (port - division.low) // division.range * count + (place - division.skipped) % count
+        return (
+            address_at(self.subscribers, host + division.skipped) if host < division.hosts else None
+        )
 
     @property
     def deal(self) -> ShardMap:
         """A NAT that has never been rearranged deals everything in order."""
-        cut = self.division
-        if cut.deal:
-            return cut.deal
+        division = self.division
+        if division.deal:
+            return division.deal
         before = accumulate((prefix.num_addresses for prefix in self.pool[:-1]), initial=0)
-        turns = tuple(count % cut.groups for count in before)
-        return ShardMap(turns, *(tuple(range(n)) for n in (cut.groups, cut.lanes, cut.shards)))
+        turns = tuple(count % division.groups for count in before)
+        return ShardMap(
+            turns, *(tuple(range(n)) for n in (division.groups, division.lanes, division.shards))
+        )
 
     def shard_of(self, subscriber: int) -> int:
         shards = self.deal.subscribers
@@ -226,10 +232,10 @@ class PoolLayout(NamedTuple):
         """The shard that may hand this port out."""
         if (subscriber := self.subscriber_at(address, port)) is not None:
             return self.shard_of(subscriber)
-        deal, cut = self.deal, self.division
-        lane = sum(port >= start for start in cut.cuts[1:-1])
+        deal, division = self.deal, self.division
+        lane = sum(port >= start for start in division.cuts[1:-1])
         for (first, last), turn in zip(spans(self.pool), deal.turns, strict=True):
             if first <= address <= last:
-                group = deal.groups[(turn + address - first) % cut.groups]
-                return group + cut.groups * deal.lanes[lane]
+                group = deal.groups[(turn + address - first) % division.groups]
+                return group + division.groups * deal.lanes[lane]
         return None

@@ -1,18 +1,19 @@
 """A chain as its files describe it: configured elements, their wires, and the ports.
 
-This is what every input format is read into. The interpreter runs it as it stands, and
-`lowering` turns it into primitives. In every behaviour, an output that is not wired drops.
+Every input format is read into this form. The interpreter runs it as it stands, and `passes.lower`
+turns it into primitives. In every behaviour, an output that is not wired drops.
 """
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.model.expressions import Expression
 from chainfold.synthesizer.model.opaque import Opaque
-from chainfold.synthesizer.model.operations import Operation
+from chainfold.synthesizer.model.operations import Operation, Related
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Send:
 class Forward:
     """Passes every packet to output 0, unchanged."""
 
-    paces: bool = False  # The original would also have delayed it.
+    paces: bool = False  # Click's element would also have delayed the packet.
 
 
 @dataclass(frozen=True)
@@ -135,14 +136,14 @@ class Pattern:
     forward_output: int
     reply_output: int
     order: Literal["same", "random", "sequential"] = "same"
-    by_source: bool = False  # Among its fellows, it is picked by the source address, not in turn.
+    by_source: bool = False  # Picked from its input's patterns by source address, not in turn.
 
     @property
     def allocates(self) -> bool:
         return self.sports is not None and self.sports[0] < self.sports[1]
 
 
-# What a rewriter's input does on a miss: drop, pass to an output, or take patterns in turn.
+# What a translator's input does on a miss: drop, pass to an output, or take patterns in turn.
 MissAction: TypeAlias = int | tuple[Pattern, ...] | None
 
 
@@ -158,13 +159,15 @@ class Timeouts(NamedTuple):
 
 @dataclass(frozen=True)
 class Translator:
+    """A stateful NAT element, such as Click's IPRewriter."""
+
     specs: tuple[MissAction, ...]  # One for each input.
     timeouts: Timeouts
     capacity: int | None
     sets_annotation: bool
     # For pings, a pattern's source ports are identifiers. For addresses, they number a pool from 1.
     maps: Literal["flows", "pings", "addresses"] = "flows"
-    protocols: tuple[int, ...] = (6, 17)  # Of flows.
+    protocols: tuple[int, ...] = (6, 17)  # Those whose flows it translates.
     # The percentage that one source address may hold of the ports towards a server, and of the table.
     host_share: int = 100
 
@@ -180,7 +183,7 @@ class Translator:
 
 @dataclass(frozen=True, eq=False)
 class FlowTable:
-    """One rewriter's state."""
+    """One translator's state."""
 
     name: str
     settings: Translator = field(repr=False)
@@ -216,7 +219,7 @@ class Assertion(NamedTuple):
     exits: tuple[str, ...]
     entering: Expression | None
     leaving: Expression | None
-    replies: bool  # Whether it holds for replies to a rewriter's flows too.
+    replies: bool  # Whether it holds for replies to a translator's flows too.
 
 
 @dataclass(frozen=True)
@@ -245,6 +248,46 @@ class Chain:
     @property
     def ring_ports(self) -> tuple[str, ...]:
         return tuple(port for function in self.opaque if function.ring for port in function.ports)
+
+
+def check_chain(chain: Chain) -> None:
+    """Assert what every front end must ensure, and the passes and the interpreter rely on."""
+    for name, element in chain.elements.items():
+        does = element.behaviour
+        for to in element.outputs:
+            assert to.element in chain.elements, f"{name} is wired to an unknown element"
+            if isinstance(target := chain.elements[to.element].behaviour, Translator):
+                assert to.number < len(target.specs), f"{name} is wired to an unknown input"
+        if isinstance(does, Send):
+            device = device_name(name, does.device)
+            assert device in chain.links or device in chain.ports, (
+                f"{name} sends to no link or port"
+            )
+        elif isinstance(does, Routes):
+            assert not any(r.address & ~r.mask for r in does.routes), f"{name} has host bits set"
+        elif isinstance(does, Related):
+            named = chain.elements.get(does.rewriter)
+            assert named and isinstance(named.behaviour, Translator), f"{name} has no translator"
+    for device, peer in chain.links.items():
+        assert chain.links.get(peer) == device, f"the link from {device} goes one way only"
+        assert device not in chain.ports, f"{device} is both linked and a port"
+    assert {*chain.entries, *chain.exits} <= set(chain.ports), "an entry or exit is not a port"
+    for port in chain.entries:
+        assert chain.receivers.get(port) in chain.elements, f"no element reads {port}"
+
+
+def find_renames(old: Mapping[str, object], new: Mapping[str, object]) -> dict[str, str]:
+    """The new name of each function or port that was renamed, given each name's signature.
+
+    A name that has gone became one that has come if no other such name has their signature.
+    """
+    gone = {name: signature for name, signature in old.items() if name not in new}
+    found = {}
+    for name, signature in gone.items():
+        alike = [other for other in new if other not in old and new[other] == signature]
+        if len(alike) == list(gone.values()).count(signature) == 1:
+            found[name] = alike[0]
+    return found
 
 
 def device_name(element: str, device: str) -> str:

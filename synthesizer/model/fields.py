@@ -13,7 +13,7 @@ IPV4 = 0x0800
 ETHERNET_BYTES = 14
 TCP, UDP, ICMP = 6, 17, 1
 
-# Values of DEPTH. From FIRST up, it is FIRST plus the number of transport bytes present.
+# Values of DEPTH. An unfragmented packet or a first fragment has FIRST plus its transport bytes.
 NOT_IP, LATER_FRAGMENT, FIRST = 0, 1, 2
 
 
@@ -63,7 +63,9 @@ NEXT_HOP = Field("next_hop", 21, 32, "annotation")
 LINK_DST = Field("link_dst", 22, 48, "annotation")  # What the function's device took for ETH_DST.
 # ETH_DST as it entered the chain, until EtherEncap addresses the frame to the next function.
 OUTER_DST = Field("outer_dst", 23, 48, "annotation")
-VLAN_NOTED = Field("vlan_noted", 25, 1, "annotation")  # The rewriter holds a tag that it removed.
+VLAN_NOTED = Field(
+    "vlan_noted", 25, 1, "annotation"
+)  # The rewriter holds a VLAN tag that it removed.
 
 NAMED = (
     IN_PORT, DEPTH, LENGTH, ETH_TYPE, ETH_DST, ETH_SRC, VERSION, IHL, DSCP, ECN, TOTAL_LENGTH,
@@ -85,15 +87,12 @@ def fields_at(base: Literal["frame", "transport"], offset: int, size: int) -> tu
     """The fields that hold these bytes, in wire order."""
     found: dict[Field, None] = {}
     for byte in range(offset, offset + size):
-        named = [
-            f
-            for f in NAMED
-            if f.base == base and f.start < 8 * byte + 8 and f.start + f.bits > 8 * byte
-        ]
+        named = [f for f in NAMED if f.base == base and -8 < 8 * byte - f.start < f.bits]
         found |= dict.fromkeys(named or [_raw(base, byte)])
     return tuple(found)
 
 
 @cache
 def _raw(base: Literal["frame", "transport"], byte: int) -> Field:
-    return Field(f"{base}[{byte}]", 100 + 2 * byte + (base == "frame"), 8, base, 8 * byte, raw=True)
+    rank = (101 if base == "frame" else 100) + 2 * byte
+    return Field(f"{base}[{byte}]", rank, 8, base, 8 * byte, raw=True)

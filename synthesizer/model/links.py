@@ -12,7 +12,7 @@ def enforces_mtu(element: Element) -> bool:
 def link_mtus(chain: Chain) -> dict[str, int]:
     """The MTU of each port that has a fragmenter to itself.
 
-    A link has one MTU for both directions, so no sound packet that comes in by the port is longer.
+    A link has one MTU for both directions, so no valid packet that comes in by the port is longer.
     """
     mtus: dict[str, int] = {}
     for element in filter(enforces_mtu, chain.elements.values()):
@@ -41,7 +41,7 @@ def _reads_length(condition: Expression) -> bool:
 
 
 def _exits_after(chain: Chain, fragmenter: Element) -> set[str]:
-    """The ports that its packets can reach without meeting another fragmenter."""
+    """The ports that a fragmenter's packets can reach without meeting another fragmenter."""
     exits, seen = set(), set()
     waiting = [onward.element for onward in fragmenter.outputs[:1]]
     while waiting:

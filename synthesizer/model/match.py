@@ -1,6 +1,7 @@
 """Conditions on one field, matches as conjunctions of them, and rules."""
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from chainfold.common.errors import Place
@@ -66,6 +67,12 @@ def condition(field: Field, mask: int, value: int, low: int, high: int) -> Condi
     if span & (span + 1) or low & span:
         return Condition(field, 0, 0, low, high)
     return Condition(field, field.full ^ span, low, 0, field.full)
+
+
+def is_normal(match: Match) -> bool:
+    """Whether it has one condition for each field, in order, and each value lies within its mask."""
+    ordered = all(one.field.rank < other.field.rank for one, other in pairwise(match))
+    return ordered and not any(c.value & ~c.mask for c in match)
 
 
 def masked(field: Field, value: int, mask: int) -> Condition:

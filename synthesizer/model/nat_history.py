@@ -1,13 +1,14 @@
 """What a running chain hands on to its next version, so that its carrier NATs keep their mappings.
 
-A rack stores each version's heritage, and compiles the next version with it. A chain that is compiled
-by itself has none, and is just as its files describe it.
+A rack stores each version's history (under the key `heritage`), and compiles the next version with it.
+A chain that is compiled by itself has none, and is just as its files describe it.
 """
 
-import json
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
+
+import msgspec
 
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain
@@ -17,19 +18,13 @@ from chainfold.synthesizer.model.pool_changes import PoolHistory, initial_histor
 NatHistory: TypeAlias = tuple[PoolHistory, ...]
 
 
-def encode_history(heritage: NatHistory) -> str:
-    """Empty for a chain with no carrier NAT."""
-    values = {"nats": [legacy._asdict() for legacy in heritage]}
-    return json.dumps(values, separators=(",", ":")) if heritage else ""
+def encode_history(history: NatHistory) -> str:
+    """As JSON, or empty for a chain with no carrier NAT. Racks compare and hash this text."""
+    return msgspec.json.encode({"nats": history}).decode() if history else ""
 
 
 def decode_history(text: str) -> NatHistory:
-    nats = json.loads(text)["nats"] if text else ()
-    return tuple(PoolHistory(**{key: _frozen(value) for key, value in nat.items()}) for nat in nats)
-
-
-def _frozen(value: Any) -> Any:
-    return tuple(map(_frozen, value)) if isinstance(value, list) else value
+    return msgspec.json.decode(text, type=dict[str, NatHistory])["nats"] if text else ()
 
 
 def carrier_nats(chain: Chain) -> list[CarrierNat]:
@@ -52,38 +47,38 @@ def with_carrier_nats(chain: Chain, others: Mapping[CarrierNat, CarrierNat]) -> 
 
 
 def apply_history(chain: Chain, earlier: NatHistory) -> tuple[Chain, NatHistory]:
-    """The chain as it must be compiled to follow `earlier`, and what it hands on in turn.
+    """The chain as it must be compiled to follow `earlier`, and its own history.
 
-    Given what it hands on, the same chain comes to the same again.
+    Applying that history to the same chain gives the same result again.
     """
     nats = carrier_nats(chain)
-    forebears = predecessors(nats, earlier)
-    states = {legacy.state for legacy in forebears.values()}
-    heirs: dict[CarrierNat, CarrierNat] = {}
-    legacies = []
+    earlier_of = predecessors(nats, earlier)
+    states = {history.state for history in earlier_of.values()}
+    divided: dict[CarrierNat, CarrierNat] = {}
+    histories = []
     for nat in nats:
-        if forebear := forebears.get(nat):
-            heirs[nat], legacy = redivide(replace(nat, state=forebear.state), forebear)
+        if before := earlier_of.get(nat):
+            divided[nat], history = redivide(replace(nat, state=before.state), before)
         else:
             state = nat.name
-            while state in states:  # A renamed NAT still goes by it.
+            while state in states:  # A renamed NAT still keeps its mappings under that name.
                 state += "+"
-            heirs[nat] = replace(nat, state=state)
-            legacy = initial_history(heirs[nat])
-        legacies.append(legacy)
-    return with_carrier_nats(chain, heirs), tuple(legacies)
+            divided[nat] = replace(nat, state=state)
+            history = initial_history(divided[nat])
+        histories.append(history)
+    return with_carrier_nats(chain, divided), tuple(histories)
 
 
 def predecessors(nats: list[CarrierNat], earlier: NatHistory) -> dict[CarrierNat, PoolHistory]:
-    """Mappings follow their public addresses, whatever the NAT is called. The name settles the rest."""
+    """The earlier NAT that each one continues: the one with its public addresses, or else its name."""
     pairs = []
     for nat in nats:
-        for legacy in earlier:
-            overlap, same_name = legacy.overlap(nat.pool), legacy.name == nat.name
+        for history in earlier:
+            overlap, same_name = history.overlap(nat.pool), history.name == nat.name
             if overlap or same_name:
-                pairs.append(((bool(overlap), same_name, overlap), nat, legacy))
+                pairs.append(((bool(overlap), same_name, overlap), nat, history))
     found: dict[CarrierNat, PoolHistory] = {}
-    for _, nat, legacy in sorted(pairs, key=lambda pair: pair[0], reverse=True):
-        if nat not in found and legacy not in found.values():
-            found[nat] = legacy
+    for _, nat, history in sorted(pairs, key=lambda pair: pair[0], reverse=True):
+        if nat not in found and history not in found.values():
+            found[nat] = history
     return found

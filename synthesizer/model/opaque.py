@@ -1,6 +1,6 @@
 """Functions whose insides are unknown. Each cuts its chain, which gains two ports that face it.
 
-What goes out of those ports is the function's, and nothing is assumed of what comes in by them.
+Packets that leave by those ports go to the function. Nothing is assumed of those that come back.
 """
 
 from pathlib import Path
@@ -12,7 +12,7 @@ INNER, OUTER = "inner", "outer"  # The devices that face its inside and its outs
 
 
 class Ring(NamedTuple):
-    """The terms of a worker on the rewriters' shared rings. The fields are named as in YAML."""
+    """The settings of a worker on the rewriters' shared rings. The fields are named as in YAML."""
 
     worker: str
     fails_open: bool = False
@@ -23,7 +23,7 @@ class Ring(NamedTuple):
 
 
 class StandIn(NamedTuple):
-    """What the lab runs for a function. Nothing else reads the file."""
+    """What the lab runs in place of an opaque function. Only the lab reads the file."""
 
     file: Path  # For Click on switch ports, and for the matcher on a ring.
     place: Place
@@ -41,7 +41,8 @@ class Opaque(NamedTuple):
         return f"{self.name}.{INNER}", f"{self.name}.{OUTER}"
 
     def across(self, port: str) -> str:
-        return self.ports[port == self.ports[0]]
+        inner, outer = self.ports
+        return outer if port == inner else inner
 
     @property
     def attachment(self) -> str:
@@ -49,7 +50,7 @@ class Opaque(NamedTuple):
 
 
 def attached(ring: Ring | None) -> str:
-    """In a phrase, which leaves out the numbers that have their defaults."""
+    """How a function is attached, in a phrase that leaves out default settings."""
     if not ring:
         return "on switch ports"
     terms = list(zip(Ring._fields, ring, Ring(ring.worker), strict=True))[2:]

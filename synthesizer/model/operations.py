@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 
 PAINT, FIX_SOURCE = 16, 19  # Bytes of the annotation area.
-ERROR_TYPES = (3, 4, 5, 11, 12)  # Of ICMP.
+ERROR_TYPES = (3, 4, 5, 11, 12)  # The ICMP types that are errors.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RoundRobin:
 
 @dataclass(frozen=True)
 class CheckIP:
-    """Marks and trims a sound IP packet, and notes its destination. Others go to output 1."""
+    """Marks and trims a valid IP packet, and notes its destination. Others go to output 1."""
 
     offset: int
     checksum: bool
@@ -153,7 +153,7 @@ class Owned(NamedTuple):
 
 @dataclass(frozen=True)
 class AnswerARP:
-    entries: tuple[Owned, ...]  # The first that fits answers.
+    entries: tuple[Owned, ...]  # The first that covers the address asked for answers.
 
 
 @dataclass(frozen=True)
@@ -165,8 +165,8 @@ class ResolveARP:
     broadcast: int
     timeout: int  # In seconds; 0 is never.
     poll: int
-    # As a router's, not Click's: cores share it, and it also hears requests, but learns only
-    # addresses that it has asked for.
+    # Set for a YAML router's ARP table. Unlike Click's, cores share it, and it learns from requests
+    # too, but only addresses that it has asked for.
     shared: bool = False
 
 
@@ -193,18 +193,18 @@ class AnswerPCP:
 
 @dataclass(frozen=True)
 class Related:
-    """Translates packets that belong to a rewriter's flows but show no ports: ICMP errors and later
+    """Translates packets that belong to a translator's flows but show no ports: ICMP errors and later
     fragments, and with `pings` those too.
 
     Output 0 has what it translates, output 1 the errors and fragments of no flow, and output 2 all
-    other packets. Input 1 takes what the rewriter passed untranslated, and sends it to output 1,
+    other packets. Input 1 takes what the translator passed untranslated, and sends it to output 1,
     where the rest of its datagram then follows.
     """
 
-    rewriter: str  # The element's full name.
-    output: int  # Of the rewriter: the one that this side's packets leave it by.
-    address: int  # The function's own.
-    from_outside: bool  # Fragments from there cannot take the room of those from inside.
+    rewriter: str  # The translator's full name.
+    output: int  # The translator's output for packets from this side.
+    address: int  # The function's own address.
+    from_outside: bool  # Held fragments from outside cannot displace those from inside.
     pings: bool
 
 

@@ -6,16 +6,15 @@ running NAT keeps these rules:
 
 - An address or a port stays with its shards, even if it leaves the pool and comes back.
 - New ones are dealt out evenly.
-- Shards that are left with nothing to hand out are merged into others. Their subscribers have no
+- Shards that are left with nothing to hand out are merged into others. Trichest subscribers have no
   mappings left, so no state moves.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from ipaddress import IPv4Network
 from itertools import pairwise
-from typing import NamedTuple
 
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, ShardMap
 
@@ -26,8 +25,12 @@ _STARVED = 1 / 4  # A row of shards with under this share of the average ports i
 _Lane = tuple[int, int, int]  # Its first port, the port after its last, and its row of shards.
 
 
-class PoolHistory(NamedTuple):
-    """What a NAT's next version must know of it. Shard n is in group n % G and row n // G."""
+@dataclass(frozen=True)
+class PoolHistory:
+    """How a NAT's pool has been divided so far. Racks store it, under these field names.
+
+    With G groups of addresses, shard n is in group n % G and row n // G.
+    """
 
     name: str
     state: str
@@ -37,15 +40,13 @@ class PoolHistory(NamedTuple):
     block: int
     deterministic: bool
     given_shards: int
-    turns: tuple[
-        tuple[str, int], ...
-    ]  # Each prefix that it has had, and its first address's group.
+    turns: tuple[tuple[str, int], ...]  # Each prefix ever used, and its first address's group.
     lanes: tuple[_Lane, ...]  # Of all the ports that it has had, in order.
     groups: tuple[int, ...]  # The group that serves each of the G groups.
-    rows: tuple[int, ...]  # Likewise.
+    rows: tuple[int, ...]  # The row that serves each row.
 
     def overlap(self, pool: Prefixes) -> int:
-        """How many of those addresses it has."""
+        """How many addresses of `pool` were in the earlier pool."""
         return sum(
             min(own.num_addresses, other.num_addresses)
             for own in map(IPv4Network, self.pool)
@@ -55,19 +56,19 @@ class PoolHistory(NamedTuple):
 
 
 def initial_history(nat: CarrierNat) -> PoolHistory:
-    """For a NAT as its file describes it."""
-    cut, deal, pool = nat.division, nat.layout.deal, tuple(map(str, nat.pool))
+    """The history of a NAT that is divided just as its file describes it."""
+    division, deal, pool = nat.division, nat.layout.deal, tuple(map(str, nat.pool))
     return PoolHistory(
         nat.name,
         nat.state,
         pool,
-        cut.low,
-        cut.high,
-        cut.block,
-        bool(cut.range),
+        division.low,
+        division.high,
+        division.block,
+        bool(division.range),
         nat.given_shards,
         tuple(zip(pool, deal.turns, strict=True)),
-        tuple((start, end, row) for row, (start, end) in enumerate(pairwise(cut.cuts))),
+        tuple((start, end, row) for row, (start, end) in enumerate(pairwise(division.cuts))),
         deal.groups,
         deal.lanes,
     )
@@ -75,14 +76,14 @@ def initial_history(nat: CarrierNat) -> PoolHistory:
 
 def why_divided_afresh(nat: CarrierNat, earlier: PoolHistory) -> str | None:
     """Why the earlier division cannot be carried on, in words that follow "since"."""
-    cut = nat.division
-    if cut.range or earlier.deterministic:
+    division = nat.division
+    if division.range or earlier.deterministic:
         return "its deterministic ranges change"
     if not earlier.overlap(nat.pool):
         return "its pool keeps no address"
-    if cut.high < earlier.low or cut.low > earlier.high:
+    if division.high < earlier.low or division.low > earlier.high:
         return "it keeps none of its ports"
-    if cut.block != earlier.block:
+    if division.block != earlier.block:
         return "its `block` changes"
     in_use = len(set(earlier.groups)) * len(set(earlier.rows))
     if nat.given_shards not in (0, earlier.given_shards, in_use):
@@ -91,7 +92,7 @@ def why_divided_afresh(nat: CarrierNat, earlier: PoolHistory) -> str | None:
 
 
 def redivide(nat: CarrierNat, earlier: PoolHistory) -> tuple[CarrierNat, PoolHistory]:
-    """`nat` is as its file describes it. Dealing it again from the result changes nothing."""
+    """Divide `nat` so that it keeps the mappings of `earlier`. Doing so twice changes nothing."""
     fresh = initial_history(nat)
     if why_divided_afresh(nat, earlier):
         return nat, fresh
@@ -112,11 +113,11 @@ def redivide(nat: CarrierNat, earlier: PoolHistory) -> tuple[CarrierNat, PoolHis
     if not (len(lanes) == len(rows) and dealt.layout.deal == deal):
         dealt = replace(dealt, division=division._replace(deal=deal))
     remembered = _remembered(turns, earlier)
-    return dealt, fresh._replace(turns=remembered, lanes=all_lanes, groups=groups, rows=rows)
+    return dealt, replace(fresh, turns=remembered, lanes=all_lanes, groups=groups, rows=rows)
 
 
 def _deal_addresses(pool: Prefixes, earlier: PoolHistory) -> dict[IPv4Network, int]:
-    """Each prefix with its turn, in the pool's order. One is split if its parts have no common turn."""
+    """Each prefix with its first address's group. It is split if no one group fits its old parts."""
     count = len(earlier.groups)
     known = [(IPv4Network(prefix), turn) for prefix, turn in earlier.turns]
     parts = dict(part for prefix in pool for part in _parts(prefix, known, count))
@@ -132,7 +133,7 @@ def _deal_addresses(pool: Prefixes, earlier: PoolHistory) -> dict[IPv4Network, i
 def _parts(
     prefix: IPv4Network, known: list[tuple[IPv4Network, int]], count: int
 ) -> Iterator[tuple[IPv4Network, int | None]]:
-    """The turn is None for a part that is all new."""
+    """The parts of `prefix`, each with its first address's group, or None if the part is all new."""
     near = [(other, turn) for other, turn in known if other.overlaps(prefix)]
     turns = {(turn + int(prefix[0]) - int(other[0])) % count for other, turn in near}
     if len(turns) <= 1:
@@ -159,7 +160,7 @@ def _addresses_by_group(turns: Mapping[IPv4Network, int], groups: tuple[int, ...
     for prefix, turn in turns.items():
         rounds, rest = divmod(prefix.num_addresses, len(groups))
         for offset in range(len(groups)):
-            found[groups[(turn + offset) % len(groups)]] += rounds + (offset < rest)
+            found[groups[(turn + offset) % len(groups)]] += rounds + 1 if offset < rest else rounds
     return found
 
 
@@ -167,14 +168,14 @@ def _deal_ports(wanted: PoolHistory, earlier: PoolHistory) -> tuple[_Lane, ...]:
     """The earlier lanes, and new ones for any ports below and above them."""
     lanes = earlier.lanes
     ports = _ports_by_row(_in_use(lanes, wanted), earlier.rows, wanted.block)
-    poorest_first = sorted(set(earlier.rows), key=lambda row: ports[row])
-    below = _spread(wanted.low, lanes[0][0], poorest_first, wanted.block)
-    above = _spread(lanes[-1][1], wanted.high + 1, poorest_first, wanted.block)
+    smallest_first = sorted(set(earlier.rows), key=lambda row: ports[row])
+    below = _spread(wanted.low, lanes[0][0], smallest_first, wanted.block)
+    above = _spread(lanes[-1][1], wanted.high + 1, smallest_first, wanted.block)
     return (*below, *lanes, *above)
 
 
 def _spread(start: int, end: int, rows: list[int], block: int) -> list[_Lane]:
-    """Cuts at round numbers, for which a switch needs few masks."""
+    """Divide new ports among `rows`, at round numbers, for which a switch needs few masks."""
     if start >= end:
         return []
     count = max(1, min(len(rows), (end - start) // max(_LEAST_LANE, 4 * block)))
@@ -187,7 +188,7 @@ def _spread(start: int, end: int, rows: list[int], block: int) -> list[_Lane]:
 
 
 def _in_use(lanes: tuple[_Lane, ...], wanted: PoolHistory) -> list[_Lane]:
-    """Those within `ports`. Blocks are counted from a lane's start, so that moves by whole blocks."""
+    """The lanes cut to the wanted ports. Blocks count from a lane's start, which moves by whole ones."""
     found = []
     for start, end, row in lanes:
         if start < wanted.low:
@@ -198,22 +199,22 @@ def _in_use(lanes: tuple[_Lane, ...], wanted: PoolHistory) -> list[_Lane]:
 
 
 def _ports_by_row(lanes: Iterable[_Lane], rows: tuple[int, ...], block: int) -> Counter[int]:
-    """What is left of a lane after its last whole block does not count."""
+    """How many ports each row has. What follows a lane's last whole block does not count."""
     found: Counter[int] = Counter()
     for start, end, row in lanes:
         found[rows[row]] += end - start - (end - start) % max(1, block)
     return found
 
 
-def _merged(heirs: tuple[int, ...], amounts: Counter[int], least_share: float) -> tuple[int, ...]:
+def _merged(serving: tuple[int, ...], amounts: Counter[int], least_share: float) -> tuple[int, ...]:
     """Merges each group or row that has nothing, or under that share of the average, into the richest."""
-    served, amounts = Counter(heirs), amounts.copy()
+    served, amounts = Counter(serving), amounts.copy()
     while True:
         poorest = min(served, key=lambda n: amounts[n])
         if amounts[poorest] and amounts[poorest] >= least_share * amounts.total() / len(served):
-            return heirs
+            return serving
         load = served.pop(poorest)
-        heir = max(served, key=lambda n: amounts[n] / served[n])
-        served[heir] += load
-        amounts[heir] += amounts.pop(poorest, 0)
-        heirs = tuple(heir if n == poorest else n for n in heirs)
+        richest = max(served, key=lambda n: amounts[n] / served[n])
+        served[richest] += load
+        amounts[richest] += amounts.pop(poorest, 0)
+        serving = tuple(richest if n == poorest else n for n in serving)

@@ -1,7 +1,7 @@
 """Specialises a plan's decisions to one kind of frame.
 
-Most conditions exist for odd frames: fragments, truncated headers, oversize packets. For a kind of
-frame that is known not to be odd they are decided here, and the rest merges into fewer stages.
+Most conditions exist for exceptional frames: fragments, truncated headers, oversize packets. For a kind of
+frame that excludes those, they are decided here, and the rest merges into fewer stages.
 """
 
 from collections.abc import Sequence
@@ -45,14 +45,10 @@ def longest_frame(plan: Plan) -> int:
 
 
 def ordinary(plan: Plan) -> Match:
-    """IPv4 with no options, short enough for every link, and sound if anything asks."""
-    return (
-        IS_IPV4,
-        equal(fields.VERSION, 4),
-        equal(fields.IHL, 5),
-        between(LENGTH, 34, longest_frame(plan)),
-        *[equal(fields.IP_VALID, 1)] * plan.reads_ip_valid,
-    )
+    """IPv4 with no options, short enough for every link, and valid if anything checks."""
+    length = between(LENGTH, 34, longest_frame(plan))
+    match = IS_IPV4, equal(fields.VERSION, 4), equal(fields.IHL, 5), length
+    return (*match, equal(fields.IP_VALID, 1)) if plan.reads_ip_valid else match
 
 
 def filtered_by(chain: Chain, graph: Graph, plan: Plan) -> frozenset[Field]:
@@ -83,7 +79,7 @@ def assumed_conditions(plan: Plan) -> Match:
 
 
 def fast_path_frames(plan: Plan) -> FrameKind:
-    """What the rewriter's parser calls plain: see rewriters/packet.h."""
+    """The plain frames, which the rewriter's parser admits to its fast path."""
     unicast = masked(fields.ETH_DST, 0, fields.GROUP_BIT)
     return FrameKind((*ordinary(plan), unicast, equal(fields.FRAGMENT, 0)), WHOLE_HEADERS)
 
@@ -91,9 +87,7 @@ def fast_path_frames(plan: Plan) -> FrameKind:
 def reads_options(plan: Plan) -> bool:
     """Whether anything fills in IP options, so that a packet which has some is treated apart."""
     found = reachable(plan.segments, plan.entries.values())
-    return any(
-        isinstance(node, Emit | Apply | Split | Invoke) and node.edit.gateways for node in found
-    )
+    return any(isinstance(n, Emit | Apply | Split | Invoke) and n.edit.gateways for n in found)
 
 
 def fragment_test(condition: Condition, protocol: int | None) -> tuple[str, int] | None:
@@ -113,14 +107,17 @@ def fragment_test(condition: Condition, protocol: int | None) -> tuple[str, int]
 def specialise(
     decisions: Decisions, roots: Sequence[Node], kind: FrameKind, growth: int = 1, free: int = 0
 ) -> list[Node]:
-    """Nodes that treat frames of this `kind` as `roots` do. Leaves stay as they are."""
+    """Nodes that bring each frame of this `kind` to the same leaf as `roots` do.
+
+    It assumes that they get no other frames. `growth` and `free` are as for `Decisions.merge`.
+    """
     headers = decisions.headers
     frames = kind.headers(headers)
     involved = {c.field for match in (kind.always, *kind.either) for c in match}
     known: dict[Match, set[Condition] | None] = {}
 
     def implied(conditions: Match) -> set[Condition] | None:
-        """Those of `conditions` that go without saying, or None if no such frame meets them."""
+        """Those of `conditions` that `kind` implies, or None if no such frame meets them."""
         if not (frames & headers.of(*conditions)).satisfiable():
             return None
         kept = list(conditions)

@@ -1,26 +1,28 @@
-"""What the chain may make of a probe, by the interpreter, and the file that holds it all."""
+"""What the chain may make of a probe, by the interpreter, and the format of probes.json."""
 
 import json
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.model.chain import Chain, Translator
-from chainfold.synthesizer.model.operations import CarrierTranslate, ResolveARP, RoundRobin
+from chainfold.synthesizer.model.nat_history import carrier_nats
+from chainfold.synthesizer.model.operations import ResolveARP, RoundRobin
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted
 
 FILE, FORMAT = "probes.json", 1
 MOST_OUTCOMES = 256
 Packets = Sequence[tuple[str, bytes]]  # Each with its port.
+_PORT = itemgetter(0)
+_LONGEST_MEMORY = 1 << 27  # Seconds.
 
 
 class Expected(NamedTuple):
     port: str
     frame: bytes
-    free: tuple[
-        int, ...
-    ]  # Where two bytes start that a rewriter chooses, or that depend on its choice.
+    free: tuple[int, ...]  # Offsets of the byte pairs that depend on a rewriter's choice.
 
     def fits(self, port: str, frame: bytes) -> bool:
         seen = bytearray(frame)
@@ -36,11 +38,7 @@ class Case(NamedTuple):
 
     def accepts(self, outputs: Packets) -> bool:
         def is_met(outcome: Sequence[Expected]) -> bool:
-            pairs = zip(
-                sorted(outcome, key=lambda e: e.port),
-                sorted(outputs, key=lambda o: o[0]),
-                strict=False,
-            )
+            pairs = zip(sorted(outcome, key=_PORT), sorted(outputs, key=_PORT), strict=False)
             return len(outcome) == len(outputs) and all(one.fits(*output) for one, output in pairs)
 
         return self.outcomes is None or any(map(is_met, self.outcomes))
@@ -48,23 +46,21 @@ class Case(NamedTuple):
 
 class Probes(NamedTuple):
     cases: Sequence[Case]
-    lines: Sequence[int]  # Of the entries that they should hit between them.
+    lines: Sequence[int]  # The lines of the switch entries that the cases should hit between them.
     apart: int  # Seconds in which the chain forgets a case.
 
 
 def memory_of(chain: Chain) -> int:
+    """The seconds after which the chain has forgotten a flow or a neighbour."""
     every = [element.behaviour for element in chain.elements.values()]
     times = [max(b.timeouts) for b in every if isinstance(b, Translator)]
-    times += [
-        max(b.nat.timeouts) + b.nat.rest.seconds for b in every if isinstance(b, CarrierTranslate)
-    ]
-    return 2 + min(
-        1 << 27, max([0, *times, *(b.timeout for b in every if isinstance(b, ResolveARP))])
-    )
+    times += [max(nat.timeouts) + nat.rest.seconds for nat in carrier_nats(chain)]
+    times += [b.timeout for b in every if isinstance(b, ResolveARP)]
+    return 2 + min(_LONGEST_MEMORY, max(times, default=0))
 
 
 def outcomes(chain: Chain, packets: Packets) -> list[tuple[Expected, ...]] | None:
-    """One for each pattern that a new flow may get, and each turn of a round robin. None is any."""
+    """An outcome for each pattern of a new flow and each turn of a round robin. None is any."""
     try:
         return _outcomes(chain, packets)
     except NotInterpreted:
@@ -72,24 +68,18 @@ def outcomes(chain: Chain, packets: Packets) -> list[tuple[Expected, ...]] | Non
 
 
 def _outcomes(chain: Chain, packets: Packets) -> list[tuple[Expected, ...]]:
-    turns = [
-        e.behaviour.count for e in chain.elements.values() if isinstance(e.behaviour, RoundRobin)
-    ]
+    every = (element.behaviour for element in chain.elements.values())
+    turns = [does.count for does in every if isinstance(does, RoundRobin)]
     found: dict[tuple[Expected, ...], None] = {}
     waiting: list[tuple[int, ...]] = [()]
     for path in waiting:
         for turn in range(max(turns, default=1)):
-            (outputs, sizes), (others, _) = (
-                _run(chain, packets, path, turn, other) for other in (False, True)
-            )
+            outputs, sizes = _run(chain, packets, path, turn, other=False)
+            others, _ = _run(chain, packets, path, turn, other=True)
             if [(port, len(frame)) for port, frame in others] != [(p, len(f)) for p, f in outputs]:
-                found[
-                    tuple(Expected(*output, _free(output[1], output[1])) for output in others)
-                ] = None
+                found[_expected(others, others)] = None
                 others = outputs
-            found[
-                tuple(Expected(*a, _free(a[1], b[1])) for a, b in zip(outputs, others, strict=True))
-            ] = None
+            found[_expected(outputs, others)] = None
         for n in range(len(path), len(sizes)) if len(waiting) < MOST_OUTCOMES else ():
             waiting += [(*path, *[0] * (n - len(path)), k) for k in range(1, sizes[n])]
     return list(found)
@@ -106,9 +96,9 @@ def _run(
             sizes.append(len(options))
             return options[path[len(sizes) - 1] if len(sizes) <= len(path) else 0]
         usual = own if own in options else options[0]
-        return (
-            usual if not (other and last) else options[-1] if usual != options[-1] else options[0]
-        )
+        if not (other and last):
+            return usual
+        return options[-1] if usual != options[-1] else options[0]
 
     interpreter, outputs = Interpreter(chain, choose), []
     interpreter.memory.counts.update(dict.fromkeys(chain.elements, turn) if turn else {"": other})
@@ -116,6 +106,10 @@ def _run(
         last = n == len(packets)
         outputs = interpreter.send(port, frame) if port in chain.entries else []
     return outputs, sizes
+
+
+def _expected(outputs: Packets, others: Packets) -> tuple[Expected, ...]:
+    return tuple(Expected(*a, _free(a[1], b[1])) for a, b in zip(outputs, others, strict=True))
 
 
 def _free(one: bytes, other: bytes) -> tuple[int, ...]:
@@ -146,18 +140,15 @@ def from_json(data: bytes, file: str, ports: Sequence[str]) -> Probes:
             [Expected(*packet(e), tuple(map(int, e["free"]))) for e in one]
             for one in row["outcomes"]
         ]
-        return Case(
-            [packet(row["packets"][0]), *map(packet, row["packets"][1:])], str(row["purpose"]), each
-        )
+        first, *rest = map(packet, row["packets"])
+        return Case([first, *rest], str(row["purpose"]), each)
 
     try:
         found = json.loads(data)
-        if found["format"] == FORMAT and 0 < found["apart"] <= 2 + (1 << 27):
-            return Probes(
-                [*map(case, found["probes"])], [*map(int, found["lines"])], int(found["apart"])
-            )
+        if found["format"] == FORMAT and 0 < found["apart"] <= 2 + _LONGEST_MEMORY:
+            cases = [*map(case, found["probes"])]
+            return Probes(cases, [*map(int, found["lines"])], int(found["apart"]))
     except (ValueError, LookupError, TypeError, RecursionError):
         pass
-    raise ChainfoldError(
-        Place(file), f"these are not probes of format {FORMAT} for this chain", "run `probe` again"
-    )
+    cause = f"these are not probes of format {FORMAT} for this chain"
+    raise ChainfoldError(Place(file), cause, "run `probe` again")

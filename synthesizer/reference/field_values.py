@@ -27,7 +27,7 @@ def value_of(frame: bytes, field: Field, entry: int = 0) -> int:
         case fields.DEPTH:
             return _depth(frame)
         case fields.IP_VALID:
-            return _is_sound(frame)
+            return _is_valid_ip(frame)
         case _:
             raise NotModelled(f"a test of {field.name}")
 
@@ -48,6 +48,6 @@ def ip_header(frame: bytes) -> bytes:
     return frame[frames.IP : frames.header_end(frame)]
 
 
-def _is_sound(frame: bytes) -> bool:
+def _is_valid_ip(frame: bytes) -> bool:
     fits = value_of(frame, fields.TOTAL_LENGTH) == len(frame) - frames.IP
     return frames.is_ipv4(frame) and fits and frames.folded_sum(ip_header(frame)) == 0

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 IP = 14  # Where the IP header starts.
-_TCP, _UDP = 6, 17
+ICMP, TCP, UDP = 1, 6, 17
+ECHO_REPLY, ECHO = 0, 8  # ICMP types.
 _END, _NOP, _RECORD_ROUTE, _TIMESTAMP = 0, 1, 7, 68
 
 
@@ -32,7 +33,7 @@ def is_ipv4(frame: bytes) -> bool:
 
 
 def offset(frame: bytes) -> int:
-    """In bytes, of a fragment in its datagram."""
+    """A fragment's offset in its datagram, in bytes."""
     return 8 * (number(frame, 20, 2) & 0x1FFF)
 
 
@@ -43,15 +44,15 @@ def transport(frame: bytes) -> bytes:
 
 def flow_of(frame: bytes) -> Flow | None:
     rest = transport(frame)
-    if frame[23] not in (_TCP, _UDP) or len(rest) < 8:
+    if frame[23] not in (TCP, UDP) or len(rest) < 8:
         return None
-    return Flow(
-        frame[23],
-        number(frame, 26, 4),
-        number(rest, 0, 2),
-        number(frame, 30, 4),
-        number(rest, 2, 2),
-    )
+    src, dst = number(frame, 26, 4), number(frame, 30, 4)
+    return Flow(frame[23], src, number(rest, 0, 2), dst, number(rest, 2, 2))
+
+
+def datagram_of(frame: bytes) -> bytes:
+    """What the fragments of one datagram share: addresses, identification and protocol."""
+    return frame[26:34] + frame[18:20] + frame[23:24]
 
 
 def folded_sum(data: bytes | bytearray) -> int:
@@ -60,15 +61,22 @@ def folded_sum(data: bytes | bytearray) -> int:
 
 
 def checksum(data: bytes) -> bytes:
-    """Never zero, which in UDP would mean that there is none."""
+    """The Internet checksum, but never zero, which in UDP would mean that there is none."""
     return (-folded_sum(data + bytes(len(data) % 2)) % 0xFFFF or 0xFFFF).to_bytes(2)
 
 
 def adjust(frame: bytearray, at: int, before: bytes, after: bytes) -> None:
     """Patch the checksum at `at`, so that a wrong one stays as wrong."""
-    frame[at : at + 2] = (
-        (number(frame, at, 2) + folded_sum(before) - folded_sum(after)) % 0xFFFF
-    ).to_bytes(2)
+    total = number(frame, at, 2) + folded_sum(before) - folded_sum(after)
+    frame[at : at + 2] = (total % 0xFFFF).to_bytes(2)
+
+
+def patch_header(frame: bytes, at: int, data: bytes) -> bytes:
+    """Overwrite whole 16-bit words of the IP header, and patch its checksum."""
+    result = bytearray(frame)
+    result[at : at + len(data)] = data
+    adjust(result, 24, frame[at : at + len(data)], data)
+    return bytes(result)
 
 
 def with_checksum(frame: bytearray) -> bytes:
@@ -78,34 +86,25 @@ def with_checksum(frame: bytearray) -> bytes:
 
 
 def decrement(frame: bytes) -> bytes:
-    result = bytearray(frame)
-    result[22] -= 1
-    adjust(result, 24, frame[22:24], bytes(result[22:24]))
-    return bytes(result)
+    return patch_header(frame, 22, bytes([frame[22] - 1, frame[23]]))
 
 
 def translate(frame: bytes, flow: Flow) -> bytes:
-    result, at = bytearray(frame), header_end(frame)
-    result[26:34] = addresses = flow.src.to_bytes(4) + flow.dst.to_bytes(4)
-    adjust(result, 24, frame[26:34], addresses)
-    checksum = at + (16 if flow.proto == _TCP else 6)
+    addresses = flow.src.to_bytes(4) + flow.dst.to_bytes(4)
+    result, at = bytearray(patch_header(frame, 26, addresses)), header_end(frame)
+    checksum = at + (16 if flow.proto == TCP else 6)
     if len(frame) >= checksum + 2:
         result[at : at + 4] = ports = flow.sport.to_bytes(2) + flow.dport.to_bytes(2)
-        if flow.proto == _TCP or number(frame, checksum, 2):
+        if flow.proto == TCP or number(frame, checksum, 2):
             adjust(result, checksum, frame[26:34] + frame[at : at + 4], addresses + ports)
-            if flow.proto == _UDP and not number(result, checksum, 2):
+            if flow.proto == UDP and not number(result, checksum, 2):
                 result[checksum : checksum + 2] = b"\xff\xff"
     return bytes(result)
 
 
 def set_address(frame: bytes, at: int, address: int) -> bytes:
-    result = bytearray(frame)
-    result[at : at + 4] = address.to_bytes(4)
-    flow = flow_of(bytes(result))
-    if flow:
-        return translate(frame, flow)
-    adjust(result, 24, frame[at : at + 4], address.to_bytes(4))
-    return bytes(result)
+    result = patch_header(frame, at, address.to_bytes(4))
+    return translate(frame, flow) if (flow := flow_of(result)) else result
 
 
 def echo_reply(request: bytes) -> bytes:
@@ -151,7 +150,7 @@ def fill_options(frame: bytes, addresses: tuple[int, ...]) -> bytes | int:
             option = _fill_option(bytearray(frame[at : at + size]), addresses)
             if option is None:
                 stamp = frame[at] == _TIMESTAMP and size >= 4 and frame[at + 2] >= 5
-                return at + 2 + (stamp and frame[at + 3] & 15 != 3) - IP
+                return at + (3 if stamp and frame[at + 3] & 15 != 3 else 2) - IP
             result[at : at + size], touched = option, True
         at += size
     return with_checksum(result) if touched else frame
@@ -159,7 +158,7 @@ def fill_options(frame: bytes, addresses: tuple[int, ...]) -> bytes | int:
 
 def _fill_option(option: bytearray, addresses: tuple[int, ...]) -> bytearray | None:
     is_route = option[0] == _RECORD_ROUTE
-    if len(option) < 4 - is_route:
+    if len(option) < (3 if is_route else 4):
         return None
     slot, own = option[2] - 1, addresses[0].to_bytes(4)
     if is_route:
@@ -188,7 +187,7 @@ def _fill_option(option: bytearray, addresses: tuple[int, ...]) -> bytearray | N
 
 def fragment(frame: bytes, mtu: int) -> list[bytes]:
     end, total = header_end(frame), IP + number(frame, 16, 2)
-    if total > len(frame) or 8 * (number(frame, 20, 2) & 0x1FFF) + total - end > 1 << 16:
+    if total > len(frame) or offset(frame) + total - end > 1 << 16:
         return []
     flags = number(frame, 20, 2) & ~0x4000
     header, done = bytearray(frame[:end]), 0
@@ -199,7 +198,7 @@ def fragment(frame: bytes, mtu: int) -> list[bytes]:
         more = not pieces or end + done + room < total
         header[IP] = 0x40 | (len(header) - IP) // 4
         header[16:18] = (len(header) - IP + len(data)).to_bytes(2)
-        header[20:22] = ((flags + done // 8 | 0x2000 * more) & 0xFFFF).to_bytes(2)
+        header[20:22] = ((flags + done // 8 | (0x2000 if more else 0)) & 0xFFFF).to_bytes(2)
         pieces.append(with_checksum(header + data))
         header, done = header[: IP + 20] + _copied_options(frame), done + room
     return pieces

@@ -1,7 +1,7 @@
 """Runs the unsynthesized chain on real frames, one element at a time, as Click would.
 
 This is the oracle for the synthesizer and the rewriter, so it shares nothing with them but the
-parsed chain: no fields, no matches, no BDDs. Every rewriter keeps its own table. Of the allowed
+parsed chain: no fields, no matches, no BDDs. Every translator keeps its own table. Of the allowed
 differences from Click it has two: frames that are not IPv4 are never treated as IPv4, and a
 mapping's forward half serves only packets that came the way its first packet did. It has no clock.
 """
@@ -25,8 +25,8 @@ from chainfold.synthesizer.model.operations import (
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
-from chainfold.synthesizer.reference.elements.operations import Memory
-from chainfold.synthesizer.reference.elements.packet import Packet
+from chainfold.synthesizer.reference.elements.operations import ElementState
+from chainfold.synthesizer.reference.elements.packet import Packet, Result
 from chainfold.synthesizer.reference.elements.related import Datagrams, Relations
 
 MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
@@ -37,7 +37,7 @@ _OPERATORS = {
 
 
 class NotInterpreted(Exception):
-    """Only the rewriter has what the packet has come to."""
+    """The packet has come to something that only the real rewriter implements."""
 
 
 class Output(NamedTuple):
@@ -51,9 +51,7 @@ class Visit(NamedTuple):
     element: Element
     frame: bytes  # As it arrived, from the Ethernet header on.
     rule: Place | None  # Of the case or route that decided.
-    results: list[
-        tuple[int | None, bytes]
-    ]  # Each output and frame. None, or none at all, is a drop.
+    results: list[tuple[int | None, bytes]]  # Each output and frame. None, or no result, drops.
 
 
 def _first(options: Sequence[int], _packet_port: int | None) -> int:
@@ -71,9 +69,8 @@ class Interpreter:
     choose: Callable[[Sequence[int], int | None], int] = _first
     entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
     observe: Callable[[Visit], None] | None = None
-    memory: Memory = field(default_factory=Memory)
+    memory: ElementState = field(default_factory=ElementState)
     carriers: dict[CarrierNat, Translations] = field(default_factory=dict)
-
     datagrams: Datagrams = field(default_factory=Datagrams)
 
     def translations(self, nat: CarrierNat) -> Translations:
@@ -109,10 +106,8 @@ class Interpreter:
                         waiting.append((element.outputs[number], result, steps + 1))
         return outputs
 
-    def _run(
-        self, element: Element, number: int, packet: Packet
-    ) -> list[tuple[int | None, Packet]]:
-        frame, does = packet.frame, element.behaviour
+    def _run(self, element: Element, number: int, packet: Packet) -> list[Result]:
+        frame, does, tables = packet.frame, element.behaviour, Tables(self.entries, self.choose)
         match does:
             case chain.Receive():
                 group = does.notes_broadcasts and not packet.readdressed and bool(frame[0] & 1)
@@ -124,7 +119,7 @@ class Interpreter:
             case chain.Discard() | chain.Send():
                 return []
             case chain.DropBroadcasts():
-                return [(int(packet.for_group), packet)]
+                return [(1 if packet.for_group else 0, packet)]
             case chain.Shift():
                 return [(0, replace(packet, start=packet.start + does.count))]
             case chain.MarkIP():
@@ -134,19 +129,9 @@ class Interpreter:
                     packet = replace(packet, for_group=False)
                 elif does.ethertype == 0x0800 != frames.number(frame, 12, 2):
                     return []
-                header = (
-                    does.destination.to_bytes(6)
-                    + does.source.to_bytes(6)
-                    + does.ethertype.to_bytes(2)
-                )
-                return [
-                    (
-                        0,
-                        replace(
-                            packet, frame=header + frame[packet.start :], start=0, readdressed=True
-                        ),
-                    )
-                ]
+                macs = does.destination.to_bytes(6) + does.source.to_bytes(6)
+                frame = macs + does.ethertype.to_bytes(2) + frame[packet.start :]
+                return [(0, replace(packet, frame=frame, start=0, readdressed=True))]
             case chain.Branch() | chain.Routes():
                 rule = _deciding(element, packet)
                 if isinstance(rule, chain.Route) and rule.gateway:
@@ -161,28 +146,24 @@ class Interpreter:
             case chain.DecrementTTL():
                 if not does.multicast and frame[30] >> 4 == 0xE:
                     return [(0, packet)]
-                return [
-                    (1, packet)
-                    if frame[22] <= 1
-                    else (0, replace(packet, frame=frames.decrement(frame)))
-                ]
+                if frame[22] <= 1:
+                    return [(1, packet)]
+                return [(0, replace(packet, frame=frames.decrement(frame)))]
             case chain.Gateway():
                 stamped = frames.fill_options(frame, does.addresses)
                 if isinstance(stamped, int):
                     return [(1, replace(packet, fault=stamped))]
                 return [(0, replace(packet, frame=stamped))]
             case chain.Fragment(cuts=False):
-                return [(int(len(frame) - packet.start > does.mtu), packet)]
+                return [(1 if len(frame) - packet.start > does.mtu else 0, packet)]
             case chain.Fragment():
                 if len(frame) - frames.IP <= does.mtu:
                     return [(0, packet)]
                 if frame[20] & 0x40 and does.honors_df:
                     return [(1, packet)]
-                return [
-                    (0, replace(packet, frame=piece)) for piece in frames.fragment(frame, does.mtu)
-                ]
+                pieces = frames.fragment(frame, does.mtu)
+                return [(0, replace(packet, frame=piece)) for piece in pieces]
             case chain.Translator():
-                tables = Tables(self.entries, self.choose)
                 output, result = tables.rewrite(element.name, does, does.specs[number], packet)
                 if output is not None:
                     self.datagrams.note(element.name, output, frame, result.frame)
@@ -190,14 +171,14 @@ class Interpreter:
             case Related():
                 settings = self.chain.elements[does.rewriter].behaviour
                 assert isinstance(settings, chain.Translator)
-                relations = Relations(Tables(self.entries, self.choose), self.datagrams)
+                relations = Relations(tables, self.datagrams)
                 return relations.run(element.name, does, settings, number, packet)
             case RewriteErrors():
                 function = element.name.partition("/")[0]
-                return [Tables(self.entries, self.choose).rewrite_error(function, does, packet)]
+                return [tables.rewrite_error(function, does, packet)]
             case CarrierTranslate(nat, inbound):
-                carried = self.translations(nat).carry(frame, inbound)
-                return [(0, replace(packet, frame=each)) for each in carried]
+                translated = self.translations(nat).translate(frame, inbound)
+                return [(0, replace(packet, frame=each)) for each in translated]
             case AnswerPCP():
                 raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")
             case _:

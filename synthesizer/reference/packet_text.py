@@ -13,7 +13,7 @@ from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.field_values import value_of
 from chainfold.synthesizer.reference.frames import checksum
 
-LONGEST = 16384 - frames.IP  # What a rewriter takes.
+LONGEST = 16384 - frames.IP  # The longest IP packet that a rewriter takes.
 _EXAMPLE = "write it as 'tcp 10.0.0.5:1234 > 198.51.100.7:443', then options such as ttl=3"
 _SHAPE = re.compile(r"\s*(\S+)\s+([^\s>]+?)\s*-?>\s*(\S+)(.*)", re.DOTALL)
 _PROTOCOLS = {name: number for name, number in protocol_names.PROTOCOLS.items() if number < 256}
@@ -27,7 +27,7 @@ _OPTIONS = ("ttl", "dscp", "length", "fragment", "flags", "type", "code", "eth_s
 _ONLY_FOR = {"flags": "tcp", "type": "icmp", "code": "icmp"}
 
 
-class Packet(NamedTuple):
+class PacketSpec(NamedTuple):
     flow: frames.Flow  # For ICMP, the source port is the type and the code.
     ttl: int = 64
     dscp: int = 0
@@ -53,9 +53,8 @@ class Packet(NamedTuple):
             pseudo = b"" if proto == ICMP else addresses + struct.pack("!HH", proto, size)
             at = {TCP: 16, UDP: 6, ICMP: 2}[proto]
             body = body[:at] + checksum(pseudo + body) + body[at + 2 :]
-        start = struct.pack(
-            "!BBHHHBB", 0x45, self.dscp << 2, self.length, 1, self.fragment, self.ttl, proto
-        )
+        tos = self.dscp << 2
+        start = struct.pack("!BBHHHBB", 0x45, tos, self.length, 1, self.fragment, self.ttl, proto)
         ethernet = self.eth_dst.to_bytes(6) + self.eth_src.to_bytes(6) + fields.IPV4.to_bytes(2)
         return ethernet + start + checksum(start + addresses) + addresses + body
 
@@ -69,7 +68,7 @@ def parse_packet(text: str) -> bytes:
     if proto == ICMP:
         kind = _number(given.get("type", "echo"), "an ICMP type", 0, 255, protocol_names.ICMP_TYPES)
         sport = kind << 8 | _number(given.get("code", "0"), "an ICMP code", 0, 255)
-    usual = Packet(frames.Flow(proto, src, sport, dst, dport))
+    usual = PacketSpec(frames.Flow(proto, src, sport, dst, dport))
     shortest = 40 if proto == TCP else 28
     if (fragment := given.get("fragment", "no")) not in _FRAGMENTS:
         raise _bad(fragment, "a kind of fragment", f"use {', '.join(_FRAGMENTS)}")
@@ -157,7 +156,7 @@ def answer_to(frame: bytes) -> bytes | None:
         flow = flow._replace(sport=_ICMP_ANSWERS[sport >> 8] << 8, dport=0)
     flags = _FLAGS["ack"] | (flags if flags == _FLAGS["syn"] else 0)
     echo = frames.transport(frame)[4:8]
-    return Packet(flow, flags=flags, eth_src=eth_dst, eth_dst=eth_src, echo=echo).frame()
+    return PacketSpec(flow, flags=flags, eth_src=eth_dst, eth_dst=eth_src, echo=echo).frame()
 
 
 def parts(frame: bytes) -> dict[str, str]:

@@ -1,7 +1,7 @@
-"""The symbolic step through a service.
+"""The symbolic step through a call to one of the rewriter's actions.
 
-A call that `waits` is put off, as a new flow's lookup is. The walk looks ahead through the tests that
-do not read what the service changes, so that a switch can make them, and a packet that they drop never
+A `deferrable` call is deferred, as a new flow's lookup is. The walk looks ahead through the tests that
+do not read what the action changes, so that a switch can make them, and a packet that they drop never
 touches state. Where that ends the call is made, and each place that was reached has a segment of its
 own after it. That segment walks the same tests again, and finds them all decided.
 """
@@ -12,7 +12,6 @@ from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Drop, Invoke, Leaf, Next
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import between
 from chainfold.synthesizer.passes.explore.pullback import stale_annotation
 from chainfold.synthesizer.passes.explore.rewrite import Choice, Unknown, Value
 from chainfold.synthesizer.passes.explore.segments import Fork, Position, Segments
@@ -29,15 +28,17 @@ class Calls:
         self._reads_bytes: dict[int, bool] = {}
 
     def step(self, node: graph.Call, at: Position, reach: HeaderSet) -> Leaf | Position:
-        if not node.waits or at.rewrite.unwritten:
-            return self._serve(node, at, reach, None)
-        changes: dict[Field, Value] = dict.fromkeys(node.changes(0), Unknown.UNSETTLED)
+        if not node.deferrable or at.rewrite.unwritten:
+            return self._invoke(node, at, reach, None)
+        changes: dict[Field, Value] = dict.fromkeys(node.changes(0), Unknown.PENDING)
         if node.result:
             changes[node.result[0]] = Choice(node.service.state, node.result[1])
-        return Position(node.outputs[0], at.rewrite.set(changes), put_off=at.put_off or at[:2])
+        return Position(
+            node.outputs[0], at.rewrite.set(changes), deferred_call=at.deferred_call or at[:2]
+        )
 
     def is_due(self, at: Position) -> bool:
-        """Whether the call that was put off must be made before this node."""
+        """Whether the deferred call must be made before this node."""
         match node := self._graph.nodes[at.node]:
             case graph.Test():
                 if at.node not in self._reads_bytes:
@@ -45,29 +46,31 @@ class Calls:
                     self._reads_bytes[at.node] = any(field.raw for field in read)
                 return self._reads_bytes[at.node]
             case graph.Call():
-                return not node.waits
+                return not node.deferrable
             case graph.Exit():
                 return node.port is not None
         return isinstance(node, graph.FlowLookup | graph.FragmentTo)
 
-    def carried_on(self, at: Position, fork: Fork) -> Fork:
-        """`fork`, with the call still put off, except where a loop may close."""
+    def keep_deferred(self, at: Position, fork: Fork) -> Fork:
+        """`fork`, with the call still deferred, except where a loop may close."""
         branches = dict(fork.branches)
         for target, (onward, packets) in fork.branches.items():
             if isinstance(onward, Position):
-                later = onward._replace(put_off=at.put_off)
+                later = onward._replace(deferred_call=at.deferred_call)
                 ahead = onward.node == graph.DROP or self._ranks[onward.node] > self._ranks[at.node]
                 branches[target] = later if ahead else self.make(later, packets), packets
         return fork._replace(branches=branches)
 
     def make(self, at: Position, reach: HeaderSet) -> Leaf:
-        """The call that was put off, for the packets that have got to `at`."""
-        assert at.put_off
-        node = self._graph.nodes[at.put_off[0]]
+        """The deferred call, for the packets that have got to `at`."""
+        assert at.deferred_call
+        node = self._graph.nodes[at.deferred_call[0]]
         assert isinstance(node, graph.Call)
-        return self._serve(node, Position(*at.put_off), reach, at._replace(put_off=None))
+        return self._invoke(
+            node, Position(*at.deferred_call), reach, at._replace(deferred_call=None)
+        )
 
-    def _serve(
+    def _invoke(
         self, node: graph.Call, at: Position, reach: HeaderSet, heading: Position | None
     ) -> Invoke:
         headers = self._headers
@@ -81,11 +84,9 @@ class Calls:
             after = Position(output, rewrite.overwritten(changed))
             packets = headers.forget(reach, [*changed, *headers.raw_fields])
             if node.result and not number:
-                field, ranges = node.result
-                packets &= headers.union(headers.of(between(field, *ends)) for ends in ranges)
-            onward.append(
-                Drop()
-                if output == graph.DROP
-                else self._segments.resume(after, packets, None if number else heading)
-            )
+                packets &= headers.in_ranges(*node.result)
+            if output == graph.DROP:
+                onward.append(Drop())
+            else:
+                onward.append(self._segments.resume(after, packets, None if number else heading))
         return Invoke(edit, node.service, next_hop, tuple(onward))

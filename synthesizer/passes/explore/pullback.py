@@ -9,10 +9,10 @@ from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT
 from chainfold.synthesizer.model.match import Condition, Rule, between, equal, match_of
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite, Unknown
 
-SETTLE = -1  # The target of packets whose answer must wait for a pending lookup or write.
+MATERIALISE = -1  # The target of packets whose answer must wait for a pending lookup or write.
 
 # Click leaves the ports of a TCP segment alone when it is too short to hold a checksum. A test of
-# translated ports would misjudge such a segment, and so would a rewriter, so it is dropped there.
+# translated ports would misjudge such a segment, and so would a translator, so it is dropped there.
 _SHORT_TCP = Rule((between(DEPTH, FIRST + 8, FIRST + 17), equal(PROTO, TCP)), DROP)
 
 
@@ -46,25 +46,22 @@ class PullBack:
         test = self._graph.nodes[node]
         assert isinstance(test, Test)
         if node not in self._read:
-            self._read[node] = list(
-                dict.fromkeys(c.field for rule in test.rules for c in rule.match)
-            )
+            self._read[node] = list({c.field: None for rule in test.rules for c in rule.match})
         read = self._read[node]
-        moved = rewrite.unwritten or bool(rewrite.opened or rewrite.owed)
+        moved = rewrite.unwritten or rewrite.has_pending_hops
         guarded = moved and (SPORT in read or DPORT in read or node in self._before_state)
         seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]
-        key = node, guarded, rewrite.ttl * (TTL in read), *seen
+        key = node, guarded, rewrite.ttl if TTL in read else 0, *seen
         if key not in self._known:
             pulled = (self._rule(node, rule, rewrite) for rule in test.rules)
-            rules = (*[_SHORT_TCP] * guarded, *(rule for rule in pulled if rule))
-            self._known[key] = PulledBack(
-                rules, test.default, self._headers.outcomes(rules, test.default)
-            )
+            rules = tuple(filter(None, [_SHORT_TCP, *pulled] if guarded else pulled))
+            sets = self._headers.outcomes(rules, test.default)
+            self._known[key] = PulledBack(rules, test.default, sets)
         return self._known[key]
 
     def _rule(self, node: int, rule: Rule[int], rewrite: Rewrite) -> Rule[int] | None:
         if len(rule.match) == 1 and isinstance(only := rewrite.preimage(rule.match[0]), Condition):
-            return Rule((only,), rule.target, rule.place)  # The way of a million routes.
+            return Rule((only,), rule.target, rule.place)  # A short cut for large route tables.
         parts = [rewrite.preimage(condition) for condition in rule.match]
         if all(new is old for new, old in zip(parts, rule.match, strict=True)):
             return rule
@@ -73,5 +70,5 @@ class PullBack:
         if Unknown.LOST in parts:
             raise stale_annotation(self._graph.places[node])
         match = match_of(part for part in parts if isinstance(part, Condition))
-        target = SETTLE if Unknown.UNSETTLED in parts else rule.target
+        target = MATERIALISE if Unknown.PENDING in parts else rule.target
         return None if match is None else Rule(match, target, rule.place)

@@ -20,32 +20,32 @@ class Choice(NamedTuple):
 
 
 class Unknown(Enum):
-    UNSETTLED = "depends on a lookup or a write that is still pending"
+    PENDING = "depends on a lookup or a write that is still pending"
     LOST = "was copied from a field that has since been overwritten"
 
 
 Value: TypeAlias = int | Field | Choice | Unknown
 
 
-class Opening(NamedTuple):
-    """A rewriter that a packet has passed as a new flow, with the patterns that it may get."""
+class PendingFlow(NamedTuple):
+    """A translator that a packet has passed as a new flow, with the patterns that it may get."""
 
     table: FlowTable
     patterns: tuple[Pattern, ...]
 
 
 class Rewrite(NamedTuple):
-    """Relative to the start of the segment. A `Field` as a value is that field's value then."""
+    """The changes since the segment began. A `Field` as a value is that field's value back then."""
 
     values: tuple[tuple[Field, Value], ...] = ()
     ttl: int = 0
     gateways: tuple[tuple[int, ...], ...] = ()
-    opened: tuple[Opening, ...] = ()  # Their lookups are put off, to be made as one.
-    owed: tuple[
+    pending_flows: tuple[PendingFlow, ...] = ()  # Their lookups are deferred, to be made as one.
+    pending_reverse: tuple[
         NatStep, ...
-    ] = ()  # Folded hops that a reply has yet to retrace, the next one last.
+    ] = ()  # Folded hops that a reply must yet retrace, the next last.
     translated: bool = False  # A lookup has changed the tuple.
-    unwritten: bool = False  # ... and the packet's bytes do not show it yet.
+    unwritten: bool = False  # The packet's bytes do not show that translation yet.
     was_reply: bool = False
 
     def value_of(self, field: Field) -> Value:
@@ -59,19 +59,19 @@ class Rewrite(NamedTuple):
         kept = ((f, v) for f, v in merged.items() if v != (0 if f.base == "annotation" else f))
         return self._replace(values=tuple(sorted(kept, key=lambda item: item[0].rank)))
 
-    def open(self, opening: Opening) -> Rewrite:
-        """Pass a rewriter as a new flow. Its patterns must all write the same fields."""
-        each = [written_by(pattern) for pattern in opening.patterns]
-        changes = {f: _one_of(opening.table, [written[f] for written in each]) for f in each[0]}
-        result = self.set(changes)._replace(opened=(*self.opened, opening))
-        return result.annotated(opening.table)
+    def open(self, flow: PendingFlow) -> Rewrite:
+        """Pass a translator as a new flow. Its patterns must all write the same fields."""
+        each = [written_by(pattern) for pattern in flow.patterns]
+        changes = {f: _one_of(flow.table, [written[f] for written in each]) for f in each[0]}
+        result = self.set(changes)._replace(pending_flows=(*self.pending_flows, flow))
+        return result.annotated(flow.table)
 
     def retrace(self, hops: tuple[NatStep, ...]) -> Rewrite:
         """Undo the last of `hops` on a reply, whose fully restored tuple is the segment's."""
         changes: dict[Field, Value] = {field: field for field in TUPLE}
         for table, pattern in hops[:-1]:
             changes |= {MIRROR[f]: _one_of(table, [r]) for f, r in written_by(pattern).items()}
-        return self.set(changes)._replace(owed=hops[:-1]).annotated(hops[-1].table)
+        return self.set(changes)._replace(pending_reverse=hops[:-1]).annotated(hops[-1].table)
 
     def annotated(self, table: FlowTable) -> Rewrite:
         return self.set({NEXT_HOP: self.value_of(DST)}) if table.settings.sets_annotation else self
@@ -87,7 +87,7 @@ class Rewrite(NamedTuple):
         return self.set(changes)
 
     def overwritten(self, changed: list[Field]) -> Rewrite:
-        """The same packet, with nothing pending, once a service has changed these fields."""
+        """The same packet, with nothing pending, once an action has changed these fields."""
         return self.set({field: Unknown.LOST for field, value in self.values if value in changed})
 
     def edit(self, with_tuple: bool) -> Edit:
@@ -102,6 +102,10 @@ class Rewrite(NamedTuple):
         return Edit(values, self.ttl, self.gateways)
 
     @property
+    def has_pending_hops(self) -> bool:
+        return bool(self.pending_flows or self.pending_reverse)
+
+    @property
     def has_choice(self) -> bool:
         return any(isinstance(self.value_of(field), Choice) for field in TUPLE)
 
@@ -113,7 +117,7 @@ class Rewrite(NamedTuple):
         """What `test`, made now, says about the packet at the start of the segment."""
         field = test.field
         if field.raw:
-            return Unknown.UNSETTLED if self.disturbs(field) else test
+            return Unknown.PENDING if self.disturbs(field) else test
         value = self.value_of(field)
         if isinstance(value, int):
             return test.holds(value)
@@ -123,31 +127,28 @@ class Rewrite(NamedTuple):
             return value
         if field is TTL and self.ttl:
             if not (interval := test.interval()):
-                return Unknown.UNSETTLED
+                return Unknown.PENDING
             return condition(TTL, 0, 0, interval[0] + self.ttl, interval[1] + self.ttl) or False
         return test if value is field else Condition(value, *test[1:])
 
     def disturbs(self, raw: Field) -> bool:
         """Whether an unnamed byte may be a checksum, an option or a port that is yet to be written."""
-        moved = self.unwritten or bool(self.opened or self.owed)
-        moved |= any(field in TUPLE for field, _ in self.values)  # As for a later fragment.
+        moved = self.unwritten or self.has_pending_hops
+        moved |= any(field in TUPLE for field, _ in self.values)  # A later fragment has no lookup.
         byte = raw.start // 8
         if raw.base == "transport":
             return moved and byte in (6, 7, 16, 17)
         return moved or bool(self.gateways) or (byte < 34 and self.ttl > 0)
 
 
-def changed_by(mapping: NatRule, reply: bool) -> list[Field]:
-    return [MIRROR[field] if reply else field for field in mapping.written]
+def changed_by(rule: NatRule, reply: bool) -> list[Field]:
+    return [MIRROR[field] if reply else field for field in rule.written]
 
 
 def _one_of(table: FlowTable, ranges: list[tuple[int, int]]) -> Value:
     distinct = tuple(sorted(set(ranges)))
-    return (
-        distinct[0][0]
-        if distinct[0][0] == max(high for _, high in distinct)
-        else Choice(table.name, distinct)
-    )
+    lowest, highest = distinct[0][0], max(high for _, high in distinct)
+    return lowest if lowest == highest else Choice(table.name, distinct)
 
 
 def _across(test: Condition, choice: Choice) -> bool | Unknown:
@@ -155,10 +156,7 @@ def _across(test: Condition, choice: Choice) -> bool | Unknown:
     total = passing = 0
     for low, high in choice.ranges:
         total += high - low + 1
-        both = condition(
-            test.field, test.mask, test.value, max(low, test.low), min(high, test.high)
-        )
-        passing += sum(
-            1 << (test.field.bits - m.bit_count()) for _, m in (as_masks(both) if both else ())
-        )
-    return passing > 0 if passing in (0, total) else Unknown.UNSETTLED
+        low, high = max(low, test.low), min(high, test.high)
+        if both := condition(test.field, test.mask, test.value, low, high):
+            passing += sum(1 << (test.field.bits - mask.bit_count()) for _, mask in as_masks(both))
+    return passing > 0 if passing in (0, total) else Unknown.PENDING

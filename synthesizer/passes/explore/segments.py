@@ -13,7 +13,7 @@ from chainfold.synthesizer.passes.explore.rewrite import Rewrite
 
 
 class Phase(IntEnum):
-    """How far a packet has got inside a rewriter."""
+    """How far a packet has got inside a translator."""
 
     ARRIVED = 0
     NO_REPLY = 1  # It is not a reply.
@@ -24,7 +24,7 @@ class Position(NamedTuple):
     node: int
     rewrite: Rewrite
     phase: Phase = Phase.ARRIVED
-    put_off: tuple[int, Rewrite] | None = None  # The position of a call: see `calls`.
+    deferred_call: tuple[int, Rewrite] | None = None  # Its node and rewrite: see `calls`.
 
 
 class Fork(NamedTuple):
@@ -45,7 +45,7 @@ class Segment:
     start: Position
     reach: HeaderSet
     walked_with: HeaderSet | None = None
-    tables_seen: dict[FlowTable, int] = field(default_factory=dict)  # With their versions then.
+    tables_seen: dict[FlowTable, int] = field(default_factory=dict)  # Their versions at that walk.
 
 
 class Segments:
@@ -56,10 +56,9 @@ class Segments:
         self.by_start: dict[tuple[Position, Position | None], Segment] = {}
 
     def resume(self, start: Position, reach: HeaderSet, heading: Position | None = None) -> Resume:
-        """Packets that are known to be `heading` for different places do not share one."""
-        segment = self.by_start.setdefault(
-            (start, heading), Segment(len(self.by_start), start, reach)
-        )
+        """The segment from `start`. Packets known to be `heading` for different places get their own."""
+        new = Segment(len(self.by_start), start, reach)
+        segment = self.by_start.setdefault((start, heading), new)
         segment.reach |= reach
         return Resume(segment.number)
 
@@ -69,14 +68,17 @@ class Segments:
 
     def flush(self, rewrite: Rewrite, reach: HeaderSet) -> tuple[Edit, Rewrite, HeaderSet]:
         """Write what is pending, except the tuple of hops that are yet to be looked up."""
-        whole = not (rewrite.opened or rewrite.owed)
+        whole = not rewrite.has_pending_hops
         constants = {
             f: value
             for f, value in rewrite.values
             if isinstance(value, int) and f.base != "annotation" and (whole or f not in TUPLE)
         }
-        gone = [*constants, *self._headers.raw_fields, *[TTL] * bool(rewrite.ttl)]
-        gone += [IP_VALID] * bool(rewrite.gateways)
+        gone = [*constants, *self._headers.raw_fields]
+        if rewrite.ttl:
+            gone.append(TTL)
+        if rewrite.gateways:
+            gone.append(IP_VALID)
         reach = self._headers.forget(reach, gone)
         reach &= self._headers.of(*(equal(f, value) for f, value in constants.items()))
         clean = rewrite.rebased(list(constants))._replace(ttl=0, gateways=(), unwritten=False)

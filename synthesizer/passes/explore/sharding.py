@@ -1,19 +1,18 @@
 """Chooses, for each state table, the bits that bring both directions of a flow to one core.
 
 Symmetric RSS cannot: after a NAT, a reply is not the mirror of its request. But a field that none
-of the table's mappings rewrites is the same in both, so its low bits serve.
+of the table's NAT rules rewrites is the same in both, so its low bits serve.
 """
 
 from collections.abc import Sequence
 
-from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers
+from chainfold.synthesizer.ir.placement import ShardKey
 from chainfold.synthesizer.ir.plan import (
     SHARDS,
     Invoke,
     Lookup,
-    NatRule,
     Next,
     Node,
     Plan,
@@ -24,9 +23,6 @@ from chainfold.synthesizer.model.fields import DPORT, DST, MIRROR, SPORT, SRC, F
 from chainfold.synthesizer.model.match import masked
 from chainfold.synthesizer.passes.explore.flowkeys import FlowKeys
 
-# A range this wide can hand out a port with the same low bits as the port that it replaces.
-WIDE_RANGE = 64 * SHARDS
-
 
 def choose_shard_fields(
     nodes: Sequence[Node | Next], keys: FlowKeys, headers: Headers
@@ -34,15 +30,15 @@ def choose_shard_fields(
     lookups = [node for node in nodes if isinstance(node, Lookup)]
     answered = {lookup.table for lookup in lookups if lookup.reply}
     result: dict[FlowTable, Field | None] = {}
-    for table in dict.fromkeys(mapping.table for lookup in lookups for mapping, _ in lookup.hits):
-        mappings = keys.ending_in(table)
-        # Reply keys that nothing looks up, and that no allocation avoids, need not meet.
-        free = table not in answered and not any(mapping.allocates for mapping in mappings)
+    for table in dict.fromkeys(rule.table for lookup in lookups for rule, _ in lookup.hits):
+        rules = keys.ending_in(table)
+        # Any field will do if nothing looks up the reply keys, and no port allocation consults them.
+        free = table not in answered and not any(rule.allocates for rule in rules)
         spread = {}
         # Addresses first, since every switch can mask them.
         for field in (SRC, DST, SPORT, DPORT) if free else (DST, SRC, SPORT, DPORT):
-            if free or all(_keeps_shard(mapping, field) for mapping in mappings):
-                values = headers.union(keys.boxes[mapping][field] for mapping in mappings)
+            if free or all(rule.keeps_shard(field) for rule in rules):
+                values = headers.union(keys.boxes[rule][field] for rule in rules)
                 shards = (values & headers.of(masked(field, s, SHARDS - 1)) for s in range(SHARDS))
                 spread[field] = sum(shard.satisfiable() for shard in shards)
         best = max(spread, key=spread.__getitem__, default=None)
@@ -50,15 +46,8 @@ def choose_shard_fields(
     return result
 
 
-def _keeps_shard(mapping: NatRule, field: Field) -> bool:
-    if field not in mapping.written:
-        return True
-    low, high = mapping.written[field]
-    return high - low >= WIDE_RANGE
-
-
-def shard_key(plan: Plan, leaf: Lookup | Invoke) -> Field | Owners | None:
-    """What a switch picks the leaf's rewriter by. For a next hop, that is the state after it."""
+def shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
+    """What a switch picks the leaf's rewriter by. A next-hop action takes the key of the state after it."""
     if isinstance(leaf, Lookup):
         return shard_field(plan, leaf)
     if plan.pinned or leaf.service.owners:

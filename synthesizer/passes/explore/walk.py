@@ -4,6 +4,8 @@ Packets that reach a node with the same pending rewrite go on together, so the w
 paths. Each test is pulled back through the pending rewrite and becomes a decision on the original
 header; outcomes that no packet reaches are left out. Segments are walked again until the keys that
 the state tables can hold stop growing.
+
+Throughout this folder, `reach` is the set of headers, as the segment starts, that get to a position.
 """
 
 import heapq
@@ -30,9 +32,9 @@ from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, LENGTH, SRC, TTL, Field
 from chainfold.synthesizer.model.match import Rule, between, equal
 from chainfold.synthesizer.passes.explore.calls import Calls
-from chainfold.synthesizer.passes.explore.folding import Folding, Unfold
-from chainfold.synthesizer.passes.explore.loops import Lap, Laps
-from chainfold.synthesizer.passes.explore.pullback import SETTLE, PullBack
+from chainfold.synthesizer.passes.explore.folding import CannotFold, Folding
+from chainfold.synthesizer.passes.explore.loops import Arrival, LoopDetector
+from chainfold.synthesizer.passes.explore.pullback import MATERIALISE, PullBack
 from chainfold.synthesizer.passes.explore.rewrite import Choice, Rewrite, Value
 from chainfold.synthesizer.passes.explore.segments import Fork, Position, Segment, Segments, Step
 from chainfold.synthesizer.passes.explore.sharding import choose_shard_fields
@@ -45,24 +47,33 @@ _Walk = list[tuple[_Visit, HeaderSet, Step]]
 
 
 def explore(source: Graph, ports: tuple[str, ...], decisions: Decisions) -> Plan:
+    """Derive the traffic classes of a graph that meets `check_graph`.
+
+    The plan treats each packet as the graph does, except that packets in an endless loop are dropped
+    at once, and that a packet which is dropped leaves no flow behind in a folded translator.
+    """
     pull_back = PullBack(source, decisions.headers)
     calls = (node for node in source.nodes if isinstance(node, graph.Call))
-    eager = frozenset(table for call in calls for table, _ in call.service.patterns)
+    unfolded = frozenset(table for call in calls for table, _ in call.service.patterns)
     while True:
-        explorer = _Explorer(source, decisions, pull_back, eager)
+        explorer = _Explorer(source, decisions, pull_back, unfolded)
         try:
             explorer.run()
-            more = explorer.folding.keys.unfoldable() - eager
-        except Unfold as unfold:
-            more = {unfold.table}
+            more = explorer.folding.keys.unfoldable() - unfolded
+        except CannotFold as error:
+            more = {error.table}
         if not more:
             return explorer.plan(ports)
-        eager |= more
+        unfolded |= more
 
 
 class _Explorer:
     def __init__(
-        self, source: Graph, decisions: Decisions, pull_back: PullBack, eager: frozenset[FlowTable]
+        self,
+        source: Graph,
+        decisions: Decisions,
+        pull_back: PullBack,
+        unfolded: frozenset[FlowTable],
     ) -> None:
         self._graph = source
         self._decisions = decisions
@@ -70,18 +81,18 @@ class _Explorer:
         self._pull_back = pull_back
         self._ranks = graph.forward_order(source)
         self._segments = Segments(headers)
-        self.folding = Folding(headers, self._segments, eager)
+        self.folding = Folding(headers, self._segments, unfolded)
         self._calls = Calls(source, self._ranks, headers, self._segments)
         self._walks: dict[int, _Walk] = {}
-        self._loops: dict[int, int] = {}  # A node on the loop, and a destination that takes it.
+        self._loops: dict[int, int] = {}  # For a node on each loop, a destination that goes round.
         self._steps = 0
         read = {
             number: {c.field for rule in node.rules for c in rule.match}
             for number, node in enumerate(source.nodes)
             if isinstance(node, graph.Test)
         }
-        # A service that follows fragments needs the first piece looked up at each rewriter that the
-        # others come to, so no hop may then stay pending across a fragmenter.
+        # An action that translates later fragments needs the first piece looked up at each translator
+        # that they come to, so no lookup may then stay pending across a fragmenter.
         self._follows_fragments = any(
             isinstance(node, graph.Call) and node.service.follows for node in source.nodes
         )
@@ -114,23 +125,15 @@ class _Explorer:
         segments = {number: self._build(walk) for number, walk in self._walks.items()}
         found = reachable(segments, self._entries.values())
         used = {item.segment: segments[item.segment] for item in found if isinstance(item, Resume)}
-        mtus = self._graph.mtus
         shard_by = choose_shard_fields(found, self.folding.keys, self._headers)
-        pins = [
-            item.service
-            for item in found
-            if isinstance(item, Invoke) and item.service.op.value.pins
-        ]
+        pins = [n.service for n in found if isinstance(n, Invoke) and n.service.op.value.pins]
         warnings = (*self._graph.warnings, *self._warnings())
         if pins:
             shard_by = dict.fromkeys(shard_by)
-            warnings += (
-                f"all that the rewriters do stays on one core, because they must {pins[0].name}",
-            )
-        mtu = min(mtus, default=None)
-        return Plan(
-            ports, used, self._entries, shard_by, mtu, warnings, self._reads_ip_valid, bool(pins)
-        )
+            why = f"because they must {pins[0].name}"
+            warnings += (f"all that the rewriters do stays on one core, {why}",)
+        mtu, checks = min(self._graph.mtus, default=None), self._reads_ip_valid
+        return Plan(ports, used, self._entries, shard_by, mtu, warnings, checks, bool(pins))
 
     def _warnings(self) -> tuple[str, ...]:
         examples = {address: node for node, address in sorted(self._loops.items())}
@@ -145,44 +148,44 @@ class _Explorer:
         first = (0, segment.start)
         reaches = {first: segment.reach}
         queue = [((0, 0, 0), 0, first)]
-        laps = Laps(self._headers)
+        loops = LoopDetector(self._headers)
         walk: _Walk = []
         while queue:
             visit = heapq.heappop(queue)[2]
             at, reach = visit[1], reaches[visit]
-            step = self._end_of_loop(at, reach, laps) or self._step(at, reach, segment)
+            step = self._end_of_loop(at, reach, loops) or self._step(at, reach, segment)
             walk.append((visit, reach, step))
             for onward, packets in step.branches.values() if isinstance(step, Fork) else ():
                 if isinstance(onward, Position):
-                    lap, _ = after = self._visit_after(visit, onward)
+                    cycles, _ = after = self._visit_after(visit, onward)
                     if after not in reaches:
-                        order = lap, self._ranks[onward.node], onward.phase
+                        order = cycles, self._ranks[onward.node], onward.phase
                         heapq.heappush(queue, (order, len(reaches), after))
                     reaches[after] = reaches.get(after, self._headers.none) | packets
         return walk
 
     def _visit_after(self, visit: _Visit, onward: Position) -> _Visit:
-        lap, at = visit
+        cycles, at = visit
         ahead = (self._ranks[onward.node], onward.phase) > (self._ranks[at.node], at.phase)
-        return lap + (not ahead), onward
+        return cycles if ahead else cycles + 1, onward
 
-    def _end_of_loop(self, at: Position, reach: HeaderSet, laps: Laps) -> Leaf | None:
+    def _end_of_loop(self, at: Position, reach: HeaderSet, loops: LoopDetector) -> Leaf | None:
         """What becomes of packets that have come round to `at` again. None if the walk goes on."""
         if not isinstance(self._graph.nodes[at.node], graph.Test):
             return None
-        lap = laps.arrive(at, reach)
-        if lap is Lap.ENDLESS:
+        arrival = loops.arrive(at, reach)
+        if arrival is Arrival.ENDLESS:
             if self._headers.is_exact(reach):
                 self._loops.setdefault(at.node, self._headers.example(reach, DST))
             return Drop()
-        if lap is Lap.COUNTING and not at.put_off:
+        if arrival is Arrival.COUNTING and not at.deferred_call:
             # Following them would make a class for each TTL. Instead the rewriter writes the
             # packet and classifies it again from here, so the plan has the loop that the chain has.
-            return self.folding.settle(at, reach)
+            return self.folding.materialise(at, reach)
         if at.node in self._checksum_tests:
-            laps.note_checksum_test(reach)
+            loops.note_checksum_test(reach)
         elif at.node in self._ttl_tests:
-            laps.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
+            loops.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
         return None
 
     def _step(self, at: Position, reach: HeaderSet, segment: Segment) -> Step:
@@ -190,12 +193,11 @@ class _Explorer:
         self._steps += 1
         if self._steps > MAX_STEPS:
             cause = "the chain has too many distinct traffic classes"
-            raise ChainfoldError(
-                self._graph.places[at.node], cause, "split it, or simplify its loops"
-            )
+            place = self._graph.places[at.node]
+            raise ChainfoldError(place, cause, "split it, or simplify its loops")
         step: Step | Position
         match node:
-            case _ if at.put_off and self._calls.is_due(at):
+            case _ if at.deferred_call and self._calls.is_due(at):
                 step = self._calls.make(at, reach)
             case graph.Test():
                 step = self._test(at, reach)
@@ -204,17 +206,18 @@ class _Explorer:
             case graph.Decrement():
                 if rewrite.ttl + 1 == TTL.full:
                     return Drop()
-                if not at.put_off:
+                if not at.deferred_call:
                     reach &= self._headers.of(between(TTL, rewrite.ttl + 2))
                 step = Position(node.next, rewrite._replace(ttl=rewrite.ttl + 1))
             case graph.FillOptions(addresses):
-                step = Position(
-                    node.next, rewrite._replace(gateways=(*rewrite.gateways, addresses))
-                )
+                gateways = *rewrite.gateways, addresses
+                step = Position(node.next, rewrite._replace(gateways=gateways))
             case graph.FragmentTo():
-                step = self._cut(node, at, reach)
+                step = self._fragment(node, at, reach)
+            case graph.Call() if rewrite.has_pending_hops:
+                step = self.folding.materialise(at, reach)
             case graph.Call():
-                step = self._call(node, at, reach)
+                step = self._calls.step(node, at, reach)
             case graph.FlowLookup(table):
                 segment.tables_seen.setdefault(table, self.folding.keys.versions[table])
                 step = self.folding.step(node, at, reach)
@@ -222,13 +225,12 @@ class _Explorer:
                 step = Drop() if port is None else self._exit(port, at, reach)
         if isinstance(step, Position):
             step = Fork((), 0, {0: (step, reach)})
-        if isinstance(step, Fork) and at.put_off:
-            step = self._calls.carried_on(at, step)
-        if isinstance(step, Fork):
-            return step._replace(
-                branches={t: b for t, b in step.branches.items() if b[1].satisfiable()}
-            )
-        return step
+        if not isinstance(step, Fork):
+            return step
+        if at.deferred_call:
+            step = self._calls.keep_deferred(at, step)
+        taken = {t: branch for t, branch in step.branches.items() if branch[1].satisfiable()}
+        return step._replace(branches=taken)
 
     def _writes(self, number: int, rewrite: Rewrite) -> Position:
         """Most nodes are writes, so a run of them is one step."""
@@ -237,10 +239,10 @@ class _Explorer:
         while isinstance(node := self._graph.nodes[number], graph.Write):
             if self._ranks[number] <= rank:
                 break
-            value = node.value
-            changes[node.field] = (
-                value if isinstance(value, int) else changes.get(value, rewrite.value_of(value))
-            )
+            if isinstance(node.value, int):
+                changes[node.field] = node.value
+            else:
+                changes[node.field] = changes.get(node.value, rewrite.value_of(node.value))
             rank, number = self._ranks[number], node.next
         return Position(number, rewrite.set(changes))
 
@@ -249,25 +251,29 @@ class _Explorer:
         branches: dict[int, tuple[Position | Leaf, HeaderSet]] = {}
         for target, headers in sets.items():
             if (packets := reach & headers).satisfiable():
-                settle = self._calls.make if at.put_off else self.folding.settle
-                onward = settle(at, packets) if target == SETTLE else Position(target, at.rewrite)
+                materialise = self._calls.make if at.deferred_call else self.folding.materialise
+                onward = (
+                    materialise(at, packets)
+                    if target == MATERIALISE
+                    else Position(target, at.rewrite)
+                )
                 branches[target] = onward, packets
         return Fork(rules, default, branches)
 
     def _exit(self, port: int, at: Position, reach: HeaderSet) -> Leaf:
         rewrite = at.rewrite
-        if rewrite.opened:
+        if rewrite.pending_flows:
             emit = Emit(rewrite.edit(with_tuple=False), port)
             return self.folding.bind(rewrite, reach, lambda _: emit)
         if rewrite.has_choice:
-            return self.folding.settle(at, reach)
+            return self.folding.materialise(at, reach)
         return Emit(rewrite.edit(with_tuple=True), port)
 
-    def _cut(self, node: graph.FragmentTo, at: Position, reach: HeaderSet) -> Leaf:
+    def _fragment(self, node: graph.FragmentTo, at: Position, reach: HeaderSet) -> Leaf:
         """The first piece inherits the pending hops. The others need only their addresses."""
-        pending = self._follows_fragments and (at.rewrite.opened or at.rewrite.owed)
+        pending = self._follows_fragments and at.rewrite.has_pending_hops
         if pending or any(isinstance(at.rewrite.value_of(field), Choice) for field in (SRC, DST)):
-            return self.folding.settle(at, reach)
+            return self.folding.materialise(at, reach)
         headers = self._headers
         edit, rewrite, reach = self._segments.flush(at.rewrite, reach)
         changed = (
@@ -280,20 +286,13 @@ class _Explorer:
             pieces = headers.forget(whole, changed) & fits & headers.of(between(DEPTH, FIRST + 20))
             first = self._segments.resume(Position(node.next, rewrite), pieces)
         ports = (fields.SPORT, fields.DPORT, fields.TCP_FLAGS)
-        bare = rewrite.set({field: field for field in ports})._replace(opened=(), owed=())
-        pieces = (
-            headers.forget(reach, changed + ports)
-            & fits
-            & headers.of(equal(DEPTH, fields.LATER_FRAGMENT))
+        bare = rewrite.set({field: field for field in ports})._replace(
+            pending_flows=(), pending_reverse=()
         )
-        return Split(
-            edit, node.mtu, first, self._segments.resume(Position(node.next, bare), pieces)
-        )
-
-    def _call(self, node: graph.Call, at: Position, reach: HeaderSet) -> Leaf | Position:
-        if at.rewrite.opened or at.rewrite.owed:
-            return self.folding.settle(at, reach)
-        return self._calls.step(node, at, reach)
+        pieces = headers.forget(reach, changed + ports) & fits
+        pieces &= headers.of(equal(DEPTH, fields.LATER_FRAGMENT))
+        later = self._segments.resume(Position(node.next, bare), pieces)
+        return Split(edit, node.mtu, first, later)
 
     def _build(self, walk: _Walk) -> Node:
         built: dict[_Visit, Node] = {}

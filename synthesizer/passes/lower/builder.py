@@ -1,4 +1,4 @@
-"""The means by which `lowering` adds each element's primitives to the graph."""
+"""Builds the graph, one element's primitives at a time."""
 
 from collections.abc import Sequence
 
@@ -7,9 +7,15 @@ from chainfold.synthesizer.ir.graph import DROP, Exit, Primitive, Test, Write
 from chainfold.synthesizer.model import chain, fields
 from chainfold.synthesizer.model.chain import Chain, Element, FlowTable, Input
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import Condition, Match, Rule
+from chainfold.synthesizer.model.match import Condition, Match, Rule, between, equal, masked
 from chainfold.synthesizer.model.operations import FIX_SOURCE, Distribute, FixSource
-from chainfold.synthesizer.passes.lower.predicates import Layout
+from chainfold.synthesizer.passes.lower.predicates import FrameLayout
+
+
+def icmp_type(kind: int, least_bytes: int) -> Match:
+    """ICMP of one type and at least that length. The type lies where a source port's high byte does."""
+    depth = between(fields.DEPTH, fields.FIRST + least_bytes)
+    return depth, equal(fields.PROTO, fields.ICMP), masked(fields.SPORT, kind << 8, 0xFF00)
 
 
 class Builder:
@@ -28,15 +34,16 @@ class Builder:
             {b.byte for b in behaviours if isinstance(b, Distribute) and b.byte is not None}
             | {FIX_SOURCE for b in behaviours if isinstance(b, FixSource)}
         )
-        self.waiting: list[tuple[int, Input, Layout]] = []
-        self._lowered: dict[tuple[Input, Layout], int] = {}
+        self.waiting: list[tuple[int, Input, FrameLayout]] = []
+        self._lowered: dict[tuple[Input, FrameLayout], int] = {}
 
     def add(self, node: Primitive, place: Place) -> int:
         self.nodes.append(node)
         self.places.append(place)
         return len(self.nodes) - 1
 
-    def node_for(self, at: Input, layout: Layout) -> int:
+    def node_for(self, at: Input, layout: FrameLayout) -> int:
+        """The node for an input. A new one is a placeholder, and its element joins `waiting`."""
         passed = set()
         while True:
             element = self.chain.elements[at.element]
@@ -45,10 +52,8 @@ class Builder:
             if not isinstance(element.behaviour, chain.Forward) or at in passed:
                 break
             if element.behaviour.paces:
-                warning = (
-                    f"{element.place}: {element.kind} passes every packet at once, and paces none"
-                )
-                self.warnings[warning] = None
+                warning = f"{element.kind} passes every packet at once, and paces none"
+                self.warnings[f"{element.place}: {warning}"] = None
             passed.add(at)
             at = element.outputs[0]
         if (at, layout) not in self._lowered:
@@ -58,14 +63,14 @@ class Builder:
 
     def entry(self, port: str) -> int:
         element = self.chain.elements[self.chain.receivers[port]]
-        first = self.node_for(Input(element.name, 0), Layout())
+        first = self.node_for(Input(element.name, 0), FrameLayout())
         return self.add(Write(fields.OUTER_DST, fields.ETH_DST, first), element.place)
 
 
 class Site:
-    """One element, for one layout. Each method that adds nodes returns the one to start at."""
+    """Adds the nodes of one element, for one layout. Each method that adds nodes returns the one to start at."""
 
-    def __init__(self, builder: Builder, element: Element, layout: Layout) -> None:
+    def __init__(self, builder: Builder, element: Element, layout: FrameLayout) -> None:
         self.builder = builder
         self.element = element
         self.layout = layout
@@ -73,7 +78,7 @@ class Site:
     def add(self, node: Primitive) -> int:
         return self.builder.add(node, self.element.place)
 
-    def out(self, output: int | None, layout: Layout | None = None) -> int:
+    def out(self, output: int | None, layout: FrameLayout | None = None) -> int:
         if output is None or output >= len(self.element.outputs):
             return DROP
         return self.builder.node_for(self.element.outputs[output], layout or self.layout)
@@ -85,6 +90,9 @@ class Site:
         place = self.element.place
         return self.add(Test(tuple(Rule(match, to, place) for match, to in rules), otherwise))
 
+    def if_ipv4(self, onward: int) -> int:
+        return self.when([between(fields.DEPTH, 1)], onward, DROP)
+
     def write(self, field: Field, value: int | Field, onward: int) -> int:
         return self.add(Write(field, value, onward))
 
@@ -94,10 +102,8 @@ class Site:
 
     def need_ip(self) -> None:
         if not self.layout.marked:
-            raise self.refuse(
-                "can get packets with no IP header marked",
-                "put CheckIPHeader or MarkIPHeader first",
-            )
+            remedy = "put CheckIPHeader or MarkIPHeader first"
+            raise self.refuse("can get packets with no IP header marked", remedy)
 
     def need_ip_at(self, offset: int) -> None:
         if (offset := self.layout.offset + offset) != fields.ETHERNET_BYTES:

@@ -7,20 +7,19 @@ from chainfold.synthesizer.model.carrier_nat import CarrierNat, spans
 from chainfold.synthesizer.model.fields import DPORT, DST, PROTO, SPORT, SRC
 from chainfold.synthesizer.model.match import equal
 from chainfold.synthesizer.model.operations import AnswerPCP, CarrierTranslate
-from chainfold.synthesizer.passes.lower import carrier_nat_shards
 from chainfold.synthesizer.passes.lower.builder import Site
+from chainfold.synthesizer.passes.lower.carrier_nat_shards import coming_in, going_out
 
 
 def lower_carrier(site: Site, does: CarrierTranslate | AnswerPCP) -> int:
     nat = does.nat
     site.need_ip()
     if isinstance(does, AnswerPCP):
-        return site.add(Call(_service(Op.PCP, nat), (_made(site, 0),)))
-    outputs = site.out(0), _made(site, 1)
+        return site.add(Call(_service(Op.PCP, nat), (site.fresh(site.out(0)),)))
+    outputs = site.out(0), site.fresh(site.out(1))
     if does.inbound:
-        return site.add(
-            Call(_service(Op.CARRY_IN, nat), outputs, result=(DST, spans(nat.subscribers)))
-        )
+        result = DST, spans(nat.subscribers)
+        return site.add(Call(_service(Op.CARRY_IN, nat), outputs, result=result))
     if not nat.division.range and nat.quotas.ports >= nat.division.narrowest:
         site.warn(
             f"one subscriber may take {nat.quotas.ports:,} ports, which is all that its shard has "
@@ -28,20 +27,12 @@ def lower_carrier(site: Site, does: CarrierTranslate | AnswerPCP) -> int:
         )
     service, result = _service(Op.CARRY_OUT, nat), (SRC, spans(nat.public))
     icmp, other = (
-        site.add(Call(service, outputs, keeps=(kept,), result=result, waits=True))
+        site.add(Call(service, outputs, keeps=(kept,), result=result, deferrable=True))
         for kept in (SPORT, DPORT)
     )
     return site.when([equal(PROTO, fields.ICMP)], icmp, other)
 
 
 def _service(op: Op, nat: CarrierNat) -> Service:
-    rules = (
-        carrier_nat_shards.coming_in(nat)
-        if op is Op.CARRY_IN
-        else carrier_nat_shards.going_out(nat)
-    )
+    rules = coming_in(nat) if op is Op.CARRY_IN else going_out(nat)
     return Service(op, nat.words, nat.state, owners=rules, nat=nat)
-
-
-def _made(site: Site, output: int) -> int:
-    return site.fresh(site.out(output))

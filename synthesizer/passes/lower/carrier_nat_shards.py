@@ -22,7 +22,7 @@ def going_out(nat: CarrierNat) -> Owners:
 
 
 def coming_in(nat: CarrierNat) -> Owners:
-    """From the broadest tier to the finest, for as long as they fit."""
+    """The rules for inbound packets, from the broadest tier to the finest, as far as they fit."""
     tiers: list[tuple[tuple[Match, int], ...]] = []
     for tier in _by_address(nat), _by_lane(nat), _by_range(nat), _forwards(nat):
         rules = tuple(islice(tier, MOST_RULES + 1))
@@ -46,7 +46,7 @@ def _on_ports(address: Condition, ports: range, shard: int) -> Iterator[tuple[Ma
 
 
 def _by_address(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
-    """Each goes to the owner of its first lane."""
+    """Each public address goes to the owner of its first lane."""
     row = nat.division.groups * nat.layout.deal.lanes[0]
     return (((address,), group + row) for address, group in _groups(nat) if group + row)
 
@@ -61,12 +61,12 @@ def _by_lane(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
 
 
 def _by_range(nat: CarrierNat) -> Iterator[tuple[Match, int]]:
-    cut = nat.division
-    for host in range(cut.hosts if cut.lanes > 1 else 0):
-        subscriber = address_at(nat.subscribers, cut.skipped + host)
+    division = nat.division
+    for host in range(division.hosts if division.lanes > 1 else 0):
+        subscriber = address_at(nat.subscribers, division.skipped + host)
         own = nat.layout.range_of(subscriber)
-        if own and subscriber % cut.shards >= cut.groups:
-            yield from _on_ports(equal(DST, own[0]), own[1], subscriber % cut.shards)
+        if own and subscriber % division.shards >= division.groups:
+            yield from _on_ports(equal(DST, own[0]), own[1], subscriber % division.shards)
 
 
 def _forwards(nat: CarrierNat) -> Iterator[tuple[Match, int]]:

@@ -7,18 +7,12 @@ from chainfold.synthesizer.passes.lower.predicates import negates
 
 
 def counted_places(chain: Chain) -> frozenset[Place]:
-    """Those of its filters' rules. One with a negation is several tests, and has no count of its own."""
-    nats = {
-        name.partition("/")[0]
-        for name, e in chain.elements.items()
-        if isinstance(e.behaviour, CarrierTranslate)
-    }
-    cases = [
-        case
-        for name, element in chain.elements.items()
-        if element.kind == "IPFilter" and name.partition("/")[0] not in nats
-        for case in (element.behaviour.cases if isinstance(element.behaviour, Branch) else ())
-    ]
-    return frozenset(case.place for case in cases) - {
-        c.place for c in cases if negates(c.condition)
-    }
+    """The lines of the user's filter rules. A negated rule is several tests, and has no count."""
+    elements = [(name.partition("/")[0], element) for name, element in chain.elements.items()]
+    nats = {function for function, e in elements if isinstance(e.behaviour, CarrierTranslate)}
+    filters = (
+        e.behaviour for function, e in elements if e.kind == "IPFilter" and function not in nats
+    )
+    cases = [case for does in filters if isinstance(does, Branch) for case in does.cases]
+    negated = {case.place for case in cases if negates(case.condition)}
+    return frozenset(case.place for case in cases) - negated

@@ -19,39 +19,34 @@ from chainfold.synthesizer.ir.graph import (
 )
 from chainfold.synthesizer.model import chain, fields
 from chainfold.synthesizer.model.chain import Chain, Input
-from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, NEXT_HOP
+from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, LINK_DST, NEXT_HOP, OUTER_DST
 from chainfold.synthesizer.model.match import Rule, between, equal, masked
 from chainfold.synthesizer.passes.lower.builder import Builder, Site
-from chainfold.synthesizer.passes.lower.nat import lower_rewriter
+from chainfold.synthesizer.passes.lower.nat import lower_translator
 from chainfold.synthesizer.passes.lower.operations import lower_operation
-from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
+from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
 
 MAX_OFFSET = 34  # No frame that reaches an IP element is shorter.
 _NEEDS_IP = chain.DecrementTTL | chain.Gateway | chain.Translator
 
 
 def lower(source: Chain) -> Graph:
-    lowering = Builder(source)
-    entries = {source.ports.index(port): lowering.entry(port) for port in source.entries}
-    while lowering.waiting:
-        index, at, layout = lowering.waiting.pop()
+    """Lower a chain that meets `check_chain`. The graph treats each packet as the elements do."""
+    builder = Builder(source)
+    entries = {source.ports.index(port): builder.entry(port) for port in source.entries}
+    while builder.waiting:
+        index, at, layout = builder.waiting.pop()
         element = source.elements[at.element]
-        lowering.nodes[index] = Test((), _Element(lowering, element, layout).lower(at.number))
-    return Graph(
-        tuple(lowering.nodes),
-        tuple(lowering.places),
-        entries,
-        tuple(lowering.mtus),
-        tuple(lowering.warnings),
-    )
+        builder.nodes[index] = Test((), _Element(builder, element, layout).lower(at.number))
+    nodes, places = tuple(builder.nodes), tuple(builder.places)
+    return Graph(nodes, places, entries, tuple(builder.mtus), tuple(builder.warnings))
 
 
 class _Element(Site):
     def lower(self, number: int) -> int:
         behaviour, layout = self.element.behaviour, self.layout
-        if isinstance(behaviour, _NEEDS_IP) or (
-            isinstance(behaviour, chain.Fragment) and behaviour.cuts
-        ):
+        fragments = isinstance(behaviour, chain.Fragment) and behaviour.cuts
+        if fragments or isinstance(behaviour, _NEEDS_IP):
             self.need_ip()
         match behaviour:
             case chain.Receive():
@@ -61,7 +56,7 @@ class _Element(Site):
             case chain.Send():
                 return self._send(behaviour.device)
             case chain.DropBroadcasts():
-                group = masked(fields.LINK_DST, fields.GROUP_BIT, fields.GROUP_BIT)
+                group = masked(LINK_DST, fields.GROUP_BIT, fields.GROUP_BIT)
                 return self.when([group], self.out(1), self.out(0))
             case chain.Shift():
                 offset = layout.offset + behaviour.count
@@ -71,9 +66,7 @@ class _Element(Site):
                 return self.out(0, replace(layout, offset=offset))
             case chain.MarkIP():
                 self.need_ip_at(behaviour.offset)
-                return self.when(
-                    [between(DEPTH, 1)], self.out(0, replace(layout, marked=True)), DROP
-                )
+                return self.if_ipv4(self.out(0, replace(layout, marked=True)))
             case chain.Encapsulate():
                 return self._encapsulate(behaviour)
             case chain.Branch():
@@ -101,17 +94,15 @@ class _Element(Site):
             case chain.Fragment():
                 return self._fragment(behaviour)
             case chain.Translator():
-                return lower_rewriter(self, behaviour, number)
+                return lower_translator(self, behaviour, number)
             case _:
                 return lower_operation(self, behaviour, number)
 
     def _receive(self, device: chain.Receive) -> int:
-        onward = self.unpainted(self.out(0, Layout(marked=device.marks_ip)))
+        onward = self.unpainted(self.out(0, FrameLayout(marked=device.marks_ip)))
         onward = self.write(NEXT_HOP, fields.DST if device.marks_ip else 0, onward)
-        onward = self.write(
-            fields.LINK_DST, fields.OUTER_DST if device.notes_broadcasts else 0, onward
-        )
-        return self.when([between(DEPTH, 1)], onward, DROP) if device.marks_ip else onward
+        onward = self.write(LINK_DST, OUTER_DST if device.notes_broadcasts else 0, onward)
+        return self.if_ipv4(onward) if device.marks_ip else onward
 
     def _send(self, device: str) -> int:
         if self.layout.offset:
@@ -122,29 +113,23 @@ class _Element(Site):
             return self.add(Exit(source.ports.index(name)))
         if (receiver := source.receivers.get(source.links[name])) is None:
             return DROP
-        return self.builder.node_for(Input(receiver, 0), Layout())
+        return self.builder.node_for(Input(receiver, 0), FrameLayout())
 
     def _encapsulate(self, header: chain.Encapsulate) -> int:
         if self.layout.offset != ETHERNET_BYTES:
-            data = (
-                header.destination.to_bytes(6)
-                + header.source.to_bytes(6)
-                + header.ethertype.to_bytes(2)
-            )
-            onward = self.write(fields.LINK_DST, 0, self.out(0, Layout()))
+            data = header.destination.to_bytes(6) + header.source.to_bytes(6)
+            data += header.ethertype.to_bytes(2)
+            onward = self.write(LINK_DST, 0, self.out(0, FrameLayout()))
             splice = Call(Service(Op.SPLICE, (self.layout.offset, *data)), (onward,))
-            return self.write(fields.OUTER_DST, 0, self.add(splice))
+            return self.write(OUTER_DST, 0, self.add(splice))
         ipv4 = header.ethertype == fields.IPV4
-        onward = self.out(0, Layout(marked=self.layout.marked and ipv4))
-        onward = self.write(
-            fields.ETH_DST, header.destination, self.write(fields.OUTER_DST, 0, onward)
-        )
+        onward = self.out(0, FrameLayout(marked=self.layout.marked and ipv4))
+        onward = self.write(fields.ETH_DST, header.destination, self.write(OUTER_DST, 0, onward))
         onward = self.write(fields.ETH_SRC, header.source, onward)
         if ipv4:  # A frame that is not IPv4 is never labelled so.
             return self.when([equal(fields.ETH_TYPE, fields.IPV4)], onward, DROP)
-        return self.write(
-            fields.ETH_TYPE, header.ethertype, self.write(DEPTH, fields.NOT_IP, onward)
-        )
+        onward = self.write(DEPTH, fields.NOT_IP, onward)
+        return self.write(fields.ETH_TYPE, header.ethertype, onward)
 
     def _routes(self, table: chain.Routes) -> int:
         targets: dict[tuple[int, int], int] = {}
@@ -152,9 +137,9 @@ class _Element(Site):
         for address, mask, gateway, output, place in sorted(table.routes, key=lambda r: -r.mask):
             if (gateway, output) not in targets:
                 onward = self.out(output)
-                targets[gateway, output] = (
-                    self.write(NEXT_HOP, gateway, onward) if gateway else onward
-                )
+                if gateway:
+                    onward = self.write(NEXT_HOP, gateway, onward)
+                targets[gateway, output] = onward
             match = (masked(NEXT_HOP, address, mask),) if mask else ()
             rules.append(Rule(match, targets[gateway, output], place))
         return self.add(Test(tuple(rules), DROP))
@@ -168,7 +153,7 @@ class _Element(Site):
             remedy = "after Strip(14), the source is at 12 and the destination at 16"
             raise self.refuse(f"reads byte {offset} of the frame, where no address starts", remedy)
         onward = self.write(NEXT_HOP, source, self.out(0))
-        return onward if self.layout.marked else self.when([between(DEPTH, 1)], onward, DROP)
+        return onward if self.layout.marked else self.if_ipv4(onward)
 
     def _fragment(self, fragmenter: chain.Fragment) -> int:
         longest = fragmenter.mtu + (ETHERNET_BYTES if fragmenter.cuts else self.layout.offset)

@@ -1,42 +1,37 @@
-"""Lowers the rewriters. Those of flows become state, which folds; the others call a service."""
+"""Lowers the translators. One of flows becomes a lookup, which can fold; the others call an action."""
 
 from chainfold.synthesizer.ir.actions import Op, Service
 from chainfold.synthesizer.ir.graph import DROP, Call, FlowLookup, Test
-from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.chain import Translator
-from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO, SPORT
-from chainfold.synthesizer.model.match import Rule, between, equal, masked
-from chainfold.synthesizer.passes.lower.builder import Site
-
-_ICMP = equal(PROTO, fields.ICMP)
+from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO
+from chainfold.synthesizer.model.match import Rule, between, equal
+from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 
 
-def lower_rewriter(site: Site, settings: Translator, number: int) -> int:
+def lower_translator(site: Site, settings: Translator, number: int) -> int:
     if settings.maps != "flows":
-        return _small_rewriter(site, settings, number)
+        return _ping_or_address_nat(site, settings, number)
     spec, outputs = settings.specs[number], tuple(map(site.out, range(settings.output_count)))
     state = site.add(FlowLookup(site.table(site.element.name), spec, outputs))
-    # These have no place, so that a filter's rule that they are merged into keeps its own.
+    # These rules have no source line, so that a filter's rule that they merge into keeps its own.
     rules = (Rule((between(DEPTH, FIRST + 8), equal(PROTO, p)), state) for p in settings.protocols)
     return site.add(Test(tuple(rules), outputs[spec] if isinstance(spec, int) else DROP))
 
 
-def _small_rewriter(site: Site, settings: Translator, number: int) -> int:
-    """One that maps pings or addresses. Its outputs are the service's, in two runs: the second is for
-    packets whose destination annotation is set, and the last output is for those that pass."""
+def _ping_or_address_nat(site: Site, settings: Translator, number: int) -> int:
+    """The call has the element's outputs twice, the second time for packets whose destination
+    annotation is then set. Its last output is for packets that pass untranslated."""
     spec, table = settings.specs[number], site.table(site.element.name)
     patterns, count = settings.patterns, settings.output_count
     plain = [site.out(n) for n in range(count)]
-    noted = (
-        [site.write(NEXT_HOP, DST, node) for node in plain] if settings.sets_annotation else plain
-    )
+    noted = [site.write(NEXT_HOP, DST, n) for n in plain] if settings.sets_annotation else plain
     passed = plain[spec] if isinstance(spec, int) else DROP
     own = spec if isinstance(spec, tuple) else ()
     words = [sum(len(s) for s in settings.specs[:number] if isinstance(s, tuple)), len(own)]
     taken, redirected = {2 * count}, set()  # Outputs: in use, and with a new destination.
     for pattern in patterns:
-        forward = pattern.forward_output + count * (settings.maps == "pings")
+        forward = pattern.forward_output + (count if settings.maps == "pings" else 0)
         reply = pattern.reply_output + count
         words += [forward, reply]
         taken |= {forward, reply}
@@ -52,22 +47,18 @@ def _small_rewriter(site: Site, settings: Translator, number: int) -> int:
     node = site.add(Call(service, outputs, untouched=(2 * count,), same_destination=same))
     if settings.maps != "pings":
         return node
-    echoes = [
-        (between(DEPTH, FIRST + 6), _ICMP, masked(SPORT, kind << 8, 0xFF00)) for kind in (0, 8)
-    ]
-    return site.first([(match, node) for match in echoes], passed)
+    return site.first([(icmp_type(echo, 6), node) for echo in (0, 8)], passed)
 
 
 def lower_error_rewriter(site: Site, does: ops.RewriteErrors) -> int:
-    """As for a small rewriter, the second run of outputs is for packets whose destination changed."""
+    """The call has the element's outputs twice, the second time for a changed destination."""
     function, count = site.element.name.partition("/")[0], len(site.element.outputs)
     patterns, words = [], []
     for name, offset in does.rewriters:
         table = site.table(f"{function}/{name}")
         if table.settings.maps == "addresses":
-            raise site.refuse(
-                f"names '{name}', which maps addresses", "name rewriters of flows or pings"
-            )
+            remedy = "name rewriters of flows or pings"
+            raise site.refuse(f"names '{name}', which maps addresses", remedy)
         for pattern in table.settings.patterns:
             patterns.append((table, pattern))
             ends = pattern.forward_output, pattern.reply_output
@@ -78,7 +69,4 @@ def lower_error_rewriter(site: Site, does: ops.RewriteErrors) -> int:
     noted = [site.write(NEXT_HOP, DST, node) for node in plain] if does.sets_annotation else plain
     service = Service(Op.ERROR_NAT, tuple(words), patterns=tuple(patterns))
     node = site.add(Call(service, (*plain, *noted), untouched=tuple(range(count))))
-    errors = [
-        (between(DEPTH, FIRST + 28), _ICMP, masked(SPORT, k << 8, 0xFF00)) for k in ops.ERROR_TYPES
-    ]
-    return site.first([(match, node) for match in errors], DROP)
+    return site.first([(icmp_type(kind, 28), node) for kind in ops.ERROR_TYPES], DROP)

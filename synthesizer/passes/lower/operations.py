@@ -1,4 +1,4 @@
-"""Lowers `operations`. Whatever can be a test or a write is one; the rest calls a service."""
+"""Lowers `model.operations`. What cannot be a test or a write calls one of the rewriter's actions."""
 
 from dataclasses import replace
 
@@ -11,26 +11,20 @@ from chainfold.synthesizer.model.fields import (
     DEPTH,
     DST,
     ETH_DST,
-    ETHERNET_BYTES,
-    FIRST,
     GROUP_BIT,
     LINK_DST,
     NEXT_HOP,
-    PROTO,
-    SPORT,
     SRC,
 )
 from chainfold.synthesizer.model.match import Match, between, equal, masked
-from chainfold.synthesizer.passes.lower.builder import Site
+from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
 from chainfold.synthesizer.passes.lower.nat import lower_error_rewriter
-from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
+from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
 from chainfold.synthesizer.passes.lower.related import lower_related
 
-NO_OUTPUT = 0xFFFFFFFF
-_REDIRECT = 5
-_MAC_SPANS = ((0, 6), (6, 6))
-_ICMP = equal(PROTO, fields.ICMP)
+_REDIRECT, _ECHO = 5, 8  # ICMP types.
+_ICMP = equal(fields.PROTO, fields.ICMP)
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
     | ops.AnswerPing | ops.RewriteErrors
@@ -74,25 +68,21 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
         case ops.MirrorIP():
             onward = site.write(NEXT_HOP, DST, site.out(0)) if does.sets_annotation else site.out(0)
             return _call(site, Service(Op.MIRROR_IP), onward)
-        case ops.Store(offset, data) if (
-            data and (site.layout.offset + offset, len(data)) in _MAC_SPANS
-        ):
-            mac, first = int.from_bytes(data), site.layout.offset + offset == 0
-            return lower_operation(
-                site, ops.SetEthernet(None if first else mac, mac if first else None), 0
-            )
         case ops.Store():
-            words = site.layout.offset + does.offset, *(does.data or b"")
-            store = Service(Op.STORE, words, reads_next_hop=does.data is None)
+            at, data = site.layout.offset + does.offset, does.data or b""
+            if len(data) == 6 and at in (0, 6):  # It stores a whole MAC address.
+                mac = int.from_bytes(data)
+                same = ops.SetEthernet(mac, None) if at else ops.SetEthernet(None, mac)
+                return lower_operation(site, same, 0)
+            store = Service(Op.STORE, (at, *data), reads_next_hop=does.data is None)
             return _readdressing(site, _call(site, store, site.out(0), site.out(1)))
         case ops.StoreAddress():
             op = Op.SET_SOURCE if does.field == "src" else Op.SET_DESTINATION
             store = Service(op, (does.address or 0,), reads_next_hop=does.address is None)
-            copied = does.address is None  # Then the field holds what the annotation does.
-            field = SRC if does.field == "src" else DST
-            return _call(
-                site, store, site.write(NEXT_HOP, field, site.out(0)) if copied else site.out(0)
-            )
+            onward = site.out(0)
+            if does.address is None:  # The field now holds the annotation's address.
+                onward = site.write(NEXT_HOP, SRC if does.field == "src" else DST, onward)
+            return _call(site, store, onward)
         case ops.FixSource():
             fixed = site.paint(ops.FIX_SOURCE, 0, site.out(0))
             fix = _call(site, Service(Op.FIX_SOURCE, (does.address,)), fixed)
@@ -110,8 +100,9 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return _report_error(site, does)
         case ops.AnswerPing():
             onward = site.paint(ops.PAINT, 0, site.write(NEXT_HOP, DST, site.out(0)))
-            request = between(DEPTH, FIRST + 8), _ICMP, masked(SPORT, 8 << 8, 0xFF00)
-            return site.when(request, _call(site, Service(Op.ECHO), onward), site.out(1))
+            return site.when(
+                icmp_type(_ECHO, 8), _call(site, Service(Op.ECHO), onward), site.out(1)
+            )
         case ops.AnswerARP():
             return _answer_arp(site, does)
         case ops.ResolveARP():
@@ -150,39 +141,39 @@ def _check(site: Site, does: ops.CheckIP) -> int:
     good = site.write(NEXT_HOP, DST, site.out(0, replace(site.layout, marked=True)))
     exempt = [((equal(DST, address),), good) for address in does.good_destinations]
     suspect = site.first(exempt, site.out(1))
-    sound = site.first([((equal(SRC, address),), suspect) for address in does.bad_sources], good)
-    closer = _call(site, Service(Op.CHECK, (does.checksum,)), sound, site.out(1))
-    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.IP_VALID, 1),), sound)]
+    valid = site.first([((equal(SRC, address),), suspect) for address in does.bad_sources], good)
+    closer = _call(site, Service(Op.CHECK, (does.checksum,)), valid, site.out(1))
+    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.IP_VALID, 1),), valid)]
     return site.first(rules, closer)
 
 
 def _host_filter(site: Site, does: ops.HostFilter) -> int:
     single, group = (site.write(LINK_DST, value, site.out(0)) for value in (0, GROUP_BIT))
-    rules: list[tuple[Match, int]] = [
-        ((equal(fields.ETH_SRC, does.mac),), site.out(1))
-    ] * does.drops_own
-    rules += [
+    rejected = site.out(1)
+    rules = [
         ((equal(ETH_DST, does.mac),), single),
         ((masked(ETH_DST, GROUP_BIT, GROUP_BIT),), group),
     ]
-    return site.first(rules, site.out(1) if does.drops_others else single)
+    if does.drops_own:
+        rules.insert(0, ((equal(fields.ETH_SRC, does.mac),), rejected))
+    return site.first(rules, rejected if does.drops_others else single)
 
 
 def _push_vlan(site: Site, does: ops.PushVLAN) -> int:
     def push(tci: int) -> int:
         if tci & 0xFFF == does.native:
             return site.out(0)
-        return _call(site, Service(Op.PUSH_VLAN, (does.ethertype, tci)), site.out(0, Layout()))
+        return _call(site, Service(Op.PUSH_VLAN, (does.ethertype, tci)), site.out(0, FrameLayout()))
 
     if does.tci is not None:
         return push(does.tci)
-    noted = Service(Op.PUSH_NOTED, (does.ethertype, does.native & NO_OUTPUT))
-    onward = _call(site, noted, site.out(0, Layout()))
+    noted = Service(Op.PUSH_NOTED, (does.ethertype, does.native & 0xFFFFFFFF))
+    onward = _call(site, noted, site.out(0, FrameLayout()))
     return site.when([equal(fields.VLAN_NOTED, 0)], push(0), onward)
 
 
 def _pop_vlan(site: Site, does: ops.PopVLAN) -> int:
-    onward = [site.out(0), site.out(0, Layout())]
+    onward = [site.out(0), site.out(0, FrameLayout())]
     if does.notes:
         onward = [site.write(fields.VLAN_NOTED, n, node) for n, node in enumerate(onward)]
     pop = _call(site, Service(Op.POP_VLAN, (does.notes,)), onward[1])
@@ -194,27 +185,18 @@ def _report_error(site: Site, does: ops.ReportError) -> int:
     silent: list[Match] = [
         (masked(LINK_DST, GROUP_BIT, GROUP_BIT),),
         (equal(DEPTH, fields.LATER_FRAGMENT),),
-        (between(DEPTH, FIRST, FIRST + 3), _ICMP),
-        *((_ICMP, masked(SPORT, kind << 8, 0xFF00)) for kind in ops.ERROR_TYPES),
-        *(
-            (equal(f, address),)
-            for f in (SRC, DST)
-            for address in (0xFFFFFFFF, *does.bad_addresses)
-        ),
+        (between(DEPTH, fields.FIRST, fields.FIRST + 3), _ICMP),
+        *((_ICMP, masked(fields.SPORT, kind << 8, 0xFF00)) for kind in ops.ERROR_TYPES),
+        *((equal(f, bad),) for f in (SRC, DST) for bad in (0xFFFFFFFF, *does.bad_addresses)),
         (masked(DST, 0xE0000000, 0xF0000000),),
         (masked(SRC, 0xE0000000, 0xE0000000),),
         *((masked(SRC, network << 24, 0xFF000000),) for network in (0, 127)),
     ]
-    onward = site.write(NEXT_HOP, DST, site.out(0, Layout(ETHERNET_BYTES, marked=True)))
+    onward = site.write(NEXT_HOP, DST, site.out(0, FrameLayout(fields.ETHERNET_BYTES, marked=True)))
     onward = site.fresh(site.paint(ops.FIX_SOURCE, does.flags_source, onward))
-    words = (
-        does.source,
-        does.type,
-        does.code,
-        does.mtu,
-        does.next_hop_mtu,
-        *[does.rate] * bool(does.rate),
-    )
+    words: tuple[int, ...] = does.source, does.type, does.code, does.mtu, does.next_hop_mtu
+    if does.rate:
+        words += (does.rate,)
     service = Service(Op.ERROR, words, reads_next_hop=does.type == _REDIRECT)
     return site.first([(match, DROP) for match in silent], _call(site, service, onward))
 
@@ -225,18 +207,14 @@ def _is_arp(operation: int) -> tuple[Compare, ...]:
 
 
 def _answer_arp(site: Site, does: ops.AnswerARP) -> int:
-    onward = site.fresh(site.out(0, Layout()))
+    onward = site.fresh(site.out(0, FrameLayout()))
     answers = {
         e.mac: _call(site, Service(Op.ANSWER, mac_words(e.mac)), onward) for e in does.entries
     }
-    cases = [
-        (
-            All((*_is_arp(1), Compare("data", 38, 4, mask, "==", address))),
-            answers[mac],
-            site.element.place,
-        )
-        for address, mask, mac in does.entries
-    ]
+    cases = []
+    for address, mask, mac in does.entries:
+        asks_for_it = All((*_is_arp(1), Compare("data", 38, 4, mask, "==", address)))
+        cases.append((asks_for_it, answers[mac], site.element.place))
     return lower_cases(cases, site.out(1), site.layout, site.add)
 
 
@@ -245,22 +223,18 @@ def _resolve(site: Site, does: ops.ResolveARP, number: int) -> int:
     if number == 1:
         _need_frame(site)
         learn = _call(site, Service(Op.HEAR if does.shared else Op.LEARN, (does.timeout,), name))
-        heard = [(All(_is_arp(n)), learn, site.element.place) for n in (2, 1)[: 1 + does.shared]]
+        operations = (2, 1) if does.shared else (2,)  # Replies, and requests too.
+        heard = [(All(_is_arp(n)), learn, site.element.place) for n in operations]
         return lower_cases(heard, DROP, site.layout, site.add)
-    if site.layout.offset != ETHERNET_BYTES:
-        raise site.refuse(
-            "can get packets that still have an Ethernet header", "use Strip(14) first"
-        )
-    words = (
-        does.address,
-        *mac_words(does.mac),
-        does.broadcast,
-        does.poll,
-        *[does.timeout] * does.shared,
-    )
+    if site.layout.offset != fields.ETHERNET_BYTES:
+        cause = "can get packets that still have an Ethernet header"
+        raise site.refuse(cause, "use Strip(14) first")
+    words: tuple[int, ...] = does.address, *mac_words(does.mac), does.broadcast, does.poll
+    if does.shared:
+        words += (does.timeout,)
     sent = site.out(0, replace(site.layout, offset=0))
-    asked = site.fresh(site.out(len(site.element.outputs) - 1, Layout()))
+    asked = site.fresh(site.out(len(site.element.outputs) - 1, FrameLayout()))
     service = Service(Op.NEXT_HOP if does.shared else Op.RESOLVE, words, name, reads_next_hop=True)
-    resolve = site.add(Call(service, (sent, asked), waits=does.shared))
+    resolve = site.add(Call(service, (sent, asked), deferrable=does.shared))
     resolve = site.write(LINK_DST, 0, site.write(fields.OUTER_DST, 0, resolve))
-    return site.when([between(DEPTH, 1)], resolve, DROP)
+    return site.if_ipv4(resolve)

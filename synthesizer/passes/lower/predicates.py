@@ -28,17 +28,20 @@ _Alternatives: TypeAlias = list[Match]
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What is known, wherever a packet goes, about an element's view of it."""
+class FrameLayout:
+    """How an element sees a frame. This is known when compiling."""
 
     offset: int = 0  # Of the start of data, from the Ethernet header.
     marked: bool = False  # Whether the frame is known to be IPv4, with its header marked.
 
 
+Layout = FrameLayout
+
+
 def lower_cases(
     cases: Sequence[tuple[Expression, int, Place]],
     default: int,
-    layout: Layout,
+    layout: FrameLayout,
     add: Callable[[Test], int],
 ) -> int:
     """Make the tests for an ordered list of (condition, target, place). Return the first."""
@@ -55,7 +58,7 @@ def lower_cases(
 
 
 @lru_cache(1 << 15)
-def _holding(expression: Expression, layout: Layout) -> _Alternatives | None:
+def _holding(expression: Expression, layout: FrameLayout) -> _Alternatives | None:
     return _expand(expression, True, layout)
 
 
@@ -69,7 +72,7 @@ def _in_steps(
     expression: Expression,
     yes: int,
     no: int,
-    layout: Layout,
+    layout: FrameLayout,
     place: Place,
     add: Callable[[Test], int],
 ) -> int:
@@ -84,7 +87,7 @@ def _in_steps(
     return yes if isinstance(expression, All) else no
 
 
-def _expand(expression: Expression, wanted: bool, layout: Layout) -> _Alternatives | None:
+def _expand(expression: Expression, wanted: bool, layout: FrameLayout) -> _Alternatives | None:
     """Matches that together hold where `expression` is `wanted`. None if they are too many."""
     if isinstance(expression, Compare):
         return _compare(expression, wanted, layout)
@@ -107,14 +110,14 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
 @lru_cache(1 << 17)
-def _compare(test: Compare, wanted: bool, layout: Layout) -> _Alternatives:
+def _compare(test: Compare, wanted: bool, layout: FrameLayout) -> _Alternatives:
     base: Literal["frame", "transport"] = "transport" if test.base == "transport" else "frame"
     offset = test.offset + {"data": layout.offset, "ip": fields.ETHERNET_BYTES}.get(test.base, 0)
     end = offset + test.size
     if base == "transport":
         gauge, least = fields.DEPTH, fields.FIRST + end
     else:
-        certain = fields.ETHERNET_BYTES + 20 * layout.marked
+        certain = fields.ETHERNET_BYTES + (20 if layout.marked else 0)
         gauge, least = fields.LENGTH, end if end > certain else 0
     # Each field with how far to shift it left to line it up with the compared bytes.
     parts = [(f, 8 * end - f.start - f.bits) for f in fields.fields_at(base, offset, test.size)]

@@ -1,7 +1,7 @@
 """Lowers the element for a flow's ICMP errors, later fragments and pings.
 
-Its services only read the rewriter's flows, or add pings to them, and they find a flow in a folded
-entry too. So unlike Click's ICMPRewriter they cost the rewriter neither its folding nor its shards.
+Its actions only read the translator's flows, or add pings to them, and they find a flow in a folded
+entry too. So unlike Click's ICMPRewriter they cost the translator neither its folding nor its shards.
 """
 
 from chainfold.synthesizer.ir.actions import Op, Service
@@ -9,25 +9,14 @@ from chainfold.synthesizer.ir.graph import DROP, Call
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
 from chainfold.synthesizer.model.chain import Pattern
-from chainfold.synthesizer.model.fields import (
-    DEPTH,
-    DST,
-    FIRST,
-    ICMP,
-    PROTO,
-    SPORT,
-    SRC,
-    TCP,
-    UDP,
-    Field,
-)
-from chainfold.synthesizer.model.match import Match, between, equal, masked
+from chainfold.synthesizer.model.fields import DEPTH, DST, ICMP, PROTO, SRC, TCP, UDP, Field
+from chainfold.synthesizer.model.match import between, equal
 from chainfold.synthesizer.model.operations import Related
-from chainfold.synthesizer.passes.lower.builder import Site
+from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 
 _ECHO_REPLY, _ECHO = 0, 8
 
-_Way = tuple[Pattern, bool]  # True is the direction of its replies.
+_Way = tuple[Pattern, bool]  # A pattern, and whether this is the direction of its replies.
 
 
 def lower_related(site: Site, does: Related, number: int) -> int:
@@ -41,20 +30,15 @@ def lower_related(site: Site, does: Related, number: int) -> int:
         cut = between(fields.FRAGMENT, 1)
         return site.first([((cut, equal(PROTO, p)), note) for p in (TCP, UDP)], unrelated)
     error = _call(site, does, Op.FLOW_ERROR, ways, translated, unrelated)
-    rules = [(_icmp(kind), error) for kind in ERROR_TYPES]
+    rules = [(icmp_type(kind, 8), error) for kind in ERROR_TYPES]
     if does.pings:
         way = next(way for way in ways if way[0].src is not None)
         ping = _call(site, does, Op.FLOW_PING, [way], translated)
-        rules.append((_icmp(_ECHO_REPLY if way[1] else _ECHO), ping))
+        rules.append((icmp_type(_ECHO_REPLY if way[1] else _ECHO, 8), ping))
     fragment = _call(site, does, Op.FLOW_FRAGMENT, ways, translated, unrelated)
     for protocol in (TCP, UDP, ICMP) if does.pings else (TCP, UDP):
         rules.append(((equal(DEPTH, fields.LATER_FRAGMENT), equal(PROTO, protocol)), fragment))
     return site.first(rules, other)
-
-
-def _icmp(kind: int) -> Match:
-    """An ICMP message's type lies where the high byte of a source port does."""
-    return between(DEPTH, FIRST + 8), equal(PROTO, ICMP), masked(SPORT, kind << 8, 0xFF00)
 
 
 def _call(site: Site, does: Related, op: Op, ways: list[_Way], *outputs: int) -> int:

@@ -1,8 +1,8 @@
 """Finds the packets that a switch might misjudge, because it cannot see a field that decides them.
 
 A switch's tables are made for ordinary packets. Some others look ordinary to it: it shows a fragment's
-ports as zero, for example. Each such family is a `BlindSpot`. Where its members all have one fate, they
-need no care. Where they do not, a guard in front of the tables sends them to a rewriter.
+ports as zero, for example. Each such family is a `BlindSpot`. Where its members are all treated alike, they
+need no care. Otherwise a guard in front of the tables sends them to a rewriter.
 """
 
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from chainfold.synthesizer.model.fields import FRAGMENT, Field
 from chainfold.synthesizer.model.match import Condition, Match, Rule, match_of
 from chainfold.synthesizer.passes.specialise import FrameKind
 
-MOST_RULES = 1000  # A longer list is not worked out, but taken to depend on all that it reads.
+MOST_RULES = 1000  # A longer list is not analysed, but taken to depend on all that it reads.
 MOST_GUARDS = 32  # For one blind spot at one port. Past it, one guard takes the whole blind spot.
 
 
@@ -29,10 +29,10 @@ class BlindSpot:
 
 
 class BlindSpotAnalysis:
-    """About one blind spot."""
+    """Which packets of one blind spot the switch may misjudge. It caches its work on each node."""
 
     def __init__(self, headers: Headers, spot: BlindSpot) -> None:
-        self._headers, self._spot = headers, spot
+        self._headers, self.spot = headers, spot
         self._packets = spot.packets.headers(headers)
         matches = spot.packets.always, *spot.packets.either
         self._known = {c.field for match in matches for c in match}
@@ -62,15 +62,15 @@ class BlindSpotAnalysis:
             return []
         lists = (self._rules(node) for node in self._deciding(root))
         parts = {
-            tuple(c for c in rule.match if not self._spot.hides(c.field)): None
+            tuple(c for c in rule.match if not self.spot.hides(c.field)): None
             for rules in lists
             if len(rules) <= MOST_RULES
             for rule in rules
         }
-        joined = (match_of(self._spot.shown + visible(part)) for part in parts)
+        joined = (match_of(self.spot.shown + visible(part)) for part in parts)
         matches = dict.fromkeys(match for match in joined if match is not None)
-        needed = self._covering([*sorted(matches, key=_share), self._spot.shown], doubtful)
-        return needed if len(needed) <= MOST_GUARDS else [self._spot.shown]
+        needed = self._covering([*sorted(matches, key=_share), self.spot.shown], doubtful)
+        return needed if len(needed) <= MOST_GUARDS else [self.spot.shown]
 
     def _covering(self, narrowest_first: list[Match], doubtful: HeaderSet) -> list[Match]:
         """Matches that take in all of `doubtful`. One is chosen only for packets that the narrower
@@ -78,7 +78,7 @@ class BlindSpotAnalysis:
         candidates = []
         missed = doubtful
         for match in narrowest_first:
-            taken = self._headers.of(*(c for c in match if c not in self._spot.shown))
+            taken = self._headers.of(*(c for c in match if c not in self.spot.shown))
             if (missed & taken).satisfiable():
                 candidates.append((match, taken, missed))
                 missed &= ~taken
@@ -90,7 +90,7 @@ class BlindSpotAnalysis:
         return chosen
 
     def _ends(self, root: Node) -> tuple[dict[Node, HeaderSet], set[Field]]:
-        """Follows the packets until no hidden field lies ahead. Also gives the hidden fields."""
+        """Follows the packets until no hidden field lies ahead. Returns where they end, and those fields."""
         deciding = self._deciding(root)
         if not deciding:
             return {}, set()
@@ -101,7 +101,7 @@ class BlindSpotAnalysis:
                 reached[target] = reached.get(target, self._headers.none) | (packets & taken)
         rules = (rule for decision in deciding for rule in self._rules(decision))
         read = self._known | {c.field for rule in rules for c in rule.match}
-        return reached, set(filter(self._spot.hides, read))
+        return reached, set(filter(self.spot.hides, read))
 
     def _deciding_under(self, root: Node) -> list[Decision]:
         """The decisions that read a hidden field, or lead to one that does, each after its targets."""
@@ -109,7 +109,7 @@ class BlindSpotAnalysis:
         for node in bottom_up([root]):
             if isinstance(node, Decision):
                 read = {c.field for rule in self._rules(node) for c in rule.match}
-                if any(map(self._spot.hides, read)) or any(t in found for t in node.targets):
+                if any(map(self.spot.hides, read)) or any(t in found for t in node.targets):
                     found[node] = None
         return list(found)
 
@@ -120,20 +120,19 @@ class BlindSpotAnalysis:
         return {decision.targets[number]: packets for number, packets in sets.items()}
 
     def _rules_that_apply(self, decision: Decision) -> list[Rule[Node]]:
-        """Those that some packet here can meet, without the conditions that all of them do."""
+        """The rules that a packet of the blind spot can meet, less the conditions that all such do."""
         rules = []
         for rule in decision.rules:
             answers = {c: self._holds(c) for c in rule.match if c.field in self._known}
             if not answers:
                 rules.append(rule)
             elif False not in answers.values():
-                rules.append(
-                    rule._replace(match=tuple(c for c in rule.match if not answers.get(c)))
-                )
+                undecided = tuple(c for c in rule.match if not answers.get(c))
+                rules.append(rule._replace(match=undecided))
         return rules
 
     def _holds_for_all(self, condition: Condition) -> bool | None:
-        """False if it holds for no packet here, and None if for only some."""
+        """False if it holds for no packet of the blind spot, and None if for only some."""
         meeting = self._packets & self._headers.of(condition)
         if meeting == self._packets:
             return True
@@ -141,10 +140,10 @@ class BlindSpotAnalysis:
 
 
 def _share(match: Match) -> float:
-    """Roughly what part of all packets it takes in."""
+    """Roughly what part of all packets a match takes in."""
     share = 1.0
     for c in match:
-        if c.field is FRAGMENT and c.holds(0):  # As nearly every packet does.
+        if c.field is FRAGMENT and c.holds(0):  # Nearly every packet meets this.
             continue
         share *= (c.high - c.low + 1) / (c.field.full + 1) / (1 << c.mask.bit_count())
     return share

@@ -1,6 +1,6 @@
 """Finds the classes that need a rewriter only for a gateway's MAC address.
 
-They are compiled to go to one. While the controller knows the address, it changes their entries so
+They are compiled to go to a rewriter. While the controller knows the address, it changes their entries so
 that the switch writes it and forwards them by itself.
 """
 
@@ -15,14 +15,14 @@ from chainfold.synthesizer.model.fields import ETH_DST, ETH_SRC
 def find_offloads(
     plan: Plan, leaves: Sequence[Node], writes: Callable[[str, Edit], bool]
 ) -> dict[Node, Emit]:
-    """Each with what the switch would do, were the gateway's address 0."""
+    """Each such leaf, with what the switch would do. The gateway's MAC is left as 0."""
     found = {leaf: emit for leaf in leaves if (emit := _as_emit(plan, leaf))}
     return {leaf: emit for leaf, emit in found.items() if writes("ipv4", emit.edit)}
 
 
-def with_gateway_mac(shortcut: Emit, mac: int) -> Emit:
-    values = dict(shortcut.edit.values) | {ETH_DST: mac}
-    return replace(shortcut, edit=replace(shortcut.edit, values=tuple(values.items())))
+def with_gateway_mac(offload: Emit, mac: int) -> Emit:
+    values = dict(offload.edit.values) | {ETH_DST: mac}
+    return replace(offload, edit=replace(offload.edit, values=tuple(values.items())))
 
 
 def _as_emit(plan: Plan, leaf: Node) -> Emit | None:

@@ -1,15 +1,17 @@
 """Divides a plan between a switch and the rewriters, whatever language the switch speaks.
 
 The switch keeps every decision that it can make. A packet that needs a lookup is tagged with its
-class. One that the switch cannot classify, or cannot write, goes to a rewriter `Unsorted`, and so
-does one for a ring. So does one that the switch might misjudge: see `doubts`.
+class. One that the switch cannot classify, or cannot write, goes to a rewriter `Unclassified`. So
+does one for a ring, and one that the switch might misjudge (see `guards`).
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from chainfold.synthesizer.ir.actions import Owners
+from chainfold.synthesizer.ir.placement import MAX_OWNERS, ShardKey
+from chainfold.synthesizer.ir.placement import Placement as Placement
+from chainfold.synthesizer.ir.placement import Start as Start
 from chainfold.synthesizer.ir.plan import (
     Decision,
     Drop,
@@ -22,20 +24,8 @@ from chainfold.synthesizer.ir.plan import (
     bottom_up,
     has_class,
 )
-from chainfold.synthesizer.model.fields import (
-    DPORT,
-    ETH_DST,
-    ETH_SRC,
-    ETH_TYPE,
-    ETHERNET_BYTES,
-    FRAGMENT,
-    IHL,
-    LENGTH,
-    PROTO,
-    SPORT,
-    SRC,
-    Field,
-)
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.fields import DPORT, FRAGMENT, IHL, LENGTH, PROTO, SPORT, SRC
 from chainfold.synthesizer.model.match import Condition, Match, Rule, between, exact_value
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.passes.explore.sharding import shard_field, shard_key
@@ -45,64 +35,37 @@ from chainfold.synthesizer.passes.prune.decisions import Decisions
 from chainfold.synthesizer.passes.specialise import FrameKind
 
 MAX_EXPANSION = 1024  # Entries for one rule. Past it, the rule is left to the rewriters.
-MAX_OWNERS = 8  # Maps of owners that a switch's metadata can tell apart, beside the fields.
 _ANY_FRAGMENT = between(FRAGMENT, 1)
 
 
 @dataclass(frozen=True)
 class Capabilities:
+    """What a target's switch can do."""
+
     kinds: dict[str, FrameKind]  # The kinds of frame that the switch tells apart at its entry.
     visible: Callable[[str, Match], Match]  # The part of a match that it can test, by kind.
-    writes: Callable[[str, Edit], bool]
-    sorts: Callable[[str], bool]  # Whether frames of a kind can carry a class tag.
+    writes: Callable[[str, Edit], bool]  # Whether it can make an edit to frames of a kind.
+    can_tag: Callable[[str], bool]  # Whether frames of a kind can carry a class tag.
     stages: int
     sees_length: bool
-    # Nodes of the same meaning that take fewer entries, and perhaps more stages.
+    # Turns nodes into equivalent ones that take fewer entries, and perhaps more stages.
     cheapen: Callable[[list[Node], Decisions], list[Node]] | None = None
     blind_spots: Sequence[BlindSpot] = ()  # Among the frames that it takes for the kind "ipv4".
-    unparsed: Match | None = (
-        None  # How it shows IPv4 that it cannot parse, if it takes that for "ipv4".
-    )
-
-
-class Start(NamedTuple):
-    port: int
-    kind: str
-    node: Node
-    guards: tuple[Rule[Node], ...] = ()  # The first that matches decides, in place of `node`.
-
-
-@dataclass(frozen=True)
-class Placement:
-    kinds: tuple[str, ...]
-    starts: tuple[Start, ...]  # What is not listed is dropped.
-    stages: tuple[tuple[tuple[str, Decision], ...], ...]  # A decision leads only to later stages.
-    leaves: tuple[tuple[int, Node], ...]  # Each entry port with each leaf that it can reach.
-    numbers: dict[tuple[str, Node], int]  # What metadata calls a node; see `number`.
-    shard_fields: dict[Node, Field | Owners | None]  # For the leaves that go to a rewriter.
-    offloads: dict[Node, Emit]  # See `offloads`.
-
-    @property
-    def sends(self) -> list[Emit]:
-        """What the switch may forward by itself."""
-        return [
-            *(leaf for _, leaf in self.leaves if isinstance(leaf, Emit)),
-            *self.offloads.values(),
-        ]
-
-    def number(self, kind: str, node: Node) -> int:
-        return self.numbers[kind if isinstance(node, Decision) else "", node]
+    unparsed: Match | None = None  # How it shows IPv4 that it takes for "ipv4" but cannot parse.
 
 
 def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Placement:
+    """Fit the entry segments of `plan` into a switch. It assumes that `decisions` made the plan.
+
+    Each frame of the switch's kinds comes to the leaf that the plan gives it, or else to
+    `Unclassified`. The exceptions are the deviations that the target's back end reports.
+    """
     ports = [port for port in plan.entries if port not in plan.ring_ports]
     roots = [plan.segments[plan.entries[port]] for port in ports]
     starts: list[Start] = []
     stages: list[list[tuple[str, Decision]]] = []
     limited = set() if capabilities.sees_length else _limited_by_mtu(plan, decisions)
-    spots = [
-        (spot, BlindSpotAnalysis(decisions.headers, spot)) for spot in capabilities.blind_spots
-    ]
+    spots = [BlindSpotAnalysis(decisions.headers, spot) for spot in capabilities.blind_spots]
     for name in capabilities.kinds:
         nodes = _fit(roots, name, decisions, capabilities, plan.ring_ports, limited)
         for port, root, node in zip(ports, roots, nodes, strict=True):
@@ -115,32 +78,30 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
     leaves = dict.fromkeys(
         (start.port, leaf)
         for start in starts
-        for leaf in bottom_up([start.node, *(guard.target for guard in start.guards)])
+        for leaf in bottom_up(start.targets)
         if not isinstance(leaf, Decision | Drop)
     )
-    named = dict.fromkeys(
-        [*(d for stage in stages for d in stage), *(("", leaf) for _, leaf in leaves)]
-    )
+    named: list[tuple[str, Node]] = [decision for stage in stages for decision in stage]
+    named += dict.fromkeys(("", leaf) for _, leaf in leaves)
     every = bottom_up(plan.segments[segment] for segment in plan.entries.values())
     lookups = [n for n in every if isinstance(n, Lookup)]
-    # Unsorted frames are spread as new flows are, so that most need not be steered again. An address
-    # is preferred: a table that is split by port may hold only hairpins, and not every switch can.
+    # Unclassified frames are spread as new flows are, so that most need not be steered again. Where
+    # tables differ, an address is preferred to a port, which not every switch can mask.
     splits = (shard_field(plan, lookup) for lookup in lookups if lookup.create)
     usual = min(
         splits, key=lambda field: field in (SPORT, DPORT), default=None if plan.pinned else SRC
     )
-    shard_fields: dict[Node, Field | Owners | None] = {
+    shard_fields: dict[Node, ShardKey] = {
         leaf: shard_key(plan, leaf) if has_class(leaf) else usual
         for _, leaf in leaves
         if not isinstance(leaf, Emit)
     }
-    numbers: dict[tuple[str, Node], int] = {key: number for number, key in enumerate(named, 1)}
     return Placement(
         tuple(capabilities.kinds),
         tuple(starts),
         tuple(map(tuple, stages)),
         tuple(leaves),
-        numbers,
+        {key: number for number, key in enumerate(named, 1)},
         _within_limit(shard_fields),
         find_offloads(plan, [n for n in shard_fields if n not in limited], capabilities.writes),
     )
@@ -155,33 +116,32 @@ def _limited_by_mtu(plan: Plan, decisions: Decisions) -> set[Node]:
     limited: set[Node] = set()
     mtus = dict(plan.link_mtus)
     usual = tuple(c for c in specialise.assumed_conditions(plan) if c.field is not LENGTH)
+    analyses: dict[int, BlindSpotAnalysis] = {}  # Ports of one MTU share the work on common nodes.
     for port, segment in plan.entries.items():
-        longest = mtus[port] + ETHERNET_BYTES if port in mtus else LENGTH.full
-        if longest > specialise.longest_frame(plan):
+        longest = mtus[port] + fields.ETHERNET_BYTES if port in mtus else LENGTH.full
+        if longest <= specialise.longest_frame(plan):
+            continue
+        if longest not in analyses:
             packets = FrameKind((*usual, between(LENGTH, 34, longest)))
-            doubts = BlindSpotAnalysis(
-                decisions.headers, BlindSpot((), packets, lambda f: f is LENGTH)
-            )
-            limited.update(bottom_up(doubts.misjudged(plan.segments[segment])))
+            spot = BlindSpot((), packets, lambda field: field is LENGTH)
+            analyses[longest] = BlindSpotAnalysis(decisions.headers, spot)
+        limited.update(bottom_up(analyses[longest].misjudged(plan.segments[segment])))
     return limited
 
 
 def _guards(
-    root: Node,
-    fitted: Node,
-    capabilities: Capabilities,
-    spots: list[tuple[BlindSpot, BlindSpotAnalysis]],
+    root: Node, fitted: Node, capabilities: Capabilities, spots: list[BlindSpotAnalysis]
 ) -> tuple[Rule[Node], ...]:
     """The rules that keep doubtful IPv4 from `fitted`, which is the switch's part of `root`."""
     if fitted == Unclassified():
         return ()
     guards: list[Rule[Node]] = []
     if capabilities.unparsed and fitted != Drop() and _reads_ip(root):
-        guards.append(Rule(capabilities.unparsed, Drop()))  # Any receiver would.
-    for spot, doubts in spots:
-        matches = doubts.guards(root, lambda match: capabilities.visible("ipv4", match))
+        guards.append(Rule(capabilities.unparsed, Drop()))  # Any receiver would drop it.
+    for analysis in spots:
+        matches = analysis.guards(root, lambda match: capabilities.visible("ipv4", match))
         if any(exact_value(match, PROTO) is None for match in matches):
-            guards += [Rule(match, fitted) for match in spot.apart_from]
+            guards += [Rule(match, fitted) for match in analysis.spot.apart_from]
         guards += [Rule(match, Unclassified()) for match in matches]
     return tuple(guards)
 
@@ -189,10 +149,11 @@ def _guards(
 def _reads_ip(root: Node) -> bool:
     lists = (node.rules for node in bottom_up([root]) if isinstance(node, Decision))
     read = (c.field for rules in lists for rule in rules for c in rule.match)
-    return any(field not in (ETH_DST, ETH_SRC, ETH_TYPE) for field in read)
+    return any(field not in (fields.ETH_DST, fields.ETH_SRC, fields.ETH_TYPE) for field in read)
 
 
-def _within_limit(keys: dict[Node, Field | Owners | None]) -> dict[Node, Field | Owners | None]:
+def _within_limit(keys: dict[Node, ShardKey]) -> dict[Node, ShardKey]:
+    """Past MAX_OWNERS, shard by source instead. A rewriter hands on what is not its own."""
     kept = list(dict.fromkeys(key for key in keys.values() if isinstance(key, Owners)))[:MAX_OWNERS]
     return {
         leaf: SRC if isinstance(key, Owners) and key not in kept else key
@@ -214,7 +175,7 @@ def _fit(
         if isinstance(node, Emit):
             able = node.port not in rings and capabilities.writes(name, node.edit)
             return node if able and not (name == "ipv4" and node in limited) else Unclassified()
-        tagged = has_class(node) and capabilities.sorts(name)
+        tagged = has_class(node) and capabilities.can_tag(name)
         return node if tagged or isinstance(node, Drop | Decision) else Unclassified()
 
     def seen(rule: Rule[Node]) -> Rule[Node]:
@@ -237,6 +198,7 @@ def _fit(
 
 
 def _levels(roots: list[Node]) -> dict[Decision, int]:
+    """The earliest stage that each decision can be in."""
     levels: dict[Decision, int] = {}
     for node in reversed(bottom_up(roots)):
         if isinstance(node, Decision):
@@ -253,7 +215,7 @@ def visible_part(match: Match, entries_for: Callable[[Condition], int | None]) -
     for condition in match:
         count = entries_for(condition)
         if count is None and condition.field is FRAGMENT and not condition.holds(0):
-            condition = _ANY_FRAGMENT  # Which a switch may see, though not the offset.
+            condition = _ANY_FRAGMENT  # A switch may see that it is one, but not its offset.
             count = entries_for(condition)
         if count is not None and entries * count <= MAX_EXPANSION:
             kept.append(condition)

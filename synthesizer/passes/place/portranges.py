@@ -17,7 +17,7 @@ PORTS = 1 << 16
 MAX_TREE_RANGES = 2000  # Sorting ranges into trees is quadratic.
 
 Range: TypeAlias = tuple[int, int]
-_Prefix: TypeAlias = tuple[int, int]  # Its bits, and how many.
+_Prefix: TypeAlias = tuple[int, int]  # A value, and its length in bits.
 
 
 class Region(NamedTuple):
@@ -63,7 +63,7 @@ def _edges(ranges: Iterable[Range]) -> list[int]:
 def _flags_and_numbers(
     uses: Counter[Range], bits: int
 ) -> tuple[dict[Range, tuple[int, int]], dict[Range, list[tuple[int, int]]]]:
-    """For ranges that nest too deeply or cross too often to be trees.
+    """Code ranges that nest too deeply or cross too often to be trees.
 
     The low bits number the regions, and a range is a few blocks of numbers. Each bit that is left
     over is a flag for the range that would cost the most entries that way.

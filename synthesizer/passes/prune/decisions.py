@@ -17,7 +17,7 @@ from chainfold.synthesizer.passes.prune.redundancy import PruneCache, needed_rul
 T = TypeVar("T")
 
 SMALL_LIST = 1000  # Longer lists are pruned once, not again after every change.
-SMALL_SET = 5000  # BDD nodes.
+SMALL_SET = 5000  # The most BDD nodes in a set of packets that a list is pruned against.
 SHARED_COPY = 64  # The longest list worth copying into one of several parents.
 
 
@@ -44,16 +44,16 @@ class Decisions:
         self,
         headers: Headers,
         kept: frozenset[Place] = frozenset(),
-        memory: PruneCache | None = None,
+        cache: PruneCache | None = None,
     ) -> None:
-        """A rule from one of the places `kept` stays a rule of its own, though it changes no fate."""
+        """A rule from one of the places `kept` stays a rule of its own, though it decides nothing."""
         self.headers = headers
         self.kept = kept
-        self._memory = memory
+        self._cache = cache
         self._known: dict[tuple[object, ...], Decision] = {}
         self._known_long: dict[SharedRules[Node], Decision] = {}
-        # By the identity of the rules, which each value therefore keeps alive.
-        self._listings: dict[tuple[int, int], tuple[object, RuleList, tuple[int, ...]]] = {}
+        # Keyed by the id() of the rules. Each value holds them, so that the id is not reused.
+        self._shared_lists: dict[tuple[int, int], tuple[object, RuleList, tuple[int, ...]]] = {}
         self._needed: dict[tuple[Shape, HeaderSet], list[int]] = {}
 
     def keeps(self, rules: Sequence[Rule[Node]]) -> bool:
@@ -67,14 +67,10 @@ class Decisions:
         With no `reach` it is right for every packet, and a long list is taken as already pruned.
         """
         if self.keeps(rules):
-            rules = tuple(
-                rules[: next((n + 1 for n, r in enumerate(rules) if not r.match), len(rules))]
-            )
+            rules = tuple(rules[: _catch_all(rules) + 1])
             return self._known.setdefault((rules, default), Decision(rules, default))
-        for index, rule in enumerate(rules):
-            if not rule.match:
-                rules, default = rules[:index], rule.target
-                break
+        if (end := _catch_all(rules)) < len(rules):
+            rules, default = rules[:end], rules[end].target
         shape, targets = numbered(rules, default)
         if len(targets) == 1:
             return default
@@ -83,11 +79,11 @@ class Decisions:
             usable = reach is not None and small and reach.node_count() <= SMALL_SET
             within = reach if reach is not None and usable else self.headers.all
             if (needed := self._needed.get((shape, within))) is None:
-                plain = [Rule(*rule) for rule in zip(*shape, strict=True)]
+                bare = [Rule(*rule) for rule in zip(*shape, strict=True)]
                 needed = self._needed[shape, within] = (
-                    self._memory.needed_rules(self.headers, plain)
-                    if self._memory and not small
-                    else needed_rules(self.headers, plain, 0, within)
+                    self._cache.needed_rules(self.headers, bare)
+                    if self._cache and not small
+                    else needed_rules(self.headers, bare, 0, within)
                 )
             if len(needed) < len(rules):
                 rules = [rules[index] for index in needed]
@@ -100,15 +96,13 @@ class Decisions:
         self, rules: tuple[Rule[int], ...], default: int, targets: dict[int, Node]
     ) -> Node:
         """Like `make`, for a very long list. A number that is not in `targets` gets no packet."""
-        if (id(rules), default) not in self._listings:
-            end = next((n for n, rule in enumerate(rules) if not rule.match), len(rules))
+        if (id(rules), default) not in self._shared_lists:
+            end = _catch_all(rules)
             last = rules[end].target if end < len(rules) else default
             needed = needed_rules(self.headers, rules[:end], last, self.headers.all)
-            self._listings[id(rules), default] = (
-                rules,
-                *RuleList.of((rules[n] for n in needed), last),
-            )
-        _, shared, numbers = self._listings[id(rules), default]
+            pruned = RuleList.of((rules[n] for n in needed), last)
+            self._shared_lists[id(rules), default] = rules, *pruned
+        _, shared, numbers = self._shared_lists[id(rules), default]
         return self._long(shared, tuple(targets.get(number, Drop()) for number in numbers))
 
     def _long(self, shared: RuleList, targets: tuple[Node, ...]) -> Node:
@@ -127,15 +121,15 @@ class Decisions:
     ) -> list[Node]:
         """Pass every node under `roots` through `substitute`, and every rule through `change`."""
         new: dict[Node, Node] = {}
-        listings: dict[RuleList, tuple[RuleList, tuple[Node, ...]]] = {}
+        changed_lists: dict[RuleList, tuple[RuleList, tuple[Node, ...]]] = {}
         for node in bottom_up(roots):
             new[node] = substitute(node)
             if not isinstance(node, Decision) or new[node] is not node:
                 continue
             if isinstance(old := node.rules, SharedRules):
-                if old.shared not in listings:
-                    listings[old.shared] = _changed(old.shared, len(old.targets), change)
-                shared, more = listings[old.shared]
+                if old.shared not in changed_lists:
+                    changed_lists[old.shared] = _changed(old.shared, len(old.targets), change)
+                shared, more = changed_lists[old.shared]
                 new[node] = self._long(shared, (*(new[target] for target in old.targets), *more))
             else:
                 changed = _without_repeats(filter(None, map(change, _retargeted(node, new))))
@@ -144,7 +138,7 @@ class Decisions:
 
     def merge(self, roots: Sequence[Node], growth: int = 1, free: int = 0) -> list[Node]:
         """Join each decision with those after it, where that takes at most `growth` times the rules,
-        or at most `free` rules."""
+        or at most `free` rules. Every packet keeps its leaf."""
         nodes = bottom_up(roots)
         parents = Counter(t for n in nodes if isinstance(n, Decision) for t in n.targets)
         parents.update(set(roots))
@@ -173,12 +167,12 @@ class Decisions:
 
     def _absorb(self, parent: Decision, child: Decision, growth: int, free: int) -> Node:
         allowed = max(free, (len(parent.rules) + len(child.rules) + 1) * growth)
-        if len(parent.rules) + len(child.rules) > LONG or (
-            self.keeps(parent.rules) and self.keeps(child.rules)
-        ):
+        too_long = len(parent.rules) + len(child.rules) > LONG
+        if too_long or (self.keeps(parent.rules) and self.keeps(child.rules)):
             return parent
         ways = [rule.match for rule in parent.rules if rule.target is child]
-        ways += [()] * (parent.default is child)
+        if parent.default is child:
+            ways.append(())
         if free and all(map(_expires, ways)):
             return parent  # The free rules are for lists that ordinary packets meet.
         uses = len(ways)
@@ -201,8 +195,13 @@ class Decisions:
         return parent if isinstance(merged, Decision) and len(merged.rules) > allowed else merged
 
 
+def _catch_all(rules: Sequence[Rule[T]]) -> int:
+    """The index of the first rule that matches everything, or else the number of rules."""
+    return next((n for n, rule in enumerate(rules) if not rule.match), len(rules))
+
+
 def _expires(match: Match) -> bool:
-    """Whether it is only for packets whose TTL ends here."""
+    """Whether a match is only for packets whose TTL ends here."""
     ttl = find(match, TTL)
     return ttl is not None and ttl.interval() == (0, 1)
 
@@ -215,7 +214,7 @@ def _without_repeats(rules: Iterable[Rule[T]]) -> list[Rule[T]]:
 def _changed(
     shared: RuleList, count: int, change: Callable[[Rule[Node]], Rule[Node] | None]
 ) -> tuple[RuleList, tuple[Node, ...]]:
-    """The shared after `change`, and the targets that this adds to its `count`."""
+    """A shared list after `change`, and the targets that this adds to the `count` that it had."""
     stand_ins: tuple[Node, ...] = tuple(Emit(Edit(), -1 - number) for number in range(count))
     numbers: dict[Node, int] = {stand_in: number for number, stand_in in enumerate(stand_ins)}
     rules, same = [], True

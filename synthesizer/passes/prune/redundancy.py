@@ -1,4 +1,4 @@
-"""Finds the rules of an ordered list that change no packet's fate."""
+"""Finds the rules of an ordered list that decide nothing."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Condition, Match, Rule, equal, match_of
 
 # Work is bounded by counts, never by the clock, so that the same input gives the same output.
-MAX_OVERLAPS = 300  # For one rule.
+MAX_OVERLAPS = 300  # Overlaps examined for one rule.
 MAX_WORK = 400_000  # Overlaps examined in one list.
 MAX_RULES = 150_000  # The overlap index is quadratic, with a very small constant.
 
@@ -38,7 +38,7 @@ class PruneCache:
 def _recalled(
     old: Sequence[Rule[int]], needed: frozenset[int], new: Sequence[Rule[int]]
 ) -> dict[int, bool]:
-    """For each rule of `new` that `old` has, if it has all of those and in their order."""
+    """Whether each rule of `old` was needed, by its index in `new`. Empty unless `new` only adds."""
     known: dict[int, bool] = {}
     for index, rule in enumerate(new):
         if len(known) < len(old) and rule == old[len(known)]:
@@ -75,7 +75,7 @@ def needed_rules(
         return sets[index]
 
     def is_witness(index: int, others: int, match: Match | None) -> bool:
-        """Whether an arbitrary packet in `match` would change its fate without the rule."""
+        """Whether an arbitrary packet in `match` would get another target without the rule."""
         packet = arbitrary | {c.field: _inside(c) for c in match or rules[index].match}
         for other in members_of(overlaps.of_packet(packet) & (others | 1 << index)):
             holds = all(c.holds(packet[c.field]) for c in rules[other].match)
@@ -115,7 +115,8 @@ def needed_rules(
         if near & changed:
             costly = work > MAX_WORK + 4 * len(rules)
             needed = costly or is_needed(index, near & ((1 << index) - 1), near & kept_bits)
-            changed |= (needed != known.get(index, needed)) << index
+            if needed != known.get(index, needed):
+                changed |= 1 << index
         else:
             needed = known[index]
         if needed:
@@ -151,7 +152,7 @@ class Overlaps:
                     members[key] = bytearray(len(matches) // 8 + 1)
                 members[key][index >> 3] |= 1 << (index & 7)
         self.fields = list(dict.fromkeys(c.field for match in matches for c in match))
-        self._demands: dict[tuple[_Byte, int, int], int] = {}  # Who needs this bit to be this.
+        self._demands: dict[tuple[_Byte, int, int], int] = {}  # Rules by byte, bit and its value.
         for (byte, value, mask), group in members.items():
             rules = int.from_bytes(group, "little")
             for bit in members_of(mask):
@@ -170,10 +171,8 @@ class Overlaps:
         for key in keys:
             if key not in self._opponents:
                 byte, value, mask = key
-                opposed = (
-                    self._demands.get((byte, b, ~value >> b & 1), 0) for b in members_of(mask)
-                )
-                self._opponents[key] = reduce(or_, opposed)
+                opposite = ((byte, bit, ~value >> bit & 1) for bit in members_of(mask))
+                self._opponents[key] = reduce(or_, (self._demands.get(k, 0) for k in opposite))
             opponents |= self._opponents[key]
         return self._everyone ^ opponents
 

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES, CarrierNat, Endpoint, place_of
 from chainfold.synthesizer.reference import frames
-from chainfold.synthesizer.reference.frames import IP, number
+from chainfold.synthesizer.reference.elements.nat import with_identifier
+from chainfold.synthesizer.reference.frames import ICMP, IP, TCP, UDP, number
 
-_ICMP, _TCP, _UDP = 1, 6, 17
 _SYN, _RST = 2, 4
-_QUERIES = {False: (8, 13), True: (0, 14)}  # By "inbound".
+_QUERIES = {
+    False: (8, 13),
+    True: (0, 14),
+}  # The ICMP types of queries going out, and of answers coming in.
 
 Choose = Callable[[Sequence[int], int | None], int]
 
@@ -30,21 +33,22 @@ class Translations:
         self.ends[False, protocol, inside], self.ends[True, protocol, public] = public, inside
         self.peers.add((protocol, public, peer))
 
-    def carry(self, frame: bytes, inbound: bool) -> list[bytes]:
+    def translate(self, frame: bytes, inbound: bool) -> list[bytes]:
         """What goes on: nothing, the packet, or a first fragment and those that waited for it."""
         rest, at = frames.transport(frame), 30 if inbound else 26
-        if frame[23] == _ICMP and rest[:1] and rest[0] in ERROR_TYPES:
+        if frame[23] == ICMP and rest[:1] and rest[0] in ERROR_TYPES:
             return self._error(frame, inbound)
         if whole := self._static(inbound, 0, (number(frame, at, 4), 0)):
             return [self._clamped(frames.set_address(frame, at, whole[0]))]
-        datagram = frame[26:34] + frame[18:20] + frame[23:24]
-        if number(frame, 20, 2) & 0x1FFF:
+        datagram = frames.datagram_of(frame)
+        if frames.offset(frame):
             if datagram not in self.datagrams:
                 self.held.setdefault(datagram, []).append(frame)
                 return []
             address, identification = self.datagrams[datagram]
-            return [_numbered(frames.set_address(frame, at, address), identification)]
-        end = self._admit(frame, inbound) if len(rest) >= (20 if frame[23] == _TCP else 8) else None
+            frame = frames.set_address(frame, at, address)
+            return [frames.patch_header(frame, 18, identification.to_bytes(2))]
+        end = self._admit(frame, inbound) if len(rest) >= (20 if frame[23] == TCP else 8) else None
         if not end:
             return []
         identification, first = number(frame, 18, 2), bool(frame[20] & 0x20)
@@ -52,9 +56,12 @@ class Translations:
             identification = self.choose(range(1 << 16), identification)
         if first:
             self.datagrams[datagram] = end[0], identification
-        done = _numbered(self._clamped(_with_end(frame, inbound, end)), identification)
+        done = self._clamped(_with_end(frame, inbound, end))
+        done = frames.patch_header(done, 18, identification.to_bytes(2))
         waited = self.held.pop(datagram, []) if first else []
-        return [done, *(piece for held in waited for piece in self.carry(held, inbound))]
+        return [done, *(piece for held in waited for piece in self.translate(held, inbound))]
+
+    carry = translate
 
     def _static(self, inbound: bool, protocol: int, end: Endpoint) -> Endpoint | None:
         for static in self.nat.statics:
@@ -72,29 +79,27 @@ class Translations:
         if not (own := _end_of(frame, inbound)):
             return None
         end = self._find(inbound, protocol, own, peer)
-        if inbound or (protocol == _TCP and frames.transport(frame)[13] & _RST):
+        if inbound or (protocol == TCP and frames.transport(frame)[13] & _RST):
             return end
         if end := end or self._allocate(protocol, own):
             self.note(protocol, own, end, peer)
         return end
 
     def _allocate(self, protocol: int, inside: Endpoint) -> Endpoint | None:
-        cut, (subscriber, own) = self.nat.division, inside
-        allotment = self.nat.layout
-        row, group = divmod(allotment.shard_of(subscriber), cut.groups)
-        if cut.range:
-            address, ports = allotment.range_of(subscriber) or (0, range(0))
+        division, (subscriber, own) = self.nat.division, inside
+        layout = self.nat.layout
+        row, group = divmod(layout.shard_of(subscriber), division.groups)
+        if division.range:
+            address, ports = layout.range_of(subscriber) or (0, range(0))
         else:
-            lane = allotment.deal.lanes.index(row)
-            options = [address for address, its in allotment.grouped() if its == group]
+            lane = layout.deal.lanes.index(row)
+            options = [address for address, its in layout.grouped() if its == group]
             address = self.addresses.get(subscriber) or self.choose(options, 0)
-            self.addresses[subscriber], ports = address, range(*cut.cuts[lane : lane + 2])
+            self.addresses[subscriber], ports = address, range(*division.cuts[lane : lane + 2])
         for port in (self.choose(ports, own), *ports) if ports else ():
-            if not (
-                self.ends.get((True, protocol, (address, port)))
-                or self._static(True, protocol, (address, port))
-            ):
-                return address, port
+            end = address, port
+            if not (self.ends.get((True, protocol, end)) or self._static(True, protocol, end)):
+                return end
         return None
 
     def _error(self, frame: bytes, inbound: bool) -> list[bytes]:
@@ -103,30 +108,28 @@ class Translations:
         is_subscriber = place_of(self.nat.subscribers, number(frame, 26, 4)) is not None
         if not inbound and is_subscriber and frame[26:30] != quoted[30:34]:
             return []
-        at = 26 if inbound else 30
+        at, other = (26, 30) if inbound else (30, 26)
         if new := self._static(inbound, 0, (number(quoted, at, 4), 0)):
             quoted = frames.set_address(quoted, at, new[0])
         else:
             own = _end_of(quoted, not inbound)
-            new = own and self._find(inbound, quoted[23], own, number(quoted, 56 - at, 4))
+            new = own and self._find(inbound, quoted[23], own, number(quoted, other, 4))
             if not new:
                 return []
-            quoted = _with_end(
-                quoted.ljust(frames.header_end(quoted) + 20, b"\0"), not inbound, new
-            )[: len(quoted)]
-        return [frames.set_address(frames.with_quote(frame, quoted), 56 - at, new[0])]
+            padded = quoted.ljust(frames.header_end(quoted) + 20, b"\0")
+            quoted = _with_end(padded, not inbound, new)[: len(quoted)]
+        return [frames.set_address(frames.with_quote(frame, quoted), other, new[0])]
 
     def _clamped(self, frame: bytes) -> bytes:
         tcp, start, at = frames.transport(frame), frames.header_end(frame), 20
-        if not self.nat.mss or frame[23] != _TCP or len(tcp) < 20 or not tcp[13] & _SYN:
+        if not self.nat.mss or frame[23] != TCP or len(tcp) < 20 or not tcp[13] & _SYN:
             return frame
         result = bytearray(frame)
         while at + 4 <= min(len(tcp), 4 * (tcp[12] >> 4)) and tcp[at]:
             if tcp[at : at + 2] == b"\2\4" and number(tcp, at + 2, 2) > self.nat.mss:
                 result[start + at + 2 : start + at + 4] = size = self.nat.mss.to_bytes(2)
-                frames.adjust(
-                    result, start + 16, tcp[at + 2 : at + 4] + bytes(at % 2), size + bytes(at % 2)
-                )
+                align = bytes(at % 2)
+                frames.adjust(result, start + 16, tcp[at + 2 : at + 4] + align, size + align)
             at += 1 if tcp[at] == 1 else tcp[at + 1] or 1
         return bytes(result)
 
@@ -134,27 +137,14 @@ class Translations:
 def _end_of(frame: bytes, inbound: bool) -> Endpoint | None:
     """The subscriber's end of a packet that goes that way. An ICMP query's identifier is its port."""
     rest, address = frames.transport(frame), number(frame, 30 if inbound else 26, 4)
-    if len(rest) >= 8 and frame[23] == _ICMP and rest[0] in _QUERIES[inbound]:
+    if len(rest) >= 8 and frame[23] == ICMP and rest[0] in _QUERIES[inbound]:
         return address, number(rest, 4, 2)
-    has_ports = len(rest) >= 8 and frame[23] in (_TCP, _UDP)
-    return (address, number(rest, 2 * inbound, 2)) if has_ports else None
+    has_ports = len(rest) >= 8 and frame[23] in (TCP, UDP)
+    return (address, number(rest, 2 if inbound else 0, 2)) if has_ports else None
 
 
 def _with_end(frame: bytes, destination: bool, end: Endpoint) -> bytes:
     if flow := frames.flow_of(frame):
         names = ("dst", "dport") if destination else ("src", "sport")
         return frames.translate(frame, flow._replace(**dict(zip(names, end, strict=True))))
-    result, at = (
-        bytearray(frames.set_address(frame, 30 if destination else 26, end[0])),
-        frames.header_end(frame),
-    )
-    result[at + 4 : at + 6] = end[1].to_bytes(2)
-    frames.adjust(result, at + 2, frame[at + 4 : at + 6], end[1].to_bytes(2))
-    return bytes(result)
-
-
-def _numbered(frame: bytes, identification: int) -> bytes:
-    result = bytearray(frame)
-    result[18:20] = identification.to_bytes(2)
-    frames.adjust(result, 24, frame[18:20], bytes(result[18:20]))
-    return bytes(result)
+    return with_identifier(frames.set_address(frame, 30 if destination else 26, end[0]), end[1])

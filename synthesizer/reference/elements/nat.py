@@ -1,4 +1,4 @@
-"""Interprets the rewriters of flows, pings, addresses and ICMP errors."""
+"""Interprets the translators of flows, pings, addresses and ICMP errors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +8,8 @@ from chainfold.synthesizer.model.chain import MissAction, Pattern, Translator
 from chainfold.synthesizer.model.operations import RewriteErrors
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
-from chainfold.synthesizer.reference.frames import Flow
+from chainfold.synthesizer.reference.frames import ECHO, ECHO_REPLY, ICMP, Flow
 
-_ICMP, _TCP, _UDP = 1, 6, 17
-_ECHO_REPLY, _ECHO = 0, 8
 _ERRORS = (3, 4, 5, 11, 12)
 
 
@@ -37,7 +35,7 @@ class Tables:
             packet = replace(packet, origin=(packet.origin[0], packet.origin[1] or not pings))
         else:
             entry = self.entries.get((table, flow, packet.origin))
-        asks = not pings or frames.transport(packet.frame)[:1] == bytes([_ECHO])
+        asks = not pings or frames.transport(packet.frame)[:1] == bytes([ECHO])
         if flow and not entry and asks and isinstance(spec, tuple):
             entry = self.create(table, settings, flow, spec, packet.origin)
         if not entry:
@@ -60,16 +58,15 @@ class Tables:
             entry = self.create(table, settings, flow, spec, packet.origin)
         if not entry:
             return spec if isinstance(spec, int) else None, packet
-        return entry.output, replace(
-            packet, frame=frames.set_address(packet.frame, 26, _in_pool(entry.flow))
-        )
+        frame = frames.set_address(packet.frame, 26, _in_pool(entry.flow))
+        return entry.output, replace(packet, frame=frame)
 
     def rewrite_error(self, function: str, does: RewriteErrors, packet: Packet) -> Result:
         frame, icmp = packet.frame, frames.transport(packet.frame)
         quoted = frame[: frames.IP] + icmp[8:]
-        if frame[23] != _ICMP or not frames.is_ipv4(quoted) or icmp[0] not in _ERRORS:
+        if frame[23] != ICMP or not frames.is_ipv4(quoted) or icmp[0] not in _ERRORS:
             return None, packet
-        request = quoted[23] == _ICMP and frames.transport(quoted)[:1] == bytes([_ECHO])
+        request = quoted[23] == ICMP and frames.transport(quoted)[:1] == bytes([ECHO])
         if not (sent := ping_of(quoted) if request else frames.flow_of(quoted)):
             return None, packet
         for tail in ((), ((packet.origin[0], False),)):
@@ -89,25 +86,20 @@ class Tables:
     ) -> Entry | None:
         pattern = patterns[self.choose(range(len(patterns)), None)]
         low, high = pattern.sports or (flow.sport, flow.sport)
-        new = Flow(
-            flow.proto,
-            pattern.src or flow.src,
-            low,
-            pattern.dst or flow.dst,
-            pattern.dport or flow.dport,
-        )
+        src, dst = pattern.src or flow.src, pattern.dst or flow.dst
+        new = Flow(flow.proto, src, low, dst, pattern.dport or flow.dport)
         if low < high:
             most = max(1, (high - low + 1) * settings.host_share // 100)
             if settings.host_share < 100 and self._ports_held(table, flow, origin[0]) >= most:
                 return None
             first = self.choose(range(low, high + 1), flow.sport)
             ports = (low + (first - low + n) % (high - low + 1) for n in range(high - low + 1))
-            free = (
-                p for p in ports if (table, new._replace(sport=p).reverse()) not in self.entries
-            )
-            if (port := next(free, None)) is None:
+            for port in ports:
+                new = new._replace(sport=port)
+                if (table, new.reverse()) not in self.entries:
+                    break
+            else:
                 return None
-            new = new._replace(sport=port)
         forward, reply = (table, flow, origin), (table, new.reverse())
         if older := self.entries.pop(reply, None):
             del self.entries[older.partner]
@@ -116,12 +108,10 @@ class Tables:
         return self.entries[forward]
 
     def _ports_held(self, table: str, flow: Flow, port: str) -> int:
-        """By the flow's host behind the chain's `port`, towards the flow's server."""
-        held = 0
-        for name, other, *origin in self.entries:
-            if name == table and origin in ([(port, False)], [(port, True)]):
-                held += isinstance(other, Flow) and other._replace(sport=flow.sport) == flow
-        return held
+        """How many ports the flow's host, behind the chain's `port`, holds towards its server."""
+        origins = [(port, False)], [(port, True)]
+        held = (f for name, f, *origin in self.entries if name == table and origin in origins)
+        return sum(isinstance(f, Flow) and f._replace(sport=flow.sport) == flow for f in held)
 
 
 def _in_pool(flow: Flow) -> int:
@@ -131,17 +121,28 @@ def _in_pool(flow: Flow) -> int:
 def ping_of(frame: bytes) -> Flow | None:
     """A request has its identifier as the source port, and a reply as the destination port."""
     icmp = frames.transport(frame)
-    if frame[23] != _ICMP or len(icmp) < 6 or icmp[0] not in (_ECHO, _ECHO_REPLY):
+    if frame[23] != ICMP or len(icmp) < 6 or icmp[0] not in (ECHO, ECHO_REPLY):
         return None
-    ports = (frames.number(icmp, 4, 2), 0)[:: 1 if icmp[0] == _ECHO else -1]
-    return Flow(_ICMP, frames.number(frame, 26, 4), ports[0], frames.number(frame, 30, 4), ports[1])
+    identifier = frames.number(icmp, 4, 2)
+    sport, dport = (identifier, 0) if icmp[0] == ECHO else (0, identifier)
+    return Flow(ICMP, frames.number(frame, 26, 4), sport, frames.number(frame, 30, 4), dport)
 
 
 def translate_ping(frame: bytes, flow: Flow) -> bytes:
+    frame = frames.patch_header(frame, 26, flow.src.to_bytes(4) + flow.dst.to_bytes(4))
+    return with_identifier(frame, flow.sport | flow.dport)
+
+
+def translate_quote(quoted: bytes, flow: Flow) -> bytes:
+    """The ports change even if the quotation ends before the checksum."""
+    if flow.proto == ICMP:
+        return translate_ping(quoted, flow)
+    return frames.translate(quoted + bytes(18), flow)[: len(quoted)]
+
+
+def with_identifier(frame: bytes, identifier: int) -> bytes:
     result, at = bytearray(frame), frames.header_end(frame)
-    result[26:34] = flow.src.to_bytes(4) + flow.dst.to_bytes(4)
-    result[at + 4 : at + 6] = (flow.sport | flow.dport).to_bytes(2)
-    frames.adjust(result, 24, frame[26:34], bytes(result[26:34]))
+    result[at + 4 : at + 6] = identifier.to_bytes(2)
     frames.adjust(result, at + 2, frame[at + 4 : at + 6], bytes(result[at + 4 : at + 6]))
     return bytes(result)
 
@@ -150,17 +151,13 @@ def _restored(
     packet: Packet, quoted: bytes, sent: Flow, original: Flow, does: RewriteErrors
 ) -> Packet:
     frame, at = bytearray(packet.frame), frames.header_end(packet.frame)
-    if original.proto == _ICMP:
-        restored = translate_ping(quoted, original)
-    else:  # The ports change even if the quotation ends before the checksum.
-        restored = frames.translate(quoted + bytes(18), original)[: len(quoted)]
+    restored = translate_quote(quoted, original)
     frame[at + 8 :] = restored[frames.IP :]
     even = bytes(len(quoted) % 2)
     frames.adjust(frame, at + 2, quoted + even, restored + even)
     if frames.number(frame, 30, 4) == sent.src:
         frame[30:34] = original.src.to_bytes(4)
         frames.adjust(frame, 24, packet.frame[30:34], bytes(frame[30:34]))
-        packet = replace(
-            packet, destination=original.src if does.sets_annotation else packet.destination
-        )
+        if does.sets_annotation:
+            packet = replace(packet, destination=original.src)
     return replace(packet, frame=bytes(frame))

@@ -8,21 +8,20 @@ from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.chain import Element
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
-from chainfold.synthesizer.reference.frames import IP, number
+from chainfold.synthesizer.reference.frames import ICMP, IP, TCP, UDP, number
 
-_ICMP, _TCP, _UDP = 1, 6, 17
 _EVERYONE = b"\xff" * 6
 _ARP = bytes.fromhex("0806 0001 0800")
 
 
 @dataclass
-class Memory:
+class ElementState:
     """What these elements remember. With no clock, a querier asks for each address once."""
 
     counts: Counter[str] = field(default_factory=Counter)
     neighbours: dict[tuple[str, int], bytes] = field(default_factory=dict)
     waiting: dict[tuple[str, int], list[Packet]] = field(default_factory=dict)
-    presumes: bool = False  # That a router's next hops have answered.
+    presumes: bool = False  # Whether a router's next hops are taken to have answered ARP.
 
     def run(self, element: Element, does: ops.Operation, port: int, packet: Packet) -> list[Result]:
         match does:
@@ -56,10 +55,10 @@ class Memory:
         if mac or not address:
             return [(0, _addressed(packet, mac, does))] if mac else []
         self.waiting.setdefault(key, []).append(packet)
-        question = _arp(
-            1, _EVERYONE, does.mac, does.address.to_bytes(4), bytes(6) + address.to_bytes(4)
-        )
-        return [(len(element.outputs) - 1, packet.child(question))] * (len(self.waiting[key]) == 1)
+        if len(self.waiting[key]) > 1:
+            return []
+        question = _arp(1, _EVERYONE, does.mac, does.address.to_bytes(4), address.to_bytes(10))
+        return [(len(element.outputs) - 1, packet.child(question))]
 
     def _learn(self, element: Element, does: ops.ResolveARP, frame: bytes) -> list[Result]:
         key, mac = (element.name, number(frame, 28, 4)), frame[22:28]
@@ -112,9 +111,9 @@ def _on_frame(does: ops.Operation, packet: Packet) -> Result | None:
         case ops.SetEthernet():
             if does.destination is not None:
                 packet = readdressed.with_bytes(0, does.destination.to_bytes(6))
-            return 0, packet if does.source is None else packet.with_bytes(
-                6, does.source.to_bytes(6)
-            )
+            if does.source is not None:
+                packet = packet.with_bytes(6, does.source.to_bytes(6))
+            return 0, packet
         case ops.MirrorEthernet():
             return 0, readdressed.with_bytes(0, frame[6:12] + frame[:6])
         case ops.Store():
@@ -124,15 +123,14 @@ def _on_frame(does: ops.Operation, packet: Packet) -> Result | None:
             return (0, packet.with_bytes(at, data)) if fits else (1, packet)
         case ops.PushVLAN():
             tci = packet.tci if does.tci is None else does.tci
-            tag = struct.pack("!HH", does.ethertype, tci) * (tci & 0xFFF != does.native)
+            tag = b"" if tci & 0xFFF == does.native else struct.pack("!HH", does.ethertype, tci)
             return 0, replace(packet, frame=frame[:12] + tag + frame[12:])
         case ops.PopVLAN():
             if number(frame, 12, 2) != does.ethertype:
                 return 0, replace(packet, tci=0) if does.notes else packet
             tci = number(frame, 14, 2) if does.notes else packet.tci
-            return 0 if len(frame) >= 18 else None, replace(
-                packet, frame=frame[:12] + frame[16:], tci=tci
-            )
+            untagged = replace(packet, frame=frame[:12] + frame[16:], tci=tci)
+            return 0 if len(frame) >= 18 else None, untagged
         case ops.AnswerARP():
             owned = [e for e in does.entries if number(frame, 38, 4) & e.mask == e.address]
             if not (_is_arp(frame, 1) and owned):
@@ -169,9 +167,9 @@ def _on_ip(does: ops.Operation, packet: Packet) -> Result:
     match does:
         case ops.MirrorIP():
             frame[26:34] = frame[30:34] + frame[26:30]
-            if frame[23] in (_TCP, _UDP) and len(rest) >= 8:
+            if frame[23] in (TCP, UDP) and len(rest) >= 8:
                 frame[at : at + 4] = rest[2:4] + rest[:2]
-            if frame[23] == _TCP and len(rest) >= 12:
+            if frame[23] == TCP and len(rest) >= 12:
                 frame[at + 4 : at + 12] = rest[8:12] + rest[4:8]
             destination = number(frame, 30, 4) if does.sets_annotation else destination
         case ops.StoreAddress():
@@ -185,7 +183,7 @@ def _on_ip(does: ops.Operation, packet: Packet) -> Result:
         case ops.SetChecksum():
             return _transport_checksum(packet, does.layer == "udp")
         case ops.AnswerPing():
-            if frame[23] != _ICMP or len(rest) < 8 or rest[0] != 8:
+            if frame[23] != ICMP or len(rest) < 8 or rest[0] != 8:
                 return 1, packet
             frame = bytearray(frames.echo_reply(packet.frame))
             packet, destination = packet.painted(ops.PAINT, 0), number(frame, 30, 4)
@@ -199,10 +197,8 @@ def _checksum(data: bytes) -> bytes:
 def _transport_checksum(packet: Packet, udp: bool) -> Result:
     frame, at = packet.frame, frames.header_end(packet.frame)
     length = number(frame, at + 4, 2) if udp else IP + number(frame, 16, 2) - at
-    short = len(frame) - at < max(length, 8) or (
-        number(frame, 20, 2) & 0x3FFF if udp else length < 20
-    )
-    if short:
+    partial = number(frame, 20, 2) & 0x3FFF if udp else length < 20
+    if partial or len(frame) - at < max(length, 8):
         return 1 if udp else None, packet
     where = at + (6 if udp else 16)
     pseudo = frame[26:34] + struct.pack("!HH", frame[23], length)
@@ -212,9 +208,9 @@ def _transport_checksum(packet: Packet, udp: bool) -> Result:
 
 def _deserves_error(packet: Packet, does: ops.ReportError) -> bool:
     frame, rest = packet.frame, frames.transport(packet.frame)
-    if packet.for_group or not frames.is_ipv4(frame) or number(frame, 20, 2) & 0x1FFF:
+    if packet.for_group or not frames.is_ipv4(frame) or frames.offset(frame):
         return False
-    if frame[23] == _ICMP and (len(rest) < 4 or rest[0] in (3, 4, 5, 11, 12)):
+    if frame[23] == ICMP and (len(rest) < 4 or rest[0] in (3, 4, 5, 11, 12)):
         return False
     ends = {number(frame, 26, 4), number(frame, 30, 4)}
     special = frame[26] in (0, 127) or frame[26] >= 224 or frame[30] >> 4 == 0xE
@@ -226,19 +222,9 @@ def _error(packet: Packet, does: ops.ReportError, serial: int) -> Packet:
     detail = packet.destination if does.type == 5 else detail
     body = detail.to_bytes(4) + packet.frame[IP:][: does.mtu - 28]
     start = bytes([does.type, does.code])
-    header = struct.pack(
-        "!BBHHHBBHI", 0x45, 0, 24 + len(body), serial & 0xFFFF, 0, 200, _ICMP, 0, does.source
-    )
-    frame = (
-        bytes(12)
-        + b"\x08\0"
-        + header
-        + packet.frame[26:30]
-        + start
-        + _checksum(start + body)
-        + body
-    )
+    header = struct.pack("!BBHHHBBH", 0x45, 0, 24 + len(body), serial & 0xFFFF, 0, 200, ICMP, 0)
+    header += does.source.to_bytes(4) + packet.frame[26:30]
+    frame = bytes(12) + b"\x08\0" + header + start + _checksum(start + body) + body
     made = packet.child(frames.with_checksum(bytearray(frame)))
-    return replace(made, start=IP, destination=number(frame, 30, 4)).painted(
-        ops.FIX_SOURCE, does.flags_source
-    )
+    made = replace(made, start=IP, destination=number(frame, 30, 4))
+    return made.painted(ops.FIX_SOURCE, does.flags_source)

@@ -11,7 +11,7 @@ class Packet:
     start: int = 0
     destination: int = 0
     for_group: bool = False
-    readdressed: bool = False  # By the chain, which means it for the next function.
+    readdressed: bool = False  # The chain has set the destination MAC, to reach the next function.
     paints: tuple[tuple[int, int], ...] = ()
     tci: int = 0
     fault: int = 0  # The offset of a malformed option.

@@ -6,21 +6,20 @@ from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
 from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.model.operations import Related
 from chainfold.synthesizer.reference import frames
+from chainfold.synthesizer.reference.elements import nat
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables, ping_of, translate_ping
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
-from chainfold.synthesizer.reference.frames import Flow
+from chainfold.synthesizer.reference.frames import ECHO, ECHO_REPLY, ICMP, TCP, UDP, Flow
 
 TRANSLATED, UNRELATED, OTHER = range(3)  # The element's outputs.
-_ICMP, _TCP, _UDP = 1, 6, 17
-_ECHO_REPLY, _ECHO = 0, 8
 _TCP_HEADER = 20
 
-_Datagram = tuple[str, int, bytes]  # A rewriter, its output, and what all the fragments share.
+_Datagram = tuple[str, int, bytes]  # A translator, its output, and what all the fragments share.
 
 
 @dataclass
 class Datagrams:
-    """It has no clock and no limits, so a datagram's note stays and no fragment waits in vain."""
+    """The addresses that each datagram's first fragment got. Nothing expires, and nothing is full."""
 
     notes: dict[_Datagram, bytes | None] = field(default_factory=dict)  # None passes it unchanged.
     held: dict[_Datagram, list[tuple[str, Packet]]] = field(default_factory=dict)
@@ -30,7 +29,7 @@ class Datagrams:
     def note(self, rewriter: str, output: int, frame: bytes, translated: bytes | None) -> None:
         """If `frame` is a first fragment, the others are to get the addresses of `translated`."""
         if frame[20] & 0x20 and not frames.offset(frame):
-            datagram = rewriter, output, _datagram(frame)
+            datagram = rewriter, output, frames.datagram_of(frame)
             self.notes[datagram] = translated and translated[26:34]
             self.released += self.held.pop(datagram, [])
 
@@ -46,35 +45,35 @@ class Relations:
         frame, icmp = packet.frame, frames.transport(packet.frame)
         protocol = frame[23]
         if number == 1:
-            if protocol in (_TCP, _UDP):
+            if protocol in (TCP, UDP):
                 self.datagrams.note(does.rewriter, does.output, frame, None)
             return [(UNRELATED, packet)]
-        if frames.offset(frame) and (
-            protocol in (_TCP, _UDP) or (protocol == _ICMP and does.pings)
-        ):
+        if frames.offset(frame) and (protocol in (TCP, UDP) or (protocol == ICMP and does.pings)):
             return self._later_fragment(element, does, packet)
-        if protocol != _ICMP or len(icmp) < 8:
+        if protocol != ICMP or len(icmp) < 8:
             return [(OTHER, packet)]
         if icmp[0] in ERROR_TYPES:
             return [self._error(does, packet)]
         return [self._ping(does, settings, packet) if does.pings else (OTHER, packet)]
 
     def _later_fragment(self, element: str, does: Related, packet: Packet) -> list[Result]:
-        datagram = does.rewriter, does.output, _datagram(packet.frame)
+        datagram = does.rewriter, does.output, frames.datagram_of(packet.frame)
         if datagram not in self.datagrams.notes:
             self.datagrams.held.setdefault(datagram, []).append((element, packet))
             return []
         if not (addresses := self.datagrams.notes[datagram]):
             return [(UNRELATED, packet)]
-        if packet.frame[23] == _TCP and frames.offset(packet.frame) < _TCP_HEADER:
+        if packet.frame[23] == TCP and frames.offset(packet.frame) < _TCP_HEADER:
             return [(None, packet)]
-        return [(TRANSLATED, replace(packet, frame=_addressed(packet.frame, addresses)))]
+        return [
+            (TRANSLATED, replace(packet, frame=frames.patch_header(packet.frame, 26, addresses)))
+        ]
 
     def _ping(self, does: Related, settings: Translator, packet: Packet) -> Result:
         pattern = next(p for p in settings.patterns if p.src is not None)
         asks = pattern.forward_output == does.output
         flow = ping_of(packet.frame)
-        if not flow or frames.transport(packet.frame)[0] != (_ECHO if asks else _ECHO_REPLY):
+        if not flow or frames.transport(packet.frame)[0] != (ECHO if asks else ECHO_REPLY):
             return OTHER, packet
         if asks:
             origin = packet.origin[0], False
@@ -96,13 +95,10 @@ class Relations:
         if not sent or not (entry := self._entry(does, sent.reverse(), packet.origin[0])):
             return UNRELATED, packet
         original = entry.flow.reverse()
-        if original.proto == _ICMP:
-            quoted = translate_ping(quoted, original)
-        else:  # The ports change even if the quotation ends before the checksum.
-            quoted = frames.translate(quoted + bytes(18), original)[: len(quoted)]
+        frame = frames.with_quote(frame, nat.translate_quote(quoted, original))
         hidden = entry.flow.src == does.address
         reporter = does.address.to_bytes(4) if hidden else frame[26:30]
-        frame = _addressed(frames.with_quote(frame, quoted), reporter + original.src.to_bytes(4))
+        frame = frames.patch_header(frame, 26, reporter + original.src.to_bytes(4))
         return TRANSLATED, replace(packet, frame=frame)
 
     def _entry(self, does: Related, flow: Flow, port: str) -> Entry | None:
@@ -114,14 +110,3 @@ class Relations:
         }
         own = found.get((does.rewriter, flow, (port, False)))
         return own or next(iter(found.values()), None)
-
-
-def _datagram(frame: bytes) -> bytes:
-    return frame[26:34] + frame[18:20] + frame[23:24]
-
-
-def _addressed(frame: bytes, addresses: bytes) -> bytes:
-    result = bytearray(frame)
-    result[26:34] = addresses
-    frames.adjust(result, 24, frame[26:34], addresses)
-    return bytes(result)
