@@ -3,14 +3,15 @@
 Nodes refer to each other by position in `Graph.nodes`, since links make cycles.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from chainfold.common.errors import Place
-from chainfold.synthesizer.ir.actions import Service, changed_by
+from chainfold.synthesizer.ir.actions import Action, changed_by
 from chainfold.synthesizer.model.chain import FlowTable as FlowTable
 from chainfold.synthesizer.model.chain import MissAction
-from chainfold.synthesizer.model.fields import DST, SRC, Field
+from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Rule, is_normal
 
 DROP = 0  # The node that drops.
@@ -65,22 +66,19 @@ class FlowLookup:
 
 @dataclass(frozen=True)
 class Call:
-    """Has a rewriter do `service`, which picks one of `outputs` for each packet that results."""
+    """Has a rewriter do `action`, which picks one of `outputs` for each packet that results."""
 
-    service: Service
+    action: Action
     outputs: tuple[int, ...]
-    untouched: tuple[int, ...] = ()  # The outputs by which the addresses leave unchanged.
-    same_destination: tuple[int, ...] = ()  # The outputs by which the destination does.
-    keeps: tuple[Field, ...] = ()  # Further fields that leave by output 0 unchanged.
+    # By output, the fields that this kind of action may change, but this one does not.
+    keeps: Mapping[int, tuple[Field, ...]] = field(default_factory=dict)
     # A field that is changed on the way to output 0, with the ranges that it ends in.
     result: tuple[Field, tuple[tuple[int, int], ...]] | None = None
     deferrable: bool = False  # Later tests may be made first: see `passes.explore.calls`.
 
     def changes(self, output: int) -> list[Field]:
-        kept = (SRC, DST) if output in self.untouched else () if output else self.keeps
-        if output in self.same_destination:
-            kept += (DST,)
-        return [field for field in changed_by(self.service.op, output) if field not in kept]
+        kept = self.keeps.get(output, ())
+        return [f for f in changed_by(self.action.op, output) if f not in kept]
 
 
 @dataclass(frozen=True)
@@ -98,9 +96,7 @@ class Graph:
     nodes: tuple[Primitive, ...]
     places: tuple[Place, ...]  # Of the element that each node came from.
     entries: dict[int, int]  # By port.
-    mtus: tuple[
-        int, ...
-    ] = ()  # The IP lengths past which some element treats a packet differently.
+    mtus: tuple[int, ...] = ()  # IP lengths past which some element treats a packet differently.
     warnings: tuple[str, ...] = ()
 
 
@@ -128,10 +124,10 @@ def check_graph(graph: Graph) -> None:
         match node:
             case Test(rules):
                 assert all(is_normal(r.match) for r in rules), f"node {n} has a malformed match"
-            case Write(field, int(value)):
-                assert 0 <= value <= field.full, f"node {n} writes a value too wide for {field}"
-            case Write(field):  # An edit can hold only constants.
-                assert field.base == "annotation", f"node {n} copies a field into the packet"
+            case Write(value=int(value)):
+                assert 0 <= value <= node.field.full, f"node {n} writes too wide a value"
+            case Write():  # An edit can hold only constants.
+                assert node.field.base == "annotation", f"node {n} copies a field into the packet"
             case FlowLookup(table, _, outputs):
                 assert len(outputs) == table.settings.output_count, f"node {n} lacks an output"
 

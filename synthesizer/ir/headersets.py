@@ -9,15 +9,7 @@ from oxidd.bcdd import BCDDFunction
 from chainfold.common.bdd_memory import new_manager
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import (
-    Condition,
-    Match,
-    Rule,
-    as_masks,
-    between,
-    equal,
-    masked,
-)
+from chainfold.synthesizer.model.match import Condition, Match, Rule, as_masks, between, masked
 
 HeaderSet: TypeAlias = BCDDFunction
 
@@ -93,7 +85,7 @@ class Headers:
         self._verdicts[verdict] = {c.field for rule in rules for c in rule.match}
         for field in sorted(self._verdicts[verdict], key=lambda field: field.rank):
             self._variables(field)  # So that it is among the fields which a write forgets.
-        sets = {target: self.of(equal(verdict, n)) for n, target in enumerate(targets)}
+        sets = {target: self.of(between(verdict, n, n)) for n, target in enumerate(targets)}
         return sets | {default: ~self.union(sets[t] for t in targets if t != default)}
 
     def is_exact(self, headers: HeaderSet) -> bool:

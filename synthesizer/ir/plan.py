@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeGuard
 
-from chainfold.synthesizer.ir.actions import Service
+from chainfold.synthesizer.ir.actions import Action
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.shared_rules import SharedRules
 from chainfold.synthesizer.model.chain import Pattern, Timeouts
@@ -127,12 +127,16 @@ class Split:
 
 @dataclass(frozen=True)
 class Invoke:
-    """Write, then do `service`. It picks one of `next` for each packet that results."""
+    """Write, then do `action`. It picks one of `next` for each packet that results."""
 
     edit: Edit
-    service: Service
-    next_hop: int | Field  # The destination annotation, if the service reads it.
+    action: Action
+    next_hop: int | Field  # The destination annotation, if the action reads it.
     next: tuple[Next, ...]
+
+    @property
+    def service(self) -> Action:  # ALIAS
+        return self.action
 
     @property
     def ttl(self) -> int:
@@ -205,7 +209,7 @@ class Plan:
 
 def has_class(leaf: Node | Next) -> TypeGuard[Lookup | Invoke]:
     """Whether a leaf's state is in shards, so that a tag can name it."""
-    return isinstance(leaf, Lookup) or (isinstance(leaf, Invoke) and leaf.service.op.value.sharded)
+    return isinstance(leaf, Lookup) or (isinstance(leaf, Invoke) and leaf.action.op.value.sharded)
 
 
 def continuations(leaf: Node | Next) -> list[Next]:
@@ -266,7 +270,7 @@ def check_plan(plan: Plan) -> None:
         elif isinstance(step, Emit):
             assert step.port in range(len(plan.ports)), "a packet leaves by an unknown port"
         elif isinstance(step, Invoke):
-            assert plan.pinned or not step.service.op.value.pins, "unsharded state is not pinned"
+            assert plan.pinned or not step.action.op.value.pins, "unsharded state is not pinned"
         elif isinstance(step, Lookup):
             assert step.hits, "a lookup can find nothing"
             for rule, onward in step.hits:

@@ -7,7 +7,7 @@ from chainfold.synthesizer.ir import graph, plan
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import Rule, T
+from chainfold.synthesizer.model.match import Condition, Rule, T
 
 
 def show_chain(chain: Chain) -> Iterator[str]:
@@ -28,7 +28,7 @@ def show_graph(source: graph.Graph) -> Iterator[str]:
             yield f"{number}: test  # {place}"
             yield from _rules(node.rules, node.default, str)
         elif isinstance(node, graph.Call):
-            yield f"{number}: {node.service.name} -> {list(node.outputs)}  # {place}"
+            yield f"{number}: {node.action.name} -> {list(node.outputs)}  # {place}"
         else:
             yield f"{number}: {node}  # {place}"
 
@@ -63,9 +63,14 @@ def show_placement(placement: Placement, ports: tuple[str, ...]) -> Iterator[str
 
 def _rules(rules: Iterable[Rule[T]], default: T, name: Callable[[T], str]) -> Iterator[str]:
     for match, target, _ in rules:
-        terms = (_range(c.field, *ends) if (ends := c.interval()) else str(c) for c in match)
-        yield f"  {' '.join(terms) or 'any'} -> {name(target)}"
+        yield f"  {' '.join(map(_condition, match)) or 'any'} -> {name(target)}"
     yield f"  else -> {name(default)}"
+
+
+def _condition(c: Condition) -> str:
+    if interval := c.interval():
+        return _range(c.field, *interval)
+    return f"{_range(c.field, c.low, c.high)}&{c.mask:#x}={c.value:#x}"
 
 
 def _range(field: Field, low: int, high: int) -> str:
@@ -87,7 +92,7 @@ def _step(step: plan.Node | plan.Next, ports: tuple[str, ...]) -> str:
         case plan.Resume():
             words.append(f"segment {step.segment}")
         case plan.Invoke():
-            words.append(step.service.name)
+            words.append(step.action.name)
         case plan.Lookup():
             words.append("create" if step.create else "reply" if step.reply else "forward")
             words += ["+".join(hop.table.name for hop in rule.hops) for rule, _ in step.hits]

@@ -126,9 +126,8 @@ class CarrierNat:
         ports = max(1, min(2048, division.narrowest // 3))
         if division.range:
             overflow = min(division.range // 4, division.narrowest // 3)
-            whole_blocks = (
-                max(1, overflow // division.block) * division.block if division.block else 0
-            )
+            block = division.block
+            whole_blocks = max(1, overflow // block) * block if block else 0
             ports = min(65535, division.range + whole_blocks)
         usual = Quotas(ports, min(1024, ports), min(65535, max(8192, 2 * ports)), 1024)
         return usual._replace(**dict(self.given_quotas))
@@ -201,9 +200,9 @@ class PoolLayout(NamedTuple):
         if place is None or not 0 <= port - division.low < division.range * division.ranges:
             return None
         host = (port - division.low) // division.range * count + (place - division.skipped) % count
-        return (
-            address_at(self.subscribers, host + division.skipped) if host < division.hosts else None
-        )
+        if host >= division.hosts:
+            return None
+        return address_at(self.subscribers, host + division.skipped)
 
     @property
     def deal(self) -> ShardMap:
@@ -213,9 +212,8 @@ class PoolLayout(NamedTuple):
             return division.deal
         before = accumulate((prefix.num_addresses for prefix in self.pool[:-1]), initial=0)
         turns = tuple(count % division.groups for count in before)
-        return ShardMap(
-            turns, *(tuple(range(n)) for n in (division.groups, division.lanes, division.shards))
-        )
+        sizes = division.groups, division.lanes, division.shards
+        return ShardMap(turns, *(tuple(range(size)) for size in sizes))
 
     def shard_of(self, subscriber: int) -> int:
         shards = self.deal.subscribers

@@ -260,9 +260,7 @@ def check_chain(chain: Chain) -> None:
                 assert to.number < len(target.specs), f"{name} is wired to an unknown input"
         if isinstance(does, Send):
             device = device_name(name, does.device)
-            assert device in chain.links or device in chain.ports, (
-                f"{name} sends to no link or port"
-            )
+            assert device in chain.links or device in chain.ports, f"{device} leads nowhere"
         elif isinstance(does, Routes):
             assert not any(r.address & ~r.mask for r in does.routes), f"{name} has host bits set"
         elif isinstance(does, Related):

@@ -63,9 +63,7 @@ NEXT_HOP = Field("next_hop", 21, 32, "annotation")
 LINK_DST = Field("link_dst", 22, 48, "annotation")  # What the function's device took for ETH_DST.
 # ETH_DST as it entered the chain, until EtherEncap addresses the frame to the next function.
 OUTER_DST = Field("outer_dst", 23, 48, "annotation")
-VLAN_NOTED = Field(
-    "vlan_noted", 25, 1, "annotation"
-)  # The rewriter holds a VLAN tag that it removed.
+VLAN_NOTED = Field("vlan_noted", 25, 1, "annotation")  # The rewriter holds a removed VLAN tag.
 
 NAMED = (
     IN_PORT, DEPTH, LENGTH, ETH_TYPE, ETH_DST, ETH_SRC, VERSION, IHL, DSCP, ECN, TOTAL_LENGTH,

@@ -37,11 +37,6 @@ class Condition(NamedTuple):
     def holds(self, number: int) -> bool:
         return number & self.mask == self.value and self.low <= number <= self.high
 
-    def __str__(self) -> str:
-        low, high = self.interval() or (self.low, self.high)
-        masked = "" if self.interval() else f" {self.value:#x}/{self.mask:#x}"
-        return f"{self.field}={low}" + (f"..{high}" if high > low else "") + masked
-
 
 # At most one condition for each field, in the order of their ranks. The empty match is true.
 Match: TypeAlias = tuple[Condition, ...]

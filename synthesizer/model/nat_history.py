@@ -29,19 +29,15 @@ def decode_history(text: str) -> NatHistory:
 
 def carrier_nats(chain: Chain) -> list[CarrierNat]:
     behaviours = (element.behaviour for element in chain.elements.values())
-    return list(
-        dict.fromkeys(does.nat for does in behaviours if isinstance(does, CarrierTranslate))
-    )
+    return list({does.nat: None for does in behaviours if isinstance(does, CarrierTranslate)})
 
 
 def with_carrier_nats(chain: Chain, others: Mapping[CarrierNat, CarrierNat]) -> Chain:
     """The same chain, with other settings for some of its NATs."""
     elements = dict(chain.elements)
     for name, element in elements.items():
-        if (
-            isinstance(does := element.behaviour, CarrierTranslate | AnswerPCP)
-            and does.nat in others
-        ):
+        does = element.behaviour
+        if isinstance(does, CarrierTranslate | AnswerPCP) and does.nat in others:
             elements[name] = replace(element, behaviour=replace(does, nat=others[does.nat]))
     return replace(chain, elements=elements)
 

@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Network
-from itertools import pairwise
+from itertools import pairwise, product
 
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, ShardMap
 
@@ -47,12 +47,8 @@ class PoolHistory:
 
     def overlap(self, pool: Prefixes) -> int:
         """How many addresses of `pool` were in the earlier pool."""
-        return sum(
-            min(own.num_addresses, other.num_addresses)
-            for own in map(IPv4Network, self.pool)
-            for other in pool
-            if own.overlaps(other)
-        )
+        pairs = product(map(IPv4Network, self.pool), pool)
+        return sum(min(a.num_addresses, b.num_addresses) for a, b in pairs if a.overlaps(b))
 
 
 def initial_history(nat: CarrierNat) -> PoolHistory:
@@ -147,11 +143,7 @@ def _remembered(
     turns: Mapping[IPv4Network, int], earlier: PoolHistory
 ) -> tuple[tuple[str, int], ...]:
     """The pool's prefixes, then those that have left it. The oldest are forgotten first."""
-    gone = [
-        (text, turn)
-        for text, turn in earlier.turns
-        if not any(map(IPv4Network(text).subnet_of, turns))
-    ]
+    gone = [old for old in earlier.turns if not any(map(IPv4Network(old[0]).subnet_of, turns))]
     return (*((str(prefix), turn) for prefix, turn in turns.items()), *gone)[:_MOST_PREFIXES]
 
 
@@ -180,9 +172,8 @@ def _spread(start: int, end: int, rows: list[int], block: int) -> list[_Lane]:
         return []
     count = max(1, min(len(rows), (end - start) // max(_LEAST_LANE, 4 * block)))
     unit = 1 << max(0, ((end - start) // count).bit_length() - 2)
-    inner = (
-        (start + (end - start) * n // count + unit // 2) // unit * unit for n in range(1, count)
-    )
+    even = (start + (end - start) * n // count for n in range(1, count))
+    inner = ((cut + unit // 2) // unit * unit for cut in even)
     cuts = pairwise((start, *inner, end))
     return [(first, after, row) for (first, after), row in zip(cuts, rows, strict=False)]
 

@@ -12,16 +12,10 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from chainfold.common.errors import Place
-from chainfold.synthesizer.model import chain
+from chainfold.synthesizer.model import chain, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain, Element, Input
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.model.operations import (
-    AnswerPCP,
-    CarrierTranslate,
-    Related,
-    RewriteErrors,
-)
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
@@ -168,18 +162,18 @@ class Interpreter:
                 if output is not None:
                     self.datagrams.note(element.name, output, frame, result.frame)
                 return [(output, result)]
-            case Related():
+            case operations.Related():
                 settings = self.chain.elements[does.rewriter].behaviour
                 assert isinstance(settings, chain.Translator)
                 relations = Relations(tables, self.datagrams)
                 return relations.run(element.name, does, settings, number, packet)
-            case RewriteErrors():
+            case operations.RewriteErrors():
                 function = element.name.partition("/")[0]
                 return [tables.rewrite_error(function, does, packet)]
-            case CarrierTranslate(nat, inbound):
+            case operations.CarrierTranslate(nat, inbound):
                 translated = self.translations(nat).translate(frame, inbound)
                 return [(0, replace(packet, frame=each)) for each in translated]
-            case AnswerPCP():
+            case operations.AnswerPCP():
                 raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")
             case _:
                 return self.memory.run(element, does, number, packet)

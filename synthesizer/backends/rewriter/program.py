@@ -151,7 +151,7 @@ class _Writer:
 
     def _folds(self) -> dict[int, list[int]]:
         """The steps of each folded NAT rule that an action follows, as rules of their own."""
-        actions = (node.service for node in self._nodes if isinstance(node, Invoke))
+        actions = (node.action for node in self._nodes if isinstance(node, Invoke))
         followed = {hop for action in actions for hop in action.follows}
         return {
             number: [self._rule_number(NatRule((hop,))) for hop in rule.hops]
@@ -219,7 +219,7 @@ class _Writer:
         return words
 
     def _action(self, node: Invoke) -> list[int]:
-        action = node.service
+        action = node.action
         state = self._tables.setdefault((action.state, None), len(self._tables))
         rules = [NatRule((NatStep(*hop),)) for hop in action.patterns + action.follows]
         if isinstance(node.next_hop, Field):

@@ -32,10 +32,9 @@ class Calls:
             return self._invoke(node, at, reach, None)
         changes: dict[Field, Value] = dict.fromkeys(node.changes(0), Unknown.PENDING)
         if node.result:
-            changes[node.result[0]] = Choice(node.service.state, node.result[1])
-        return Position(
-            node.outputs[0], at.rewrite.set(changes), deferred_call=at.deferred_call or at[:2]
-        )
+            changes[node.result[0]] = Choice(node.action.state, node.result[1])
+        first = at.deferred_call or (at.node, at.rewrite)
+        return Position(node.outputs[0], at.rewrite.set(changes), deferred_call=first)
 
     def is_due(self, at: Position) -> bool:
         """Whether the deferred call must be made before this node."""
@@ -64,18 +63,17 @@ class Calls:
     def make(self, at: Position, reach: HeaderSet) -> Leaf:
         """The deferred call, for the packets that have got to `at`."""
         assert at.deferred_call
-        node = self._graph.nodes[at.deferred_call[0]]
+        call = Position(*at.deferred_call)
+        node = self._graph.nodes[call.node]
         assert isinstance(node, graph.Call)
-        return self._invoke(
-            node, Position(*at.deferred_call), reach, at._replace(deferred_call=None)
-        )
+        return self._invoke(node, call, reach, at._replace(deferred_call=None))
 
     def _invoke(
         self, node: graph.Call, at: Position, reach: HeaderSet, heading: Position | None
     ) -> Invoke:
         headers = self._headers
         edit, rewrite, reach = self._segments.flush(at.rewrite, reach)
-        next_hop = rewrite.value_of(fields.NEXT_HOP) if node.service.reads_next_hop else 0
+        next_hop = rewrite.value_of(fields.NEXT_HOP) if node.action.reads_next_hop else 0
         if not isinstance(next_hop, int | Field):
             raise stale_annotation(self._graph.places[at.node])
         onward: list[Next] = []
@@ -89,4 +87,4 @@ class Calls:
                 onward.append(Drop())
             else:
                 onward.append(self._segments.resume(after, packets, None if number else heading))
-        return Invoke(edit, node.service, next_hop, tuple(onward))
+        return Invoke(edit, node.action, next_hop, tuple(onward))

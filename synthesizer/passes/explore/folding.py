@@ -45,14 +45,12 @@ class Folding:
 
     def step(self, node: FlowLookup, at: Position, reach: HeaderSet) -> Fork | Leaf | Position:
         rewrite, table = at.rewrite, node.table
-        if rewrite.pending_reverse:
-            hop = rewrite.pending_reverse[-1]
+        if hops := rewrite.pending_reverse:
+            hop = hops[-1]
             if hop.table is not table:
                 raise CannotFold(hop.table)
-            self.keys.note_retraced(rewrite.pending_reverse)
-            return Position(
-                node.outputs[hop.pattern.reply_output], rewrite.retrace(rewrite.pending_reverse)
-            )
+            self.keys.note_retraced(hops)
+            return Position(node.outputs[hop.pattern.reply_output], rewrite.retrace(hops))
         if rewrite.pending_flows and table in self._unfolded:
             return self.materialise(at, reach)
         if at.phase is Phase.ARRIVED:
@@ -84,36 +82,29 @@ class Folding:
     def bind(self, rewrite: Rewrite, reach: HeaderSet, onward: Callable[[NatRule], Next]) -> Lookup:
         """The one lookup for every pending flow of `rewrite`."""
         self.keys.note_next_stop(rewrite, None, reach)
-        options = (
-            [NatStep(o.table, pattern) for pattern in o.patterns] for o in rewrite.pending_flows
-        )
+        options = ([NatStep(table, p) for p in own] for table, own in rewrite.pending_flows)
         rules = [NatRule(hops) for hops in product(*options)]
         for rule in rules:
             self.keys.note_flows(rule, reach)
         hits = tuple((rule, onward(rule)) for rule in rules)
-        options_check = (
-            Apply(Edit(gateways=rewrite.gateways), Drop()) if rewrite.gateways else Drop()
-        )
+        miss = Apply(Edit(gateways=rewrite.gateways), Drop()) if rewrite.gateways else Drop()
         table = rewrite.pending_flows[0].table
-        return Lookup(
-            table, False, rewrite.was_reply, rewrite.ttl, hits, create=True, miss=options_check
-        )
+        return Lookup(table, False, rewrite.was_reply, rewrite.ttl, hits, create=True, miss=miss)
 
     def _open(
         self, node: FlowLookup, patterns: tuple[Pattern, ...], at: Position, reach: HeaderSet
     ) -> Leaf | Position:
         rewrite, flow = at.rewrite, PendingFlow(node.table, patterns)
+        earlier = rewrite.pending_flows
         if node.table in self._unfolded:
             pending = rewrite._replace(pending_flows=(flow,))
             return self.bind(pending, reach, lambda m: self._forward_hit(node, rewrite, m, reach))
         if len({(p.forward_output, p.allocates, *plan.written_by(p)) for p in patterns}) > 1:
             raise CannotFold(node.table)
-        ways = prod(len(o.patterns) for o in (*rewrite.pending_flows, flow))
-        if rewrite.pending_flows and (
-            len(rewrite.pending_flows) == MAX_HOPS or ways > MAX_NAT_RULES
-        ):
+        ways = prod(len(o.patterns) for o in (*earlier, flow))
+        if earlier and (len(earlier) == MAX_HOPS or ways > MAX_NAT_RULES):
             return self.materialise(at, reach)
-        if rewrite.pending_flows and rewrite.pending_flows[-1].table.settings.capacity is not None:
+        if earlier and earlier[-1].table.settings.capacity is not None:
             # A folded entry counts only against its last table, so one with a limit must be last.
             return self.materialise(at, reach)
         return Position(node.outputs[patterns[0].forward_output], rewrite.open(flow))

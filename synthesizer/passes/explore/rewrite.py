@@ -41,9 +41,7 @@ class Rewrite(NamedTuple):
     ttl: int = 0
     gateways: tuple[tuple[int, ...], ...] = ()
     pending_flows: tuple[PendingFlow, ...] = ()  # Their lookups are deferred, to be made as one.
-    pending_reverse: tuple[
-        NatStep, ...
-    ] = ()  # Folded hops that a reply must yet retrace, the next last.
+    pending_reverse: tuple[NatStep, ...] = ()  # Folded hops left to retrace, the next one last.
     translated: bool = False  # A lookup has changed the tuple.
     unwritten: bool = False  # The packet's bytes do not show that translation yet.
     was_reply: bool = False
@@ -90,15 +88,15 @@ class Rewrite(NamedTuple):
         """The same packet, with nothing pending, once an action has changed these fields."""
         return self.set({field: Unknown.LOST for field, value in self.values if value in changed})
 
+    def constants(self, with_tuple: bool) -> dict[Field, int]:
+        """The fields, other than annotations, that have been set to a known value."""
+        known = ((f, v) for f, v in self.values if isinstance(v, int) and f.base != "annotation")
+        return {field: value for field, value in known if with_tuple or field not in TUPLE}
+
     def edit(self, with_tuple: bool) -> Edit:
         """The constant part of the write."""
-        values = tuple(
-            (field, value)
-            for field, value in self.values
-            if field.base in ("frame", "transport")
-            and isinstance(value, int)
-            and (with_tuple or field not in TUPLE)
-        )
+        constants = self.constants(with_tuple).items()
+        values = tuple((f, value) for f, value in constants if f.base != "derived")
         return Edit(values, self.ttl, self.gateways)
 
     @property

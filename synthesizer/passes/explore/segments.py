@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Apply, Edit, Leaf, Resume
-from chainfold.synthesizer.model.fields import IP_VALID, TTL, TUPLE
+from chainfold.synthesizer.model.fields import IP_VALID, TTL
 from chainfold.synthesizer.model.match import Rule, equal
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite
 
@@ -69,11 +69,7 @@ class Segments:
     def flush(self, rewrite: Rewrite, reach: HeaderSet) -> tuple[Edit, Rewrite, HeaderSet]:
         """Write what is pending, except the tuple of hops that are yet to be looked up."""
         whole = not rewrite.has_pending_hops
-        constants = {
-            f: value
-            for f, value in rewrite.values
-            if isinstance(value, int) and f.base != "annotation" and (whole or f not in TUPLE)
-        }
+        constants = rewrite.constants(with_tuple=whole)
         gone = [*constants, *self._headers.raw_fields]
         if rewrite.ttl:
             gone.append(TTL)

@@ -50,11 +50,11 @@ def shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     """What a switch picks the leaf's rewriter by. A next-hop action takes the key of the state after it."""
     if isinstance(leaf, Lookup):
         return shard_field(plan, leaf)
-    if plan.pinned or leaf.service.owners:
-        return None if plan.pinned else leaf.service.owners
+    if plan.pinned or leaf.action.owners:
+        return None if plan.pinned else leaf.action.owners
     segments = [onward.segment for onward in leaf.next[:1] if isinstance(onward, Resume)]
     for later in bottom_up(plan.segments[segment] for segment in segments):
-        if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.service.owners):
+        if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.action.owners):
             return shard_key(plan, later)
     return DST if leaf.next_hop is DST else SRC
 

@@ -12,21 +12,10 @@ import heapq
 from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.ir import graph
+from chainfold.synthesizer.ir import graph, plan
 from chainfold.synthesizer.ir.graph import FlowTable, Graph
 from chainfold.synthesizer.ir.headersets import HeaderSet
-from chainfold.synthesizer.ir.plan import (
-    Drop,
-    Emit,
-    Invoke,
-    Leaf,
-    Next,
-    Node,
-    Plan,
-    Resume,
-    Split,
-    reachable,
-)
+from chainfold.synthesizer.ir.plan import Drop, Emit, Leaf, Node, Plan
 from chainfold.synthesizer.ir.shared_rules import LONG
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, LENGTH, SRC, TTL, Field
@@ -54,7 +43,7 @@ def explore(source: Graph, ports: tuple[str, ...], decisions: Decisions) -> Plan
     """
     pull_back = PullBack(source, decisions.headers)
     calls = (node for node in source.nodes if isinstance(node, graph.Call))
-    unfolded = frozenset(table for call in calls for table, _ in call.service.patterns)
+    unfolded = frozenset(table for call in calls for table, _ in call.action.patterns)
     while True:
         explorer = _Explorer(source, decisions, pull_back, unfolded)
         try:
@@ -63,7 +52,7 @@ def explore(source: Graph, ports: tuple[str, ...], decisions: Decisions) -> Plan
         except CannotFold as error:
             more = {error.table}
         if not more:
-            return explorer.plan(ports)
+            return explorer.finish(ports)
         unfolded |= more
 
 
@@ -94,7 +83,7 @@ class _Explorer:
         # An action that translates later fragments needs the first piece looked up at each translator
         # that they come to, so no lookup may then stay pending across a fragmenter.
         self._follows_fragments = any(
-            isinstance(node, graph.Call) and node.service.follows for node in source.nodes
+            isinstance(node, graph.Call) and node.action.follows for node in source.nodes
         )
         self._reads_ip_valid = any(fields.IP_VALID in these for these in read.values())
         self._ttl_tests = {number for number, these in read.items() if TTL in these}
@@ -121,12 +110,12 @@ class _Explorer:
                 segment.walked_with, segment.tables_seen = segment.reach, {}
                 self._walks[segment.number] = self._walk(segment)
 
-    def plan(self, ports: tuple[str, ...]) -> Plan:
+    def finish(self, ports: tuple[str, ...]) -> Plan:
         segments = {number: self._build(walk) for number, walk in self._walks.items()}
-        found = reachable(segments, self._entries.values())
-        used = {item.segment: segments[item.segment] for item in found if isinstance(item, Resume)}
+        found = plan.reachable(segments, self._entries.values())
+        used = {n.segment: segments[n.segment] for n in found if isinstance(n, plan.Resume)}
         shard_by = choose_shard_fields(found, self.folding.keys, self._headers)
-        pins = [n.service for n in found if isinstance(n, Invoke) and n.service.op.value.pins]
+        pins = [n.action for n in found if isinstance(n, plan.Invoke) and n.action.op.value.pins]
         warnings = (*self._graph.warnings, *self._warnings())
         if pins:
             shard_by = dict.fromkeys(shard_by)
@@ -251,11 +240,9 @@ class _Explorer:
         branches: dict[int, tuple[Position | Leaf, HeaderSet]] = {}
         for target, headers in sets.items():
             if (packets := reach & headers).satisfiable():
-                materialise = self._calls.make if at.deferred_call else self.folding.materialise
+                force = self._calls.make if at.deferred_call else self.folding.materialise
                 onward = (
-                    materialise(at, packets)
-                    if target == MATERIALISE
-                    else Position(target, at.rewrite)
+                    force(at, packets) if target == MATERIALISE else Position(target, at.rewrite)
                 )
                 branches[target] = onward, packets
         return Fork(rules, default, branches)
@@ -281,18 +268,17 @@ class _Explorer:
             fields.FRAGMENT, fields.IP_VALID,
         )  # fmt: skip
         fits = headers.of(between(LENGTH, 0, node.mtu + fields.ETHERNET_BYTES))
-        first: Next = Drop()
+        first: plan.Next = Drop()
         if (whole := reach & headers.of(between(DEPTH, FIRST))).satisfiable():
             pieces = headers.forget(whole, changed) & fits & headers.of(between(DEPTH, FIRST + 20))
             first = self._segments.resume(Position(node.next, rewrite), pieces)
         ports = (fields.SPORT, fields.DPORT, fields.TCP_FLAGS)
-        bare = rewrite.set({field: field for field in ports})._replace(
-            pending_flows=(), pending_reverse=()
-        )
+        bare = rewrite.set({field: field for field in ports})
+        bare = bare._replace(pending_flows=(), pending_reverse=())
         pieces = headers.forget(reach, changed + ports) & fits
         pieces &= headers.of(equal(DEPTH, fields.LATER_FRAGMENT))
         later = self._segments.resume(Position(node.next, bare), pieces)
-        return Split(edit, node.mtu, first, later)
+        return plan.Split(edit, node.mtu, first, later)
 
     def _build(self, walk: _Walk) -> Node:
         built: dict[_Visit, Node] = {}

@@ -6,17 +6,9 @@ primitives cannot express faithfully is refused here, with the element's line.
 
 from dataclasses import replace
 
-from chainfold.synthesizer.ir.actions import Op, Service
-from chainfold.synthesizer.ir.graph import (
-    DROP,
-    Call,
-    Decrement,
-    Exit,
-    FillOptions,
-    FragmentTo,
-    Graph,
-    Test,
-)
+from chainfold.synthesizer.ir import graph
+from chainfold.synthesizer.ir.actions import Action, ActionType
+from chainfold.synthesizer.ir.graph import DROP, Call, Graph, Test
 from chainfold.synthesizer.model import chain, fields
 from chainfold.synthesizer.model.chain import Chain, Input
 from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, LINK_DST, NEXT_HOP, OUTER_DST
@@ -81,16 +73,17 @@ class _Element(Site):
             case chain.SetAddress():
                 return self.write(NEXT_HOP, behaviour.address, self.out(0))
             case chain.DecrementTTL():
-                first = self.add(Decrement(self.out(0)))
+                first = self.add(graph.Decrement(self.out(0)))
                 if self.out(1) != DROP:
                     first = self.when([between(fields.TTL, 0, 1)], self.out(1), first)
                 multicast = masked(fields.DST, 0xE0000000, 0xF0000000)
                 return first if behaviour.multicast else self.when([multicast], self.out(0), first)
             case chain.Gateway():
                 if self.out(1) == DROP:
-                    return self.add(FillOptions(behaviour.addresses, self.out(0)))
-                fill = Call(Service(Op.OPTIONS, behaviour.addresses), (self.out(0), self.out(1)))
-                return self.when([equal(fields.IHL, 5)], self.out(0), self.add(fill))
+                    return self.add(graph.FillOptions(behaviour.addresses, self.out(0)))
+                fill = Action(ActionType.IP_OPTIONS, behaviour.addresses)
+                outputs = self.out(0), self.out(1)
+                return self.when([equal(fields.IHL, 5)], outputs[0], self.add(Call(fill, outputs)))
             case chain.Fragment():
                 return self._fragment(behaviour)
             case chain.Translator():
@@ -110,7 +103,7 @@ class _Element(Site):
         source = self.builder.chain
         name = chain.device_name(self.element.name, device)
         if name not in source.links:
-            return self.add(Exit(source.ports.index(name)))
+            return self.add(graph.Exit(source.ports.index(name)))
         if (receiver := source.receivers.get(source.links[name])) is None:
             return DROP
         return self.builder.node_for(Input(receiver, 0), FrameLayout())
@@ -120,7 +113,7 @@ class _Element(Site):
             data = header.destination.to_bytes(6) + header.source.to_bytes(6)
             data += header.ethertype.to_bytes(2)
             onward = self.write(LINK_DST, 0, self.out(0, FrameLayout()))
-            splice = Call(Service(Op.SPLICE, (self.layout.offset, *data)), (onward,))
+            splice = Call(Action(ActionType.REPLACE_HEADER, (self.layout.offset, *data)), (onward,))
             return self.write(OUTER_DST, 0, self.add(splice))
         ipv4 = header.ethertype == fields.IPV4
         onward = self.out(0, FrameLayout(marked=self.layout.marked and ipv4))
@@ -160,7 +153,11 @@ class _Element(Site):
         if longest >= fields.LENGTH.full:
             return self.out(0)
         self.builder.mtus.append(longest - ETHERNET_BYTES)
-        cut = self.add(FragmentTo(fragmenter.mtu, self.out(0))) if fragmenter.cuts else self.out(1)
+        cut = (
+            self.add(graph.FragmentTo(fragmenter.mtu, self.out(0)))
+            if fragmenter.cuts
+            else self.out(1)
+        )
         if fragmenter.honors_df:
             cut = self.when([masked(fields.IP_FLAGS, 1, 1)], self.out(1), cut)
         return self.when([between(fields.LENGTH, longest + 1)], cut, self.out(0))

@@ -1,10 +1,10 @@
 """Lowers the translators. One of flows becomes a lookup, which can fold; the others call an action."""
 
-from chainfold.synthesizer.ir.actions import Op, Service
+from chainfold.synthesizer.ir.actions import Action, ActionType
 from chainfold.synthesizer.ir.graph import DROP, Call, FlowLookup, Test
 from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.chain import Translator
-from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO
+from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, NEXT_HOP, PROTO, SRC
 from chainfold.synthesizer.model.match import Rule, between, equal
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 
@@ -41,10 +41,10 @@ def _ping_or_address_nat(site: Site, settings: Translator, number: int) -> int:
             redirected.add(reply)
     # An output that no packet takes must not be explored: its annotation would seem stale.
     outputs = tuple(to if n in taken else DROP for n, to in enumerate((*plain, *noted, passed)))
-    op = Op.PING_NAT if settings.maps == "pings" else Op.ADDRESS_NAT
-    service = Service(op, tuple(words), table.name, tuple((table, p) for p in patterns))
-    same = tuple(sorted(taken - redirected))
-    node = site.add(Call(service, outputs, untouched=(2 * count,), same_destination=same))
+    op = ActionType.PING_NAT if settings.maps == "pings" else ActionType.ADDRESS_NAT
+    action = Action(op, tuple(words), table.name, tuple((table, p) for p in patterns))
+    keeps = dict.fromkeys(taken - redirected, (DST,)) | {2 * count: (SRC, DST)}
+    node = site.add(Call(action, outputs, keeps))
     if settings.maps != "pings":
         return node
     return site.first([(icmp_type(echo, 6), node) for echo in (0, 8)], passed)
@@ -67,6 +67,6 @@ def lower_error_rewriter(site: Site, does: ops.RewriteErrors) -> int:
         raise site.refuse(f"needs output {max(words)}", "connect it, to Discard if it should drop")
     plain = [site.out(n) for n in range(count)]
     noted = [site.write(NEXT_HOP, DST, node) for node in plain] if does.sets_annotation else plain
-    service = Service(Op.ERROR_NAT, tuple(words), patterns=tuple(patterns))
-    node = site.add(Call(service, (*plain, *noted), untouched=tuple(range(count))))
+    action = Action(ActionType.ERROR_NAT, tuple(words), patterns=tuple(patterns))
+    node = site.add(Call(action, (*plain, *noted), dict.fromkeys(range(count), (SRC, DST))))
     return site.first([(icmp_type(kind, 28), node) for kind in ops.ERROR_TYPES], DROP)

@@ -2,20 +2,12 @@
 
 from dataclasses import replace
 
-from chainfold.synthesizer.ir.actions import Op, Service, mac_words
+from chainfold.synthesizer.ir.actions import Action, ActionType, mac_words
 from chainfold.synthesizer.ir.graph import DROP, Call
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.expressions import All, Compare
-from chainfold.synthesizer.model.fields import (
-    DEPTH,
-    DST,
-    ETH_DST,
-    GROUP_BIT,
-    LINK_DST,
-    NEXT_HOP,
-    SRC,
-)
+from chainfold.synthesizer.model.fields import DST, ETH_DST, GROUP_BIT, LINK_DST, NEXT_HOP, SRC
 from chainfold.synthesizer.model.match import Match, between, equal, masked
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
@@ -46,10 +38,10 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return site.first(rules, _copies(site, does.otherwise))
         case ops.HashSwitch():
             span = site.layout.offset + does.offset, does.length
-            return _call(site, Service(Op.HASH, span), *map(site.out, range(does.count)))
+            return _call(site, Action(ActionType.HASH, span), *map(site.out, range(does.count)))
         case ops.RoundRobin():
-            service = Service(Op.TURN, state=site.element.name)
-            return _call(site, service, *map(site.out, range(does.count)))
+            action = Action(ActionType.ROUND_ROBIN, state=site.element.name)
+            return _call(site, action, *map(site.out, range(does.count)))
         case ops.CheckIP():
             return _check(site, does)
         case ops.HostFilter():
@@ -64,34 +56,34 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
                 return onward
             return _readdressing(site, site.write(ETH_DST, does.destination, onward))
         case ops.MirrorEthernet():
-            return _readdressing(site, _call(site, Service(Op.MIRROR_ETHERNET), site.out(0)))
+            return _readdressing(site, _call(site, Action(ActionType.MIRROR_ETHERNET), site.out(0)))
         case ops.MirrorIP():
             onward = site.write(NEXT_HOP, DST, site.out(0)) if does.sets_annotation else site.out(0)
-            return _call(site, Service(Op.MIRROR_IP), onward)
+            return _call(site, Action(ActionType.MIRROR_IP), onward)
         case ops.Store():
             at, data = site.layout.offset + does.offset, does.data or b""
             if len(data) == 6 and at in (0, 6):  # It stores a whole MAC address.
                 mac = int.from_bytes(data)
                 same = ops.SetEthernet(mac, None) if at else ops.SetEthernet(None, mac)
                 return lower_operation(site, same, 0)
-            store = Service(Op.STORE, (at, *data), reads_next_hop=does.data is None)
+            store = Action(ActionType.STORE, (at, *data), reads_next_hop=does.data is None)
             return _readdressing(site, _call(site, store, site.out(0), site.out(1)))
         case ops.StoreAddress():
-            op = Op.SET_SOURCE if does.field == "src" else Op.SET_DESTINATION
-            store = Service(op, (does.address or 0,), reads_next_hop=does.address is None)
+            op = ActionType.SET_SOURCE if does.field == "src" else ActionType.SET_DESTINATION
+            store = Action(op, (does.address or 0,), reads_next_hop=does.address is None)
             onward = site.out(0)
             if does.address is None:  # The field now holds the annotation's address.
                 onward = site.write(NEXT_HOP, SRC if does.field == "src" else DST, onward)
             return _call(site, store, onward)
         case ops.FixSource():
             fixed = site.paint(ops.FIX_SOURCE, 0, site.out(0))
-            fix = _call(site, Service(Op.FIX_SOURCE, (does.address,)), fixed)
+            fix = _call(site, Action(ActionType.FIX_SOURCE, (does.address,)), fixed)
             return site.when([equal(fields.paint(ops.FIX_SOURCE), 0)], site.out(0), fix)
         case ops.SetDSCP():
-            return _call(site, Service(Op.DSCP, (does.value,)), site.out(0))
+            return _call(site, Action(ActionType.DSCP, (does.value,)), site.out(0))
         case ops.SetChecksum():
             layer = {"ip": 0, "tcp": fields.TCP, "udp": fields.UDP}[does.layer]
-            return _call(site, Service(Op.CHECKSUM, (layer,)), site.out(0), site.out(1))
+            return _call(site, Action(ActionType.CHECKSUM, (layer,)), site.out(0), site.out(1))
         case ops.PushVLAN():
             return _push_vlan(site, does)
         case ops.PopVLAN():
@@ -100,9 +92,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return _report_error(site, does)
         case ops.AnswerPing():
             onward = site.paint(ops.PAINT, 0, site.write(NEXT_HOP, DST, site.out(0)))
-            return site.when(
-                icmp_type(_ECHO, 8), _call(site, Service(Op.ECHO), onward), site.out(1)
-            )
+            reply = _call(site, Action(ActionType.ECHO_REPLY), onward)
+            return site.when(icmp_type(_ECHO, 8), reply, site.out(1))
         case ops.AnswerARP():
             return _answer_arp(site, does)
         case ops.ResolveARP():
@@ -115,8 +106,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_related(site, does, number)
 
 
-def _call(site: Site, service: Service, *outputs: int) -> int:
-    return site.add(Call(service, outputs))
+def _call(site: Site, action: Action, *outputs: int) -> int:
+    return site.add(Call(action, outputs))
 
 
 def _need_frame(site: Site) -> None:
@@ -126,7 +117,9 @@ def _need_frame(site: Site) -> None:
 
 def _copies(site: Site, outputs: tuple[int, ...]) -> int:
     live = [node for node in map(site.out, outputs) if node != DROP]
-    return _call(site, Service(Op.COPY), *live) if len(live) > 1 else live[0] if live else DROP
+    if len(live) > 1:
+        return _call(site, Action(ActionType.COPY), *live)
+    return live[0] if live else DROP
 
 
 def _readdressing(site: Site, onward: int) -> int:
@@ -142,18 +135,19 @@ def _check(site: Site, does: ops.CheckIP) -> int:
     exempt = [((equal(DST, address),), good) for address in does.good_destinations]
     suspect = site.first(exempt, site.out(1))
     valid = site.first([((equal(SRC, address),), suspect) for address in does.bad_sources], good)
-    closer = _call(site, Service(Op.CHECK, (does.checksum,)), valid, site.out(1))
-    rules = [((equal(DEPTH, fields.NOT_IP),), site.out(1)), ((equal(fields.IP_VALID, 1),), valid)]
+    closer = _call(site, Action(ActionType.CHECK_IP, (does.checksum,)), valid, site.out(1))
+    rules = [
+        ((equal(fields.DEPTH, fields.NOT_IP),), site.out(1)),
+        ((equal(fields.IP_VALID, 1),), valid),
+    ]
     return site.first(rules, closer)
 
 
 def _host_filter(site: Site, does: ops.HostFilter) -> int:
     single, group = (site.write(LINK_DST, value, site.out(0)) for value in (0, GROUP_BIT))
     rejected = site.out(1)
-    rules = [
-        ((equal(ETH_DST, does.mac),), single),
-        ((masked(ETH_DST, GROUP_BIT, GROUP_BIT),), group),
-    ]
+    to_group = masked(ETH_DST, GROUP_BIT, GROUP_BIT)
+    rules = [((equal(ETH_DST, does.mac),), single), ((to_group,), group)]
     if does.drops_own:
         rules.insert(0, ((equal(fields.ETH_SRC, does.mac),), rejected))
     return site.first(rules, rejected if does.drops_others else single)
@@ -163,11 +157,12 @@ def _push_vlan(site: Site, does: ops.PushVLAN) -> int:
     def push(tci: int) -> int:
         if tci & 0xFFF == does.native:
             return site.out(0)
-        return _call(site, Service(Op.PUSH_VLAN, (does.ethertype, tci)), site.out(0, FrameLayout()))
+        action = Action(ActionType.PUSH_VLAN, (does.ethertype, tci))
+        return _call(site, action, site.out(0, FrameLayout()))
 
     if does.tci is not None:
         return push(does.tci)
-    noted = Service(Op.PUSH_NOTED, (does.ethertype, does.native & 0xFFFFFFFF))
+    noted = Action(ActionType.RESTORE_VLAN, (does.ethertype, does.native & 0xFFFFFFFF))
     onward = _call(site, noted, site.out(0, FrameLayout()))
     return site.when([equal(fields.VLAN_NOTED, 0)], push(0), onward)
 
@@ -176,7 +171,7 @@ def _pop_vlan(site: Site, does: ops.PopVLAN) -> int:
     onward = [site.out(0), site.out(0, FrameLayout())]
     if does.notes:
         onward = [site.write(fields.VLAN_NOTED, n, node) for n, node in enumerate(onward)]
-    pop = _call(site, Service(Op.POP_VLAN, (does.notes,)), onward[1])
+    pop = _call(site, Action(ActionType.POP_VLAN, (does.notes,)), onward[1])
     return site.when([equal(fields.ETH_TYPE, does.ethertype)], pop, onward[0])
 
 
@@ -184,8 +179,8 @@ def _report_error(site: Site, does: ops.ReportError) -> int:
     """RFC 1812, section 4.3.2.7, says when to stay silent."""
     silent: list[Match] = [
         (masked(LINK_DST, GROUP_BIT, GROUP_BIT),),
-        (equal(DEPTH, fields.LATER_FRAGMENT),),
-        (between(DEPTH, fields.FIRST, fields.FIRST + 3), _ICMP),
+        (equal(fields.DEPTH, fields.LATER_FRAGMENT),),
+        (between(fields.DEPTH, fields.FIRST, fields.FIRST + 3), _ICMP),
         *((_ICMP, masked(fields.SPORT, kind << 8, 0xFF00)) for kind in ops.ERROR_TYPES),
         *((equal(f, bad),) for f in (SRC, DST) for bad in (0xFFFFFFFF, *does.bad_addresses)),
         (masked(DST, 0xE0000000, 0xF0000000),),
@@ -197,8 +192,8 @@ def _report_error(site: Site, does: ops.ReportError) -> int:
     words: tuple[int, ...] = does.source, does.type, does.code, does.mtu, does.next_hop_mtu
     if does.rate:
         words += (does.rate,)
-    service = Service(Op.ERROR, words, reads_next_hop=does.type == _REDIRECT)
-    return site.first([(match, DROP) for match in silent], _call(site, service, onward))
+    action = Action(ActionType.ICMP_ERROR, words, reads_next_hop=does.type == _REDIRECT)
+    return site.first([(match, DROP) for match in silent], _call(site, action, onward))
 
 
 def _is_arp(operation: int) -> tuple[Compare, ...]:
@@ -209,7 +204,8 @@ def _is_arp(operation: int) -> tuple[Compare, ...]:
 def _answer_arp(site: Site, does: ops.AnswerARP) -> int:
     onward = site.fresh(site.out(0, FrameLayout()))
     answers = {
-        e.mac: _call(site, Service(Op.ANSWER, mac_words(e.mac)), onward) for e in does.entries
+        e.mac: _call(site, Action(ActionType.ARP_REPLY, mac_words(e.mac)), onward)
+        for e in does.entries
     }
     cases = []
     for address, mask, mac in does.entries:
@@ -222,7 +218,8 @@ def _resolve(site: Site, does: ops.ResolveARP, number: int) -> int:
     name = site.element.name
     if number == 1:
         _need_frame(site)
-        learn = _call(site, Service(Op.HEAR if does.shared else Op.LEARN, (does.timeout,), name))
+        op = ActionType.NEIGHBOUR_LEARN if does.shared else ActionType.ARP_LEARN
+        learn = _call(site, Action(op, (does.timeout,), name))
         operations = (2, 1) if does.shared else (2,)  # Replies, and requests too.
         heard = [(All(_is_arp(n)), learn, site.element.place) for n in operations]
         return lower_cases(heard, DROP, site.layout, site.add)
@@ -234,7 +231,8 @@ def _resolve(site: Site, does: ops.ResolveARP, number: int) -> int:
         words += (does.timeout,)
     sent = site.out(0, replace(site.layout, offset=0))
     asked = site.fresh(site.out(len(site.element.outputs) - 1, FrameLayout()))
-    service = Service(Op.NEXT_HOP if does.shared else Op.RESOLVE, words, name, reads_next_hop=True)
-    resolve = site.add(Call(service, (sent, asked), deferrable=does.shared))
+    op = ActionType.NEXT_HOP if does.shared else ActionType.ARP_RESOLVE
+    action = Action(op, words, name, reads_next_hop=True)
+    resolve = site.add(Call(action, (sent, asked), deferrable=does.shared))
     resolve = site.write(LINK_DST, 0, site.write(fields.OUTER_DST, 0, resolve))
     return site.if_ipv4(resolve)

@@ -9,15 +9,7 @@ from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.graph import Test
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.model.match import (
-    Condition,
-    Match,
-    Rule,
-    between,
-    condition,
-    masked,
-    match_of,
-)
+from chainfold.synthesizer.model.match import Condition, Match, Rule, between, masked, match_of
 
 MAX_ALTERNATIVES = 256  # For one rule. Past it, the rule becomes tests of its own.
 # A negated prefix is up to 32 alternatives, and a negated EtherType is beyond most switches. So a
@@ -159,8 +151,8 @@ def _relation(
         if whole and _shifted(step, -whole[0][1]):
             field, at = whole[0]
             first, beyond = -(-low // step) * step, (high // step + 1) * step
-            if found := condition(field, 0, 0, _shifted(first, -at), _shifted(beyond, -at) - 1):
-                yield [found]
+            if (least := _shifted(first, -at)) < (end := _shifted(beyond, -at)):
+                yield [between(field, least, end - 1)]
         else:
             yield from (cube(v, m) for v, m in _masked_range(mask, low, high, 0, 0))
 

@@ -4,7 +4,7 @@ Its actions only read the translator's flows, or add pings to them, and they fin
 entry too. So unlike Click's ICMPRewriter they cost the translator neither its folding nor its shards.
 """
 
-from chainfold.synthesizer.ir.actions import Op, Service
+from chainfold.synthesizer.ir.actions import Action, ActionType
 from chainfold.synthesizer.ir.graph import DROP, Call
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
@@ -26,26 +26,26 @@ def lower_related(site: Site, does: Related, number: int) -> int:
     ways += [(p, True) for p in patterns if p.reply_output == does.output]
     translated, unrelated, other = (site.out(n) for n in range(3))
     if number == 1:
-        note = _call(site, does, Op.FLOW_FRAGMENT, ways, DROP, unrelated)
+        note = _call(site, does, ActionType.FLOW_FRAGMENT, ways, DROP, unrelated)
         cut = between(fields.FRAGMENT, 1)
         return site.first([((cut, equal(PROTO, p)), note) for p in (TCP, UDP)], unrelated)
-    error = _call(site, does, Op.FLOW_ERROR, ways, translated, unrelated)
+    error = _call(site, does, ActionType.FLOW_ERROR, ways, translated, unrelated)
     rules = [(icmp_type(kind, 8), error) for kind in ERROR_TYPES]
     if does.pings:
         way = next(way for way in ways if way[0].src is not None)
-        ping = _call(site, does, Op.FLOW_PING, [way], translated)
+        ping = _call(site, does, ActionType.FLOW_PING, [way], translated)
         rules.append((icmp_type(_ECHO_REPLY if way[1] else _ECHO, 8), ping))
-    fragment = _call(site, does, Op.FLOW_FRAGMENT, ways, translated, unrelated)
+    fragment = _call(site, does, ActionType.FLOW_FRAGMENT, ways, translated, unrelated)
     for protocol in (TCP, UDP, ICMP) if does.pings else (TCP, UDP):
         rules.append(((equal(DEPTH, fields.LATER_FRAGMENT), equal(PROTO, protocol)), fragment))
     return site.first(rules, other)
 
 
-def _call(site: Site, does: Related, op: Op, ways: list[_Way], *outputs: int) -> int:
+def _call(site: Site, does: Related, op: ActionType, ways: list[_Way], *outputs: int) -> int:
     table = site.table(does.rewriter)
     words = (does.from_outside, does.address, *(reply for _, reply in ways))
     hops = tuple((table, pattern) for pattern, _ in ways)
-    service = Service(op, words, site.element.name, follows=hops, related=does)
+    action = Action(op, words, site.element.name, follows=hops, related=does)
     changes = [_new_addresses(pattern, reply, does.address) for pattern, reply in ways]
     keeps = tuple(field for field in (SRC, DST) if not any(field in new for new in changes))
     result = None
@@ -53,7 +53,7 @@ def _call(site: Site, does: Related, op: Op, ways: list[_Way], *outputs: int) ->
         addresses = [address for new in changes if (address := new.get(field)) is not None]
         if len(addresses) == len(changes):
             result = field, tuple((address, address) for address in dict.fromkeys(addresses))
-    return site.add(Call(service, outputs, untouched=(1,), keeps=keeps, result=result))
+    return site.add(Call(action, outputs, {0: keeps, 1: (SRC, DST)}, result))
 
 
 def _new_addresses(pattern: Pattern, reply: bool, own: int) -> dict[Field, int | None]:

@@ -7,7 +7,7 @@ that the switch writes it and forwards them by itself.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from chainfold.synthesizer.ir.actions import Op
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import Edit, Emit, Invoke, Node, Plan, Resume
 from chainfold.synthesizer.model.fields import ETH_DST, ETH_SRC
 
@@ -26,7 +26,7 @@ def with_gateway_mac(offload: Emit, mac: int) -> Emit:
 
 
 def _as_emit(plan: Plan, leaf: Node) -> Emit | None:
-    if not (isinstance(leaf, Invoke) and leaf.service.op is Op.NEXT_HOP):
+    if not (isinstance(leaf, Invoke) and leaf.action.op is ActionType.NEXT_HOP):
         return None
     onward = leaf.next[0]
     last = plan.segments[onward.segment] if isinstance(onward, Resume) else None
@@ -34,6 +34,6 @@ def _as_emit(plan: Plan, leaf: Node) -> Emit | None:
         return None
     if last.port in plan.ring_ports:
         return None
-    _, front, back, *_ = leaf.service.words
+    _, front, back, *_ = leaf.action.words
     values = dict(leaf.edit.values) | {ETH_DST: 0, ETH_SRC: front << 32 | back}
     return Emit(replace(leaf.edit, values=tuple(values.items())), last.port)

@@ -80,11 +80,11 @@ class Decisions:
             within = reach if reach is not None and usable else self.headers.all
             if (needed := self._needed.get((shape, within))) is None:
                 bare = [Rule(*rule) for rule in zip(*shape, strict=True)]
-                needed = self._needed[shape, within] = (
-                    self._cache.needed_rules(self.headers, bare)
-                    if self._cache and not small
-                    else needed_rules(self.headers, bare, 0, within)
-                )
+                if self._cache and not small:
+                    needed = self._cache.needed_rules(self.headers, bare)
+                else:
+                    needed = needed_rules(self.headers, bare, 0, within)
+                self._needed[shape, within] = needed
             if len(needed) < len(rules):
                 rules = [rules[index] for index in needed]
                 shape, targets = numbered(rules, default)

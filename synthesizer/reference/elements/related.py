@@ -65,9 +65,8 @@ class Relations:
             return [(UNRELATED, packet)]
         if packet.frame[23] == TCP and frames.offset(packet.frame) < _TCP_HEADER:
             return [(None, packet)]
-        return [
-            (TRANSLATED, replace(packet, frame=frames.patch_header(packet.frame, 26, addresses)))
-        ]
+        frame = frames.patch_header(packet.frame, 26, addresses)
+        return [(TRANSLATED, replace(packet, frame=frame))]
 
     def _ping(self, does: Related, settings: Translator, packet: Packet) -> Result:
         pattern = next(p for p in settings.patterns if p.src is not None)
