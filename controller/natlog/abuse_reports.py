@@ -63,7 +63,7 @@ def read_endpoint(text: str) -> tuple[IPv4Address, int]:
 
 
 def read_protocol(text: str) -> str | None:
-    """By name or by number. None is any."""
+    """Reads a protocol's name or number. Returns None for any protocol."""
     for name, number in PROTOCOLS.items():
         if text.strip().lower() in (name, str(number), f"{name} ({number})", f"{number} ({name})"):
             return name
@@ -74,7 +74,7 @@ def read_protocol(text: str) -> str | None:
 
 
 class _Table(NamedTuple):
-    """A header, and what follows from it."""
+    """The header of a table of reports."""
 
     line: int
     delimiter: str
@@ -154,7 +154,7 @@ def _table_rows(lines: Sequence[str], table: _Table, file: str, habits: Habits) 
 
 
 def _is_comment(cells: Sequence[str]) -> bool:
-    """A row whose first cell is a ticket's number, such as #123, is none."""
+    """A row that starts with a ticket's number, such as #123, and has an address is no comment."""
     return cells[0].startswith("#") and not any(_ENDPOINT.search(cell) for cell in cells[1:])
 
 
@@ -194,7 +194,7 @@ def _plain_rows(lines: Sequence[str], file: str, habits: Habits) -> Iterator[Row
 
 
 def _from_words(line: str, habits: Habits) -> Report:
-    """In any order, except that a protocol's number comes last."""
+    """Reads a report whose words are in any order, except that a protocol's number comes last."""
     endpoints = _ENDPOINT.findall(line)
     if len(endpoints) != 1 or not endpoints[0][1]:
         cause = f"{quoted(line)} does not have just one address, with its port"

@@ -55,7 +55,7 @@ def jumps_among(path: Path, marks: list[Mark], steps_are_logged: bool) -> list[J
 
 
 def jump_between(path: Path, before: Mark, after: Mark, beats: bool) -> Jump | None:
-    """`beats` says that a mark was to be expected every second, whatever the clock did."""
+    """The jump between two marks, if any. `beats` says that a mark was due every second."""
     # After a step the next mark is written at once, so on average half a beat has really passed.
     step = after.time - before.time - _BEAT_S / 2
     if after.time < before.time:

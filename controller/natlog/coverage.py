@@ -16,7 +16,7 @@ class Fence(NamedTuple):
 
     start: float
     end: float
-    is_dated: bool  # Without the heir's log, it began at some time after `start`.
+    is_dated: bool  # False without the new owner's log: it began at some time after `start`.
 
 
 class Cover(NamedTuple):
@@ -26,7 +26,7 @@ class Cover(NamedTuple):
     clock: Clock
     start: float
     end: float
-    flaw: str  # Why it proves nothing all the same. Empty if it does.
+    flaw: str  # Why its silence proves nothing after all, or empty.
 
 
 def fences_of(timeline: Timeline, others: Sequence[Timeline], question: Question) -> list[Fence]:
@@ -90,7 +90,7 @@ def _without(stretch: Stretch, holes: Sequence[Stretch]) -> Iterator[Stretch]:
 
 
 def fills(stretches: Iterable[Stretch], window: Stretch) -> bool:
-    """Whether they leave no part of the window out."""
+    """Whether the stretches leave no part of the window out."""
     reached, last = window
     for start, end in sorted(stretches):
         if start <= reached <= end:

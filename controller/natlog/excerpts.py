@@ -7,21 +7,20 @@ import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import fields
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from chainfold.controller.natlog.clock_steps import Jump, Mark
+import msgspec
+
 from chainfold.controller.natlog.files import blaming
 from chainfold.controller.natlog.question import Question
 from chainfold.controller.natlog.reader import (
-    Entry,
+    LogEntry,
     Part,
     Run,
     entry_of,
     grouped,
     lines_with,
-    nats_of,
+    typed,
 )
 from chainfold.controller.natlog.timeline import Timeline
 
@@ -30,17 +29,17 @@ _PORTS = re.compile(
 )
 
 
-class Sighting(NamedTuple):
-    """An entry, and where it stands."""
+class LocatedEntry(NamedTuple):
+    """An entry, with its place in the run's log."""
 
     part: int  # Its file's number.
     offset: int
-    entry: Entry
+    entry: LogEntry
 
 
 class Excerpt(NamedTuple):
     run: Run
-    sightings: dict[str, list[Sighting]]  # By `endpoint_of` a question, in the log's order.
+    entries: dict[str, list[LocatedEntry]]  # By `endpoint_of` a question, in the log's order.
 
 
 def endpoint_of(question: Question) -> str:
@@ -48,24 +47,25 @@ def endpoint_of(question: Question) -> str:
 
 
 def excerpt_of(run: Run, questions: Sequence[Question], more_elsewhere: bool = False) -> Excerpt:
-    """With `more_elsewhere`, other files of the run may make it last into any question's time."""
+    """The run's entries on the questions' ports. `more_elsewhere` says that other servers may have
+    more of its files, so that no question is ruled out by its time."""
     asked = defaultdict(set)
     for question in questions if more_elsewhere else filter(Timeline(run).meets, questions):
         asked[str(question.address)].add(question.port)
     if not asked:
         return Excerpt(run, {})
     ports = {address: sorted(own) for address, own in asked.items()}
-    pattern, sightings = _pattern_for(ports), defaultdict(list)
+    pattern, entries = _pattern_for(ports), defaultdict(list)
     for part in run.parts:
         with blaming(part.path):
             for offset, line in lines_with(part, pattern):
                 for endpoint in _endpoints_in(line, ports):
-                    sightings[endpoint].append(Sighting(part.number, offset, entry_of(line)))
-    return Excerpt(run, dict(sightings))
+                    entries[endpoint].append(LocatedEntry(part.number, offset, entry_of(line)))
+    return Excerpt(run, dict(entries))
 
 
 def _pattern_for(ports: dict[str, list[int]]) -> re.Pattern[bytes]:
-    """It matches the mappings of those ports, and every block of their addresses."""
+    """A pattern for the mappings of those ports, and for every block of their addresses."""
     choices = (
         rf'{re.escape(address)}","(?:port":(?:{"|".join(map(str, own))})(?:}}\n|,"since)|first_port)'
         for address, own in ports.items()
@@ -74,7 +74,7 @@ def _pattern_for(ports: dict[str, list[int]]) -> re.Pattern[bytes]:
 
 
 def _endpoints_in(line: bytes, ports: dict[str, list[int]]) -> list[str]:
-    """Most blocks hold no port that is asked for, and this is quicker than parsing them."""
+    """The asked endpoints that a line covers. Most blocks cover none, and this is quicker than parsing."""
     [(public, port, first, last)] = _PORTS.findall(line)
     address = public.decode()
     own = ports[address]
@@ -83,37 +83,26 @@ def _endpoints_in(line: bytes, ports: dict[str, list[int]]) -> list[str]:
 
 
 def merged(excerpts: Sequence[Excerpt]) -> list[Excerpt]:
-    """One for each run. A rewriter whose disk is full has some of its files kept by another."""
+    """One excerpt for each run. A rewriter whose disk is full has some of its files kept by another."""
     longest: dict[tuple[str, int], tuple[Part, Excerpt]] = {}
     copies = ((part, excerpt) for excerpt in excerpts for part in excerpt.run.parts)
     for part, excerpt in sorted(copies, key=lambda copy: copy[0].size):
         longest[part.run, part.number] = part, excerpt
-    sightings: dict[str, dict[str, list[Sighting]]] = defaultdict(lambda: defaultdict(list))
+    entries: dict[str, dict[str, list[LocatedEntry]]] = defaultdict(lambda: defaultdict(list))
     for excerpt in excerpts:
         run = excerpt.run.parts[0].run
-        for endpoint, own in excerpt.sightings.items():
-            sightings[run][endpoint] += (s for s in own if longest[run, s.part][1] is excerpt)
-    for of_run in sightings.values():
+        for endpoint, own in excerpt.entries.items():
+            entries[run][endpoint] += (s for s in own if longest[run, s.part][1] is excerpt)
+    for of_run in entries.values():
         for own in of_run.values():
-            own.sort(key=lambda sighting: (sighting.part, sighting.offset))
+            own.sort(key=lambda each: (each.part, each.offset))
     runs = grouped([part for part, _ in longest.values()])
-    return [Excerpt(run, dict(sightings[run.parts[0].run])) for run in runs]
+    return [Excerpt(run, dict(entries[run.parts[0].run])) for run in runs]
 
 
-def as_json(excerpt: Excerpt) -> dict[str, Any]:
-    names = {field.name for field in fields(Part)} - {"nats"}
-    parts = [
-        {name: getattr(part, name) for name in names} | {"path": str(part.path)}
-        for part in excerpt.run.parts
-    ]
-    return {"parts": parts, "sightings": excerpt.sightings}
+def as_json(excerpt: Excerpt) -> object:
+    return msgspec.to_builtins(excerpt, str_keys=True, enc_hook=str)
 
 
-def from_json(given: dict[str, Any]) -> Excerpt:
-    parts = []
-    for part in given["parts"]:
-        jumps = tuple(Jump(Mark(*old), Mark(*new), step) for old, new, step in part["jumps"])
-        typed = {"path": Path(part["path"]), "nats": nats_of(part["settings"]), "jumps": jumps}
-        parts.append(Part(**part | typed))
-    sightings = {key: [Sighting(*each) for each in own] for key, own in given["sightings"].items()}
-    return Excerpt(Run(parts), sightings)
+def from_json(given: object) -> Excerpt:
+    return typed(given, Excerpt)

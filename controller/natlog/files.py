@@ -11,6 +11,8 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from chainfold.common.errors import ChainfoldError, Place
 
 _CHUNK_BYTES = 1 << 20
@@ -70,7 +72,7 @@ def blaming(path: Path) -> Iterator[None]:
             raise damaged from None
         cause = f"cannot read '{path}': {error.strerror}"
         raise ChainfoldError(None, cause, "run this as a user who may") from None
-    except (*_BAD_CONTENT, zlib.error, lzma.LZMAError):
+    except (*_BAD_CONTENT, msgspec.DecodeError, zlib.error, lzma.LZMAError):
         raise damaged from None
 
 

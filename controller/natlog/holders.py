@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from chainfold.controller.natlog.excerpts import Sighting
+from chainfold.controller.natlog.excerpts import LocatedEntry
 from chainfold.controller.natlog.question import Question
-from chainfold.controller.natlog.reader import Entry, Nat, Part
+from chainfold.controller.natlog.reader import LogEntry, Nat, Part
 from chainfold.controller.natlog.timeline import Timeline, steady_times_of
 
 
@@ -24,13 +24,13 @@ class Holder(NamedTuple):
 
 
 def nats_with(part: Part, question: Question) -> list[Nat]:
-    """Those that have the address in their pool."""
+    """The file's NATs that have the question's address in their pool."""
     nats = (nat for nat in part.nats.values() if question.chain in (None, nat.chain))
-    return [nat for nat in nats if any(question.address in each for each in nat.layout.pool)]
+    return [nat for nat in nats if any(question.address in each for each in nat.pool)]
 
 
 def shards_of(part: Part, question: Question) -> list[int]:
-    """Those that may hand the port out: one for each NAT that has the address."""
+    """The shards that may hand the port out: one for each NAT that has the address."""
     address = int(question.address)
     found = (nat.layout.shard_at(address, question.port) for nat in nats_with(part, question))
     return [shard for shard in found if shard is not None]
@@ -63,35 +63,35 @@ def by_settings(timeline: Timeline, question: Question) -> Iterator[Holder]:
 def _fixed_by(nat: Nat, question: Question) -> Iterator[Holder]:
     taken, address = set(), str(question.address) if nat.static else ""
     for item in nat.static:
-        if item["public"] == address and item["port"] in (0, question.port):
-            by = "forward" if item["port"] else "one-to-one"
+        if item.public == address and item.port in (0, question.port):
+            by = "forward" if item.port else "one-to-one"
             yield Holder(
-                item["subscriber"], item["inside_port"] or question.port, item["protocol"], by, 0, 0
+                item.subscriber, item.inside_port or question.port, item.protocol, by, 0, 0
             )
-            taken.add(item["protocol"])
+            taken.add(item.protocol)
     subscriber = nat.layout.subscriber_at(int(question.address), question.port)
     if subscriber is not None and question.protocol not in taken:
         yield Holder(str(IPv4Address(subscriber)), None, "any", "range", 0, 0)
 
 
-def by_entries(timeline: Timeline, sightings: Sequence[Sighting]) -> Iterator[Holder]:
-    """One that has no end in the log is known to hold only as far as the log is unbroken."""
+def by_entries(timeline: Timeline, entries: Sequence[LocatedEntry]) -> Iterator[Holder]:
+    """Holders by mapping or block. One whose end is not logged holds as far as the log is unbroken."""
     begun: list[tuple[int, Holder]] = []  # Each with its NAT's number.
-    waiting = list(reversed(sightings))
+    waiting = list(reversed(entries))
     for place, span in enumerate(timeline.spans):
         while waiting and waiting[-1].part == span.part.number:
             _, offset, entry = waiting.pop()
             holder = Holder(
-                entry["subscriber"],
-                entry.get("inside_port"),
-                entry.get("protocol", "any"),
-                "block" if "first_port" in entry else "mapping",
+                entry.subscriber,
+                entry.inside_port,
+                entry.protocol or "any",
+                "mapping" if entry.first_port is None else "block",
                 *steady_times_of(entry, offset, span),
                 _chain_of(entry, timeline, place),
             )
-            if "since" not in entry:
-                begun.append((entry["nat"], holder))
-            elif beginning := _beginning_of(holder, entry["nat"], begun):
+            if not entry.since:
+                begun.append((entry.nat, holder))
+            elif beginning := _beginning_of(holder, entry.nat, begun):
                 begun.remove(beginning)
                 yield beginning[1]._replace(until=max(holder.until, beginning[1].since))
             else:
@@ -104,7 +104,7 @@ def by_entries(timeline: Timeline, sightings: Sequence[Sighting]) -> Iterator[Ho
 def _beginning_of(
     ended: Holder, nat: int, begun: list[tuple[int, Holder]]
 ) -> tuple[int, Holder] | None:
-    """A change of settings may give the NAT another number, or give its number to another chain."""
+    """The start that belongs to an end. A change of settings may have renumbered the NATs between."""
     alike = [
         (number, holder)
         for number, holder in begun
@@ -114,10 +114,10 @@ def _beginning_of(
     return min(alike, key=lambda each: abs(each[1].since - ended.since), default=None)
 
 
-def _chain_of(entry: Entry, timeline: Timeline, place: int) -> str:
-    """An end may be logged after its NAT has gone, and another has taken its number."""
-    spans = timeline.spans[place::-1] if "since" in entry else timeline.spans[place : place + 2]
-    nats = [nat for span in spans if (nat := span.part.nats.get(entry["nat"]))]
-    public = IPv4Address(entry["public"])
-    with_address = (nat for nat in nats if any(public in each for each in nat.layout.pool))
+def _chain_of(entry: LogEntry, timeline: Timeline, place: int) -> str:
+    """The entry's chain. An end may be logged after its NAT has gone, and another has its number."""
+    spans = timeline.spans[place::-1] if entry.since else timeline.spans[place : place + 2]
+    nats = [nat for span in spans if (nat := span.part.nats.get(entry.nat))]
+    public = IPv4Address(entry.public)
+    with_address = (nat for nat in nats if any(public in each for each in nat.pool))
     return next(with_address, nats[0]).chain if nats else ""

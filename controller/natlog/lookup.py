@@ -1,6 +1,6 @@
 """Answers `whois` for a whole rack, in a process of its own.
 
-Reading logs can take minutes, and neither a controller's failover nor a relay's pulses may wait for
+Reading logs can take minutes, and neither a controller's failover nor a relay's heartbeats may wait for
 that. The controller's process reads the folders that it can see, and asks the relays of the other
 servers for excerpts of theirs. A relay makes those in such a process too.
 """
@@ -36,7 +36,7 @@ Json = dict[str, Any]
 
 
 async def in_process(job: Json) -> bytes:
-    """One line of JSON: the result, or else an `error` with a `remedy`."""
+    """Runs a job in a new process. Returns one line of JSON: the result, or an `error` with a `remedy`."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-P", "-m", __name__, stdin=pipe, stdout=pipe
@@ -56,7 +56,7 @@ async def in_process(job: Json) -> bytes:
 
 
 def raise_if_error(line: bytes) -> None:
-    """A result is left unparsed, since it may be long."""
+    """Raises the error in a line from `in_process`. A result is left unparsed, since it may be long."""
     if line.startswith(b'{"error"'):
         failure = json.loads(line)
         kind = BadRequest if failure.get("bad_request") else ChainfoldError
@@ -72,7 +72,7 @@ def _questions(given: Sequence[Json]) -> list[Question]:
 
 
 def _asked_in(job: Json) -> list[Question]:
-    """The reports of a request to the API."""
+    """The questions in the reports of a request to the API."""
     questions = []
     for number, report in enumerate(job["reports"]):
         try:
@@ -123,7 +123,7 @@ async def _from_relay(
 
 
 async def _gather(job: Json, questions: Sequence[Question]) -> tuple[list[Excerpt], list[str]]:
-    """From every rewriter, with a sentence for each lack."""
+    """The excerpts of every rewriter's logs, and a sentence for each place that could not be read."""
     identity = Identity(*map(Path, job["identity"])) if job["identity"] else None
 
     async def of_rewriter(source: Json) -> tuple[list[Excerpt], list[str]]:
@@ -149,7 +149,7 @@ async def _gather(job: Json, questions: Sequence[Question]) -> tuple[list[Excerp
 
 
 def _do(job: Json) -> Json:
-    if "questions" in job:  # A relay's.
+    if "questions" in job:  # The job is a relay's.
         found, skipped = _from_server(
             Path(job["logs"]), job["socket"], _questions(job["questions"])
         )

@@ -19,11 +19,11 @@ class Question(NamedTuple):
 
     @property
     def window(self) -> Stretch:
-        """The earliest and the latest that it may mean."""
+        """The earliest and the latest time that the question may mean."""
         return self.time - self.slack, self.time + self.span + self.slack
 
     def meets(self, start: float, end: float) -> bool:
-        """Whether it may mean a time in that stretch."""
+        """Whether the question may mean a time in that stretch."""
         slack = max(TICK_S, self.slack)
         return start - slack <= self.time + self.span and self.time <= end + slack
 

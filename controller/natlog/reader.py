@@ -4,14 +4,23 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 from itertools import chain, groupby, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.controller.natlog.clock_steps import Jump, Mark, is_beat, jump_between, jumps_among
-from chainfold.controller.natlog.clock_steps import seconds as seconds
+from chainfold.controller.natlog.clock_steps import (
+    Jump,
+    Mark,
+    is_beat,
+    jump_between,
+    jumps_among,
+    seconds,
+)
 from chainfold.controller.natlog.files import blaming, chunks, find_logs
 from chainfold.synthesizer.ir.plan import SHARDS
 from chainfold.synthesizer.model.carrier_nat import Division, PoolLayout, ShardMap
@@ -19,15 +28,89 @@ from chainfold.synthesizer.model.carrier_nat import Division, PoolLayout, ShardM
 FORMAT = 1
 PROTOCOLS = {"tcp": 6, "udp": 17, "icmp": 1}
 _MARK = re.compile(rb'","event":"(?:alive|stop)"}\n')
-Entry = dict[str, Any]
+T = TypeVar("T")
+Protocol = Literal["tcp", "udp", "icmp", "any"]
 
 
-class Nat(NamedTuple):
-    name: str
-    layout: PoolLayout
-    rest: int
-    static: list[dict[str, Any]]
-    chain: str  # Its name on a rack, or empty.
+class _Addresses(msgspec.Struct):
+    subscriber: str
+    public: str
+
+    def __post_init__(self) -> None:
+        for text in self.subscriber, self.public:
+            IPv4Address(text)
+
+
+class Static(_Addresses):
+    """A forward, or with ports of 0 a one-to-one mapping."""
+
+    protocol: Protocol
+    inside_port: int
+    port: int
+
+
+class LogEntry(_Addresses):
+    """The start of a mapping or a block or, if it has `since`, its end."""
+
+    time: str
+    nat: int
+    protocol: Protocol | None = None  # A mapping has this and the next two.
+    inside_port: int | None = None
+    port: int | None = None
+    first_port: int | None = None  # A block has this and the next.
+    last_port: int | None = None
+    since: str | None = None
+    stepped: int | None = None
+    since_stepped: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mapping = self.protocol, self.inside_port, self.port
+        if None in (mapping if self.first_port is None else [self.last_port]):
+            raise ValueError("it is neither a mapping nor a block")
+        for text in self.time, self.time if self.since is None else self.since:
+            seconds(text)
+
+
+class Nat(msgspec.Struct, dict=True):
+    """One carrier NAT in a `settings` line."""
+
+    nat: int  # The number by which entries name it.
+    ports: tuple[int, int]
+    block: int
+    range: int
+    ranges: int
+    skipped: int
+    hosts: int
+    rest: int  # The hold-down of a freed port, in seconds.
+    groups: int
+    cuts: tuple[int, ...]
+    subscribers: tuple[IPv4Network, ...]
+    pool: tuple[IPv4Network, ...]
+    static: list[Static]
+    deal: dict[str, tuple[int, ...]] | None = None
+    chain: str = ""  # Its chain's name on a rack.
+
+    @cached_property
+    def layout(self) -> PoolLayout:
+        ranges = self.block, self.range, self.ranges, self.skipped, self.hosts
+        deal = None if self.deal is None else ShardMap(**self.deal)
+        division = Division(self.groups, len(self.cuts) - 1, *self.ports, *ranges, self.cuts, deal)
+        return PoolLayout(self.subscribers, self.pool, division)
+
+    def __post_init__(self) -> None:
+        division = self.layout.division
+        if deal := division.deal:
+            sizes = len(deal.turns), len(deal.groups), len(deal.lanes)
+            if sizes != (len(self.pool), division.groups, division.lanes):
+                raise ValueError("the shard map does not fit the pool")
+        if not 0 < division.shards <= SHARDS:
+            raise ValueError("there are too many shards")
+
+
+def typed(given: object, kind: type[T]) -> T:
+    """Checks parsed JSON against a type. Prefixes and paths are made from their text."""
+    return msgspec.convert(given, kind, str_keys=True, dec_hook=lambda made, text: made(text))
 
 
 @dataclass(frozen=True)
@@ -41,8 +124,7 @@ class Part:
     after: int  # The size that the file before it had.
     start: float
     marked: float  # The time of its last mark.
-    shards: int  # A bit for each that its rewriter owned.
-    settings: dict[str, Any]  # That line, as it stands.
+    shards: int  # A bit for each shard that its rewriter owned.
     nats: dict[int, Nat]
     epoch: int  # On a rack it rises with each failover. Elsewhere it is 0.
     stepped: float | None  # The sum of the clock's steps in this run. None if it does not log them.
@@ -52,7 +134,7 @@ class Part:
     uptime: float  # Seconds from that boot to `start`.
 
     def leads_to(self, later: "Part") -> bool:
-        """Whether nothing is missing between the two."""
+        """Whether `later` is the next file, with nothing missing between the two."""
         return (later.number, later.after) == (self.number + 1, self.size)
 
 
@@ -65,70 +147,20 @@ class Run(NamedTuple):
 def lines_with(part: Part, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, bytes]]:
     """The lines that match, each with its offset. Call it within `blaming`."""
     for offset, data in chunks(part.path):
-        if offset >= part.size:  # It has grown since it was first read.
+        if offset >= part.size:  # The file has grown since it was first read.
             return
         for found in pattern.finditer(data, 0, part.size - offset):
             start = data.rfind(b"\n", 0, found.start()) + 1
             yield offset + start, data[start : data.index(b"\n", found.start())]
 
 
-def entry_of(line: bytes) -> Entry:
-    """An allocation or its end, checked. Call it within `blaming`."""
-    return _checked(json.loads(line), timed=True)
-
-
-def entries_with(part: Part, pattern: bytes) -> list[Entry]:
-    """The allocations and their ends that match."""
-    with blaming(part.path):
-        return [entry_of(line) for _, line in lines_with(part, re.compile(pattern))]
-
-
-def _checked(entry: dict[str, Any], timed: bool = False) -> dict[str, Any]:
-    """Raises unless it has all that readers use."""
-    is_block = timed and "first_port" in entry
-    for key in ("first_port", "last_port") if is_block else ("port", "inside_port"):
-        range(entry[key])
-    if not is_block and entry["protocol"] not in (*PROTOCOLS, "any"):
-        raise ValueError
-    for key in "subscriber", "public":
-        IPv4Address(entry[key])
-    if timed:
-        for key in "nat", *entry.keys() & {"stepped", "since_stepped"}:
-            range(entry[key])
-        for text in entry["time"], entry.get("since", entry["time"]):
-            seconds(text)
-    return entry
-
-
-def _nat(given: dict[str, Any]) -> Nat:
-    numbers = {
-        key: int(given[key]) for key in ("groups", "block", "range", "ranges", "skipped", "hosts")
-    }
-    low, high = map(int, given["ports"])
-    cuts = tuple(map(int, given["cuts"]))
-    division = Division(lanes=len(cuts) - 1, low=low, high=high, cuts=cuts, deal=None, **numbers)
-    subscribers, pool = (tuple(map(IPv4Network, given[key])) for key in ("subscribers", "pool"))
-    if "deal" in given:
-        deal = ShardMap(**{key: tuple(map(int, own)) for key, own in given["deal"].items()})
-        sizes = len(deal.turns), len(deal.groups), len(deal.lanes)
-        if sizes != (len(pool), division.groups, division.lanes):
-            raise ValueError
-        division = division._replace(deal=deal)
-    if not 0 < division.shards <= SHARDS:
-        raise ValueError
-    static = [*map(_checked, given["static"])]
-    layout = PoolLayout(subscribers, pool, division)
-    return Nat(given["name"], layout, int(given["rest"]), static, str(given.get("chain", "")))
+entry_of = msgspec.json.Decoder(LogEntry).decode  # Call it within `blaming`.
 
 
 def _marks(offset: int, data: bytes) -> Iterator[Mark]:
     for found in _MARK.finditer(data):
         start = data.rfind(b"\n", 0, found.start()) + 1
         yield Mark(offset + start, seconds(data[start + len('{"time":"') : found.start()].decode()))
-
-
-def nats_of(settings: dict[str, Any]) -> dict[int, Nat]:
-    return {int(given["nat"]): _nat(given) for given in settings["nats"]}
 
 
 def _part(path: Path) -> Part | None:
@@ -159,8 +191,7 @@ def _part(path: Path) -> Part | None:
             marks[0].time,
             marks[-1].time,
             int(settings["shards"], 16),
-            settings,
-            nats_of(settings),
+            {nat.nat: nat for nat in typed(settings["nats"], list[Nat])},
             int(settings.get("epoch", 0)),
             stepped,
             tuple(jumps_among(path, marks, steps_are_logged=stepped is not None)),
@@ -171,7 +202,7 @@ def _part(path: Path) -> Part | None:
 
 
 def _joined(parts: list[Part]) -> Run:
-    """Adds the jumps that fall between two files."""
+    """Makes a run of its files, and adds the clock's jumps that fall between two of them."""
     joined = parts[:1]
     for earlier, part in pairwise(parts):
         jump = None
@@ -184,7 +215,7 @@ def _joined(parts: list[Part]) -> Run:
 
 
 def grouped(found: Iterable[Part]) -> list[Run]:
-    """Of several copies of one file, compressed or not, the longest is used."""
+    """Groups files into runs. Of several copies of one file, compressed or not, the longest is used."""
     parts = {(part.run, part.number): part for part in sorted(found, key=lambda part: part.size)}
     ordered = (parts[key] for key in sorted(parts))
     return [Run(list(own)) for _, own in groupby(ordered, key=lambda part: part.run)]

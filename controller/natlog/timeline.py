@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from chainfold.controller.natlog.clock_steps import seconds
 from chainfold.controller.natlog.question import Question, Stretch, time_text
-from chainfold.controller.natlog.reader import Entry, Part, Run, seconds
+from chainfold.controller.natlog.reader import LogEntry, Part, Run
 
 
 class Clock(NamedTuple):
@@ -76,13 +77,14 @@ class Timeline:
         return ((clock, shown) for clock in self.clocks if (shown := clock.show(start, end)))
 
     def steady_times(self, written: float) -> list[float]:
-        """When its clock showed that time. If it never did, when each clock would have."""
+        """The steady times at which the clock showed `written`. If it never did, when each clock
+        would have."""
         times = [(clock, written - clock.shift) for clock in self.clocks]
         shown = [time for clock, time in times if clock.start <= time <= clock.end]
         return shown or [time for _, time in times]
 
     def clocks_showing(self, question: Question) -> list[Clock]:
-        """Several after a step back, and none for a time that a step forward skipped."""
+        """The clocks that showed the question's time: several after a step back, none if it was skipped."""
         return [c for c, shown in self.as_written(self.start, self.end) if question.meets(*shown)]
 
     def other_readings(self, question: Question) -> list[Clock]:
@@ -126,18 +128,18 @@ def _skips(before: Clock, after: Clock, question: Question) -> bool:
     return old < new and question.meets(old, new)
 
 
-def steady_times_of(entry: Entry, offset: int, span: Span) -> Stretch:
-    """The entry's `since`, or else its `time`; and its `time`."""
-    time, shift = seconds(entry["time"]), span.shift
+def steady_times_of(entry: LogEntry, offset: int, span: Span) -> Stretch:
+    """The entry's start and its end in steady time. Both are its `time` unless it has a `since`."""
+    time, shift = seconds(entry.time), span.shift
     for before, after, step in span.part.jumps:
         is_nearer = abs(time - after.time) < abs(time - before.time)
         if after.offset and (offset > after.offset or (offset > before.offset and is_nearer)):
             shift += step
 
-    def steady(key: str, clock_key: str) -> float:
-        """An entry names its clock if that is not its file's."""
-        own = entry[clock_key] / 1000 - (span.part.stepped or 0) if clock_key in entry else 0
-        return float(seconds(entry[key]) - shift - own)
+    def steady(text: str, stepped_ms: int | None) -> float:
+        """An entry gives its own sum of the clock's steps if that is not its file's."""
+        own = 0 if stepped_ms is None else stepped_ms / 1000 - (span.part.stepped or 0)
+        return seconds(text) - shift - own
 
-    end = steady("time", "stepped")
-    return steady("since", "since_stepped") if "since" in entry else end, end
+    end = steady(entry.time, entry.stepped)
+    return steady(entry.since, entry.since_stepped) if entry.since else end, end

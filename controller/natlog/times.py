@@ -108,7 +108,7 @@ def read_time(given: str, habits: Habits | None = None) -> Moment:
 
 
 def _is_date(digits: str) -> bool:
-    """Ten digits are a Unix time, unless that would be in the future."""
+    """Whether the digits are a date. Ten digits are a Unix time, unless that would be in the future."""
     if not re.fullmatch(r"(19|20)\d+", digits) or len(digits) not in _DATES:
         return False
     try:

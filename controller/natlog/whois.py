@@ -10,7 +10,7 @@ from ipaddress import collapse_addresses
 from typing import Any, NamedTuple
 
 from chainfold.controller.natlog.coverage import Cover, Fence, covers_of, fences_of, fills
-from chainfold.controller.natlog.excerpts import Excerpt, Sighting, endpoint_of, excerpt_of
+from chainfold.controller.natlog.excerpts import Excerpt, LocatedEntry, endpoint_of, excerpt_of
 from chainfold.controller.natlog.holders import (
     Holder,
     by_entries,
@@ -18,9 +18,7 @@ from chainfold.controller.natlog.holders import (
     nats_with,
     owns_port,
 )
-from chainfold.controller.natlog.question import TICK_S, Stretch
-from chainfold.controller.natlog.question import Question as Question
-from chainfold.controller.natlog.question import time_text as time_text
+from chainfold.controller.natlog.question import TICK_S, Question, Stretch, time_text
 from chainfold.controller.natlog.reader import Part, Run
 from chainfold.controller.natlog.timeline import Clock, Timeline
 
@@ -45,9 +43,9 @@ def whois(runs: Sequence[Run], question: Question) -> Answer:
 def answers(
     excerpts: Sequence[Excerpt], questions: Sequence[Question], lacking: Sequence[str] = ()
 ) -> list[Answer]:
-    """`lacking` has a sentence for each place whose logs could not be read."""
-    logs = {Timeline(excerpt.run): excerpt.sightings for excerpt in excerpts}
-    return [_Inquiry(logs, question).answer(lacking) for question in questions]
+    """Answers each question. `lacking` has a sentence for each place whose logs could not be read."""
+    logs = {Timeline(excerpt.run): excerpt.entries for excerpt in excerpts}
+    return [_Evidence(logs, question).answer(lacking) for question in questions]
 
 
 def answer_patiently(
@@ -65,10 +63,12 @@ def answer_patiently(
     return found
 
 
-class _Inquiry:
+class _Evidence:
     """All that the logs say on one question, in the time that they were written in."""
 
-    def __init__(self, logs: dict[Timeline, dict[str, list[Sighting]]], question: Question) -> None:
+    def __init__(
+        self, logs: dict[Timeline, dict[str, list[LocatedEntry]]], question: Question
+    ) -> None:
         self._question = question
         chains = (n.chain for each in logs for s in each.spans for n in s.part.nats.values())
         self._knows_chain = question.chain is None or question.chain in chains
@@ -77,9 +77,9 @@ class _Inquiry:
         self._parts: list[Part] = []  # The files that were being written then.
         self._covers: list[Cover] = []
         self._holders: list[Holder] = []
-        self._reread: list[Holder] = []  # Those that had it if a clock was wrong.
-        self._fenced: list[Holder] = []  # Those that a rewriter logged after a failover from it.
-        self._steps: list[str] = []  # That the holders in `_reread` depend on.
+        self._reread: list[Holder] = []  # Holders if a clock was wrong.
+        self._fenced: list[Holder] = []  # Holders that a fenced rewriter logged.
+        self._steps: list[str] = []  # The clock steps that `_reread` depends on.
         for timeline in self._timelines:
             fences = fences_of(timeline, self._all_timelines, question)
             self._read(timeline, logs[timeline].get(endpoint_of(question), []), fences)
@@ -88,7 +88,7 @@ class _Inquiry:
             owners = {part.run for part in self._parts if owns_port(part, question)}
             self._covers = [cover for cover in self._covers if cover.timeline.run in owners]
 
-    def _read(self, timeline: Timeline, sightings: list[Sighting], fences: list[Fence]) -> None:
+    def _read(self, timeline: Timeline, entries: list[LocatedEntry], fences: list[Fence]) -> None:
         question = self._question
         self._covers += covers_of(timeline, fences, question)
         self._parts += (
@@ -97,7 +97,7 @@ class _Inquiry:
             if any(question.meets(*shown) for _, shown in timeline.as_written(span.start, span.end))
         )
         holders, fenced = [], []
-        for holder in (*by_settings(timeline, question), *by_entries(timeline, sightings)):
+        for holder in (*by_settings(timeline, question), *by_entries(timeline, entries)):
             if kept := _unfenced(holder, fences):
                 holders.append(kept)
             else:
@@ -109,7 +109,7 @@ class _Inquiry:
             self._steps.append(timeline.last_step())
 
     def _seen_by(self, clocks: Sequence[Clock], holders: Sequence[Holder]) -> list[Holder]:
-        """Those that had the port at the question's time, as those clocks show it."""
+        """The holders that had the port at the question's time, as those clocks show it."""
         question = self._question
         found = [
             holder._replace(since=shown[0], until=shown[1])
@@ -193,7 +193,7 @@ class _Inquiry:
         return _Verdict("nobody", "no subscriber had it then")
 
     def _suffice(self, holders: Sequence[Holder]) -> bool:
-        """Whether these leave no room for another holder in the span that the time stands for."""
+        """Whether these holders leave no room for another in the span that the time stands for."""
         question = self._question.without_slack()
         present = [holder for holder in holders if question.meets(holder.since, holder.until)]
         flawed = any(cover.flaw for cover in self._covers)
@@ -234,15 +234,15 @@ class _Inquiry:
         return ""
 
     def _outside_pools(self) -> str:
-        """Says so if there are logs of that time, and the address is in none of their pools."""
+        """A reason if there are logs of that time and the address is in none of their pools, or empty."""
         question = self._question
         if not self._parts or self._holders or any(nats_with(p, question) for p in self._parts):
             return ""
         nats = (
             n for p in self._parts for n in p.nats.values() if question.chain in (None, n.chain)
         )
-        pools = [*map(str, collapse_addresses(each for n in nats for each in n.layout.pool))]
-        shown = ", ".join(pools[:_POOLS_SHOWN]) + ", ..." * (len(pools) > _POOLS_SHOWN)
+        pools = [*map(str, collapse_addresses(each for n in nats for each in n.pool))]
+        shown = ", ".join([*pools[:_POOLS_SHOWN], "..."] if len(pools) > _POOLS_SHOWN else pools)
         return f"{question.address} is in no pool that these logs had then ({shown or 'none'})"
 
 
@@ -260,7 +260,7 @@ def _others(candidates: Sequence[Holder], holders: Sequence[Holder]) -> list[Hol
 
 
 def _unfenced(holder: Holder, fences: Sequence[Fence]) -> Holder | None:
-    """The switch takes nothing from a fenced rewriter, whatever it goes on to log."""
+    """Cuts a holder short at a fence: the switch takes nothing from a fenced rewriter, whatever it logs."""
     if holder.by in ("forward", "one-to-one"):
         return holder
     for start, end, is_dated in fences:

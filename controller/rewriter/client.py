@@ -3,7 +3,7 @@
 import asyncio
 import json
 import struct
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
@@ -18,17 +18,18 @@ TIMEOUT_S = 120
 LONGEST_ANSWER = 1 << 28
 HOLD_SIZE = 16  # The bytes of one run of held ports.
 _FEED_SILENCE_S = 10
+_SLOTS, _REWIRED, _PORT_GONE = 128, 128, 255  # Of a port map.
 
 
 class Counters(TypedDict):
-    """One core's."""
+    """One core's counters."""
 
     received: int
     transmitted: int
     handed_in: int
     handed_out: int
     passed_on: int
-    lent: int  # To workers on rings.
+    lent: int  # Frames offloaded to workers on rings.
     returned: int
     steered: int
     flows: int
@@ -56,8 +57,8 @@ class Log(TypedDict):
     error: str  # Empty while it can be written.
 
 
-class Resting(NamedTuple):
-    """Public ports that must stay unused for so many seconds."""
+class HolddownPorts(NamedTuple):
+    """Public ports that must stay in hold-down for so many seconds."""
 
     address: int
     protocol: int
@@ -68,9 +69,9 @@ class Resting(NamedTuple):
 
 
 class HeldFrame(NamedTuple):
-    """News of the ports that a rewriter holds. Times are in its own ticks."""
+    """An update of the ports that a rewriter holds. Times are in its own ticks."""
 
-    replaces: bool  # All earlier frames. Otherwise it adds to them.
+    replaces: bool  # It replaces all earlier frames. Otherwise it adds to them.
     now: int
     rest: int
     runs: bytes
@@ -83,9 +84,11 @@ class Loaded(TypedDict):
     mark: int
     active: bool
     entered: int  # Frames that the switch has tagged for it.
-    flows: int  # And NAT records.
+    flows: int  # Its flows and its NAT records.
     nats: list[dict[str, Any]]  # Each one's name, and its ports that are taken, by protocol.
+    # An earlier release sends neither of these.
     held: NotRequired[list[list[int]]]  # For each core: its flows, and its NAT records.
+    arrivals: NotRequired[dict[str, int]]  # `entered`, by slot.
 
 
 class Worker(TypedDict):
@@ -104,25 +107,40 @@ class Worker(TypedDict):
     stalls: int
 
 
-class Program(NamedTuple):
-    """One chain's, among those of a rack."""
+class ChainProgram(NamedTuple):
+    """One chain's program, with its place among the programs of a rack."""
 
     chain: int
     generation: int
-    mark: int  # Tells it from any other that could be in its place.
+    mark: int  # Tells it from any other program in this generation.
     name: str
     data: bytes
     slots: tuple[int, ...]
     capacity: int  # Of each table, on each core.
     counts_rules: bool
 
+    def numbers(self) -> str:
+        counts = int(self.counts_rules)
+        return _spaced(self.generation, self.chain, self.mark, self.capacity, counts, *self.slots)
 
-class State(TypedDict):
+    def body(self) -> bytes:
+        return f"{self.name}\n".encode() + self.data
+
+
+class NewPort(NamedTuple):
+    slot: int
+    rewired: bool = False  # The same wire now leads to another port of the chain.
+
+
+Ports = Mapping[int, NewPort]  # By the old slot. One that is left out is gone.
+
+
+class RewriterState(TypedDict):
     seconds: float
     programs: list[Loaded]
     shards: list[int]
     epoch: int
-    room: int  # For flows, on each core.
+    room: int  # The flows that each core can hold.
     attached: bytes
     cores: list[Counters]
     devices: list[Device]
@@ -131,8 +149,8 @@ class State(TypedDict):
     found: list[dict[str, Any]]  # What the command asked for.
 
 
-class Rewriter:
-    """Every command returns once all cores have taken it up, with their counters."""
+class RewriterClient:
+    """A connection to one rewriter. A command returns once every core has taken it up."""
 
     def __init__(
         self, name: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
@@ -140,8 +158,10 @@ class Rewriter:
         self.name = name
         self._reader = reader
         self._writer = writer
-        self._turn = asyncio.Lock()
-        self.last: State | None = None
+        self._lock = asyncio.Lock()
+        self.last: RewriterState | None = (
+            None  # The latest reply, without what its command asked for.
+        )
 
     @classmethod
     async def connect(cls, name: str, socket: Path) -> Self:
@@ -155,55 +175,64 @@ class Rewriter:
     def is_closed(self) -> bool:
         return self._writer.is_closing()
 
-    async def state(self) -> State:
-        return await self._ask("stats")
+    async def state(self) -> RewriterState:
+        return await self.command("stats")
 
-    async def load(self, generation: int, program: bytes) -> State:
+    async def load(self, generation: int, program: bytes) -> RewriterState:
         """A program that is refused leaves the running ones as they were."""
-        return await self._ask(f"load {generation}", program)
+        return await self.command(f"load {generation}", program)
 
-    async def stage(self, program: Program) -> State:
-        """Loads it beside its chain's other generation, which stays the active one."""
-        numbers = (
-            program.generation,
-            program.chain,
-            program.mark,
-            program.capacity,
-            int(program.counts_rules),
-        )
-        command = " ".join(map(str, ["stage", *numbers, *program.slots]))
-        return await self._ask(command, f"{program.name}\n".encode() + program.data)
+    async def stage(self, program: ChainProgram) -> RewriterState:
+        """Loads a program beside its chain's other generation, which stays the active one."""
+        return await self.command(f"stage {program.numbers()}", program.body())
 
-    async def activate(self, chain: int, generation: int) -> State:
-        return await self._ask(f"activate {generation} {chain}")
+    async def assess(
+        self, chain: int, program: ChainProgram | None, ports: Ports
+    ) -> dict[str, int]:
+        """Counts the `mappings`, `ended` and `needless`, were `program` or none to run the chain."""
+        numbers, body = f"0 {chain}", b""
+        if program:
+            numbers = program._replace(chain=chain, counts_rules=False).numbers()
+            body = _port_map(ports) + program.body()
+        return (await self.command(f"assess {numbers}", body))["found"][0]
 
-    async def unload(self, chain: int, generation: int) -> State:
-        return await self._ask(f"unload {generation} {chain}")
+    async def migrate_flows(self, program: ChainProgram, ports: Ports) -> bytes:
+        """Readies the flows for a staged program. Returns any that other rewriters must `adopt`."""
+        try:
+            line = f"bequeath {program.generation} {program.chain}"
+            return (await self.command(line, _port_map(ports)))["attached"]
+        except ChainfoldError as error:
+            if "unknown command" in error.cause:  # The rewriter is of an earlier release.
+                return b""
+            raise
 
-    async def assign(self, cores: Sequence[int], epoch: int | None = None) -> State:
+    async def activate(self, chain: int, generation: int) -> RewriterState:
+        return await self.command(f"activate {generation} {chain}")
+
+    async def unload(self, chain: int, generation: int) -> RewriterState:
+        return await self.command(f"unload {generation} {chain}")
+
+    async def assign(self, cores: Sequence[int], epoch: int | None = None) -> RewriterState:
         body = b"" if epoch is None else struct.pack("<I", epoch)
-        return await self._ask(" ".join(["shards", *map(str, cores)]), body)
+        return await self.command(_spaced("shards", *cores), body)
 
     async def export(self, shards: Sequence[int]) -> bytes:
         mask = sum(1 << shard for shard in shards)
-        return (await self._ask(f"export {mask % 2**32} {mask >> 32}"))["attached"]
+        return (await self.command(f"export {mask % 2**32} {mask >> 32}"))["attached"]
 
-    async def adopt(self, exported: bytes) -> State:
-        return await self._ask("import", exported)
+    async def adopt(self, exported: bytes) -> RewriterState:
+        return await self.command("import", exported)
 
-    async def take_charge(self, term: int) -> State:
-        return await self._ask(f"term {term}")
-
-    async def pulses(self) -> AsyncIterator[dict[str, int]]:
-        """Until the connection ends. It can then be used for nothing else."""
-        await self._ask("pulse")
+    async def heartbeats(self) -> AsyncIterator[dict[str, int]]:
+        """Yields until the connection ends. The connection can be used for nothing else."""
+        await self.command("pulse")
         with suppress(OSError, ValueError):
             while line := await self._reader.readline():
                 yield json.loads(line)
 
     async def held_ports(self) -> AsyncIterator[HeldFrame]:
-        """Until the connection ends or falls silent. It can then be used for nothing else."""
-        await self._ask("held")
+        """Yields until the connection ends or falls silent. It can be used for nothing else."""
+        await self.command("held")
         with suppress(OSError, asyncio.IncompleteReadError):
             while True:
                 async with asyncio.timeout(_FEED_SILENCE_S):
@@ -213,65 +242,59 @@ class Rewriter:
                     runs = await self._reader.readexactly(count * HOLD_SIZE)
                 yield HeldFrame(bool(replaces), now, rest, runs)
 
-    async def hold(self, now: int, rest: int, runs: bytes) -> State:
-        """Has it rest another rewriter's ports, in the shards that it has or gains."""
-        return await self._ask(f"hold {now % 2**32} {rest}", runs)
+    async def hold(self, now: int, rest: int, runs: bytes) -> RewriterState:
+        """Holds down another rewriter's ports, in the shards that this one has or gains."""
+        return await self.command(f"hold {now % 2**32} {rest}", runs)
 
     async def hits(self, chain: int, generation: int) -> list[dict[str, Any]]:
-        return (await self._ask(f"hits {generation} {chain}"))["found"]
+        return (await self.command(f"hits {generation} {chain}"))["found"]
 
     async def capture(self, address: int, frames: int) -> list[dict[str, Any]]:
         """Returns what the last capture saw, and starts another unless `frames` is 0."""
-        return (await self._ask(f"capture {address} {frames}"))["found"]
+        return (await self.command(f"capture {address} {frames}"))["found"]
 
-    async def set_clock(self, ticks: int) -> State:
-        return await self._ask(
-            f"clock {ticks % 2**32} {ticks >> 32}" if ticks >> 32 else f"clock {ticks}"
-        )
+    async def set_clock(self, ticks: int) -> RewriterState:
+        return await self.command(f"clock {ticks % 2**32} {ticks >> 32}")
 
     async def rest(
-        self, ports: Sequence[Resting], programs: Sequence[Program] = (), at_once: bool = False
-    ) -> State:
-        """An earlier release waits for the next `load` or `assign`, unless it is `at_once`.
-
-        A port rests in its own chain if that is among `programs`, and otherwise in all.
+        self,
+        ports: Sequence[HolddownPorts],
+        programs: Sequence[ChainProgram] = (),
+        at_once: bool = False,
+    ) -> RewriterState:
+        """Holds down ports that were found in logs: in their own chain if that is among `programs`, and
+        otherwise in all. Without `at_once`, an earlier release waits for the next `load` or `assign`.
         """
         numbers = {program.name: program.chain for program in programs}
         runs = (struct.pack("<6I", *p[:5], numbers.get(p.chain, 2**32 - 1)) for p in ports)
-        return await self._ask("rest 1" if at_once else "rest", b"".join(runs))
+        return await self.command("rest 1" if at_once else "rest", b"".join(runs))
 
     async def sessions(
         self, subscriber: int, clear: bool = False, chain: int = 0
     ) -> list[dict[str, Any]]:
-        """In every chain, unless one's number is given."""
-        command = f"{'clear' if clear else 'sessions'} {subscriber}" + f" {chain}" * bool(chain)
-        return (await self._ask(command))["found"]
+        """Lists a subscriber's NAT records. Chain 0 stands for every chain."""
+        line = _spaced("clear" if clear else "sessions", subscriber, chain)
+        return (await self.command(line))["found"]
 
     async def gateways(self, generation: int, chain: int = 0) -> dict[int, int]:
         """Asks for the gateways that are due. Returns the known MAC addresses, by class."""
-        found = (await self._ask(f"gateways {generation} {chain}"))["found"]
+        found = (await self.command(f"gateways {generation} {chain}"))["found"]
         return {item["class"]: int(item["mac"].replace(":", ""), 16) for item in found}
 
     async def probe_gateways(
         self, generation: int, chain: int, addresses: Sequence[int]
     ) -> list[dict[str, Any]]:
-        """Asks for these by ARP, once a second at most. Returns what it knows of those that it is home to."""
-        command = " ".join(map(str, ["gateways", generation, chain, *addresses]))
-        return [item for item in (await self._ask(command))["found"] if "address" in item]
+        """Probes gateways by ARP, once a second at most. Returns those whose shard it owns."""
+        found = (await self.command(_spaced("gateways", generation, chain, *addresses)))["found"]
+        return [item for item in found if "address" in item]  # An earlier release lists classes.
 
-    async def command(self, line: str, body: bytes = b"") -> State:
-        """For the commands that other modules spell out."""
-        return await self._ask(line, body)
+    async def step(self, device: int, count: int) -> RewriterState:
+        return await self.command(f"step {device} {count}")
 
-    async def step(self, device: int, count: int) -> State:
-        return await self._ask(f"step {device} {count}")
-
-    async def _ask(self, command: str, body: bytes = b"") -> State:
+    async def command(self, line: str, body: bytes = b"") -> RewriterState:
         try:
-            async with self._turn, asyncio.timeout(TIMEOUT_S):
-                self._writer.write(
-                    struct.pack("<II", len(command), len(body)) + command.encode() + body
-                )
+            async with self._lock, asyncio.timeout(TIMEOUT_S):
+                self._writer.write(struct.pack("<II", len(line), len(body)) + line.encode() + body)
                 answer = json.loads(await self._reader.readuntil())
                 attached = await self._reader.readexactly(answer.get("attached", 0))
         except asyncio.CancelledError:
@@ -283,24 +306,29 @@ class Rewriter:
                 None, f"{self.name} does not answer", "check that it is running"
             ) from None
         if "error" in answer:
-            cause = f"{self.name} refused '{command.split()[0]}': {answer['error']}"
+            cause = f"{self.name} refused '{line.split()[0]}': {answer['error']}"
             raise ChainfoldError(None, cause, "it goes on as it was")
-        if answer.get("protocol") != PROTOCOL:
+        if answer.pop("protocol", None) != PROTOCOL:
             raise ChainfoldError(
                 None, f"{self.name} speaks another protocol", "use one version for both"
             )
-        state = State(
-            seconds=answer["seconds"],
-            programs=answer["programs"],
-            shards=answer["shards"],
-            epoch=answer["epoch"],
-            room=answer["room"],
-            attached=b"",
-            cores=answer["cores"],
-            devices=answer["devices"],
-            workers=answer.get("workers", []),
-            log=answer["log"],
-            found=[],
-        )
-        self.last = state
-        return {**state, "attached": attached, "found": answer["found"]}
+        state: RewriterState = answer
+        self.last = {**state, "attached": b"", "found": []}
+        return {**state, "attached": attached}
+
+
+def _spaced(*words: object) -> str:
+    return " ".join(map(str, words))
+
+
+def _port_map(ports: Ports) -> bytes:
+    found = bytearray([_PORT_GONE] * _SLOTS)
+    for old, (slot, rewired) in ports.items():
+        found[old] = slot + _REWIRED if rewired else slot
+    return bytes(found)
+
+
+State = RewriterState  # alias
+Rewriter = RewriterClient  # alias
+Program = ChainProgram  # alias
+Resting = HolddownPorts  # alias

@@ -15,13 +15,13 @@ from chainfold.controller.rewriter.client import (
     ARRIVING,
     ELSEWHERE,
     FROZEN,
+    ChainProgram,
+    HolddownPorts,
     Loaded,
-    Program,
-    Resting,
-    Rewriter,
+    RewriterClient,
 )
-from chainfold.controller.rewriter.holddown import share_strays, takes_holds
-from chainfold.controller.rewriter.holddown_logs import resting_ports
+from chainfold.controller.rewriter.holddown import share_displaced_ports, takes_holds
+from chainfold.controller.rewriter.holddown_logs import holddown_ports
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import RackState
 
@@ -40,32 +40,35 @@ async def together(works: Iterable[_Work]) -> None:
 
 
 async def _on_each(
-    servers: Iterable[Server], kind: str, work: Callable[[Rewriter, Server], Awaitable[object]]
+    servers: Iterable[Server],
+    kind: str,
+    work: Callable[[RewriterClient, Server], Awaitable[object]],
 ) -> None:
     await asyncio.gather(*(s.attempt(kind, work(link, s)) for s in servers if (link := s.link)))
 
 
-def _links(servers: Iterable[Server]) -> list[Rewriter]:
+def _links(servers: Iterable[Server]) -> list[RewriterClient]:
     return [link for server in servers if (link := server.link)]
 
 
-def loaded(link: Rewriter) -> list[Loaded]:
+def loaded(link: RewriterClient) -> list[Loaded]:
     return link.last["programs"] if link.last else []
 
 
-def find(link: Rewriter, program: Program) -> Loaded | None:
+def find(link: RewriterClient, program: ChainProgram) -> Loaded | None:
     return next(
         (p for p in loaded(link) if (p["chain"], p["generation"], p["mark"]) == program[:3]), None
     )
 
 
-def _others(link: Rewriter, programs: Sequence[Program]) -> list[Loaded]:
+def _others(link: RewriterClient, programs: Sequence[ChainProgram]) -> list[Loaded]:
     places = {program[:2] for program in programs}
     return [p for p in loaded(link) if (p["chain"], p["generation"]) not in places]
 
 
-def _roles(server: str, link: Rewriter, state: RackState, move: Move | None) -> list[int]:
-    """A shard stays on its core. A rewriter with no program has no state, and is dealt them afresh."""
+def _roles(server: str, link: RewriterClient, state: RackState, move: Move | None) -> list[int]:
+    """Each shard's role on a rewriter. Shards stay on their cores, unless it has no program and so
+    no state."""
     assert link.last
     added = {shard: 0 for shard, owner in enumerate(state.owners) if owner == server}
     if move and server in (move.source, move.target):
@@ -75,20 +78,16 @@ def _roles(server: str, link: Rewriter, state: RackState, move: Move | None) -> 
     cores: list[int | None] = [
         None if held[n] == ELSEWHERE else held[n] % FROZEN for n in sorted(added)
     ]
-    dealt = dict(
-        zip(
-            sorted(added),
-            shard_assignment.filled(cores, range(len(link.last["cores"]))),
-            strict=True,
-        )
-    )
+    filled = shard_assignment.filled(cores, range(len(link.last["cores"])))
+    dealt = dict(zip(sorted(added), filled, strict=True))
     return [(dealt[n] or 0) + added[n] if n in added else ELSEWHERE for n in range(len(held))]
 
 
 def reassignments(
     servers: Collection[Server], state: RackState, move: Move | None
 ) -> tuple[list[_Work], list[_Work]]:
-    """For the rewriters that let go of no shard, and for the others."""
+    """The `shards` commands that are due: for rewriters that gain a shard or lose none, and for the
+    rest."""
     gaining: list[_Work] = []
     losing: list[_Work] = []
     fenced = [server for server in servers if server.name in state.fenced]
@@ -99,7 +98,9 @@ def reassignments(
                 gains = any(new < FROZEN <= old for new, old in zip(roles, held, strict=True))
                 loses = any(old < new == ELSEWHERE for new, old in zip(roles, held, strict=True))
                 inherits = link.last["epoch"] != state.epoch and server.name in state.owners
-                work = partial(_assign, server, link, roles, state.epoch, fenced * inherits)
+                work = partial(
+                    _assign, server, link, roles, state.epoch, fenced if inherits else []
+                )
                 (losing if loses and not gains else gaining).append(work)
             else:
                 server.refusals.pop("shards", None)
@@ -107,11 +108,11 @@ def reassignments(
 
 
 async def _assign(
-    server: Server, link: Rewriter, roles: list[int], epoch: int, fenced: Sequence[Server]
+    server: Server, link: RewriterClient, roles: list[int], epoch: int, fenced: Sequence[Server]
 ) -> None:
-    """An heir learns which ports must rest before it can hand out any."""
+    """A survivor learns which ports to hold down before it can hand out any."""
     for other in fenced:
-        for held in other.holds.legacy() or ():
+        for held in other.holds.for_survivors() or ():
             with suppress(ChainfoldError):  # An earlier release is told later, from the logs.
                 await link.hold(*held)
     await server.attempt("shards", link.assign(roles, epoch))
@@ -126,7 +127,7 @@ def require_roles(servers: Iterable[Server], state: RackState, move: Move | None
             raise server.trouble()
 
 
-def require_program(servers: Iterable[Server], program: Program) -> None:
+def require_program(servers: Iterable[Server], program: ChainProgram) -> None:
     for server in servers:
         if not ((link := server.link) and find(link, program)):
             error = server.trouble()
@@ -136,42 +137,42 @@ def require_program(servers: Iterable[Server], program: Program) -> None:
             raise error
 
 
-def ports_to_rest(folders: Sequence[Path]) -> list[Resting]:
-    """A log that cannot be read must not keep subscribers waiting."""
+def _ports_in_folders(folders: Sequence[Path]) -> list[HolddownPorts]:
+    """The ports to hold down by these logs. One that cannot be read must not keep subscribers waiting."""
     try:
-        return resting_ports(read_runs(folders), time.time())
+        return holddown_ports(read_runs(folders), time.time())
     except (ChainfoldError, OSError):
         return []
 
 
-async def ports_in_logs(dead: Sequence[Server], heirs: Sequence[Server]) -> list[Resting]:
-    """Of those that have died, the ports that `reassignments` could not hand to every heir."""
-    if all([await takes_holds(link) for link in _links(heirs)]):
-        dead = [server for server in dead if server.holds.legacy() is None]
+async def ports_in_logs(dead: Sequence[Server], survivors: Sequence[Server]) -> list[HolddownPorts]:
+    """The ports of dead rewriters that `reassignments` could not hand to every survivor."""
+    if all([await takes_holds(link) for link in _links(survivors)]):
+        dead = [server for server in dead if server.holds.for_survivors() is None]
     folders = [server.member.logs for server in dead if server.member.logs]
-    return await asyncio.to_thread(ports_to_rest, folders) if folders else []
+    return await asyncio.to_thread(_ports_in_folders, folders) if folders else []
 
 
-async def rest_strays(servers: Iterable[Server]) -> None:
-    await share_strays(_links(servers))
+async def share_displaced(servers: Iterable[Server]) -> None:
+    await share_displaced_ports(_links(servers))
 
 
-async def load(servers: Iterable[Server], programs: Sequence[Program], has_nat: bool) -> None:
-    async def onto(link: Rewriter, server: Server) -> None:
-        logs, resting = server.member.logs, []
+async def load(servers: Iterable[Server], programs: Sequence[ChainProgram], has_nat: bool) -> None:
+    async def onto(link: RewriterClient, server: Server) -> None:
+        logs, in_holddown = server.member.logs, []
         if has_nat and logs and not loaded(link) and not await takes_holds(link):
-            resting = await asyncio.to_thread(ports_to_rest, [logs])
-        for other in loaded(link):  # Another chain's may have their slots.
+            in_holddown = await asyncio.to_thread(_ports_in_folders, [logs])
+        for other in loaded(link):  # A deleted chain's program may have the new ones' slots.
             if all(program.chain != other["chain"] for program in programs):
                 await link.unload(other["chain"], other["generation"])
         refusals = []
         for program in programs:
             if program.data and not find(link, program):
                 try:
-                    if resting:  # Each program that has a NAT uses the list up.
-                        await link.rest(resting, programs)
+                    if in_holddown:  # Each program that has a NAT uses the list up.
+                        await link.rest(in_holddown, programs)
                     await link.stage(program)
-                except ChainfoldError as error:  # It may still take the rebuild of this very one.
+                except ChainfoldError as error:  # It may still take this program's rebuild.
                     refusals.append(error)
         if refusals:
             raise refusals[-1]
@@ -179,8 +180,8 @@ async def load(servers: Iterable[Server], programs: Sequence[Program], has_nat: 
     await _on_each(servers, "load", onto)
 
 
-async def activate(servers: Iterable[Server], programs: Sequence[Program]) -> None:
-    async def on(link: Rewriter, _server: Server) -> None:
+async def activate(servers: Iterable[Server], programs: Sequence[ChainProgram]) -> None:
+    async def on(link: RewriterClient, _server: Server) -> None:
         for program in programs:
             if (found := find(link, program)) and not found["active"]:
                 await link.activate(*program[:2])
@@ -188,12 +189,14 @@ async def activate(servers: Iterable[Server], programs: Sequence[Program]) -> No
     await _on_each(servers, "activate", on)
 
 
-def has_others(servers: Iterable[Server], programs: Sequence[Program]) -> bool:
+def has_others(servers: Iterable[Server], programs: Sequence[ChainProgram]) -> bool:
     return any(_others(link, programs) for link in _links(servers))
 
 
-async def drain(servers: Collection[Server], programs: Sequence[Program], quiet_s: float) -> None:
-    """Waits until no frame has come for any other program for so long."""
+async def drain(
+    servers: Collection[Server], programs: Sequence[ChainProgram], quiet_s: float
+) -> None:
+    """Waits until no frame has come for any program but `programs` for `quiet_s`."""
     deadline, before = time.monotonic() + _LONGEST_DRAIN_S, -1
     while time.monotonic() < deadline:
         await _on_each(servers, "ask", lambda link, _: link.state())
@@ -204,17 +207,20 @@ async def drain(servers: Collection[Server], programs: Sequence[Program], quiet_
         await asyncio.sleep(quiet_s)
 
 
-async def unload(servers: Iterable[Server], programs: Sequence[Program]) -> None:
-    async def off(link: Rewriter, _server: Server) -> None:
+async def unload(servers: Iterable[Server], programs: Sequence[ChainProgram]) -> None:
+    async def off(link: RewriterClient, _server: Server) -> None:
         for other in _others(link, programs):
             await link.unload(other["chain"], other["generation"])
 
     await _on_each(servers, "unload", off)
 
 
-async def gateways(servers: Iterable[Server], program: Program) -> tuple[tuple[int, int], ...]:
+async def gateways(servers: Iterable[Server], program: ChainProgram) -> tuple[tuple[int, int], ...]:
     known: dict[int, int] = {}
     for link in _links(servers):
         with suppress(ChainfoldError):
             known |= await link.gateways(program.generation, program.chain)
     return tuple(sorted(known.items()))
+
+
+rest_strays = share_displaced  # alias

@@ -1,7 +1,7 @@
-"""Knows which ports a rewriter holds, so that its heirs can rest them from their first packet on.
+"""Follows the ports that a rewriter holds, so that survivors can hold them down after a failover.
 
-Each rewriter feeds the controller its ports as it hands them out. One on this server also leaves an exact
-account beside its socket, which outlives both of them. docs/formats.md describes the bytes; the runs of
+Each rewriter feeds the controller its ports as it hands them out. One on this server also leaves them in
+files beside its socket, which outlive both of them. docs/formats.md describes the bytes; the runs of
 ports in them are passed on unread.
 """
 
@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Address
-from chainfold.controller.rewriter.client import HOLD_SIZE, TICKS_PER_SECOND, Rewriter
+from chainfold.controller.rewriter.client import HOLD_SIZE, TICKS_PER_SECOND, RewriterClient
 from chainfold.controller.store.clock import boot_id
 
 _HEADER = struct.Struct("<4sI40s5I60x")
 _SLOTS_FILLED = struct.Struct("<8xI4x")
-_UNSEEN = TICKS_PER_SECOND  # For how long a rewriter may have gone on after its last sign of life.
+_GRACE = TICKS_PER_SECOND  # For how long a rewriter may have gone on after its last sign of life.
 _RETRY_S, _RETRY_REFUSED_S = 0.1, 1
 
 
@@ -28,12 +28,12 @@ class Held(NamedTuple):
     """The arguments of a rewriter's `hold` command."""
 
     now: int  # The tick that the clock of `runs` shows.
-    rest: int  # For how many more ticks the ports that were in use must rest.
+    rest: int  # For how many more ticks the ports that were in use are held down.
     runs: bytes
 
 
-def read_ledgers(path: Path) -> Held | None:
-    """None unless it is whole, and was written since this server booted."""
+def _read_port_file(path: Path) -> Held | None:
+    """None unless the file is whole, and was written since this server booted."""
     try:
         with path.open("rb") as file:
             magic, version, boot, beat, rest, complete, sections, slots = _HEADER.unpack(
@@ -50,7 +50,7 @@ def read_ledgers(path: Path) -> Held | None:
     except (OSError, struct.error):
         return None
     now = int(time.clock_gettime(time.CLOCK_BOOTTIME) * TICKS_PER_SECOND)
-    return Held(now, max(0, beat + _UNSEEN + rest - now) if rest else 0, b"".join(runs))
+    return Held(now, max(0, beat + _GRACE + rest - now) if rest else 0, b"".join(runs))
 
 
 class Holds:
@@ -62,8 +62,8 @@ class Holds:
         self._fenced: float | None = None
         self._is_earlier_release = False
 
-    async def follow(self, connect: Callable[[], Awaitable[Rewriter]]) -> None:
-        """Until it is cancelled. What it has heard is kept when the connection fails."""
+    async def follow(self, connect: Callable[[], Awaitable[RewriterClient]]) -> None:
+        """Follows the feed until it is cancelled. What it has heard is kept when the connection fails."""
         while True:
             try:
                 with closing(await connect()) as link:
@@ -76,7 +76,7 @@ class Holds:
                     await asyncio.sleep(_RETRY_REFUSED_S)
             await asyncio.sleep(_RETRY_S)
 
-    async def _listen(self, link: Rewriter) -> None:
+    async def _listen(self, link: RewriterClient) -> None:
         async for frame in link.held_ports():
             if frame.replaces or self._fed is None:
                 self._fed = []
@@ -84,28 +84,31 @@ class Holds:
             self._tick, self._rest, self._heard = frame.now, frame.rest, time.monotonic()
             self._fenced, self._is_earlier_release = None, False
 
-    def legacy(self) -> list[Held] | None:
-        """What heirs must rest, now that the switch has fenced it. None if only its logs can tell."""
+    def for_survivors(self) -> list[Held] | None:
+        """What survivors must hold down, now that the rewriter is fenced. None if only its logs can
+        tell."""
         if self._is_earlier_release:
             return None
         if self._address.scheme == "unix":
             # In this order, since a new process copies from the first to the second.
-            found = [read_ledgers(Path(self._address.host + end)) for end in (".ports", ".held")]
+            found = [_read_port_file(Path(self._address.host + end)) for end in (".ports", ".held")]
             if all(found):
                 return list(filter(None, found))
         if self._fed is None:
             return None
         now = time.monotonic()
-        self._fenced = self._fenced or now  # It may have forwarded until then, unheard.
-        rest = self._rest + _UNSEEN - int((now - self._fenced) * TICKS_PER_SECOND)
+        self._fenced = self._fenced or now  # It may have forwarded, unheard, until it was fenced.
+        rest = self._rest + _GRACE - int((now - self._fenced) * TICKS_PER_SECOND)
         tick = self._tick + int((now - self._heard) * TICKS_PER_SECOND)
         return [Held(tick, max(0, rest) if self._rest else 0, b"".join(self._fed))]
 
+    legacy = for_survivors  # alias
 
-async def share_strays(links: Sequence[Rewriter]) -> None:
-    """Has every rewriter rest the ports that a change has taken from a shard of any of them."""
+
+async def share_displaced_ports(links: Sequence[RewriterClient]) -> None:
+    """Has every rewriter hold down the ports that a change has taken from a shard of any of them."""
     for source in links:
-        with suppress(ChainfoldError):  # It has just died, or is of an earlier release.
+        with suppress(ChainfoldError):  # The source has died, or is an earlier release.
             answer = await source.command("strays")
             for link in links if answer["found"] else ():
                 if link is not source:
@@ -113,8 +116,8 @@ async def share_strays(links: Sequence[Rewriter]) -> None:
                         await link.hold(answer["found"][0]["now"], 0, answer["attached"])
 
 
-async def takes_holds(link: Rewriter) -> bool:
-    """A rewriter of an earlier release does not, and keeps no account of its ports either."""
+async def takes_holds(link: RewriterClient) -> bool:
+    """Whether it knows `hold`. An earlier release does not, and has no port files either."""
     try:
         await link.hold(0, 0, b"")
     except ChainfoldError:

@@ -10,18 +10,18 @@ from dataclasses import dataclass, field
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Identity
 from chainfold.controller.config.rackfile import RewriterConfig
-from chainfold.controller.rewriter.client import ARRIVING, LONGEST_ANSWER, Rewriter
+from chainfold.controller.rewriter.client import ARRIVING, LONGEST_ANSWER, RewriterClient
 from chainfold.controller.rewriter.holddown import Holds
 from chainfold.controller.switch.driver import Superseded
 
-DEAD_S = 0.45  # Of silence.
-_GAP_S = 0.25  # A silence after which it must earn trust again.
-_UNECHOED_S = 5
+DEAD_S = 0.45  # After so long a silence, a rewriter counts as dead.
+_GAP_S = 0.25  # A longer silence starts `alive_for` again.
+_UNECHOED_S = 5  # For how long its beacons may fail to come back.
 _RETRY_S, _POLL_S = 0.1, 1
 
 
 @dataclass
-class Vitals:
+class Liveness:
     """A rewriter is alive while all of its cores run and its link brings it something.
 
     On a quiet link that is its own beacons, which the switch sends back. Overload may crowd those out,
@@ -29,22 +29,22 @@ class Vitals:
     """
 
     counts: dict[str, int] = field(default_factory=dict)
-    ran: float = -math.inf
-    heard: float = -math.inf
-    excused: float = -math.inf  # A beacon came back, or it was too busy to take one.
-    since: float = math.inf  # Alive without a gap.
+    ran: float = -math.inf  # When all of its cores were last seen to run.
+    heard: float = -math.inf  # When its link last brought it a frame.
+    excused: float = -math.inf  # When a beacon last came back, or it was too busy to take one.
+    since: float = math.inf  # It has been alive without a gap since then.
 
-    def note(self, pulse: dict[str, int], now: float) -> None:
-        moved = {name for name, count in pulse.items() if self.counts.get(name, count) != count}
-        before, self.counts = self.last_sign, pulse
-        self.ran = now if "beats" in moved else self.ran
-        self.heard = now if "received" in moved else self.heard
-        self.excused = (
-            now
-            if "echoes" in moved or {"received", "idle"} & moved == {"received"}
-            else self.excused
-        )
-        self.since = now if self.last_sign - before > _GAP_S else self.since
+    def note(self, heartbeat: dict[str, int], now: float) -> None:
+        moved = {name for name, count in heartbeat.items() if self.counts.get(name, count) != count}
+        before, self.counts = self.last_sign, heartbeat
+        if "beats" in moved:
+            self.ran = now
+        if "received" in moved:
+            self.heard = now
+        if "echoes" in moved or ("received" in moved and "idle" not in moved):
+            self.excused = now
+        if self.last_sign - before > _GAP_S:
+            self.since = now
 
     @property
     def last_sign(self) -> float:
@@ -58,7 +58,8 @@ class Server:
     def __init__(self, name: str, member: RewriterConfig) -> None:
         self.name = name
         self.member = member
-        self.vitals = Vitals()
+        self.liveness = Liveness()
+        self.vitals = self.liveness  # alias
         self.holds = Holds(member.address)
         self.known_since = time.monotonic()
         self.failures: list[float] = []
@@ -67,12 +68,12 @@ class Server:
         # The sizes of the files in its spare log folder that another rewriter has copies of.
         self.copied: dict[str, int] = {}
         self.copying = asyncio.Lock()
-        self._link: Rewriter | None = None
+        self._link: RewriterClient | None = None
 
     @property
-    def link(self) -> Rewriter | None:
-        """None unless it can be expected to answer."""
-        runs = time.monotonic() - self.vitals.ran < 4 * DEAD_S
+    def link(self) -> RewriterClient | None:
+        """The connection for commands, or None unless the rewriter can be expected to answer."""
+        runs = time.monotonic() - self.liveness.ran < 4 * DEAD_S
         return self._link if runs and self._link and not self._link.is_closed else None
 
     @property
@@ -89,7 +90,8 @@ class Server:
         return [n for n, owner in enumerate(owners) if owner == self.name and roles[n] >= ARRIVING]
 
     async def attempt(self, kind: str, work: Awaitable[object]) -> None:
-        """One rewriter's trouble must not hold up the others, or the switch."""
+        """Awaits `work` and notes a refusal, so that one rewriter's trouble holds up no other, nor
+        the switch."""
         try:
             await work
             self.refusals.pop(kind, None)
@@ -98,7 +100,7 @@ class Server:
                 self.refusals[kind] = error
 
     def trouble(self) -> ChainfoldError:
-        """Why it does not hold what it should."""
+        """Why the rewriter lacks the programs or the shards that it should have."""
         silent = ChainfoldError(None, f"{self.name} does not answer", "check that it runs")
         return next(iter(self.refusals.values()), silent) if self.link else silent
 
@@ -107,7 +109,7 @@ class Server:
             self._link.close()
 
     def is_silent(self, now: float) -> bool:
-        return now - max(self.vitals.last_sign, self.known_since + 2 * DEAD_S) > DEAD_S
+        return now - max(self.liveness.last_sign, self.known_since + 2 * DEAD_S) > DEAD_S
 
     async def stay_connected(
         self, identity: Identity | None, term: int, changed: Callable[[], None]
@@ -124,11 +126,11 @@ class Server:
         while True:
             try:
                 with ExitStack() as stack:
-                    link, pulses = [
+                    link, heartbeats = [
                         stack.enter_context(closing(await self._connect(identity)))
                         for _ in range(2)
                     ]
-                    await self._attend(link, pulses, term, changed)
+                    await self._poll(link, heartbeats, term, changed)
             except OSError as error:
                 self.problem = (
                     f"cannot reach {self.member.address}: {error.strerror or 'it does not answer'}"
@@ -140,24 +142,30 @@ class Server:
             self._link, self.refusals = None, {}
             await asyncio.sleep(_RETRY_S)
 
-    async def _connect(self, identity: Identity | None) -> Rewriter:
-        return Rewriter(self.name, *await self.member.address.connect(identity, LONGEST_ANSWER))
+    async def _connect(self, identity: Identity | None) -> RewriterClient:
+        return RewriterClient(
+            self.name, *await self.member.address.connect(identity, LONGEST_ANSWER)
+        )
 
-    async def _attend(
-        self, link: Rewriter, pulses: Rewriter, term: int, changed: Callable[[], None]
+    async def _poll(
+        self,
+        link: RewriterClient,
+        heartbeats: RewriterClient,
+        term: int,
+        changed: Callable[[], None],
     ) -> None:
         async def listen() -> None:
             with suppress(ChainfoldError):
-                async for pulse in pulses.pulses():
+                async for heartbeat in heartbeats.heartbeats():
                     was_usable = self.link
-                    self.vitals.note(pulse, time.monotonic())
+                    self.liveness.note(heartbeat, time.monotonic())
                     if self.link and not was_usable:
                         changed()
             link.close()
 
         self._link = None
-        await link.take_charge(term)
-        self._link, self.problem, self.vitals.counts = link, "", {}
+        await link.command(f"term {term}")
+        self._link, self.problem, self.liveness.counts = link, "", {}
         changed()
         listening = asyncio.create_task(listen())
         try:
@@ -169,6 +177,9 @@ class Server:
 
 
 def preferring_loggers(servers: Iterable[Server]) -> list[str]:
-    """The names of those that can write their logs, or of all if none can."""
+    """The names of the servers that can write their logs, or of all if none can."""
     errors = {server.name: server.log_error for server in servers}
     return [name for name, error in errors.items() if not error] or list(errors)
+
+
+Vitals = Liveness  # alias

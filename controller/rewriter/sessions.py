@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rewriter.client import ELSEWHERE, FROZEN, Loaded, Rewriter
+from chainfold.controller.rewriter.client import ELSEWHERE, FROZEN, Loaded, RewriterClient
 from chainfold.synthesizer.ir.plan import SHARDS
 
-_PATIENCE_S = 5  # For a rewriter's first answer.
-Mapping = dict[str, Any]
-Owners = Sequence[Sequence[Rewriter]]  # For each shard, those at hand that own it.
+_TIMEOUT_S = 5  # For a rewriter's first answer.
+MappingJson = dict[str, Any]
+Owners = Sequence[Sequence[RewriterClient]]  # For each shard, the reachable rewriters that own it.
 
 
 class NoOwner(ChainfoldError):
@@ -28,8 +28,8 @@ class NoOwner(ChainfoldError):
         self.shards = shards
 
 
-def _programs(rewriter: Rewriter) -> list[Loaded]:
-    """Those that have a carrier NAT."""
+def _programs(rewriter: RewriterClient) -> list[Loaded]:
+    """The rewriter's programs that have a carrier NAT."""
     return [p for p in rewriter.last["programs"] if p["nats"]] if rewriter.last else []
 
 
@@ -45,7 +45,7 @@ def chain_to_ask(chains: Sequence[str], name: str | None) -> str:
 
 async def from_owners(
     owners: Owners, subscriber: IPv4Address, chain: str, clear: bool
-) -> list[Mapping]:
+) -> list[MappingJson]:
     everyone = {rewriter for own in owners for rewriter in own}
     programs = {each: p for each in everyone for p in _programs(each) if p["name"] == chain}
     nats = [nat for program in programs.values() for nat in program["nats"]]
@@ -57,7 +57,7 @@ async def from_owners(
     unowned = {shard for shard in shards if not programs.keys() & owners[shard]}
     asked = list(programs.keys() & {rewriter for shard in shards for rewriter in owners[shard]})
 
-    async def ask(clearing: bool) -> list[Mapping]:
+    async def ask(clearing: bool) -> list[MappingJson]:
         records = []
         for rewriter in asked:
             records += await rewriter.sessions(
@@ -77,14 +77,14 @@ async def from_owners(
 
 async def from_sockets(
     sockets: Sequence[Path], subscriber: IPv4Address, chain: str | None, clear: bool
-) -> tuple[list[Mapping], list[str]]:
-    """With the mappings goes a sentence for each rewriter that did not answer."""
+) -> tuple[list[MappingJson], list[str]]:
+    """Returns the mappings, and a sentence for each rewriter that did not answer."""
     with ExitStack() as stack:
 
-        async def reach(path: Path) -> Rewriter | str:
+        async def reach(path: Path) -> RewriterClient | str:
             try:
-                async with asyncio.timeout(_PATIENCE_S):
-                    rewriter = await Rewriter.connect(f"the rewriter at {path}", path)
+                async with asyncio.timeout(_TIMEOUT_S):
+                    rewriter = await RewriterClient.connect(f"the rewriter at {path}", path)
                     await stack.enter_context(closing(rewriter)).state()
                     return rewriter
             except OSError as error:
@@ -93,7 +93,7 @@ async def from_sockets(
                 return error.cause
 
         reached = await asyncio.gather(*map(reach, sockets))
-        rewriters = [each for each in reached if isinstance(each, Rewriter)]
+        rewriters = [each for each in reached if isinstance(each, RewriterClient)]
         silent = [each for each in reached if isinstance(each, str)]
         chains = sorted({program["name"] for each in rewriters for program in _programs(each)})
         if silent and not chains:
@@ -106,15 +106,15 @@ async def from_sockets(
             raise ChainfoldError(None, "; ".join([error.cause, *silent]), error.remedy) from None
 
 
-def _owners_among(rewriters: Sequence[Rewriter]) -> Owners:
-    """One that has missed a failover still believes that it has its shards, and is left out."""
+def _owners_among(rewriters: Sequence[RewriterClient]) -> Owners:
+    """A rewriter that has missed a failover still believes that it has its shards, and is left out."""
     states = {rewriter: rewriter.last for rewriter in rewriters if rewriter.last}
     epoch = max(state["epoch"] for state in states.values())
     current = {each: state["shards"] for each, state in states.items() if state["epoch"] == epoch}
     return [[each for each in current if current[each][n] != ELSEWHERE] for n in range(SHARDS)]
 
 
-def _mappings(records: list[dict[str, Any]]) -> list[Mapping]:
+def _mappings(records: list[dict[str, Any]]) -> list[MappingJson]:
     found: dict[tuple[str, str], dict[str, Any]] = {
         (r["protocol"], r["inside"]): {
             key: r[key] for key in ("protocol", "inside", "public", "seconds")

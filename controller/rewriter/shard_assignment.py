@@ -32,8 +32,10 @@ def evened(owners: Sequence[T | None], members: Sequence[T]) -> list[T | None]:
             keeps = owner in members and (
                 counts[owner] < least or (counts[owner] == least and spare > 0)
             )
-            spare -= keeps and counts[owner] == least
-            counts[owner] += keeps
+            if keeps:
+                if counts[owner] == least:
+                    spare -= 1
+                counts[owner] += 1
             result.append(owner if keeps else None)
         result = filled(result, members)
     return result
