@@ -27,7 +27,6 @@ from chainfold.synthesizer.model.carrier_nat import CarrierNat, size_of
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.opaque import Opaque
-from chainfold.synthesizer.report.html.page import page
 
 FORMAT = 1
 PROGRAM_FILE = "rewriter.program"
@@ -46,9 +45,11 @@ _SHOWN_CLASSES = 12
 
 def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
     """`name` is that of the chain's file."""
+    from chainfold.synthesizer.report.html.page import page  # Jinja2 is slow to import.
+
     result = artefacts(compiled)
     found = json.loads(result["report.json"])
-    return result | {"report.html": page(name, chain, compiled, found)}
+    return result | {"report.html": page(name, chain, compiled, found, _class_leaves(compiled))}
 
 
 def artefacts(compiled: Compiled) -> dict[str, bytes]:
@@ -71,16 +72,20 @@ def artefacts(compiled: Compiled) -> dict[str, bytes]:
     return result | {"report.json": json.dumps(found, indent=2).encode() + b"\n"}
 
 
+def _class_leaves(compiled: Compiled) -> list[Node]:
+    """The classes of ordinary IPv4 as it enters, and any others that the switch tells apart."""
+    roots = [compiled.program.plain[segment] for segment in compiled.plan.entries.values()]
+    leaves: list[Node] = [node for node in bottom_up(roots) if not isinstance(node, Decision)]
+    if compiled.placement:
+        leaves += [leaf for _, leaf in compiled.placement.leaves]
+    return list(dict.fromkeys(leaves))
+
+
 def report(compiled: Compiled) -> dict[str, Any]:
     plan, placement, rack = compiled.plan, compiled.placement, compiled.rack
-    roots = [compiled.program.plain[segment] for segment in plan.entries.values()]
-    in_switch = [leaf for _, leaf in placement.leaves] if placement else []
-    leaves = dict.fromkeys(
-        [*(n for n in bottom_up(roots) if not isinstance(n, Decision)), *in_switch]
-    )
-    stays = (
-        {Drop(), *(leaf for leaf in in_switch if isinstance(leaf, Emit))} if placement else set()
-    )
+    leaves, stays = _class_leaves(compiled), set[Node]()
+    if placement:
+        stays = {Drop(), *(leaf for _, leaf in placement.leaves if isinstance(leaf, Emit))}
     classes = [
         {"does": describe(plan, leaf), "in": "switch" if leaf in stays else "rewriter"}
         for leaf in leaves
@@ -92,7 +97,7 @@ def report(compiled: Compiled) -> dict[str, Any]:
         for table, field in plan.shard_by.items()
         if field is None and not plan.pinned
     ]
-    services = (n.service for n in bottom_up(plan.segments.values()) if isinstance(n, Invoke))
+    services = (n.action for n in bottom_up(plan.segments.values()) if isinstance(n, Invoke))
     nats = list(dict.fromkeys(service.nat for service in services if service.nat))
     warnings += [
         f"{nat.name} has {nat.division.shards} shards, so some rewriters get none; raise its 'shards'"
@@ -197,10 +202,10 @@ def describe(plan: Plan, leaf: Node) -> str:
         case Lookup():
             half = "reply" if leaf.reply else "known flow"
             return f"look for a {half} in {leaf.table.name}, then classify again"
-        case Invoke(service=service, next=(Resume(segment), *_)) if service.op.value.sharded:
+        case Invoke(action=service, next=(Resume(segment), *_)) if service.op.value.sharded:
             later = plan.segments[segment]
             direct = isinstance(later, Emit) or (
-                isinstance(later, Invoke) and later.service.nat and not service.nat
+                isinstance(later, Invoke) and later.action.nat and not service.nat
             )
             hop = (
                 f" {IPv4Address(leaf.next_hop)}"
@@ -211,7 +216,7 @@ def describe(plan: Plan, leaf: Node) -> str:
                 f"{service.name}{hop}, then {describe(plan, later) if direct else 'classify again'}"
             )
         case Invoke():
-            return f"{leaf.service.name}, then classify again"
+            return f"{leaf.action.name}, then classify again"
         case Unclassified():
             return "classify what the switch cannot" + ", or what is for a ring" * bool(plan.rings)
         case _:

@@ -18,7 +18,7 @@ from chainfold.synthesizer.model.chain import Branch
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Match, equal, match_of
-from chainfold.synthesizer.passes.lower.predicates import Layout, lower_cases
+from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
 from chainfold.synthesizer.passes.prune.redundancy import MAX_RULES, Overlaps, members_of
 
 # Work is counted in packets tried and cases compared, so the same input gives the same findings.
@@ -54,7 +54,7 @@ class _List:
     def __init__(self, branch: Branch, headers: Headers) -> None:
         self._headers = headers
         self._cases = branch.cases
-        self._layout = Layout(marked=branch.needs_ip)
+        self._layout = FrameLayout(marked=branch.needs_ip)
         self._compares: dict[Compare, list[Match]] = {}
         self._read: dict[Field, None] = {}
         self._overlaps = Overlaps([self._hull(case.condition) for case in branch.cases])

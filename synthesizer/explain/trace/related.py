@@ -6,7 +6,7 @@ Like rewriters/related/, it takes a folded flow apart into its hops. The interpr
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from chainfold.synthesizer.ir.actions import Op
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import Edit, Invoke, NatRule, Next, Node, written_by
 from chainfold.synthesizer.model.fields import SPORT
 from chainfold.synthesizer.reference import frames
@@ -48,10 +48,10 @@ class RelatedServices:
 
     def serve(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, _Onward]:
         """What the service did, in words, and where the result goes on."""
-        service, name = leaf.service, str(id(leaf))
+        service, name = leaf.action, str(id(leaf))
         assert service.related
         self._leaves[name] = leaf
-        passing = service.op is Op.FLOW_FRAGMENT and not frames.offset(frame)
+        passing = service.op is ActionType.FLOW_FRAGMENT and not frames.offset(frame)
         settings, packet = service.follows[0][0].settings, Packet(frame, (port, False))
         results = self._relations.run(name, service.related, settings, int(passing), packet)
         if not results:

@@ -8,7 +8,7 @@ from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.header import edited, matches
 from chainfold.synthesizer.explain.trace.related import RelatedServices
 from chainfold.synthesizer.explain.trace.steps import Step
-from chainfold.synthesizer.ir.actions import Op
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Apply,
     Decision,
@@ -39,8 +39,14 @@ _Onward = list[tuple[Node | Next, bytes]]
 
 
 def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
-    followed = Op.NEXT_HOP, Op.CARRY_OUT, Op.CARRY_IN, Op.MIRROR_ETHERNET, Op.ECHO
-    return not isinstance(leaf, Invoke) or leaf.service.op in followed or bool(leaf.service.related)
+    followed = (
+        ActionType.NEXT_HOP,
+        ActionType.CARRIER_NAT_OUT,
+        ActionType.CARRIER_NAT_IN,
+        ActionType.MIRROR_ETHERNET,
+        ActionType.ECHO_REPLY,
+    )
+    return not isinstance(leaf, Invoke) or leaf.action.op in followed or bool(leaf.action.related)
 
 
 def _own_or_first(options: Sequence[int], own: int | None) -> int:
@@ -123,24 +129,24 @@ class Rewriter:
         return node
 
     def _serve(self, leaf: Invoke, frame: bytes, entry: int) -> _Onward:
-        service = leaf.service
+        service = leaf.action
         if service.related:
             does, onward = self._related.serve(leaf, frame, self._plan.ports[entry])
             self._note("service", f"{service.name}: {does}")
             return onward
         if service.nat:
             state = self._carriers.setdefault(service.nat, Translations(service.nat, _own_or_first))
-            results = state.carry(frame, service.op is Op.CARRY_IN)
-            chosen = "; a rewriter draws its own" * (service.op is Op.CARRY_OUT)
+            results = state.translate(frame, service.op is ActionType.CARRIER_NAT_IN)
+            chosen = "; a rewriter draws its own" * (service.op is ActionType.CARRIER_NAT_OUT)
             does = f"{changes(frame, results[0])}{chosen}" if results else "no mapping admits it"
-        elif service.op is Op.NEXT_HOP:
+        elif service.op is ActionType.NEXT_HOP:
             hop = (
                 leaf.next_hop if isinstance(leaf.next_hop, int) else value_of(frame, leaf.next_hop)
             )
             own = (service.words[1] << 32 | service.words[2]).to_bytes(6)
             results = [presumed_mac(hop) + own + frame[12:]]
             does = f"{IPv4Address(hop)}, presumed to be at {results[0][:6].hex(':')}"
-        elif service.op is Op.ECHO:
+        elif service.op is ActionType.ECHO_REPLY:
             results, does = [frames.echo_reply(frame)], "done"
         else:
             results, does = [frame[6:12] + frame[:6] + frame[12:]], "done"

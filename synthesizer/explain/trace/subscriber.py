@@ -8,7 +8,6 @@ from dataclasses import replace
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from chainfold.common.errors import Place
 from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, place_of
 from chainfold.synthesizer.model.chain import Branch, Chain, Discard, Element, Forward, Routes

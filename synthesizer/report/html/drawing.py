@@ -1,7 +1,6 @@
-"""Draws rows of labelled boxes, and the wires between them, as SVG."""
+"""Lays out rows of labelled boxes, and the wires between them, for picture.svg.j2 to draw."""
 
 from collections.abc import Sequence
-from html import escape
 from typing import NamedTuple
 
 from chainfold.common.errors import printable
@@ -9,7 +8,7 @@ from chainfold.common.errors import printable
 _CHARACTER, _LINE = 7.3, 16  # In pixels, for the page's 12-pixel monospace font.
 _PADDING, _ACROSS, _DOWN, _MARGIN = 10, 22, 40, 6
 _LONGEST = 44  # Characters in a line.
-_NARROWEST = 460
+_NARROWEST = 340
 
 
 class Box(NamedTuple):
@@ -24,61 +23,64 @@ class Wire(NamedTuple):
     both_ways: bool = False
 
 
-class _Frame(NamedTuple):
+class PlacedBox(NamedTuple):
+    style: str
     left: int
     top: int
     width: int
     height: int
-    row: int
+    lines: list[tuple[int, int, str]]  # Each with its x and y.
 
     @property
     def middle(self) -> int:
         return self.left + self.width // 2
 
 
-def text(words: object, longest: int = 600) -> str:
-    """A user's words, shortened in the middle if need be, and safe in HTML or SVG."""
-    whole = str(words)
-    if len(whole) > longest:
-        whole = f"{whole[: longest // 2]}…{whole[-((longest - 1) // 2) :]}"
-    return escape(printable(whole))
+class Picture(NamedTuple):
+    width: int
+    height: int
+    boxes: list[PlacedBox]
+    wires: list[tuple[str, bool]]  # Each one's SVG path, and whether it has a tip at both ends.
 
 
-def draw(name: str, rows: Sequence[Sequence[Box]], wires: Sequence[Wire]) -> str:
-    """A wire joins boxes in the same row or in neighbouring ones. `name` is unique in the page."""
-    sizes = [[_size(box) for box in row] for row in rows]
-    widths = [sum(width + _ACROSS for width, _ in row) - _ACROSS for row in sizes]
+def shortened(text: str, longest: int) -> str:
+    if len(text) <= longest:
+        return text
+    return f"{text[: longest // 2]}…{text[-((longest - 1) // 2) :]}"
+
+
+def lay_out(rows: Sequence[Sequence[Box]], wires: Sequence[Wire]) -> Picture:
+    """A wire joins boxes in the same row or in neighbouring ones."""
+    widths = [sum(_width(box) + _ACROSS for box in row) - _ACROSS for row in rows]
     width, top = max([_NARROWEST, *widths]) + 2 * _MARGIN, _MARGIN
-    frames: dict[str, _Frame] = {}
-    for number, row in enumerate(rows):
-        left = (width - widths[number]) // 2
-        for box, size in zip(row, sizes[number], strict=True):
-            frames[box.key] = _Frame(left, top, *size, number)
-            left += size[0] + _ACROSS
-        top += max(height for _, height in sizes[number]) + _DOWN
-    parts = [
-        f'<svg viewBox="0 0 {width} {top - _MARGIN}" width="{width}" role="img" aria-label="The chain {name}">',
-        f'<marker id="{name}-tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6"'
-        ' orient="auto-start-reverse"><path d="M0 0L8 4L0 8z" class="tip"/></marker>',
-    ]
-    for source, target, both_ways in wires:
-        ends = ("start", "end") if both_ways else ("end",)
-        tips = "".join(f' marker-{end}="url(#{name}-tip)"' for end in ends)
-        parts.append(f'<path class="wire" d="{_path(frames[source], frames[target])}"{tips}/>')
-    parts += [_box(box, frames[box.key]) for row in rows for box in row]
-    return "\n".join([*parts, "</svg>"])
+    placed: dict[str, PlacedBox] = {}
+    for row, row_width in zip(rows, widths, strict=True):
+        left = (width - row_width) // 2
+        for box in row:
+            lines = [
+                (left + _PADDING, top + n * _LINE + 2, t) for n, t in enumerate(_lines(box), 1)
+            ]
+            height = len(lines) * _LINE + _PADDING + 2
+            placed[box.key] = PlacedBox(box.style, left, top, _width(box), height, lines)
+            left += _width(box) + _ACROSS
+        top += max(placed[box.key].height for box in row) + _DOWN
+    paths = [(_path(placed[wire.source], placed[wire.target]), wire.both_ways) for wire in wires]
+    return Picture(width, top - _MARGIN, list(placed.values()), paths)
 
 
-def _size(box: Box) -> tuple[int, int]:
-    characters = min(max(len(printable(line[:_LONGEST])) for line in box.lines), _LONGEST)
-    return round(characters * _CHARACTER) + 2 * _PADDING, len(box.lines) * _LINE + _PADDING + 2
+def _lines(box: Box) -> list[str]:
+    return [shortened(printable(line), _LONGEST) for line in box.lines]
 
 
-def _path(source: _Frame, target: _Frame) -> str:
-    def end(own: _Frame, other: _Frame) -> tuple[int, int, int]:
+def _width(box: Box) -> int:
+    return round(max(map(len, _lines(box))) * _CHARACTER) + 2 * _PADDING
+
+
+def _path(source: PlacedBox, target: PlacedBox) -> str:
+    def end(own: PlacedBox, other: PlacedBox) -> tuple[int, int, int]:
         """Where the wire meets `own`, on the side toward `other`, and where it heads from there."""
         lean = max(-own.width // 3, min(own.width // 3, (other.middle - own.middle) // 2))
-        if other.row < own.row:
+        if other.top < own.top:
             return own.middle + lean, own.top, own.top - _DOWN * 2 // 3
         bottom = own.top + own.height
         return own.middle + lean, bottom, bottom + _DOWN * 2 // 3
@@ -87,13 +89,3 @@ def _path(source: _Frame, target: _Frame) -> str:
     if source == target:
         x1, x2 = source.left + _PADDING, source.left + 4 * _PADDING
     return f"M{x1} {y1}C{x1} {bend1} {x2} {bend2} {x2} {y2}"
-
-
-def _box(box: Box, at: _Frame) -> str:
-    lines = "".join(
-        f'<text x="{at.left + _PADDING}" y="{at.top + (n + 1) * _LINE + 2}">'
-        f"{text(printable(line), _LONGEST)}</text>"
-        for n, line in enumerate(box.lines)
-    )
-    shape = f'<rect x="{at.left}" y="{at.top}" width="{at.width}" height="{at.height}" rx="7"/>'
-    return f'<g class="{box.style}">{shape}{lines}</g>'

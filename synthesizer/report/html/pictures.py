@@ -6,12 +6,12 @@ from typing import Any
 
 from chainfold.synthesizer.model import chain as behaviours
 from chainfold.synthesizer.model.chain import Chain, Element
-from chainfold.synthesizer.report.html.drawing import Box, Wire, draw
+from chainfold.synthesizer.report.html.drawing import Box, Picture, Wire, lay_out
 
 MOST_FUNCTIONS = 24
 _MOST_LINES = 7  # In a box, under its title.
-_MOST_IN_FULL = 5  # Functions. More get shorter boxes.
-_MOST_PORTS_APART = 3  # Of one function. More share a box.
+_MOST_IN_FULL = 5  # A chain with more functions than this gets shorter boxes.
+_MOST_PORTS_APART = 3  # If a function has more ports than this, they share a box.
 _PLUMBING = (
     behaviours.Receive | behaviours.Send | behaviours.Forward | behaviours.Discard
     | behaviours.Shift | behaviours.MarkIP | behaviours.GetAddress
@@ -29,7 +29,7 @@ def functions_of(chain: Chain) -> dict[str, list[Element]]:
     return functions
 
 
-def before(chain: Chain) -> str:
+def before(chain: Chain) -> Picture:
     """The functions and their links, in rows by their distance from the last port."""
     functions = dict(list(functions_of(chain).items())[:MOST_FUNCTIONS])
     most = _MOST_LINES if len(functions) <= _MOST_IN_FULL else 2
@@ -54,11 +54,13 @@ def before(chain: Chain) -> str:
         ports = [port for port in ends if _owner(port) == name]
         for group in [[port] for port in ports] if len(ports) <= _MOST_PORTS_APART else [ports]:
             boxes[group[0]] = _ports(group[0], group)
-            arrows += [(group[0], name)] * any(port in chain.entries for port in group)
-            arrows += [(name, group[0])] * any(port in chain.exits for port in group)
+            if any(port in chain.entries for port in group):
+                arrows.append((group[0], name))
+            if any(port in chain.exits for port in group):
+                arrows.append((name, group[0]))
             root = group[0] if ends[-1] in group else root
     rows = [[boxes[key] for key in row] for row in _rows(root, list(boxes), arrows)]
-    return draw("before", rows, _wires(arrows))
+    return lay_out(rows, _wires(arrows))
 
 
 def _owner(device: str) -> str:
@@ -90,7 +92,7 @@ def _wires(arrows: list[tuple[str, str]]) -> list[Wire]:
 
 
 def _function(name: str, elements: list[Element], most_lines: int) -> Box:
-    """What its elements do, the longest lists first."""
+    """A function's box lists the kinds of its elements, those with the longest lists first."""
     kinds: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     nouns: dict[str, str] = {}
@@ -118,35 +120,31 @@ def _function(name: str, elements: list[Element], most_lines: int) -> Box:
 
 
 def _few(lines: list[str], most: int = _MOST_LINES, what: str = "") -> list[str]:
-    return (
-        lines
-        if len(lines) <= most
-        else [*lines[: most - 1], f"and {len(lines) - most + 1:,} more{what}"]
-    )
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], f"and {len(lines) - most + 1:,} more{what}"]
 
 
 def _ports(key: str, names: list[str], title: str = "") -> Box:
-    heading = [title or f"{len(names)} ports"] * (len(names) > 1 or bool(title))
+    heading = [title or f"{len(names)} ports"] if title or len(names) > 1 else []
     return Box(key, "port", [*heading, *_few(names)])
 
 
-def after(chain: Chain, found: dict[str, Any]) -> str:
-    """The switch and the rewriters, from the report `found`."""
+def after(chain: Chain, report: dict[str, Any], state: list[str]) -> Picture:
+    """The switch with its tables, and the rewriters with the `state` that they keep."""
     entries = _ports("in", [p for p in chain.entries if p not in chain.ring_ports], "in")
-    exits = _ports(
-        "out", [p for p in chain.exits if p not in chain.ring_ports] or ["nothing"], "out"
-    )
-    state = [f"flows of {table['name']}" for table in found["state_tables"]]
-    state += [f"ring of {function.name}" for function in chain.opaque if function.ring]
-    title = counted(len(found["rewriter_ports"]) or 1, "rewriter")
-    rewriter = Box("rewriter", "rewriter", [title, *_few(state or ["no state"])])
-    if not found["tables"]:
+    wired_exits = [p for p in chain.exits if p not in chain.ring_ports]
+    exits = _ports("out", wired_exits or ["nothing"], "out")
+    rings = [f"ring of {function.name}" for function in chain.opaque if function.ring]
+    title = counted(len(report["rewriter_ports"]) or 1, "rewriter")
+    rewriter = Box("rewriter", "rewriter", [title, *_few(state + rings or ["no state"])])
+    if not report["tables"]:
         wires = [Wire("in", "rewriter"), Wire("rewriter", "out")]
-        return draw("after", [[entries], [rewriter], [exits]], wires)
-    tables = [f"{table['name']}: {table['entries']:,}" for table in found["tables"]]
-    switch = Box("switch", "switch", [f"switch · {found['target']}", *_few(tables, 16)])
-    wires = [Wire("in", "switch"), Wire("switch", "out")]
-    wires += [Wire("switch", "rewriter", both_ways=True)] * found["needs_rewriter"]
-    return draw(
-        "after", [[entries], [switch], [exits, *[rewriter] * found["needs_rewriter"]]], wires
-    )
+        return lay_out([[entries], [rewriter], [exits]], wires)
+    tables = [f"{table['name']}: {table['entries']:,}" for table in report["tables"]]
+    switch = Box("switch", "switch", [f"switch · {report['target']}", *_few(tables, 16)])
+    last_row, wires = [exits], [Wire("in", "switch"), Wire("switch", "out")]
+    if report["needs_rewriter"]:
+        last_row.append(rewriter)
+        wires.append(Wire("switch", "rewriter", both_ways=True))
+    return lay_out([[entries], [switch], last_row], wires)

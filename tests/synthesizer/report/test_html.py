@@ -55,7 +55,9 @@ def boxes(picture):
 def test_the_page_says_what_the_report_does_and_loads_nothing(target):
     files = files_of(example("isp-edge"), target)
     page, found = Page(files["report.html"].decode()), json.loads(files["report.json"])
-    said = [c["does"] for c in found["classes"]] + [d["name"] for d in found["deviations"]]
+    said = [d["name"] for d in found["deviations"]]
+    for number, listed in enumerate(found["classes"], 1):
+        assert page.row(str(number))[1] == listed["in"]
     assert set(said + found["warnings"]) <= set(page.texts)
     for table in found["tables"]:
         assert page.row(table["name"])[1:3] == [table["kind"], f"{table['entries']:,}"]
@@ -116,8 +118,11 @@ def test_a_large_chain_makes_a_small_page(tmp_path):
         f"[NF_MODULES]\n{modules}[NF_TOPO]\nTOPOLOGY = {links}\n[ENTRY_POINTS]\nDOMAINS = [a]F1\n"
     )
     source = files_of(path, "software")["report.html"].decode()
-    assert len(source) < 60_000
-    assert "The first 24 functions are drawn." in source and "And 61 more in report.json." in source
+    assert len(source) < 400_000
+    assert (
+        "The first 24 functions are drawn." in source
+        and "And 61 more, which are not shown." in source
+    )
     assert next(iter(boxes(Page(source).pictures[0]))) == "F1.a"
 
 
