@@ -238,6 +238,13 @@ class Chain:
     ipv6: tuple[tuple[str, str | None], ...] = ()
     opaque: tuple[Opaque, ...] = ()
 
+    def inputs_after(self, element: Element) -> tuple[Input, ...]:
+        """Where each output of `element` leads. A Send's one output is the far end of its link."""
+        if not isinstance(element.behaviour, Send):
+            return element.outputs
+        peer = self.links.get(device_name(element.name, element.behaviour.device))
+        return (Input(self.receivers[peer], 0),) if peer in self.receivers else ()
+
     def faced_by(self, port: str) -> Opaque | None:
         return next((function for function in self.opaque if port in function.ports), None)
 

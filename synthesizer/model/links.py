@@ -42,18 +42,14 @@ def _reads_length(condition: Expression) -> bool:
 
 def _exits_after(chain: Chain, fragmenter: Element) -> set[str]:
     """The ports that a fragmenter's packets can reach without meeting another fragmenter."""
-    exits, seen = set(), set()
+    devices, seen = set(), set()
     waiting = [onward.element for onward in fragmenter.outputs[:1]]
     while waiting:
         element = chain.elements[waiting.pop()]
         if element.name in seen or enforces_mtu(element):
             continue
         seen.add(element.name)
-        waiting += [onward.element for onward in element.outputs]
+        waiting += [onward.element for onward in chain.inputs_after(element)]
         if isinstance(element.behaviour, Send):
-            device = device_name(element.name, element.behaviour.device)
-            if device not in chain.links:
-                exits.add(device)
-            elif chain.links[device] in chain.receivers:
-                waiting.append(chain.receivers[chain.links[device]])
-    return exits
+            devices.add(device_name(element.name, element.behaviour.device))
+    return devices - chain.links.keys()

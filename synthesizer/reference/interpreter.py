@@ -20,7 +20,7 @@ from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.operations import ElementState
-from chainfold.synthesizer.reference.elements.packet import Packet, Result
+from chainfold.synthesizer.reference.elements.packet import Choose, Packet, Result
 from chainfold.synthesizer.reference.elements.related import Datagrams, Relations
 
 MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
@@ -60,7 +60,7 @@ class Interpreter:
     """
 
     chain: Chain
-    choose: Callable[[Sequence[int], int | None], int] = _first
+    choose: Choose = _first
     entries: dict[tuple[object, ...], Entry] = field(default_factory=dict)
     observe: Callable[[Visit], None] | None = None
     memory: ElementState = field(default_factory=ElementState)
@@ -74,8 +74,7 @@ class Interpreter:
         """Everything that leaves the chain when `frame` enters at `port`."""
         if len(frame) < frames.IP:
             return []
-        receiver = self.chain.elements[self.chain.receivers[port]]
-        waiting = [(Input(receiver.name, 0), Packet(frame, (port, False)), 0)]
+        waiting = [(Input(self.chain.receivers[port], 0), Packet(frame, (port, False)), 0)]
         outputs = []
         while waiting:
             at, packet, steps = waiting.pop()
@@ -84,8 +83,7 @@ class Interpreter:
                 device = chain.device_name(element.name, element.behaviour.device)
                 if device not in self.chain.links:
                     outputs.append(Output(device, packet.frame[packet.start :]))
-                elif peer := self.chain.receivers.get(self.chain.links[device]):
-                    waiting.append((Input(peer, 0), packet, steps + 1))
+                waiting += [(to, packet, steps + 1) for to in self.chain.inputs_after(element)]
             elif steps < MAX_STEPS:
                 results = self._run(element, at.number, packet)
                 if self.observe:

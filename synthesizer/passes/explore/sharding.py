@@ -6,9 +6,10 @@ of the table's NAT rules rewrites is the same in both, so its low bits serve.
 
 from collections.abc import Sequence
 
+from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers
-from chainfold.synthesizer.ir.placement import ShardKey
+from chainfold.synthesizer.ir.placement import MAX_OWNERS, ShardKey
 from chainfold.synthesizer.ir.plan import (
     SHARDS,
     Invoke,
@@ -18,6 +19,7 @@ from chainfold.synthesizer.ir.plan import (
     Plan,
     Resume,
     bottom_up,
+    has_class,
 )
 from chainfold.synthesizer.model.fields import DPORT, DST, MIRROR, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import masked
@@ -46,8 +48,21 @@ def choose_shard_fields(
     return result
 
 
-def shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
-    """What a switch picks the leaf's rewriter by. A next-hop action takes the key of the state after it."""
+def shard_keys(plan: Plan, leaves: Sequence[Node]) -> dict[Node, ShardKey]:
+    """What a switch picks a rewriter by, for each of the leaves that need one."""
+    first = bottom_up(plan.segments[segment] for segment in plan.entries.values())
+    # Unclassified frames are spread as new flows are, so that most need not be steered again. Where
+    # tables differ, an address is preferred to a port, which not every switch can mask.
+    splits = (shard_field(plan, node) for node in first if isinstance(node, Lookup) and node.create)
+    usual = min(splits, key=lambda f: f in (SPORT, DPORT), default=None if plan.pinned else SRC)
+    keys = {leaf: _shard_key(plan, leaf) if has_class(leaf) else usual for leaf in leaves}
+    # Past MAX_OWNERS, shard by source instead. A rewriter hands on what is not its own.
+    excess = list({key: None for key in keys.values() if isinstance(key, Owners)})[MAX_OWNERS:]
+    return {leaf: SRC if key in excess else key for leaf, key in keys.items()}
+
+
+def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
+    """A next-hop action has no key of its own, and takes that of the state after it."""
     if isinstance(leaf, Lookup):
         return shard_field(plan, leaf)
     if plan.pinned or leaf.action.owners:
@@ -55,7 +70,7 @@ def shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     segments = [onward.segment for onward in leaf.next[:1] if isinstance(onward, Resume)]
     for later in bottom_up(plan.segments[segment] for segment in segments):
         if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.action.owners):
-            return shard_key(plan, later)
+            return _shard_key(plan, later)
     return DST if leaf.next_hop is DST else SRC
 
 

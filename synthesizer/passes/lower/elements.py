@@ -10,7 +10,7 @@ from chainfold.synthesizer.ir import graph
 from chainfold.synthesizer.ir.actions import Action, ActionType
 from chainfold.synthesizer.ir.graph import DROP, Call, Graph, Test
 from chainfold.synthesizer.model import chain, fields
-from chainfold.synthesizer.model.chain import Chain, Input
+from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.fields import DEPTH, ETHERNET_BYTES, LINK_DST, NEXT_HOP, OUTER_DST
 from chainfold.synthesizer.model.match import Rule, between, equal, masked
 from chainfold.synthesizer.passes.lower.builder import Builder, Site
@@ -104,9 +104,8 @@ class _Element(Site):
         name = chain.device_name(self.element.name, device)
         if name not in source.links:
             return self.add(graph.Exit(source.ports.index(name)))
-        if (receiver := source.receivers.get(source.links[name])) is None:
-            return DROP
-        return self.builder.node_for(Input(receiver, 0), FrameLayout())
+        onward = source.inputs_after(self.element)
+        return self.builder.node_for(onward[0], FrameLayout()) if onward else DROP
 
     def _encapsulate(self, header: chain.Encapsulate) -> int:
         if self.layout.offset != ETHERNET_BYTES:

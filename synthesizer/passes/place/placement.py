@@ -8,8 +8,6 @@ does one for a ring, and one that the switch might misjudge (see `guards`).
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.placement import MAX_OWNERS, ShardKey
 from chainfold.synthesizer.ir.placement import Placement as Placement
 from chainfold.synthesizer.ir.placement import Start as Start
 from chainfold.synthesizer.ir.plan import (
@@ -17,7 +15,6 @@ from chainfold.synthesizer.ir.plan import (
     Drop,
     Edit,
     Emit,
-    Lookup,
     Node,
     Plan,
     Unclassified,
@@ -25,10 +22,10 @@ from chainfold.synthesizer.ir.plan import (
     has_class,
 )
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.fields import DPORT, FRAGMENT, IHL, LENGTH, PROTO, SPORT, SRC
+from chainfold.synthesizer.model.fields import FRAGMENT, IHL, LENGTH, PROTO
 from chainfold.synthesizer.model.match import Condition, Match, Rule, between, exact_value
 from chainfold.synthesizer.passes import specialise
-from chainfold.synthesizer.passes.explore.sharding import shard_field, shard_key
+from chainfold.synthesizer.passes.explore.sharding import shard_keys
 from chainfold.synthesizer.passes.place.guards import BlindSpot, BlindSpotAnalysis
 from chainfold.synthesizer.passes.place.nexthop_offload import find_offloads
 from chainfold.synthesizer.passes.prune.decisions import Decisions
@@ -83,26 +80,14 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
     )
     named: list[tuple[str, Node]] = [decision for stage in stages for decision in stage]
     named += dict.fromkeys(("", leaf) for _, leaf in leaves)
-    every = bottom_up(plan.segments[segment] for segment in plan.entries.values())
-    lookups = [n for n in every if isinstance(n, Lookup)]
-    # Unclassified frames are spread as new flows are, so that most need not be steered again. Where
-    # tables differ, an address is preferred to a port, which not every switch can mask.
-    splits = (shard_field(plan, lookup) for lookup in lookups if lookup.create)
-    usual = min(
-        splits, key=lambda field: field in (SPORT, DPORT), default=None if plan.pinned else SRC
-    )
-    shard_fields: dict[Node, ShardKey] = {
-        leaf: shard_key(plan, leaf) if has_class(leaf) else usual
-        for _, leaf in leaves
-        if not isinstance(leaf, Emit)
-    }
+    shard_fields = shard_keys(plan, [leaf for _, leaf in leaves if not isinstance(leaf, Emit)])
     return Placement(
         tuple(capabilities.kinds),
         tuple(starts),
         tuple(map(tuple, stages)),
         tuple(leaves),
         {key: number for number, key in enumerate(named, 1)},
-        _within_limit(shard_fields),
+        shard_fields,
         find_offloads(plan, [n for n in shard_fields if n not in limited], capabilities.writes),
     )
 
@@ -150,15 +135,6 @@ def _reads_ip(root: Node) -> bool:
     lists = (node.rules for node in bottom_up([root]) if isinstance(node, Decision))
     read = (c.field for rules in lists for rule in rules for c in rule.match)
     return any(field not in (fields.ETH_DST, fields.ETH_SRC, fields.ETH_TYPE) for field in read)
-
-
-def _within_limit(keys: dict[Node, ShardKey]) -> dict[Node, ShardKey]:
-    """Past MAX_OWNERS, shard by source instead. A rewriter hands on what is not its own."""
-    kept = list(dict.fromkeys(key for key in keys.values() if isinstance(key, Owners)))[:MAX_OWNERS]
-    return {
-        leaf: SRC if isinstance(key, Owners) and key not in kept else key
-        for leaf, key in keys.items()
-    }
 
 
 def _fit(

@@ -1,11 +1,11 @@
 """Interprets a carrier NAT, as far as single packets go: it has no clock, no quotas and no PCP."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES, CarrierNat, Endpoint, place_of
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.nat import with_identifier
+from chainfold.synthesizer.reference.elements.packet import Choose
 from chainfold.synthesizer.reference.frames import ICMP, IP, TCP, UDP, number
 
 _SYN, _RST = 2, 4
@@ -13,8 +13,6 @@ _QUERIES = {
     False: (8, 13),
     True: (0, 14),
 }  # The ICMP types of queries going out, and of answers coming in.
-
-Choose = Callable[[Sequence[int], int | None], int]
 
 
 @dataclass

@@ -1,16 +1,13 @@
 """Interprets the translators of flows, pings, addresses and ICMP errors."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from chainfold.synthesizer.model.chain import MissAction, Pattern, Translator
-from chainfold.synthesizer.model.operations import RewriteErrors
+from chainfold.synthesizer.model.operations import ERROR_TYPES, RewriteErrors
 from chainfold.synthesizer.reference import frames
-from chainfold.synthesizer.reference.elements.packet import Packet, Result
+from chainfold.synthesizer.reference.elements.packet import Choose, Packet, Result
 from chainfold.synthesizer.reference.frames import ECHO, ECHO_REPLY, ICMP, Flow
-
-_ERRORS = (3, 4, 5, 11, 12)
 
 
 class Entry(NamedTuple):
@@ -22,7 +19,7 @@ class Entry(NamedTuple):
 @dataclass
 class Tables:
     entries: dict[tuple[object, ...], Entry]
-    choose: Callable[[Sequence[int], int | None], int]
+    choose: Choose
 
     def rewrite(self, table: str, settings: Translator, spec: MissAction, packet: Packet) -> Result:
         if settings.maps == "addresses":
@@ -64,7 +61,7 @@ class Tables:
     def rewrite_error(self, function: str, does: RewriteErrors, packet: Packet) -> Result:
         frame, icmp = packet.frame, frames.transport(packet.frame)
         quoted = frame[: frames.IP] + icmp[8:]
-        if frame[23] != ICMP or not frames.is_ipv4(quoted) or icmp[0] not in _ERRORS:
+        if frame[23] != ICMP or not frames.is_ipv4(quoted) or icmp[0] not in ERROR_TYPES:
             return None, packet
         request = quoted[23] == ICMP and frames.transport(quoted)[:1] == bytes([ECHO])
         if not (sent := ping_of(quoted) if request else frames.flow_of(quoted)):
@@ -156,8 +153,7 @@ def _restored(
     even = bytes(len(quoted) % 2)
     frames.adjust(frame, at + 2, quoted + even, restored + even)
     if frames.number(frame, 30, 4) == sent.src:
-        frame[30:34] = original.src.to_bytes(4)
-        frames.adjust(frame, 24, packet.frame[30:34], bytes(frame[30:34]))
+        frame[:] = frames.patch_header(bytes(frame), 30, original.src.to_bytes(4))
         if does.sets_annotation:
             packet = replace(packet, destination=original.src)
     return replace(packet, frame=bytes(frame))

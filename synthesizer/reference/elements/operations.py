@@ -176,14 +176,14 @@ def _on_ip(does: ops.Operation, packet: Packet) -> Result:
             address = destination if does.address is None else does.address
             frame[:] = frames.set_address(packet.frame, 26 if does.field == "src" else 30, address)
         case ops.SetDSCP():
-            frame[15] = does.value << 2 | frame[15] & 3
-            frames.adjust(frame, 24, packet.frame[14:16], bytes(frame[14:16]))
+            word = bytes([frame[14], does.value << 2 | frame[15] & 3])
+            frame[:] = frames.patch_header(packet.frame, 14, word)
         case ops.SetChecksum("ip"):
             frame[:] = frames.with_checksum(frame)
         case ops.SetChecksum():
             return _transport_checksum(packet, does.layer == "udp")
         case ops.AnswerPing():
-            if frame[23] != ICMP or len(rest) < 8 or rest[0] != 8:
+            if frame[23] != ICMP or len(rest) < 8 or rest[0] != frames.ECHO:
                 return 1, packet
             frame = bytearray(frames.echo_reply(packet.frame))
             packet, destination = packet.painted(ops.PAINT, 0), number(frame, 30, 4)
@@ -210,7 +210,7 @@ def _deserves_error(packet: Packet, does: ops.ReportError) -> bool:
     frame, rest = packet.frame, frames.transport(packet.frame)
     if packet.for_group or not frames.is_ipv4(frame) or frames.offset(frame):
         return False
-    if frame[23] == ICMP and (len(rest) < 4 or rest[0] in (3, 4, 5, 11, 12)):
+    if frame[23] == ICMP and (len(rest) < 4 or rest[0] in ops.ERROR_TYPES):
         return False
     ends = {number(frame, 26, 4), number(frame, 30, 4)}
     special = frame[26] in (0, 127) or frame[26] >= 224 or frame[30] >> 4 == 0xE

@@ -1,5 +1,6 @@
 """A frame with its annotations."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
@@ -30,3 +31,4 @@ class Packet:
 
 
 Result: TypeAlias = tuple[int | None, Packet]  # An output, or None for a drop.
+Choose: TypeAlias = Callable[[Sequence[int], int | None], int]  # See `Interpreter`.
