@@ -18,7 +18,7 @@ int main(void)
             printf(" %s:%u", at->name, at->type);
         }
         if (type->rest.name) {
-            printf(" %s:%u[%u]", type->rest.name, type->rest.type, type->min_rest);
+            printf(" %s:%u[%zu]", type->rest.name, type->rest.type, type->min_rest);
         }
         printf("\n");
     }

@@ -70,7 +70,7 @@ struct cf_action_type {
     uint32_t flags;
     struct cf_parameter parameters[CF_MAX_PARAMETERS + 1];
     struct cf_parameter rest; /* Any further words, of which there are at least `min_rest`. */
-    uint32_t min_rest;
+    size_t min_rest;
     cf_prepare_fn *prepare;      /* May be NULL. */
     cf_apply_fn *apply;          /* NULL if every packet goes straight to `spawn`. */
     cf_spawn_fn *spawn;          /* NULL if `apply` never asks for it. */

@@ -141,7 +141,6 @@ class Action:
 
 
 Op = ActionType  # ALIAS
-Service = Action  # ALIAS
 
 
 def changed_by(op: ActionType, output: int) -> tuple[Field, ...]:
