@@ -231,7 +231,7 @@ static void run(struct side *side, const char *path, const struct frame *frames,
     CF_FOR_EACH (i, burst->fates[CF_STEER] | burst->fates[CF_SPAWN]) {
         finish(&(struct family){{send_new}, &side->engine, 100}, &burst->packets[i]);
     }
-    cf_answer_knocks(&side->engine, &(struct family){{send_new}, &side->engine, 100}.sink);
+    cf_reject_held_syns(&side->engine, &(struct family){{send_new}, &side->engine, 100}.sink);
 }
 
 static uint64_t count_differences(void)
@@ -246,8 +246,8 @@ static uint64_t count_differences(void)
                             memcmp(fast->frames[i], general->frames[i], fast->lengths[i]) != 0);
         }
     }
-    const struct cf_records *records[] = {&sides[0].engine.carrier->records,
-                                          &sides[1].engine.carrier->records};
+    const struct cf_store *records[] = {&sides[0].engine.carrier->records,
+                                        &sides[1].engine.carrier->records};
     differences += records[0]->count != records[1]->count;
     for (uint32_t n = 1; n <= records[0]->used; n++) {
         differences += records[0]->all[n].expires != records[1]->all[n].expires ||
@@ -255,10 +255,10 @@ static uint64_t count_differences(void)
     }
     /* Within a burst, the fast path may see one flow's TCP flags in another order. */
     for (uint32_t n = 1; n <= FLOWS; n++) {
-        struct cf_flow *ours = &sides[0].engine.flows.flows[n];
-        const struct cf_flow *theirs = &sides[1].engine.flows.flows[n];
+        struct cf_record *ours = &sides[0].engine.flows.all[n];
+        const struct cf_record *theirs = &sides[1].engine.flows.all[n];
         if (cf_key_proto(ours->keys[0]) == CF_TCP) {
-            ours->progress = theirs->progress;
+            ours->phase = theirs->phase;
             ours->expires = theirs->expires;
         }
         differences +=
@@ -310,19 +310,20 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
             struct cf_engine *engine = &sides[n].engine;
             engine->catalog = &catalog;
             if (engine->flows.version != catalog.version) {
-                cf_flows_follow(&engine->flows, &catalog);
+                cf_flows_follow(engine);
             }
             engine->neighbours = &sides[n].neighbours;
             engine->fragments = &sides[n].fragments;
             engine->kept = engine->owned = owned;
             engine->now = now;
             sides[n].burst.port = port;
-            if (cf_flows_sweep(&engine->flows, 8, now)) {
+            if (cf_store_sweep(&engine->flows, 8, now)) {
                 cf_expire_fragments(engine);
             }
             tend_journal(&engine->carrier->journal, log_is_full);
             cf_carrier_follow(engine);
-            cf_carrier_sweep(engine, engine->carrier->rechecking ? UINT32_MAX : 8);
+            struct cf_store *records = &engine->carrier->records;
+            cf_store_sweep(records, records->rechecking ? UINT32_MAX : 8, now);
             run(&sides[n], paths[n], frames, count);
         }
         differences += compare ? count_differences() : 0;
@@ -347,15 +348,16 @@ static uint64_t end_records(struct cf_engine *engine)
     for (int pass = 0; pass < 12 && engine->carrier; pass++) {
         tend_journal(&engine->carrier->journal, false);
         cf_carrier_follow(engine);
-        cf_carrier_sweep(engine, UINT32_MAX);
+        cf_store_sweep(&engine->carrier->records, UINT32_MAX, engine->now);
         left = engine->carrier->records.count;
         engine->now += pass % 4 == 3 ? 1U << 30 : 0; /* Parents may end a pass later. */
     }
     for (int state_id = 0; state_id < CF_MAX_TABLES && engine->carrier; state_id++) {
-        left += engine->carrier->resting[state_id];
+        const uint64_t *ports = engine->carrier->ports[state_id];
+        left += engine->carrier->held_ports[state_id] + ports[0] + ports[1] + ports[2];
     }
     cf_carrier_destroy(engine->carrier);
-    engine->carrier = cf_carrier_create(RECORDS, 1);
+    engine->carrier = cf_carrier_create(engine, RECORDS, 1);
     memset(engine->error_buckets, 0, sizeof engine->error_buckets);
     return left + !engine->carrier;
 }
@@ -364,23 +366,24 @@ static uint64_t end_records(struct cf_engine *engine)
  * is left, and starts afresh. */
 static uint64_t expire_all(struct cf_engine *engine)
 {
-    struct cf_flows *flows = &engine->flows;
-    cf_flows_sweep(flows, UINT32_MAX, engine->now);
+    struct cf_store *flows = &engine->flows;
+    cf_store_sweep(flows, UINT32_MAX, engine->now);
     for (uint32_t i = 1; i <= flows->used; i++) {
-        flows->flows[i].expires = engine->now - 1;
+        flows->all[i].expires = engine->now - 1;
     }
-    cf_flows_sweep(flows, UINT32_MAX, engine->now);
-    uint64_t left = flows->live + flows->crowds.used + flows->room.promised - flows->room.owed;
-    for (uint64_t i = 0; i < flows->hosts.count; i++) {
-        left += flows->hosts.slots[i] != 0;
+    cf_store_sweep(flows, UINT32_MAX, engine->now);
+    uint64_t left = flows->count + engine->napt.bitmaps.used + flows->reservations.reserved -
+                    flows->reservations.unused;
+    for (uint64_t i = 0; i < engine->napt.hosts.slot_count; i++) {
+        left += engine->napt.hosts.slots[i] != 0;
     }
     for (uint32_t i = 0; i < flows->index.count; i++) {
         left += flows->index.buckets[i].overflows +
                 (cf_bucket_matches(&flows->index.buckets[i], 0) != 0xff);
     }
-    cf_flows_destroy(flows);
+    cf_store_destroy(flows);
     memset(engine->turns, 0, sizeof engine->turns);
-    return left + !cf_flows_init(flows, FLOWS, 1) + end_records(engine);
+    return left + !cf_flows_init(engine, FLOWS, 1) + end_records(engine);
 }
 
 int main(int argc, char **argv)
@@ -388,8 +391,8 @@ int main(int argc, char **argv)
     static uint8_t data[MOST_PROGRAM];
     FILE *file = argc == 4 ? fopen(argv[1], "rb") : NULL;
     size_t size = file ? fread(data, 1, sizeof data, file) : 0;
-    if (size == 0 || fclose(file) != 0 || !cf_flows_init(&sides[0].engine.flows, FLOWS, 1) ||
-        !cf_flows_init(&sides[1].engine.flows, FLOWS, 1)) {
+    if (size == 0 || fclose(file) != 0 || !cf_flows_init(&sides[0].engine, FLOWS, 1) ||
+        !cf_flows_init(&sides[1].engine, FLOWS, 1)) {
         (void)fputs("usage: fuzz-engine PROGRAM ROUNDS SEED\n", stderr);
         return 2;
     }

@@ -7,27 +7,6 @@
 
 #include "actions/table.h"
 
-/* TEMPORARY: for code that does not test flags yet. */
-enum {
-    CF_ACTION_CHECK = 3,
-    CF_ACTION_OPTIONS,
-    CF_ACTION_DSCP = 13,
-    CF_ACTION_CHECKSUM,
-    CF_ACTION_MIRROR_ETHERNET,
-    CF_ACTION_ERROR = 17,
-    CF_ACTION_RESOLVE = 20,
-    CF_ACTION_PING_NAT = 22,
-    CF_ACTION_ADDRESS_NAT,
-    CF_ACTION_NEXT_HOP = 25,
-    CF_ACTION_CARRIER_NAT_OUT = 27,
-    CF_ACTION_CARRIER_NAT_IN,
-    CF_ACTION_FLOW_PING = 30
-};
-cf_apply_fn cf_carrier_nat;
-cf_prepare_fn cf_prepare_carrier_nat, cf_prepare_related, cf_prepare_fragments;
-cf_spawn_fn cf_send_fragmented_ping;
-/* END TEMPORARY */
-
 /* Makes the new packets of a packet that has the verdict CF_SPAWN at an INVOKE or LOOKUP node. */
 cf_spawn_fn cf_spawn;
 
@@ -35,6 +14,19 @@ CF_INLINE int cf_drop(struct cf_packet *packet, enum cf_verdict why)
 {
     packet->verdict = (uint8_t)why;
     return CF_NO_OUTPUT;
+}
+
+/* Asks for the action's `spawn` handler, which finds `work` in `packet->deferred`. */
+CF_INLINE int cf_defer(struct cf_packet *packet, uint8_t work)
+{
+    packet->deferred = work;
+    return CF_MUST_SPAWN;
+}
+
+/* Notes that the packet has reached the core that has its state. */
+CF_INLINE void cf_mark_stateful(struct cf_packet *packet)
+{
+    packet->steered = packet->steered ? packet->steered : 1;
 }
 
 /* Whether this core owns the shard.  If not, the packet is ready to be steered there. */

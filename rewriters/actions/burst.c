@@ -47,7 +47,7 @@ struct cf_burst_result CF_FOR_ISA(cf_carrier_nat_burst)(struct cf_engine *engine
                                                         const struct cf_node *node)
 {
     const struct cf_node *next = node->action.outputs[0].to[true];
-    const struct cf_carrier_config *config = cf_layout_at(engine, node);
+    const struct cf_carrier_config *config = cf_carrier_config_at(engine, node);
     struct cf_edit edit = node->edit;
     uint32_t hops = edit.ttl;
     bool exits = cf_is_simple_exit(next);
@@ -61,9 +61,10 @@ struct cf_burst_result CF_FOR_ISA(cf_carrier_nat_burst)(struct cf_engine *engine
         hops += next->edit.ttl;
     }
     /* With a constant direction, each call compiles to a loop of its own. */
-    cf_set untouched = cf_action_has(&node->action, CF_INBOUND)
-                           ? cf_carry_known(engine, config, burst, set, true, &edit, hops)
-                           : cf_carry_known(engine, config, burst, set, false, &edit, hops);
+    cf_set untouched =
+        cf_action_has(&node->action, CF_INBOUND)
+            ? cf_carrier_translate_burst(engine, config, burst, set, true, &edit, hops)
+            : cf_carrier_translate_burst(engine, config, burst, set, false, &edit, hops);
     if (exits) {
         cf_settle(burst, set ^ untouched, CF_EXIT + next->port);
     }

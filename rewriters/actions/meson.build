@@ -5,7 +5,6 @@ core_sources += files(
   'icmp.c',
   'icmp_and_address_nat.c',
   'ip.c',
-  'nat_glue.c',
   'neighbour.c',
   'table.c',
 )

@@ -3,21 +3,24 @@
 #include <stddef.h>
 #include <stdlib.h>
 
-#include "carrier_nat/records.h"
+#include "carrier_nat/carrier.h"
 
-enum { MOST_SECONDS = 1 << 27, MOST_RATE = 1 << 24, MOST_RUNS = 4096, PORTS = 1 << 16 };
-enum { MOST_LANES = 256, MOST_ADDRESSES = 1 << 16 };
+enum { MAX_SECONDS = 1 << 27, MAX_RATE = 1 << 24, MAX_RUNS = 4096, PORTS = 1 << 16 };
+enum { MAX_LANES = 256, MAX_ADDRESSES = 1 << 16 };
 
 struct reader {
     const uint32_t *at, *end;
-    bool ip_valid;
+    bool valid;
 };
 
 static const uint32_t *take(struct reader *in, uint64_t count)
 {
-    in->ip_valid &= count <= (uint64_t)(in->end - in->at);
-    in->at += in->ip_valid ? count : 0;
-    return in->ip_valid ? in->at - count : NULL;
+    if (!in->valid || count > (uint64_t)(in->end - in->at)) {
+        in->valid = false;
+        return NULL;
+    }
+    in->at += count;
+    return in->at - count;
 }
 
 static uint32_t word(struct reader *in)
@@ -34,7 +37,7 @@ static struct cf_runs read_runs(struct reader *in)
     for (uint32_t i = 0; result.runs && i < result.count; i++) {
         total += result.runs[i].count;
     }
-    in->ip_valid &= total > 0 && total <= INT32_MAX && result.count <= MOST_RUNS;
+    in->valid &= total > 0 && total <= INT32_MAX && result.count <= MAX_RUNS;
     result.total = (uint32_t)total;
     return result;
 }
@@ -57,9 +60,9 @@ static void read_statics(struct reader *in, struct cf_carrier_config *config,
 {
     uint32_t count = config->static_count = word(in);
     const uint32_t *words = take(in, count * (uint64_t)sizeof(struct cf_static) / sizeof *words);
-    for (int side = 0; side < 2 && in->ip_valid; side++) {
+    for (int side = 0; side < 2 && in->valid; side++) {
         struct cf_static *sorted = cf_arena_alloc(arena, count + (size_t)1, sizeof *sorted);
-        in->ip_valid = sorted != NULL;
+        in->valid = sorted != NULL;
         if (sorted && words) {
             memcpy(sorted, words, count * sizeof *sorted);
             qsort_r(sorted, count, sizeof *sorted, compare_statics, &side);
@@ -68,43 +71,47 @@ static void read_statics(struct reader *in, struct cf_carrier_config *config,
     }
 }
 
-/* It goes into JSON as it is. */
+/* The name may have only letters, digits and underscores, so that logs need not escape it. */
 static void read_name(struct reader *in, char *name)
 {
     uint32_t length = word(in);
-    in->ip_valid &= length <= CF_LONGEST_NAME;
-    for (uint32_t i = 0; in->ip_valid && i < length; i++) {
+    in->valid &= length <= CF_LONGEST_NAME;
+    for (uint32_t i = 0; in->valid && i < length; i++) {
         uint32_t c = word(in);
-        in->ip_valid &= c == '_' || c - '0' < 10 || (c | 0x20) - 'a' < 26;
+        in->valid &= c == '_' || c - '0' < 10 || (c | 0x20) - 'a' < 26;
         name[i] = (char)c;
     }
 }
 
-static bool settings_are_sound(const struct cf_carrier_settings *is)
+static bool settings_are_valid(const struct cf_carrier_settings *settings)
 {
-    bool ip_valid = __builtin_popcount(is->groups) == 1 && is->groups <= CF_SHARDS;
-    ip_valid &= is->lanes > 0 && is->lanes <= MOST_LANES;
-    ip_valid &= is->low > 0 && is->low <= is->high && is->high < PORTS && is->block < PORTS;
-    ip_valid &= (uint64_t)is->range * is->ranges <= is->high - is->low + 1;
-    ip_valid &= (is->most_ports | is->most_identifiers | is->most_sessions | is->mss) < PORTS;
-    ip_valid &= is->rest <= MOST_SECONDS && is->rate <= MOST_RATE && is->by_address <= 1;
+    bool valid = __builtin_popcount(settings->groups) == 1 && settings->groups <= CF_SHARDS;
+    valid &= settings->lanes > 0 && settings->lanes <= MAX_LANES;
+    valid &= settings->low > 0 && settings->low <= settings->high && settings->high < PORTS &&
+             settings->block < PORTS;
+    valid &= (uint64_t)settings->range * settings->ranges <= settings->high - settings->low + 1;
+    valid &= (settings->max_ports | settings->max_identifiers | settings->max_sessions |
+              settings->mss) < PORTS;
+    valid &= settings->holddown <= MAX_SECONDS && settings->rate <= MAX_RATE &&
+             settings->by_address <= 1;
     for (int timer = 0; timer < CF_TIMERS; timer++) {
-        ip_valid &= is->timeouts[timer] > 0 && is->timeouts[timer] <= MOST_SECONDS;
+        valid &= settings->timeouts[timer] > 0 && settings->timeouts[timer] <= MAX_SECONDS;
     }
-    return ip_valid;
+    return valid;
 }
 
-static bool division_is_sound(const struct cf_carrier_config *config)
+static bool division_is_valid(const struct cf_carrier_config *config)
 {
-    const struct cf_carrier_settings *is = &config->is;
-    bool ip_valid = config->cuts[0] >= is->low + is->range * is->ranges &&
-                    config->cuts[is->lanes] <= is->high + 1 && config->pool.total <= MOST_ADDRESSES;
-    for (uint32_t lane = 0; lane < is->lanes; lane++) {
-        ip_valid &= config->cuts[lane] <= config->cuts[lane + 1];
+    const struct cf_carrier_settings *settings = &config->settings;
+    bool valid = config->cuts[0] >= settings->low + settings->range * settings->ranges &&
+                 config->cuts[settings->lanes] <= settings->high + 1 &&
+                 config->pool.total <= MAX_ADDRESSES;
+    for (uint32_t lane = 0; lane < settings->lanes; lane++) {
+        valid &= config->cuts[lane] <= config->cuts[lane + 1];
     }
-    return ip_valid &&
-           (!is->range || ((uint64_t)is->skipped + is->hosts <= config->subscribers.total &&
-                           is->hosts <= (uint64_t)is->ranges * config->pool.total));
+    return valid && (!settings->range ||
+                     ((uint64_t)settings->skipped + settings->hosts <= config->subscribers.total &&
+                      settings->hosts <= (uint64_t)settings->ranges * config->pool.total));
 }
 
 static uint64_t digest(uint64_t hash, const void *words, size_t bytes)
@@ -118,17 +125,17 @@ static uint64_t digest(uint64_t hash, const void *words, size_t bytes)
 
 static void derive(struct cf_carrier_config *config)
 {
-    const struct cf_carrier_settings *is = &config->is;
-    uint64_t hash = digest(0, &is->block, sizeof is->block);
-    if (is->range) {
-        hash = digest(hash, is, offsetof(struct cf_carrier_settings, by_address));
-        hash = digest(hash, config->cuts, (is->lanes + 1) * sizeof *config->cuts);
+    const struct cf_carrier_settings *settings = &config->settings;
+    uint64_t hash = digest(0, &settings->block, sizeof settings->block);
+    if (settings->range) {
+        hash = digest(hash, settings, offsetof(struct cf_carrier_settings, by_address));
+        hash = digest(hash, config->cuts, (settings->lanes + 1) * sizeof *config->cuts);
         hash = digest(hash, config->pool.runs, config->pool.count * sizeof(struct cf_run));
         hash = digest(hash, config->subscribers.runs,
                       config->subscribers.count * sizeof(struct cf_run));
     }
     config->geometry = (uint32_t)hash;
-    enum cf_kind kinds[] = {CF_CONNECTION, is->by_address ? CF_PEER : CF_MAPPING};
+    enum cf_kind kinds[] = {CF_CONNECTION, settings->by_address ? CF_PEER : CF_MAPPING};
     const struct cf_key whole = {UINT64_MAX, 0xffffffffff};
     for (int inbound = 0; inbound < 2; inbound++) {
         for (int other = 0; other < 2; other++) {
@@ -136,35 +143,63 @@ static void derive(struct cf_carrier_config *config)
             config->spaces[inbound][other] = cf_space(config->state, kinds[other], inbound);
         }
     }
-    cf_connection_steps_init(&config->steps, is->timeouts, is->mss != 0);
+    for (int timer = 0; timer < CF_TIMERS; timer++) {
+        config->timeouts[timer] = settings->timeouts[timer] * CF_TICKS_PER_SECOND;
+    }
+    /* Only the slow path checks a reset's sequence number, and clamps a SYN's segment size. */
+    cf_tracker_init(&config->tracker, CF_TRACK_RFC7857, settings->mss ? CF_RST | CF_SYN : CF_RST);
 }
 
-const struct cf_carrier_config *cf_layout_read(const uint32_t *words, uint32_t count,
-                                               uint16_t state,
-                                               const struct cf_allocation *allocation,
-                                               struct cf_arena *arena)
+/* Returns NULL if the words are not valid.  They must outlive the result. */
+static const struct cf_carrier_config *read_config(const uint32_t *words, uint32_t count,
+                                                   uint16_t state,
+                                                   const struct cf_allocation *allocation,
+                                                   struct cf_arena *arena)
 {
     struct reader in = {words, words + count, true};
     struct cf_carrier_config *config = cf_arena_alloc(arena, 1, sizeof *config);
-    const uint32_t *first = take(&in, sizeof config->is / sizeof *words);
-    if (!config || !first || !settings_are_sound(memcpy(&config->is, first, sizeof config->is))) {
+    const uint32_t *first = take(&in, sizeof config->settings / sizeof *words);
+    if (!config || !first ||
+        !settings_are_valid(memcpy(&config->settings, first, sizeof config->settings))) {
         return NULL;
     }
     config->state = state;
     config->allocation = allocation;
     config->words = words;
     config->word_count = count;
-    config->cuts = take(&in, config->is.lanes + 1);
+    config->cuts = take(&in, config->settings.lanes + 1);
     config->subscribers = read_runs(&in);
     config->pool = read_runs(&in);
     read_statics(&in, config, arena);
     read_name(&in, config->name);
-    if (!in.ip_valid || !config->cuts || !division_is_sound(config) ||
-        !cf_deal_read(config, in.at, (size_t)(in.end - in.at), arena)) {
+    if (!in.valid || !config->cuts || !division_is_valid(config) ||
+        !cf_ownership_read(config, in.at, (size_t)(in.end - in.at), arena)) {
         return NULL;
     }
     derive(config);
     return config;
+}
+
+/* Every action of one carrier NAT repeats all of its settings, so they are parsed only once. */
+const char *cf_prepare_carrier_nat(struct cf_program *program, struct cf_node *node)
+{
+    struct cf_action *action = &node->action;
+    uint32_t at = 0;
+    while (at < program->config_count && program->configs[at]->state != action->state) {
+        at++;
+    }
+    if (at == CF_MAX_CARRIERS) {
+        return "there are too many carrier NATs";
+    }
+    if (at == program->config_count) {
+        program->configs[program->config_count++] =
+            read_config(action->words, action->word_count, action->state, &program->allocation,
+                        &program->arena);
+    }
+    const struct cf_carrier_config *config = action->config = program->configs[at];
+    bool valid = config && config->word_count == action->word_count &&
+                 memcmp(config->words, action->words, action->word_count * sizeof(uint32_t)) == 0;
+    return valid ? NULL : "a carrier NAT's settings are not sound";
 }
 
 uint32_t cf_place_of(const struct cf_runs *runs, uint32_t address)
@@ -199,7 +234,11 @@ const struct cf_endpoint *cf_static_for(const struct cf_carrier_config *config, 
         if (found == wanted) {
             return &sorted[middle].ends[!inbound];
         }
-        *(found < wanted ? &low : &high) = middle + (found < wanted);
+        if (found < wanted) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
     }
     return NULL;
 }
@@ -209,37 +248,37 @@ bool cf_range_of(const struct cf_carrier_config *config, uint32_t subscriber,
                  struct cf_endpoint *start)
 {
     uint32_t place = cf_place_of(&config->subscribers, subscriber);
-    uint32_t host = place - config->is.skipped;
-    if (host >= config->is.hosts) {
+    uint32_t host = place - config->settings.skipped;
+    if (host >= config->settings.hosts) {
         return false;
     }
     start->address = cf_address_at(&config->pool, place % config->pool.total);
-    start->port = config->is.low + host / config->pool.total * config->is.range;
+    start->port = config->settings.low + host / config->pool.total * config->settings.range;
     return true;
 }
 
 uint32_t cf_public_shard(const struct cf_carrier_config *config, uint32_t proto,
                          struct cf_endpoint end)
 {
-    const struct cf_carrier_settings *is = &config->is;
+    const struct cf_carrier_settings *settings = &config->settings;
     const struct cf_endpoint *target = cf_static_for(config, true, proto, end);
     uint32_t group = cf_group_of(config, end.address);
     if (target || group == CF_SHARDS) {
         return target ? cf_subscriber_shard(config, target->address) : CF_SHARDS;
     }
-    if (end.port - is->low < is->range * is->ranges) {
+    if (end.port - settings->low < settings->range * settings->ranges) {
         uint32_t addresses = config->pool.total;
         uint32_t place = cf_place_of(&config->pool, end.address);
-        uint64_t host = (uint64_t)((end.port - is->low) / is->range) * addresses +
-                        (place + addresses - is->skipped % addresses) % addresses;
-        if (host < is->hosts) {
+        uint64_t host = (uint64_t)((end.port - settings->low) / settings->range) * addresses +
+                        (place + addresses - settings->skipped % addresses) % addresses;
+        if (host < settings->hosts) {
             return cf_subscriber_shard(
-                config, cf_address_at(&config->subscribers, (uint32_t)host + is->skipped));
+                config, cf_address_at(&config->subscribers, (uint32_t)host + settings->skipped));
         }
     }
     uint32_t lane = 0;
-    while (lane + 1 < is->lanes && end.port >= config->cuts[lane + 1]) {
+    while (lane + 1 < settings->lanes && end.port >= config->cuts[lane + 1]) {
         lane++;
     }
-    return group + is->groups * config->deal.lane_rows[lane];
+    return group + settings->groups * config->ownership.lane_rows[lane];
 }

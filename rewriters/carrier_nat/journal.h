@@ -1,6 +1,6 @@
-/* What a core has to tell the log: a ring that it fills and the log's thread empties.
+/* A core's events for the NAT log: a ring that the core fills and the log's thread empties.
  *
- * Nothing that must be logged happens unless there is room for its entry.
+ * Nothing that must be logged happens unless the ring has room for its event.
  */
 #pragma once
 
@@ -10,8 +10,8 @@
 
 enum { CF_JOURNAL_SIZE = 1 << 18 };
 
-/* With its name in the log, and its number in RFC 8158. */
-#define CF_NEWS(X)                                                                                 \
+/* Each type of event, with its name in the log and its number in RFC 8158. */
+#define CF_NAT_EVENTS(X)                                                                           \
     X(MAP, "map", 8)                                                                               \
     X(UNMAP, "unmap", 9)                                                                           \
     X(BLOCK, "block", 16)                                                                          \
@@ -21,25 +21,25 @@ enum { CF_JOURNAL_SIZE = 1 << 18 };
     X(QUOTA, "quota_exceeded", 13)                                                                 \
     X(FULL, "table_full", 13)
 
-enum cf_news {
-#define CF_AS_NEWS(name, text, number) CF_NEWS_##name,
-    CF_NEWS(CF_AS_NEWS)
-#undef CF_AS_NEWS
+enum cf_nat_event_type {
+#define CF_AS_NAT_EVENT(name, text, number) CF_NAT_EVENT_##name,
+    CF_NAT_EVENTS(CF_AS_NAT_EVENT)
+#undef CF_AS_NAT_EVENT
 };
 
-struct cf_entry {
+struct cf_nat_event {
     uint64_t time, since; /* In milliseconds of steady time: see io/clock.h. */
     uint32_t inside, public;
     uint32_t limit;
     uint16_t inside_port, port, last_port;
     uint16_t state;
-    uint8_t news, proto;
+    uint8_t type, proto;
 };
 
 struct cf_journal {
     _Alignas(CF_CACHE_LINE) _Atomic uint32_t added;
     _Alignas(CF_CACHE_LINE) _Atomic uint32_t taken;
-    _Alignas(CF_CACHE_LINE) struct cf_entry entries[CF_JOURNAL_SIZE];
+    _Alignas(CF_CACHE_LINE) struct cf_nat_event entries[CF_JOURNAL_SIZE];
 };
 
 CF_INLINE bool cf_journal_has_room(const struct cf_journal *journal)
@@ -47,8 +47,8 @@ CF_INLINE bool cf_journal_has_room(const struct cf_journal *journal)
     return journal->added - journal->taken < CF_JOURNAL_SIZE;
 }
 
-/* False if there is no room. */
-CF_INLINE bool cf_journal_add(struct cf_journal *journal, struct cf_entry entry)
+/* Returns false if the ring is full. */
+CF_INLINE bool cf_journal_add(struct cf_journal *journal, struct cf_nat_event entry)
 {
     uint32_t added = atomic_load_explicit(&journal->added, memory_order_relaxed);
     if (!cf_journal_has_room(journal)) {

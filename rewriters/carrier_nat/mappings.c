@@ -3,23 +3,22 @@
 
 enum {
     BURST_TICKS = 4 * CF_TICKS_PER_SECOND, /* A subscriber saves up credit for this long. */
-    SWEEP_WHEN_FULL = 64,
-    MOST_AT_ONCE = 6, /* A subscriber, slice, block, mapping, peer and connection. */
+    MAX_NEW_RECORDS = 6, /* A subscriber, slice, block, mapping, peer and connection. */
 };
 
 struct cf_record *cf_find_alive(struct cf_engine *engine, const struct cf_carrier_config *config,
                                 enum cf_kind kind, bool inbound, struct cf_key tuple)
 {
     struct cf_record *record =
-        cf_records_find(&engine->carrier->records, cf_key_for(config->state, kind, inbound, tuple));
+        cf_store_find(&engine->carrier->records, cf_key_for(config->state, kind, inbound, tuple));
     if (record && !cf_is_alive(record, engine->now)) {
-        cf_release(engine, record);
+        cf_carrier_release(engine, record);
         return NULL;
     }
     return record && record->kind == kind ? record : NULL;
 }
 
-bool cf_look_through(struct cf_engine *engine, const struct cf_carrier_config *config, bool inbound,
+bool cf_carrier_peek(struct cf_engine *engine, const struct cf_carrier_config *config, bool inbound,
                      struct cf_key tuple, struct cf_endpoint *result)
 {
     uint8_t proto = cf_key_proto(tuple);
@@ -29,72 +28,72 @@ bool cf_look_through(struct cf_engine *engine, const struct cf_carrier_config *c
         *result = *forward;
         return true;
     }
-    /* From the leaves up, since the end of one may be the end of the next. */
+    /* Children are looked up first, because releasing a dead one may end its parent. */
     bool known = proto == CF_TCP && cf_find_alive(engine, config, CF_CONNECTION, inbound, tuple);
-    known |= config->is.by_address && cf_find_alive(engine, config, CF_PEER, inbound, tuple);
+    if (config->settings.by_address && cf_find_alive(engine, config, CF_PEER, inbound, tuple)) {
+        known = true;
+    }
     const struct cf_record *mapping = cf_find_alive(engine, config, CF_MAPPING, inbound, tuple);
     if (!mapping) {
         return false;
     }
     *result = cf_own_end(mapping->keys[!inbound], !inbound);
-    bool open = mapping->flags & CF_LEASED || !(config->is.by_address || mapping->flags & CF_SHUT);
+    bool open =
+        mapping->flags & CF_LEASED || !(config->settings.by_address || mapping->flags & CF_SHUT);
     return !inbound || known || open;
 }
 
 /* One attempt to make state. */
-struct opening {
+struct attempt {
     struct cf_engine *engine;
     const struct cf_carrier_config *config;
-    struct cf_records *records;
+    struct cf_store *records;
     struct cf_key tuple;
+    enum cf_verdict *why; /* Where a failure puts its reason. */
     struct cf_record *subscriber;
-    enum cf_verdict why;
-    const struct cf_endpoint *given; /* The port that it had on another rewriter. */
+    const struct cf_endpoint *given; /* An imported mapping's endpoint, or NULL. */
 };
 
-/* Logs a refusal, once in eight seconds for each subscriber. */
-static void *refuse(struct opening *attempt, enum cf_verdict why, enum cf_news news, uint32_t limit)
+/* Sets the verdict and returns NULL.  Logs the refusal at most once in eight seconds for each
+ * subscriber, whose `flags` hold the last such period. */
+static void *refuse(struct attempt *attempt, enum cf_verdict why, enum cf_nat_event_type type,
+                    uint32_t limit)
 {
     struct cf_engine *engine = attempt->engine;
     struct cf_record *subscriber = attempt->subscriber;
     uint8_t period = (uint8_t)(engine->now / (8 * CF_TICKS_PER_SECOND) | 0x80);
-    uint32_t last = subscriber ? subscriber->flags : engine->carrier->last_complaint;
+    uint32_t last = subscriber ? subscriber->flags : engine->carrier->full_logged;
     if (last != period) {
-        cf_journal_add(&engine->carrier->journal,
-                       (struct cf_entry){.time = engine->time,
-                                         .inside = cf_own_end(attempt->tuple, false).address,
-                                         .public = subscriber ? subscriber->subscriber.address : 0,
-                                         .limit = limit,
-                                         .state = attempt->config->state,
-                                         .news = (uint8_t)news,
-                                         .proto = cf_key_proto(attempt->tuple)});
+        cf_journal_add(
+            &engine->carrier->journal,
+            (struct cf_nat_event){.time = engine->time,
+                                  .inside = cf_own_end(attempt->tuple, false).address,
+                                  .public = subscriber ? subscriber->subscriber.address : 0,
+                                  .limit = limit,
+                                  .state = attempt->config->state,
+                                  .type = (uint8_t)type,
+                                  .proto = cf_key_proto(attempt->tuple)});
     }
     if (subscriber) {
         subscriber->flags = period;
     } else {
-        engine->carrier->last_complaint = period;
+        engine->carrier->full_logged = period;
     }
-    attempt->why = why;
+    *attempt->why = why;
     return NULL;
 }
 
-static struct cf_record *subscriber_for(const struct opening *attempt)
+static struct cf_record *subscriber_for(const struct attempt *attempt)
 {
     const struct cf_carrier_config *config = attempt->config;
     uint32_t address = cf_own_end(attempt->tuple, false).address;
     uint32_t shard = cf_subscriber_shard(config, address);
-    struct cf_key key = {(uint64_t)config->geometry << 32 | address,
-                         shard | cf_space(config->state, CF_SUBSCRIBER, false)};
-    struct cf_record *found = cf_records_find(attempt->records, key);
-    return found ? found
-                 : cf_records_add(attempt->records,
-                                  &(struct cf_record){.key = key,
-                                                      .expires = attempt->engine->now,
-                                                      .kind = CF_SUBSCRIBER,
-                                                      .shard = (uint8_t)shard});
+    struct cf_key key = cf_address_key(config, CF_SUBSCRIBER, address, shard);
+    return cf_find_or_add(attempt->records, key, CF_SUBSCRIBER, shard, attempt->engine->now);
 }
 
-/* The record lasts until its credit would be whole again, so its expiry is the bucket's clock. */
+/* A token bucket for a subscriber's new flows.  The record lives until the bucket would be full
+ * again, so its expiry also says when the bucket was last used. */
 static bool spend_credit(struct cf_record *record, uint32_t rate, uint32_t now)
 {
     uint32_t elapsed = now + BURST_TICKS - record->expires;
@@ -106,47 +105,40 @@ static bool spend_credit(struct cf_record *record, uint32_t rate, uint32_t now)
     return enough;
 }
 
-static bool has_room(const struct opening *attempt)
+static bool has_room(const struct attempt *attempt)
 {
-    const struct cf_records *records = attempt->records;
-    return cf_room_allows(&records->room, attempt->config->state,
-                          records->capacity - records->count, MOST_AT_ONCE) &&
-           records->of_state[attempt->config->state] < attempt->config->allocation->capacity;
+    return cf_store_has_room(attempt->records, attempt->config->state,
+                             attempt->config->allocation->capacity, MAX_NEW_RECORDS);
 }
 
-/* Checks all that does not depend on a port. */
-static bool begin(struct opening *attempt, uint32_t sessions)
+/* Checks the limits that do not depend on a port, and finds or makes the subscriber's record. */
+static bool admit(struct attempt *attempt, uint32_t sessions)
 {
-    const struct cf_carrier_settings *is = &attempt->config->is;
+    const struct cf_carrier_settings *settings = &attempt->config->settings;
     uint32_t shard =
         cf_subscriber_shard(attempt->config, cf_own_end(attempt->tuple, false).address);
     if (attempt->engine->carrier->frozen >> shard & 1) {
-        attempt->why = CF_DROP_MOVING;
+        *attempt->why = CF_DROP_MOVING;
         return false;
     }
-    struct cf_carrier *carrier = attempt->engine->carrier;
-    if (!has_room(attempt) && carrier->full_until != attempt->engine->now + 1) {
-        uint32_t before = attempt->records->count;
-        cf_carrier_sweep(attempt->engine, SWEEP_WHEN_FULL);
-        if (attempt->records->count == before) {
-            carrier->full_until = attempt->engine->now + 1;
-        }
+    if (!has_room(attempt)) {
+        cf_store_reclaim(attempt->records, attempt->engine->now);
     }
     if (!has_room(attempt)) {
-        return refuse(attempt, CF_DROP_TABLE_FULL, CF_NEWS_FULL, attempt->records->capacity);
+        return refuse(attempt, CF_DROP_TABLE_FULL, CF_NAT_EVENT_FULL, attempt->records->capacity);
     }
     attempt->subscriber = subscriber_for(attempt);
-    if (!spend_credit(attempt->subscriber, is->rate, attempt->engine->now)) {
-        return refuse(attempt, CF_DROP_RATE, CF_NEWS_QUOTA, is->rate);
+    if (!spend_credit(attempt->subscriber, settings->rate, attempt->engine->now)) {
+        return refuse(attempt, CF_DROP_RATE, CF_NAT_EVENT_QUOTA, settings->rate);
     }
-    if (attempt->subscriber->subscriber.sessions + sessions > is->most_sessions) {
-        return refuse(attempt, CF_DROP_QUOTA, CF_NEWS_QUOTA, is->most_sessions);
+    if (attempt->subscriber->subscriber.sessions + sessions > settings->max_sessions) {
+        return refuse(attempt, CF_DROP_QUOTA, CF_NAT_EVENT_QUOTA, settings->max_sessions);
     }
     return true;
 }
 
-static struct cf_record translating(const struct opening *attempt, enum cf_kind kind,
-                                    const struct cf_record *parent, struct cf_endpoint public)
+static struct cf_record draft_record(const struct attempt *attempt, enum cf_kind kind,
+                                     const struct cf_record *parent, struct cf_endpoint public)
 {
     uint16_t state = attempt->config->state;
     uint8_t proto = cf_key_proto(attempt->tuple);
@@ -167,161 +159,143 @@ static struct cf_record translating(const struct opening *attempt, enum cf_kind 
     };
 }
 
-/* A subscriber's resting ports are limited too, or it could fill a slice with them. */
-static bool choose(struct opening *attempt, struct cf_record *draft, uint32_t wish)
+/* A subscriber's ports in hold-down are limited too, or it could fill a slice with them. */
+static bool choose_port(struct attempt *attempt, struct cf_record *draft, uint32_t wish)
 {
-    const struct cf_carrier_settings *is = &attempt->config->is;
+    const struct cf_carrier_settings *settings = &attempt->config->settings;
     const struct cf_subscriber *subscriber = &attempt->subscriber->subscriber;
     uint8_t proto = cf_key_proto(attempt->tuple);
     uint32_t n = cf_protocol_number(proto);
-    uint32_t quota = proto == CF_ICMP ? is->most_identifiers : is->most_ports;
+    uint32_t quota = proto == CF_ICMP ? settings->max_identifiers : settings->max_ports;
     if (attempt->given) {
-        attempt->why = cf_claim_port(attempt->engine, attempt->config, draft, *attempt->given);
-        return attempt->why == CF_UNDECIDED;
+        *attempt->why = cf_claim_port(attempt->engine, attempt->config, draft, *attempt->given);
+        return *attempt->why == CF_UNDECIDED;
     }
     if (subscriber->live[n] >= quota ||
-        (uint32_t)subscriber->live[n] + subscriber->resting[n] >= 2 * quota) {
-        return refuse(attempt, CF_DROP_QUOTA, CF_NEWS_QUOTA, quota);
+        (uint32_t)subscriber->live[n] + subscriber->held[n] >= 2 * quota) {
+        return refuse(attempt, CF_DROP_QUOTA, CF_NAT_EVENT_QUOTA, quota);
     }
-    attempt->why = cf_choose_port(attempt->engine, attempt->config, draft, wish);
-    if (attempt->why == CF_DROP_NO_PORT) {
+    *attempt->why = cf_choose_port(attempt->engine, attempt->config, draft, wish);
+    if (*attempt->why == CF_DROP_NO_PORT) {
         bool paired = subscriber->address;
         cf_bump(&attempt->engine->carrier->refused[attempt->config->state], 1);
-        refuse(attempt, CF_DROP_NO_PORT, paired ? CF_NEWS_NO_PORT : CF_NEWS_NO_ADDRESS, 0);
+        refuse(attempt, CF_DROP_NO_PORT, paired ? CF_NAT_EVENT_NO_PORT : CF_NAT_EVENT_NO_ADDRESS,
+               0);
     }
-    return attempt->why == CF_UNDECIDED;
+    return *attempt->why == CF_UNDECIDED;
 }
 
-static bool is_vacant(const struct opening *attempt, struct cf_key key)
+static bool is_vacant(const struct attempt *attempt, struct cf_key key)
 {
-    return cf_records_find(attempt->records, key) == NULL;
+    return cf_store_find(attempt->records, key) == NULL;
 }
 
-static struct cf_record *map(struct opening *attempt, uint32_t wish)
+static struct cf_record *map(struct attempt *attempt, uint32_t wish)
 {
     struct cf_engine *engine = attempt->engine;
     struct cf_endpoint inside = cf_own_end(attempt->tuple, false);
     uint8_t proto = cf_key_proto(attempt->tuple);
     const struct cf_endpoint *forward = cf_static_for(attempt->config, false, proto, inside);
     struct cf_record draft =
-        translating(attempt, CF_MAPPING, attempt->subscriber, forward ? *forward : inside);
-    if (!is_vacant(attempt, draft.keys[0])) { /* Its end has yet to be logged. */
-        attempt->why = CF_DROP_LOG_FULL;
+        draft_record(attempt, CF_MAPPING, attempt->subscriber, forward ? *forward : inside);
+    /* A dead mapping is waiting for room in the journal. */
+    if (!is_vacant(attempt, draft.keys[0])) {
+        *attempt->why = CF_DROP_LOG_FULL;
         return NULL;
     }
-    struct cf_record *former = forward ? cf_records_find(attempt->records, draft.keys[1]) : NULL;
-    if (former) { /* From before the forward. */
-        cf_cut_short(engine, former);
+    struct cf_record *former = forward ? cf_store_find(attempt->records, draft.keys[1]) : NULL;
+    if (former) { /* A mapping from before the forward was configured. */
+        cf_carrier_end_now(engine, former);
     }
-    if (forward ? !is_vacant(attempt, draft.keys[1]) : !choose(attempt, &draft, wish)) {
+    if (forward ? !is_vacant(attempt, draft.keys[1]) : !choose_port(attempt, &draft, wish)) {
         return NULL;
     }
     struct cf_record mapping =
-        translating(attempt, CF_MAPPING, attempt->subscriber, cf_public_of(&draft));
+        draft_record(attempt, CF_MAPPING, attempt->subscriber, cf_public_of(&draft));
     mapping.holder = draft.holder;
     mapping.born = engine->now;
     mapping.flags = forward ? CF_FORWARDED : draft.flags;
     if (!forward) {
         attempt->subscriber->subscriber.live[cf_protocol_number(proto)]++;
     }
-    engine->carrier->created += !attempt->given;
-    return cf_records_add(attempt->records, &mapping);
-}
-
-static void count_session(struct opening *attempt, const struct cf_record *under)
-{
-    while (under->kind != CF_SUBSCRIBER) {
-        under = cf_record_at(attempt->engine, under->parent);
+    if (!attempt->given) {
+        attempt->records->created++;
     }
-    cf_record_at(attempt->engine, cf_number_of(attempt->records, under))->subscriber.sessions++;
+    return cf_store_add(attempt->records, &mapping);
 }
 
-static struct cf_record *add_session(struct opening *attempt, enum cf_kind kind,
+static struct cf_record *add_session(struct attempt *attempt, enum cf_kind kind,
                                      const struct cf_record *parent)
 {
-    struct cf_record session = translating(attempt, kind, parent, cf_public_of(parent));
-    count_session(attempt, parent);
-    return cf_records_add(attempt->records, &session);
+    struct cf_record session = draft_record(attempt, kind, parent, cf_public_of(parent));
+    cf_ancestor(attempt->engine, parent, CF_SUBSCRIBER)->subscriber.sessions++;
+    return cf_store_add(attempt->records, &session);
 }
 
-static struct opening attempt_at(struct cf_engine *engine, const struct cf_carrier_config *config,
-                                 struct cf_key tuple)
+static struct attempt attempt_at(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                 struct cf_key tuple, enum cf_verdict *why)
 {
-    return (struct opening){engine,          config, &engine->carrier->records, tuple, NULL,
-                            CF_DROP_NO_PORT, NULL};
+    *why = CF_DROP_NO_PORT;
+    return (struct attempt){engine, config, &engine->carrier->records, tuple, why, NULL, NULL};
 }
 
-static struct cf_record *open_for_packet(struct opening *attempt)
+struct cf_record *cf_carrier_open(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                  struct cf_key tuple, enum cf_verdict *why)
 {
-    struct cf_engine *engine = attempt->engine;
-    const struct cf_carrier_config *config = attempt->config;
-    bool tcp = cf_key_proto(attempt->tuple) == CF_TCP;
-    bool peers = config->is.by_address;
-    struct cf_record *peer =
-        peers ? cf_find_alive(engine, config, CF_PEER, false, attempt->tuple) : NULL;
-    struct cf_record *record = cf_find_alive(engine, config, CF_MAPPING, false, attempt->tuple);
-    if (!record && !(record = map(attempt, 0))) {
+    struct attempt attempt = attempt_at(engine, config, tuple, why);
+    bool tcp = cf_key_proto(tuple) == CF_TCP;
+    bool peers = config->settings.by_address;
+    if (!admit(&attempt, (tcp ? 1U : 0) + (peers ? 1U : 0))) {
+        return NULL;
+    }
+    struct cf_record *peer = peers ? cf_find_alive(engine, config, CF_PEER, false, tuple) : NULL;
+    struct cf_record *record = cf_find_alive(engine, config, CF_MAPPING, false, tuple);
+    if (!record && !(record = map(&attempt, 0))) {
         return NULL;
     }
     record->flags &= (uint8_t)~CF_SHUT;
     if (peers) {
-        record = peer ? peer : add_session(attempt, CF_PEER, record);
+        record = peer ? peer : add_session(&attempt, CF_PEER, record);
     }
-    return tcp ? add_session(attempt, CF_CONNECTION, record) : record;
+    return tcp ? add_session(&attempt, CF_CONNECTION, record) : record;
 }
 
-struct cf_record *cf_open(struct cf_engine *engine, const struct cf_carrier_config *config,
-                          struct cf_key tuple, enum cf_verdict *why)
-{
-    struct opening attempt = attempt_at(engine, config, tuple);
-    uint32_t sessions = (cf_key_proto(tuple) == CF_TCP) + config->is.by_address;
-    struct cf_record *record = begin(&attempt, sessions) ? open_for_packet(&attempt) : NULL;
-    *why = attempt.why;
-    return record;
-}
-
-static struct cf_record *add_lease(struct opening *attempt, struct cf_record *mapping)
+static struct cf_record *add_lease(struct attempt *attempt, struct cf_record *mapping)
 {
     mapping->flags |= CF_LEASED;
-    count_session(attempt, mapping);
-    return cf_records_add(attempt->records,
-                          &(struct cf_record){.key = cf_key_for(attempt->config->state, CF_LEASE,
-                                                                false, attempt->tuple),
-                                              .parent = cf_number_of(attempt->records, mapping),
-                                              .kind = CF_LEASE,
-                                              .shard = mapping->shard});
+    cf_ancestor(attempt->engine, mapping, CF_SUBSCRIBER)->subscriber.sessions++;
+    return cf_store_add(attempt->records,
+                        &(struct cf_record){.key = cf_key_for(attempt->config->state, CF_LEASE,
+                                                              false, attempt->tuple),
+                                            .parent = cf_number_of(attempt->records, mapping),
+                                            .kind = CF_LEASE,
+                                            .shard = mapping->shard});
 }
 
-static struct cf_record *open_for_request(struct opening *attempt, uint32_t wish)
+struct cf_record *cf_carrier_open_lease(struct cf_engine *engine,
+                                        const struct cf_carrier_config *config, struct cf_key tuple,
+                                        uint32_t wish, enum cf_verdict *why)
 {
-    const struct cf_carrier_config *config = attempt->config;
-    struct cf_record *mapping =
-        cf_find_alive(attempt->engine, config, CF_MAPPING, false, attempt->tuple);
+    struct attempt attempt = attempt_at(engine, config, tuple, why);
+    if (!admit(&attempt, 1)) {
+        return NULL;
+    }
+    struct cf_record *mapping = cf_find_alive(engine, config, CF_MAPPING, false, tuple);
     uint8_t made = mapping ? 0 : CF_REQUESTED;
-    if (!mapping && !(mapping = map(attempt, wish))) {
+    if (!mapping && !(mapping = map(&attempt, wish))) {
         return NULL;
     }
     mapping->flags = (mapping->flags & (uint8_t)~CF_SHUT) | made;
-    return add_lease(attempt, mapping);
+    return add_lease(&attempt, mapping);
 }
 
-struct cf_record *cf_open_lease(struct cf_engine *engine, const struct cf_carrier_config *config,
-                                struct cf_key tuple, uint32_t wish, enum cf_verdict *why)
+struct cf_record *cf_carrier_restore(struct cf_engine *engine,
+                                     const struct cf_carrier_config *config, enum cf_kind kind,
+                                     struct cf_key tuple, struct cf_endpoint public,
+                                     enum cf_verdict *why)
 {
-    struct opening attempt = attempt_at(engine, config, tuple);
-    struct cf_record *lease = begin(&attempt, 1) ? open_for_request(&attempt, wish) : NULL;
-    *why = attempt.why;
-    return lease;
-}
-
-struct cf_record *cf_reopen(struct cf_engine *engine, const struct cf_carrier_config *config,
-                            enum cf_kind kind, struct cf_key tuple, struct cf_endpoint public,
-                            enum cf_verdict *why)
-{
-    struct opening attempt = attempt_at(engine, config, tuple);
-    const struct cf_records *records = attempt.records;
-    bool fits = cf_room_can_spare(&records->room, config->state, records->capacity - records->count,
-                                  MOST_AT_ONCE);
+    struct attempt attempt = attempt_at(engine, config, tuple, why);
+    bool fits = cf_store_can_spare(attempt.records, config->state, MAX_NEW_RECORDS);
     *why = fits ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
     if (*why != CF_UNDECIDED ||
         !is_vacant(&attempt, cf_key_for(config->state, kind, false, tuple))) {
@@ -331,7 +305,7 @@ struct cf_record *cf_reopen(struct cf_engine *engine, const struct cf_carrier_co
         attempt.given = &public;
         attempt.subscriber = subscriber_for(&attempt);
         struct cf_record *mapping = map(&attempt, 0);
-        *why = attempt.why == CF_DROP_LOG_FULL ? attempt.why : CF_UNDECIDED;
+        *why = *why == CF_DROP_LOG_FULL ? CF_DROP_LOG_FULL : CF_UNDECIDED;
         return mapping;
     }
     /* A connection may be older than the NAT's `filtering`, so either parent is possible. */

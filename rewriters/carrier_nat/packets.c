@@ -1,14 +1,14 @@
-/* A carrier NAT's actions for packets going out and coming in. */
+/* Translates a carrier NAT's outbound and inbound packets on the slow path. */
 #include "carrier_nat/carrier.h"
 
 enum {
-    ICMP_HEADER = 8,
+
     TCP_HEADER = 20,
     TCP_OFFSET = 12,
     MSS_OPTION = 2,
     DCCP = 33,
     UDP_LITE = 136,
-    RESET_WINDOW = 65535,
+
     HELD_PER_SOURCE = 64, /* The longest datagram is 45 fragments on Ethernet. */
 };
 
@@ -34,13 +34,14 @@ static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
 
 static void set_address(struct cf_packet *packet, bool inbound, uint32_t address)
 {
-    uint32_t at = CF_IP_ADDRESSES + 4U * inbound;
+    uint32_t at = inbound ? CF_IP_ADDRESSES + 4 : CF_IP_ADDRESSES;
     uint8_t proto = cf_key_proto(packet->key);
     uint32_t swapped = __builtin_bswap32(address);
     if ((proto == DCCP || proto == UDP_LITE) && packet->depth >= CF_FIRST + 8) {
         uint8_t old[4];
         uint8_t *transport = packet->data + packet->transport;
-        memcpy(old, packet->data + at, sizeof old); /* These sum the addresses where UDP does. */
+        /* DCCP and UDP-Lite have a checksum over the addresses, in the same place as UDP's. */
+        memcpy(old, packet->data + at, sizeof old);
         cf_write_ports(transport, cf_load32(transport), cf_replace(old, &swapped, sizeof old),
                        true);
     }
@@ -58,26 +59,6 @@ static void set_end(struct cf_packet *packet, bool inbound, struct cf_endpoint e
     }
 }
 
-/* A reset belongs to its connection if it is near what the other side has acknowledged, which a
- * sender who cannot see the connection does not know (RFC 5961).  While it opens there is nothing
- * to compare with, and only the subscriber's counts. */
-static void reset(struct cf_engine *engine, const struct cf_carrier_config *config,
-                  struct cf_record *connection, const uint8_t *tcp, bool inbound)
-{
-    uint32_t ahead = __builtin_bswap32(cf_load32(tcp + CF_TCP_SEQUENCE)) -
-                     __builtin_bswap32(connection->acknowledged[!inbound]);
-    bool checkable = connection->flags >> !inbound & 1 && connection->phase != CF_OPENING;
-    if (connection->phase >= CF_CLOSING || (inbound && !checkable) ||
-        (checkable && ahead + RESET_WINDOW > 2 * RESET_WINDOW)) {
-        return;
-    }
-    uint32_t end = engine->now + config->is.timeouts[CF_TIMER_CLOSING] * CF_TICKS_PER_SECOND;
-    connection->phase = CF_RESET;
-    if (inbound || (int32_t)(connection->expires - end) > 0) { /* Going out, it renews nothing. */
-        connection->expires = end;
-    }
-}
-
 /* Finds or makes the packet's state.  Returns CF_UNDECIDED, or why it does not pass. */
 static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_config *config,
                              const struct cf_packet *packet, bool inbound, struct cf_key tuple,
@@ -85,38 +66,42 @@ static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_c
 {
     bool tcp = cf_key_proto(tuple) == CF_TCP;
     uint8_t header[TCP_HEADER] = {0};
-    memcpy(header, packet->data + packet->transport, tcp ? sizeof header : 0);
+    if (tcp) {
+        memcpy(header, packet->data + packet->transport, sizeof header);
+    }
     uint32_t flags = header[CF_TCP_FLAGS] & CF_TRACKED;
-    enum cf_kind kind = config->is.by_address ? CF_PEER : CF_MAPPING;
+    enum cf_kind kind = config->settings.by_address ? CF_PEER : CF_MAPPING;
     enum cf_verdict why = CF_DROP_NO_FLOW;
     struct cf_record *record =
         cf_find_alive(engine, config, tcp ? CF_CONNECTION : kind, inbound, tuple);
     if (!record && (inbound || flags & CF_RST)) {
-        bool passes = cf_look_through(engine, config, inbound, tuple, end);
-        if (!passes && flags == CF_SYN && config->is.answers_syn) {
-            cf_note_knock(engine, packet);
+        bool passes = cf_carrier_peek(engine, config, inbound, tuple, end);
+        if (!passes && flags == CF_SYN && config->settings.answers_syn) {
+            cf_hold_syn(engine, packet);
         }
         return passes ? CF_UNDECIDED : why;
     }
-    if (!record && !(record = cf_open(engine, config, tuple, &why))) {
+    if (!record && !(record = cf_carrier_open(engine, config, tuple, &why))) {
         return why;
     }
     if (flags & CF_RST) {
-        reset(engine, config, record, header, inbound);
+        cf_track_reset(record, header, inbound, config->timeouts, engine->now);
     } else {
-        cf_renew(record, config->steps.by[inbound][record->phase][flags], inbound, flags & CF_ACK,
-                 header, engine->now);
+        const struct cf_step *step = cf_next_step(&config->tracker, record, flags, inbound);
+        cf_take_step(CF_TRACK_RFC7857, record, step, config->timeouts, engine->now);
+        cf_track_ack(record, flags, header, inbound);
     }
     *end = cf_own_end(record->keys[!inbound], !inbound);
     return CF_UNDECIDED;
 }
 
-/* For a packet with a transport header.  Returns CF_UNDECIDED, or why it has no tuple. */
+/* Reads the tuple of a packet that has a transport header.  Returns CF_UNDECIDED, or why it has
+ * none. */
 static enum cf_verdict read_tuple(const struct cf_packet *packet, bool inbound,
                                   struct cf_key *tuple)
 {
     uint8_t proto = cf_key_proto(packet->key);
-    if (packet->depth < CF_FIRST + (proto == CF_TCP ? TCP_HEADER : ICMP_HEADER)) {
+    if (packet->depth < CF_FIRST + (proto == CF_TCP ? TCP_HEADER : CF_ICMP_HEADER)) {
         return CF_DROP_MALFORMED;
     }
     bool known =
@@ -129,12 +114,6 @@ static bool is_fragment(const struct cf_packet *packet)
     return cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET);
 }
 
-static int postpone(struct cf_packet *packet, enum cf_errand deferred)
-{
-    packet->deferred = (uint8_t)deferred;
-    return CF_MUST_SPAWN;
-}
-
 static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why)
 {
     if (why == CF_DROP_NO_FLOW || why == CF_DROP_MALFORMED || why == CF_DROP_RATE ||
@@ -142,11 +121,11 @@ static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_ve
         return cf_drop(packet, why);
     }
     cf_count_drop(engine, why);
-    return postpone(packet, CF_REFUSE);
+    return cf_defer(packet, CF_REFUSE);
 }
 
-static int carry_first(struct cf_engine *engine, const struct cf_carrier_config *config,
-                       struct cf_packet *packet, bool inbound, struct cf_key tuple)
+static int translate_first(struct cf_engine *engine, const struct cf_carrier_config *config,
+                           struct cf_packet *packet, bool inbound, struct cf_key tuple)
 {
     struct cf_note *note = NULL;
     bool awaited = false;
@@ -166,8 +145,8 @@ static int carry_first(struct cf_engine *engine, const struct cf_carrier_config 
     }
     uint32_t shard = cf_subscriber_shard(config, cf_own_end(tuple, false).address);
     set_end(packet, inbound, end);
-    clamp_segment_size(packet, config->is.mss);
-    if (!inbound && (note || cf_may_be_cut(packet->data, packet->length))) {
+    clamp_segment_size(packet, config->settings.mss);
+    if (!inbound && (note || cf_may_be_fragmented(packet->data, packet->length))) {
         cf_set_identification(packet->data, seen ? note->identification
                                                  : cf_fresh_identification(engine->carrier, config,
                                                                            shard, packet->data));
@@ -176,16 +155,16 @@ static int carry_first(struct cf_engine *engine, const struct cf_carrier_config 
         note->result = end.address;
         note->identification = cf_load_be16(packet->data + CF_IP_ID);
     }
-    return awaited ? postpone(packet, CF_SEND_AND_RELEASE) : 0;
+    return awaited ? cf_defer(packet, CF_SEND_AND_RELEASE) : 0;
 }
 
-static int carry_later(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
+static int translate_later(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
 {
     enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
     struct cf_note *note = cf_note_for(engine, packet, stage);
     if (!note) {
         cf_hold_fragment(engine, packet, stage, HELD_PER_SOURCE);
-        return postpone(packet, CF_KEEP);
+        return cf_defer(packet, CF_KEEP);
     }
     cf_note_passed(note, packet);
     if (!note->result) {
@@ -196,42 +175,53 @@ static int carry_later(struct cf_engine *engine, struct cf_packet *packet, bool 
     return 0;
 }
 
-/* Only the first fragment shows the port that names its owner.  So all go first to a shard that
- * their IP header picks, which tells the others.  Returns 0 once `*shard` is the owner's. */
-static int meet(struct cf_engine *engine, const struct cf_carrier_config *config,
-                struct cf_packet *packet, uint32_t *shard)
+/* Only the first fragment of an inbound datagram shows the port that picks its shard.  So all
+ * fragments go first to a shard that their IP header picks, where the later ones learn the real
+ * shard from the first.  Returns 0 once `*shard` is that shard, and otherwise the action's
+ * result. */
+static int rendezvous(struct cf_engine *engine, const struct cf_carrier_config *config,
+                      struct cf_packet *packet, uint32_t *shard)
 {
     uint32_t group = cf_group_of(config, cf_own_end(packet->key, true).address);
     uint64_t mixed = cf_mix(packet->key.addresses ^ cf_load16(packet->data + CF_IP_ID),
                             0xd6e8feb86659fd93); /* With no seed, so that all servers agree. */
-    uint32_t row = config->deal.lane_rows[mixed % config->is.lanes];
-    if (!cf_owns_shard(engine, packet, group % config->is.groups + config->is.groups * row)) {
+    uint32_t row = config->ownership.lane_rows[mixed % config->settings.lanes];
+    if (!cf_owns_shard(engine, packet,
+                       group % config->settings.groups + config->settings.groups * row)) {
         return CF_MUST_STEER;
     }
-    struct cf_note *note = cf_note_for(engine, packet, CF_MEETING);
+    struct cf_note *note = cf_note_for(engine, packet, CF_RENDEZVOUS);
     if (!note) {
-        cf_hold_fragment(engine, packet, CF_MEETING, HELD_PER_SOURCE);
-        return postpone(packet, CF_KEEP);
+        cf_hold_fragment(engine, packet, CF_RENDEZVOUS, HELD_PER_SOURCE);
+        return cf_defer(packet, CF_KEEP);
     }
     bool first = packet->depth != CF_LATER_FRAGMENT;
-    *shard = note->result = first ? *shard : note->result;
+    if (first) {
+        note->result = *shard;
+    }
+    *shard = note->result;
     cf_note_passed(note, packet);
-    if (first && cf_is_awaited(engine, packet, CF_MEETING)) {
-        return postpone(packet, CF_RELAY_AND_RELEASE);
+    if (first && cf_is_awaited(engine, packet, CF_RENDEZVOUS)) {
+        return cf_defer(packet, CF_RELAY_AND_RELEASE);
     }
     packet->came_with |= CF_MET;
     return 0;
 }
 
-static int carry_with_state(struct cf_engine *engine, const struct cf_carrier_config *config,
-                            struct cf_packet *packet, bool inbound)
+/* Unreachable, time exceeded or parameter problem.  Other errors are not translated. */
+static bool is_icmp_error(uint8_t type)
+{
+    return type == 3 || type == 11 || type == 12;
+}
+
+static int translate_with_state(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                struct cf_packet *packet, bool inbound)
 {
     uint8_t proto = cf_key_proto(packet->key);
     bool later = packet->depth == CF_LATER_FRAGMENT;
-    uint32_t offset = 8U * (cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_OFFSET);
     struct cf_key tuple = packet->key;
     enum cf_verdict why = later ? CF_UNDECIDED : read_tuple(packet, inbound, &tuple);
-    if (later && proto == CF_TCP && offset < TCP_HEADER) { /* It would overwrite the flags. */
+    if (later && cf_overlaps_tcp_header(packet)) {
         why = CF_DROP_MALFORMED;
     }
     struct cf_endpoint own = cf_own_end(tuple, inbound);
@@ -241,34 +231,36 @@ static int carry_with_state(struct cf_engine *engine, const struct cf_carrier_co
         return cf_drop(packet, why == CF_UNDECIDED ? CF_DROP_NO_FLOW : why);
     }
     bool met = packet->came_with & CF_MET;
-    int outcome = inbound && is_fragment(packet) && !met ? meet(engine, config, packet, &shard) : 0;
+    int outcome =
+        inbound && is_fragment(packet) && !met ? rendezvous(engine, config, packet, &shard) : 0;
     if (outcome) {
         return outcome;
     }
     if (!(later && met) && !cf_owns_shard(engine, packet, shard)) {
         return CF_MUST_STEER;
     }
-    packet->steered = packet->steered ? packet->steered : 1;
-    return later ? carry_later(engine, packet, inbound)
-                 : carry_first(engine, config, packet, inbound, tuple);
+    cf_mark_stateful(packet);
+    return later ? translate_later(engine, packet, inbound)
+                 : translate_first(engine, config, packet, inbound, tuple);
 }
 
-int cf_carry(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
+int cf_carrier_nat(struct cf_engine *engine, struct cf_packet *packet)
 {
-    const struct cf_carrier_config *config = cf_layout_at(engine, packet->node);
+    bool inbound = cf_action_has(&packet->node->action, CF_INBOUND);
+    const struct cf_carrier_config *config = cf_carrier_config_at(engine, packet->node);
     uint8_t proto = cf_key_proto(packet->key);
     uint32_t address = cf_own_end(packet->key, inbound).address;
     if (!config) {
         return cf_drop(packet, CF_DROP_NO_PROGRAM);
     }
     if (proto == CF_ICMP && packet->depth > CF_FIRST &&
-        cf_is_error(packet->data[packet->transport])) {
-        return cf_carry_error(engine, config, packet, inbound);
+        is_icmp_error(packet->data[packet->transport])) {
+        return cf_carrier_translate_error(engine, config, packet, inbound);
     }
     const struct cf_endpoint *other = cf_one_to_one(config, inbound, address);
     if (other) {
         set_address(packet, inbound, other->address);
-        clamp_segment_size(packet, config->is.mss);
+        clamp_segment_size(packet, config->settings.mss);
         return 0;
     }
     if (!inbound && !cf_is_among(&config->subscribers, address)) {
@@ -277,10 +269,11 @@ int cf_carry(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
     if (proto != CF_TCP && proto != CF_UDP && proto != CF_ICMP) {
         return cf_drop(packet, CF_DROP_PROTOCOL);
     }
-    return carry_with_state(engine, config, packet, inbound);
+    return translate_with_state(engine, config, packet, inbound);
 }
 
-void cf_carry_on(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
+void cf_carrier_finish(struct cf_engine *engine, const struct cf_packet *packet,
+                       struct cf_sink *sink)
 {
     if (packet->deferred == CF_REFUSE) {
         cf_send_refusal(engine, packet, sink);
@@ -294,5 +287,5 @@ void cf_carry_on(struct cf_engine *engine, const struct cf_packet *packet, struc
         sink->send(sink, packet, cf_output(packet, 0), packet->data, 0, packet->data,
                    packet->length);
     }
-    cf_release_fragments(engine, packet, packet->node->action.op == CF_ACTION_CARRIER_NAT_IN, sink);
+    cf_release_fragments(engine, packet, cf_action_has(&packet->node->action, CF_INBOUND), sink);
 }

@@ -39,7 +39,7 @@ struct exchange {
     const struct cf_carrier_config *config;
     uint32_t client;
     uint32_t size, lifetime;
-    bool insists; /* On the suggested endpoint. */
+    bool prefers_failure; /* Only the suggested endpoint will do. */
     uint8_t message[LONGEST];
 };
 
@@ -62,14 +62,14 @@ static enum result read_options(struct exchange *exchange, uint32_t at)
     while (at < exchange->size) {
         uint32_t length = cf_load_be16(message + at + 2);
         uint32_t next = at + 4 + (length + 3) / 4 * 4;
-        bool insists = message[at] == PREFER_FAILURE && message[OPCODE] == MAP;
-        if (next > exchange->size || (insists && (length || exchange->insists))) {
+        bool prefers_failure = message[at] == PREFER_FAILURE && message[OPCODE] == MAP;
+        if (next > exchange->size || (prefers_failure && (length || exchange->prefers_failure))) {
             return MALFORMED_OPTION;
         }
-        if (!insists && message[at] < OPTIONAL) {
+        if (!prefers_failure && message[at] < OPTIONAL) {
             return UNSUPP_OPTION;
         }
-        exchange->insists |= insists;
+        exchange->prefers_failure |= prefers_failure;
         at = next;
     }
     return SUCCESS;
@@ -83,7 +83,7 @@ static bool is_as_suggested(const uint8_t *message, struct cf_endpoint end)
 
 static enum result grant(struct exchange *exchange, struct cf_endpoint end)
 {
-    if (exchange->insists && !is_as_suggested(exchange->message, end)) {
+    if (exchange->prefers_failure && !is_as_suggested(exchange->message, end)) {
         return CANNOT_PROVIDE_EXTERNAL;
     }
     uint8_t *address = exchange->message + PUBLIC_ADDRESS;
@@ -99,10 +99,10 @@ static void end_lease(struct cf_engine *engine, struct cf_record *lease)
     struct cf_record *mapping = cf_record_at(engine, lease->parent);
     if (mapping->flags & CF_REQUESTED) {
         mapping->flags |= CF_SHUT;
-        mapping->expires = engine->now - 1;
+        cf_store_set_expiry(&engine->carrier->records, mapping, engine->now - 1);
     }
-    lease->expires = engine->now - 1;
-    cf_release(engine, lease);
+    cf_store_set_expiry(&engine->carrier->records, lease, engine->now - 1);
+    cf_carrier_release(engine, lease);
 }
 
 static enum result lease_port(struct exchange *exchange, struct cf_key tuple)
@@ -121,8 +121,8 @@ static enum result lease_port(struct exchange *exchange, struct cf_key tuple)
         return SUCCESS;
     }
     enum cf_verdict why = CF_UNDECIDED;
-    if (!lease && !(lease = cf_open_lease(engine, exchange->config, tuple,
-                                          cf_load_be16(message + PUBLIC_PORT), &why))) {
+    if (!lease && !(lease = cf_carrier_open_lease(engine, exchange->config, tuple,
+                                                  cf_load_be16(message + PUBLIC_PORT), &why))) {
         return why == CF_DROP_QUOTA || why == CF_DROP_RATE ? USER_EX_QUOTA : NO_RESOURCES;
     }
     enum result result = grant(exchange, cf_public_of(cf_record_at(engine, lease->parent)));
@@ -130,7 +130,8 @@ static enum result lease_port(struct exchange *exchange, struct cf_key tuple)
         uint32_t seconds =
             exchange->lifetime < SHORTEST_LEASE ? SHORTEST_LEASE : exchange->lifetime;
         exchange->lifetime = seconds < LONGEST_LEASE ? seconds : LONGEST_LEASE;
-        lease->expires = engine->now + exchange->lifetime * CF_TICKS_PER_SECOND;
+        cf_store_set_expiry(&engine->carrier->records, lease,
+                            engine->now + exchange->lifetime * CF_TICKS_PER_SECOND);
         memcpy(lease->nonce, message + NONCE, CF_NONCE);
     } else if (is_new) {
         end_lease(engine, lease);
@@ -146,7 +147,7 @@ static enum result map(struct exchange *exchange)
     if (!proto && inside.port) {
         return MALFORMED_REQUEST;
     }
-    if (exchange->insists && (!exchange->lifetime || !cf_load16(message + PUBLIC_PORT))) {
+    if (exchange->prefers_failure && (!exchange->lifetime || !cf_load16(message + PUBLIC_PORT))) {
         return MALFORMED_OPTION;
     }
     const struct cf_endpoint *whole = cf_one_to_one(exchange->config, false, inside.address);
@@ -188,8 +189,8 @@ static enum result decide(struct exchange *exchange, uint32_t given)
     if (result == SUCCESS && message[OPCODE] == MAP) {
         result = map(exchange);
     }
-    if (result == SUCCESS) { /* It returns only the options that were acted on. */
-        exchange->size = needed + 4 * exchange->insists;
+    if (result == SUCCESS) { /* The response repeats only the options that were acted on. */
+        exchange->size = exchange->prefers_failure ? needed + 4 : needed;
         cf_store32(exchange->message + needed, PREFER_FAILURE);
     }
     return result;
@@ -230,9 +231,9 @@ static void respond(const struct exchange *exchange, const struct cf_packet *req
                exchange->size);
 }
 
-int cf_take_request(struct cf_engine *engine, struct cf_packet *packet)
+int cf_pcp_receive(struct cf_engine *engine, struct cf_packet *packet)
 {
-    const struct cf_carrier_config *config = cf_layout_at(engine, packet->node);
+    const struct cf_carrier_config *config = cf_carrier_config_at(engine, packet->node);
     const uint8_t *udp = packet->data + packet->transport;
     uint32_t client = cf_own_end(packet->key, false).address;
     if (!config || !cf_is_among(&config->subscribers, client)) {
@@ -250,8 +251,7 @@ int cf_take_request(struct cf_engine *engine, struct cf_packet *packet)
                                                                               : CF_MUST_STEER;
 }
 
-void cf_answer_request(struct cf_engine *engine, const struct cf_packet *packet,
-                       struct cf_sink *sink)
+void cf_pcp_respond(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
 {
     const uint8_t *udp = packet->data + packet->transport;
     uint32_t given = cf_load_be16(udp + UDP_LENGTH) - (uint32_t)UDP_HEADER;
@@ -263,11 +263,12 @@ void cf_answer_request(struct cf_engine *engine, const struct cf_packet *packet,
     uint8_t *message = memcpy(exchange.message, udp + UDP_HEADER, kept);
     enum result result = decide(&exchange, given);
     if (result != SUCCESS) {
-        bool passing =
+        bool temporary =
             result == NO_RESOURCES || result == USER_EX_QUOTA || result == CANNOT_PROVIDE_EXTERNAL;
-        exchange.lifetime = passing ? SHORT_ERROR : LONG_ERROR;
+        exchange.lifetime = temporary ? SHORT_ERROR : LONG_ERROR;
     }
-    /* A request that could not be parsed is known to its client by the end of its address. */
+    /* A client matches the answer to an unparsed request by the last bytes of its address, so
+     * those stay . */
     if (result != UNSUPP_VERSION && result != MALFORMED_REQUEST) {
         memset(message + RESERVED, 0, HEADER - RESERVED);
     }

@@ -10,42 +10,41 @@ enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* The work in one step, roughly in c
 struct assessment {
     const struct cf_program *running;
     const struct cf_program *next; /* NULL if the chain would be deleted. */
-    const struct cf_succession *succession;
+    const struct cf_migration *migration;
     const bool *of_chain; /* By table. */
     uint32_t flow_at, record_at;
     uint32_t copies; /* The extra flows that the migration would need on this lcore. */
     bool more;
-    uint64_t fates[CF_ENDS_NEEDLESSLY + 1];
+    uint64_t impacts[CF_ENDS_NEEDLESSLY + 1];
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 /* Counts a connection once, at its first flow.  Returns how much work that was. */
 static uint32_t count_flow(struct cf_engine *engine, struct assessment *assessment,
-                           struct cf_flow *flow)
+                           struct cf_record *flow)
 {
-    struct cf_prospect prospect;
-    if (!flow->live || !assessment->of_chain[cf_table_of(flow)] ||
-        cf_flow_expired(flow, engine->now) || !cf_show_to(assessment->running, flow) ||
+    struct cf_connection connection;
+    if (flow->kind == CF_FREE || !assessment->of_chain[cf_table_of(flow)] ||
+        cf_has_expired(flow, engine->now) || !cf_show_to(assessment->running, flow) ||
         !(engine->owned >> flow->shard & 1) ||
-        !cf_gather(engine, assessment->succession->old, flow, &prospect)) {
+        !cf_find_connection(engine, assessment->migration->old, flow, &connection)) {
         return 1;
     }
-    if (prospect.flows[0] != flow) {
-        return prospect.work;
+    if (connection.flows[0] != flow) {
+        return connection.work;
     }
-    prospect.fate = CF_ENDS;
+    connection.impact = CF_ENDS;
     if (assessment->next) {
-        cf_match(engine, assessment->succession, &prospect);
-        uint32_t copies = cf_copies_needed(engine, &prospect);
+        cf_match_connection(engine, assessment->migration, &connection);
+        uint32_t copies = cf_copies_needed(engine, &connection);
         assessment->copies += copies;
-        const struct cf_flows *flows = &engine->flows;
-        bool has_room = cf_room_can_spare(&flows->room, cf_table_of(flow),
-                                          flows->capacity - flows->live, assessment->copies);
-        if (copies && !has_room && prospect.fate == CF_SURVIVES) {
-            prospect.fate = CF_ENDS_NEEDLESSLY;
+        const struct cf_store *flows = &engine->flows;
+        bool has_room = cf_store_can_spare(flows, cf_table_of(flow), assessment->copies);
+        if (copies && !has_room && connection.impact == CF_SURVIVES) {
+            connection.impact = CF_ENDS_NEEDLESSLY;
         }
     }
-    assessment->fates[prospect.fate]++;
-    return prospect.work;
+    assessment->impacts[connection.impact]++;
+    return connection.work;
 }
 
 /* A mapping that has connections, peers or a lease is counted once for each of those. */
@@ -53,26 +52,23 @@ static void count_record(const struct cf_engine *engine, struct assessment *asse
                          const struct cf_record *record)
 {
     if (record->kind == CF_FREE || record->kind > CF_LEASE || record->children ||
-        !assessment->of_chain[cf_state_of(record)] || cf_has_expired(record, engine->now)) {
+        !assessment->of_chain[cf_table_of(record)] || cf_has_expired(record, engine->now)) {
         return;
     }
-    const struct cf_record *mapping = record;
-    while (mapping->kind != CF_MAPPING) {
-        mapping = cf_record_at(engine, mapping->parent);
-    }
+    const struct cf_record *mapping = cf_ancestor(engine, record, CF_MAPPING);
     if (!(engine->owned >> (engine->catalog->pinned ? 0 : record->shard) & 1)) {
         return;
     }
     const struct cf_program *next = assessment->next;
-    enum cf_fate fate = next ? cf_fate_of_mapping(engine, mapping, next) : CF_ENDS;
+    enum cf_impact impact = next ? cf_impact_on_mapping(engine, mapping, next) : CF_ENDS;
     /* Records do not change cores when a chain comes to run on one core, or ceases to. */
-    if (fate == CF_SURVIVES && !(engine->owned >> (next->pinned ? 0 : record->shard) & 1)) {
-        fate = CF_ENDS_NEEDLESSLY;
+    if (impact == CF_SURVIVES && !(engine->owned >> (next->pinned ? 0 : record->shard) & 1)) {
+        impact = CF_ENDS_NEEDLESSLY;
     }
-    if (fate == CF_SURVIVES) {
-        fate = cf_fate_of_path(assessment->succession, record);
+    if (impact == CF_SURVIVES) {
+        impact = cf_impact_on_path(assessment->migration, record);
     }
-    assessment->fates[fate]++;
+    assessment->impacts[impact]++;
 }
 
 static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
@@ -82,7 +78,7 @@ static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
     uint32_t work = 0;
     while (work < AT_ONCE && assessment->flow_at < engine->flows.used) {
-        work += count_flow(engine, assessment, &engine->flows.flows[++assessment->flow_at]);
+        work += count_flow(engine, assessment, &engine->flows.all[++assessment->flow_at]);
     }
     for (; work < AT_ONCE && assessment->record_at < records; work += RECORD_WORK) {
         count_record(engine, assessment, cf_record_at(engine, ++assessment->record_at));
@@ -95,13 +91,13 @@ static bool has_more_to_count(void *assessment)
     return ((const struct assessment *)assessment)->more;
 }
 
-/* Adds the counts of all cores to `fates`. */
+/* Adds the counts of all cores to `impacts`. */
 static const char *count_all(const struct cf_request *request, const struct cf_program *running,
-                             const struct cf_program *next, uint64_t *fates)
+                             const struct cf_program *next, uint64_t *impacts)
 {
-    struct cf_succession *succession = next ? cf_succession_make(running, next, request->body)
-                                            : cf_succession_make(running, running, NULL);
-    if (!succession) {
+    struct cf_migration *migration = next ? cf_migration_create(running, next, request->body)
+                                          : cf_migration_create(running, running, NULL);
+    if (!migration) {
         return CF_NO_MEMORY;
     }
     bool of_chain[CF_MAX_TABLES] = {0};
@@ -111,14 +107,14 @@ static const char *count_all(const struct cf_request *request, const struct cf_p
     struct assessment cores[CF_MAX_LCORES];
     for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
         cores[core] = (struct assessment){
-            .running = running, .next = next, .succession = succession, .of_chain = of_chain};
+            .running = running, .next = next, .migration = migration, .of_chain = of_chain};
     }
     bool done =
         cf_lcores_repeat(request->rewriter, count_some, has_more_to_count, cores, sizeof *cores);
-    cf_succession_free(succession);
+    cf_migration_free(migration);
     for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
-        for (int fate = 0; fate <= CF_ENDS_NEEDLESSLY; fate++) {
-            fates[fate] += cores[core].fates[fate];
+        for (int impact = 0; impact <= CF_ENDS_NEEDLESSLY; impact++) {
+            impacts[impact] += cores[core].impacts[impact];
         }
     }
     return done ? NULL : CF_STOPPING;
@@ -139,16 +135,16 @@ const char *cf_cmd_assess(const struct cf_request *request)
         names = *request->names;
         next = cf_read_staged(&staging, &names, &error);
     }
-    uint64_t fates[CF_ENDS_NEEDLESSLY + 1] = {0};
+    uint64_t impacts[CF_ENDS_NEEDLESSLY + 1] = {0};
     const struct cf_program *running = cf_active_program(request->rewriter, request->numbers[1]);
     if (!error && running) {
-        error = count_all(request, running, next, fates);
+        error = count_all(request, running, next, impacts);
     }
     cf_program_free(next);
-    uint64_t ended = fates[CF_ENDS] + fates[CF_ENDS_NEEDLESSLY];
+    uint64_t ended = impacts[CF_ENDS] + impacts[CF_ENDS_NEEDLESSLY];
     cf_add_found(request,
-                 json_pack("{s:I, s:I, s:I}", "mappings", (json_int_t)(ended + fates[CF_SURVIVES]),
-                           "ended", (json_int_t)ended, "needless",
-                           (json_int_t)fates[CF_ENDS_NEEDLESSLY]));
+                 json_pack("{s:I, s:I, s:I}", "mappings",
+                           (json_int_t)(ended + impacts[CF_SURVIVES]), "ended", (json_int_t)ended,
+                           "needless", (json_int_t)impacts[CF_ENDS_NEEDLESSLY]));
     return error;
 }

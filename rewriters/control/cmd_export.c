@@ -22,7 +22,7 @@ struct leaving {
     cf_shard_set shards;
     uint32_t flow_at, record_at, count;
     bool more;
-    struct cf_moved items[AT_ONCE];
+    struct cf_export_record items[AT_ONCE];
 };
 
 static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
@@ -33,16 +33,16 @@ static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
     uint32_t looked = 0;
     out->count = 0;
     for (; looked < AT_ONCE && out->flow_at < engine->flows.used; looked++) {
-        const struct cf_flow *flow = &engine->flows.flows[++out->flow_at];
-        if (flow->live && out->shards & cf_shards_of(flow->shard, flow->shard_skew) &&
-            !cf_flow_expired(flow, engine->now)) {
-            out->items[out->count++] = cf_describe_flow(flow, engine->now);
+        const struct cf_record *flow = &engine->flows.all[++out->flow_at];
+        if (flow->kind == CF_FLOW && out->shards & cf_shards_of(flow->shard, flow->shard_skew) &&
+            !cf_has_expired(flow, engine->now)) {
+            out->items[out->count++] = cf_export_flow(flow, engine->now);
         }
     }
     for (; looked < AT_ONCE && out->record_at < records; looked++) {
         const struct cf_record *record = cf_record_at(engine, ++out->record_at);
-        struct cf_moved *item = &out->items[out->count];
-        if (cf_describe_record(engine, record, item) && out->shards >> item->shard & 1) {
+        struct cf_export_record *item = &out->items[out->count];
+        if (cf_carrier_export(engine, record, item) && out->shards >> item->shard & 1) {
             out->count++;
         }
     }
@@ -101,14 +101,14 @@ static const uint8_t *match_names(uint16_t *ours, const uint8_t *theirs, uint32_
 
 /* A flow of a table or NAT rule that this rewriter has never had is of no use, and is left out. */
 static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arriving *in,
-                                  const struct cf_moved *item)
+                                  const struct cf_export_record *item)
 {
-    struct cf_flow flow = {.expires = engine->now + item->ticks,
-                           .mapping = in->mappings[item->id % CF_MAX_NAT_RULES],
-                           .progress = item->phase % CF_PROGRESSES,
-                           .shard = item->shard,
-                           .shard_skew = item->shard_skew % CF_SHARDS};
-    bool known = flow.mapping != NO_ID;
+    struct cf_record flow = {.expires = engine->now + item->ticks,
+                             .rule = in->mappings[item->id % CF_MAX_NAT_RULES],
+                             .phase = item->phase % CF_MAX_PHASES,
+                             .shard = item->shard,
+                             .shard_skew = item->shard_skew % CF_SHARDS};
+    bool known = flow.rule != NO_ID;
     for (int side = 0; side < 2; side++) {
         struct cf_key key = item->keys[side];
         uint16_t table = in->tables[(key.rest >> 50) % CF_MAX_TABLES];
@@ -117,14 +117,14 @@ static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arrivin
         flow.keys[side] = key;
     }
     if (known && item->flags & CF_BEQUEATHED) {
-        flow.standing = CF_PROVISIONAL;
+        flow.visibility = CF_PROVISIONAL;
         cf_inherit(&engine->flows, &flow); /* If there is no room, `assess` has said so. */
         return CF_UNDECIDED;
     }
-    return !known || cf_flows_adopt(&engine->flows, &flow) ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
+    return !known || cf_flow_import(&engine->flows, &flow) ? CF_UNDECIDED : CF_DROP_TABLE_FULL;
 }
 
-static bool is_for(const struct cf_engine *engine, const struct cf_moved *item)
+static bool is_for(const struct cf_engine *engine, const struct cf_export_record *item)
 {
     bool is_flow = item->kind == CF_FREE;
     cf_shard_set shards = cf_shards_of(item->shard, is_flow ? item->shard_skew : 0);
@@ -140,13 +140,13 @@ static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     struct arriving *in = argument;
     in->why = CF_UNDECIDED;
     for (uint32_t n = 0; n < AT_ONCE && in->at < in->end && in->why == CF_UNDECIDED; n++) {
-        struct cf_moved item;
+        struct cf_export_record item;
         memcpy(&item, in->at, sizeof item);
         if (item.kind == in->kind && is_for(engine, &item)) {
             item.shard %= CF_SHARDS;
             in->why = item.kind == CF_FREE
                           ? adopt_flow(engine, in, &item)
-                          : cf_adopt_record(engine, in->tables[item.id % CF_MAX_TABLES], &item);
+                          : cf_carrier_import(engine, in->tables[item.id % CF_MAX_TABLES], &item);
         }
         in->at += in->why == CF_UNDECIDED ? sizeof item : 0;
     }
@@ -155,7 +155,7 @@ static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
 /* Imports each kind of record after the kinds that it refers to. */
 static const char *adopt_all(struct cf_lcore *lcore, struct arriving *in, const uint8_t *first)
 {
-    for (in->kind = CF_FREE; in->kind <= CF_RESTING; in->kind++) {
+    for (in->kind = CF_FREE; in->kind <= CF_HELD_PORT; in->kind++) {
         for (in->at = first; in->at < in->end;) {
             if (!cf_lcore_do(lcore, adopt_some, in)) {
                 return CF_STOPPING;
@@ -182,7 +182,8 @@ const char *cf_cmd_import(const struct cf_request *request)
         sizeof header + sizeof(uint64_t) * ((size_t)header.table_count + header.mapping_count);
     if (memcmp(&header, &HEADER, offsetof(struct header, table_count)) != 0 ||
         header.table_count > CF_MAX_TABLES || header.mapping_count > CF_MAX_NAT_RULES ||
-        start > request->body_size || (request->body_size - start) % sizeof(struct cf_moved)) {
+        start > request->body_size ||
+        (request->body_size - start) % sizeof(struct cf_export_record)) {
         return "this is not exported state of format 1";
     }
     memset(&in, 0xff, offsetof(struct arriving, at));

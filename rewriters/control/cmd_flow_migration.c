@@ -12,38 +12,39 @@ enum {
 };
 
 struct pass {
-    const struct cf_succession *succession;
+    const struct cf_migration *migration;
     FILE *out; /* For the flows that other cores need.  NULL in the pass that renews the copies. */
     uint32_t at;
     bool more;
     uint32_t leaving_count;
-    struct cf_moved leaving[MAX_LEAVING + CF_MAX_LEGS];
+    struct cf_export_record leaving[MAX_LEAVING + CF_MAX_LEGS];
 };
 
 static void migrate_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
 {
     (void)sink;
     struct pass *pass = argument;
-    const struct cf_atlas *old = pass->succession->old;
-    struct cf_prospect prospect;
+    const struct cf_site_graph *old = pass->migration->old;
+    struct cf_connection connection;
     pass->leaving_count = 0;
     for (uint32_t work = 0;
          work < AT_ONCE && pass->leaving_count < MAX_LEAVING && pass->at < engine->flows.used;
          work++) {
-        struct cf_flow *flow = &engine->flows.flows[++pass->at];
-        bool due = flow->standing == CF_SUPERSEDED || (flow->standing == CF_SHARED && pass->out);
-        if (!flow->live || !due || !old->by_mapping[flow->mapping]) {
+        struct cf_record *flow = &engine->flows.all[++pass->at];
+        bool due =
+            flow->visibility == CF_SUPERSEDED || (flow->visibility == CF_SHARED && pass->out);
+        if (flow->kind == CF_FREE || !due || !old->by_rule[flow->rule]) {
             continue;
         }
-        if (cf_flow_expired(flow, engine->now)) {
-            flow->standing = CF_SUPERSEDED;
-        } else if (cf_gather(engine, old, flow, &prospect)) {
-            if (prospect.flows[0] == flow) {
-                cf_match(engine, pass->succession, &prospect);
+        if (cf_has_expired(flow, engine->now)) {
+            flow->visibility = CF_SUPERSEDED;
+        } else if (cf_find_connection(engine, old, flow, &connection)) {
+            if (connection.flows[0] == flow) {
+                cf_match_connection(engine, pass->migration, &connection);
                 pass->leaving_count +=
-                    cf_bequeath(engine, &prospect, pass->leaving + pass->leaving_count);
+                    cf_bequeath(engine, &connection, pass->leaving + pass->leaving_count);
             }
-            work += prospect.work;
+            work += connection.work;
         }
     }
     pass->more = pass->at < engine->flows.used;
@@ -58,14 +59,14 @@ static bool collect_leaving(void *argument)
     return pass->more;
 }
 
-static void migrate_all(const struct cf_rewriter *rewriter, const struct cf_succession *succession,
+static void migrate_all(const struct cf_rewriter *rewriter, const struct cf_migration *migration,
                         FILE *out)
 {
     static struct pass passes[CF_MAX_LCORES];
     for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
-        passes[core] = (struct pass){.succession = succession, .out = out};
+        passes[core] = (struct pass){.migration = migration, .out = out};
     }
-    if (succession->old->every.count > 0) {
+    if (migration->old->every.count > 0) {
         cf_lcores_repeat(rewriter, migrate_some, collect_leaving, passes, sizeof *passes);
     }
 }
@@ -76,19 +77,19 @@ const char *cf_begin_flow_migration(const struct cf_request *request, struct cf_
     struct cf_rewriter *rewriter = request->rewriter;
     char *state = NULL;
     size_t size = 0;
-    struct cf_succession *succession = cf_succession_make(old, new, entries);
-    FILE *leaving = succession ? open_memstream(&state, &size) : NULL;
+    struct cf_migration *migration = cf_migration_create(old, new, entries);
+    FILE *leaving = migration ? open_memstream(&state, &size) : NULL;
     if (!leaving) {
-        cf_succession_free(succession);
+        cf_migration_free(migration);
         return CF_NO_MEMORY;
     }
-    succession->guarded_until =
+    migration->guarded_until =
         cf_tick_at(rewriter, rewriter->time) + GUARDED_SECONDS * CF_TICKS_PER_SECOND;
     new->inherits = true;
-    old->succession = succession;
+    old->migration = migration;
     cf_write_state_header(request->names, leaving);
     long header = ftell(leaving);
-    migrate_all(rewriter, succession, leaving);
+    migrate_all(rewriter, migration, leaving);
     const char *error = ferror(leaving) | fclose(leaving) ? CF_NO_MEMORY : NULL;
     if (!error && size > (size_t)header) {
         struct cf_request own = *request; /* Some flows may be for this rewriter's other lcores. */
@@ -122,8 +123,8 @@ const char *cf_cmd_bequeath(const struct cf_request *request)
 
 void cf_renew_copies(const struct cf_rewriter *rewriter, const struct cf_program *old)
 {
-    if (old->succession) {
-        migrate_all(rewriter, old->succession, NULL);
+    if (old->migration) {
+        migrate_all(rewriter, old->migration, NULL);
     }
 }
 
@@ -144,17 +145,17 @@ static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     (void)sink;
     struct pruner *pruner = argument;
     const struct pruning *pruning = pruner->pruning;
-    struct cf_flows *flows = &engine->flows;
+    struct cf_store *flows = &engine->flows;
     for (uint32_t work = 0; work < AT_ONCE && pruner->at < flows->used; work += 2) {
-        struct cf_flow *flow = &flows->flows[++pruner->at];
-        if (!flow->live || pruning->of_others[cf_table_of(flow)]) {
+        struct cf_record *flow = &flows->all[++pruner->at];
+        if (flow->kind == CF_FREE || pruning->of_others[cf_table_of(flow)]) {
             continue;
         }
         if (pruning->survivor && cf_show_to(pruning->survivor, flow) &&
-            pruning->known[flow->mapping]) {
-            flow->standing = CF_SHARED;
+            pruning->known[flow->rule]) {
+            flow->visibility = CF_SHARED;
         } else {
-            cf_flows_remove(flows, flow);
+            cf_store_remove(flows, flow);
             work += REMOVAL_WORK;
         }
     }
@@ -183,14 +184,14 @@ void cf_end_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain)
 {
     static struct pruning pruning;
     pruning = (struct pruning){.survivor = cf_active_program(rewriter, chain)};
-    struct cf_succession *succession = NULL;
+    struct cf_migration *migration = NULL;
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         struct cf_program *program = rewriter->programs[n];
         if (program) {
             note_names(&pruning, program, chain);
         }
-        if (program && program->allocation.chain == chain && program->succession) {
-            succession = atomic_exchange(&program->succession, NULL);
+        if (program && program->allocation.chain == chain && program->migration) {
+            migration = atomic_exchange(&program->migration, NULL);
         }
     }
     struct pruner pruners[CF_MAX_LCORES];
@@ -199,7 +200,7 @@ void cf_end_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain)
     }
     /* An lcore that has done a task has also finished the burst in which it used the migration. */
     cf_lcores_repeat(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
-    cf_succession_free(rewriter->stopping ? NULL : succession);
+    cf_migration_free(rewriter->stopping ? NULL : migration);
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         if (rewriter->programs[n] && rewriter->programs[n]->allocation.chain == chain) {
             rewriter->programs[n]->inherits = false;
@@ -211,7 +212,7 @@ void cf_settle_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain
 {
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         const struct cf_program *program = rewriter->programs[n];
-        if (program && program->allocation.chain == chain && program->succession) {
+        if (program && program->allocation.chain == chain && program->migration) {
             if (!program->active) {
                 cf_renew_copies(rewriter, program);
             }

@@ -14,12 +14,12 @@
 enum { GENERATION, CHAIN, MARK, CAPACITY, COUNTS, FIRST_PORT }; /* The numbers of `stage`. */
 
 /* Puts the table on the lcore's NUMA node, though the control thread touches it first. */
-static struct cf_carrier *make_carrier(const struct cf_lcore *lcore)
+static struct cf_carrier *make_carrier(struct cf_lcore *lcore)
 {
     const struct cf_settings *settings = &lcore->rewriter->settings;
     unsigned long nodes = 1UL << lcore->socket % (8 * sizeof nodes);
     syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, 8 * sizeof nodes);
-    struct cf_carrier *carrier = cf_carrier_create(settings->flows, settings->seed);
+    struct cf_carrier *carrier = cf_carrier_create(&lcore->engine, settings->flows, settings->seed);
     syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0);
     return carrier;
 }
@@ -38,7 +38,7 @@ static const char *prepare_carriers(struct cf_rewriter *rewriter, const struct c
                 return "there is no memory for a carrier NAT's table; lower --flows";
             }
             lcore->counters.table_bytes +=
-                sizeof(struct cf_carrier) + cf_records_bytes(&lcore->carrier->records);
+                sizeof(struct cf_carrier) + lcore->carrier->records.bytes;
         }
     }
     if (!cf_holddown_prepare(rewriter->holddown, catalog)) {
@@ -70,7 +70,7 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         struct cf_program *replaced = rewriter->programs[n];
         if (unused && replaced && replaced != programs[n]) {
-            cf_succession_free(replaced->succession);
+            cf_migration_free(replaced->migration);
             cf_program_free(replaced);
         }
         rewriter->programs[n] = programs[n];
@@ -237,7 +237,7 @@ const char *cf_cmd_stage(const struct cf_request *request)
 static const char *migrate_flows_to(const struct cf_request *request, struct cf_program *program)
 {
     struct cf_program *running = cf_active_program(request->rewriter, program->allocation.chain);
-    if (running == program || running->succession || program->succession) {
+    if (running == program || running->migration || program->migration) {
         return NULL;
     }
     return cf_begin_flow_migration(request, running, program, NULL, NULL);
@@ -267,18 +267,18 @@ const char *cf_cmd_unload(const struct cf_request *request)
     uint32_t generation = program->allocation.generation;
     uint32_t other = place_of(rewriter, chain, !generation);
     const char *error = NULL;
-    struct cf_succession *abandoned = NULL;
+    struct cf_migration *abandoned = NULL;
     if (other < CF_ORIGINS) {
         error = migrate_flows_to(request, rewriter->programs[other]);
         cf_renew_copies(rewriter, program);
         /* The migration points into the program, so the lcores must let go of both together. */
-        abandoned = atomic_exchange(&rewriter->programs[other]->succession, NULL);
+        abandoned = atomic_exchange(&rewriter->programs[other]->migration, NULL);
     }
     error = error ? error : change(rewriter, chain, generation, NULL, false);
     if (!error || abandoned) {
         cf_end_flow_migration(rewriter, chain);
     }
-    cf_succession_free(rewriter->stopping ? NULL : abandoned);
+    cf_migration_free(rewriter->stopping ? NULL : abandoned);
     return error;
 }
 

@@ -16,7 +16,7 @@ struct search {
 
 static bool is_of(const struct cf_engine *engine, const struct cf_record *record, uint32_t chain)
 {
-    const struct cf_carrier_config *config = engine->carrier->configs[cf_state_of(record)];
+    const struct cf_carrier_config *config = engine->carrier->configs[cf_table_of(record)];
     return !chain || (config && config->allocation->chain == chain);
 }
 
@@ -35,7 +35,7 @@ static void search_some(struct cf_engine *engine, struct cf_sink *sink, void *ar
             continue;
         }
         if (search->clears) {
-            cf_cut_short(engine, record);
+            cf_carrier_end_now(engine, record);
         } else if (cf_is_alive(record, engine->now)) {
             search->found[search->count++] = *record;
         }

@@ -28,18 +28,20 @@ static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
 {
     (void)sink;
     struct purge *purge = argument;
-    struct cf_flows *flows = &engine->flows;
+    struct cf_store *flows = &engine->flows;
     for (uint32_t n = 0; n < AT_ONCE && purge->at < flows->used; n++) {
-        struct cf_flow *flow = &flows->flows[++purge->at];
+        struct cf_record *flow = &flows->all[++purge->at];
         uint32_t reply_shard = flow->shard ^ flow->shard_skew;
-        if (flow->live && !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
-            cf_flows_remove(flows, flow);
+        if (flow->kind == CF_FLOW &&
+            !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
+            cf_store_remove(flows, flow);
         }
     }
-    if (engine->carrier && engine->carrier->rechecking) {
-        cf_carrier_sweep(engine, AT_ONCE);
+    if (engine->carrier && engine->carrier->records.rechecking) {
+        cf_store_sweep(&engine->carrier->records, AT_ONCE, engine->now);
     }
-    purge->more = purge->at < flows->used || (engine->carrier && engine->carrier->rechecking);
+    purge->more =
+        purge->at < flows->used || (engine->carrier && engine->carrier->records.rechecking);
 }
 
 static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)

@@ -58,13 +58,13 @@ static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_car
     uint64_t sum = 0;
     for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
         const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
-        const struct cf_shard_use *use = &carrier->records.use[config->state][shard];
+        const struct cf_shard_use *use = &carrier->use[config->state][shard];
         uint64_t ports = 0;
         for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
             uint64_t own = cf_peek(&use->ports[protocol]);
             ports = own > ports ? own : ports;
         }
-        sum += config->is.block ? cf_peek(&use->blocks) : ports;
+        sum += config->settings.block ? cf_peek(&use->blocks) : ports;
     }
     return sum;
 }
@@ -74,7 +74,7 @@ static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_car
 static json_t *with_pool_use(json_t *nat, const struct cf_rewriter *rewriter,
                              const struct cf_carrier_config *config)
 {
-    const uint32_t block = config->is.block;
+    const uint32_t block = config->settings.block;
     uint64_t size = 0;
     uint64_t taken = 0;
     uint64_t refused = 0;
@@ -106,7 +106,7 @@ static json_t *nat_json(const struct cf_rewriter *rewriter, const struct cf_carr
         uint64_t ports = 0;
         for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
             const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
-            ports += cf_peek(&carrier->records.ports[config->state][protocol]);
+            ports += cf_peek(&carrier->ports[config->state][protocol]);
         }
         nat = cf_json_set(nat, protocols[protocol], cf_json_count(ports));
     }
@@ -157,7 +157,7 @@ static json_t *with_table_use(json_t *object, const struct cf_rewriter *rewriter
             uint16_t id = program->tables[n];
             flows += __atomic_load_n(&lcore->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
             records +=
-                carrier ? __atomic_load_n(&carrier->records.of_state[id], __ATOMIC_RELAXED) : 0;
+                carrier ? __atomic_load_n(&carrier->records.table_sizes[id], __ATOMIC_RELAXED) : 0;
         }
         held = cf_json_append(held, json_pack("[I, I]", flows, records));
         sum += flows + records;

@@ -22,7 +22,8 @@ struct cf_engine {
     uint32_t core;
     const struct cf_catalog *catalog;
     uint64_t entered[CF_ORIGINS]; /* Counts tagged frames, by their origin. */
-    struct cf_flows flows;
+    struct cf_store flows;
+    struct cf_napt napt;
     struct cf_neighbours *neighbours;
     struct cf_fragments *fragments;
     struct cf_carrier *carrier;   /* NULL until a program has had a carrier NAT. */

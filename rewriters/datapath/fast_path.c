@@ -254,10 +254,10 @@ static void advance(struct run *run)
 static void fetch_flows(struct run *run, struct group *group)
 {
     const struct cf_lookup *lookup = &group->node->lookup;
-    cf_set missed = cf_fetch_flows(run->engine, group->set, &run->guesses);
+    cf_set missed = cf_fetch_records(&run->engine->flows, group->set, &run->guesses);
     CF_FOR_EACH (i, lookup->create ? missed : 0) {
-        cf_flows_prepare(&run->engine->flows, cf_key_of(run->burst->frames[i]),
-                         run->guesses.hashes[i], lookup->hits[0].mapping);
+        cf_flow_prefetch(run->engine, cf_key_of(run->burst->frames[i]), run->guesses.hashes[i],
+                         lookup->hits[0].mapping);
     }
     leave_to_slow_path(run, group, missed);
     group->set ^= missed;

@@ -8,7 +8,7 @@
 #include <stdatomic.h>
 
 #include "datapath/classifier/classifier.h"
-#include "datapath/flow/timeouts.h"
+#include "datapath/flow/tracking.h"
 #include "packet/edit.h"
 
 enum {
@@ -185,7 +185,7 @@ struct cf_program {
     const struct cf_attachment *leads_to[CF_MAX_PORTS + 1]; /* By port. */
     /* While flows are handed over (datapath/flow/migration/migration.h): set in the old program,
      * and in the new one. */
-    _Atomic(struct cf_succession *) succession;
+    _Atomic(struct cf_migration *) migration;
     _Atomic bool inherits;
 };
 

@@ -12,14 +12,13 @@ static const struct cf_node *stop(struct cf_packet *packet, enum cf_verdict verd
 }
 
 static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *packet,
-                                    const struct cf_lookup *lookup, struct cf_flow *flow,
+                                    const struct cf_lookup *lookup, struct cf_record *flow,
                                     const struct cf_hit *hit)
 {
     uint32_t event = packet->depth >= CF_FIRST + CF_TCP_CHECKSUM + 2
-                         ? cf_event_of(packet->data, packet->transport)
+                         ? cf_click_event_of(packet->data, packet->transport)
                          : cf_key_proto(packet->key) & CF_SAW_UDP;
-    cf_flow_renew(flow, &engine->flows.tracking, lookup->reply ? event | CF_SAW_REPLY : event, hit,
-                  engine->now);
+    cf_flow_renew(flow, &engine->napt.tracker, event, lookup->reply, hit, engine->now);
     bool announces = !packet->plain && hit->mapping->announces && cf_is_first_fragment(packet);
     /* cf_send_first_fragment reads the tuple from before this lookup in the bytes. */
     if (CF_UNLIKELY(announces) && packet->translated) {
@@ -39,7 +38,7 @@ static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *
                                     const struct cf_lookup *lookup, struct cf_key key,
                                     uint64_t hash)
 {
-    uint32_t *turn = &engine->flows.next_choice[lookup->hits[0].id];
+    uint32_t *turn = &engine->napt.next_choice[lookup->hits[0].id];
     enum cf_verdict why = engine->frozen >> packet->to & 1 ? CF_DROP_MOVING : CF_DROP_NO_PORT;
     uint32_t tries = lookup->by_source ? 1 : lookup->hit_count;
     for (uint32_t tried = 0; tried < tries && why == CF_DROP_NO_PORT; tried++) {
@@ -51,12 +50,10 @@ static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *
         }
         *turn = choice + 1;
         const struct cf_hit *hit = &lookup->hits[choice];
-        struct cf_flow *flow = cf_flows_create(&engine->flows, key, hash, hit->mapping,
-                                               engine->owned, engine->now, &why);
+        struct cf_record *flow = cf_flow_create(engine, key, hash, hit->mapping, packet->to, &why);
         if (flow) {
-            flow->shard = packet->to;
             const struct cf_node *next = follow(engine, packet, lookup, flow, hit);
-            bool kept = cf_note_new_flow(engine, packet->program, flow);
+            bool kept = cf_migrate_if_needed(engine, packet->program, flow);
             return kept ? next : stop(packet, CF_DROP_MOVING);
         }
     }
@@ -82,12 +79,12 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
         }
         return stop(packet, CF_STEER);
     }
-    packet->steered = packet->steered ? packet->steered : 1;
+    cf_mark_stateful(packet);
     packet->verdict = CF_UNDECIDED;
     struct cf_key key = {packet->key.addresses,
                          packet->key.rest | cf_lookup_space(lookup, packet->entry)};
     uint64_t hash = cf_index_hash(&engine->flows.index, key);
-    struct cf_flow *flow = cf_flow_for(&engine->flows, packet->program, key, hash);
+    struct cf_record *flow = cf_flow_for(&engine->flows, packet->program, key, hash);
     const struct cf_hit *hit = flow ? cf_hit_for(lookup, flow, engine->now) : NULL;
     if (hit) {
         return follow(engine, packet, lookup, flow, hit);
@@ -101,8 +98,7 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
         return stop(packet, CF_DROP_OPTIONS);
     }
     if (flow) { /* Expired, or made by a mapping that this program no longer has. */
-        cf_flows_remove(&engine->flows, flow);
-        engine->flows.expired++;
+        cf_flow_expire(engine, flow);
     }
     return create(engine, packet, lookup, key, hash);
 }

@@ -17,15 +17,15 @@ static uint32_t apply_in_nat(struct cf_engine *engine, const struct cf_carrier_c
 {
     static const uint8_t protocols[] = {CF_TCP, CF_UDP, CF_ICMP};
     uint32_t looked = 0;
-    uint32_t count = hold->proto == CF_EVERY_PROTOCOL && !config->is.block ? CF_PROTOCOLS : 1;
-    uint32_t stride = config->is.block ? config->is.block : 1;
+    uint32_t count = hold->proto == CF_EVERY_PROTOCOL && !config->settings.block ? CF_PROTOCOLS : 1;
+    uint32_t stride = config->settings.block ? config->settings.block : 1;
     for (uint32_t port = hold->first; port < hold->last + stride; port += stride) {
         struct cf_endpoint end = {hold->address, RTE_MIN(port, (uint32_t)hold->last)};
         for (uint32_t n = 0; n < count; n++, looked++) {
             uint32_t proto = hold->proto == CF_EVERY_PROTOCOL ? protocols[n] : hold->proto;
             uint32_t shard = cf_public_shard(config, proto, end);
             if (shard < CF_SHARDS && shards >> shard & 1) {
-                cf_rest_port(engine, config, proto, end, hold->until - engine->now);
+                cf_hold_down_port(engine, config, proto, end, hold->until - engine->now);
             }
         }
     }
@@ -46,7 +46,7 @@ static void apply_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
             if (applies && (int32_t)(hold->until - engine->now) >= 0) {
                 const struct cf_carrier_config *config = catalog->configs[n];
                 const struct cf_carrier_config *other =
-                    engine->carrier->other_layouts[config->state];
+                    engine->carrier->other_configs[config->state];
                 looked += apply_in_nat(engine, config, hold, shards);
                 looked += other ? apply_in_nat(engine, other, hold, shards) : 0;
             }

@@ -34,7 +34,7 @@ static bool inherit_displaced(struct cf_holddown *held, const struct cf_carrier_
 {
     struct cf_holds own = {0};
     size_t count = 0;
-    if (same_config(old, next) || (next && next->is.block != old->is.block)) {
+    if (same_config(old, next) || (next && next->settings.block != old->settings.block)) {
         return true;
     }
     bool good = cf_holddown_list_own(held, &own);
@@ -50,7 +50,7 @@ static bool inherit_displaced(struct cf_holddown *held, const struct cf_carrier_
         }
     }
     struct cf_hold_clock ours = {cf_holddown_now(held),
-                                 (int32_t)old->is.rest * CF_TICKS_PER_SECOND};
+                                 (int32_t)old->settings.holddown * CF_TICKS_PER_SECOND};
     good = good && cf_holds_inherit(&held->displaced, own.all, count, ours, ours.now) &&
            cf_holddown_inherit(held, own.all, count, ours);
     free(own.all);

@@ -38,14 +38,14 @@ static bool add_journal_entries(struct cf_holddown *held, uint32_t *seen, struct
         uint32_t start = seen[i];
         uint32_t end = journal->added;
         for (; seen[i] != end && end - start < CF_JOURNAL_SIZE; seen[i]++) {
-            const struct cf_entry *entry = &journal->entries[seen[i] % CF_JOURNAL_SIZE];
-            bool is_block = entry->news == CF_NEWS_BLOCK;
+            const struct cf_nat_event *entry = &journal->entries[seen[i] % CF_JOURNAL_SIZE];
+            bool is_block = entry->type == CF_NAT_EVENT_BLOCK;
             struct cf_hold hold = {.address = entry->public,
                                    .first = entry->port,
                                    .last = is_block ? entry->last_port : entry->port,
                                    .proto = is_block ? CF_EVERY_PROTOCOL : entry->proto,
                                    .chain = held->chains[entry->state % CF_MAX_TABLES]};
-            if ((is_block || entry->news == CF_NEWS_MAP) && !cf_holds_add(holds, hold)) {
+            if ((is_block || entry->type == CF_NAT_EVENT_MAP) && !cf_holds_add(holds, hold)) {
                 return false;
             }
         }

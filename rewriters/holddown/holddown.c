@@ -178,8 +178,8 @@ static bool make_tables(struct cf_holddown *held)
     }
     for (uint32_t i = 0; held->tables.header && i < rewriter->lcore_count; i++) {
         struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
-        carrier->records.ledger = cf_held_section(held->tables, i);
-        carrier->records.chains = held->chains;
+        carrier->held_table = cf_held_section(held->tables, i);
+        carrier->chains = held->chains;
     }
     held->header = held->tables.header;
     return held->header != NULL;
@@ -190,8 +190,8 @@ bool cf_holddown_list_own(struct cf_holddown *held, struct cf_holds *holds)
     bool good = true;
     for (uint32_t i = 0; held->header && i < held->rewriter->lcore_count; i++) {
         const struct cf_hold *table = cf_held_section(held->tables, i);
-        for (uint32_t n = cf_ledger_get(table, 0).until; good && n > 0; n--) {
-            struct cf_hold hold = cf_ledger_get(table, n);
+        for (uint32_t n = cf_held_table_get(table, 0).until; good && n > 0; n--) {
+            struct cf_hold hold = cf_held_table_get(table, n);
             good = !hold.address || cf_holds_add(holds, hold);
         }
     }
@@ -215,7 +215,7 @@ bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *cata
     uint32_t rest = 0;
     for (uint32_t n = 0; n < catalog->config_count; n++) {
         const struct cf_carrier_config *config = catalog->configs[n];
-        rest = RTE_MAX(rest, config->is.rest * CF_TICKS_PER_SECOND);
+        rest = RTE_MAX(rest, config->settings.holddown * CF_TICKS_PER_SECOND);
         held->chains[config->state] = config->allocation->chain;
     }
     held->header->rest = rest;

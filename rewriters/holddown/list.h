@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "carrier_nat/ledger.h"
+#include "carrier_nat/held_table.h"
 #include "io/clock.h"
 
 struct cf_holds {

@@ -19,7 +19,7 @@ static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, b
 {
     for (size_t n = 0; n < count; n++) {
         struct cf_hold hold = holds[n];
-        hold.until = cf_resting_until(scan->until);
+        hold.until = cf_holddown_until(scan->until);
         hold.chain = in_its_chain ? hold.chain : CF_EVERY_CHAIN;
         if (hold.address && !cf_holds_add(&scan->held->found, hold)) {
             cf_die("there is no memory for the ports in the logs");

@@ -237,17 +237,17 @@ static void start_round(struct cf_lcore *lcore)
         }
     }
     if (CF_UNLIKELY(lcore->engine.flows.version != lcore->engine.catalog->version)) {
-        cf_flows_follow(&lcore->engine.flows, lcore->engine.catalog);
+        cf_flows_follow(&lcore->engine);
     }
     if (lcore->engine.carrier) {
         cf_carrier_follow(&lcore->engine);
     }
 }
 
-static void answer_knocks(struct cf_engine *engine, struct cf_sink *sink, void *unused)
+static void reject_held_syns(struct cf_engine *engine, struct cf_sink *sink, void *unused)
 {
     (void)unused;
-    cf_answer_knocks(engine, sink);
+    cf_reject_held_syns(engine, sink);
 }
 
 CF_INLINE void publish(cf_counter *counter, uint64_t value)
@@ -261,17 +261,18 @@ static void poll_carrier(struct cf_lcore *lcore, uint32_t count)
     const uint32_t *kinds = carrier->records.of_kind;
     struct cf_counters *counters = &lcore->counters;
     uint32_t now = lcore->engine.now;
-    if ((carrier->rechecking || now - lcore->carrier_swept >= CF_TICKS_PER_SECOND) &&
-        cf_carrier_sweep(&lcore->engine, carrier->rechecking ? RTE_MAX(count, 256U) : count)) {
+    if ((carrier->records.rechecking || now - lcore->carrier_swept >= CF_TICKS_PER_SECOND) &&
+        cf_store_sweep(&lcore->engine.carrier->records,
+                       carrier->records.rechecking ? RTE_MAX(count, 256U) : count, now)) {
         lcore->carrier_swept = now;
     }
-    if (carrier->knocks_added != carrier->knocks_taken) {
-        cf_run_task(lcore, answer_knocks, NULL);
+    if (carrier->syns_added != carrier->syns_taken) {
+        cf_run_task(lcore, reject_held_syns, NULL);
     }
     publish(&counters->subscribers, kinds[CF_SUBSCRIBER]);
     publish(&counters->mappings, kinds[CF_MAPPING]);
     publish(&counters->sessions, kinds[CF_PEER] + kinds[CF_CONNECTION] + kinds[CF_LEASE]);
-    publish(&counters->resting, kinds[CF_RESTING]);
+    publish(&counters->resting, kinds[CF_HELD_PORT]);
     publish(&counters->records, carrier->records.count);
 }
 
@@ -279,12 +280,12 @@ static void poll_carrier(struct cf_lcore *lcore, uint32_t count)
  * clock it makes a whole pass at once, so that runs repeat. */
 static void expire(struct cf_lcore *lcore, bool idle)
 {
-    struct cf_flows *flows = &lcore->engine.flows;
+    struct cf_store *flows = &lcore->engine.flows;
     uint32_t now = lcore->engine.now;
     uint32_t count = idle ? SWEEP_WHEN_IDLE : SWEEP_PER_ROUND;
     const struct cf_carrier *carrier = lcore->engine.carrier;
     count = lcore->rewriter->settings.manual_clock ? UINT32_MAX : count;
-    if (now - lcore->swept >= CF_TICKS_PER_SECOND && cf_flows_sweep(flows, count, now)) {
+    if (now - lcore->swept >= CF_TICKS_PER_SECOND && cf_store_sweep(flows, count, now)) {
         lcore->swept = now;
         cf_expire_fragments(&lcore->engine);
     }
@@ -292,9 +293,9 @@ static void expire(struct cf_lcore *lcore, bool idle)
         poll_carrier(lcore, count);
     }
     publish(&lcore->counters.flows,
-            flows->live + (carrier ? carrier->records.of_kind[CF_MAPPING] : 0));
-    publish(&lcore->counters.created, flows->created + (carrier ? carrier->created : 0));
-    publish(&lcore->counters.expired, flows->expired + (carrier ? carrier->expired : 0));
+            flows->count + (carrier ? carrier->records.of_kind[CF_MAPPING] : 0));
+    publish(&lcore->counters.created, flows->created + (carrier ? carrier->records.created : 0));
+    publish(&lcore->counters.expired, flows->expired + (carrier ? carrier->records.expired : 0));
 }
 
 int cf_lcore_main(void *argument)
@@ -306,10 +307,11 @@ int cf_lcore_main(void *argument)
         cf_pages_alloc(sizeof *neighbours);
     struct cf_fragments *fragments = lcore->engine.fragments = cf_pages_alloc(sizeof *fragments);
     if (!neighbours || !fragments ||
-        !cf_flows_init(&lcore->engine.flows, settings->flows, settings->seed)) {
+        !cf_flows_init(&lcore->engine, settings->flows, settings->seed)) {
         cf_die("there is no memory for %u flows on each core; lower --flows", settings->flows);
     }
-    lcore->counters.table_bytes = cf_flows_bytes(&lcore->engine.flows);
+    lcore->counters.table_bytes =
+        sizeof lcore->engine.flows + sizeof lcore->engine.napt + lcore->engine.flows.bytes;
     lcore->engine.core = lcore->index;
     lcore->polls_handoff_ring = rewriter->lcore_count > 1;
     lcore->started = true;
@@ -331,7 +333,7 @@ int cf_lcore_main(void *argument)
         }
     }
     lcore->started = false;
-    cf_flows_destroy(&lcore->engine.flows);
+    cf_store_destroy(&lcore->engine.flows);
     cf_pages_free(neighbours, sizeof *neighbours);
     cf_pages_free(fragments, sizeof *fragments);
     return 0;

@@ -41,9 +41,10 @@ static const enum element FIELDS[TEMPLATES][8] = {
 };
 
 static const uint8_t TEMPLATE_OF[] = {
-    [CF_NEWS_MAP] = BINDING,           [CF_NEWS_UNMAP] = BINDING,        [CF_NEWS_BLOCK] = BLOCK,
-    [CF_NEWS_UNBLOCK] = BLOCK,         [CF_NEWS_QUOTA] = QUOTA,          [CF_NEWS_FULL] = FULL,
-    [CF_NEWS_NO_ADDRESS] = POOL_EMPTY, [CF_NEWS_NO_PORT] = ADDRESS_FULL,
+    [CF_NAT_EVENT_MAP] = BINDING,           [CF_NAT_EVENT_UNMAP] = BINDING,
+    [CF_NAT_EVENT_BLOCK] = BLOCK,           [CF_NAT_EVENT_UNBLOCK] = BLOCK,
+    [CF_NAT_EVENT_QUOTA] = QUOTA,           [CF_NAT_EVENT_FULL] = FULL,
+    [CF_NAT_EVENT_NO_ADDRESS] = POOL_EMPTY, [CF_NAT_EVENT_NO_PORT] = ADDRESS_FULL,
 };
 
 struct field {
@@ -51,15 +52,15 @@ struct field {
     uint64_t value;
 };
 
-static struct field field_of(const struct cf_entry *entry, enum element element)
+static struct field field_of(const struct cf_nat_event *entry, enum element element)
 {
 #define CF_AS_NUMBER(name, text, number) number,
-    static const uint8_t events[] = {CF_NEWS(CF_AS_NUMBER)};
+    static const uint8_t events[] = {CF_NAT_EVENTS(CF_AS_NUMBER)};
     switch (element) {
     case TIME:
         return (struct field){8, entry->time + (uint64_t)cf_stepped_at(entry->time)};
     case EVENT:
-        return (struct field){1, events[entry->news]};
+        return (struct field){1, events[entry->type]};
     case PROTOCOL:
         return (struct field){1, entry->proto};
     case INSIDE:
@@ -76,7 +77,7 @@ static struct field field_of(const struct cf_entry *entry, enum element element)
     case POOL:
         return (struct field){4, entry->state};
     case WHICH_QUOTA:
-        return (struct field){4, entry->news == CF_NEWS_FULL ? ALL_ENTRIES : ENTRIES_PER_USER};
+        return (struct field){4, entry->type == CF_NAT_EVENT_FULL ? ALL_ENTRIES : ENTRIES_PER_USER};
     default:
         return (struct field){4, entry->limit};
     }
@@ -147,12 +148,12 @@ static void add_templates(struct cf_ipfix *ipfix)
         extend_set(ipfix, 2, count);
         for (const enum element *element = FIELDS[n]; *element; element++) {
             extend_set(ipfix, 2, *element);
-            extend_set(ipfix, 2, field_of(&(struct cf_entry){0}, *element).size);
+            extend_set(ipfix, 2, field_of(&(struct cf_nat_event){0}, *element).size);
         }
     }
 }
 
-void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_entry *entry, uint64_t time)
+void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_nat_event *entry, uint64_t time)
 {
     if (ipfix->socket < 0) {
         return;
@@ -164,7 +165,7 @@ void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_entry *entry, uint64_t
         ipfix->templates_due = time + TEMPLATES_APART_MS;
         add_templates(ipfix);
     }
-    uint32_t template = TEMPLATE_OF[entry->news];
+    uint32_t template = TEMPLATE_OF[entry->type];
     if (ipfix->set != FIRST_TEMPLATE + template) {
         start_set(ipfix, FIRST_TEMPLATE + template);
     }

@@ -26,5 +26,5 @@ struct cf_ipfix {
 
 void cf_ipfix_open(struct cf_ipfix *ipfix, const struct cf_settings *options);
 void cf_ipfix_close(const struct cf_ipfix *ipfix);
-void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_entry *entry, uint64_t time);
+void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_nat_event *entry, uint64_t time);
 void cf_ipfix_send(struct cf_ipfix *ipfix, uint64_t time);

@@ -75,14 +75,14 @@ static char *put_clock(char *at, const char *key, int64_t stepped, int64_t usual
     return stepped == usual ? at : at + sprintf(at, ",\"%s\":%" PRId64, key, stepped);
 }
 
-char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped)
+char *cf_entry_line(char *at, const struct cf_nat_event *entry, int64_t stepped)
 {
 #define CF_AS_EVENT(name, text, number) text,
-    static const char *const events[] = {CF_NEWS(CF_AS_EVENT)};
-    bool single = entry->news == CF_NEWS_MAP || entry->news == CF_NEWS_UNMAP;
-    bool block = entry->news == CF_NEWS_BLOCK || entry->news == CF_NEWS_UNBLOCK;
+    static const char *const events[] = {CF_NAT_EVENTS(CF_AS_EVENT)};
+    bool single = entry->type == CF_NAT_EVENT_MAP || entry->type == CF_NAT_EVENT_UNMAP;
+    bool block = entry->type == CF_NAT_EVENT_BLOCK || entry->type == CF_NAT_EVENT_UNBLOCK;
     int64_t then = cf_stepped_at(entry->time);
-    at = put_start(at, events[entry->news], entry->time + (uint64_t)then);
+    at = put_start(at, events[entry->type], entry->time + (uint64_t)then);
     at = put_clock(at, "stepped", then, stepped);
     at = put_number(stpcpy(at, ",\"nat\":"), entry->state, 1);
     at = stpcpy(put_address(stpcpy(at, ",\"subscriber\":\""), entry->inside), "\"");
@@ -103,7 +103,7 @@ char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped)
     } else if (entry->limit) {
         at = put_number(stpcpy(at, ",\"limit\":"), entry->limit, 1);
     }
-    if (entry->news == CF_NEWS_UNMAP || entry->news == CF_NEWS_UNBLOCK) {
+    if (entry->type == CF_NAT_EVENT_UNMAP || entry->type == CF_NAT_EVENT_UNBLOCK) {
         then = cf_stepped_at(entry->since);
         at = cf_put_time(stpcpy(at, ",\"since\":\""), entry->since + (uint64_t)then);
         at = put_clock(stpcpy(at, "\""), "since_stepped", then, stepped);
@@ -154,14 +154,15 @@ static json_t *numbers_json(const uint32_t *numbers, uint32_t count)
 
 static json_t *deal_json(const struct cf_carrier_config *config)
 {
-    const struct cf_deal *deal = &config->deal;
+    const struct cf_ownership *ownership = &config->ownership;
     json_t *subscribers = json_array();
-    for (uint32_t n = 0; n < config->is.groups * deal->row_count; n++) {
-        subscribers = cf_json_append(subscribers, json_integer(deal->subscribers[n]));
+    for (uint32_t n = 0; n < config->settings.groups * ownership->row_count; n++) {
+        subscribers = cf_json_append(subscribers, json_integer(ownership->subscribers[n]));
     }
-    return json_pack("{s:o, s:o, s:o, s:o}", "turns", numbers_json(deal->turns, config->pool.count),
-                     "groups", numbers_json(deal->heirs, config->is.groups), "lanes",
-                     numbers_json(deal->lane_rows, config->is.lanes), "subscribers", subscribers);
+    return json_pack(
+        "{s:o, s:o, s:o, s:o}", "turns", numbers_json(ownership->first_groups, config->pool.count),
+        "groups", numbers_json(ownership->serving_groups, config->settings.groups), "lanes",
+        numbers_json(ownership->lane_rows, config->settings.lanes), "subscribers", subscribers);
 }
 
 static json_t *statics_json(const struct cf_carrier_config *config)
@@ -183,15 +184,15 @@ static json_t *statics_json(const struct cf_carrier_config *config)
 
 static json_t *nat_json(const struct cf_carrier_config *config)
 {
-    const struct cf_carrier_settings *is = &config->is;
+    const struct cf_carrier_settings *is = &config->settings;
     json_t *nat = json_pack(
         "{s:I, s:s, s:[I, I], s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "nat",
         (json_int_t)config->state, "name", config->name, "ports", (json_int_t)is->low,
         (json_int_t)is->high, "block", (json_int_t)is->block, "range", (json_int_t)is->range,
         "ranges", (json_int_t)is->ranges, "skipped", (json_int_t)is->skipped, "hosts",
-        (json_int_t)is->hosts, "rest", (json_int_t)is->rest, "groups", (json_int_t)is->groups,
+        (json_int_t)is->hosts, "rest", (json_int_t)is->holddown, "groups", (json_int_t)is->groups,
         "cuts", numbers_json(config->cuts, is->lanes + 1));
-    if (config->deal.rearranged) {
+    if (config->ownership.rearranged) {
         nat = cf_json_set(nat, "deal", deal_json(config));
     }
     nat = cf_json_set(nat, "chain", json_string(config->allocation->name));

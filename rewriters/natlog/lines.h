@@ -10,7 +10,7 @@ enum { CF_LONGEST_LINE = 320, CF_ADDRESS_TEXT = 16, CF_TIME_TEXT = 24 };
 
 /* `stepped` is the sum of the clock's steps in the file's header.  A time that was read under
  * another sum is written with its own. */
-char *cf_entry_line(char *at, const struct cf_entry *entry, int64_t stepped);
+char *cf_entry_line(char *at, const struct cf_nat_event *entry, int64_t stepped);
 
 /* All the functions below take times by the wall clock. */
 char *cf_step_line(char *at, uint64_t from, uint64_t to);

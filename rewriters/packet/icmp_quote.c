@@ -2,52 +2,63 @@
 
 #include "actions/actions.h"
 
-enum { CHECKSUM = 2, IDENTIFIER = 4, SHORTEST_IP = 20 };
-enum { FRAGMENT = 6, IP_CHECKSUM = 10 }; /* Offsets in an IP header. */
+enum { ICMP_CHECKSUM = 2, IDENTIFIER = 4 };                         /* In an ICMP header. */
+enum { FRAGMENT = 6, PROTO = 9, IP_CHECKSUM = 10, ADDRESSES = 12 }; /* In an IP header. */
+enum { SHORTEST_IP = 20, TCP_TO_CHECKSUM = CF_TCP_CHECKSUM + 2 };
 
-static bool sums(const uint8_t *bytes, uint32_t size)
+bool cf_quote_parse(uint8_t *icmp, uint32_t size, struct cf_quote *quote)
 {
-    return cf_sum(bytes, size) % 0xffff == 0;
+    if (size < CF_ICMP_HEADER + SHORTEST_IP) {
+        return false;
+    }
+    uint8_t *ip = icmp + CF_ICMP_HEADER;
+    uint32_t header = 4U * (ip[0] & 15U);
+    if (ip[0] >> 4 != 4 || header < SHORTEST_IP || CF_ICMP_HEADER + header > size) {
+        return false;
+    }
+    bool later = cf_load_be16(ip + FRAGMENT) & CF_IP_OFFSET;
+    *quote = (struct cf_quote){.icmp = icmp,
+                               .ip = ip,
+                               .transport = ip + header,
+                               .transport_bytes = later ? 0 : size - CF_ICMP_HEADER - header,
+                               .tuple = {cf_load64(ip + ADDRESSES), (uint64_t)ip[PROTO] << 32}};
+    return true;
 }
 
-bool cf_read_quote(const struct cf_packet *packet, struct cf_quote *quote)
+bool cf_quote_parse_checked(const struct cf_packet *packet, struct cf_quote *quote)
 {
     uint32_t end = CF_IP + (uint32_t)cf_load_be16(packet->data + CF_IP_LENGTH);
-    if (end > packet->length || end < packet->transport + (uint32_t)CF_ICMP_HEADER + SHORTEST_IP ||
+    if (end > packet->length || end < packet->transport ||
         cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_MF) {
         return false;
     }
-    quote->icmp = packet->data + packet->transport;
-    quote->size = end - packet->transport;
-    quote->ip = quote->icmp + CF_ICMP_HEADER;
-    uint32_t header = 4U * (quote->ip[0] & 15U);
-    if (quote->ip[0] >> 4 != 4 || header < SHORTEST_IP || CF_ICMP_HEADER + header > quote->size) {
-        return false;
-    }
-    bool later = cf_load_be16(quote->ip + FRAGMENT) & CF_IP_OFFSET;
-    quote->transport = quote->ip + header;
-    quote->transport_bytes = later ? 0 : quote->size - CF_ICMP_HEADER - header;
-    return sums(quote->icmp, quote->size) && sums(quote->ip, header) &&
-           cf_load32(quote->ip + CF_QUOTED_SOURCE) == cf_load32(packet->data + CF_IP_ADDRESSES + 4);
+    uint32_t size = end - packet->transport;
+    return cf_quote_parse(packet->data + packet->transport, size, quote) &&
+           cf_sum(quote->icmp, size) % 0xffff == 0 &&
+           cf_sum(quote->ip, (size_t)(quote->transport - quote->ip)) % 0xffff == 0 &&
+           (uint32_t)quote->tuple.addresses == cf_load32(packet->data + CF_IP_ADDRESSES + 4);
 }
 
-void cf_rewrite_quote(const struct cf_quote *quote, bool source, uint32_t address, uint16_t port,
-                      bool with_port)
+void cf_quote_translate(const struct cf_quote *quote, struct cf_key tuple, bool with_ports)
 {
-    uint8_t proto = quote->ip[CF_QUOTED_PROTO];
+    uint8_t proto = cf_key_proto(quote->tuple);
     uint8_t *transport = quote->transport;
-    uint32_t change =
-        cf_replace(quote->ip + CF_QUOTED_SOURCE + (source ? 0 : 4), &address, sizeof address);
+    uint32_t bytes =
+        quote->transport_bytes < TCP_TO_CHECKSUM ? quote->transport_bytes : TCP_TO_CHECKSUM;
+    size_t span = (size_t)(transport - quote->ip) + bytes; /* Nothing beyond this changes. */
+    uint32_t removed = 0xffff - cf_sum(quote->ip, span) % 0xffff;
+
+    uint32_t change = cf_replace(quote->ip + ADDRESSES, &tuple.addresses, sizeof tuple.addresses);
     cf_patch_at(quote->ip + IP_CHECKSUM, change);
-    if (proto == CF_ICMP && with_port) {
-        cf_patch_at(transport + CHECKSUM, cf_replace(transport + IDENTIFIER, &port, sizeof port));
-    } else if (with_port) {
-        change += cf_replace(transport + (source ? 0 : 2), &port, sizeof port);
+    if (with_ports && proto == CF_ICMP) {
+        uint16_t id = (uint16_t)(tuple.rest >> (cf_is_icmp_query(transport[0], true) ? 16 : 0));
+        cf_patch_at(transport + ICMP_CHECKSUM, cf_replace(transport + IDENTIFIER, &id, sizeof id));
+    } else if (with_ports) {
+        change += cf_replace(transport, &tuple.rest, sizeof(uint32_t));
     }
-    if ((proto == CF_UDP && quote->transport_bytes >= CF_ICMP_HEADER) ||
-        (proto == CF_TCP && quote->transport_bytes >= CF_TCP_CHECKSUM + 2)) {
+    if ((proto == CF_UDP && bytes >= CF_UDP_CHECKSUM + 2) ||
+        (proto == CF_TCP && bytes == TCP_TO_CHECKSUM)) {
         cf_write_ports(transport, cf_load32(transport), change, proto == CF_UDP);
     }
-    cf_store16(quote->icmp + CHECKSUM, 0);
-    cf_store16(quote->icmp + CHECKSUM, cf_checksum_patch(0xffff, cf_sum(quote->icmp, quote->size)));
+    cf_patch_at(quote->icmp + ICMP_CHECKSUM, removed + cf_sum(quote->ip, span));
 }

@@ -11,7 +11,7 @@
 
 enum {
     IP_HEADER = 20,
-    TCP_HEADER = 20,
+
     NEW_ADDRESSES = CF_IP_OPTIONS, /* Offsets in an announcement. */
     SIZE = NEW_ADDRESSES + 8,
     ANNOUNCEMENT = 60,
@@ -20,6 +20,19 @@ enum {
 
 /* What the action leaves for cf_release_flow_fragments. */
 enum deferred { NOTHING, RELEASE, PASS_AND_RELEASE };
+
+/* Points each of the action's NAT rules at this node, which translates their later fragments. */
+const char *cf_prepare_fragments(struct cf_program *program, struct cf_node *node)
+{
+    const struct cf_action *action = &node->action;
+    const char *error = cf_prepare_related(program, node);
+    for (uint32_t i = 0; i < action->mapping_count && !error; i++) {
+        struct cf_nat_rule *rule = &program->mappings[action->mappings[i] - program->mappings];
+        rule->followers[cf_is_reply_rule(action, i)] = node;
+        rule->announces = true;
+    }
+    return error;
+}
 
 static void announce(const struct cf_packet *first, const struct cf_node *follower, uint64_t before,
                      uint64_t after, struct cf_sink *sink)
@@ -73,14 +86,8 @@ static enum cf_stage stage_of(const struct cf_packet *packet)
     return packet->node->action.words[CF_WORD_FROM_OUTSIDE] ? CF_COMING_IN : CF_GOING_OUT;
 }
 
-static int postpone(struct cf_packet *packet, enum deferred deferred)
-{
-    packet->deferred = (uint8_t)deferred;
-    return CF_MUST_SPAWN;
-}
-
 /* Notes the datagram's new addresses, or 0 for none.  True if its fragments may be waiting. */
-static bool take_note(struct cf_engine *engine, struct cf_packet *packet, uint64_t addresses)
+static bool record_addresses(struct cf_engine *engine, struct cf_packet *packet, uint64_t addresses)
 {
     struct cf_note *note = cf_note_for(engine, packet, stage_of(packet));
     note->addresses = addresses;
@@ -95,8 +102,8 @@ static int take_announcement(struct cf_engine *engine, struct cf_packet *packet)
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     cf_store_be16(frame + CF_IP_LENGTH, IP_HEADER + (uint32_t)cf_load_be16(frame + SIZE));
-    bool awaited = take_note(engine, packet, cf_load64(frame + NEW_ADDRESSES));
-    return postpone(packet, awaited ? RELEASE : NOTHING);
+    bool awaited = record_addresses(engine, packet, cf_load64(frame + NEW_ADDRESSES));
+    return cf_defer(packet, awaited ? RELEASE : NOTHING);
 }
 
 static int follow(struct cf_engine *engine, struct cf_packet *packet)
@@ -104,14 +111,13 @@ static int follow(struct cf_engine *engine, struct cf_packet *packet)
     struct cf_note *note = cf_note_for(engine, packet, stage_of(packet));
     if (!note) {
         cf_hold_fragment(engine, packet, stage_of(packet), HELD_PER_SOURCE);
-        return postpone(packet, NOTHING);
+        return cf_defer(packet, NOTHING);
     }
     cf_note_passed(note, packet);
     if (!note->addresses) {
         return CF_UNRELATED;
     }
-    uint32_t offset = 8U * (cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_OFFSET);
-    if (cf_key_proto(packet->key) == CF_TCP && offset < TCP_HEADER) { /* RFC 1858. */
+    if (cf_overlaps_tcp_header(packet)) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     cf_set_addresses(packet->data, note->addresses);
@@ -127,16 +133,17 @@ int cf_translate_flow_fragment(struct cf_engine *engine, struct cf_packet *packe
     if (!cf_owns_shard(engine, packet, shard)) {
         return CF_MUST_STEER;
     }
-    packet->steered = packet->steered ? packet->steered : 1;
+    cf_mark_stateful(packet);
     if (packet->depth == CF_LATER_FRAGMENT) {
         return follow(engine, packet);
     }
     if (packet->came_with & CF_MET) {
         return take_announcement(engine, packet);
     }
-    /* A first fragment that the function lets by, so the others keep their addresses too. */
-    bool awaited = take_note(engine, packet, 0);
-    return awaited ? postpone(packet, PASS_AND_RELEASE) : CF_UNRELATED;
+    /* The function does not translate this first fragment, so the others keep their addresses
+     * too. */
+    bool awaited = record_addresses(engine, packet, 0);
+    return awaited ? cf_defer(packet, PASS_AND_RELEASE) : CF_UNRELATED;
 }
 
 void cf_release_flow_fragments(struct cf_engine *engine, const struct cf_packet *packet,

@@ -10,27 +10,33 @@
 
 enum { ECHO_REPLY = 0 };
 
+const char *cf_prepare_related(CF_UNUSED struct cf_program *program, struct cf_node *node)
+{
+    bool complete = node->action.word_count == CF_WORD_WAYS + node->action.mapping_count;
+    return complete ? NULL : "an action lacks the direction of a mapping";
+}
+
 /* What the action's own function does to the error's tuple. */
 struct translation {
     struct cf_key tuple;
     bool sets_source;
 };
 
-static bool has_way(const struct cf_action *action, const struct cf_nat_rule *hop, bool reply)
+static bool has_rule(const struct cf_action *action, const struct cf_nat_rule *hop, bool reply)
 {
-    for (uint32_t way = 0; way < action->mapping_count; way++) {
-        if (action->mappings[way] == hop && cf_is_reply_way(action, way) == reply) {
+    for (uint32_t n = 0; n < action->mapping_count; n++) {
+        if (action->mappings[n] == hop && cf_is_reply_rule(action, n) == reply) {
             return true;
         }
     }
     return false;
 }
 
-static const struct cf_nat_rule *mapping_of(const struct cf_program *program,
-                                            const struct cf_flow *flow)
+static const struct cf_nat_rule *rule_of(const struct cf_program *program,
+                                         const struct cf_record *flow)
 {
     for (uint32_t i = 0; i < program->mapping_count; i++) {
-        if (program->mappings[i].id == flow->mapping) {
+        if (program->mappings[i].id == flow->rule) {
             return &program->mappings[i];
         }
     }
@@ -39,26 +45,27 @@ static const struct cf_nat_rule *mapping_of(const struct cf_program *program,
 
 /* Whether `flow` is live, and comes to this side of the function with `tuple`. */
 static bool is_about(const struct cf_engine *engine, struct cf_packet *packet,
-                     const struct cf_flow *flow, struct cf_key tuple, struct translation *result)
+                     const struct cf_record *flow, struct cf_key tuple, struct translation *result)
 {
-    if (!flow || !flow->live || cf_flow_expired(flow, engine->now)) {
+    if (!flow || flow->kind == CF_FREE || cf_has_expired(flow, engine->now)) {
         return false;
     }
     const struct cf_action *action = &packet->node->action;
-    const struct cf_nat_rule *mapping = mapping_of(packet->program, flow);
-    struct cf_key before = cf_key_mirror(cf_key_mirror(flow->keys[0])); /* Just the tuple. */
+    const struct cf_nat_rule *mapping = rule_of(packet->program, flow);
+    /* Mirroring twice leaves just the tuple. */
+    struct cf_key before = cf_key_mirror(cf_key_mirror(flow->keys[0]));
     for (uint32_t n = 0; mapping && n < mapping->hop_count; n++) {
         const struct cf_nat_rule *hop = mapping->hops[n];
         struct cf_key after = cf_after_hop(mapping, n, before, cf_key_mirror(flow->keys[1]));
-        if (cf_key_equal(tuple, before) && has_way(action, hop, false)) {
+        if (cf_key_equal(tuple, before) && has_rule(action, hop, false)) {
             *result = (struct translation){after, (uint32_t)hop->kept.addresses == 0};
-        } else if (cf_key_equal(tuple, cf_key_mirror(after)) && has_way(action, hop, true)) {
+        } else if (cf_key_equal(tuple, cf_key_mirror(after)) && has_rule(action, hop, true)) {
             *result = (struct translation){cf_key_mirror(before), hop->kept.addresses >> 32 == 0};
         } else {
             before = after;
             continue;
         }
-        packet->quoted_flow = (uint32_t)(flow - engine->flows.flows);
+        packet->quoted_flow = (uint32_t)(flow - engine->flows.all);
         return true;
     }
     return false;
@@ -68,9 +75,7 @@ static bool try_space(const struct cf_engine *engine, struct cf_packet *packet, 
                       uint64_t space, struct translation *result)
 {
     struct cf_key key = {tuple.addresses, tuple.rest | space};
-    uint64_t hash = cf_index_hash(&engine->flows.index, key);
-    return is_about(engine, packet, cf_flow_for(&engine->flows, packet->program, key, hash), tuple,
-                    result);
+    return is_about(engine, packet, cf_find_live_flow(engine, packet->program, key), tuple, result);
 }
 
 static bool try_entry(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
@@ -82,15 +87,16 @@ static bool try_entry(const struct cf_engine *engine, struct cf_packet *packet, 
            try_space(engine, packet, tuple, cf_flow_space(table, false, true) | from, result);
 }
 
-/* Searches this core.  Between folded functions no key has the tuple, but the first of them has
- * found the flow.  A forward key names the port that its flow entered by, and that is not the
- * error's if a router of the chain made it, about a reply. */
+/* Finds the error's flow on this core.  Between folded functions no key has the tuple, but the
+ * first of them has left the flow in `quoted_flow`.  A forward key names its flow's entry port,
+ * which differs from the error's if a router in the chain made the error about a reply, so every
+ * port is tried. */
 static bool find(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
                  struct translation *result)
 {
     const struct cf_program *program = packet->program;
     uint64_t replies = cf_flow_space(packet->node->action.mappings[0]->table, true, false);
-    if (is_about(engine, packet, &engine->flows.flows[packet->quoted_flow], tuple, result) ||
+    if (is_about(engine, packet, &engine->flows.all[packet->quoted_flow], tuple, result) ||
         try_space(engine, packet, tuple, replies, result) ||
         try_entry(engine, packet, tuple, packet->entry, result)) {
         return true;
@@ -118,17 +124,18 @@ static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tup
     cf_shard_set shards = 0;
     for (uint32_t i = 0; i < program->mapping_count; i++) {
         const struct cf_nat_rule *mapping = &program->mappings[i];
-        if (mapping->looked_up && has_way(action, mapping->hops[0], false)) {
+        if (mapping->looked_up && has_rule(action, mapping->hops[0], false)) {
             shards |= (cf_shard_set)1 << cf_shard_of(tuple, false, mapping->shard_byte);
         }
-        if (mapping->looked_up && has_way(action, mapping->hops[mapping->hop_count - 1], true)) {
+        if (mapping->looked_up && has_rule(action, mapping->hops[mapping->hop_count - 1], true)) {
             shards |= (cf_shard_set)1 << cf_shard_of(tuple, true, mapping->shard_byte);
         }
     }
     return shards;
 }
 
-/* Visits the other cores' shards in rising order, so the tag alone says which are left. */
+/* Steers the error to the next shard that may have its flow.  Shards are visited in rising
+ * order, so the tag alone says which are left. */
 static int search_on(const struct cf_engine *engine, struct cf_packet *packet, cf_shard_set shards)
 {
     shards &= ~engine->owned;
@@ -138,35 +145,32 @@ static int search_on(const struct cf_engine *engine, struct cf_packet *packet, c
     if (shards && !cf_owns_shard(engine, packet, (uint32_t)__builtin_ctzll(shards))) {
         return CF_MUST_STEER;
     }
-    packet->verdict = CF_DROP_NO_FLOW; /* Should the chain now drop it. */
+    packet->verdict = CF_DROP_NO_FLOW; /* The reason to count, if the chain now drops it. */
     return CF_UNRELATED;
 }
 
 int cf_translate_flow_error(struct cf_engine *engine, struct cf_packet *packet)
 {
     struct cf_quote quote;
-    if (!cf_read_quote(packet, &quote) || quote.transport_bytes < CF_ICMP_HEADER) {
+    if (!cf_quote_parse_checked(packet, &quote) || quote.transport_bytes < CF_ICMP_HEADER) {
         packet->verdict = CF_DROP_MALFORMED;
         return CF_UNRELATED;
     }
-    uint8_t proto = quote.ip[CF_QUOTED_PROTO];
+    uint8_t proto = cf_key_proto(quote.tuple);
     bool quotes_reply = proto == CF_ICMP && quote.transport[0] == ECHO_REPLY;
     bool quotes_request = proto == CF_ICMP && !quotes_reply;
-    struct cf_key quoted;
-    if (!cf_tuple_of(cf_load64(quote.ip + CF_QUOTED_SOURCE), proto, quote.transport, quotes_reply,
-                     &quoted)) {
+    if (!cf_quote_read_ports(&quote, quotes_reply)) {
         return search_on(engine, packet, 0);
     }
-    struct cf_key tuple = cf_key_mirror(quoted);
+    struct cf_key tuple = cf_key_mirror(quote.tuple);
     struct translation found;
     if (!find(engine, packet, tuple, &found)) {
         return search_on(engine, packet, shards_for(packet, tuple, quotes_request));
     }
-    quoted = cf_key_mirror(found.tuple);
+    struct cf_key quoted = cf_key_mirror(found.tuple);
     uint32_t sender = (uint32_t)quoted.addresses;
     uint32_t receiver = (uint32_t)(quoted.addresses >> 32);
-    cf_rewrite_quote(&quote, true, sender, (uint16_t)quoted.rest, !quotes_reply);
-    cf_rewrite_quote(&quote, false, receiver, (uint16_t)(quoted.rest >> 16), !quotes_request);
+    cf_quote_translate(&quote, quoted, true);
     /* Where the flow's source is hidden, so is a router that reports from behind it. */
     uint32_t reporter = found.sets_source ? receiver : (uint32_t)packet->key.addresses;
     cf_set_addresses(packet->data, (uint64_t)sender << 32 | reporter);

@@ -1,18 +1,18 @@
-/* Packets that belong to a flow of a `napt` or `load_balancer`, but show none of its ports: ICMP
+/* Packets that belong to a flow of a `napt` or `load_balancer` but show none of its ports: ICMP
  * errors about it, and its later fragments.  A NAPT's pings are here too.
  *
- * Each side of such a function has its own actions.  An action lists *ways*: the mappings of that
- * function, each with the direction in which a packet from this side travels along it.
+ * Each side of such a function has its own actions.  An action lists the function's NAT rules,
+ * each with the direction in which a packet from this side passes it.
  *
- * One flow entry may stand for several functions in a row, which are its mapping's *hops*.  A
- * action makes only its own function's part of the translation, so that a firewall between two of
- * them sees the addresses that it would see on a wire.
+ * One flow may stand for several functions in a row, which are its rule's hops.  An action makes
+ * only its own function's part of the translation, so that a firewall between two functions sees
+ * the addresses that it would see on a wire.
  */
 #pragma once
 
 #include "actions/actions.h"
 
-/* An action's words.  From CF_WORD_WAYS on, each says whether that mapping's way is the reply's.
+/* An action's words.  From CF_WORD_WAYS on, each says whether packets pass that rule as replies.
  * Only the verifier reads the function's address. */
 enum { CF_WORD_FROM_OUTSIDE, CF_WORD_ADDRESS, CF_WORD_WAYS };
 
@@ -22,9 +22,9 @@ enum { CF_TRANSLATED, CF_UNRELATED };
 /* A ping's shard is that of its peer, whose address ends at this byte of a request's key. */
 enum { CF_PING_SHARD_BYTE = 7 };
 
-CF_INLINE bool cf_is_reply_way(const struct cf_action *action, uint32_t way)
+CF_INLINE bool cf_is_reply_rule(const struct cf_action *action, uint32_t n)
 {
-    return action->words[CF_WORD_WAYS + way] != 0;
+    return action->words[CF_WORD_WAYS + n] != 0;
 }
 
 /* The shard of a flow, from the tuple of either direction and the byte of the forward one. */
@@ -41,8 +41,7 @@ CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *mapping, uint32_t
                                      struct cf_key before, struct cf_key last)
 {
     const struct cf_nat_rule *hop = mapping->hops[n];
-    struct cf_key after = {(before.addresses & hop->kept.addresses) | hop->tuple.addresses,
-                           (before.rest & hop->kept.rest) | hop->tuple.rest};
+    struct cf_key after = cf_apply_rule(hop, before);
     if (hop->port_count > 1) {
         after.rest = (after.rest & ~(uint64_t)UINT16_MAX) | (uint16_t)last.rest;
     }
@@ -50,16 +49,18 @@ CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *mapping, uint32_t
 }
 
 /* pings.c */
-int cf_translate_flow_ping(struct cf_engine *engine, struct cf_packet *packet);
+cf_apply_fn cf_translate_flow_ping;
+cf_spawn_fn cf_send_fragmented_ping;
 
 /* icmp_errors.c */
-int cf_translate_flow_error(struct cf_engine *engine, struct cf_packet *packet);
+cf_prepare_fn cf_prepare_related;
+cf_apply_fn cf_translate_flow_error;
 
 /* fragments.c */
-int cf_translate_flow_fragment(struct cf_engine *engine, struct cf_packet *packet);
-void cf_release_flow_fragments(struct cf_engine *engine, const struct cf_packet *packet,
-                               struct cf_sink *sink);
-/* For a first fragment whose key has its new tuple, and whose bytes still have the old addresses.
- * Writes it, sends it on, and tells each hop's follower what became of it. */
+cf_prepare_fn cf_prepare_fragments;
+cf_apply_fn cf_translate_flow_fragment;
+cf_spawn_fn cf_release_flow_fragments;
+/* Writes and sends a first fragment whose key has its new tuple and whose bytes still have the
+ * old addresses.  Then announces the translation to each hop's action for later fragments. */
 void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *mapping,
                             bool reply, const struct cf_link *onward, struct cf_sink *sink);

@@ -1,7 +1,7 @@
 #include "actions/actions.h"
 
 enum {
-    PATIENCE = 15 * CF_TICKS_PER_SECOND, /* RFC 791's. */
+    TIMEOUT = 15 * CF_TICKS_PER_SECOND, /* RFC 791's reassembly timer. */
     SETS_PER_SOURCE = 64,
 };
 
@@ -23,7 +23,7 @@ static uint32_t source_of(const struct cf_engine *engine, const struct cf_packet
     return hash_of(engine, (struct cf_key){(uint32_t)packet->key.addresses, 0});
 }
 
-/* The source's queue, under a hash of the datagram.  Never 0. */
+/* A hash of the datagram, with the number of its source's queue in the low bits.  Never 0. */
 static uint32_t mark_of(const struct cf_engine *engine, const struct cf_packet *packet,
                         enum cf_stage stage)
 {
@@ -43,18 +43,22 @@ struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *pa
     bool first = packet->depth != CF_LATER_FRAGMENT;
     for (struct cf_note *note = set; note < set + CF_NOTE_WAYS; note++) {
         uint32_t age = note->key.rest ? engine->now - note->since : UINT32_MAX;
-        if (age <= PATIENCE && cf_key_equal(note->key, key)) {
+        if (age <= TIMEOUT && cf_key_equal(note->key, key)) {
             return note;
         }
         bool same_source = (uint32_t)note->key.addresses == (uint32_t)key.addresses;
-        own = same_source && (!own || age > engine->now - own->since) ? note : own;
-        oldest = age > greatest ? note : oldest;
-        greatest = age > greatest ? age : greatest;
+        if (same_source && (!own || age > engine->now - own->since)) {
+            own = note;
+        }
+        if (age > greatest) {
+            oldest = note;
+            greatest = age;
+        }
     }
     if (first) {
-        /* Within one tick nothing says which is oldest, so they give way in turn. */
+        /* Entries of the same tick have no order, so they are evicted in turn. */
         oldest = greatest ? oldest : set + engine->fragments->turn++ % CF_NOTE_WAYS;
-        oldest = own && greatest <= PATIENCE ? own : oldest;
+        oldest = own && greatest <= TIMEOUT ? own : oldest;
         *oldest = (struct cf_note){.key = key, .since = engine->now};
     }
     return first ? oldest : NULL;
@@ -86,9 +90,11 @@ static uint16_t pop(struct cf_orphans *orphans, uint32_t source)
 static void push(struct cf_orphans *orphans, uint16_t number)
 {
     uint32_t source = orphans->all[number].held.key % CF_SOURCES;
-    bool alone = orphans->queues[source].count++ == 0;
-    *(alone ? &orphans->queues[source].first : &orphans->all[orphans->queues[source].last].next) =
-        number;
+    if (orphans->queues[source].count++ == 0) {
+        orphans->queues[source].first = number;
+    } else {
+        orphans->all[orphans->queues[source].last].next = number;
+    }
     orphans->queues[source].last = number;
     orphans->count++;
 }
@@ -99,7 +105,7 @@ static void discard(struct cf_orphans *orphans, uint16_t number)
     orphans->free = number;
 }
 
-static void give_up(struct cf_engine *engine, struct cf_orphans *orphans, uint32_t source)
+static void drop_oldest(struct cf_engine *engine, struct cf_orphans *orphans, uint32_t source)
 {
     discard(orphans, pop(orphans, source));
     cf_count_drop(engine, CF_DROP_ORPHAN);
@@ -115,10 +121,12 @@ void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, 
         return;
     }
     if (orphans->queues[mark % CF_SOURCES].count >= most) {
-        give_up(engine, orphans, mark % CF_SOURCES);
-    } else if (orphans->count == CF_MAX_ORPHANS) { /* The more a source holds, the likelier. */
+        drop_oldest(engine, orphans, mark % CF_SOURCES);
+        /* Evict from the source of an arbitrary orphan, which is most likely one that holds many.
+         */
+    } else if (orphans->count == CF_MAX_ORPHANS) {
         orphans->victim = (uint16_t)(orphans->victim % CF_MAX_ORPHANS + 1);
-        give_up(engine, orphans, orphans->all[orphans->victim].held.key % CF_SOURCES);
+        drop_oldest(engine, orphans, orphans->all[orphans->victim].held.key % CF_SOURCES);
     }
     uint16_t number = orphans->free ? orphans->free : ++orphans->used;
     struct cf_orphan *orphan = &orphans->all[number];
@@ -135,7 +143,7 @@ bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_s
     return orphans->queues[packet->datagram % CF_SOURCES].count > 0;
 }
 
-/* Each is copied out before it is sent, because sending may hold and release others. */
+/* Each orphan is copied out before it is sent, because sending may hold and release others. */
 void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *packet, bool inbound,
                           struct cf_sink *sink)
 {
@@ -151,7 +159,7 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
         }
         discard(orphans, number);
         if (cf_is_loaded(engine, held.serial, held.packet.entry) &&
-            engine->now - held.since <= PATIENCE) {
+            engine->now - held.since <= TIMEOUT) {
             cf_resubmit(sink, &held.packet, held.packet.came_with,
                         engine->fragments->frames[inbound][number], held.packet.length);
         } else {
@@ -166,9 +174,8 @@ void cf_expire_fragments(struct cf_engine *engine)
         struct cf_orphans *orphans = &engine->fragments->orphans[inbound];
         for (uint32_t source = 0; orphans->count && source < CF_SOURCES; source++) {
             while (orphans->queues[source].count &&
-                   engine->now - orphans->all[orphans->queues[source].first].held.since >
-                       PATIENCE) {
-                give_up(engine, orphans, source);
+                   engine->now - orphans->all[orphans->queues[source].first].held.since > TIMEOUT) {
+                drop_oldest(engine, orphans, source);
             }
         }
     }

@@ -1,8 +1,9 @@
-/* Fragments are translated one by one, never put together.  A first fragment leaves a note for the
- * others of its datagram, and any that come before it are held.
+/* Fragments are translated one by one, and never reassembled.  A first fragment leaves an entry
+ * for the others of its datagram.  Any that come before it, the orphans, are held until it does.
  *
- * Each source has a bounded share of the notes and of the held frames, and displaces only its own
- * once that is full.  The two directions share nothing that the outside could fill.
+ * Each source has a bounded share of the entries and of the held frames, and displaces only its
+ * own once that is full.  The two directions have separate space, so the outside cannot fill the
+ * inside's.
  */
 #pragma once
 
@@ -16,15 +17,17 @@ enum {
     CF_LONGEST_ORPHAN = 9216 + CF_IP, /* A jumbo frame. */
 };
 
-/* Where a fragment is.  Inbound ones first meet at a shard that all of them can name. */
-enum cf_stage { CF_GOING_OUT, CF_COMING_IN, CF_MEETING };
+/* Where a fragment is looked up.  A carrier NAT's inbound ones first go to a rendezvous shard,
+ * which each of them can compute from its IP header. */
+enum cf_stage { CF_GOING_OUT, CF_COMING_IN, CF_RENDEZVOUS };
 
 struct cf_note {
     struct cf_key key;
     uint64_t seen; /* A bit for each offset, hashed, so that a duplicate is not counted. */
     union {
-        uint32_t result; /* A carrier NAT's: an address, 0 for a drop, or at the meeting a shard. */
-        uint64_t addresses; /* Any other's: the new source and destination. */
+        /* For a carrier NAT: the new address, 0 for a drop, or at the rendezvous, a shard. */
+        uint32_t result;
+        uint64_t addresses; /* For other NATs: the new source and destination. */
     };
     uint32_t since;
     uint32_t bytes, total;
@@ -49,26 +52,27 @@ struct cf_fragments {
     struct cf_note notes[2][CF_NOTE_SETS][CF_NOTE_WAYS];
     struct cf_orphans orphans[2];
     uint32_t turn;
-    uint8_t frames[2][CF_MAX_ORPHANS + 1][CF_LONGEST_ORPHAN]; /* Of the orphans. */
+    uint8_t frames[2][CF_MAX_ORPHANS + 1][CF_LONGEST_ORPHAN]; /* The orphans' bytes. */
 };
 
 struct cf_engine;
 struct cf_sink;
 
-/* The note for an untranslated fragment.  A first fragment always gets one, which is all zero but
- * for its key unless the datagram has been seen before.  A later one may get NULL. */
+/* The entry for an untranslated fragment.  A first fragment always gets one, which is zero but
+ * for its key unless the datagram has been seen before.  A later fragment may get NULL. */
 struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *packet,
                             enum cf_stage stage);
 
-/* Counts the fragment.  The note ends with its datagram, lest it mislead the next of that number.
- */
+/* Counts the fragment.  The entry ends with its datagram, so that it cannot mislead the next
+ * datagram with the same identification. */
 void cf_note_passed(struct cf_note *note, const struct cf_packet *packet);
 
-/* Keeps a later fragment that has no note.  Its source may have `most` of them. */
+/* Holds a later fragment that has no entry.  Its source may have `most` of them. */
 void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,
                       uint32_t most);
 
-/* For an untranslated first fragment.  If it is true, the packet is marked for the next call. */
+/* Whether fragments may be waiting for this untranslated first fragment.  It also marks the
+ * packet for cf_release_fragments. */
 bool cf_is_awaited(struct cf_engine *engine, struct cf_packet *packet, enum cf_stage stage);
 
 /* Gives the held fragments of that packet's datagram to their actions again. */
@@ -76,3 +80,10 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
                           struct cf_sink *sink);
 
 void cf_expire_fragments(struct cf_engine *engine);
+
+/* Whether a later fragment would overwrite part of a TCP header (RFC 1858). */
+CF_INLINE bool cf_overlaps_tcp_header(const struct cf_packet *packet)
+{
+    uint32_t offset = 8U * (cf_load_be16(packet->data + CF_IP_FRAGMENT) & CF_IP_OFFSET);
+    return cf_key_proto(packet->key) == CF_TCP && offset < 20;
+}

@@ -1,4 +1,4 @@
-/* Finds a flow from either of its keys.
+/* Finds a record by either of its keys.
  *
  * Buckets are cache lines.  Each counts the keys that overflowed past it, so a miss ends at the
  * first bucket with none, and removal leaves no tombstone.
@@ -6,13 +6,14 @@
 #pragma once
 
 #include "base/sets.h"
-#include "packet/packet.h"
+#include "datapath/flow/record.h"
 
-enum { CF_BUCKET_SLOTS = 8 };
+enum { CF_BUCKET_SLOTS = 8, CF_HIDE_NONE = -1 };
 
 struct cf_bucket {
     cf_lanes marks; /* Part of each key's hash.  0 is a free slot. */
-    /* 2 * flow + direction.  The last is always 0: it is what a search that finds no mark reads. */
+    /* A reference is 2 * record number + key number.  The last is always 0, for a search that
+     * finds no mark to read. */
     uint32_t refs[CF_BUCKET_SLOTS + 1];
     uint32_t overflows;
 } __attribute__((aligned(CF_CACHE_LINE)));
@@ -23,7 +24,8 @@ struct cf_index {
     uint64_t seeds[2]; /* Secret in a rack, so senders cannot aim at one bucket. */
 };
 
-/* Without its buckets.  Each entry has two keys, so it is at most half full. */
+/* An index whose buckets the caller must allocate.  With two keys for each entry, it is at most
+ * half full. */
 CF_INLINE struct cf_index cf_index_for(uint32_t entries, uint64_t seed)
 {
     return (struct cf_index){.count = entries / 2 + 1,
@@ -75,17 +77,18 @@ CF_INLINE uint32_t cf_index_guess(const struct cf_index *index, uint64_t hash)
     return bucket->refs[__builtin_ctz(slots | 1U << CF_BUCKET_SLOTS)];
 }
 
-/* The reference of `key`, or 0.  `entries` are cache lines that start with their two keys. */
-CF_INLINE uint32_t cf_index_find(const struct cf_index *index, const void *entries,
-                                 struct cf_key key, uint64_t hash)
+/* The record that has `key`, or NULL.  Two flows may share a key during a migration, so the
+ * search passes over those whose visibility is `hidden`. */
+CF_INLINE struct cf_record *cf_index_find(const struct cf_index *index, struct cf_record *records,
+                                          struct cf_key key, uint64_t hash, int hidden)
 {
-    const struct cf_key *keys = entries;
     struct cf_bucket *bucket = cf_index_bucket(index, hash);
     for (uint64_t tried = 0; tried < index->count; tried++) {
         CF_FOR_EACH (slot, cf_bucket_matches(bucket, cf_index_mark(hash))) {
             uint32_t ref = bucket->refs[slot];
-            if (cf_key_equal(keys[ref / 2 * (CF_CACHE_LINE / sizeof key) + ref % 2], key)) {
-                return ref;
+            struct cf_record *record = &records[ref / 2];
+            if (cf_key_equal(record->keys[ref % 2], key) && record->visibility != hidden) {
+                return record;
             }
         }
         if (bucket->overflows == 0) {
@@ -93,7 +96,7 @@ CF_INLINE uint32_t cf_index_find(const struct cf_index *index, const void *entri
         }
         bucket = cf_index_next(index, bucket);
     }
-    return 0;
+    return NULL;
 }
 
 CF_INLINE void cf_index_add(struct cf_index *index, uint64_t hash, uint32_t ref)

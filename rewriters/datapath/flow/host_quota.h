@@ -1,51 +1,33 @@
-/* Counts each host's flows, so that one host cannot take all of a NAPT's ports or room.
+/* Counts each host's flows, so that one host cannot take all of a NAPT's ports or records.
  *
  * A flow is counted twice: for its host, and for its host and remote endpoint together.  Each count
- * is named by a seeded hash, of which 36 bits are kept.  Two names that agree in those would share
- * a limit; with a million names, that befalls one in 65,000.
+ * is found by a seeded hash, of which 36 bits are kept.  Two hosts whose hashes agree in those
+ * would share a limit; with a million counts, that happens to one in 65,000.
  */
 #pragma once
 
-#include "datapath/flow/hash_index.h"
+#include "datapath/flow/store.h"
 
-enum { CF_TALLY_BITS = 28, CF_MAX_TALLY = (1 << CF_TALLY_BITS) - 1 };
-
-/* Open addressing.  A slot has a name's top bits above its count, or is 0. */
-struct cf_hosts {
-    uint64_t *slots;
-    uint64_t count;
+struct cf_host_quota {
+    uint64_t *slots; /* Open addressing.  A slot has a hash's top bits above its count, or is 0. */
+    uint64_t slot_count;
+    bool limited[CF_MAX_NAT_RULES]; /* Whether a rule's flows are counted. */
 };
 
-/* With room for `flows` flows, even if each is of another host. */
-bool cf_hosts_init(struct cf_hosts *hosts, uint32_t flows);
-void cf_hosts_destroy(struct cf_hosts *hosts);
-size_t cf_hosts_bytes(const struct cf_hosts *hosts);
+/* Makes room for all flows of the store, even if each is of another host, and starts to count
+ * them. */
+bool cf_host_quota_init(struct cf_host_quota *hosts, struct cf_store *flows);
 
-/* Takes one from a count, which must be there. */
-void cf_hosts_subtract(struct cf_hosts *hosts, uint64_t name);
+/* Learns which rules of a new catalog limit their hosts.  Returns whether any does. */
+bool cf_host_quota_follow(struct cf_host_quota *hosts, const struct cf_catalog *catalog);
 
-CF_INLINE uint64_t cf_hosts_home(const struct cf_hosts *hosts, uint64_t name)
-{
-    return (name >> 32) * hosts->count >> 32;
-}
+/* Counts a deleted flow out, and any other in if its rule has a limit and it is not counted yet. */
+cf_listener cf_host_quota_count;
 
-/* The slot that has the name, or the empty one that would take it. */
-CF_INLINE uint64_t *cf_hosts_slot(const struct cf_hosts *hosts, uint64_t name)
-{
-    uint64_t at = cf_hosts_home(hosts, name);
-    while (hosts->slots[at] && (hosts->slots[at] ^ name) >> CF_TALLY_BITS) {
-        at = at + 1 == hosts->count ? 0 : at + 1;
-    }
-    return &hosts->slots[at];
-}
+/* Whether the host of a new flow with these keys already has its share of records or of ports. */
+bool cf_host_quota_reached(const struct cf_engine *engine, struct cf_key forward,
+                           struct cf_key reply, const struct cf_nat_rule *rule);
 
-CF_INLINE uint32_t cf_hosts_tally(const struct cf_hosts *hosts, uint64_t name)
-{
-    return *cf_hosts_slot(hosts, name) & CF_MAX_TALLY;
-}
-
-CF_INLINE void cf_hosts_add(struct cf_hosts *hosts, uint64_t name)
-{
-    uint64_t *slot = cf_hosts_slot(hosts, name);
-    *slot = (*slot | name >> CF_TALLY_BITS << CF_TALLY_BITS) + 1;
-}
+/* Starts to fetch the counts of a flow with these keys. */
+void cf_host_quota_prefetch(const struct cf_engine *engine, struct cf_key forward,
+                            struct cf_key reply);

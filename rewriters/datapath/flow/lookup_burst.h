@@ -4,10 +4,10 @@
 
 #include "datapath/engine.h"
 
-/* By frame. */
+/* Each frame's hash, and the record that its lookup will most likely find. */
 struct cf_guesses {
     uint64_t hashes[CF_MAX_BURST];
-    struct cf_flow *flows[CF_MAX_BURST];
+    struct cf_record *records[CF_MAX_BURST];
 };
 
 CF_INLINE struct cf_key cf_flow_key_of(const uint8_t *frame, uint64_t space)
@@ -16,7 +16,7 @@ CF_INLINE struct cf_key cf_flow_key_of(const uint8_t *frame, uint64_t space)
     return (struct cf_key){key.addresses, key.rest ^ space};
 }
 
-/* Those whose shard this core owns. */
+/* The frames of `set` whose shard this core owns.  It has no branch for each frame. */
 CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, const struct cf_burst *burst,
                                 cf_set set, const struct cf_lookup *lookup)
 {
@@ -42,27 +42,28 @@ CF_INLINE void cf_fetch_buckets(const struct cf_engine *engine, const struct cf_
     }
 }
 
-/* Returns the frames for which there is no flow to guess at. */
-CF_INLINE cf_set cf_fetch_flows(const struct cf_engine *engine, cf_set set,
-                                struct cf_guesses *guesses)
+/* Starts to fetch each frame's likely record.  Returns the frames that have none. */
+CF_INLINE cf_set cf_fetch_records(const struct cf_store *store, cf_set set,
+                                  struct cf_guesses *guesses)
 {
-    const struct cf_index index = engine->flows.index;
-    struct cf_flow *flows = engine->flows.flows;
+    const struct cf_index index = store->index;
+    struct cf_record *all = store->all;
     cf_set missed = 0;
     CF_FOR_EACH (i, set) {
         uint32_t ref = cf_index_guess(&index, guesses->hashes[i]);
         if (CF_UNLIKELY(ref == 0)) {
             missed |= (cf_set)1 << i;
         }
-        guesses->flows[i] = &flows[ref / 2];
-        __builtin_prefetch(guesses->flows[i], 1);
+        guesses->records[i] = &all[ref / 2];
+        __builtin_prefetch(guesses->records[i], 1);
     }
     return missed;
 }
 
-/* Writes each frame's new tuple, together with `edit`, which sets no tuple itself.  Notes in
- * `onward`, if given, the number of each one's next node.  Returns the frames that it leaves
- * untouched: a wrong guess, an expired flow, too low a TTL, and `in_order` all after such a one. */
+/* Writes each frame's new tuple together with `edit`, which sets no tuple itself.  If `onward`
+ * is given, it gets the number of each frame's next node.  Returns the frames that are left
+ * untouched for a wrong guess, an expired flow or too low a TTL, and with `in_order`, all after
+ * such a frame. */
 CF_INLINE cf_set cf_translate(struct cf_engine *engine, struct cf_burst *burst, cf_set set,
                               const struct cf_lookup *lookup, uint64_t space, bool reply,
                               const struct cf_guesses *guesses, const struct cf_edit *edit,
@@ -77,7 +78,7 @@ CF_INLINE cf_set cf_translate(struct cf_engine *engine, struct cf_burst *burst, 
     cf_set untouched = 0;
     CF_FOR_EACH (i, set) {
         uint8_t *frame = burst->frames[i];
-        struct cf_flow *flow = guesses->flows[i];
+        struct cf_record *flow = guesses->records[i];
         const struct cf_hit *hit = cf_hit_for(&own, flow, now);
         if (CF_UNLIKELY(!hit || frame[CF_IP_TTL] < least_ttl ||
                         !cf_key_equal(flow->keys[reply], cf_flow_key_of(frame, space)))) {
@@ -87,8 +88,8 @@ CF_INLINE cf_set cf_translate(struct cf_engine *engine, struct cf_burst *burst, 
             }
             continue;
         }
-        uint32_t event = cf_event_of(frame, CF_IP_OPTIONS);
-        cf_flow_renew(flow, &engine->flows.tracking, event + reply * CF_SAW_REPLY, hit, now);
+        uint32_t event = cf_click_event_of(frame, CF_IP_OPTIONS);
+        cf_flow_renew(flow, &engine->napt.tracker, event, reply, hit, now);
         struct cf_key key = cf_key_mirror(flow->keys[!reply]);
         struct cf_changes changes = flow->changes[reply];
         cf_write_ethernet(frame, kept, ethernet);

@@ -7,6 +7,8 @@ core_sources += files(
   'migration/matching.c',
   'migration/migration.c',
   'port_bitmaps.c',
+  'port_search.c',
   'reservations.c',
-  'timeouts.c',
+  'store.c',
+  'tracking.c',
 )

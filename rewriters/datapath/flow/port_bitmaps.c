@@ -1,35 +1,11 @@
 #include "datapath/flow/port_bitmaps.h"
 
-#include "base/arena.h"
+#include "datapath/flow/port_search.h"
 
 enum { WAYS = 4, FLOWS_PER_PAGE = 32, FEWEST_SETS = 256 };
 
 /* The page after a peer's last lists the sets of ports that are exhausted, in two words each. */
 enum { EXHAUSTED = 65536 / CF_PAGE_PORTS };
-
-static size_t keys_size(const struct cf_crowds *crowds)
-{
-    return crowds->count * sizeof *crowds->keys;
-}
-
-size_t cf_crowds_bytes(const struct cf_crowds *crowds)
-{
-    return keys_size(crowds) + crowds->count * sizeof *crowds->pages;
-}
-
-bool cf_crowds_init(struct cf_crowds *crowds, uint32_t flows, const struct cf_index *index)
-{
-    *crowds = (struct cf_crowds){.index = index,
-                                 .count = (flows / FLOWS_PER_PAGE / WAYS + FEWEST_SETS) * WAYS};
-    crowds->keys = cf_pages_alloc(cf_crowds_bytes(crowds));
-    crowds->pages = crowds->keys ? (void *)(crowds->keys + crowds->count) : NULL;
-    return crowds->keys;
-}
-
-void cf_crowds_destroy(struct cf_crowds *crowds)
-{
-    cf_pages_free(crowds->keys, cf_crowds_bytes(crowds));
-}
 
 static struct cf_key page_key(struct cf_key peer, uint32_t number)
 {
@@ -37,56 +13,56 @@ static struct cf_key page_key(struct cf_key peer, uint32_t number)
 }
 
 /* The first of the places that a page with this key may have. */
-static uint32_t set_of(const struct cf_crowds *crowds, struct cf_key key)
+static uint32_t set_of(const struct cf_port_bitmaps *bitmaps, struct cf_key key)
 {
-    uint64_t hash = cf_index_hash(crowds->index, key);
-    return (uint32_t)((hash >> 32) * (crowds->count / WAYS) >> 32) * WAYS;
+    uint64_t hash = cf_index_hash(bitmaps->index, key);
+    return (uint32_t)((hash >> 32) * (bitmaps->count / WAYS) >> 32) * WAYS;
 }
 
-static struct cf_port_page *find(const struct cf_crowds *crowds, struct cf_key key)
+static struct cf_port_page *find(const struct cf_port_bitmaps *bitmaps, struct cf_key key)
 {
-    uint32_t first = set_of(crowds, key);
+    uint32_t first = set_of(bitmaps, key);
     for (uint32_t at = first; at < first + WAYS; at++) {
-        if (cf_key_equal(crowds->keys[at], key)) {
-            return &crowds->pages[at];
+        if (cf_key_equal(bitmaps->keys[at], key)) {
+            return &bitmaps->pages[at];
         }
     }
     return NULL;
 }
 
-static struct cf_port_page *find_or_add(struct cf_crowds *crowds, struct cf_key key)
+static struct cf_port_page *find_or_add(struct cf_port_bitmaps *bitmaps, struct cf_key key)
 {
-    struct cf_port_page *page = find(crowds, key);
+    struct cf_port_page *page = find(bitmaps, key);
     if (page) {
         return page;
     }
-    uint32_t first = set_of(crowds, key);
+    uint32_t first = set_of(bitmaps, key);
     uint32_t at = first;
-    while (at < first + WAYS && crowds->keys[at].rest) {
+    while (at < first + WAYS && bitmaps->keys[at].rest) {
         at++;
     }
     if (at < first + WAYS) {
-        crowds->used++;
+        bitmaps->used++;
     } else {
-        at = first + crowds->evictions++ % WAYS;
+        at = first + bitmaps->evictions++ % WAYS;
     }
-    crowds->keys[at] = key;
-    crowds->pages[at] = (struct cf_port_page){0};
-    return &crowds->pages[at];
+    bitmaps->keys[at] = key;
+    bitmaps->pages[at] = (struct cf_port_page){0};
+    return &bitmaps->pages[at];
 }
 
-static void forget(struct cf_crowds *crowds, const struct cf_port_page *page)
+static void forget(struct cf_port_bitmaps *bitmaps, const struct cf_port_page *page)
 {
-    crowds->keys[page - crowds->pages] = (struct cf_key){0};
-    crowds->used--;
+    bitmaps->keys[page - bitmaps->pages] = (struct cf_key){0};
+    bitmaps->used--;
 }
 
-uint32_t cf_crowds_next(const struct cf_crowds *crowds, struct cf_key peer,
-                        struct cf_port_set ports)
+uint32_t cf_bitmaps_next(const struct cf_port_bitmaps *bitmaps, struct cf_key peer,
+                         struct cf_port_set ports)
 {
     uint32_t port = ports.low;
     while (port <= ports.high) {
-        const struct cf_port_page *page = find(crowds, page_key(peer, port / CF_PAGE_PORTS));
+        const struct cf_port_page *page = find(bitmaps, page_key(peer, port / CF_PAGE_PORTS));
         do {
             uint64_t taken = page ? page->words[port / 64 % CF_PAGE_WORDS] : 0;
             uint64_t open = (ports.shards & ~taken) >> port % 64;
@@ -99,26 +75,44 @@ uint32_t cf_crowds_next(const struct cf_crowds *crowds, struct cf_key peer,
     return port;
 }
 
-void cf_crowds_note_taken(struct cf_crowds *crowds, struct cf_key peer, uint32_t port)
+void cf_bitmaps_note_taken(struct cf_port_bitmaps *bitmaps, struct cf_key peer, uint32_t port)
 {
-    struct cf_port_page *page = find_or_add(crowds, page_key(peer, port / CF_PAGE_PORTS));
+    struct cf_port_page *page = find_or_add(bitmaps, page_key(peer, port / CF_PAGE_PORTS));
     page->words[port / 64 % CF_PAGE_WORDS] |= (uint64_t)1 << port % 64;
 }
 
-void cf_crowds_note_free(struct cf_crowds *crowds, struct cf_key peer, uint32_t port)
+static void note_free(struct cf_engine *engine, struct cf_record *flow,
+                      CF_UNUSED enum cf_store_event event)
 {
     static const struct cf_port_page empty;
-    struct cf_port_page *page = find(crowds, page_key(peer, EXHAUSTED));
-    if (page) {
-        forget(crowds, page);
+    struct cf_port_bitmaps *bitmaps = &engine->napt.bitmaps;
+    if (CF_LIKELY(!bitmaps->used)) {
+        return;
     }
-    page = find(crowds, page_key(peer, port / CF_PAGE_PORTS));
+    struct cf_key peer = flow->keys[1];
+    uint32_t port = cf_public_port(peer);
+    struct cf_port_page *page = find(bitmaps, page_key(peer, EXHAUSTED));
+    if (page) {
+        forget(bitmaps, page);
+    }
+    page = find(bitmaps, page_key(peer, port / CF_PAGE_PORTS));
     if (page) {
         page->words[port / 64 % CF_PAGE_WORDS] &= ~((uint64_t)1 << port % 64);
         if (memcmp(page, &empty, sizeof empty) == 0) {
-            forget(crowds, page);
+            forget(bitmaps, page);
         }
     }
+}
+
+bool cf_bitmaps_init(struct cf_port_bitmaps *bitmaps, struct cf_store *flows)
+{
+    bitmaps->index = &flows->index;
+    bitmaps->count = (flows->capacity / FLOWS_PER_PAGE / WAYS + FEWEST_SETS) * WAYS;
+    bitmaps->keys =
+        cf_store_map(flows, bitmaps->count * (sizeof *bitmaps->keys + sizeof *bitmaps->pages));
+    bitmaps->pages = bitmaps->keys ? (void *)(bitmaps->keys + bitmaps->count) : NULL;
+    cf_store_subscribe(flows, 1 << CF_DELETED, 1 << CF_FLOW, note_free);
+    return bitmaps->keys;
 }
 
 static uint64_t range_of(struct cf_port_set ports)
@@ -126,19 +120,19 @@ static uint64_t range_of(struct cf_port_set ports)
     return (uint64_t)ports.high << 32 | ports.low;
 }
 
-void cf_crowds_note_exhausted(struct cf_crowds *crowds, struct cf_key peer,
-                              struct cf_port_set ports)
+void cf_bitmaps_note_exhausted(struct cf_port_bitmaps *bitmaps, struct cf_key peer,
+                               struct cf_port_set ports)
 {
-    uint64_t *words = find_or_add(crowds, page_key(peer, EXHAUSTED))->words;
+    uint64_t *words = find_or_add(bitmaps, page_key(peer, EXHAUSTED))->words;
     memmove(words + 2, words, (CF_PAGE_WORDS - 2) * sizeof *words);
     words[0] = range_of(ports);
     words[1] = ports.shards;
 }
 
-bool cf_crowds_is_exhausted(const struct cf_crowds *crowds, struct cf_key peer,
-                            struct cf_port_set ports)
+bool cf_bitmaps_is_exhausted(const struct cf_port_bitmaps *bitmaps, struct cf_key peer,
+                             struct cf_port_set ports)
 {
-    const struct cf_port_page *page = find(crowds, page_key(peer, EXHAUSTED));
+    const struct cf_port_page *page = find(bitmaps, page_key(peer, EXHAUSTED));
     for (uint32_t n = 0; page && n < CF_PAGE_WORDS; n += 2) {
         if (page->words[n] == range_of(ports) && page->words[n + 1] == ports.shards) {
             return true;

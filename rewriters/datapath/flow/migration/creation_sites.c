@@ -2,29 +2,29 @@
 
 #include "actions/related/related.h"
 
-struct survey {
-    struct cf_atlas *atlas;
+struct builder {
+    struct cf_site_graph *graph;
     struct cf_arena *arena;
-    struct cf_maker *makers;
-    uint32_t *first_maker; /* By node.  A node's makers end where the next one's start. */
-    uint32_t *seen_in;     /* By node: the last search that came to it. */
+    struct cf_site *sites;
+    uint32_t *first_site; /* By node.  A node's sites end where the next one's start. */
+    uint32_t *seen_in;    /* By node: the last search that came to it. */
     uint32_t search;
     const struct cf_node **waiting;
     uint32_t waiting_count;
-    const struct cf_maker **found;
+    const struct cf_site **found;
     bool answered[CF_MAX_NAT_RULES], leads[CF_MAX_TABLES];
     bool failed;
 };
 
-static void *allocate(struct survey *survey, size_t count, size_t size)
+static void *allocate(struct builder *builder, size_t count, size_t size)
 {
-    void *memory = cf_arena_alloc(survey->arena, count + 1, size);
-    survey->failed |= memory == NULL;
+    void *memory = cf_arena_alloc(builder->arena, count + 1, size);
+    builder->failed |= memory == NULL;
     return memory;
 }
 
-/* How many mappings a node makes flows by. */
-static uint32_t maker_count(const struct cf_node *node)
+/* How many rules a node creates flows by. */
+static uint32_t site_count(const struct cf_node *node)
 {
     const struct cf_action *action = &node->action;
     if (node->kind == CF_NODE_LOOKUP) {
@@ -33,188 +33,192 @@ static uint32_t maker_count(const struct cf_node *node)
     if (node->kind != CF_NODE_INVOKE || action->mapping_count == 0) {
         return 0;
     }
-    if (action->op == CF_ACTION_PING_NAT || action->op == CF_ACTION_ADDRESS_NAT) {
+    bool maps_pings = cf_action_has(action, CF_MAPS_PINGS);
+    if (cf_action_has(action, CF_MAPS_ADDRESSES) ||
+        (maps_pings && !cf_action_has(action, CF_RELATED))) {
         uint32_t own = action->words[CF_WORD_OWN_COUNT];
         return own < action->mapping_count ? own : action->mapping_count;
     }
-    return action->op == CF_ACTION_FLOW_PING && !cf_is_reply_way(action, 0);
+    return maps_pings && !cf_is_reply_rule(action, 0) ? 1 : 0;
 }
 
-static struct cf_maker maker_at(const struct survey *survey, const struct cf_node *node, uint32_t n)
+static struct cf_site site_at(const struct builder *builder, const struct cf_node *node, uint32_t n)
 {
     const struct cf_action *action = &node->action;
-    struct cf_maker maker = {.node = node, .shard_byte = CF_ONE_SHARD};
+    struct cf_site site = {.node = node, .shard_byte = CF_ONE_SHARD};
     if (node->kind == CF_NODE_LOOKUP) {
-        maker.mapping = node->lookup.hits[n].mapping;
-        maker.space = node->lookup.space;
-        maker.shard_byte = node->lookup.shard_byte;
-        maker.answered = survey->answered[maker.mapping->id];
-        return maker;
+        site.mapping = node->lookup.hits[n].mapping;
+        site.space = node->lookup.space;
+        site.shard_byte = node->lookup.shard_byte;
+        site.answered = builder->answered[site.mapping->id];
+        return site;
     }
-    if (action->op != CF_ACTION_FLOW_PING) {
+    if (!cf_action_has(action, CF_RELATED)) {
         n += action->words[CF_WORD_FIRST_OWN];
-    } else if (!survey->atlas->program->pinned) {
-        maker.shard_byte = CF_PING_SHARD_BYTE;
+    } else if (!builder->graph->program->pinned) {
+        site.shard_byte = CF_PING_SHARD_BYTE;
     }
-    maker.mapping = action->mappings[n % action->mapping_count];
-    maker.space = cf_flow_space(maker.mapping->table, false, false);
-    maker.kind = action->op == CF_ACTION_ADDRESS_NAT ? CF_OF_ADDRESSES : CF_OF_PINGS;
-    return maker;
+    site.mapping = action->mappings[n % action->mapping_count];
+    site.space = cf_flow_space(site.mapping->table, false, false);
+    site.kind = cf_action_has(action, CF_MAPS_ADDRESSES) ? CF_OF_ADDRESSES : CF_OF_PINGS;
+    return site;
 }
 
-static void visit(struct survey *survey, const struct cf_node *node)
+static void visit(struct builder *builder, const struct cf_node *node)
 {
-    if (node && survey->seen_in[node->number] != survey->search) {
-        survey->seen_in[node->number] = survey->search;
-        survey->waiting[survey->waiting_count++] = node;
+    if (node && builder->seen_in[node->number] != builder->search) {
+        builder->seen_in[node->number] = builder->search;
+        builder->waiting[builder->waiting_count++] = node;
     }
 }
 
-/* Follows the links for any frame, which lead to all the leaves that those for plain ones do. */
-static void visit_successors(struct survey *survey, const struct cf_node *node)
+/* Follows only the links for frames that are not plain, which reach every leaf that the others
+ * do. */
+static void visit_successors(struct builder *builder, const struct cf_node *node)
 {
     if (node->kind == CF_NODE_DECISION) {
         for (uint32_t n = 0; n < node->decision.target_count; n++) {
-            visit(survey, node->decision.targets[n]);
+            visit(builder, node->decision.targets[n]);
         }
     } else if (node->kind == CF_NODE_LOOKUP) {
-        visit(survey, node->lookup.miss.to[false]);
+        visit(builder, node->lookup.miss.to[false]);
         for (uint32_t n = 0; n < node->lookup.hit_count; n++) {
-            visit(survey, node->lookup.hits[n].next.to[false]);
+            visit(builder, node->lookup.hits[n].next.to[false]);
         }
     } else if (node->kind == CF_NODE_INVOKE) {
         for (uint32_t n = 0; n < node->action.output_count; n++) {
-            visit(survey, node->action.outputs[n].to[false]);
+            visit(builder, node->action.outputs[n].to[false]);
         }
     } else if (node->kind == CF_NODE_SPLIT) {
-        visit(survey, node->split.first.to[false]);
+        visit(builder, node->split.first.to[false]);
     } else if (node->kind == CF_NODE_APPLY) {
-        visit(survey, node->next.to[false]);
+        visit(builder, node->next.to[false]);
     }
 }
 
-static struct cf_makers keep_found(struct survey *survey, uint32_t count)
+static struct cf_site_list keep_found(struct builder *builder, uint32_t count)
 {
-    size_t size = sizeof(const struct cf_maker *);
-    const struct cf_maker **all = count ? allocate(survey, count, size) : NULL;
+    size_t size = sizeof(const struct cf_site *);
+    const struct cf_site **all = count ? allocate(builder, count, size) : NULL;
     if (!all) {
-        return (struct cf_makers){0};
+        return (struct cf_site_list){0};
     }
-    memcpy((void *)all, (const void *)survey->found, count * size);
-    return (struct cf_makers){all, count};
+    memcpy((void *)all, (const void *)builder->found, count * size);
+    return (struct cf_site_list){all, count};
 }
 
-/* The makers of a kind that the visited nodes lead to with no other on the way.  Ends the search.
- */
-static struct cf_makers nearest_makers(struct survey *survey, uint8_t kind)
+/* Finishes the search, and returns the first sites of this kind on each path from the visited
+ * nodes. */
+static struct cf_site_list nearest_sites(struct builder *builder, uint8_t kind)
 {
     uint32_t count = 0;
-    for (uint32_t at = 0; at < survey->waiting_count; at++) {
-        const struct cf_node *node = survey->waiting[at];
-        uint32_t first = survey->first_maker[node->number];
-        uint32_t end = survey->first_maker[node->number + 1];
-        if (first == end || survey->makers[first].kind != kind) {
-            visit_successors(survey, node);
+    for (uint32_t at = 0; at < builder->waiting_count; at++) {
+        const struct cf_node *node = builder->waiting[at];
+        uint32_t first = builder->first_site[node->number];
+        uint32_t end = builder->first_site[node->number + 1];
+        if (first == end || builder->sites[first].kind != kind) {
+            visit_successors(builder, node);
             continue;
         }
         for (uint32_t n = first; n < end; n++) {
-            survey->found[count++] = &survey->makers[n];
+            builder->found[count++] = &builder->sites[n];
         }
     }
-    survey->waiting_count = 0;
-    survey->search++;
-    return keep_found(survey, count);
+    builder->waiting_count = 0;
+    builder->search++;
+    return keep_found(builder, count);
 }
 
-static void find_followers(struct survey *survey, uint32_t number)
+static void find_followers(struct builder *builder, uint32_t number)
 {
-    struct cf_atlas *atlas = survey->atlas;
-    struct cf_maker *maker = &survey->makers[number];
-    const struct cf_node *node = maker->node;
+    struct cf_site_graph *graph = builder->graph;
+    struct cf_site *site = &builder->sites[number];
+    const struct cf_node *node = site->node;
     if (node->kind == CF_NODE_LOOKUP) {
-        uint32_t hit = number - survey->first_maker[node->number];
-        visit(survey, node->lookup.hits[hit].next.to[false]);
+        uint32_t hit = number - builder->first_site[node->number];
+        visit(builder, node->lookup.hits[hit].next.to[false]);
     } else {
-        visit_successors(survey, node);
+        visit_successors(builder, node);
     }
-    maker->then = nearest_makers(survey, maker->kind);
-    for (uint32_t n = 0; n < maker->then.count; n++) {
-        survey->makers[maker->then.all[n] - survey->makers].follows = true;
+    site->next = nearest_sites(builder, site->kind);
+    for (uint32_t n = 0; n < site->next.count; n++) {
+        builder->sites[site->next.all[n] - builder->sites].follows = true;
     }
-    if (maker->then.count && !survey->leads[maker->mapping->table]) {
-        survey->leads[maker->mapping->table] = true;
-        atlas->leading[atlas->leading_count++] = maker->mapping->table;
+    if (site->next.count && !builder->leads[site->mapping->table]) {
+        builder->leads[site->mapping->table] = true;
+        graph->leading[graph->leading_count++] = site->mapping->table;
     }
 }
 
-/* Returns how many makers there are. */
-static uint32_t number_makers(struct survey *survey)
+/* Returns how many sites there are. */
+static uint32_t number_sites(struct builder *builder)
 {
-    const struct cf_program *program = survey->atlas->program;
+    const struct cf_program *program = builder->graph->program;
     for (uint32_t n = 0; n < program->node_count; n++) {
         const struct cf_node *node = &program->nodes[n];
-        survey->first_maker[n + 1] = survey->first_maker[n] + maker_count(node);
+        builder->first_site[n + 1] = builder->first_site[n] + site_count(node);
         bool replies = node->kind == CF_NODE_LOOKUP && node->lookup.reply;
         for (uint32_t i = 0; replies && i < node->lookup.hit_count; i++) {
-            survey->answered[node->lookup.hits[i].id] = true;
+            builder->answered[node->lookup.hits[i].id] = true;
         }
     }
-    return survey->first_maker[program->node_count];
+    return builder->first_site[program->node_count];
 }
 
-static void list_makers(struct survey *survey, uint32_t count)
+static void list_sites(struct builder *builder, uint32_t count)
 {
-    struct cf_atlas *atlas = survey->atlas;
-    for (uint32_t n = 0; n < atlas->program->node_count; n++) {
-        for (uint32_t i = survey->first_maker[n]; i < survey->first_maker[n + 1]; i++) {
-            struct cf_maker *maker = &survey->makers[i];
-            *maker = maker_at(survey, &atlas->program->nodes[n], i - survey->first_maker[n]);
-            maker->twin = atlas->by_mapping[maker->mapping->id];
-            atlas->by_mapping[maker->mapping->id] = survey->found[i] = maker;
+    struct cf_site_graph *graph = builder->graph;
+    for (uint32_t n = 0; n < graph->program->node_count; n++) {
+        for (uint32_t i = builder->first_site[n]; i < builder->first_site[n + 1]; i++) {
+            struct cf_site *site = &builder->sites[i];
+            *site = site_at(builder, &graph->program->nodes[n], i - builder->first_site[n]);
+            site->same_rule = graph->by_rule[site->mapping->id];
+            graph->by_rule[site->mapping->id] = builder->found[i] = site;
         }
     }
-    atlas->every = keep_found(survey, count);
+    graph->every = keep_found(builder, count);
 }
 
-static void link_makers(struct survey *survey, uint32_t count)
+static void link_sites(struct builder *builder, uint32_t count)
 {
-    struct cf_atlas *atlas = survey->atlas;
+    struct cf_site_graph *graph = builder->graph;
     for (uint32_t n = 0; n < count; n++) {
-        find_followers(survey, n);
+        find_followers(builder, n);
     }
-    for (uint32_t port = 0; count && port < atlas->program->port_end; port++) {
+    for (uint32_t port = 0; count && port < graph->program->port_end; port++) {
         for (int kind = 0; kind < CF_FLOW_KINDS; kind++) {
-            visit(survey, atlas->program->entries[port].to[false]);
-            atlas->first[port][kind] = nearest_makers(survey, (uint8_t)kind);
+            visit(builder, graph->program->entries[port].to[false]);
+            graph->first[port][kind] = nearest_sites(builder, (uint8_t)kind);
         }
     }
     uint32_t followers = 0;
     for (uint32_t n = 0; n < count; n++) {
-        if (survey->makers[n].follows) {
-            survey->found[followers++] = &survey->makers[n];
+        if (builder->sites[n].follows) {
+            builder->found[followers++] = &builder->sites[n];
         }
     }
-    atlas->followers = keep_found(survey, followers);
+    graph->followers = keep_found(builder, followers);
 }
 
-const struct cf_atlas *cf_atlas_make(const struct cf_program *program, struct cf_arena *arena)
+const struct cf_site_graph *cf_site_graph_build(const struct cf_program *program,
+                                                struct cf_arena *arena)
 {
-    struct survey survey = {.arena = arena, .search = 1};
-    survey.atlas = allocate(&survey, 0, sizeof *survey.atlas);
-    survey.first_maker = allocate(&survey, program->node_count, sizeof *survey.first_maker);
-    survey.seen_in = allocate(&survey, program->node_count, sizeof *survey.seen_in);
-    survey.waiting = allocate(&survey, program->node_count, sizeof(const struct cf_node *));
-    if (survey.failed) {
+    struct builder builder = {.arena = arena, .search = 1};
+    builder.graph = allocate(&builder, 0, sizeof *builder.graph);
+    builder.first_site = allocate(&builder, program->node_count, sizeof *builder.first_site);
+    builder.seen_in = allocate(&builder, program->node_count, sizeof *builder.seen_in);
+    builder.waiting = allocate(&builder, program->node_count, sizeof(const struct cf_node *));
+    if (builder.failed) {
         return NULL;
     }
-    survey.atlas->program = program;
-    uint32_t count = number_makers(&survey);
-    survey.makers = allocate(&survey, count, sizeof *survey.makers);
-    survey.found = allocate(&survey, count, sizeof(const struct cf_maker *));
-    if (survey.failed) {
+    builder.graph->program = program;
+    uint32_t count = number_sites(&builder);
+    builder.sites = allocate(&builder, count, sizeof *builder.sites);
+    builder.found = allocate(&builder, count, sizeof(const struct cf_site *));
+    if (builder.failed) {
         return NULL;
     }
-    list_makers(&survey, count);
-    link_makers(&survey, count);
-    return survey.failed ? NULL : survey.atlas;
+    list_sites(&builder, count);
+    link_sites(&builder, count);
+    return builder.failed ? NULL : builder.graph;
 }

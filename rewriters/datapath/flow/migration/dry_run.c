@@ -2,13 +2,13 @@
 
 #include "actions/actions.h"
 
-enum { FRAME = 64, TTL = 64, MOST_NODES = 4096, UDP_LENGTH = 4, TCP_OFFSET = 12, TCP_ACK = 0x10 };
+enum { FRAME = 64, TTL = 64, MAX_NODES = 4096, UDP_LENGTH = 4, TCP_OFFSET = 12 };
 
 struct walk {
-    const struct cf_passage *passage;
+    const struct cf_flow_path *path;
     bool reply;
     struct cf_packet packet;
-    struct cf_trial result;
+    struct cf_dry_run result;
 };
 
 static void make_frame(uint8_t *frame, struct cf_key tuple)
@@ -27,23 +27,23 @@ static void make_frame(uint8_t *frame, struct cf_key tuple)
         cf_store_be16(transport + UDP_LENGTH, FRAME - CF_IP_OPTIONS);
     } else {
         transport[TCP_OFFSET] = 0x50;
-        transport[CF_TCP_FLAGS] = TCP_ACK;
+        transport[CF_TCP_FLAGS] = CF_ACK;
     }
 }
 
 /* Each step returns the next node, or NULL with the outcome set. */
-static const struct cf_node *end(struct walk *walk, enum cf_outcome outcome)
+static const struct cf_node *end(struct walk *walk, enum cf_dry_run_outcome outcome)
 {
     walk->result.outcome = outcome;
     return NULL;
 }
 
-/* The hit that the next leg's flow would be, if the lookup would find that. */
+/* The lookup's hit for the flow of `leg`, or NULL if the lookup would not find that flow. */
 static const struct cf_hit *hit_of(const struct walk *walk, const struct cf_lookup *lookup,
                                    const struct cf_leg *leg)
 {
-    const struct cf_nat_rule *mapping = leg->maker->mapping;
-    uint64_t space = walk->reply ? cf_flow_space(mapping->table, true, false) : leg->maker->space;
+    const struct cf_nat_rule *mapping = leg->site->mapping;
+    uint64_t space = walk->reply ? cf_flow_space(mapping->table, true, false) : leg->site->space;
     struct cf_key key = walk->reply ? cf_key_mirror(leg->out) : leg->in;
     const struct cf_hit *hit = lookup->hits_by_id[mapping->id & lookup->id_mask];
     bool finds = lookup->space == space && cf_key_equal(walk->packet.key, key);
@@ -53,9 +53,9 @@ static const struct cf_hit *hit_of(const struct walk *walk, const struct cf_look
 static const struct cf_node *look_up(struct walk *walk, const struct cf_lookup *lookup)
 {
     uint32_t passed = walk->result.legs_passed;
-    uint32_t left = walk->passage->count - passed;
+    uint32_t left = walk->path->count - passed;
     if (left > 0) {
-        const struct cf_leg *leg = &walk->passage->legs[walk->reply ? left - 1 : passed];
+        const struct cf_leg *leg = &walk->path->legs[walk->reply ? left - 1 : passed];
         const struct cf_hit *hit = hit_of(walk, lookup, leg);
         if (hit) {
             walk->packet.key = walk->reply ? cf_key_mirror(leg->in) : leg->out;
@@ -65,35 +65,25 @@ static const struct cf_node *look_up(struct walk *walk, const struct cf_lookup *
         }
     }
     if (lookup->create) {
-        return end(walk, left ? CF_DIVERTED : CF_GOES_ON);
+        return end(walk, left ? CF_DIVERTED : CF_REACHES_NAT);
     }
     return lookup->miss.to[walk->packet.plain];
 }
 
-static const struct cf_node *serve(struct walk *walk, const struct cf_action *action)
+static const struct cf_node *invoke(struct walk *walk, const struct cf_action *action)
 {
-    switch (action->op) {
-    case CF_ACTION_CHECK:
-    case CF_ACTION_OPTIONS:
-    case CF_ACTION_DSCP:
-    case CF_ACTION_CHECKSUM:
-    case CF_ACTION_MIRROR_ETHERNET:
-    case CF_ACTION_RESOLVE:
-    case CF_ACTION_NEXT_HOP:
-        if (action->output_count == 0) {
-            return end(walk, CF_STOPPED);
-        }
+    if (cf_action_has(action, CF_KEEPS_TUPLE) && action->output_count > 0) {
         return action->outputs[0].to[walk->packet.plain];
-    case CF_ACTION_ERROR: /* Its sender is told that it was dropped. */
-        return end(walk, CF_STOPPED);
-    case CF_ACTION_CARRIER_NAT_OUT:
-        walk->result.carrier = action->config;
-        walk->result.tuple = walk->packet.key;
-        return end(walk,
-                   walk->result.legs_passed < walk->passage->count ? CF_DIVERTED : CF_GOES_ON);
-    default:
-        return end(walk, CF_UNTOLD);
     }
+    if (cf_action_has(action, CF_KEEPS_TUPLE) || cf_action_has(action, CF_REJECTS)) {
+        return end(walk, CF_STOPPED);
+    }
+    if (!cf_action_has(action, CF_CARRIER_NAT) || cf_action_has(action, CF_INBOUND)) {
+        return end(walk, CF_UNPREDICTABLE);
+    }
+    walk->result.carrier = action->config;
+    walk->result.tuple = walk->packet.key;
+    return end(walk, walk->result.legs_passed < walk->path->count ? CF_DIVERTED : CF_REACHES_NAT);
 }
 
 static const struct cf_node *step(struct walk *walk, const struct cf_node *node)
@@ -112,17 +102,16 @@ static const struct cf_node *step(struct walk *walk, const struct cf_node *node)
     if (node->kind == CF_NODE_EMIT) {
         walk->result.exit = node->port;
         walk->result.tuple = packet->key;
-        return end(walk,
-                   walk->result.legs_passed < walk->passage->count ? CF_DIVERTED : CF_ARRIVES);
+        return end(walk, walk->result.legs_passed < walk->path->count ? CF_DIVERTED : CF_ARRIVES);
     }
     if (node->kind == CF_NODE_INVOKE) {
-        return serve(walk, &node->action);
+        return invoke(walk, &node->action);
     }
-    return node->kind == CF_NODE_APPLY ? node->next.to[packet->plain] : end(walk, CF_UNTOLD);
+    return node->kind == CF_NODE_APPLY ? node->next.to[packet->plain] : end(walk, CF_UNPREDICTABLE);
 }
 
-static struct cf_trial run(const struct cf_program *program, struct walk walk, uint8_t entry,
-                           struct cf_key tuple)
+static struct cf_dry_run run(const struct cf_program *program, struct walk walk, uint8_t entry,
+                             struct cf_key tuple)
 {
     uint8_t frame[FRAME] = {0};
     make_frame(frame, tuple);
@@ -130,20 +119,22 @@ static struct cf_trial run(const struct cf_program *program, struct walk walk, u
     walk.result.outcome = CF_STOPPED; /* If the port is no entry, or the packet loops. */
     cf_packet_parse(&walk.packet, program->plain);
     const struct cf_node *node = program->entries[entry].to[walk.packet.plain];
-    for (int count = 0; node && count < MOST_NODES; count++) {
+    for (int count = 0; node && count < MAX_NODES; count++) {
         node = step(&walk, node);
     }
     return walk.result;
 }
 
-struct cf_trial cf_try_request(const struct cf_program *program, const struct cf_passage *passage)
+struct cf_dry_run cf_dry_run_request(const struct cf_program *program,
+                                     const struct cf_flow_path *path)
 {
-    return run(program, (struct walk){.passage = passage}, passage->entry, passage->legs[0].in);
+    return run(program, (struct walk){.path = path}, path->entry, path->legs[0].in);
 }
 
-struct cf_trial cf_try_reply(const struct cf_program *program, const struct cf_passage *passage,
-                             const struct cf_trial *request)
+struct cf_dry_run cf_dry_run_reply(const struct cf_program *program,
+                                   const struct cf_flow_path *path,
+                                   const struct cf_dry_run *request)
 {
-    return run(program, (struct walk){.passage = passage, .reply = true}, request->exit,
+    return run(program, (struct walk){.path = path, .reply = true}, request->exit,
                cf_key_mirror(request->tuple));
 }

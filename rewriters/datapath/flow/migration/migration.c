@@ -4,199 +4,201 @@
 
 #include "actions/related/related.h"
 
-struct cf_succession *cf_succession_make(const struct cf_program *old, const struct cf_program *new,
+struct cf_migration *cf_migration_create(const struct cf_program *old, const struct cf_program *new,
                                          const uint8_t *entries)
 {
-    struct cf_succession *succession = calloc(1, sizeof *succession);
-    if (!succession) {
+    struct cf_migration *migration = calloc(1, sizeof *migration);
+    if (!migration) {
         return NULL;
     }
     for (uint32_t port = 0; port <= CF_MAX_PORTS; port++) {
-        succession->entries[port] = entries ? entries[port] : (uint8_t)port;
+        migration->entries[port] = entries ? entries[port] : (uint8_t)port;
     }
-    succession->old = cf_atlas_make(old, &succession->arena);
-    succession->new = cf_atlas_make(new, &succession->arena);
-    if (!succession->old || !succession->new) {
-        cf_succession_free(succession);
+    migration->old = cf_site_graph_build(old, &migration->arena);
+    migration->new = cf_site_graph_build(new, &migration->arena);
+    if (!migration->old || !migration->new) {
+        cf_migration_free(migration);
         return NULL;
     }
-    return succession;
+    return migration;
 }
 
-void cf_succession_free(struct cf_succession *succession)
+void cf_migration_free(struct cf_migration *migration)
 {
-    if (succession) {
-        cf_arena_free(&succession->arena);
-        free(succession);
+    if (migration) {
+        cf_arena_free(&migration->arena);
+        free(migration);
     }
 }
 
-static struct cf_label label_of(const struct cf_flow *flow)
+static struct cf_label label_of(const struct cf_record *flow)
 {
-    return (struct cf_label){flow->mapping, flow->shard, flow->shard_skew};
+    return (struct cf_label){flow->rule, flow->shard, flow->shard_skew};
 }
 
-bool cf_show_to(const struct cf_program *program, struct cf_flow *flow)
+bool cf_show_to(const struct cf_program *program, struct cf_record *flow)
 {
     bool is_new = program->inherits;
-    if (flow->standing == (is_new ? CF_SHOWS_OLD : CF_SHOWS_NEW)) {
+    if (flow->visibility == (is_new ? CF_SHOWS_OLD : CF_SHOWS_NEW)) {
         struct cf_label other = flow->other;
         flow->other = label_of(flow);
-        flow->mapping = other.mapping;
+        flow->rule = other.rule;
         flow->shard = other.shard;
         flow->shard_skew = other.shard_skew;
-        flow->standing = is_new ? CF_SHOWS_NEW : CF_SHOWS_OLD;
+        flow->visibility = is_new ? CF_SHOWS_NEW : CF_SHOWS_OLD;
     }
-    return flow->standing != (is_new ? CF_SUPERSEDED : CF_PROVISIONAL);
+    return flow->visibility != (is_new ? CF_SUPERSEDED : CF_PROVISIONAL);
 }
 
-/* The first flow with this key whose standing is not `hidden`, or NULL. */
-static struct cf_flow *find_except(const struct cf_flows *flows, struct cf_key key, uint64_t hash,
-                                   enum cf_standing hidden)
+struct cf_record *cf_find_shown(const struct cf_store *flows, const struct cf_program *program,
+                                struct cf_key key, uint64_t hash)
 {
-    struct cf_bucket *bucket = cf_index_bucket(&flows->index, hash);
-    for (uint64_t tried = 0; tried < flows->index.count; tried++) {
-        CF_FOR_EACH (slot, cf_bucket_matches(bucket, cf_index_mark(hash))) {
-            struct cf_flow *flow = &flows->flows[bucket->refs[slot] / 2];
-            if (cf_key_equal(flow->keys[bucket->refs[slot] % 2], key) && flow->standing != hidden) {
-                return flow;
-            }
-        }
-        if (bucket->overflows == 0) {
-            break;
-        }
-        bucket = cf_index_next(&flows->index, bucket);
-    }
-    return NULL;
-}
-
-struct cf_flow *cf_find_shown(const struct cf_flows *flows, const struct cf_program *program,
-                              struct cf_key key, uint64_t hash)
-{
-    struct cf_flow *flow =
-        find_except(flows, key, hash, program->inherits ? CF_SUPERSEDED : CF_PROVISIONAL);
+    int hidden = program->inherits ? CF_SUPERSEDED : CF_PROVISIONAL;
+    struct cf_record *flow = cf_index_find(&flows->index, flows->all, key, hash, hidden);
     return flow && cf_show_to(program, flow) ? flow : NULL;
 }
 
-static bool has_keys_of(const struct cf_flow *one, const struct cf_flow *other)
+struct cf_record *cf_find_live_flow(const struct cf_engine *engine,
+                                    const struct cf_program *program, struct cf_key key)
+{
+    uint64_t hash = cf_index_hash(&engine->flows.index, key);
+    struct cf_record *flow = cf_flow_for(&engine->flows, program, key, hash);
+    return flow && !cf_has_expired(flow, engine->now) ? flow : NULL;
+}
+
+struct cf_record *cf_replace_flow(struct cf_engine *engine, const struct cf_program *program,
+                                  struct cf_key key, const struct cf_nat_rule *rule, uint8_t shard,
+                                  enum cf_verdict *why)
+{
+    uint64_t hash = cf_index_hash(&engine->flows.index, key);
+    struct cf_record *stale = cf_flow_for(&engine->flows, program, key, hash);
+    if (stale) {
+        cf_flow_expire(engine, stale);
+    }
+    return cf_flow_create(engine, key, hash, rule, shard, why);
+}
+
+static bool has_keys_of(const struct cf_record *one, const struct cf_record *other)
 {
     return cf_key_equal(one->keys[0], other->keys[0]) && cf_key_equal(one->keys[1], other->keys[1]);
 }
 
-bool cf_inherit(struct cf_flows *flows, const struct cf_flow *copy)
+bool cf_inherit(struct cf_store *flows, const struct cf_record *copy)
 {
     for (int side = 0; side < 2; side++) {
         struct cf_key key = copy->keys[side];
-        struct cf_flow *holder =
-            find_except(flows, key, cf_index_hash(&flows->index, key), CF_SUPERSEDED);
+        uint64_t hash = cf_index_hash(&flows->index, key);
+        struct cf_record *holder =
+            cf_index_find(&flows->index, flows->all, key, hash, CF_SUPERSEDED);
         if (holder && has_keys_of(holder, copy)) {
-            if ((int32_t)(copy->expires - holder->expires) > 0) {
-                holder->expires = copy->expires;
-                holder->progress = copy->progress;
+            if (cf_store_extend(flows, holder, copy->expires)) {
+                holder->phase = copy->phase;
             }
             return true;
         }
-        if (holder && holder->standing == CF_PROVISIONAL) {
-            cf_flows_remove(flows, holder);
-        } else if (holder && holder->standing != CF_SHOWS_NEW) {
-            holder->standing = CF_SUPERSEDED;
+        if (holder && holder->visibility == CF_PROVISIONAL) {
+            cf_store_remove(flows, holder);
+        } else if (holder && holder->visibility != CF_SHOWS_NEW) {
+            holder->visibility = CF_SUPERSEDED;
         }
     }
-    return cf_flows_add(flows, copy) != NULL;
+    return cf_flow_add(flows, *copy);
 }
 
 /* The flow that the new program needs for leg `n`. */
-static struct cf_flow flow_of_leg(const struct cf_prospect *prospect, uint32_t n)
+static struct cf_record flow_of_leg(const struct cf_connection *connection, uint32_t n)
 {
-    const struct cf_leg *leg = &prospect->after.legs[n];
-    const struct cf_maker *maker = leg->maker;
-    struct cf_flow flow = {.keys = {leg->in, cf_key_mirror(leg->out)},
-                           .expires = prospect->flows[0]->expires,
-                           .mapping = maker->mapping->id,
-                           .progress = prospect->flows[0]->progress,
-                           .shard = (uint8_t)cf_shard_of(leg->in, false, maker->shard_byte),
-                           .standing = CF_PROVISIONAL};
-    flow.keys[0].rest |= maker->space | (uint64_t)prospect->after.entry << 40;
-    flow.keys[1].rest |= cf_flow_space(maker->mapping->table, true, false);
+    const struct cf_leg *leg = &connection->after.legs[n];
+    const struct cf_site *site = leg->site;
+    struct cf_record flow = {.keys = {leg->in, cf_key_mirror(leg->out)},
+                             .expires = connection->flows[0]->expires,
+                             .rule = site->mapping->id,
+                             .phase = connection->flows[0]->phase,
+                             .shard = (uint8_t)cf_shard_of(leg->in, false, site->shard_byte),
+                             .visibility = CF_PROVISIONAL};
+    flow.keys[0].rest |= site->space | (uint64_t)connection->after.entry << 40;
+    flow.keys[1].rest |= cf_flow_space(site->mapping->table, true, false);
     /* A port that was handed out before ports chose the shard may lead its replies to another. */
-    if (maker->answered) {
-        flow.shard_skew = flow.shard ^ (uint8_t)cf_shard_of(leg->out, false, maker->shard_byte);
+    if (site->answered) {
+        flow.shard_skew = flow.shard ^ (uint8_t)cf_shard_of(leg->out, false, site->shard_byte);
     }
     return flow;
 }
 
-/* The place of the old flow that can serve as `wanted` on this core, or CF_MAX_LEGS. */
-static uint32_t reusable(const struct cf_engine *engine, const struct cf_prospect *prospect,
-                         const struct cf_flow *wanted)
+/* The index of the old flow that can serve as `wanted` on this core, or CF_MAX_LEGS. */
+static uint32_t reusable(const struct cf_engine *engine, const struct cf_connection *connection,
+                         const struct cf_record *wanted)
 {
     bool here = engine->kept & cf_shards_of(wanted->shard, wanted->shard_skew);
-    for (uint32_t n = 0; here && n < prospect->before.count; n++) {
-        if (has_keys_of(prospect->flows[n], wanted)) {
+    for (uint32_t n = 0; here && n < connection->before.count; n++) {
+        if (has_keys_of(connection->flows[n], wanted)) {
             return n;
         }
     }
     return CF_MAX_LEGS;
 }
 
-uint32_t cf_copies_needed(const struct cf_engine *engine, const struct cf_prospect *prospect)
+uint32_t cf_copies_needed(const struct cf_engine *engine, const struct cf_connection *connection)
 {
     uint32_t count = 0;
-    for (uint32_t n = 0; n < prospect->after.count; n++) {
-        struct cf_flow wanted = flow_of_leg(prospect, n);
-        count += reusable(engine, prospect, &wanted) == CF_MAX_LEGS;
+    for (uint32_t n = 0; n < connection->after.count; n++) {
+        struct cf_record wanted = flow_of_leg(connection, n);
+        if (reusable(engine, connection, &wanted) == CF_MAX_LEGS) {
+            count++;
+        }
     }
     return count;
 }
 
-static void relabel(struct cf_flow *flow, struct cf_label label)
+static void relabel(struct cf_record *flow, struct cf_label label)
 {
-    bool same = flow->mapping == label.mapping && flow->shard == label.shard &&
+    bool same = flow->rule == label.rule && flow->shard == label.shard &&
                 flow->shard_skew == label.shard_skew;
     flow->other = label;
-    flow->standing = same ? CF_SHARED : CF_SHOWS_OLD;
+    flow->visibility = same ? CF_SHARED : CF_SHOWS_OLD;
 }
 
-uint32_t cf_bequeath(struct cf_engine *engine, const struct cf_prospect *prospect,
-                     struct cf_moved *elsewhere)
+uint32_t cf_bequeath(struct cf_engine *engine, const struct cf_connection *connection,
+                     struct cf_export_record *elsewhere)
 {
     uint32_t count = 0;
-    for (uint32_t n = 0; n < prospect->before.count; n++) {
-        prospect->flows[n]->standing = CF_SUPERSEDED;
+    for (uint32_t n = 0; n < connection->before.count; n++) {
+        connection->flows[n]->visibility = CF_SUPERSEDED;
     }
-    for (uint32_t n = 0; n < prospect->after.count; n++) {
-        struct cf_flow wanted = flow_of_leg(prospect, n);
+    for (uint32_t n = 0; n < connection->after.count; n++) {
+        struct cf_record wanted = flow_of_leg(connection, n);
         cf_shard_set shards = cf_shards_of(wanted.shard, wanted.shard_skew);
-        uint32_t old = reusable(engine, prospect, &wanted);
+        uint32_t old = reusable(engine, connection, &wanted);
         if (old < CF_MAX_LEGS) {
-            relabel(prospect->flows[old], label_of(&wanted));
+            relabel(connection->flows[old], label_of(&wanted));
         } else if (shards & engine->kept) {
             cf_inherit(&engine->flows, &wanted); /* If there is no room, `assess` has said so. */
         }
         if (shards & ~engine->kept) {
-            elsewhere[count] = cf_describe_flow(&wanted, engine->now);
+            elsewhere[count] = cf_export_flow(&wanted, engine->now);
             elsewhere[count++].flags = CF_BEQUEATHED;
         }
     }
     return count;
 }
 
-bool cf_bequeath_fresh(struct cf_engine *engine, const struct cf_succession *succession,
-                       struct cf_flow *flow)
+bool cf_bequeath_fresh(struct cf_engine *engine, const struct cf_migration *migration,
+                       struct cf_record *flow)
 {
-    struct cf_prospect prospect;
-    struct cf_moved elsewhere[CF_MAX_LEGS];
-    if (!cf_gather(engine, succession->old, flow, &prospect)) {
+    struct cf_connection connection;
+    struct cf_export_record elsewhere[CF_MAX_LEGS];
+    if (!cf_find_connection(engine, migration->old, flow, &connection)) {
         return true;
     }
-    cf_match(engine, succession, &prospect);
-    bool guarded = (int32_t)(succession->guarded_until - engine->now) > 0;
-    for (uint32_t n = 0; guarded && n < prospect.after.count; n++) {
-        struct cf_flow wanted = flow_of_leg(&prospect, n);
+    cf_match_connection(engine, migration, &connection);
+    bool guarded = (int32_t)(migration->guarded_until - engine->now) > 0;
+    for (uint32_t n = 0; guarded && n < connection.after.count; n++) {
+        struct cf_record wanted = flow_of_leg(&connection, n);
         if (cf_shards_of(wanted.shard, wanted.shard_skew) & ~engine->kept) {
-            cf_flows_remove(&engine->flows, flow);
+            cf_store_remove(&engine->flows, flow);
             return false;
         }
     }
-    cf_bequeath(engine, &prospect, elsewhere);
+    cf_bequeath(engine, &connection, elsewhere);
     return true;
 }
