@@ -101,7 +101,8 @@ def _recent_drops(seen: RewriterEvidence, reason: str) -> int:
 
 
 def _refusals(count: int) -> str:
-    return f"; {count:,} packets were refused in the last minute" if count else ""
+    packets = "1 packet was" if count == 1 else f"{count:,} packets were"
+    return f"; {packets} refused in the last minute" if count else ""
 
 
 def _shortages(live: list[Tenant], name: str, seen: RewriterEvidence) -> Iterator[Degradation]:

@@ -12,7 +12,12 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rack.evidence import GatewayEvidence, RecentCount, RewriterEvidence
+from chainfold.controller.rack.evidence import (
+    RECENT_S,
+    GatewayEvidence,
+    RecentCount,
+    RewriterEvidence,
+)
 from chainfold.controller.rack.health import verdict
 from chainfold.controller.rack.health.faults import gateways_of
 from chainfold.controller.rack.model import Rack, Tenant
@@ -67,8 +72,10 @@ def _note_counters(seen: RewriterEvidence, state: State, now: float) -> None:
 
 
 def _note_all(counters: dict[K, RecentCount], counts: Mapping[K, int], now: float) -> None:
+    """A counter outlives its program while it has a recent rise, as the rewriter's drops do."""
     for key in counters.keys() - counts.keys():
-        del counters[key]
+        if not counters[key].rise_after(now - RECENT_S):
+            del counters[key]
     for key, count in counts.items():
         counters[key].note(count, now)
 

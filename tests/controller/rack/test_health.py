@@ -7,6 +7,8 @@ from ipaddress import IPv4Address
 import pytest
 
 from chainfold.controller.build.needs import needs_of
+from chainfold.controller.rack.evidence import RewriterEvidence
+from chainfold.controller.rack.health import sensors
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.topologies.runtime import processes
@@ -140,3 +142,18 @@ def test_status_shows_what_has_run_out(folder):
         metrics = rack.client.fetch("GET", "metrics").decode()
         assert 'chainfold_degraded{reason="blocks_exhausted"} 1' in metrics
         assert 'chainfold_pool_refusals_total{chain="blocks",nat="nat"} 48' in metrics
+
+
+def test_a_carrier_nats_refusals_are_remembered_as_long_as_the_drops_when_its_rewriter_restarts():
+    def report(refused, running=True):
+        program = {"chain": 1, "active": True, "nats": [{"name": "nat", "refused": refused}]}
+        cores = [{"drops": {"no_free_port": refused}}]
+        return {"cores": cores, "programs": [program] if running else []}
+
+    seen = RewriterEvidence()
+    for now, state in enumerate([report(0), report(1), report(0, running=False), report(0)]):
+        sensors._note_counters(seen, state, now)
+    # Drops beyond the carrier NATs' refusals are blamed on some other NAT.
+    assert seen.drops["no_free_port"].rise_after(0) == seen.refusals[1, "nat"].rise_after(0) == 1
+    sensors._note_counters(seen, report(0, running=False), 62)
+    assert not seen.refusals
