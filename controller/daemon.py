@@ -4,7 +4,6 @@ import asyncio
 import signal
 import socket
 import sys
-import time
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +20,11 @@ from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.controller import Controller, Leader, prepare_switch
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.rebuilds import Rebuilder
-from chainfold.controller.rack.startup import open_chains
-from chainfold.controller.rack.supervisor import Supervisor, check_fits
-from chainfold.controller.store import state as states
+from chainfold.controller.rack.startup import open_rack
+from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.etcd import EtcdStore
 from chainfold.controller.store.manager import Store
 from chainfold.controller.store.sqlite import SqliteStore
-from chainfold.controller.store.state import RackState
 from chainfold.controller.switch.driver import Superseded
 
 _RETRY_S, _FINISH_S = 0.5, 8
@@ -104,13 +101,7 @@ async def _until_lost(store: Store) -> None:
 
 async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGroup) -> None:
     await _reload(controller)  # The rack file may have changed while it stood by.
-    state = await _stored_state(controller)
-    rack = Rack(controller.file, controller.recipe, controller.store, state)
-    check_fits(rack, rack.file)
-    await open_chains(rack)
-    for name in sorted(filter(None, set(rack.state.owners) - rack.file.rewriters.keys())):
-        rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")
-    await rack.commit(lambda state: _taking_over(state, rack.file), force=True)
+    rack = await open_rack(controller.file, controller.recipe, controller.store)
     cache = BuildCache(rack, workers.building)
     changes = ChangeManager(rack, cache, workers.comparing)
     supervisor = Supervisor(rack, changes, tasks)
@@ -150,28 +141,6 @@ async def _stop_on(
         with suppress(TimeoutError):
             await asyncio.wait_for(controller.in_charge.rack.change_lock.acquire(), _FINISH_S)
     task.cancel()
-
-
-async def _stored_state(controller: Controller) -> RackState:
-    """An empty etcd takes over what SQLite holds."""
-    file, store = controller.file, controller.store
-    data = await store.load()
-    if not data and file.etcd and file.sqlite and file.sqlite.exists():
-        async with (old := SqliteStore(file.sqlite)).in_charge():
-            if data := await old.load():
-                names = states.decoded(data).blobs
-                await store.save(data, {name: await old.read(name) or b"" for name in names}, ())
-    return states.decoded(data)
-
-
-def _taking_over(state: RackState, file: RackFile) -> RackState:
-    # The term and the epoch start from the date, so they still rise if the state is lost or restored.
-    now = int(time.time())
-    owners = tuple(owner if owner in file.rewriters else None for owner in state.owners)
-    epoch = state.epoch or now
-    if owners != state.owners:
-        epoch += 1
-    return replace(state, term=max(state.term + 1, now), epoch=epoch, owners=owners)
 
 
 async def _warm_up(rack: Rack, workers: Workers) -> None:

@@ -26,9 +26,8 @@ class Client:
         self._addresses = addresses
         self._ca = ca
         if not (token.isascii() and token.isprintable()):
-            raise ChainfoldError(
-                None, "the token has a character that none can", "check CHAINFOLD_TOKEN"
-            )
+            cause = "the token has a character that none can"
+            raise ChainfoldError(None, cause, "check CHAINFOLD_TOKEN")
         self._headers = {"Content-Type": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"

@@ -46,9 +46,8 @@ def parse_ipv4(text: str, example: str = "192.0.2.5") -> IPv4Address:
     try:
         return IPv4Address(text)
     except ValueError:
-        raise BadRequest(
-            None, f"{quoted(text)} is no address", f"write it like {example}"
-        ) from None
+        cause = f"{quoted(text)} is no address"
+        raise BadRequest(None, cause, f"write it like {example}") from None
 
 
 def _query(pairs: Iterable[tuple[str, str]], operation: Operation) -> dict[str, Any]:

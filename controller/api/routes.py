@@ -21,7 +21,6 @@ from chainfold.controller.rack import rebalance
 from chainfold.controller.rack.controller import Controller
 from chainfold.controller.rack.health import verdict
 from chainfold.controller.rack.install import ApplyOptions
-from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import Attachment
 from chainfold.synthesizer.frontends.bundle import Bundle
 
@@ -56,18 +55,15 @@ async def metrics(controller: Controller) -> web.Response:
     return web.Response(body=text, content_type="text/plain", charset="utf-8")
 
 
-async def _health(rack: Rack, chain: str | None) -> web.Response:
-    await verdict.await_evidence(rack)
-    found = verdict.answer(rack, chain)
-    return json_response(found, 503 if found["faults"] else 200)
-
-
 async def health(controller: Controller) -> web.Response:
-    return await _health(controller.leading().rack, None)
+    return await chain_health(controller, name=None)
 
 
-async def chain_health(controller: Controller, *, name: str) -> web.Response:
-    return await _health(controller.leading().rack, name)
+async def chain_health(controller: Controller, *, name: str | None) -> web.Response:
+    rack = controller.leading().rack
+    await verdict.await_evidence(rack)
+    found = verdict.answer(rack, name)
+    return json_response(found, 503 if found["faults"] else 200)
 
 
 async def capacity(controller: Controller) -> Json:

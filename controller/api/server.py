@@ -114,9 +114,8 @@ async def _bind(address: Address) -> socket.socket:
         finally:
             os.umask(mask)
         return own
-    raise ChainfoldError(
-        None, f"a controller already listens on {address}", "stop it, or set 'api' in the rack file"
-    )
+    cause = f"a controller already listens on {address}"
+    raise ChainfoldError(None, cause, "stop it, or set 'api' in the rack file")
 
 
 @asynccontextmanager

@@ -70,7 +70,7 @@ def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
 
 def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
     own, build = rack.state.chains[tenant.name], tenant.build
-    version, links = own.live.version, rack.links.values()
+    version, links = tenant.version, rack.links.values()
     loaded = [item for link in links if (item := cluster.find(link, tenant.program))]
     cores = [core for link in links if link.last for core in link.last["cores"]]
     found = {
@@ -207,9 +207,8 @@ async def hits(rack: Rack, name: str) -> list[dict[str, Any]]:
         if build.is_outline:
             raise Conflict(None, f"{name} has no counts until it is rebuilt", "see its status")
         if not build.counted:
-            raise Conflict(
-                None, f"{name} has no rule that is counted", "apply it with --keep-rules"
-            )
+            cause = f"{name} has no rule that is counted"
+            raise Conflict(None, cause, "apply it with --keep-rules")
         readings = await held.driver.read()
         for key, line in rack.layout(build).notes(build, tenant.allocation, int):
             counts[line] += readings[key].packets if key in readings else 0

@@ -97,9 +97,8 @@ def is_loopback(host: str) -> bool:
 def parse_address(text: str, place: Place | None = None, folder: Path = Path()) -> Address:
     if text.startswith("unix:") and text[5:] and "\0" not in text:
         if len(bytes(path := (folder / text[5:]).absolute())) > _LONGEST_PATH:
-            raise ChainfoldError(
-                place, f"the socket's path is over {_LONGEST_PATH} bytes", "shorten it"
-            )
+            cause = f"the socket's path is over {_LONGEST_PATH} bytes"
+            raise ChainfoldError(place, cause, "shorten it")
         return Address("unix", str(path))
     found = re.fullmatch(
         r"(tcp|tls):(?:\[([0-9a-fA-F:.]+)\]|((?:[\w-]{1,63}\.)*[\w-]{1,63})):(\d{1,5})",

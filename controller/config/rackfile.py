@@ -73,9 +73,8 @@ class _Reader:
     def address(self, node: Node, *schemes: str) -> Address:
         address = parse_address(node.text, node.place, self._folder)
         if schemes and address.scheme not in schemes:
-            raise ChainfoldError(
-                node.place, f"{address.scheme}: will not do here", f"use {' or '.join(schemes)}"
-            )
+            cause = f"{address.scheme}: will not do here"
+            raise ChainfoldError(node.place, cause, f"use {' or '.join(schemes)}")
         if address.scheme == "tls" and "tls" not in self.root:
             remedy = "add 'tls', with 'ca', 'certificate' and 'key'"
             raise ChainfoldError(node.place, f"{address} needs a certificate", remedy)
@@ -96,9 +95,8 @@ class _Reader:
         target = node["target"].text
         for key in node.members:
             if key in _TARGETS_OF_KEY and target not in _TARGETS_OF_KEY[key]:
-                raise ChainfoldError(
-                    node[key].place, f"'{key}' means nothing to target {target}", "remove it"
-                )
+                cause = f"'{key}' means nothing to target {target}"
+                raise ChainfoldError(node[key].place, cause, "remove it")
         device = node.text_of("device") or ("1" if target == "p4" else "")
         if (target == "onos" and not device) or (target == "p4" and not device.isdecimal()):
             remedy = "add 'device: 1' for P4Runtime, or 'device: of:0000000000000001' for ONOS"
@@ -140,9 +138,8 @@ class _Reader:
                 cause = f"switch port {node.text} is already taken on line {first.place.line}"
                 raise ChainfoldError(node.place, cause, "give each port one use")
             if self.root["switch"]["target"].text == "p4" and int(node.text) > _MOST_P4_PORT:
-                raise ChainfoldError(
-                    node.place, f"the P4 program has no port {node.text}", "correct it"
-                )
+                cause = f"the P4 program has no port {node.text}"
+                raise ChainfoldError(node.place, cause, "correct it")
 
     def tokens(self) -> dict[str, str]:
         if not (path := self.path(self.section("api"), "tokens")):
@@ -160,17 +157,15 @@ class _Reader:
                     raise ChainfoldError(Place(str(path), number), "this is not a token", remedy)
                 found[words[1]] = words[0]
         if not found:
-            raise ChainfoldError(
-                Place(str(path)), "there is no token here", "add one, or leave 'tokens' out"
-            )
+            cause = "there is no token here"
+            raise ChainfoldError(Place(str(path)), cause, "add one, or leave 'tokens' out")
         return found
 
     def api(self) -> tuple[Address, ...]:
         for node in (nodes := self.section("api").each("listen")):
             if self.address(node).scheme == "tls" and "tokens" not in self.root["api"]:
-                raise ChainfoldError(
-                    node.place, "anyone on the network could change the rack", "add 'tokens'"
-                )
+                cause = "anyone on the network could change the rack"
+                raise ChainfoldError(node.place, cause, "add 'tokens'")
         return tuple(map(self.address, nodes)) or (parse_address(API),)
 
 

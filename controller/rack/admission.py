@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.controller.build.build import Build
+from chainfold.controller.config.rackfile import RackFile
 from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
@@ -30,9 +31,8 @@ def _by_full_name(given: Mapping[str, Attachment], wired: tuple[str, ...]) -> di
             raise BadRequest(error.place, error.cause, error.remedy) from None
         if found.setdefault(port, at) != at:
             both = f"{quoted(str(found[port]))} and {quoted(str(at))}"
-            raise BadRequest(
-                None, f"the chain's {port} is put on both {both}", "give it one --port"
-            )
+            cause = f"the chain's {port} is put on both {both}"
+            raise BadRequest(None, cause, "give it one --port")
     return found
 
 
@@ -78,29 +78,22 @@ def attach(
 def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]) -> None:
     layout, others = rack.switch().layout, [t for t in rack.live if t.name != name]
     if len(others) >= layout.most_chains:
-        raise Conflict(
-            None, f"this rack already has {len(others)}, the most chains that it can", "delete one"
-        )
+        cause = f"this rack already has {len(others)}, the most chains that it can"
+        raise Conflict(None, cause, "delete one")
     pinned = name if build.pinned else next((t.name for t in others if t.build.pinned), None)
     if others and pinned:
         cause = f"{pinned} must run on one core, which would hold back every chain"
         raise Conflict(None, cause, "give it a rack of its own")
-    taken = [
-        (at, f"chain {t.name}")
-        for t in others
-        for at in rack.state.chains[t.name].live.version.ports
-    ]
+    taken = [(at, f"chain {t.name}") for t in others for at in t.version.ports]
     for port, at in zip(build.ports, ports, strict=True):
         if at.on_ring:
             continue
         if at.port not in rack.file.ports:
-            raise Conflict(
-                None, f"the rack no longer has the port {at.port}", "apply the chain with --port"
-            )
+            cause = f"the rack no longer has the port {at.port}"
+            raise Conflict(None, cause, "apply the chain with --port")
         if at.vlan and (len(rack.file.ports[at.port]) > 1 or layout.most_chains == 1):
-            raise Conflict(
-                None, f"{at.port} cannot be shared out by VLAN", "use a single port, and not ONOS"
-            )
+            cause = f"{at.port} cannot be shared out by VLAN"
+            raise Conflict(None, cause, "use a single port, and not ONOS")
         for other, whose in taken:
             if other.port == at.port and (at.vlan == other.vlan or not (at.vlan and other.vlan)):
                 cause = f"{port} cannot have {at}, since {whose} has {other}"
@@ -181,18 +174,14 @@ def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
 
 
 async def check_room(
-    rack: Rack,
-    tenant: Tenant,
-    version: Version,
-    in_place: dict[Any, int] | None,
-    evicting: bool = False,
+    rack: Rack, tenant: Tenant, in_place: dict[Any, int] | None, evicting: bool = False
 ) -> None:
     """With `evicting`, the chain's running version will be taken out of the switch first."""
-    tables, quota, build = rack.switch(), version.share, tenant.build
+    tables, quota, build = rack.switch(), tenant.version.share, tenant.build
     if quota.entries and len(build.rows) > quota.entries:
         cause = f"the chain needs {len(build.rows):,} entries, and its share is {quota.entries:,}"
         raise Conflict(None, cause, "shorten its rules, or raise --entries")
-    await quotas.check_flows(rack, tenant, quota)
+    await quotas.check_flows(rack, tenant)
     entries = _entries_of(rack, tenant) | tables.layout.gates(build, tenant.allocation)
     tables.sizes = await tables.driver.sizes(entries)
     counts = tables.counts()
@@ -229,7 +218,7 @@ async def check_room(
         require("the switch", max(needs.total(), (quota.entries or 0) - held), left)
     if staying:
         taken -= Counter(key[0] for key in rack.held_for(staying))
-    quotas.check_entries(rack, tenant, quota, taken)
+    quotas.check_entries(rack, tenant, taken)
 
 
 def check_rewriters(rack: Rack, build: Build) -> None:
@@ -238,6 +227,22 @@ def check_rewriters(rack: Rack, build: Build) -> None:
             cause = f"{server.name} has shards and does not answer"
             raise Conflict(None, cause, "nothing was changed; check that it runs")
     if None in rack.state.owners and uses_rewriters(build) and build.state_tables:
-        raise Conflict(
-            None, "the chain keeps state, and the rack has no rewriter in service", "start one"
-        )
+        cause = "the chain keeps state, and the rack has no rewriter in service"
+        raise Conflict(None, cause, "start one")
+
+
+def check_fits(rack: Rack, file: RackFile) -> None:
+    """Checks that the rack file can carry the chains that are live."""
+    place = Place(str(file.path))
+    for name, chain in rack.state.chains.items():
+        shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
+        if file.switch.target == "onos" and shared:
+            cause = f"ONOS takes one chain, on whole ports, and {name} is not such a chain"
+            raise Conflict(place, cause, "put the 'target' back")
+        wired = (at.port for at in chain.live.version.ports if not at.on_ring)
+        if gone := [port for port in wired if port not in file.ports]:
+            cause = f"the chain {name} is on the port {gone[0]}, which is not here"
+            raise Conflict(place, cause, "put it back")
+        if any(at.vlan and len(file.ports[at.port]) > 1 for at in chain.live.version.ports):
+            cause = f"the chain {name} is on a VLAN of a port that is now a list"
+            raise Conflict(place, cause, "put that back")

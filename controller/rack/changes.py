@@ -13,7 +13,7 @@ from chainfold.controller.build.process import Worker
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import admission, live_flows, reconciler
 from chainfold.controller.rack.build_cache import BuildCache, Unbuildable, sources_name
-from chainfold.controller.rack.install import ApplyOptions, Diff, Installer
+from chainfold.controller.rack.install import ApplyOptions, Diff, Installation, check_pipeline
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import HISTORY, Attachment, Quota, StoredChain, Version
 from chainfold.synthesizer.frontends.bundle import Bundle
@@ -23,7 +23,6 @@ class ChangeManager:
     def __init__(self, rack: Rack, cache: BuildCache, comparing: Worker) -> None:
         self._rack = rack
         self._cache = cache
-        self._installer = Installer(rack, cache)
         self._comparing = comparing
         self._diffs: dict[tuple[str, str], list[str]] = {}
 
@@ -61,7 +60,7 @@ class ChangeManager:
             quota = replace(before.share if before else Quota(), **limits)
             attached = admission.attach(rack, proved.build, before, ports)
             version = Version(0, "", 0, "apply", attached, quota, keep_rules=keep_rules)
-            return await self._installer.install(name, version, proved, options, diff)
+            return await Installation(rack, self._cache, name, proved, options).run(version, diff)
 
     async def roll_back(
         self, name: str, number: int | None, options: ApplyOptions
@@ -84,7 +83,7 @@ class ChangeManager:
             self._check_unchanged(name, chain)
             attached = admission.attach(rack, proved.build, version, {})
             version = replace(version, note=f"rollback to {number}", ports=attached)
-            return await self._installer.install(name, version, proved, options, diff)
+            return await Installation(rack, self._cache, name, proved, options).run(version, diff)
 
     async def rebuild(self, name: str, options: ApplyOptions) -> dict[str, Any]:
         """Gives the live version a fresh build. Its number, and any pending confirmation, stay."""
@@ -95,7 +94,7 @@ class ChangeManager:
             now = rack.chain_named(name)
             if (now.id, now.live.version.number) != (chain.id, chain.live.version.number):
                 raise Conflict(None, f"{name} has just been changed", "look at its status again")
-            return await self._installer.rebuild(name, proved, options)
+            return await Installation(rack, self._cache, name, proved, options).rebuild()
 
     async def confirm(self, name: str) -> dict[str, Any]:
         rack = self._rack
@@ -114,7 +113,7 @@ class ChangeManager:
             self._check_unchanged(name, chain)
             losses = await live_flows.count_losses(rack, name, None)
             if not options.dry_run:
-                self._installer.check_pipeline(options)
+                check_pipeline(rack, options)
                 await rack.commit(lambda s: s.with_chain(name, None), force=options.automatic)
                 rack.note(f"{name} is deleted")
                 await reconciler.converge(rack)
@@ -137,7 +136,7 @@ class ChangeManager:
         if (chain := self._rack.state.chains.get(name)) and chain.trial and not options.dry_run:
             cause = f"the last change of {name} awaits confirmation"
             raise Conflict(None, cause, "confirm it, or roll it back")
-        self._installer.check_pipeline(options)
+        check_pipeline(self._rack, options)
 
     async def _check_fallback(self, name: str, options: ApplyOptions) -> None:
         """A change that must be confirmed needs a version to fall back on that can still be built."""

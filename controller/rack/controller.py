@@ -44,9 +44,8 @@ class Leader(NamedTuple):
 
         await asyncio.wait([task := self.tasks.create_task(caught())])
         if task.cancelled():
-            raise ChainfoldError(
-                None, "the controller stopped before it was done", "see `chainfold status`"
-            )
+            cause = "the controller stopped before it was done"
+            raise ChainfoldError(None, cause, "see `chainfold status`")
         if isinstance(result := task.result(), ChainfoldError):
             raise result
         return result[0]

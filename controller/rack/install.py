@@ -15,7 +15,6 @@ from chainfold.controller.rack.build_cache import (
     encoded_sources,
     sources_name,
 )
-from chainfold.controller.rack.live_flows import Losses
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.store.state import (
@@ -54,50 +53,49 @@ class Diff(NamedTuple):
     is_equivalent: bool  # No packet is treated differently.
 
 
-class _Outcome(NamedTuple):
-    how: str
-    warnings: list[str]
-    losses: Losses | None = None
+def check_pipeline(rack: Rack, options: ApplyOptions) -> None:
+    if rack.switch().driver.needs_pipeline and not (options.disruptive or options.dry_run):
+        remedy = "nothing was changed; give --disruptive to go ahead"
+        raise NeedsDisruption(None, _NEW_PIPELINE, remedy)
 
 
-class Installer:
-    """Whoever calls `install` holds the rack's `change_lock`."""
+class Installation:
+    """One change of one chain. Its caller holds the rack's `change_lock` from first to last."""
 
-    def __init__(self, rack: Rack, cache: BuildCache) -> None:
+    def __init__(
+        self, rack: Rack, cache: BuildCache, name: str, proved: ProvedBuild, options: ApplyOptions
+    ) -> None:
         self._rack = rack
         self._cache = cache
+        self._name = name
+        self._proved = proved
+        self._options = options
+        self._old = rack.state.chains.get(name)
+        self._id = self._old.id if self._old else rack.state.last_id + 1
+        self._is_rebuild = False  # The new build takes the live version's number.
+        self._evicts = False  # The old version must leave the switch first.
+        self._warnings = list(proved.build.warnings)
+        self._losses: live_flows.Losses | None = None
 
-    def check_pipeline(self, options: ApplyOptions) -> None:
-        if self._rack.switch().driver.needs_pipeline and not (
-            options.disruptive or options.dry_run
-        ):
-            remedy = "nothing was changed; give --disruptive to go ahead"
-            raise NeedsDisruption(None, _NEW_PIPELINE, remedy)
+    async def rebuild(self) -> dict[str, Any]:
+        """Installs the build as a fresh one of the live version."""
+        live, self._is_rebuild = self._rack.chain_named(self._name).live.version, True
+        ports = admission.attach(self._rack, self._proved.build, live, {})
+        return await self.run(replace(live, ports=ports), None)
 
-    async def install(
-        self,
-        name: str,
-        version: Version,
-        proved: ProvedBuild,
-        options: ApplyOptions,
-        diff: Diff | None,
-        rebuilds: bool = False,
-    ) -> dict[str, Any]:
-        """A rebuild keeps the live version's number. So does a version that asks for just the same."""
-        rack, build = self._rack, proved.build
+    async def run(self, version: Version, diff: Diff | None) -> dict[str, Any]:
+        """Returns the API's answer. A version that asks for just what is live counts as a rebuild."""
+        rack, build, old = self._rack, self._proved.build, self._old
         if build.recipe != rack.recipe:
             cause = "the rack's settings changed while the chain was being compiled"
             raise Conflict(None, cause, "nothing was changed; try again")
-        self.check_pipeline(options)
-        pushes_pipeline, old = rack.switch().driver.needs_pipeline, rack.state.chains.get(name)
-        if not (pushes_pipeline or options.dry_run):
+        check_pipeline(rack, self._options)
+        pushes_pipeline = rack.switch().driver.needs_pipeline
+        if not (pushes_pipeline or self._options.dry_run):
             await reconciler.converge(rack)
+        sources = sources_name(build.sources)
         version = replace(
-            version,
-            build=build.id,
-            sources=sources_name(build.sources),
-            names=build.ports,
-            heritage=build.heritage,
+            version, build=build.id, sources=sources, names=build.ports, heritage=build.heritage
         )
         lines = _option_changes(old.live.version, version) if old else []
         if diff:
@@ -105,190 +103,134 @@ class Installer:
             if diff.is_equivalent and not lines:
                 lines = [_EQUIVALENT]
         if old and not old.trial and version.asks_the_same(old.live.version):
-            rebuilds = True
-        if old and rebuilds:
-            live, options = old.live.version, options._replace(confirm_within=None)
+            self._is_rebuild = True
+        if old and self._is_rebuild:
+            live, self._options = old.live.version, self._options._replace(confirm_within=None)
             version = replace(version, number=live.number, time=live.time, note=live.note)
         else:
             number = old.live.version.number + 1 if old else 1
             version = replace(version, number=number, time=time.time())
-        how, warnings, losses = _Outcome("unchanged", [])
-        if pushes_pipeline or not rebuilds or rack.why_stale(name):
-            how, warnings, losses = await self._change(name, version, proved, options, rebuilds)
+        how = "unchanged"
+        if pushes_pipeline or not self._is_rebuild or rack.why_stale(self._name):
+            how = await self._change(version)
         return {
             "diff": lines if lines or diff else None,
-            "chain": name,
+            "chain": self._name,
             "version": version.number,
             "how": how,
-            "rebuilt": rebuilds and how != "unchanged",
-            "proof": proved.proof,
-            "dry_run": options.dry_run,
+            "rebuilt": self._is_rebuild and how != "unchanged",
+            "proof": self._proved.proof,
+            "dry_run": self._options.dry_run,
             "entries": len(build.rows),
-            "warnings": [*build.warnings, *warnings],
-            "mappings": losses and losses._asdict(),
-            "confirm_within": options.confirm_within,
+            "warnings": self._warnings,
+            "mappings": self._losses and self._losses._asdict(),
+            "confirm_within": self._options.confirm_within,
         }
 
-    async def _change(
-        self,
-        name: str,
-        version: Version,
-        proved: ProvedBuild,
-        options: ApplyOptions,
-        rebuilds: bool,
-    ) -> _Outcome:
-        rack, build = self._rack, proved.build
+    async def _change(self, version: Version) -> str:
+        """Makes every check and then, unless this is a dry run, the change. Returns how it is made."""
+        rack, name, build, options = self._rack, self._name, self._proved.build, self._options
         pushes_pipeline = rack.switch().driver.needs_pipeline
-        others: dict[str, ProvedBuild] = {}
-        warnings = []
-        if pushes_pipeline:
-            others, unbuildable = await self._build_others(name)
-            # Corrected files must get through, or two refused chains would each block the other.
-            if unbuildable and rebuilds:
-                error = unbuildable[0]
-                cause = f"a new P4 program would stop another chain, since {error.cause}"
-                raise Conflict(error.place, cause, f"{error.remedy} with --disruptive")
-            warnings.append(_NEW_PIPELINE)
-            warnings += [
-                f"{e.cause}; its ports drop all until it is corrected" for e in unbuildable
-            ]
+        others = await self._build_others() if pushes_pipeline else {}
         rack.builds[build.id] = build
         admission.check_ports(rack, name, build, version.ports)
-        deployment, how = await self._find_room(name, version, options)
+        deployment, how = await self._find_room(version)
         admission.check_rewriters(rack, build)
-        losses = await live_flows.count_losses(rack, name, deployment)
-        if losses and (harm := losses.harm(await self._cache.heritage(name), build.heritage)):
-            if not (options.disruptive or options.dry_run):
+        losses = self._losses = await live_flows.count_losses(rack, name, deployment)
+        harm = losses and losses.harm(await self._cache.heritage(name), build.heritage)
+        if harm and not options.disruptive:
+            if not options.dry_run:
                 remedy = "nothing was changed; see --dry-run, and give --disruptive to go ahead"
                 raise NeedsDisruption(None, harm, remedy)
-            if not options.disruptive:
-                warnings.append(f"{harm}; it needs --disruptive")
-        if evicts := how == "replaced":
-            warnings.append(_EVICTION)
+            self._warnings.append(f"{harm}; it needs --disruptive")
+        if self._evicts:
+            self._warnings.append(_EVICTION)
         if not options.dry_run:
-            await self._go_live(name, deployment, proved, options, evicts)
-            for other, own in others.items():
+            await self._go_live(deployment)
+            for other, proved in others.items():
                 with suppress(ChainfoldError):  # It stays stale, and the status will say why.
-                    await self.rebuild(other, own, ApplyOptions())
-        return _Outcome("pipeline" if pushes_pipeline else how, warnings, losses)
+                    await Installation(rack, self._cache, other, proved, ApplyOptions()).rebuild()
+        return "pipeline" if pushes_pipeline else how
 
-    async def rebuild(
-        self, name: str, proved: ProvedBuild, options: ApplyOptions
-    ) -> dict[str, Any]:
-        """`proved` is a fresh build of the live version."""
-        live = self._rack.state.chains[name].live.version
-        version = replace(live, ports=admission.attach(self._rack, proved.build, live, {}))
-        return await self.install(name, version, proved, options, None, rebuilds=True)
-
-    async def _build_others(self, name: str) -> tuple[dict[str, ProvedBuild], list[Unbuildable]]:
+    async def _build_others(self) -> dict[str, ProvedBuild]:
         """A stale build cannot be written to a new P4 program, so the other chains need fresh ones."""
-        rack, ready, unbuildable = self._rack, {}, []
-        for other, chain in rack.state.chains.items():
-            if other != name and rack.build_at(chain.live).is_outline:
-                try:
-                    ready[other] = await self._cache.of_version(other, chain.live.version)
-                except Unbuildable as error:
-                    unbuildable.append(error)
-        return ready, unbuildable
+        self._warnings.append(_NEW_PIPELINE)
+        ready = {}
+        for other, chain in self._rack.state.chains.items():
+            if other == self._name or not self._rack.build_at(chain.live).is_outline:
+                continue
+            try:
+                ready[other] = await self._cache.of_version(other, chain.live.version)
+            except Unbuildable as error:
+                # Corrected files must get through, or two refused chains would block each other.
+                if self._is_rebuild:
+                    cause = f"a new P4 program would stop another chain, since {error.cause}"
+                    raise Conflict(
+                        error.place, cause, f"{error.remedy} with --disruptive"
+                    ) from None
+                self._warnings.append(f"{error.cause}; its ports drop all until it is corrected")
+        return ready
 
-    async def _find_room(
-        self, name: str, version: Version, options: ApplyOptions
-    ) -> tuple[Deployment, str]:
+    async def _find_room(self, version: Version) -> tuple[Deployment, str]:
         """Returns where the version goes, and how it gets there."""
-        rack, old = self._rack, self._rack.state.chains.get(name)
-        number = old.id if old else rack.state.last_id + 1
-        deployment, in_place = admission.place(rack, name, version)
+        rack = self._rack
+        deployment, in_place = admission.place(rack, self._name, version)
         try:
-            await admission.check_room(
-                rack, rack.tenant(name, number, deployment), version, in_place
-            )
+            await admission.check_room(rack, self._tenant(deployment), in_place)
         except admission.NoRoom as error:
-            if not old:
+            if not self._old:
                 raise
-            deployment = admission.beside(rack, old.live, version)
-            await admission.check_room(
-                rack, rack.tenant(name, number, deployment), version, None, True
-            )
-            if not options.disruptive:
-                remedy = (
-                    f"{error.remedy}, or give --disruptive to stop the chain while it is replaced"
-                )
-                raise NeedsDisruption(None, error.cause, remedy) from None
+            deployment, self._evicts = admission.beside(rack, self._old.live, version), True
+            await admission.check_room(rack, self._tenant(deployment), None, self._evicts)
+            if not self._options.disruptive:
+                remedy = "or give --disruptive to stop the chain while it is replaced"
+                raise NeedsDisruption(None, error.cause, f"{error.remedy}, {remedy}") from None
             return deployment, "replaced"
-        if not old:
+        if not self._old:
             return deployment, "new"
         return deployment, "beside" if in_place is None else "in place"
 
-    async def _go_live(
-        self,
-        name: str,
-        deployment: Deployment,
-        proved: ProvedBuild,
-        options: ApplyOptions,
-        evicts: bool,
-    ) -> None:
-        rack, version = self._rack, deployment.version
-        old = rack.state.chains.get(name)
-        rebuilds = old is not None and old.live.version.number == version.number
-        if old and rebuilds:
-            chain = replace(old, live=deployment, history=(*old.history[:-1], version))
-        elif old:
-            chain = StoredChain(old.id, deployment, (*old.history, version)[-HISTORY:])
+    def _tenant(self, deployment: Deployment) -> Tenant:
+        return self._rack.tenant(self._name, self._id, deployment)
+
+    async def _go_live(self, deployment: Deployment) -> None:
+        rack, name, old, version = self._rack, self._name, self._old, deployment.version
+        history = old.history if old else ()
+        if old and self._is_rebuild:
+            chain = replace(old, live=deployment, history=(*history[:-1], version))
         else:
-            chain = StoredChain(rack.state.last_id + 1, deployment, (version,))
-        added = {version.build: proved.data, version.sources: encoded_sources(proved.build.sources)}
+            chain = StoredChain(self._id, deployment, (*history, version)[-HISTORY:])
         if why := old and rack.why_stale(name):
             rack.rebuilding[name] = why
         try:
-            await self._switch_to(
-                rack.tenant(name, chain.id, deployment), chain, added, options, evicts
-            )
+            await self._switch_to(chain)
         finally:
             rack.rebuilding.pop(name, None)
         rack.obstacles.pop(name, None)
-        outcome = "is rebuilt" if rebuilds else f"is live ({version.note})"
+        outcome = "is rebuilt" if self._is_rebuild else f"is live ({version.note})"
         rack.note(f"version {version.number} of {name} {outcome}")
 
-    async def _stage(self, tenant: Tenant, evicts: bool) -> None:
-        """Does all that can precede the commit. No traffic stops until the rewriters have agreed."""
-        rack, old = self._rack, self._rack.state.chains.get(tenant.name)
-        if old and old.live.generation == tenant.allocation.generation:
-            return  # It is changed in place, so there is nothing to put beside it.
-        if evicts or rack.switch().driver.needs_pipeline:
-            await reconciler.load_rewriters(rack, tenant)
-        else:
-            rack.staged = tenant
-            await reconciler.prepare(rack)
-        cluster.require_program(rack.owners, tenant.program)
-        await live_flows.hand_over(rack, tenant)
-        if old and evicts:
-            await reconciler.evict(rack, rack.tenant_named(tenant.name))
-
-    async def _switch_to(
-        self,
-        tenant: Tenant,
-        chain: StoredChain,
-        added: dict[str, bytes],
-        options: ApplyOptions,
-        evicts: bool,
-    ) -> None:
+    async def _switch_to(self, chain: StoredChain) -> None:
         """The commit decides: if the controller dies after it, the next one finishes the change."""
-        rack, name = self._rack, tenant.name
-        tables, old = rack.switch(), rack.state.chains.get(name)
+        rack, name, old, options = self._rack, self._name, self._old, self._options
+        tables, tenant = rack.switch(), self._tenant(chain.live)
         builds, lost = dict(rack.builds), dict(rack.lost)
+        added = {
+            tenant.version.build: self._proved.data,
+            tenant.version.sources: encoded_sources(self._proved.build.sources),
+        }
         # The commit drops these from the store, and undoing it must bring them back.
         dropped = rack.state.blobs - rack.state.with_chain(name, chain).blobs
         saved = {blob: data for blob in dropped if (data := await rack.store.read(blob))}
         try:
-            await self._stage(tenant, evicts)
+            await self._stage(tenant)
             rack.step = "storing the change"
             if options.confirm_within:
                 fallback = 0
                 if old:
                     fallback = old.trial.fallback if old.trial else old.live.version.number
-                chain = replace(
-                    chain, trial=PendingConfirm(rack.clock.now() + options.confirm_within, fallback)
-                )
+                deadline = rack.clock.now() + options.confirm_within
+                chain = replace(chain, trial=PendingConfirm(deadline, fallback))
             await rack.commit(lambda state: state.with_chain(name, chain), added, options.automatic)
             rack.staged = None
             if tables.driver.needs_pipeline:
@@ -297,16 +239,31 @@ class Installer:
             cluster.require_program(rack.owners, tenant.program)
         except ChainfoldError as error:
             rack.staged, rack.builds, rack.lost = None, builds, lost
-            if evicts and rack.state.chains.get(name) != old:
+            if self._evicts and rack.state.chains.get(name) != old:
                 with suppress(ChainfoldError):  # The old chain needs its room back.
                     await reconciler.evict(rack, tenant)
-            outcome = await self._restore(name, old, saved)
+            outcome = await self._restore(saved)
             place = _place_of(error, tenant, rack)
             raise Conflict(place, error.cause, f"{outcome}; {error.remedy}") from None
 
-    async def _restore(self, name: str, old: StoredChain | None, saved: dict[str, bytes]) -> str:
-        """Puts the old chain back, and returns words that tell the operator what now runs."""
+    async def _stage(self, tenant: Tenant) -> None:
+        """Does all that can precede the commit. No traffic stops until the rewriters have agreed."""
         rack = self._rack
+        if self._old and self._old.live.generation == tenant.allocation.generation:
+            return  # It is changed in place, so there is nothing to put beside it.
+        if self._evicts or rack.switch().driver.needs_pipeline:
+            await reconciler.load_rewriters(rack, tenant)
+        else:
+            rack.staged = tenant
+            await reconciler.prepare(rack)
+        cluster.require_program(rack.owners, tenant.program)
+        await live_flows.hand_over(rack, tenant)
+        if self._evicts:
+            await reconciler.evict(rack, rack.tenant_named(tenant.name))
+
+    async def _restore(self, saved: dict[str, bytes]) -> str:
+        """Puts the old chain back, and returns words that tell the operator what now runs."""
+        rack, name, old = self._rack, self._name, self._old
         stored = rack.state.chains.get(name) != old
         await rack.commit(lambda state: state.with_chain(name, old), saved, force=True)
         rack.dirty.set()

@@ -3,7 +3,7 @@
 import asyncio
 from typing import NamedTuple
 
-from chainfold.common.errors import ChainfoldError
+from chainfold.common.errors import ChainfoldError, counted
 from chainfold.controller.rack.admission import renamed_ports
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import flow_migration
@@ -23,7 +23,7 @@ class Losses(NamedTuple):
     def harm(self, old_heritage: str, new_heritage: str) -> str | None:
         """Why the change is disruptive, if it is."""
         if self.needless:
-            mappings = "1 mapping" if self.needless == 1 else f"{self.needless:,} mappings"
+            mappings = counted(self.needless, "mapping")
             return f"the change would end {mappings} whose address and port stay valid"
         if self.uncounted and old_heritage and new_heritage != old_heritage:
             who = ", ".join(self.uncounted)

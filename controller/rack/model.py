@@ -26,7 +26,7 @@ from chainfold.controller.rewriter.client import Program, Rewriter
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.manager import Change, StateManager, Store
-from chainfold.controller.store.state import Deployment, RackState, StoredChain
+from chainfold.controller.store.state import Deployment, RackState, StoredChain, Version
 from chainfold.controller.switch.allocation import Allocation, PortBinding, Wiring
 from chainfold.controller.switch.entries import Key, Rows
 from chainfold.controller.switch.layout import Layout
@@ -42,6 +42,7 @@ class Tenant:
     """A deployed version of a chain, with its place in the switch and its program for the rewriters."""
 
     name: str
+    version: Version
     build: Build
     allocation: Allocation
     program: Program
@@ -175,7 +176,7 @@ class Rack:
         program = Program(
             chain_id, generation, mark, name, build.program, slots, capacity, bool(build.outcomes)
         )
-        return Tenant(name, build, allocation, program)
+        return Tenant(name, version, build, allocation, program)
 
     def tenant_named(self, name: str) -> Tenant:
         chain = self.chain_named(name)

@@ -58,8 +58,9 @@ def _stores_of(build: Build) -> list[int]:
     return [_FLOWS, _RECORDS] if build.state_tables > len(build.pools) else [_RECORDS]
 
 
-async def check_flows(rack: Rack, tenant: Tenant, quota: Quota) -> None:
+async def check_flows(rack: Rack, tenant: Tenant) -> None:
     """A chain keeps the quota that it has, however full the rewriters are."""
+    quota = tenant.version.share
     if not quota.flows or quota.flows <= (_quota_of(rack, tenant.name).flows or 0):
         return
     await asyncio.gather(*(link.state() for link in rack.links.values()), return_exceptions=True)
@@ -70,13 +71,13 @@ async def check_flows(rack: Rack, tenant: Tenant, quota: Quota) -> None:
         raise Conflict(None, cause, remedy)
 
 
-def _unused_entries(rack: Rack, tenant: Tenant) -> int:
-    return max(0, (_quota_of(rack, tenant.name).entries or 0) - len(tenant.build.rows))
+def _unused_entries(tenant: Tenant) -> int:
+    return max(0, (tenant.version.share.entries or 0) - len(tenant.build.rows))
 
 
 def reserved_entries(rack: Rack, excluding: str = "") -> int:
     """The entries that chains' quotas reserve and that they do not use yet."""
-    return sum(_unused_entries(rack, tenant) for tenant in rack.live if tenant.name != excluding)
+    return sum(_unused_entries(tenant) for tenant in rack.live if tenant.name != excluding)
 
 
 def _room_to_grow(rack: Rack, tenant: Tenant, unused: int) -> Counter[Any]:
@@ -91,12 +92,13 @@ def reserved_by_table(rack: Rack, excluding: str) -> Counter[Any]:
     kept = Counter[Any]()
     for tenant in rack.live:
         if tenant.name != excluding:
-            kept += _room_to_grow(rack, tenant, _unused_entries(rack, tenant))
+            kept += _room_to_grow(rack, tenant, _unused_entries(tenant))
     return kept
 
 
-def check_entries(rack: Rack, tenant: Tenant, quota: Quota, taken: Counter[Any]) -> None:
+def check_entries(rack: Rack, tenant: Tenant, taken: Counter[Any]) -> None:
     """Checks that a raised quota fits. `taken` is what other chains hold or have reserved."""
+    quota = tenant.version.share
     if not quota.entries or quota.entries <= (_quota_of(rack, tenant.name).entries or 0):
         return
     layout, sizes = rack.switch().layout, rack.switch().sizes

@@ -66,18 +66,16 @@ async def move_shards(rack: Rack, move: Move) -> None:
 
     def moved(state: RackState) -> RackState:
         if state.epoch != epoch:
-            raise Conflict(
-                None, "a rewriter failed while shards were moving", "they will be moved again"
-            )
+            cause = "a rewriter failed while shards were moving"
+            raise Conflict(None, cause, "they will be moved again")
         owners = (
             move.target if n in move.shards else owner for n, owner in enumerate(state.owners)
         )
         return replace(state, owners=tuple(owners))
 
     if not (source and target):
-        raise Conflict(
-            None, f"{move.source} or {move.target} does not answer", "check that both run"
-        )
+        cause = f"{move.source} or {move.target} does not answer"
+        raise Conflict(None, cause, "check that both run")
     rack.move = move
     try:
         rack.step = f"moving shards from {move.source} to {move.target}"

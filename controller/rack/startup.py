@@ -1,9 +1,12 @@
 """Opens a stored state whole, whichever release wrote it and whatever has become of its builds."""
 
 import asyncio
+import time
 from dataclasses import replace
 
-from chainfold.controller.build.build import Build
+from chainfold.controller.build.build import Build, Recipe
+from chainfold.controller.config.rackfile import RackFile
+from chainfold.controller.rack import admission
 from chainfold.controller.rack.build_cache import (
     encoded_sources,
     sources_name,
@@ -11,12 +14,46 @@ from chainfold.controller.rack.build_cache import (
     stored_sources,
 )
 from chainfold.controller.rack.model import Rack
-from chainfold.controller.store.state import Version
+from chainfold.controller.store.manager import Store
+from chainfold.controller.store.sqlite import SqliteStore
+from chainfold.controller.store.state import RackState, Version, decoded
 from chainfold.controller.switch.shadow import Tables
 from chainfold.synthesizer.frontends.bundle import Bundle
 
 
-async def open_chains(rack: Rack) -> None:
+async def open_rack(file: RackFile, recipe: Recipe, store: Store) -> Rack:
+    """Loads the state and its builds, and stores the new term in which this controller has charge."""
+    rack = Rack(file, recipe, store, await _stored_state(file, store))
+    admission.check_fits(rack, file)
+    await _open_chains(rack)
+    for name in sorted(filter(None, set(rack.state.owners) - file.rewriters.keys())):
+        rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")
+    await rack.commit(lambda state: _taking_over(state, file), force=True)
+    return rack
+
+
+async def _stored_state(file: RackFile, store: Store) -> RackState:
+    """An empty etcd takes over what SQLite holds."""
+    data = await store.load()
+    if not data and file.etcd and file.sqlite and file.sqlite.exists():
+        async with (old := SqliteStore(file.sqlite)).in_charge():
+            if data := await old.load():
+                names = decoded(data).blobs
+                await store.save(data, {name: await old.read(name) or b"" for name in names}, ())
+    return decoded(data)
+
+
+def _taking_over(state: RackState, file: RackFile) -> RackState:
+    # The term and the epoch start from the date, so they still rise if the state is lost or restored.
+    now = int(time.time())
+    owners = tuple(owner if owner in file.rewriters else None for owner in state.owners)
+    epoch = state.epoch or now
+    if owners != state.owners:
+        epoch += 1
+    return replace(state, term=max(state.term + 1, now), epoch=epoch, owners=owners)
+
+
+async def _open_chains(rack: Rack) -> None:
     """Loads the live builds, and sees to it that each version's sources are stored by themselves."""
     added: dict[str, bytes] = {}
     chains = {}

@@ -9,6 +9,7 @@ from chainfold.controller.build.build import Recipe
 from chainfold.controller.config.rackfile import RackFile
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import (
+    admission,
     connect,
     failover,
     ownership,
@@ -75,10 +76,9 @@ class Supervisor:
         async with rack.change_lock:
             for name in sorted(filter(None, set(rack.state.owners))):
                 if file.rewriters.get(name) != rack.file.rewriters[name]:
-                    raise Conflict(
-                        place, f"{name} is changed or gone, and still has shards", "drain it first"
-                    )
-            check_fits(rack, file)
+                    cause = f"{name} is changed or gone, and still has shards"
+                    raise Conflict(place, cause, "drain it first")
+            admission.check_fits(rack, file)
             # Only the compiler reads `exact`. Any other change needs a new connection.
             before = rack.file.switch._replace(exact=file.switch.exact), rack.recipe.pipeline
             if (file.switch, recipe.pipeline) != before:
@@ -205,20 +205,3 @@ class Supervisor:
                         rack.report("trial", error)
             if not any(chain.trial for chain in rack.state.chains.values()):
                 rack.report("trial", None)
-
-
-def check_fits(rack: Rack, file: RackFile) -> None:
-    """Checks that the rack file can carry the chains that are live."""
-    place = Place(str(file.path))
-    for name, chain in rack.state.chains.items():
-        shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
-        if file.switch.target == "onos" and shared:
-            cause = f"ONOS takes one chain, on whole ports, and {name} is not such a chain"
-            raise Conflict(place, cause, "put the 'target' back")
-        wired = (at.port for at in chain.live.version.ports if not at.on_ring)
-        if gone := [port for port in wired if port not in file.ports]:
-            cause = f"the chain {name} is on the port {gone[0]}, which is not here"
-            raise Conflict(place, cause, "put it back")
-        if any(at.vlan and len(file.ports[at.port]) > 1 for at in chain.live.version.ports):
-            cause = f"the chain {name} is on a VLAN of a port that is now a list"
-            raise Conflict(place, cause, "put that back")

@@ -59,9 +59,8 @@ class EtcdStore:
             except (aiohttp.ClientError, TimeoutError, ValueError, LookupError, TypeError) as error:
                 reason = str(error) or "it does not answer"
             self._members.sort(key=lambda item: item[0] == member)  # Try it last from now on.
-        raise ChainfoldError(
-            None, f"the state cannot be kept in etcd: {reason}", "check that etcd runs and has room"
-        )
+        cause = f"the state cannot be kept in etcd: {reason}"
+        raise ChainfoldError(None, cause, "check that etcd runs and has room")
 
     def _key(self, name: str) -> str:
         return _base64(self._prefix + name)

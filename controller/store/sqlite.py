@@ -29,18 +29,14 @@ class SqliteStore:
             self._path.touch(0o600)
             lock = self._path.with_name(self._path.name + ".lock").open("a")
         except OSError as error:
-            raise ChainfoldError(
-                place,
-                f"cannot keep the state here: {error.strerror}",
-                "set 'state' in the rack file",
-            ) from None
+            cause = f"cannot keep the state here: {error.strerror}"
+            raise ChainfoldError(place, cause, "set 'state' in the rack file") from None
         with lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except OSError:
-                raise ChainfoldError(
-                    place, "another controller has this state", "stop it; a standby needs etcd"
-                ) from None
+                cause = "another controller has this state"
+                raise ChainfoldError(place, cause, "stop it; a standby needs etcd") from None
             with closing(sqlite3.connect(self._path, check_same_thread=False)) as self._database:
                 await self._run(self._prepare)
                 yield
@@ -70,9 +66,8 @@ class SqliteStore:
             remedy = "check that the disk has room, and that the file is whole"
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
                 remedy = "wait until the program that has it open, such as a backup, is done"
-            raise ChainfoldError(
-                Place(str(self._path)), f"the state cannot be kept: {error}", remedy
-            ) from None
+            cause = f"the state cannot be kept: {error}"
+            raise ChainfoldError(Place(str(self._path)), cause, remedy) from None
 
     async def lost(self) -> None:
         await asyncio.Future()

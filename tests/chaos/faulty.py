@@ -12,7 +12,7 @@ from pathlib import Path
 
 from chainfold.cli.main import main
 from chainfold.controller.rack import admission
-from chainfold.controller.rack.install import Installer
+from chainfold.controller.rack.install import Installation
 from chainfold.controller.rewriter.client import Rewriter
 from chainfold.controller.store.etcd import EtcdStore
 from chainfold.controller.store.sqlite import SqliteStore
@@ -39,7 +39,7 @@ def step(text):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
-@around(Installer, "_switch_to")
+@around(Installation, "_switch_to")
 async def switch_to(real, *arguments):
     fault[:] = FILE.read_text().split() if FILE.exists() else []
     try:
