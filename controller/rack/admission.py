@@ -14,7 +14,7 @@ from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
 from chainfold.controller.store.state import RING, Attachment, Deployment, Version
 from chainfold.controller.switch.allocation import SLOTS
 from chainfold.controller.switch.entries import Rows, room_in_place
-from chainfold.synthesizer.model.chain import find_port
+from chainfold.synthesizer.model.chain import find_port, find_renames
 
 
 class NoRoom(Conflict):
@@ -41,17 +41,8 @@ def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
 
     A port is "FUNCTION.device". If another function now has it, the device's name tells which it is.
     """
-    names = {port: port for port in old if port in new}
-    gone = [port for port in old if port not in new]
-    come = [port for port in new if port not in old]
-    for port in gone:
-        device = port.partition(".")[2]
-        departed, arrived = (
-            [p for p in ports if p.partition(".")[2] == device] for ports in (gone, come)
-        )
-        if len(departed) == len(arrived) == 1:
-            names[port] = arrived[0]
-    return names
+    before, after = ({port: port.partition(".")[2] for port in ports} for ports in (old, new))
+    return {port: port for port in old if port in new} | find_renames(before, after)
 
 
 def attach(
