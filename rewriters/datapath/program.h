@@ -99,7 +99,6 @@ enum cf_hop { CF_HOP_UNREAD, CF_HOP_GIVEN, CF_HOP_SOURCE, CF_HOP_DESTINATION };
 /* One use of an action, with its arguments. */
 struct cf_action {
     const struct cf_action_type *type; /* See actions/table.h. */
-    uint8_t op;                        /* TEMPORARY */
     uint8_t next_hop_from;             /* Where the destination annotation is. */
     uint16_t state;                    /* From cf_state_ids, like a table. */
     bool in_bursts; /* It has a burst handler, and the node's edit leaves a plain frame plain. */

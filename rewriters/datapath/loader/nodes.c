@@ -130,8 +130,7 @@ static bool keeps_frames_plain(const struct cf_edit *edit)
 static void read_action(struct reader *in, struct cf_node *node)
 {
     struct cf_action *action = &node->action;
-    action->op = (uint8_t)below(in, 256); /* TEMPORARY */
-    const struct cf_action_type *type = action->type = cf_action_type(action->op);
+    const struct cf_action_type *type = action->type = cf_action_type(word(in));
     if (!type) {
         require(in, false, "a number in the program is out of range");
         return;
