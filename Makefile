@@ -103,7 +103,8 @@ p4info:
 clean:
 	rm -rf .venv build dist chainfold/bin chainfold/include chainfold/lib
 
-.venv/tools: pyproject.toml | build-packages
+.venv/tools: pyproject.toml meson.options | build-packages
+	rm -rf build/package
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@# Builds are not isolated, so that the rewriter's is incremental. os-ken's ovs needs setuptools.
 	$(BIN)/pip install --quiet 'meson-python>=0.19' ninja 'setuptools>=70.1'

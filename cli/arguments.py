@@ -120,6 +120,8 @@ def parser() -> argparse.ArgumentParser:
 
     compiling = command("compile", compile_chain, "chain", "rewriters", "output", "json")
     compiling.add_argument("--target", choices=TARGETS, required=True)
+    text = "print one of the compiler's intermediate forms in place of the summary"
+    compiling.add_argument("--dump", choices=("chain", "graph", "plan", "placement"), help=text)
     compiling.add_argument(
         "--max-entries",
         type=number(1, 2**31),

@@ -2,7 +2,7 @@
 
 import json
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from chainfold.cli import output
 from chainfold.cli.output import say, warn
@@ -13,7 +13,9 @@ from chainfold.common.paths import PACKAGE
 from chainfold.synthesizer import driver
 from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.ir import printers
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.report import report
 from chainfold.topologies.runtime import rewriters
 
@@ -72,8 +74,23 @@ def compile_chain(arguments: Namespace) -> int:
         output.write_files(arguments.output, files, report.FILES)
     found = json.loads(files["report.json"])
     warn(found["warnings"])
-    say([json.dumps(found)] if arguments.json else report.summary(found))
+    if arguments.dump:
+        say(_dump(arguments.dump, chain, compiled))
+    else:
+        say([json.dumps(found)] if arguments.json else report.summary(found))
     return 0
+
+
+def _dump(form: str, chain: Chain, compiled: Compiled) -> Iterable[str]:
+    if form == "chain":
+        return printers.show_chain(chain)
+    if form == "graph":
+        return printers.show_graph(lower(chain))
+    if form == "plan":
+        return printers.show_plan(compiled.plan)
+    if not compiled.placement:
+        raise ChainfoldError(None, "the software target has no placement", "name a switch's target")
+    return printers.show_placement(compiled.placement, compiled.plan.ports)
 
 
 def examples(_arguments: Namespace) -> int:

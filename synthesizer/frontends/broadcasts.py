@@ -13,8 +13,6 @@ from chainfold.synthesizer.model.chain import (
     Element,
     Encapsulate,
     Receive,
-    Send,
-    device_name,
 )
 
 # Broadcast, IPv4 and IPv6 multicast, and the groups of IEEE 802.1. Other addresses with the group bit,
@@ -51,14 +49,11 @@ def _later_dropper(chain: Chain, start: Element) -> Element | None:
     seen = set(waiting)
     for name, addressed, noted in waiting:
         element = chain.elements[name]
-        does, onward = element.behaviour, [output.element for output in element.outputs]
+        does, onward = element.behaviour, [output.element for output in chain.inputs_after(element)]
         if isinstance(does, DropBroadcasts) and noted:
             return element
         if isinstance(does, Receive):
             noted = addressed and does.notes_broadcasts
-        elif isinstance(does, Send):
-            peer = chain.links.get(device_name(name, does.device))
-            onward = [chain.receivers[peer]] if peer in chain.receivers else []
         elif isinstance(does, ops.ResolveARP) or _destination_written_by(does) is not None:
             addressed = False
         steps = [(n, addressed, noted) for n in onward if (n, addressed, noted) not in seen]
