@@ -1,4 +1,4 @@
-#include "attaching.h"
+/* Gets a worker's rings from a rewriter, and serves them until the rewriter lets go. */
 
 #include <errno.h>
 #include <string.h>
@@ -8,6 +8,8 @@
 #include <unistd.h>
 
 #include "serving.h"
+
+enum { MAX_RINGS = 64 };
 
 static int receive_greeting(int socket, struct cfw_greeting *greeting, int *memory)
 {
@@ -29,79 +31,69 @@ static int receive_greeting(int socket, struct cfw_greeting *greeting, int *memo
     }
     if (size != sizeof *greeting || greeting->magic != CFW_MAGIC ||
         greeting->version != CFW_VERSION || greeting->ring_bytes != sizeof(struct cfw_ring) ||
-        greeting->rings > CFW_MOST_RINGS) {
+        greeting->rings > MAX_RINGS) {
         return EPROTO;
     }
     return greeting->rings ? 0 : EBUSY;
 }
 
-static int map_rings(struct cfw_attachment *attachment)
+/* Runs a thread on each ring until the socket closes. */
+static int serve_rings(int socket, struct cfw_ring *rings, uint32_t count, cfw_handler *handler,
+                       void *context)
 {
-    struct cfw_greeting greeting = {0};
-    int memory = -1;
-    int error = receive_greeting(attachment->socket, &greeting, &memory);
-    if (!error) {
-        attachment->count = greeting.rings;
-        attachment->rings = mmap(NULL, greeting.rings * sizeof(struct cfw_ring),
-                                 PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory, 0);
-        error = attachment->rings == MAP_FAILED ? errno : 0;
+    struct cfw_server servers[MAX_RINGS];
+    uint32_t started = 0;
+    int error = 0;
+    while (started < count && !error) {
+        servers[started] = (struct cfw_server){
+            .ring = &rings[started], .number = started, .handler = handler, .context = context};
+        error = cfw_server_start(&servers[started]);
+        if (!error) {
+            started++;
+        }
     }
-    if (memory >= 0) {
-        close(memory);
+    for (char byte; !error && TEMP_FAILURE_RETRY(recv(socket, &byte, 1, 0)) > 0;) {
+    }
+    while (started) {
+        cfw_server_stop(&servers[--started]);
     }
     return error;
 }
 
-int cfw_attach(const char *socket_path, struct cfw_attachment *attachment)
+static int serve_connection(int socket, cfw_handler *handler, void *context)
+{
+    struct cfw_greeting greeting = {0};
+    int memory = -1;
+    int error = receive_greeting(socket, &greeting, &memory);
+    size_t size = greeting.rings * sizeof(struct cfw_ring);
+    void *rings = MAP_FAILED;
+    if (!error) {
+        rings = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memory, 0);
+        error = rings == MAP_FAILED ? errno : 0;
+    }
+    if (memory >= 0) {
+        close(memory);
+    }
+    if (rings != MAP_FAILED) {
+        error = serve_rings(socket, rings, greeting.rings, handler, context);
+        munmap(rings, size);
+    }
+    return error;
+}
+
+int cfw_serve(const char *socket_path, cfw_handler *handler, void *context)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(socket_path) >= sizeof address.sun_path) {
         return ENAMETOOLONG;
     }
     memcpy(address.sun_path, socket_path, strlen(socket_path) + 1);
-    attachment->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (attachment->socket < 0) {
+    int connection = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (connection < 0) {
         return errno;
     }
-    int error = connect(attachment->socket, (struct sockaddr *)&address, sizeof address) == 0
-                    ? map_rings(attachment)
-                    : errno;
-    if (error) {
-        close(attachment->socket);
-    }
-    return error;
-}
-
-void cfw_detach(struct cfw_attachment *attachment)
-{
-    munmap(attachment->rings, attachment->count * sizeof(struct cfw_ring));
-    close(attachment->socket);
-}
-
-int cfw_serve(const char *socket_path, cfw_handler *handler, void *context)
-{
-    struct cfw_attachment attachment = {0};
-    struct cfw_server servers[CFW_MOST_RINGS];
-    int error = cfw_attach(socket_path, &attachment);
-    if (error) {
-        return error;
-    }
-    uint32_t started = 0;
-    while (started < attachment.count && !error) {
-        servers[started] = (struct cfw_server){.ring = &attachment.rings[started],
-                                               .number = started,
-                                               .handler = handler,
-                                               .context = context};
-        error = cfw_server_start(&servers[started]);
-        if (!error) {
-            started++;
-        }
-    }
-    for (char byte; !error && TEMP_FAILURE_RETRY(recv(attachment.socket, &byte, 1, 0)) > 0;) {
-    }
-    while (started) {
-        cfw_server_stop(&servers[--started]);
-    }
-    cfw_detach(&attachment);
+    bool connected = connect(connection, (struct sockaddr *)&address, sizeof address) == 0;
+    int error = connected ? serve_connection(connection, handler, context) : errno;
+    close(connection);
     return error;
 }

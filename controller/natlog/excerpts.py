@@ -13,15 +13,7 @@ import msgspec
 
 from chainfold.controller.natlog.files import blaming
 from chainfold.controller.natlog.question import Question
-from chainfold.controller.natlog.reader import (
-    LogEntry,
-    Part,
-    Run,
-    entry_of,
-    grouped,
-    lines_with,
-    typed,
-)
+from chainfold.controller.natlog.reader import LogEntry, Part, Run, grouped, lines_with, typed
 from chainfold.controller.natlog.timeline import Timeline
 
 _PORTS = re.compile(
@@ -60,7 +52,7 @@ def excerpt_of(run: Run, questions: Sequence[Question], more_elsewhere: bool = F
         with blaming(part.path):
             for offset, line in lines_with(part, pattern):
                 for endpoint in _endpoints_in(line, ports):
-                    entries[endpoint].append(LocatedEntry(part.number, offset, entry_of(line)))
+                    entries[endpoint].append(LocatedEntry(part.number, offset, LogEntry.of(line)))
     return Excerpt(run, dict(entries))
 
 

@@ -63,14 +63,6 @@ def raise_if_error(line: bytes) -> None:
         raise kind(None, failure["error"], failure["remedy"])
 
 
-def _plain(questions: Sequence[Question]) -> list[Json]:
-    return [question._asdict() | {"address": str(question.address)} for question in questions]
-
-
-def _questions(given: Sequence[Json]) -> list[Question]:
-    return [Question(**each)._replace(address=IPv4Address(each["address"])) for each in given]
-
-
 def _asked_in(job: Json) -> list[Question]:
     """The questions in the reports of a request to the API."""
     questions = []
@@ -107,7 +99,7 @@ def _from_server(
 async def _from_relay(
     address: Address, identity: Identity | None, questions: Sequence[Question]
 ) -> tuple[list[Excerpt], list[str]]:
-    body = json.dumps(_plain(questions)).encode()
+    body = json.dumps([question._asdict() for question in questions], default=str).encode()
     try:
         reader, writer = await address.connect(identity, _LONGEST_ANSWER)
         with closing(writer):
@@ -150,9 +142,8 @@ async def _gather(job: Json, questions: Sequence[Question]) -> tuple[list[Excerp
 
 def _do(job: Json) -> Json:
     if "questions" in job:  # The job is a relay's.
-        found, skipped = _from_server(
-            Path(job["logs"]), job["socket"], _questions(job["questions"])
-        )
+        asked = [Question(**q | {"address": IPv4Address(q["address"])}) for q in job["questions"]]
+        found, skipped = _from_server(Path(job["logs"]), job["socket"], asked)
         return {"excerpts": [excerpts.as_json(each) for each in found], "skipped": skipped}
     questions = _asked_in(job)
     answers = answer_patiently(lambda: asyncio.run(_gather(job, questions)), questions)

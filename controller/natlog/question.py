@@ -27,9 +27,6 @@ class Question(NamedTuple):
         slack = max(TICK_S, self.slack)
         return start - slack <= self.time + self.span and self.time <= end + slack
 
-    def without_slack(self) -> "Question":
-        return self._replace(slack=0)
-
 
 def time_text(time: float) -> str:
     moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=round(time * 1000))

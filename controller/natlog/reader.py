@@ -63,6 +63,10 @@ class LogEntry(_Addresses):
     stepped: int | None = None
     since_stepped: int | None = None
 
+    @staticmethod
+    def of(line: bytes) -> "LogEntry":
+        return msgspec.json.decode(line, type=LogEntry)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         mapping = self.protocol, self.inside_port, self.port
@@ -152,9 +156,6 @@ def lines_with(part: Part, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, by
         for found in pattern.finditer(data, 0, part.size - offset):
             start = data.rfind(b"\n", 0, found.start()) + 1
             yield offset + start, data[start : data.index(b"\n", found.start())]
-
-
-entry_of = msgspec.json.Decoder(LogEntry).decode  # Call it within `blaming`.
 
 
 def _marks(offset: int, data: bytes) -> Iterator[Mark]:

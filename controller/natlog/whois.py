@@ -194,7 +194,7 @@ class _Evidence:
 
     def _suffice(self, holders: Sequence[Holder]) -> bool:
         """Whether these holders leave no room for another in the span that the time stands for."""
-        question = self._question.without_slack()
+        question = self._question._replace(slack=0)
         present = [holder for holder in holders if question.meets(holder.since, holder.until)]
         flawed = any(cover.flaw for cover in self._covers)
         if not present or (flawed and self._repeats()):

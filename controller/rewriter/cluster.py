@@ -20,7 +20,7 @@ from chainfold.controller.rewriter.client import (
     Loaded,
     RewriterClient,
 )
-from chainfold.controller.rewriter.holddown import share_displaced_ports, takes_holds
+from chainfold.controller.rewriter.holddown import takes_holds
 from chainfold.controller.rewriter.holddown_logs import holddown_ports
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import RackState
@@ -154,7 +154,15 @@ async def ports_in_logs(dead: Sequence[Server], survivors: Sequence[Server]) -> 
 
 
 async def share_displaced(servers: Iterable[Server]) -> None:
-    await share_displaced_ports(_links(servers))
+    """Has every rewriter hold down the ports that a change has taken from a shard of any of them."""
+    links = _links(servers)
+    for source in links:
+        with suppress(ChainfoldError):  # The source has died, or is an earlier release.
+            answer = await source.command("strays")
+            for link in links if answer["found"] else ():
+                if link is not source:
+                    with suppress(ChainfoldError):
+                        await link.hold(answer["found"][0]["now"], 0, answer["attached"])
 
 
 async def load(servers: Iterable[Server], programs: Sequence[ChainProgram], has_nat: bool) -> None:

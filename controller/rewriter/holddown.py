@@ -8,8 +8,8 @@ ports in them are passed on unread.
 import asyncio
 import struct
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -103,17 +103,6 @@ class Holds:
         return [Held(tick, max(0, rest) if self._rest else 0, b"".join(self._fed))]
 
     legacy = for_survivors  # alias
-
-
-async def share_displaced_ports(links: Sequence[RewriterClient]) -> None:
-    """Has every rewriter hold down the ports that a change has taken from a shard of any of them."""
-    for source in links:
-        with suppress(ChainfoldError):  # The source has died, or is an earlier release.
-            answer = await source.command("strays")
-            for link in links if answer["found"] else ():
-                if link is not source:
-                    with suppress(ChainfoldError):
-                        await link.hold(answer["found"][0]["now"], 0, answer["attached"])
 
 
 async def takes_holds(link: RewriterClient) -> bool:

@@ -11,7 +11,7 @@ from math import ceil
 
 from chainfold.controller.natlog.clock_steps import seconds
 from chainfold.controller.natlog.files import blaming
-from chainfold.controller.natlog.reader import PROTOCOLS, LogEntry, Part, Run, entry_of, lines_with
+from chainfold.controller.natlog.reader import PROTOCOLS, LogEntry, Part, Run, lines_with
 from chainfold.controller.rewriter.client import HolddownPorts
 
 MOST_BYTES = 256 << 20  # Of each run's end, so that a start takes seconds.
@@ -52,7 +52,7 @@ def _latest_entries(run: Run) -> dict[tuple[str, str, str | None, int], LogEntry
     for part in reversed(recent):
         with blaming(part.path):
             for _, line in lines_with(part, _ALLOCATION):
-                entry = entry_of(line)
+                entry = LogEntry.of(line)
                 first = entry.port or entry.first_port or 0
                 latest[chains.get(entry.nat, ""), entry.public, entry.protocol, first] = entry
     return latest

@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from chainfold.common.errors import ChainfoldError
@@ -116,31 +116,30 @@ class Server:
     ) -> None:
         following = asyncio.create_task(self.holds.follow(lambda: self._connect(identity)))
         try:
-            await self._keep_link(identity, term, changed)
+            while True:
+                await self._use_link(identity, term, changed)
+                self._link, self.refusals = None, {}
+                await asyncio.sleep(_RETRY_S)
         finally:
             following.cancel()
 
-    async def _keep_link(
+    async def _use_link(
         self, identity: Identity | None, term: int, changed: Callable[[], None]
     ) -> None:
-        while True:
-            try:
-                with ExitStack() as stack:
-                    link, heartbeats = [
-                        stack.enter_context(closing(await self._connect(identity)))
-                        for _ in range(2)
-                    ]
-                    await self._poll(link, heartbeats, term, changed)
-            except OSError as error:
-                self.problem = (
-                    f"cannot reach {self.member.address}: {error.strerror or 'it does not answer'}"
-                )
-            except ChainfoldError as error:
-                if "newer controller" in error.cause:
-                    raise Superseded(self.name) from None
-                self.problem = error.cause
-            self._link, self.refusals = None, {}
-            await asyncio.sleep(_RETRY_S)
+        """Returns when the connection fails, with the reason in `problem`."""
+        try:
+            with (
+                closing(await self._connect(identity)) as link,
+                closing(await self._connect(identity)) as heartbeats,
+            ):
+                await self._poll(link, heartbeats, term, changed)
+        except OSError as error:
+            cause = error.strerror or "it does not answer"
+            self.problem = f"cannot reach {self.member.address}: {cause}"
+        except ChainfoldError as error:
+            if "newer controller" in error.cause:
+                raise Superseded(self.name) from None
+            self.problem = error.cause
 
     async def _connect(self, identity: Identity | None) -> RewriterClient:
         return RewriterClient(

@@ -74,7 +74,9 @@ static void hold_down_gained_shards(struct cf_rewriter *rewriter, const uint32_t
         rewriter->owners_version++;
         cf_await_new_rounds(rewriter);
     }
-    cf_holddown_apply_to_shards(rewriter->holddown, gained);
+    if (rewriter->holddown) {
+        cf_holddown_apply(rewriter->holddown, 0, gained);
+    }
 }
 
 const char *cf_cmd_shards(const struct cf_request *request)

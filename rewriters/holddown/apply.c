@@ -54,7 +54,7 @@ static void apply_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     }
 }
 
-static void apply(struct cf_holddown *held, size_t first, cf_shard_set shards)
+void cf_holddown_apply(struct cf_holddown *held, size_t first, cf_shard_set shards)
 {
     const struct cf_rewriter *rewriter = held->rewriter;
     const struct cf_holds *list = &held->inherited;
@@ -68,13 +68,6 @@ static void apply(struct cf_holddown *held, size_t first, cf_shard_set shards)
     held->changes++;
 }
 
-void cf_holddown_apply_to_shards(struct cf_holddown *held, cf_shard_set shards)
-{
-    if (held) {
-        apply(held, 0, shards);
-    }
-}
-
 /* An arriving shard must first get its live mappings.  Their ports may be in the list, and a
  * hold-down record would keep them out. */
 void cf_holddown_apply_from(struct cf_holddown *held, size_t first)
@@ -85,7 +78,7 @@ void cf_holddown_apply_from(struct cf_holddown *held, size_t first)
             owned |= (cf_shard_set)1 << shard;
         }
     }
-    apply(held, first, owned);
+    cf_holddown_apply(held, first, owned);
 }
 
 void cf_holddown_pause(const struct cf_holddown *held, bool paused)

@@ -32,7 +32,7 @@ static bool is_of_this_boot(struct cf_held_file file)
 static enum cf_scan_scope inherit_file(struct cf_holddown *held, const char *path)
 {
     enum cf_scan_scope scope = CF_ALL_RUNS;
-    struct cf_held_file file = cf_held_file_open(path);
+    struct cf_held_file file = cf_held_file_open(path, false);
     if (is_of_this_boot(file)) {
         uint32_t now = cf_holddown_now(held);
         uint32_t until = file.header->last_alive + CF_GRACE_TICKS + file.header->rest;

@@ -47,8 +47,9 @@ void cf_holddown_after_change(struct cf_rewriter *rewriter);
 /* Forgets the inherited ports whose hold-down is over.  Returns whether any are left. */
 bool cf_holddown_expire(struct cf_holddown *held);
 
-/* Has each lcore hold down the inherited ports that lie in its own part of `shards`. */
-void cf_holddown_apply_to_shards(struct cf_holddown *held, cf_shard_set shards);
+/* Has each lcore hold down the inherited ports, from index `first` on, in its part of `shards`.
+ * `held` must not be NULL. */
+void cf_holddown_apply(struct cf_holddown *held, size_t first, cf_shard_set shards);
 
 /* Gives a client's socket to a thread that feeds it.  False if there are too many. */
 bool cf_holddown_add_feed(struct cf_holddown *held, int client);

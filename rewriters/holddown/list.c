@@ -68,12 +68,12 @@ static struct cf_held_file map(int descriptor, size_t size, int protection, int 
     return (struct cf_held_file){pages == MAP_FAILED ? NULL : pages, size};
 }
 
-struct cf_held_file cf_held_file_open(const char *path)
+struct cf_held_file cf_held_file_open(const char *path, bool writable)
 {
     struct cf_held_file file = {0};
     struct cf_held_header header;
     struct stat status;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+    int descriptor = open(path, (writable ? O_RDWR : O_RDONLY) | O_CLOEXEC);
     if (descriptor < 0) {
         return file;
     }
@@ -81,7 +81,8 @@ struct cf_held_file cf_held_file_open(const char *path)
         memcmp(header.magic, MAGIC, sizeof MAGIC) == 0 && header.format == FORMAT &&
         header.sections <= UINT8_MAX && header.slots > 0 && fstat(descriptor, &status) == 0 &&
         (size_t)status.st_size == size_of(&header)) {
-        file = map(descriptor, size_of(&header), PROT_READ, MAP_SHARED);
+        file = map(descriptor, size_of(&header), writable ? PROT_READ | PROT_WRITE : PROT_READ,
+                   writable ? MAP_SHARED | MAP_POPULATE : MAP_SHARED);
     }
     close(descriptor);
     return file;
@@ -107,16 +108,25 @@ void cf_held_file_close(struct cf_held_file file)
     }
 }
 
-static int open_draft(char draft[PATH_MAX], const char *path)
+bool cf_held_file_save(const char *path, const struct cf_held_header *header,
+                       const struct cf_holds *holds, bool durably)
 {
+    char draft[PATH_MAX];
     (void)snprintf(draft, PATH_MAX, "%s.new", path);
     unlink(draft);
-    return open(draft, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
-}
-
-static bool finish_draft(int descriptor, const char *draft, const char *path, bool good)
-{
-    good = good && rename(draft, path) == 0;
+    int descriptor = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0640);
+    if (descriptor < 0) {
+        return false;
+    }
+    struct cf_hold count = {.until = (uint32_t)holds->count};
+    uint64_t size = 0;
+    /* Empty slots get their space now, so that no lcore that fills one can meet a full disk. */
+    bool good =
+        cf_file_append(descriptor, &size, header, sizeof *header) == 0 &&
+        cf_file_append(descriptor, &size, &count, sizeof count) == 0 &&
+        cf_file_append(descriptor, &size, holds->all, holds->count * sizeof count) == 0 &&
+        (size == size_of(header) || posix_fallocate(descriptor, 0, (off_t)size_of(header)) == 0) &&
+        (!durably || fdatasync(descriptor) == 0) && rename(draft, path) == 0;
     if (!good) {
         unlink(draft);
     }
@@ -124,42 +134,16 @@ static bool finish_draft(int descriptor, const char *draft, const char *path, bo
     return good;
 }
 
-/* The file's space is allocated now, so that no lcore can meet a full disk.  With no path, the
- * tables are in this process's memory only. */
 struct cf_held_file cf_held_file_create(const char *path, const struct cf_held_header *header)
 {
-    const int writable = PROT_READ | PROT_WRITE;
-    char draft[PATH_MAX];
-    struct cf_held_file file = {0};
-    int descriptor = path ? open_draft(draft, path) : -1;
-    if (!path) {
-        file = map(-1, size_of(header), writable, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE);
-    } else if (descriptor >= 0 && posix_fallocate(descriptor, 0, (off_t)size_of(header)) == 0) {
-        file = map(descriptor, size_of(header), writable, MAP_SHARED | MAP_POPULATE);
+    if (path) {
+        bool saved = cf_held_file_save(path, header, &(struct cf_holds){0}, false);
+        return saved ? cf_held_file_open(path, true) : (struct cf_held_file){0};
     }
+    struct cf_held_file file = map(-1, size_of(header), PROT_READ | PROT_WRITE,
+                                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE);
     if (file.header) {
         memcpy(file.header, header, sizeof *header);
     }
-    if (descriptor >= 0 && !finish_draft(descriptor, draft, path, file.header != NULL)) {
-        cf_held_file_close(file);
-        file.header = NULL;
-    }
     return file;
-}
-
-bool cf_held_file_save(const char *path, const struct cf_held_header *header,
-                       const struct cf_holds *holds, bool durably)
-{
-    char draft[PATH_MAX];
-    struct cf_hold count = {.until = (uint32_t)holds->count};
-    int descriptor = open_draft(draft, path);
-    if (descriptor < 0) {
-        return false;
-    }
-    uint64_t size = 0;
-    bool good = cf_file_append(descriptor, &size, header, sizeof *header) == 0 &&
-                cf_file_append(descriptor, &size, &count, sizeof count) == 0 &&
-                cf_file_append(descriptor, &size, holds->all, holds->count * sizeof count) == 0 &&
-                (!durably || fdatasync(descriptor) == 0);
-    return finish_draft(descriptor, draft, path, good);
 }

@@ -50,13 +50,14 @@ bool cf_holds_inherit(struct cf_holds *holds, const void *given, size_t count,
 struct cf_held_header cf_held_header(uint32_t sections, uint32_t slots);
 struct cf_hold *cf_held_section(struct cf_held_file file, uint32_t section);
 
-/* Maps a file to read.  One that is damaged, or of another format, counts as absent. */
-struct cf_held_file cf_held_file_open(const char *path);
+/* Maps a file.  One that is damaged, or of another format, counts as absent. */
+struct cf_held_file cf_held_file_open(const char *path, bool writable);
 bool cf_held_file_inherit(struct cf_holds *holds, struct cf_held_file file,
                           struct cf_hold_clock theirs, uint32_t now);
 void cf_held_file_close(struct cf_held_file file);
 
-/* Both replace the file whole, or leave it as it was.  The first maps empty tables, to write. */
+/* Both replace the file whole, or leave it as it was.  The first maps empty tables to write; with
+ * no path, they are in this process's memory only. */
 struct cf_held_file cf_held_file_create(const char *path, const struct cf_held_header *header);
 bool cf_held_file_save(const char *path, const struct cf_held_header *header,
                        const struct cf_holds *holds, bool durably);

@@ -38,7 +38,7 @@ static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_
                                  .end = run->parts + run->count};
     /* This counts from the run's own end, so that it is by the clock that the run last had. */
     cf_put_time(range.free_before, (run->ended + age_ms - rest_ms) / 1000 * 1000);
-    struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path);
+    struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path, false);
     if (checkpoint.header && checkpoint.header->sections == 1 &&
         checkpoint.header->run == run->parts[0].run) {
         keep(scan, cf_held_section(checkpoint, 0), checkpoint.header->slots, true);

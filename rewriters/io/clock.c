@@ -1,6 +1,5 @@
 #include "io/clock.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
@@ -37,22 +36,11 @@ uint64_t cf_wall_ms(void)
     return read_ms(CLOCK_REALTIME);
 }
 
-static struct cf_boot_id id;
-
-static void read_boot_id(void)
-{
-    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
-    if (!file || fscanf(file, "%36s", id.text) != 1) {
-        cf_die("cannot read /proc/sys/kernel/random/boot_id; mount /proc");
-    }
-    (void)fclose(file);
-}
+static struct cf_boot_id boot_id;
 
 struct cf_boot_id cf_boot_id(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, read_boot_id);
-    return id;
+    return boot_id;
 }
 
 /* Reads again if the thread lost its processor between the two clocks, which looks like a step. */
@@ -101,6 +89,11 @@ static void tick(struct cf_rewriter *rewriter)
 
 void cf_clock_start(struct cf_rewriter *rewriter)
 {
+    FILE *file = fopen("/proc/sys/kernel/random/boot_id", "re");
+    if (!file || fscanf(file, "%36s", boot_id.text) != 1) {
+        cf_die("cannot read /proc/sys/kernel/random/boot_id; mount /proc");
+    }
+    (void)fclose(file);
     if (!rewriter->settings.manual_clock) {
         rewriter->booted = (uint64_t)wall_less_uptime();
         tick(rewriter);

@@ -22,7 +22,7 @@ struct cf_boot_id {
 };
 struct cf_boot_id cf_boot_id(void);
 
-/* Sets the rewriter's clocks for the first time.  Then the thread keeps them. */
+/* Reads the boot id and sets the clocks, before any thread starts.  Then the thread keeps them. */
 void cf_clock_start(struct cf_rewriter *rewriter);
 void *cf_clock_main(void *rewriter);
 

@@ -73,15 +73,6 @@ void cf_flush(struct cf_lcore *lcore)
     lcore->pending_handoffs = 0;
 }
 
-void cf_hand_over_unsorted(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t port,
-                           uint32_t owner)
-{
-    uint8_t *frame = rte_pktmbuf_mtod(buffer, uint8_t *);
-    cf_fit(buffer, cf_tag_unsorted(frame, lcore->engine.catalog->current, port),
-           buffer->data_len + (uint32_t)CF_VLAN_BYTES);
-    cf_hand_over(lcore, buffer, owner);
-}
-
 static void steer(struct cf_lcore *lcore, struct cf_packet *packet, struct rte_mbuf *buffer)
 {
     uint32_t owner =

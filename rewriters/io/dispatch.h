@@ -17,11 +17,6 @@ void cf_dispatch(struct cf_lcore *lcore, struct rte_mbuf **buffers);
 /* Passes a tagged frame, untouched, to the lcore `owner`. */
 void cf_hand_over(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t owner);
 
-/* Tags a frame as entering the chain at `port`, and passes it to the lcore `owner`.  The buffer
- * must have room for the tag. */
-void cf_hand_over_unsorted(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t port,
-                           uint32_t owner);
-
 /* Runs a task on the lcore, and sends on the packets that it makes. */
 void cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument);
 

@@ -94,11 +94,12 @@ static uint32_t keep_if_owner(struct cf_lcore *lcore, struct rte_mbuf **buffers,
             continue;
         }
         cf_count(&lcore->counters.passed_on, 1);
-        if (lcore->rewriter->settings.software) {
-            cf_hand_over_unsorted(lcore, buffers[i], device, owner);
-        } else {
-            cf_hand_over(lcore, buffers[i], owner);
+        if (lcore->rewriter->settings.software) { /* A tag tells the owner which port it came by. */
+            uint8_t *frame = rte_pktmbuf_mtod(buffers[i], uint8_t *);
+            cf_fit(buffers[i], cf_tag_unsorted(frame, lcore->engine.catalog->current, device),
+                   buffers[i]->data_len + (uint32_t)CF_VLAN_BYTES);
         }
+        cf_hand_over(lcore, buffers[i], owner);
     }
     return 0;
 }

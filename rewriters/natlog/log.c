@@ -9,9 +9,8 @@
 #include "natlog/files.h"
 #include "natlog/ipfix.h"
 #include "natlog/lines.h"
-#include "natlog/retention.h"
 
-enum { AT_ONCE = 4096, MARK_INTERVAL_MS = 1000, SLEEP_US = 5000, RETENTION_SLEEP_US = 20000 };
+enum { AT_ONCE = 4096, MARK_INTERVAL_MS = 1000, SLEEP_US = 5000 };
 
 struct cf_log {
     const struct cf_rewriter *rewriter;
@@ -132,27 +131,6 @@ void *cf_log_main(void *argument)
     return NULL;
 }
 
-/* Old files go when a new one has been started, and while the disk is full. */
-void *cf_log_retention_main(void *argument)
-{
-    const struct cf_rewriter *rewriter = argument;
-    const struct cf_log *log = rewriter->log;
-    if (!log || !rewriter->settings.log_days) {
-        return NULL;
-    }
-    struct cf_retention retention;
-    cf_retention_load(&retention, &rewriter->settings);
-    for (uint32_t seen = UINT32_MAX; !rewriter->stopping; usleep(RETENTION_SLEEP_US)) {
-        uint32_t part = log->files.part;
-        if (seen == UINT32_MAX || ((part != seen || log->files.folder_error) &&
-                                   cf_uptime_ms() - retention.uptime >= MARK_INTERVAL_MS)) {
-            seen = part;
-            cf_retention_pass(&retention, &rewriter->settings);
-        }
-    }
-    return NULL;
-}
-
 void cf_log_close(struct cf_log *log)
 {
     if (log) {
@@ -200,6 +178,11 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
     (void)snprintf(message, sizeof message, "the log cannot be written: %s",
                    strerrordesc_np(error));
     return error ? message : NULL;
+}
+
+const struct cf_files *cf_log_files(const struct cf_log *log)
+{
+    return &log->files;
 }
 
 uint64_t cf_log_entries(const struct cf_log *log)

@@ -14,7 +14,7 @@ struct cf_log *cf_log_open(const struct cf_rewriter *rewriter);
 /* The thread that writes the log. */
 void *cf_log_main(void *rewriter);
 
-/* The thread that applies --log-days. */
+/* retention.c: the thread that applies --log-days. */
 void *cf_log_retention_main(void *rewriter);
 
 /* Writes the log's end.  Call it once the lcores and both threads have ended. */
@@ -26,6 +26,9 @@ const char *cf_log_settings(struct cf_log *log, const struct cf_catalog *catalog
 
 /* Whether a journal is over a quarter full, though the files can be written. */
 bool cf_log_lags(const struct cf_log *log);
+
+/* Other threads may read only its atomic fields. */
+const struct cf_files *cf_log_files(const struct cf_log *log);
 
 /* How many entries have been taken from the journals. */
 uint64_t cf_log_entries(const struct cf_log *log);
