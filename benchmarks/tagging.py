@@ -17,7 +17,7 @@ async def tagged_frames(workload: Workload, parent: Path) -> list[bytes]:
     A rewriter that owns no shard classifies each and steers it away under the tag that a switch
     would write. Only the marks of that steering have to be cleared.
     """
-    unsorted = b"\x81\x00" + tags.unsorted(0, 0).to_bytes(2)
+    unsorted = b"\x81\x00" + tags.unclassified(0, 0).to_bytes(2)
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
         records = (Record(0, frame[:12] + unsorted + frame[12:]) for frame in workload.frames)

@@ -13,7 +13,7 @@ from chainfold.common.paths import scratch_folder
 from chainfold.controller.api import server
 from chainfold.controller.build import recipes
 from chainfold.controller.build.build import Recipe
-from chainfold.controller.build.process import Worker, Workers
+from chainfold.controller.build.process import BuildProcess, BuildProcesses
 from chainfold.controller.config.rackfile import RackFile, read_rack
 from chainfold.controller.rack.build_cache import BuildCache
 from chainfold.controller.rack.changes import ChangeManager
@@ -49,7 +49,10 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
     else:
         fenced = file.switch.target != "onos"
         store = EtcdStore(file.etcd, file.prefix, file.identity, own, fenced)
-    controller, workers = Controller(file, recipe, store, scratch), Workers(Worker(), Worker())
+    controller, workers = (
+        Controller(file, recipe, store, scratch),
+        BuildProcesses(BuildProcess(), BuildProcess()),
+    )
     task = asyncio.current_task()
     assert task
     loop, sighup = asyncio.get_running_loop(), asyncio.Event()
@@ -71,7 +74,7 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
                 await worker.stop()
 
 
-async def _lead(controller: Controller, workers: Workers) -> None:
+async def _lead(controller: Controller, workers: BuildProcesses) -> None:
     """Waits to take charge, and runs until it loses that. With etcd it then becomes the standby."""
     try:
         try:
@@ -99,7 +102,7 @@ async def _until_lost(store: Store) -> None:
     raise _LeaseLost(None, "the lease in etcd has run out", "this controller is now a standby")
 
 
-async def _run(controller: Controller, workers: Workers, tasks: asyncio.TaskGroup) -> None:
+async def _run(controller: Controller, workers: BuildProcesses, tasks: asyncio.TaskGroup) -> None:
     await _reload(controller)  # The rack file may have changed while it stood by.
     rack = await open_rack(controller.file, controller.recipe, controller.store)
     cache = BuildCache(rack, workers.building)
@@ -143,11 +146,11 @@ async def _stop_on(
     task.cancel()
 
 
-async def _warm_up(rack: Rack, workers: Workers) -> None:
+async def _warm_up(rack: Rack, workers: BuildProcesses) -> None:
     """Starts the build processes and has them read the largest chain, to speed the first change."""
     with suppress(ChainfoldError):
         await workers.building.call("")
-        for tenant in sorted(rack.live, key=lambda tenant: len(tenant.build.rows))[-1:]:
+        for tenant in sorted(rack.live, key=lambda tenant: len(tenant.build.entries))[-1:]:
             stored = await rack.store.read(tenant.build.id)
             options = recipes.options_for(rack.file.switch, bool(tenant.build.counted))
             await workers.building.call("warm_up", stored, options, rack.recipe)

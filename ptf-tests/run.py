@@ -1,7 +1,7 @@
 """Runs the PTF cases on one switch, in namespaces of their own.
 
 usage: run.py ovs|bmv2 [--break KIND | --probes DIR] [PTF's arguments]
---break leaves out the entries of the tables of that kind, to show that the cases notice.
+--break deletes the entries of the tables of that kind, to show that the cases notice.
 --probes runs the output of `chainfold probe` in place of the cases.
 """
 

@@ -35,7 +35,7 @@ from chainfold.controller.rack.controller import Controller
 _ROUTE_MODULES = (routes, subscribers)
 _STATUSES = {
     BadRequest: 400,
-    process.Refused: 400,
+    process.CompileRefused: 400,
     NotFound: 404,
     Conflict: 409,
     Outdated: 409,

@@ -12,7 +12,7 @@ from chainfold.controller.rack.health import degradation, verdict
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.server import Server
-from chainfold.controller.switch.allocation import SLOTS
+from chainfold.synthesizer.backends.rack import SLOTS
 from chainfold.synthesizer.frontends.yaml.kinds import KINDS
 
 _OFFLOAD_PRIORITY = 3  # On OpenFlow, the priority at which a class goes straight to its gateway.
@@ -82,7 +82,7 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
         "file": build.sources.main,
         "ports": dict(zip(build.ports, map(asdict, version.ports), strict=True)),
         "share": asdict(version.share),
-        "entries": len(build.rows),
+        "entries": len(build.entries),
         "confirm_within": own.trial and max(0, own.trial.deadline - rack.clock.now()),
         "tagged": sum(program["entered"] for program in loaded),
         "flows": sum(program["flows"] for program in loaded),
@@ -114,7 +114,8 @@ def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
     if tables := rack.tables:
         for key, text in rack.layout(tenant.build).notes(tenant.build, tenant.allocation, str):
             found[text] += sum(
-                tables.packets.get((key[0], n, key[2]), 0) for n in {key[1], _OFFLOAD_PRIORITY}
+                tables.packets.get(key._replace(priority=n), 0)
+                for n in {key.priority, _OFFLOAD_PRIORITY}
             )
     return found
 

@@ -1,64 +1,67 @@
-"""Which of a build's rows a narrowed proof must look at, and whether the others are as they were."""
+"""Which of a build's entries a narrowed proof must look at, and whether the others are as they were."""
 
 from dataclasses import replace
 from typing import Any
 
 from chainfold.controller.build.build import Build
-from chainfold.controller.switch import entries
-from chainfold.controller.switch.entries import Key, Rows
+from chainfold.controller.switch.updates import in_same_order
+from chainfold.synthesizer.backends.entries import Entries, Key
 from chainfold.synthesizer.verify.incremental import Box, Narrowing
 from chainfold.synthesizer.verify.readers.program_file import Program
 
 _ADDRESSES = {"ipv4_src": 32, "src": 32, "ipv4_dst": 0, "dst": 0}  # With their places in a `Box`.
-_MOST_LIDS = 16  # For one box, so that a list with many rules for it takes no longer.
+_MOST_COVERING = (
+    16  # Entries tried for each box, so that a list with many such rules takes no longer.
+)
 
 
 def alike_elsewhere(narrowing: Narrowing, old: Build, new: Build) -> bool:
+    """Whether the builds treat alike all the frames that a narrowed proof leaves out."""
     lists = _rule_tables(new)
-    outside: list[dict[Any, Rows]] = [{}, {}]
+    outside: list[dict[Any, Entries]] = [{}, {}]
     for build, tables in zip((old, new), outside, strict=True):
-        for key, does, _ in build.rows:
-            if key[0] not in lists or not narrowing.covers(_box(key)):
-                tables.setdefault(key[0], {})[key] = does
+        for key, instructions, _ in build.entries:
+            if key.table not in lists or not narrowing.covers(_box(key)):
+                tables.setdefault(key.table, {})[key] = instructions
     return (
         outside[0].keys() == outside[1].keys()
-        and all(entries.in_same_order(own, outside[1][table]) for table, own in outside[0].items())
+        and all(in_same_order(own, outside[1][table]) for table, own in outside[0].items())
         and narrowing.alike_elsewhere(Program(old.program, ""), Program(new.program, ""))
     )
 
 
 def shortened(narrowing: Narrowing, build: Build) -> Build:
-    """Without the rules that no frame of the narrowing can reach."""
+    """The build without the rules that no frame of the narrowing can reach."""
     lists = _rule_tables(build)
-    boxes = {key: _box(key) for key, _, _ in build.rows if key[0] in lists}
-    # The rows that take a whole box hide those below them, which is most of a long list.
-    lids: dict[Box, list[Key]] = {box: [] for box in narrowing.boxes}
+    boxes = {key: _box(key) for key, _, _ in build.entries if key.table in lists}
+    # The entries that cover a whole box hide those below them, which is most of a long list.
+    covering: dict[Box, list[Key]] = {box: [] for box in narrowing.boxes}
     for key, box in boxes.items():
-        lids.get(box, []).append(key)
+        covering.get(box, []).append(key)
 
     def is_reached(key: Key) -> bool:
         return any(
-            box.meets(boxes[key]) and not any(hides(lid, key) for lid in own[:_MOST_LIDS])
-            for box, own in lids.items()
+            box.meets(boxes[key]) and not any(hides(upper, key) for upper in own[:_MOST_COVERING])
+            for box, own in covering.items()
         )
 
-    kept = (row for row in build.rows if row[0] not in boxes or is_reached(row[0]))
-    return replace(build, rows=tuple(kept))
+    kept = (entry for entry in build.entries if entry.key not in boxes or is_reached(entry.key))
+    return replace(build, entries=tuple(kept))
 
 
 def hides(upper: Key, lower: Key) -> bool:
     """Whether no frame with `upper`'s addresses gets as far as `lower`."""
-    if upper[0] != lower[0] or upper[1] <= lower[1]:
+    if upper.table != lower.table or upper.priority <= lower.priority:
         return False
-    parts = {part[0]: part for part in lower[2]}
+    parts = {part.name: part for part in lower.match}
     return all(
-        part[0] in _ADDRESSES or (part[0] in parts and _includes(part, parts[part[0]]))
-        for part in upper[2]
+        part.name in _ADDRESSES or (part.name in parts and _includes(part, parts[part.name]))
+        for part in upper.match
     )
 
 
 def _includes(wide: tuple[Any, ...], narrow: tuple[Any, ...]) -> bool:
-    """Two tests of one field: OpenFlow's name, value and mask, or P4's with a kind after the name."""
+    """Whether `wide` passes all that `narrow` instructions. Both are an `Oxm`, or both a P4 `FieldMatch`."""
     if wide == narrow:
         return True
     if wide[1:-2] != narrow[1:-2] or wide[1:-2] not in ((), ("ternary",)) or wide[-1] is None:
@@ -69,8 +72,8 @@ def _includes(wide: tuple[Any, ...], narrow: tuple[Any, ...]) -> bool:
 
 def _box(key: Key) -> Box:
     value = mask = 0
-    for part in key[2]:
-        if (shift := _ADDRESSES.get(part[0])) is not None:
+    for part in key.match:
+        if (shift := _ADDRESSES.get(part.name)) is not None:
             value |= part[-2] << shift
             mask |= (0xFFFFFFFF if part[-1] is None else part[-1]) << shift
     return Box(value, mask)

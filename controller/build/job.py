@@ -1,7 +1,6 @@
-"""Turns a chain's files into a proved `Build`, and says what it changes. It runs in `worker`'s process."""
+"""Turns a chain's files into a proved `Build`, and says what it changes. It runs in a `BuildProcess`."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,14 +9,7 @@ from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import incremental, recipes
 from chainfold.controller.build.build import Build, Recipe, decoded
-from chainfold.controller.build.packing import layout_for, pack
-from chainfold.controller.openflow import layout as openflow
-from chainfold.controller.p4runtime import layout as p4
-from chainfold.controller.switch.allocation import alone
-from chainfold.controller.switch.entries import Does, Key
-from chainfold.controller.switch.layout import Layout
-from chainfold.synthesizer.backends.onos.rules import batch_of
-from chainfold.synthesizer.backends.p4.p4info import Schema
+from chainfold.controller.build.packing import pack
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
@@ -31,10 +23,9 @@ from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
 from chainfold.synthesizer.verify.incremental import Narrowing, added_drops
-from chainfold.synthesizer.verify.machines.rack import ENTRY_FILES
 
 _PROVED_REWRITERS = 2
-_NARROWED_ROWS = 500  # A smaller build is proved whole.
+_NARROWED_ENTRIES = 500  # A smaller build is proved whole.
 
 _memory = PruneCache()
 _decoded = lru_cache(2)(decoded)
@@ -47,7 +38,7 @@ def _read(bundle: Bundle) -> Chain:
 
 
 def _chain(bundle: Bundle, earlier: str) -> tuple[Chain, str]:
-    """As it follows a version with that heritage, and with its own."""
+    """The chain as it follows a version with the NAT history `earlier`, and its own history."""
     chain, own = nat_history.apply_history(_read(bundle), nat_history.decode_history(earlier))
     return chain, nat_history.encode_history(own)
 
@@ -68,40 +59,40 @@ def _fresh(data: bytes | None, options: Options, recipe: Recipe) -> Build | None
 
 
 def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
-    """So that the first change after a start is as quick as later ones."""
+    """Compile the running build's chain, so that the first change is as quick as later ones."""
     build = _fresh(data, options, recipe)
-    if build and len(build.rows) > _NARROWED_ROWS:
+    if build and len(build.entries) > _NARROWED_ENTRIES:
         compile_chain(_built_from(build), options, memory=_memory)
 
 
 def read(bundle: Bundle) -> None:
-    """Likewise, for the first diff."""
+    """Read and cache the running chain, so that the first diff is as quick as later ones."""
     _read(bundle)
 
 
 def heritage_of(bundle: Bundle) -> str:
-    """For a version that was stored without one, and so was compiled as its files describe it."""
+    """The NAT history of a version that was stored without one, and so starts from its files."""
     try:
         return _chain(bundle, "")[1]
-    except ChainfoldError:  # An earlier release took them. That must not bar their repair.
+    except ChainfoldError:  # Files that only an earlier release accepts can be replaced.
         return ""
 
 
 def build(
     bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None, earlier: str = ""
 ) -> tuple[Build, bytes, bool]:
-    """With it go its bytes for the store, and whether its proof rests on that of the `running` one.
+    """Returns the build, its bytes for the store, and whether its proof rests on the `running` one's.
 
-    `earlier` is the heritage of the version that it is to follow.
+    `earlier` is the NAT history of the version that the build is to follow.
     """
     recipes.require_installed(recipe, options)
     chain, own_heritage = _chain(bundle, earlier)
     old = _fresh(running, options, recipe)
     narrowing = None
-    if old and len(old.rows) > _NARROWED_ROWS:
+    if old and len(old.entries) > _NARROWED_ENTRIES:
         narrowing = added_drops(_built_from(old), chain)
-    if chain.assertions and not narrowing:  # More drops cannot break one.
-        lower(chain)  # For its refusals.
+    if chain.assertions and not narrowing:  # More drops cannot break an assertion.
+        lower(chain)  # It raises for a chain that cannot be compiled.
         with sources.confined(dict(bundle.files)):
             require_assertions(chain)
     compiled = compile_chain(chain, options, memory=_memory)
@@ -114,10 +105,10 @@ def build(
 
 
 def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
-    """`earlier` is the heritage of the old one."""
+    """The lines of a diff, which are none if the chains are alike. `earlier` is the old NAT history."""
     try:
         before = _read(old)
-    except ChainfoldError as error:  # An earlier release took them. That must not bar their repair.
+    except ChainfoldError as error:  # Files that only an earlier release accepts can be replaced.
         return [f"no diff, since the running version's files no longer compile: {error}"]
     chains = [before, _read(new)]
     if narrowing := added_drops(*chains) or added_drops(*chains[::-1]):
@@ -127,25 +118,24 @@ def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
         found = compare(
             chains[0], chains[1], lambda _: None, texts, nat_history.decode_history(earlier)
         )
-        return comparison_lines(found)
+        differs = found["changes"] or found["state"] or found.get("opaque")
+        return comparison_lines(found) if differs else []
     except ChainfoldError as error:
         return [f"no diff: {error}"]
 
 
 def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: Narrowing | None) -> None:
-    """As the controller itself would lay it out, on a rack with the ports of a compile."""
+    """Prove the build's entries as the controller links them, on a rack with a compile's ports."""
     options = compiled.options
     if narrowing:
         build = incremental.shortened(narrowing, build)
-    allocation, wiring = alone(len(build.ports), _PROVED_REWRITERS, len(build.ring_ports))
-    layout: Layout = layout_for(options.target, build.bank_size)
-    found = report.report(compiled) | {"rewriter_ports": wiring.links}
+    rack, target = compiled.rack._replace(rewriter_count=_PROVED_REWRITERS), compiled.target
+    entries = target.layout(build.bank_size).whole(build, rack.allocation(), rack.wiring)
+    found = report.report(compiled) | {"rewriter_ports": rack.rewriters}
     files = {
         "report.json": json.dumps(found).encode(),
         report.PROGRAM_FILE: build.program,
-        ENTRY_FILES[options.target]: _as_text(
-            layout.whole(build, allocation, wiring).items(), options
-        ),
+        target.file: target.serialise(entries, options),
     }
     p4info = folder_or_bundled(options.p4src) / P4INFO
     own = {str(p4info): sources.read_text(p4info)} if options.target == "p4" else {}
@@ -154,13 +144,3 @@ def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: Narrowing 
     for finding in findings:
         cause = f"the compiled chain does not verify: {'; '.join(line.strip() for line in finding.lines()[:6])}"
         raise ChainfoldError(None, cause, "nothing was changed; please report this")
-
-
-def _as_text(placed: Iterable[tuple[Key, Does]], options: Options) -> bytes:
-    if options.target == "p4":
-        schema = Schema(folder_or_bundled(options.p4src) / P4INFO)
-        return schema.as_text([p4.entry_of(*row) for row in placed])
-    flows = [openflow.flow_of(*row) for row in placed]
-    return (
-        batch_of(flows) if options.target == "onos" else "".join(f"{f}\n" for f in flows).encode()
-    )

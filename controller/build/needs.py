@@ -1,25 +1,30 @@
-"""What a chain cannot forward without. It is worked out with each build, for `health` to check."""
+"""What a chain cannot forward without. Each build records it, for the rack's health checks."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from chainfold.synthesizer.driver import Compiled
-from chainfold.synthesizer.ir.actions import Op
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import Emit, Invoke, Lookup, bottom_up
 from chainfold.synthesizer.model.chain import Chain, Element, Routes, Send, device_name
 from chainfold.synthesizer.model.opaque import Opaque
 
 _WATCHED_GATEWAYS = 16  # On each interface: those that lead to the most addresses.
 _UPLINK_ADDRESSES = 1 << 28  # A /4, which is far more than all private ranges together.
-_ESSENTIAL_SERVICES = (Op.NEXT_HOP, Op.RESOLVE, Op.CARRY_OUT, Op.CARRY_IN)
+_ESSENTIAL_ACTIONS = (
+    ActionType.NEXT_HOP,
+    ActionType.ARP_RESOLVE,
+    ActionType.CARRIER_NAT_OUT,
+    ActionType.CARRIER_NAT_IN,
+)
 
 
 class Interface(NamedTuple):
     """The routes of one table that lead to the same ports. Addresses are counted route by route, overlaps and all."""
 
     router: str
-    ports: tuple[str, ...]  # The chain's.
+    ports: tuple[str, ...]  # Names of the chain's ports.
     addresses: int  # How many are routed to it.
     gateways: tuple[tuple[int, int], ...]  # Each one's address, and how many are routed through it.
 
@@ -35,14 +40,6 @@ class Needs(NamedTuple):
     workers: tuple[str, ...]  # On rings, by the worker's name.
     appliance_ports: tuple[str, ...]  # On switch ports.
     ends: tuple[str, ...]  # The ports that face no opaque function.
-
-
-def read_needs(stored: tuple[Any, ...]) -> Needs | None:
-    """From a build's `needs`. A build of an earlier release has none."""
-    if not stored:
-        return None
-    needs = Needs(*stored)
-    return needs._replace(interfaces=tuple(Interface(*each) for each in needs.interfaces))
 
 
 def needs_of(chain: Chain, compiled: Compiled) -> Needs:
@@ -62,7 +59,7 @@ def _needs_rewriters(compiled: Compiled) -> bool:
     for node in bottom_up(plan.segments.values()):
         if isinstance(node, Lookup):
             return True
-        if isinstance(node, Invoke) and node.service.op in _ESSENTIAL_SERVICES:
+        if isinstance(node, Invoke) and node.action.op in _ESSENTIAL_ACTIONS:
             return True
     leaves = bottom_up(start.node for start in placement.starts if start.kind == "ipv4")
     return plan.pinned or not any(isinstance(leaf, Emit) for leaf in leaves)

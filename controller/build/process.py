@@ -16,19 +16,19 @@ TIMEOUT_S = 900
 _SIZE = struct.Struct("<Q")
 
 
-class Refused(ChainfoldError):
+class CompileRefused(ChainfoldError):
     """The compiler's verdict on some sources, which it would give again."""
 
 
-class Worker:
-    """It stays, since a change is compiled sooner by a process that has compiled the chain before."""
+class BuildProcess:
+    """The process is kept, since a change is compiled sooner by a process that has compiled the chain before."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
 
     async def call(self, function: str, *arguments: object) -> Any:
-        """One of `building`'s."""
+        """Call the function of this name in `job.py`."""
         async with self._turn:
             try:
                 async with asyncio.timeout(TIMEOUT_S):
@@ -46,7 +46,7 @@ class Worker:
             await self.stop()  # It may have loaded code of two releases.
             raise result
         if isinstance(result, ChainfoldError):
-            raise Refused(result.place, result.cause, result.remedy)
+            raise CompileRefused(result.place, result.cause, result.remedy)
         return result
 
     async def _exchange(self, request: bytes) -> Any:
@@ -74,16 +74,16 @@ class Worker:
             await process.communicate()
 
 
-class Workers(NamedTuple):
+class BuildProcesses(NamedTuple):
     """A diff takes about as long as a proof, so they are made side by side."""
 
-    building: Worker
-    comparing: Worker
+    building: BuildProcess
+    comparing: BuildProcess
 
 
 def _serve() -> None:
     recipes.running_compiler()
-    from chainfold.controller.build import job as building
+    from chainfold.controller.build import job
 
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -91,7 +91,7 @@ def _serve() -> None:
     while len(head := sys.stdin.buffer.read(_SIZE.size)) == _SIZE.size:
         function, arguments = pickle.loads(sys.stdin.buffer.read(*_SIZE.unpack(head)))
         try:
-            answer = pickle.dumps(getattr(building, function)(*arguments) if function else None)
+            answer = pickle.dumps(getattr(job, function)(*arguments) if function else None)
         except ChainfoldError as error:
             answer = pickle.dumps(error)
         answers.write(_SIZE.pack(len(answer)) + answer)

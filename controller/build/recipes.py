@@ -22,7 +22,6 @@ from chainfold.controller.config.rackfile import SwitchConfig
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import Bundle
-from chainfold.synthesizer.ir.plan import SHARDS
 
 # Whole packages, though only some of their modules make builds. A needless rebuild loses nothing,
 # and a list of modules could miss the one that has a fix.
@@ -73,7 +72,7 @@ def installed_compiler() -> str:
 
 @cache
 def running_compiler() -> str:
-    """The one that this process started with. The first call must come as it starts."""
+    """The digest of the compiler that this process loaded. The first call must come as it starts."""
     return installed_compiler()
 
 
@@ -88,10 +87,9 @@ def options_for(switch: SwitchConfig, keep_rules: bool = False) -> Options:
     return Options(
         switch.target,
         switch.exact,
-        SHARDS,
+        rewriters=0,
         max_tables=switch.tables,
         p4src=switch.p4src,
-        placed=False,
         keep_rules=keep_rules,
     )
 
@@ -103,7 +101,7 @@ def recipe_for(options: Options) -> Recipe:
 
 
 def key(recipe: Recipe, bundle: Bundle, keep_rules: bool, heritage: str = "") -> str:
-    """The id of the build that these make. `heritage` is the one that the build hands on."""
+    """The id of the build that these make. `heritage` is the build's own NAT history."""
     return digest([recipe, bundle, keep_rules, heritage])
 
 

@@ -12,19 +12,19 @@ import aiohttp
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow import ovs_settings
-from chainfold.controller.openflow.layout import flow_of, row_of
 from chainfold.controller.openflow.ovs_cache import LONGEST_LAG_S
 from chainfold.controller.openflow.ovs_releases import may_modify_wrong_flow
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.openflow.safeguards import OPEN_VSWITCH
-from chainfold.controller.switch.driver import Findings, Ports, Reading, Refused
-from chainfold.controller.switch.entries import Changes, Key, Rows
-from chainfold.controller.switch.layout import Layout
+from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused
+from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key
+from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.onos import rules
+from chainfold.synthesizer.backends.openflow.flows import UNKNOWN, FlowInstructions, Oxm
 
 APPLICATION = "chainfold"
 TIMEOUT_S = 60
-_LOOK_S = 0.05
+_POLL_S = 0.05
 _COUNTER_LAG_S = 12  # ONOS reads a switch's port counters every 5 s.
 _GOING = ("PENDING_REMOVE", "REMOVED")
 
@@ -50,7 +50,7 @@ async def connect(
 
 
 class OnosDriver:
-    """It leaves other applications' flows alone."""
+    """The driver leaves other applications' flows alone."""
 
     needs_pipeline = False
 
@@ -78,10 +78,10 @@ class OnosDriver:
                     return await response.json(content_type=None) if response.status == 200 else {}
                 cause = f"ONOS answered {response.status}: {(await response.text(errors='replace'))[:200]}"
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = f"ONOS does not answer: {error}"
+            cause = f"ONOS instructions not answer: {error}"
         raise ChainfoldError(None, cause, "check ONOS, and the rack file's 'device' and 'login'")
 
-    async def ping(self) -> Findings:
+    async def ping(self) -> Inspection:
         """The REST API can not write the entry that evicts stale flows from Open vSwitch's cache."""
         device = await self._ask("GET", f"devices/{self._device}")
         if not device.get("available"):
@@ -90,7 +90,7 @@ class OnosDriver:
             )
         self._has_cache = device.get("hw") == OPEN_VSWITCH
         if not self._has_cache:
-            return Findings([], [])
+            return Inspection([], [])
         if not (named := re.fullmatch("of:([0-9a-f]{16})", self._device)):
             cause = f"{self._device} is not an OpenFlow device"
             raise ChainfoldError(None, cause, "correct the rack file's 'device'")
@@ -127,22 +127,19 @@ class OnosDriver:
     async def push_pipeline(self) -> None:
         await self._ask("DELETE", f"flows/application/{APPLICATION}")
 
-    async def sizes(self, wanted: Rows) -> dict[Any, int]:
-        """ONOS does not pass them on."""
+    async def sizes(self, wanted: Entries) -> dict[Any, int]:
+        """ONOS instructions not pass on the sizes of a switch's tables."""
         return {}
 
     async def _listed(self) -> dict[Key, tuple[Reading, str]]:
-        """Each row, with its state."""
+        """Each entry, with its state in ONOS."""
         found: dict[Key, tuple[Reading, str]] = {}
         ids: dict[Key, list[str]] = {}
         for rule in (await self._ask("GET", f"flows/{self._device}")).get("flows", []):
             if rule.get("appId") == APPLICATION and rule.get("state") != "REMOVED":
-                flow = rules.flow_of(rule)
-                key, does = (
-                    row_of(flow) if flow else ((0, 0, (("id", rule["id"], None),)), ("unknown",))
-                )
+                key, instructions, _ = rules.entry_of(rule) or _foreign(rule["id"])
                 ids.setdefault(key, []).append(rule["id"])
-                found[key] = Reading(does, rule.get("packets", 0)), rule.get("state", "")
+                found[key] = Reading(instructions, rule.get("packets", 0)), rule.get("state", "")
         self._ids = ids
         return found
 
@@ -155,12 +152,8 @@ class OnosDriver:
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         """ONOS answers before the switch has the flows, so their states are watched."""
-        added = [
-            rules.rule_of(flow_of(key, does), self._device) for key, does in changes.items() if does
-        ]
-        removed = [
-            id_ for key, does in changes.items() if not does for id_ in self._ids.get(key, ())
-        ]
+        added = [rules.rule_of(Entry(*c), self._device) for c in changes.items() if c[1]]
+        removed = [n for key in changes if not changes[key] for n in self._ids.get(key, ())]
         if added:
             await self._ask("POST", f"flows?appId={APPLICATION}", {"flows": added})
         if removed:
@@ -172,13 +165,13 @@ class OnosDriver:
         deadline = asyncio.get_running_loop().time() + TIMEOUT_S
         while True:
             listed = {
-                key: (reading.does, state)
+                key: (reading.instructions, state)
                 for key, (reading, state) in (await self._listed()).items()
             }
             waiting = [
                 key
-                for key, does in changes.items()
-                if listed.get(key) != (does and (does, "ADDED"))
+                for key, instructions in changes.items()
+                if listed.get(key) != (instructions and (instructions, "ADDED"))
             ]
             for key in waiting:
                 if key in listed and listed[key][1] == "FAILED":
@@ -188,4 +181,9 @@ class OnosDriver:
                 return
             if asyncio.get_running_loop().time() > deadline:
                 raise Refused(waiting[0], f"ONOS has not installed it in {TIMEOUT_S} s", full=False)
-            await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_POLL_S)
+
+
+def _foreign(rule_id: str) -> Entry:
+    """Stands for a rule that chainfold would never write, so that the rule gets deleted."""
+    return Entry(Key(0, 0, (Oxm(f"id {rule_id}", 0),)), FlowInstructions((UNKNOWN,)))

@@ -1,1 +1,1 @@
-"""An OpenFlow 1.3 switch: the layout of a rack's entries on it, and its driver."""
+"""The driver for an OpenFlow 1.3 switch, with its safeguards for Open vSwitch."""

@@ -13,7 +13,7 @@ TIMEOUT_S = 30
 
 class Answer(NamedTuple):
     replies: list[wire.Message]  # Empty if the request itself was refused.
-    errors: dict[int, wire.Message]  # By the place of the message, with the request's last.
+    errors: dict[int, wire.Message]  # By the index of the message sent. The request comes last.
 
 
 class OpenFlowLink:
@@ -29,13 +29,13 @@ class OpenFlowLink:
         self._turn = asyncio.Lock()
 
     async def shake_hands(self) -> None:
-        """On a fresh connection, whichever side made it."""
+        """Exchange hellos and read the switch's features, whichever side made the connection."""
         answer = await self.ask(wire.features_request(), [wire.hello()])
         self.tables = wire.table_count(answer.replies[0])
         self.datapath_id = wire.datapath_id(answer.replies[0])
 
     async def set_fragment_mode(self, extended: bool) -> bool:
-        """Reads it back. Returns whether the switch had another."""
+        """Set the mode that the tables need, and read it back. Returns whether it had to change."""
         mode = wire.FRAGMENTS_NX_MATCH if extended else wire.FRAGMENTS_NORMAL
         for before in [], [wire.set_fragment_mode(mode)]:
             replies, _ = await self.ask(wire.config_request(), before)

@@ -8,11 +8,19 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from chainfold.controller.openflow.layout import normal
 from chainfold.controller.switch.driver import Reading
-from chainfold.controller.switch.entries import Does, Key
+from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.backends.openflow.flows import (
+    UNKNOWN,
+    Action,
+    FlowInstructions,
+    Oxm,
+    canonical,
+)
 
-RAW = "raw"  # In a match that chainfold would never write: its bytes, by which to delete it.
+# A match that chainfold would never write is one field of this name. Its value holds the match's
+# bytes, by which to delete the flow, and its mask their number.
+RAW = "raw"
 _BASIC = {
     0: "in_port", 2: "metadata", 3: "eth_dst", 4: "eth_src", 5: "eth_type", 6: "vlan_vid", 8: "ip_dscp",
     9: "ip_ecn", 10: "ip_proto", 11: "ipv4_src", 12: "ipv4_dst", 13: "tcp_src", 14: "tcp_dst",
@@ -27,7 +35,7 @@ _NAMES |= {
     (1, 34): "tcp_flags",
     (_EXPERIMENTER, 42): "tcp_flags",
 }
-_ACTIONS = {
+_ACTIONS: dict[int, Any] = {
     0: "output",
     17: "push_vlan",
     18: "pop_vlan",
@@ -48,7 +56,7 @@ _HEAD = struct.Struct("!HH")
 class Features(NamedTuple):
     size: int
     metadata: int  # The bits that it can both match and write.
-    abilities: frozenset[str]  # The names of match fields and actions, "goto" and "clear".
+    supported: frozenset[str]  # The names of match fields and actions, "goto" and "clear".
 
 
 def _items(data: bytes, padded: bool = False) -> Iterator[tuple[int, bytes]]:
@@ -60,42 +68,47 @@ def _items(data: bytes, padded: bool = False) -> Iterator[tuple[int, bytes]]:
 
 
 @lru_cache(1 << 16)
-def _field(data: bytes) -> tuple[str, int, int | None]:
+def _field(data: bytes) -> Oxm:
     family, number = int.from_bytes(data[:2]), data[2] >> 1
     payload = data[8 if family == _EXPERIMENTER else 4 : 4 + data[3]]
     size = len(payload) >> (data[2] & 1)
     mask = int.from_bytes(payload[size:]) if data[2] & 1 else None
-    return _NAMES.get((family, number), RAW), int.from_bytes(payload[:size]), mask
+    return Oxm(_NAMES.get((family, number), RAW), int.from_bytes(payload[:size]), mask)
 
 
 @lru_cache(1 << 17)
-def _match(data: bytes) -> tuple[Any, ...]:
+def _match(data: bytes) -> tuple[Oxm, ...]:
     parts, at = [], 0
     while at < len(data):
         end = at + 4 + data[at + 3]
         parts.append(_field(data[at:end]))
         at = end
-    return ((RAW, data, None),) if any(part[0] == RAW for part in parts) else normal(parts)
+    if any(part.name == RAW for part in parts):
+        return (Oxm(RAW, int.from_bytes(data), len(data)),)
+    return canonical(parts)
 
 
-def _action(kind: int, body: bytes) -> tuple[str, Any, str]:
-    name = _ACTIONS.get(kind, RAW)
+def _action(kind: int, body: bytes) -> Action:
+    name = _ACTIONS.get(kind, UNKNOWN.name)
     if name == "set_field":
         field, value, mask = _field(body)
-        return name if mask is None else RAW, value, field
+        return Action(name, value, field) if mask is None else UNKNOWN
     size = {"output": 4, "push_vlan": 2, "push_mpls": 2}.get(name, 0)
-    return name, int.from_bytes(body[:size]), ""
+    return Action(name, int.from_bytes(body[:size]))
 
 
 @lru_cache(1 << 14)
-def _does(data: bytes) -> Does:
+def _instructions(data: bytes, expires: bool) -> FlowInstructions:
+    """A flow with a timeout or a meter gets an unknown action, so that it equals none that is wanted."""
     parts = dict(_items(data))
     apply, write = (
         tuple(_action(*a) for a in _items(parts.get(k, b"")[4:])) for k in (_APPLY, _WRITE)
     )
+    if expires or max(parts, default=0) > _CLEAR:
+        apply += (UNKNOWN,)
     metadata = struct.unpack("!4xQQ", parts[_METADATA]) if _METADATA in parts else None
-    does = apply, _CLEAR in parts, write, metadata, parts[_GOTO][0] if _GOTO in parts else None
-    return does if max(parts, default=0) <= _CLEAR else (*does, RAW)
+    goto = parts[_GOTO][0] if _GOTO in parts else None
+    return FlowInstructions(apply, _CLEAR in parts, write, metadata, goto)
 
 
 def flows(body: bytes) -> Iterator[tuple[Key, Reading]]:
@@ -105,9 +118,9 @@ def flows(body: bytes) -> Iterator[tuple[Key, Reading]]:
         length, table, priority, idle, hard, packets = _FLOW.unpack_from(body, at)
         start = at + _FLOW.size
         size = _HEAD.unpack_from(body, start)[1]
-        does = _does(body[start + (size + 7) // 8 * 8 : at + length])
-        key = table, priority, _match(body[start + 4 : start + size])
-        yield key, Reading((*does, RAW) if idle or hard else does, packets)
+        rest = body[start + (size + 7) // 8 * 8 : at + length]
+        key = Key(table, priority, _match(body[start + 4 : start + size]))
+        yield key, Reading(_instructions(rest, bool(idle or hard)), packets)
         at += max(length, _FLOW.size)
 
 
@@ -118,12 +131,12 @@ def links(body: bytes) -> Iterator[tuple[int, bool]]:
 
 
 def frames_received(body: bytes) -> Iterator[tuple[int, int]]:
-    """By port. One that does not count gives all ones."""
+    """By port. A port that keeps no count gives all ones, and is left out."""
     return (pair for pair in _PORT_COUNTERS.iter_unpack(body[8:]) if pair[1] != 2**64 - 1)
 
 
 @lru_cache(64)
-def _abilities(data: bytes) -> frozenset[str]:
+def _supported(data: bytes) -> frozenset[str]:
     properties = dict(_items(data, padded=True))
     steps = {kind for kind, _ in _items(properties.get(_INSTRUCTIONS, b""))}
     found = {name for kind, name in ((_GOTO, "goto"), (_CLEAR, "clear")) if kind in steps}
@@ -142,5 +155,5 @@ def features(body: bytes, wanted: set[int]) -> Iterator[tuple[int, Features]]:
     while at < len(body):
         length, table, matched, written, size = _TABLE.unpack_from(body, at)
         properties = body[at + _TABLE.size : at + length] if table in wanted else b""
-        yield table, Features(size, matched & written, _abilities(properties))
+        yield table, Features(size, matched & written, _supported(properties))
         at += max(length, _TABLE.size)

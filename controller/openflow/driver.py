@@ -2,20 +2,21 @@
 
 import asyncio
 import struct
-from collections.abc import Collection, Container
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterator
 from typing import Any, Self
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.openflow import decode as stats
+from chainfold.controller.openflow import decode
 from chainfold.controller.openflow import encode as wire
 from chainfold.controller.openflow.connection import OpenFlowLink
-from chainfold.controller.openflow.layout import OpenFlowLayout, flow_of
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.openflow.safeguards import Safeguards
-from chainfold.controller.switch.driver import Findings, Ports, Reading, Refused, Superseded
-from chainfold.controller.switch.entries import Changes, Does, Key, Rows
-from chainfold.controller.switch.layout import Layout
-from chainfold.synthesizer.backends.openflow.pipeline import ENTRY, FIRST_BANK
+from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused, Superseded
+from chainfold.synthesizer.backends.entries import Changes, Entries, Key
+from chainfold.synthesizer.backends.layout import Layout
+from chainfold.synthesizer.backends.openflow.flows import ENTRY, FIRST_BANK, FlowInstructions
+from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout
 
 _COUNTER_LAG_S = 5  # A hardware switch may copy its chip's counters only every few seconds.
 
@@ -32,7 +33,7 @@ class OpenFlowDriver:
         self._extended = extended
         self._safeguards = Safeguards(link, sockets)
         self._first_repairs: list[str] = []  # Made on connecting, for `ping` to report.
-        self._entry_rows: Rows = {}
+        self._entry_table: Entries = {}  # What table 0 holds.
 
     @classmethod
     async def open(
@@ -54,19 +55,19 @@ class OpenFlowDriver:
         driver._first_repairs = (await driver._safeguards.start(extended)).repairs
         return driver
 
-    async def ping(self) -> Findings:
+    async def ping(self) -> Inspection:
         repairs, hazards = await self._safeguards.inspect(self._extended)
         earlier, self._first_repairs = self._first_repairs, []
-        return Findings(earlier + repairs, hazards)
+        return Inspection(earlier + repairs, hazards)
 
     async def ports(self, counted: Collection[int]) -> Ports:
         described, _ = await self._link.ask(wire.ports_request())
         counters = (await self._link.ask(wire.port_counters_request())).replies if counted else []
         try:
-            links = dict(pair for reply in described for pair in stats.links(reply.body))
-            counts = dict(pair for reply in counters for pair in stats.frames_received(reply.body))
+            links = dict(pair for reply in described for pair in decode.links(reply.body))
+            counts = dict(pair for reply in counters for pair in decode.frames_received(reply.body))
         except struct.error:
-            cause = f"{self._link.name} does not list its ports"
+            cause = f"{self._link.name} instructions not list its ports"
             raise ChainfoldError(None, cause, "check its log") from None
         down = frozenset(port for port, is_up in links.items() if not is_up)
         lag_s = 1 if self._safeguards.is_open_vswitch else _COUNTER_LAG_S
@@ -83,7 +84,9 @@ class OpenFlowDriver:
 
     async def read(self) -> dict[Key, Reading]:
         found = await self._safeguards.set_apart(await self._read_all())
-        self._entry_rows = {key: row.does for key, row in found.items() if key[0] == ENTRY}
+        self._entry_table = {
+            k: reading.instructions for k, reading in found.items() if k.table == ENTRY
+        }
         return found
 
     async def _read_all(self) -> dict[Key, Reading]:
@@ -91,49 +94,60 @@ class OpenFlowDriver:
         try:
             if replies:
                 return await asyncio.to_thread(
-                    lambda: dict(r for m in replies for r in stats.flows(m.body))
+                    lambda: dict(r for m in replies for r in decode.flows(m.body))
                 )
         except (struct.error, IndexError):
             pass
-        raise ChainfoldError(None, f"{self._link.name} does not list its flows", "check its log")
+        raise ChainfoldError(
+            None, f"{self._link.name} instructions not list its flows", "check its log"
+        )
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
-        live = any(self._is_reached(key, self._entry_rows) for key in changes)
-        errors = await self._safeguards.write([*map(_message, changes.items())], live)
+        live = any(self._is_reached(key, self._entry_table) for key in changes)
+        errors = await self._safeguards.write(
+            [_message(*change) for change in changes.items()], live
+        )
         for place, error in errors.items():
             if wire.is_superseded(error):
                 raise Superseded(self._link.name)
             key = list(changes)[min(place, len(changes) - 1)]
             raise Refused(key, wire.error_text(error), wire.is_table_full(error))
-        for key, does in changes.items():
-            if key[0] == ENTRY and does:
-                self._entry_rows[key] = does
+        for key, instructions in changes.items():
+            if key.table == ENTRY and instructions:
+                self._entry_table[key] = instructions
             else:
-                self._entry_rows.pop(key, None)
+                self._entry_table.pop(key, None)
 
-    async def sizes(self, wanted: Rows) -> dict[Any, int]:
-        needs: dict[int, tuple[set[str], set[Does]]] = {}
-        for (table, _, match), does in wanted.items():
-            names, doings = needs.setdefault(table, (set(), set()))
-            names.update([part[0] for part in match])
-            doings.add(does)
+    async def sizes(self, wanted: Entries) -> dict[Any, int]:
+        fields: dict[int, set[str]] = defaultdict(set)
+        used: dict[int, set[FlowInstructions]] = defaultdict(set)
+        for (table, _, match), instructions in wanted.items():
+            fields[table].update([field.name for field in match])
+            used[table].add(instructions)
         replies, _ = await self._link.ask(wire.table_features_request())
-        tables = dict(item for reply in replies for item in stats.features(reply.body, set(needs)))
-        for table, (names, doings) in needs.items() if tables else ():
-            has = tables.get(table, stats.Features(0, 0, frozenset()))
-            for apply, clear, write, metadata, goto in doings:
-                names.update(
-                    [a[0] for a in apply + write], ["clear"] * clear, ["goto"] * bool(goto)
-                )
-                names.update(["writable metadata"] * bool(metadata and metadata[1] & ~has.metadata))
-            if lacking := sorted(names - has.abilities):
+        tables = dict(item for reply in replies for item in decode.features(reply.body, set(used)))
+        if not tables:  # The switch instructions not describe its tables.
+            return {}
+        for table, names in fields.items():
+            has = tables.get(table, decode.Features(0, 0, frozenset()))
+            names.update(name for each in used[table] for name in _needs(each, has.metadata))
+            if lacking := sorted(names - has.supported):
                 cause = f"table {table} of {self._link.name} lacks {', '.join(lacking)}"
                 raise ChainfoldError(None, cause, "use a target that it can run")
         return {table: has.size for table, has in tables.items()}
 
 
-def _message(change: tuple[Key, Does | None]) -> Any:
-    (table, priority, match), does = change
-    if match and match[0][0] == stats.RAW:
-        return wire.delete_raw_flow(table, priority, match[0][1])
-    return wire.add_flow(flow_of(*change)) if does else wire.delete_flow(flow_of(*change))
+def _needs(instructions: FlowInstructions, writable_metadata: int) -> Iterator[str]:
+    yield from (action.name for action in instructions.apply + instructions.write)
+    if instructions.clear:
+        yield "clear"
+    if instructions.goto:
+        yield "goto"
+    if instructions.metadata and instructions.metadata[1] & ~writable_metadata:
+        yield "writable metadata"
+
+
+def _message(key: Key, instructions: FlowInstructions | None) -> Any:
+    if key.match and (raw := key.match[0]).name == decode.RAW:
+        return wire.delete_raw_flow(key.table, key.priority, raw.value.to_bytes(raw.mask))
+    return wire.add_flow(key, instructions) if instructions else wire.delete_flow(key)

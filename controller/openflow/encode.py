@@ -8,18 +8,16 @@ from os_ken.ofproto import ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 
-from chainfold.synthesizer.backends.openflow.flows import Action, Flow, field_text
+from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.backends.openflow.flows import Action, FlowInstructions, field_text
 
 VERSION: int = ofp.OFP_VERSION
 HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
-HELLO, ERROR, ECHO_REQUEST, ECHO_REPLY = (
-    ofp.OFPT_HELLO,
-    ofp.OFPT_ERROR,
-    ofp.OFPT_ECHO_REQUEST,
-    ofp.OFPT_ECHO_REPLY,
-)
+HELLO, ERROR, ECHO_REQUEST = ofp.OFPT_HELLO, ofp.OFPT_ERROR, ofp.OFPT_ECHO_REQUEST
 ALL_TABLES: int = ofp.OFPTT_ALL
-SAFEGUARD = 1 << 63  # The cookie of a row that the controller keeps for itself, and for no chain.
+SAFEGUARD = (
+    1 << 63
+)  # The cookie of an entry that the controller keeps for itself, and for no chain.
 FRAGMENTS_NORMAL = 0
 FRAGMENTS_NX_MATCH = 3  # Open vSwitch: show a first fragment's ports.
 
@@ -69,7 +67,7 @@ def description_request() -> Any:
 
 
 def description(reply: Message) -> tuple[str, str]:
-    """Of the hardware, and of the software."""
+    """How the switch describes its hardware, and its software."""
     hardware, software = (reply.body[at : at + 256].rstrip(b"\0") for at in (264, 520))
     return hardware.decode(errors="replace"), software.decode(errors="replace")
 
@@ -110,17 +108,6 @@ def fragment_mode(config: Message) -> int:
     return config.body[1] & 3
 
 
-def totals_request(table: int) -> Any:
-    everything = messages.OFPMatch()
-    return messages.OFPAggregateStatsRequest(
-        _PEER, 0, table, ofp.OFPP_ANY, ofp.OFPG_ANY, 0, 0, everything
-    )
-
-
-def packet_count(totals: Message) -> int:
-    return int.from_bytes(totals.body[8:16])
-
-
 def error_text(error: Message) -> str:
     kind, code = struct.unpack_from("!HH", error.body)
     return str(ofp.ofp_error_code_to_str(kind, code))
@@ -157,7 +144,7 @@ def clear_safeguards(table: int) -> Any:
 
 
 def bundle(flow_mods: Iterable[Any]) -> tuple[Any, list[Any]]:
-    """A request that makes them all at one instant, and the messages that go before it."""
+    """A request that commits the flow-mods at one instant, and the messages that go before it."""
     flags = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
     opening, commit = (
         messages.ONFBundleCtrlMsg(_PEER, 0, step, flags, [])
@@ -167,41 +154,42 @@ def bundle(flow_mods: Iterable[Any]) -> tuple[Any, list[Any]]:
     return commit, [opening, *added]
 
 
-def add_flow(flow: Flow, safeguard: bool = False) -> Any:
+def add_flow(key: Key, instructions: FlowInstructions, safeguard: bool = False) -> Any:
+    apply, clear, write, metadata, goto = instructions
     steps = []
-    if flow.apply:
+    if apply:
         steps.append(
-            messages.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [*map(_action, flow.apply)])
+            messages.OFPInstructionActions(ofp.OFPIT_APPLY_ACTIONS, [*map(_action, apply)])
         )
-    if flow.clear:
+    if clear:
         steps.append(messages.OFPInstructionActions(ofp.OFPIT_CLEAR_ACTIONS, []))
-    if flow.write:
+    if write:
         steps.append(
-            messages.OFPInstructionActions(ofp.OFPIT_WRITE_ACTIONS, [*map(_action, flow.write)])
+            messages.OFPInstructionActions(ofp.OFPIT_WRITE_ACTIONS, [*map(_action, write)])
         )
-    if flow.metadata:
-        steps.append(messages.OFPInstructionWriteMetadata(*flow.metadata))
-    if flow.goto is not None:
-        steps.append(messages.OFPInstructionGotoTable(flow.goto))
+    if metadata:
+        steps.append(messages.OFPInstructionWriteMetadata(*metadata))
+    if goto is not None:
+        steps.append(messages.OFPInstructionGotoTable(goto))
     return messages.OFPFlowMod(
         _PEER,
         cookie=SAFEGUARD if safeguard else 0,
-        table_id=flow.table,
-        priority=flow.priority,
-        match=_match(flow),
+        table_id=key.table,
+        priority=key.priority,
+        match=_match(key),
         instructions=steps,
     )
 
 
-def delete_flow(flow: Flow) -> Any:
+def delete_flow(key: Key) -> Any:
     return messages.OFPFlowMod(
         _PEER,
-        table_id=flow.table,
+        table_id=key.table,
         command=ofp.OFPFC_DELETE_STRICT,
-        priority=flow.priority,
+        priority=key.priority,
         out_port=ofp.OFPP_ANY,
         out_group=ofp.OFPG_ANY,
-        match=_match(flow),
+        match=_match(key),
     )
 
 
@@ -220,16 +208,16 @@ class _RawMatch(messages.OFPMatch):  # type: ignore[misc]
 
 
 def delete_raw_flow(table: int, priority: int, fields: bytes) -> Any:
-    """One whose match is known only as the switch's bytes."""
-    message = delete_flow(Flow(table, priority))
+    """Delete a flow whose match is known only as the switch's bytes."""
+    message = delete_flow(Key(table, priority, ()))
     message.match = _RawMatch(fields)
     return message
 
 
-def _match(flow: Flow) -> Any:
-    fields = [  # In our order, prerequisites first. os-ken's own puts extensions before them.
+def _match(key: Key) -> Any:
+    fields = [  # Prerequisites come first here. os-ken's own order puts extensions before them.
         (name, _value(name, value) if mask is None else (_value(name, value), _value(name, mask)))
-        for name, value, mask in flow.match
+        for name, value, mask in key.match
     ]
     return messages.OFPMatch(_ordered_fields=fields)
 

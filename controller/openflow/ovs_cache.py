@@ -5,7 +5,7 @@ that it ignores, and otherwise give it the new actions. Some releases find the f
 looking up its first packet, so where two cached flows overlap the wrong one may be modified. The
 other then keeps its old actions for as long as it has traffic. Deleting is done by id, and is sound.
 
-On those releases, table 0 holds an eviction row. It matches no frame, but it makes every cached
+On those releases, table 0 holds an eviction entry. It matches no frame, but it makes every cached
 flow depend on some bits of `pkt_mark`. Each change picks other bits in the same atomic bundle, so
 every older flow is deleted and none is modified. Frames from a wire all have the same `pkt_mark`,
 so the cache needs no more flows than before.
@@ -21,13 +21,11 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow import encode as wire
 from chainfold.controller.openflow import ovs_releases
 from chainfold.controller.openflow.connection import OpenFlowLink
-from chainfold.controller.openflow.layout import row_of
 from chainfold.controller.openflow.ovs_settings import Bridge
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.switch.driver import Reading, Superseded
-from chainfold.controller.switch.entries import Key
-from chainfold.synthesizer.backends.openflow.flows import Flow, Oxm
-from chainfold.synthesizer.backends.openflow.pipeline import ENTRY, MAX_PRIORITY
+from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.backends.openflow.flows import DROP, ENTRY, MAX_PRIORITY, Oxm
 
 # Open vSwitch shrinks its cache until a round of revalidation takes under 2 s. A change may have to
 # wait for one round to end, and then for a whole one.
@@ -37,25 +35,26 @@ _NUDGE_S = 0.005
 _NO_REAL_FRAME = Oxm("metadata", 1 << 63)  # In table 0, a real frame has 0.
 _TCP = Oxm("eth_type", 0x0800), Oxm("ip_proto", 6)
 
-# With CVE-2023-5366, a segment that misses a row for a port and TCP flags is cached without its
-# flags, and segments that the row would match then follow it. This row names no port, so it makes
+# With CVE-2023-5366, a segment that misses an entry for a port and TCP flags is cached without its
+# flags, and segments that the entry would match then follow it. This entry names no port, so it makes
 # every cached TCP flow depend on all flags. It drops only what has all twelve set, reserved ones too.
-_READ_FLAGS = Flow(ENTRY, MAX_PRIORITY - 2, (*_TCP, Oxm("tcp_flags", 0xFFF)))
+_READ_FLAGS = Key(ENTRY, MAX_PRIORITY - 2, (*_TCP, Oxm("tcp_flags", 0xFFF)))
 # A trace of `_SYN` through these shows whether the switch has that flaw.
 _FLAGS_TEST = (
-    Flow(ENTRY, MAX_PRIORITY, (_NO_REAL_FRAME, *_TCP, Oxm("tcp_dst", 9), Oxm("tcp_flags", 8, 8))),
-    Flow(ENTRY, MAX_PRIORITY - 1, (_NO_REAL_FRAME,)),
+    Key(ENTRY, MAX_PRIORITY, (_NO_REAL_FRAME, *_TCP, Oxm("tcp_dst", 9), Oxm("tcp_flags", 8, 8))),
+    Key(ENTRY, MAX_PRIORITY - 1, (_NO_REAL_FRAME,)),
 )
 _SYN = f"in_port=LOCAL,metadata={_NO_REAL_FRAME.value:#x},tcp,tcp_dst=9,tcp_flags=syn"
 
 
-def _eviction_flow() -> Flow:
-    """Two masks with equally many bits are the same, or each has a bit that the other lacks.
+def _eviction_key() -> Key:
+    """An entry with a random mask of 16 bits.
 
-    There are 600 million to draw from, so no controller need know which were used before it.
+    Two such masks are the same, or each has a bit that the other lacks. There are 600 million to
+    draw from, so no controller need know which were used before it.
     """
     mask = sum(1 << bit for bit in random.SystemRandom().sample(range(32), 16))
-    return Flow(ENTRY, MAX_PRIORITY, (_NO_REAL_FRAME, Oxm("pkt_mark", 0, mask)))
+    return Key(ENTRY, MAX_PRIORITY, (_NO_REAL_FRAME, Oxm("pkt_mark", 0, mask)))
 
 
 class FlowCache:
@@ -68,11 +67,11 @@ class FlowCache:
         in_kernel = bridge is not None and bridge.in_kernel
         self._evicts = ovs_releases.may_modify_wrong_flow(version, in_kernel)
         self._standing = [_READ_FLAGS] if ovs_releases.may_ignore_tcp_flags(version) else []
-        self._eviction: list[Flow] = []
+        self._eviction: list[Key] = []
         self._changed_at = self._followed_to = 0.0
 
     async def start(self) -> None:
-        """On a fresh connection. Nothing is known of what was cached before it."""
+        """Call it on a fresh connection, when nothing is known of what the switch has cached."""
         if self._standing:
             self._standing = [_READ_FLAGS, *_FLAGS_TEST]
             await self.renew()
@@ -87,9 +86,9 @@ class FlowCache:
         return any(line.startswith("Megaflow:") and "tcp_flags" in line for line in lines)
 
     async def write(self, messages: Sequence[Any]) -> dict[int, wire.Message]:
-        """For flow-mods that may change a frame's fate. Returns the errors, by message."""
-        eviction = [_eviction_flow()] if self._evicts else []
-        own = [wire.add_flow(flow, safeguard=True) for flow in (*self._standing, *eviction)]
+        """Send flow-mods that may change what happens to a frame. Returns the errors, by message."""
+        eviction = [_eviction_key()] if self._evicts else []
+        own = [wire.add_flow(key, DROP, safeguard=True) for key in (*self._standing, *eviction)]
         clearing = [wire.clear_safeguards(ENTRY)]
         request, before = wire.bundle([*messages, *clearing, *own])
         _, errors = await self._link.ask(request, before)
@@ -100,7 +99,7 @@ class FlowCache:
         return {max(0, place - 1): error for place, error in errors.items()}
 
     async def renew(self) -> None:
-        """After a change that did not come through `write`."""
+        """Evict the cached flows, after a change that did not come through `write`."""
         for error in (await self.write([])).values():
             if wire.is_superseded(error):
                 raise Superseded(self._link.name)
@@ -134,7 +133,7 @@ class FlowCache:
         try:
             while not waiting.done():
                 # Rounds are half a second apart, but any flow-mod starts one. This deletes nothing.
-                nudge = wire.delete_flow(Flow(ENTRY, 0, (_NO_REAL_FRAME,)))
+                nudge = wire.delete_flow(Key(ENTRY, 0, (_NO_REAL_FRAME,)))
                 await self._link.ask(wire.barrier(), [nudge])
                 await asyncio.wait([waiting], timeout=_NUDGE_S)
             return waiting.result() is not None
@@ -142,12 +141,12 @@ class FlowCache:
             waiting.cancel()
 
     async def set_apart(self, found: Mapping[Key, Reading]) -> dict[Key, Reading]:
-        """Takes the cache's own rows out of a reading, and restores any that someone has changed."""
-        own = dict(map(row_of, (*self._standing, *self._eviction)))
-        if any(key not in found or found[key].does != does for key, does in own.items()):
+        """Takes the cache's own entries out of a reading, and restores any that someone has changed."""
+        own = *self._standing, *self._eviction
+        if any(key not in found or found[key].instructions != DROP for key in own):
             await self.renew()
         return {
             key: reading
             for key, reading in found.items()
-            if key not in own and not (key[0] == ENTRY and _NO_REAL_FRAME in key[2])
+            if key not in own and not (key.table == ENTRY and _NO_REAL_FRAME in key.match)
         }

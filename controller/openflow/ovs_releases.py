@@ -10,7 +10,7 @@ _FINAL_STAGE = {(2, 13): 11, (2, 14): 9, (2, 15): 8, (2, 16): 7, (2, 17): 6, (3,
 
 
 def may_modify_wrong_flow(version: str, in_kernel: bool) -> bool:
-    """The kernel's datapath never did."""
+    """Whether revalidation can update the wrong cached flow. The kernel's datapath never does."""
     return not in_kernel and _lacks(version, _FLOW_PUT)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow.ovs_sockets import Sockets, no_database
-from chainfold.controller.switch.driver import Findings
+from chainfold.controller.switch.driver import Inspection
 
 _APPLY_S = 10  # For ovs-vswitchd to take up a change.
 
@@ -17,7 +17,7 @@ _APPLY_S = 10  # For ovs-vswitchd to take up a change.
 class Bridge(NamedTuple):
     name: str
     uuid: Any
-    in_kernel: bool  # Its datapath.
+    in_kernel: bool  # It uses the kernel's datapath.
     fail_mode: str
     in_band: list[str]  # The controllers and managers for which it has hidden flows.
     vlan_limit: str
@@ -113,14 +113,14 @@ def _flaws(bridge: Bridge) -> Iterator[_Flaw]:
         )
 
 
-async def secure(sockets: Sockets | None, datapath_id: int) -> tuple[Bridge | None, Findings]:
-    """Corrects what it safely can. A change of fail_mode may empty the bridge's flow tables."""
+async def secure(sockets: Sockets | None, datapath_id: int) -> tuple[Bridge | None, Inspection]:
+    """Correct the settings that can be changed safely. A change of fail_mode may empty the bridge's flow tables."""
     try:
         bridge = await read_bridge(sockets, datapath_id)
     except ChainfoldError as error:
-        return None, Findings([], [error])
+        return None, Inspection([], [error])
     assert sockets
-    findings = Findings([], [])
+    findings = Inspection([], [])
     for flaw in _flaws(bridge):
         if flaw.cure and await _change(sockets, flaw.cure):
             findings.repairs.append(f"{flaw.cause}; the controller has set {flaw.setting}")
@@ -131,7 +131,7 @@ async def secure(sockets: Sockets | None, datapath_id: int) -> tuple[Bridge | No
 
 
 async def _change(sockets: Sockets, operation: dict[str, Any]) -> bool:
-    """Returns whether it is in force: ovs-vswitchd copies next_cfg to cur_cfg once it is."""
+    """Returns whether the change took effect, which ovs-vswitchd shows by raising cur_cfg."""
     count = {
         "op": "mutate",
         "table": "Open_vSwitch",

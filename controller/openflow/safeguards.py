@@ -1,7 +1,7 @@
 """Makes sure that an OpenFlow switch forwards by its tables, and by nothing else.
 
-The rack's controller, the lab and replay all write through this. Any switch has its fragment mode
-checked. Open vSwitch also has its settings checked, and its flow cache kept true.
+Any switch has its fragment mode checked. Open vSwitch also has its settings checked, and its flow
+cache kept true.
 """
 
 import asyncio
@@ -13,10 +13,10 @@ from chainfold.controller.openflow import ovs_settings
 from chainfold.controller.openflow.connection import OpenFlowLink
 from chainfold.controller.openflow.ovs_cache import FlowCache
 from chainfold.controller.openflow.ovs_sockets import Sockets
-from chainfold.controller.switch.driver import Findings, Reading
-from chainfold.controller.switch.entries import Key
+from chainfold.controller.switch.driver import Inspection, Reading
+from chainfold.synthesizer.backends.entries import Key
 
-OPEN_VSWITCH = "Open vSwitch"  # As it describes its hardware.
+OPEN_VSWITCH = "Open vSwitch"  # The hardware that Open vSwitch names in its description.
 
 
 class Safeguards:
@@ -30,23 +30,22 @@ class Safeguards:
     def is_open_vswitch(self) -> bool:
         return self._cache is not None
 
-    async def start(self, extended: bool | None = None) -> Findings:
-        """On a fresh connection, before any write. With None, the fragment mode is left as it is."""
-        if extended is not None:
-            await self._link.set_fragment_mode(extended)
+    async def start(self, extended: bool) -> Inspection:
+        """Call it on a fresh connection, before any write."""
+        await self._link.set_fragment_mode(extended)
         replies, _ = await self._link.ask(wire.description_request())
         hardware, version = wire.description(replies[0]) if replies else ("", "")
         if hardware != OPEN_VSWITCH:
-            return Findings([], [])
+            return Inspection([], [])
         bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
         self._cache = FlowCache(self._link, version, bridge, self._sockets)
         await self._cache.start()
         return findings
 
-    async def inspect(self, extended: bool) -> Findings:
+    async def inspect(self, extended: bool) -> Inspection:
         """`extended` tells whether the tables use Open vSwitch's own fields."""
         async with self._inspecting:
-            findings = Findings([], [])
+            findings = Inspection([], [])
             if self._cache:
                 bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
                 self._cache.bridge = bridge or self._cache.bridge
@@ -57,7 +56,7 @@ class Safeguards:
             return findings
 
     async def write(self, messages: Sequence[Any], live: bool) -> dict[int, wire.Message]:
-        """Returns the errors, by message. Unless `live`, no frame can reach the rows concerned."""
+        """Returns the errors, by message. Unless `live`, no frame can reach the entries concerned."""
         if self._cache and live:
             return await self._cache.write(messages)
         return (await self._link.ask(wire.barrier(), messages)).errors
@@ -72,5 +71,5 @@ class Safeguards:
             await self._sockets.appctl("revalidator/wait", patient=True)
 
     async def set_apart(self, found: dict[Key, Reading]) -> dict[Key, Reading]:
-        """A reading of the tables, without the rows that the safeguards keep there."""
+        """A reading of the tables, without the entries that the safeguards keep there."""
         return await self._cache.set_apart(found) if self._cache else found

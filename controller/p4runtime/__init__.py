@@ -1,1 +1,1 @@
-"""A P4Runtime switch: the layout of a rack's entries on it, and its driver."""
+"""The driver for a P4Runtime switch."""

@@ -6,7 +6,7 @@ keeps to the few tables that a failover needs.
 
 import asyncio
 import hashlib
-from collections.abc import AsyncIterator, Collection, Container
+from collections.abc import AsyncIterator, Collection, Container, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,22 @@ from finsy.proto import p4r, p4r_grpc, rpc_status
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.p4runtime import bmv2_ports
-from chainfold.controller.p4runtime.layout import PORTS, RETURNS, SHARDS, P4Layout, entry_of
-from chainfold.controller.switch.driver import Findings, Ports, Reading, Refused, Superseded
-from chainfold.controller.switch.entries import Changes, Does, Key, Rows
-from chainfold.controller.switch.layout import Layout
-from chainfold.synthesizer.backends.p4.entries import LIVE
+from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused, Superseded
+from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key
+from chainfold.synthesizer.backends.layout import Layout
+from chainfold.synthesizer.backends.p4.entries import (
+    LIVE,
+    PORTS,
+    RETURNS,
+    SHARDS,
+    TABLES,
+    ActionCall,
+    FieldMatch,
+    call,
+    key_of,
+)
+from chainfold.synthesizer.backends.p4.layout import P4Layout
 from chainfold.synthesizer.backends.p4.p4info import Schema
-from chainfold.synthesizer.backends.p4.pipeline import TABLES
 
 TIMEOUT_S = 30
 _OPTIONS = [
@@ -64,7 +73,7 @@ class P4Driver:
         self.needs_pipeline = False
         self._stub = stub
         self._address = address
-        # In the high half, to stand above the small numbers that tools for people use.
+        # The term is the election id's high half, to outrank the small ids of interactive tools.
         self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
         self._own = Schema(p4info)
         self._config = config.read_bytes()
@@ -75,16 +84,16 @@ class P4Driver:
         self._stream: Any = None
         # The switch changes its cookie before it answers a push. A ping must not look in between.
         self._pushing = asyncio.Lock()
-        self._go_by(self._own, _table_names(self._own))
+        self._use_schema(self._own, _table_names(self._own))
 
-    def _go_by(self, schema: Schema, tables: list[str]) -> None:
+    def _use_schema(self, schema: Schema, tables: list[str]) -> None:
         """Takes up the ids of the program that the switch runs. Only `tables` are read."""
         info = schema.info
         self._schema = schema
         self._names = {schema.table(name).preamble.id: name for name in tables}
         self._fields = {(t.preamble.id, f.id): f.name for t in info.tables for f in t.match_fields}
         self._actions = {a.preamble.id: a for a in info.actions}
-        self._rows: dict[bytes, tuple[Key, Does]] = {}  # Those of the last reading, by their bytes.
+        self._decoded: dict[bytes, tuple[Key, ActionCall]] = {}  # The last reading, by bytes.
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
@@ -126,7 +135,7 @@ class P4Driver:
         async with self._asking():
             other = Schema((await self._stub.GetForwardingPipelineConfig(request)).config.p4info)
         alike = [n for n in (PORTS, RETURNS, SHARDS) if _keys(other, n) == _keys(self._own, n)]
-        self._go_by(other, alike if RETURNS in alike and SHARDS in alike else [])
+        self._use_schema(other, alike if RETURNS in alike and SHARDS in alike else [])
         self.needs_pipeline, self._expected_cookie = True, cookie
 
     async def _running_cookie(self) -> int | None:
@@ -137,26 +146,23 @@ class P4Driver:
                 if config.HasField("cookie"):
                     return int(config.cookie.cookie)
                 request.response_type = _Get.P4INFO_AND_COOKIE
-                return (
-                    0
-                    if (await self._stub.GetForwardingPipelineConfig(request)).config.p4info.tables
-                    else None
-                )
+                config = (await self._stub.GetForwardingPipelineConfig(request)).config
+                return 0 if config.p4info.tables else None
             except grpc.aio.AioRpcError as error:
                 if error.code() != grpc.StatusCode.FAILED_PRECONDITION:
                     raise
                 return None
 
-    async def ping(self) -> Findings:
+    async def ping(self) -> Inspection:
         async with self._pushing:
             if self._stream.done() or await self._running_cookie() != self._expected_cookie:
                 raise ChainfoldError(
                     None, "the switch has restarted or changed its P4 program", "connecting again"
                 )
-        return Findings([], [])
+        return Inspection([], [])
 
     async def await_cache_round(self) -> None:
-        """It has no cache."""
+        """A P4 switch has no flow cache."""
 
     async def settle(self) -> None:
         """A write is in force once it has been acknowledged."""
@@ -169,96 +175,90 @@ class P4Driver:
             await self._stub.SetForwardingPipelineConfig(
                 p4r.SetForwardingPipelineConfigRequest(**self._who, action=action, config=config)
             )
-            self._go_by(self._own, _table_names(self._own))
+            self._use_schema(self._own, _table_names(self._own))
             self.needs_pipeline, self._expected_cookie = False, self._cookie
 
-    async def sizes(self, wanted: Rows) -> dict[Any, int]:
-        """Those of the rack's own program, which is the one that a chain's rules are written to."""
+    async def sizes(self, wanted: Entries) -> dict[Any, int]:
+        """The sizes in the rack's own program, which is the one that a chain's rules are written to."""
         return {name: self._own.table(name).size for name in _table_names(self._own)}
 
     async def read(self) -> dict[Key, Reading]:
         return await asyncio.to_thread(self._readings, await self._entries(self._names))
 
     async def ports(self, counted: Collection[int]) -> Ports:
-        """P4Runtime shows no link's state. A rewriter's frames are counted by its rows in `returns`."""
+        """P4Runtime shows no link's state. A rewriter's frames are counted by its entries in `returns`."""
         down = await asyncio.to_thread(bmv2_ports.down, self._address)
         if not counted or RETURNS not in self._names.values():
             return Ports(down, {}, lag_s=1)
         received = dict.fromkeys(counted, 0)
         async with self._pushing:
             for entry in await self._entries([self._schema.table(RETURNS).preamble.id]):
-                (_, _, match), _ = self._row(entry)
-                port = next(value for name, _, value, _ in match if name == "in_port")
+                port = next(f.value for f in self.key(entry).match if f.name == "in_port")
                 if port in received:
                     received[port] += entry.counter_data.packet_count
         return Ports(down, received, lag_s=1)
 
+    async def entities(self, wanted: p4r.Entity) -> list[p4r.Entity]:
+        request = p4r.ReadRequest(device_id=self._who["device_id"], entities=[wanted])
+        async with self._asking():
+            return [entity async for reply in self._stub.Read(request) for entity in reply.entities]
+
     async def _entries(self, tables: Collection[int]) -> list[p4r.TableEntry]:
         entries = []
-        async with self._asking():
-            for number in tables:
-                entity = p4r.Entity(
-                    table_entry=p4r.TableEntry(table_id=number, counter_data=p4r.CounterData())
-                )
-                request = p4r.ReadRequest(device_id=self._who["device_id"], entities=[entity])
-                entries += [
-                    e.table_entry
-                    async for reply in self._stub.Read(request)
-                    for e in reply.entities
-                ]
+        for number in tables:
+            wanted = p4r.TableEntry(table_id=number, counter_data=p4r.CounterData())
+            entries += [e.table_entry for e in await self.entities(p4r.Entity(table_entry=wanted))]
         return entries
 
     def _readings(self, entries: list[p4r.TableEntry]) -> dict[Key, Reading]:
-        found, rows = {}, {}
+        found, decoded = {}, {}
         for entry in entries:
             packets = entry.counter_data.packet_count
             entry.ClearField("counter_data")
             data = entry.SerializeToString()
-            key, does = rows[data] = self._rows.get(data) or self._row(entry)
-            found[key] = Reading(does, packets)
-        self._rows = rows
+            decoded[data] = self._decoded.get(data) or (self.key(entry), self._action(entry))
+            found[decoded[data][0]] = Reading(decoded[data][1], packets)
+        self._decoded = decoded
         return found
 
-    def _row(self, entry: p4r.TableEntry) -> tuple[Key, Does]:
-        parts = []
+    def key(self, entry: p4r.TableEntry) -> Key:
+        """The key's table is empty if the driver does not read that table."""
+        fields = []
         for match in entry.match:
-            kind = match.WhichOneof("field_match_type")
-            ends = (
-                (match.range.low, match.range.high)
-                if kind == "range"
-                else (match.exact.value or match.ternary.value, match.ternary.mask)
-            )
-            parts.append(
-                (self._fields[entry.table_id, match.field_id], kind, *map(int.from_bytes, ends))
-            )
-        call = entry.action.action
-        action = self._actions[call.action_id]
+            kind: Any = match.WhichOneof("field_match_type")
+            if kind == "range":
+                ends = match.range.low, match.range.high
+            else:
+                ends = match.exact.value or match.ternary.value, match.ternary.mask
+            name = self._fields[entry.table_id, match.field_id]
+            fields.append(FieldMatch(name, kind, *map(int.from_bytes, ends)))
+        return key_of(self._names.get(entry.table_id, ""), entry.priority, fields)
+
+    def _action(self, entry: p4r.TableEntry) -> ActionCall:
+        action = self._actions[entry.action.action.action_id]
         names = {parameter.id: parameter.name for parameter in action.params}
-        given = sorted((names[p.param_id], int.from_bytes(p.value)) for p in call.params)
-        key = self._names[entry.table_id], entry.priority, tuple(sorted(parts))
-        return key, (action.preamble.name.rpartition(".")[2], tuple(given))
+        given = {names[p.param_id]: int.from_bytes(p.value) for p in entry.action.action.params}
+        return call(action.preamble.name.rpartition(".")[2], **given)
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
-        updates = self._schema.updates(
-            [entry_of(key, does or ("", ())) for key, does in changes.items()]
-        )
-        for update, (key, does) in zip(updates, changes.items(), strict=True):
-            update.type = (
-                p4r.Update.DELETE
-                if not does
-                else p4r.Update.MODIFY
-                if key in held
-                else p4r.Update.INSERT
-            )
+        updates = self._schema.updates([Entry(*change) for change in changes.items()])
+        for update, (key, action) in zip(updates, changes.items(), strict=True):
+            if action and key in held:
+                update.type = p4r.Update.MODIFY
+        for index, error in (await self.send(updates)).items():
+            full = error.canonical_code == _FULL or "full" in error.message.lower()
+            raise Refused(list(changes)[index], error.message, full)
+
+    async def send(self, updates: Sequence[p4r.Update]) -> dict[int, p4r.Error]:
+        """Returns the errors, by the index of the update."""
         async with self._asking():
             try:
                 await self._stub.Write(p4r.WriteRequest(**self._who, updates=updates))
             except grpc.aio.AioRpcError as error:
-                for key, detail in zip(changes, _details(error), strict=False):
-                    if detail.canonical_code:
-                        full = detail.canonical_code == _FULL or "full" in detail.message.lower()
-                        raise Refused(key, detail.message, full) from None
+                if errors := {n: e for n, e in enumerate(_details(error)) if e.canonical_code}:
+                    return errors
                 raise
+        return {}
 
 
 def _table_names(schema: Schema) -> list[str]:
@@ -271,7 +271,7 @@ def _keys(schema: Schema, name: str) -> set[tuple[str, int]] | None:
 
 
 def _details(error: grpc.aio.AioRpcError) -> list[p4r.Error]:
-    """One for each update of a write that failed."""
+    """A status for each update of a write that failed."""
     data: Any = dict(iter(error.trailing_metadata() or ())).get("grpc-status-details-bin", b"")
     return [
         p4r.Error.FromString(detail.value) for detail in rpc_status.Status.FromString(data).details

@@ -21,33 +21,28 @@ def compile_p4(source: Path, folder: Path) -> tuple[Path, Path]:
         raise ChainfoldError(
             None, f"cannot read '{source}'", "give --p4src a copy of the p4src folder"
         )
-    command = [
-        programs.find("p4c-bm2-ss"),
-        source.name,
-        "-o",
-        config.absolute(),
-        "--p4runtime-files",
-        p4info.absolute(),
-    ]
+    compiler = programs.find("p4c-bm2-ss")
+    outputs = "-o", config.absolute(), "--p4runtime-files", p4info.absolute()
     # An edited copy may include files from anywhere, so its build is never kept.
     bundled = source.parent == folder_or_bundled(None)
-    kept = _kept_build(source, str(command[0])) if bundled else None
+    kept = _kept_build(source, compiler) if bundled else None
     if kept and kept.is_dir():
         with suppress(OSError):
-            return Path(shutil.copy(kept / p4info.name, p4info)), Path(
-                shutil.copy(kept / config.name, config)
-            )
+            for file in p4info, config:
+                shutil.copy(kept / file.name, file)
+            return p4info, config
     done = subprocess.run(
-        list(map(str, command)), cwd=source.parent, capture_output=True, text=True, check=False
+        [compiler, source.name, *outputs],
+        cwd=source.parent,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if done.returncode:
         found = re.search(r"^(\S+)\((\d+)\): ?(.*error.*)", done.stderr, re.MULTILINE)
         place = Place(str(source.parent / found[1]), int(found[2])) if found else Place(str(source))
-        raise ChainfoldError(
-            place,
-            f"p4c says: {found[3] if found else done.stderr.strip()}",
-            "correct the P4 source",
-        )
+        cause = f"p4c says: {found[3] if found else done.stderr.strip()}"
+        raise ChainfoldError(place, cause, "correct the P4 source")
     if kept:
         _keep(kept, p4info, config)
     return p4info, config

@@ -12,8 +12,9 @@ from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
 from chainfold.controller.store.state import RING, Attachment, Deployment, Version
-from chainfold.controller.switch.allocation import SLOTS
-from chainfold.controller.switch.entries import Rows, room_in_place
+from chainfold.controller.switch.updates import room_in_place
+from chainfold.synthesizer.backends.entries import Entries
+from chainfold.synthesizer.backends.rack import SLOTS
 from chainfold.synthesizer.model.chain import find_port, find_renames
 
 
@@ -110,10 +111,10 @@ def _slots(
     raise Conflict(None, f"the rack has no room for {len(ports)} more ports", "delete a chain")
 
 
-def _by_table(build: Build) -> dict[Any, Rows]:
-    tables: dict[Any, Rows] = {}
-    for key, instructions, _ in build.rows:
-        tables.setdefault(key[0], {})[key] = instructions
+def _by_table(build: Build) -> dict[Any, Entries]:
+    tables: dict[Any, Entries] = {}
+    for key, instructions, _ in build.entries:
+        tables.setdefault(key.table, {})[key] = instructions
     return tables
 
 
@@ -148,9 +149,9 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any
     return beside(rack, old, version), None
 
 
-def _entries_of(rack: Rack, tenant: Tenant) -> Rows:
+def _entries_of(rack: Rack, tenant: Tenant) -> Entries:
     layout = rack.switch().layout
-    return layout.rules(tenant.build, tenant.allocation) | layout.choices(
+    return layout.rules(tenant.build, tenant.allocation) | layout.shard_entries(
         tenant.build, tenant.allocation, rack.wiring
     )
 
@@ -158,8 +159,8 @@ def _entries_of(rack: Rack, tenant: Tenant) -> Rows:
 def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
     """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
     if old.build.bank_size != new.build.bank_size:
-        running = {key[0] for key in rack.held_for(old)}
-        if running & {key[0] for key in _entries_of(rack, new)}:
+        running = {key.table for key in rack.held_for(old)}
+        if running & {key.table for key in _entries_of(rack, new)}:
             cause = "with the new number of 'tables', the chain needs some that it is running in"
             raise NoRoom(None, cause, "nothing was changed; put that number back")
 
@@ -169,22 +170,24 @@ async def check_room(
 ) -> None:
     """With `evicting`, the chain's running version will be taken out of the switch first."""
     tables, quota, build = rack.switch(), tenant.version.share, tenant.build
-    if quota.entries and len(build.rows) > quota.entries:
-        cause = f"the chain needs {len(build.rows):,} entries, and its share is {quota.entries:,}"
+    if quota.entries and len(build.entries) > quota.entries:
+        cause = (
+            f"the chain needs {len(build.entries):,} entries, and its share is {quota.entries:,}"
+        )
         raise Conflict(None, cause, "shorten its rules, or raise --entries")
     await quotas.check_flows(rack, tenant)
-    entries = _entries_of(rack, tenant) | tables.layout.gates(build, tenant.allocation)
+    entries = _entries_of(rack, tenant) | tables.layout.ingress_entries(tenant.allocation)
     tables.sizes = await tables.driver.sizes(entries)
     counts = tables.counts()
     old = next((t for t in rack.live if t.name == tenant.name), None)
     freed = rack.held_for(old) if old and evicting else set()
-    counts.subtract(key[0] for key in freed)
+    counts.subtract(key.table for key in freed)
     staying = None if evicting else old
     if staying:
         _check_banks_apart(rack, staying, tenant)
     placed = {t: tables.layout.table_at(t, tenant.allocation) for t, _, _ in build.tables}
     if in_place is None:
-        needs = Counter(key[0] for key in entries if key not in tables.held or key in freed)
+        needs = Counter(key.table for key in entries if key not in tables.held or key in freed)
     else:
         needs = Counter({placed[table]: room for table, room in in_place.items()})
     where, remedy = "", "nothing was changed; shorten the rules"
@@ -204,11 +207,11 @@ async def check_room(
         if (size := tables.sizes.get(table)) is not None:
             require(f"table {names.get(table, table)}", needed, size - taken[table])
     if tables.most_entries:
-        held = len(staying.build.rows) if staying else 0
+        held = len(staying.build.entries) if staying else 0
         left = tables.most_entries - counts.total() - quotas.reserved_entries(rack, tenant.name)
         require("the switch", max(needs.total(), (quota.entries or 0) - held), left)
     if staying:
-        taken -= Counter(key[0] for key in rack.held_for(staying))
+        taken -= Counter(key.table for key in rack.held_for(staying))
     quotas.check_entries(rack, tenant, taken)
 
 

@@ -16,7 +16,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import build as builds
 from chainfold.controller.build import recipes
 from chainfold.controller.build.build import Build, Recipe
-from chainfold.controller.build.process import Refused, Worker
+from chainfold.controller.build.process import BuildProcess, CompileRefused
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.manager import Store
@@ -68,12 +68,12 @@ async def stored_sources(store: Store, version: Version) -> Bundle | None:
 
 
 class BuildCache:
-    def __init__(self, rack: Rack, worker: Worker) -> None:
+    def __init__(self, rack: Rack, worker: BuildProcess) -> None:
         self._rack = rack
         self._worker = worker
         # What came of compiling stored versions. A rebuild may have to wait for room or for a
         # rewriter, and is not compiled for each try.
-        self._outcomes: dict[_Inputs, ProvedBuild | Refused] = {}
+        self._outcomes: dict[_Inputs, ProvedBuild | CompileRefused] = {}
 
     async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> ProvedBuild:
         """Builds `bundle` as that chain's next version, which keeps what it can of the live state.
@@ -115,12 +115,12 @@ class BuildCache:
                 raise Unbuildable(None, cause, "apply them again, or restore the state")
             try:
                 outcome = await self.of_sources(name, bundle, version.keep_rules)
-            except Refused as error:
+            except CompileRefused as error:
                 outcome = error
             # A reload or another change during the compile makes the outcome out of date.
             if inputs == self._inputs(name, version.sources, version.keep_rules):
                 self._outcomes[inputs] = outcome
-        if isinstance(outcome, Refused):
+        if isinstance(outcome, CompileRefused):
             cause = f"{which} no longer compiles: {outcome.cause}"
             remedy = f"{outcome.remedy}; then apply the corrected files"
             raise Unbuildable(outcome.place, cause, remedy)

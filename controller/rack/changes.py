@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from chainfold.controller.build.process import Worker
+from chainfold.controller.build.process import BuildProcess
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import admission, live_flows, reconciler
 from chainfold.controller.rack.build_cache import BuildCache, Unbuildable, sources_name
@@ -20,7 +20,7 @@ from chainfold.synthesizer.frontends.bundle import Bundle
 
 
 class ChangeManager:
-    def __init__(self, rack: Rack, cache: BuildCache, comparing: Worker) -> None:
+    def __init__(self, rack: Rack, cache: BuildCache, comparing: BuildProcess) -> None:
         self._rack = rack
         self._cache = cache
         self._comparing = comparing

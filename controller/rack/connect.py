@@ -9,15 +9,15 @@ from pathlib import Path
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.config.addresses import Streams, is_loopback
 from chainfold.controller.config.rackfile import RackFile, SwitchConfig
-from chainfold.controller.openflow.layout import OnosLayout, OpenFlowLayout
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.switch.driver import Driver
-from chainfold.synthesizer.backends.openflow.pipeline import FIXED_TABLES, stages_for
+from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, OpenFlowLayout
+from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.backends.p4.source import V1MODEL, folder_or_bundled
 
 
 def bank_size(switch: SwitchConfig) -> int:
-    return 0 if switch.target == "p4" else stages_for(switch.tables) + FIXED_TABLES
+    return 0 if switch.target == "p4" else bank_size_for(switch.tables)
 
 
 def with_pipeline(switch: SwitchConfig, folder: Path) -> SwitchConfig:
@@ -86,7 +86,7 @@ async def connected(rack: RackFile, term: int) -> AsyncIterator[Driver]:
     elif switch.target == "onos":
         from chainfold.controller.onos import driver as onos
 
-        context, layout = switch.address.client_context(identity), OnosLayout(bank_size(switch))
+        context, layout = switch.address.client_context(identity), OneChainLayout(bank_size(switch))
         async with onos.connect(
             switch.address.url, context, switch.login, switch.device, layout, _ovs_sockets(rack)
         ) as other:

@@ -121,7 +121,7 @@ class Installation:
             "rebuilt": self._is_rebuild and how != "unchanged",
             "proof": self._proved.proof,
             "dry_run": self._options.dry_run,
-            "entries": len(build.rows),
+            "entries": len(build.entries),
             "warnings": self._warnings,
             "mappings": self._losses and self._losses._asdict(),
             "confirm_within": self._options.confirm_within,
@@ -299,7 +299,7 @@ def _option_changes(old: Version, new: Version) -> list[str]:
 def _place_of(error: ChainfoldError, tenant: Tenant, rack: Rack) -> Place | None:
     """The source line of the entry that the switch refused, or else the error's own place."""
     if isinstance(error, Refused) and rack.tables:
-        for key, _, note in rack.tables.layout.labelled(tenant.build, tenant.allocation):
+        for key, _, note in rack.tables.layout.linked(tenant.build, tenant.allocation):
             if key == error.key and isinstance(note, int):
                 return Place(*tenant.build.lines[note])
     return error.place

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, printable
 from chainfold.controller.build.build import Build, Recipe
-from chainfold.controller.build.packing import layout_for
 from chainfold.controller.config.rackfile import RackFile
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import connect
@@ -27,14 +26,19 @@ from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.manager import Change, StateManager, Store
 from chainfold.controller.store.state import Deployment, RackState, StoredChain, Version
-from chainfold.controller.switch.allocation import Allocation, PortBinding, Wiring
-from chainfold.controller.switch.entries import Key, Rows
-from chainfold.controller.switch.layout import Layout
-from chainfold.controller.switch.shadow import Tables
+from chainfold.controller.switch.shadow import ShadowTables
+from chainfold.synthesizer.backends.entries import Entries, Key
+from chainfold.synthesizer.backends.layout import Layout
+from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.synthesizer.backends.targets import SWITCH_TARGETS
 
 _EVENTS = 50
 _UNLIMITED_FLOWS = 2**32 - 1
-_cached_layout = cache(layout_for)
+
+
+@cache
+def _cached_layout(target: str, bank_size: int) -> Layout:
+    return SWITCH_TARGETS[target].layout(bank_size)
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Tenant:
     @property
     def bindings(self) -> dict[str, PortBinding]:
         """By the name of the chain's port."""
-        return dict(zip(self.build.ports, self.allocation.sockets, strict=True))
+        return dict(zip(self.build.ports, self.allocation.bindings, strict=True))
 
 
 class Event(NamedTuple):
@@ -74,7 +78,7 @@ class Rack:
         self.rebuilding: dict[str, str] = {}  # Why a chain was stale, until it has switched over.
         self.obstacles: dict[str, ChainfoldError] = {}  # What keeps a chain from being rebuilt.
         self.servers: dict[str, Server] = {}
-        self.tables: Tables | None = None  # None while the switch is not connected.
+        self.tables: ShadowTables | None = None  # None while the switch is not connected.
         self.staged: Tenant | None = None  # A version that is being installed beside the live one.
         self.move: Move | None = None
         self.gateways: dict[int, tuple[tuple[int, int], ...]] = {}  # By a program's mark.
@@ -209,9 +213,9 @@ class Rack:
             return False
         if any(map(cluster.loaded, self.links.values())):
             return True
-        return bool(self.tables and any(map(self.tables.layout.holder, self.tables.held)))
+        return bool(self.tables and any(map(self.tables.layout.bank_and_slot, self.tables.held)))
 
-    def switch(self) -> Tables:
+    def switch(self) -> ShadowTables:
         if not self.tables:
             problem = self.problems.get("switch", "the switch has not connected yet")
             raise Conflict(None, problem.partition(";")[0], "nothing can change until it is back")
@@ -224,11 +228,11 @@ class Rack:
             return self.switch().layout
         return _cached_layout(switch.target, build.bank_size)
 
-    def ingress_entries(self, tenant: Tenant) -> Rows:
+    def ingress_entries(self, tenant: Tenant) -> Entries:
         """The entries that send frames from the tenant's ports into its tables."""
-        return self.layout(tenant.build).gates(tenant.build, tenant.allocation)
+        return self.layout(tenant.build).ingress_entries(tenant.allocation)
 
-    def rules(self, tenant: Tenant) -> Rows:
+    def rules(self, tenant: Tenant) -> Entries:
         rules = self.layout(tenant.build).rules
         if gateways := self.gateways.get(tenant.program.mark):
             return rules(tenant.build, tenant.allocation, gateways)
@@ -239,7 +243,7 @@ class Rack:
     def keys_in_bank(self, tenant: Tenant, keys: Iterable[Key]) -> set[Key]:
         layout, allocation = self.layout(tenant.build), tenant.allocation
         places = {(allocation.bank, allocation.base + n) for n in range(allocation.size)}
-        return {key for key in keys if layout.holder(key) in places}
+        return {key for key in keys if layout.bank_and_slot(key) in places}
 
     def held_for(self, tenant: Tenant) -> set[Key]:
         """The keys of the entries that the switch holds in a tenant's bank."""

@@ -72,7 +72,7 @@ async def check_flows(rack: Rack, tenant: Tenant) -> None:
 
 
 def _unused_entries(tenant: Tenant) -> int:
-    return max(0, (tenant.version.share.entries or 0) - len(tenant.build.rows))
+    return max(0, (tenant.version.share.entries or 0) - len(tenant.build.entries))
 
 
 def reserved_entries(rack: Rack, excluding: str = "") -> int:
@@ -102,8 +102,10 @@ def check_entries(rack: Rack, tenant: Tenant, taken: Counter[Any]) -> None:
     if not quota.entries or quota.entries <= (_quota_of(rack, tenant.name).entries or 0):
         return
     layout, sizes = rack.switch().layout, rack.switch().sizes
-    own = Counter(layout.table_at(key[0], tenant.allocation) for key, _, _ in tenant.build.rows)
-    unused = quota.entries - len(tenant.build.rows)
+    own = Counter(
+        layout.table_at(key.table, tenant.allocation) for key, _, _ in tenant.build.entries
+    )
+    unused = quota.entries - len(tenant.build.entries)
     for table in _room_to_grow(rack, tenant, unused):
         if table in sizes and own[table] + unused > (free := sizes[table] - taken[table]):
             most = quota.entries - (own[table] + unused - free)

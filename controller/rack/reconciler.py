@@ -12,8 +12,9 @@ from chainfold.controller.rack import ownership
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.server import Server, preferring_loggers
-from chainfold.controller.switch.entries import Changes, Key, differences
-from chainfold.controller.switch.shadow import Tables
+from chainfold.controller.switch.shadow import ShadowTables
+from chainfold.controller.switch.updates import differences
+from chainfold.synthesizer.backends.entries import Changes, Key
 
 SETTLE_S = 0.1  # For a switch's queues to empty.
 
@@ -60,7 +61,7 @@ async def _switch_over(rack: Rack) -> None:
         unwanted.difference_update(rack.rules(tenant))
         if tenant.build.is_outline:
             unwanted -= rack.held_for(tenant) | rack.ingress_entries(tenant).keys()
-    await _delete(tables, (key for key in unwanted if key[0] == tables.layout.gate_table))
+    await _delete(tables, (key for key in unwanted if key.table == tables.layout.entry_table))
     await tables.driver.settle()
     had_others = cluster.has_others(servers, programs)
     if unwanted or had_others:
@@ -81,7 +82,7 @@ async def _converge_on_other_program(rack: Rack) -> None:
     await _equip_rewriters(rack)
     if tables.can_steer:
         wanted = {key for tenant in rack.live for key in rack.ingress_entries(tenant)}
-        held = {key for key in tables.held if key[0] == tables.layout.gate_table}
+        held = {key for key in tables.held if key.table == tables.layout.entry_table}
         await _delete(tables, held - wanted)
 
 
@@ -140,7 +141,7 @@ def _steering_entries(rack: Rack) -> Changes:
     tables, wiring, tenants = rack.switch(), rack.wiring, _tenants_with_banks(rack)
     if not tables.can_steer:
         return {}
-    bindings = (binding for tenant in tenants for binding in tenant.allocation.sockets)
+    bindings = (binding for tenant in tenants for binding in tenant.allocation.bindings)
     entries = tables.layout.returns(wiring, bindings)
     # Where no build says which entries pick a rewriter, those in the switch are redirected.
     if tables.driver.needs_pipeline:
@@ -150,7 +151,9 @@ def _steering_entries(rack: Rack) -> Changes:
             choices = tables.layout.redirected(tables.held, wiring)
             entries |= {key: choices[key] for key in rack.keys_in_bank(tenant, choices)}
         else:
-            entries |= rack.layout(tenant.build).choices(tenant.build, tenant.allocation, wiring)
+            entries |= rack.layout(tenant.build).shard_entries(
+                tenant.build, tenant.allocation, wiring
+            )
     return entries
 
 
@@ -169,7 +172,7 @@ async def refresh_gateways(rack: Rack) -> bool:
     rack.gateways = {
         tenant.program.mark: await cluster.gateways(rack.servers.values(), tenant.program)
         for tenant in rack.live
-        if tenant.build.shortcuts
+        if tenant.build.offloads
     }
     return rack.gateways != before
 
@@ -191,7 +194,7 @@ async def push_pipeline(rack: Rack) -> None:
         await tables.read()
 
 
-async def inspect_switch(rack: Rack, tables: Tables) -> None:
+async def inspect_switch(rack: Rack, tables: ShadowTables) -> None:
     """Repairs the switch's unsafe settings, and reports those that cannot be repaired."""
     for repair in await tables.inspect():
         rack.note(repair)
@@ -199,6 +202,6 @@ async def inspect_switch(rack: Rack, tables: Tables) -> None:
     rack.report("safety", "; and ".join(map(str, tables.hazards)) or None)
 
 
-async def _delete(tables: Tables, keys: Iterable[Key]) -> None:
+async def _delete(tables: ShadowTables, keys: Iterable[Key]) -> None:
     """Lowest priority first, so that no deletion uncovers an entry that was shadowed."""
-    await tables.write(dict.fromkeys(sorted(keys, key=lambda key: key[1])))
+    await tables.write(dict.fromkeys(sorted(keys, key=lambda key: key.priority)))

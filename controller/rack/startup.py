@@ -17,7 +17,7 @@ from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.manager import Store
 from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.store.state import RackState, Version, decoded
-from chainfold.controller.switch.shadow import Tables
+from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.frontends.bundle import Bundle
 
 
@@ -78,7 +78,7 @@ async def _open_chains(rack: Rack) -> None:
     await rack.commit(lambda state: replace(state, chains=chains), added, force=True)
 
 
-async def recognise_running(rack: Rack, tables: Tables) -> None:
+async def recognise_running(rack: Rack, tables: ShadowTables) -> None:
     """Notes which stale P4 builds suit the rack's pipeline after all, since the switch runs them on it.
 
     Not every edit of the P4 source changes the pipeline, and format 1 does not say what a build was
@@ -89,7 +89,7 @@ async def recognise_running(rack: Rack, tables: Tables) -> None:
     added = {}
     for tenant in rack.live:
         if tenant.build.is_outline and tenant.build.target == "p4":
-            ingress = tables.layout.gates(tenant.build, tenant.allocation)
+            ingress = tables.layout.ingress_entries(tenant.allocation)
             if ingress.items() <= tables.held.items() and (old := rack.builds.get(tenant.build.id)):
                 build = rack.builds[old.id] = replace(old, also_runs_on=rack.recipe.pipeline)
                 added[build.id] = await asyncio.to_thread(build.encoded)

@@ -25,7 +25,7 @@ from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.startup import recognise_running
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.switch.driver import Superseded
-from chainfold.controller.switch.shadow import Tables
+from chainfold.controller.switch.shadow import ShadowTables
 
 _PING_S, _RETRY_S, _POLL_S = 0.5, 0.2, 0.25
 # Audits of the switch are at least 1 s apart, and take at most a twentieth of the time.
@@ -96,7 +96,7 @@ class Supervisor:
         while True:
             try:
                 async with connect.connected(rack.file, rack.state.term) as driver:
-                    tables = Tables(driver, rack.file.switch.entries)
+                    tables = ShadowTables(driver, rack.file.switch.entries)
                     await reconciler.inspect_switch(rack, tables)
                     await tables.read()
                     await recognise_running(rack, tables)
@@ -177,7 +177,7 @@ class Supervisor:
                 rack.report("move", error)
                 self._next_move = time.monotonic() + _MOVE_BACKOFF_S
 
-    async def _audit(self, tables: Tables) -> int:
+    async def _audit(self, tables: ShadowTables) -> int:
         """Returns how many of the switch's entries someone else has changed."""
         before, written = dict(tables.held), tables.written
         await tables.read()

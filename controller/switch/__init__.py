@@ -1,1 +1,1 @@
-"""What every switch protocol shares: entries, layouts, drivers and the shadow tables."""
+"""What every switch protocol shares: the driver's interface, the shadow tables and safe updates."""

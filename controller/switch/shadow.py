@@ -1,29 +1,34 @@
 """What the switch holds, and the writes that change it."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Container, Iterable
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.p4runtime.layout import RETURNS
-from chainfold.controller.switch.allocation import Allocation
 from chainfold.controller.switch.driver import BATCH, Driver, Refused
-from chainfold.controller.switch.entries import Changes, Key, Rows, differences, in_place
+from chainfold.controller.switch.updates import differences, in_place
+from chainfold.synthesizer.backends.entries import Changes, Entries, Key
+from chainfold.synthesizer.backends.p4.entries import RETURNS
+from chainfold.synthesizer.backends.rack import Allocation
 
 # Rates are worked out from the times of readings, so those must not follow a step of the date.
 _STARTED = time.time() - time.monotonic()
+_DRAIN_S = 0.05  # For the packets that had entered a bank when its ports were led elsewhere.
 
 
-class Tables:
+class ShadowTables:
+    """The controller's copy of a switch's tables. Every write goes through it."""
+
     def __init__(self, driver: Driver, most_entries: int | None) -> None:
         self.driver = driver
         self.layout = driver.layout
-        self.held: Rows = {}
+        self.held: Entries = {}
         self.packets: dict[Key, int] = {}  # At the last reading.
         self.sizes: dict[Any, int] = {}  # As the switch last gave them.
         self.most_entries = most_entries
-        self.written = 0  # Changes.
+        self.written = 0  # The number of changes so far.
         self.reading_s = 0.0
         self.read_at = 0.0
         self.hazards: list[ChainfoldError] = []  # Why the switch is unsafe, when last inspected.
@@ -31,14 +36,14 @@ class Tables:
         self._stale = True
 
     async def read(self) -> None:
-        """Again, if a write may have crossed it."""
+        """Read the switch, and repeat that for as long as a write may have crossed the reading."""
         self._stale = True
         while self._stale:
             before, start = (self.written, self._under_way), time.monotonic()
             readings = await self.driver.read()
             self.reading_s = time.monotonic() - start
             if before == (self.written, self._under_way) == (self.written, 0):
-                self.held = {key: reading.does for key, reading in readings.items()}
+                self.held = {key: reading.instructions for key, reading in readings.items()}
                 self.packets = {key: reading.packets for key, reading in readings.items()}
                 self.read_at, self._stale = _STARTED + time.monotonic(), False
 
@@ -51,8 +56,8 @@ class Tables:
 
     @property
     def can_steer(self) -> bool:
-        """Whether shards can be sent to their owners. Another P4 program must hold a rack's rows."""
-        return not self.driver.needs_pipeline or any(key[0] == RETURNS for key in self.held)
+        """Whether shards can be sent to their owners. On another P4 program, that needs its return entries."""
+        return not self.driver.needs_pipeline or any(key.table == RETURNS for key in self.held)
 
     async def refresh(self) -> None:
         if self._stale:
@@ -71,38 +76,52 @@ class Tables:
             finally:
                 self._under_way -= 1
                 self.written += len(batch)
-            for key, does in batch.items():
-                if does:
-                    self.held[key] = does
+            for key, instructions in batch.items():
+                if instructions:
+                    self.held[key] = instructions
                 else:
                     self.held.pop(key, None)
 
     def counts(self) -> Counter[Any]:
-        return Counter([key[0] for key in self.held])
+        return Counter([key.table for key in self.held])
 
     def room(self, table: Any, counts: Counter[Any]) -> int:
-        """For more rows in a table, when each holds `counts`."""
+        """How many more entries `table` takes, while the tables hold `counts`."""
         own = self.sizes.get(table, 1 << 62) - counts[table]
         return own if self.most_entries is None else min(own, self.most_entries - counts.total())
 
     async def bring(
-        self, wanted: Rows, allocation: Allocation, running: bool, others: Container[Key]
+        self, wanted: Entries, allocation: Allocation, running: bool, others: Container[Key]
     ) -> None:
-        """Makes an allocation's rules `wanted`. The rows among `others` are not its concern."""
+        """Makes an allocation's rules `wanted`. It leaves the keys among `others` alone."""
         if not (missing := differences(self.held, wanted)):
             return
         if not running:
             await self.write(missing)
             return
-        for table in sorted({key[0] for key in missing}):
+        for table in sorted({key.table for key in missing}):
             own = self._of(
-                allocation, (key for key in self.held if key[0] == table and key not in others)
+                allocation, (key for key in self.held if key.table == table and key not in others)
             )
-            new = {key: does for key, does in wanted.items() if key[0] == table}
+            new = {key: wanted[key] for key in wanted if key.table == table}
             at_once = self.room(table, self.counts()) - max(0, len(new) - len(own))
             for changes in in_place(table, own, new, min(BATCH, max(1, at_once))):
                 await self.write(changes)
 
-    def _of(self, allocation: Allocation, keys: Iterable[Key]) -> Rows:
+    async def switch_over(self, wanted: Entries) -> None:
+        """Make the switch hold just `wanted`. Its ingress entries change after all that they lead to."""
+        await self.refresh()
+        changes = differences(self.held, wanted)
+        await self.write(
+            {k: new for k, new in changes.items() if k.table != self.layout.entry_table}
+        )
+        await self.write(differences(self.held, changes))
+        await self.driver.settle()
+        if unwanted := self.held.keys() - wanted.keys():
+            await asyncio.sleep(_DRAIN_S)
+            await self.write(dict.fromkeys(unwanted))
+            await self.driver.settle()
+
+    def _of(self, allocation: Allocation, keys: Iterable[Key]) -> Entries:
         places = {(allocation.bank, allocation.base + n) for n in range(allocation.size)}
-        return {key: self.held[key] for key in keys if self.layout.holder(key) in places}
+        return {key: self.held[key] for key in keys if self.layout.bank_and_slot(key) in places}

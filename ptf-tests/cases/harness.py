@@ -1,9 +1,8 @@
-"""One switch and two rewriters for the whole run. Each case installs its chain as the next generation."""
+"""One switch and two rewriters for the whole run. Each case installs its chain in the idle bank,
+through the layout and the driver of a rack's controller."""
 
 import asyncio
-import itertools
 from contextlib import AsyncExitStack
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,9 +12,10 @@ from ptf.base_tests import BaseTest
 from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Ether
 
+from chainfold.synthesizer.backends.openflow.flows import RETURN
+from chainfold.synthesizer.backends.p4.entries import RETURNS
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.topologies.loaders.deploy import deploy
 from chainfold.topologies.runtime.testbed import running_testbed
 
 IN, OUT, SIDE = range(3)
@@ -33,10 +33,9 @@ NAPT = f"""
 
 _runner = asyncio.Runner()
 _cleanup = AsyncExitStack()  # Never closed: the namespace ends with the run.
-_generations = itertools.cycle([1, 0])
 
 
-def _compile(source, generation):
+def _compile(source):
     given = testutils.test_params_get()
     unused = "".join(
         f"from_{name} -> Discard;" for name in ("in", "out", "side") if f"from_{name}" not in source
@@ -44,29 +43,21 @@ def _compile(source, generation):
     path = Path(given["folder"], "case.click")
     path.write_text(DEVICES + source + unused)
     target = {"bmv2": "p4", "ovs": "ovs"}[given["switch"]]
-    compiled = compile_chain(read_chain(path), Options(target, rewriters=2, generation=generation))
-    broken = [table for table in compiled.tables if table.kind == given["broken"]]
-    if target == "p4":
-        kept = {
-            "entries": tuple(
-                e for e in compiled.pipeline.entries if all(e.table != t.name for t in broken)
-            )
-        }
-    else:
-        kept = {
-            "flows": tuple(
-                f
-                for f in compiled.pipeline.flows
-                if all(f.table != t.id for t in broken) or not f.priority
-            )
-        }
-    return replace(compiled, pipeline=replace(compiled.pipeline, **kept))
+    return compile_chain(read_chain(path), Options(target, rewriters=2))
+
+
+def _tables_of_kind(kind, compiled, testbed):
+    """Their ids in the switch, in the bank that the chain runs in."""
+    layout, allocation = testbed.tables.layout, compiled.rack.allocation(testbed.bank)
+    if kind == "return":
+        return {RETURN, RETURNS}
+    return {layout.table_at(t.id, allocation) for t in compiled.pipeline.tables if t.kind == kind}
 
 
 @cache
 def _testbed():
     given = testutils.test_params_get()
-    starting = running_testbed(_compile("", 0), Path(given["folder"]), given["mtu"])
+    starting = running_testbed(_compile(""), Path(given["folder"]), given["mtu"])
     return _runner.run(_cleanup.enter_async_context(starting))
 
 
@@ -102,8 +93,16 @@ class ChainTest(BaseTest):
 
     def install(self, source):
         testbed = _testbed()
-        self.compiled = _compile(source, next(_generations))
-        _runner.run(deploy(self.compiled, testbed.switch, testbed.rewriters))
+        self.compiled = _compile(source)
+        _runner.run(testbed.install(self.compiled))
+        broken = _tables_of_kind(testutils.test_param_get("broken"), self.compiled, testbed)
+        # OpenFlow's entries for a table miss stay.
+        kept = {
+            k: v
+            for k, v in testbed.tables.held.items()
+            if k.table not in broken or (self.switch == "ovs" and not k.priority)
+        }
+        _runner.run(testbed.tables.switch_over(kept))
         self._before = self._received()
 
     def passes(self, packet, out=OUT, becomes=None, port=IN):
@@ -128,5 +127,6 @@ class ChainTest(BaseTest):
         return [now - before for now, before in zip(self._received(), self._before, strict=True)]
 
     def switch_packets(self, kind):
-        counts = _runner.run(_testbed().switch.table_packets(self.compiled))
-        return sum(counts[table.name] for table in self.compiled.tables if table.kind == kind)
+        tables = _tables_of_kind(kind, self.compiled, _testbed())
+        readings = _runner.run(_testbed().tables.driver.read())
+        return sum(reading.packets for key, reading in readings.items() if key.table in tables)

@@ -18,7 +18,7 @@ from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Rewriter
 from chainfold.synthesizer.reference import expectations
 from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.topologies.loaders.artefacts import read_artefacts
-from chainfold.topologies.loaders.deploy import prepare
+from chainfold.topologies.runtime.testbed import prepare
 
 PATIENCE = 2  # Seconds to wait for a frame that should come.
 

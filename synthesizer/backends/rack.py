@@ -1,43 +1,71 @@
-"""Where a plan runs: the switch's port numbers, and which rewriter owns each shard."""
+"""What a pipeline is linked to: a chain's share of a rack, and the rack's links to its rewriters."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from chainfold.synthesizer.ir.plan import SHARDS
 
+SLOTS = 127  # A tag has seven bits to tell apart the ports of all chains.
 
-@dataclass(frozen=True)
-class Rack:
-    ports: tuple[int, ...]  # The switch port of each of the chain's ports.
-    rewriters: tuple[int, ...]  # The switch port of each rewriter.
-    owners: tuple[int, ...]  # The rewriter of each shard.
-    # The chain's ports that lead to a ring. Each has a number, but the switch has no such port.
-    unwired: frozenset[int] = frozenset()
 
-    @classmethod
-    def assumed(
-        cls, ports: int, rewriters: int = 1, unwired: frozenset[int] = frozenset()
-    ) -> "Rack":
-        """The chain's ports from 1 up, then the rewriters, with the shards dealt in turn."""
-        return cls(
-            tuple(range(1, ports + 1)),
-            tuple(range(ports + 1, ports + rewriters + 1)),
-            tuple(shard % rewriters for shard in range(SHARDS)),
-            unwired,
-        )
+class PortBinding(NamedTuple):
+    """One of a chain's ports on the switch."""
+
+    slot: int  # Its number in tags.
+    ports: tuple[int, ...]  # Frames enter by any, and leave by the first. A ring's port has none.
+    vlan: int = 0
+
+
+class Allocation(NamedTuple):
+    """A chain's slots are `size` from `base`, which is a multiple of that power of two."""
+
+    base: int
+    size: int
+    bindings: tuple[PortBinding, ...]  # For each of the chain's ports.
+    bank: int  # Which of the switch's two sets of tables the chain takes.
+    generation: int  # Which of a rewriter's two programs for the chain.
+
+
+class Wiring(NamedTuple):
+    links: tuple[int, ...]  # The switch port of each rewriter.
+    fenced: frozenset[int]  # Links from which only beacons are taken.
+    owners: tuple[int | None, ...]  # The link of each shard's owner.
+
+
+class StandaloneRack(NamedTuple):
+    """The rack of the compiled files, the lab and replay. It runs one chain, whose ports are numbered
+    from 1. The rewriters' ports follow, and shard n belongs to rewriter n modulo their number."""
+
+    port_count: int
+    rewriter_count: int
+    ring_ports: frozenset[int] = frozenset()  # Each has a number, but the switch has no such port.
+
+    @property
+    def ports(self) -> tuple[int, ...]:
+        return tuple(range(1, self.port_count + 1))
 
     @property
     def wired(self) -> dict[int, int]:
         """The switch port of each of the chain's ports that has one."""
-        return {index: port for index, port in enumerate(self.ports) if index not in self.unwired}
+        return {n: port for n, port in enumerate(self.ports) if n not in self.ring_ports}
 
     @property
-    def shard_groups(self) -> int:
-        """The fewest shards, a power of two, that a switch must tell apart to find the owner."""
-        groups = 1
-        while self.owners != self.owners[:groups] * (SHARDS // groups):
-            groups *= 2
-        return groups
+    def rewriters(self) -> tuple[int, ...]:
+        return tuple(self.port_count + 1 + n for n in range(self.rewriter_count))
 
-    def groups_for(self, tagged: bool) -> int:
-        """A class tag carries the whole shard, because it picks the core as well as the rewriter."""
-        return SHARDS if tagged else self.shard_groups
+    @property
+    def wiring(self) -> Wiring:
+        links = self.rewriters
+        owners = (links[shard % len(links)] if links else None for shard in range(SHARDS))
+        return Wiring(links, frozenset(), tuple(owners))
+
+    def allocation(self, bank: int = 0) -> Allocation:
+        bindings = tuple(
+            PortBinding(n, () if n in self.ring_ports else (port,))
+            for n, port in enumerate(self.ports)
+        )
+        return Allocation(0, 1 << (self.port_count - 1).bit_length(), bindings, bank, bank)
+
+
+def shard_groups(rewriters: int) -> int:
+    """The fewest groups of shards that a switch must tell apart, by low bits, to find an owner."""
+    return rewriters if rewriters.bit_count() == 1 else SHARDS

@@ -5,9 +5,6 @@ from ipaddress import IPv4Address
 from itertools import pairwise
 from typing import Any
 
-from chainfold.synthesizer.backends.onos.rules import batch_of
-from chainfold.synthesizer.backends.p4.entries import Pipeline as P4Pipeline
-from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.ir.plan import (
     Decision,
@@ -54,22 +51,9 @@ def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
 
 def artefacts(compiled: Compiled) -> dict[str, bytes]:
     """The files that programs read."""
-    found, pipeline = report(compiled), compiled.pipeline
-    result = {PROGRAM_FILE: compiled.program.data}
-    if isinstance(pipeline, P4Pipeline):
-        from chainfold.synthesizer.backends.p4 import p4info, tofino  # Protobuf is slow to import.
-
-        schema = p4info.Schema(folder_or_bundled(compiled.options.p4src) / P4INFO)
-        if compiled.options.target == "tofino":
-            result["bfrt.json"] = tofino.as_json(pipeline, schema)
-            found["tofino"] = tofino.estimate(pipeline, schema)
-        else:
-            result["entries.txtpb"] = schema.as_text(pipeline.entries)
-    elif pipeline and compiled.options.target == "onos":
-        result["flows.json"] = batch_of(pipeline.flows)
-    elif pipeline:
-        result["flows.txt"] = "".join(f"{flow}\n" for flow in pipeline.flows).encode()
-    return result | {"report.json": json.dumps(found, indent=2).encode() + b"\n"}
+    found = report(compiled) | compiled.target_report()
+    text = json.dumps(found, indent=2).encode() + b"\n"
+    return {PROGRAM_FILE: compiled.program.data, **compiled.files(), "report.json": text}
 
 
 def _class_leaves(compiled: Compiled) -> list[Node]:
@@ -102,7 +86,7 @@ def report(compiled: Compiled) -> dict[str, Any]:
     warnings += [
         f"{nat.name} has {nat.division.shards} shards, so some rewriters get none; raise its 'shards'"
         for nat in nats
-        if compiled.options.placed and nat.division.shards < len(rack.rewriters)
+        if nat.division.shards < len(rack.rewriters)
     ]
     return {
         "format": FORMAT,

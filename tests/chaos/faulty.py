@@ -16,7 +16,7 @@ from chainfold.controller.rack.install import Installation
 from chainfold.controller.rewriter.client import Rewriter
 from chainfold.controller.store.etcd import EtcdStore
 from chainfold.controller.store.sqlite import SqliteStore
-from chainfold.controller.switch.shadow import Tables
+from chainfold.controller.switch.shadow import ShadowTables
 
 FILE = Path(os.environ["CHAOS_FAULT"])
 fault = []
@@ -55,13 +55,13 @@ async def check_room(real, *arguments):
         await real(*arguments)
 
 
-@around(Tables, "write")
+@around(ShadowTables, "write")
 async def write(real, tables, changes):
     items = list(changes.items())
     if fault == ["corrupt"] and items:
         (key, does), fault[:] = items[-1], []
-        if isinstance(key[0], int):
-            items[-1] = key, (*does[:4], key[0])  # A goto must lead onwards.
+        if isinstance(key.table, int):
+            items[-1] = key, does._replace(goto=key.table)  # A goto must lead onwards.
         else:
             await tables.driver.write({key: does}, ())  # P4Runtime inserts nothing twice.
     for half in items[: len(items) // 2], items[len(items) // 2 :]:

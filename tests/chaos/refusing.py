@@ -22,7 +22,7 @@ from support.running import chainfold
 
 
 def _longest_list(chain, target):
-    tables = compile_chain(read_chain(chain), Options(target)).pipeline.tables
+    tables = compile_chain(read_chain(chain), Options(target)).tables
     return max(table.entries for table in tables if table.kind in ("acl", "route"))
 
 

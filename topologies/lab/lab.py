@@ -21,7 +21,6 @@ from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.topologies.lab.appliances import Appliance, add_appliances, running_clicks
 from chainfold.topologies.lab.hosts import Host, plan_hosts
-from chainfold.topologies.loaders.gateways import Gateways
 from chainfold.topologies.runtime.matchers import worker_line
 from chainfold.topologies.runtime.rewriters import LOGS, Start
 from chainfold.topologies.runtime.testbed import Testbed, running_testbed, switch_end
@@ -113,8 +112,7 @@ def running_lab(
             sockets = sorted(folder.glob("rewriter-*.sock"))
             os.environ["CHAINFOLD_LOGS"] = str(logs)  # For commands at the prompt.
             os.environ["CHAINFOLD_SOCKETS"] = os.pathsep.join(map(str, sockets))
-            gateways = Gateways(compiled, testbed.switch, testbed.rewriters)
-            with _meanwhile(runner, gateways.keep_fresh()):
+            with _meanwhile(runner, testbed.keep_offloading(compiled)):
                 yield Lab(network, hosts, testbed, runner.get_loop(), logs, sockets, appliances)
         finally:
             runner.run(cleanup.aclose())

@@ -158,7 +158,7 @@ class RackLab:
             return (
                 found["switch"]["connected"]
                 and not (
-                    found["step"] or found["problems"] or found["faults"] * bool(found["chains"])
+                    found["step"] or found["problems"] or (found["faults"] and found["chains"])
                 )
                 and all(r["state"] in ("up", "drained") and r["cores"] for r in own)
                 and sum(shards) == sum(r["shards"] for r in found["rewriters"])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.synthesizer.backends.rack import Rack
+from chainfold.synthesizer.backends.rack import StandaloneRack
 from chainfold.synthesizer.driver import Options
 
 REPORT, PROGRAM = "report.json", "rewriter.program"
@@ -22,7 +22,7 @@ _AGAIN = "compile the chain again"
 class Artefacts:
     options: Options
     ports: tuple[str, ...]
-    rack: Rack
+    rack: StandaloneRack
     program: bytes
     entries: bytes  # Empty for the software target.
     longest_uncut: int  # The longest frame that the program never fragments.
@@ -70,7 +70,7 @@ def artefacts_of(
 
 def _report(
     text: bytes, place: Place, rewriters: int, p4src: Path | None
-) -> tuple[Options, tuple[str, ...], Rack]:
+) -> tuple[Options, tuple[str, ...], StandaloneRack]:
     try:
         report = json.loads(text)
         if report["format"] != _REPORT_FORMAT:
@@ -78,10 +78,10 @@ def _report(
         target, exact = str(report["target"]), bool(report["exact"])
         ports, links = dict(report["ports"].items()), tuple(report["rewriter_ports"])
         rings = [port for f in report.get("opaque", []) if f["ring"] for port in f["ports"]]
-        unwired = frozenset(map(list(ports).index, rings))
+        ring_ports = frozenset(map(list(ports).index, rings))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise ChainfoldError(place, "this is not a compile's report", _AGAIN) from None
-    rack = Rack.assumed(len(ports), min(len(links), _MOST_REWRITERS) or rewriters, unwired)
+    rack = StandaloneRack(len(ports), min(len(links), _MOST_REWRITERS) or rewriters, ring_ports)
     if tuple(ports.values()) != rack.ports or links not in ((), rack.rewriters):
         raise ChainfoldError(place, "its port numbers are not those that a compile gives", _AGAIN)
     return Options(target, exact, len(rack.rewriters), p4src=p4src), tuple(ports), rack

@@ -35,7 +35,7 @@ def contested(plan: Plan) -> Callable[[bytes], bytes]:
     making = [node for node in found if isinstance(node, Lookup) and node.create]
     mappings = [mapping for lookup in making for mapping, _ in lookup.hits]
     in_turn = any(hop.pattern.order == "sequential" for m in mappings for hop in m.hops)
-    in_turn |= any(isinstance(node, Invoke) and node.service.state for node in found)
+    in_turn |= any(isinstance(node, Invoke) and node.action.state for node in found)
     if in_turn or any(len(lookup.hits) > 1 for lookup in making):
         return lambda _: b""
     # Otherwise two flows meet only if they want the same reply key.

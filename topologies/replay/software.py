@@ -7,11 +7,11 @@ from pathlib import Path
 
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.loaders.artefacts import Artefacts
-from chainfold.topologies.loaders.deploy import load_program
 from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
 from chainfold.topologies.replay.schedule import Input, Replayed, batches
 from chainfold.topologies.runtime.matchers import running_matchers
 from chainfold.topologies.runtime.rewriters import REPEATABLE, Launch, Start, running_rewriter
+from chainfold.topologies.runtime.testbed import load_program
 
 
 async def replay_in_software(

@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.backends.rack import Rack
+from chainfold.synthesizer.backends.rack import StandaloneRack
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.loaders.artefacts import Artefacts
 from chainfold.topologies.replay.captures import Record
@@ -83,7 +83,7 @@ async def replay_on_switch(
 class Wires:
     """Knows by counting when a batch is through: a dropped frame gives no other sign."""
 
-    def __init__(self, testbed: Testbed, rack: Rack, taps: list[links.Tap]) -> None:
+    def __init__(self, testbed: Testbed, rack: StandaloneRack, taps: list[links.Tap]) -> None:
         self.testbed = testbed
         self._rack = rack
         self._taps = taps

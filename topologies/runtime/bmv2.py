@@ -5,11 +5,15 @@ import os
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+from finsy.proto import p4r
+
 from chainfold.common import programs
 from chainfold.common.errors import Place
+from chainfold.controller.p4runtime.driver import P4Driver, connect
 from chainfold.controller.p4runtime.p4c import compile_p4
 from chainfold.synthesizer.backends.p4.p4info import Schema
 from chainfold.synthesizer.backends.p4.source import V1MODEL
+from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.loaders import p4runtime
 from chainfold.topologies.loaders.artefacts import Artefacts
 from chainfold.topologies.runtime import processes
@@ -22,19 +26,22 @@ ADDRESS = f"{HOST}:{PORT}"
 
 
 class BMv2:
+    driver: P4Driver  # Set by `connect`.
+
     def __init__(self, folder: Path, p4src: Path) -> None:
         self._folder = folder
         self._source = p4src / V1MODEL
-        self._switch: p4runtime.P4Switch | None = None
         os.environ.update(no_grpc_proxy=HOST)
 
-    async def start(self, ports: dict[int, str], cleanup: AsyncExitStack) -> p4runtime.P4Switch:
-        p4info, config = compile_p4(self._source, self._folder)
-        await self.launch(ports, cleanup)
-        schema = Schema(p4info, Place(str(self._source)))
-        connection = p4runtime.connect("BMv2", ADDRESS, schema, p4info, config)
-        self._switch = await cleanup.enter_async_context(connection)
-        return self._switch
+    async def connect(self, source: Compiled | Artefacts, cleanup: AsyncExitStack) -> P4Driver:
+        pipeline = compile_p4(self._source, self._folder)
+        schema = Schema(pipeline[0], Place(str(self._source)))
+        if isinstance(source, Compiled):
+            schema.updates(source.entries)  # It names all that an edit of the P4 source broke.
+        [outcomes] = (c.preamble.id for c in schema.info.counters if c.preamble.alias == "outcomes")
+        self._outcomes = p4r.Entity(counter_entry=p4r.CounterEntry(counter_id=outcomes))
+        self.driver = await cleanup.enter_async_context(connect(ADDRESS, None, 1, 1, pipeline))
+        return self.driver
 
     async def launch(self, ports: dict[int, str], cleanup: AsyncExitStack) -> None:
         """Run the switch, with no pipeline yet."""
@@ -50,14 +57,12 @@ class BMv2:
         (await daemon.when_ready(lambda: asyncio.open_connection(HOST, PORT)))[1].close()
 
     async def load(self, artefacts: Artefacts, counted: bool) -> None:
-        assert self._switch
-        await self._switch.load(artefacts)
+        await p4runtime.load(self.driver, artefacts)
 
     async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
-        assert self._switch
-        return await self._switch.entry_packets(artefacts)
+        return await p4runtime.entry_packets(self.driver, artefacts)
 
     async def progress(self) -> Progress:
-        assert self._switch
-        dropped, forwarded = await self._switch.counter("outcomes")
+        cells = await self.driver.entities(self._outcomes)
+        dropped, forwarded = (cell.counter_entry.data.packet_count for cell in cells)
         return Progress(dropped + forwarded, forwarded)

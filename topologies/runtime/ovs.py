@@ -12,10 +12,17 @@ from pathlib import Path
 from chainfold.common import programs
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow.connection import OpenFlowLink
+from chainfold.controller.openflow.driver import OpenFlowDriver
 from chainfold.controller.openflow.ovs_sockets import Sockets
+from chainfold.synthesizer.backends.openflow.layout import (
+    MOST_NUMBERS,
+    OneChainLayout,
+    OpenFlowLayout,
+)
+from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
+from chainfold.synthesizer.driver import Compiled
+from chainfold.topologies.loaders import ofctl
 from chainfold.topologies.loaders.artefacts import Artefacts
-from chainfold.topologies.loaders.ofctl import Ofctl
-from chainfold.topologies.loaders.openflow import OpenFlowSwitch
 from chainfold.topologies.runtime import processes
 from chainfold.topologies.runtime.processes import Daemon
 from chainfold.topologies.runtime.switch import Progress
@@ -38,11 +45,10 @@ class OpenVSwitch:
             {f"OVS_{name}DIR": str(folder) for name in ("RUN", "DB", "LOG", "SYSCONF")}
         )
 
-    async def start(self, ports: dict[int, str], cleanup: AsyncExitStack) -> OpenFlowSwitch:
-        await self.launch(ports, cleanup)
-        return await self._connect(cleanup)
-
-    async def _connect(self, cleanup: AsyncExitStack) -> OpenFlowSwitch:
+    async def connect(
+        self, source: Compiled | Artefacts, cleanup: AsyncExitStack
+    ) -> OpenFlowDriver:
+        """When it returns, the switch forwards by its tables as they are, and by nothing else."""
         try:
             streams = await asyncio.open_unix_connection(self._folder / f"{BRIDGE}.mgmt")
         except OSError:
@@ -50,7 +56,16 @@ class OpenVSwitch:
                 None, "Open vSwitch could not make a bridge", "it needs /dev/net/tun"
             ) from None
         cleanup.callback(streams[1].close)
-        return await OpenFlowSwitch.open(OpenFlowLink("Open vSwitch", *streams), self._sockets)
+        layout = OpenFlowLayout(bank_size_for(source.options.max_tables))
+        placement = source.placement if isinstance(source, Compiled) else None
+        if placement and len(placement.numbers) > MOST_NUMBERS:  # Metadata has no room for a slot.
+            layout = OneChainLayout(layout.bank_size)
+        link, extended = OpenFlowLink("Open vSwitch", *streams), source.options.target == "ovs"
+        driver = await OpenFlowDriver.open(link, layout, extended, 1, self._sockets)
+        for hazard in (await driver.ping()).hazards:
+            raise hazard
+        await driver.settle()
+        return driver
 
     async def launch(self, ports: dict[int, str], cleanup: AsyncExitStack) -> None:
         """Run the switch, with no flows of a chain's. Its settings outlast a restart."""
@@ -80,12 +95,12 @@ class OpenVSwitch:
         return daemon
 
     async def load(self, artefacts: Artefacts, counted: bool) -> None:
-        Ofctl(programs.find("ovs-ofctl"), BRIDGE).load(artefacts, counted)
-        await self._await_cache()
+        ofctl.load(BRIDGE, artefacts, counted)
+        await self._await_cache(artefacts)
 
     async def entry_packets(self, artefacts: Artefacts) -> list[int | None]:
-        await self._await_cache()
-        return Ofctl(programs.find("ovs-ofctl"), BRIDGE).entry_packets(artefacts)
+        await self._await_cache(artefacts)
+        return ofctl.entry_packets(BRIDGE, artefacts)
 
     async def progress(self) -> Progress:
         """One thread forwards packets and answers this, so what it has counted it has also sent."""
@@ -94,10 +109,10 @@ class OpenVSwitch:
             raise ChainfoldError(None, "Open vSwitch has stopped", "try again")
         return Progress(sum(map(int, re.findall(r"packets received: (\d+)", answer))), None)
 
-    async def _await_cache(self) -> None:
+    async def _await_cache(self, artefacts: Artefacts) -> None:
         """Cached flows follow a change, and hand their counts over, only when they are revalidated.
 
-        The controller waits for that whenever it connects.
+        A fresh connection waits for that.
         """
         async with AsyncExitStack() as cleanup:
-            await self._connect(cleanup)
+            await self.connect(artefacts, cleanup)

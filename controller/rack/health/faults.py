@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from chainfold.controller.build.needs import Interface, Needs, read_needs
+from chainfold.controller.build.needs import Interface, Needs
 from chainfold.controller.rack.evidence import GatewayEvidence
 from chainfold.controller.rack.health import degradation
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
@@ -27,7 +27,7 @@ def _needs(tenant: Tenant) -> Needs:
     build = tenant.build
     rewriters = not build.tables or uses_rewriters(build)
     ends = tuple(port for port in build.ports if port not in build.ring_ports)
-    return read_needs(build.needs) or Needs(rewriters, (), (), (), ends)
+    return build.needs or Needs(rewriters, (), (), (), ends)
 
 
 def gateways_of(tenant: Tenant) -> list[int]:
@@ -57,8 +57,8 @@ def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
     is_lacking = not any(held) if rack.step and not is_stuck else not all(held)
     if is_stuck and not is_lacking and not tenant.build.is_outline:
         wanted = rack.rules(tenant).keys()
-        filled = {key[0] for key in wanted & tables.held.keys()}
-        is_lacking = any(key[0] not in filled for key in wanted)
+        filled = {key.table for key in wanted & tables.held.keys()}
+        is_lacking = any(key.table not in filled for key in wanted)
     if is_lacking:
         yield Fault("chain_down", f"the switch lacks {tenant.name}", True)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from chainfold.synthesizer.backends.onos.regions import split_by_ports
 from chainfold.synthesizer.backends.openflow.dialect import Dialect
-from chainfold.synthesizer.backends.openflow.flows import VLAN_PRESENT, Oxm
+from chainfold.synthesizer.backends.openflow.flows import Oxm, vlan_id
 from chainfold.synthesizer.ir.plan import Plan
 from chainfold.synthesizer.model.fields import DST, SRC
 from chainfold.synthesizer.model.match import Condition
@@ -18,7 +18,7 @@ class OnosDialect(Dialect):
         return True
 
     def carrying(self, number: int) -> Oxm:
-        return Oxm("vlan_vid", VLAN_PRESENT | number)
+        return vlan_id(number)
 
     def capabilities(self, plan: Plan, stages: int) -> Capabilities:
         return replace(super().capabilities(plan, stages), cheapen=split_by_ports)

@@ -1,8 +1,8 @@
-"""Splits rule lists by port region, for a switch that must spell each port range as masks.
+"""Splits rule lists by port region, for a switch that must encode each port range as masks.
 
 A rule with two ranges costs the product of their masks, and a list pays that again for every such
 rule. A small decision on the ports pays it once. It leads to a copy of the list for each region, in
-which the ranges that cover the region go without saying, and the rules that miss it are gone.
+which the ranges that cover the region need no test, and the rules that miss it are gone.
 """
 
 from collections import Counter
@@ -41,19 +41,19 @@ def split_by_ports(roots: list[Node], decisions: Decisions) -> list[Node]:
     """Nodes that treat every packet as `roots` do. It assumes that the switch can see each rule."""
     new: dict[Node, Node] = {}
 
-    def renewed(node: Node) -> Node:
+    def replaced(node: Node) -> Node:
         return new.get(node, node) if isinstance(node, Decision) else node
 
     for node in bottom_up(roots):
         if not isinstance(node, Decision):
             continue
-        rules, default = node.rules, renewed(node.default)
+        rules, default = node.rules, replaced(node.default)
         if any(target in new for target in node.targets):
-            rules = [rule._replace(target=renewed(rule.target)) for rule in rules]
+            rules = [rule._replace(target=replaced(rule.target)) for rule in rules]
             new[node] = decisions.make(rules, default)
         if len(regions := _regions(rules)) > 1:
             new[node] = _split(rules, default, regions, decisions)
-    return [renewed(root) for root in roots]
+    return [replaced(root) for root in roots]
 
 
 def _split(
@@ -82,7 +82,7 @@ def _may_have_ports(match: Match) -> bool:
 
 
 def _regions(rules: Sequence[Rule[Node]]) -> list[_Region]:
-    """They cover all ports. There is only one if splitting saves nothing."""
+    """Regions that together cover all ports: just one, if splitting saves nothing."""
     if not any(c.is_range and c.field in _PORTS for rule in rules for c in rule.match):
         return [_EVERYWHERE]
     matches = [rule.match for rule in rules if _may_have_ports(rule.match)]

@@ -11,7 +11,15 @@ from ipaddress import IPv4Address, IPv4Network
 from typing import Any, NamedTuple, TypeAlias
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.backends.openflow.flows import IN_PORT, VLAN_PRESENT, Action, Flow, Oxm
+from chainfold.synthesizer.backends.entries import Entry, Origin
+from chainfold.synthesizer.backends.openflow.flows import (
+    IN_PORT,
+    VLAN_PRESENT,
+    Action,
+    FlowInstructions,
+    Oxm,
+    flow,
+)
 
 FORMAT = 1
 DEVICE = "of:0000000000000001"
@@ -20,7 +28,7 @@ Json: TypeAlias = dict[str, Any]
 
 
 class _Form(NamedTuple):
-    """How a number is spelled."""
+    """How a number is written in JSON, and read back."""
 
     write: Callable[[int], int | str]
     read: Callable[[Any], int]
@@ -79,25 +87,26 @@ _TABLES, _PRIORITIES = range(255), range(1 << 16)
 
 
 class _UnlistedError(ValueError):
-    """It names what the allow-list lacks."""
+    """The message names the form that is not among those listed here."""
 
 
-def batch_of(flows: Iterable[Flow], device: str = DEVICE) -> bytes:
+def batch_of(entries: Iterable[Entry], device: str = DEVICE) -> bytes:
     """The body of a POST to /onos/v1/flows, with a rule on each line."""
-    rules = ",\n".join(json.dumps(rule_of(flow, device), separators=(",", ":")) for flow in flows)
+    rules = ",\n".join(json.dumps(rule_of(e, device), separators=(",", ":")) for e in entries)
     return f'{{"format":{FORMAT},"flows":[\n{rules}\n]}}\n'.encode()
 
 
-def rule_of(flow: Flow, device: str) -> Json:
+def rule_of(entry: Entry, device: str) -> Json:
     """Raises ChainfoldError for an entry that ONOS might not install exactly as it is."""
     try:
-        return _rule(flow) | {"deviceId": device, "isPermanent": True}
+        return _rule(entry) | {"deviceId": device, "isPermanent": True}
     except _UnlistedError as unlisted:
-        cause = f"ONOS cannot be told {unlisted}, in an entry of table {flow.table}"
-        raise ChainfoldError(flow.place, cause, "compile the chain with --target onos") from None
+        cause = f"ONOS cannot be told {unlisted}, in an entry of table {entry.key.table}"
+        place = entry.note.place if isinstance(entry.note, Origin) else None
+        raise ChainfoldError(place, cause, "compile the chain with --target onos") from None
 
 
-def flow_of(rule: Json) -> Flow | None:
+def entry_of(rule: Json) -> Entry | None:
     """The entry of a rule from `rule_of` or from GET /flows. None if `rule_of` makes no such rule.
 
     The device, and what ONOS adds to a rule, such as its id, state and counters, are not read.
@@ -111,44 +120,45 @@ def flow_of(rule: Json) -> Flow | None:
             steps and steps[-1].keys() == {"type", "tableId"} and steps[-1]["type"] == "TABLE"
         )
         goto = int(steps.pop()["tableId"]) if leads_on else None
-        flow = Flow(
-            int(rule["tableId"]),
-            int(rule["priority"]),
-            tuple(map(_read_criterion, selector["criteria"])),
+        instructions = FlowInstructions(
             tuple(map(_read_instruction, steps)),
             treatment.get("clearDeferred") is True,
             tuple(map(_read_instruction, treatment.get("deferred", ()))),
             goto=goto,
         )
-        _check(flow)
+        match = map(_read_criterion, selector["criteria"])
+        entry = flow(int(rule["tableId"]), int(rule["priority"]), match, instructions)
+        _check(entry)
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
         return None
-    return flow if rule.get("isPermanent") is True and not cancelled else None
+    return entry if rule.get("isPermanent") is True and not cancelled else None
 
 
-def _check(flow: Flow) -> None:
-    if flow.metadata:
+def _check(entry: Entry) -> None:
+    (table, priority, match), goto = entry.key, entry.instructions.goto
+    if entry.instructions.metadata:
         raise _UnlistedError("to write metadata")
-    if len({field.name for field in flow.match}) < len(flow.match):
+    if len({field.name for field in match}) < len(match):
         raise _UnlistedError("to match one field twice")
-    if flow.table not in _TABLES or flow.priority not in _PRIORITIES:
-        raise _UnlistedError(f"of table {flow.table} and priority {flow.priority}")
-    if flow.goto is not None and flow.goto not in _TABLES[flow.table + 1 :]:
-        raise _UnlistedError(f"to go to table {flow.goto}")
+    if table not in _TABLES or priority not in _PRIORITIES:
+        raise _UnlistedError(f"of table {table} and priority {priority}")
+    if goto is not None and goto not in _TABLES[table + 1 :]:
+        raise _UnlistedError(f"to go to table {goto}")
 
 
-def _rule(flow: Flow) -> Json:
-    _check(flow)
-    onward = [] if flow.goto is None else [{"type": "TABLE", "tableId": flow.goto}]
-    treatment: Json = {"instructions": [*map(_instruction, flow.apply), *onward]}
-    if flow.clear:
+def _rule(entry: Entry) -> Json:
+    _check(entry)
+    apply, clear, write, _, goto = entry.instructions
+    onward = [] if goto is None else [{"type": "TABLE", "tableId": goto}]
+    treatment: Json = {"instructions": [*map(_instruction, apply), *onward]}
+    if clear:
         treatment["clearDeferred"] = True
-    if flow.write:
-        treatment["deferred"] = [*map(_instruction, flow.write)]
+    if write:
+        treatment["deferred"] = [*map(_instruction, write)]
     return {
-        "tableId": flow.table,
-        "priority": flow.priority,
-        "selector": {"criteria": [*map(_criterion, flow.match)]},
+        "tableId": entry.key.table,
+        "priority": entry.key.priority,
+        "selector": {"criteria": [*map(_criterion, entry.key.match)]},
         "treatment": treatment,
     }
 

@@ -10,49 +10,50 @@ from math import prod
 from typing import NamedTuple
 
 from chainfold.synthesizer.backends.openflow.flows import Oxm
-from chainfold.synthesizer.backends.openflow.pipeline import on_field
-from chainfold.synthesizer.backends.rack import Rack
+from chainfold.synthesizer.backends.openflow.pipeline import on_field, shard_count
 from chainfold.synthesizer.ir.actions import Owners
+from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Lookup, Node, has_class
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
-from chainfold.synthesizer.passes.place.placement import Placement
 
 MOST_PREFIXES = 4096  # For one map of owners.
 
 
-class Way(NamedTuple):
+class Selector(NamedTuple):
     """A way to choose a shard. Each has a table."""
 
     key: Field | Owners | None  # A port's low bits, a map, or shard 0 for all.
     tagged: bool  # Whether the shard goes in the tag.
 
 
-def ways_of(placement: Placement, rack: Rack) -> dict[Node, Way]:
+def selectors_of(placement: Placement, rewriters: int) -> dict[Node, Selector]:
     """For each leaf that goes to a rewriter."""
-    return {leaf: _way(leaf, key, rack) for leaf, key in placement.shard_fields.items()}
+    return {leaf: _selector(leaf, key, rewriters) for leaf, key in placement.shard_fields.items()}
 
 
-def _way(leaf: Node, key: Field | Owners | None, rack: Rack) -> Way:
+def _selector(leaf: Node, key: Field | Owners | None, rewriters: int) -> Selector:
     tagged = has_class(leaf)
-    if rack.groups_for(tagged) == 1:
-        return Way(None, tagged)
+    if shard_count(rewriters, tagged) == 1:
+        return Selector(None, tagged)
     if isinstance(key, Owners):
-        return Way(_listable(key), tagged)
+        return Selector(_listable(key), tagged)
     if key in (SRC, DST):
         # The client's port, since a server's is the same in most flows.
-        return Way(DPORT if isinstance(leaf, Lookup) and leaf.reply else SPORT, tagged)
-    return Way(key, tagged)
+        return Selector(DPORT if isinstance(leaf, Lookup) and leaf.reply else SPORT, tagged)
+    return Selector(key, tagged)
 
 
 def _listable(owners: Owners) -> Owners | Field:
-    """Its first tiers, for as long as they fit. If that leaves nothing, the port to spread by."""
+    """The first tiers of `owners`, as many as fit. If none does, the port to spread packets by."""
     prefixes = 0
     for count, tier in enumerate(owners.tiers):
         more = sum(_prefix_count(match) for match, _ in tier)
         if prefixes + more > MOST_PREFIXES:
+            if prefixes:
+                return Owners(owners.tiers[:count])
             inbound = any(c.field is DST for match, _ in tier for c in match)
-            return Owners(owners.tiers[:count]) if prefixes else DPORT if inbound else SPORT
+            return DPORT if inbound else SPORT
         prefixes += more
     return owners
 
@@ -69,7 +70,7 @@ def _prefix_count(match: Match) -> int:
     return prod(1 << _gaps(condition).bit_count() for condition in match)
 
 
-def _spellings(condition: Condition) -> Iterator[tuple[Oxm, ...]]:
+def _as_prefixes(condition: Condition) -> Iterator[tuple[Oxm, ...]]:
     gaps, filling = _gaps(condition), 0
     for _ in range(1 << gaps.bit_count()):
         for *needs, own in on_field(
@@ -79,14 +80,16 @@ def _spellings(condition: Condition) -> Iterator[tuple[Oxm, ...]]:
         filling = filling - gaps & gaps
 
 
-def choices(way: Way, rack: Rack) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
-    """The entries of its table: a priority, a match and a shard."""
+def choices(selector: Selector, rewriters: int) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
+    """The entries of a selector's table: a priority, a match and a shard."""
     yield 0, (), 0
-    if isinstance(way.key, Field):
-        groups = rack.groups_for(way.tagged)
+    if isinstance(selector.key, Field):
+        groups = shard_count(rewriters, selector.tagged)
         for shard in range(1, groups):
-            yield from ((1, match, shard) for match in on_field(way.key, shard, groups - 1))
-    for priority, tier in enumerate(way.key.tiers if isinstance(way.key, Owners) else (), 1):
+            yield from ((1, match, shard) for match in on_field(selector.key, shard, groups - 1))
+    for priority, tier in enumerate(
+        selector.key.tiers if isinstance(selector.key, Owners) else (), 1
+    ):
         for match, shard in tier:
-            for parts in product(*map(_spellings, match)):
+            for parts in product(*map(_as_prefixes, match)):
                 yield priority, tuple(dict.fromkeys(chain(*parts))), shard

@@ -41,7 +41,7 @@ UNPARSED: Match = equal(PROTO, 0), equal(fields.SRC, 0), equal(fields.DST, 0)
 
 
 def blind_spots(ordinary: Match, sees_fragments: bool, trims_padding: bool) -> list[BlindSpot]:
-    """`ordinary` is what the tables take for granted of any IPv4 packet."""
+    """`ordinary` is what the tables assume of any IPv4 packet."""
     shapes = (_FIRST,) if sees_fragments else (_FIRST, *_LATER)
     shown = (_NOT_LATER,) if sees_fragments else ()
 

@@ -1,10 +1,9 @@
 """The harmless ways in which an OpenFlow switch, which cannot see all of a frame, differs from Click."""
 
-from chainfold.synthesizer.backends.openflow.dialect import Dialect
 from chainfold.synthesizer.backends.target import UNCHECKED, Deviation
+from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Decision, Plan, bottom_up
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.passes.place.placement import Placement
 
 _MALFORMED = Deviation(
     "malformed-frames",
@@ -21,9 +20,7 @@ _OVERSIZE = Deviation(
 )
 
 
-def deviations(plan: Plan, placement: Placement, speech: Dialect) -> tuple[Deviation, ...]:
-    if speech.exact:
-        return ()
+def deviations(plan: Plan, placement: Placement) -> tuple[Deviation, ...]:
     nodes = bottom_up(plan.segments[segment] for segment in plan.entries.values())
     decisions = (node for node in nodes if isinstance(node, Decision))
     read = {c.field for decision in decisions for rule in decision.rules for c in rule.match}

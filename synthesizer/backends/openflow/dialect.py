@@ -1,4 +1,4 @@
-"""What an OpenFlow switch can see and write, and how a match is said to it."""
+"""What an OpenFlow switch can see and write, and how a match is encoded for it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -72,30 +72,30 @@ class Dialect:
     def capabilities(self, plan: Plan, stages: int) -> Capabilities:
         not_ip = equal(DEPTH, fields.NOT_IP)
         untagged = ((0, 0x07FF), (0x0801, 0x80FF), (0x8101, 0x88A7), (0x88A9, 0xFFFF))
-        granted = specialise.assumed_conditions(plan)
+        assumed = specialise.assumed_conditions(plan)
         if self.exact:
             ipv4 = FrameKind((specialise.IS_IPV4,))
         elif self.extended:
             later = (equal(DEPTH, fields.LATER_FRAGMENT),)
-            ipv4 = FrameKind(granted, (*specialise.WHOLE_HEADERS, later))
+            ipv4 = FrameKind(assumed, (*specialise.WHOLE_HEADERS, later))
         else:
-            ipv4 = FrameKind(granted, specialise.WHOLE_HEADERS)
+            ipv4 = FrameKind(assumed, specialise.WHOLE_HEADERS)
         kinds = {
             "ipv4": ipv4,
             "other": FrameKind((not_ip,), tuple((between(ETH_TYPE, *r),) for r in untagged)),
             "vlan": FrameKind((not_ip,), tuple((equal(ETH_TYPE, t),) for t in _VLAN_TYPES)),
         }
-        able = Capabilities(
-            kinds, self._visible, self._writes, self._sorts, stages, sees_length=False
+        basic = Capabilities(
+            kinds, self._visible, self._writes, self._classifies, stages, sees_length=False
         )
         if self.exact:
-            return able
+            return basic
         spots = blind_spots(
-            granted, sees_fragments=self.extended, trims_padding=plan.reads_ip_valid
+            assumed, sees_fragments=self.extended, trims_padding=plan.reads_ip_valid
         )
-        return replace(able, blind_spots=spots, unparsed=UNPARSED)
+        return replace(basic, blind_spots=spots, unparsed=UNPARSED)
 
-    def _sorts(self, kind: str) -> bool:
+    def _classifies(self, kind: str) -> bool:
         return kind == "ipv4" and not self.exact
 
     def _writes(self, kind: str, edit: Edit) -> bool:
@@ -110,7 +110,7 @@ class Dialect:
             if condition.field is ETH_TYPE:
                 seen = kind == "other" and not self.exact
             else:
-                seen = condition.field in (fields.ETH_SRC, fields.ETH_DST) or self._sorts(kind)
+                seen = condition.field in (fields.ETH_SRC, fields.ETH_DST) or self._classifies(kind)
             options = self._options(condition, protocol) if seen else None
             return None if options is None else len(options)
 
@@ -123,7 +123,7 @@ class Dialect:
         needs_code = condition.is_range or (not self.masks_ports and condition.mask != 0xFFFF)
         return condition.interval() if needs_code else None
 
-    def say(
+    def encode_match(
         self, match: Match, given: tuple[Oxm, ...], codings: dict[Field, Coding]
     ) -> Iterator[tuple[Oxm, ...]]:
         """The entries' matches for a visible `match`, each of which starts with `given`."""
@@ -140,7 +140,7 @@ class Dialect:
                 yield joined
 
     def _options(self, condition: Condition, protocol: int | None) -> _Options | None:
-        """The alternatives that say `condition`, or None if the switch cannot see it."""
+        """The alternatives that together match `condition`, or None if the switch cannot see it."""
         field = condition.field
         if field in ADDRESSES:
             return _masks(ADDRESSES[field], condition)
@@ -153,8 +153,8 @@ class Dialect:
             if self.coded_range(condition, protocol):
                 return [()]
             name = TRANSPORTS[protocol] + ("_src" if field is SPORT else "_dst")
-            sayable = self.masks_ports or condition.mask == field.full
-            return _masks(name, condition) if sayable else None
+            encodable = self.masks_ports or condition.mask == field.full
+            return _masks(name, condition) if encodable else None
         if field is SPORT and protocol == ICMP:
             return _icmp(condition)
         if not self.extended:
@@ -163,7 +163,7 @@ class Dialect:
             return [(Oxm("tcp_flags", value, mask),) for value, mask in as_masks(condition)]
         if test := specialise.fragment_test(condition, protocol):
             bit = IS_LATER if test[0] == "later" else IS_FRAGMENT
-            return [(Oxm("ip_frag", bit * test[1], bit),)]
+            return [(Oxm("ip_frag", bit if test[1] else 0, bit),)]
         return None
 
 

@@ -1,17 +1,29 @@
-"""Flow entries as data, and their text in the form that `ovs-ofctl add-flows` reads."""
+"""The parts of a flow entry, and its text in the form that `ovs-ofctl add-flows` reads."""
 
-import dataclasses
-from dataclasses import dataclass
+from collections.abc import Iterable
 from ipaddress import IPv4Address
 from typing import Literal, NamedTuple
 
-from chainfold.common.errors import Place
-from chainfold.synthesizer.ir.plan import Node
+from chainfold.synthesizer.backends.entries import Entry, Key, TableInfo
 
+ENTRY, RETURN, FIRST_BANK = 0, 1, 2  # Tables.
+SHARED_TABLES = TableInfo(ENTRY, "entry", "control"), TableInfo(RETURN, "return", "return")
+MAX_PRIORITY = 65535
 IN_PORT = 0xFFFFFFF8  # The port that a packet came from. Naming it by number drops the packet.
 VLAN_PRESENT = 0x1000
 IS_FRAGMENT, IS_LATER = 1, 2  # Bits of ip_frag.
 
+_LEADING = ("in_port", "metadata", "eth_dst", "eth_src", "vlan_vid", "eth_type", "ip_proto")
+_RANKS = {name: rank for rank, name in enumerate(_LEADING)}
+_BITS = {
+    "metadata": 64,
+    "eth_dst": 48,
+    "eth_src": 48,
+    "vlan_vid": 13,
+    "tcp_flags": 12,
+    "ip_frag": 2,
+}
+_BITS |= dict.fromkeys(("ipv4_src", "ipv4_dst", "pkt_mark"), 32)  # Other masked fields have 16.
 _FRAGMENT_NAMES = {
     (0, 1): "no",
     (1, 1): "yes",
@@ -34,37 +46,95 @@ class Oxm(NamedTuple):
     value: int
     mask: int | None = None
 
+    def __str__(self) -> str:
+        name, value, mask = self
+        if name == "ip_frag":
+            return f"ip_frag={_FRAGMENT_NAMES[value, mask or IS_FRAGMENT | IS_LATER]}"
+        text = f"{_TEXT_NAMES.get(name, name)}={field_text(name, value)}"
+        return text if mask is None else f"{text}/{field_text(name, mask)}"
+
 
 class Action(NamedTuple):
-    name: Literal["output", "set_field", "dec_ttl", "push_vlan", "pop_vlan", "push_mpls"]
+    name: Literal["output", "set_field", "dec_ttl", "push_vlan", "pop_vlan", "push_mpls", "unknown"]
     value: int = 0
     field: str = ""
 
+    def __str__(self) -> str:
+        name, value, field = self
+        if name == "output":
+            return "in_port" if value == IN_PORT else f"output:{value}"
+        if name == "set_field":
+            return f"set_field:{field_text(field, value)}->{field}"
+        return f"{name}:{value:#x}" if value else name
 
-@dataclass(frozen=True, slots=True)
-class Flow:
-    table: int
-    priority: int
-    match: tuple[Oxm, ...] = ()
+
+class FlowInstructions(NamedTuple):
     apply: tuple[Action, ...] = ()
     clear: bool = False
     write: tuple[Action, ...] = ()
     metadata: tuple[int, int] | None = None  # Value and mask.
     goto: int | None = None
-    place: Place | None = None  # The rule that it comes from.
-    # The class that it finishes, or where its rule leads.
-    leaf: Node | None = dataclasses.field(default=None, compare=False)
 
     def __str__(self) -> str:
-        steps = [*map(_action, self.apply), *["clear_actions"] * self.clear]
+        steps = [*map(str, self.apply)]
+        if self.clear:
+            steps.append("clear_actions")
         if self.write:
-            steps.append(f"write_actions({','.join(map(_action, self.write))})")
+            steps.append(f"write_actions({','.join(map(str, self.write))})")
         if self.metadata:
             steps.append(f"write_metadata:{self.metadata[0]:#x}/{self.metadata[1]:#x}")
         if self.goto is not None:
             steps.append(f"goto_table:{self.goto}")
-        match = "".join(f"{_oxm(field)}," for field in self.match)
-        return f"table={self.table},priority={self.priority},{match}actions={','.join(steps) or 'drop'}"
+        return ",".join(steps) or "drop"
+
+
+DROP = FlowInstructions()
+POP_VLAN = Action("pop_vlan")
+UNKNOWN = Action(
+    "unknown"
+)  # In an entry read from a switch: something that chainfold never writes.
+
+
+def flow(
+    table: int,
+    priority: int,
+    match: Iterable[Oxm] = (),
+    instructions: FlowInstructions = DROP,
+    note: object = None,
+) -> Entry:
+    return Entry(Key(table, priority, canonical(match)), instructions, note)
+
+
+def canonical(match: Iterable[Oxm]) -> tuple[Oxm, ...]:
+    """Prerequisites first, and with no mask that is empty or full, as a switch reads a match back."""
+    fields = [
+        Oxm(field.name, field.value)
+        if field.mask == (1 << _BITS.get(field.name, 16)) - 1
+        else field
+        for field in match
+        if field.mask != 0
+    ]
+    return tuple(
+        sorted(fields, key=lambda field: (_RANKS.get(field.name, len(_RANKS)), field.name))
+    )
+
+
+def vlan_id(vid: int) -> Oxm:
+    return Oxm("vlan_vid", VLAN_PRESENT | vid)
+
+
+def output(port: int) -> Action:
+    return Action("output", port)
+
+
+def push_vlan(vid: int) -> tuple[Action, ...]:
+    return Action("push_vlan", 0x8100), Action("set_field", VLAN_PRESENT | vid, "vlan_vid")
+
+
+def flow_text(entry: Entry) -> str:
+    table, priority, match = entry.key
+    fields = "".join(f"{field}," for field in match)
+    return f"table={table},priority={priority},{fields}actions={entry.instructions}"
 
 
 def field_text(name: str, value: int) -> str:
@@ -75,20 +145,3 @@ def field_text(name: str, value: int) -> str:
     return (
         f"{value:#x}" if name in ("metadata", "eth_type", "vlan_vid", "tcp_flags") else str(value)
     )
-
-
-def _oxm(field: Oxm) -> str:
-    name, value, mask = field
-    if name == "ip_frag":
-        return f"ip_frag={_FRAGMENT_NAMES[value, mask or IS_FRAGMENT | IS_LATER]}"
-    text = f"{_TEXT_NAMES.get(name, name)}={field_text(name, value)}"
-    return text if mask is None else f"{text}/{field_text(name, mask)}"
-
-
-def _action(action: Action) -> str:
-    name, value, field = action
-    if name == "output":
-        return "in_port" if value == IN_PORT else f"output:{value}"
-    if name == "set_field":
-        return f"set_field:{field_text(field, value)}->{field}"
-    return f"{name}:{value:#x}" if value else name

@@ -1,45 +1,77 @@
-"""Lays a placement out as OpenFlow tables.
+"""Emits a placement as one bank of OpenFlow tables.
 
     0 entry ──> source ports ─> destination ports ─> ingress ─> stages... ─> shard ─> class
       └─> 1 return (rewriter links only)              └──────────── one bank ────────────┘
 
-A program occupies one of two banks, and a single goto in table 0 chooses between them.
+The layout fills tables 0 and 1, and moves the entries to whichever of the two banks is idle.
 """
 
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from itertools import chain, product
-from typing import NamedTuple
+from typing import ClassVar
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.backends.openflow import dialect
+from chainfold.synthesizer.backends.entries import (
+    Entry,
+    Origin,
+    Pipeline,
+    TableInfo,
+    distinct,
+    port_symbol,
+    shard_symbol,
+)
 from chainfold.synthesizer.backends.openflow.dialect import (
+    ADDRESSES,
     CLASS_MASK,
+    CODE_BITS,
     CODE_SHIFTS,
+    SHARD_KIND_MASK,
+    SHARD_KIND_SHIFT,
     TRANSPORTS,
     Dialect,
 )
-from chainfold.synthesizer.backends.openflow.flows import IN_PORT, VLAN_PRESENT, Action, Flow, Oxm
-from chainfold.synthesizer.backends.rack import Rack
-from chainfold.synthesizer.backends.target import TableUse, stage_kind
+from chainfold.synthesizer.backends.openflow.flows import (
+    DROP,
+    FIRST_BANK,
+    IN_PORT,
+    MAX_PRIORITY,
+    VLAN_PRESENT,
+    Action,
+    FlowInstructions,
+    Oxm,
+    flow,
+    output,
+    push_vlan,
+)
+from chainfold.synthesizer.backends.options import MOST_TABLES, Options
+from chainfold.synthesizer.backends.rack import shard_groups
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.plan import Decision, Drop, Emit, Node, Unclassified, has_class
+from chainfold.synthesizer.ir.placement import Placement, Start
+from chainfold.synthesizer.ir.plan import (
+    SHARDS,
+    Decision,
+    Drop,
+    Emit,
+    Node,
+    Unclassified,
+    has_class,
+)
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, PROTO, SPORT, Field
 from chainfold.synthesizer.model.match import blocks, exact_value
 from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
-from chainfold.synthesizer.passes.place.placement import Placement, Start, priorities
+from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import Coding, encode
 
-ENTRY, RETURN, FIRST_BANK = 0, 1, 2
 FIXED_TABLES = 5  # In each bank, besides the stages.
-MOST_TABLES = 254
-MAX_PRIORITY = 65535
 
+FilledTable = tuple[TableInfo, Iterable[Entry]]
+
+_CLEAR = FlowInstructions(clear=True)
 _IPV4 = Oxm("eth_type", fields.IPV4)
 _UNTAGGED = Oxm("vlan_vid", 0)
 # How the ingress table knows each kind of frame, from the lowest priority up.
@@ -50,55 +82,39 @@ _KINDS = {
 }
 
 
-def stages_for(tables: int) -> int:
-    """How many stages fit in a bank, on a switch with this many tables."""
-    stages = (min(tables, MOST_TABLES) - FIRST_BANK) // 2 - FIXED_TABLES
-    if stages < 1:
-        least = FIRST_BANK + 2 * (FIXED_TABLES + 1)
+def bank_size_for(tables: int) -> int:
+    """How many tables each bank has, on a switch with this many."""
+    if (size := (min(tables, MOST_TABLES) - FIRST_BANK) // 2) <= FIXED_TABLES:
         cause = f"the program is too large for a switch with {tables} tables"
-        raise ChainfoldError(None, cause, f"it needs at least {least}")
-    return stages
+        raise ChainfoldError(
+            None, cause, f"it needs at least {FIRST_BANK + 2 * (FIXED_TABLES + 1)}"
+        )
+    return size
+
+
+def shard_count(rewriters: int, tagged: bool) -> int:
+    """How many shards the switch must tell apart. A class tag carries the whole shard, because that
+    picks the core as well as the rewriter."""
+    return SHARDS if tagged else shard_groups(rewriters)
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    flows: tuple[Flow, ...]
-    tables: tuple[TableUse, ...]
-    bank: range  # The tables that belong to this generation.
-    extended: bool
-    # The entries that send a class of `shortcuts` to this MAC address. They outrank its others.
-    shortcut: Callable[[Node, int], list[Flow]]
-
-
-class Table(NamedTuple):
-    id: int
-    name: str
-    kind: str
-    flows: Iterable[Flow]
-
-
-@dataclass(frozen=True)
-class BankLayout(ABC):
+class BankEmitter(ABC):
     """What is the same however a packet's class gets from one table to the next."""
 
+    ports: tuple[str, ...]
     placement: Placement
-    speech: Dialect
-    rack: Rack
     classes: dict[Node, int]
-    generation: int
-    bank_size: int
+    dialect: Dialect
+    options: Options
+
+    _ingress_table = FIRST_BANK
+    # What the class table must do first, to be left with the frame as it came.
+    _unwrap: ClassVar[tuple[Action, ...]] = ()
 
     @abstractmethod
-    def _before_ingress(self) -> list[Table]:
-        """The first tables of the bank."""
-
-    @abstractmethod
-    def _shard_tables(self) -> list[Table]:
-        """Those between the stages and the class table."""
-
-    @property
-    @abstractmethod
-    def _ingress_table(self) -> int: ...
+    def _shard_tables(self) -> list[FilledTable]:
+        """The tables between the stages and the class table."""
 
     @property
     @abstractmethod
@@ -109,17 +125,11 @@ class BankLayout(ABC):
         """What the packets on their way to `node` carry."""
 
     @abstractmethod
-    def _onward(self, flow: Flow, kind: str, node: Node) -> Flow:
-        """`flow`, sending its packets to `node`."""
+    def _onward(self, table: int, kind: str, node: Node) -> FlowInstructions:
+        """The instructions by which `table` sends frames of this kind to `node`."""
 
-    @abstractmethod
-    def _steered(self) -> Iterator[tuple[int, Oxm]]:
-        """Shards, each with a match on the tags of the packets that are handed on to its owner."""
-
-    @property
-    def _unloading(self) -> tuple[Action, ...]:
-        """What the class table must do first, to be left with the frame as it came."""
-        return ()
+    def _range_tables(self) -> list[FilledTable]:
+        return []
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
@@ -127,26 +137,22 @@ class BankLayout(ABC):
 
     def pipeline(self) -> Pipeline:
         tables = [
-            Table(ENTRY, "entry", "control", self._entry()),
-            Table(RETURN, "return", "return", self._return()),
-            *self._before_ingress(),
-            Table(self._ingress_table, "ingress", "ingress", self._ingress()),
+            *self._range_tables(),
+            (TableInfo(self._ingress_table, "ingress", "ingress"), self._ingress()),
             *(
-                Table(self._stage_table(n), f"stage_{n + 1}", stage_kind(s), self._stage(n))
+                (TableInfo(self._stage_table(n), f"stage_{n + 1}", _stage_kind(s)), self._stage(n))
                 for n, s in enumerate(self.placement.stages)
             ),
             *self._shard_tables(),
-            Table(self._class_table, "class", "class", self._fates()),
+            (TableInfo(self._class_table, "class", "class"), self._classes()),
         ]
-        flows = tuple(flow for table in tables for flow in table.flows)
-        counts = Counter(flow.table for flow in flows)
-        uses = tuple(TableUse(name, kind, counts[n], n) for n, name, kind, _ in tables if counts[n])
-        bank = range(self._first, self._first + self.bank_size)
-        return Pipeline(flows, uses, bank, self.speech.extended, self._shortcut)
-
-    @property
-    def _first(self) -> int:
-        return FIRST_BANK + self.generation * self.bank_size
+        return Pipeline(
+            self.ports,
+            tuple(table for table, _ in tables),
+            bank_size_for(self.options.max_tables),
+            distinct(entry for _, entries in tables for entry in entries),
+            tuple((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads),
+        )
 
     def _stage_table(self, level: int) -> int:
         return self._ingress_table + 1 + level
@@ -159,113 +165,98 @@ class BankLayout(ABC):
     def _levels(self) -> dict[tuple[str, Decision], int]:
         return {item: n for n, stage in enumerate(self.placement.stages) for item in stage}
 
-    def _entry(self) -> Iterator[Flow]:
-        for port in self.rack.rewriters if self.placement.shard_fields else ():
-            yield Flow(ENTRY, 1, (Oxm("in_port", port),), goto=RETURN)
-        yield Flow(ENTRY, 0, goto=self._first)
-
-    def _return(self) -> Iterator[Flow]:
-        if not self.placement.shard_fields:
-            return
-        for index, port in self.rack.wired.items():
-            tag = Oxm("vlan_vid", VLAN_PRESENT | tags.EXIT | index)
-            yield Flow(RETURN, 1, (tag,), (Action("pop_vlan"), Action("output", port)))
-        for shard, tag in self._steered() if self.rack.shard_groups > 1 else ():
-            yield Flow(RETURN, 1, (tag,), (self._to_owner(shard),))
-        yield Flow(RETURN, 0)
-
-    def _to_owner(self, shard: int) -> Action:
-        return Action("output", self.rack.rewriters[self.rack.owners[shard]])
-
-    def _ingress(self) -> Iterator[Flow]:
+    def _ingress(self) -> Iterator[Entry]:
         table = self._ingress_table
         starts = {(start.port, start.kind): start for start in self.placement.starts}
         for port in dict.fromkeys(port for port, _ in starts):
-            own = Oxm("in_port", self.rack.ports[port])
             for priority, (kind, match) in enumerate(_KINDS.items(), 1):
+                given = Oxm("in_port", port_symbol(port)), *match
                 start = starts.get((port, kind), Start(port, kind, Drop()))
-                # The entry for "other" would take IPv4 too.
+                # Dropped IPv4 needs an entry of its own, or the one for "other" would take it.
                 if start.node != Drop() or (kind == "ipv4" and (port, "other") in starts):
-                    yield self._onward(Flow(table, priority, (own, *match)), kind, start.node)
+                    yield flow(table, priority, given, self._onward(table, kind, start.node))
                 for higher, guard in enumerate(reversed(start.guards), priority + 1):
-                    for said in self.speech.say(guard.match, (own, *match), self._codings):
-                        yield self._onward(Flow(table, higher, said), kind, guard.target)
-        yield Flow(table, 0)
+                    for encoded in self.dialect.encode_match(guard.match, given, self._codings):
+                        yield flow(table, higher, encoded, self._onward(table, kind, guard.target))
+        yield flow(table, 0)
 
-    def _stage(self, level: int) -> Iterator[Flow]:
+    def _stage(self, level: int) -> Iterator[Entry]:
         table = self._stage_table(level)
         for kind, decision in self.placement.stages[level]:
-            number, ranks = self._number(kind, decision), priorities(decision)
+            ranks = priorities(decision)
             if ranks[0] > MAX_PRIORITY:
                 cause = f"the program is too large for the switch: this list needs {ranks[0]:,} priorities"
                 remedy = f"OpenFlow has {MAX_PRIORITY:,}: split the list, or use --target software"
                 raise ChainfoldError(decision.rules[0].place, cause, remedy)
-            given = self.speech.carrying(number), *[_IPV4] * (kind == "ipv4")
+            own = self.dialect.carrying(self._number(kind, decision))
+            given = (own, _IPV4) if kind == "ipv4" else (own,)
+            onward = cache(partial(self._onward, table, kind))
             for rule, priority in zip(decision.rules, ranks, strict=True):
-                flow = Flow(table, priority, place=rule.place, leaf=rule.target)
-                onward = self._onward(flow, kind, rule.target)
-                for match in self.speech.say(rule.match, given, self._codings):
-                    yield replace(onward, match=match)
+                origin = Origin(rule.place, rule.target)
+                for match in self.dialect.encode_match(rule.match, given, self._codings):
+                    yield flow(table, priority, match, onward(rule.target), origin)
             if decision.default != Drop():
-                flow = Flow(table, 1, (self.speech.carrying(number),))
-                yield self._onward(flow, kind, decision.default)
-        yield Flow(table, 0)
+                yield flow(table, 1, (own,), onward(decision.default))
+        yield flow(table, 0)
 
-    def _to_shard(self, shard: int, tagged: bool) -> tuple[Action, ...]:
-        """These wait in the action set, so that the shard's tag goes outside the class's."""
-        return *(push_vlan(tags.SHARD | shard) if tagged else ()), self._to_owner(shard)
+    def _to_shard(self, shard: int, tagged: bool) -> FlowInstructions:
+        """The actions wait in the action set, so that the shard's tag goes outside the class's."""
+        tag = push_vlan(tags.SHARD | shard) if tagged else ()
+        link = output(shard_symbol(len(self.ports), shard))
+        return FlowInstructions(write=(*tag, link), goto=self._class_table)
 
     def _class(self, port: int, leaf: Node) -> tuple[Oxm, ...]:
-        return Oxm("in_port", self.rack.ports[port]), self.speech.carrying(self._number("", leaf))
+        return Oxm("in_port", port_symbol(port)), self.dialect.carrying(self._number("", leaf))
 
-    def _sending(self, port: int, leaf: Node, emit: Emit) -> Flow:
-        edit = emit.edit
-        writes = [Action("set_field", value, dialect.ADDRESSES[f]) for f, value in edit.values]
-        out = Action("output", IN_PORT if emit.port == port else self.rack.ports[emit.port])
-        match = *self._class(port, leaf), *[_IPV4] * bool(edit.ttl)
-        actions = *self._unloading, *[Action("dec_ttl")] * edit.ttl, *writes, out
-        return Flow(self._class_table, 1, match, actions, leaf=leaf)
+    def _finish(self, match: tuple[Oxm, ...], leaf: Node, *actions: Action) -> Entry:
+        instructions = FlowInstructions((*self._unwrap, *actions))
+        return flow(self._class_table, 1, match, instructions, Origin(None, leaf))
 
-    def _shortcut(self, leaf: Node, mac: int) -> list[Flow]:
-        emit = with_gateway_mac(self.placement.offloads[leaf], mac)
-        ports = (port for port, other in self.placement.leaves if other == leaf)
-        return [replace(self._sending(p, leaf, emit), priority=3, clear=True) for p in ports]
+    def _send(self, port: int, leaf: Node, emit: Emit) -> Entry:
+        match, edit = self._class(port, leaf), emit.edit
+        hops = (Action("dec_ttl") for _ in range(edit.ttl))
+        writes = (Action("set_field", value, ADDRESSES[field]) for field, value in edit.values)
+        out = output(IN_PORT if emit.port == port else port_symbol(emit.port))
+        return self._finish((*match, _IPV4) if edit.ttl else match, leaf, *hops, *writes, out)
 
-    def _fates(self) -> Iterator[Flow]:
-        table = self._class_table
+    def _offload(self, leaf: Node) -> tuple[Entry, ...]:
+        """These entries outrank the class's others, and cancel its trip to a rewriter."""
+        emit = with_gateway_mac(self.placement.offloads[leaf], 0)
+        sends = (self._send(port, leaf, emit) for port, own in self.placement.leaves if own == leaf)
+        return tuple(
+            Entry(k._replace(priority=3), send._replace(clear=True)) for k, send, _ in sends
+        )
+
+    def _classes(self) -> Iterator[Entry]:
         for port, leaf in self.placement.leaves:
             match = self._class(port, leaf)
             if isinstance(leaf, Emit):
-                yield self._sending(port, leaf, leaf)
+                yield self._send(port, leaf, leaf)
             elif isinstance(leaf, Unclassified):
-                tag = push_vlan(tags.unsorted(self.generation, port))
-                yield Flow(table, 1, match, (*self._unloading, *tag), leaf=leaf)
+                yield self._finish(match, leaf, *push_vlan(tags.unclassified(0, port)))
             elif has_class(leaf):
-                for ttl in range(leaf.ttl + 1) if leaf.ttl and self.speech.extended else ():
-                    yield Flow(table, 2, (*match, _IPV4, Oxm("nw_ttl", ttl)), clear=True)
-                label = tags.label(self.generation, port, self.classes[leaf])
-                actions = Action("push_mpls", 0x8847), Action("set_field", label, "mpls_label")
-                yield Flow(table, 1, (*match, _IPV4), (*self._unloading, *actions), leaf=leaf)
-        yield Flow(table, 0, clear=True)
+                if leaf.ttl and self.dialect.extended:  # Drop what would expire in the rewriter.
+                    for ttl in range(leaf.ttl + 1):
+                        yield flow(
+                            self._class_table, 2, (*match, _IPV4, Oxm("nw_ttl", ttl)), _CLEAR
+                        )
+                label = Action("set_field", tags.label(0, port, self.classes[leaf]), "mpls_label")
+                yield self._finish((*match, _IPV4), leaf, Action("push_mpls", 0x8847), label)
+        yield flow(self._class_table, 0, (), _CLEAR)
 
 
-@dataclass(frozen=True)
-class Layout(BankLayout):
+class MetadataEmitter(BankEmitter):
     """Metadata carries the class, the way to its shard, and the codes of the port ranges."""
 
-    def _before_ingress(self) -> list[Table]:
-        first = self._first
-        return [
-            Table(first, "source_ports", "port-range", self._ranges(first, SPORT)),
-            Table(first + 1, "destination_ports", "port-range", self._ranges(first + 1, DPORT)),
-        ]
+    _ingress_table = FIRST_BANK + 2
 
-    def _shard_tables(self) -> list[Table]:
-        return [Table(self._shard_table, "shard", "shard", self._shards())]
+    def _range_tables(self) -> list[FilledTable]:
+        sides = enumerate((("source_ports", SPORT), ("destination_ports", DPORT)), FIRST_BANK)
+        return [(TableInfo(n, name, "port-range"), self._ranges(n, f)) for n, (name, f) in sides]
 
-    @property
-    def _ingress_table(self) -> int:
-        return self._first + 2
+    def _shard_tables(self) -> list[FilledTable]:
+        table = TableInfo(self._shard_table, "shard", "shard")
+        return [(table, self._shards())] if self._shard_kinds else []
 
     @property
     def _class_table(self) -> int:
@@ -274,11 +265,6 @@ class Layout(BankLayout):
     def _number(self, kind: str, node: Node) -> int:
         return self.placement.number(kind, node)
 
-    def _steered(self) -> Iterator[tuple[int, Oxm]]:
-        groups = self.rack.shard_groups
-        mask = VLAN_PRESENT | tags.KIND_MASK | groups - 1
-        return ((n, Oxm("vlan_vid", VLAN_PRESENT | tags.SHARD | n, mask)) for n in range(groups))
-
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
         matches = [rule.match for _, decision in self._levels for rule in decision.rules]
@@ -286,12 +272,9 @@ class Layout(BankLayout):
             (c.field, r)
             for match in matches
             for c in match
-            if (r := self.speech.coded_range(c, exact_value(match, PROTO)))
+            if (r := self.dialect.coded_range(c, exact_value(match, PROTO)))
         ]
-        return {
-            f: encode((r for field, r in coded if field is f), dialect.CODE_BITS)
-            for f in CODE_SHIFTS
-        }
+        return {f: encode((r for field, r in coded if field is f), CODE_BITS) for f in CODE_SHIFTS}
 
     @cached_property
     def _shard_kinds(self) -> dict[tuple[Field | Owners | None, bool], int]:
@@ -300,73 +283,74 @@ class Layout(BankLayout):
         return {kind: number for number, kind in enumerate(kinds, 1)}
 
     def _shard_kind(self, leaf: Node) -> tuple[Field | Owners | None, bool]:
-        field = self.placement.shard_fields[leaf]
+        field, tagged = self.placement.shard_fields[leaf], has_class(leaf)
         # Where ports take no mask, the first rewriter steers the packet on.
-        maskable, tagged = (
-            self.speech.extended or field not in CODE_SHIFTS,
-            has_class(leaf),
-        )
-        return field if maskable and self.rack.groups_for(tagged) > 1 else None, tagged
+        maskable = self.dialect.extended or field not in CODE_SHIFTS
+        return field if maskable and shard_count(
+            self.options.rewriters, tagged
+        ) > 1 else None, tagged
 
-    def _onward(self, flow: Flow, kind: str, node: Node) -> Flow:
+    def _onward(self, table: int, kind: str, node: Node) -> FlowInstructions:
         if isinstance(node, Drop):
-            return flow
-        value, table = self._number(kind, node), self._class_table
+            return DROP
+        value, goto = self._number(kind, node), self._class_table
         if isinstance(node, Decision):
-            table = self._stage_table(self._levels[kind, node])
+            goto = self._stage_table(self._levels[kind, node])
         elif not isinstance(node, Emit):
-            value |= self._shard_kinds[self._shard_kind(node)] << dialect.SHARD_KIND_SHIFT
-            table = self._shard_table
-        return replace(flow, metadata=(value, CLASS_MASK | dialect.SHARD_KIND_MASK), goto=table)
+            value |= self._shard_kinds[self._shard_kind(node)] << SHARD_KIND_SHIFT
+            goto = self._shard_table
+        return FlowInstructions(metadata=(value, CLASS_MASK | SHARD_KIND_MASK), goto=goto)
 
-    def _ranges(self, table: int, field: Field) -> Iterator[Flow]:
+    def _ranges(self, table: int, field: Field) -> Iterator[Entry]:
         coding, shift = self._codings[field], CODE_SHIFTS[field]
-        mask = (1 << dialect.CODE_BITS) - 1 << shift
-        for low, high, code in coding.regions:
-            ports = (
-                blocks(low, high, 16)
-                if self.speech.extended
-                else ((p, 0xFFFF) for p in range(low, high + 1))
-            )
-            for value, bits in ports:
-                for match in on_field(field, value, bits):
-                    yield Flow(table, 1, match, metadata=(code << shift, mask), goto=table + 1)
-        yield Flow(table, 0, metadata=(coding.default << shift, mask), goto=table + 1)
+        mask = (1 << CODE_BITS) - 1 << shift
 
-    def _shards(self) -> Iterator[Flow]:
-        table = self._shard_table
+        def write(code: int) -> FlowInstructions:
+            return FlowInstructions(metadata=(code << shift, mask), goto=table + 1)
+
+        for low, high, code in coding.regions:
+            each = ((port, 0xFFFF) for port in range(low, high + 1))
+            for value, bits in blocks(low, high, 16) if self.dialect.extended else each:
+                for match in on_field(field, value, bits):
+                    yield flow(table, 1, match, write(code))
+        yield flow(table, 0, (), write(coding.default))
+
+    def _shards(self) -> Iterator[Entry]:
         for (field, tagged), number in self._shard_kinds.items():
-            groups = self.rack.groups_for(tagged)
-            kind = Oxm("metadata", number << dialect.SHARD_KIND_SHIFT, dialect.SHARD_KIND_MASK)
+            groups = shard_count(self.options.rewriters, tagged)
+            kind = Oxm("metadata", number << SHARD_KIND_SHIFT, SHARD_KIND_MASK)
             for priority, match, shard in [(1, (), 0), *self._other_shards(field, groups)]:
-                actions = self._to_shard(shard, tagged)
-                yield Flow(table, priority, (kind, *match), write=actions, goto=table + 1)
-        if self._shard_kinds:
-            yield Flow(table, 0)
+                yield flow(
+                    self._shard_table, priority, (kind, *match), self._to_shard(shard, tagged)
+                )
+        yield flow(self._shard_table, 0)
 
     def _other_shards(
         self, key: Field | Owners | None, groups: int
     ) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
+        """A priority, a match and a shard for each entry above the one that sends all to shard 0."""
         if isinstance(key, Field):
             for shard in range(1, groups):
                 yield from ((2, match, shard) for match in on_field(key, shard, groups - 1))
         for priority, tier in enumerate(key.tiers if isinstance(key, Owners) else (), 2):
             for match, shard in tier:
-                if self.speech.extended or all(
+                if self.dialect.extended or all(
                     c.field is not DPORT or c.mask == DPORT.full for c in match
                 ):
                     for parts in product(*(on_field(c.field, c.value, c.mask) for c in match)):
                         yield priority, tuple(dict.fromkeys(chain(*parts))), shard
 
 
-def push_vlan(vid: int) -> tuple[Action, ...]:
-    return Action("push_vlan", 0x8100), Action("set_field", VLAN_PRESENT | vid, "vlan_vid")
+def _stage_kind(stage: Sequence[tuple[str, Decision]]) -> str:
+    """A stage is for routes if most of its rules read the destination alone."""
+    routes = [[c.field for c in rule.match] == [fields.DST] for _, d in stage for rule in d.rules]
+    return "route" if 2 * sum(routes) > len(routes) else "acl"
 
 
 def on_field(field: Field, value: int, mask: int) -> list[tuple[Oxm, ...]]:
     """Matches on an address or a port, with their prerequisites."""
-    if field in dialect.ADDRESSES:
-        return [(_IPV4, Oxm(dialect.ADDRESSES[field], value, mask))]
+    if field in ADDRESSES:
+        return [(_IPV4, Oxm(ADDRESSES[field], value, mask))]
     side, bits = "src" if field is SPORT else "dst", None if mask == field.full else mask
     return [
         (_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, bits))

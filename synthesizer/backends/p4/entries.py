@@ -1,18 +1,33 @@
-"""Table entries by name, before any P4Info gives them ids."""
+"""The P4 pipeline's tables, and the parts of their entries by name, before a P4Info gives them ids."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from chainfold.common.errors import Place
-from chainfold.synthesizer.backends.target import TableUse
-from chainfold.synthesizer.ir.plan import Node
+from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.model.fields import DPORT, SPORT
 
-LIVE = "live"  # The keyless table whose default action names the generation.
+STAGES = 3
+# A table goes by the end of its full name. `LIVE` has no key: its default action names the generation.
+LIVE, PORTS, RETURNS, SHARDS, CLASSES = "live", "ports", "returns", "shards", "fates"
+RANGE_TABLES = {SPORT: "source_ports.ranges", DPORT: "destination_ports.ranges"}
+# The tables of a compiled file, in the pipeline's order, with each one's kind.
+TABLES = {
+    LIVE: "control",
+    RETURNS: "return",
+    **dict.fromkeys(RANGE_TABLES.values(), "port-range"),
+    "frames": "ingress",
+    **{
+        f"stage_{n + 1}.{table}": kind
+        for n in range(STAGES)
+        for table, kind in (("acl", "acl"), ("routes", "route"))
+    },
+    SHARDS: "shard",
+    CLASSES: "class",
+}
 
 
-class Key(NamedTuple):
-    """A field that takes any value is left out."""
+class FieldMatch(NamedTuple):
+    """A field that takes any value is left out of a match."""
 
     name: str
     kind: Literal["exact", "ternary", "range"]
@@ -20,25 +35,19 @@ class Key(NamedTuple):
     other: int = 0  # The mask, or the high end.
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
-    table: str  # The end of its full name, such as "stage_1.acl".
-    keys: tuple[Key, ...]
+class ActionCall(NamedTuple):
     action: str
-    parameters: tuple[tuple[str, int], ...]
-    priority: int = 0  # Higher wins. 0 where all of the table's keys are exact.
-    place: Place | None = None
-    # The class that it finishes, or where its rule leads.
-    leaf: Node | None = field(default=None, compare=False)
+    parameters: tuple[tuple[str, int], ...]  # In the order of their names.
 
 
-@dataclass(frozen=True)
-class Pipeline:
-    entries: tuple[Entry, ...]  # The last one makes the others live.
-    tables: tuple[TableUse, ...]
-    # A class of `shortcuts` as its entries are for this MAC address, or with None as they were.
-    shortcut: Callable[[Node, int | None], list[Entry]]
+def key_of(table: str, priority: int, match: Iterable[FieldMatch]) -> Key:
+    """The priority is 0 in a table whose fields are all exact."""
+    return Key(table, priority, tuple(sorted(match)))
 
 
-def going_live(generation: int) -> Entry:
-    return Entry(LIVE, (), "use", (("generation", generation),))
+def call(action: str, /, **parameters: int) -> ActionCall:
+    return ActionCall(action, tuple(sorted(parameters.items())))
+
+
+def exact(name: str, value: int) -> FieldMatch:
+    return FieldMatch(name, "exact", value)

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from itertools import product
 
-from chainfold.synthesizer.backends.p4.entries import Key
-from chainfold.synthesizer.backends.target import Deviation
+from chainfold.synthesizer.backends.p4.entries import STAGES, FieldMatch
 from chainfold.synthesizer.ir.plan import Edit, Plan
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DEPTH, DPORT, ETH_DST, PROTO, SPORT, TCP, Field
@@ -21,23 +20,18 @@ from chainfold.synthesizer.passes.place.placement import Capabilities, visible_p
 from chainfold.synthesizer.passes.place.portranges import Coding, Range
 from chainfold.synthesizer.passes.specialise import FrameKind
 
-STAGES = 3
 CODE_BITS = 16
-LENGTH_DEVIATION = Deviation(
-    "oversize-packets",
-    "Tofino takes a frame's length from its IP header, so it misses a trailer that makes it too long.",
-)
 # These keys have their fields' names.
 _SAME_NAME = (
     fields.IHL, fields.DSCP, fields.ECN, fields.IP_FLAGS, fields.TTL, PROTO, fields.SRC, fields.DST,
     SPORT, DPORT,
 )  # fmt: skip
 
-_Options = list[tuple[Key, ...]]
+_Options = list[tuple[FieldMatch, ...]]
 
 
 def capabilities(plan: Plan, knows_length: bool) -> Capabilities:
-    """Anything labelled IPv4 that is not "ipv4" is "odd", and any test of it is left to a rewriter."""
+    """A frame of IPv4's EtherType that is not "ipv4" is an "exception", which only a rewriter tests."""
     skipped = () if specialise.reads_options(plan) else (equal(fields.IHL, 5),)
     usual = tuple(c for c in specialise.ordinary(plan) if c not in skipped)
     later = (equal(DEPTH, fields.LATER_FRAGMENT),)
@@ -46,7 +40,7 @@ def capabilities(plan: Plan, knows_length: bool) -> Capabilities:
         (between(fields.ETH_TYPE, fields.IPV4 + 1),),
     )
     kinds = {
-        "odd": FrameKind((specialise.IS_IPV4,)),
+        "exception": FrameKind((specialise.IS_IPV4,)),
         "ipv4": FrameKind(usual, (*specialise.WHOLE_HEADERS, later)),
         "other": FrameKind((equal(DEPTH, fields.NOT_IP),), other_types),
     }
@@ -67,7 +61,9 @@ def _visible(kind: str, match: Match) -> Match:
     def count(condition: Condition) -> int | None:
         seen = kind == "ipv4" or condition.field in (ETH_DST, fields.ETH_TYPE)
         options = _options(condition, protocol) if seen else None
-        return None if options is None else 1 if coded_range(condition) else len(options)
+        if options is None:
+            return None
+        return 1 if coded_range(condition) else len(options)
 
     return visible_part(match, count)
 
@@ -77,14 +73,16 @@ def coded_range(condition: Condition) -> Range | None:
     return condition.interval() if is_port and condition.is_range else None
 
 
-def say(match: Match, codings: dict[Field, Coding]) -> Iterator[tuple[Key, ...]]:
+def encode_match(match: Match, codings: dict[Field, Coding]) -> Iterator[tuple[FieldMatch, ...]]:
     """The entries' keys for a visible `match`."""
     protocol = exact_value(match, PROTO)
     parts: list[_Options] = []
     for condition in match:
         if coded := coded_range(condition):
             codes = codings[condition.field].matches[coded]
-            parts.append([(Key(f"{condition.field}_code", "ternary", v, m),) for v, m in codes])
+            parts.append(
+                [(FieldMatch(f"{condition.field}_code", "ternary", v, m),) for v, m in codes]
+            )
         else:
             parts.append(_options(condition, protocol) or [])
     for combination in product(*parts):
@@ -98,9 +96,11 @@ def _options(condition: Condition, protocol: int | None) -> _Options | None:
         or field is fields.ETH_TYPE
         or (field is fields.TCP_FLAGS and protocol == TCP)
     ):
-        return [(Key(field.name, "ternary", value, mask),) for value, mask in as_masks(condition)]
+        return [
+            (FieldMatch(field.name, "ternary", value, mask),) for value, mask in as_masks(condition)
+        ]
     if field is ETH_DST and condition.mask == fields.GROUP_BIT:
-        return [(Key("group", "ternary", int(condition.value > 0), 1),)]
+        return [(FieldMatch("group", "ternary", int(condition.value > 0), 1),)]
     if test := specialise.fragment_test(condition, protocol):
-        return [(Key(test[0], "ternary", test[1], 1),)]
+        return [(FieldMatch(test[0], "ternary", test[1], 1),)]
     return None

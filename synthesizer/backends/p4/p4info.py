@@ -9,7 +9,8 @@ from google.protobuf import text_format
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.files import read_text
-from chainfold.synthesizer.backends.p4.entries import LIVE, Entry
+from chainfold.synthesizer.backends.entries import Entry
+from chainfold.synthesizer.backends.p4.entries import LIVE
 
 _KINDS = {
     p4i.MatchField.EXACT: "exact",
@@ -46,18 +47,22 @@ class Schema:
         return next((a for a in offered if a.preamble.name.rpartition(".")[2] == name), None)
 
     def updates(self, entries: Sequence[Entry]) -> list[p4r.Update]:
-        """One for each entry. Every way in which they do not fit the P4Info is named at once."""
+        """An insertion for each entry, or a deletion if it has no instructions.
+
+        The error names every way in which the entries do not fit the P4Info.
+        """
         mismatches: dict[str, None] = {}
-        shapes: dict[tuple[str, str], _Shape] = {}
+        shapes: dict[tuple[str, str | None], _Shape] = {}
         updates = []
         for entry in entries:
-            if (entry.table, entry.action) not in shapes:
-                shapes[entry.table, entry.action] = _Shape(self, entry, mismatches)
-            updates.append(shapes[entry.table, entry.action].update(entry))
+            shape = entry.key.table, entry.instructions and entry.instructions.action
+            if shape not in shapes:
+                shapes[shape] = _Shape(self, entry, mismatches)
+            updates.append(shapes[shape].update(entry))
         if mismatches:
             cause = f"the P4 program does not fit the entries: {'; '.join(mismatches)}"
             raise ChainfoldError(
-                self._place, cause, "undo that edit, or change synthesizer/p4 to match"
+                self._place, cause, "undo that edit, or change synthesizer/backends/p4 to match"
             )
         return updates
 
@@ -75,27 +80,25 @@ class _Shape:
 
     def __init__(self, schema: Schema, example: Entry, mismatches: dict[str, None]) -> None:
         self._mismatches = mismatches
-        self._table = schema.table(example.table)
-        self._action = self._table and schema.action(self._table, example.action)
-        self._name = example.table
-        self._fields = (
-            {field.name: field for field in self._table.match_fields} if self._table else {}
-        )
-        if self._table and not example.action:  # It only names a row, to delete it.
+        self._name, action = example.key.table, example.instructions
+        self._table = schema.table(self._name)
+        if not self._table:
+            self._note("is missing")
             return
+        self._fields = {field.name: field for field in self._table.match_fields}
+        if not action:
+            return
+        self._action = schema.action(self._table, action.action)
         if not self._action:
-            self._note(f"has no action {example.action}" if self._table else "is missing")
+            self._note(f"has no action {action.action}")
             return
         self._parameters = {parameter.name: parameter for parameter in self._action.params}
-        given = dict(example.parameters)
+        given, matched = dict(action.parameters), {field.name for field in example.key.match}
         for name in sorted(self._parameters.keys() ^ given.keys()):
-            self._note(
-                f"has action {example.action} {'without' if name in given else 'with an unknown'} parameter {name}"
-            )
+            how = "without" if name in given else "with an unknown"
+            self._note(f"has action {action.action} {how} parameter {name}")
         for name, field in self._fields.items():
-            if field.match_type == p4i.MatchField.EXACT and all(
-                key.name != name for key in example.keys
-            ):
+            if field.match_type == p4i.MatchField.EXACT and name not in matched:
                 self._note(f"has an unknown exact key {name}")
 
     def _note(self, problem: str) -> None:
@@ -108,32 +111,30 @@ class _Shape:
         return value.to_bytes((value.bit_length() + 7) // 8 or 1)
 
     def update(self, entry: Entry) -> p4r.Update:
-        update = p4r.Update(type=p4r.Update.MODIFY if entry.table == LIVE else p4r.Update.INSERT)
-        if not self._table or (entry.action and not self._action):
+        key, action, _ = entry
+        update = p4r.Update(type=p4r.Update.INSERT if action else p4r.Update.DELETE)
+        if not self._table or (action and not self._action):
             return update
-        row = update.entity.table_entry
-        row.table_id, row.priority, row.is_default_action = (
-            self._table.preamble.id,
-            entry.priority,
-            entry.table == LIVE,
-        )
-        for name, kind, value, other in entry.keys:
+        message = update.entity.table_entry
+        message.table_id, message.priority = self._table.preamble.id, key.priority
+        if key.table == LIVE:
+            update.type, message.is_default_action = p4r.Update.MODIFY, True
+        for name, kind, value, other in key.match:
             field = self._fields.get(name)
             if field is None or _KINDS.get(field.match_type) != kind:
                 self._note(f"has no {kind} key {name}")
                 continue
-            match, first = row.match.add(field_id=field.id), self._bytes(value, field)
+            match, first = message.match.add(field_id=field.id), self._bytes(value, field)
             if kind == "exact":
                 match.exact.value = first
             elif kind == "ternary":
                 match.ternary.value, match.ternary.mask = first, self._bytes(other, field)
             else:
                 match.range.low, match.range.high = first, self._bytes(other, field)
-        if entry.action:
-            row.action.action.action_id = self._action.preamble.id
-        for name, value in entry.parameters:
-            if parameter := self._parameters.get(name):
-                row.action.action.params.add(
-                    param_id=parameter.id, value=self._bytes(value, parameter)
-                )
+        if action:
+            called = message.action.action
+            called.action_id = self._action.preamble.id
+            for name, value in action.parameters:
+                if parameter := self._parameters.get(name):
+                    called.params.add(param_id=parameter.id, value=self._bytes(value, parameter))
         return update

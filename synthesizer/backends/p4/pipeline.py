@@ -1,86 +1,67 @@
-"""Fills the tables of p4src/shared/fold.p4 from a placement."""
+"""Emits a placement as entries for the tables of p4src/shared/fold.p4."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.backends.entries import (
+    Entry,
+    Key,
+    Origin,
+    Pipeline,
+    TableInfo,
+    distinct,
+    port_symbol,
+    shard_symbol,
+)
 from chainfold.synthesizer.backends.p4 import keys
-from chainfold.synthesizer.backends.p4.entries import LIVE, Entry, Key, Pipeline, going_live
-from chainfold.synthesizer.backends.rack import Rack
-from chainfold.synthesizer.backends.target import TableUse
+from chainfold.synthesizer.backends.p4.entries import (
+    CLASSES,
+    RANGE_TABLES,
+    TABLES,
+    ActionCall,
+    FieldMatch,
+    call,
+    exact,
+    key_of,
+)
 from chainfold.synthesizer.ir.actions import Owners
+from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import SHARDS, Drop, Emit, Node, Plan, has_class
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, Field
-from chainfold.synthesizer.model.match import Match, Rule, masked
+from chainfold.synthesizer.model.fields import DST, Field
+from chainfold.synthesizer.model.match import Match, masked
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
-from chainfold.synthesizer.passes.place.placement import Placement, priorities
+from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import PORTS, Coding, encode
 
 MOST_CLASSES = 2047
 _FIRST_OWNERS = 2 + len(fields.TUPLE)
-_NOT_IP, _WHOLE, _SOUND = 0, 2, 3  # shape_t
-_RANGE_TABLES = {SPORT: "source_ports.ranges", DPORT: "destination_ports.ranges"}
-# In the pipeline's order, with each one's kind.
-TABLES = {
-    LIVE: "control",
-    "returns": "return",
-    **dict.fromkeys(_RANGE_TABLES.values(), "port-range"),
-    "frames": "ingress",
-    **{
-        f"stage_{n + 1}.{t}": kind
-        for n in range(keys.STAGES)
-        for t, kind in (("acl", "acl"), ("routes", "route"))
-    },
-    "shards": "shard",
-    "fates": "class",
-}
+_NOT_IP, _WHOLE, _IP_VALID = 0, 2, 3  # Values of shape_t.
+_GENERATION = exact("generation", 0)  # The layout gives it its value.
 
 
 @dataclass(frozen=True)
-class Layout:
+class P4Emitter:
     plan: Plan
     placement: Placement
-    rack: Rack
     classes: dict[Node, int]
-    generation: int
+    rewriters: int
 
-    def pipeline(self, with_returns: bool = True) -> Pipeline:
+    def pipeline(self) -> Pipeline:
         if (count := len(self.placement.numbers)) > MOST_CLASSES:
             cause = f"the program is too large for the switch: it has {count:,} classes, not {MOST_CLASSES:,} at most"
             raise ChainfoldError(None, cause, "split the chain, or use another target")
-        parts = (
-            self._returns() if with_returns else (),
-            self._ranges(),
-            self._frames(),
-            self._stages(),
-            self._shards(),
-            self._fates(),
-        )
-        entries = (*(entry for part in parts for entry in part), going_live(self.generation))
-        counts = Counter(entry.table for entry in entries)
-        uses = (
-            TableUse(name, kind, counts[name], n) for n, (name, kind) in enumerate(TABLES.items())
-        )
-        return Pipeline(entries, tuple(use for use in uses if use.entries), self._shortcut)
-
-    def _entry(
-        self,
-        table: str,
-        match: tuple[Key, ...],
-        action: str,
-        priority: int,
-        rule: Rule[Node] | None = None,
-        /,
-        **given: int,
-    ) -> Entry:
-        generation = Key("generation", "exact", self.generation)
-        origin = (rule.place, rule.target) if rule else (None, None)
-        return Entry(table, (generation, *match), action, tuple(given.items()), priority, *origin)
+        classes = (self._class(port, leaf) for port, leaf in self.placement.leaves)
+        parts = self._ranges(), self._frames(), self._stages(), self._shards(), classes
+        entries = distinct(entry for part in parts for entry in part)
+        used = {entry.key.table for entry in entries}
+        tables = (TableInfo(name, name, kind) for name, kind in TABLES.items() if name in used)
+        offloads = ((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads)
+        return Pipeline(self.plan.ports, tuple(tables), 0, entries, tuple(offloads))
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
@@ -96,7 +77,7 @@ class Layout:
                 (r for c in conditions if c.field is field and (r := keys.coded_range(c))),
                 keys.CODE_BITS,
             )
-            for field in _RANGE_TABLES
+            for field in RANGE_TABLES
         }
 
     @cached_property
@@ -105,89 +86,68 @@ class Layout:
         return list(dict.fromkeys(key for key in keys if isinstance(key, Owners)))
 
     def _shard_kind(self, leaf: Node) -> int:
-        """0 for no rewriter, 1 for a single shard, from 2 the field that picks one, then owners."""
+        """0 means no rewriter, and 1 shard 0. Each field that picks a shard follows, then each map."""
         if leaf not in self.placement.shard_fields:
             return 0
         field = self.placement.shard_fields[leaf]
         if isinstance(field, Owners):
             return _FIRST_OWNERS + self._owners.index(field)
-        spread = field and self.rack.groups_for(has_class(leaf)) > 1
+        spread = has_class(leaf) or self.rewriters != 1
         return 2 + fields.TUPLE.index(field) if field and spread else 1
 
-    def _onward(self, kind: str, node: Node) -> dict[str, int]:
+    def _onward(self, action: str, kind: str, node: Node) -> ActionCall:
         number = 0 if isinstance(node, Drop) else self.placement.number(kind, node)
-        return {"class": number, "shard_kind": self._shard_kind(node)}
-
-    def _returns(self) -> Iterator[Entry]:
-        rack = self.rack
-        for link in rack.rewriters if self.placement.shard_fields else ():
-            exits = [
-                (tags.EXIT | index, "untag_and_send", port) for index, port in rack.wired.items()
-            ]
-            owners = [
-                (tags.SHARD | shard, "pass_on", rack.rewriters[owner])
-                for shard, owner in enumerate(rack.owners)
-            ]
-            for vid, action, port in exits + owners:
-                if port != link:
-                    match = Key("in_port", "exact", link), Key("vid", "exact", vid)
-                    yield self._entry("returns", match, action, 0, port=port)
+        return call(action, **{"class": number}, shard_kind=self._shard_kind(node))
 
     def _ranges(self) -> Iterator[Entry]:
-        for field, table in _RANGE_TABLES.items():
+        for field, table in RANGE_TABLES.items():
             coding = self._codings[field]
             for low, high, code in coding.regions:
-                yield self._entry(
-                    table, _range("port", low, high, PORTS - 1), "set_code", 2, value=code
-                )
+                ports = _range("port", low, high, PORTS - 1)
+                yield Entry(_key(table, 2, *ports), call("set_code", value=code))
             if coding.default:
-                yield self._entry(table, (), "set_code", 1, value=coding.default)
+                yield Entry(_key(table, 1), call("set_code", value=coding.default))
 
     def _frames(self) -> Iterator[Entry]:
-        shape = _SOUND if self.plan.reads_ip_valid else _WHOLE
-        usual = [Key("shape", "ternary", shape, shape)]
-        usual += [Key("ihl", "ternary", 5, 15)] * specialise.reads_options(self.plan)
+        shape = _IP_VALID if self.plan.reads_ip_valid else _WHOLE
+        usual = [FieldMatch("shape", "ternary", shape, shape)]
+        if specialise.reads_options(self.plan):
+            usual.append(FieldMatch("ihl", "ternary", 5, 15))
         usual += _range("length", 0, specialise.longest_frame(self.plan), fields.LENGTH.full)
-        kinds = {"odd": (), "ipv4": tuple(usual), "other": (Key("shape", "ternary", _NOT_IP, 3),)}
+        not_ip = FieldMatch("shape", "ternary", _NOT_IP, 3)
+        kinds = {"exception": [], "ipv4": usual, "other": [not_ip]}
         starts = {(start.port, start.kind): start.node for start in self.placement.starts}
         for port in dict.fromkeys(port for port, _ in starts):
             for priority, kind in enumerate(self.placement.kinds, 1):
-                onward = self._onward(kind, starts.get((port, kind), Drop()))
-                yield self._entry(
-                    "frames", (self._from(port), *kinds[kind]), "begin", priority, **onward
-                )
-
-    def _from(self, port: int) -> Key:
-        return Key("in_port", "exact", self.rack.ports[port])
+                key = _key("frames", priority, exact("in_port", port_symbol(port)), *kinds[kind])
+                yield Entry(key, self._onward("begin", kind, starts.get((port, kind), Drop())))
 
     def _stages(self) -> Iterator[Entry]:
         for level, stage in enumerate(self.placement.stages, 1):
             for kind, decision in stage:
-                routes = all(c.field is DST for rule in decision.rules for c in rule.match)
-                table, action = (
-                    (f"stage_{level}.routes", "route") if routes else (f"stage_{level}.acl", "rule")
-                )
-                own = Key("class", "exact", self.placement.number(kind, decision))
+                table, action = f"stage_{level}.acl", "rule"
+                if all(c.field is DST for rule in decision.rules for c in rule.match):
+                    table, action = f"stage_{level}.routes", "route"
+                own = exact("class", self.placement.number(kind, decision))
+                onward = cache(partial(self._onward, action, kind))
                 for rule, priority in zip(decision.rules, priorities(decision), strict=True):
-                    onward = self._onward(kind, rule.target)
-                    for match in keys.say(rule.match, self._codings):
-                        yield self._entry(table, (own, *match), action, priority, rule, **onward)
-                yield self._entry(table, (own,), action, 1, **self._onward(kind, decision.default))
+                    origin = Origin(rule.place, rule.target)
+                    for match in keys.encode_match(rule.match, self._codings):
+                        yield Entry(_key(table, priority, own, *match), onward(rule.target), origin)
+                yield Entry(_key(table, 1, own), onward(decision.default))
 
     def _shards(self) -> Iterator[Entry]:
-        rack = self.rack
         for kind in sorted(set(map(self._shard_kind, self.placement.shard_fields))):
             for priority, tier in enumerate(self._shard_tiers(kind), 1):
                 for match, shard in tier:
-                    own = (Key(c.field.name, "ternary", c.value, c.mask) for c in match if c.mask)
-                    yield self._entry(
-                        "shards",
-                        (Key("shard_kind", "exact", kind), *own),
-                        "choose_rewriter",
-                        priority,
-                        port=rack.rewriters[rack.owners[shard]],
-                        vid=tags.SHARD | shard,
+                    own = (
+                        FieldMatch(c.field.name, "ternary", c.value, c.mask)
+                        for c in match
+                        if c.mask
                     )
+                    key = _key("shards", priority, exact("shard_kind", kind), *own)
+                    link = shard_symbol(len(self.plan.ports), shard)
+                    yield Entry(key, call("choose_rewriter", port=link, vid=tags.SHARD | shard))
 
     def _shard_tiers(self, kind: int) -> list[Iterable[tuple[Match, int]]]:
         if 1 < kind < _FIRST_OWNERS:
@@ -195,29 +155,30 @@ class Layout:
             return [[((masked(field, shard, SHARDS - 1),), shard) for shard in range(SHARDS)]]
         return [[((), 0)], *(self._owners[kind - _FIRST_OWNERS].tiers if kind > 1 else ())]
 
-    def _fates(self) -> Iterator[Entry]:
-        return (self._fate(port, leaf) for port, leaf in self.placement.leaves)
+    def _offload(self, leaf: Node) -> tuple[Entry, ...]:
+        """These entries take the place of the class's own."""
+        emit = with_gateway_mac(self.placement.offloads[leaf], 0)
+        ports = (port for port, own in self.placement.leaves if own == leaf)
+        return tuple(self._class(port, leaf, emit)._replace(note=None) for port in ports)
 
-    def _shortcut(self, leaf: Node, mac: int | None) -> list[Entry]:
-        emit = None if mac is None else with_gateway_mac(self.placement.offloads[leaf], mac)
-        return [
-            self._fate(port, leaf, emit) for port, other in self.placement.leaves if other == leaf
-        ]
-
-    def _fate(self, port: int, leaf: Node, instead: Emit | None = None) -> Entry:
-        ttl, action, given = 0, "tag_unsorted", {"vid": tags.unsorted(self.generation, port)}
-        if has_class(leaf):
-            label = tags.label(self.generation, port, self.classes[leaf])
-            ttl, action, given = leaf.ttl, "tag_with_class", {"label": label}
+    def _class(self, port: int, leaf: Node, instead: Emit | None = None) -> Entry:
         if isinstance(emit := instead or leaf, Emit):
-            macs = {field.name: value for field, value in emit.edit.values}
-            ttl, action = emit.edit.ttl, "readdress_and_send" if macs else "send"
-            given = {"port": self.rack.ports[emit.port], "hops": ttl, **macs}
-        own = Key("class", "exact", self.placement.number("", leaf))
+            ttl, macs = emit.edit.ttl, {field.name: value for field, value in emit.edit.values}
+            name = "readdress_and_send" if macs else "send"
+            action = call(name, port=port_symbol(emit.port), hops=ttl, **macs)
+        elif has_class(leaf):
+            label = tags.label(0, port, self.classes[leaf])
+            ttl, action = leaf.ttl, call("tag_with_class", label=label)
+        else:
+            ttl, action = 0, call("tag_unsorted", vid=tags.unclassified(0, port))
+        own = exact("class", self.placement.number("", leaf)), exact("in_port", port_symbol(port))
         surviving = _range("ttl", ttl + 1 if ttl else 0, fields.TTL.full, fields.TTL.full)
-        entry = self._entry("fates", (own, self._from(port), *surviving), action, 1, **given)
-        return replace(entry, leaf=leaf)
+        return Entry(_key(CLASSES, 1, *own, *surviving), action, Origin(None, leaf))
 
 
-def _range(name: str, low: int, high: int, most: int) -> tuple[Key, ...]:
-    return () if (low, high) == (0, most) else (Key(name, "range", low, high),)
+def _key(table: str, priority: int, *match: FieldMatch) -> Key:
+    return key_of(table, priority, (_GENERATION, *match))
+
+
+def _range(name: str, low: int, high: int, most: int) -> tuple[FieldMatch, ...]:
+    return () if (low, high) == (0, most) else (FieldMatch(name, "range", low, high),)

@@ -6,16 +6,20 @@ the crossbars or the actions, which only the chip's compiler can judge.
 
 import json
 from collections import Counter
+from collections.abc import Sequence
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.backends.p4.entries import LIVE, Entry, Key, Pipeline
-from chainfold.synthesizer.backends.p4.keys import STAGES
-from chainfold.synthesizer.backends.p4.p4info import Schema
+from chainfold.synthesizer.backends.entries import Entry
+from chainfold.synthesizer.backends.p4.entries import LIVE, STAGES, FieldMatch
+
+if TYPE_CHECKING:
+    from chainfold.synthesizer.backends.p4.p4info import Schema
 
 FORMAT = 1
 CHIP_STAGES, BLOCKS_PER_STAGE, BLOCK_ROWS, BLOCK_BITS = 12, 24, 512, 44
+_PARTS = {"exact": ["value"], "ternary": ["value", "mask"], "range": ["low", "high"]}
 # The tables of each step match on what the step before wrote, so they need later stages.
 _STEPS = (
     (LIVE,),
@@ -26,12 +30,12 @@ _STEPS = (
 )
 
 
-def estimate(pipeline: Pipeline, schema: Schema) -> dict[str, Any]:
+def estimate(entries: Sequence[Entry], schema: "Schema") -> dict[str, Any]:
     """For one generation. Raises if that is more than the chip has."""
     rows: Counter[str] = Counter()
-    for entry in pipeline.entries:
-        if entry.priority:  # Exact tables are in SRAM.
-            rows[entry.table] += max(map(_rows, entry.keys))
+    for key, _, _ in entries:
+        if key.priority:  # Exact tables are in SRAM.
+            rows[key.table] += max(map(_rows, key.match))
     blocks = {
         name: ceil(count / BLOCK_ROWS) * ceil(_width(schema.table(name)) / BLOCK_BITS)
         for name, count in rows.items()
@@ -60,39 +64,31 @@ def _width(table: Any) -> int:
     return sum(1 if field.name == "generation" else field.bitwidth for field in table.match_fields)
 
 
-def _rows(key: Key) -> int:
+def _rows(key: FieldMatch) -> int:
     """A range is matched nibble by nibble, and one over n nibbles takes up to 2n - 1 rows."""
     nibbles = ceil((key.value ^ key.other).bit_length() / 4) if key.kind == "range" else 1
     return max(1, 2 * nibbles - 1)
 
 
-def as_json(pipeline: Pipeline, schema: Schema) -> bytes:
+def as_json(entries: Sequence[Entry], schema: "Schema") -> bytes:
     """In BF Runtime's names and terms, with an entry on each line."""
-    top = max(entry.priority for entry in pipeline.entries)
-    tables = {use.name: schema.table(use.name) for use in pipeline.tables}
+    schema.updates(entries)  # It raises if they do not fit the P4Info.
+    top = max(entry.key.priority for entry in entries)
+    tables = {name: schema.table(name) for name in {entry.key.table for entry in entries}}
 
-    def row(entry: Entry) -> str:
-        table = tables[entry.table]
-        key: dict[str, Any] = {}
-        for name, kind, value, other in entry.keys:
-            names = {"exact": ["value"], "ternary": ["value", "mask"], "range": ["low", "high"]}[
-                kind
-            ]
-            key[name] = dict(zip(names, (value, other), strict=False))
-        if entry.priority:
-            key["$MATCH_PRIORITY"] = {"value": top - entry.priority}  # There, the lowest wins.
+    def line(entry: Entry) -> str:
+        (name, priority, match), (action, parameters), _ = entry
+        key = {f.name: dict(zip(_PARTS[f.kind], (f.value, f.other), strict=False)) for f in match}
+        if priority:
+            key["$MATCH_PRIORITY"] = {"value": top - priority}  # In BF Runtime, the lowest wins.
         return json.dumps(
             {
-                "table_name": f"pipe.{table.preamble.name}",
-                **({"is_default_entry": True} if entry.table == LIVE else {"key": key}),
-                "action_name": schema.action(table, entry.action).preamble.name,
-                "data": dict(entry.parameters),
+                "table_name": f"pipe.{tables[name].preamble.name}",
+                **({"is_default_entry": True} if name == LIVE else {"key": key}),
+                "action_name": schema.action(tables[name], action).preamble.name,
+                "data": dict(parameters),
             }
         )
 
-    schema.updates(pipeline.entries)  # For its checks.
-    return (
-        f'{{"format": {FORMAT}, "entries": [\n'.encode()
-        + ",\n".join(map(row, pipeline.entries)).encode()
-        + b"\n]}\n"
-    )
+    lines = ",\n".join(map(line, entries))
+    return f'{{"format": {FORMAT}, "entries": [\n{lines}\n]}}\n'.encode()

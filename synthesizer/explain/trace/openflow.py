@@ -1,15 +1,17 @@
 """Runs a frame through the emitted OpenFlow entries, as Open vSwitch would."""
 
+from chainfold.synthesizer.backends.compiled import Compiled
 from chainfold.synthesizer.backends.openflow.dialect import ADDRESSES, TRANSPORTS
 from chainfold.synthesizer.backends.openflow.flows import (
+    ENTRY,
     IN_PORT,
     IS_FRAGMENT,
     IS_LATER,
     VLAN_PRESENT,
     Action,
-    Flow,
+    Oxm,
+    flow_text,
 )
-from chainfold.synthesizer.backends.openflow.pipeline import ENTRY, Pipeline
 from chainfold.synthesizer.explain.trace.header import edited, with_value
 from chainfold.synthesizer.explain.trace.steps import Sent, Step
 from chainfold.synthesizer.ir.plan import Edit
@@ -26,30 +28,34 @@ _FIELDS = {name: field for field, name in ADDRESSES.items()} | {
 }
 
 
-def through_openflow(pipeline: Pipeline, arrived: Sent, steps: list[Step]) -> list[Sent]:
+def through_openflow(compiled: Compiled, arrived: Sent, steps: list[Step]) -> list[Sent]:
     """What the switch sends when `arrived` comes in at its port."""
-    tables = {table.id: table for table in pipeline.tables}
-    seen = _view(arrived, pipeline.extended)
+    tables = {table.id: table for table in compiled.tables}
+    seen = _view(arrived, extended=compiled.options.target == "ovs")
     packet: Sent | None = arrived
     table: int | None = ENTRY
     action_set: tuple[Action, ...] = ()
     sent: list[Sent] = []
     while table is not None and packet:
-        fitting = (f for f in pipeline.flows if f.table == table and _matches(f, seen))
-        if not (flow := max(fitting, key=lambda flow: flow.priority, default=None)):
+        fitting = (
+            e for e in compiled.entries if e.key.table == table and _matches(e.key.match, seen)
+        )
+        if not (entry := max(fitting, key=lambda entry: entry.key.priority, default=None)):
             steps.append(Step(f"table {table}", "no entry matches: drop"))
             return sent
-        use = tables[table]
-        minor = use.kind == "control" or (flow.goto is not None and not flow.match)
-        steps.append(Step(use.name, str(flow), flow.place, minor=minor))
-        packet = _act(flow.apply, packet, sent)
-        if packet:  # With no metadata, a tag carries the class.
+        use, instructions = tables[table], entry.instructions
+        minor = use.kind == "control" or (instructions.goto is not None and not entry.key.match)
+        steps.append(Step(use.name, flow_text(entry), entry.note and entry.note.place, minor=minor))
+        packet = _act(instructions.apply, packet, sent)
+        if (
+            packet
+        ):  # On ONOS, which writes no metadata, the next table reads the class from the tag.
             seen["vlan_vid"] = packet.vid and VLAN_PRESENT | packet.vid
-        action_set = (*(() if flow.clear else action_set), *flow.write)
-        if flow.metadata:
-            value, mask = flow.metadata
+        action_set = (*(() if instructions.clear else action_set), *instructions.write)
+        if instructions.metadata:
+            value, mask = instructions.metadata
             seen["metadata"] = seen["metadata"] & ~mask | value
-        table = flow.goto
+        table = instructions.goto
     if packet:
         _act(action_set, packet, sent)
     else:
@@ -70,19 +76,20 @@ def _view(arrived: Sent, extended: bool) -> dict[str, int]:
     )
     for name in TRANSPORTS.values():
         seen |= {f"{name}_src": sport, f"{name}_dst": dport}
+    fragment_bits = IS_FRAGMENT | IS_LATER if fragment and is_later_fragment(frame) else IS_FRAGMENT
     return seen | {
         "in_port": arrived.port,
         "metadata": 0,
         "vlan_vid": arrived.vid and VLAN_PRESENT | arrived.vid,
-        "ip_frag": fragment * (IS_FRAGMENT | IS_LATER * is_later_fragment(frame)),
+        "ip_frag": fragment_bits if fragment else 0,
         "tcp_flags": flags,
         "icmpv4_type": sport >> 8,
         "icmpv4_code": sport & 0xFF,
     }
 
 
-def _matches(flow: Flow, seen: dict[str, int]) -> bool:
-    for name, value, mask in flow.match:
+def _matches(match: tuple[Oxm, ...], seen: dict[str, int]) -> bool:
+    for name, value, mask in match:
         if name not in seen:
             raise NotModelled(f"a match on {name}")
         if seen[name] & (-1 if mask is None else mask) != value:

@@ -2,8 +2,8 @@
 
 from ipaddress import IPv4Address
 
-from chainfold.synthesizer.backends.p4.entries import Entry, Key, Pipeline
-from chainfold.synthesizer.backends.p4.pipeline import TABLES
+from chainfold.synthesizer.backends.entries import Entry
+from chainfold.synthesizer.backends.p4.entries import TABLES, FieldMatch
 from chainfold.synthesizer.explain.trace.header import edited
 from chainfold.synthesizer.explain.trace.steps import Sent, Step
 from chainfold.synthesizer.ir.plan import Edit
@@ -12,11 +12,11 @@ from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.field_values import NotModelled, is_later_fragment, value_of
 
-_NOT_IP, _BROKEN, _WHOLE, _SOUND = range(4)  # shape_t
+_NOT_IP, _BROKEN, _WHOLE, _IP_VALID = range(4)  # shape_t
 _RANGES = {"source_ports.ranges": "sport", "destination_ports.ranges": "dport"}
 
 
-def through_p4(pipeline: Pipeline, arrived: Sent, steps: list[Step]) -> list[Sent]:
+def through_p4(entries: list[Entry], arrived: Sent, steps: list[Step]) -> list[Sent]:
     """What the switch sends when `arrived` comes in at its port."""
     seen, packet = _view(arrived), arrived
     stage_hit = ""
@@ -25,13 +25,13 @@ def through_p4(pipeline: Pipeline, arrived: Sent, steps: list[Step]) -> list[Sen
             continue
         if table in _RANGES:
             seen["port"] = seen[_RANGES[table]]
-        fitting = (e for e in pipeline.entries if e.table == table and _matches(e, seen))
-        if not (entry := max(fitting, key=lambda entry: entry.priority, default=None)):
+        fitting = (e for e in entries if e.key.table == table and _matches(e, seen))
+        if not (entry := max(fitting, key=lambda entry: entry.key.priority, default=None)):
             continue
-        minor = kind == "control" or (kind == "port-range" and len(entry.keys) == 1)
-        steps.append(Step(table, _text(entry), entry.place, minor=minor))
-        given = dict(entry.parameters)
-        match entry.action:
+        minor = kind == "control" or (kind == "port-range" and len(entry.key.match) == 1)
+        steps.append(Step(table, _text(entry), entry.note and entry.note.place, minor=minor))
+        given = dict(entry.instructions.parameters)
+        match entry.instructions.action:
             case "use" | "begin":
                 seen |= given
             case "rule" | "route":
@@ -53,7 +53,7 @@ def through_p4(pipeline: Pipeline, arrived: Sent, steps: list[Step]) -> list[Sen
                 frame = edited(packet.frame, edit)
                 return [Sent(given["port"], frame)] if frame else []
             case _:
-                raise NotModelled(f"the action {entry.action}")
+                raise NotModelled(f"the action {entry.instructions.action}")
     why = "no entry for so low a TTL" if seen["class"] else "class 0"
     steps.append(Step("fates", f"{why}: drop"))
     return []
@@ -66,7 +66,7 @@ def _view(arrived: Sent) -> dict[str, int]:
     least = specialise.WHOLE_TCP if seen["proto"] == fields.TCP else specialise.WHOLE_OTHER
     shape = _WHOLE if later or value_of(frame, fields.DEPTH) >= least else _BROKEN
     if shape == _WHOLE and seen["ihl"] == 5 and value_of(frame, fields.IP_VALID):
-        shape = _SOUND
+        shape = _IP_VALID
     seen |= dict.fromkeys(["generation", "class", "shard_kind", "sport_code", "dport_code"], 0)
     return seen | {
         "in_port": arrived.port,
@@ -80,7 +80,7 @@ def _view(arrived: Sent) -> dict[str, int]:
 
 
 def _matches(entry: Entry, seen: dict[str, int]) -> bool:
-    for name, kind, value, other in entry.keys:
+    for name, kind, value, other in entry.key.match:
         if name not in seen:
             raise NotModelled(f"a match on {name}")
         if kind == "range":
@@ -93,15 +93,15 @@ def _matches(entry: Entry, seen: dict[str, int]) -> bool:
 
 
 def _text(entry: Entry) -> str:
-    keys = " ".join(_key(key) for key in entry.keys if key.name != "generation")
+    keys = " ".join(_key(key) for key in entry.key.match if key.name != "generation")
     given = ", ".join(
         f"{name}={value.to_bytes(6).hex(':') if name.startswith('eth_') else value}"
-        for name, value in entry.parameters
+        for name, value in entry.instructions.parameters
     )
-    return f"{keys or 'any'} -> {entry.action}({given})"
+    return f"{keys or 'any'} -> {entry.instructions.action}({given})"
 
 
-def _key(key: Key) -> str:
+def _key(key: FieldMatch) -> str:
     name, kind, value, other = key
     if kind != "ternary":
         return f"{name}={value}" + (f"..{other}" if kind == "range" else "")

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.backends.p4.entries import Pipeline as P4Pipeline
+from chainfold.synthesizer.backends.p4.target import P4Target
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.functions import Functions
 from chainfold.synthesizer.explain.trace.openflow import through_openflow
@@ -81,7 +81,7 @@ class Tracer:
         left = []
         first = (
             [Sent(rack.rewriters[0], frame)]
-            if entry in rack.unwired
+            if entry in rack.ring_ports
             else self._through_switch(Sent(rack.ports[entry], frame), steps)
         )
         for sent in first:
@@ -89,18 +89,16 @@ class Tracer:
                 left.append(sent)
                 continue
             for port, done in self._rewriter.run(entry, sent.frame, sent.label, steps):
-                if port in rack.unwired:
+                if port in rack.ring_ports:
                     left.append(Sent(rack.ports[port], done))
                 else:
                     left += self._through_switch(Sent(sent.port, done, tags.EXIT | port), steps)
         return [(rack.ports.index(sent.port), sent.frame) for sent in left]
 
     def _through_switch(self, arrived: Sent, steps: list[Step]) -> list[Sent]:
-        pipeline = self._compiled.pipeline
-        assert pipeline
-        if isinstance(pipeline, P4Pipeline):
-            return through_p4(pipeline, arrived, steps)
-        return through_openflow(pipeline, arrived, steps)
+        if isinstance(self._compiled.target, P4Target):
+            return through_p4(self._compiled.entries, arrived, steps)
+        return through_openflow(self._compiled, arrived, steps)
 
 
 def trace(

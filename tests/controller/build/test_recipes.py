@@ -10,7 +10,7 @@ from chainfold.synthesizer.backends.p4.source import folder_or_bundled
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import Bundle
 
-OPTIONS = Options("ovs", rewriters=64, placed=False)
+OPTIONS = Options("ovs", rewriters=0)
 WIRE = Bundle("c.click", (("c.click", "FromDevice(a) -> ToDevice(b)"),))
 
 

@@ -12,11 +12,14 @@ from chainfold.controller.build.build import decoded
 from chainfold.controller.build.incremental import hides
 from chainfold.controller.rewriter import shard_assignment
 from chainfold.controller.rewriter.server import Vitals
-from chainfold.controller.switch.entries import in_place, room_in_place
+from chainfold.controller.switch.updates import in_place, room_in_place
+from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.backends.openflow.flows import Oxm
+from chainfold.synthesizer.backends.p4.entries import FieldMatch
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import Bundle
 
-OPTIONS = Options("ovs", rewriters=64, placed=False)
+OPTIONS = Options("ovs", rewriters=0)
 RECIPE = recipes.recipe_for(OPTIONS)
 FILTER = "FromDevice(in) -> MarkIPHeader(14) -> IPFilter({}) -> ToDevice(out)"
 
@@ -31,7 +34,7 @@ def table_of(rules, rng):
     rows, priority = {}, 0
     for place, (match, does) in enumerate(rules):
         priority += rng.choice((0, 1, 3) if place and rules[place - 1][1] == does else (1, 1, 2))
-        rows[0, priority, match] = does
+        rows[Key(0, priority, match)] = does
     return rows
 
 
@@ -151,6 +154,7 @@ def test_a_narrowed_proof_finds_a_wrong_compile_inside_the_prefix_or_outside_it(
 def test_a_narrowed_proof_leaves_out_only_rows_that_a_higher_one_hides(
     upper, priority, lower, hidden
 ):
-    lid = 5, 2, (("ipv4_src", 0xC0000200, 0xFFFFFF00), upper)
-    assert hides(lid, (5, priority, (lower,))) == hidden
-    assert not hides(lid, (6, priority, (lower,)))
+    field = Oxm if len(upper) == 3 else FieldMatch
+    above = Key(5, 2, (Oxm("ipv4_src", 0xC0000200, 0xFFFFFF00), field(*upper)))
+    assert hides(above, Key(5, priority, (field(*lower),))) == hidden
+    assert not hides(above, Key(6, priority, (field(*lower),)))

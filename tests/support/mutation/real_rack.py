@@ -8,11 +8,12 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import NamedTuple
 
+from chainfold.topologies.loaders import p4runtime
 from chainfold.topologies.loaders.artefacts import artefacts_of
-from chainfold.topologies.loaders.deploy import prepare
 from chainfold.topologies.replay.replay import replay
 from chainfold.topologies.replay.schedule import Input
 from chainfold.topologies.replay.switch import wired_testbed
+from chainfold.topologies.runtime.testbed import prepare
 from support.mutation.program_file import SERVE, packed, read_program
 from support.packets import TCP, UDP, arp, canonical, transport_at
 
@@ -148,7 +149,8 @@ class _Switched:
         gone = [
             line.replace(b"INSERT", b"DELETE") for line in sorted(old - new) if b"INSERT" in line
         ]
-        await testbed.switch.apply(replace(artefacts, entries=b"\n".join(gone + sorted(new - old))))
+        changed = replace(artefacts, entries=b"\n".join(gone + sorted(new - old)))
+        await p4runtime.apply(testbed.software.driver, changed)
 
     def _created(self):
         return sum(map(_kept, self._wait(self._wires.testbed.counters())))

@@ -2,15 +2,21 @@
 
 import json
 import random
-from dataclasses import replace
 
 import pytest
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends.onos.dialect import OnosDialect
-from chainfold.synthesizer.backends.onos.pipeline import MOST_IDS, Layout, place_in_bank
-from chainfold.synthesizer.backends.onos.rules import DEVICE, batch_of, flow_of, rule_of
-from chainfold.synthesizer.backends.openflow.flows import IN_PORT, Action, Flow, Oxm
+from chainfold.synthesizer.backends.onos.pipeline import MOST_IDS, VlanEmitter, place_in_bank
+from chainfold.synthesizer.backends.onos.rules import DEVICE, batch_of, entry_of, rule_of
+from chainfold.synthesizer.backends.openflow.flows import (
+    IN_PORT,
+    Action,
+    FlowInstructions,
+    Oxm,
+    flow,
+    flow_text,
+)
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.ir.headersets import Headers
@@ -63,16 +69,12 @@ ACTIONS = (
     Action("output", 70000),
 )
 EVERY_FORM = [
-    *(Flow(3, 65535, match) for match in MATCHES),
-    Flow(0, 0, goto=253),
-    Flow(1, 1, clear=True),
-    Flow(1, 2, (IPV4,), ACTIONS),
-    Flow(1, 3, (IPV4,), ACTIONS[:1], True, ACTIONS[6:], goto=2),
+    *(flow(3, 65535, match) for match in MATCHES),
+    flow(0, 0, (), FlowInstructions(goto=253)),
+    flow(1, 1, (), FlowInstructions(clear=True)),
+    flow(1, 2, (IPV4,), FlowInstructions(ACTIONS)),
+    flow(1, 3, (IPV4,), FlowInstructions(ACTIONS[:1], True, ACTIONS[6:], goto=2)),
 ]
-
-
-def plain(flow):
-    return replace(flow, match=tuple(sorted(flow.match)), place=None)
 
 
 def meanings(entries):
@@ -115,36 +117,36 @@ def test_exact_leaves_no_deviation():
 
 def test_onos_gives_back_every_form_and_every_entry_of_a_chain(tmp_path):
     compiled = compile_chain(read_chain(EDGE), Options("onos", rewriters=2))
-    flows = [*EVERY_FORM, *compiled.pipeline.flows]
+    flows = [*EVERY_FORM, *compiled.entries]
     batch, sent, echo = (tmp_path / name for name in ("flows.json", "flows.txt", "echo.json"))
     batch.write_bytes(batch_of(flows))
     onos.decode(batch, sent, echo)
     echoed = json.loads(echo.read_text())["flows"]
-    assert [plain(flow_of(rule)) for rule in echoed] == [*map(plain, flows)]
-    expected = meanings(read_flows("\n".join(map(str, flows)), "ours")[0])
+    assert [entry_of(rule)[:2] for rule in echoed] == [entry[:2] for entry in flows]
+    expected = meanings(read_flows("\n".join(map(flow_text, flows)), "ours")[0])
     for read, file in (read_flows, sent), (read_rules, batch), (read_rules, echo):
         found, faults = read(file.read_text(), file.name)
         assert (meanings(found), faults) == (expected, [])
 
 
 @pytest.mark.parametrize(
-    "flow",
+    "entry",
     [
-        Flow(0, 1, metadata=(1, 1)),
-        Flow(0, 1, (Oxm("metadata", 1, 1),)),
-        Flow(0, 1, (IPV4, Oxm("nw_ttl", 1))),
-        Flow(0, 1, (IPV4, Oxm("ipv4_src", 1, 63))),
-        Flow(0, 1, (Oxm("vlan_vid", 0x1100, 0x1F00),)),
-        Flow(0, 1, (IPV4, TCP, Oxm("tcp_dst", 1), Oxm("tcp_dst", 0, 2))),
-        Flow(0, 1, (IPV4, Oxm("ip_proto", 256))),
-        Flow(0, 1, apply=(Action("push_mpls", 0x8848),)),
-        Flow(0, 65536),
+        flow(0, 1, (), FlowInstructions(metadata=(1, 1))),
+        flow(0, 1, (Oxm("metadata", 1, 1),)),
+        flow(0, 1, (IPV4, Oxm("nw_ttl", 1))),
+        flow(0, 1, (IPV4, Oxm("ipv4_src", 1, 63))),
+        flow(0, 1, (Oxm("vlan_vid", 0x1100, 0x1F00),)),
+        flow(0, 1, (IPV4, TCP, Oxm("tcp_dst", 1), Oxm("tcp_dst", 0, 2))),
+        flow(0, 1, (IPV4, Oxm("ip_proto", 256))),
+        flow(0, 1, (), FlowInstructions((Action("push_mpls", 0x8848),))),
+        flow(0, 65536),
     ],
-    ids=str,
+    ids=flow_text,
 )
-def test_an_entry_that_onos_would_change_is_refused(flow):
+def test_an_entry_that_onos_would_change_is_refused(entry):
     with pytest.raises(ChainfoldError, match="ONOS cannot be told"):
-        rule_of(flow, DEVICE)
+        rule_of(entry, DEVICE)
 
 
 @pytest.mark.parametrize(
@@ -164,8 +166,8 @@ def test_an_entry_that_onos_would_change_is_refused(flow):
     ids=str,
 )
 def test_a_foreign_rule_is_no_flow(change):
-    rule = rule_of(Flow(0, 1), DEVICE)
-    assert (flow_of(rule), flow_of(rule | change)) == (Flow(0, 1), None)
+    rule = rule_of(flow(0, 1), DEVICE)
+    assert (entry_of(rule), entry_of(rule | change)) == (flow(0, 1), None)
 
 
 MASK, SOURCE = '"tcpMask":32768}', '{"type":"IPV4_SRC","ip":"10.0.0.0/24"}'
@@ -285,22 +287,22 @@ def test_more_classes_than_a_tag_can_name_are_refused(click):
 
 
 def test_each_of_64_shards_can_have_a_port_of_its_own_in_either_bank():
-    chain, banks = read_chain(example("isp-edge")), []
-    for generation in 0, 1:
-        compiled = compile_chain(chain, Options("onos", rewriters=64, generation=generation))
-        pipeline, ports = compiled.pipeline, compiled.rack.rewriters
-        assert {flow.table for flow in pipeline.flows} <= {0, 1, *pipeline.bank}
-        tagging = [flow.write for flow in pipeline.flows if len(flow.write) == 3]
-        assert {(tag.value, out.value) for _, tag, out in tagging} == {*enumerate(ports, 0x1100)}
-        keys = {(flow.table, flow.priority, plain(flow).match) for flow in pipeline.flows}
-        assert len(keys) == len(pipeline.flows)
-        banks.append(set(pipeline.bank))
+    compiled = compile_chain(read_chain(example("isp-edge")), Options("onos", rewriters=64))
+    rack, layout, banks = compiled.rack, compiled.target.layout(compiled.pipeline.bank_size), []
+    for bank in 0, 1:
+        linked = layout.whole(compiled.pipeline, rack.allocation(bank), rack.wiring)
+        tagging = [does.write for _, does, _ in linked if len(does.write) == 3]
+        assert {(tag.value, out.value) for _, tag, out in tagging} == {
+            *enumerate(rack.rewriters, 0x1100)
+        }
+        assert len({entry.key for entry in linked}) == len(linked)
+        banks.append({entry.key.table for entry in linked} - {0, 1})
     assert banks[0].isdisjoint(banks[1])
 
 
 def test_a_switch_with_few_tables_gets_fewer_stages():
     small = proved(EDGE, rewriters=2, max_tables=14)
-    assert max(table.id for table in small.tables) in small.pipeline.bank == range(2, 8)
+    assert max(table.id for table in small.tables) < 2 + small.pipeline.bank_size == 8
 
 
 def test_a_bank_that_the_shards_would_fill_is_refused():
@@ -309,13 +311,13 @@ def test_a_bank_that_the_shards_would_fill_is_refused():
     with pytest.raises(
         ChainfoldError, match="takes 2 tables; it needs --max-tables of at least 12"
     ):
-        place_in_bank(*given, compiled.rack, bank_size=4)
+        place_in_bank(*given, rewriters=2, bank_size=4)
 
 
 @pytest.mark.parametrize(("pool", "listed"), [("203.0.113.0/24", True), ("198.18.0.0/16", False)])
 def test_a_pool_is_listed_as_prefixes_only_while_it_is_small(pool, listed, write):
     compiled = compile_chain(read_chain(write(chain_text(pool=pool))), Options("onos", rewriters=2))
-    read = {field.name for flow in compiled.pipeline.flows if flow.write for field in flow.match}
+    read = {field.name for key, does, _ in compiled.entries if does.write for field in key.match}
     assert ("ipv4_dst" in read, "udp_dst" in read) == (listed, not listed)
 
 
@@ -363,19 +365,19 @@ def test_the_carrier_edge_answers_through_two_rewriters(tmp_path):
     assert all(rewriter["steered"] for rewriter in first.stats["rewriters"])
 
 
-def test_a_shortcut_pops_the_class_and_cancels_the_way_to_a_rewriter(write):
+def test_an_offload_pops_the_class_and_cancels_the_way_to_a_rewriter(write):
     sides = {"in": {"address": "10.0.0.254/24"}, "out": {"address": "192.0.2.2/30"}}
     router = {"interfaces": sides, "routes": ["default 192.0.2.1"]}
     chain = read_chain(write(json.dumps({"functions": {"rt": {"router": router}}})))
-    # A router tests the TTL, so only a switch that sees it is given a shortcut.
+    # A router tests the TTL, so only a switch that sees it is given an offload.
     made = compile_chain(chain, Options("ovs"))
-    speech = OnosDialect(extended=False, exact=False)
-    layout = Layout(made.placement, speech, made.rack, made.program.classes, 0, 20)
-    [leaf] = made.placement.offloads
-    flow, _ = layout.pipeline().shortcut(leaf, 0x0200000000FA)
-    assert flow.clear and flow_of(rule_of(flow, DEVICE)) == flow
-    assert (flow.apply[0], flow.apply[-1]) == (Action("pop_vlan"), Action("output", 2))
-    assert Action("set_field", 0x0200000000FA, "eth_dst") in flow.apply
+    dialect = OnosDialect(extended=False, exact=False)
+    emitter = VlanEmitter(chain.ports, made.placement, made.program.classes, dialect, made.options)
+    [(_, (entry, _))] = emitter.pipeline().offloads
+    assert entry.instructions.clear and entry_of(rule_of(entry, DEVICE)) == entry
+    first, *writes, last = entry.instructions.apply
+    assert (first, last) == (Action("pop_vlan"), Action("output", 2))
+    assert Action("set_field", 0, "eth_dst") in writes
 
 
 def test_a_frames_own_tags_survive_and_name_no_class(click, tmp_path):

@@ -158,17 +158,11 @@ def test_the_lab_names_what_an_edit_broke(tmp_path):
     )
 
 
-@pytest.mark.p4
-@pytest.mark.slow
-def test_the_pipeline_is_pushed_only_when_it_differs():
-    assert scenario("controller_scenarios", "reconnect") == {"same": True, "different": False}
-
-
 @pytest.mark.parametrize("switch", ["ovs", pytest.param("p4", marks=pytest.mark.p4)])
 def test_a_full_table_names_the_rule_and_leaves_the_old_program(switch):
     found = scenario("controller_scenarios", "full_table", switch)
     assert "large.click:" in found["error"]
-    assert "stage_1" in found["error"]
+    assert "is full" in found["error"]
     assert found["forwarded"] == [True, True]
 
 

@@ -1,0 +1,54 @@
+"""Refuses a chain that is too large to analyse, or for its switch."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from oxidd.util import DDMemoryError
+
+from chainfold.common.bdd_memory import blame_memory
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.backends.compiled import Compiled
+from chainfold.synthesizer.backends.options import Options
+from chainfold.synthesizer.ir.headersets import MAX_NODES, Headers
+from chainfold.synthesizer.ir.placement import Placement
+from chainfold.synthesizer.passes.prune.decisions import Decisions
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache
+
+_QUICKLY_LAID_OUT = 50_000  # Rules. Up to here, it is worth waiting for an exact count.
+
+
+@contextmanager
+def bounded_decisions(
+    kept: frozenset[Place] = frozenset(), memory: PruneCache | None = None
+) -> Iterator[Decisions]:
+    try:
+        yield Decisions(Headers(), kept, memory)
+    except DDMemoryError:
+        blame_memory(MAX_NODES)
+        cause = "the chain's filters overlap in too many ways to be analysed"
+        raise ChainfoldError(None, cause, "split the largest filter in two") from None
+
+
+def check_rules(placement: Placement, options: Options) -> None:
+    """Each rule takes an entry at least, so a hopeless program need not be laid out."""
+    rules = sum(len(decision.rules) for stage in placement.stages for _, decision in stage)
+    if rules > max(options.max_entries, _QUICKLY_LAID_OUT):
+        raise _too_large(f"at least {rules:,} entries", options)
+
+
+def check_entries(compiled: Compiled) -> Compiled:
+    """Add the warnings about tables that are nearly full."""
+    tables, options = compiled.tables, compiled.options
+    warnings = compiled.target.check_sizes(tables, options)
+    if (total := sum(table.entries for table in tables)) > options.max_entries:
+        largest = max(tables, key=lambda table: table.entries)
+        need = f"{total:,} entries, {largest.entries:,} of them in table {largest.name}"
+        raise _too_large(need, options)
+    return replace(compiled, warnings=warnings)
+
+
+def _too_large(need: str, options: Options) -> ChainfoldError:
+    cause = f"the program is too large for the switch: it needs {need}, and the switch holds {options.max_entries:,}"
+    remedy = "raise --max-entries if it has room, or use --target software"
+    return ChainfoldError(None, cause, remedy)

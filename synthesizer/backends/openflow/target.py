@@ -1,0 +1,57 @@
+"""The targets `openflow13` and `ovs`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from chainfold.synthesizer.backends.entries import Entry, Pipeline
+from chainfold.synthesizer.backends.layout import Layout
+from chainfold.synthesizer.backends.openflow.deviations import deviations
+from chainfold.synthesizer.backends.openflow.dialect import Dialect
+from chainfold.synthesizer.backends.openflow.flows import SHARED_TABLES, flow_text
+from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout, StandaloneLayout
+from chainfold.synthesizer.backends.openflow.pipeline import (
+    FIXED_TABLES,
+    MetadataEmitter,
+    bank_size_for,
+)
+from chainfold.synthesizer.backends.options import Options
+from chainfold.synthesizer.backends.target import Deviation, TableUse, Target
+from chainfold.synthesizer.ir.placement import Placement
+from chainfold.synthesizer.ir.plan import Node, Plan
+from chainfold.synthesizer.passes.place.placement import place
+from chainfold.synthesizer.passes.prune.decisions import Decisions
+
+
+@dataclass
+class OpenFlowTarget(Target):
+    extended: bool  # The switch has Open vSwitch's fields.
+    file = "flows.txt"
+
+    def place(self, plan: Plan, decisions: Decisions, options: Options) -> Placement:
+        stages = bank_size_for(options.max_tables) - FIXED_TABLES
+        dialect = Dialect(self.extended, options.exact)
+        return place(plan, decisions, dialect.capabilities(plan, stages))
+
+    def emit(
+        self, plan: Plan, placement: Placement, classes: dict[Node, int], options: Options
+    ) -> Pipeline:
+        dialect = Dialect(self.extended, options.exact)
+        return MetadataEmitter(plan.ports, placement, classes, dialect, options).pipeline()
+
+    def deviations(
+        self, plan: Plan, placement: Placement, options: Options
+    ) -> tuple[Deviation, ...]:
+        return () if options.exact else deviations(plan, placement)
+
+    def layout(self, bank_size: int, standalone: bool = False) -> Layout:
+        if standalone:
+            return StandaloneLayout(bank_size, masks_tags=True)
+        return OpenFlowLayout(bank_size)
+
+    def table_uses(self, counts: dict[Any, int], pipeline: Pipeline) -> tuple[TableUse, ...]:
+        tables = *SHARED_TABLES, *pipeline.tables
+        return tuple(TableUse(name, kind, counts[n], n) for n, name, kind in tables if n in counts)
+
+    def serialise(self, entries: Sequence[Entry], options: Options) -> bytes:
+        return "".join(f"{flow_text(entry)}\n" for entry in entries).encode()
