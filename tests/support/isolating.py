@@ -39,6 +39,9 @@ def isolated(body):
 
 if __name__ == "__main__":
     path, name, arguments = sys.argv[1:]
+    sys.path.append(
+        str(Path(path).parent)
+    )  # As under pytest, a test may import the ones beside it.
     spec = importlib.util.spec_from_file_location(Path(path).stem, path)
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
     sys.exit(

@@ -162,8 +162,8 @@ def test_p4runtime_runs_over_mutual_tls(folder):
 
 _GRPC_RELAY = """
 import asyncio
-from chainfold.service.addresses import Address, Identity
-from chainfold.service.relay import relay
+from chainfold.controller.config.addresses import Address, Identity
+from chainfold.controller.rewriter.relay import relay
 class Http2(Identity):
     def context(self, serving):
         (context := super().context(serving)).set_alpn_protocols(["h2"])
