@@ -260,14 +260,16 @@ def check_plan(plan: Plan) -> None:
     used = {*plan.entries.values(), *(s.segment for s in steps if isinstance(s, Resume))}
     assert used == set(plan.segments), "a segment is missing or unused"
     assert not (plan.pinned and any(plan.shard_by.values())), "a pinned plan has shards"
+    lists = (node.rules for node in nodes if isinstance(node, Decision))
+    distinct = {own.shared if isinstance(own, SharedRules) else id(own): own for own in lists}
+    for rules in distinct.values():
+        assert all(is_normal(rule.match) for rule in rules), "a decision has a malformed match"
+        read = {c.field for rule in rules for c in rule.match}
+        assert all(field.base != "annotation" for field in read), "a decision reads an annotation"
+        assert plan.reads_ip_valid or IP_VALID not in read, "IP_VALID is read but not computed"
     for step in steps:
         assert not isinstance(step, Unclassified), "only a switch leaves a frame unclassified"
-        if isinstance(step, Decision) and not isinstance(step.rules, SharedRules):
-            assert all(is_normal(r.match) for r in step.rules), "a decision has a malformed match"
-            read = {c.field for rule in step.rules for c in rule.match}
-            assert all(f.base != "annotation" for f in read), "a decision reads an annotation"
-            assert plan.reads_ip_valid or IP_VALID not in read, "IP_VALID is read but not computed"
-        elif isinstance(step, Emit):
+        if isinstance(step, Emit):
             assert step.port in range(len(plan.ports)), "a packet leaves by an unknown port"
         elif isinstance(step, Invoke):
             assert plan.pinned or not step.action.op.value.pins, "unsharded state is not pinned"
