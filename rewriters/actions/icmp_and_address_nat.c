@@ -12,23 +12,23 @@ enum { ICMP_CHECKSUM = 2, ECHO_ID = 4, ECHO_REQUEST = 8, IP_HEADER = 20 };
 
 struct found {
     struct cf_record *flow;
-    uint32_t mapping; /* Its place in the action's list. */
+    uint32_t rule; /* Its place in the action's list. */
     bool reply;
 };
 
-/* The live flow with this key that one of the action's mappings made. */
+/* The live flow with this key that one of the action's rules made. */
 static struct found find(struct cf_engine *engine, const struct cf_packet *packet,
                          struct cf_key key, bool reply)
 {
     const struct cf_action *action = &packet->node->action;
     struct cf_record *flow = NULL;
     for (uint32_t i = 0; i < action->mapping_count; i++) {
-        const struct cf_nat_rule *mapping = action->mappings[i];
-        if (i == 0 || mapping->table != action->mappings[i - 1]->table) {
-            struct cf_key whole = cf_flow_key(key, mapping->table, reply, packet->entry);
+        const struct cf_nat_rule *rule = action->mappings[i];
+        if (i == 0 || rule->table != action->mappings[i - 1]->table) {
+            struct cf_key whole = cf_flow_key(key, rule->table, reply, packet->entry);
             flow = cf_find_live_flow(engine, packet->program, whole);
         }
-        if (flow && flow->rule == mapping->id) {
+        if (flow && flow->rule == rule->id) {
             return (struct found){flow, i, reply};
         }
     }
@@ -44,13 +44,13 @@ static struct found create(struct cf_engine *engine, struct cf_packet *packet, s
     enum cf_verdict why = frozen && count ? CF_DROP_MOVING : CF_DROP_NO_FLOW;
     for (uint32_t tried = 0; !frozen && tried < count && tried < action->mapping_count; tried++) {
         uint32_t at = action->words[CF_WORD_FIRST_OWN] + engine->turns[action->state]++ % count;
-        const struct cf_nat_rule *mapping = action->mappings[at % action->mapping_count];
-        struct cf_key whole = cf_flow_key(key, mapping->table, false, packet->entry);
-        struct cf_record *flow = cf_replace_flow(engine, packet->program, whole, mapping, 0, &why);
+        const struct cf_nat_rule *rule = action->mappings[at % action->mapping_count];
+        struct cf_key whole = cf_flow_key(key, rule->table, false, packet->entry);
+        struct cf_record *flow = cf_replace_flow(engine, packet->program, whole, rule, 0, &why);
         if (!flow) {
             continue;
         }
-        flow->expires = engine->now + mapping->timeouts[CF_UDP_SHORT];
+        flow->expires = engine->now + rule->timeouts[CF_UDP_SHORT];
         if (cf_migrate_if_needed(engine, packet->program, flow)) {
             return (struct found){flow, at % action->mapping_count, false};
         }
@@ -64,18 +64,18 @@ static struct found create(struct cf_engine *engine, struct cf_packet *packet, s
 static int output_of(const struct cf_packet *packet, uint32_t first_word, struct found found)
 {
     const struct cf_action *action = &packet->node->action;
-    uint32_t at = first_word + 2 * found.mapping + found.reply;
+    uint32_t at = first_word + 2 * found.rule + found.reply;
     return at < action->word_count ? (int)(action->words[at] & 0xffffff) : CF_NO_OUTPUT;
 }
 
 static int renew(const struct cf_engine *engine, const struct cf_packet *packet, struct found found)
 {
-    const struct cf_nat_rule *mapping = packet->node->action.mappings[found.mapping];
-    found.flow->expires = engine->now + mapping->timeouts[CF_UDP_SHORT];
+    const struct cf_nat_rule *rule = packet->node->action.mappings[found.rule];
+    found.flow->expires = engine->now + rule->timeouts[CF_UDP_SHORT];
     return output_of(packet, CF_WORD_OUTPUTS, found);
 }
 
-/* The last output is for packets that have no mapping, on an input that makes none. */
+/* The last output is for packets that have no flow, on an input that makes none. */
 static int unmapped(const struct cf_packet *packet)
 {
     const struct cf_action *action = &packet->node->action;

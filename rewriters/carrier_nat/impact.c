@@ -81,9 +81,11 @@ static struct cf_dry_run try_entry(const struct cf_program *program, uint8_t ent
     return cf_dry_run_request(program, &path);
 }
 
-static bool reaches(struct cf_dry_run run, uint16_t state, struct cf_key tuple)
+/* Whether a dry run came to the record's NAT with its tuple unchanged. */
+static bool reaches(struct cf_dry_run run, const struct cf_record *record, struct cf_key tuple)
 {
-    return run.carrier && run.carrier->state == state && cf_key_equal(run.tuple, tuple);
+    return run.carrier && run.carrier->state == cf_table_of(record) &&
+           cf_key_equal(run.tuple, tuple);
 }
 
 /* Tries every entry port, because adding or removing an opaque function changes the one by which
@@ -92,8 +94,7 @@ static enum cf_impact impact_from_elsewhere(const struct cf_program *new,
                                             const struct cf_record *record, struct cf_key tuple)
 {
     for (uint8_t entry = 0; entry < new->port_end; entry++) {
-        if (new->entries[entry].to[0] &&
-            reaches(try_entry(new, entry, tuple), cf_table_of(record), tuple)) {
+        if (reaches(try_entry(new, entry, tuple), record, tuple)) {
             return CF_SURVIVES;
         }
     }
@@ -108,7 +109,7 @@ static enum cf_impact impact_from(const struct cf_program *new, uint8_t entry,
         return impact_from_elsewhere(new, record, tuple);
     }
     struct cf_dry_run run = try_entry(new, entry & CF_MAX_PORTS, tuple);
-    if (reaches(run, cf_table_of(record), tuple) || run.outcome == CF_UNPREDICTABLE) {
+    if (reaches(run, record, tuple) || run.outcome == CF_UNPREDICTABLE) {
         return CF_SURVIVES;
     }
     if (entry & CF_REWIRED) {
@@ -140,8 +141,7 @@ enum cf_impact cf_impact_on_path(const struct cf_migration *migration,
     bool is_traced = false;
     enum cf_impact best = CF_ENDS_NEEDLESSLY;
     for (uint8_t entry = 0; entry < old->port_end; entry++) {
-        if (old->entries[entry].to[0] &&
-            reaches(try_entry(old, entry, tuple), cf_table_of(record), tuple)) {
+        if (reaches(try_entry(old, entry, tuple), record, tuple)) {
             enum cf_impact impact =
                 impact_from(migration->new->program, migration->entries[entry], record, tuple);
             best = impact < best ? impact : best;

@@ -127,16 +127,16 @@ static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_ve
 static int translate_first(struct cf_engine *engine, const struct cf_carrier_config *config,
                            struct cf_packet *packet, bool inbound, struct cf_key tuple)
 {
-    struct cf_note *note = NULL;
+    struct cf_datagram *entry = NULL;
     bool awaited = false;
     bool seen = false;
     if (is_fragment(packet)) {
         enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
-        note = cf_note_for(engine, packet, stage);
+        entry = cf_datagram_for(engine, packet, stage);
         awaited = cf_is_awaited(engine, packet, stage);
-        seen = note->result;
-        note->result = 0;
-        cf_note_passed(note, packet);
+        seen = entry->result;
+        entry->result = 0;
+        cf_datagram_count(entry, packet);
     }
     struct cf_endpoint end = {0};
     enum cf_verdict why = admit(engine, config, packet, inbound, tuple, &end);
@@ -146,14 +146,14 @@ static int translate_first(struct cf_engine *engine, const struct cf_carrier_con
     uint32_t shard = cf_subscriber_shard(config, cf_own_end(tuple, false).address);
     set_end(packet, inbound, end);
     clamp_segment_size(packet, config->settings.mss);
-    if (!inbound && (note || cf_may_be_fragmented(packet->data, packet->length))) {
-        cf_set_identification(packet->data, seen ? note->identification
+    if (!inbound && (entry || cf_may_be_fragmented(packet->data, packet->length))) {
+        cf_set_identification(packet->data, seen ? entry->identification
                                                  : cf_fresh_identification(engine->carrier, config,
                                                                            shard, packet->data));
     }
-    if (note) {
-        note->result = end.address;
-        note->identification = cf_load_be16(packet->data + CF_IP_ID);
+    if (entry) {
+        entry->result = end.address;
+        entry->identification = cf_load_be16(packet->data + CF_IP_ID);
     }
     return awaited ? cf_defer(packet, CF_SEND_AND_RELEASE) : 0;
 }
@@ -161,17 +161,17 @@ static int translate_first(struct cf_engine *engine, const struct cf_carrier_con
 static int translate_later(struct cf_engine *engine, struct cf_packet *packet, bool inbound)
 {
     enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
-    struct cf_note *note = cf_note_for(engine, packet, stage);
-    if (!note) {
+    struct cf_datagram *entry = cf_datagram_for(engine, packet, stage);
+    if (!entry) {
         cf_hold_fragment(engine, packet, stage, HELD_PER_SOURCE);
         return cf_defer(packet, CF_KEEP);
     }
-    cf_note_passed(note, packet);
-    if (!note->result) {
+    cf_datagram_count(entry, packet);
+    if (!entry->result) {
         return cf_drop(packet, CF_DROP_NO_FLOW);
     }
-    set_address(packet, inbound, note->result);
-    cf_set_identification(packet->data, note->identification);
+    set_address(packet, inbound, entry->result);
+    cf_set_identification(packet->data, entry->identification);
     return 0;
 }
 
@@ -190,17 +190,17 @@ static int rendezvous(struct cf_engine *engine, const struct cf_carrier_config *
                        group % config->settings.groups + config->settings.groups * row)) {
         return CF_MUST_STEER;
     }
-    struct cf_note *note = cf_note_for(engine, packet, CF_RENDEZVOUS);
-    if (!note) {
+    struct cf_datagram *entry = cf_datagram_for(engine, packet, CF_RENDEZVOUS);
+    if (!entry) {
         cf_hold_fragment(engine, packet, CF_RENDEZVOUS, HELD_PER_SOURCE);
         return cf_defer(packet, CF_KEEP);
     }
     bool first = packet->depth != CF_LATER_FRAGMENT;
     if (first) {
-        note->result = *shard;
+        entry->result = *shard;
     }
-    *shard = note->result;
-    cf_note_passed(note, packet);
+    *shard = entry->result;
+    cf_datagram_count(entry, packet);
     if (first && cf_is_awaited(engine, packet, CF_RENDEZVOUS)) {
         return cf_defer(packet, CF_RELAY_AND_RELEASE);
     }

@@ -54,7 +54,7 @@ static void announce(const struct cf_packet *first, const struct cf_node *follow
     cf_resubmit(sink, &like, CF_MET, frame, sizeof frame);
 }
 
-void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *mapping,
+void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *rule,
                             bool reply, const struct cf_link *onward, struct cf_sink *sink)
 {
     struct cf_packet first = *packet;
@@ -68,9 +68,9 @@ void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_
 
     struct cf_key before = reply ? cf_key_mirror(first.key) : came;
     struct cf_key last = reply ? cf_key_mirror(came) : first.key;
-    for (uint32_t n = 0; n < mapping->hop_count; n++) {
-        struct cf_key after = cf_after_hop(mapping, n, before, last);
-        const struct cf_node *follower = mapping->hops[n]->followers[reply];
+    for (uint32_t n = 0; n < rule->hop_count; n++) {
+        struct cf_key after = cf_after_hop(rule, n, before, last);
+        const struct cf_node *follower = rule->hops[n]->followers[reply];
         if (reply) {
             announce(&first, follower, cf_key_mirror(after).addresses,
                      cf_key_mirror(before).addresses, sink);
@@ -89,9 +89,9 @@ static enum cf_stage stage_of(const struct cf_packet *packet)
 /* Notes the datagram's new addresses, or 0 for none.  True if its fragments may be waiting. */
 static bool record_addresses(struct cf_engine *engine, struct cf_packet *packet, uint64_t addresses)
 {
-    struct cf_note *note = cf_note_for(engine, packet, stage_of(packet));
-    note->addresses = addresses;
-    cf_note_passed(note, packet);
+    struct cf_datagram *entry = cf_datagram_for(engine, packet, stage_of(packet));
+    entry->addresses = addresses;
+    cf_datagram_count(entry, packet);
     return cf_is_awaited(engine, packet, stage_of(packet));
 }
 
@@ -108,19 +108,19 @@ static int take_announcement(struct cf_engine *engine, struct cf_packet *packet)
 
 static int follow(struct cf_engine *engine, struct cf_packet *packet)
 {
-    struct cf_note *note = cf_note_for(engine, packet, stage_of(packet));
-    if (!note) {
+    struct cf_datagram *entry = cf_datagram_for(engine, packet, stage_of(packet));
+    if (!entry) {
         cf_hold_fragment(engine, packet, stage_of(packet), HELD_PER_SOURCE);
         return cf_defer(packet, NOTHING);
     }
-    cf_note_passed(note, packet);
-    if (!note->addresses) {
+    cf_datagram_count(entry, packet);
+    if (!entry->addresses) {
         return CF_UNRELATED;
     }
     if (cf_overlaps_tcp_header(packet)) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
-    cf_set_addresses(packet->data, note->addresses);
+    cf_set_addresses(packet->data, entry->addresses);
     return CF_TRANSLATED;
 }
 

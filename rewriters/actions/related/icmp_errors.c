@@ -51,12 +51,12 @@ static bool is_about(const struct cf_engine *engine, struct cf_packet *packet,
         return false;
     }
     const struct cf_action *action = &packet->node->action;
-    const struct cf_nat_rule *mapping = rule_of(packet->program, flow);
+    const struct cf_nat_rule *rule = rule_of(packet->program, flow);
     /* Mirroring twice leaves just the tuple. */
     struct cf_key before = cf_key_mirror(cf_key_mirror(flow->keys[0]));
-    for (uint32_t n = 0; mapping && n < mapping->hop_count; n++) {
-        const struct cf_nat_rule *hop = mapping->hops[n];
-        struct cf_key after = cf_after_hop(mapping, n, before, cf_key_mirror(flow->keys[1]));
+    for (uint32_t n = 0; rule && n < rule->hop_count; n++) {
+        const struct cf_nat_rule *hop = rule->hops[n];
+        struct cf_key after = cf_after_hop(rule, n, before, cf_key_mirror(flow->keys[1]));
         if (cf_key_equal(tuple, before) && has_rule(action, hop, false)) {
             *result = (struct translation){after, (uint32_t)hop->kept.addresses == 0};
         } else if (cf_key_equal(tuple, cf_key_mirror(after)) && has_rule(action, hop, true)) {
@@ -123,12 +123,12 @@ static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tup
     }
     cf_shard_set shards = 0;
     for (uint32_t i = 0; i < program->mapping_count; i++) {
-        const struct cf_nat_rule *mapping = &program->mappings[i];
-        if (mapping->looked_up && has_rule(action, mapping->hops[0], false)) {
-            shards |= (cf_shard_set)1 << cf_shard_of(tuple, false, mapping->shard_byte);
+        const struct cf_nat_rule *rule = &program->mappings[i];
+        if (rule->looked_up && has_rule(action, rule->hops[0], false)) {
+            shards |= (cf_shard_set)1 << cf_shard_of(tuple, false, rule->shard_byte);
         }
-        if (mapping->looked_up && has_rule(action, mapping->hops[mapping->hop_count - 1], true)) {
-            shards |= (cf_shard_set)1 << cf_shard_of(tuple, true, mapping->shard_byte);
+        if (rule->looked_up && has_rule(action, rule->hops[rule->hop_count - 1], true)) {
+            shards |= (cf_shard_set)1 << cf_shard_of(tuple, true, rule->shard_byte);
         }
     }
     return shards;

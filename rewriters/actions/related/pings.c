@@ -1,27 +1,10 @@
-/* Translates pings (RFC 5508, section 3).  A ping is a flow of the NAPT's own table and mapping,
+/* Translates pings (RFC 5508, section 3).  A ping is a flow of the NAPT's own table and rule,
  * with its identifier where the inside host's port would be. */
 #include "actions/related/related.h"
 #include "datapath/flow/migration/migration.h"
 #include "packet/icmp_quote.h"
 
 enum { LIFETIME = 60 * CF_TICKS_PER_SECOND }; /* RFC 5508, REQ-2. */
-
-/* The ping's live flow.  A request gets one if it has none.  On failure, sets `*why`. */
-static struct cf_record *flow_for(struct cf_engine *engine, const struct cf_packet *packet,
-                                  struct cf_key key, bool reply, enum cf_verdict *why)
-{
-    const struct cf_nat_rule *rule = packet->node->action.mappings[0];
-    key = cf_flow_key(key, rule->table, reply, packet->entry);
-    struct cf_record *flow = cf_find_live_flow(engine, packet->program, key);
-    if (flow && flow->rule == rule->id) {
-        return flow;
-    }
-    if (reply || engine->frozen >> packet->to & 1) {
-        *why = reply ? CF_DROP_NO_FLOW : CF_DROP_MOVING;
-        return NULL;
-    }
-    return cf_replace_flow(engine, packet->program, key, rule, packet->to, why);
-}
 
 int cf_translate_flow_ping(struct cf_engine *engine, struct cf_packet *packet)
 {
@@ -37,10 +20,15 @@ int cf_translate_flow_ping(struct cf_engine *engine, struct cf_packet *packet)
         return CF_MUST_STEER;
     }
     cf_mark_stateful(packet);
-    enum cf_verdict why = CF_DROP_NO_FLOW;
-    struct cf_record *flow = flow_for(engine, packet, key, reply, &why);
-    if (!flow) {
-        return cf_drop(packet, why);
+    const struct cf_nat_rule *rule = action->mappings[0];
+    key = cf_flow_key(key, rule->table, reply, packet->entry);
+    struct cf_record *flow = cf_find_live_flow(engine, packet->program, key);
+    if (!flow || flow->rule != rule->id) {
+        enum cf_verdict why = reply ? CF_DROP_NO_FLOW : CF_DROP_MOVING;
+        if (reply || engine->frozen >> packet->to & 1 ||
+            !(flow = cf_replace_flow(engine, packet->program, key, rule, packet->to, &why))) {
+            return cf_drop(packet, why);
+        }
     }
     if (!reply) { /* Only a request renews it, so that a peer cannot keep it open. */
         flow->expires = engine->now + LIFETIME;

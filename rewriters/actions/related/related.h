@@ -37,15 +37,15 @@ CF_INLINE uint32_t cf_shard_of(struct cf_key tuple, bool reply, uint8_t byte)
 
 /* A flow's forward tuple after hop `n`, given that before it and that after the last hop.  Only the
  * last port that is allocated is stored, so it also stands for any earlier one. */
-CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *mapping, uint32_t n,
+CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *rule, uint32_t n,
                                      struct cf_key before, struct cf_key last)
 {
-    const struct cf_nat_rule *hop = mapping->hops[n];
+    const struct cf_nat_rule *hop = rule->hops[n];
     struct cf_key after = cf_apply_rule(hop, before);
     if (hop->port_count > 1) {
         after.rest = (after.rest & ~(uint64_t)UINT16_MAX) | (uint16_t)last.rest;
     }
-    return n + 1 == mapping->hop_count ? last : after;
+    return n + 1 == rule->hop_count ? last : after;
 }
 
 /* pings.c */
@@ -62,5 +62,5 @@ cf_apply_fn cf_translate_flow_fragment;
 cf_spawn_fn cf_release_flow_fragments;
 /* Writes and sends a first fragment whose key has its new tuple and whose bytes still have the
  * old addresses.  Then announces the translation to each hop's action for later fragments. */
-void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *mapping,
+void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *rule,
                             bool reply, const struct cf_link *onward, struct cf_sink *sink);

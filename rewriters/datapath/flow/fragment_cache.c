@@ -31,50 +31,51 @@ static uint32_t mark_of(const struct cf_engine *engine, const struct cf_packet *
            source_of(engine, packet) % CF_SOURCES;
 }
 
-struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *packet,
-                            enum cf_stage stage)
+struct cf_datagram *cf_datagram_for(struct cf_engine *engine, const struct cf_packet *packet,
+                                    enum cf_stage stage)
 {
     struct cf_key key = datagram_of(packet, stage);
     uint32_t place = source_of(engine, packet) + hash_of(engine, key) % SETS_PER_SOURCE;
-    struct cf_note *set = engine->fragments->notes[stage != CF_GOING_OUT][place % CF_NOTE_SETS];
-    struct cf_note *oldest = set;
-    struct cf_note *own = NULL;
+    struct cf_datagram *set =
+        engine->fragments->entries[stage != CF_GOING_OUT][place % CF_DATAGRAM_SETS];
+    struct cf_datagram *oldest = set;
+    struct cf_datagram *own = NULL;
     uint32_t greatest = 0;
     bool first = packet->depth != CF_LATER_FRAGMENT;
-    for (struct cf_note *note = set; note < set + CF_NOTE_WAYS; note++) {
-        uint32_t age = note->key.rest ? engine->now - note->since : UINT32_MAX;
-        if (age <= TIMEOUT && cf_key_equal(note->key, key)) {
-            return note;
+    for (struct cf_datagram *entry = set; entry < set + CF_DATAGRAM_WAYS; entry++) {
+        uint32_t age = entry->key.rest ? engine->now - entry->since : UINT32_MAX;
+        if (age <= TIMEOUT && cf_key_equal(entry->key, key)) {
+            return entry;
         }
-        bool same_source = (uint32_t)note->key.addresses == (uint32_t)key.addresses;
+        bool same_source = (uint32_t)entry->key.addresses == (uint32_t)key.addresses;
         if (same_source && (!own || age > engine->now - own->since)) {
-            own = note;
+            own = entry;
         }
         if (age > greatest) {
-            oldest = note;
+            oldest = entry;
             greatest = age;
         }
     }
     if (first) {
         /* Entries of the same tick have no order, so they are evicted in turn. */
-        oldest = greatest ? oldest : set + engine->fragments->turn++ % CF_NOTE_WAYS;
+        oldest = greatest ? oldest : set + engine->fragments->turn++ % CF_DATAGRAM_WAYS;
         oldest = own && greatest <= TIMEOUT ? own : oldest;
-        *oldest = (struct cf_note){.key = key, .since = engine->now};
+        *oldest = (struct cf_datagram){.key = key, .since = engine->now};
     }
     return first ? oldest : NULL;
 }
 
-void cf_note_passed(struct cf_note *note, const struct cf_packet *packet)
+void cf_datagram_count(struct cf_datagram *entry, const struct cf_packet *packet)
 {
     uint32_t flags = cf_load_be16(packet->data + CF_IP_FRAGMENT);
     uint32_t offset = flags & CF_IP_OFFSET;
     uint32_t size = CF_IP + (uint32_t)cf_load_be16(packet->data + CF_IP_LENGTH) - packet->transport;
     uint64_t bit = (uint64_t)1 << offset % 61;
-    note->bytes += note->seen & bit ? 0 : size;
-    note->seen |= bit;
-    note->total = flags & CF_IP_MF ? note->total : 8 * offset + size;
-    if (note->total && note->bytes == note->total) {
-        note->key = (struct cf_key){0};
+    entry->bytes += entry->seen & bit ? 0 : size;
+    entry->seen |= bit;
+    entry->total = flags & CF_IP_MF ? entry->total : 8 * offset + size;
+    if (entry->total && entry->bytes == entry->total) {
+        entry->key = (struct cf_key){0};
     }
 }
 

@@ -10,8 +10,8 @@
 #include "actions/neighbour.h"
 
 enum {
-    CF_NOTE_SETS = 8192,
-    CF_NOTE_WAYS = 4,
+    CF_DATAGRAM_SETS = 8192,
+    CF_DATAGRAM_WAYS = 4,
     CF_SOURCES = 4096,
     CF_MAX_ORPHANS = 1024,
     CF_LONGEST_ORPHAN = 9216 + CF_IP, /* A jumbo frame. */
@@ -21,7 +21,7 @@ enum {
  * which each of them can compute from its IP header. */
 enum cf_stage { CF_GOING_OUT, CF_COMING_IN, CF_RENDEZVOUS };
 
-struct cf_note {
+struct cf_datagram {
     struct cf_key key;
     uint64_t seen; /* A bit for each offset, hashed, so that a duplicate is not counted. */
     union {
@@ -49,7 +49,7 @@ struct cf_orphans {
 };
 
 struct cf_fragments {
-    struct cf_note notes[2][CF_NOTE_SETS][CF_NOTE_WAYS];
+    struct cf_datagram entries[2][CF_DATAGRAM_SETS][CF_DATAGRAM_WAYS];
     struct cf_orphans orphans[2];
     uint32_t turn;
     uint8_t frames[2][CF_MAX_ORPHANS + 1][CF_LONGEST_ORPHAN]; /* The orphans' bytes. */
@@ -60,12 +60,12 @@ struct cf_sink;
 
 /* The entry for an untranslated fragment.  A first fragment always gets one, which is zero but
  * for its key unless the datagram has been seen before.  A later fragment may get NULL. */
-struct cf_note *cf_note_for(struct cf_engine *engine, const struct cf_packet *packet,
-                            enum cf_stage stage);
+struct cf_datagram *cf_datagram_for(struct cf_engine *engine, const struct cf_packet *packet,
+                                    enum cf_stage stage);
 
 /* Counts the fragment.  The entry ends with its datagram, so that it cannot mislead the next
  * datagram with the same identification. */
-void cf_note_passed(struct cf_note *note, const struct cf_packet *packet);
+void cf_datagram_count(struct cf_datagram *entry, const struct cf_packet *packet);
 
 /* Holds a later fragment that has no entry.  Its source may have `most` of them. */
 void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,

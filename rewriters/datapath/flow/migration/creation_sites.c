@@ -47,10 +47,10 @@ static struct cf_site site_at(const struct builder *builder, const struct cf_nod
     const struct cf_action *action = &node->action;
     struct cf_site site = {.node = node, .shard_byte = CF_ONE_SHARD};
     if (node->kind == CF_NODE_LOOKUP) {
-        site.mapping = node->lookup.hits[n].mapping;
+        site.rule = node->lookup.hits[n].mapping;
         site.space = node->lookup.space;
         site.shard_byte = node->lookup.shard_byte;
-        site.answered = builder->answered[site.mapping->id];
+        site.answered = builder->answered[site.rule->id];
         return site;
     }
     if (!cf_action_has(action, CF_RELATED)) {
@@ -58,8 +58,8 @@ static struct cf_site site_at(const struct builder *builder, const struct cf_nod
     } else if (!builder->graph->program->pinned) {
         site.shard_byte = CF_PING_SHARD_BYTE;
     }
-    site.mapping = action->mappings[n % action->mapping_count];
-    site.space = cf_flow_space(site.mapping->table, false, false);
+    site.rule = action->mappings[n % action->mapping_count];
+    site.space = cf_flow_space(site.rule->table, false, false);
     site.kind = cf_action_has(action, CF_MAPS_ADDRESSES) ? CF_OF_ADDRESSES : CF_OF_PINGS;
     return site;
 }
@@ -144,9 +144,9 @@ static void find_followers(struct builder *builder, uint32_t number)
     for (uint32_t n = 0; n < site->next.count; n++) {
         builder->sites[site->next.all[n] - builder->sites].follows = true;
     }
-    if (site->next.count && !builder->leads[site->mapping->table]) {
-        builder->leads[site->mapping->table] = true;
-        graph->leading[graph->leading_count++] = site->mapping->table;
+    if (site->next.count && !builder->leads[site->rule->table]) {
+        builder->leads[site->rule->table] = true;
+        graph->leading[graph->leading_count++] = site->rule->table;
     }
 }
 
@@ -172,8 +172,8 @@ static void list_sites(struct builder *builder, uint32_t count)
         for (uint32_t i = builder->first_site[n]; i < builder->first_site[n + 1]; i++) {
             struct cf_site *site = &builder->sites[i];
             *site = site_at(builder, &graph->program->nodes[n], i - builder->first_site[n]);
-            site->same_rule = graph->by_rule[site->mapping->id];
-            graph->by_rule[site->mapping->id] = builder->found[i] = site;
+            site->same_rule = graph->by_rule[site->rule->id];
+            graph->by_rule[site->rule->id] = builder->found[i] = site;
         }
     }
     graph->every = keep_found(builder, count);

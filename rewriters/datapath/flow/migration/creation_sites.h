@@ -18,7 +18,7 @@ struct cf_site_list {
 
 /* One NAT rule of one lookup or action that creates flows. */
 struct cf_site {
-    const struct cf_nat_rule *mapping;
+    const struct cf_nat_rule *rule;
     const struct cf_node *node;
     uint64_t space;                  /* The top of its forward keys, without the entry port. */
     uint8_t kind;                    /* An enum cf_flow_kind. */

@@ -42,12 +42,12 @@ static const struct cf_node *end(struct walk *walk, enum cf_dry_run_outcome outc
 static const struct cf_hit *hit_of(const struct walk *walk, const struct cf_lookup *lookup,
                                    const struct cf_leg *leg)
 {
-    const struct cf_nat_rule *mapping = leg->site->mapping;
-    uint64_t space = walk->reply ? cf_flow_space(mapping->table, true, false) : leg->site->space;
+    const struct cf_nat_rule *rule = leg->site->rule;
+    uint64_t space = walk->reply ? cf_flow_space(rule->table, true, false) : leg->site->space;
     struct cf_key key = walk->reply ? cf_key_mirror(leg->out) : leg->in;
-    const struct cf_hit *hit = lookup->hits_by_id[mapping->id & lookup->id_mask];
+    const struct cf_hit *hit = lookup->hits_by_id[rule->id & lookup->id_mask];
     bool finds = lookup->space == space && cf_key_equal(walk->packet.key, key);
-    return finds && hit->id == mapping->id ? hit : NULL;
+    return finds && hit->id == rule->id ? hit : NULL;
 }
 
 static const struct cf_node *look_up(struct walk *walk, const struct cf_lookup *lookup)

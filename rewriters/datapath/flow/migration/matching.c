@@ -24,7 +24,7 @@ static struct cf_record *find_live(struct cf_engine *engine, const struct cf_pro
 
 static bool has_made(const struct cf_site *site, const struct cf_record *flow)
 {
-    return site->mapping->id == flow->rule && site->kind == cf_kind_of(flow->keys[0]) &&
+    return site->rule->id == flow->rule && site->kind == cf_kind_of(flow->keys[0]) &&
            site->space >> 48 == flow->keys[0].rest >> 48;
 }
 
@@ -121,9 +121,9 @@ struct search {
     struct cf_dry_run old, new;
 };
 
-static bool hands_out(const struct cf_nat_rule *mapping, uint32_t port)
+static bool hands_out(const struct cf_nat_rule *rule, uint32_t port)
 {
-    return mapping->port_count > 1 && port - mapping->low_port < mapping->port_count;
+    return rule->port_count > 1 && port - rule->low_port < rule->port_count;
 }
 
 /* actions/icmp_and_address_nat.c stores an address of a pool as the pool's first, and a number
@@ -143,12 +143,12 @@ static struct cf_key in_terms_of_pool(const struct cf_nat_rule *pool, struct cf_
 static bool could_make(const struct cf_site *site, struct cf_key in, struct cf_key out,
                        struct cf_leg *leg)
 {
-    const struct cf_nat_rule *mapping = site->mapping;
-    struct cf_key made = cf_apply_rule(mapping, in);
+    const struct cf_nat_rule *rule = site->rule;
+    struct cf_key made = cf_apply_rule(rule, in);
     if (site->kind == CF_OF_ADDRESSES) {
-        out = in_terms_of_pool(mapping, out);
+        out = in_terms_of_pool(rule, out);
     }
-    if (hands_out(mapping, cf_source_port(out))) {
+    if (hands_out(rule, cf_source_port(out))) {
         made = with_source_port(made, cf_source_port(out));
     }
     *leg = (struct cf_leg){site, in, out};
@@ -157,7 +157,7 @@ static bool could_make(const struct cf_site *site, struct cf_key in, struct cf_k
 
 static bool is_free(struct search *search, const struct cf_leg *leg)
 {
-    uint64_t space = cf_flow_space(leg->site->mapping->table, true, false);
+    uint64_t space = cf_flow_space(leg->site->rule->table, true, false);
     const struct cf_record *holder =
         find_live(search->engine, search->program, cf_key_mirror(leg->out), space);
     search->connection->work += 2;
@@ -170,19 +170,19 @@ static bool invent_leg(struct search *search, const struct cf_site *site, struct
                        struct cf_leg *leg)
 {
     const struct cf_flow_path *before = &search->connection->before;
-    const struct cf_nat_rule *mapping = site->mapping;
+    const struct cf_nat_rule *rule = site->rule;
     uint32_t port = cf_source_port(before->legs[before->count - 1].out);
-    *leg = (struct cf_leg){site, in, cf_apply_rule(mapping, in)};
-    if (mapping->port_count == 1) {
+    *leg = (struct cf_leg){site, in, cf_apply_rule(rule, in)};
+    if (rule->port_count == 1) {
         return true;
     }
-    uint32_t offset = (port - mapping->low_port) % mapping->port_count;
+    uint32_t offset = (port - rule->low_port) % rule->port_count;
     for (uint32_t tried = 0; tried < MAX_PROBES; tried++) {
-        leg->out = with_source_port(leg->out, mapping->low_port + offset);
+        leg->out = with_source_port(leg->out, rule->low_port + offset);
         if (is_free(search, leg)) {
             return true;
         }
-        offset = (offset + 1 + tried) % mapping->port_count;
+        offset = (offset + 1 + tried) % rule->port_count;
     }
     return false;
 }
@@ -236,7 +236,7 @@ static bool try_site(struct search *search, const struct cf_site *site, struct c
                      uint32_t covered, enum preference preference)
 {
     const struct cf_flow_path *before = &search->connection->before;
-    bool same = site->mapping->id == before->legs[covered].site->mapping->id;
+    bool same = site->rule->id == before->legs[covered].site->rule->id;
     struct cf_leg leg;
     if (preference == NEW_TUPLE) {
         return site->next.count && site->kind != CF_OF_ADDRESSES &&
@@ -286,7 +286,7 @@ static bool stays_valid(const struct cf_site_graph *new, const struct cf_flow_pa
     for (uint32_t n = before->count; n-- > 0;) {
         const struct cf_leg *leg = &before->legs[n];
         each_leg = each_leg && some_could_make(new, leg->in, leg->out);
-        if (n == 0 || (uint32_t)leg->site->mapping->kept.addresses == 0) {
+        if (n == 0 || (uint32_t)leg->site->rule->kept.addresses == 0) {
             return each_leg || some_could_make(new, leg->in, public);
         }
     }

@@ -112,12 +112,12 @@ static struct cf_record flow_of_leg(const struct cf_connection *connection, uint
     const struct cf_site *site = leg->site;
     struct cf_record flow = {.keys = {leg->in, cf_key_mirror(leg->out)},
                              .expires = connection->flows[0]->expires,
-                             .rule = site->mapping->id,
+                             .rule = site->rule->id,
                              .phase = connection->flows[0]->phase,
                              .shard = (uint8_t)cf_shard_of(leg->in, false, site->shard_byte),
                              .visibility = CF_PROVISIONAL};
     flow.keys[0].rest |= site->space | (uint64_t)connection->after.entry << 40;
-    flow.keys[1].rest |= cf_flow_space(site->mapping->table, true, false);
+    flow.keys[1].rest |= cf_flow_space(site->rule->table, true, false);
     /* A port that was handed out before ports chose the shard may lead its replies to another. */
     if (site->answered) {
         flow.shard_skew = flow.shard ^ (uint8_t)cf_shard_of(leg->out, false, site->shard_byte);
