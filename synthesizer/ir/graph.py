@@ -5,6 +5,7 @@ Nodes refer to each other by position in `Graph.nodes`, since links make cycles.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TypeAlias
 
 from chainfold.common.errors import Place
@@ -23,6 +24,10 @@ class Test:
 
     rules: tuple[Rule[int], ...]
     default: int
+
+    @cached_property
+    def reads(self) -> list[Field]:
+        return list({c.field: None for rule in self.rules for c in rule.match})
 
 
 @dataclass(frozen=True)

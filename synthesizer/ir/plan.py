@@ -135,10 +135,6 @@ class Invoke:
     next: tuple[Next, ...]
 
     @property
-    def service(self) -> Action:  # ALIAS
-        return self.action
-
-    @property
     def ttl(self) -> int:
         """The chain drops a TTL of this or less, so such a packet must not touch any state."""
         return self.edit.ttl

@@ -25,7 +25,6 @@ class Calls:
         self._ranks = ranks
         self._headers = headers
         self._segments = segments
-        self._reads_bytes: dict[int, bool] = {}
 
     def step(self, node: graph.Call, at: Position, reach: HeaderSet) -> Leaf | Position:
         if not node.deferrable or at.rewrite.unwritten:
@@ -40,10 +39,7 @@ class Calls:
         """Whether the deferred call must be made before this node."""
         match node := self._graph.nodes[at.node]:
             case graph.Test():
-                if at.node not in self._reads_bytes:
-                    read = (c.field for rule in node.rules for c in rule.match)
-                    self._reads_bytes[at.node] = any(field.raw for field in read)
-                return self._reads_bytes[at.node]
+                return any(field.raw for field in node.reads)
             case graph.Call():
                 return not node.deferrable
             case graph.Exit():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.ir.graph import DROP, FlowLookup, Graph, Test
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
-from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL, Field
+from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL
 from chainfold.synthesizer.model.match import Condition, Rule, between, equal, match_of
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite, Unknown
 
@@ -33,7 +33,6 @@ class PullBack:
     def __init__(self, graph: Graph, headers: Headers) -> None:
         self._graph = graph
         self._headers = headers
-        self._read: dict[int, list[Field]] = {}
         self._before_state = {
             number
             for number, node in enumerate(graph.nodes)
@@ -45,9 +44,7 @@ class PullBack:
     def __call__(self, node: int, rewrite: Rewrite) -> PulledBack:
         test = self._graph.nodes[node]
         assert isinstance(test, Test)
-        if node not in self._read:
-            self._read[node] = list({c.field: None for rule in test.rules for c in rule.match})
-        read = self._read[node]
+        read = test.reads
         moved = rewrite.unwritten or rewrite.has_pending_hops
         guarded = moved and (SPORT in read or DPORT in read or node in self._before_state)
         seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]

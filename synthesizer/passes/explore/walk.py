@@ -30,6 +30,7 @@ from chainfold.synthesizer.passes.explore.sharding import choose_shard_fields
 from chainfold.synthesizer.passes.prune.decisions import Decisions
 
 MAX_STEPS = 150_000
+_IP_CHECKSUM = frozenset(fields.fields_at("frame", 24, 2))
 
 _Visit = tuple[int, Position]  # With the number of times that a cycle has been closed.
 _Walk = list[tuple[_Visit, HeaderSet, Step]]
@@ -75,20 +76,13 @@ class _Explorer:
         self._walks: dict[int, _Walk] = {}
         self._loops: dict[int, int] = {}  # For a node on each loop, a destination that goes round.
         self._steps = 0
-        read = {
-            number: {c.field for rule in node.rules for c in rule.match}
-            for number, node in enumerate(source.nodes)
-            if isinstance(node, graph.Test)
-        }
         # An action that translates later fragments needs the first piece looked up at each translator
         # that they come to, so no lookup may then stay pending across a fragmenter.
         self._follows_fragments = any(
             isinstance(node, graph.Call) and node.action.follows for node in source.nodes
         )
-        self._reads_ip_valid = any(fields.IP_VALID in these for these in read.values())
-        self._ttl_tests = {number for number, these in read.items() if TTL in these}
-        checksum = set(fields.fields_at("frame", 24, 2))
-        self._checksum_tests = {number for number, these in read.items() if checksum & these}
+        tests = (node for node in source.nodes if isinstance(node, graph.Test))
+        self._reads_ip_valid = any(fields.IP_VALID in test.reads for test in tests)
         ipv4 = headers.of(between(LENGTH, 34), equal(fields.ETH_TYPE, fields.IPV4))
         possible = headers.of(equal(DEPTH, fields.NOT_IP)) | ipv4
         self._entries = {
@@ -160,7 +154,7 @@ class _Explorer:
 
     def _end_of_loop(self, at: Position, reach: HeaderSet, loops: LoopDetector) -> Leaf | None:
         """What becomes of packets that have come round to `at` again. None if the walk goes on."""
-        if not isinstance(self._graph.nodes[at.node], graph.Test):
+        if not isinstance(test := self._graph.nodes[at.node], graph.Test):
             return None
         arrival = loops.arrive(at, reach)
         if arrival is Arrival.ENDLESS:
@@ -171,9 +165,9 @@ class _Explorer:
             # Following them would make a class for each TTL. Instead the rewriter writes the
             # packet and classifies it again from here, so the plan has the loop that the chain has.
             return self.folding.materialise(at, reach)
-        if at.node in self._checksum_tests:
+        if _IP_CHECKSUM.intersection(test.reads):
             loops.note_checksum_test(reach)
-        elif at.node in self._ttl_tests:
+        elif TTL in test.reads:
             loops.note_ttl_test(reach, self._pull_back(at.node, at.rewrite).sets.values())
         return None
 

@@ -27,9 +27,6 @@ class FrameLayout:
     marked: bool = False  # Whether the frame is known to be IPv4, with its header marked.
 
 
-Layout = FrameLayout
-
-
 def lower_cases(
     cases: Sequence[tuple[Expression, int, Place]],
     default: int,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from chainfold.synthesizer.ir.placement import Placement as Placement
-from chainfold.synthesizer.ir.placement import Start as Start
+from chainfold.synthesizer.ir.placement import Start
 from chainfold.synthesizer.ir.plan import (
     Decision,
     Drop,

@@ -59,8 +59,6 @@ class Translations:
         waited = self.held.pop(datagram, []) if first else []
         return [done, *(piece for held in waited for piece in self.translate(held, inbound))]
 
-    carry = translate
-
     def _static(self, inbound: bool, protocol: int, end: Endpoint) -> Endpoint | None:
         for static in self.nat.statics:
             if (static.protocol, static.public if inbound else static.inside) == (protocol, end):
