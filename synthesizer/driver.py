@@ -37,13 +37,14 @@ def compile_chain(
         plan = _plan(chain, decisions, announce)
         announce("writing the rewriter's program")
         program = write_program(plan, decisions)
-        if not (target := SWITCH_TARGETS.get(options.target)):
+        if options.target not in SWITCH_TARGETS:
             return Compiled(options, plan, program, chain.ipv6, chain.opaque)
         announce("filling the switch's tables")
-        placement = target.place(plan, decisions, options)
+        target = SWITCH_TARGETS[options.target](options)
+        placement = target.place(plan, decisions)
         check_placement(placement, plan)
         limits.check_rules(placement, options)
-        pipeline = target.emit(plan, placement, program.classes, options)
+        pipeline = target.emit(plan, placement, program.classes)
         pipeline.check()
     compiled = Compiled(options, plan, program, chain.ipv6, chain.opaque, placement, pipeline)
     return limits.check_entries(compiled)

@@ -5,7 +5,6 @@ python -m chainfold.topologies.paper CHAIN FILE.pcap sends a capture through it.
 
 import argparse
 import sys
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -27,52 +26,53 @@ from chainfold.topologies.runtime.testbed import switch_end
 
 PORTS_IN = REWRITERS = 4
 _WINDOW = 32  # Frames on their way. A software switch has short queues.
-_QUIET_S, _APART_S = 0.5, 0.005
+_QUIET_S = 0.5
 
 
-class Testbed:
+class PaperTestbed:
     """The chain's first entry is the first four ports of the switch."""
 
     def __init__(self, rack: RackLab, chain: Chain, taps: dict[str, list[links.Tap]]) -> None:
         self.rack = rack
         self._chain, self._taps = chain, taps
         self._entry = next(iter(chain.entries))
-        self._ways_in = cycle(taps[self._entry])
+        self.ways_in = cycle(taps[self._entry])
 
     def start(self) -> None:
         self.rack.start()
-        self._arrived()  # Open vSwitch floods the rewriters' beacons until the controller secures it.
+        self.arrived()  # Open vSwitch floods the rewriters' beacons until the controller secures it.
 
-    def _arrived(self) -> list[tuple[str, bytes]]:
+    def arrived(self) -> list[tuple[str, bytes]]:
         return [(p, frame) for p, taps in self._taps.items() for t in taps for frame in t.waiting()]
 
-    def _awaited(self, count: int) -> list[tuple[str, bytes]]:
-        """Until so many frames have come out, or none has for a while."""
+    def awaited(self, count: int) -> list[tuple[str, bytes]]:
+        """Collect frames until so many have come out, or none has for a while."""
         found: list[tuple[str, bytes]] = []
         last = time.monotonic()
         while len(found) < count and time.monotonic() < last + _QUIET_S:
             time.sleep(0.001)
-            if more := self._arrived():
+            if more := self.arrived():
                 found, last = found + more, time.monotonic()
         return found
 
     def _through(self) -> list[int]:
+        """How many frames each rewriter has sent."""
         time.sleep(1.5)  # The controller reads the counters each second.
         rewriters = self.rack.status()["rewriters"]
         return [sum(c["transmitted"] for c in r["cores"]) for r in rewriters]
 
     def send(self, frames: Sequence[bytes]) -> dict[str, object]:
-        """Compares what leaves with the interpreter's, by all that a NAT does not choose."""
+        """Compare what leaves with the interpreter's output, in the fields that a NAT does not choose."""
         interpreter, before = Interpreter(self._chain), self._through()
         expected, seen = Counter[tuple[str, bytes]](), []
         for start in range(0, len(frames), _WINDOW):
             due = []
             for frame in frames[start : start + _WINDOW]:
                 due += [_mark(o.port, o.frame) for o in interpreter.send(self._entry, frame)]
-                next(self._ways_in).send(frame)
+                next(self.ways_in).send(frame)
             expected.update(due)
-            seen += self._awaited(len(due))
-        left = Counter(_mark(*item) for item in seen + self._awaited(len(frames)))
+            seen += self.awaited(len(due))
+        left = Counter(_mark(*item) for item in seen + self.awaited(len(frames)))
         through = [now - then for now, then in zip(self._through(), before, strict=True)]
         return {
             "in": len(frames),
@@ -83,48 +83,18 @@ class Testbed:
             "least through a rewriter": min(through),
         }
 
-    def passing(self, frames: Sequence[bytes]) -> list[bytes]:
-        """Those that come out somewhere."""
-        seen = []
-        for frame in frames:
-            next(self._ways_in).send(frame)
-            time.sleep(_APART_S)
-            seen += self._arrived()
-        kept = {_kept(frame) for _, frame in seen + self._awaited(len(frames))}
-        return [frame for frame in frames if _kept(frame) in kept]
 
-    @contextmanager
-    def steadily(self, frames: Sequence[bytes]) -> Iterator[Counter[str]]:
-        """Sends them over and over, and counts how many go `in` and come `out`."""
-        counts, over = Counter[str](), threading.Event()
-
-        def run() -> None:
-            for frame in cycle(frames):
-                if over.wait(_APART_S):
-                    break
-                next(self._ways_in).send(frame)
-                counts.update({"in": 1, "out": len(self._arrived())})
-            counts["out"] += len(self._awaited(counts["in"] - counts["out"]))
-
-        (thread := threading.Thread(target=run)).start()
-        try:
-            yield counts
-        finally:
-            over.set()
-            thread.join()
-
-
-def _kept(frame: bytes) -> bytes:
+def unchanged_part(frame: bytes) -> bytes:
     """The length, identifier, protocol and destination, which a source NAT leaves alone."""
     return frame[16:20] + frame[23:24] + frame[30:34]
 
 
 def _mark(port: str, frame: bytes) -> tuple[str, bytes]:
-    return port, frame[:14] + frame[22:23] + _kept(frame)
+    return port, frame[:14] + frame[22:23] + unchanged_part(frame)
 
 
 @contextmanager
-def testbed(folder: Path, path: Path, options: Options) -> Iterator[Testbed]:
+def testbed(folder: Path, path: Path, options: Options) -> Iterator[PaperTestbed]:
     """Call it inside `run_isolated`. The rack is yet to be started."""
     chain = read_chain(path)
     first = next(iter(chain.entries))
@@ -137,7 +107,7 @@ def testbed(folder: Path, path: Path, options: Options) -> Iterator[Testbed]:
             port: [stack.enter_context(closing(links.Tap(f"host{n}"))) for n in own]
             for port, own in ports.items()
         }
-        yield Testbed(stack.enter_context(RackLab(folder, options, ports)), chain, taps)
+        yield PaperTestbed(stack.enter_context(RackLab(folder, options, ports)), chain, taps)
 
 
 def main() -> int:
@@ -157,7 +127,7 @@ def main() -> int:
             bed.rack.apply(arguments.chain)
             found = bed.send(frames)
         print(*(f"{key}: {value}" for key, value in found.items()), sep="\n")
-        return int(bool(found["missing"] or found["unexpected"]))
+        return 1 if found["missing"] or found["unexpected"] else 0
 
     try:
         return run_isolated(run)

@@ -11,7 +11,7 @@ import msgspec
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build.needs import Needs
 from chainfold.synthesizer.backends.entries import Entry, Key, Pipeline
-from chainfold.synthesizer.backends.targets import SWITCH_TARGETS
+from chainfold.synthesizer.backends.targets import layout_for
 from chainfold.synthesizer.frontends.bundle import Bundle
 
 FORMAT = 1
@@ -51,10 +51,9 @@ class Build(Pipeline):
     is_outline: bool = False
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Build) and (self.id, self.is_outline) == (
-            other.id,
-            other.is_outline,
-        )
+        if not isinstance(other, Build):
+            return False
+        return self.id == other.id and self.is_outline == other.is_outline
 
     def __hash__(self) -> int:
         return hash(self.id)
@@ -85,7 +84,7 @@ def decoded(data: bytes) -> Build:
         values = json.loads(zlib.decompress(data))
         if values["format"] == FORMAT:
             build = msgspec.convert(values | {"entries": (), "offloads": ()}, Build)
-            layout = SWITCH_TARGETS[build.target].layout(build.bank_size)
+            layout = layout_for(build.target, build.bank_size)
             entries = _entries(values["rows"], layout.stored_entries)
             offloads = ((n, _entries(own, layout.stored_entries)) for n, own in values["shortcuts"])
             return replace(build, entries=entries, offloads=tuple(offloads))

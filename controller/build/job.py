@@ -135,7 +135,7 @@ def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: Narrowing 
     files = {
         "report.json": json.dumps(found).encode(),
         report.PROGRAM_FILE: build.program,
-        target.file: target.serialise(entries, options),
+        target.file: target.serialise(entries),
     }
     p4info = folder_or_bundled(options.p4src) / P4INFO
     own = {str(p4info): sources.read_text(p4info)} if options.target == "p4" else {}

@@ -64,7 +64,8 @@ class BuildProcess:
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(_SIZE.pack(len(request)) + request)
         [size] = _SIZE.unpack(await self._process.stdout.readexactly(_SIZE.size))
-        return pickle.loads(await self._process.stdout.readexactly(size))
+        # A large build takes a second to unpickle, and a failover must not wait for that.
+        return await asyncio.to_thread(pickle.loads, await self._process.stdout.readexactly(size))
 
     async def stop(self) -> None:
         process, self._process = self._process, None

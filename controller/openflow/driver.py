@@ -104,9 +104,10 @@ class OpenFlowDriver:
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         live = any(self._is_reached(key, self._entry_table) for key in changes)
-        errors = await self._safeguards.write(
-            [_message(*change) for change in changes.items()], live
-        )
+        messages = [
+            wire.add_flow(k, new) if new else wire.delete_flow(k) for k, new in changes.items()
+        ]
+        errors = await self._safeguards.write(messages, live)
         for place, error in errors.items():
             if wire.is_superseded(error):
                 raise Superseded(self._link.name)
@@ -145,9 +146,3 @@ def _needs(instructions: FlowInstructions, writable_metadata: int) -> Iterator[s
         yield "goto"
     if instructions.metadata and instructions.metadata[1] & ~writable_metadata:
         yield "writable metadata"
-
-
-def _message(key: Key, instructions: FlowInstructions | None) -> Any:
-    if key.match and (raw := key.match[0]).name == decode.RAW:
-        return wire.delete_raw_flow(key.table, key.priority, raw.value.to_bytes(raw.mask))
-    return wire.add_flow(key, instructions) if instructions else wire.delete_flow(key)

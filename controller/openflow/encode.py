@@ -2,12 +2,14 @@
 
 import struct
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 from os_ken.ofproto import ofproto_protocol
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as messages
 
+from chainfold.controller.openflow.decode import RAW
 from chainfold.synthesizer.backends.entries import Key
 from chainfold.synthesizer.backends.openflow.flows import Action, FlowInstructions, field_text
 
@@ -15,14 +17,26 @@ VERSION: int = ofp.OFP_VERSION
 HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
 HELLO, ERROR, ECHO_REQUEST = ofp.OFPT_HELLO, ofp.OFPT_ERROR, ofp.OFPT_ECHO_REQUEST
 ALL_TABLES: int = ofp.OFPTT_ALL
-SAFEGUARD = (
-    1 << 63
-)  # The cookie of an entry that the controller keeps for itself, and for no chain.
+SAFEGUARD = 1 << 63  # The cookie of an entry that the controller keeps for itself.
 FRAGMENTS_NORMAL = 0
 FRAGMENTS_NX_MATCH = 3  # Open vSwitch: show a first fragment's ports.
 
 _PEER = ofproto_protocol.ProtocolDesc(VERSION)
 _AS_TEXT = ("eth_src", "eth_dst", "ipv4_src", "ipv4_dst")
+
+hello = partial(messages.OFPHello, _PEER)
+echo_reply = partial(messages.OFPEchoReply, _PEER)  # It takes the request's data.
+barrier = partial(messages.OFPBarrierRequest, _PEER)
+become_master = partial(messages.OFPRoleRequest, _PEER, ofp.OFPCR_ROLE_MASTER)  # It takes a term.
+set_fragment_mode = partial(messages.OFPSetConfig, _PEER, miss_send_len=0)  # It takes the mode.
+config_request = partial(messages.OFPGetConfigRequest, _PEER)
+description_request = partial(messages.OFPDescStatsRequest, _PEER)
+features_request = partial(messages.OFPFeaturesRequest, _PEER)
+flows_request = partial(messages.OFPFlowStatsRequest, _PEER)
+port_counters_request = partial(messages.OFPPortStatsRequest, _PEER, 0, ofp.OFPP_ANY)
+ports_request = partial(messages.OFPPortDescStatsRequest, _PEER)
+table_features_request = partial(messages.OFPTableFeaturesStatsRequest, _PEER)
+_delete = partial(messages.OFPFlowMod, _PEER, out_port=ofp.OFPP_ANY, out_group=ofp.OFPG_ANY)
 
 
 class Message(NamedTuple):
@@ -38,22 +52,6 @@ def encode(message: Any, xid: int) -> bytes:
     return bytes(message.buf)
 
 
-def hello() -> Any:
-    return messages.OFPHello(_PEER)
-
-
-def echo_reply(data: bytes) -> Any:
-    return messages.OFPEchoReply(_PEER, data)
-
-
-def barrier() -> Any:
-    return messages.OFPBarrierRequest(_PEER)
-
-
-def features_request() -> Any:
-    return messages.OFPFeaturesRequest(_PEER)
-
-
 def table_count(features: Message) -> int:
     return features.body[12]
 
@@ -62,46 +60,14 @@ def datapath_id(features: Message) -> int:
     return int.from_bytes(features.body[:8])
 
 
-def description_request() -> Any:
-    return messages.OFPDescStatsRequest(_PEER)
-
-
 def description(reply: Message) -> tuple[str, str]:
     """How the switch describes its hardware, and its software."""
     hardware, software = (reply.body[at : at + 256].rstrip(b"\0") for at in (264, 520))
     return hardware.decode(errors="replace"), software.decode(errors="replace")
 
 
-def become_master(term: int) -> Any:
-    return messages.OFPRoleRequest(_PEER, ofp.OFPCR_ROLE_MASTER, term)
-
-
-def flows_request() -> Any:
-    return messages.OFPFlowStatsRequest(_PEER)
-
-
-def ports_request() -> Any:
-    return messages.OFPPortDescStatsRequest(_PEER)
-
-
-def port_counters_request() -> Any:
-    return messages.OFPPortStatsRequest(_PEER, 0, ofp.OFPP_ANY)
-
-
-def table_features_request() -> Any:
-    return messages.OFPTableFeaturesStatsRequest(_PEER)
-
-
 def has_more(reply: Message) -> bool:
     return reply.kind == ofp.OFPT_MULTIPART_REPLY and bool(reply.body[3] & ofp.OFPMPF_REPLY_MORE)
-
-
-def set_fragment_mode(mode: int) -> Any:
-    return messages.OFPSetConfig(_PEER, mode, 0)
-
-
-def config_request() -> Any:
-    return messages.OFPGetConfigRequest(_PEER)
 
 
 def fragment_mode(config: Message) -> int:
@@ -127,20 +93,9 @@ def is_superseded(error: Message) -> bool:
     )
 
 
-def clear_table(table: int) -> Any:
-    return messages.OFPFlowMod(
-        _PEER,
-        table_id=table,
-        command=ofp.OFPFC_DELETE,
-        out_port=ofp.OFPP_ANY,
-        out_group=ofp.OFPG_ANY,
-    )
-
-
-def clear_safeguards(table: int) -> Any:
-    message = clear_table(table)
-    message.cookie = message.cookie_mask = SAFEGUARD
-    return message
+def clear_table(table: int, cookie: int = 0) -> Any:
+    """Delete all of a table's entries, or only those with this bit in their cookie."""
+    return _delete(command=ofp.OFPFC_DELETE, table_id=table, cookie=cookie, cookie_mask=cookie)
 
 
 def bundle(flow_mods: Iterable[Any]) -> tuple[Any, list[Any]]:
@@ -182,36 +137,23 @@ def add_flow(key: Key, instructions: FlowInstructions, safeguard: bool = False) 
 
 
 def delete_flow(key: Key) -> Any:
-    return messages.OFPFlowMod(
-        _PEER,
-        table_id=key.table,
-        command=ofp.OFPFC_DELETE_STRICT,
-        priority=key.priority,
-        out_port=ofp.OFPP_ANY,
-        out_group=ofp.OFPG_ANY,
-        match=_match(key),
-    )
+    is_raw = key.match and key.match[0].name == RAW
+    match = _RawMatch(key.match[0].value.to_bytes(key.match[0].mask)) if is_raw else _match(key)
+    strict = ofp.OFPFC_DELETE_STRICT
+    return _delete(command=strict, table_id=key.table, priority=key.priority, match=match)
 
 
 class _RawMatch(messages.OFPMatch):  # type: ignore[misc]
+    """A match that is known only as the bytes of its fields."""
+
     def __init__(self, fields: bytes) -> None:
         super().__init__()
-        self._data = (
-            struct.pack("!HH", ofp.OFPMT_OXM, 4 + len(fields))
-            + fields
-            + bytes(-(4 + len(fields)) % 8)
-        )
+        size = 4 + len(fields)
+        self._data = struct.pack("!HH", ofp.OFPMT_OXM, size) + fields + bytes(-size % 8)
 
     def serialize(self, buffer: bytearray, offset: int) -> int:
         buffer[offset:] = self._data
         return len(self._data)
-
-
-def delete_raw_flow(table: int, priority: int, fields: bytes) -> Any:
-    """Delete a flow whose match is known only as the switch's bytes."""
-    message = delete_flow(Key(table, priority, ()))
-    message.match = _RawMatch(fields)
-    return message
 
 
 def _match(key: Key) -> Any:

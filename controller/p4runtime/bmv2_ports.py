@@ -12,8 +12,9 @@ import struct
 import time
 from contextlib import suppress
 from functools import lru_cache
-from ipaddress import ip_address
 from pathlib import Path
+
+from chainfold.controller.config.addresses import is_loopback
 
 _DEFAULT_PORT = "9559"
 _SEARCH_EVERY_S = 5
@@ -24,16 +25,10 @@ _REQUEST = struct.Struct("16sH22x")  # struct ifreq
 def down(address: str) -> frozenset[int]:
     """The ports that have no link, on the switch at "HOST:PORT". None are known for any other switch."""
     host, _, port = address.rpartition(":")
-    if not _is_loopback(host.strip("[]")):
+    if not is_loopback(host.strip("[]")):
         return frozenset()
     interfaces = _interfaces(port, int(time.monotonic() / _SEARCH_EVERY_S))
     return frozenset(number for number, name in interfaces.items() if not _has_link(name))
-
-
-def _is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost"
 
 
 @lru_cache(1)

@@ -11,7 +11,7 @@ import zlib
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, printable
@@ -30,15 +30,10 @@ from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.entries import Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
-from chainfold.synthesizer.backends.targets import SWITCH_TARGETS
+from chainfold.synthesizer.backends.targets import layout_for
 
 _EVENTS = 50
 _UNLIMITED_FLOWS = 2**32 - 1
-
-
-@cache
-def _cached_layout(target: str, bank_size: int) -> Layout:
-    return SWITCH_TARGETS[target].layout(bank_size)
 
 
 @dataclass(frozen=True)
@@ -226,7 +221,7 @@ class Rack:
         switch = self.file.switch
         if switch.target == "p4" or build.bank_size in (0, connect.bank_size(switch)):
             return self.switch().layout
-        return _cached_layout(switch.target, build.bank_size)
+        return layout_for(switch.target, build.bank_size)
 
     def ingress_entries(self, tenant: Tenant) -> Entries:
         """The entries that send frames from the tenant's ports into its tables."""

@@ -61,28 +61,21 @@ class Driver(Protocol):
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         """Returns once all the changes are in the tables. There may be `BATCH` at most."""
-        ...
 
     async def settle(self) -> None:
         """Returns once the switch's cache, if it has one, has followed all that was written."""
-        ...
 
     async def sizes(self, wanted: Entries) -> dict[Any, int]:
         """Each table's size, where the switch says. Raises if it lacks a feature that `wanted` needs."""
-        ...
 
     async def ping(self) -> Inspection:
         """Keeps the connection alive, and puts right any setting that someone has changed."""
-        ...
 
     async def ports(self, counted: Collection[int]) -> Ports:
         """The state of the switch's links, and the frames received by at least the ports `counted`."""
-        ...
 
     async def await_cache_round(self) -> None:
         """Returns once the switch has next gone over its cache, or at once if that cannot be seen."""
-        ...
 
     async def push_pipeline(self) -> None:
         """Give the switch the rack's own P4 program, if it takes one. This empties every table."""
-        ...

@@ -27,9 +27,8 @@ class TimeToLive(ChainTest):
             self.passes(udp(ttl=ttl), becomes=routed(udp(ttl=ttl - 2)))
         for ttl in (103, 255):
             self.passes(udp(ttl=ttl), IN, routed(udp(ttl=ttl - 2)))
-        self.passes(
-            udp(chksum=0x1234), becomes=routed(udp(ttl=62, chksum=0x1434))
-        )  # Wrong stays wrong.
+        # A wrong checksum is adjusted, and so stays wrong.
+        self.passes(udp(chksum=0x1234), becomes=routed(udp(ttl=62, chksum=0x1434)))
         self.drops(udp(ttl=0), udp(ttl=1), udp(ttl=2))
         self.assertEqual(self.rewriter_packets(), [0, 0])
 

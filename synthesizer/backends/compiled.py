@@ -34,7 +34,7 @@ class Compiled:
 
     @property
     def target(self) -> Target:
-        return SWITCH_TARGETS[self.options.target]
+        return SWITCH_TARGETS[self.options.target](self.options)
 
     def _link(self, pipeline: Pipeline) -> list[Entry]:
         assert self.placement
@@ -58,18 +58,15 @@ class Compiled:
 
     @cached_property
     def deviations(self) -> tuple[Deviation, ...]:
-        if not self.placement:
-            return ()
-        return self.target.deviations(self.plan, self.placement, self.options)
+        return self.target.deviations(self.plan, self.placement) if self.placement else ()
 
     def files(self) -> dict[str, bytes]:
         """The switch's file, by its name."""
-        if not self.pipeline:
-            return {}
-        return {self.target.file: self.target.serialise(self.entries, self.options)}
+        return {self.target.file: self.target.serialise(self.entries)} if self.pipeline else {}
 
     def table_sizes(self) -> dict[str, int]:
-        return self.target.table_sizes(self.tables, self.options) if self.pipeline else {}
+        sizes = self.target.table_sizes(self.tables) if self.pipeline else {}
+        return {name: size.entries for name, size in sizes.items()}
 
     def target_report(self) -> dict[str, Any]:
-        return self.target.report(self.entries, self.options) if self.pipeline else {}
+        return self.target.report(self.entries) if self.pipeline else {}

@@ -10,6 +10,7 @@ from chainfold.common.bdd_memory import blame_memory
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends.compiled import Compiled
 from chainfold.synthesizer.backends.options import Options
+from chainfold.synthesizer.backends.p4.source import SIZES
 from chainfold.synthesizer.ir.headersets import MAX_NODES, Headers
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.passes.prune.decisions import Decisions
@@ -38,14 +39,23 @@ def check_rules(placement: Placement, options: Options) -> None:
 
 
 def check_entries(compiled: Compiled) -> Compiled:
-    """Add the warnings about tables that are nearly full."""
+    """Refuse a program that does not fit. Add a warning if it could not be changed while it runs."""
     tables, options = compiled.tables, compiled.options
-    warnings = compiled.target.check_sizes(tables, options)
+    sizes, warnings = compiled.target.table_sizes(tables), []
+    for name, _, entries, _ in tables:
+        if name not in sizes or 2 * entries <= sizes[name].entries:
+            continue
+        room, constant, place = sizes[name]
+        need = f"table {name} needs {entries:,} entries and holds {room:,}"
+        if entries > room:
+            remedy = f"raise {constant} in a copy, and give it with --p4src"
+            raise ChainfoldError(place, f"the program is too large for the switch: {need}", remedy)
+        warnings.append(f"{SIZES}: {need}, so it has no room for a second generation")
     if (total := sum(table.entries for table in tables)) > options.max_entries:
         largest = max(tables, key=lambda table: table.entries)
         need = f"{total:,} entries, {largest.entries:,} of them in table {largest.name}"
         raise _too_large(need, options)
-    return replace(compiled, warnings=warnings)
+    return replace(compiled, warnings=tuple(warnings))
 
 
 def _too_large(need: str, options: Options) -> ChainfoldError:

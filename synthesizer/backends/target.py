@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
+from chainfold.common.errors import Place
 from chainfold.synthesizer.backends.entries import Entry, Pipeline
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.options import Options
@@ -16,6 +17,12 @@ class TableUse(NamedTuple):
     kind: str
     entries: int
     id: int
+
+
+class TableSize(NamedTuple):
+    entries: int
+    constant: str  # What sets it in the switch's program.
+    place: Place
 
 
 class Deviation(NamedTuple):
@@ -33,35 +40,33 @@ UNCHECKED = Deviation(
 
 class Target(Protocol):
     file: str  # The name of the compiled file that holds the entries.
+    options: Options
 
-    def place(self, plan: Plan, decisions: Decisions, options: Options) -> Placement:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    def place(self, plan: Plan, decisions: Decisions) -> Placement:
         """Divide the plan between the rewriters and what this kind of switch can do."""
 
-    def emit(
-        self, plan: Plan, placement: Placement, classes: dict[Node, int], options: Options
-    ) -> Pipeline:
+    def emit(self, plan: Plan, placement: Placement, classes: dict[Node, int]) -> Pipeline:
         """`classes` gives the number by which the rewriters' program knows each leaf."""
-
-    def deviations(
-        self, plan: Plan, placement: Placement, options: Options
-    ) -> tuple[Deviation, ...]: ...
 
     def layout(self, bank_size: int, standalone: bool = False) -> Layout:
         """The link step for a rack, or with `standalone` for the compiled file."""
 
+    def serialise(self, entries: Sequence[Entry]) -> bytes:
+        """The compiled file, with an entry on each line."""
+
     def table_uses(self, counts: dict[Any, int], pipeline: Pipeline) -> tuple[TableUse, ...]:
-        """From the number of linked entries, by table id."""
+        """The report's tables, given how many linked entries each has, by its id."""
 
-    def serialise(self, entries: Sequence[Entry], options: Options) -> bytes: ...
+    def deviations(self, plan: Plan, placement: Placement) -> tuple[Deviation, ...]:
+        return ()
 
-    def table_sizes(self, tables: Sequence[TableUse], options: Options) -> dict[str, int]:
+    def table_sizes(self, tables: Sequence[TableUse]) -> dict[str, TableSize]:
         """By name, for the tables that have a size of their own."""
         return {}
 
-    def check_sizes(self, tables: Sequence[TableUse], options: Options) -> tuple[str, ...]:
-        """Raise if a table is too small. Return warnings."""
-        return ()
-
-    def report(self, entries: Sequence[Entry], options: Options) -> dict[str, Any]:
+    def report(self, entries: Sequence[Entry]) -> dict[str, Any]:
         """Keys that the target adds to report.json."""
         return {}

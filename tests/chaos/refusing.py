@@ -5,8 +5,11 @@ import math
 import os
 import re
 import shutil
+import threading
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
+from itertools import cycle
 from pathlib import Path
 
 from benchmarks import workloads
@@ -19,6 +22,38 @@ from chainfold.topologies.runtime import processes
 from chaos.bed import faulty, running, set_fault, tables_of, write_chains
 from chaos.traffic import UNHARMED
 from support.running import chainfold
+
+
+def _passing(bed, frames):
+    """Those of the frames that come out somewhere."""
+    seen = []
+    for frame in frames:
+        next(bed.ways_in).send(frame)
+        time.sleep(0.005)
+        seen += bed.arrived()
+    kept = {paper.unchanged_part(frame) for _, frame in seen + bed.awaited(len(frames))}
+    return [frame for frame in frames if paper.unchanged_part(frame) in kept]
+
+
+@contextmanager
+def _steadily(bed, frames):
+    """Sends the frames over and over, and counts how many go `in` and come `out`."""
+    counts, over = Counter(), threading.Event()
+
+    def run():
+        for frame in cycle(frames):
+            if over.wait(0.005):
+                break
+            next(bed.ways_in).send(frame)
+            counts.update({"in": 1, "out": len(bed.arrived())})
+        counts["out"] += len(bed.awaited(counts["in"] - counts["out"]))
+
+    (thread := threading.Thread(target=run)).start()
+    try:
+        yield counts
+    finally:
+        over.set()
+        thread.join()
 
 
 def _longest_list(chain, target):
@@ -152,7 +187,7 @@ def small_change(folder, target):
         rack.start_controller()
         rack.settle()
         rack.apply(chain)
-        passing = bed.passing(frames[:600])
+        passing = _passing(bed, frames[:600])
         prefix = passing[0][26:29]
         blocked = [frame for frame in passing if frame[26:29] == prefix]
         rule = f"deny src net {'.'.join(map(str, prefix))}.0/24,"
@@ -160,7 +195,7 @@ def small_change(folder, target):
             re.sub(r"IPFilter\(", lambda found: found[0] + rule, rules.read_text(), count=1)
         )
         time.sleep(8)  # The controller has only just started, and is compiling what it found.
-        with bed.steadily([frame for frame in passing if frame not in blocked][:50]) as steady:
+        with _steadily(bed, [frame for frame in passing if frame not in blocked][:50]) as steady:
             start = time.monotonic()
             answer = json.loads(chainfold("apply", chain, "--json").stdout)
             seconds = time.monotonic() - start
@@ -171,7 +206,7 @@ def small_change(folder, target):
             "how": answer["how"],
             "other packets meanwhile": steady["in"],
             "lost": steady["in"] - steady["out"],
-            "blocked packets that pass": len(bed.passing(blocked)),
+            "blocked packets that pass": len(_passing(bed, blocked)),
         }
     return found, {
         "share of the switch in use": (0.9, 1),

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chainfold.topologies.runtime import processes
 
-TAG_ROOM = 12  # On rewriter links: the tag, and a frame's own VLAN tag.
+TAG_ROOM = 12  # Extra bytes on a rewriter's link: the tags, and a frame's own VLAN tag.
 _ALL_PROTOCOLS = 3
 _SOL_PACKET, _AUXDATA, _IGNORE_OUTGOING = 263, 8, 23
 _HAS_VLAN = 0x10
@@ -57,8 +57,6 @@ class Tap:
             except BlockingIOError:
                 return
             status, *_, tci, tpid = _AUX.unpack_from(extra[0][2])
-            yield (
-                frame[:12] + struct.pack("!HH", tpid, tci) + frame[12:]
-                if status & _HAS_VLAN
-                else frame
-            )
+            if status & _HAS_VLAN:
+                frame = frame[:12] + struct.pack("!HH", tpid, tci) + frame[12:]
+            yield frame

@@ -26,10 +26,10 @@ def worker_socket(control: Path, worker: str, chain: str = "") -> Path:
 def start_matcher(
     function: Opaque, rewriter: str, folder: Path, chain: str = "", processors: Sequence[int] = ()
 ) -> Daemon | None:
-    """For the rewriter of this name in `folder`. None if the function names no patterns."""
+    """Start it beside the rewriter of this name in `folder`. None if the function names no patterns."""
     if not (function.ring and function.stand_in):
         return None
-    read_text(*function.stand_in)  # To say where a missing file is named.
+    read_text(*function.stand_in)  # It raises for a missing file, with the line that names it.
     socket = worker_socket(control_socket(rewriter, Path()), function.ring.worker, chain)
     command = [str(word) for word in (matcher(), function.stand_in.file.absolute(), socket)]
     if processors:
@@ -47,7 +47,7 @@ async def _attached(rewriter: Rewriter, name: str) -> None:
 async def running_matchers(
     functions: Sequence[Opaque], rewriter: Rewriter, folder: Path, processors: Sequence[int] = ()
 ) -> AsyncIterator[None]:
-    """For a rewriter that runs in `folder`, and has loaded their chain. They keep to any `processors`."""
+    """Run them, on any `processors`, for a rewriter in `folder` that has loaded their chain."""
     with ExitStack() as cleanup:
         for function in functions:
             if function.ring and (

@@ -37,11 +37,8 @@ def run_isolated(body: Callable[[Path], int]) -> int:
             cause = f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}"
             raise ChainfoldError(None, cause, "run this as root")
         if user:
-            for name, text in (
-                ("setgroups", "deny"),
-                ("uid_map", f"0 {user} 1"),
-                ("gid_map", f"0 {group} 1"),
-            ):
+            maps = {"setgroups": "deny", "uid_map": f"0 {user} 1", "gid_map": f"0 {group} 1"}
+            for name, text in maps.items():
                 try:
                     Path("/proc/self", name).write_text(text)
                 except OSError:

@@ -15,10 +15,10 @@ T = TypeVar("T")
 START_TIMEOUT_S = 60
 
 
-def run(name: str, *arguments: str, stdin: str = "", env: Mapping[str, str] | None = None) -> str:
+def run(name: str, *arguments: str, stdin: str = "") -> str:
     """Run a short command, and return what it prints."""
     done = subprocess.run(
-        [find(name), *arguments], input=stdin, env=env, capture_output=True, text=True, check=False
+        [find(name), *arguments], input=stdin, capture_output=True, text=True, check=False
     )
     if done.returncode:
         cause = f"'{name} {' '.join(arguments)}' failed: {' '.join(done.stderr.split())}"
@@ -50,7 +50,7 @@ class Daemon:
         return self._process.pid
 
     def check(self) -> None:
-        """That it still runs."""
+        """Raise if the program has ended."""
         if self._process.poll() is not None:
             raise self._failure(f"ended with status {self._process.returncode}")
 

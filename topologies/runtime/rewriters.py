@@ -33,7 +33,7 @@ def binary() -> Path:
 class Launch:
     devices: Sequence[str]  # DPDK's --vdev arguments.
     options: Sequence[str] = ()
-    cores: Sequence[int] | int = 1  # Processors to pin to, or a number of unpinned workers.
+    cores: Sequence[int] | int = 1  # Processors to pin to, or a number of unpinned cores.
     buffers: int = 4096
     buffer_size: int = 2048
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -44,7 +44,7 @@ class Launch:
 class Start:
     """What a rack's rewriters begin with."""
 
-    ticks: int = 0  # On a manual clock.
+    ticks: int = 0  # The time that their manual clock is set to.
     resting: Sequence[Resting] = ()
     logs: Path = LOGS
     workers: Sequence[Opaque] = ()  # The chain's opaque functions, for those on rings.
@@ -67,7 +67,7 @@ def eal_arguments(launch: Launch) -> list[str]:
 
 
 def start_rewriter(name: str, folder: Path, launch: Launch) -> tuple[Daemon, Path]:
-    """With it goes the control socket that it is about to make."""
+    """Returns the process, and the control socket that it is about to make."""
     if len(launch.devices) > MOST_DEVICES:
         cause = f"the chain has {len(launch.devices)} ports, and DPDK drives {MOST_DEVICES} devices at most"
         raise ChainfoldError(None, cause, "run it through a switch")

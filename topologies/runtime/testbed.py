@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from itertools import cycle
 from pathlib import Path
 
@@ -58,22 +59,16 @@ async def prepare(
         await load_program(source, rewriter, generation)
 
 
+@dataclass
 class Testbed:
     """It links and writes a chain with a rack's own layout and driver, but stores no state."""
 
-    def __init__(
-        self,
-        software: SoftwareSwitch,
-        tables: ShadowTables,
-        rewriters: list[Rewriter],
-        links: list[int],
-    ) -> None:
-        self.software = software
-        self.tables = tables
-        self.rewriters = rewriters
-        self.links = links  # The switch ports whose links `running_testbed` made.
-        self.bank = 1  # That of the running chain. The first one takes bank 0.
-        self._installed: Entries = {}
+    software: SoftwareSwitch
+    tables: ShadowTables
+    rewriters: list[Rewriter]
+    links: list[int]  # The switch ports whose links `running_testbed` made.
+    bank: int = 1  # That of the running chain. The first chain takes bank 0.
+    _installed: Entries = field(default_factory=dict)
 
     async def install(self, compiled: Compiled, resting: Sequence[Resting] = ()) -> None:
         """Put a chain in the idle bank and switch to it. After a refusal, the old one runs on."""
@@ -87,10 +82,8 @@ class Testbed:
             await self.tables.switch_over(wanted)
         except Refused as error:
             await self.tables.switch_over(self._installed)
-            place = next(
-                (note.place for key, _, note in entries if note and key == error.key), None
-            )
-            raise ChainfoldError(place, error.cause, error.remedy) from None
+            places = {key: note.place for key, _, note in entries if note}
+            raise ChainfoldError(places.get(error.key), error.cause, error.remedy) from None
         self.bank, self._installed = allocation.bank, wanted
 
     async def keep_offloading(self, compiled: Compiled) -> None:
@@ -100,25 +93,18 @@ class Testbed:
         that has fallen silent goes back to the rewriters.
         """
         assert compiled.pipeline
-        allocation, before = compiled.rack.allocation(self.bank), dict[int, int]()
+        layout, allocation = self.tables.layout, compiled.rack.allocation(self.bank)
+        before: dict[int, int] = {}
         while True:
             known: dict[int, int] = {}
             for rewriter in self.rewriters:
                 known |= await rewriter.gateways(allocation.generation)
             if known != before:
-                rules = self.tables.layout.rules(
-                    compiled.pipeline, allocation, tuple(known.items())
-                )
+                rules = layout.rules(compiled.pipeline, allocation, tuple(known.items()))
                 await self.tables.switch_over(self._installed | rules)
                 before = known
             await self.tables.driver.ports(())  # Open vSwitch drops a connection that stays idle.
             await asyncio.sleep(_GATEWAYS_EVERY_S)
-
-    async def load(
-        self, artefacts: Artefacts, counted: bool = False, resting: Sequence[Resting] = ()
-    ) -> None:
-        await prepare(artefacts, self.rewriters, resting)
-        await self.software.load(artefacts, counted)
 
     async def counters(self) -> list[Counters]:
         return [(await rewriter.state())["cores"][0] for rewriter in self.rewriters]
@@ -164,7 +150,8 @@ async def running_testbed(
         if isinstance(source, Compiled):
             await testbed.install(source, start.resting)
         else:
-            await testbed.load(source, counted, start.resting)
+            await prepare(source, rewriters, start.resting)
+            await software.load(source, counted)
         for rewriter in rewriters:
             await cleanup.enter_async_context(running_matchers(start.workers, rewriter, folder))
         yield testbed

@@ -13,7 +13,7 @@ from functools import cached_property
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends.entries import Entry, TableInfo
 from chainfold.synthesizer.backends.onos.dialect import OnosDialect
-from chainfold.synthesizer.backends.onos.shards import Selector, choices, selectors_of
+from chainfold.synthesizer.backends.onos.shards import Selector, as_prefixes, selectors_of
 from chainfold.synthesizer.backends.openflow.flows import (
     DROP,
     FIRST_BANK,
@@ -22,7 +22,12 @@ from chainfold.synthesizer.backends.openflow.flows import (
     flow,
     push_vlan,
 )
-from chainfold.synthesizer.backends.openflow.pipeline import BankEmitter, FilledTable
+from chainfold.synthesizer.backends.openflow.pipeline import (
+    BankEmitter,
+    FilledTable,
+    shard_choices,
+    shard_count,
+)
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Decision, Drop, Node, Plan
 from chainfold.synthesizer.passes.place.placement import place
@@ -96,5 +101,6 @@ class VlanEmitter(BankEmitter):
         return FlowInstructions(actions, goto=goto)
 
     def _shards(self, selector: Selector, table: int) -> Iterator[Entry]:
-        for priority, match, shard in choices(selector, self.options.rewriters):
+        groups = shard_count(self.options.rewriters, selector.tagged)
+        for priority, match, shard in shard_choices(selector.key, groups, as_prefixes):
             yield flow(table, priority, match, self._to_shard(shard, selector.tagged))

@@ -5,7 +5,6 @@ spreads the packets by a port instead, and the rewriter that gets one hands it o
 """
 
 from collections.abc import Iterator
-from itertools import chain, product
 from math import prod
 from typing import NamedTuple
 
@@ -70,26 +69,8 @@ def _prefix_count(match: Match) -> int:
     return prod(1 << _gaps(condition).bit_count() for condition in match)
 
 
-def _as_prefixes(condition: Condition) -> Iterator[tuple[Oxm, ...]]:
+def as_prefixes(condition: Condition) -> Iterator[tuple[Oxm, ...]]:
     gaps, filling = _gaps(condition), 0
     for _ in range(1 << gaps.bit_count()):
-        for *needs, own in on_field(
-            condition.field, condition.value | filling, condition.mask | gaps
-        ):
-            yield *needs, own._replace(mask=None) if own.mask == condition.field.full else own
-        filling = filling - gaps & gaps
-
-
-def choices(selector: Selector, rewriters: int) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
-    """The entries of a selector's table: a priority, a match and a shard."""
-    yield 0, (), 0
-    if isinstance(selector.key, Field):
-        groups = shard_count(rewriters, selector.tagged)
-        for shard in range(1, groups):
-            yield from ((1, match, shard) for match in on_field(selector.key, shard, groups - 1))
-    for priority, tier in enumerate(
-        selector.key.tiers if isinstance(selector.key, Owners) else (), 1
-    ):
-        for match, shard in tier:
-            for parts in product(*map(_as_prefixes, match)):
-                yield priority, tuple(dict.fromkeys(chain(*parts))), shard
+        yield from on_field(condition.field, condition.value | filling, condition.mask | gaps)
+        filling = filling - gaps & gaps  # The next subset of the gaps' bits.

@@ -10,7 +10,6 @@ from chainfold.synthesizer.backends.onos.rules import batch_of
 from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, StandaloneLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.backends.openflow.target import OpenFlowTarget
-from chainfold.synthesizer.backends.options import Options
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Node, Plan
 from chainfold.synthesizer.passes.prune.decisions import Decisions
@@ -19,20 +18,19 @@ from chainfold.synthesizer.passes.prune.decisions import Decisions
 class OnosTarget(OpenFlowTarget):
     file = "flows.json"
 
-    def place(self, plan: Plan, decisions: Decisions, options: Options) -> Placement:
-        dialect, size = OnosDialect(self.extended, options.exact), bank_size_for(options.max_tables)
-        return place_in_bank(plan, decisions, dialect, options.rewriters, size)
+    @property
+    def _dialect(self) -> OnosDialect:
+        return OnosDialect(extended=False, exact=self.options.exact)
 
-    def emit(
-        self, plan: Plan, placement: Placement, classes: dict[Node, int], options: Options
-    ) -> Pipeline:
-        dialect = OnosDialect(self.extended, options.exact)
-        return VlanEmitter(plan.ports, placement, classes, dialect, options).pipeline()
+    def place(self, plan: Plan, decisions: Decisions) -> Placement:
+        bank_size = bank_size_for(self.options.max_tables)
+        return place_in_bank(plan, decisions, self._dialect, self.options.rewriters, bank_size)
+
+    def emit(self, plan: Plan, placement: Placement, classes: dict[Node, int]) -> Pipeline:
+        return VlanEmitter(plan.ports, placement, classes, self._dialect, self.options).pipeline()
 
     def layout(self, bank_size: int, standalone: bool = False) -> Layout:
-        if standalone:
-            return StandaloneLayout(bank_size, masks_tags=False)
-        return OneChainLayout(bank_size)
+        return StandaloneLayout(bank_size, masks=False) if standalone else OneChainLayout(bank_size)
 
-    def serialise(self, entries: Sequence[Entry], options: Options) -> bytes:
+    def serialise(self, entries: Sequence[Entry]) -> bytes:
         return batch_of(entries)

@@ -90,9 +90,7 @@ class FlowInstructions(NamedTuple):
 
 DROP = FlowInstructions()
 POP_VLAN = Action("pop_vlan")
-UNKNOWN = Action(
-    "unknown"
-)  # In an entry read from a switch: something that chainfold never writes.
+UNKNOWN = Action("unknown")  # In an entry read from a switch: what chainfold never writes.
 
 
 def flow(

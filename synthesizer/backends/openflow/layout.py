@@ -1,6 +1,7 @@
 """A rack on an OpenFlow switch. Chains share the two banks, and metadata says whose a frame is."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from chainfold.synthesizer.backends import tags
@@ -32,13 +33,15 @@ from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring,
 SLOT_SHIFT = 13  # The top of the class's bits in metadata holds the slot.
 MOST_NUMBERS = (1 << SLOT_SHIFT) - 1  # Of classes and lists, in the bits that the slot leaves.
 
+_SLOT_MASK = CLASS_MASK & ~MOST_NUMBERS
+_ANY_METADATA = Oxm("metadata", 0, 0)
 _Match = tuple[Oxm, ...]
 
 
 class OpenFlowLayout(Layout):
     entry_table = ENTRY
     stored_entries = list[StoredEntry[Oxm, FlowInstructions]]
-    _slot_mask = 0x7F << SLOT_SHIFT
+    _slot_mask = _SLOT_MASK
 
     def __init__(self, bank_size: int) -> None:
         super().__init__()
@@ -48,15 +51,14 @@ class OpenFlowLayout(Layout):
         return table + allocation.bank * self.bank_size
 
     def _bind(self, entry: Entry, kind: str, allocation: Allocation) -> list[Entry]:
-        (table, priority, match), (apply, clear, write, metadata, goto), note = entry
-        entered = None
+        (table, priority, match), instructions, note = entry
+        entered, shift = None, allocation.bank * self.bank_size
         if match and match[0].name == "in_port":
             entered, match = binding_of(match[0].value, allocation), match[1:]
+        bound = _in_bank(instructions, shift, self._slot_mask)
         if kind == "class":
-            apply = tuple(a for action in apply for a in _bound_action(action, entered, allocation))
-        shift = allocation.bank * self.bank_size
-        metadata = metadata and (metadata[0], metadata[1] & ~self._slot_mask)
-        bound = FlowInstructions(apply, clear, write, metadata, goto and goto + shift)
+            actions = (a for own in bound.apply for a in _bound_action(own, entered, allocation))
+            bound = bound._replace(apply=tuple(actions))
         matches = self._confined(match, entered, allocation)
         return [Entry(Key(table + shift, priority, own), bound, note) for own in matches]
 
@@ -64,12 +66,12 @@ class OpenFlowLayout(Layout):
         self, match: _Match, entered: PortBinding | None, allocation: Allocation
     ) -> list[_Match]:
         """`match`, for this chain's frames only, or for those that came in by one of its ports."""
-        value = mask = 0
+        own = _ANY_METADATA
         if match and match[0].name == "metadata":
-            value, mask, match = match[0].value, match[0].mask or 0, match[1:]
+            own, match = match[0], match[1:]
         slot, size = (entered.slot, 1) if entered else (allocation.base, allocation.size)
-        mask = mask & ~self._slot_mask | -size << SLOT_SHIFT & CLASS_MASK
-        return [(Oxm("metadata", value | slot << SLOT_SHIFT, mask), *match) if mask else match]
+        own = _in_slots(own, slot, size)
+        return [(own, *match) if own.mask else match]
 
     def _output(self, instructions: FlowInstructions) -> int | None:
         write = instructions.write
@@ -167,9 +169,9 @@ class StandaloneLayout(OneChainLayout):
     """For a compiled file. One entry leads every port to the chain. No controller asks for beacons
     or moves a shard, so the shards of one rewriter may share a masked entry."""
 
-    def __init__(self, bank_size: int, masks_tags: bool) -> None:
+    def __init__(self, bank_size: int, masks: bool = True) -> None:
         super().__init__(bank_size)
-        self._masks_tags = masks_tags
+        self._masks_tags = masks
 
     def ingress_entries(self, allocation: Allocation) -> Entries:
         return {Key(ENTRY, 0, ()): FlowInstructions(goto=self.table_at(FIRST_BANK, allocation))}
@@ -187,6 +189,19 @@ class StandaloneLayout(OneChainLayout):
             return super()._shard_tags(wiring)
         mask = VLAN_PRESENT | tags.KIND_MASK | groups - 1
         return [vlan_id(tags.SHARD | shard)._replace(mask=mask) for shard in range(groups)]
+
+
+@lru_cache(1 << 14)  # The rules of a long list share a few, and so do their linked entries.
+def _in_bank(instructions: FlowInstructions, shift: int, slot_mask: int) -> FlowInstructions:
+    apply, clear, write, metadata, goto = instructions
+    metadata = metadata and (metadata[0], metadata[1] & ~slot_mask)
+    return FlowInstructions(apply, clear, write, metadata, goto and goto + shift)
+
+
+@lru_cache(1 << 14)
+def _in_slots(metadata: Oxm, first: int, count: int) -> Oxm:
+    mask = (metadata.mask or 0) & ~_SLOT_MASK | -count << SLOT_SHIFT & _SLOT_MASK
+    return Oxm("metadata", metadata.value | first << SLOT_SHIFT, mask)
 
 
 def _beacon(link: int) -> Key:

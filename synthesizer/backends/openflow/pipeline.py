@@ -7,7 +7,7 @@ The layout fills tables 0 and 1, and moves the entries to whichever of the two b
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from itertools import chain, product
@@ -62,7 +62,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, PROTO, SPORT, Field
-from chainfold.synthesizer.model.match import blocks, exact_value
+from chainfold.synthesizer.model.match import Condition, blocks, exact_value
 from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
 from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import Coding, encode
@@ -319,26 +319,34 @@ class MetadataEmitter(BankEmitter):
         for (field, tagged), number in self._shard_kinds.items():
             groups = shard_count(self.options.rewriters, tagged)
             kind = Oxm("metadata", number << SHARD_KIND_SHIFT, SHARD_KIND_MASK)
-            for priority, match, shard in [(1, (), 0), *self._other_shards(field, groups)]:
+            for rank, match, shard in shard_choices(field, groups, self._encode_owner):
                 yield flow(
-                    self._shard_table, priority, (kind, *match), self._to_shard(shard, tagged)
+                    self._shard_table, rank + 1, (kind, *match), self._to_shard(shard, tagged)
                 )
         yield flow(self._shard_table, 0)
 
-    def _other_shards(
-        self, key: Field | Owners | None, groups: int
-    ) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
-        """A priority, a match and a shard for each entry above the one that sends all to shard 0."""
-        if isinstance(key, Field):
-            for shard in range(1, groups):
-                yield from ((2, match, shard) for match in on_field(key, shard, groups - 1))
-        for priority, tier in enumerate(key.tiers if isinstance(key, Owners) else (), 2):
+    def _encode_owner(self, condition: Condition) -> list[tuple[Oxm, ...]]:
+        """Where ports take no mask there is no entry, so the first rewriter steers the packet on."""
+        field, value, mask = condition.field, condition.value, condition.mask
+        unmaskable = field is DPORT and mask != DPORT.full and not self.dialect.extended
+        return [] if unmaskable else on_field(field, value, mask)
+
+
+def shard_choices(
+    key: Field | Owners | None,
+    groups: int,
+    encode: Callable[[Condition], Iterable[tuple[Oxm, ...]]],
+) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:
+    """A rank from 0, a match and a shard, for each entry that picks a shard by `key`."""
+    yield 0, (), 0
+    if isinstance(key, Field):
+        for shard in range(1, groups):
+            yield from ((1, match, shard) for match in on_field(key, shard, groups - 1))
+    elif key is not None:
+        for rank, tier in enumerate(key.tiers, 1):
             for match, shard in tier:
-                if self.dialect.extended or all(
-                    c.field is not DPORT or c.mask == DPORT.full for c in match
-                ):
-                    for parts in product(*(on_field(c.field, c.value, c.mask) for c in match)):
-                        yield priority, tuple(dict.fromkeys(chain(*parts))), shard
+                for parts in product(*map(encode, match)):
+                    yield rank, tuple(dict.fromkeys(chain(*parts))), shard
 
 
 def _stage_kind(stage: Sequence[tuple[str, Decision]]) -> str:
@@ -351,8 +359,8 @@ def on_field(field: Field, value: int, mask: int) -> list[tuple[Oxm, ...]]:
     """Matches on an address or a port, with their prerequisites."""
     if field in ADDRESSES:
         return [(_IPV4, Oxm(ADDRESSES[field], value, mask))]
-    side, bits = "src" if field is SPORT else "dst", None if mask == field.full else mask
+    side = "src" if field is SPORT else "dst"
     return [
-        (_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, bits))
+        (_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, mask))
         for p, name in TRANSPORTS.items()
     ]

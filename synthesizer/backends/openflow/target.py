@@ -1,7 +1,6 @@
 """The targets `openflow13` and `ovs`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from chainfold.synthesizer.backends.entries import Entry, Pipeline
@@ -15,7 +14,6 @@ from chainfold.synthesizer.backends.openflow.pipeline import (
     MetadataEmitter,
     bank_size_for,
 )
-from chainfold.synthesizer.backends.options import Options
 from chainfold.synthesizer.backends.target import Deviation, TableUse, Target
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Node, Plan
@@ -23,35 +21,36 @@ from chainfold.synthesizer.passes.place.placement import place
 from chainfold.synthesizer.passes.prune.decisions import Decisions
 
 
-@dataclass
 class OpenFlowTarget(Target):
-    extended: bool  # The switch has Open vSwitch's fields.
     file = "flows.txt"
+    _extended = False
 
-    def place(self, plan: Plan, decisions: Decisions, options: Options) -> Placement:
-        stages = bank_size_for(options.max_tables) - FIXED_TABLES
-        dialect = Dialect(self.extended, options.exact)
-        return place(plan, decisions, dialect.capabilities(plan, stages))
+    @property
+    def _dialect(self) -> Dialect:
+        return Dialect(self._extended, self.options.exact)
 
-    def emit(
-        self, plan: Plan, placement: Placement, classes: dict[Node, int], options: Options
-    ) -> Pipeline:
-        dialect = Dialect(self.extended, options.exact)
-        return MetadataEmitter(plan.ports, placement, classes, dialect, options).pipeline()
+    def place(self, plan: Plan, decisions: Decisions) -> Placement:
+        stages = bank_size_for(self.options.max_tables) - FIXED_TABLES
+        return place(plan, decisions, self._dialect.capabilities(plan, stages))
 
-    def deviations(
-        self, plan: Plan, placement: Placement, options: Options
-    ) -> tuple[Deviation, ...]:
-        return () if options.exact else deviations(plan, placement)
+    def emit(self, plan: Plan, placement: Placement, classes: dict[Node, int]) -> Pipeline:
+        return MetadataEmitter(
+            plan.ports, placement, classes, self._dialect, self.options
+        ).pipeline()
+
+    def deviations(self, plan: Plan, placement: Placement) -> tuple[Deviation, ...]:
+        return () if self.options.exact else deviations(plan, placement)
 
     def layout(self, bank_size: int, standalone: bool = False) -> Layout:
-        if standalone:
-            return StandaloneLayout(bank_size, masks_tags=True)
-        return OpenFlowLayout(bank_size)
+        return StandaloneLayout(bank_size) if standalone else OpenFlowLayout(bank_size)
 
     def table_uses(self, counts: dict[Any, int], pipeline: Pipeline) -> tuple[TableUse, ...]:
         tables = *SHARED_TABLES, *pipeline.tables
         return tuple(TableUse(name, kind, counts[n], n) for n, name, kind in tables if n in counts)
 
-    def serialise(self, entries: Sequence[Entry], options: Options) -> bytes:
+    def serialise(self, entries: Sequence[Entry]) -> bytes:
         return "".join(f"{flow_text(entry)}\n" for entry in entries).encode()
+
+
+class OvsTarget(OpenFlowTarget):
+    _extended = True

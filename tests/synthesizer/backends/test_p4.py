@@ -162,7 +162,7 @@ def test_the_lab_names_what_an_edit_broke(tmp_path):
 def test_a_full_table_names_the_rule_and_leaves_the_old_program(switch):
     found = scenario("controller_scenarios", "full_table", switch)
     assert "large.click:" in found["error"]
-    assert "is full" in found["error"]
+    assert {"ovs": "is full", "p4": "stage_1.acl"}[switch] in found["error"]
     assert found["forwarded"] == [True, True]
 
 

@@ -22,7 +22,7 @@
 
   <build>
     <sourceDirectory>src</sourceDirectory>
-    <directory>../../build/onos</directory>
+    <directory>../../../../build/onos</directory>
     <plugins>
       <plugin>
         <artifactId>maven-compiler-plugin</artifactId>
