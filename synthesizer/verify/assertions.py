@@ -18,7 +18,7 @@ from chainfold.synthesizer.verify.symbolic.space import Set, bounded_memory, spa
 
 
 def _meeting(condition: Expression | None, now: Reader) -> Set:
-    """Only IPv4 can meet a condition."""
+    """The frames that meet `condition`. Only IPv4 can meet one."""
     if condition is None:
         return now.space.all
     return Holds(now)(condition) if now.frame.ip else now.space.none
@@ -30,9 +30,7 @@ def broken_assertions(chain: Chain) -> dict[Assertion, Finding]:
     with bounded_memory():
         source = Source(space_for(chain), chain)
         everything, witness = Alone(source).explore(chain.entries), Witness(source.space)
-        found = {
-            each: _counterexample(each, everything, source, witness) for each in chain.assertions
-        }
+        found = {a: _counterexample(a, everything, source, witness) for a in chain.assertions}
     return {assertion: finding for assertion, finding in found.items() if finding}
 
 
@@ -67,9 +65,8 @@ def _escape(
         if example := witness.example(frames, move.trail) if frames.satisfiable() else None:
             lines, exits = interpret(source.chain, example, Sources())
             summary = f"{assertion.place}: the assertion {quoted(assertion.name)} does not hold"
-            finding = Finding(
-                "assertion", summary, example.packets, fate(leaves, example.last), "", lines
-            )
+            does = fate(leaves, example.last)
+            finding = Finding("assertion", summary, example.packets, does, "", lines)
             doubts = leaves.port not in exits, example.is_one_sided
             if not any(doubts):
                 return finding
@@ -79,9 +76,7 @@ def _escape(
 
 def require_assertions(chain: Chain) -> None:
     for assertion, finding in broken_assertions(chain).items():
-        story = ", then ".join(
-            f"'{packet_text(frame)}' into {port}" for port, frame in finding.packets
-        )
+        story = ", then ".join(f"'{packet_text(f)}' into {port}" for port, f in finding.packets)
         cause = f"the assertion {quoted(assertion.name)} does not hold: given {story}, the chain {finding.chain}"
         remedy = "change the chain or the assertion; `verify` shows the rules"
         if function := chain.faced_by(finding.packets[-1][0]):

@@ -35,7 +35,7 @@ class Side(NamedTuple):
 
     @property
     def answerable(self) -> Set:
-        """Replies, as restored, to any flow that it can open."""
+        """The replies, as restored, to any flow that the chain can open."""
         restored = (flows.restoring().ensures for flows in self.search.flows.values())
         effects = (m.effect for moves in self.search.moves.values() for m in moves if m.effect)
         carried = {effect.change.ensures for effect in effects if effect.restores}
@@ -86,44 +86,33 @@ class _Comparison:
             passing = care & (old.passing(way) | new.passing(way))
             for kind, frames in zip(KINDS, self._divided(way, care), strict=True):
                 usual = frames & self._usual
-                rules = (
-                    boxes.rules(
-                        self._space, usual, passing & self._usual & ~usual, self._usual & care
-                    )
-                    if usual.satisfiable()
-                    else []
-                )
+                avoided, rules = passing & self._usual & ~usual, []
+                if usual.satisfiable():
+                    rules = boxes.rules(self._space, usual, avoided, self._usual & care)
                 left = frames & ~self._space.keep(usual, boxes.FIELDS)
-                if not rules or (kind != "rewritten" and self._is_more(left, usual)):
-                    rules += [boxes.Rule(_UNUSUAL, left)] * left.satisfiable()
-                if described := [text for rule in rules if (text := self._described(way, rule))]:
-                    yield {
-                        "entry": way.entry,
-                        "replies": way.reply,
-                        "change": kind,
-                        "rules": described,
-                    }
+                is_news = not rules or (kind != "rewritten" and self._is_more(left, usual))
+                if is_news and left.satisfiable():
+                    rules.append(boxes.Rule(_UNUSUAL, left))
+                if said := [text for rule in rules if (text := self._described(way, rule))]:
+                    yield {"entry": way.entry, "replies": way.reply, "change": kind, "rules": said}
 
     def _is_more(self, left: Set, usual: Set) -> bool:
-        """A packet with no ports is no news beside a rule about its addresses."""
+        """Whether `left` is worth a line: packets without ports are not, beside a rule on their
+        addresses."""
         about = self._space.keep(usual, (v.SRC, v.DST)) & self._space[v.DEPTH].between(v.LATER)
         return (left & ~about).satisfiable()
 
     def _divided(self, way: Way, care: Set) -> list[Set]:
+        """The frames of `care` whose fate changes, for each of KINDS."""
         old, new, space = self._old, self._new, self._space
         before, after = old.passing(way), new.passing(way)
-        tables = old.fates.get(way, {}), new.fates.get(way, {})
-        every = tables[0].keys() | tables[1].keys()
-        moved = space.union(
-            old.passing(way, p) ^ new.passing(way, p) for p in {f.port for f in every}
-        )
-        changed = space.union(
-            tables[0].get(f, space.none) ^ tables[1].get(f, space.none) for f in every
-        )
-        return [
-            care & s
-            for s in (after & ~before, before & ~after, moved & before & after, changed & ~moved)
-        ]
+        one, other = old.fates.get(way, {}), new.fates.get(way, {})
+        every = one.keys() | other.keys()
+        ports = {fate.port for fate in every}
+        moved = space.union(old.passing(way, port) ^ new.passing(way, port) for port in ports)
+        changed = space.union(one.get(f, space.none) ^ other.get(f, space.none) for f in every)
+        kinds = after & ~before, before & ~after, moved & before & after, changed & ~moved
+        return [care & frames for frames in kinds]
 
     def _example(self, way: Way, frames: Set) -> Example | None:
         if not way.reply:
@@ -141,18 +130,11 @@ class _Comparison:
         if not (example := self._example(way, rule.frames)):
             return None
         point = self._space.exactly(example.last)
-        found: dict[str, Any] = {
-            "match": rule.text,
-            "packets": [
-                {"port": p, "text": packet_text(f), "frame": f.hex()} for p, f in example.packets
-            ],
-        }
+        sent = [{"port": p, "text": packet_text(f), "frame": f.hex()} for p, f in example.packets]
+        found: dict[str, Any] = {"match": rule.text, "packets": sent}
         for name, side in ("old", self._old), ("new", self._new):
-            own = [
-                phrase(f)
-                for f, frames in side.fates.get(way, {}).items()
-                if (frames & point).satisfiable()
-            ]
+            every = side.fates.get(way, {}).items()
+            own = [phrase(fate) for fate, frames in every if (frames & point).satisfiable()]
             lines = interpret(side.chain, example, side.sources)[0]
             found[name] = {"fates": sorted(own) or ["dropped"], "lines": lines}
         return found
@@ -175,20 +157,14 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
         entries = " or ".join(each["entry"] for each in group)
         lines.append(f"{KINDS[change['change']]}, {who.format(entries)}")
         for rule in change["rules"]:
-            lines += [
-                f"  {rule['match']}",
-                f"    such as {', then '.join(p['text'] for p in rule['packets'])}",
-            ]
-            quotes = [
-                [line.partition(": ")[2] for line in rule[name]["lines"]] for name in ("new", "old")
-            ]
-            for name, others in zip(("old", "new"), quotes, strict=True):
+            story = ", then ".join(packet["text"] for packet in rule["packets"])
+            lines += [f"  {rule['match']}", f"    such as {story}"]
+            for name, other in ("old", "new"), ("new", "old"):
+                quoted = [line.partition(": ")[2] for line in rule[other]["lines"]]
                 own = [
-                    line for line in rule[name]["lines"] if line.partition(": ")[2] not in others
+                    line for line in rule[name]["lines"] if line.partition(": ")[2] not in quoted
                 ]
                 more = f" and {n - 3} more" if (n := len(rule[name]["fates"])) > 3 else ""
-                lines += [
-                    f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}",
-                    *(f"      {line}" for line in own[:3]),
-                ]
+                lines.append(f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}")
+                lines += [f"      {line}" for line in own[:3]]
     return lines or ["the two chains treat every packet alike"]

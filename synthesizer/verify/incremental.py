@@ -34,7 +34,7 @@ _MOST_BOXES = 256
 
 
 class Box(NamedTuple):
-    """Bits of the source address, above those of the destination."""
+    """A value and a mask for both addresses, with the source above the destination."""
 
     value: int = 0
     mask: int = 0
@@ -45,6 +45,8 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Narrowing:
+    """The addresses that the new drop rules name, and so the scope of the incremental proof."""
+
     element: str  # The filter that has the new rules.
     boxes: tuple[Box, ...]
 
@@ -52,9 +54,7 @@ class Narrowing:
         return any(map(box.meets, self.boxes))
 
     def covers(self, box: Box) -> bool:
-        return any(
-            box.mask & mask == mask and box.value & mask == value for value, mask in self.boxes
-        )
+        return any(box.mask & m == m and box.value & m == value for value, m in self.boxes)
 
     def frames(self, space: Space) -> Set:
         return space.union(
@@ -64,39 +64,32 @@ class Narrowing:
         )
 
     def chain(self, chain: Chain) -> Chain:
-        """The same, for the frames that matter."""
+        """`chain` without the filter's rules that no frame in scope can match."""
         element = chain.elements[self.element]
         assert isinstance(element.behaviour, Branch)
-        cases = tuple(
-            case for case in element.behaviour.cases if self.meets(_box_of(case.condition))
-        )
-        shorter = replace(element, behaviour=replace(element.behaviour, cases=cases))
+        cases = (case for case in element.behaviour.cases if self.meets(_box_of(case.condition)))
+        shorter = replace(element, behaviour=replace(element.behaviour, cases=tuple(cases)))
         return replace(chain, elements=chain.elements | {self.element: shorter})
 
     def shorten(self, program: Program) -> None:
-        """Likewise."""
+        """Remove the program's rules that no frame in scope can match."""
         visits = _walk(program, _entries(program), lambda _: True)[1]
-        lists = [
-            (n.rules, front) for at, front in visits if isinstance(n := program.nodes[at], Decision)
-        ]
+        nodes = ((program.nodes[at], front) for at, front in visits)
+        lists = [(node.rules, front) for node, front in nodes if isinstance(node, Decision)]
         for number in {n for n, _ in lists} - {n for n, front in lists if not front}:
             program.lists[number] = [r for r in program.lists[number] if self.meets(_lanes_box(r))]
 
     def alike_elsewhere(self, old: Program, new: Program) -> bool:
-        shapes = [
-            (
-                p.longest,
-                p.sound,
-                p.pinned,
-                _walk(p, _entries(p), lambda r: not self.covers(_lanes_box(r)))[0],
-            )
-            for p in (old, new)
-        ]
-        return shapes[0] == shapes[1] and tagged_digest(old) == tagged_digest(new)
+        """Whether the two programs are the same for all frames that the new rules do not name."""
+        one, other = (
+            _walk(p, _entries(p), lambda r: not self.covers(_lanes_box(r)))[0] for p in (old, new)
+        )
+        return one == other and tagged_digest(old) == tagged_digest(new)
 
 
 def added_drops(old: Chain, new: Chain) -> Narrowing | None:
-    """None unless that is all that has changed, in one filter that sees addresses as they arrive."""
+    """The drop rules that `new` adds, if that is the only change and is in one filter that sees
+    addresses as they arrive."""
     outer = [_bare(replace(chain, elements={}, hosts={})) for chain in (old, new)]
     if outer[0] != outer[1] or old.elements.keys() != new.elements.keys():
         return None
@@ -106,11 +99,8 @@ def added_drops(old: Chain, new: Chain) -> Narrowing | None:
     before, after = (chain.elements[changed[0]] for chain in (old, new))
     if not (isinstance(before.behaviour, Branch) and isinstance(after.behaviour, Branch)):
         return None
-    if (before.outputs, before.behaviour.needs_ip, after.behaviour.needs_ip) != (
-        after.outputs,
-        True,
-        True,
-    ):
+    both_need_ip = before.behaviour.needs_ip and after.behaviour.needs_ip
+    if before.outputs != after.outputs or not both_need_ip:
         return None
     added = _inserted(before.behaviour.cases, after.behaviour.cases)
     if not added or len(added) > _MOST_BOXES or any(case.output is not None for case in added):
@@ -130,17 +120,12 @@ def _inserted(old: Sequence[Case], new: Sequence[Case]) -> list[Case] | None:
 
 def _alike(one: c.Element, other: c.Element) -> bool:
     first, second = one.behaviour, other.behaviour
-    if (
-        isinstance(first, Branch)
-        and isinstance(second, Branch)
-        and len(first.cases) != len(second.cases)
-    ):
-        return False
-    return bool(_bare(one) == _bare(other))
+    lengths = {len(does.cases) for does in (first, second) if isinstance(does, Branch)}
+    return len(lengths) < 2 and bool(_bare(one) == _bare(other))
 
 
 def _bare(value: Any) -> Any:
-    """Without its places, and in a form that can be compared."""
+    """`value` without its source places, in a form that can be compared."""
     if isinstance(value, Place | Case):
         return value[:2] if isinstance(value, Case) else None
     if is_dataclass(value):
@@ -164,7 +149,7 @@ def _sees_arrivals(chain: Chain, name: str) -> bool:
 
 
 def _box_of(condition: Expression) -> Box:
-    """One that holds every frame that meets the condition."""
+    """A box that holds every frame that meets the condition."""
     if isinstance(condition, All):
         value = mask = 0
         for part in map(_box_of, condition.terms):
@@ -211,13 +196,11 @@ def _walk(
             case Decision():
                 rules = [rule for rule in program.lists[node.rules] if not front or keeps(rule)]
                 default = number(node.targets[0], front)
-                shapes.append(
-                    (default, [(*r[1:], number(node.targets[r.outcome], front)) for r in rules])
-                )
+                listed = [(*r[1:], number(node.targets[r.outcome], front)) for r in rules]
+                shapes.append((default, listed))
             case Write():
-                checks = bool(
-                    node.service and node.service.name == "CHECK" and not node.edit.values
-                )
+                name = node.service and node.service.name
+                checks = name == "CHECK" and not node.edit.values
                 links = [[number(n, front and checks) for n in link] for link in node.links]
                 shapes.append((node._replace(links=()), links))
             case Lookup():
@@ -235,7 +218,7 @@ def before_state(program: Program) -> set[int]:
 
 
 def tagged_digest(program: Program) -> str:
-    """The same for two programs that give each class the same number and the same treatment."""
+    """A digest that two programs share if they give each class the same number and treatment."""
     classes = [(n, False) for n, node in enumerate(program.nodes) if has_shards(node)]
     found = (
         program.longest,

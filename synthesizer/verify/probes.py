@@ -16,7 +16,7 @@ from chainfold.synthesizer.verify.symbolic.space import Set, Space, Values
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
 _RANGED = (v.SPORT, v.DPORT, v.TTL, v.LENGTH)
-_MOST_INTERVALS = 8  # Past that it is a mask, such as a shard's, and not ranges.
+_MOST_INTERVALS = 8  # A match with more is a mask, such as a shard's, and not ranges.
 _PORT_KEYS = ("tcp_src", "tcp_dst", "udp_src", "udp_dst", "sport", "dport")
 _MOST_FRAGMENTED = 16  # Probes that are also sent as fragments.
 _SHORTEST_SENT = 20  # Linux carries no frame that ends within a tag.
@@ -25,7 +25,7 @@ _SHORTEST_SENT = 20  # Linux carries no frame that ends within a tag.
 class Probe(NamedTuple):
     packets: Packets  # The last is the probe. The others open the flows that it needs.
     purpose: str
-    deviates: bool = False  # So the chain does not say what becomes of it.
+    deviates: bool = False  # A deviation covers it, so the chain does not decide its fate.
 
 
 def _first_hits(space: Space, frames: Set, matches: Sequence[Set]) -> Iterator[tuple[int, Set]]:
@@ -38,10 +38,8 @@ def _first_hits(space: Space, frames: Set, matches: Sequence[Set]) -> Iterator[t
         level, n, offered = waiting.pop()
         if n < len(levels[level]) and (taken := offered & levels[level][n]).satisfiable():
             if level:
-                waiting += [
-                    (level - 1, 2 * n + 1, taken & ~levels[level - 1][2 * n]),
-                    (level - 1, 2 * n, taken),
-                ]
+                left_over = taken & ~levels[level - 1][2 * n]
+                waiting += [(level - 1, 2 * n + 1, left_over), (level - 1, 2 * n, taken)]
             else:
                 yield n, taken
 
@@ -60,20 +58,19 @@ class Prober:
         self._turns = max((len(node.hits) for node in lookups if node.create), default=1)
 
     def run(self) -> "Prober":
-        """Plain packets where they will do, and those of a deviation only where nothing else does."""
+        """Use ordinary packets where they will do, and those of a deviation only where nothing else
+        does."""
         space, witness = self._space, self._witness
         sendable = witness.possible & space[v.LENGTH].between(_SHORTEST_SENT, 9018)
         for pool, deviates in (witness.ordinary, False), (sendable, False), (sendable, True):
             for port in self._ports:
                 for frame, frames in arriving(space):
                     apart = self._rack.deviating(frame)
-                    self._enter(
-                        port, frame, frames & pool & (apart if deviates else ~apart), deviates
-                    )
+                    chosen = frames & pool & (apart if deviates else ~apart)
+                    self._enter(port, frame, chosen, deviates)
         for (port, server), (frame, frames, trail) in self._search.exits.items():
-            self._come_back(
-                self._rack.returning(server, self._ports.index(port), frame), frames, trail
-            )
+            starts = self._rack.returning(server, self._ports.index(port), frame)
+            self._come_back(starts, frames, trail)
         for asking, frames, trail in self._search.steered:
             field = space[asking.lookup.shard] if asking.lookup.shard else space.word(0, 16)
             for shard in range(SHARDS):
@@ -82,17 +79,16 @@ class Prober:
         return self
 
     def _add(self, packets: Packets, purpose: str, deviates: bool = False) -> None:
-        """Nobody knows whose turn it is, so a probe that needs a flow is sent once for each."""
+        """A round robin's turn is unknown, so a probe that needs a flow is sent once for each turn."""
         for turn in range(self._turns if len(packets) > 1 else 1):
             self.probes.setdefault((*packets, turn), Probe(packets, purpose, deviates))
 
     def _come_back(self, starts: Any, frames: Set, trail: Trail) -> None:
-        """For the entries that frames from a rewriter meet."""
+        """Add a probe for the entries that frames from a rewriter meet."""
         if frames.satisfiable():
             usual = self._space.exactly(self._space.pick(self._witness.ordinary, {}))
-            places = [
-                e.place for e in self._switch.follow(starts, usual) if e.place not in self.hit
-            ]
+            met = (entry.place for entry in self._switch.follow(starts, usual))
+            places = [place for place in met if place not in self.hit]
             if places and (example := self._witness.example(frames, trail)):
                 self.hit.update(places)
                 self._add(example.packets, f"line {places[-1].line}")
@@ -104,10 +100,10 @@ class Prober:
             state = min(waiting, key=lambda state: state[0])
             reach = space.union(waiting.pop(state))
             if any(entry.place not in self.hit for entry in switch.entries_of(state)):
-                rows = list(switch.matches(state))
-                for n, hitting in _first_hits(space, reach, [match for _, match in rows]):
-                    if rows[n][0].place not in self.hit:
-                        self._aim(port, *rows[n], hitting, deviates)
+                matches = list(switch.matches(state))
+                for n, hitting in _first_hits(space, reach, [match for _, match in matches]):
+                    if matches[n][0].place not in self.hit:
+                        self._aim(port, *matches[n], hitting, deviates)
             for onward, part in switch.branches(state):
                 if not isinstance(onward, Done) and (both := reach & part).satisfiable():
                     waiting.setdefault(onward, []).append(both)
@@ -128,7 +124,7 @@ class Prober:
                         self._add([(port, frame)], f"line {entry.place.line} at {var} {value}")
 
     def _add_fragments(self, port: str, entry: Entry[Any], values: Values) -> None:
-        """They show whether a switch treats the ports that it does not read as the tables expect."""
+        """Fragments show whether a switch treats ports that it does not read as the tables expect."""
         reads_port = any(key.name in _PORT_KEYS and key.low for key in entry.keys)
         if not reads_port or self._fragmented >= _MOST_FRAGMENTED:
             return
@@ -146,9 +142,8 @@ class Prober:
             return frame_of(values | {var: value})
         grown = value - values[v.LENGTH]
         resized = values | {field: values[field] + grown for field in (v.LENGTH, v.TOTAL, v.DEPTH)}
-        return (
-            frame_of(resized) if 60 <= value <= v.LONGEST and values[v.DEPTH] >= v.FIRST else None
-        )
+        is_possible = 60 <= value <= v.LONGEST and values[v.DEPTH] >= v.FIRST
+        return frame_of(resized) if is_possible else None
 
     def _edges_of(self, var: Var, values: Set) -> list[tuple[int, int]]:
         """Each last value of a range, with the one beyond it."""

@@ -10,7 +10,7 @@ from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.verify.compare.findings import Finding, Findings
 from chainfold.synthesizer.verify.compare.lockstep import Lockstep
 from chainfold.synthesizer.verify.incremental import Narrowing
-from chainfold.synthesizer.verify.machines.rack import ENTRY_FILES, Rack
+from chainfold.synthesizer.verify.machines.rack import Rack
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.symbolic.space import bounded_memory
 
@@ -26,12 +26,12 @@ def _unseen(function: Opaque) -> dict[str, str]:
 
 
 class Proof(NamedTuple):
-    findings: list[Finding]  # None if all is proved. Differences of fate come first.
+    findings: list[Finding]  # Empty if all is proved. Differences of fate come first.
     rack: Rack
     search: Lockstep
 
     def as_json(self) -> dict[str, Any]:
-        rack = self.rack
+        rack, unproved = self.rack, [_unseen(f) for f in self.search.source.chain.opaque]
         return {
             "format": 1,
             "target": rack.report.target,
@@ -40,8 +40,7 @@ class Proof(NamedTuple):
             "nodes": len(rack.program.nodes),
             "mappings": len({flows.mapping.identity for flows in self.search.flows.values()}),
             "deviations": rack.report.deviations,
-            "unproved": [_SHORT_TCP] * bool(self.search.flows)
-            + [_unseen(f) for f in self.search.source.chain.opaque],
+            "unproved": [_SHORT_TCP, *unproved] if self.search.flows else unproved,
             "findings": [
                 vars(finding)
                 | {"packets": [{"port": p, "frame": f.hex()} for p, f in finding.packets]}
@@ -67,18 +66,10 @@ def verify(
         if narrowing:
             chain = narrowing.chain(chain)
             narrowing.shorten(rack.program)
-        name = ENTRY_FILES.get(rack.report.target)
-        texts = (
-            {str(folder / name): files[name].decode(errors="replace").split("\n")} if name else {}
-        )
-        findings = Findings(chain, rack, texts)
+        findings = Findings(chain, rack)
         announce("proving")
-        search = Lockstep(
-            Source(rack.space, chain),
-            rack,
-            findings,
-            narrowing.frames(rack.space) if narrowing else None,
-        )
+        within = narrowing.frames(rack.space) if narrowing else None
+        search = Lockstep(Source(rack.space, chain), rack, findings, within)
         search.run()
         findings.add_table_faults()
         findings.add_attachment_faults()

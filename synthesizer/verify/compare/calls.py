@@ -18,20 +18,15 @@ _MOST_STAMPS = 512
 
 
 def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
-    """Whichever is behind reads first. When neither is, their writes are made real."""
+    """The side with fewer writes reads raw bytes first. If they are level, the writes are made real."""
     sides = [side.at if isinstance(side, Reading) else None for side in pair[:2]]
     chain, rack = sides
-    if (
-        chain
-        and rack
-        and chain.frame._replace(writes=chain.frame.new_tuple)
-        == rack.frame._replace(writes=rack.frame.new_tuple)
-    ):
+    disturbances = {side.frame._replace(writes=side.frame.new_tuple) for side in sides if side}
+    if chain and rack and len(disturbances) == 1:
         change, left = commit(chain.frame, rack.frame)
         chain, frames, trail = walk.rebase([change], chain, frames, trail)
-        chain, rack = (
-            at._replace(frame=f, cleared=True) for at, f in zip((chain, rack), left, strict=True)
-        )
+        chain = chain._replace(frame=left[0], cleared=True)
+        rack = rack._replace(frame=left[1], cleared=True)
         walk.go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
     elif chain and pair.rack == DROPPED and _may_flush(walk.space, chain.frame, frames):
         chain, frames, trail = walk.rebase([flush(chain.frame)], chain, frames, trail)
@@ -49,7 +44,7 @@ def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
 
 
 def _may_flush(space: Space, frame: Frame, frames: Set) -> bool:
-    """Not if the program has dropped `frames` for a byte that the chain has yet to read."""
+    """False if the program has dropped `frames` for a byte that the chain has yet to read."""
     own = (
         var
         for purpose, var in space.spares.items()
@@ -65,11 +60,8 @@ def check_alone(walk: Walk, pair: Pair, side: int, frames: Set, trail: Trail) ->
         if effect.change == Change() and effect.guard is not None:
             [onward] = call.outputs[effect.output :][:1] or [None]
             onward = onward._replace(frame=call.frame) if onward else DROPPED
-            walk.go(
-                pair._replace(rack=onward) if side else pair._replace(chain=onward),
-                frames & effect.guard,
-                trail,
-            )
+            moved = pair._replace(rack=onward) if side else pair._replace(chain=onward)
+            walk.go(moved, frames & effect.guard, trail)
             frames &= ~effect.guard
     if frames.satisfiable():
         make_call(walk, pair, frames, trail)
@@ -79,12 +71,14 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     calls: list[Calling[Any]] = [side for side in pair[:2] if isinstance(side, Calling)]
     first, last = calls[0], calls[-1]
     splits = first.service.name == "FRAGMENT"
-    if len(calls) == 1 or first.service.name == "ERROR":  # Its result hides that none was real.
+    # An ICMP error is a real frame even if its cause was none, so impossible causes go first.
+    if len(calls) == 1 or first.service.name == "ERROR":
         frames &= walk.findings.witness.possible
     spared = pair.rack == DROPPED and first.service.name in WAITING
     if len(calls) == 1 and DROPPED in pair[:2]:
         if first.service.name in (*PINNED, *SHARDED) and not spared:
-            long = walk.space[v.LENGTH].between(42 * (first.service.name in ("LEARN", "HEAR")))
+            learns = first.service.name in ("LEARN", "HEAR")  # Only from a whole ARP packet.
+            long = walk.space[v.LENGTH].between(42 if learns else 0)
             walk.differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
     elif (
         len(calls) == 1 or _request(first) != _request(last) or (pair.memory.opened and not splits)
@@ -98,7 +92,7 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         telling = (part & _going_on(walk, first) for part in parts)
         if any(walk.differ(pair, part, trail) for part in (*telling, *parts)):
             return
-    alike = last.frame._replace(stamps=first.frame.stamps)  # They differ only on bare headers.
+    alike = last.frame._replace(stamps=first.frame.stamps)  # Stamps matter only with IP options.
     change, left = commit(first.frame, alike) if splits else (flush(first.frame), [])
     for effect in effects(walk.space, first):
         if spared and effect.makes:  # With no state made, nothing is asked or refused.

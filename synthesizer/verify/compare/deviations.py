@@ -27,13 +27,13 @@ class Deviations:
         self._smallest_mtu = min(mtus, default=v.LONGEST)
 
     def unproved(self, frame: Frame) -> Set:
-        """The switch takes each of these for another frame, whose fate is proved."""
+        """The frames that the switch takes for other frames, whose fate is proved."""
         if "malformed-frames" not in self._names:
             return self._space.none
         return openflow.mistaken(read(self._space, frame))
 
     def may_drop(self, frame: Frame) -> Set:
-        """No receiver would accept these, or they look to the switch just like frames that it must drop."""
+        """The frames that no receiver would accept, or that look to the switch like ones it must drop."""
         found = self._forgiven(frame, self._smallest_mtu)
         if "malformed-frames" in self._names:
             now = read(self._space, frame)
@@ -42,7 +42,7 @@ class Deviations:
         return found
 
     def may_forward(self, frame: Frame, port: str) -> Set:
-        """It may forward these as the chain would if it checked no header, read no option and had no MTU."""
+        """The frames that the switch may forward as a chain without header checks, options or MTU would."""
         longest = max(self._link_mtus.get(port, v.LONGEST), self._smallest_mtu)
         return self._forgiven(frame, longest)
 

@@ -24,8 +24,9 @@ from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set, Values
 from chainfold.synthesizer.verify.symbolic.variables import DEPTH, DPORT, DST, PROTO, SRC, TCP, UDP
 
-MOST = 3  # Of each kind.
-_MOST_TRIED = 40  # Differences looked at, in search of plain ones.
+MOST = 3  # Findings of each kind.
+_MOST_TRIED = 40  # Differences looked at, in search of ones that an ordinary packet shows.
+_NO_DOUBTS = (False, False, False)
 
 
 class Difference(NamedTuple):
@@ -51,23 +52,17 @@ class Finding:
         return "\n".join(self.lines())
 
     def lines(self) -> list[str]:
-        lines = [self.summary, *packet_lines(self.packets)]
+        lines = [self.summary]
+        for number, (port, frame) in enumerate(self.packets, 1):
+            word = "packet" if number == len(self.packets) else "after"
+            lines.append(f"  {word}: into {port}, {packet_text(frame)}")
         for name, fate, own in (
             ("the chain", self.chain, self.chain_lines),
             ("the compiled files", self.compiled, self.compiled_lines),
         ):
-            lines += [f"  {name}: {fate}".rstrip()] * bool(fate or own) + [
-                f"    {line}" for line in own
-            ]
+            if fate or own:
+                lines += [f"  {name}: {fate}".rstrip(), *(f"    {line}" for line in own)]
         return lines
-
-
-def packet_lines(packets: Packets) -> list[str]:
-    words = ["after"] * (len(packets) - 1) + ["packet"]
-    return [
-        f"  {word}: into {port}, {packet_text(frame)}"
-        for word, (port, frame) in zip(words, packets, strict=False)
-    ]
 
 
 class Choosing:
@@ -89,7 +84,9 @@ def _presume(interpreter: Interpreter, before: Values, later: Values) -> str:
         if isinstance(does := element.behaviour, CarrierTranslate):
             interpreter.translations(does.nat).note(before[PROTO], inside, public, before[SRC])
     ports = before[PROTO] in (TCP, UDP)
-    texts = (f"{IPv4Address(address)}" + f":{port}" * ports for address, port in (public, inside))
+    texts = (
+        f"{IPv4Address(a)}:{port}" if ports else IPv4Address(a) for a, port in (public, inside)
+    )
     return "given a mapping of {} to {}".format(*texts)
 
 
@@ -102,10 +99,9 @@ def interpret(chain: Chain, example: Example, sources: Sources) -> tuple[list[st
     for port, frame in example.packets:
         visits.clear()
         exits = []
-        with suppress(NotInterpreted):
-            exits = (
-                [out.port for out in interpreter.send(port, frame)] if port in chain.entries else []
-            )
+        if port in chain.entries:
+            with suppress(NotInterpreted):
+                exits = [out.port for out in interpreter.send(port, frame)]
     places = [
         line_of(visit.rule or visit.element.place)
         for visit in visits
@@ -120,30 +116,26 @@ def fate(event: Event | None, values: Values) -> str:
     if isinstance(event, Leaves | Calling):
         entered = frame_of(values)
         written = changes(entered, frame_of(after(values, event.frame)))
-        written += f" options filled in by {len(event.frame.stamps)}" * (
-            bool(event.frame.stamps) and entered[14] & 15 > 5
-        )
+        if event.frame.stamps and entered[14] & 15 > 5:
+            written += f" options filled in by {len(event.frame.stamps)}"
         written = f" with {written.strip()}" if written else ""
         if isinstance(event, Leaves):
             return f"sends it out of {event.port}{written}"
-        hop = event.next_hop
-        towards = (
-            ""
-            if hop is None
-            else f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
-        )
-        return f"{SERVICES[event.service.name]}{written}{towards}"
+        if (hop := event.next_hop) is not None:
+            written += f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
+        return f"{SERVICES[event.service.name]}{written}"
     if isinstance(event, rewriter.Asking):
         return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
     return event.phrase if isinstance(event, Broken) else "drops it" if event else ""
 
 
 class Findings:
-    def __init__(self, chain: Chain, rack: Rack, texts: dict[str, list[str]]) -> None:
-        self._chain, self._rack, self._texts = chain, rack, texts
+    def __init__(self, chain: Chain, rack: Rack) -> None:
+        self._chain, self._rack = chain, rack
+        self._entry_lines = rack.entries_text.split("\n") if rack.switch else []
         self.witness = Witness(rack.space)
         self._sources = Sources()
-        self._found: list[tuple[int, Finding]] = []
+        self._found: list[tuple[tuple[bool, ...], Finding]] = []  # Each with its doubts.
         self._tried: Counter[str] = Counter()
 
     @property
@@ -155,15 +147,14 @@ class Findings:
 
     @property
     def are_enough(self) -> bool:
-        plain = sum(finding.kind == "fate" and not doubts for doubts, finding in self._found)
+        plain = sum(finding.kind == "fate" and not any(doubts) for doubts, finding in self._found)
         return plain >= MOST or self._tried["fate"] >= _MOST_TRIED
 
     def add(self, difference: Difference) -> bool:
-        """False if no real frame shows it."""
+        """Report `difference`. Returns False if no real frame shows it."""
         kind, why, chain, rack, frames, trail = difference
-        if not frames.satisfiable() or self._tried[kind] >= (
-            _MOST_TRIED if kind == "fate" else MOST
-        ):
+        most = _MOST_TRIED if kind == "fate" else MOST
+        if not frames.satisfiable() or self._tried[kind] >= most:
             return frames.satisfiable()
         if not (example := self.witness.example(frames, trail)):
             return False
@@ -171,25 +162,17 @@ class Findings:
         packets, entered, last, *_ = example
         lines, exits = interpret(self._chain, example, self._sources)
         own = self._compiled_lines(example, rack)
-        finding = Finding(
-            kind,
-            why or "a packet has two fates",
-            packets,
-            fate(chain, last),
-            fate(rack, last),
-            lines,
-            own,
-        )
+        summary = why or "a packet has two fates"
+        finding = Finding(kind, summary, packets, fate(chain, last), fate(rack, last), lines, own)
         # Past a service the proof knows less than the interpreter, which may then not bear it out.
-        borne_out = (
-            chain.port in exits if isinstance(chain, Leaves) else bool(exits) != (chain == DROPPED)
-        )
+        borne_out = bool(exits) != (chain == DROPPED)
+        if isinstance(chain, Leaves):
+            borne_out = chain.port in exits
         odd = not (self._rack.space.exactly(entered) & self.witness.ordinary).satisfiable()
-        doubts = 4 * (not borne_out) + 2 * isinstance(rack, Calling) + (odd or example.is_one_sided)
-        if all(
-            d > doubts or (f.kind, f.chain_lines, f.compiled_lines) != (kind, lines, own)
-            for d, f in self._found
-        ):
+        # What makes it a poor example, the worst first.
+        doubts = not borne_out, isinstance(rack, Calling), odd or example.is_one_sided
+        as_good = ((f.kind, f.chain_lines, f.compiled_lines) for d, f in self._found if d <= doubts)
+        if (kind, lines, own) not in as_good:
             self._found.append((doubts, finding))
         return True
 
@@ -207,34 +190,32 @@ class Findings:
         return lines[:24]
 
     def _quote(self, place: Place) -> str:
-        text = "".join(self._texts[place.file][place.line - 1 : place.line])
+        text = "".join(self._entry_lines[place.line - 1 : place.line])
         return f"{place}: {text if len(text) <= 160 else text[:157] + '...'}"
 
     def add_attachment_faults(self) -> None:
         ports, program = self._chain.ports, self._rack.program
         compiled = {tuple(ports[n] for n in own): ring for own, ring in program.rings}
-        wanted: dict[tuple[str, ...], Ring | None] = {
-            function.ports: function.ring for function in self._chain.opaque
-        }
+        wanted: dict[tuple[str, ...], Ring | None] = {f.ports: f.ring for f in self._chain.opaque}
         for own in dict.fromkeys([*wanted, *compiled]):
             if wanted.get(own) != compiled.get(own):
                 summary = f"{' and '.join(own)} are not attached as the chain says"
                 one, other = (attached(side.get(own)) for side in (wanted, compiled))
-                self._found.append((0, Finding("attachment", summary, [], one, other)))
+                self._found.append((_NO_DOUBTS, Finding("attachment", summary, [], one, other)))
 
     def add_table_faults(self) -> None:
         rack = self._rack
         for place, fault in rack.faults[:MOST]:
             summary = f"a switch would refuse or widen this entry: {fault}"
-            self._found.append(
-                (0, Finding("prerequisite", summary, compiled_lines=[self._quote(place)]))
-            )
+            self._add_fault("prerequisite", summary, [place])
         for places, frames in rack.switch.ties.values() if rack.switch else ():
             if self._tried["overlap"] < MOST and (values := self.witness.pick(frames)):
                 self._tried["overlap"] += 1
-                summary = (
-                    f"two entries of equal priority disagree, as on {packet_text(frame_of(values))}"
+                packet = packet_text(frame_of(values))
+                self._add_fault(
+                    "overlap", f"two entries of equal priority disagree, as on {packet}", places
                 )
-                self._found.append(
-                    (0, Finding("overlap", summary, compiled_lines=[*map(self._quote, places)]))
-                )
+
+    def _add_fault(self, kind: str, summary: str, places: Sequence[Place]) -> None:
+        lines = [self._quote(place) for place in places]
+        self._found.append((_NO_DOUBTS, Finding(kind, summary, compiled_lines=lines)))

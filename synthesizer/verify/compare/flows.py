@@ -19,24 +19,23 @@ class Trail(NamedTuple):
     port: str
     start: object = None  # Where the compiled files went on from.
     before: Optional["Trail"] = None
-    frames: Set | None = None  # As they were then.
+    frames: Set | None = None  # The frames before `changes`.
     changes: tuple[Change, ...] = ()
     needs: Optional["Flows"] = None  # A flow that had to be there.
     reply: bool = False
-    joins: tuple[
-        tuple[Set, "Trail"], ...
-    ] = ()  # In place of all that: several, each with its frames.
-    turn: int = 0  # So many other flows had to be opened first, for it to get its pattern.
+    joins: tuple[tuple[Set, "Trail"], ...] = ()  # Or it joins these trails, each with its frames.
+    turn: int = 0  # How many other flows must come first for a round robin to pick this pattern.
 
 
 def translating(mapping: Mapping) -> Change:
     """What a flow's entry does to a packet that goes forward."""
-    return Change(dict(mapping.writes), scrambles="checksums", keeps=(v.SPORT,) * mapping.allocates)
+    keeps = (v.SPORT,) if mapping.allocates else ()
+    return Change(dict(mapping.writes), scrambles="checksums", keeps=keeps)
 
 
 @dataclass(eq=False)
 class Flows:
-    """All that are opened in one way."""
+    """All the flows that one sequence of hops opens for one entry port."""
 
     space: Space
     hops: tuple[Hop, ...]
@@ -49,7 +48,7 @@ class Flows:
     _mirrored: dict[tuple[Set, bool], Set] = field(default_factory=dict)
 
     def add(self, frames: Set, trail: Trail, turn: int) -> bool:
-        """Whether they have any new key."""
+        """Note frames that open these flows. Returns whether any of them has a new key."""
         keys = self.keys | self.space.keep(frames, KEY)
         if grown := keys != self.keys:
             self.keys = keys
@@ -65,7 +64,7 @@ class Flows:
     def restoring(self) -> Change:
         """What a hit does to a reply."""
         changed = anything(*(v.OPPOSITE[var] for var, _ in self.mapping.writes))
-        keeps = (v.DPORT,) * self.mapping.allocates
+        keeps = (v.DPORT,) if self.mapping.allocates else ()
         return Change(changed, {}, 0, "checksums", self._mirror(restored=True), keeps)
 
     def _mirror(self, restored: bool) -> Set:

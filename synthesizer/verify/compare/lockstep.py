@@ -70,9 +70,8 @@ class Lockstep(Walk):
                 self.exits.setdefault((rack.port, rack.server), (rack.frame, frames, trail))
             parts = differing(self.space, frames, chain.frame, rack.frame)
             if not any(self.differ(at, part, trail) for part in parts) and memory.opened:
-                self.differ(
-                    at, frames, trail, "state", "the chain opens a flow, and the program none"
-                )
+                why = "the chain opens a flow, and the program none"
+                self.differ(at, frames, trail, "state", why)
         else:
             self.differ(at, frames, trail)
 

@@ -1,13 +1,13 @@
 """Compares what a chain and a program do with flows.
 
-The chain meets its rewriters one by one, while the program has one lookup for several: the hops that
-the chain has `opened` are compared with that lookup's mapping once they add up to it, and a reply's hit
-leaves the earlier ones `owed`.
+The chain meets its rewriters one by one, while the program has one lookup for several: the chain's
+`opened` are compared with that lookup's mapping once they add up to it. A reply's hit leaves the
+earlier hops in `owed`.
 """
 
+from dataclasses import replace
 from itertools import product
 
-from chainfold.synthesizer.verify.compare import sharding
 from chainfold.synthesizer.verify.compare.calls import read_in_turn
 from chainfold.synthesizer.verify.compare.findings import Difference
 from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
@@ -15,6 +15,7 @@ from chainfold.synthesizer.verify.compare.mappings import Hop, identity, mapping
 from chainfold.synthesizer.verify.compare.search import forward_question
 from chainfold.synthesizer.verify.compare.walk import NOWHERE, Found, Memory, Pair, Passed, Walk
 from chainfold.synthesizer.verify.machines import rewriter
+from chainfold.synthesizer.verify.machines.rack import SHARDS
 from chainfold.synthesizer.verify.machines.rewriter import Asking
 from chainfold.synthesizer.verify.readers.program_file import Hit, Question
 from chainfold.synthesizer.verify.source.site import At
@@ -60,13 +61,12 @@ def arrive(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     for hop in dict.fromkeys(options):
         terms, choice = _terms(written([hop]))
         moved, part, after = walk.rebase(choice, at, _translatable(walk, frames), trail)
-        opened = pair.recalling(
-            opened=(*memory.opened, hop), choices=(*memory.choices, options), known=known
-        )
-        if (
-            pair.rack == DROPPED
-        ):  # No lookup will be compared with them, and a loop adds no end of them.
+        if pair.rack == DROPPED:
+            # No lookup will be compared with earlier hops, and a loop would add them without end.
             opened = pair.recalling(opened=(hop,), choices=(), known=None)
+        else:
+            hops, choices = (*memory.opened, hop), (*memory.choices, options)
+            opened = pair.recalling(opened=hops, choices=choices, known=known)
         onward = walk.source.site(_translated(moved, hop, terms)).out(hop.pattern.forward_output)
         onward = Passed(onward) if isinstance(onward, At) else onward
         walk.go(opened._replace(chain=onward), part, after._replace(start=trail.start))
@@ -109,11 +109,8 @@ def bind_or_go_on(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     at, frames, trail = walk.rebase([change, translating(mapping)], at, frames, trail)
     onward = at._replace(frame=left.write(_UNWRITTEN))
     start = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
-    walk.go(
-        Pair(onward, start, Memory(memory.turned, mapping.allocates)),
-        frames,
-        trail._replace(start=start, needs=known, turn=turn),
-    )
+    trail = trail._replace(start=start, needs=known, turn=turn)
+    walk.go(Pair(onward, start, Memory(memory.turned, mapping.allocates)), frames, trail)
 
 
 def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) -> None:
@@ -126,9 +123,8 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
         why = "the flow gets other values than its pattern allows"
         any(walk.differ(pair, part, trail, why=why) for part in (telling, frames))
     elif hit.mapping != wanted:
-        walk.differ(
-            pair, frames, trail, "state", "the flow has other timeouts, limits or port order"
-        )
+        why = "the flow has other timeouts, limits or port order"
+        walk.differ(pair, frames, trail, "state", why)
     hops, program = tuple(mapping_of([hop]) for hop in memory.opened), walk.rack.rewriter
     if program.followed.intersection(hops) and program.folds.get(wanted, (wanted,)) != hops:
         why = "the flow's ICMP errors and fragments would get other addresses"
@@ -139,17 +135,35 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
     turns = [mapping_of(hops).identity for hops in product(*memory.choices)]
     if [h.mapping.identity for h in lookup.hits] != turns or lookup.by_source != by_source:
         walk.differ(pair, frames, trail, "state", "new flows take other patterns in turn")
-    if not sharding.allocates_alone(hit, lookup.shard):
+    # A core knows only its own flows, so those of two shards must differ once translated.
+    if hit.mapping.allocates and not _keeps_shard(hit, lookup.shard):
         walk.differ(pair, frames, trail, "shard", "two shards may hand out the same port")
 
 
+def _keeps_shard(hit: Hit, field: v.Var | None) -> bool:
+    """Whether the low bits of `field`, which pick a flow's shard, are the same after translation."""
+    allocated = field is v.SPORT and hit.mapping.allocates and hit.by_port
+    return allocated or field not in dict(hit.mapping.writes)
+
+
 def _check_shards(walk: Walk, pair: Pair, flows: Flows, frames: Set, trail: Trail) -> None:
+    """Reports a packet that would look for its flow in another shard than the flow is in."""
+    space, lookup = walk.space, pair.rack.lookup
+    reply, hit = lookup.question.reply, lookup.hit(flows.mapping)
+    home = v.OPPOSITE[flows.shard] if reply and flows.shard else flows.shard
+    if hit and lookup.shard is home and (not reply or _keeps_shard(hit, flows.shard)):
+        return
     why = "this packet's lookup is made in another shard than its flow is in"
-    lookup = pair.rack.lookup
-    for part, change in sharding.strays(flows, lookup, frames):
-        after = Trail(trail.port, None, trail, part, (change,), flows, lookup.question.reply)
-        strays = change.after(walk.space, part)
-        if walk.findings.add(Difference("shard", why, None, None, strays, after)):
+    found = flows.restoring() if reply else Change(ensures=space.all)
+    assert found.ensures is not None
+    here, there = (space[field] if field else space.word(0, 16) for field in (lookup.shard, home))
+    for shard in range(SHARDS):
+        part = frames & here.masked(shard, SHARDS - 1)
+        change = replace(found, ensures=found.ensures & ~there.masked(shard, SHARDS - 1))
+        after = Trail(trail.port, None, trail, part, (change,), flows, reply)
+        if walk.findings.add(
+            Difference("shard", why, None, None, change.after(space, part), after)
+        ):
             return
 
 
@@ -219,17 +233,14 @@ def _asks(event: Event, question: Question) -> bool:
 
 
 def _terms(ranges: dict[v.Var, tuple[int, int]]) -> tuple[dict[v.Var, v.Term], list[Change]]:
-    """What a rewriter writes, and the choice of a port if it has one to make."""
+    """What a hop writes, and the change that chooses a port if the hop has a range."""
     terms: dict[v.Var, v.Term] = {
-        var: low if low == high else v.CHOSEN for var, (low, high) in ranges.items()
+        var: lo if lo == hi else v.CHOSEN for var, (lo, hi) in ranges.items()
     }
-    return terms, [
-        Change({v.CHOSEN: ranges[var]}) for var, term in terms.items() if term is v.CHOSEN
-    ]
+    return terms, [Change({v.CHOSEN: (low, high)}) for low, high in ranges.values() if low != high]
 
 
 def _translated(at: At, hop: Hop, terms: dict[v.Var, v.Term]) -> At:
     frame = at.frame.write(terms)
-    return at._replace(
-        frame=frame, next_hop=frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop
-    )
+    next_hop = frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop
+    return at._replace(frame=frame, next_hop=next_hop)

@@ -28,10 +28,10 @@ class Table(NamedTuple):
 
 
 class Mapping(NamedTuple):
-    """The identity only says which hops to compare it with; every value is then checked."""
+    """A flow entry's translation. Its identity only finds the hops to compare its values with."""
 
     identity: int
-    table: Table  # Of its reply key.
+    table: Table  # The table that holds the flow's reply key.
     writes: tuple[tuple[Var, tuple[int, int]], ...]  # Each field's lowest and highest new value.
     order: int
     timeouts: tuple[int, ...]
@@ -58,9 +58,7 @@ def written(hops: Sequence[Hop]) -> dict[Var, tuple[int, int]]:
 
 def mapping_of(hops: Sequence[Hop]) -> Mapping:
     names = [
-        " ".join(
-            map(str, (name, p.src, p.sports, p.dst, p.dport, p.forward_output, p.reply_output))
-        )
+        f"{name} {p.src} {p.sports} {p.dst} {p.dport} {p.forward_output} {p.reply_output}"
         for name, _, p in hops
     ]
     order = next((hop.pattern.order for hop in reversed(hops) if hop.pattern.sports), "same")

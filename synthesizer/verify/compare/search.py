@@ -5,7 +5,7 @@ a table is asked again when more flows turn out to be possible, until no more do
 """
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from chainfold.synthesizer.verify.compare.flows import Flows, Trail
 from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping, identity, mapping_of
@@ -20,10 +20,13 @@ MOST_STEPS = 300_000
 
 
 class About(NamedTuple):
-    """In place of a question: a service wants the flows of a mapping, whatever their ports."""
+    """A service's question to a table: the flows of one mapping, whatever their ports."""
 
     mapping: Mapping
     reply: bool
+
+
+_Asked: TypeAlias = tuple[Question | About, P, Set, Trail]
 
 
 class Search(Generic[P]):
@@ -32,7 +35,7 @@ class Search(Generic[P]):
         self.flows: dict[Hashable, Flows] = {}
         self._waiting: dict[tuple[P, str], list[tuple[Set, Trail]]] = {}
         self._seen: dict[tuple[P, str], Set] = {}
-        self._asked: list[tuple[Question | About, str, P, Set, Trail]] = []
+        self._asked: list[_Asked[P]] = []
         self._grown: dict[Flows, None] = {}
         self._steps = 0
 
@@ -73,23 +76,16 @@ class Search(Generic[P]):
                 continue
             grown, self._grown = self._grown, {}
             for asked in list(self._asked):
-                self._answer(grown, *asked)
+                self._answer(grown, asked)
 
-    def ask(self, question: Question | About, entry: str, at: P, frames: Set, trail: Trail) -> None:
-        """Finds the hits. The caller goes on with the miss, which any frame may have."""
-        self._asked.append((question, entry, at, frames, trail))
+    def ask(self, question: Question | About, at: P, frames: Set, trail: Trail) -> None:
+        """Goes on with the frames that hit. The caller goes on with the miss, which any frame may have."""
+        self._asked.append((question, at, frames, trail))
         settled = [flows for flows in self.flows.values() if flows not in self._grown]
-        self._answer(settled, question, entry, at, frames, trail)
+        self._answer(settled, self._asked[-1])
 
-    def _answer(
-        self,
-        among: Iterable[Flows],
-        question: Question | About,
-        entry: str,
-        at: P,
-        frames: Set,
-        trail: Trail,
-    ) -> None:
+    def _answer(self, among: Iterable[Flows], asked: _Asked[P]) -> None:
+        question, at, frames, trail = asked
         for flows in among:
             if isinstance(question, About):
                 if question.mapping == flows.mapping:
@@ -97,7 +93,10 @@ class Search(Generic[P]):
                 continue
             if question == Question(flows.mapping.table.identity, True):
                 hitting = flows.replies(frames)
-            elif (question, entry) == (forward_question(flows.hops, flows.turned), flows.entry):
+            elif (question, trail.port) == (
+                forward_question(flows.hops, flows.turned),
+                flows.entry,
+            ):
                 hitting = frames & flows.keys
             else:
                 continue

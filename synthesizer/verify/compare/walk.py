@@ -35,14 +35,16 @@ class Found(Event):
 
 
 class Memory(NamedTuple):
+    """What the chain has done with a packet's flow that the program has yet to match."""
+
     turned: bool = False
-    # Its port has just been chosen from a range, so it can be one that matches no entry ahead.
+    # The packet's port has just been chosen from a range, so it can be one that matches no entry ahead.
     fresh: bool = False
-    opened: tuple[Hop, ...] = ()
+    opened: tuple[Hop, ...] = ()  # The hops that no lookup of the program has accounted for yet.
     choices: tuple[tuple[Hop, ...], ...] = ()  # What each of `opened` could have been.
     known: Flows | None = None  # The flow that `opened` follows, if it is not new.
-    owed: tuple[Hop, ...] = ()
-    facts: tuple[tuple[Question, Flows | None], ...] = ()  # What the tables hold for this tuple.
+    owed: tuple[Hop, ...] = ()  # The hops that a reply has yet to pass in reverse.
+    facts: tuple[tuple[Question, Flows | None], ...] = ()  # The tables' answers for this tuple.
 
 
 class Pair(NamedTuple):
@@ -89,9 +91,8 @@ class Walk(Search[Pair]):
             trail = Trail(trail.port, trail.start, trail, frames, (), pair.memory.known)
         if isinstance(chain, Found | Passed | Arrival):
             hop = pair.memory.opened[-1].element if isinstance(chain, Passed) else chain.at.element
-            chain = Broken(
-                f"{'finds a reply' if isinstance(chain, Found) else 'translates it'} in {hop}"
-            )
+            does = "finds a reply" if isinstance(chain, Found) else "translates it"
+            chain = Broken(f"{does} in {hop}")
         return self.findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
 
     def found(self, at: Pair, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
@@ -99,4 +100,4 @@ class Walk(Search[Pair]):
 
     def ask_table(self, question: Question, pair: Pair, frames: Set, trail: Trail) -> None:
         self.step(pair.knowing(question, None), frames, trail)
-        self.ask(question, trail.port, pair, frames, trail)
+        self.ask(question, pair, frames, trail)

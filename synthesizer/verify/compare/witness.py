@@ -1,6 +1,6 @@
 """Turns a set of symbolic frames into real packets that lead to it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from chainfold.synthesizer.verify.symbolic.variables import Var
 Packets = list[tuple[str, bytes]]  # Each with the port that it enters by.
 
 _MOST_NESTED = 8  # Flows whose first packet needs another flow.
-_ORDINARY = 15  # So many of the wishes, which come first, are about a frame's shape.
+_ORDINARY = 15  # The first so many of `_preferences` are about a frame's shape.
 _LIKED = {
     v.ETH_DST: 0x02000000AA01, v.ETH_SRC: 0x02000000AA02, v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5,
     v.ID: 1, v.TTL: 64, v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 1234,
@@ -26,10 +26,10 @@ _LIKED = {
 class Example(NamedTuple):
     packets: Packets  # The last is the example. The others open the flows that it needs.
     entered: Values
-    last: Values  # Where its trail ends.
+    last: Values  # The example as it is at the end of its trail.
     start: object  # The position of the compiled files that `last` describes.
-    # What it needs a carrier NAT to have mapped, as the packet is before and after it. No packet could
-    # open that, since the NAT draws its ports by lot.
+    # The carrier NAT mappings that the example needs, each as the packet before and after it.
+    # No earlier packet could make them, since the NAT picks its ports at random.
     mapped: tuple[tuple[Values, Values], ...] = ()
 
     @property
@@ -69,7 +69,7 @@ class Witness:
         return (ip & shaped) | (other & ~headed)
 
     @cached_property
-    def _wishes(self) -> list[Set]:
+    def _preferences(self) -> list[Set]:
         """What makes a packet easy to read and to send, the most important first."""
         space, now = self._space, read(self._space, Frame(True))
         size = space[v.LENGTH].equals(_LIKED[v.LENGTH])
@@ -86,30 +86,31 @@ class Witness:
     @cached_property
     def ordinary(self) -> Set:
         result = self.possible
-        for wish in self._wishes[:_ORDINARY]:
-            result &= wish
+        for preference in self._preferences[:_ORDINARY]:
+            result &= preference
         return result
 
     def pick(self, frames: Set, liked: Mapping[Var, int] | None = None) -> Values | None:
-        """None if no real frame is among them."""
+        """The values of one real frame among `frames`, or None if there is none."""
         space = self._space
         for pool in self.ordinary, self.possible:
             left = frames & pool
             while left.satisfiable():
-                words = space.pick(self._wished(left, liked), self._liked)[v.IHL]
+                words = space.pick(self._preferred(left, liked), self._liked)[v.IHL]
                 alike = space[v.IHL].equals(words)
                 if values := self._pick_with(left & alike, words, liked):
                     return values
                 left &= ~alike
         return None
 
-    def _wished(self, frames: Set, liked: Mapping[Var, int] | None) -> Set:
-        for wish in self._wishes[:_ORDINARY] if liked else self._wishes:
-            frames = both if (both := frames & wish).satisfiable() else frames
+    def _preferred(self, frames: Set, liked: Mapping[Var, int] | None) -> Set:
+        for preference in self._preferences[:_ORDINARY] if liked else self._preferences:
+            frames = both if (both := frames & preference).satisfiable() else frames
         return frames
 
     def _pick_with(self, frames: Set, words: int, liked: Mapping[Var, int] | None) -> Values | None:
-        """In an IP header of so many words. What follows it has a variable under each of two names."""
+        """Pick a frame whose IP header has `words` words. Each byte behind that header has two
+        variables, one in the frame and one in the transport header, which must agree."""
         space, now, start = self._space, read(self._space, Frame(True)), v.SHORTEST + 4 * words
         twice = {
             var: now.span(("transport", at - start, 1))
@@ -120,7 +121,7 @@ class Witness:
         frames = first.ite(space.substitute(frames & first, twice), frames)
         if not frames.satisfiable():
             return None
-        frames = self._wished(frames, liked)
+        frames = self._preferred(frames, liked)
         values = space.pick(frames, self._liked | dict(liked or {}))
         if values[v.DEPTH] >= v.FIRST:
             frame = frame_of(values | dict.fromkeys(twice, 0)).ljust(v.LONGEST, b"\0")
@@ -150,9 +151,8 @@ class Witness:
                     for pool in (self.ordinary, self._space.all)
                     for part, own in trail.joins
                 )
-                wanted, trail = next(
-                    (way for way in ways if way[0].satisfiable()), (wanted, trail.joins[0][1])
-                )
+                taken = (way for way in ways if way[0].satisfiable())
+                wanted, trail = next(taken, (wanted, trail.joins[0][1]))
                 frames = frames if links else wanted
                 links[-1:] = [link._replace(frames=wanted) for link in links[-1:]]
             elif trail.before and trail.frames is not None:
@@ -193,7 +193,8 @@ class Witness:
             for change in reversed(trail.changes):
                 frames = change.before(space, frames)
             values = self.pick(frames & trail.frames, later) or space.pick(trail.frames, later)
-            mapped += [(values, later)] * (trail.reply and not trail.needs)
+            if trail.reply and not trail.needs:
+                mapped.append((values, later))
             if depth < _MOST_NESTED:
                 earlier[:0] = self._others(values, trail.frames, trail.before, trail.turn, depth)
                 if trail.needs:
@@ -204,9 +205,8 @@ class Witness:
                         key = {var: n for var, n in key.items() if var not in lost}
                     earlier[:0] = self._opening(trail.needs, key, depth)
             trail = trail.before
-        return Example(
-            [*earlier, (trail.port, frame_of(values))], values, last, start, tuple(mapped)
-        )
+        packets = [*earlier, (trail.port, frame_of(values))]
+        return Example(packets, values, last, start, tuple(mapped))
 
     def _opening(self, flows: Flows, key: Values, depth: int) -> Packets:
         for wanted in key, {var: n for var, n in key.items() if var is not v.SPORT}, {}:
@@ -234,12 +234,8 @@ def after(values: Values, frame: Frame) -> Values:
     return values | changed | {v.TTL: (values[v.TTL] - frame.ttl) % 256, v.DEPTH: depth}
 
 
-def _placed(values: Values, base: v.Base) -> Iterator[tuple[Var, int]]:
-    return ((var, value) for var, value in values.items() if var.base == base)
-
-
 def frame_of(values: Values) -> bytes:
-    """Bytes that were left free are filled as a host would fill them."""
+    """The frame with these values. Bytes that were left free are filled as a host would fill them."""
     data, length = bytearray(max(values[v.LENGTH], 128)), values[v.LENGTH]
     start, proto = v.SHORTEST + 4 * values[v.IHL], values[v.PROTO]
     first = values[v.DEPTH] >= v.FIRST
@@ -254,13 +250,11 @@ def frame_of(values: Values) -> bytes:
     size = max(0, min(length, v.SHORTEST + values[v.TOTAL]) - start)
     if first:
         data[start + 4 : start + 6] = (size if proto == v.UDP else 0).to_bytes(2)
-        data[start + 12] = 0x50 * (proto == v.TCP and not values[v.BAD_OFFSET])
-    for var, value in _placed(values, "frame"):
-        if value or var in v.NAMED:
-            put(var, value, 0)
-    for var, value in _placed(values, "transport") if first else ():
-        if value or var in v.NAMED:
-            put(var, value, start)
+        data[start + 12] = 0x50 if proto == v.TCP and not values[v.BAD_OFFSET] else 0
+    for base, offset in [("frame", 0), ("transport", start)] if first else [("frame", 0)]:
+        for var, value in values.items():
+            if var.base == base and (value or var in v.NAMED):
+                put(var, value, offset)
     if not values[v.DEPTH]:
         return bytes(data[:length])
     at = start + {v.TCP: 16, v.UDP: 6}.get(proto, 0)
@@ -270,6 +264,6 @@ def frame_of(values: Values) -> bytes:
     # Where a rule has fixed the checksum, the identification makes it right.
     free = 18 if any(data[24:26]) else 24
     data[free : free + 2] = bytes(2)
-    total = -real.folded_sum(data[v.SHORTEST : start]) + (not values[v.SUMS])
+    total = -real.folded_sum(data[v.SHORTEST : start]) + (0 if values[v.SUMS] else 1)
     data[free : free + 2] = (total % 0xFFFF).to_bytes(2)
     return bytes(data[:length])

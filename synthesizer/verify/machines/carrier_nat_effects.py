@@ -9,7 +9,7 @@ from chainfold.synthesizer.verify.symbolic.events import Service
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
-_LANES, _ANSWERS_SYN, _FIXED_WORDS = 1, 10, 24
+_LANES, _ANSWERS_SYN, _FIXED_WORDS = 1, 10, 24  # Positions among the service's words.
 _Spans = list[tuple[int, int]]
 
 
@@ -32,18 +32,18 @@ def _read(words: Sequence[int]) -> tuple[_Spans, _Spans, list[_Static]]:
     return subscribers, pool, [_Static(*row) for row in rows(5)]
 
 
-def _among(space: Space, var: Var, spans: _Spans) -> Set:
-    return space.union(space[var].between(*ends) for ends in spans)
+def _to(space: Space, protocol: int, address: int, port: int) -> Set:
+    return space.exactly({v.PROTO: protocol, v.DST: address, v.DPORT: port})
 
 
 def _into(space: Space, var: Var, spans: _Spans, also: Ranges, port: Var | None = None) -> Change:
     hull = min(low for low, _ in spans), max(high for _, high in spans)
-    kept = (port,) if port else ()
-    return Change({var: hull, **also}, {}, 0, "all", _among(space, var, spans), kept)
+    among = space.union(space[var].between(*ends) for ends in spans)
+    return Change({var: hull, **also}, {}, 0, "all", among, (port,) if port else ())
 
 
 def carrier_effects(space: Space, service: Service, made: Ranges) -> Iterator[Effect]:
-    """`made` is what any new IP packet has."""
+    """`made` holds the ranges of the fields of any packet that the rewriter makes."""
     if service.name == "PCP":
         swapped = {var: v.OPPOSITE[var] for var in v.TUPLE}
         values = made | fixed({v.IP_FLAGS: 1, v.TTL: 64, v.PROTO: v.UDP})
@@ -61,9 +61,8 @@ def carrier_effects(space: Space, service: Service, made: Ranges) -> Iterator[Ef
     number = {} if inbound else anything(v.ID)
     spans = subscribers if inbound else [*pool, *((s.public, s.public) for s in whole)]
     shared = subscribers if inbound else pool
-    yield Effect(
-        0, _into(space, own, shared, anything(port) | number, port), transport, restores=inbound
-    )
+    translated = _into(space, own, shared, anything(port) | number, port)
+    yield Effect(0, translated, transport, restores=inbound)
     # An error goes by what it quotes, whoever sent it. Its checksum is where a port would be.
     yield Effect(0, _into(space, own, spans, anything(v.DPORT) | number), icmp, restores=inbound)
     if whole:
@@ -71,19 +70,12 @@ def carrier_effects(space: Space, service: Service, made: Ranges) -> Iterator[Ef
         yield Effect(0, _into(space, own, others, {}), mapped & ~icmp)
         yield Effect(0, _into(space, own, others, anything(v.DPORT)), mapped & icmp)
     if inbound and (forwards := [static for static in statics if static.protocol]):
-        before, after = (
-            space.union(
-                space.exactly({v.PROTO: s.protocol, v.DST: s[n], v.DPORT: s[n + 1]})
-                for s in forwards
-            )
-            for n in (3, 1)
-        )
+        before = space.union(_to(space, s.protocol, s.public, s.public_port) for s in forwards)
+        after = space.union(_to(space, s.protocol, s.inside, s.inside_port) for s in forwards)
         yield Effect(0, Change(anything(v.DST, v.DPORT), scrambles="all", ensures=after), before)
     if not inbound or service.words[_ANSWERS_SYN]:
         values = made | fixed({v.TTL: 200, v.PROTO: v.ICMP, v.SPORT: 0x303 if inbound else 0x301})
         values |= {v.SRC: (min(pool)[0], max(pool)[1]) if inbound else (pool[0][0], pool[0][0])}
         del values[v.DST]
-        refusal = Change(values, {v.DST: v.SRC}, scrambles="all")
-        yield Effect(
-            1, refusal, proto.equals(v.TCP) & transport if inbound else transport | icmp, makes=True
-        )
+        refused = proto.equals(v.TCP) & transport if inbound else transport | icmp
+        yield Effect(1, Change(values, {v.DST: v.SRC}, scrambles="all"), refused, makes=True)

@@ -18,17 +18,19 @@ from chainfold.synthesizer.verify.symbolic.space import Space
 _MACS = (v.ETH_DST, v.ETH_SRC)
 _BEHIND = anything(*(f for f in v.NAMED if f not in (*_MACS, v.GROUP, v.CHOSEN, v.BLIND)))
 _ALL = _BEHIND | anything(*_MACS)
-_SOUND = fixed({v.EXTENT: v.EXACT, v.SUMS: 1})
+_VALID = fixed({v.EXTENT: v.EXACT, v.SUMS: 1})
 _WHOLE = fixed({v.IP_FLAGS: 0, v.MORE: 0, v.OFFSET: 0})
 _ARP = _ALL | fixed({v.ETH_TYPE: 0x0806, v.LENGTH: 42})
 # Trimming only shortens. A proof needs no more of that than whether the ports and flags are there.
 _DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v.DEPTH.full))
 
+# The services whose state must be on one core, and those whose state is in shards.
 PINNED = ("PUSH_NOTED", "RESOLVE", "LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
 SHARDED = ("NEXT_HOP", "HEAR", "CARRY_OUT", "CARRY_IN", "PCP", *RELATED)
 # A packet that the chain drops after one of these may be dropped before it.
 WAITING = ("NEXT_HOP", "CARRY_OUT")
-# In the order of their numbers in a program. The last is a kind of node there.
+# What a finding says of each service, in the order of their numbers in a program file.
+# The last has no number: fragmenting is a kind of node there.
 SERVICES = {
     "COPY": "copies it", "HASH": "chooses by a hash", "TURN": "chooses in turn",
     "CHECK": "checks and trims it", "OPTIONS": "fills in its IP options",
@@ -51,6 +53,13 @@ SERVICES = {
 
 def _sets(ranges: Ranges, moves: dict[v.Var, v.Var] | None = None) -> Change:
     return Change(ranges, moves or {}, scrambles="all")
+
+
+def _new_packet(longest: int) -> Ranges:
+    """What holds of any IPv4 packet that a rewriter makes, in a frame of at most `longest` bytes."""
+    header = fixed({v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5, v.DSCP: 0, v.ECN: 0})
+    sized = {v.DEPTH: (v.FIRST + 8, v.DEPTH.full), v.LENGTH: (42, longest)}
+    return _ALL | _VALID | _WHOLE | header | sized
 
 
 def _swap(*changed: v.Var) -> dict[v.Var, v.Var]:
@@ -76,7 +85,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             yield Effect(0, _sets(_ALL | fixed({f: int.from_bytes(b) for f, b in parts.items()})))
         case "PUSH_VLAN" | "PUSH_NOTED":
             yield Effect(0, _sets(_BEHIND | fixed({v.ETH_TYPE: words[0]})))
-            yield from [Effect(0, Change())] * (service.name == "PUSH_NOTED")
+            if service.name == "PUSH_NOTED":
+                yield Effect(0, Change())
         case "POP_VLAN":
             yield Effect(0, _sets(_BEHIND))
         case "STORE":
@@ -97,11 +107,13 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             yield Effect(0, _sets({}, _swap(*v.TUPLE)), ports)
             yield Effect(0, _sets({}, _swap(v.SRC, v.DST)), ~ports)
         case "ERROR":
-            header_values = {v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5, v.DSCP: 0, v.ECN: 0}
-            header_values |= {v.TTL: 200, v.PROTO: v.ICMP, v.SRC: words[0], v.ETH_DST: 0}
-            header_values |= {v.ETH_SRC: 0, v.SPORT: words[1] << 8 | words[2]}
-            sized = {v.DEPTH: (v.FIRST + 8, v.DEPTH.full), v.LENGTH: (42, words[3] + v.SHORTEST)}
-            made = _ALL | _SOUND | _WHOLE | fixed(header_values) | sized
+            values = {
+                v.TTL: 200,
+                v.PROTO: v.ICMP,
+                v.SRC: words[0],
+                v.SPORT: words[1] << 8 | words[2],
+            }
+            made = _new_packet(words[3] + v.SHORTEST) | fixed(values | dict.fromkeys(_MACS, 0))
             del made[v.DST]
             yield Effect(0, _sets(made, {v.DST: v.SRC}), makes=True)
         case "ECHO":
@@ -114,18 +126,12 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             yield Effect(0, Change(anything(v.ETH_DST) | own))
             yield Effect(1, _sets(_ARP | own), makes=True)
         case "CARRY_OUT" | "CARRY_IN" | "PCP":
-            header_values = {v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5, v.DSCP: 0, v.ECN: 0}
-            sized = {
-                v.DEPTH: (v.FIRST + 8, v.DEPTH.full),
-                v.LENGTH: (42, 1142 if service.name == "PCP" else 590),
-            }
-            yield from carrier_effects(
-                space, service, _ALL | _SOUND | _WHOLE | fixed(header_values) | sized
-            )
+            longest = 1142 if service.name == "PCP" else 590
+            yield from carrier_effects(space, service, _new_packet(longest))
         case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
             yield from related_effects(space, service)
         case "PING_NAT" | "ADDRESS_NAT":
-            yield from _small_nat(service, len(outputs))
+            yield from _ping_or_address_nat(service, len(outputs))
         case "ERROR_NAT":
             for n in dict.fromkeys(words):
                 yield Effect(n, _sets(anything(v.DPORT)))
@@ -133,7 +139,7 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
 
 
 def _fragment(space: Space, mtu: int) -> Iterator[Effect]:
-    piece = _SOUND | anything(v.TOTAL, v.ID, v.IP_FLAGS) | {v.LENGTH: (0, mtu + v.SHORTEST)}
+    piece = _VALID | anything(v.TOTAL, v.ID, v.IP_FLAGS) | {v.LENGTH: (0, mtu + v.SHORTEST)}
     first = piece | {v.DEPTH: (v.FIRST + 24, v.DEPTH.full), v.MORE: (1, 1)}
     yield Effect(0, _sets(first), space[v.DEPTH].between(v.FIRST))
     yield Effect(1, _sets(piece | anything(v.IHL, v.MORE, v.OFFSET) | fixed({v.DEPTH: v.LATER})))
@@ -153,8 +159,8 @@ def _check(space: Space, with_checksum: bool) -> Iterator[Effect]:
     yield Effect(1, Change(), ~passes)
 
 
-def _small_nat(service: Service, outputs: int) -> Iterator[Effect]:
-    """A ping's checksum lies where a destination port does, and a pool counts from its port 1."""
+def _ping_or_address_nat(service: Service, outputs: int) -> Iterator[Effect]:
+    """A ping's checksum lies where a destination port does. A pool's addresses count from 1."""
     pings = service.name == "PING_NAT"
     besides = anything(v.DPORT) if pings else {}
     for n, mapping in enumerate(service.mappings):
@@ -163,8 +169,6 @@ def _small_nat(service: Service, outputs: int) -> Iterator[Effect]:
         if not pings and v.SPORT in writes:
             forward[v.SRC] = writes[v.SRC][0], writes[v.SRC][0] + writes[v.SPORT][1] - 1
         yield Effect(service.words[2 + 2 * n], _sets(forward | besides))
-        yield Effect(
-            service.words[3 + 2 * n],
-            _sets(anything(*map(v.OPPOSITE.__getitem__, forward)) | besides),
-        )
+        restored = anything(*(v.OPPOSITE[var] for var in forward))
+        yield Effect(service.words[3 + 2 * n], _sets(restored | besides))
     yield Effect(outputs - 1, Change())

@@ -14,12 +14,11 @@ _FIELDS = {
     "ip_ecn": v.ECN, "nw_ttl": v.TTL, "ip_proto": v.PROTO, "ip_src": v.SRC, "ip_dst": v.DST,
 }  # fmt: skip
 _TRANSPORT = {"src": (0, 2), "dst": (2, 2), "type": (0, 1), "code": (1, 1), "flags": (12, 2)}
+_PORTS = ("tcp_src", "tcp_dst", "udp_src", "udp_dst", "tp_src", "tp_dst")
 _SET_ORDER = ("pop_vlan", "push_mpls", "push_vlan", "dec_ttl", *WIDTHS, "output")
 _VLAN_PRESENT, _MPLS = 0x1000, (0x8847, 0x8848)
-_SNAP, _NO_TYPE = (
-    0xAAAA03000000,
-    0x5FF,
-)  # The second is what a frame with a length shows as its type.
+_SNAP = 0xAAAA03000000
+_NO_TYPE = 0x5FF  # The EtherType that a switch shows for a frame with a length in that field.
 
 
 class State(NamedTuple):
@@ -108,15 +107,15 @@ class OpenFlow(Switch[State, Instructions]):
         if state.parsed == "as zeros":
             return space.word(v.IPV4 if name == "eth_type" else 0, WIDTHS[name]).bits
         if state.parsed != "fully" or name == "mpls_label":
-            guess = space[space.spare(name, WIDTHS[name])].bits
+            guess = space[space.spare(name, WIDTHS[name])]
             if name != "eth_type":
-                return guess
-            shown = now.span(("frame", 12 + 4 * (state.parsed == "tagged"), 2))
-            sure = shown.between(0x600) & now.has("frame", 18 if state.parsed == "tagged" else 14)
-            return [sure.ite(a, b) for a, b in zip(shown.bits, guess, strict=True)]
+                return guess.bits
+            at = 16 if state.parsed == "tagged" else 12
+            shown = now.span(("frame", at, 2))
+            return shown.or_else(shown.between(0x600) & now.has("frame", at + 2), guess)
         if name == "eth_type":
-            typed, no_type = now[v.ETH_TYPE].between(_NO_TYPE + 1), space.word(_NO_TYPE, 16).bits
-            return [typed.ite(a, b) for a, b in zip(now[v.ETH_TYPE].bits, no_type, strict=True)]
+            shown = now[v.ETH_TYPE]
+            return shown.or_else(shown.between(_NO_TYPE + 1), space.word(_NO_TYPE, 16))
         if name in _FIELDS:
             return now[_FIELDS[name]].bits
         if name == "ip_frag":
@@ -134,17 +133,15 @@ class OpenFlow(Switch[State, Instructions]):
         bits = list(span.bits[-WIDTHS[name] :])
         if name == "tcp_flags" and self._trimmed:
             # The real flags are in the next fragment, and the switch reads the padding.
-            padding = space[space.spare("padding", WIDTHS[name])].bits
-            bits = [(cut & now.fragment).ite(a, b) for a, b in zip(padding, bits, strict=True)]
+            padding = space[space.spare("padding", WIDTHS[name])]
+            bits = padding.or_else(cut & now.fragment, Word(space, bits))
         return [bit & ~hidden for bit in bits]
 
     def act(self, state: State, actions: Mapping[Instructions | None, Set]) -> Branches[State]:
         each = {does or Instructions(): frames for does, frames in actions.items()}
         first = next(iter(each))
         rest = {does._replace(metadata=(0, does.metadata[1])) for does in each}
-        by_port = any(
-            name.endswith(("p_src", "p_dst")) and name[0] != "i" for name in self.reads(state)
-        )
+        by_port = any(name in _PORTS for name in self.reads(state))
         # Range codes stay a function of the port, so that later tables are worked out only once.
         if by_port and len(rest) == 1 and "metadata" not in self.reads(state) and not self.ties:
             codes = self.word_of(((does.metadata[0], s) for does, s in each.items()), 64)
@@ -159,9 +156,8 @@ class OpenFlow(Switch[State, Instructions]):
     def _follow(
         self, state: State, does: Instructions, written: Word, frames: Set
     ) -> Iterator[tuple[State | Done, Set]]:
-        pending = {
-            action.name: action for action in (() if does.clear else state.pending) + does.write
-        }
+        kept = () if does.clear else state.pending
+        pending = {action.name: action for action in kept + does.write}
         in_order = tuple(pending[name] for name in _SET_ORDER if name in pending)
         if mask := does.metadata[1]:
             old, new = state.metadata.bits, written.bits
@@ -186,9 +182,11 @@ def _apply(state: State, action: Action) -> State:
     (name, value), frame, tags = action, state.frame, state.tags
     vlans = sum(tag.kind not in _MPLS for tag in tags)
     if name == "output":
+        if value == state.port:  # Only IN_PORT sends a frame back the way that it came.
+            return state
         port = state.port if value == IN_PORT else value
         sent = Output(port, tags, None if state.mangled else frame)
-        return state._replace(outputs=state.outputs + (sent,) * (value != state.port))
+        return state._replace(outputs=(*state.outputs, sent))
     if name == "push_vlan":
         return state._replace(tags=(Tag(value, tags[0].value if vlans else 0), *tags))
     if name == "push_mpls" and state.parsed != "tagged":

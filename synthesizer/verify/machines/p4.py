@@ -20,17 +20,16 @@ _TABLES = (
     *(f"stage_{n}.{table}" for n in (1, 2, 3) for table in ("acl", "routes")), "shards", "fates",
 )  # fmt: skip
 _SHARED_PORTS = ("untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged")
-_VLAN, _MPLS = 0x8100, 0x8847
 
 
 class State(NamedTuple):
-    step: int
+    step: int  # The position of the next table in _TABLES.
     port: int
     frame: Frame
     tags: tuple[Tag, ...]
     codes: tuple[Word, Word]
     generation: int = 0
-    number: int = 0  # Its class.
+    number: int = 0  # Of the frame's class.
     shard_kind: int = 0
     shard_vid: int = 0
     out: int = 0
@@ -41,18 +40,15 @@ class P4(Switch[State, Call]):
         super().__init__(space, entries)
         self._tofino = tofino
         self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
-        known = {
-            *self._view(Frame(True), ()),
-            *self._verdict(self._first(0, Frame(True), ())),
-            "port",
-        }
+        first = self._first(0, Frame(True), ())
+        known = {*self._view(Frame(True), ()), *self._verdict(first), "port"}
         for entry in entries:
             if entry.action.action in _SHARED_PORTS:
                 cause = "verify does not know the actions for VLANs on shared ports"
                 raise ChainfoldError(entry.place, cause, "prove the chain on ports of its own")
-            for name in [key.name for key in entry.keys if key.name not in known][:1] or (
-                [str(entry.table)] * (entry.table not in _TABLES)
-            ):
+            unknown = [key.name for key in entry.keys if key.name not in known]
+            if unknown or entry.table not in _TABLES:
+                name = unknown[0] if unknown else entry.table
                 cause = f"verify does not know what '{name}' is in the P4 program"
                 raise ChainfoldError(
                     entry.place, cause, "add it to synthesizer/verify/machines/p4.py"
@@ -91,9 +87,7 @@ class P4(Switch[State, Call]):
                 outer = {"eth_type": tags[0].kind, "vid": tags[0].value}
                 hidden = view.keys() - {"group", "length"}
                 view |= {n: self.space.word(outer.get(n, 0), len(view[n].bits)) for n in hidden}
-            self._views[frame, tags] = {
-                name: self.interned(word.bits) for name, word in view.items()
-            }
+            self._views[frame, tags] = {name: self.interned(w.bits) for name, w in view.items()}
         return self._views[frame, tags]
 
     def _parse(self, now: Reader) -> dict[str, Word]:
@@ -106,10 +100,8 @@ class P4(Switch[State, Call]):
         if self._tofino:
             exact = now[v.EXTENT].equals(v.EXACT) if ip else space.none
             guess = space[space.spare("length", 16)]
-            length = Word(
-                space, [exact.ite(a, b) for a, b in zip(length.bits, guess.bits, strict=True)]
-            )
-        tagged = now[v.ETH_TYPE].equals(_VLAN) & now.has("frame", 16)
+            length = Word(space, length.or_else(exact, guess))
+        tagged = now[v.ETH_TYPE].equals(v.VLAN) & now.has("frame", 16)
         return {name: now[var].where(header) for name, var in HEADER_KEYS.items()} | {
             "shape": Word(space, [whole, sound | (labelled & ~whole)]),
             "length": length,
@@ -127,10 +119,8 @@ class P4(Switch[State, Call]):
         table = self.table(state)
         if table.endswith("ranges") and not self.ties:
             # The codes stay a function of the port, so that later tables are worked out only once.
-            code = self.word_of(
-                ((a.given("value"), s) for a, s in actions.items() if a and a.parameters), 16
-            )
-            return [(self._coded(state, code), self.space.all)]
+            codes = ((a.given("value"), s) for a, s in actions.items() if a and a.parameters)
+            return [(self._coded(state, self.word_of(codes, 16)), self.space.all)]
         return [
             (onward, frames & part)
             for call, frames in actions.items()
@@ -142,42 +132,38 @@ class P4(Switch[State, Call]):
         codes = (code, state.codes[1]) if first else (state.codes[0], code)
         return state._replace(step=state.step + 1, codes=codes)
 
-    def _call(self, state: State, call: Call, hit: bool) -> Iterator[tuple[State | Done, Set]]:
-        table, everything, given = self.table(state), self.space.all, call.given
-        onward = state._replace(step=state.step + 1 + (hit and table.endswith("acl")))
+    def _call(self, state: State, call: Call, hit: bool) -> Branches[State]:
+        table, given = self.table(state), call.given
+        # A hit in a stage's ACL table skips that stage's route table.
+        onward = state._replace(step=state.step + (2 if hit and table.endswith("acl") else 1))
         match call.action:
             case "use":
-                yield onward._replace(generation=given("generation")), everything
+                onward = onward._replace(generation=given("generation"))
             case "enter":
-                yield (
-                    onward._replace(generation=given("generation"), port=given("entry")),
-                    everything,
-                )
+                onward = onward._replace(generation=given("generation"), port=given("entry"))
             case "set_code":
-                yield self._coded(state, self.space.word(given("value"), 16)), everything
+                onward = self._coded(state, self.space.word(given("value"), 16))
             case "begin" | "rule" | "route":
-                yield (
-                    onward._replace(number=given("class"), shard_kind=given("shard_kind")),
-                    everything,
-                )
+                onward = onward._replace(number=given("class"), shard_kind=given("shard_kind"))
             case "choose_rewriter":
-                yield onward._replace(out=given("port"), shard_vid=given("vid")), everything
+                onward = onward._replace(out=given("port"), shard_vid=given("vid"))
             case "NoAction":
-                ends = table == "fates" or (hit and table == "returns")
-                yield Done() if ends else onward, everything
+                if table == "fates" or (hit and table == "returns"):
+                    return [(Done(), self.space.all)]
             case _:
-                yield from ((Done((sent,)), part) for sent, part in self._send(state, call))
+                return [(Done((sent,)), part) for sent, part in self._send(state, call)]
+        return [(onward, self.space.all)]
 
     def _send(self, state: State, call: Call) -> Iterator[tuple[Output, Set]]:
         frame, tags, given = state.frame, state.tags, call.given
         kind, intact = read(self.space, frame)[v.ETH_TYPE], self.space.all
         port = given("port") if "port" in dict(call.parameters) else state.out
         if call.action == "untag_and_send":
-            tags, intact = tags[1:], intact if tags else ~kind.equals(_VLAN)
+            tags, intact = tags[1:], intact if tags else ~kind.equals(v.VLAN)
         elif call.action == "tag_unsorted":
-            tags = (Tag(_VLAN, given("vid")), *tags)
+            tags = (Tag(v.VLAN, given("vid")), *tags)
         elif call.action == "tag_with_class":
-            tags = (Tag(_VLAN, state.shard_vid), Tag(_MPLS, given("label")), *tags)
+            tags = (Tag(v.VLAN, state.shard_vid), Tag(v.MPLS, given("label")), *tags)
         elif call.action != "pass_on":
             if call.action == "readdress_and_send":
                 frame = frame.write({v.ETH_SRC: given("eth_src"), v.ETH_DST: given("eth_dst")})

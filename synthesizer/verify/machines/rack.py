@@ -19,6 +19,7 @@ from chainfold.synthesizer.verify.readers.program_file import Program, Write, ha
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Leaves
 from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
+from chainfold.synthesizer.verify.symbolic.variables import MPLS, VLAN
 
 REPORT, PROGRAM = "report.json", "rewriter.program"
 ENTRY_FILES = {
@@ -29,8 +30,7 @@ ENTRY_FILES = {
     "onos": "flows.json",
 }
 SHARDS = 64
-_VLAN, _MPLS = 0x8100, 0x8847
-_SHARD, _EXIT, _UNSORTED = 0x100, 0x400, 0x800
+_SHARD, _EXIT, _UNCLASSIFIED = 0x100, 0x400, 0x800  # What a VLAN tag's id starts with.
 
 
 class Entering(NamedTuple):
@@ -73,7 +73,7 @@ def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
 
 
 class Rack:
-    """Shard n belongs to rewriter n modulo their number."""
+    """The compiled files of one chain. Shard n belongs to rewriter n modulo their number."""
 
     def __init__(
         self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
@@ -94,9 +94,8 @@ class Rack:
         self.faults: list[tuple[Place, str]] = []
         self.switch: Switch[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
-            self.switch = self._read_switch(
-                _content(files, folder, name).decode(errors="replace"), str(folder / name), p4info
-            )
+            self.entries_text = _content(files, folder, name).decode(errors="replace")
+            self.switch = self._read_switch(self.entries_text, str(folder / name), p4info)
         self._entered: dict[Any, dict[At | Event, Set]] = {}
         self._returned: dict[Any, dict[Event, Set]] = {}
         self._passed: dict[Any, dict[Done, Set]] = {}
@@ -159,7 +158,7 @@ class Rack:
             yield Entering(frame, onward, frames & forgiven, lenient=True)
 
     def _meaning(self, entry: int | None, server: int | None, done: Done) -> Any:
-        """For a frame from the chain's port `entry`, or from `server`."""
+        """What the switch's output means, for a frame from the chain's port `entry` or from `server`."""
         if len(done.outputs) != 1:
             return Broken(f"sends {len(done.outputs)} copies of it") if done.outputs else DROPPED
         number, tags, frame = done.outputs[0]
@@ -175,13 +174,10 @@ class Rack:
         kinds, origin = [tag.kind for tag in tags], self._generation << 7 | entry
         if not (link := self.program.entries[entry]):
             return DROPPED
-        if tags == (Tag(_VLAN, _UNSORTED | origin),):
+        if tags == (Tag(VLAN, _UNCLASSIFIED | origin),):
             return at._replace(link=link)
-        if (
-            kinds == [_VLAN, _MPLS]
-            and tags[0].value & 0xF00 == _SHARD
-            and tags[1].value >> 12 == origin
-        ):
+        has_class = kinds == [VLAN, MPLS] and tags[0].value & 0xF00 == _SHARD
+        if has_class and tags[1].value >> 12 == origin:
             number = tags[1].value & 0xFFF
             if any(map(has_shards, self.program.nodes[number : number + 1])):
                 return at._replace(link=(link[0], number))
@@ -189,7 +185,7 @@ class Rack:
 
     def returning(self, server: int, port: int, frame: Frame) -> Branches[Any]:
         assert self.switch
-        return self.switch.start(self.report.links[server], frame, (Tag(_VLAN, _EXIT | port),))
+        return self.switch.start(self.report.links[server], frame, (Tag(VLAN, _EXIT | port),))
 
     def leave(self, server: int, port: int, frame: Frame) -> dict[Event, Set]:
         if not self.switch or self._chain.ports[port] in self._rings:
@@ -212,20 +208,14 @@ class Rack:
                 if owner == server or not own.satisfiable():
                     found.setdefault(server, []).append(own)
                     continue
-                starts, right = (
-                    self.steering(server, number, frame),
-                    (links[owner], _steered(number), frame),
-                )
-                for done, part in self.switch.results(
-                    starts, lambda done: done, self._passed
-                ).items():
+                starts = self.steering(server, number, frame)
+                right = links[owner], _steered(number), frame
+                for done, part in self.switch.results(starts, lambda d: d, self._passed).items():
                     wrong = Broken("steers it astray", lost=True) if done.outputs else DROPPED
-                    found.setdefault(owner if done.outputs == (right,) else wrong, []).append(
-                        own & part
-                    )
-            self._steered[server, shard, frame] = {
-                to: self.space.union(s) for to, s in found.items()
-            }
+                    reached = owner if done.outputs == (right,) else wrong
+                    found.setdefault(reached, []).append(own & part)
+            joined = {to: self.space.union(parts) for to, parts in found.items()}
+            self._steered[server, shard, frame] = joined
         return self._steered[server, shard, frame]
 
 
@@ -234,4 +224,4 @@ def _finds_next_hop(node: object) -> bool:
 
 
 def _steered(shard: int) -> tuple[Tag, ...]:
-    return Tag(_VLAN, _SHARD | shard), Tag(_MPLS, 0)
+    return Tag(VLAN, _SHARD | shard), Tag(MPLS, 0)

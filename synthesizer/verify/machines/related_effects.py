@@ -12,17 +12,17 @@ from chainfold.synthesizer.verify.symbolic.space import Space
 
 RELATED = ("FLOW_PING", "FLOW_ERROR", "FLOW_FRAGMENT")
 UNRELATED = Effect(1, Change())
-_ADDRESS, _WAYS = 1, 2  # Among the words.
+_ADDRESS, _WAYS = 1, 2  # Positions among the service's words.
 _ECHO_REPLY, _ECHO, _ERRORS = 0, 8, [3, 11, 12]  # ICMP types, where a source port's high byte is.
 
 
 def ways(service: Service) -> list[tuple[Mapping, bool]]:
-    """The mappings that it follows, each with whether it does so in the direction of replies."""
+    """The mappings that `service` follows, each with whether it follows their replies."""
     return list(zip(service.mappings, map(bool, service.words[_WAYS:]), strict=False))
 
 
 def related_effects(space: Space, service: Service) -> Iterator[Effect]:
-    """Whichever flows there are."""
+    """All that `service` may do, whichever flows there are."""
     for mapping, reply in ways(service):
         yield translation(space, service, mapping, reply)
     if service.name != "FLOW_PING":
@@ -48,7 +48,7 @@ def translation(space: Space, service: Service, mapping: Mapping, reply: bool) -
 
 
 def translation_by(space: Space, service: Service, flows: Flows, reply: bool) -> Effect:
-    """The same, for just the addresses that `flows` can have. An error may come from anywhere."""
+    """Like `translation`, for just the addresses of `flows`. An error may come from anywhere."""
     effect = translation(space, service, flows.mapping, reply)
     known = (v.DST,) if service.name == "FLOW_ERROR" else (v.PROTO, v.SRC, v.DST)
     assert effect.guard is not None

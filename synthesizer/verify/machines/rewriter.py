@@ -1,4 +1,4 @@
-"""A rewriter's program on sets of frames. It follows rewriters/general.c."""
+"""A rewriter's program on sets of frames. It follows rewriters/datapath/slow_path.c."""
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ from chainfold.synthesizer.verify.symbolic.frame import (
 )
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
 
-_LANE, _LENGTH, _SOUND = 2, 3, 4  # What a check reads, if not bytes.
+_LANE, _LENGTH, _IP_VALID = 2, 3, 4  # What a check reads, if not bytes.
 _ANY_LANE = 0xFFFF0000
 _LANES: tuple[Span, ...] = (
     *(("frame", at, 2) for at in (26, 28, 30, 32)),
@@ -42,14 +42,14 @@ _LANES: tuple[Span, ...] = (
     ("transport", 2, 2),
     ("frame", 23, 1),
 )
-_LOWEST_FIRST = (3, 2, 1, 0, 5, 4, 6)  # In the order of the variables, so that each step is cheap.
+_LOWEST_FIRST = (3, 2, 1, 0, 5, 4, 6)  # Lanes in the BDD's order, so that each step is cheap.
 
 
 class At(NamedTuple):
     link: Link
     frame: Frame
     server: int = 0
-    cleared: bool = False  # It may go on from a `Reading`.
+    cleared: bool = False  # It has stopped at a `Reading`, and may now read the bytes.
     watched: int = -1
 
 
@@ -57,7 +57,7 @@ class At(NamedTuple):
 class Asking(Event):
     at: At
     lookup: Lookup
-    steered_by: int  # The server that it was at before.
+    steered_by: int  # The server that the frame was at before it was steered.
 
     def __hash__(self) -> int:
         return hash(self.at)
@@ -87,12 +87,13 @@ class Rewriter(Machine[At]):
         self._lists: dict[Hashable, dict[int, Set]] = {}
 
     def rank(self, at: At) -> int:
-        return -2 * max(at.link) - (at.link[0] != at.link[1])
+        rank = -2 * max(at.link)
+        return rank if at.link[0] == at.link[1] else rank - 1
 
     def step(self, at: At) -> Branches[At]:
         now, (general, plain) = read(self.space, at.frame), at.link
         if general != plain:
-            usual = self._plain(now)
+            usual = self._fast_path(now)
             return [(at._replace(link=(n, n)), s) for n, s in ((plain, usual), (general, ~usual))]
         match node := self._program.nodes[general]:
             case Decision():
@@ -103,7 +104,7 @@ class Rewriter(Machine[At]):
                 return self._write(at, node, now)
         return [(DROPPED, self.space.all)]
 
-    def _plain(self, now: Reader) -> Set:
+    def _fast_path(self, now: Reader) -> Set:
         usual = now.whole & ~now.fragment & ~now.for_group & now[v.IHL].equals(5)
         usual &= now[v.LENGTH].between(0, self._program.longest)
         return usual & now.sound if self._program.sound else usual
@@ -125,9 +126,8 @@ class Rewriter(Machine[At]):
         ]
 
     def _look_up(self, at: At, node: Lookup, now: Reader) -> Iterator[tuple[At | Event, Set]]:
-        fit = (
-            now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP)) & _outlasts(now, node.ttl)
-        )
+        has_flow = now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP))
+        fit = has_flow & _outlasts(now, node.ttl)
         yield DROPPED, ~fit
         shard = now[node.shard] if node.shard else self.space.word(0, 16)
         for server, part in self._wiring.steer(at.server, shard, at.frame).items():
@@ -188,18 +188,17 @@ class Rewriter(Machine[At]):
                 return
             node, now = self._program.nodes[at.link[0]], read(self.space, at.frame)
             if at.link[0] == at.link[1]:
-                yield f"{self._program.place}: node {at.link[0]}" + self._deciding(
-                    node, now, packet
-                )
+                does = self._deciding(node, now, packet)
+                yield f"{self._program.place}: node {at.link[0]}, {does}"
             onward = self.step(at._replace(cleared=True))
             at = next(to for to, part in onward if (packet & part).satisfiable())
 
     def _deciding(self, node: object, now: Reader, packet: Set) -> str:
         if not isinstance(node, Decision):
-            return {Lookup: ", a lookup", Write: ", a write"}.get(type(node), ", a drop")
+            return {Lookup: "a lookup", Write: "a write"}.get(type(node), "a drop")
         rules, lanes = enumerate(self._program.lists[node.rules]), _lanes(now)
         found = (f"rule {n}" for n, r in rules if (packet & _holds(r, now, lanes)).satisfiable())
-        return f", {next(found, 'the default')} of list {node.rules}"
+        return f"{next(found, 'the default')} of list {node.rules}"
 
 
 def _outlasts(now: Reader, hops: int) -> Set:
@@ -211,15 +210,13 @@ def _span(check: Check) -> Span:
 
 
 def _lanes(now: Reader) -> list[Word]:
-    """Absent bytes read as zero."""
+    """The classifier's lanes of a frame. Bytes that it lacks read as zero."""
     key = _lanes, now.frame.ip, now.frame.new_tuple
     if key not in now.space.memo:
         now.space.memo[key] = lanes = []
         for base, start, size in _LANES:
-            each = (
-                now.span((base, n, 1)).where(now.has(base, n + 1))
-                for n in range(start, start + size)
-            )
+            offsets = range(start, start + size)
+            each = (now.span((base, n, 1)).where(now.has(base, n + 1)) for n in offsets)
             lanes.append(Word(now.space, [bit for byte in each for bit in byte.bits]))
         lanes.append(now[v.DEPTH])
     found: list[Word] = now.space.memo[key]
@@ -239,7 +236,7 @@ def _holds(rule: Rule, now: Reader, lanes: list[Word]) -> Set:
             span = _span(check)
             word = now.span(span)
             result &= now.has(span[0], check.offset + check.size)
-        elif check.base == _SOUND:
+        elif check.base == _IP_VALID:
             word = Word(now.space, [now.sound])
         else:
             word = now[v.LENGTH] if check.base == _LENGTH else lanes[check.offset % 8]

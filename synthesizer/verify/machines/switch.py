@@ -14,7 +14,7 @@ T = TypeVar("T", bound=Hashable)
 
 
 class Key(NamedTuple):
-    """The bits of `mask` make a number from `low` to `high`."""
+    """An entry's test of one field: the bits of `mask` make a number from `low` to `high`."""
 
     name: str
     low: int
@@ -31,7 +31,7 @@ class Entry(NamedTuple, Generic[A]):
 
 
 class Tag(NamedTuple):
-    kind: int  # Its EtherType.
+    kind: int  # The tag's EtherType.
     value: int  # A VLAN id or an MPLS label.
 
 
@@ -74,11 +74,11 @@ class Switch(Generic[S, A]):
         raise NotImplementedError
 
     def key(self, state: S, name: str) -> Word:
-        """The same object for the same value."""
+        """The value of the field `name`. Equal values must be the same object, as they key a cache."""
         raise NotImplementedError
 
     def act(self, state: S, actions: Mapping[A | None, Set]) -> Branches[S]:
-        """None stands for a miss."""
+        """Where each action takes its frames. The action None stands for a miss."""
         raise NotImplementedError
 
     def entries_of(self, state: S) -> list[Entry[A]]:
@@ -88,7 +88,7 @@ class Switch(Generic[S, A]):
         return self._names.get(self.table(state), [])
 
     def matches(self, state: S) -> Iterator[tuple[Entry[A], Set]]:
-        """In falling priority, without those that nothing in this state can match."""
+        """The table's entries in falling priority, without those that cannot match in `state`."""
         words = {name: self.key(state, name) for name in self.reads(state)}
         known: dict[Key, Set] = {}
         for entry in self.entries_of(state):
@@ -117,7 +117,7 @@ class Switch(Generic[S, A]):
         return self.act(state, self._divided[key])
 
     def _level(self, group: list[tuple[Entry[A], Set]]) -> dict[A | None, Set]:
-        """Entries of one priority. Where two overlap, either may win."""
+        """The frames for each action of entries with one priority. Where two overlap, either may win."""
         parts: dict[A | None, list[Set]] = {}
         for entry, match in group:
             parts.setdefault(entry.action, []).append(match)
@@ -125,12 +125,8 @@ class Switch(Generic[S, A]):
         seen = self.space.none
         for action, frames in level.items() if len(level) > 1 else ():
             if (both := seen & frames).satisfiable():
-                one, own = next(
-                    (e, m) for e, m in group if e.action == action and (m & both).satisfiable()
-                )
-                other, theirs = next(
-                    (e, m) for e, m in group if e.action != action and (m & own).satisfiable()
-                )
+                one, own = _first_meeting(both, (m for m in group if m[0].action == action))
+                other, theirs = _first_meeting(own, (m for m in group if m[0].action != action))
                 places = min(one.place, other.place), max(one.place, other.place)
                 self.ties.setdefault(places, Tie(places, own & theirs))
             seen |= frames
@@ -139,8 +135,9 @@ class Switch(Generic[S, A]):
     def results(
         self, starts: Branches[S], meaning: Callable[[Done], T], known: dict[S, dict[T, Set]]
     ) -> dict[T, Set]:
-        """From the last table back, so that ways which mean the same are joined while their sets
-        are still small. `known` belongs to `meaning`."""
+        """The frames for each `meaning` of what the switch sends. It works from the last table
+        back, so that ways which mean the same are joined while their sets are still small. `known`
+        caches the results for this `meaning`."""
         found: dict[T, list[Set]] = {}
         for state, part in starts:
             if not part.satisfiable():
@@ -177,3 +174,7 @@ class Switch(Generic[S, A]):
             self.space.memo[key] = Word(self.space, bits)
         word: Word = self.space.memo[key]
         return word
+
+
+def _first_meeting(frames: Set, matches: Iterable[tuple[Entry[A], Set]]) -> tuple[Entry[A], Set]:
+    return next(found for found in matches if (found[1] & frames).satisfiable())

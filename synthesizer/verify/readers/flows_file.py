@@ -21,15 +21,9 @@ _ALIASES = {
     "nw_ecn": "ip_ecn", "nw_frag": "ip_frag", "icmpv4_type": "icmp_type", "icmpv4_code": "icmp_code",
 }  # fmt: skip
 _MASKLESS = (
-    "in_port",
-    "eth_type",
-    "ip_proto",
-    "ip_dscp",
-    "ip_ecn",
-    "nw_ttl",
-    "icmp_type",
-    "icmp_code",
-)
+    "table", "priority", "in_port", "eth_type", "ip_proto", "ip_dscp", "ip_ecn", "nw_ttl",
+    "icmp_type", "icmp_code",
+)  # fmt: skip
 _PROTOCOLS = {"tcp": (TCP,), "udp": (UDP,), "icmp": (ICMP,), "tp": (TCP, UDP)}
 _SHORTHANDS = {"ip": "eth_type=0x800", "arp": "eth_type=0x806", "ipv6": "eth_type=0x86dd"} | {
     name: f"eth_type=0x800,ip_proto={_PROTOCOLS[name][0]}" for name in ("tcp", "udp", "icmp")
@@ -38,11 +32,12 @@ _FRAGMENTS = {"no": "0/1", "yes": "1/1", "first": "1/3", "later": "2/2", "not_la
 _SETTABLE = ("eth_dst", "eth_src", "vlan_vid", "mpls_label", "ip_src", "ip_dst")
 _PUSHED = {"push_vlan": (0x8100, 0x88A8), "push_mpls": (0x8847, 0x8848)}
 _STEP = re.compile(r"write_actions\([^()]*\)|[^,\s]+")
-IN_PORT = -1  # As an output.
+IN_PORT = -1  # As an output: the port that the frame came in by.
+REMEDY = "write it as `compile` does; nothing else can be proved"
 
 
 class Action(NamedTuple):
-    name: str  # That of a field sets it.
+    name: str  # An action with a field's name sets that field.
     value: int = 0
 
 
@@ -63,8 +58,7 @@ def read_flows(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tu
             try:
                 entry, lacking = _flow(line, place)
             except ValueError as error:
-                remedy = "write it as `compile` does; nothing else can be proved"
-                raise ChainfoldError(place, f"cannot read {quoted(str(error))}", remedy) from None
+                raise ChainfoldError(place, f"cannot read {quoted(str(error))}", REMEDY) from None
             entries.append(entry)
             faults += [(place, fault) for fault in lacking]
     return entries, faults
@@ -78,9 +72,8 @@ def _flow(line: str, place: Place) -> tuple[Entry[Instructions], list[str]]:
     for end in "src", "dst":  # Open vSwitch takes the last of two names for one port.
         if sum(f"{layer}_{end}" in keys for layer in _PROTOCOLS) > 1:
             raise ValueError(match)
-    table, priority = (
-        keys.pop(n, Key(n, d, d)).low for n, d in (("table", 0), ("priority", 32768))
-    )
+    table = keys.pop("table").low if "table" in keys else 0
+    priority = keys.pop("priority").low if "priority" in keys else 32768
     return entry_of(table, priority, keys, _instructions(steps), place)
 
 
@@ -101,9 +94,8 @@ def entry_of(
 
     lacking = [name for name in (*keys, *(a.name for a in does.apply + does.write)) if lacks(name)]
     kept = tuple(key for key in keys.values() if key.name not in lacking)
-    return Entry(table, priority, kept, does, place), [
-        f"{n} lacks its prerequisite" for n in lacking
-    ]
+    faults = [f"{name} lacks its prerequisite" for name in lacking]
+    return Entry(table, priority, kept, does, place), faults
 
 
 @lru_cache(1 << 16)
@@ -113,7 +105,7 @@ def _keys(word: str) -> tuple[Key, ...]:
     name, _, text = word.partition("=")
     name = _ALIASES.get(name, name)
     bits = {"table": 8, "priority": 16, "cookie": 64}.get(name) or WIDTHS.get(name)
-    if not bits or ("/" in text and name in (*_MASKLESS, "table", "priority")):
+    if not bits or ("/" in text and name in _MASKLESS):
         raise ValueError(word)
     value, mask = _masked(_FRAGMENTS.get(text, "") if name == "ip_frag" else text, bits, word)
     return () if name == "cookie" else (Key(name, value, value, mask),)

@@ -14,6 +14,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.verify.machines.switch import Entry, Key
 from chainfold.synthesizer.verify.readers.flows_file import (
     IN_PORT,
+    REMEDY,
     WIDTHS,
     Action,
     Instructions,
@@ -46,14 +47,13 @@ _CRITERIA = {
 }
 _UNTRANSLATED = ("INNER_VLAN_VID", "INNER_VLAN_PCP")
 _RULE_KEYS = ("deviceId", "tableId", "priority", "isPermanent", "selector", "treatment", "appId")
-# What GET /flows adds.
+# The keys that ONOS's GET /flows adds to a rule.
 _NOTES = (
     "id", "tableName", "timeout", "groupId", "state", "life", "liveType", "lastSeen", "packets", "bytes",
 )  # fmt: skip
 _PRESENT, _MPLS = 0x1000, 0x8847
 _VLAN_TYPES = {"0x8100": 0x8100, "0x88a8": 0x88A8}
 _BETWEEN = re.compile(r"[\s,:]*")
-_REMEDY = "write it as `compile` does; nothing else can be proved"
 
 
 def read_rules(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tuple[Place, str]]]:
@@ -65,9 +65,9 @@ def read_rules(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tu
             entries.append(reader.rule(rule, place))
             devices.add(str(rule["deviceId"]))
         except KeyError as error:
-            raise ChainfoldError(place, f"this rule lacks the key {error}", _REMEDY) from None
+            raise ChainfoldError(place, f"this rule lacks the key {error}", REMEDY) from None
         except ValueError as error:
-            raise ChainfoldError(place, f"cannot read {quoted(str(error))}", _REMEDY) from None
+            raise ChainfoldError(place, f"cannot read {quoted(str(error))}", REMEDY) from None
         if len(devices) > 1:
             cause = "this rule is for another device than those before it"
             raise ChainfoldError(place, cause, "give every rule the same deviceId")
@@ -81,14 +81,11 @@ def _placed(text: str, file: str) -> Iterator[tuple[Place, Any]]:
         batch = json.loads(text)
     except json.JSONDecodeError as error:
         place = Place(file, error.lineno, error.colno)
-        raise ChainfoldError(place, f"this is not JSON: {error.msg}", _REMEDY) from None
+        raise ChainfoldError(place, f"this is not JSON: {error.msg}", REMEDY) from None
     except (ValueError, RecursionError):
         batch = None
-    if not (
-        isinstance(batch, dict)
-        and isinstance(batch.get("flows"), list)
-        and batch.get("format", 1) == 1
-    ):
+    has_flows = isinstance(batch, dict) and isinstance(batch.get("flows"), list)
+    if not has_flows or batch.get("format", 1) != 1:
         cause = "this is not a batch of flows of format 1"
         raise ChainfoldError(Place(file), cause, "compile the chain again")
     # Of two keys with one name, the last counts.
@@ -140,13 +137,10 @@ class _Reader:
         table = rule.get("tableId", 0)
         if not re.fullmatch("[0-9]{1,3}", str(table)) or int(table) > 254:
             raise _unreadable({"tableId": table})
-        entry, lacking = entry_of(
-            int(table),
-            self._number(rule, "priority", 1 << 16),
-            self._selector(rule.get("selector", {})),
-            self._treatment(rule.get("treatment", {})),
-            place,
-        )
+        priority = self._number(rule, "priority", 1 << 16)
+        keys = self._selector(rule.get("selector", {}))
+        does = self._treatment(rule.get("treatment", {}))
+        entry, lacking = entry_of(int(table), priority, keys, does, place)
         self.faults += lacking
         return entry
 
@@ -220,12 +214,9 @@ class _Reader:
                 goto = self._number(step, "tableId", 255)
         if not isinstance(clear := treatment.get("clearDeferred", False), bool):
             raise _unreadable({"clearDeferred": clear})
-        return Instructions(
-            self._actions([step for step in steps if step["type"] != "TABLE"]),
-            clear,
-            self._actions(_objects(treatment.get("deferred", []))),
-            goto=goto,
-        )
+        applied = self._actions([step for step in steps if step["type"] != "TABLE"])
+        deferred = self._actions(_objects(treatment.get("deferred", [])))
+        return Instructions(applied, clear, deferred, goto=goto)
 
     def _actions(self, steps: list[dict[str, Any]]) -> tuple[Action, ...]:
         actions = tuple(self._action(step) for step in steps if step["type"] != "NOACTION")
@@ -252,7 +243,8 @@ class _Reader:
                 keys.append("ethernetType")
             case "L2MODIFICATION", "MPLS_PUSH":
                 action = Action("push_mpls", _MPLS)
-                keys += ["ethernetType"] * (ether_type in ("0x8847", _MPLS, _MPLS - (1 << 16)))
+                if ether_type in ("0x8847", _MPLS, _MPLS - (1 << 16)):
+                    keys.append("ethernetType")
             case "L2MODIFICATION", "VLAN_ID":
                 action = Action("vlan_vid", _PRESENT | self._number(step, "vlanId", _PRESENT))
                 keys.append("vlanId")

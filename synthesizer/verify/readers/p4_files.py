@@ -47,9 +47,8 @@ def _info(text: str, file: str) -> Any:
     try:
         return text_format.Parse(text, p4i.P4Info())
     except text_format.ParseError as error:
-        raise ChainfoldError(
-            Place(file), f"this is not a P4Info: {error}", "have p4c write it"
-        ) from None
+        cause = f"this is not a P4Info: {error}"
+        raise ChainfoldError(Place(file), cause, "have p4c write it") from None
 
 
 class _Names:
@@ -92,7 +91,7 @@ def read_entries(
 
 
 def _json_lines(text: str, file: str) -> Iterator[tuple[int, Any]]:
-    """An entry's line is right as long as each has one of its own."""
+    """The entries with their line numbers, which are right if each has a line of its own."""
     try:
         whole = json.loads(text)
         if whole["format"] == 1:
@@ -123,55 +122,41 @@ def _parsed(text: str, kind: Any) -> bytes:
 
 
 def _from_text(line: str, names: _Names) -> Iterator[_Given]:
-    """Parsing is slow, and lines have most of their parts in common. So those are parsed apart."""
-    parts = (
-        _PART.findall(line) if line.count("updates") == 1 and "#" not in _TEXT.sub("", line) else []
-    )
+    """Parsing is slow, and lines have most of their parts in common, so each part is cached."""
+    is_simple = line.count("updates") == 1 and "#" not in _TEXT.sub("", line)
+    parts = _PART.findall(line) if is_simple else []
     rest = _PART.sub("", line) if parts else line
     for update in p4r.WriteRequest.FromString(_parsed(rest, p4r.WriteRequest)).updates:
-        update.entity.table_entry.MergeFromString(
-            b"".join(_parsed(part, p4r.TableEntry) for part in parts)
-        )
         row = update.entity.table_entry
+        row.MergeFromString(b"".join(_parsed(part, p4r.TableEntry) for part in parts))
         table, action = names(row.table_id), names(row.action.action.action_id)
-        if (update.type, row.is_default_action) != (
-            (p4r.Update.INSERT, False) if table.match_fields else (p4r.Update.MODIFY, True)
-        ):
+        wanted = (p4r.Update.INSERT, False) if table.match_fields else (p4r.Update.MODIFY, True)
+        if (update.type, row.is_default_action) != wanted:
             raise ValueError("it is not an insertion, or a keyless table's default")
         keys = []
         for match in row.match:
             kind = match.WhichOneof("field_match_type")
             part = getattr(match, kind)
-            ends = (
-                (part.low, part.high)
-                if kind == "range"
-                else (part.value, getattr(part, "mask", b""))
-            )
-            first, second = map(int.from_bytes, ends)
+            ends = ("low", "high") if kind == "range" else ("value", "mask")
+            first, second = (int.from_bytes(getattr(part, end, b"")) for end in ends)
             keys.append((names(match.field_id, table), kind, first, second))
-        data = [
-            (names(p.param_id, action), int.from_bytes(p.value)) for p in row.action.action.params
-        ]
+        parameters = row.action.action.params
+        data = [(names(p.param_id, action), int.from_bytes(p.value)) for p in parameters]
         yield _Given(table, row.priority, keys, action, data)
 
 
 def _entry(given: _Given, place: Place) -> Entry[Call]:
-    keys = tuple(
-        Key(
-            field.name,
-            first,
-            second if kind == "range" else first,
-            second if kind == "ternary" else -1,
-        )
-        for field, kind, first, second in given.keys
-    )
+    keys = []
+    for field, kind, first, second in given.keys:
+        high, mask = second if kind == "range" else first, second if kind == "ternary" else -1
+        keys.append(Key(field.name, first, high, mask))
     if len(given.parameters) != len(given.action.params):
         raise ValueError("its action lacks a parameter")
     parameters = tuple(sorted((parameter.name, value) for parameter, value in given.parameters))
     call = Call(given.action.preamble.name.rpartition(".")[2], parameters)
     parts = given.table.preamble.name.split(".")
     table = ".".join(parts[-2:]) if parts[-1] in ("ranges", "acl", "routes") else parts[-1]
-    return Entry(table, given.priority, keys, call, place)
+    return Entry(table, given.priority, tuple(keys), call, place)
 
 
 def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:
@@ -186,9 +171,8 @@ def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:
         yield "its table has no such action"
     yield from (f"it lacks the exact key {name}" for name in exact if name not in named)
     for field, kind, first, second in given.keys:
-        empty = (kind == "ternary" and (first & ~second or not second)) or (
-            kind == "range" and first > second
-        )
+        bad_mask = kind == "ternary" and (first & ~second or not second)
+        empty = bad_mask or (kind == "range" and first > second)
         if empty or kind != _KINDS.get(field.match_type) or (first | second) >> field.bitwidth:
             yield f"its key {field.name} is not valid"
     yield from (f"{p.name} is too large" for p, value in given.parameters if value >> p.bitwidth)

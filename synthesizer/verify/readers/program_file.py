@@ -11,12 +11,12 @@ from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import Service
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
-Link: TypeAlias = tuple[int, int]  # The node for any frame, and the one for plain frames.
+Link: TypeAlias = tuple[int, int]  # The node for any frame, and the one for the fast path.
 _NONE = 0xFFFFFFFF
 
 
 class Check(NamedTuple):
-    base: int  # The frame, the transport header, a lane, the length, or whether it is sound.
+    base: int  # The frame, the transport header, a lane, the length, or the header's validity.
     offset: int
     size: int
     mask: int
@@ -26,7 +26,7 @@ class Check(NamedTuple):
 
 class Rule(NamedTuple):
     outcome: int
-    lanes: tuple[int, ...]  # Each is its highest value above its lowest.
+    lanes: tuple[int, ...]  # Each has its highest value in the upper 16 bits, and its lowest below.
     checks: tuple[Check, ...]
 
 
@@ -37,7 +37,7 @@ class Edit(NamedTuple):
 
 
 class Write(NamedTuple):
-    """Then it leaves by `port`, calls `service`, or goes straight on."""
+    """A node that writes. The frame then leaves by `port`, calls `service`, or goes straight on."""
 
     edit: Edit
     links: tuple[Link, ...] = ()
@@ -74,7 +74,7 @@ class Lookup(NamedTuple):
 
 
 class Decision(NamedTuple):
-    rules: int  # The number of its list.
+    rules: int  # The number of the decision's list.
     targets: tuple[int, ...]
 
 
@@ -82,7 +82,7 @@ Node: TypeAlias = Write | Lookup | Decision | None
 
 
 def has_shards(node: Node) -> bool:
-    """Whether a tag may name it."""
+    """Whether the node's state is in shards, so that a tag may name it."""
     service = node.service if isinstance(node, Write) else None
     return isinstance(node, Lookup) or bool(service and service.name in SHARDED)
 
@@ -115,14 +115,15 @@ class Program:
         named = self.nodes[1 << 12 :]
         self._require(not any(map(has_shards, named)), "has state that no tag can name")
         self.entries = [self._entry() for _ in range(self.ports)]
-        rings = self._word(self.ports // 2 + 1) if len(self._words) - self._at > 1 else 0
-        self.rings = [self._ring() for _ in range(rings)]
-        folds = self._word() if len(self._words) - self._at > 1 else 0
-        self.folds = dict(self._fold() for _ in range(folds))
-        count = self._word() if len(self._words) - self._at > 1 else 0
-        shares = {self._word(len(self._mappings)): self._word(100) for _ in range(count)}
+        self.rings = [self._ring() for _ in self._optional_part(self.ports // 2 + 1)]
+        self.folds = dict(self._fold() for _ in self._optional_part())
+        shares = {self._word(len(self._mappings)): self._word(100) for _ in self._optional_part()}
         self._require(self._at == len(self._words), "goes on past its end")
         return shares
+
+    def _optional_part(self, limit: int = 1 << 32) -> range:
+        """The items of one of the file's last parts, which it leaves out if they are all empty."""
+        return range(self._word(limit) if len(self._words) - self._at > 1 else 0)
 
     def _require(self, holds: bool, otherwise: str) -> None:
         if not holds:
@@ -185,7 +186,7 @@ class Program:
         checks = tuple(Check(*self._take(6)) for _ in range(words[9]))
         for check in checks:
             self._require(
-                check.base <= 4 >= check.size and check.offset < 1 << 16, "has a bad check"
+                max(check.base, check.size) <= 4 and check.offset < 1 << 16, "has a bad check"
             )
         return Rule(words[0], words[1:9], checks)
 
@@ -193,7 +194,8 @@ class Program:
         chosen, values = self._word(), []
         for bit, var in enumerate((*v.TUPLE, v.ETH_DST, v.ETH_SRC, v.ETH_TYPE)):
             value = self._word() << 32 | self._word() if var.bits > 32 else self._word()
-            values += [(var, value & var.full)] * (chosen >> bit & 1)
+            if chosen >> bit & 1:
+                values.append((var, value & var.full))
         ttl = self._word(256)
         return Edit(tuple(values), ttl, tuple(self._counted() for _ in range(self._word())))
 
@@ -216,9 +218,8 @@ class Program:
             case 6:
                 rules = self._word(len(self.lists))
                 targets = tuple(self._word(number) for _ in range(self._word()))
-                self._require(
-                    len(targets) >= self._outcomes[rules], "has a decision with no target"
-                )
+                is_complete = len(targets) >= self._outcomes[rules]
+                self._require(is_complete, "has a decision with no target")
                 return Decision(rules, targets)
         return None
 

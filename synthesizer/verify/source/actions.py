@@ -8,7 +8,7 @@ from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Event, Service
 from chainfold.synthesizer.verify.symbolic.space import Set
 
-CHECKED = -1  # In place of an input: CheckIPHeader has found the header sound.
+CHECKED = -1  # In place of an input: CheckIPHeader has found the header valid.
 _ECHO_REPLY, _REDIRECT, _ECHO = 0, 5, 8
 _ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
@@ -18,7 +18,7 @@ _NEEDS_IP = (
 )  # fmt: skip
 
 
-def serve(site: Site) -> Branches[At]:
+def call_action(site: Site) -> Branches[At]:
     does, at, now = site.element.behaviour, site.at, site.reader
     if isinstance(does, _NEEDS_IP) and not at.frame.ip:
         return site.always(DROPPED)
@@ -33,9 +33,9 @@ def serve(site: Site) -> Branches[At]:
             rules = [(~long, site.out(0)), (refused, site.out(1))]
             return site.first(rules, cut if does.cuts else site.out(1))
         case elements.Translator():
-            return _small_rewriter(site, does)
+            return _ping_or_address_nat(site, does)
         case ops.RewriteErrors():
-            return _error_rewriter(site, does)
+            return _error_nat(site, does)
         case ops.Related():
             return _related(site, does)
         case ops.CheckIP():
@@ -52,16 +52,11 @@ def serve(site: Site) -> Branches[At]:
             return site.when(now[v.ETH_TYPE].equals(does.ethertype), pop, site.out(0, bare))
         case ops.ReportError():
             made = at.child._replace(start=v.SHORTEST).painted(ops.FIX_SOURCE, does.flags_source)
-            words = (
-                does.source,
-                does.type,
-                does.code,
-                does.mtu,
-                does.next_hop_mtu,
-                *[does.rate] * (does.rate > 0),
-            )
+            words = [does.source, does.type, does.code, does.mtu, does.next_hop_mtu]
+            if does.rate:
+                words.append(does.rate)
             onward, redirects = site.out(0, made.heading_for(v.DST)), does.type == _REDIRECT
-            error = site.call(Service("ERROR", words), onward, reads_next_hop=redirects)
+            error = site.call(Service("ERROR", tuple(words)), onward, reads_next_hop=redirects)
             return site.when(_deserves_error(site, does), error, DROPPED)
         case ops.AnswerPing():
             onward = site.out(0, at.painted(ops.PAINT, 0).heading_for(v.DST))
@@ -69,24 +64,20 @@ def serve(site: Site) -> Branches[At]:
         case ops.AnswerARP():
             asks = _arp(site, 1) & now.has("frame", 42)
             wanted, onward = now.span(("frame", 38, 4)), site.out(0, at.child)
-            rules = [
-                (
-                    asks & wanted.masked(address, mask),
-                    site.call(Service("ANSWER", _mac(mac)), onward),
-                )
-                for address, mask, mac in does.entries
-            ]
+            rules = []
+            for address, mask, mac in does.entries:
+                answer = site.call(Service("ANSWER", _mac(mac)), onward)
+                rules.append((asks & wanted.masked(address, mask), answer))
             return site.first(rules, site.out(1))
         case ops.ResolveARP() if at.input:
-            learn = Service(
-                "HEAR" if does.shared else "LEARN", (does.timeout,), identity(at.element)
-            )
+            name = "HEAR" if does.shared else "LEARN"
+            learn = Service(name, (does.timeout,), identity(at.element))
             heard = _arp(site, 2) | _arp(site, 1) if does.shared else _arp(site, 2)
             return site.when(heard, site.call(learn), DROPPED)
-    return site.always(_untested(site))
+    return site.always(_unconditional(site))
 
 
-def _untested(site: Site) -> At | Event:
+def _unconditional(site: Site) -> At | Event:
     does, at = site.element.behaviour, site.at
     readdressed = at._replace(readdressed=True)
     match does:
@@ -142,23 +133,22 @@ def _untested(site: Site) -> At | Event:
             push = site.call(Service("PUSH_VLAN", (ethertype, tci or 0)), site.out(0))
             return site.out(0) if (tci or 0) & 0xFFF == native else push
         case ops.ResolveARP():
-            words = (
-                does.address,
-                *_mac(does.mac),
-                does.broadcast,
-                does.poll,
-                *[does.timeout] * does.shared,
-            )
+            words: tuple[int, ...] = (does.address, *_mac(does.mac), does.broadcast, does.poll)
+            if does.shared:
+                words += (does.timeout,)
             sent = site.out(0, readdressed._replace(start=0, group=0))
             asked = site.out(len(site.element.outputs) - 1, at.child)
-            resolve = Service("NEXT_HOP" if does.shared else "RESOLVE", words, identity(at.element))
+            name = "NEXT_HOP" if does.shared else "RESOLVE"
+            resolve = Service(name, words, identity(at.element))
             return site.call(resolve, sent, asked, reads_next_hop=True) if at.frame.ip else DROPPED
         case ops.CarrierTranslate(nat, inbound):
-            carry = Service("CARRY_IN" if inbound else "CARRY_OUT", nat.words, identity(nat.state))
-            return site.call(carry, site.out(0), site.out(1, at.child))
+            name = "CARRY_IN" if inbound else "CARRY_OUT"
+            return site.call(
+                Service(name, nat.words, identity(nat.state)), site.out(0), site.out(1, at.child)
+            )
         case ops.AnswerPCP(nat):
             return site.call(Service("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
-    raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source.py")
+    raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source/")
 
 
 def _mac(mac: int) -> tuple[int, ...]:
@@ -168,9 +158,8 @@ def _mac(mac: int) -> tuple[int, ...]:
 def _set_macs(site: Site, source: int | None, destination: int | None) -> At | Event:
     at, given = site.at, {v.ETH_SRC: source, v.ETH_DST: destination}
     frame = at.frame.write({var: mac for var, mac in given.items() if mac is not None})
-    return site.out(
-        0, at._replace(frame=frame, readdressed=at.readdressed or destination is not None)
-    )
+    readdressed = at.readdressed or destination is not None
+    return site.out(0, at._replace(frame=frame, readdressed=readdressed))
 
 
 def _icmp(site: Site, size: int, *types: int) -> Set:
@@ -193,9 +182,8 @@ def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
     if not at.frame.ip:
         return site.always(site.out(1))
     checked = at._replace(input=CHECKED)
-    return site.when(
-        now.sound, checked, site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
-    )
+    closer_look = site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
+    return site.when(now.sound, checked, closer_look)
 
 
 def _deserves_error(site: Site, does: ops.ReportError) -> Set:
@@ -207,31 +195,31 @@ def _deserves_error(site: Site, does: ops.ReportError) -> Set:
     return ~(site.came_for_group | now.later | short | _icmp(site, 4, *ops.ERROR_TYPES) | special)
 
 
-def _runs(site: Site, count: int, sets_annotation: bool) -> list[At | Event]:
-    """Each output, then each again for packets that get a new destination."""
+def _outputs_twice(site: Site, count: int, sets_annotation: bool) -> list[At | Event]:
+    """The element's outputs, then the same again for packets that get a new destination."""
     moved = site.at.heading_for(v.DST) if sets_annotation else site.at
     return [site.out(n, at) for at in (site.at, moved) for n in range(count)]
 
 
-def _small_rewriter(site: Site, does: elements.Translator) -> Branches[At]:
+def _ping_or_address_nat(site: Site, does: elements.Translator) -> Branches[At]:
     name, count, pings = site.at.element, does.output_count, does.maps == "pings"
     *before, spec = (s if isinstance(s, tuple) else () for s in does.specs[: site.at.input + 1])
     words = [sum(map(len, before)), len(spec)]
     for pattern in does.patterns:
-        words += [pattern.forward_output + count * pings, pattern.reply_output + count]
+        words += [pattern.forward_output + (count if pings else 0), pattern.reply_output + count]
     mappings = tuple(mapping_of([Hop(name, does, pattern)]) for pattern in does.patterns)
     service = Service(
         "PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings
     )
     own = does.specs[site.at.input]
     passed = site.out(own) if isinstance(own, int) else DROPPED
-    call = site.call(service, *_runs(site, count, does.sets_annotation), passed)
-    return (
-        site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed) if pings else site.always(call)
-    )
+    call = site.call(service, *_outputs_twice(site, count, does.sets_annotation), passed)
+    if pings:
+        return site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed)
+    return site.always(call)
 
 
-def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
+def _error_nat(site: Site, does: ops.RewriteErrors) -> Branches[At]:
     words, mappings = [], []
     for short_name, offset in does.rewriters:
         name = f"{site.at.element.partition('/')[0]}/{short_name}"
@@ -242,7 +230,9 @@ def _error_rewriter(site: Site, does: ops.RewriteErrors) -> Branches[At]:
             for output in pattern.forward_output, pattern.reply_output:
                 words.append(0 if offset is None else offset + output)
     service = Service("ERROR_NAT", tuple(words), mappings=tuple(mappings))
-    call = site.call(service, *_runs(site, len(site.element.outputs), does.sets_annotation))
+    call = site.call(
+        service, *_outputs_twice(site, len(site.element.outputs), does.sets_annotation)
+    )
     return site.when(_icmp(site, 28, *ops.ERROR_TYPES), call, DROPPED)
 
 

@@ -2,20 +2,14 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping, identity, mapping_of
 from chainfold.synthesizer.verify.compare.search import About, Search
+from chainfold.synthesizer.verify.machines import related_effects as related
 from chainfold.synthesizer.verify.machines.effects import effects
-from chainfold.synthesizer.verify.machines.related_effects import (
-    RELATED,
-    UNRELATED,
-    translation,
-    translation_by,
-    ways,
-)
 from chainfold.synthesizer.verify.readers.program_file import Question
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.site import Arrival, At
@@ -28,27 +22,30 @@ from chainfold.synthesizer.verify.symbolic.space import Set, divide
 
 class Point(NamedTuple):
     event: Event
-    turned: bool = False  # It has been a reply.
+    turned: bool = False
     made: bool = False  # The chain made it, as it does an ICMP error.
 
 
 class Move(NamedTuple):
     """How some frames got to a point."""
 
-    origin: Point | None  # None is their entry.
-    frames: Set  # At the origin.
+    origin: Point | None  # None if they have just entered.
+    frames: Set  # As they were at the origin.
     arrived: Set
     trail: Trail
-    changes: Sequence[Change] = ()
-    written: Frame | None = None  # What the first of `changes` makes real.
+    written: Frame | None = None  # What the first of the trail's changes makes real.
     service: str = ""
     words: tuple[int, ...] = ()
     effect: Effect | None = None
     reply: bool = False
 
+    @property
+    def changes(self) -> Sequence[Change]:
+        return self.trail.changes if self.written else ()
+
 
 class Alone(Search[Point]):
-    """With `flows`, those are all that can be opened."""
+    """If `flows` are given, the search opens no others."""
 
     def __init__(self, source: Source, flows: Iterable[Flows] | None = None) -> None:
         super().__init__(source.space)
@@ -62,34 +59,29 @@ class Alone(Search[Point]):
         for port in ports:
             for frame, frames in arriving(self.space):
                 frames &= chosen(read(self.space, frame)) if chosen else frames
-                self._go(
-                    self._source.entry(port, frame),
-                    Point(DROPPED),
-                    Move(None, frames, frames, Trail(port)),
-                )
+                entering = Move(None, frames, frames, Trail(port))
+                self._go(self._source.entry(port, frame), Point(DROPPED), entering)
         self.run()
         return self
 
     def exits(self) -> Iterable[tuple[Point, Leaves, Move]]:
         for (point, _), moves in self.moves.items():
-            yield from (
-                (point, point.event, move) for move in moves if isinstance(point.event, Leaves)
-            )
+            if isinstance(point.event, Leaves):
+                yield from ((point, point.event, move) for move in moves)
 
     def _go(self, at: At | Event, like: Point, move: Move) -> None:
         for event, part in divide(move.arrived, self._source.outcomes(at)):
             if event != DROPPED:
                 point = like._replace(event=event)
-                self.moves.setdefault((point, move.trail.port), []).append(
-                    move._replace(arrived=part)
-                )
+                moves = self.moves.setdefault((point, move.trail.port), [])
+                moves.append(move._replace(arrived=part))
                 self.push(point, part, move.trail)
 
     def _change(
         self, point: Point, at: At, change: Change, frames: Set, trail: Trail
     ) -> tuple[At, Move]:
         moved, after, trail = self.rebase([flush(at.frame), change], at, frames, trail)
-        move = Move(point, frames, after, trail, trail.changes, at.frame)
+        move = Move(point, frames, after, trail, at.frame)
         return moved._replace(frame=Frame(at.frame.ip)), move
 
     def step(self, at: Point, frames: Set, trail: Trail) -> None:
@@ -99,26 +91,25 @@ class Alone(Search[Point]):
             self._go(onward, at, move)
         elif isinstance(event, Arrival):
             self._arrive(at, event, frames, trail)
-        elif isinstance(event, Calling) and event.service.name in RELATED:
+        elif isinstance(event, Calling) and event.service.name in related.RELATED:
             self._relate(at, event, frames, trail)
         elif isinstance(event, Calling):
             for effect in effects(self.space, event):
-                self._serve(at, event, effect, frames, trail)
+                self._call(at, event, effect, frames, trail)
 
     def _relate(self, point: Point, call: Calling[At], frames: Set, trail: Trail) -> None:
-        """A ping that goes out opens a flow. All else that these services translate needs one."""
+        """A ping that goes out opens a flow. Any other related packet needs a flow to be there."""
         service = call.service
-        for mapping, reply in ways(service):
+        for mapping, reply in related.ways(service):
             if reply or service.name != "FLOW_PING":
-                self.ask(About(mapping, reply), trail.port, point, frames, trail)
+                self.ask(About(mapping, reply), point, frames, trail)
                 continue
             if self._opens:
                 self.open((self._hop_of(mapping),), False, None, frames, trail)
-            self._serve(
-                point, call, translation(self.space, service, mapping, reply), frames, trail
-            )
+            effect = related.translation(self.space, service, mapping, reply)
+            self._call(point, call, effect, frames, trail)
         if service.name != "FLOW_PING":
-            self._serve(point, call, UNRELATED, frames, trail)
+            self._call(point, call, related.UNRELATED, frames, trail)
 
     def _hop_of(self, mapping: Mapping) -> Hop:
         hops = (
@@ -131,10 +122,10 @@ class Alone(Search[Point]):
 
     def found_about(self, at: Point, about: About, flows: Flows, frames: Set, trail: Trail) -> None:
         assert isinstance(at.event, Calling)
-        effect = translation_by(self.space, at.event.service, flows, about.reply)
-        self._serve(at, at.event, effect, frames, trail, flows)
+        effect = related.translation_by(self.space, at.event.service, flows, about.reply)
+        self._call(at, at.event, effect, frames, trail, flows)
 
-    def _serve(
+    def _call(
         self,
         point: Point,
         call: Calling[At],
@@ -150,18 +141,7 @@ class Alone(Search[Point]):
         name, hop = call.service.name, call.next_hop
         words = (*call.service.words, *([hop] if isinstance(hop, int) else []))
         trail = trail._replace(reply=effect.restores, needs=needs)
-        move = Move(
-            point,
-            frames,
-            after,
-            trail,
-            trail.changes,
-            call.frame,
-            name,
-            words,
-            effect,
-            effect.restores,
-        )
+        move = Move(point, frames, after, trail, call.frame, name, words, effect, effect.restores)
         for frame, kind in by_kind(self.space):
             like = Point(point.event, point.turned or effect.restores, point.made or effect.makes)
             self._go(at._replace(frame=frame), like, move._replace(arrived=after & kind))
@@ -174,7 +154,7 @@ class Alone(Search[Point]):
             return
         table = identity(at.element)
         for question in Question(table, True), Question(table, False, point.turned):
-            self.ask(question, trail.port, point, frames, trail)
+            self.ask(question, point, frames, trail)
         if not isinstance(spec, tuple):
             self._go(self._source.site(at).out(spec), point, Move(point, frames, frames, trail))
         for turn, pattern in enumerate(spec if isinstance(spec, tuple) else ()):
@@ -187,28 +167,20 @@ class Alone(Search[Point]):
         assert isinstance(at.event, Arrival)
         hop, spec = flows.hops[0], at.event.settings.specs[at.event.at.input]
         if question.reply:
-            self._translate(at, hop, flows.restoring(), frames, trail, flows, reply=True)
+            self._translate(at, hop, flows.restoring(), frames, trail, needs=flows, reply=True)
         elif not isinstance(spec, tuple) or hop.pattern not in spec:
-            self._translate(at, hop, translating(flows.mapping), frames, trail, flows)
+            self._translate(at, hop, translating(flows.mapping), frames, trail, needs=flows)
 
     def _translate(
-        self,
-        point: Point,
-        hop: Hop,
-        change: Change,
-        frames: Set,
-        trail: Trail,
-        needs: Flows | None = None,
-        reply: bool = False,
-        turn: int = 0,
+        self, point: Point, hop: Hop, change: Change, frames: Set, trail: Trail, **noted: Any
     ) -> None:
+        """`noted` are the new trail's `needs`, `reply` and `turn`."""
         assert isinstance(point.event, Arrival)
         at = point.event.at.heading_for(v.DST) if hop.settings.sets_annotation else point.event.at
         at, move = self._change(point, at, change, frames, trail)
-        move = move._replace(
-            trail=move.trail._replace(needs=needs, reply=reply, turn=turn), reply=reply
-        )
-        output = hop.pattern.reply_output if reply else hop.pattern.forward_output
+        trail = move.trail._replace(**noted)
+        output = hop.pattern.reply_output if trail.reply else hop.pattern.forward_output
+        like = point._replace(turned=point.turned or trail.reply)
         self._go(
-            self._source.site(at).out(output), point._replace(turned=point.turned or reply), move
+            self._source.site(at).out(output), like, move._replace(trail=trail, reply=trail.reply)
         )

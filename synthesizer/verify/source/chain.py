@@ -1,7 +1,7 @@
 """The chain as written, one element at a time, on sets of frames.
 
-It follows the interpreter, which tests compare with Click. `source_services` has the elements that
-a rewriter's service stands for.
+It follows the interpreter, which tests compare with Click. actions.py has the elements that become
+a service in the rewriter.
 """
 
 from collections.abc import Hashable, Iterator
@@ -12,19 +12,19 @@ from chainfold.synthesizer.model import chain as elements
 from chainfold.synthesizer.model.chain import Chain, Element
 from chainfold.synthesizer.model.links import enforces_mtu
 from chainfold.synthesizer.model.operations import CheckIP
-from chainfold.synthesizer.verify.source.actions import CHECKED, serve
+from chainfold.synthesizer.verify.source.actions import CHECKED, call_action
 from chainfold.synthesizer.verify.source.site import Arrival, At, Site
 from chainfold.synthesizer.verify.symbolic import conditions
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Event, Leaves, Machine
-from chainfold.synthesizer.verify.symbolic.frame import Frame, read, reads_ttl, unnamed
+from chainfold.synthesizer.verify.symbolic.frame import Frame, Span, read, reads_ttl, unnamed
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 
 _NEEDS_IP = elements.MarkIP | elements.GetAddress | elements.DecrementTTL | elements.Gateway
 
 
 class _Reads(NamedTuple):
-    spans: list[conditions.Span]
+    spans: list[Span]
     unnamed: list[tuple[v.Base, int]]
     ttl: bool
 
@@ -57,7 +57,7 @@ class Source(Machine[At]):
             return site.always(site.out(0))
         match does:
             case CheckIP() if at.lenient and frame.ip:
-                return serve(site._replace(at=at._replace(input=CHECKED)))
+                return call_action(site._replace(at=at._replace(input=CHECKED)))
             case elements.Receive():
                 group = v.GROUP if does.notes_broadcasts and not at.readdressed else 0
                 hop = frame.term(v.DST) if does.marks_ip else 0
@@ -76,9 +76,8 @@ class Source(Machine[At]):
             case elements.Encapsulate() if at.start == v.SHORTEST:
                 header = {v.ETH_DST: does.destination, v.ETH_SRC: does.source}
                 header |= {} if does.ethertype == v.IPV4 else {v.ETH_TYPE: does.ethertype}
-                sent = site.out(
-                    0, at._replace(frame=frame.write(header), start=0, readdressed=True)
-                )
+                wrapped = at._replace(frame=frame.write(header), start=0, readdressed=True)
+                sent = site.out(0, wrapped)
                 if does.ethertype == v.IPV4:
                     return site.when(now[v.ETH_TYPE].equals(v.IPV4), sent, DROPPED)
                 return site.always(sent)
@@ -102,7 +101,7 @@ class Source(Machine[At]):
                 has_flow = now.has("transport", 8) & now[v.PROTO].among(does.protocols)
                 passed = site.out(spec) if isinstance(spec, int) else DROPPED
                 return site.when(has_flow, Arrival(at._replace(watched=-1), does), passed)
-        return serve(site)
+        return call_action(site)
 
     def _send(self, element: Element, device: str, at: At) -> At | Event:
         name = elements.device_name(element.name, device)
@@ -154,7 +153,7 @@ def _decrement(site: Site, does: elements.DecrementTTL) -> Branches[At]:
 
 
 def _ranks(chain: Chain) -> dict[str, int]:
-    """Reverse postorder."""
+    """Numbers the elements in reverse postorder, so each ranks below those that it leads to."""
 
     def onward(name: str) -> Iterator[str]:
         does = chain.elements[name].behaviour

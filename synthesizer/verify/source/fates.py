@@ -12,7 +12,7 @@ from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
-_RESOLVING = {"RESOLVE": 5, "NEXT_HOP": 6}  # With the words before a next hop that is known.
+_RESOLVING = {"RESOLVE": 5, "NEXT_HOP": 6}  # How many words precede a fixed next hop.
 _SHOWN = (v.ETH_SRC, v.ETH_DST, v.ETH_TYPE, v.DSCP, *v.TUPLE)
 
 
@@ -20,7 +20,9 @@ class Fate(NamedTuple):
     port: str
     writes: tuple[tuple[Var, tuple[int, int]], ...] = ()  # Each field's range of new values.
     ttl: int = 0
-    gateways: frozenset[tuple[int, ...]] = frozenset()  # That fill in its options.
+    gateways: frozenset[tuple[int, ...]] = (
+        frozenset()
+    )  # Those that fill in the packet's IP options.
     services: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
     made: bool = False  # What leaves is not the packet, but an answer to it.
 
@@ -32,16 +34,14 @@ class Fate(NamedTuple):
         return self if self.made else self._replace(writes=shown, ttl=self.ttl + change.ttl)
 
     def stamped(self, frame: Frame | None) -> "Fate":
-        return (
-            self
-            if self.made or not frame
-            else self._replace(gateways=self.gateways | set(frame.stamps))
-        )
+        if self.made or not frame:
+            return self
+        return self._replace(gateways=self.gateways | set(frame.stamps))
 
 
 class Way(NamedTuple):
     entry: str
-    reply: bool  # Then its packets are given as the first rewriter to know them restores them.
+    reply: bool  # Replies are described as the first rewriter that knows them restores them.
 
 
 def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
@@ -49,22 +49,18 @@ def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
     space = search.space
     found: dict[Way, dict[Fate, Set]] = {}
     known: dict[tuple[Point, str, Fate], Set] = {}
-    waiting = [
-        (
-            point,
-            entry,
-            Fate(point.event.port).after(commit(point.event.frame)[0]).stamped(point.event.frame),
-            space.all,
-        )
-        for point, entry in search.moves
-        if isinstance(point.event, Leaves)
-    ]
+    waiting = []
+    for point, entry in search.moves:
+        if isinstance(leaves := point.event, Leaves):
+            last = Fate(leaves.port).after(commit(leaves.frame)[0]).stamped(leaves.frame)
+            waiting.append((point, entry, last, space.all))
     while waiting:
         point, entry, fate, frames = waiting.pop()
         seen = known.get((point, entry, fate), space.none)
         known[point, entry, fate] = seen | frames
         for move in search.moves[point, entry]:
-            asks = move.service in _RESOLVING and move.effect and move.effect.makes  # A detail.
+            # The ARP requests that a packet causes are no part of its fate.
+            asks = move.service in _RESOLVING and move.effect and move.effect.makes
             if asks or not (part := frames & move.arrived & ~seen).satisfiable():
                 continue
             if move.origin and not move.reply:
@@ -75,10 +71,8 @@ def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
             table = found.setdefault(Way(entry, move.reply), {})
             part = space.forget(part, (v.GROUP, *space.spares.values()))
             bare = space[v.IHL].between(0, 5)
-            for own, some in (
-                (fate, part & ~bare),
-                (fate._replace(gateways=frozenset()), part & bare),
-            ):
+            unstamped = fate._replace(gateways=frozenset())
+            for own, some in (fate, part & ~bare), (unstamped, part & bare):
                 table[own] = table.get(own, space.none) | some
     return found
 
@@ -105,6 +99,9 @@ def _service_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
 def phrase(fate: Fate) -> str:
     done = [_service_phrase(name, words, fate.made) for name, words in sorted(fate.services)]
     written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
-    written += [f"ttl-{fate.ttl}"] * bool(fate.ttl) + ["options filled in"] * bool(fate.gateways)
+    if fate.ttl:
+        written.append(f"ttl-{fate.ttl}")
+    if fate.gateways:
+        written.append("options filled in")
     how = f" with {' '.join(written)}" if written else ""
     return f"out of {fate.port}{how}" + (f" ({', '.join(dict.fromkeys(done))})" if done else "")

@@ -15,16 +15,16 @@ class At(NamedTuple):
     element: str
     input: int
     frame: Frame
-    start: int = 0  # Of the data, in the frame.
+    start: int = 0  # Where the element's data starts in the frame.
     next_hop: Term = 0
     group: Term = 0  # Whether DropBroadcasts takes it for a broadcast.
     readdressed: bool = False
     paints: tuple[tuple[int, int], ...] = ()
     noted: bool = False  # It carries a VLAN tag that was removed.
     renewed: bool = False  # `next_hop` names a field as the service before will leave it.
-    cleared: bool = False  # It may go on from a `Reading`.
+    cleared: bool = False  # It has stopped at a `Reading`, and may now read the bytes.
     watched: int = -1
-    lenient: bool = False  # It is taken to have a sound header, no options, and to fit every link.
+    lenient: bool = False  # It is taken to have a valid header, no options, and to fit every link.
 
     def colour(self, byte: int) -> int:
         return dict(self.paints).get(byte, 0)
@@ -38,7 +38,7 @@ class At(NamedTuple):
 
     @property
     def child(self) -> "At":
-        """A new packet that the element makes."""
+        """The position of a new packet that the element makes."""
         return At(self.element, self.input, self.frame, readdressed=True)
 
 
@@ -60,7 +60,7 @@ class Site(NamedTuple):
     reader: Reader
 
     def is_dead(self, output: int | None) -> bool:
-        """Whether it leads straight to a drop."""
+        """Whether the element's `output` leads straight to a drop."""
         element, passed = self.element, set()
         while output is not None and output < len(element.outputs):
             element, output = self.chain.elements[element.outputs[output].element], 0

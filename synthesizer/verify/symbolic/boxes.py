@@ -18,7 +18,7 @@ Box = dict[Var, tuple[int, int]]  # A value and a mask for those in _MASKED, oth
 
 class Rule(NamedTuple):
     text: str
-    frames: Set  # Those that it stands for.
+    frames: Set  # The frames that the text stands for.
 
 
 def value_text(var: Var, low: int, high: int) -> str:
@@ -31,25 +31,26 @@ def value_text(var: Var, low: int, high: int) -> str:
 
 
 def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Rule]:
-    """Covers `frames`, and as little of `avoided` as it can. A rule that stands for only a part of
-    what it says of `care` is marked so."""
+    """Rules that cover `frames`, and as little of `avoided` as they can. A rule says "part of" if
+    it also takes in frames of `care` that are not among `frames`."""
     wanted = space.keep(frames, FIELDS)
     barred = space.keep(avoided, FIELDS) & ~wanted
     parts = _cover(space, wanted, barred, MOST_RULES)
+
+    def marked(text: str, said: Set) -> str:
+        return f"part of {text}" if (said & care & ~frames).satisfiable() else text
+
     if len(parts) > 1:  # One rule with a few exceptions may say it better.
-        holes = _cover(space, barred & _about(space, wanted)[1], wanted, len(parts) + 1)
-        named = [_about(space, hole) for hole in holes]
-        excepted = space.union(frames for _, frames in named)
+        text, said = _about(space, wanted)
+        holes = [
+            _about(space, hole) for hole in _cover(space, barred & said, wanted, len(parts) + 1)
+        ]
+        excepted = space.union(hole for _, hole in holes)
         if len(holes) <= len(parts) and not (excepted & wanted).satisfiable():
-            text, said = _about(space, wanted)
-            partly = (said & ~excepted & care & ~frames).satisfiable()
-            exceptions = f", except {' and '.join(t for t, _ in named)}" * bool(named)
-            return [Rule("part of " * partly + text + exceptions, frames)]
-    found = []
-    for part in parts:
-        text, said = _about(space, part)
-        found.append(Rule("part of " * (said & care & ~frames).satisfiable() + text, part & frames))
-    return found
+            if holes:
+                text += f", except {' and '.join(name for name, _ in holes)}"
+            return [Rule(marked(text, said & ~excepted), frames)]
+    return [Rule(marked(*_about(space, part)), part & frames) for part in parts]
 
 
 def _cover(space: Space, left: Set, barred: Set, most: int) -> list[Set]:
@@ -59,7 +60,7 @@ def _cover(space: Space, left: Set, barred: Set, most: int) -> list[Set]:
         part = left
         if len(parts) < most - 1:
             box = _widened(space, space.pick(left, _LIKED), barred)
-            ported = _set(space, box | {v.PROTO: (0, v.PROTO.full)}) & _ported(space)
+            ported = _without(space, box, v.PROTO) & space[v.PROTO].among((v.TCP, v.UDP))
             alike = box.get(v.PROTO) == (v.TCP, v.TCP) and not (ported & barred).satisfiable()
             part &= ported if alike else _set(space, box)
         parts.append(part)
@@ -67,51 +68,38 @@ def _cover(space: Space, left: Set, barred: Set, most: int) -> list[Set]:
     return parts
 
 
-def _ported(space: Space) -> Set:
-    return space[v.PROTO].among((v.TCP, v.UDP))
-
-
 def _about(space: Space, frames: Set) -> tuple[str, Set]:
     """The narrowest rule that takes in all of `frames`, and all that it takes in."""
     hull = _hull(space, frames)
     protocols = space.keep(frames, [v.PROTO])
     if not (protocols & ~space[v.PROTO].among(_PROTOCOLS)).satisfiable():
-        names = (
-            name
-            for number, name in _PROTOCOLS.items()
-            if (protocols & space[v.PROTO].equals(number)).satisfiable()
-        )
+        present = (n for n in _PROTOCOLS if (protocols & space[v.PROTO].equals(n)).satisfiable())
+        names = (_PROTOCOLS[number] for number in present)
         return _text(hull, "/".join(names)), _set(space, hull) & protocols
     return _text(hull), _set(space, hull)
-
-
-def _one(space: Space, var: Var, ends: tuple[int, int]) -> Set:
-    return space[var].masked(*ends) if var in _MASKED else space[var].between(*ends)
 
 
 def _set(space: Space, box: Box) -> Set:
     result = space.all
     for var, ends in box.items():
-        result &= _one(space, var, ends)
+        result &= space[var].masked(*ends) if var in _MASKED else space[var].between(*ends)
     return result
+
+
+def _without(space: Space, box: Box, free: Var) -> Set:
+    return _set(space, {var: ends for var, ends in box.items() if var is not free})
 
 
 def _widened(space: Space, point: Values, outside: Set) -> Box:
     box = {var: (point[var], var.full if var in _MASKED else point[var]) for var in FIELDS}
     for var in FIELDS:  # First leave out every field that does not matter.
-        if not (
-            _set(space, {f: e for f, e in box.items() if f is not var}) & outside
-        ).satisfiable():
+        if not (_without(space, box, var) & outside).satisfiable():
             del box[var]
     for var in list(box):
-        barred = space.keep(
-            _set(space, {f: e for f, e in box.items() if f is not var}) & outside, [var]
-        )
+        barred = space.keep(_without(space, box, var) & outside, [var])
         value, mask = point[var], var.full
         if var not in _MASKED:
-            below, above = (
-                barred & space[var].between(*r) for r in ((0, value), (value, var.full))
-            )
+            below, above = barred & space[var].between(0, value), barred & space[var].between(value)
             box[var] = (
                 _extreme(space, below, var, highest=True) + 1 if below.satisfiable() else 0,
                 _extreme(space, above, var, highest=False) - 1 if above.satisfiable() else var.full,
@@ -127,7 +115,7 @@ def _widened(space: Space, point: Values, outside: Set) -> Box:
 
 
 def _extreme(space: Space, values: Set, var: Var, highest: bool) -> int:
-    return space.pick(values, {var: var.full * highest})[var]
+    return space.pick(values, {var: var.full if highest else 0})[var]
 
 
 def _hull(space: Space, frames: Set) -> Box:
@@ -144,21 +132,21 @@ def _hull(space: Space, frames: Set) -> Box:
 def _text(box: Box, protocols: str = "") -> str:
     low, high = box.get(v.PROTO, (0, v.PROTO.full))
     kind = _PROTOCOLS.get(low) if low == high else protocols
-    words = [kind or (f"proto {value_text(v.PROTO, low, high)}" if v.PROTO in box else "ip")]
+    ends = []
     for address, port in (v.SRC, v.SPORT), (v.DST, v.DPORT):
         value, mask = box.get(address, (0, 0))
-        end = f"{IPv4Address(value)}/{mask.bit_count()}".removesuffix("/32") if mask else "any"
-        words += [
-            end + (f":{value_text(port, *box[port])}" if port in box and kind != "icmp" else ""),
-            ">",
-        ]
-    words.pop()
+        ends.append(
+            f"{IPv4Address(value)}/{mask.bit_count()}".removesuffix("/32") if mask else "any"
+        )
+        if port in box and kind != "icmp":
+            ends[-1] += f":{value_text(port, *box[port])}"
+    numbered = f"proto {value_text(v.PROTO, low, high)}" if v.PROTO in box else "ip"
+    words = [kind or numbered, " > ".join(ends)]
     if kind == "icmp" and v.SPORT in box:
         (first, code), (last, last_code) = (divmod(end, 256) for end in box[v.SPORT])
         words += [f"type={value_text(v.PROTO, first, last)}"]
-        words += [f"code={value_text(v.PROTO, code, last_code)}"] * (
-            first == last and last_code - code < 255
-        )
+        if first == last and last_code - code < 255:
+            words += [f"code={value_text(v.PROTO, code, last_code)}"]
     if v.TCP_FLAGS in box:
         words += ["flags={:#04x}/{:#04x}".format(*box[v.TCP_FLAGS])]
     if v.DSCP in box:

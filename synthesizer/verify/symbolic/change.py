@@ -25,19 +25,22 @@ def fixed(values: dict[Var, int]) -> Ranges:
 
 @dataclass(frozen=True)
 class Change:
-    """All at once. A variable that is moved from must be set or moved to."""
+    """Writes that are made at once. A variable that is moved from must be set or moved to."""
 
     sets: Ranges = field(default_factory=dict)  # Each gets any value in its range.
-    moves: dict[Var, Var] = field(default_factory=dict)  # To, from.
+    moves: dict[Var, Var] = field(
+        default_factory=dict
+    )  # Each key takes the value of the other variable.
     ttl: int = 0
     # Which bytes with no name it may change: the IP checksum, whatever may be a checksum, a port or
     # an option, or all.
     scrambles: Literal["nothing", "header", "checksums", "all"] = "nothing"
     ensures: Set | None = None
-    keeps: tuple[Var, ...] = ()  # Of those that it sets: a port that a NAT keeps if it can.
+    keeps: tuple[Var, ...] = ()  # A port among `sets` that a NAT keeps if it can.
     mends: bool = False  # It may put a wrong IP checksum right.
 
     def usual(self, space: Space) -> "Change":
+        """The change as it is when a NAT can keep the packet's port."""
         kept = Change({var: self.sets[var] for var in self.keeps}, ensures=self.ensures)
         sets = {var: ends for var, ends in self.sets.items() if var not in self.keeps}
         return replace(self, sets=sets, ensures=kept._result(space), keeps=())
@@ -53,7 +56,7 @@ class Change:
         return space.substitute(space.forget(frames, lost), renamed) & self._result(space)
 
     def before(self, space: Space, frames: Set) -> Set:
-        """The frames that it can turn into one of `frames`."""
+        """The frames that this change can turn into one of `frames`."""
         frames = space.forget(frames & self._result(space), self._set(space))
         if self.mends:
             frames |= space.forget(frames & space[v.SUMS].equals(1), [v.SUMS])
@@ -115,19 +118,14 @@ def commit(*frames: Frame) -> tuple[Change, list[Frame]]:
     sets = fixed(shared)
     if shared.get(v.ETH_TYPE, v.IPV4) != v.IPV4:
         sets |= fixed({v.DEPTH: v.NOT_IP})
-    moved = stamps or any(var in shared for var in v.TUPLE)
-    change = Change(
-        sets, {}, ttl, "checksums" if moved else "header" if ttl else "nothing", mends=bool(stamps)
-    )
-    return change, [
-        frame.write({var: var for var in shared})._replace(
-            ttl=frame.ttl - ttl, stamps=frame.stamps[stamps:]
-        )
-        for frame in frames
-    ]
+    change = Change(sets, {}, ttl, "header" if ttl else "nothing", mends=bool(stamps))
+    if stamps or any(var in shared for var in v.TUPLE):
+        change = replace(change, scrambles="checksums")
+    left = (frame._replace(ttl=frame.ttl - ttl, stamps=frame.stamps[stamps:]) for frame in frames)
+    return change, [frame.write({var: var for var in shared}) for frame in left]
 
 
 def flush(frame: Frame) -> Change:
-    """Makes all of its writes real. A port that was only chosen may then be any."""
+    """The change that makes all of a frame's writes real. A chosen port may then be any."""
     change, [left] = commit(frame)
     return replace(change, sets=change.sets | anything(*dict(left.writes)))

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.verify.symbolic.frame import Reader
-from chainfold.synthesizer.verify.symbolic.frame import Span as Span
+from chainfold.synthesizer.verify.symbolic.frame import Reader, Span
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import SHORTEST
 
@@ -16,7 +15,7 @@ def _span(test: Compare, start: int) -> Span:
 
 
 def spans(expressions: Iterable[Expression], start: int) -> list[Span]:
-    """All that they read, when the element's data begins at byte `start`."""
+    """The bytes that `expressions` read, when the element's data begins at byte `start`."""
     found: dict[Span, None] = {}
     waiting = list(expressions)
     while waiting:
@@ -52,6 +51,5 @@ class Holds:
             "<": (0, value - 1), "<=": (0, value), ">": (value + 1, most), ">=": (value, most),
         }.get(test.operator, (value, value))  # fmt: skip
         inside = self._reader.span(span).between(low, high, test.mask)
-        return self._reader.has(base, offset + size) & (
-            ~inside if test.operator == "!=" else inside
-        )
+        present = self._reader.has(base, offset + size)
+        return present & (~inside if test.operator == "!=" else inside)

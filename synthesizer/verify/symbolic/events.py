@@ -28,7 +28,7 @@ P = TypeVar("P", bound=Position)
 
 
 class Event:
-    """Anything that is not a position."""
+    """Where a machine stops: at an exit, a drop, a lookup, a service or a read of raw bytes."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Reading(Event, Generic[P]):
 
 
 class Service(NamedTuple):
-    """In the terms of the program file."""
+    """A call to one of the rewriter's services, as the program file states it."""
 
     name: str
     words: tuple[int, ...] = ()
@@ -69,7 +69,7 @@ class Service(NamedTuple):
 
 @dataclass(frozen=True)
 class Calling(Event, Generic[P]):
-    """At a service. Each output is where to go on, with its frame yet to be filled in."""
+    """The frame is at a service. Each output is where to go on, with a blank frame."""
 
     service: Service
     frame: Frame
@@ -82,7 +82,7 @@ Branches: TypeAlias = Iterable[tuple[P | Event, Set]]
 
 
 class Machine(Generic[P]):
-    """Deterministic between events, so each position's outcomes divide all frames."""
+    """A machine is deterministic between events, so each position's outcomes divide all frames."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -93,11 +93,11 @@ class Machine(Generic[P]):
         raise NotImplementedError
 
     def rank(self, at: P) -> int:
-        """Lower for a position that leads to others, so that their frames go on together."""
+        """The order of the walk: low for a position that leads to others, so that frames meet again."""
         raise NotImplementedError
 
     def pause(self, at: P) -> Branches[P]:
-        """Before a read of a byte that writes have disturbed. Gateways leave a bare header alone."""
+        """Before a read of a byte that writes have disturbed. Gateways change only IP options."""
         bare = self.space[IHL].equals(5) if at.frame.stamps else self.space.none
         unstamped = at._replace(frame=at.frame._replace(stamps=()))
         return [(unstamped, bare), (Reading(at._replace(watched=-1)), ~bare)]

@@ -15,7 +15,7 @@ IP_CHECKSUM, TRANSPORT_CHECKSUMS = (24, 25), (6, 7, 16, 17)
 
 
 class Frame(NamedTuple):
-    """Relative to the variables."""
+    """A frame as the proof's variables describe it, with the writes that it has had since."""
 
     ip: bool
     writes: tuple[tuple[Var, Term], ...] = ()
@@ -57,7 +57,7 @@ def holders(base: Base, at: int) -> tuple[Var, ...]:
 
 
 def reads_ttl(spans: Iterable[Span]) -> bool:
-    """Or the checksum, which changes with it."""
+    """Whether `spans` include the TTL, or the IP checksum, which changes with it."""
     own = (v.TTL.start // 8, *IP_CHECKSUM)
     return any(b == "frame" and at <= n < at + size for b, at, size in spans for n in own)
 
@@ -68,7 +68,7 @@ def unnamed(spans: Iterable[Span]) -> list[tuple[Base, int]]:
 
 
 class Reader:
-    """Equal reads of any two frames give the same `Word` object, so it can be a cache's key."""
+    """Reads one frame. Equal reads of any frames give the same `Word` object, which caches rely on."""
 
     def __init__(self, space: Space, frame: Frame) -> None:
         self.space = space
@@ -93,7 +93,7 @@ class Reader:
         return self.space.all if end <= certain else self[v.LENGTH].between(end)
 
     def span(self, span: Span) -> Word:
-        """Where the bytes are absent, it means nothing."""
+        """The bytes of `span` as a number, which means nothing for a frame that lacks them."""
         if span not in self._spans:
             base, at, size = span
             parts = tuple(part for n in range(at, at + size) for part in self._byte(base, n))
@@ -123,13 +123,13 @@ class Reader:
 
     @cached_property
     def whole(self) -> Set:
-        """Its transport header is all there."""
+        """The frames whose transport header is all there."""
         tcp = self[v.PROTO].equals(v.TCP)
         return tcp.ite(self.has("transport", 20), self.has("transport", 8))
 
     @cached_property
     def sound(self) -> Set:
-        """CheckIPHeader would pass it unchanged."""
+        """The frames that CheckIPHeader would pass unchanged."""
         ip = self[v.DEPTH].between(v.LATER)
         return ip & self[v.EXTENT].equals(v.EXACT) & self[v.SUMS].equals(1)
 
@@ -179,6 +179,6 @@ def differing(
 
 
 def unequal(frames: Set, one: Word, other: Word) -> Iterable[Set]:
-    """Bit by bit: the equality of two addresses has no small diagram."""
+    """The frames in which two words differ, bit by bit: two addresses' equality has no small BDD."""
     if one is not other:
         yield from (frames & (a ^ b) for a, b in zip(one.bits[::-1], other.bits[::-1], strict=True))

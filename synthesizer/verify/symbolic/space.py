@@ -51,7 +51,7 @@ class Word:
         return self._space.union(map(self.equals, values))
 
     def between(self, low: int, high: int | None = None, mask: int = -1) -> Set:
-        """The bits of `mask` alone make a number from `low` to `high`."""
+        """The frames in which the bits of `mask` alone make a number from `low` to `high`."""
         high, mask = self.full if high is None else min(high, self.full), mask & self.full
         if low >= high:
             return self.masked(low, mask) if low == high else self._space.none
@@ -68,7 +68,7 @@ class Word:
         return self._known[low, high, mask]
 
     def plus(self, amount: int) -> "Word":
-        """Wraps round, so a negative amount subtracts."""
+        """The sum wraps round, so a negative amount subtracts."""
         carry, bits = self._space.none, []
         for n, bit in enumerate(reversed(self.bits)):
             bits.append(~(bit ^ carry) if amount >> n & 1 else bit ^ carry)
@@ -76,8 +76,12 @@ class Word:
         return Word(self._space, bits[::-1])
 
     def where(self, present: Set) -> "Word":
-        """Zero for other frames."""
+        """This word for the frames in `present`, and zero for the others."""
         return Word(self._space, [bit & present for bit in self.bits])
+
+    def or_else(self, holds: Set, other: "Word") -> list[Set]:
+        """The bits of this word for the frames in `holds`, and those of `other` for the rest."""
+        return [holds.ite(own, theirs) for own, theirs in zip(self.bits, other.bits, strict=True)]
 
     def same(self, other: "Word") -> Set:
         result = self._space.all
@@ -101,9 +105,11 @@ class Space:
         self.all, self.none = self._manager.true(), self._manager.false()
         self.memo: dict[Hashable, Any] = {}  # For what other modules derive from these variables.
         self.numbers: dict[Var, range] = {}
-        self.bytes: dict[tuple[Base, int], Var] = {}  # Those that have no name.
+        self.bytes: dict[
+            tuple[Base, int], Var
+        ] = {}  # The frame's bytes that are in no named field.
         self.spares: dict[Hashable, Var] = {}
-        self._owners: dict[int, tuple[Var, int]] = {}  # By number, with the bit's weight.
+        self._owners: dict[int, tuple[Var, int]] = {}  # Each BDD variable's field and bit weight.
         self._words: dict[tuple[Term, int], Word] = {}
         self._cubes: dict[frozenset[Var], Set] = {}
         for group in ORDER:
@@ -141,7 +147,7 @@ class Space:
         return self._words[term, bits]
 
     def union(self, sets: Iterable[Set]) -> Set:
-        """In pairs, since adding many small sets to one large one is quadratic."""
+        """Joins the sets in pairs, since adding many small sets to one large one is quadratic."""
         level = list(sets) or [self.none]
         while len(level) > 1:
             paired = [a | b for a, b in zip(level[::2], level[1::2], strict=False)]
@@ -155,7 +161,7 @@ class Space:
         return result
 
     def forget(self, frames: Set, gone: Iterable[Var]) -> Set:
-        """Lets those variables take any value."""
+        """`frames`, with the variables `gone` free to take any value."""
         key = frozenset(gone)
         if key not in self._cubes:
             self._cubes[key] = self.exactly({var: var.full for var in key})
@@ -177,7 +183,7 @@ class Space:
             assert branches
             one = branches[0].satisfiable() if values[var] & bit else not branches[1].satisfiable()
             values[var] = values[var] | bit if one else values[var] & ~bit
-            frames = branches[not one]
+            frames = branches[0] if one else branches[1]
         return values
 
     def first_match(self, levels: Sequence[Mapping[T, Set]]) -> tuple[Set, dict[T, Set]]:
@@ -206,12 +212,9 @@ class Space:
 
 def space_for(*chains: Chain) -> Space:
     every = [element.behaviour for chain in chains for element in chain.elements.values()]
-    return Space(
-        sum(
-            len(b.cases) if isinstance(b, Branch) else len(b.routes) if isinstance(b, Routes) else 1
-            for b in every
-        )
-    )
+    cases = sum(len(does.cases) for does in every if isinstance(does, Branch))
+    routes = sum(len(does.routes) for does in every if isinstance(does, Routes))
+    return Space(len(every) + cases + routes)
 
 
 def divide(frames: Set, partition: Mapping[T, Set]) -> Iterator[tuple[T, Set]]:

@@ -46,7 +46,7 @@ TCP_FLAGS = Var("tcp_flags", 8, "transport", 104)
 LENGTH = Var("length", 16)
 DEPTH = Var("depth", 16)  # NOT_IP, LATER, or FIRST plus the number of transport bytes.
 EXTENT = Var("extent", 2)  # How the IP header's total length compares with the frame's.
-SUMS = Var("sums", 1)  # The IP checksum holds.
+SUMS = Var("sums", 1)  # The IP checksum is right.
 GROUP = Var("group", 1)  # The frame entered the chain for a group address.
 CHOSEN = Var("chosen", 16)  # A port that only a rewriter inside the chain has seen.
 BAD_OFFSET = Var("bad_offset", 1)  # TCP's data offset is under 5, or points past the packet's end.
@@ -55,8 +55,9 @@ BAD_OFFSET = Var("bad_offset", 1)  # TCP's data offset is under 5, or points pas
 BLIND = Var("blind", 1)
 
 NOT_IP, LATER, FIRST = 0, 1, 2
-EXACT, PADDED, CUT, WRONG = range(4)  # CUT is PADDED, from inside the transport header on.
-IPV4, VLAN_TYPES = 0x0800, (0x8100, 0x88A8)
+EXACT, PADDED, CUT, WRONG = range(4)  # Of EXTENT. With CUT, padding starts in the transport header.
+IPV4, VLAN, MPLS = 0x0800, 0x8100, 0x8847  # EtherTypes.
+VLAN_TYPES = (VLAN, 0x88A8)
 ICMP, TCP, UDP = 1, 6, 17
 SHORTEST, LONGEST = 14, 16384 - 8  # A rewriter's longest frame, less the tags.
 
