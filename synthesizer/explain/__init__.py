@@ -1,1 +1,1 @@
-"""Says what a chain does: to one packet, by mistake, and differently from another."""
+"""Explains a chain: what it does to one packet, what is wrong in it, and how a change alters it."""

@@ -27,7 +27,7 @@ from chainfold.synthesizer.model.opaque import Opaque
 
 FORMAT = 1
 PROGRAM_FILE = "rewriter.program"
-# All that a compile may leave.
+# Every file that a compile may write.
 FILES = (
     "report.json",
     "report.html",
@@ -41,7 +41,7 @@ _SHOWN_CLASSES = 12
 
 
 def files(name: str, chain: Chain, compiled: Compiled) -> dict[str, bytes]:
-    """`name` is that of the chain's file."""
+    """All the files of a compile. `name` is that of the chain's file."""
     from chainfold.synthesizer.report.html.page import page  # Jinja2 is slow to import.
 
     result = artefacts(compiled)
@@ -81,8 +81,8 @@ def report(compiled: Compiled) -> dict[str, Any]:
         for table, field in plan.shard_by.items()
         if field is None and not plan.pinned
     ]
-    services = (n.action for n in bottom_up(plan.segments.values()) if isinstance(n, Invoke))
-    nats = list(dict.fromkeys(service.nat for service in services if service.nat))
+    actions = (n.action for n in bottom_up(plan.segments.values()) if isinstance(n, Invoke))
+    nats = list(dict.fromkeys(action.nat for action in actions if action.nat))
     warnings += [
         f"{nat.name} has {nat.division.shards} shards, so some rewriters get none; raise its 'shards'"
         for nat in nats
@@ -147,10 +147,10 @@ def summary(found: dict[str, Any]) -> list[str]:
         lines.append(f"switch ports: {', '.join(ports)}")
     lines += [f"{f['name']} is opaque: {f['attachment']}" for f in found.get("opaque", [])]
     for nat in found["carrier_nats"]:
-        ranges = f", {nat['range']:,} fixed ports for each subscriber" * bool(nat["range"])
-        lines.append(
-            f"{nat['name']}: {nat['addresses']:,} public addresses in {nat['shards']} shards{ranges}"
-        )
+        line = f"{nat['name']}: {nat['addresses']:,} public addresses in {nat['shards']} shards"
+        if nat["range"]:
+            line += f", {nat['range']:,} fixed ports for each subscriber"
+        lines.append(line)
     if policy := found["ipv6"]:
         ways = (
             f"from {a} " + (f"passes unfiltered to {b}" if b else "is dropped")
@@ -159,9 +159,8 @@ def summary(found: dict[str, Any]) -> list[str]:
         lines.append(f"IPv6 {', '.join(ways)}")
     if chip := found.get("tofino"):
         stages = f"{chip['stages']} of {chip['most_stages']} stages"
-        lines.append(
-            f"estimate: {stages}, {chip['tcam_blocks']} of {chip['most_tcam_blocks']} TCAM blocks"
-        )
+        blocks = f"{chip['tcam_blocks']} of {chip['most_tcam_blocks']} TCAM blocks"
+        lines.append(f"estimate: {stages}, {blocks}")
     if not found["needs_rewriter"]:
         lines.append("no rewriter is needed")
     if found["deviations"]:
@@ -175,9 +174,8 @@ def describe(plan: Plan, leaf: Node) -> str:
         case Drop():
             return "drop"
         case Emit(edit, port):
-            writes = [f"ttl-{edit.ttl}"] * bool(edit.ttl) + [
-                _setting(f, v, v) for f, v in edit.values
-            ]
+            writes = [f"ttl-{edit.ttl}"] if edit.ttl else []
+            writes += [_setting(field, value, value) for field, value in edit.values]
             return f"out {plan.ports[port]}" + (f" with {' '.join(writes)}" if writes else "")
         case Lookup(create=True):
             mapping, onward = leaf.hits[0]
@@ -186,31 +184,29 @@ def describe(plan: Plan, leaf: Node) -> str:
         case Lookup():
             half = "reply" if leaf.reply else "known flow"
             return f"look for a {half} in {leaf.table.name}, then classify again"
-        case Invoke(action=service, next=(Resume(segment), *_)) if service.op.value.sharded:
+        case Invoke(action=action, next=(Resume(segment), *_)) if action.op.value.sharded:
             later = plan.segments[segment]
             direct = isinstance(later, Emit) or (
-                isinstance(later, Invoke) and later.action.nat and not service.nat
+                isinstance(later, Invoke) and later.action.nat and not action.nat
             )
-            hop = (
-                f" {IPv4Address(leaf.next_hop)}"
-                if leaf.next_hop and isinstance(leaf.next_hop, int)
-                else ""
-            )
-            return (
-                f"{service.name}{hop}, then {describe(plan, later) if direct else 'classify again'}"
-            )
+            hop = leaf.next_hop
+            address = f" {IPv4Address(hop)}" if hop and isinstance(hop, int) else ""
+            then = describe(plan, later) if direct else "classify again"
+            return f"{action.name}{address}, then {then}"
         case Invoke():
             return f"{leaf.action.name}, then classify again"
         case Unclassified():
-            return "classify what the switch cannot" + ", or what is for a ring" * bool(plan.rings)
+            rings = ", or what is for a ring" if plan.rings else ""
+            return f"classify what the switch cannot{rings}"
         case _:
             return "write or fragment, then classify again"
 
 
 def _translation(mapping: NatRule, choices: int) -> str:
     text = " ".join(_setting(field, *values) for field, values in mapping.written.items())
-    notes = [f"one of {choices}"] * (choices > 1)
-    notes += [f"{len(mapping.hops)} rewriters in one lookup"] * (len(mapping.hops) > 1)
+    notes = [f"one of {choices}"] if choices > 1 else []
+    if len(mapping.hops) > 1:
+        notes.append(f"{len(mapping.hops)} rewriters in one lookup")
     return (text or "nothing") + (f" ({'; '.join(notes)})" if notes else "")
 
 

@@ -8,10 +8,10 @@ from chainfold.synthesizer.model.chain import Assertion, Chain
 from chainfold.synthesizer.model.expressions import Expression
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.reference.packet_text import packet_text
-from chainfold.synthesizer.verify.compare.findings import Finding, fate, interpret
+from chainfold.synthesizer.verify.compare.findings import ProofFinding, fate, interpret
 from chainfold.synthesizer.verify.compare.witness import Witness
-from chainfold.synthesizer.verify.source.alone import Alone
 from chainfold.synthesizer.verify.source.chain import Source
+from chainfold.synthesizer.verify.source.search import ChainSearch
 from chainfold.synthesizer.verify.symbolic.conditions import Holds
 from chainfold.synthesizer.verify.symbolic.frame import Reader, read
 from chainfold.synthesizer.verify.symbolic.space import Set, bounded_memory, space_for
@@ -24,23 +24,23 @@ def _meeting(condition: Expression | None, now: Reader) -> Set:
     return Holds(now)(condition) if now.frame.ip else now.space.none
 
 
-def broken_assertions(chain: Chain) -> dict[Assertion, Finding]:
+def broken_assertions(chain: Chain) -> dict[Assertion, ProofFinding]:
     if not chain.assertions:
         return {}
     with bounded_memory():
         source = Source(space_for(chain), chain)
-        everything, witness = Alone(source).explore(chain.entries), Witness(source.space)
+        everything, witness = ChainSearch(source).explore(chain.entries), Witness(source.space)
         found = {a: _counterexample(a, everything, source, witness) for a in chain.assertions}
     return {assertion: finding for assertion, finding in found.items() if finding}
 
 
 def _counterexample(
-    assertion: Assertion, everything: Alone, source: Source, witness: Witness
-) -> Finding | None:
+    assertion: Assertion, everything: ChainSearch, source: Source, witness: Witness
+) -> ProofFinding | None:
     """An opaque function that the packets reach may then send any frame, from either side."""
     starts: list[Opaque | None] = [None]
     for start in starts:
-        search = Alone(source, flows=everything.flows.values())
+        search = ChainSearch(source, flows=everything.flows.values())
         if start:
             search.explore(start.ports)
         else:
@@ -48,25 +48,27 @@ def _counterexample(
         if finding := _escape(assertion, search, source, witness):
             why = f", since {start.name} is opaque and may send anything" if start else ""
             return replace(finding, summary=finding.summary + why)
-        ports = (e.port for point, e, _ in search.exits() if assertion.replies or not point.turned)
+        ports = (
+            e.port for point, e, _ in search.exits() if assertion.replies or not point.was_reply
+        )
         reached = dict.fromkeys(map(source.chain.faced_by, ports))
         starts += [function for function in reached if function not in starts]
     return None
 
 
 def _escape(
-    assertion: Assertion, search: Alone, source: Source, witness: Witness
-) -> Finding | None:
-    found: list[tuple[tuple[bool, bool, int], Finding]] = []
-    for point, leaves, move in sorted(search.exits(), key=lambda item: item[0].turned):
-        if leaves.port not in assertion.exits or (point.turned and not assertion.replies):
+    assertion: Assertion, search: ChainSearch, source: Source, witness: Witness
+) -> ProofFinding | None:
+    found: list[tuple[tuple[bool, bool, int], ProofFinding]] = []
+    for point, leaves, move in sorted(search.exits(), key=lambda item: item[0].was_reply):
+        if leaves.port not in assertion.exits or (point.was_reply and not assertion.replies):
             continue
         frames = move.arrived & _meeting(assertion.leaving, read(source.space, leaves.frame))
         if example := witness.example(frames, move.trail) if frames.satisfiable() else None:
             lines, exits = interpret(source.chain, example, Sources())
             summary = f"{assertion.place}: the assertion {quoted(assertion.name)} does not hold"
             does = fate(leaves, example.last)
-            finding = Finding("assertion", summary, example.packets, does, "", lines)
+            finding = ProofFinding("assertion", summary, example.packets, does, "", lines)
             doubts = leaves.port not in exits, example.is_one_sided
             if not any(doubts):
                 return finding

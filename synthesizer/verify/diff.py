@@ -7,13 +7,13 @@ from chainfold.common.source_quote import Sources
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.synthesizer.verify.compare.findings import interpret
-from chainfold.synthesizer.verify.compare.flows import Trail
 from chainfold.synthesizer.verify.compare.witness import Example, Witness
-from chainfold.synthesizer.verify.source.alone import Alone
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.fates import Fate, Way, fates, phrase
+from chainfold.synthesizer.verify.source.search import ChainSearch
 from chainfold.synthesizer.verify.symbolic import boxes
 from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, bounded_memory, space_for
 
 KINDS = {
@@ -25,7 +25,7 @@ _UNUSUAL = "unusual packets, such as fragments, other frames than IPv4, or those
 
 class Side(NamedTuple):
     chain: Chain
-    search: Alone
+    search: ChainSearch
     fates: dict[Way, dict[Fate, Set]]
     sources: Sources
 
@@ -53,7 +53,7 @@ def diff(
         space, sides = space_for(old, new), []
         for name, chain, own in zip(("old", "new"), (old, new), texts, strict=True):
             announce(f"working out the {name} chain")
-            search = Alone(Source(space, chain)).explore(chain.entries)
+            search = ChainSearch(Source(space, chain)).explore(chain.entries)
             sides.append(Side(chain, search, fates(search), Sources(own)))
         announce("comparing them")
         found = list(_Comparison(space, *sides).changes())
@@ -92,7 +92,7 @@ class _Comparison:
                 left = frames & ~self._space.keep(usual, boxes.FIELDS)
                 is_news = not rules or (kind != "rewritten" and self._is_more(left, usual))
                 if is_news and left.satisfiable():
-                    rules.append(boxes.Rule(_UNUSUAL, left))
+                    rules.append(boxes.Summary(_UNUSUAL, left))
                 if said := [text for rule in rules if (text := self._described(way, rule))]:
                     yield {"entry": way.entry, "replies": way.reply, "change": kind, "rules": said}
 
@@ -121,12 +121,12 @@ class _Comparison:
             own = (moves for (_, entry), moves in side.search.moves.items() if entry == way.entry)
             hits = [move for moves in own for move in moves if move.reply]
             # A reply to a flow is a plainer example than an ICMP error or a fragment.
-            for move in sorted(hits, key=lambda move: bool(move.service)):
+            for move in sorted(hits, key=lambda move: bool(move.action)):
                 if example := self._witness.example(frames & move.arrived, move.trail):
                     return example
         return None
 
-    def _described(self, way: Way, rule: boxes.Rule) -> dict[str, Any] | None:
+    def _described(self, way: Way, rule: boxes.Summary) -> dict[str, Any] | None:
         if not (example := self._example(way, rule.frames)):
             return None
         point = self._space.exactly(example.last)

@@ -18,8 +18,8 @@ from chainfold.synthesizer.model.operations import CheckIP, HostFilter, Paint
 from chainfold.synthesizer.verify.readers.program_file import (
     Decision,
     Lookup,
-    Program,
-    Rule,
+    ParsedProgram,
+    ProgramRule,
     Write,
     has_shards,
 )
@@ -44,7 +44,7 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class AddedDrops:
     """The addresses that the new drop rules name, and so the scope of the incremental proof."""
 
     element: str  # The filter that has the new rules.
@@ -71,7 +71,7 @@ class Narrowing:
         shorter = replace(element, behaviour=replace(element.behaviour, cases=tuple(cases)))
         return replace(chain, elements=chain.elements | {self.element: shorter})
 
-    def shorten(self, program: Program) -> None:
+    def shorten(self, program: ParsedProgram) -> None:
         """Remove the program's rules that no frame in scope can match."""
         visits = _walk(program, _entries(program), lambda _: True)[1]
         nodes = ((program.nodes[at], front) for at, front in visits)
@@ -79,7 +79,7 @@ class Narrowing:
         for number in {n for n, _ in lists} - {n for n, front in lists if not front}:
             program.lists[number] = [r for r in program.lists[number] if self.meets(_lanes_box(r))]
 
-    def alike_elsewhere(self, old: Program, new: Program) -> bool:
+    def alike_elsewhere(self, old: ParsedProgram, new: ParsedProgram) -> bool:
         """Whether the two programs are the same for all frames that the new rules do not name."""
         one, other = (
             _walk(p, _entries(p), lambda r: not self.covers(_lanes_box(r)))[0] for p in (old, new)
@@ -87,7 +87,7 @@ class Narrowing:
         return one == other and tagged_digest(old) == tagged_digest(new)
 
 
-def added_drops(old: Chain, new: Chain) -> Narrowing | None:
+def added_drops(old: Chain, new: Chain) -> AddedDrops | None:
     """The drop rules that `new` adds, if that is the only change and is in one filter that sees
     addresses as they arrive."""
     outer = [_bare(replace(chain, elements={}, hosts={})) for chain in (old, new)]
@@ -105,7 +105,7 @@ def added_drops(old: Chain, new: Chain) -> Narrowing | None:
     added = _inserted(before.behaviour.cases, after.behaviour.cases)
     if not added or len(added) > _MOST_BOXES or any(case.output is not None for case in added):
         return None
-    return Narrowing(changed[0], tuple({_box_of(case.condition) for case in added}))
+    return AddedDrops(changed[0], tuple({_box_of(case.condition) for case in added}))
 
 
 def _inserted(old: Sequence[Case], new: Sequence[Case]) -> list[Case] | None:
@@ -136,12 +136,8 @@ def _bare(value: Any) -> Any:
 def _sees_arrivals(chain: Chain, name: str) -> bool:
     before: dict[str, list[str]] = {}
     for element in chain.elements.values():
-        onward = [output.element for output in element.outputs]
-        if isinstance(element.behaviour, c.Send):
-            peer = chain.links.get(c.device_name(element.name, element.behaviour.device))
-            onward += [chain.receivers[peer]] if peer in chain.receivers else []
-        for target in onward:
-            before.setdefault(target, []).append(element.name)
+        for onward in chain.inputs_after(element):
+            before.setdefault(onward.element, []).append(element.name)
     found = [name]
     for known in found:
         found += [earlier for earlier in before.get(known, []) if earlier not in found]
@@ -162,7 +158,7 @@ def _box_of(condition: Expression) -> Box:
     return Box()
 
 
-def _lanes_box(rule: Rule) -> Box:
+def _lanes_box(rule: ProgramRule) -> Box:
     value = mask = 0
     for lane in rule.lanes[:4]:
         low = lane & 0xFFFF
@@ -171,12 +167,12 @@ def _lanes_box(rule: Rule) -> Box:
     return Box(value, mask)
 
 
-def _entries(program: Program) -> list[tuple[int, bool]]:
+def _entries(program: ParsedProgram) -> list[tuple[int, bool]]:
     return [(node, True) for link in program.entries for node in link or ()]
 
 
 def _walk(
-    program: Program, roots: Iterable[tuple[int, bool]], keeps: Callable[[Rule], bool]
+    program: ParsedProgram, roots: Iterable[tuple[int, bool]], keeps: Callable[[ProgramRule], bool]
 ) -> tuple[list[Any], list[tuple[int, bool]]]:
     """What can be reached, however the nodes are numbered. With each node goes whether frames are still
     as they arrived, and there only the rules that `keeps` takes are looked at."""
@@ -199,8 +195,8 @@ def _walk(
                 listed = [(*r[1:], number(node.targets[r.outcome], front)) for r in rules]
                 shapes.append((default, listed))
             case Write():
-                name = node.service and node.service.name
-                checks = name == "CHECK" and not node.edit.values
+                name = node.action and node.action.name
+                checks = name == "CHECK_IP" and not node.edit.values
                 links = [[number(n, front and checks) for n in link] for link in node.links]
                 shapes.append((node._replace(links=()), links))
             case Lookup():
@@ -211,20 +207,23 @@ def _walk(
     return shapes, visits
 
 
-def before_state(program: Program) -> set[int]:
+def before_state(program: ParsedProgram) -> set[int]:
     """The nodes that only frames which are as they arrived can reach."""
     visits = _walk(program, _entries(program), bool)[1]
     return {node for node, _ in visits} - {node for node, front in visits if not front}
 
 
-def tagged_digest(program: Program) -> str:
+def tagged_digest(program: ParsedProgram) -> str:
     """A digest that two programs share if they give each class the same number and treatment."""
     classes = [(n, False) for n, node in enumerate(program.nodes) if has_shards(node)]
     found = (
         program.longest,
-        program.sound,
+        program.ip_valid,
         program.pinned,
         classes,
         _walk(program, classes, bool)[0],
     )
     return hashlib.sha256(repr(found).encode()).hexdigest()
+
+
+Narrowing = AddedDrops  # ALIAS

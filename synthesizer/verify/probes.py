@@ -4,13 +4,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from chainfold.common.errors import Place
-from chainfold.synthesizer.verify.compare.flows import Trail
 from chainfold.synthesizer.verify.compare.witness import Packets, Witness, frame_of
 from chainfold.synthesizer.verify.machines.rack import SHARDS
-from chainfold.synthesizer.verify.machines.switch import Done, Entry
+from chainfold.synthesizer.verify.machines.switch import Done, TableEntry
 from chainfold.synthesizer.verify.proof import Proof
 from chainfold.synthesizer.verify.readers.program_file import Lookup
 from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Values
 from chainfold.synthesizer.verify.symbolic.variables import Var
@@ -108,7 +108,9 @@ class Prober:
                 if not isinstance(onward, Done) and (both := reach & part).satisfiable():
                     waiting.setdefault(onward, []).append(both)
 
-    def _aim(self, port: str, entry: Entry[Any], match: Set, hitting: Set, deviates: bool) -> None:
+    def _aim(
+        self, port: str, entry: TableEntry[Any], match: Set, hitting: Set, deviates: bool
+    ) -> None:
         if not (values := self._witness.pick(hitting)):
             return
         self.hit.add(entry.place)
@@ -123,7 +125,7 @@ class Prober:
                     if frame := self._with(near, var, value):
                         self._add([(port, frame)], f"line {entry.place.line} at {var} {value}")
 
-    def _add_fragments(self, port: str, entry: Entry[Any], values: Values) -> None:
+    def _add_fragments(self, port: str, entry: TableEntry[Any], values: Values) -> None:
         """Fragments show whether a switch treats ports that it does not read as the tables expect."""
         reads_port = any(key.name in _PORT_KEYS and key.low for key in entry.keys)
         if not reads_port or self._fragmented >= _MOST_FRAGMENTED:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from chainfold.common.paths import PACKAGE
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.opaque import Opaque
-from chainfold.synthesizer.verify.compare.findings import Finding, Findings
+from chainfold.synthesizer.verify.compare.findings import Findings, ProofFinding
 from chainfold.synthesizer.verify.compare.lockstep import Lockstep
-from chainfold.synthesizer.verify.incremental import Narrowing
-from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.incremental import AddedDrops
+from chainfold.synthesizer.verify.machines.rack import RackModel
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.symbolic.space import bounded_memory
 
@@ -26,8 +26,8 @@ def _unseen(function: Opaque) -> dict[str, str]:
 
 
 class Proof(NamedTuple):
-    findings: list[Finding]  # Empty if all is proved. Differences of fate come first.
-    rack: Rack
+    findings: list[ProofFinding]  # Empty if all is proved. Differences of fate come first.
+    rack: RackModel
     search: Lockstep
 
     def as_json(self) -> dict[str, Any]:
@@ -56,13 +56,13 @@ def verify(
     p4src: Path | None = None,
     generation: int = 0,
     announce: Callable[[str], None] = lambda _phase: None,
-    narrowing: Narrowing | None = None,
+    narrowing: AddedDrops | None = None,
 ) -> Proof:
     """`files` are those of a compile, by name. `folder` is where messages say that they are."""
     p4info = (p4src or (PACKAGE / "p4src")) / "v1model.p4info.txt"
     with bounded_memory():
         announce("reading the compiled files")
-        rack = Rack(chain, files, folder, p4info, generation)
+        rack = RackModel(chain, files, folder, p4info, generation)
         if narrowing:
             chain = narrowing.chain(chain)
             narrowing.shorten(rack.program)

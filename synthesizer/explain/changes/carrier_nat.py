@@ -9,25 +9,23 @@ from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, Static
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.pool_changes import PoolHistory, why_divided_afresh
 
-_SHOWN = 6  # Items of a list.
+_SHOWN = 6  # Items of a list that a line names.
 _PROTOCOLS = {6: "tcp", 17: "udp"}
 
 
 def nat_changes(old: Chain, new: Chain, earlier: nat_history.NatHistory = ()) -> list[str]:
-    """`earlier` is the old chain's heritage, if it runs on a rack."""
+    """`earlier` is the old chain's NAT history, if it runs on a rack."""
     old, earlier = nat_history.apply_history(old, earlier)
-    forebears = nat_history.predecessors(nat_history.carrier_nats(new), earlier)
+    predecessors = nat_history.predecessors(nat_history.carrier_nats(new), earlier)
     before = {nat.name: nat for nat in nat_history.carrier_nats(old)}
-    after = {
-        nat.name: nat
-        for nat in nat_history.carrier_nats(nat_history.apply_history(new, earlier)[0])
-    }
+    placed, _ = nat_history.apply_history(new, earlier)
+    after = {nat.name: nat for nat in nat_history.carrier_nats(placed)}
     lines = []
-    for described, legacy in forebears.items():
-        was, now = before.pop(legacy.name), after[described.name]
+    for described, history in predecessors.items():
+        was, now = before.pop(history.name), after[described.name]
         said = list(_differences(was, now))
         if said:
-            said += list(_endings(was, now, legacy)) or ["no mapping ends"]
+            said += list(_endings(was, now, history)) or ["no mapping ends"]
         if said and now.division.shards < (afresh := described.division.shards):
             said.append(
                 f"it keeps to {now.division.shards} shards, so that its mappings can stay; "
@@ -48,18 +46,12 @@ def with_settings_of(new: Chain, old: Chain) -> Chain:
         return nat.name, *prefixes, set(nat.statics), nat.answers_syn
 
     pairs = product(nat_history.carrier_nats(old), nat_history.carrier_nats(new))
-    return nat_history.with_carrier_nats(
-        old, {was: now for was, now in pairs if reach(was) == reach(now)}
-    )
+    alike = {was: now for was, now in pairs if reach(was) == reach(now)}
+    return nat_history.with_carrier_nats(old, alike)
 
 
 def _settings(nat: CarrierNat) -> dict[str, object]:
     cut = nat.division
-    groups = {
-        "timeouts": nat.timeouts._asdict(),
-        "quotas": nat.quotas._asdict(),
-        "rest": nat.rest._asdict(),
-    }
     return {
         "subscribers": _collapsed(nat.subscribers, bool(cut.range)),
         "pool": _collapsed(nat.pool, bool(cut.range)),
@@ -73,11 +65,9 @@ def _settings(nat: CarrierNat) -> dict[str, object]:
         "unsolicited_syn": "unreachable" if nat.answers_syn else "silence",
         "mss": nat.mss or "none",
         "icmp_rate": nat.icmp_rate,
-        **{
-            f"{group}.{key}": value
-            for group, values in groups.items()
-            for key, value in values.items()
-        },
+        **{f"timeouts.{key}": value for key, value in nat.timeouts._asdict().items()},
+        **{f"quotas.{key}": value for key, value in nat.quotas._asdict().items()},
+        **{f"rest.{key}": value for key, value in nat.rest._asdict().items()},
     }
 
 
@@ -89,10 +79,10 @@ def _differences(was: CarrierNat, now: CarrierNat) -> Iterator[str]:
             yield f"{key} goes from {old} to {new}"
 
 
-def _endings(was: CarrierNat, now: CarrierNat, legacy: PoolHistory) -> Iterator[str]:
+def _endings(was: CarrierNat, now: CarrierNat, history: PoolHistory) -> Iterator[str]:
     ranges = [(nat.subscribers, nat.pool, nat.division) for nat in (was, now)]
     same_ranges = now.division.range and ranges[0] == ranges[1]
-    if not same_ranges and (why := why_divided_afresh(now, legacy)):
+    if not same_ranges and (why := why_divided_afresh(now, history)):
         yield f"every mapping ends, since {why}"
         return
     if gone := _without(was.pool, now.pool):
@@ -106,7 +96,7 @@ def _endings(was: CarrierNat, now: CarrierNat, legacy: PoolHistory) -> Iterator[
 
 
 def _lost_ports(was: CarrierNat, now: CarrierNat) -> Iterator[str]:
-    """Those that are no longer handed out, or by other shards than before."""
+    """The ranges of ports that are no longer handed out, or by other shards than before."""
     before, after = _rows_by_port(was), _rows_by_port(now)
     lost = {port for port, row in before.items() if after.get(port) != row}
     firsts = sorted(port for port in lost if port - 1 not in lost)

@@ -16,12 +16,12 @@ def compare(
     new: Chain,
     announce: Callable[[str], None],
     texts: Sequence[Mapping[str, str] | None] = (None, None),
-    heritage: NatHistory = (),
+    history: NatHistory = (),
 ) -> dict[str, Any]:
-    """`texts` are the chains' files, if they are not on disk. `heritage` is the old one's, on a rack."""
+    """`texts` are the chains' files, if they are not on disk. `history` is the old one's on a rack."""
     names = renames(old, new)
     state = [f"{before} is renamed {after}" for before, after in names.items()]
-    state += nat_changes(old, new, heritage)
+    state += nat_changes(old, new, history)
     old = with_settings_of(new, renamed(old, names))
     state += flow_changes(old, new)
     found = diff(old, new, announce, texts)

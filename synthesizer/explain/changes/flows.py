@@ -11,11 +11,8 @@ from typing import NamedTuple
 from chainfold.synthesizer.model.chain import (
     Chain,
     Element,
-    Input,
     Pattern,
-    Send,
     Translator,
-    device_name,
 )
 from chainfold.synthesizer.model.operations import Related
 
@@ -32,7 +29,7 @@ class _Translator(NamedTuple):
     name: str  # As the user knows it.
     element: Element
     settings: Translator
-    address: int | None  # That a YAML function's flows are sent to.
+    address: int | None  # The address that a YAML function's flows are sent to.
 
 
 class _Translation(NamedTuple):
@@ -43,7 +40,7 @@ class _Translation(NamedTuple):
     target: int | None
     target_port: int | None
     picks: bool
-    called: int | None = None  # The address that it replaces with `target`, if that is known.
+    replaces: int | None = None  # The address that it replaces with `target`, if that is known.
 
 
 def flow_changes(old: Chain, new: Chain) -> list[str]:
@@ -77,15 +74,15 @@ def _translators(chain: Chain) -> list[_Translator]:
 
 
 def _translation(translator: _Translator, pattern: Pattern) -> tuple[_Translation, range]:
-    """With it go the source ports, or for a pool the addresses, that it can give."""
+    """What `pattern` writes, and the source ports or pool addresses that it picks from."""
     maps = translator.settings.maps
     low, high = pattern.sports or (1, 1)
     if maps == "addresses" and pattern.src:
         pool = range(pattern.src, pattern.src + high)
         return _Translation(maps, None, None, None, True), pool
     picks = pattern.sports is not None
-    called = translator.address if pattern.dst else None
-    translation = _Translation(maps, pattern.src, pattern.dst, pattern.dport, picks, called)
+    replaces = translator.address if pattern.dst else None
+    translation = _Translation(maps, pattern.src, pattern.dst, pattern.dport, picks, replaces)
     return translation, range(low, high + 1)
 
 
@@ -94,7 +91,7 @@ def _translations(translator: _Translator) -> list[tuple[_Translation, range]]:
 
 
 def _successor(was: _Translator, after: list[_Translator]) -> _Translator | None:
-    """The one that translates most alike. Names come second, since unnamed elements trade them."""
+    """The new translator most like `was`. Names come second, as unnamed elements trade them."""
     own = {translation for translation, _ in _translations(was)}
 
     def likeness(other: _Translator) -> tuple[int, bool, bool]:
@@ -143,7 +140,7 @@ def _without(values: range, others: list[range]) -> list[range]:
 
 
 def _flows(translation: _Translation, lost: list[range] | None, values: range) -> str:
-    """`lost` is None if all of them are."""
+    """Names the flows that end. `lost` is the part of `values` that goes, or None for all."""
     if translation.maps == "addresses" and translation.picks:
         pools = (f"{IPv4Address(part[0])}-{IPv4Address(part[-1])}" for part in lost or [values])
         return f"the mappings to {', '.join(pools)}"
@@ -152,9 +149,8 @@ def _flows(translation: _Translation, lost: list[range] | None, values: range) -
         words.append(f"that leave as {IPv4Address(translation.source)}")
     if lost:
         numbers = ", ".join(f"{part[0]}-{part[-1]}" for part in lost)
-        words.append(
-            f"{'with identifiers' if translation.maps == 'pings' else 'on ports'} {numbers}"
-        )
+        which = "with identifiers" if translation.maps == "pings" else "on ports"
+        words.append(f"{which} {numbers}")
     if translation.target:
         port = f":{translation.target_port}" if translation.target_port else ""
         words.append(f"to {IPv4Address(translation.target)}{port}")
@@ -178,10 +174,6 @@ def _next_source_nat(chain: Chain, start: Element, pattern: Pattern) -> str | No
             hides = isinstance(spec, tuple) and any(other.src for other in spec)
             if hides and element is not start and element.name in names:
                 return names[element.name]
-        elif isinstance(does, Send):
-            peer = chain.links.get(device_name(element.name, does.device))
-            if peer in chain.receivers:
-                waiting.append(Input(chain.receivers[peer], 0))
         else:
-            waiting += element.outputs
+            waiting += chain.inputs_after(element)
     return None

@@ -2,22 +2,14 @@
 
 from dataclasses import replace
 
-from chainfold.synthesizer.model.chain import Chain, Input
+from chainfold.synthesizer.model.chain import Chain, Input, find_renames
 from chainfold.synthesizer.model.nat_history import carrier_nats, with_carrier_nats
 from chainfold.synthesizer.model.operations import Related
 
 
 def renames(old: Chain, new: Chain) -> dict[str, str]:
-    """A function that has gone is taken for one that has come, if no other has the same elements."""
-    before, after = _kinds(old), _kinds(new)
-    gone = {name: kinds for name, kinds in before.items() if name not in after}
-    come = {name: kinds for name, kinds in after.items() if name not in before}
-    found = {}
-    for name, kinds in gone.items():
-        heirs = [other for other, own in come.items() if own == kinds]
-        if len(heirs) == 1 and list(gone.values()).count(kinds) == 1:
-            found[name] = heirs[0]
-    return found
+    """The new name of each renamed function, which is known by the kinds of its elements."""
+    return find_renames(_kinds(old), _kinds(new))
 
 
 def _kinds(chain: Chain) -> dict[str, set[str]]:
@@ -29,7 +21,7 @@ def _kinds(chain: Chain) -> dict[str, set[str]]:
 
 
 def renamed(chain: Chain, names: dict[str, str]) -> Chain:
-    """Its elements, wires and ports. Assertions and the lab's hosts are left out of a diff anyway."""
+    """`chain` with its elements, wires and ports renamed. A diff reads no assertions or lab hosts."""
 
     def new(name: str, separator: str) -> str:
         function, _, rest = name.partition(separator)

@@ -8,11 +8,11 @@ from typing import Any
 from oxidd.util import DDMemoryError
 
 from chainfold.common.bdd_memory import blame_memory
-from chainfold.common.errors import Place
+from chainfold.common.errors import Place, counted
 from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.explain.lint.dead_routes import dead_routes
 from chainfold.synthesizer.explain.lint.dead_rules import Dead, Verdicts, dead_cases
-from chainfold.synthesizer.explain.lint.findings import Finding, listed
+from chainfold.synthesizer.explain.lint.findings import LintFinding, listed
 from chainfold.synthesizer.explain.lint.reach import unreachable
 from chainfold.synthesizer.explain.lint.replies import broken_replies
 from chainfold.synthesizer.ir.headersets import MAX_NODES, Headers
@@ -20,7 +20,7 @@ from chainfold.synthesizer.ir.plan import Plan
 from chainfold.synthesizer.model.chain import Branch, Case, Chain, Element, Route, Routes
 
 FORMAT = 1
-_MOST_SHOWN = 500  # Of each kind.
+_MOST_SHOWN = 500  # Findings of each kind.
 _WARNING = re.compile(r"(.*?):(\d+)(?::(\d+))?: (.*)", re.DOTALL)
 
 
@@ -51,11 +51,11 @@ def check(chain: Chain, plan: Plan, announce: Callable[[str], None]) -> dict[str
     }
 
 
-def _from_warning(warning: str) -> Finding:
+def _from_warning(warning: str) -> LintFinding:
     kind = "loop" if "in a loop" in warning else "warning"
     if found := _WARNING.fullmatch(warning):
-        return Finding(kind, Place(found[1], int(found[2]), int(found[3] or 0)), found[4])
-    return Finding(kind, None, warning)
+        return LintFinding(kind, Place(found[1], int(found[2]), int(found[3] or 0)), found[4])
+    return LintFinding(kind, None, warning)
 
 
 class _Lists:
@@ -66,7 +66,7 @@ class _Lists:
         self._known: dict[Branch | Routes, Verdicts] = {}
         self._live: set[Place] = set()
         self._dead: dict[Place, list[tuple[Element, tuple[Case | Route, ...], Dead]]] = {}
-        self.unexamined: dict[str, int] = {}  # How many cases of each element.
+        self.unexamined: dict[str, int] = {}  # The number of unexamined cases, by element.
 
     @property
     def count(self) -> int:
@@ -102,7 +102,7 @@ class _Lists:
             self._headers = Headers()
             return Verdicts({}, len(does.cases))
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[LintFinding]:
         needs = {
             place: {line_of(rules[n].place) for _, rules, dead in parts for n in dead.needs_gone}
             for place, parts in self._dead.items()
@@ -113,35 +113,32 @@ class _Lists:
                 del needs[place]
         return [self._finding(place, needs[place] - {place}) for place in sorted(needs)]
 
-    def _finding(self, place: Place, needs_gone: set[Place]) -> Finding:
+    def _finding(self, place: Place, needs_gone: set[Place]) -> LintFinding:
         parts = self._dead[place]
         element = parts[0][0]
         kinds = {dead.kind for *_, dead in parts}
-        kind = (
-            kinds.pop() if len(kinds) == 1 else "redundant" if "redundant" in kinds else "shadowed"
-        )
-        covers = sorted(
-            {line_of(rules[n].place) for _, rules, dead in parts for n in dead.covers} - {place}
-        )
+        kind = next(k for k in ("redundant", "shadowed", "duplicate") if k in kinds)
+        covering = {line_of(rules[n].place) for _, rules, dead in parts for n in dead.covers}
+        covers = sorted(covering - {place})
         names = self._names(covers, place)
         if kind == "duplicate":
             message = f"{names} has the same prefix, and wins"
         elif kind == "shadowed":
             message = f"all of its packets go to {names}" if covers else "no packet can match it"
         else:
-            default = any(dead.to_default for *_, dead in parts)
-            heirs = " and ".join(filter(None, [names, "the default drop" * default]))
-            message = f"{heirs} would treat its packets alike"
+            if any(dead.to_default for *_, dead in parts):
+                names = f"{names} and the default drop" if names else "the default drop"
+            message = f"{names} would treat its packets alike"
             if needs_gone:
                 message += f", but only without {self._names(sorted(needs_gone), place)}"
-        return Finding(kind, place, message, element.name, tuple(covers), is_rule=True)
+        return LintFinding(kind, place, message, element.name, tuple(covers), is_rule=True)
 
     def _names(self, places: list[Place], beside: Place) -> str:
         names = list(map(str, places))
         if not places or any(place.file != beside.file for place in places):
             return listed(names)
         lines = [name.removeprefix(f"{beside.file}:") for name in names]
-        return f"line{'s' * (len(lines) > 1)} {listed(lines)}"
+        return f"{'lines' if len(lines) > 1 else 'line'} {listed(lines)}"
 
 
 def check_lines(found: dict[str, Any]) -> list[str]:
@@ -163,7 +160,4 @@ def check_lines(found: dict[str, Any]) -> list[str]:
         for name, count in found["unexamined"].items()
     ]
     total = ", ".join(f"{count:,} {kind}" for kind, count in counts.items()) or "nothing"
-    return [
-        *lines,
-        f"{found['lines']:,} line{'s' * (found['lines'] != 1)} of rules checked; found {total}",
-    ]
+    return [*lines, f"{counted(found['lines'], 'line')} of rules checked; found {total}"]

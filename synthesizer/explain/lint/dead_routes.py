@@ -9,10 +9,12 @@ _ADDRESSES = 1 << 32
 
 
 def dead_routes(table: Routes) -> Verdicts:
-    """Each can be removed whether or not the others are."""
+    """Each dead route can be removed whether or not the others are."""
     routes = table.routes
     dead: dict[int, Dead] = {}
-    firsts: dict[int, int] = {}  # Its keys sort a prefix before those within it.
+    firsts: dict[
+        int, int
+    ] = {}  # The first route of each prefix. A prefix sorts before those in it.
     for index, route in enumerate(routes):
         if (first := firsts.setdefault(route.address << 32 | route.mask, index)) != index:
             dead[index] = Dead("duplicate", (first,))

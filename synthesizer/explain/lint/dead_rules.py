@@ -23,13 +23,13 @@ from chainfold.synthesizer.passes.prune.redundancy import MAX_RULES, Overlaps, m
 
 # Work is counted in packets tried and cases compared, so the same input gives the same findings.
 MAX_WORK_FOR_ONE = 600
-MAX_WORK = 150_000  # In one list.
+MAX_WORK = 150_000  # For one list.
 
 
 class Dead(NamedTuple):
     kind: Literal["shadowed", "redundant", "duplicate"]
-    covers: tuple[int, ...]  # The rules that have its packets, or would get them.
-    to_default: bool = False  # Some would match nothing, and be dropped as they are now.
+    covers: tuple[int, ...]  # The rules that take the dead rule's packets, or would get them.
+    to_default: bool = False  # Some of its packets would go to the default drop.
     needs_gone: tuple[int, ...] = ()  # Dead rules that would come to life without it.
 
 
@@ -49,7 +49,7 @@ def dead_cases(branch: Branch, headers: Headers) -> Verdicts:
 
 
 class _List:
-    """Sets of cases are bit sets of their positions."""
+    """Examines one list. A set of its cases is an integer with a bit for each position."""
 
     def __init__(self, branch: Branch, headers: Headers) -> None:
         self._headers = headers
@@ -88,13 +88,13 @@ class _List:
         earlier, later = near & (1 << index) - 1, near >> index + 1 << index + 1
         if (covers := self._cover(own, earlier)) is not None:
             return Dead("shadowed", covers)
-        heirs = later & alike & kept
-        if (covers := self._cover(own, earlier | heirs)) is None and not drops:
+        successors = later & alike & kept
+        if (covers := self._cover(own, earlier | successors)) is None and not drops:
             return None
         exposed = []
         for rival in members_of(later & ~alike):
             self._spend()
-            if self._cover(own & self._set(rival), earlier | heirs & (1 << rival) - 1) is None:
+            if self._cover(own & self._set(rival), earlier | successors & (1 << rival) - 1) is None:
                 if kept >> rival & 1:
                     return None
                 exposed.append(rival)
@@ -121,7 +121,7 @@ class _List:
         return self._fewest(found) if found[1:] else tuple(found)
 
     def _fewest(self, covers: Sequence[int]) -> tuple[int, ...]:
-        """Without those that lie wholly within the last one found."""
+        """`covers` without the cases that lie wholly within the last one."""
         outside = ~self._set(covers[-1])
         needed = (c for c in covers[:-1] if (self._set(c) & outside).satisfiable())
         return tuple(sorted([*needed, covers[-1]]))
@@ -143,11 +143,9 @@ class _List:
         if isinstance(expression, Not):
             return ~self._packets(expression.term)
         terms = map(self._packets, expression.terms)
-        return (
-            reduce(and_, terms, headers.all)
-            if isinstance(expression, All)
-            else headers.union(terms)
-        )
+        if isinstance(expression, All):
+            return reduce(and_, terms, headers.all)
+        return headers.union(terms)
 
     def _hull(self, expression: Expression) -> Match:
         """A match that has every packet of `expression`. It also notes which fields are read."""

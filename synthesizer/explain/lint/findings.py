@@ -1,4 +1,4 @@
-"""What every part of a check reports."""
+"""A finding of `chainfold check`, and the wording that its parts share."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from chainfold.common.errors import Place
 _MOST_LISTED = 6
 
 
-class Finding(NamedTuple):
+class LintFinding(NamedTuple):
     kind: str
     place: Place | None
     message: str
@@ -18,7 +18,7 @@ class Finding(NamedTuple):
 
 
 def listed(names: Sequence[str]) -> str:
-    """ "a, b and c", shortened if there are many."""
+    """The names as in "a, b and c", shortened if there are many."""
     if len(names) > _MOST_LISTED:
         names = [*names[: _MOST_LISTED - 1], f"{len(names) - _MOST_LISTED + 1:,} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-from chainfold.synthesizer.explain.lint.findings import Finding, listed
+from chainfold.synthesizer.explain.lint.findings import LintFinding, listed
 from chainfold.synthesizer.model.chain import Chain, Discard, Element, Receive, Send, device_name
 
 
-def unreachable(chain: Chain, used: Callable[[Element], Iterable[int]]) -> list[Finding]:
+def unreachable(chain: Chain, used: Callable[[Element], Iterable[int]]) -> list[LintFinding]:
     """One finding for each element that starts a dead branch.
 
     `used` gives the outputs of an element that packets can take. It is asked once about each element
@@ -40,7 +40,7 @@ def unreachable(chain: Chain, used: Callable[[Element], Iterable[int]]) -> list[
             message = f"no packet reaches {element.kind} {element.name}, since {why}"
             if behind[1:]:
                 message += f"; behind it {'are' if behind[2:] else 'is'} {listed(behind[1:])}"
-            findings.append(Finding("unreachable", element.place, message, element.name))
+            findings.append(LintFinding("unreachable", element.place, message, element.name))
     return findings
 
 
@@ -58,7 +58,7 @@ def _spread(
 
 
 def _next(chain: Chain, element: Element, outputs: Iterable[int]) -> list[str]:
+    inputs = chain.inputs_after(element)
     if isinstance(element.behaviour, Send):
-        peer = chain.links.get(device_name(element.name, element.behaviour.device), "")
-        return [chain.receivers[peer]] if peer in chain.receivers else []
-    return [element.outputs[n].element for n in outputs if n < len(element.outputs)]
+        return [to.element for to in inputs]
+    return [inputs[n].element for n in outputs if n < len(inputs)]

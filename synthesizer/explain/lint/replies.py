@@ -7,7 +7,7 @@ replies through and drops others is taken to mean it.
 
 from collections.abc import Iterator
 
-from chainfold.synthesizer.explain.lint.findings import Finding, listed
+from chainfold.synthesizer.explain.lint.findings import LintFinding, listed
 from chainfold.synthesizer.ir.plan import (
     Emit,
     Lookup,
@@ -21,7 +21,7 @@ from chainfold.synthesizer.ir.plan import (
 from chainfold.synthesizer.model.chain import Chain
 
 
-def broken_replies(chain: Chain, plan: Plan) -> list[Finding]:
+def broken_replies(chain: Chain, plan: Plan) -> list[LintFinding]:
     ways = _Ways(plan)
     exits_of: dict[tuple[int, NatRule], set[int]] = {}
     for entry in plan.entries:
@@ -40,7 +40,9 @@ def broken_replies(chain: Chain, plan: Plan) -> list[Finding]:
         flows = "some flows" if len(set(own)) > 1 else "the flows"
         start = f"replies to {flows} that {name} takes from {plan.ports[entry]}"
         place = chain.elements[name].place if name in chain.elements else None
-        findings += [Finding("reply", place, f"{start} {f}", name) for f in dict.fromkeys(own) if f]
+        findings += [
+            LintFinding("reply", place, f"{start} {f}", name) for f in dict.fromkeys(own) if f
+        ]
     return findings
 
 

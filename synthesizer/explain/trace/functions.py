@@ -9,7 +9,7 @@ from chainfold.synthesizer.reference.packet_text import changes
 
 
 class Functions:
-    """Keeps its flows from one packet to the next.
+    """The chain as written, which keeps its flows from one packet to the next.
 
     Click may give a new flow any free port. `ports` are those that the compiled chain took from each
     range, and are taken here too, so that the two can be compared.
@@ -45,7 +45,7 @@ class Functions:
                 fates.append("drop")
                 continue
             named = number > 0 or (len(element.outputs) > 1 and (decides or chooses))
-            words = [changes(visit.frame, frame), f"output {number}" * named]
+            words = [changes(visit.frame, frame), f"output {number}" if named else ""]
             fates.append(", ".join(filter(None, words)))
         if len(fates) > 3:
             fates[2:] = [f"and {len(fates) - 2} more"]

@@ -27,7 +27,7 @@ def with_value(frame: bytes, field: Field, value: int) -> bytes:
 
 
 def edited(frame: bytes, edit: Edit) -> bytes | None:
-    """None if the TTL ends. A traced packet has no IP options for a gateway to fill in."""
+    """`frame` after `edit`, or None if its TTL ends. A traced packet has no IP options to fill in."""
     if edit.ttl:
         if (ttl := value_of(frame, fields.TTL)) <= edit.ttl:
             return None

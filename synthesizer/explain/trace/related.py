@@ -1,6 +1,6 @@
-"""Follows the compiled chain's services for pings, ICMP errors and later fragments.
+"""Follows the compiled chain's actions for pings, ICMP errors and later fragments.
 
-Like rewriters/related/, it takes a folded flow apart into its hops. The interpreter then does each.
+Like the rewriter, it takes a folded flow apart into its hops. The interpreter then does each.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,10 +19,10 @@ from chainfold.synthesizer.reference.packet_text import changes
 _Onward = list[tuple[Node | Next, bytes]]
 
 
-class RelatedServices:
+class RelatedActions:
     def __init__(self, choose: Callable[[Sequence[int], int | None], int]) -> None:
         self._relations = Relations(Tables({}, choose), Datagrams())
-        self._leaves: dict[str, Invoke] = {}  # At which fragments wait, by a name made up here.
+        self._leaves: dict[str, Invoke] = {}  # The leaves at which fragments wait, by their id.
 
     def passed(self, mapping: NatRule, reply: bool, frame: bytes, new: Flow, port: str) -> None:
         """Note a packet that a lookup has given the tuple `new`."""
@@ -46,14 +46,14 @@ class RelatedServices:
             self._relations.datagrams.note(table.name, output, *ends)
             before = after
 
-    def serve(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, _Onward]:
-        """What the service did, in words, and where the result goes on."""
-        service, name = leaf.action, str(id(leaf))
-        assert service.related
+    def run(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, _Onward]:
+        """What the action did, in words, and where the result goes on."""
+        action, name = leaf.action, str(id(leaf))
+        assert action.related
         self._leaves[name] = leaf
-        passing = service.op is ActionType.FLOW_FRAGMENT and not frames.offset(frame)
-        settings, packet = service.follows[0][0].settings, Packet(frame, (port, False))
-        results = self._relations.run(name, service.related, settings, int(passing), packet)
+        passing = action.op is ActionType.FLOW_FRAGMENT and not frames.offset(frame)
+        settings, packet = action.follows[0][0].settings, Packet(frame, (port, False))
+        results = self._relations.run(name, action.related, settings, int(passing), packet)
         if not results:
             return "it waits for its first fragment", []
         [(output, result)] = results
@@ -61,7 +61,7 @@ class RelatedServices:
         return does or "no change", [] if output is None else [(leaf.next[output], result.frame)]
 
     def released(self) -> _Onward:
-        """The fragments that have waited, at their service again with its edit already made."""
+        """The fragments that have waited, at their action again with its edit already made."""
         waiting = self._relations.datagrams.released
         onward: _Onward = [
             (replace(self._leaves[name], edit=Edit()), packet.frame) for name, packet in waiting

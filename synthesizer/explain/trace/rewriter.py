@@ -1,4 +1,4 @@
-"""Runs a frame through the plan's nodes, as rewriters/general.c would."""
+"""Runs a frame through the plan's nodes, as rewriters/datapath/slow_path.c would."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address
@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.header import edited, matches
-from chainfold.synthesizer.explain.trace.related import RelatedServices
+from chainfold.synthesizer.explain.trace.related import RelatedActions
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
@@ -53,15 +53,15 @@ def _own_or_first(options: Sequence[int], own: int | None) -> int:
     return own if own is not None and own in options else options[0]
 
 
-class Rewriter:
-    """Keeps its flows from one packet to the next. It has no clock, and its tables never fill."""
+class TracedRewriter:
+    """A rewriter that keeps its flows from one packet to the next. It has no clock, and its tables never fill."""
 
     def __init__(self, compiled: Compiled) -> None:
         self._plan = compiled.plan
         self._program = compiled.program
         self._flows: dict[tuple[object, ...], tuple[NatRule, Flow]] = {}
         self._carriers: dict[CarrierNat, Translations] = {}
-        self._related = RelatedServices(_own_or_first)
+        self._related = RelatedActions(_own_or_first)
         self._steps: list[Step] = []
         self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
 
@@ -71,7 +71,7 @@ class Rewriter:
         """The exits and frames that come of `frame`. `label` is its class tag, if it has one."""
         self._steps = steps
         start: Node | Next = Resume(self._plan.entries[entry])
-        if label is not None and self._is_plain(frame, entry):
+        if label is not None and self._takes_fast_path(frame, entry):
             number = label & (1 << tags.CLASS_BITS) - 1
             start = next(leaf for leaf, n in self._program.classes.items() if n == number)
         waiting, outputs = [(start, frame, 0)], []
@@ -97,7 +97,7 @@ class Rewriter:
                 elif isinstance(leaf, Apply):
                     onward = [(leaf.next, written)]
                 elif isinstance(leaf, Invoke):
-                    onward = self._serve(leaf, written, entry)
+                    onward = self._invoke(leaf, written, entry)
                 else:
                     onward = self._split(leaf, written)
             onward += self._related.released()
@@ -107,18 +107,19 @@ class Rewriter:
     def _note(self, kind: str, does: str, minor: bool = False) -> None:
         self._steps.append(Step(f"rewriter {kind}", does, minor=minor))
 
-    def _is_plain(self, frame: bytes, entry: int) -> bool:
+    def _takes_fast_path(self, frame: bytes, entry: int) -> bool:
         always, either = specialise.fast_path_frames(self._plan)
         return matches(frame, always, entry) and any(matches(frame, m, entry) for m in either)
 
     def _classify(self, node: Node | Next, frame: bytes, entry: int) -> Node:
         if isinstance(node, Resume):
-            view = self._program.plain if self._is_plain(frame, entry) else self._plan.segments
+            view = (
+                self._program.plain if self._takes_fast_path(frame, entry) else self._plan.segments
+            )
             node = view[node.segment]
         while isinstance(node, Decision):
-            fitting = (
-                (n, r) for n, r in enumerate(node.rules, 1) if matches(frame, r.match, entry)
-            )
+            numbered = enumerate(node.rules, 1)
+            fitting = ((n, r) for n, r in numbered if matches(frame, r.match, entry))
             number, rule = next(fitting, (0, None))
             size = f"of {len(node.rules):,}"
             if rule:
@@ -128,29 +129,28 @@ class Rewriter:
             node = rule.target if rule else node.default
         return node
 
-    def _serve(self, leaf: Invoke, frame: bytes, entry: int) -> _Onward:
-        service = leaf.action
-        if service.related:
-            does, onward = self._related.serve(leaf, frame, self._plan.ports[entry])
-            self._note("service", f"{service.name}: {does}")
+    def _invoke(self, leaf: Invoke, frame: bytes, entry: int) -> _Onward:
+        action = leaf.action
+        if action.related:
+            does, onward = self._related.run(leaf, frame, self._plan.ports[entry])
+            self._note("service", f"{action.name}: {does}")
             return onward
-        if service.nat:
-            state = self._carriers.setdefault(service.nat, Translations(service.nat, _own_or_first))
-            results = state.translate(frame, service.op is ActionType.CARRIER_NAT_IN)
-            chosen = "; a rewriter draws its own" * (service.op is ActionType.CARRIER_NAT_OUT)
+        if action.nat:
+            state = self._carriers.setdefault(action.nat, Translations(action.nat, _own_or_first))
+            results = state.translate(frame, action.op is ActionType.CARRIER_NAT_IN)
+            chosen = "" if action.op is ActionType.CARRIER_NAT_IN else "; a rewriter draws its own"
             does = f"{changes(frame, results[0])}{chosen}" if results else "no mapping admits it"
-        elif service.op is ActionType.NEXT_HOP:
-            hop = (
-                leaf.next_hop if isinstance(leaf.next_hop, int) else value_of(frame, leaf.next_hop)
-            )
-            own = (service.words[1] << 32 | service.words[2]).to_bytes(6)
+        elif action.op is ActionType.NEXT_HOP:
+            given = leaf.next_hop
+            hop = given if isinstance(given, int) else value_of(frame, given)
+            own = (action.words[1] << 32 | action.words[2]).to_bytes(6)
             results = [presumed_mac(hop) + own + frame[12:]]
             does = f"{IPv4Address(hop)}, presumed to be at {results[0][:6].hex(':')}"
-        elif service.op is ActionType.ECHO_REPLY:
+        elif action.op is ActionType.ECHO_REPLY:
             results, does = [frames.echo_reply(frame)], "done"
         else:
             results, does = [frame[6:12] + frame[:6] + frame[12:]], "done"
-        self._note("service", f"{service.name}: {does}")
+        self._note("service", f"{action.name}: {does}")
         return [(leaf.next[0], result) for result in results]
 
     def _split(self, split: Split, frame: bytes) -> _Onward:
@@ -183,14 +183,16 @@ class Rewriter:
         self._flows[mapping.table, new.reverse()] = mapping, flow.reverse()
         self._related.passed(mapping, False, frame, new, self._plan.ports[entry])
         translated = frames.translate(frame, new)
-        notes += [f"the first of {len(hits)} choices"] * (len(hits) > 1)
-        notes += [f"{len(mapping.hops)} rewriters in one entry"] * (len(mapping.hops) > 1)
+        if len(hits) > 1:
+            notes.append(f"the first of {len(hits)} choices")
+        if len(mapping.hops) > 1:
+            notes.append(f"{len(mapping.hops)} rewriters in one entry")
         does = changes(frame, translated) or "no change"
         self._note("new flow", does + (f" ({'; '.join(notes)})" if notes else ""))
         return [(onward, translated)]
 
     def _new_flow(self, mapping: NatRule, flow: Flow) -> tuple[Flow, list[str]]:
-        """A port is kept if it may be. Where the rewriter would draw one by lot, the lowest is taken."""
+        """A port is kept if it may be. Where the rewriter would pick one at random, the lowest is taken."""
         new = flow._replace(**{field.name: low for field, (low, _) in mapping.written.items()})
         if not mapping.allocates:
             return new, []
@@ -201,5 +203,5 @@ class Rewriter:
         options = (new._replace(sport=port) for port in (*own, *ports))
         new = next((o for o in options if (mapping.table, o.reverse()) not in self._flows), new)
         self.ports.setdefault(ports, []).append(new.sport)
-        by_lot = order != "sequential" and [new.sport] != own
-        return new, [f"or any free port from {low} to {high}"] * by_lot
+        is_random = order != "sequential" and [new.sport] != own
+        return new, [f"or any free port from {low} to {high}"] if is_random else []

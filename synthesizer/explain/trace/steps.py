@@ -1,4 +1,4 @@
-"""What every part of a trace reports."""
+"""A step of a trace, and a frame on its way between a switch and a rewriter."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ class Step(NamedTuple):
     does: str
     rule: Place | None = None  # The rule that decided.
     element: Place | None = None
-    minor: bool = False  # It neither decides nor changes anything.
+    minor: bool = False  # The step neither decides nor changes anything.
 
 
 class Sent(NamedTuple):

@@ -9,7 +9,7 @@ from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.functions import Functions
 from chainfold.synthesizer.explain.trace.openflow import through_openflow
 from chainfold.synthesizer.explain.trace.p4 import through_p4
-from chainfold.synthesizer.explain.trace.rewriter import Rewriter
+from chainfold.synthesizer.explain.trace.rewriter import TracedRewriter
 from chainfold.synthesizer.explain.trace.steps import Sent, Step
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.reference.field_values import NotModelled
@@ -17,7 +17,7 @@ from chainfold.synthesizer.reference.interpreter import Output
 from chainfold.synthesizer.reference.packet_text import answer_to, packet_text, parts
 
 FORMAT = 1
-_FIRST_SHOWN, _LAST_SHOWN = 30, 8  # Of a long way, such as a loop.
+_FIRST_SHOWN, _LAST_SHOWN = 30, 8  # Steps of a long trace, such as a loop's.
 _WIDEST_NAME = 36
 
 
@@ -49,7 +49,7 @@ class Tracer:
     def __init__(self, chain: Chain, compiled: Compiled) -> None:
         self._chain = chain
         self._compiled = compiled
-        self._rewriter = Rewriter(compiled)
+        self._rewriter = TracedRewriter(compiled)
         self._functions = Functions(chain, self._rewriter.ports)
 
     def send(self, port: str, frame: bytes) -> Journey:
@@ -156,7 +156,8 @@ def _packet(port: str, frame: bytes) -> dict[str, Any]:
 def trace_lines(found: dict[str, Any], everything: bool) -> list[str]:
     lines: list[str] = []
     for packet in found["packets"]:
-        lines += ["", "The reply"] * bool(lines)
+        if lines:
+            lines += ["", "The reply"]
         lines.append(f"in  {packet['port']}: {packet['packet']}")
         lines += ["", "As written", *_way_lines(packet["written"], everything)]
         lines += ["", f"As compiled for {found['target']}"]

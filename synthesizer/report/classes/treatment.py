@@ -1,6 +1,6 @@
 """Says what is done to the packets of a class, step by step, and which state that uses."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from chainfold.common.protocol_names import ICMP_TYPES
@@ -21,7 +21,7 @@ from chainfold.synthesizer.ir.plan import (
     Split,
 )
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.chain import FlowTable
+from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.report.classes.terms import field_label, value_text
 
 MOST_CHOICES = 6  # Back ends, outputs or prefixes that one step lists.
@@ -170,17 +170,14 @@ class Treatment:
 def state_of(node: Node | Next) -> list[StateUse]:
     """The state that one node of a plan reads or keeps."""
     if isinstance(node, Lookup):
-        tables = dict.fromkeys(
-            (hop.table, rule.table) for rule, _ in node.hits for hop in rule.hops
-        )
-        return [_flows(own, "" if own is last else last.name) for own, last in tables]
+        return _flow_tables((*hop, rule.table) for rule, _ in node.hits for hop in rule.hops)
     if not isinstance(node, Invoke):
         return []
     action = node.action
     if nat := action.nat:
         return [StateUse(f"mappings of {nat.name}", "carrier NAT", nat.name)]
     if patterns := (*action.patterns, *action.follows):
-        return [_flows(table) for table, _ in patterns]
+        return _flow_tables((table, pattern, table) for table, pattern in patterns)
     if action.op is ActionType.ROUND_ROBIN:
         return [StateUse(f"turn of {action.state}", "round robin", action.state)]
     if action.state:
@@ -188,21 +185,36 @@ def state_of(node: Node | Next) -> list[StateUse]:
     return []
 
 
-def _flows(table: FlowTable, folded_into: str = "") -> StateUse:
-    """Click has one element for NAPTs and load balancers, so its patterns tell which a table is."""
-    settings = table.settings
-    kinds = []
-    if any(p.src is not None or p.sports for p in settings.patterns):
-        kinds.append("NAPT" if any(p.sports for p in settings.patterns) else "source NAT")
-    if any(p.dst is not None or p.dport is not None for p in settings.patterns):
-        spreads = (
-            len({(p.dst, p.dport) for p in s}) > 1 for s in settings.specs if isinstance(s, tuple)
+def _flow_tables(uses: Iterable[tuple[FlowTable, Pattern, FlowTable]]) -> list[StateUse]:
+    """Each use is a table, one of its patterns, and the table that holds the flow's entry."""
+    kinds: dict[tuple[FlowTable, FlowTable], dict[str, None]] = {}
+    for table, pattern, holder in uses:
+        kinds.setdefault((table, holder), {}).update(dict.fromkeys(_kinds_of(table, pattern)))
+    return [
+        StateUse(
+            f"flows of {table.name}",
+            " and ".join(own) or "flow table",
+            table.name,
+            "" if holder is table else holder.name,
         )
-        kinds.append("load balancer" if any(spreads) else "destination NAT")
-    kind = " and ".join(kinds) or "flow table"
-    if settings.maps != "flows":
-        kind = f"NAT for {settings.maps}"
-    return StateUse(f"flows of {table.name}", kind, table.name, folded_into)
+        for (table, holder), own in kinds.items()
+    ]
+
+
+def _kinds_of(table: FlowTable, pattern: Pattern) -> Iterator[str]:
+    """Click has one element for NAPTs and load balancers, so the pattern tells which it is."""
+    if table.settings.maps != "flows":
+        yield f"NAT for {table.settings.maps}"
+        return
+    if pattern.sports or pattern.src is not None:
+        yield "NAPT" if pattern.sports else "source NAT"
+    if pattern.dst is not None or pattern.dport is not None:
+        choices = (spec for spec in table.settings.specs if isinstance(spec, tuple))
+        yield (
+            "load balancer"
+            if any(spec[1:] and pattern in spec for spec in choices)
+            else "destination NAT"
+        )
 
 
 def _writes(edit: Edit) -> Iterator[Step]:

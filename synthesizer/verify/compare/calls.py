@@ -1,16 +1,16 @@
-"""Compares a chain and a program where a frame's real bytes count: in a service, or a raw read."""
+"""Compares a chain and a program where a frame's real bytes count: in an action, or a raw read."""
 
 from dataclasses import replace
 from typing import Any
 
-from chainfold.synthesizer.verify.compare.flows import Trail
-from chainfold.synthesizer.verify.compare.walk import NOWHERE, Memory, Pair, Passed, Walk
+from chainfold.synthesizer.verify.compare.walk import NOWHERE, FlowContext, Pair, Passed, Walk
 from chainfold.synthesizer.verify.machines import rewriter
 from chainfold.synthesizer.verify.machines.effects import PINNED, SHARDED, WAITING, effects
-from chainfold.synthesizer.verify.source.site import At
+from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Calling, Event, Reading
+from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame, by_kind, differing, unequal
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, too_intricate
 
@@ -27,7 +27,7 @@ def read_in_turn(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         chain, frames, trail = walk.rebase([change], chain, frames, trail)
         chain = chain._replace(frame=left[0], cleared=True)
         rack = rack._replace(frame=left[1], cleared=True)
-        walk.go(Pair(chain, rack, pair.memory), frames, trail._replace(start=rack))
+        walk.go(Pair(chain, rack, pair.context), frames, trail._replace(start=rack))
     elif chain and pair.rack == DROPPED and _may_flush(walk.space, chain.frame, frames):
         chain, frames, trail = walk.rebase([flush(chain.frame)], chain, frames, trail)
         walk.go(pair._replace(chain=chain._replace(frame=Frame(chain.frame.ip))), frames, trail)
@@ -70,18 +70,23 @@ def check_alone(walk: Walk, pair: Pair, side: int, frames: Set, trail: Trail) ->
 def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     calls: list[Calling[Any]] = [side for side in pair[:2] if isinstance(side, Calling)]
     first, last = calls[0], calls[-1]
-    splits = first.service.name == "FRAGMENT"
+    splits = first.action.name == "FRAGMENT"
     # An ICMP error is a real frame even if its cause was none, so impossible causes go first.
-    if len(calls) == 1 or first.service.name == "ERROR":
+    if len(calls) == 1 or first.action.name == "ICMP_ERROR":
         frames &= walk.findings.witness.possible
-    spared = pair.rack == DROPPED and first.service.name in WAITING
+    spared = pair.rack == DROPPED and first.action.name in WAITING
     if len(calls) == 1 and DROPPED in pair[:2]:
-        if first.service.name in (*PINNED, *SHARDED) and not spared:
-            learns = first.service.name in ("LEARN", "HEAR")  # Only from a whole ARP packet.
+        if first.action.name in (*PINNED, *SHARDED) and not spared:
+            learns = first.action.name in (
+                "ARP_LEARN",
+                "NEIGHBOUR_LEARN",
+            )  # Only from a whole ARP packet.
             long = walk.space[v.LENGTH].between(42 if learns else 0)
             walk.differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
     elif (
-        len(calls) == 1 or _request(first) != _request(last) or (pair.memory.opened and not splits)
+        len(calls) == 1
+        or _request(first) != _request(last)
+        or (pair.context.pending_hops and not splits)
     ):
         walk.differ(pair, frames, trail)
         return
@@ -106,26 +111,30 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         guarded = replace(change, ensures=effect.guard)
         at, part, after = walk.rebase([guarded, effect.change], chain or NOWHERE, frames, trail)
         after = after._replace(reply=effect.restores)
-        memory = pair.memory if splits and not effect.output else Memory(pair.memory.turned)
+        context = (
+            pair.context if splits and not effect.output else FlowContext(pair.context.was_reply)
+        )
         for fresh, kind in by_kind(walk.space):
             bare = {v.SPORT: v.SPORT, v.DPORT: v.DPORT} if effect.output else {}
             one, other = (frame.write(bare) for frame in left) if splits else (fresh, fresh)
-            start: rewriter.At | Event = rack._replace(frame=other) if rack else DROPPED
+            start: rewriter.AtNode | Event = rack._replace(frame=other) if rack else DROPPED
             onward = at._replace(frame=one) if chain else DROPPED
-            passed = Passed(onward) if memory.opened and isinstance(onward, At) else onward
-            walk.go(Pair(passed, start, memory), part & kind, after._replace(start=start))
+            passed = (
+                Passed(onward) if context.pending_hops and isinstance(onward, AtElement) else onward
+            )
+            walk.go(Pair(passed, start, context), part & kind, after._replace(start=start))
 
 
-def _going_on(walk: Walk, call: Calling[At]) -> Set:
+def _going_on(walk: Walk, call: Calling[AtElement]) -> Set:
     """Frames that the chain does not just drop after a check, and so make the better examples."""
-    if call.service.name != "CHECK" or not (onward := call.outputs[0]):
+    if call.action.name != "CHECK_IP" or not (onward := call.outputs[0]):
         return walk.space.all
     outcomes = walk.source.outcomes(onward._replace(frame=call.frame))
     return ~outcomes.get(DROPPED, walk.space.none)
 
 
 def _request(call: Calling[Any]) -> tuple[object, ...]:
-    return call.service, len(call.outputs), call.next_hop is None
+    return call.action, len(call.outputs), call.next_hop is None
 
 
 def _progress(frame: Frame) -> tuple[int, int]:

@@ -14,12 +14,12 @@ from chainfold.synthesizer.model.opaque import Ring, attached
 from chainfold.synthesizer.model.operations import CarrierTranslate
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Visit
 from chainfold.synthesizer.reference.packet_text import changes, packet_text
-from chainfold.synthesizer.verify.compare.flows import Trail
 from chainfold.synthesizer.verify.compare.witness import Example, Packets, Witness, after, frame_of
 from chainfold.synthesizer.verify.machines import rewriter
-from chainfold.synthesizer.verify.machines.effects import SERVICES
-from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.machines.effects import ACTIONS
+from chainfold.synthesizer.verify.machines.rack import RackModel
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Calling, Event, Leaves
+from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set, Values
 from chainfold.synthesizer.verify.symbolic.variables import DEPTH, DPORT, DST, PROTO, SRC, TCP, UDP
@@ -39,7 +39,7 @@ class Difference(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProofFinding:
     kind: str  # "fate", "state", "shard", "overlap", "prerequisite", "attachment" or "assertion".
     summary: str
     packets: Packets = field(default_factory=list)  # The last shows it. The others open its flows.
@@ -123,23 +123,23 @@ def fate(event: Event | None, values: Values) -> str:
             return f"sends it out of {event.port}{written}"
         if (hop := event.next_hop) is not None:
             written += f", next hop {IPv4Address(hop if isinstance(hop, int) else values[hop])}"
-        return f"{SERVICES[event.service.name]}{written}"
+        return f"{ACTIONS[event.action.name]}{written}"
     if isinstance(event, rewriter.Asking):
         return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
     return event.phrase if isinstance(event, Broken) else "drops it" if event else ""
 
 
 class Findings:
-    def __init__(self, chain: Chain, rack: Rack) -> None:
+    def __init__(self, chain: Chain, rack: RackModel) -> None:
         self._chain, self._rack = chain, rack
         self._entry_lines = rack.entries_text.split("\n") if rack.switch else []
         self.witness = Witness(rack.space)
         self._sources = Sources()
-        self._found: list[tuple[tuple[bool, ...], Finding]] = []  # Each with its doubts.
+        self._found: list[tuple[tuple[bool, ...], ProofFinding]] = []  # Each with its doubts.
         self._tried: Counter[str] = Counter()
 
     @property
-    def found(self) -> list[Finding]:
+    def found(self) -> list[ProofFinding]:
         """A few of each kind: differences of fate first, and of those the plainest."""
         ranked = sorted(self._found, key=lambda item: (item[1].kind != "fate", item[0]))
         every = [finding for _, finding in ranked]
@@ -163,8 +163,10 @@ class Findings:
         lines, exits = interpret(self._chain, example, self._sources)
         own = self._compiled_lines(example, rack)
         summary = why or "a packet has two fates"
-        finding = Finding(kind, summary, packets, fate(chain, last), fate(rack, last), lines, own)
-        # Past a service the proof knows less than the interpreter, which may then not bear it out.
+        finding = ProofFinding(
+            kind, summary, packets, fate(chain, last), fate(rack, last), lines, own
+        )
+        # Past an action the proof knows less than the interpreter, which may then not bear it out.
         borne_out = bool(exits) != (chain == DROPPED)
         if isinstance(chain, Leaves):
             borne_out = chain.port in exits
@@ -183,7 +185,7 @@ class Findings:
             packet = rack.space.exactly(entered)
             starts = rack.starts(packets[-1][0], Frame(bool(entered[DEPTH])), packet)
             lines += [self._quote(entry.place) for entry in rack.switch.follow(starts, packet)]
-        if isinstance(start, rewriter.At):
+        if isinstance(start, rewriter.AtNode):
             lines += rack.rewriter.follow(start, rack.space.exactly(values))
         if isinstance(event, Leaves) and event.server is not None:
             lines.append("then the switch's entry for the rewriter's tag")
@@ -201,7 +203,9 @@ class Findings:
             if wanted.get(own) != compiled.get(own):
                 summary = f"{' and '.join(own)} are not attached as the chain says"
                 one, other = (attached(side.get(own)) for side in (wanted, compiled))
-                self._found.append((_NO_DOUBTS, Finding("attachment", summary, [], one, other)))
+                self._found.append(
+                    (_NO_DOUBTS, ProofFinding("attachment", summary, [], one, other))
+                )
 
     def add_table_faults(self) -> None:
         rack = self._rack
@@ -218,4 +222,4 @@ class Findings:
 
     def _add_fault(self, kind: str, summary: str, places: Sequence[Place]) -> None:
         lines = [self._quote(place) for place in places]
-        self._found.append((_NO_DOUBTS, Finding(kind, summary, compiled_lines=lines)))
+        self._found.append((_NO_DOUBTS, ProofFinding(kind, summary, compiled_lines=lines)))

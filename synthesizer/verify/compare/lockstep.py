@@ -1,15 +1,14 @@
 """Runs the chain and its compiled files side by side, and notes where they part.
 
 Each runs by itself to its next event. They must then leave by the same port with the same bytes, call
-the same service on the same bytes, or use the same flow.
+the same action on the same bytes, or use the same flow.
 """
 
 from chainfold.synthesizer.verify.compare.calls import check_alone, make_call, read_in_turn
 from chainfold.synthesizer.verify.compare.findings import Findings
-from chainfold.synthesizer.verify.compare.flows import Trail
 from chainfold.synthesizer.verify.compare.lookups import arrive, bind_or_go_on, look_up_alone, reply
 from chainfold.synthesizer.verify.compare.walk import Found, Pair, Passed, Walk
-from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.machines.rack import RackModel
 from chainfold.synthesizer.verify.machines.rewriter import Asking
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.site import Arrival
@@ -21,13 +20,14 @@ from chainfold.synthesizer.verify.symbolic.events import (
     Leaves,
     Reading,
 )
+from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame, differing
 from chainfold.synthesizer.verify.symbolic.space import Set
 
 
 class Lockstep(Walk):
     def __init__(
-        self, source: Source, rack: Rack, findings: Findings, within: Set | None = None
+        self, source: Source, rack: RackModel, findings: Findings, within: Set | None = None
     ) -> None:
         """With `within`, only those IPv4 frames arrive."""
         super().__init__(source, rack, findings)
@@ -37,9 +37,9 @@ class Lockstep(Walk):
                 self.go(Pair(source.entry(port, frame, lenient), start), frames, Trail(port, start))
 
     def step(self, at: Pair, frames: Set, trail: Trail) -> None:
-        chain, rack, memory = at
-        facts = dict(memory.facts)
-        asked = rack.lookup.question if isinstance(rack, Asking) else None
+        chain, rack, context = at
+        facts = dict(context.facts)
+        asked = rack.lookup.query if isinstance(rack, Asking) else None
         flows = facts.get(asked) if asked else None
         hit = rack.lookup.hit(flows.mapping) if flows else None
         if isinstance(rack, Broken) and rack.lost:
@@ -69,7 +69,7 @@ class Lockstep(Walk):
             if rack.server is not None:
                 self.exits.setdefault((rack.port, rack.server), (rack.frame, frames, trail))
             parts = differing(self.space, frames, chain.frame, rack.frame)
-            if not any(self.differ(at, part, trail) for part in parts) and memory.opened:
+            if not any(self.differ(at, part, trail) for part in parts) and context.pending_hops:
                 why = "the chain opens a flow, and the program none"
                 self.differ(at, frames, trail, "state", why)
         else:
@@ -77,4 +77,4 @@ class Lockstep(Walk):
 
 
 def _checks(event: Event) -> bool:
-    return isinstance(event, Calling) and event.service.name == "CHECK" and event.frame.ip
+    return isinstance(event, Calling) and event.action.name == "CHECK_IP" and event.frame.ip

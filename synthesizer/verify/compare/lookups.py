@@ -1,8 +1,8 @@
 """Compares what a chain and a program do with flows.
 
 The chain meets its rewriters one by one, while the program has one lookup for several: the chain's
-`opened` are compared with that lookup's mapping once they add up to it. A reply's hit leaves the
-earlier hops in `owed`.
+`pending_hops` are compared with that lookup's mapping once they add up to it. A reply's hit leaves the
+earlier hops in `pending_reverse`.
 """
 
 from dataclasses import replace
@@ -10,51 +10,58 @@ from itertools import product
 
 from chainfold.synthesizer.verify.compare.calls import read_in_turn
 from chainfold.synthesizer.verify.compare.findings import Difference
-from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
-from chainfold.synthesizer.verify.compare.mappings import Hop, identity, mapping_of, written
-from chainfold.synthesizer.verify.compare.search import forward_question
-from chainfold.synthesizer.verify.compare.walk import NOWHERE, Found, Memory, Pair, Passed, Walk
+from chainfold.synthesizer.verify.compare.search import forward_query
+from chainfold.synthesizer.verify.compare.walk import (
+    NOWHERE,
+    FlowContext,
+    Found,
+    Pair,
+    Passed,
+    Walk,
+)
 from chainfold.synthesizer.verify.machines import rewriter
 from chainfold.synthesizer.verify.machines.rack import SHARDS
 from chainfold.synthesizer.verify.machines.rewriter import Asking
-from chainfold.synthesizer.verify.readers.program_file import Hit, Question
-from chainfold.synthesizer.verify.source.site import At
+from chainfold.synthesizer.verify.readers.program_file import Hit, TableQuery
+from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Reading
+from chainfold.synthesizer.verify.symbolic.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.symbolic.frame import Frame, read
+from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, identity, mapping_of, written
 from chainfold.synthesizer.verify.symbolic.space import Set
 
 _UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
 
 
 def arrive(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
-    memory, (at, settings) = pair.memory, (pair.chain.at, pair.chain.settings)
-    table, facts, known = identity(at.element), dict(memory.facts), memory.known
-    if memory.owed and memory.owed[-1].element == at.element:
-        _retrace(walk, pair._replace(chain=at), memory.owed, [], frames, trail)
+    context, (at, settings) = pair.context, (pair.chain.at, pair.chain.settings)
+    table, facts, known = identity(at.element), dict(context.facts), context.known
+    if context.pending_reverse and context.pending_reverse[-1].element == at.element:
+        _retrace(walk, pair._replace(chain=at), context.pending_reverse, [], frames, trail)
         return
-    if memory.opened or memory.owed:
+    if context.pending_hops or context.pending_reverse:
         _check_no_reply(walk, pair, frames, trail)
     else:
-        for question in Question(table, True), Question(table, False, memory.turned):
-            if question not in facts:
-                if memory.fresh and isinstance(pair.rack, Reading):
+        for query in TableQuery(table, True), TableQuery(table, False, context.was_reply):
+            if query not in facts:
+                if context.fresh and isinstance(pair.rack, Reading):
                     read_in_turn(walk, pair, frames, trail)
-                elif memory.fresh and not _asks(pair.rack, question):
+                elif context.fresh and not _asks(pair.rack, query):
                     continue
                 else:
-                    walk.ask_table(question, pair, frames, trail)
+                    walk.ask_table(query, pair, frames, trail)
                 return
-            if (known := facts[question]) and question.reply:
+            if (known := facts[query]) and query.reply:
                 walk.push(pair._replace(chain=Found(at, known)), frames, trail)
                 return
-    done, spec = len(memory.opened), settings.specs[at.input]
-    ahead = known.hops[done:] if known and known.hops[:done] == memory.opened else ()
+    done, spec = len(context.pending_hops), settings.specs[at.input]
+    ahead = known.hops[done:] if known and known.hops[:done] == context.pending_hops else ()
     if ahead and ahead[0].element == at.element:
         options = ahead[:1]
     elif isinstance(spec, tuple):
-        options = tuple(Hop(at.element, settings, pattern) for pattern in spec)
+        options = tuple(MappingHop(at.element, settings, pattern) for pattern in spec)
     else:
         walk.go(pair._replace(chain=walk.source.site(at).out(spec)), frames, trail)
         return
@@ -63,12 +70,12 @@ def arrive(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         moved, part, after = walk.rebase(choice, at, _translatable(walk, frames), trail)
         if pair.rack == DROPPED:
             # No lookup will be compared with earlier hops, and a loop would add them without end.
-            opened = pair.recalling(opened=(hop,), choices=(), known=None)
+            opened = pair.recalling(pending_hops=(hop,), choices=(), known=None)
         else:
-            hops, choices = (*memory.opened, hop), (*memory.choices, options)
-            opened = pair.recalling(opened=hops, choices=choices, known=known)
+            hops, choices = (*context.pending_hops, hop), (*context.choices, options)
+            opened = pair.recalling(pending_hops=hops, choices=choices, known=known)
         onward = walk.source.site(_translated(moved, hop, terms)).out(hop.pattern.forward_output)
-        onward = Passed(onward) if isinstance(onward, At) else onward
+        onward = Passed(onward) if isinstance(onward, AtElement) else onward
         walk.go(opened._replace(chain=onward), part, after._replace(start=trail.start))
 
 
@@ -91,10 +98,10 @@ def _check_no_reply(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
 
 
 def bind_or_go_on(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
-    at, rack, memory = pair.chain.at, pair.rack, pair.memory
-    hops, known = memory.opened, memory.known
+    at, rack, context = pair.chain.at, pair.rack, pair.context
+    hops, known = context.pending_hops, context.known
     mapping = mapping_of(hops)
-    asks = _asks(rack, forward_question(hops, memory.turned))
+    asks = _asks(rack, forward_query(hops, context.was_reply))
     hit = rack.lookup.hit(mapping) if asks and (not known or known.hops == hops) else None
     if not hit:
         walk.go(pair._replace(chain=at), frames, trail)
@@ -104,18 +111,18 @@ def bind_or_go_on(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     if known:
         _check_shards(walk, pair, known, frames, trail)
     else:
-        walk.open(hops, memory.turned, rack.lookup.shard, frames, trail, turn)
+        walk.open(hops, context.was_reply, rack.lookup.shard, frames, trail, turn)
     change, (left, rack_frame) = commit(at.frame, rack.at.frame)
     at, frames, trail = walk.rebase([change, translating(mapping)], at, frames, trail)
     onward = at._replace(frame=left.write(_UNWRITTEN))
     start = rack.at._replace(link=hit.link, frame=rack_frame._replace(unwritten=True))
     trail = trail._replace(start=start, needs=known, turn=turn)
-    walk.go(Pair(onward, start, Memory(memory.turned, mapping.allocates)), frames, trail)
+    walk.go(Pair(onward, start, FlowContext(context.was_reply, mapping.allocates)), frames, trail)
 
 
 def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) -> None:
-    memory, lookup = pair.memory, pair.rack.lookup
-    wanted = mapping_of(memory.opened)
+    context, lookup = pair.context, pair.rack.lookup
+    wanted = mapping_of(context.pending_hops)
     if hit.mapping.writes != wanted.writes:
         low, high = dict(wanted.writes).get(v.SPORT, (0, 0))
         kept = walk.space[v.SPORT].between(*dict(hit.mapping.writes).get(v.SPORT, (0, 0)))
@@ -125,14 +132,14 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
     elif hit.mapping != wanted:
         why = "the flow has other timeouts, limits or port order"
         walk.differ(pair, frames, trail, "state", why)
-    hops, program = tuple(mapping_of([hop]) for hop in memory.opened), walk.rack.rewriter
+    hops, program = tuple(mapping_of([hop]) for hop in context.pending_hops), walk.rack.rewriter
     if program.followed.intersection(hops) and program.folds.get(wanted, (wanted,)) != hops:
         why = "the flow's ICMP errors and fragments would get other addresses"
         walk.differ(pair, frames, trail, "state", why)
-    if memory.known:
+    if context.known:
         return
-    by_source = any(hop.pattern.by_source for hop in memory.opened)
-    turns = [mapping_of(hops).identity for hops in product(*memory.choices)]
+    by_source = any(hop.pattern.by_source for hop in context.pending_hops)
+    turns = [mapping_of(hops).identity for hops in product(*context.choices)]
     if [h.mapping.identity for h in lookup.hits] != turns or lookup.by_source != by_source:
         walk.differ(pair, frames, trail, "state", "new flows take other patterns in turn")
     # A core knows only its own flows, so those of two shards must differ once translated.
@@ -149,7 +156,7 @@ def _keeps_shard(hit: Hit, field: v.Var | None) -> bool:
 def _check_shards(walk: Walk, pair: Pair, flows: Flows, frames: Set, trail: Trail) -> None:
     """Reports a packet that would look for its flow in another shard than the flow is in."""
     space, lookup = walk.space, pair.rack.lookup
-    reply, hit = lookup.question.reply, lookup.hit(flows.mapping)
+    reply, hit = lookup.query.reply, lookup.hit(flows.mapping)
     home = v.OPPOSITE[flows.shard] if reply and flows.shard else flows.shard
     if hit and lookup.shard is home and (not reply or _keeps_shard(hit, flows.shard)):
         return
@@ -177,12 +184,12 @@ def reply(walk: Walk, pair: Pair, hit: Hit | None, frames: Set, trail: Trail) ->
     else:
         change, [left] = commit(at.frame)
     frames = _translatable(walk, frames)
-    onward = Pair(at._replace(frame=left), rack, Memory(turned=True))
+    onward = Pair(at._replace(frame=left), rack, FlowContext(was_reply=True))
     _retrace(walk, onward, flows.hops, [change, flows.restoring()], frames, trail, flows)
 
 
 def _check_short(
-    walk: Walk, start: rewriter.At, flows: Flows, change: Change, frames: Set, trail: Trail
+    walk: Walk, start: rewriter.AtNode, flows: Flows, change: Change, frames: Set, trail: Trail
 ) -> None:
     """A short reply keeps the ports that it came with, so no rule may pass it by restored ones."""
     ports = [v.OPPOSITE[var] for var, _ in flows.mapping.writes if var in (v.SPORT, v.DPORT)]
@@ -199,7 +206,7 @@ def _check_short(
 def _retrace(
     walk: Walk,
     pair: Pair,
-    hops: tuple[Hop, ...],
+    hops: tuple[MappingHop, ...],
     changes: list[Change],
     frames: Set,
     trail: Trail,
@@ -212,7 +219,7 @@ def _retrace(
     at = _translated(at, hops[-1], _UNWRITTEN | terms)
     onward = pair._replace(chain=walk.source.site(at).out(hops[-1].pattern.reply_output))
     after = after._replace(start=pair.rack if needs else trail.start, needs=needs, reply=True)
-    walk.go(onward.recalling(owed=hops[:-1]), frames, after)
+    walk.go(onward.recalling(pending_reverse=hops[:-1]), frames, after)
 
 
 def look_up_alone(walk: Walk, pair: Pair, flows: Flows | None, frames: Set, trail: Trail) -> None:
@@ -221,15 +228,15 @@ def look_up_alone(walk: Walk, pair: Pair, flows: Flows | None, frames: Set, trai
     if not flows and not walk.differ(pair, frames, trail, "state", "a dropped packet opens a flow"):
         return
     hit = lookup.hit(flows.mapping) if flows else lookup.hits[0]
-    reply = lookup.question.reply
+    reply = lookup.query.reply
     translate = flows.restoring() if flows and reply else translating(hit.mapping)
     _, frames, trail = walk.rebase([flush(rack.at.frame), translate], NOWHERE, frames, trail)
     start = rack.at._replace(link=hit.link, frame=Frame(True, unwritten=True))
     walk.go(Pair(DROPPED, start), frames, trail._replace(start=start, needs=flows, reply=reply))
 
 
-def _asks(event: Event, question: Question) -> bool:
-    return isinstance(event, Asking) and event.lookup.question == question
+def _asks(event: Event, query: TableQuery) -> bool:
+    return isinstance(event, Asking) and event.lookup.query == query
 
 
 def _terms(ranges: dict[v.Var, tuple[int, int]]) -> tuple[dict[v.Var, v.Term], list[Change]]:
@@ -240,7 +247,7 @@ def _terms(ranges: dict[v.Var, tuple[int, int]]) -> tuple[dict[v.Var, v.Term], l
     return terms, [Change({v.CHOSEN: (low, high)}) for low, high in ranges.values() if low != high]
 
 
-def _translated(at: At, hop: Hop, terms: dict[v.Var, v.Term]) -> At:
+def _translated(at: AtElement, hop: MappingHop, terms: dict[v.Var, v.Term]) -> AtElement:
     frame = at.frame.write(terms)
     next_hop = frame.term(v.DST) if hop.settings.sets_annotation else at.next_hop
     return at._replace(frame=frame, next_hop=next_hop)

@@ -7,11 +7,16 @@ a table is asked again when more flows turn out to be possible, until no more do
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-from chainfold.synthesizer.verify.compare.flows import Flows, Trail
-from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping, identity, mapping_of
-from chainfold.synthesizer.verify.readers.program_file import Question
-from chainfold.synthesizer.verify.source.site import At
+from chainfold.synthesizer.verify.readers.program_file import TableQuery
+from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic.change import Change
+from chainfold.synthesizer.verify.symbolic.flows import Flows, Trail
+from chainfold.synthesizer.verify.symbolic.mappings import (
+    FlowMapping,
+    MappingHop,
+    identity,
+    mapping_of,
+)
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, too_intricate
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
@@ -19,14 +24,14 @@ P = TypeVar("P", bound=Hashable)
 MOST_STEPS = 300_000
 
 
-class About(NamedTuple):
-    """A service's question to a table: the flows of one mapping, whatever their ports."""
+class MappingQuery(NamedTuple):
+    """An action's query to a table: the flows of one mapping, whatever their ports."""
 
-    mapping: Mapping
+    mapping: FlowMapping
     reply: bool
 
 
-_Asked: TypeAlias = tuple[Question | About, P, Set, Trail]
+_Asked: TypeAlias = tuple[TableQuery | MappingQuery, P, Set, Trail]
 
 
 class Search(Generic[P]):
@@ -42,11 +47,13 @@ class Search(Generic[P]):
     def step(self, at: P, frames: Set, trail: Trail) -> None:
         raise NotImplementedError
 
-    def found(self, at: P, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
+    def found(self, at: P, query: TableQuery, flows: Flows, frames: Set, trail: Trail) -> None:
         """Go on with frames that hit one of `flows`."""
         raise NotImplementedError
 
-    def found_about(self, at: P, about: About, flows: Flows, frames: Set, trail: Trail) -> None:
+    def found_by_mapping(
+        self, at: P, about: MappingQuery, flows: Flows, frames: Set, trail: Trail
+    ) -> None:
         raise NotImplementedError
 
     def is_over(self) -> bool:
@@ -78,49 +85,49 @@ class Search(Generic[P]):
             for asked in list(self._asked):
                 self._answer(grown, asked)
 
-    def ask(self, question: Question | About, at: P, frames: Set, trail: Trail) -> None:
+    def ask(self, query: TableQuery | MappingQuery, at: P, frames: Set, trail: Trail) -> None:
         """Goes on with the frames that hit. The caller goes on with the miss, which any frame may have."""
-        self._asked.append((question, at, frames, trail))
+        self._asked.append((query, at, frames, trail))
         settled = [flows for flows in self.flows.values() if flows not in self._grown]
         self._answer(settled, self._asked[-1])
 
     def _answer(self, among: Iterable[Flows], asked: _Asked[P]) -> None:
-        question, at, frames, trail = asked
+        query, at, frames, trail = asked
         for flows in among:
-            if isinstance(question, About):
-                if question.mapping == flows.mapping:
-                    self.found_about(at, question, flows, frames, trail)
+            if isinstance(query, MappingQuery):
+                if query.mapping == flows.mapping:
+                    self.found_by_mapping(at, query, flows, frames, trail)
                 continue
-            if question == Question(flows.mapping.table.identity, True):
+            if query == TableQuery(flows.mapping.table.identity, True):
                 hitting = flows.replies(frames)
-            elif (question, trail.port) == (
-                forward_question(flows.hops, flows.turned),
+            elif (query, trail.port) == (
+                forward_query(flows.hops, flows.was_reply),
                 flows.entry,
             ):
                 hitting = frames & flows.keys
             else:
                 continue
             if hitting.satisfiable():
-                self.found(at, question, flows, hitting, trail)
+                self.found(at, query, flows, hitting, trail)
 
     def open(
         self,
-        hops: tuple[Hop, ...],
-        turned: bool,
+        hops: tuple[MappingHop, ...],
+        was_reply: bool,
         shard: Var | None,
         frames: Set,
         trail: Trail,
         turn: int = 0,
     ) -> None:
-        key = hops, trail.port, turned, shard
+        key = hops, trail.port, was_reply, shard
         if key not in self.flows:
             self.flows[key] = Flows(self.space, hops, mapping_of(hops), *key[1:], self.space.none)
         if self.flows[key].add(frames, trail, turn):
             self._grown[self.flows[key]] = None
 
     def rebase(
-        self, changes: Sequence[Change], at: At, frames: Set, trail: Trail
-    ) -> tuple[At, Set, Trail]:
+        self, changes: Sequence[Change], at: AtElement, frames: Set, trail: Trail
+    ) -> tuple[AtElement, Set, Trail]:
         """Moves on to the variables after `changes`. The chain's annotation keeps its value."""
         done, after, hop = [], frames, at.next_hop
         for change in changes:
@@ -132,5 +139,5 @@ class Search(Generic[P]):
         return at._replace(next_hop=hop, renewed=False), after, moved
 
 
-def forward_question(hops: Sequence[Hop], turned: bool) -> Question:
-    return Question(identity(hops[0].element), False, turned)
+def forward_query(hops: Sequence[MappingHop], was_reply: bool) -> TableQuery:
+    return TableQuery(identity(hops[0].element), False, was_reply)

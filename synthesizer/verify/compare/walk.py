@@ -4,63 +4,67 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.verify.compare.findings import Difference, Findings
-from chainfold.synthesizer.verify.compare.flows import Flows, Trail
-from chainfold.synthesizer.verify.compare.mappings import Hop
 from chainfold.synthesizer.verify.compare.search import Search
-from chainfold.synthesizer.verify.machines.rack import Rack
+from chainfold.synthesizer.verify.machines.rack import RackModel
 from chainfold.synthesizer.verify.machines.rewriter import Asking
-from chainfold.synthesizer.verify.readers.program_file import Question
+from chainfold.synthesizer.verify.readers.program_file import TableQuery
 from chainfold.synthesizer.verify.source.chain import Source
-from chainfold.synthesizer.verify.source.site import Arrival, At
+from chainfold.synthesizer.verify.source.site import Arrival, AtElement
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event
+from chainfold.synthesizer.verify.symbolic.flows import Flows, Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.mappings import MappingHop
 from chainfold.synthesizer.verify.symbolic.space import Set, divide
 
-NOWHERE = At("", 0, Frame(True))
+NOWHERE = AtElement("", 0, Frame(True))
 
 
 @dataclass(frozen=True)
 class Passed(Event):
     """The chain is about to go on from `at`, with hops that a lookup may now account for."""
 
-    at: At
+    at: AtElement
 
 
 @dataclass(frozen=True)
 class Found(Event):
     """The chain's rewriter has found a reply."""
 
-    at: At
+    at: AtElement
     flows: Flows
 
 
-class Memory(NamedTuple):
+class FlowContext(NamedTuple):
     """What the chain has done with a packet's flow that the program has yet to match."""
 
-    turned: bool = False
+    was_reply: bool = False
     # The packet's port has just been chosen from a range, so it can be one that matches no entry ahead.
     fresh: bool = False
-    opened: tuple[Hop, ...] = ()  # The hops that no lookup of the program has accounted for yet.
-    choices: tuple[tuple[Hop, ...], ...] = ()  # What each of `opened` could have been.
-    known: Flows | None = None  # The flow that `opened` follows, if it is not new.
-    owed: tuple[Hop, ...] = ()  # The hops that a reply has yet to pass in reverse.
-    facts: tuple[tuple[Question, Flows | None], ...] = ()  # The tables' answers for this tuple.
+    pending_hops: tuple[
+        MappingHop, ...
+    ] = ()  # The hops that no lookup of the program has accounted for yet.
+    choices: tuple[tuple[MappingHop, ...], ...] = ()  # What each of `pending_hops` could have been.
+    known: Flows | None = None  # The flow that `pending_hops` follows, if it is not new.
+    pending_reverse: tuple[
+        MappingHop, ...
+    ] = ()  # The hops that a reply has yet to pass in reverse.
+    facts: tuple[tuple[TableQuery, Flows | None], ...] = ()  # The tables' answers for this tuple.
 
 
 class Pair(NamedTuple):
     chain: Any  # An event, or for `go` a position.
     rack: Any
-    memory: Memory = Memory()
+    context: FlowContext = FlowContext()
 
-    def knowing(self, question: Question, flows: Flows | None) -> "Pair":
-        return self.recalling(facts=(*self.memory.facts, (question, flows)))
+    def knowing(self, query: TableQuery, flows: Flows | None) -> "Pair":
+        return self.recalling(facts=(*self.context.facts, (query, flows)))
 
     def recalling(self, **changes: Any) -> "Pair":
-        return self._replace(memory=self.memory._replace(**changes))
+        return self._replace(context=self.context._replace(**changes))
 
 
 class Walk(Search[Pair]):
-    def __init__(self, source: Source, rack: Rack, findings: Findings) -> None:
+    def __init__(self, source: Source, rack: RackModel, findings: Findings) -> None:
         super().__init__(source.space)
         self.source, self.rack, self.findings = source, rack, findings
         self.steered: list[tuple[Asking, Set, Trail]] = []
@@ -77,9 +81,9 @@ class Walk(Search[Pair]):
                 rack = replace(rack, steered_by=rack.at.server)
             for chain, part in divide(some, self.source.outcomes(pair.chain)):
                 if isinstance(chain, Passed):
-                    self.step(Pair(chain, rack, pair.memory), part, trail)
+                    self.step(Pair(chain, rack, pair.context), part, trail)
                 elif chain != DROPPED or rack != DROPPED:
-                    self.push(Pair(chain, rack, pair.memory), part, trail)
+                    self.push(Pair(chain, rack, pair.context), part, trail)
 
     def differ(
         self, pair: Pair, frames: Set, trail: Trail, kind: str = "fate", why: str = ""
@@ -87,17 +91,21 @@ class Walk(Search[Pair]):
         chain = pair.chain
         if isinstance(chain, Found):
             trail = Trail(trail.port, trail.start, trail, frames, (), chain.flows, True)
-        elif pair.memory.known:
-            trail = Trail(trail.port, trail.start, trail, frames, (), pair.memory.known)
+        elif pair.context.known:
+            trail = Trail(trail.port, trail.start, trail, frames, (), pair.context.known)
         if isinstance(chain, Found | Passed | Arrival):
-            hop = pair.memory.opened[-1].element if isinstance(chain, Passed) else chain.at.element
+            hop = (
+                pair.context.pending_hops[-1].element
+                if isinstance(chain, Passed)
+                else chain.at.element
+            )
             does = "finds a reply" if isinstance(chain, Found) else "translates it"
             chain = Broken(f"{does} in {hop}")
         return self.findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
 
-    def found(self, at: Pair, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
-        self.push(at.knowing(question, flows), frames, trail)
+    def found(self, at: Pair, query: TableQuery, flows: Flows, frames: Set, trail: Trail) -> None:
+        self.push(at.knowing(query, flows), frames, trail)
 
-    def ask_table(self, question: Question, pair: Pair, frames: Set, trail: Trail) -> None:
-        self.step(pair.knowing(question, None), frames, trail)
-        self.ask(question, pair, frames, trail)
+    def ask_table(self, query: TableQuery, pair: Pair, frames: Set, trail: Trail) -> None:
+        self.step(pair.knowing(query, None), frames, trail)
+        self.ask(query, pair, frames, trail)

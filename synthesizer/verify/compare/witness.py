@@ -5,8 +5,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from chainfold.synthesizer.reference import frames as real
-from chainfold.synthesizer.verify.compare.flows import KEY, Flows, Trail
 from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.flows import KEY, Flows, Trail
 from chainfold.synthesizer.verify.symbolic.frame import IP_END, Frame, by_kind, read
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Values
 from chainfold.synthesizer.verify.symbolic.variables import Var
@@ -76,7 +76,7 @@ class Witness:
         guesses = [space[var].equals(0) for var in space.spares.values()]
         return [
             space[v.DEPTH].between(v.LATER), space[v.BLIND].equals(1), space[v.BAD_OFFSET].equals(0),
-            now.whole | now.fragment, now.sound, space[v.SUMS].equals(1),
+            now.whole | now.fragment, now.ip_valid, space[v.SUMS].equals(1),
             *(space[v.EXTENT].between(0, most) for most in (v.CUT, v.PADDED)), space[v.IHL].equals(5),
             now.whole, ~now.fragment, size, space[v.LENGTH].between(60, 1514), ~now.for_group,
             space[v.ETH_TYPE].between(0x600), space[v.TTL].equals(64), space[v.PROTO].equals(v.TCP),

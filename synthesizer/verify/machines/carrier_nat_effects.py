@@ -1,15 +1,15 @@
-"""What a carrier NAT's services may do to a frame, by the words that they are called with."""
+"""What a carrier NAT's actions may do to a frame, by the words that they are called with."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
-from chainfold.synthesizer.verify.symbolic.events import Service
+from chainfold.synthesizer.verify.symbolic.events import Action
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
-_LANES, _ANSWERS_SYN, _FIXED_WORDS = 1, 10, 24  # Positions among the service's words.
+_LANES, _ANSWERS_SYN, _FIXED_WORDS = 1, 10, 24  # Positions among the action's words.
 _Spans = list[tuple[int, int]]
 
 
@@ -42,18 +42,18 @@ def _into(space: Space, var: Var, spans: _Spans, also: Ranges, port: Var | None 
     return Change({var: hull, **also}, {}, 0, "all", among, (port,) if port else ())
 
 
-def carrier_effects(space: Space, service: Service, made: Ranges) -> Iterator[Effect]:
+def carrier_effects(space: Space, action: Action, made: Ranges) -> Iterator[Effect]:
     """`made` holds the ranges of the fields of any packet that the rewriter makes."""
-    if service.name == "PCP":
+    if action.name == "PCP":
         swapped = {var: v.OPPOSITE[var] for var in v.TUPLE}
         values = made | fixed({v.IP_FLAGS: 1, v.TTL: 64, v.PROTO: v.UDP})
         sets = {var: ends for var, ends in values.items() if var not in swapped}
         yield Effect(0, Change(sets, swapped, scrambles="all"), makes=True)
         return
-    subscribers, pool, statics = _read(service.words)
+    subscribers, pool, statics = _read(action.words)
     if not (subscribers and pool):  # No rewriter would load it.
         return
-    inbound, proto = service.name == "CARRY_IN", space[v.PROTO]
+    inbound, proto = action.name == "CARRIER_NAT_IN", space[v.PROTO]
     whole = [static for static in statics if not static.protocol]
     own, port = (v.DST, v.DPORT) if inbound else (v.SRC, v.SPORT)
     mapped = space[own].among(s.public if inbound else s.inside for s in whole)
@@ -73,7 +73,7 @@ def carrier_effects(space: Space, service: Service, made: Ranges) -> Iterator[Ef
         before = space.union(_to(space, s.protocol, s.public, s.public_port) for s in forwards)
         after = space.union(_to(space, s.protocol, s.inside, s.inside_port) for s in forwards)
         yield Effect(0, Change(anything(v.DST, v.DPORT), scrambles="all", ensures=after), before)
-    if not inbound or service.words[_ANSWERS_SYN]:
+    if not inbound or action.words[_ANSWERS_SYN]:
         values = made | fixed({v.TTL: 200, v.PROTO: v.ICMP, v.SPORT: 0x303 if inbound else 0x301})
         values |= {v.SRC: (min(pool)[0], max(pool)[1]) if inbound else (pool[0][0], pool[0][0])}
         del values[v.DST]

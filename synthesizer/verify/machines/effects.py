@@ -1,6 +1,6 @@
-"""What each service may do to a frame: at least all that it really does.
+"""What each action may do to a frame: at least all that it really does.
 
-A proof shows that the chain and the program call the same service on the same bytes, and goes on from
+A proof shows that the chain and the program call the same action on the same bytes, and goes on from
 each of these results. That the C code does what Click's element does is tested, not proved.
 """
 
@@ -12,7 +12,7 @@ from chainfold.synthesizer.verify.machines.carrier_nat_effects import carrier_ef
 from chainfold.synthesizer.verify.machines.related_effects import RELATED, related_effects
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
-from chainfold.synthesizer.verify.symbolic.events import Calling, Service
+from chainfold.synthesizer.verify.symbolic.events import Action, Calling
 from chainfold.synthesizer.verify.symbolic.space import Space
 
 _MACS = (v.ETH_DST, v.ETH_SRC)
@@ -24,27 +24,27 @@ _ARP = _ALL | fixed({v.ETH_TYPE: 0x0806, v.LENGTH: 42})
 # Trimming only shortens. A proof needs no more of that than whether the ports and flags are there.
 _DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v.DEPTH.full))
 
-# The services whose state must be on one core, and those whose state is in shards.
-PINNED = ("PUSH_NOTED", "RESOLVE", "LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
-SHARDED = ("NEXT_HOP", "HEAR", "CARRY_OUT", "CARRY_IN", "PCP", *RELATED)
+# The actions whose state must be on one core, and those whose state is in shards.
+PINNED = ("RESTORE_VLAN", "ARP_RESOLVE", "ARP_LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
+SHARDED = ("NEXT_HOP", "NEIGHBOUR_LEARN", "CARRIER_NAT_OUT", "CARRIER_NAT_IN", "PCP", *RELATED)
 # A packet that the chain drops after one of these may be dropped before it.
-WAITING = ("NEXT_HOP", "CARRY_OUT")
-# What a finding says of each service, in the order of their numbers in a program file.
+WAITING = ("NEXT_HOP", "CARRIER_NAT_OUT")
+# What a finding says of each action, in the order of their numbers in a program file.
 # The last has no number: fragmenting is a kind of node there.
-SERVICES = {
-    "COPY": "copies it", "HASH": "chooses by a hash", "TURN": "chooses in turn",
-    "CHECK": "checks and trims it", "OPTIONS": "fills in its IP options",
-    "SPLICE": "gives it a new Ethernet header", "PUSH_VLAN": "adds a VLAN tag",
-    "PUSH_NOTED": "restores a VLAN tag", "POP_VLAN": "removes a VLAN tag", "STORE": "stores bytes",
+ACTIONS = {
+    "COPY": "copies it", "HASH": "chooses by a hash", "ROUND_ROBIN": "chooses in turn",
+    "CHECK_IP": "checks and trims it", "IP_OPTIONS": "fills in its IP options",
+    "REPLACE_HEADER": "gives it a new Ethernet header", "PUSH_VLAN": "adds a VLAN tag",
+    "RESTORE_VLAN": "restores a VLAN tag", "POP_VLAN": "removes a VLAN tag", "STORE": "stores bytes",
     "SET_SOURCE": "sets its source", "SET_DESTINATION": "sets its destination",
     "FIX_SOURCE": "sets an error's source", "DSCP": "sets its DSCP",
     "CHECKSUM": "computes a checksum", "MIRROR_ETHERNET": "swaps its MAC addresses",
-    "MIRROR_IP": "swaps its addresses and ports", "ERROR": "sends an ICMP error",
-    "ECHO": "answers the ping", "ANSWER": "answers by ARP", "RESOLVE": "finds its next hop by ARP",
-    "LEARN": "learns from it", "PING_NAT": "translates the ping",
+    "MIRROR_IP": "swaps its addresses and ports", "ICMP_ERROR": "sends an ICMP error",
+    "ECHO_REPLY": "answers the ping", "ARP_REPLY": "answers by ARP", "ARP_RESOLVE": "finds its next hop by ARP",
+    "ARP_LEARN": "learns from it", "PING_NAT": "translates the ping",
     "ADDRESS_NAT": "translates its address", "ERROR_NAT": "translates the ICMP error",
-    "NEXT_HOP": "addresses it to its next hop", "HEAR": "hears a next hop in it",
-    "CARRY_OUT": "translates it going out", "CARRY_IN": "translates it coming in",
+    "NEXT_HOP": "addresses it to its next hop", "NEIGHBOUR_LEARN": "hears a next hop in it",
+    "CARRIER_NAT_OUT": "translates it going out", "CARRIER_NAT_IN": "translates it coming in",
     "PCP": "answers it by PCP", "FLOW_PING": "translates the ping",
     "FLOW_ERROR": "translates the ICMP error by its flow",
     "FLOW_FRAGMENT": "gives it its datagram's addresses", "FRAGMENT": "fragments it",
@@ -67,32 +67,32 @@ def _swap(*changed: v.Var) -> dict[v.Var, v.Var]:
 
 
 def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
-    service, outputs = call.service, range(len(call.outputs))
-    words = service.words
-    match service.name:
-        case "COPY" | "HASH" | "TURN":
+    action, outputs = call.action, range(len(call.outputs))
+    words = action.words
+    match action.name:
+        case "COPY" | "HASH" | "ROUND_ROBIN":
             yield from (Effect(n, Change()) for n in outputs)
         case "FRAGMENT":
             yield from _fragment(space, words[0])
-        case "CHECK":
+        case "CHECK_IP":
             yield from _check(space, bool(words[0]))
-        case "OPTIONS" | "CHECKSUM":
-            in_ports = anything(v.DPORT) if service.name == "CHECKSUM" and words[0] else {}
+        case "IP_OPTIONS" | "CHECKSUM":
+            in_ports = anything(v.DPORT) if action.name == "CHECKSUM" and words[0] else {}
             yield from (Effect(n, _sets(anything(v.SUMS) | in_ports)) for n in outputs)
-        case "SPLICE":
+        case "REPLACE_HEADER":
             header = bytes(word & 0xFF for word in words[1:15])
             parts = {v.ETH_DST: header[:6], v.ETH_SRC: header[6:12], v.ETH_TYPE: header[12:]}
             yield Effect(0, _sets(_ALL | fixed({f: int.from_bytes(b) for f, b in parts.items()})))
-        case "PUSH_VLAN" | "PUSH_NOTED":
+        case "PUSH_VLAN" | "RESTORE_VLAN":
             yield Effect(0, _sets(_BEHIND | fixed({v.ETH_TYPE: words[0]})))
-            if service.name == "PUSH_NOTED":
+            if action.name == "RESTORE_VLAN":
                 yield Effect(0, Change())
         case "POP_VLAN":
             yield Effect(0, _sets(_BEHIND))
         case "STORE":
             yield from (Effect(0, _sets(_ALL)), Effect(1, Change()))
         case "SET_SOURCE" | "SET_DESTINATION":
-            var = v.SRC if service.name == "SET_SOURCE" else v.DST
+            var = v.SRC if action.name == "SET_SOURCE" else v.DST
             value = words[0] if call.next_hop is None else call.next_hop
             known = fixed({var: value}) if isinstance(value, int) else anything(var)
             yield Effect(0, _sets({} if value is var else known))
@@ -106,7 +106,7 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             ports = space[v.PROTO].among((v.TCP, v.UDP)) & space[v.DEPTH].between(v.FIRST + 8)
             yield Effect(0, _sets({}, _swap(*v.TUPLE)), ports)
             yield Effect(0, _sets({}, _swap(v.SRC, v.DST)), ~ports)
-        case "ERROR":
+        case "ICMP_ERROR":
             values = {
                 v.TTL: 200,
                 v.PROTO: v.ICMP,
@@ -116,22 +116,22 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             made = _new_packet(words[3] + v.SHORTEST) | fixed(values | dict.fromkeys(_MACS, 0))
             del made[v.DST]
             yield Effect(0, _sets(made, {v.DST: v.SRC}), makes=True)
-        case "ECHO":
+        case "ECHO_REPLY":
             made = _WHOLE | fixed({v.TTL: 255, v.SPORT: 0}) | anything(v.DPORT)
             yield Effect(0, _sets(made, _swap(v.SRC, v.DST)), makes=True)
-        case "ANSWER":
+        case "ARP_REPLY":
             yield Effect(0, _sets(_ARP), makes=True)
-        case "RESOLVE" | "NEXT_HOP":
+        case "ARP_RESOLVE" | "NEXT_HOP":
             own = fixed({v.ETH_SRC: words[1] << 32 | words[2]})
             yield Effect(0, Change(anything(v.ETH_DST) | own))
             yield Effect(1, _sets(_ARP | own), makes=True)
-        case "CARRY_OUT" | "CARRY_IN" | "PCP":
-            longest = 1142 if service.name == "PCP" else 590
-            yield from carrier_effects(space, service, _new_packet(longest))
+        case "CARRIER_NAT_OUT" | "CARRIER_NAT_IN" | "PCP":
+            longest = 1142 if action.name == "PCP" else 590
+            yield from carrier_effects(space, action, _new_packet(longest))
         case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
-            yield from related_effects(space, service)
+            yield from related_effects(space, action)
         case "PING_NAT" | "ADDRESS_NAT":
-            yield from _ping_or_address_nat(service, len(outputs))
+            yield from _ping_or_address_nat(action, len(outputs))
         case "ERROR_NAT":
             for n in dict.fromkeys(words):
                 yield Effect(n, _sets(anything(v.DPORT)))
@@ -159,16 +159,16 @@ def _check(space: Space, with_checksum: bool) -> Iterator[Effect]:
     yield Effect(1, Change(), ~passes)
 
 
-def _ping_or_address_nat(service: Service, outputs: int) -> Iterator[Effect]:
+def _ping_or_address_nat(action: Action, outputs: int) -> Iterator[Effect]:
     """A ping's checksum lies where a destination port does. A pool's addresses count from 1."""
-    pings = service.name == "PING_NAT"
+    pings = action.name == "PING_NAT"
     besides = anything(v.DPORT) if pings else {}
-    for n, mapping in enumerate(service.mappings):
+    for n, mapping in enumerate(action.mappings):
         writes = dict(mapping.writes)
         forward = {var: writes[var] for var in (v.SRC, v.DST) if var in writes}
         if not pings and v.SPORT in writes:
             forward[v.SRC] = writes[v.SRC][0], writes[v.SRC][0] + writes[v.SPORT][1] - 1
-        yield Effect(service.words[2 + 2 * n], _sets(forward | besides))
+        yield Effect(action.words[2 + 2 * n], _sets(forward | besides))
         restored = anything(*(v.OPPOSITE[var] for var in forward))
-        yield Effect(service.words[3 + 2 * n], _sets(restored | besides))
+        yield Effect(action.words[3 + 2 * n], _sets(restored | besides))
     yield Effect(outputs - 1, Change())

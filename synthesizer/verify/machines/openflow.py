@@ -3,8 +3,20 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from chainfold.synthesizer.verify.machines.switch import Branches, Done, Entry, Output, Switch, Tag
-from chainfold.synthesizer.verify.readers.flows_file import IN_PORT, WIDTHS, Action, Instructions
+from chainfold.synthesizer.verify.machines.switch import (
+    Branches,
+    Done,
+    Output,
+    SwitchModel,
+    TableEntry,
+    Tag,
+)
+from chainfold.synthesizer.verify.readers.flows_file import (
+    IN_PORT,
+    WIDTHS,
+    FlowAction,
+    Instructions,
+)
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader, read
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
@@ -21,7 +33,7 @@ _SNAP = 0xAAAA03000000
 _NO_TYPE = 0x5FF  # The EtherType that a switch shows for a frame with a length in that field.
 
 
-class State(NamedTuple):
+class OpenFlowState(NamedTuple):
     table: int
     port: int
     # Behind its own VLAN tag, or if it is `mistaken`, a frame's fields may read as anything.
@@ -29,7 +41,7 @@ class State(NamedTuple):
     frame: Frame
     tags: tuple[Tag, ...]
     metadata: Word
-    pending: tuple[Action, ...] = ()  # The action set.
+    pending: tuple[FlowAction, ...] = ()  # The action set.
     outputs: tuple[Output, ...] = ()
     mangled: bool = False
 
@@ -52,9 +64,9 @@ def broken(now: Reader) -> Set:
     return now[v.ETH_TYPE].equals(v.IPV4) & now[v.VERSION].equals(4)
 
 
-class OpenFlow(Switch[State, Instructions]):
+class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
     def __init__(
-        self, space: Space, entries: Sequence[Entry[Instructions]], strict: bool, trimmed: bool
+        self, space: Space, entries: Sequence[TableEntry[Instructions]], strict: bool, trimmed: bool
     ) -> None:
         """A `strict` switch has none of Open vSwitch's extensions. `trimmed` says that the chain
         removes padding before it reads a header."""
@@ -63,12 +75,12 @@ class OpenFlow(Switch[State, Instructions]):
         self._blind = space[v.BLIND].bits[0]
         self._seen: dict[tuple[str, str, Frame], Word] = {}
 
-    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[State]:
+    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[OpenFlowState]:
         now = read(self.space, frame)
         wrong = mistaken(now)
         tagged = now[v.ETH_TYPE].among(v.VLAN_TYPES) & ~wrong
         zeros = broken(now) & self._blind if frame.ip else broken(now)
-        state = State(0, port, "fully", frame, tags, self.space.word(0, 64))
+        state = OpenFlowState(0, port, "fully", frame, tags, self.space.word(0, 64))
         return [
             (state, ~(tagged | wrong | zeros)),
             (state._replace(parsed="tagged"), tagged),
@@ -76,10 +88,10 @@ class OpenFlow(Switch[State, Instructions]):
             (state._replace(parsed="as zeros"), zeros),
         ]
 
-    def table(self, state: State) -> int:
+    def table(self, state: OpenFlowState) -> int:
         return state.table
 
-    def key(self, state: State, name: str) -> Word:
+    def key(self, state: OpenFlowState, name: str) -> Word:
         tags, known = state.tags, None
         labels = [tag for tag in tags if tag.kind in _MPLS]
         if name == "metadata":
@@ -97,7 +109,7 @@ class OpenFlow(Switch[State, Instructions]):
             self._seen[key] = self.interned(self._see(state, name))
         return self._seen[key]
 
-    def _see(self, state: State, name: str) -> Sequence[Set]:
+    def _see(self, state: OpenFlowState, name: str) -> Sequence[Set]:
         space, now = self.space, read(self.space, state.frame)
         if name == "vlan_vid":
             own = [space.all, *now.span(("frame", 14, 2)).bits[4:]]
@@ -137,7 +149,9 @@ class OpenFlow(Switch[State, Instructions]):
             bits = padding.or_else(cut & now.fragment, Word(space, bits))
         return [bit & ~hidden for bit in bits]
 
-    def act(self, state: State, actions: Mapping[Instructions | None, Set]) -> Branches[State]:
+    def act(
+        self, state: OpenFlowState, actions: Mapping[Instructions | None, Set]
+    ) -> Branches[OpenFlowState]:
         each = {does or Instructions(): frames for does, frames in actions.items()}
         first = next(iter(each))
         rest = {does._replace(metadata=(0, does.metadata[1])) for does in each}
@@ -154,8 +168,8 @@ class OpenFlow(Switch[State, Instructions]):
         ]
 
     def _follow(
-        self, state: State, does: Instructions, written: Word, frames: Set
-    ) -> Iterator[tuple[State | Done, Set]]:
+        self, state: OpenFlowState, does: Instructions, written: Word, frames: Set
+    ) -> Iterator[tuple[OpenFlowState | Done, Set]]:
         kept = () if does.clear else state.pending
         pending = {action.name: action for action in kept + does.write}
         in_order = tuple(pending[name] for name in _SET_ORDER if name in pending)
@@ -178,7 +192,7 @@ class OpenFlow(Switch[State, Instructions]):
             yield state._replace(table=does.goto, pending=in_order), frames
 
 
-def _apply(state: State, action: Action) -> State:
+def _apply(state: OpenFlowState, action: FlowAction) -> OpenFlowState:
     (name, value), frame, tags = action, state.frame, state.tags
     vlans = sum(tag.kind not in _MPLS for tag in tags)
     if name == "output":

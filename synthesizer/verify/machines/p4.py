@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.verify.machines.switch import Branches, Done, Entry, Output, Switch, Tag
+from chainfold.synthesizer.verify.machines.switch import (
+    Branches,
+    Done,
+    Output,
+    SwitchModel,
+    TableEntry,
+    Tag,
+)
 from chainfold.synthesizer.verify.readers.p4_files import Call
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.frame import IP_END, Frame, Reader, read
@@ -22,7 +29,7 @@ _TABLES = (
 _SHARED_PORTS = ("untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged")
 
 
-class State(NamedTuple):
+class P4State(NamedTuple):
     step: int  # The position of the next table in _TABLES.
     port: int
     frame: Frame
@@ -35,8 +42,8 @@ class State(NamedTuple):
     out: int = 0
 
 
-class P4(Switch[State, Call]):
-    def __init__(self, space: Space, entries: Sequence[Entry[Call]], tofino: bool) -> None:
+class P4(SwitchModel[P4State, Call]):
+    def __init__(self, space: Space, entries: Sequence[TableEntry[Call]], tofino: bool) -> None:
         super().__init__(space, entries)
         self._tofino = tofino
         self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
@@ -54,17 +61,17 @@ class P4(Switch[State, Call]):
                     entry.place, cause, "add it to synthesizer/verify/machines/p4.py"
                 )
 
-    def _first(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> State:
+    def _first(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> P4State:
         zero = self.space.word(0, 16)
-        return State(0, port, frame, tags, (zero, zero))
+        return P4State(0, port, frame, tags, (zero, zero))
 
-    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[State]:
+    def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[P4State]:
         return [(self._first(port, frame, tags), self.space.all)]
 
-    def table(self, state: State) -> str:
+    def table(self, state: P4State) -> str:
         return _TABLES[state.step]
 
-    def key(self, state: State, name: str) -> Word:
+    def key(self, state: P4State, name: str) -> Word:
         table = self.table(state)
         if name == "port":
             name = "sport" if table.startswith("source") else "dport"
@@ -73,7 +80,7 @@ class P4(Switch[State, Call]):
         found = self._verdict(state)[name]
         return self.space.word(found, 16) if isinstance(found, int) else found
 
-    def _verdict(self, state: State) -> dict[str, int | Word]:
+    def _verdict(self, state: P4State) -> dict[str, int | Word]:
         return {
             "generation": state.generation, "in_port": state.port, "class": state.number,
             "shard_kind": state.shard_kind, "sport_code": state.codes[0], "dport_code": state.codes[1],
@@ -95,7 +102,7 @@ class P4(Switch[State, Call]):
         labelled = space.all if ip else now[v.ETH_TYPE].equals(v.IPV4)
         header = labelled & now.has("frame", IP_END)
         whole = now.whole | now.later
-        sound = whole & (~now.fragment if self._tofino else now.sound & now[v.IHL].equals(5))
+        sound = whole & (~now.fragment if self._tofino else now.ip_valid & now[v.IHL].equals(5))
         length = now[v.LENGTH]
         if self._tofino:
             exact = now[v.EXTENT].equals(v.EXACT) if ip else space.none
@@ -115,7 +122,7 @@ class P4(Switch[State, Call]):
             "tcp_flags": now[v.TCP_FLAGS].where(now.whole & now[v.PROTO].equals(v.TCP)),
         }
 
-    def act(self, state: State, actions: Mapping[Call | None, Set]) -> Branches[State]:
+    def act(self, state: P4State, actions: Mapping[Call | None, Set]) -> Branches[P4State]:
         table = self.table(state)
         if table.endswith("ranges") and not self.ties:
             # The codes stay a function of the port, so that later tables are worked out only once.
@@ -127,12 +134,12 @@ class P4(Switch[State, Call]):
             for onward, part in self._call(state, call or Call("NoAction", ()), call is not None)
         ]
 
-    def _coded(self, state: State, code: Word) -> State:
+    def _coded(self, state: P4State, code: Word) -> P4State:
         first = self.table(state).startswith("source")
         codes = (code, state.codes[1]) if first else (state.codes[0], code)
         return state._replace(step=state.step + 1, codes=codes)
 
-    def _call(self, state: State, call: Call, hit: bool) -> Branches[State]:
+    def _call(self, state: P4State, call: Call, hit: bool) -> Branches[P4State]:
         table, given = self.table(state), call.given
         # A hit in a stage's ACL table skips that stage's route table.
         onward = state._replace(step=state.step + (2 if hit and table.endswith("acl") else 1))
@@ -154,7 +161,7 @@ class P4(Switch[State, Call]):
                 return [(Done((sent,)), part) for sent, part in self._send(state, call)]
         return [(onward, self.space.all)]
 
-    def _send(self, state: State, call: Call) -> Iterator[tuple[Output, Set]]:
+    def _send(self, state: P4State, call: Call) -> Iterator[tuple[Output, Set]]:
         frame, tags, given = state.frame, state.tags, call.given
         kind, intact = read(self.space, frame)[v.ETH_TYPE], self.space.all
         port = given("port") if "port" in dict(call.parameters) else state.out

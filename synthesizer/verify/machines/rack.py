@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.files import read_text
 from chainfold.synthesizer.model.chain import Chain
-from chainfold.synthesizer.verify.compare import deviations
-from chainfold.synthesizer.verify.machines import openflow
-from chainfold.synthesizer.verify.machines.rewriter import At, Rewriter
-from chainfold.synthesizer.verify.machines.switch import Branches, Done, Switch, Tag
+from chainfold.synthesizer.verify.machines import deviations, openflow
+from chainfold.synthesizer.verify.machines.rewriter import AtNode, RewriterModel
+from chainfold.synthesizer.verify.machines.switch import Branches, Done, SwitchModel, Tag
 from chainfold.synthesizer.verify.readers.flows_file import read_flows
 from chainfold.synthesizer.verify.readers.onos_file import read_rules
-from chainfold.synthesizer.verify.readers.program_file import Program, Write, has_shards
+from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write, has_shards
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Leaves
 from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
@@ -35,7 +34,7 @@ _SHARD, _EXIT, _UNCLASSIFIED = 0x100, 0x400, 0x800  # What a VLAN tag's id start
 
 class Entering(NamedTuple):
     frame: Frame
-    onward: At | Event
+    onward: AtNode | Event
     frames: Set
     # The chain need not check their headers, read their options or fragment them.
     lenient: bool = False
@@ -72,14 +71,14 @@ def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
     raise ChainfoldError(Place(file), "this is not a report of format 1", "compile the chain again")
 
 
-class Rack:
+class RackModel:
     """The compiled files of one chain. Shard n belongs to rewriter n modulo their number."""
 
     def __init__(
         self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
     ) -> None:
         self.report = report = read_report(files, folder)
-        self.program = Program(_content(files, folder, PROGRAM), str(folder / PROGRAM))
+        self.program = ParsedProgram(_content(files, folder, PROGRAM), str(folder / PROGRAM))
         if tuple(report.ports) != chain.ports or self.program.ports != len(chain.ports):
             cause = f"this was compiled for the ports {quoted(', '.join(report.ports))}"
             remedy = f"compile this chain, which has {', '.join(chain.ports)}"
@@ -87,21 +86,21 @@ class Rack:
         self._chain, self._generation = chain, generation
         self._rings = {chain.ports[port] for ports, _ in self.program.rings for port in ports}
         self.space = Space(sum(map(len, files.values())) // 400)
-        self.rewriter = Rewriter(self.space, self.program, self)
+        self.rewriter = RewriterModel(self.space, self.program, self)
         self._claimed = [deviation["name"] for deviation in report.deviations]
         tofino = report.target == "tofino"
         self._deviations = deviations.Deviations(self.space, chain, self._claimed, tofino)
         self.faults: list[tuple[Place, str]] = []
-        self.switch: Switch[Any, Any] | None = None
+        self.switch: SwitchModel[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
             self.entries_text = _content(files, folder, name).decode(errors="replace")
             self.switch = self._read_switch(self.entries_text, str(folder / name), p4info)
-        self._entered: dict[Any, dict[At | Event, Set]] = {}
+        self._entered: dict[Any, dict[AtNode | Event, Set]] = {}
         self._returned: dict[Any, dict[Event, Set]] = {}
         self._passed: dict[Any, dict[Done, Set]] = {}
         self._steered: dict[tuple[int, Word, Frame], dict[int | Event, Set]] = {}
 
-    def _read_switch(self, text: str, file: str, p4info: Path) -> Switch[Any, Any]:
+    def _read_switch(self, text: str, file: str, p4info: Path) -> SwitchModel[Any, Any]:
         target = self.report.target
         if target in ("ovs", "openflow13", "onos"):
             flows, self.faults = (read_rules if target == "onos" else read_flows)(text, file)
@@ -131,7 +130,7 @@ class Rack:
             if not self.switch or port in self._rings:
                 link = self.program.entries[self._chain.ports.index(port)]
                 for server in range(len(self.report.links) or 1):
-                    yield Entering(frame, At(link, frame, server) if link else DROPPED, frames)
+                    yield Entering(frame, AtNode(link, frame, server) if link else DROPPED, frames)
                 continue
             frames &= ~self._deviations.unproved(frame)
             meaning = partial(self._meaning, self._chain.ports.index(port), None)
@@ -141,7 +140,7 @@ class Rack:
 
     def _to_prove(self, port: str, entering: Entering) -> Iterator[Entering]:
         frame, onward, frames, _ = entering
-        if isinstance(onward, At):
+        if isinstance(onward, AtNode):
             yield entering  # A rewriter classifies odd frames afresh, so nothing is excused.
             number = onward.link[1]
             is_class = onward.link != self.program.entries[self._chain.ports.index(port)]
@@ -166,11 +165,11 @@ class Rack:
         if frame and number in names and not tags:
             return Leaves(names[number], frame, server)
         if frame and number in self.report.links and entry is not None:
-            return self._untag(entry, tags, At((0, 0), frame, self.report.links.index(number)))
+            return self._untag(entry, tags, AtNode((0, 0), frame, self.report.links.index(number)))
         how = "mangled " if not frame else "with a tag " if tags else ""
         return Broken(f"sends it {how}out of switch port {number}", lost=number not in names)
 
-    def _untag(self, entry: int, tags: tuple[Tag, ...], at: At) -> At | Event:
+    def _untag(self, entry: int, tags: tuple[Tag, ...], at: AtNode) -> AtNode | Event:
         kinds, origin = [tag.kind for tag in tags], self._generation << 7 | entry
         if not (link := self.program.entries[entry]):
             return DROPPED
@@ -220,7 +219,7 @@ class Rack:
 
 
 def _finds_next_hop(node: object) -> bool:
-    return isinstance(node, Write) and node.service is not None and node.service.name == "NEXT_HOP"
+    return isinstance(node, Write) and node.action is not None and node.action.name == "NEXT_HOP"
 
 
 def _steered(shard: int) -> tuple[Tag, ...]:

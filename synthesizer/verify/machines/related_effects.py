@@ -1,56 +1,56 @@
-"""What the services for a flow's pings, ICMP errors and later fragments may do to a frame."""
+"""What the actions for a flow's pings, ICMP errors and later fragments may do to a frame."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chainfold.synthesizer.verify.compare.flows import Flows
-from chainfold.synthesizer.verify.compare.mappings import Mapping
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, anything, fixed
-from chainfold.synthesizer.verify.symbolic.events import Service
+from chainfold.synthesizer.verify.symbolic.events import Action
+from chainfold.synthesizer.verify.symbolic.flows import Flows
+from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping
 from chainfold.synthesizer.verify.symbolic.space import Space
 
 RELATED = ("FLOW_PING", "FLOW_ERROR", "FLOW_FRAGMENT")
 UNRELATED = Effect(1, Change())
-_ADDRESS, _WAYS = 1, 2  # Positions among the service's words.
+_ADDRESS, _WAYS = 1, 2  # Positions among the action's words.
 _ECHO_REPLY, _ECHO, _ERRORS = 0, 8, [3, 11, 12]  # ICMP types, where a source port's high byte is.
 
 
-def ways(service: Service) -> list[tuple[Mapping, bool]]:
-    """The mappings that `service` follows, each with whether it follows their replies."""
-    return list(zip(service.mappings, map(bool, service.words[_WAYS:]), strict=False))
+def ways(action: Action) -> list[tuple[FlowMapping, bool]]:
+    """The mappings that `action` follows, each with whether it follows their replies."""
+    return list(zip(action.mappings, map(bool, action.words[_WAYS:]), strict=False))
 
 
-def related_effects(space: Space, service: Service) -> Iterator[Effect]:
-    """All that `service` may do, whichever flows there are."""
-    for mapping, reply in ways(service):
-        yield translation(space, service, mapping, reply)
-    if service.name != "FLOW_PING":
+def related_effects(space: Space, action: Action) -> Iterator[Effect]:
+    """All that `action` may do, whichever flows there are."""
+    for mapping, reply in ways(action):
+        yield translation(space, action, mapping, reply)
+    if action.name != "FLOW_PING":
         yield UNRELATED
 
 
-def translation(space: Space, service: Service, mapping: Mapping, reply: bool) -> Effect:
+def translation(space: Space, action: Action, mapping: FlowMapping, reply: bool) -> Effect:
     """Only flows to the function's own address get a new destination, so their replies come from it."""
     writes = dict(mapping.writes)
     if reply:
         sets = anything(v.DST) if v.SRC in writes else {}
-        sets |= fixed({v.SRC: service.words[_ADDRESS]}) if v.DST in writes else {}
+        sets |= fixed({v.SRC: action.words[_ADDRESS]}) if v.DST in writes else {}
     else:
         sets = {var: writes[var] for var in (v.SRC, v.DST) if var in writes}
-    if service.name == "FLOW_FRAGMENT":
+    if action.name == "FLOW_FRAGMENT":
         later = space[v.DEPTH].equals(v.LATER)
         return Effect(0, Change(sets, scrambles="all", ensures=later), later, restores=reply)
     sets |= anything(v.DPORT)  # ICMP has its checksum there.
-    types = _ERRORS if service.name == "FLOW_ERROR" else [_ECHO_REPLY if reply else _ECHO]
+    types = _ERRORS if action.name == "FLOW_ERROR" else [_ECHO_REPLY if reply else _ECHO]
     icmp = space.union(space[v.SPORT].masked(kind << 8, 0xFF00) for kind in types)
     icmp &= space[v.PROTO].equals(v.ICMP) & space[v.DEPTH].between(v.FIRST)
     return Effect(0, Change(sets, scrambles="all", ensures=icmp), icmp, restores=reply)
 
 
-def translation_by(space: Space, service: Service, flows: Flows, reply: bool) -> Effect:
+def translation_by(space: Space, action: Action, flows: Flows, reply: bool) -> Effect:
     """Like `translation`, for just the addresses of `flows`. An error may come from anywhere."""
-    effect = translation(space, service, flows.mapping, reply)
-    known = (v.DST,) if service.name == "FLOW_ERROR" else (v.PROTO, v.SRC, v.DST)
+    effect = translation(space, action, flows.mapping, reply)
+    known = (v.DST,) if action.name == "FLOW_ERROR" else (v.PROTO, v.SRC, v.DST)
     assert effect.guard is not None
     if not reply:
         return effect._replace(guard=effect.guard & space.keep(flows.keys, known))

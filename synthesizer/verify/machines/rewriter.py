@@ -11,8 +11,8 @@ from chainfold.synthesizer.verify.readers.program_file import (
     Decision,
     Link,
     Lookup,
-    Program,
-    Rule,
+    ParsedProgram,
+    ProgramRule,
     Write,
 )
 from chainfold.synthesizer.verify.symbolic import variables as v
@@ -45,7 +45,7 @@ _LANES: tuple[Span, ...] = (
 _LOWEST_FIRST = (3, 2, 1, 0, 5, 4, 6)  # Lanes in the BDD's order, so that each step is cheap.
 
 
-class At(NamedTuple):
+class AtNode(NamedTuple):
     link: Link
     frame: Frame
     server: int = 0
@@ -55,7 +55,7 @@ class At(NamedTuple):
 
 @dataclass(frozen=True)
 class Asking(Event):
-    at: At
+    at: AtNode
     lookup: Lookup
     steered_by: int  # The server that the frame was at before it was steered.
 
@@ -71,26 +71,26 @@ class Wiring(Protocol):
         """The server that a frame gets to, when it needs the owner of `shard`."""
 
 
-class Rewriter(Machine[At]):
-    def __init__(self, space: Space, program: Program, wiring: Wiring) -> None:
+class RewriterModel(Machine[AtNode]):
+    def __init__(self, space: Space, program: ParsedProgram, wiring: Wiring) -> None:
         super().__init__(space)
         self._program = program
         self._wiring = wiring
         self.folds = program.folds
-        services = [node.service for node in program.nodes if isinstance(node, Write)]
-        # The mappings that a service must find even within a folded one.
-        self.followed = {m for s in services if s and s.name in RELATED for m in s.mappings}
+        actions = [node.action for node in program.nodes if isinstance(node, Write)]
+        # The mappings that an action must find even within a folded one.
+        self.followed = {m for s in actions if s and s.name in RELATED for m in s.mappings}
         self._spans = [
             list(dict.fromkeys(_span(c) for rule in rules for c in rule.checks if c.base < _LANE))
             for rules in program.lists
         ]
         self._lists: dict[Hashable, dict[int, Set]] = {}
 
-    def rank(self, at: At) -> int:
+    def rank(self, at: AtNode) -> int:
         rank = -2 * max(at.link)
         return rank if at.link[0] == at.link[1] else rank - 1
 
-    def step(self, at: At) -> Branches[At]:
+    def step(self, at: AtNode) -> Branches[AtNode]:
         now, (general, plain) = read(self.space, at.frame), at.link
         if general != plain:
             usual = self._fast_path(now)
@@ -107,9 +107,9 @@ class Rewriter(Machine[At]):
     def _fast_path(self, now: Reader) -> Set:
         usual = now.whole & ~now.fragment & ~now.for_group & now[v.IHL].equals(5)
         usual &= now[v.LENGTH].between(0, self._program.longest)
-        return usual & now.sound if self._program.sound else usual
+        return usual & now.ip_valid if self._program.ip_valid else usual
 
-    def _decide(self, at: At, node: Decision, now: Reader) -> Branches[At]:
+    def _decide(self, at: AtNode, node: Decision, now: Reader) -> Branches[AtNode]:
         spans = self._spans[node.rules]
         if not at.cleared and now.is_disturbed(unnamed(spans)):
             return self.pause(at)
@@ -125,7 +125,9 @@ class Rewriter(Machine[At]):
             for n, part in self._lists[key].items()
         ]
 
-    def _look_up(self, at: At, node: Lookup, now: Reader) -> Iterator[tuple[At | Event, Set]]:
+    def _look_up(
+        self, at: AtNode, node: Lookup, now: Reader
+    ) -> Iterator[tuple[AtNode | Event, Set]]:
         has_flow = now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP))
         fit = has_flow & _outlasts(now, node.ttl)
         yield DROPPED, ~fit
@@ -136,7 +138,7 @@ class Rewriter(Machine[At]):
             else:
                 yield server, fit & part
 
-    def _write(self, at: At, node: Write, now: Reader) -> Iterator[tuple[At | Event, Set]]:
+    def _write(self, at: AtNode, node: Write, now: Reader) -> Iterator[tuple[AtNode | Event, Set]]:
         frame, edit, alive = at.frame, node.edit, self.space.all
         if frame.ip:
             alive = _outlasts(now, edit.ttl)
@@ -146,27 +148,27 @@ class Rewriter(Machine[At]):
         if node.port is not None:
             for event, part in self._wiring.leave(at.server, node.port, frame).items():
                 yield event, alive & part
-        elif not node.service:
+        elif not node.action:
             yield at._replace(link=node.links[0], frame=frame), alive
-        elif node.service.name in PINNED and (at.server or not self._program.pinned):
+        elif node.action.name in PINNED and (at.server or not self._program.pinned):
             yield Broken("keeps state on a core that other packets of it do not reach"), alive
         else:
             hop = frame.term(node.next_hop) if isinstance(node.next_hop, v.Var) else node.next_hop
-            for server, part in self._servers(at, node.service.name).items():
+            for server, part in self._servers(at, node.action.name).items():
                 if isinstance(server, int):
-                    outputs = tuple(At(link, Frame(True), server) for link in node.links)
-                    yield Calling(node.service, frame, outputs, hop), alive & part
+                    outputs = tuple(AtNode(link, Frame(True), server) for link in node.links)
+                    yield Calling(node.action, frame, outputs, hop), alive & part
                 else:
                     yield server, alive & part
 
-    def _servers(self, at: At, service: str) -> dict[int | Event, Set]:
-        """A service with shards finds the packet's by itself, so the way to each must be sound."""
-        if service not in SHARDED:
+    def _servers(self, at: AtNode, action: str) -> dict[int | Event, Set]:
+        """An action with shards finds the packet's by itself, so the way to each must be sound."""
+        if action not in SHARDED:
             return {at.server: self.space.all}
         shard = 0 if self._program.pinned else self.space.spare("shard", 8)
         return self._wiring.steer(at.server, self.space.word(shard, 8), at.frame)
 
-    def passing(self, start: At, frames: Set) -> Iterable[Set]:
+    def passing(self, start: AtNode, frames: Set) -> Iterable[Set]:
         """Those of `frames` that get to each write or lookup, by decisions alone."""
         found: dict[int, Set] = {}
         waiting = [(start, frames)]
@@ -174,17 +176,19 @@ class Rewriter(Machine[At]):
             node = self._program.nodes[at.link[0]]
             if at.link[0] != at.link[1] or isinstance(node, Decision):
                 onward = ((to, part & guard) for to, guard in self.step(at._replace(cleared=True)))
-                waiting += [(to, s) for to, s in onward if isinstance(to, At) and s.satisfiable()]
+                waiting += [
+                    (to, s) for to, s in onward if isinstance(to, AtNode) and s.satisfiable()
+                ]
             elif node:
                 found[at.link[0]] = found.get(at.link[0], self.space.none) | part
         return found.values()
 
-    def follow(self, at: At | Event, packet: Set) -> Iterator[str]:
-        """The rules and nodes that one packet meets, up to its first hit or service."""
+    def follow(self, at: AtNode | Event, packet: Set) -> Iterator[str]:
+        """The rules and nodes that one packet meets, up to its first hit or action."""
         for _ in self._program.nodes * 2:
             if isinstance(at, Asking) and not at.lookup.create:
                 at = at.at._replace(link=at.lookup.miss)
-            if not isinstance(at, At):
+            if not isinstance(at, AtNode):
                 return
             node, now = self._program.nodes[at.link[0]], read(self.space, at.frame)
             if at.link[0] == at.link[1]:
@@ -223,7 +227,7 @@ def _lanes(now: Reader) -> list[Word]:
     return found
 
 
-def _holds(rule: Rule, now: Reader, lanes: list[Word]) -> Set:
+def _holds(rule: ProgramRule, now: Reader, lanes: list[Word]) -> Set:
     deep = lanes[7].between(rule.lanes[7] & 0xFFFF, rule.lanes[7] >> 16)
     if not deep.satisfiable():
         return deep
@@ -237,7 +241,7 @@ def _holds(rule: Rule, now: Reader, lanes: list[Word]) -> Set:
             word = now.span(span)
             result &= now.has(span[0], check.offset + check.size)
         elif check.base == _IP_VALID:
-            word = Word(now.space, [now.sound])
+            word = Word(now.space, [now.ip_valid])
         else:
             word = now[v.LENGTH] if check.base == _LENGTH else lanes[check.offset % 8]
         result &= word.between(check.low, check.high, check.mask)

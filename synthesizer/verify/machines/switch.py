@@ -22,7 +22,7 @@ class Key(NamedTuple):
     mask: int = -1
 
 
-class Entry(NamedTuple, Generic[A]):
+class TableEntry(NamedTuple, Generic[A]):
     table: Hashable
     priority: int
     keys: tuple[Key, ...]
@@ -53,12 +53,12 @@ class Tie(NamedTuple):
 Branches: TypeAlias = Iterable[tuple[S | Done, Set]]
 
 
-class Switch(Generic[S, A]):
-    def __init__(self, space: Space, entries: Sequence[Entry[A]]) -> None:
+class SwitchModel(Generic[S, A]):
+    def __init__(self, space: Space, entries: Sequence[TableEntry[A]]) -> None:
         self.space = space
         self.entries = entries
         self.ties: dict[tuple[Place, Place], Tie] = {}
-        self._tables: dict[Hashable, list[Entry[A]]] = {}
+        self._tables: dict[Hashable, list[TableEntry[A]]] = {}
         for entry in sorted(entries, key=lambda entry: -entry.priority):
             self._tables.setdefault(entry.table, []).append(entry)
         self._names = {
@@ -81,13 +81,13 @@ class Switch(Generic[S, A]):
         """Where each action takes its frames. The action None stands for a miss."""
         raise NotImplementedError
 
-    def entries_of(self, state: S) -> list[Entry[A]]:
+    def entries_of(self, state: S) -> list[TableEntry[A]]:
         return self._tables.get(self.table(state), [])
 
     def reads(self, state: S) -> list[str]:
         return self._names.get(self.table(state), [])
 
-    def matches(self, state: S) -> Iterator[tuple[Entry[A], Set]]:
+    def matches(self, state: S) -> Iterator[tuple[TableEntry[A], Set]]:
         """The table's entries in falling priority, without those that cannot match in `state`."""
         words = {name: self.key(state, name) for name in self.reads(state)}
         known: dict[Key, Set] = {}
@@ -116,7 +116,7 @@ class Switch(Generic[S, A]):
             self._divided[key] = {a: part for a, part in outcomes.items() if part.satisfiable()}
         return self.act(state, self._divided[key])
 
-    def _level(self, group: list[tuple[Entry[A], Set]]) -> dict[A | None, Set]:
+    def _level(self, group: list[tuple[TableEntry[A], Set]]) -> dict[A | None, Set]:
         """The frames for each action of entries with one priority. Where two overlap, either may win."""
         parts: dict[A | None, list[Set]] = {}
         for entry, match in group:
@@ -152,7 +152,7 @@ class Switch(Generic[S, A]):
                     found.setdefault(result, []).append(both)
         return {result: self.space.union(parts) for result, parts in found.items()}
 
-    def follow(self, starts: Branches[S], packet: Set) -> Iterator[Entry[A]]:
+    def follow(self, starts: Branches[S], packet: Set) -> Iterator[TableEntry[A]]:
         """The entries that one packet hits."""
         while not isinstance(
             state := next(to for to, part in starts if (packet & part).satisfiable()), Done
@@ -176,5 +176,7 @@ class Switch(Generic[S, A]):
         return word
 
 
-def _first_meeting(frames: Set, matches: Iterable[tuple[Entry[A], Set]]) -> tuple[Entry[A], Set]:
+def _first_meeting(
+    frames: Set, matches: Iterable[tuple[TableEntry[A], Set]]
+) -> tuple[TableEntry[A], Set]:
     return next(found for found in matches if (found[1] & frames).satisfiable())

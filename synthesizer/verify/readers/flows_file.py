@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Entry, Key
+from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
 from chainfold.synthesizer.verify.symbolic.variables import ICMP, IPV4, TCP, UDP
 
 WIDTHS = {
@@ -36,20 +36,22 @@ IN_PORT = -1  # As an output: the port that the frame came in by.
 REMEDY = "write it as `compile` does; nothing else can be proved"
 
 
-class Action(NamedTuple):
+class FlowAction(NamedTuple):
     name: str  # An action with a field's name sets that field.
     value: int = 0
 
 
 class Instructions(NamedTuple):
-    apply: tuple[Action, ...] = ()
+    apply: tuple[FlowAction, ...] = ()
     clear: bool = False
-    write: tuple[Action, ...] = ()
+    write: tuple[FlowAction, ...] = ()
     metadata: tuple[int, int] = (0, 0)  # A value and a mask.
     goto: int | None = None
 
 
-def read_flows(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tuple[Place, str]]]:
+def read_flows(
+    text: str, file: str
+) -> tuple[list[TableEntry[Instructions]], list[tuple[Place, str]]]:
     """The entries, and what a switch would refuse of them or would silently widen."""
     entries, faults = [], []
     for number, line in enumerate(text.split("\n"), 1):
@@ -64,7 +66,7 @@ def read_flows(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tu
     return entries, faults
 
 
-def _flow(line: str, place: Place) -> tuple[Entry[Instructions], list[str]]:
+def _flow(line: str, place: Place) -> tuple[TableEntry[Instructions], list[str]]:
     match, found, steps = line.partition("actions=")
     if not found:
         raise ValueError(line)
@@ -79,7 +81,7 @@ def _flow(line: str, place: Place) -> tuple[Entry[Instructions], list[str]]:
 
 def entry_of(
     table: int, priority: int, keys: dict[str, Key], does: Instructions, place: Place
-) -> tuple[Entry[Instructions], list[str]]:
+) -> tuple[TableEntry[Instructions], list[str]]:
     """The entry without the keys that lack their prerequisites, and a fault for each lack."""
     if does.goto is not None and does.goto <= table:
         raise ValueError(f"goto_table:{does.goto}")
@@ -95,7 +97,7 @@ def entry_of(
     lacking = [name for name in (*keys, *(a.name for a in does.apply + does.write)) if lacks(name)]
     kept = tuple(key for key in keys.values() if key.name not in lacking)
     faults = [f"{name} lacks its prerequisite" for name in lacking]
-    return Entry(table, priority, kept, does, place), faults
+    return TableEntry(table, priority, kept, does, place), faults
 
 
 @lru_cache(1 << 16)
@@ -149,18 +151,18 @@ def _instructions(text: str) -> Instructions:
     return does
 
 
-def _action(word: str) -> Action:
+def _action(word: str) -> FlowAction:
     name, _, rest = word.partition(":")
     value, _, field = rest.partition("->")
     field = _ALIASES.get(field, field)
     if word in ("dec_ttl", "pop_vlan", "strip_vlan"):
-        return Action(word.replace("strip", "pop"))
+        return FlowAction(word.replace("strip", "pop"))
     if word.lower() in ("in_port", "output:in_port"):
-        return Action("output", IN_PORT)
+        return FlowAction("output", IN_PORT)
     if name == "output" or word.isdecimal():
-        return Action("output", _masked(rest or word, 32, word)[0])
+        return FlowAction("output", _masked(rest or word, 32, word)[0])
     if name in _PUSHED and (kind := _masked(rest, 16, word)[0]) in _PUSHED[name]:
-        return Action(name, kind)
+        return FlowAction(name, kind)
     if name == "set_field" and field in _SETTABLE and "/" not in value:
-        return Action(field, _masked(value, WIDTHS[field], word)[0])
+        return FlowAction(field, _masked(value, WIDTHS[field], word)[0])
     raise ValueError(word)

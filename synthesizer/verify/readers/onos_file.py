@@ -11,12 +11,12 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Entry, Key
+from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
 from chainfold.synthesizer.verify.readers.flows_file import (
     IN_PORT,
     REMEDY,
     WIDTHS,
-    Action,
+    FlowAction,
     Instructions,
     entry_of,
 )
@@ -56,7 +56,9 @@ _VLAN_TYPES = {"0x8100": 0x8100, "0x88a8": 0x88A8}
 _BETWEEN = re.compile(r"[\s,:]*")
 
 
-def read_rules(text: str, file: str) -> tuple[list[Entry[Instructions]], list[tuple[Place, str]]]:
+def read_rules(
+    text: str, file: str
+) -> tuple[list[TableEntry[Instructions]], list[tuple[Place, str]]]:
     """The entries, and what ONOS would silently widen of them, or a switch would refuse."""
     entries, faults, devices = [], [], set()
     for place, rule in _placed(text, file):
@@ -130,7 +132,7 @@ class _Reader:
     def __init__(self) -> None:
         self.faults: list[str] = []
 
-    def rule(self, rule: Any, place: Place) -> Entry[Instructions]:
+    def rule(self, rule: Any, place: Place) -> TableEntry[Instructions]:
         self._only(rule, *_RULE_KEYS, *_NOTES)
         if rule["isPermanent"] is not True:
             raise _unreadable({"isPermanent": rule["isPermanent"]})
@@ -218,14 +220,14 @@ class _Reader:
         deferred = self._actions(_objects(treatment.get("deferred", [])))
         return Instructions(applied, clear, deferred, goto=goto)
 
-    def _actions(self, steps: list[dict[str, Any]]) -> tuple[Action, ...]:
+    def _actions(self, steps: list[dict[str, Any]]) -> tuple[FlowAction, ...]:
         actions = tuple(self._action(step) for step in steps if step["type"] != "NOACTION")
         if 0 < len(actions) < len(steps):
             self.faults.append("ONOS leaves out every action beside a NOACTION")
             return ()
         return actions
 
-    def _action(self, step: dict[str, Any]) -> Action:
+    def _action(self, step: dict[str, Any]) -> FlowAction:
         kind, keys = (step["type"], step.get("subtype")), ["subtype"]
         ether_type = step.get("ethernetType")
         match kind:
@@ -233,26 +235,26 @@ class _Reader:
                 port, keys = step["port"], ["port"]
                 if not re.fullmatch("IN_PORT|[1-9][0-9]{0,8}", str(port)):
                     raise _unreadable(step)
-                action = Action("output", IN_PORT if port == "IN_PORT" else int(port))
+                action = FlowAction("output", IN_PORT if port == "IN_PORT" else int(port))
             case "L3MODIFICATION", "DEC_TTL":
-                action = Action("dec_ttl")
+                action = FlowAction("dec_ttl")
             case "L2MODIFICATION", "VLAN_POP":
-                action = Action("pop_vlan")
+                action = FlowAction("pop_vlan")
             case "L2MODIFICATION", "VLAN_PUSH" if ether_type in (None, *_VLAN_TYPES):
-                action = Action("push_vlan", _VLAN_TYPES[ether_type or "0x8100"])
+                action = FlowAction("push_vlan", _VLAN_TYPES[ether_type or "0x8100"])
                 keys.append("ethernetType")
             case "L2MODIFICATION", "MPLS_PUSH":
-                action = Action("push_mpls", _MPLS)
+                action = FlowAction("push_mpls", _MPLS)
                 if ether_type in ("0x8847", _MPLS, _MPLS - (1 << 16)):
                     keys.append("ethernetType")
             case "L2MODIFICATION", "VLAN_ID":
-                action = Action("vlan_vid", _PRESENT | self._number(step, "vlanId", _PRESENT))
+                action = FlowAction("vlan_vid", _PRESENT | self._number(step, "vlanId", _PRESENT))
                 keys.append("vlanId")
             case "L2MODIFICATION", "MPLS_LABEL":
-                action = Action("mpls_label", self._number(step, "label", 1 << 20))
+                action = FlowAction("mpls_label", self._number(step, "label", 1 << 20))
                 keys.append("label")
             case "L2MODIFICATION", "ETH_SRC" | "ETH_DST":
-                action = Action(step["subtype"].lower(), _mac(step["mac"]))
+                action = FlowAction(step["subtype"].lower(), _mac(step["mac"]))
                 keys.append("mac")
             case _:
                 raise _unreadable(step)

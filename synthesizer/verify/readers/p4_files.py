@@ -10,7 +10,7 @@ from finsy.proto import p4i, p4r
 from google.protobuf import text_format
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Entry, Key
+from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
 
 _KINDS = {
     p4i.MatchField.EXACT: "exact",
@@ -71,7 +71,7 @@ class _Names:
 
 def read_entries(
     text: str, file: str, info: tuple[str, str]
-) -> tuple[list[Entry[Call]], list[tuple[Place, str]]]:
+) -> tuple[list[TableEntry[Call]], list[tuple[Place, str]]]:
     """The entries, and what a switch would refuse of them. `info` is the P4Info's text and file."""
     names, entries, faults, seen = _Names(_info(*info)), [], [], set()
     as_json = file.endswith(".json")
@@ -145,7 +145,7 @@ def _from_text(line: str, names: _Names) -> Iterator[_Given]:
         yield _Given(table, row.priority, keys, action, data)
 
 
-def _entry(given: _Given, place: Place) -> Entry[Call]:
+def _entry(given: _Given, place: Place) -> TableEntry[Call]:
     keys = []
     for field, kind, first, second in given.keys:
         high, mask = second if kind == "range" else first, second if kind == "ternary" else -1
@@ -156,7 +156,7 @@ def _entry(given: _Given, place: Place) -> Entry[Call]:
     call = Call(given.action.preamble.name.rpartition(".")[2], parameters)
     parts = given.table.preamble.name.split(".")
     table = ".".join(parts[-2:]) if parts[-1] in ("ranges", "acl", "routes") else parts[-1]
-    return Entry(table, given.priority, tuple(keys), call, place)
+    return TableEntry(table, given.priority, tuple(keys), call, place)
 
 
 def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:

@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.model.opaque import Ring
-from chainfold.synthesizer.verify.compare.mappings import Mapping, Table, identity
-from chainfold.synthesizer.verify.machines.effects import SERVICES, SHARDED
+from chainfold.synthesizer.verify.machines.effects import ACTIONS, SHARDED
 from chainfold.synthesizer.verify.symbolic import variables as v
-from chainfold.synthesizer.verify.symbolic.events import Service
+from chainfold.synthesizer.verify.symbolic.events import Action
+from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping, TableId, identity
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
 Link: TypeAlias = tuple[int, int]  # The node for any frame, and the one for the fast path.
@@ -24,7 +24,7 @@ class Check(NamedTuple):
     high: int
 
 
-class Rule(NamedTuple):
+class ProgramRule(NamedTuple):
     outcome: int
     lanes: tuple[int, ...]  # Each has its highest value in the upper 16 bits, and its lowest below.
     checks: tuple[Check, ...]
@@ -37,31 +37,35 @@ class Edit(NamedTuple):
 
 
 class Write(NamedTuple):
-    """A node that writes. The frame then leaves by `port`, calls `service`, or goes straight on."""
+    """A node that writes. The frame then leaves by `port`, calls `action`, or goes straight on."""
 
     edit: Edit
     links: tuple[Link, ...] = ()
     port: int | None = None
-    service: Service | None = None
+    action: Action | None = None
     next_hop: Term | None = None
 
+    @property
+    def service(self) -> Action | None:  # ALIAS
+        return self.action
 
-class Question(NamedTuple):
+
+class TableQuery(NamedTuple):
     """Whether a table has the packet's tuple as a reply key, or as a forward key."""
 
     table: int
     reply: bool
-    turned: bool = False
+    was_reply: bool = False
 
 
 class Hit(NamedTuple):
-    mapping: Mapping
+    mapping: FlowMapping
     by_port: bool  # An allocated port keeps the flow on its core.
     link: Link
 
 
 class Lookup(NamedTuple):
-    question: Question
+    query: TableQuery
     create: bool
     by_source: bool
     ttl: int
@@ -69,7 +73,7 @@ class Lookup(NamedTuple):
     miss: Link
     hits: tuple[Hit, ...]
 
-    def hit(self, mapping: Mapping) -> Hit | None:
+    def hit(self, mapping: FlowMapping) -> Hit | None:
         return next((hit for hit in self.hits if hit.mapping.identity == mapping.identity), None)
 
 
@@ -83,18 +87,18 @@ Node: TypeAlias = Write | Lookup | Decision | None
 
 def has_shards(node: Node) -> bool:
     """Whether the node's state is in shards, so that a tag may name it."""
-    service = node.service if isinstance(node, Write) else None
-    return isinstance(node, Lookup) or bool(service and service.name in SHARDED)
+    action = node.action if isinstance(node, Write) else None
+    return isinstance(node, Lookup) or bool(action and action.name in SHARDED)
 
 
-class Program:
+class ParsedProgram:
     def __init__(self, data: bytes, file: str) -> None:
         self.place = Place(file)
         self._words = struct.unpack_from(f"<{len(data) // 4}I", data)
         self._at = 1
         self._require(data[:4] == b"CFPG" and not len(data) % 4, "is not a chainfold program")
         self._require(self._word() == 1, "is not of format 1")
-        self.longest, self.sound, self.pinned = self._word(), self._word(2), self._word(2)
+        self.longest, self.ip_valid, self.pinned = self._word(), self._word(2), self._word(2)
         self.ports, tables, mappings, lists, self._count = self._take(5)
         self._tables = [self._table() for _ in range(tables)]
         self._mappings = [self._mapping() for _ in range(mappings)]
@@ -157,38 +161,38 @@ class Program:
         ports = self._word(self.ports), self._word(self.ports)
         return ports, Ring(worker, bool(self._word(2)), *self._take(4))
 
-    def _fold(self) -> tuple[Mapping, tuple[Mapping, ...]]:
+    def _fold(self) -> tuple[FlowMapping, tuple[FlowMapping, ...]]:
         """A folded mapping, and the mapping of each of its hops alone."""
         whole = self._some_mapping()[0]
         return whole, tuple(self._some_mapping()[0] for _ in range(self._word()))
 
-    def _table(self) -> Table:
+    def _table(self) -> TableId:
         name, capacity = self._identity(), self._word()
-        return Table(name, None if capacity == _NONE else capacity)
+        return TableId(name, None if capacity == _NONE else capacity)
 
-    def _some_table(self) -> Table:
+    def _some_table(self) -> TableId:
         return self._tables[self._word(len(self._tables))]
 
-    def _some_mapping(self) -> tuple[Mapping, bool]:
+    def _some_mapping(self) -> tuple[FlowMapping, bool]:
         return self._mappings[self._word(len(self._mappings))]
 
-    def _mapping(self) -> tuple[Mapping, bool]:
+    def _mapping(self) -> tuple[FlowMapping, bool]:
         name, table = self._identity(), self._some_table()
         src, dst, low, high, dport = self._take(5)
         self._require(low <= high <= 0xFFFF >= dport, "has a mapping with impossible ports")
         ranges = zip(v.TUPLE, ((src, src), (dst, dst), (low, high), (dport, dport)), strict=True)
         writes = tuple((var, ends) for var, ends in ranges if ends[1])
         order, by_port = self._word(3), self._word(2)
-        return Mapping(name, table, writes, order, self._take(5)), bool(by_port)
+        return FlowMapping(name, table, writes, order, self._take(5)), bool(by_port)
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> ProgramRule:
         words = self._take(10)
         checks = tuple(Check(*self._take(6)) for _ in range(words[9]))
         for check in checks:
             self._require(
                 max(check.base, check.size) <= 4 and check.offset < 1 << 16, "has a bad check"
             )
-        return Rule(words[0], words[1:9], checks)
+        return ProgramRule(words[0], words[1:9], checks)
 
     def _edit(self) -> Edit:
         chosen, values = self._word(), []
@@ -209,12 +213,12 @@ class Program:
             case 2:
                 return Write(self._edit(), (self._link(),))
             case 3:
-                edit, split = self._edit(), Service("FRAGMENT", (self._word(1 << 16),))
-                return Write(edit, (self._link(), self._link()), service=split)
+                edit, split = self._edit(), Action("FRAGMENT", (self._word(1 << 16),))
+                return Write(edit, (self._link(), self._link()), action=split)
             case 4:
                 return self._lookup()
             case 5:
-                return self._service()
+                return self._action()
             case 6:
                 rules = self._word(len(self.lists))
                 targets = tuple(self._word(number) for _ in range(self._word()))
@@ -225,16 +229,21 @@ class Program:
 
     def _lookup(self) -> Lookup:
         table = self._some_table().identity
-        reply, turned, create, by_source = (bool(self._word(2)) for _ in range(4))
+        reply, was_reply, create, by_source = (bool(self._word(2)) for _ in range(4))
         ttl, shard, miss = self._word(256), (None, *v.TUPLE)[self._word(5)], self._link()
         hits = tuple(Hit(*self._some_mapping(), self._link()) for _ in range(self._word()))
-        return Lookup(Question(table, reply, turned), create, by_source, ttl, shard, miss, hits)
+        return Lookup(
+            TableQuery(table, reply, was_reply), create, by_source, ttl, shard, miss, hits
+        )
 
-    def _service(self) -> Write:
-        edit, name = self._edit(), list(SERVICES)[self._word(len(SERVICES) - 1)]
+    def _action(self) -> Write:
+        edit, name = self._edit(), list(ACTIONS)[self._word(len(ACTIONS) - 1)]
         state, source, given = self._some_table().identity, self._word(4), self._word()
         words = self._counted()
         mappings = tuple(self._some_mapping()[0] for _ in range(self._word()))
         links = tuple(self._link() for _ in range(self._word()))
-        service = Service(name, words, 0 if state == identity("") else state, mappings)
-        return Write(edit, links, None, service, (None, given, v.SRC, v.DST)[source])
+        action = Action(name, words, 0 if state == identity("") else state, mappings)
+        return Write(edit, links, None, action, (None, given, v.SRC, v.DST)[source])
+
+
+Program = ParsedProgram  # ALIAS

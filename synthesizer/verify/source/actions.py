@@ -1,11 +1,11 @@
-"""The chain's elements that can need a service, with the tests that decide whether they do."""
+"""The chain's elements that can need an action, with the tests that decide whether they do."""
 
 from chainfold.synthesizer.model import chain as elements
 from chainfold.synthesizer.model import operations as ops
-from chainfold.synthesizer.verify.compare.mappings import Hop, identity, mapping_of
-from chainfold.synthesizer.verify.source.site import At, Site
+from chainfold.synthesizer.verify.source.site import AtElement, Onward, Site
 from chainfold.synthesizer.verify.symbolic import variables as v
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Event, Service
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches
+from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, identity, mapping_of
 from chainfold.synthesizer.verify.symbolic.space import Set
 
 CHECKED = -1  # In place of an input: CheckIPHeader has found the header valid.
@@ -18,18 +18,18 @@ _NEEDS_IP = (
 )  # fmt: skip
 
 
-def call_action(site: Site) -> Branches[At]:
+def call_action(site: Site) -> Branches[AtElement]:
     does, at, now = site.element.behaviour, site.at, site.reader
     if isinstance(does, _NEEDS_IP) and not at.frame.ip:
         return site.always(DROPPED)
     match does:
         case elements.Gateway():
-            fill = site.call(Service("OPTIONS", does.addresses), site.out(0), site.out(1))
+            fill = site.call(Action("IP_OPTIONS", does.addresses), site.out(0), site.out(1))
             return site.when(now[v.IHL].equals(5), site.out(0), fill)
         case elements.Fragment():
             long = now[v.LENGTH].between(does.mtu + (v.SHORTEST if does.cuts else at.start) + 1)
             refused = now[v.IP_FLAGS].masked(1, 1) if does.honors_df else now.space.none
-            cut = site.call(Service("FRAGMENT", (does.mtu,)), site.out(0), site.out(0))
+            cut = site.call(Action("FRAGMENT", (does.mtu,)), site.out(0), site.out(0))
             rules = [(~long, site.out(0)), (refused, site.out(1))]
             return site.first(rules, cut if does.cuts else site.out(1))
         case elements.Translator():
@@ -48,7 +48,7 @@ def call_action(site: Site) -> Branches[At]:
             return site.first(rules, site.out(1) if does.drops_others else single)
         case ops.PopVLAN():
             noted, bare = (at._replace(noted=n) if does.notes else at for n in (True, False))
-            pop = site.call(Service("POP_VLAN", (does.notes,)), site.out(0, noted))
+            pop = site.call(Action("POP_VLAN", (does.notes,)), site.out(0, noted))
             return site.when(now[v.ETH_TYPE].equals(does.ethertype), pop, site.out(0, bare))
         case ops.ReportError():
             made = at.child._replace(start=v.SHORTEST).painted(ops.FIX_SOURCE, does.flags_source)
@@ -56,46 +56,48 @@ def call_action(site: Site) -> Branches[At]:
             if does.rate:
                 words.append(does.rate)
             onward, redirects = site.out(0, made.heading_for(v.DST)), does.type == _REDIRECT
-            error = site.call(Service("ERROR", tuple(words)), onward, reads_next_hop=redirects)
+            error = site.call(Action("ICMP_ERROR", tuple(words)), onward, reads_next_hop=redirects)
             return site.when(_deserves_error(site, does), error, DROPPED)
         case ops.AnswerPing():
             onward = site.out(0, at.painted(ops.PAINT, 0).heading_for(v.DST))
-            return site.when(_icmp(site, 8, _ECHO), site.call(Service("ECHO"), onward), site.out(1))
+            return site.when(
+                _icmp(site, 8, _ECHO), site.call(Action("ECHO_REPLY"), onward), site.out(1)
+            )
         case ops.AnswerARP():
             asks = _arp(site, 1) & now.has("frame", 42)
             wanted, onward = now.span(("frame", 38, 4)), site.out(0, at.child)
             rules = []
             for address, mask, mac in does.entries:
-                answer = site.call(Service("ANSWER", _mac(mac)), onward)
+                answer = site.call(Action("ARP_REPLY", _mac(mac)), onward)
                 rules.append((asks & wanted.masked(address, mask), answer))
             return site.first(rules, site.out(1))
         case ops.ResolveARP() if at.input:
-            name = "HEAR" if does.shared else "LEARN"
-            learn = Service(name, (does.timeout,), identity(at.element))
+            name = "NEIGHBOUR_LEARN" if does.shared else "ARP_LEARN"
+            learn = Action(name, (does.timeout,), identity(at.element))
             heard = _arp(site, 2) | _arp(site, 1) if does.shared else _arp(site, 2)
             return site.when(heard, site.call(learn), DROPPED)
     return site.always(_unconditional(site))
 
 
-def _unconditional(site: Site) -> At | Event:
+def _unconditional(site: Site) -> Onward:
     does, at = site.element.behaviour, site.at
     readdressed = at._replace(readdressed=True)
     match does:
         case elements.Encapsulate():
             header = does.destination << 64 | does.source << 16 | does.ethertype
-            splice = Service("SPLICE", (at.start, *header.to_bytes(v.SHORTEST)))
+            splice = Action("REPLACE_HEADER", (at.start, *header.to_bytes(v.SHORTEST)))
             return site.call(splice, site.out(0, readdressed._replace(start=0, group=0)))
         case ops.Paint():
             return site.out(0, at.painted(does.byte, does.colour))
         case ops.Distribute():
             outputs = dict(does.by_colour).get(at.colour(does.byte or 0), does.otherwise)
             live = [site.out(n) for n in outputs if not site.is_dead(n)] or [DROPPED]
-            return site.call(Service("COPY"), *live) if len(live) > 1 else live[0]
+            return site.call(Action("COPY"), *live) if len(live) > 1 else live[0]
         case ops.HashSwitch():
-            hashed = Service("HASH", (at.start + does.offset, does.length))
+            hashed = Action("HASH", (at.start + does.offset, does.length))
             return site.call(hashed, *map(site.out, range(does.count)))
         case ops.RoundRobin():
-            turn = Service("TURN", state=identity(at.element))
+            turn = Action("ROUND_ROBIN", state=identity(at.element))
             return site.call(turn, *map(site.out, range(does.count)))
         case ops.EnsureEthernet():
             return site.out(0, at._replace(start=0) if at.frame.ip else at)
@@ -105,32 +107,32 @@ def _unconditional(site: Site) -> At | Event:
             mac = int.from_bytes(data)
             return _set_macs(site, mac, None) if at.start + offset else _set_macs(site, None, mac)
         case ops.Store():
-            store = Service("STORE", (at.start + does.offset, *(does.data or b"")))
+            store = Action("STORE", (at.start + does.offset, *(does.data or b"")))
             both = site.out(0, readdressed), site.out(1, readdressed)
             return site.call(store, *both, reads_next_hop=does.data is None)
         case ops.MirrorEthernet():
-            return site.call(Service("MIRROR_ETHERNET"), site.out(0, readdressed))
+            return site.call(Action("MIRROR_ETHERNET"), site.out(0, readdressed))
         case ops.MirrorIP():
             onward = site.out(0, at.heading_for(v.DST) if does.sets_annotation else at)
-            return site.call(Service("MIRROR_IP"), onward)
+            return site.call(Action("MIRROR_IP"), onward)
         case ops.StoreAddress(field, address):
             name, var = ("SET_SOURCE", v.SRC) if field == "src" else ("SET_DESTINATION", v.DST)
             onward = site.out(0, at.heading_for(var) if address is None else at)
-            return site.call(Service(name, (address or 0,)), onward, reads_next_hop=address is None)
+            return site.call(Action(name, (address or 0,)), onward, reads_next_hop=address is None)
         case ops.FixSource() if at.colour(ops.FIX_SOURCE):
             onward = site.out(0, at.painted(ops.FIX_SOURCE, 0))
-            return site.call(Service("FIX_SOURCE", (does.address,)), onward)
+            return site.call(Action("FIX_SOURCE", (does.address,)), onward)
         case ops.FixSource():
             return site.out(0)
         case ops.SetDSCP():
-            return site.call(Service("DSCP", (does.value,)), site.out(0))
+            return site.call(Action("DSCP", (does.value,)), site.out(0))
         case ops.SetChecksum():
             layer = {"ip": 0, "tcp": v.TCP, "udp": v.UDP}[does.layer]
-            return site.call(Service("CHECKSUM", (layer,)), site.out(0), site.out(1))
+            return site.call(Action("CHECKSUM", (layer,)), site.out(0), site.out(1))
         case ops.PushVLAN(ethertype, None, native) if at.noted:
-            return site.call(Service("PUSH_NOTED", (ethertype, native % 2**32)), site.out(0))
+            return site.call(Action("RESTORE_VLAN", (ethertype, native % 2**32)), site.out(0))
         case ops.PushVLAN(ethertype, tci, native):
-            push = site.call(Service("PUSH_VLAN", (ethertype, tci or 0)), site.out(0))
+            push = site.call(Action("PUSH_VLAN", (ethertype, tci or 0)), site.out(0))
             return site.out(0) if (tci or 0) & 0xFFF == native else push
         case ops.ResolveARP():
             words: tuple[int, ...] = (does.address, *_mac(does.mac), does.broadcast, does.poll)
@@ -138,16 +140,16 @@ def _unconditional(site: Site) -> At | Event:
                 words += (does.timeout,)
             sent = site.out(0, readdressed._replace(start=0, group=0))
             asked = site.out(len(site.element.outputs) - 1, at.child)
-            name = "NEXT_HOP" if does.shared else "RESOLVE"
-            resolve = Service(name, words, identity(at.element))
+            name = "NEXT_HOP" if does.shared else "ARP_RESOLVE"
+            resolve = Action(name, words, identity(at.element))
             return site.call(resolve, sent, asked, reads_next_hop=True) if at.frame.ip else DROPPED
         case ops.CarrierTranslate(nat, inbound):
-            name = "CARRY_IN" if inbound else "CARRY_OUT"
+            name = "CARRIER_NAT_IN" if inbound else "CARRIER_NAT_OUT"
             return site.call(
-                Service(name, nat.words, identity(nat.state)), site.out(0), site.out(1, at.child)
+                Action(name, nat.words, identity(nat.state)), site.out(0), site.out(1, at.child)
             )
         case ops.AnswerPCP(nat):
-            return site.call(Service("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
+            return site.call(Action("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
     raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source/")
 
 
@@ -155,7 +157,7 @@ def _mac(mac: int) -> tuple[int, ...]:
     return divmod(mac, 1 << 32)
 
 
-def _set_macs(site: Site, source: int | None, destination: int | None) -> At | Event:
+def _set_macs(site: Site, source: int | None, destination: int | None) -> Onward:
     at, given = site.at, {v.ETH_SRC: source, v.ETH_DST: destination}
     frame = at.frame.write({var: mac for var, mac in given.items() if mac is not None})
     readdressed = at.readdressed or destination is not None
@@ -174,7 +176,7 @@ def _arp(site: Site, operation: int) -> Set:
     return now.has("frame", 22) & kinds & now.span(("frame", 20, 2)).equals(operation)
 
 
-def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
+def _check(site: Site, does: ops.CheckIP) -> Branches[AtElement]:
     at, now = site.at, site.reader
     if at.input == CHECKED:
         bad = now[v.SRC].among(does.bad_sources) & ~now[v.DST].among(does.good_destinations)
@@ -182,8 +184,8 @@ def _check(site: Site, does: ops.CheckIP) -> Branches[At]:
     if not at.frame.ip:
         return site.always(site.out(1))
     checked = at._replace(input=CHECKED)
-    closer_look = site.call(Service("CHECK", (does.checksum,)), checked, site.out(1))
-    return site.when(now.sound, checked, closer_look)
+    closer_look = site.call(Action("CHECK_IP", (does.checksum,)), checked, site.out(1))
+    return site.when(now.ip_valid, checked, closer_look)
 
 
 def _deserves_error(site: Site, does: ops.ReportError) -> Set:
@@ -195,48 +197,44 @@ def _deserves_error(site: Site, does: ops.ReportError) -> Set:
     return ~(site.came_for_group | now.later | short | _icmp(site, 4, *ops.ERROR_TYPES) | special)
 
 
-def _outputs_twice(site: Site, count: int, sets_annotation: bool) -> list[At | Event]:
+def _outputs_twice(site: Site, count: int, sets_annotation: bool) -> list[Onward]:
     """The element's outputs, then the same again for packets that get a new destination."""
     moved = site.at.heading_for(v.DST) if sets_annotation else site.at
     return [site.out(n, at) for at in (site.at, moved) for n in range(count)]
 
 
-def _ping_or_address_nat(site: Site, does: elements.Translator) -> Branches[At]:
+def _ping_or_address_nat(site: Site, does: elements.Translator) -> Branches[AtElement]:
     name, count, pings = site.at.element, does.output_count, does.maps == "pings"
     *before, spec = (s if isinstance(s, tuple) else () for s in does.specs[: site.at.input + 1])
     words = [sum(map(len, before)), len(spec)]
     for pattern in does.patterns:
         words += [pattern.forward_output + (count if pings else 0), pattern.reply_output + count]
-    mappings = tuple(mapping_of([Hop(name, does, pattern)]) for pattern in does.patterns)
-    service = Service(
-        "PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings
-    )
+    mappings = tuple(mapping_of([MappingHop(name, does, pattern)]) for pattern in does.patterns)
+    action = Action("PING_NAT" if pings else "ADDRESS_NAT", tuple(words), identity(name), mappings)
     own = does.specs[site.at.input]
     passed = site.out(own) if isinstance(own, int) else DROPPED
-    call = site.call(service, *_outputs_twice(site, count, does.sets_annotation), passed)
+    call = site.call(action, *_outputs_twice(site, count, does.sets_annotation), passed)
     if pings:
         return site.when(_icmp(site, 6, _ECHO, _ECHO_REPLY), call, passed)
     return site.always(call)
 
 
-def _error_nat(site: Site, does: ops.RewriteErrors) -> Branches[At]:
+def _error_nat(site: Site, does: ops.RewriteErrors) -> Branches[AtElement]:
     words, mappings = [], []
     for short_name, offset in does.rewriters:
         name = f"{site.at.element.partition('/')[0]}/{short_name}"
         settings = site.chain.elements[name].behaviour
         assert isinstance(settings, elements.Translator)
         for pattern in settings.patterns:
-            mappings.append(mapping_of([Hop(name, settings, pattern)]))
+            mappings.append(mapping_of([MappingHop(name, settings, pattern)]))
             for output in pattern.forward_output, pattern.reply_output:
                 words.append(0 if offset is None else offset + output)
-    service = Service("ERROR_NAT", tuple(words), mappings=tuple(mappings))
-    call = site.call(
-        service, *_outputs_twice(site, len(site.element.outputs), does.sets_annotation)
-    )
+    action = Action("ERROR_NAT", tuple(words), mappings=tuple(mappings))
+    call = site.call(action, *_outputs_twice(site, len(site.element.outputs), does.sets_annotation))
     return site.when(_icmp(site, 28, *ops.ERROR_TYPES), call, DROPPED)
 
 
-def _related(site: Site, does: ops.Related) -> Branches[At]:
+def _related(site: Site, does: ops.Related) -> Branches[AtElement]:
     now, settings = site.reader, site.chain.elements[does.rewriter].behaviour
     assert isinstance(settings, elements.Translator)
     ways = [
@@ -246,22 +244,24 @@ def _related(site: Site, does: ops.Related) -> Branches[At]:
         if (pattern.reply_output if reply else pattern.forward_output) == does.output
     ]
 
-    def service(name: str, own: list[tuple[elements.Pattern, bool]]) -> Service:
+    def action(name: str, own: list[tuple[elements.Pattern, bool]]) -> Action:
         words = (does.from_outside, does.address, *(reply for _, reply in own))
-        mappings = tuple(mapping_of([Hop(does.rewriter, settings, pattern)]) for pattern, _ in own)
-        return Service(name, words, identity(site.at.element), mappings)
+        mappings = tuple(
+            mapping_of([MappingHop(does.rewriter, settings, pattern)]) for pattern, _ in own
+        )
+        return Action(name, words, identity(site.at.element), mappings)
 
     translated, unrelated = site.out(0), site.out(1)
     transport = now[v.PROTO].among((v.TCP, v.UDP))
     if site.at.input:
-        note = site.call(service("FLOW_FRAGMENT", ways), DROPPED, unrelated)
+        note = site.call(action("FLOW_FRAGMENT", ways), DROPPED, unrelated)
         return site.when(transport & now.fragment, note, unrelated)
-    error = site.call(service("FLOW_ERROR", ways), translated, unrelated)
-    rules: list[tuple[Set, At | Event]] = [(_icmp(site, 8, *_ABOUT_FLOWS), error)]
+    error = site.call(action("FLOW_ERROR", ways), translated, unrelated)
+    rules: list[tuple[Set, Onward]] = [(_icmp(site, 8, *_ABOUT_FLOWS), error)]
     if does.pings:
         pattern, reply = next(way for way in ways if way[0].src is not None)
-        ping = site.call(service("FLOW_PING", [(pattern, reply)]), translated)
+        ping = site.call(action("FLOW_PING", [(pattern, reply)]), translated)
         rules.append((_icmp(site, 8, _ECHO_REPLY if reply else _ECHO), ping))
         transport |= now[v.PROTO].equals(v.ICMP)
-    fragment = site.call(service("FLOW_FRAGMENT", ways), translated, unrelated)
+    fragment = site.call(action("FLOW_FRAGMENT", ways), translated, unrelated)
     return site.first([*rules, (transport & now.later, fragment)], site.out(2))

@@ -1,7 +1,7 @@
 """The chain as written, one element at a time, on sets of frames.
 
 It follows the interpreter, which tests compare with Click. actions.py has the elements that become
-a service in the rewriter.
+an action in the rewriter.
 """
 
 from collections.abc import Hashable, Iterator
@@ -13,10 +13,10 @@ from chainfold.synthesizer.model.chain import Chain, Element
 from chainfold.synthesizer.model.links import enforces_mtu
 from chainfold.synthesizer.model.operations import CheckIP
 from chainfold.synthesizer.verify.source.actions import CHECKED, call_action
-from chainfold.synthesizer.verify.source.site import Arrival, At, Site
+from chainfold.synthesizer.verify.source.site import Arrival, AtElement, Onward, Site
 from chainfold.synthesizer.verify.symbolic import conditions
 from chainfold.synthesizer.verify.symbolic import variables as v
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Event, Leaves, Machine
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Leaves, Machine
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Span, read, reads_ttl, unnamed
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 
@@ -29,7 +29,7 @@ class _Reads(NamedTuple):
     ttl: bool
 
 
-class Source(Machine[At]):
+class Source(Machine[AtElement]):
     def __init__(self, space: Space, chain: Chain) -> None:
         super().__init__(space)
         self.chain = chain
@@ -37,18 +37,18 @@ class Source(Machine[At]):
         self._reads: dict[tuple[str, int], _Reads] = {}
         self._lists: dict[Hashable, dict[tuple[int | None, int], Set]] = {}
 
-    def entry(self, port: str, frame: Frame, lenient: bool = False) -> At | Event:
+    def entry(self, port: str, frame: Frame, lenient: bool = False) -> Onward:
         if port not in self.chain.entries:
             return DROPPED
-        return At(self.chain.receivers[port], 0, frame, lenient=lenient)
+        return AtElement(self.chain.receivers[port], 0, frame, lenient=lenient)
 
-    def rank(self, at: At) -> int:
+    def rank(self, at: AtElement) -> int:
         return self._ranks[at.element]
 
-    def site(self, at: At) -> Site:
+    def site(self, at: AtElement) -> Site:
         return Site(self.chain, self.chain.elements[at.element], at, read(self.space, at.frame))
 
-    def step(self, at: At) -> Branches[At]:
+    def step(self, at: AtElement) -> Branches[AtElement]:
         site = self.site(at)
         does, frame, now = site.element.behaviour, at.frame, site.reader
         if isinstance(does, _NEEDS_IP) and not frame.ip:
@@ -103,17 +103,17 @@ class Source(Machine[At]):
                 return site.when(has_flow, Arrival(at._replace(watched=-1), does), passed)
         return call_action(site)
 
-    def _send(self, element: Element, device: str, at: At) -> At | Event:
+    def _send(self, element: Element, device: str, at: AtElement) -> Onward:
         name = elements.device_name(element.name, device)
         if at.start:
             cause = f"'{element.name}' can get packets without their Ethernet header"
             raise ChainfoldError(element.place, cause, "add an EtherEncap")
         if name not in self.chain.links:
             return Leaves(name, at.frame)
-        peer = self.chain.receivers.get(self.chain.links[name])
-        return at._replace(element=peer, input=0, next_hop=0) if peer else DROPPED
+        peers = self.chain.inputs_after(element)
+        return at._replace(element=peers[0].element, input=0, next_hop=0) if peers else DROPPED
 
-    def _branch(self, site: Site, does: elements.Branch) -> Branches[At]:
+    def _branch(self, site: Site, does: elements.Branch) -> Branches[AtElement]:
         at, now = site.at, site.reader
         if (at.element, at.start) not in self._reads:
             spans = conditions.spans((case.condition for case in does.cases), at.start)
@@ -129,7 +129,7 @@ class Source(Machine[At]):
         after = at._replace(cleared=False, watched=at.frame.ttl if reads.ttl else at.watched)
         return [(site.out(output, after), part) for (output, _), part in self._lists[key].items()]
 
-    def _route(self, site: Site, does: elements.Routes) -> Branches[At]:
+    def _route(self, site: Site, does: elements.Routes) -> Branches[AtElement]:
         at = site.at
         key = at.element, at.next_hop
         if key not in self._lists:
@@ -143,7 +143,7 @@ class Source(Machine[At]):
         ]
 
 
-def _decrement(site: Site, does: elements.DecrementTTL) -> Branches[At]:
+def _decrement(site: Site, does: elements.DecrementTTL) -> Branches[AtElement]:
     at, now = site.at, site.reader
     exempt = now.space.none if does.multicast else now[v.DST].masked(0xE << 28, 0xF << 28)
     seen = at if site.is_dead(1) else at._replace(watched=at.frame.ttl)
@@ -155,21 +155,16 @@ def _decrement(site: Site, does: elements.DecrementTTL) -> Branches[At]:
 def _ranks(chain: Chain) -> dict[str, int]:
     """Numbers the elements in reverse postorder, so each ranks below those that it leads to."""
 
-    def onward(name: str) -> Iterator[str]:
-        does = chain.elements[name].behaviour
-        if isinstance(does, elements.Send):
-            peer = chain.links.get(elements.device_name(name, does.device), "")
-            yield from [chain.receivers[peer]] if peer in chain.receivers else []
-        yield from (output.element for output in chain.elements[name].outputs)
-
     done: list[str] = []
     seen = set()
-    stack = [("", iter([chain.receivers[port] for port in chain.entries]))]
+    stack: list[tuple[str, Iterator[str]]] = [
+        ("", iter([chain.receivers[port] for port in chain.entries]))
+    ]
     while stack:
         name = next((name for name in stack[-1][1] if name not in seen), None)
         if name is None:
             done.append(stack.pop()[0])
         else:
             seen.add(name)
-            stack.append((name, onward(name)))
+            stack.append((name, (to.element for to in chain.inputs_after(chain.elements[name]))))
     return {name: -n for n, name in enumerate(done)}

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from chainfold.synthesizer.verify.machines.effects import SERVICES
-from chainfold.synthesizer.verify.source.alone import Alone, Move, Point
+from chainfold.synthesizer.verify.machines.effects import ACTIONS
+from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.boxes import value_text
 from chainfold.synthesizer.verify.symbolic.change import Change, commit
@@ -12,7 +12,7 @@ from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
-_RESOLVING = {"RESOLVE": 5, "NEXT_HOP": 6}  # How many words precede a fixed next hop.
+_RESOLVING = {"ARP_RESOLVE": 5, "NEXT_HOP": 6}  # How many words precede a fixed next hop.
 _SHOWN = (v.ETH_SRC, v.ETH_DST, v.ETH_TYPE, v.DSCP, *v.TUPLE)
 
 
@@ -23,7 +23,7 @@ class Fate(NamedTuple):
     gateways: frozenset[tuple[int, ...]] = (
         frozenset()
     )  # Those that fill in the packet's IP options.
-    services: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
+    actions: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
     made: bool = False  # What leaves is not the packet, but an answer to it.
 
     def after(self, change: Change) -> "Fate":
@@ -44,7 +44,7 @@ class Way(NamedTuple):
     reply: bool  # Replies are described as the first rewriter that knows them restores them.
 
 
-def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
+def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
     """Works back from the exits, through every move, to the packets as they entered."""
     space = search.space
     found: dict[Way, dict[Fate, Set]] = {}
@@ -60,7 +60,7 @@ def fates(search: Alone) -> dict[Way, dict[Fate, Set]]:
         known[point, entry, fate] = seen | frames
         for move in search.moves[point, entry]:
             # The ARP requests that a packet causes are no part of its fate.
-            asks = move.service in _RESOLVING and move.effect and move.effect.makes
+            asks = move.action in _RESOLVING and move.effect and move.effect.makes
             if asks or not (part := frames & move.arrived & ~seen).satisfiable():
                 continue
             if move.origin and not move.reply:
@@ -81,23 +81,23 @@ def _earlier(fate: Fate, move: Move) -> Fate:
     if fate.made:
         return fate
     if move.effect and move.effect.makes:
-        return Fate(fate.port, services=frozenset({(move.service, move.words)}), made=True)
+        return Fate(fate.port, actions=frozenset({(move.action, move.words)}), made=True)
     for change in reversed(move.changes):
         fate = fate.after(change)
-    noted = {(move.service, move.words)} if move.service not in ("", "CHECK") else set()
-    return fate._replace(services=fate.services | noted).stamped(move.written)
+    noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP") else set()
+    return fate._replace(actions=fate.actions | noted).stamped(move.written)
 
 
-def _service_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
+def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
     if name in _RESOLVING and words[_RESOLVING[name] :]:
         return f"by way of {value_text(v.DST, words[-1], words[-1])}"
-    if made and name in ("CARRY_OUT", "CARRY_IN"):
+    if made and name in ("CARRIER_NAT_OUT", "CARRIER_NAT_IN"):
         return "an ICMP error, if the NAT refuses it"
-    return SERVICES[name]
+    return ACTIONS[name]
 
 
 def phrase(fate: Fate) -> str:
-    done = [_service_phrase(name, words, fate.made) for name, words in sorted(fate.services)]
+    done = [_action_phrase(name, words, fate.made) for name, words in sorted(fate.actions)]
     written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
     if fate.ttl:
         written.append(f"ttl-{fate.ttl}")

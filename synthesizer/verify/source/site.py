@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.model.chain import Chain, Discard, Element, Forward, Translator
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Calling, Event, Service
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches, Calling, Event
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
 
-class At(NamedTuple):
+class AtElement(NamedTuple):
     element: str
     input: int
     frame: Frame
@@ -21,7 +21,7 @@ class At(NamedTuple):
     readdressed: bool = False
     paints: tuple[tuple[int, int], ...] = ()
     noted: bool = False  # It carries a VLAN tag that was removed.
-    renewed: bool = False  # `next_hop` names a field as the service before will leave it.
+    renewed: bool = False  # `next_hop` names a field as the action before will leave it.
     cleared: bool = False  # It has stopped at a `Reading`, and may now read the bytes.
     watched: int = -1
     lenient: bool = False  # It is taken to have a valid header, no options, and to fit every link.
@@ -29,24 +29,27 @@ class At(NamedTuple):
     def colour(self, byte: int) -> int:
         return dict(self.paints).get(byte, 0)
 
-    def painted(self, byte: int, colour: int) -> "At":
+    def painted(self, byte: int, colour: int) -> "AtElement":
         paints = dict(self.paints) | {byte: colour}
         return self._replace(paints=tuple(sorted(item for item in paints.items() if item[1])))
 
-    def heading_for(self, field: Var) -> "At":
+    def heading_for(self, field: Var) -> "AtElement":
         return self._replace(next_hop=field, renewed=True)
 
     @property
-    def child(self) -> "At":
+    def child(self) -> "AtElement":
         """The position of a new packet that the element makes."""
-        return At(self.element, self.input, self.frame, readdressed=True)
+        return AtElement(self.element, self.input, self.frame, readdressed=True)
+
+
+Onward: TypeAlias = AtElement | Event
 
 
 @dataclass(frozen=True)
 class Arrival(Event):
     """A TCP or UDP packet is at a rewriter of flows."""
 
-    at: At
+    at: AtElement
     settings: Translator
 
     def __hash__(self) -> int:
@@ -56,7 +59,7 @@ class Arrival(Event):
 class Site(NamedTuple):
     chain: Chain
     element: Element
-    at: At
+    at: AtElement
     reader: Reader
 
     def is_dead(self, output: int | None) -> bool:
@@ -69,7 +72,7 @@ class Site(NamedTuple):
             passed.add(element.name)
         return True
 
-    def out(self, output: int | None, at: At | None = None) -> At | Event:
+    def out(self, output: int | None, at: AtElement | None = None) -> Onward:
         if output is None or self.is_dead(output):
             return DROPPED
         name, number = self.element.outputs[output]
@@ -79,19 +82,20 @@ class Site(NamedTuple):
     def came_for_group(self) -> Set:
         return self.reader.space.word(self.at.group, 1).bits[0]
 
-    def always(self, onward: At | Event) -> Branches[At]:
+    def always(self, onward: Onward) -> Branches[AtElement]:
         return [(onward, self.reader.space.all)]
 
-    def when(self, holds: Set, yes: At | Event, no: At | Event) -> Branches[At]:
+    def when(self, holds: Set, yes: Onward, no: Onward) -> Branches[AtElement]:
         return [(yes, holds), (no, ~holds)]
 
-    def first(self, rules: Sequence[tuple[Set, At | Event]], otherwise: At | Event) -> Branches[At]:
+    def first(self, rules: Sequence[tuple[Set, Onward]], otherwise: Onward) -> Branches[AtElement]:
         return self.reader.space.decide(rules, otherwise).items()
 
-    def call(self, service: Service, *outputs: At | Event, reads_next_hop: bool = False) -> Event:
+    def call(self, action: Action, *outputs: Onward, reads_next_hop: bool = False) -> Event:
         blank = Frame(True)
         onward = (
-            o._replace(frame=blank, watched=-1) if isinstance(o, At) else None for o in outputs
+            o._replace(frame=blank, watched=-1) if isinstance(o, AtElement) else None
+            for o in outputs
         )
         hop = self.at.next_hop if reads_next_hop else None
-        return Calling(service, self.at.frame, tuple(onward), hop)
+        return Calling(action, self.at.frame, tuple(onward), hop)

@@ -16,7 +16,7 @@ _PROTOCOLS = {v.ICMP: "icmp", v.TCP: "tcp", v.UDP: "udp"}
 Box = dict[Var, tuple[int, int]]  # A value and a mask for those in _MASKED, otherwise a range.
 
 
-class Rule(NamedTuple):
+class Summary(NamedTuple):
     text: str
     frames: Set  # The frames that the text stands for.
 
@@ -30,7 +30,7 @@ def value_text(var: Var, low: int, high: int) -> str:
     return one(low) + (f"-{one(high)}" if high > low else "")
 
 
-def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Rule]:
+def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Summary]:
     """Rules that cover `frames`, and as little of `avoided` as they can. A rule says "part of" if
     it also takes in frames of `care` that are not among `frames`."""
     wanted = space.keep(frames, FIELDS)
@@ -49,8 +49,8 @@ def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Rule]:
         if len(holes) <= len(parts) and not (excepted & wanted).satisfiable():
             if holes:
                 text += f", except {' and '.join(name for name, _ in holes)}"
-            return [Rule(marked(text, said & ~excepted), frames)]
-    return [Rule(marked(*_about(space, part)), part & frames) for part in parts]
+            return [Summary(marked(text, said & ~excepted), frames)]
+    return [Summary(marked(*_about(space, part)), part & frames) for part in parts]
 
 
 def _cover(space: Space, left: Set, barred: Set, most: int) -> list[Set]:

@@ -1,4 +1,4 @@
-"""Moves a proof on to new variables, once a lookup or a service has changed the frame.
+"""Moves a proof on to new variables, once a lookup or an action has changed the frame.
 
 Afterwards the variables describe the changed frame, so a loop comes back to sets that it has had.
 """
@@ -96,7 +96,7 @@ class Change:
 
 
 class Effect(NamedTuple):
-    """One thing that a service may do."""
+    """One thing that an action may do."""
 
     output: int
     change: Change

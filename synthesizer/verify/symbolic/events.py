@@ -5,8 +5,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
-from chainfold.synthesizer.verify.compare.mappings import Mapping
 from chainfold.synthesizer.verify.symbolic.frame import Frame
+from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, too_intricate
 from chainfold.synthesizer.verify.symbolic.variables import IHL, Term
 
@@ -28,7 +28,7 @@ P = TypeVar("P", bound=Position)
 
 
 class Event:
-    """Where a machine stops: at an exit, a drop, a lookup, a service or a read of raw bytes."""
+    """Where a machine stops: at an exit, a drop, a lookup, an action or a read of raw bytes."""
 
 
 @dataclass(frozen=True)
@@ -53,25 +53,25 @@ class Broken(Event):
 
 @dataclass(frozen=True)
 class Reading(Event, Generic[P]):
-    """About to read a byte, such as a checksum, that depends on writes in a way that is not modelled."""
+    """MappingQuery to read a byte, such as a checksum, that depends on writes in a way that is not modelled."""
 
     at: P
 
 
-class Service(NamedTuple):
-    """A call to one of the rewriter's services, as the program file states it."""
+class Action(NamedTuple):
+    """A call to one of the rewriter's actions, as the program file states it."""
 
     name: str
     words: tuple[int, ...] = ()
     state: int = 0  # The identity of the element whose state it keeps.
-    mappings: tuple[Mapping, ...] = ()
+    mappings: tuple[FlowMapping, ...] = ()
 
 
 @dataclass(frozen=True)
 class Calling(Event, Generic[P]):
-    """The frame is at a service. Each output is where to go on, with a blank frame."""
+    """The frame is at an action. Each output is where to go on, with a blank frame."""
 
-    service: Service
+    action: Action
     frame: Frame
     outputs: tuple[P | None, ...]
     next_hop: Term | None = None

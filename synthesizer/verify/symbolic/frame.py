@@ -128,7 +128,7 @@ class Reader:
         return tcp.ite(self.has("transport", 20), self.has("transport", 8))
 
     @cached_property
-    def sound(self) -> Set:
+    def ip_valid(self) -> Set:
         """The frames that CheckIPHeader would pass unchanged."""
         ip = self[v.DEPTH].between(v.LATER)
         return ip & self[v.EXTENT].equals(v.EXACT) & self[v.SUMS].equals(1)

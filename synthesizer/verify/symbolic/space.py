@@ -16,7 +16,7 @@ T = TypeVar("T", bound=Hashable)
 Set: TypeAlias = BCDDFunction
 Values: TypeAlias = dict[Var, int]
 
-MOST_NODES = 100_000_000  # About 3 GB, touched only as nodes are made.
+MOST_NODES = 100_000_000  # MappingQuery 3 GB, touched only as nodes are made.
 
 
 class Word:

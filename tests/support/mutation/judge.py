@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.reference.interpreter import Interpreter
-from chainfold.synthesizer.verify.machines.effects import SERVICES
+from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.machines.related_effects import RELATED
 from chainfold.synthesizer.verify.proof import verify
 from support import packets
@@ -27,7 +27,7 @@ def _listed(finding):
 
 def _meets_a_flows_service(finding):
     """Such an example is a lone fragment, or ICMP about no flow, so the service drops it as well."""
-    return any(SERVICES[name] in str(finding) for name in RELATED)
+    return any(ACTIONS[name] in str(finding) for name in RELATED)
 
 
 class Judge:

@@ -185,6 +185,7 @@ class Page:
                 return found[1]
             elif text.startswith(("Sets ", "Finds the packet's flow")) and not len(step):
                 self.set_fields(text, seen)
+                seen["opened"] = seen.get("opened") or text.startswith("Finds")
             elif text.startswith("Addresses the frame"):
                 seen["destination MAC"] = seen["source MAC"] = None
             elif text.startswith("Finds the subscriber's mapping") and seen["protocol"] in (6, 17):
@@ -199,6 +200,8 @@ class Page:
                 for label in "destination", "destination port":
                     seen[label] = request[MIRROR[label]]
             elif text.startswith("Looks the packet up"):
+                if seen.get("opened"):
+                    raise Unsure  # It may find the flow that it has just opened.
                 missed, *hits = step.find("ul")
                 if not request:
                     return self.follow(missed.find("ol"), seen, None)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple, Optional
 
-from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, anything
+from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping, MappingHop
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
@@ -27,7 +27,7 @@ class Trail(NamedTuple):
     turn: int = 0  # How many other flows must come first for a round robin to pick this pattern.
 
 
-def translating(mapping: Mapping) -> Change:
+def translating(mapping: FlowMapping) -> Change:
     """What a flow's entry does to a packet that goes forward."""
     keeps = (v.SPORT,) if mapping.allocates else ()
     return Change(dict(mapping.writes), scrambles="checksums", keeps=keeps)
@@ -38,10 +38,10 @@ class Flows:
     """All the flows that one sequence of hops opens for one entry port."""
 
     space: Space
-    hops: tuple[Hop, ...]
-    mapping: Mapping
+    hops: tuple[MappingHop, ...]
+    mapping: FlowMapping
     entry: str
-    turned: bool
+    was_reply: bool
     shard: Var | None
     keys: Set
     openers: list[tuple[Set, Trail, int]] = field(default_factory=list)

@@ -13,7 +13,7 @@ _ORDERS = {"same": 0, "random": 1, "sequential": 2}
 _LONGEST_TIMEOUT = 1 << 27
 
 
-class Hop(NamedTuple):
+class MappingHop(NamedTuple):
     element: str
     settings: Translator
     pattern: Pattern
@@ -22,16 +22,16 @@ class Hop(NamedTuple):
         return hash(self.element)
 
 
-class Table(NamedTuple):
+class TableId(NamedTuple):
     identity: int
     capacity: int | None
 
 
-class Mapping(NamedTuple):
+class FlowMapping(NamedTuple):
     """A flow entry's translation. Its identity only finds the hops to compare its values with."""
 
     identity: int
-    table: Table  # The table that holds the flow's reply key.
+    table: TableId  # The table that holds the flow's reply key.
     writes: tuple[tuple[Var, tuple[int, int]], ...]  # Each field's lowest and highest new value.
     order: int
     timeouts: tuple[int, ...]
@@ -47,7 +47,7 @@ def identity(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], "little")
 
 
-def written(hops: Sequence[Hop]) -> dict[Var, tuple[int, int]]:
+def written(hops: Sequence[MappingHop]) -> dict[Var, tuple[int, int]]:
     found: dict[Var, tuple[int, int]] = {}
     for _, _, pattern in hops:
         for var, value in (v.SRC, pattern.src), (v.DST, pattern.dst), (v.DPORT, pattern.dport):
@@ -56,16 +56,16 @@ def written(hops: Sequence[Hop]) -> dict[Var, tuple[int, int]]:
     return {var: found[var] for var in v.TUPLE if var in found}
 
 
-def mapping_of(hops: Sequence[Hop]) -> Mapping:
+def mapping_of(hops: Sequence[MappingHop]) -> FlowMapping:
     names = [
         f"{name} {p.src} {p.sports} {p.dst} {p.dport} {p.forward_output} {p.reply_output}"
         for name, _, p in hops
     ]
     order = next((hop.pattern.order for hop in reversed(hops) if hop.pattern.sports), "same")
     timeouts = zip(*(hop.settings.timeouts for hop in hops), strict=True)
-    return Mapping(
+    return FlowMapping(
         identity(";".join(names)),
-        Table(identity(hops[-1].element), hops[-1].settings.capacity),
+        TableId(identity(hops[-1].element), hops[-1].settings.capacity),
         tuple(written(hops).items()),
         _ORDERS[order],
         tuple(min(*each, _LONGEST_TIMEOUT) for each in timeouts),

@@ -5,24 +5,29 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from chainfold.synthesizer.model.chain import Translator
-from chainfold.synthesizer.verify.compare.flows import Flows, Trail, translating
-from chainfold.synthesizer.verify.compare.mappings import Hop, Mapping, identity, mapping_of
-from chainfold.synthesizer.verify.compare.search import About, Search
+from chainfold.synthesizer.verify.compare.search import MappingQuery, Search
 from chainfold.synthesizer.verify.machines import related_effects as related
 from chainfold.synthesizer.verify.machines.effects import effects
-from chainfold.synthesizer.verify.readers.program_file import Question
+from chainfold.synthesizer.verify.readers.program_file import TableQuery
 from chainfold.synthesizer.verify.source.chain import Source
-from chainfold.synthesizer.verify.source.site import Arrival, At
+from chainfold.synthesizer.verify.source.site import Arrival, AtElement, Onward
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, flush
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Calling, Event, Leaves, Reading
+from chainfold.synthesizer.verify.symbolic.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader, arriving, by_kind, read
+from chainfold.synthesizer.verify.symbolic.mappings import (
+    FlowMapping,
+    MappingHop,
+    identity,
+    mapping_of,
+)
 from chainfold.synthesizer.verify.symbolic.space import Set, divide
 
 
 class Point(NamedTuple):
     event: Event
-    turned: bool = False
+    was_reply: bool = False
     made: bool = False  # The chain made it, as it does an ICMP error.
 
 
@@ -34,7 +39,7 @@ class Move(NamedTuple):
     arrived: Set
     trail: Trail
     written: Frame | None = None  # What the first of the trail's changes makes real.
-    service: str = ""
+    action: str = ""
     words: tuple[int, ...] = ()
     effect: Effect | None = None
     reply: bool = False
@@ -44,7 +49,7 @@ class Move(NamedTuple):
         return self.trail.changes if self.written else ()
 
 
-class Alone(Search[Point]):
+class ChainSearch(Search[Point]):
     """If `flows` are given, the search opens no others."""
 
     def __init__(self, source: Source, flows: Iterable[Flows] | None = None) -> None:
@@ -55,7 +60,7 @@ class Alone(Search[Point]):
 
     def explore(
         self, ports: Iterable[str], chosen: Callable[[Reader], Set] | None = None
-    ) -> "Alone":
+    ) -> "ChainSearch":
         for port in ports:
             for frame, frames in arriving(self.space):
                 frames &= chosen(read(self.space, frame)) if chosen else frames
@@ -69,7 +74,7 @@ class Alone(Search[Point]):
             if isinstance(point.event, Leaves):
                 yield from ((point, point.event, move) for move in moves)
 
-    def _go(self, at: At | Event, like: Point, move: Move) -> None:
+    def _go(self, at: Onward, like: Point, move: Move) -> None:
         for event, part in divide(move.arrived, self._source.outcomes(at)):
             if event != DROPPED:
                 point = like._replace(event=event)
@@ -78,8 +83,8 @@ class Alone(Search[Point]):
                 self.push(point, part, move.trail)
 
     def _change(
-        self, point: Point, at: At, change: Change, frames: Set, trail: Trail
-    ) -> tuple[At, Move]:
+        self, point: Point, at: AtElement, change: Change, frames: Set, trail: Trail
+    ) -> tuple[AtElement, Move]:
         moved, after, trail = self.rebase([flush(at.frame), change], at, frames, trail)
         move = Move(point, frames, after, trail, at.frame)
         return moved._replace(frame=Frame(at.frame.ip)), move
@@ -91,44 +96,46 @@ class Alone(Search[Point]):
             self._go(onward, at, move)
         elif isinstance(event, Arrival):
             self._arrive(at, event, frames, trail)
-        elif isinstance(event, Calling) and event.service.name in related.RELATED:
+        elif isinstance(event, Calling) and event.action.name in related.RELATED:
             self._relate(at, event, frames, trail)
         elif isinstance(event, Calling):
             for effect in effects(self.space, event):
                 self._call(at, event, effect, frames, trail)
 
-    def _relate(self, point: Point, call: Calling[At], frames: Set, trail: Trail) -> None:
+    def _relate(self, point: Point, call: Calling[AtElement], frames: Set, trail: Trail) -> None:
         """A ping that goes out opens a flow. Any other related packet needs a flow to be there."""
-        service = call.service
-        for mapping, reply in related.ways(service):
-            if reply or service.name != "FLOW_PING":
-                self.ask(About(mapping, reply), point, frames, trail)
+        action = call.action
+        for mapping, reply in related.ways(action):
+            if reply or action.name != "FLOW_PING":
+                self.ask(MappingQuery(mapping, reply), point, frames, trail)
                 continue
             if self._opens:
                 self.open((self._hop_of(mapping),), False, None, frames, trail)
-            effect = related.translation(self.space, service, mapping, reply)
+            effect = related.translation(self.space, action, mapping, reply)
             self._call(point, call, effect, frames, trail)
-        if service.name != "FLOW_PING":
+        if action.name != "FLOW_PING":
             self._call(point, call, related.UNRELATED, frames, trail)
 
-    def _hop_of(self, mapping: Mapping) -> Hop:
+    def _hop_of(self, mapping: FlowMapping) -> MappingHop:
         hops = (
-            Hop(name, element.behaviour, pattern)
+            MappingHop(name, element.behaviour, pattern)
             for name, element in self._source.chain.elements.items()
             if isinstance(element.behaviour, Translator)
             for pattern in element.behaviour.patterns
         )
         return next(hop for hop in hops if mapping_of([hop]) == mapping)
 
-    def found_about(self, at: Point, about: About, flows: Flows, frames: Set, trail: Trail) -> None:
+    def found_by_mapping(
+        self, at: Point, about: MappingQuery, flows: Flows, frames: Set, trail: Trail
+    ) -> None:
         assert isinstance(at.event, Calling)
-        effect = related.translation_by(self.space, at.event.service, flows, about.reply)
+        effect = related.translation_by(self.space, at.event.action, flows, about.reply)
         self._call(at, at.event, effect, frames, trail, flows)
 
     def _call(
         self,
         point: Point,
-        call: Calling[At],
+        call: Calling[AtElement],
         effect: Effect,
         frames: Set,
         trail: Trail,
@@ -138,12 +145,14 @@ class Alone(Search[Point]):
             return
         changes = replace(flush(call.frame), ensures=effect.guard), effect.change
         at, after, trail = self.rebase(changes, output, frames, trail)
-        name, hop = call.service.name, call.next_hop
-        words = (*call.service.words, *([hop] if isinstance(hop, int) else []))
+        name, hop = call.action.name, call.next_hop
+        words = (*call.action.words, *([hop] if isinstance(hop, int) else []))
         trail = trail._replace(reply=effect.restores, needs=needs)
         move = Move(point, frames, after, trail, call.frame, name, words, effect, effect.restores)
         for frame, kind in by_kind(self.space):
-            like = Point(point.event, point.turned or effect.restores, point.made or effect.makes)
+            like = Point(
+                point.event, point.was_reply or effect.restores, point.made or effect.makes
+            )
             self._go(at._replace(frame=frame), like, move._replace(arrived=after & kind))
 
     def _arrive(self, point: Point, arrival: Arrival, frames: Set, trail: Trail) -> None:
@@ -153,26 +162,26 @@ class Alone(Search[Point]):
             self._go(replace(arrival, at=moved), point, move)
             return
         table = identity(at.element)
-        for question in Question(table, True), Question(table, False, point.turned):
-            self.ask(question, point, frames, trail)
+        for query in TableQuery(table, True), TableQuery(table, False, point.was_reply):
+            self.ask(query, point, frames, trail)
         if not isinstance(spec, tuple):
             self._go(self._source.site(at).out(spec), point, Move(point, frames, frames, trail))
         for turn, pattern in enumerate(spec if isinstance(spec, tuple) else ()):
-            hop = Hop(at.element, arrival.settings, pattern)
+            hop = MappingHop(at.element, arrival.settings, pattern)
             if self._opens:
-                self.open((hop,), point.turned, None, frames, trail, turn)
+                self.open((hop,), point.was_reply, None, frames, trail, turn)
             self._translate(point, hop, translating(mapping_of([hop])), frames, trail, turn=turn)
 
-    def found(self, at: Point, question: Question, flows: Flows, frames: Set, trail: Trail) -> None:
+    def found(self, at: Point, query: TableQuery, flows: Flows, frames: Set, trail: Trail) -> None:
         assert isinstance(at.event, Arrival)
         hop, spec = flows.hops[0], at.event.settings.specs[at.event.at.input]
-        if question.reply:
+        if query.reply:
             self._translate(at, hop, flows.restoring(), frames, trail, needs=flows, reply=True)
         elif not isinstance(spec, tuple) or hop.pattern not in spec:
             self._translate(at, hop, translating(flows.mapping), frames, trail, needs=flows)
 
     def _translate(
-        self, point: Point, hop: Hop, change: Change, frames: Set, trail: Trail, **noted: Any
+        self, point: Point, hop: MappingHop, change: Change, frames: Set, trail: Trail, **noted: Any
     ) -> None:
         """`noted` are the new trail's `needs`, `reply` and `turn`."""
         assert isinstance(point.event, Arrival)
@@ -180,7 +189,7 @@ class Alone(Search[Point]):
         at, move = self._change(point, at, change, frames, trail)
         trail = move.trail._replace(**noted)
         output = hop.pattern.reply_output if trail.reply else hop.pattern.forward_output
-        like = point._replace(turned=point.turned or trail.reply)
+        like = point._replace(was_reply=point.was_reply or trail.reply)
         self._go(
             self._source.site(at).out(output), like, move._replace(trail=trail, reply=trail.reply)
         )

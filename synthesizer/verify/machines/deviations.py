@@ -53,7 +53,7 @@ class Deviations:
         if "ip-options" in self._names:
             found |= now[v.IHL].between(6)
         if "unchecked-headers" in self._names:
-            found |= ~now.sound
+            found |= ~now.ip_valid
         if "oversize-packets" in self._names and self._tofino:
             found |= ~now[v.EXTENT].equals(v.EXACT)
         elif "oversize-packets" in self._names:
