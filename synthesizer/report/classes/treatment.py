@@ -54,6 +54,7 @@ class Treatment:
         self._steps_left = MOST_STEPS
         self._outline: list[str] = []  # A few words for each main step, up to the first branch.
         self._has_branched = False
+        self._followed: set[Resume] = set()
         self.state: dict[StateUse, None] = {}
         self.segments: list[int] = []  # Those that classify the packet again.
         self.steps = list(self._from(leaf, others))
@@ -113,7 +114,11 @@ class Treatment:
 
     def _resume(self, resume: Resume, others: bool) -> Iterator[Step]:
         node = (self._plan.segments if others else self._plain)[resume.segment]
-        if not isinstance(node, Decision):
+        # A lookup within a case, or a loop, gets a class of its own so that the steps stay flat.
+        is_nested = (self._has_branched and isinstance(node, Lookup)) or resume in self._followed
+        if not isinstance(node, Decision) and (others or not is_nested):
+            if isinstance(node, Invoke | Apply):
+                self._followed.add(resume)
             yield from self._from(node, others)
         elif not others:
             self.segments.append(resume.segment)
