@@ -193,6 +193,8 @@ def describe(plan: Plan, leaf: Node) -> str:
             address = f" {IPv4Address(hop)}" if hop and isinstance(hop, int) else ""
             then = describe(plan, later) if direct else "classify again"
             return f"{action.name}{address}, then {then}"
+        case Invoke() if all(onward == Drop() for onward in leaf.next):
+            return leaf.action.name
         case Invoke():
             return f"{leaf.action.name}, then classify again"
         case Unclassified():

@@ -48,9 +48,7 @@ def _counterexample(
         if finding := _escape(assertion, search, source, witness):
             why = f", since {start.name} is opaque and may send anything" if start else ""
             return replace(finding, summary=finding.summary + why)
-        ports = (
-            e.port for point, e, _ in search.exits() if assertion.replies or not point.was_reply
-        )
+        ports = (e.port for at, e, _ in search.exits() if assertion.replies or not at.was_reply)
         reached = dict.fromkeys(map(source.chain.faced_by, ports))
         starts += [function for function in reached if function not in starts]
     return None

@@ -13,7 +13,6 @@ from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.report.classes.listing import ClassListing
 from chainfold.synthesizer.report.classes.treatment import state_of
 from chainfold.synthesizer.report.html import pictures
-from chainfold.synthesizer.report.html.capacity import capacities
 from chainfold.synthesizer.report.html.drawing import shortened
 
 MOST_ROWS = 200
@@ -46,7 +45,7 @@ def page(
         before=pictures.before(chain),
         after=pictures.after(chain, report, state),
         listing=ClassListing(chain, compiled, classes),
-        sizes=capacities(compiled),
+        sizes=compiled.table_sizes(),
         max_entries=compiled.options.max_entries,
         most_functions=pictures.MOST_FUNCTIONS,
         most_rows=MOST_ROWS,

@@ -74,20 +74,15 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     # An ICMP error is a real frame even if its cause was none, so impossible causes go first.
     if len(calls) == 1 or first.action.name == "ICMP_ERROR":
         frames &= walk.findings.witness.possible
+    is_early = pair.context.pending_hops and not splits  # The program owes a lookup first.
     spared = pair.rack == DROPPED and first.action.name in WAITING
     if len(calls) == 1 and DROPPED in pair[:2]:
         if first.action.name in (*PINNED, *SHARDED) and not spared:
-            learns = first.action.name in (
-                "ARP_LEARN",
-                "NEIGHBOUR_LEARN",
-            )  # Only from a whole ARP packet.
+            # A rewriter learns only from a whole ARP packet.
+            learns = first.action.name in ("ARP_LEARN", "NEIGHBOUR_LEARN")
             long = walk.space[v.LENGTH].between(42 if learns else 0)
             walk.differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
-    elif (
-        len(calls) == 1
-        or _request(first) != _request(last)
-        or (pair.context.pending_hops and not splits)
-    ):
+    elif len(calls) == 1 or _request(first) != _request(last) or is_early:
         walk.differ(pair, frames, trail)
         return
     else:
@@ -111,18 +106,16 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         guarded = replace(change, ensures=effect.guard)
         at, part, after = walk.rebase([guarded, effect.change], chain or NOWHERE, frames, trail)
         after = after._replace(reply=effect.restores)
-        context = (
-            pair.context if splits and not effect.output else FlowContext(pair.context.was_reply)
-        )
+        is_first_piece = splits and not effect.output
+        context = pair.context if is_first_piece else FlowContext(pair.context.was_reply)
         for fresh, kind in by_kind(walk.space):
             bare = {v.SPORT: v.SPORT, v.DPORT: v.DPORT} if effect.output else {}
             one, other = (frame.write(bare) for frame in left) if splits else (fresh, fresh)
             start: rewriter.AtNode | Event = rack._replace(frame=other) if rack else DROPPED
-            onward = at._replace(frame=one) if chain else DROPPED
-            passed = (
-                Passed(onward) if context.pending_hops and isinstance(onward, AtElement) else onward
-            )
-            walk.go(Pair(passed, start, context), part & kind, after._replace(start=start))
+            onward: AtElement | Event = at._replace(frame=one) if chain else DROPPED
+            if context.pending_hops and isinstance(onward, AtElement):
+                onward = Passed(onward)
+            walk.go(Pair(onward, start, context), part & kind, after._replace(start=start))
 
 
 def _going_on(walk: Walk, call: Calling[AtElement]) -> Set:

@@ -163,9 +163,8 @@ class Findings:
         lines, exits = interpret(self._chain, example, self._sources)
         own = self._compiled_lines(example, rack)
         summary = why or "a packet has two fates"
-        finding = ProofFinding(
-            kind, summary, packets, fate(chain, last), fate(rack, last), lines, own
-        )
+        fates = fate(chain, last), fate(rack, last)
+        finding = ProofFinding(kind, summary, packets, *fates, lines, own)
         # Past an action the proof knows less than the interpreter, which may then not bear it out.
         borne_out = bool(exits) != (chain == DROPPED)
         if isinstance(chain, Leaves):
@@ -202,10 +201,8 @@ class Findings:
         for own in dict.fromkeys([*wanted, *compiled]):
             if wanted.get(own) != compiled.get(own):
                 summary = f"{' and '.join(own)} are not attached as the chain says"
-                one, other = (attached(side.get(own)) for side in (wanted, compiled))
-                self._found.append(
-                    (_NO_DOUBTS, ProofFinding("attachment", summary, [], one, other))
-                )
+                ways = attached(wanted.get(own)), attached(compiled.get(own))
+                self._found.append((_NO_DOUBTS, ProofFinding("attachment", summary, [], *ways)))
 
     def add_table_faults(self) -> None:
         rack = self._rack

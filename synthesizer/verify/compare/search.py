@@ -100,10 +100,7 @@ class Search(Generic[P]):
                 continue
             if query == TableQuery(flows.mapping.table.identity, True):
                 hitting = flows.replies(frames)
-            elif (query, trail.port) == (
-                forward_query(flows.hops, flows.was_reply),
-                flows.entry,
-            ):
+            elif query == forward_query(flows.hops, flows.was_reply) and trail.port == flows.entry:
                 hitting = frames & flows.keys
             else:
                 continue

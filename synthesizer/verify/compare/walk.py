@@ -40,14 +40,10 @@ class FlowContext(NamedTuple):
     was_reply: bool = False
     # The packet's port has just been chosen from a range, so it can be one that matches no entry ahead.
     fresh: bool = False
-    pending_hops: tuple[
-        MappingHop, ...
-    ] = ()  # The hops that no lookup of the program has accounted for yet.
+    pending_hops: tuple[MappingHop, ...] = ()  # No lookup has accounted for these yet.
     choices: tuple[tuple[MappingHop, ...], ...] = ()  # What each of `pending_hops` could have been.
     known: Flows | None = None  # The flow that `pending_hops` follows, if it is not new.
-    pending_reverse: tuple[
-        MappingHop, ...
-    ] = ()  # The hops that a reply has yet to pass in reverse.
+    pending_reverse: tuple[MappingHop, ...] = ()  # A reply has yet to pass these in reverse.
     facts: tuple[tuple[TableQuery, Flows | None], ...] = ()  # The tables' answers for this tuple.
 
 
@@ -94,13 +90,9 @@ class Walk(Search[Pair]):
         elif pair.context.known:
             trail = Trail(trail.port, trail.start, trail, frames, (), pair.context.known)
         if isinstance(chain, Found | Passed | Arrival):
-            hop = (
-                pair.context.pending_hops[-1].element
-                if isinstance(chain, Passed)
-                else chain.at.element
-            )
+            hop = pair.context.pending_hops[-1] if isinstance(chain, Passed) else chain.at
             does = "finds a reply" if isinstance(chain, Found) else "translates it"
-            chain = Broken(f"{does} in {hop}")
+            chain = Broken(f"{does} in {hop.element}")
         return self.findings.add(Difference(kind, why, chain, pair.rack, frames, trail))
 
     def found(self, at: Pair, query: TableQuery, flows: Flows, frames: Set, trail: Trail) -> None:

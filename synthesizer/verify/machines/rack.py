@@ -11,7 +11,7 @@ from chainfold.common.files import read_text
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.verify.machines import deviations, openflow
 from chainfold.synthesizer.verify.machines.rewriter import AtNode, RewriterModel
-from chainfold.synthesizer.verify.machines.switch import Branches, Done, SwitchModel, Tag
+from chainfold.synthesizer.verify.machines.switch import Branches, Done, Faults, SwitchModel, Tag
 from chainfold.synthesizer.verify.readers.flows_file import read_flows
 from chainfold.synthesizer.verify.readers.onos_file import read_rules
 from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write, has_shards
@@ -90,7 +90,7 @@ class RackModel:
         self._claimed = [deviation["name"] for deviation in report.deviations]
         tofino = report.target == "tofino"
         self._deviations = deviations.Deviations(self.space, chain, self._claimed, tofino)
-        self.faults: list[tuple[Place, str]] = []
+        self.faults: Faults = []
         self.switch: SwitchModel[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
             self.entries_text = _content(files, folder, name).decode(errors="replace")

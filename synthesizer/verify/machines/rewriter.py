@@ -125,9 +125,7 @@ class RewriterModel(Machine[AtNode]):
             for n, part in self._lists[key].items()
         ]
 
-    def _look_up(
-        self, at: AtNode, node: Lookup, now: Reader
-    ) -> Iterator[tuple[AtNode | Event, Set]]:
+    def _look_up(self, at: AtNode, node: Lookup, now: Reader) -> Branches[AtNode]:
         has_flow = now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP))
         fit = has_flow & _outlasts(now, node.ttl)
         yield DROPPED, ~fit
@@ -138,7 +136,7 @@ class RewriterModel(Machine[AtNode]):
             else:
                 yield server, fit & part
 
-    def _write(self, at: AtNode, node: Write, now: Reader) -> Iterator[tuple[AtNode | Event, Set]]:
+    def _write(self, at: AtNode, node: Write, now: Reader) -> Branches[AtNode]:
         frame, edit, alive = at.frame, node.edit, self.space.all
         if frame.ip:
             alive = _outlasts(now, edit.ttl)
@@ -176,9 +174,8 @@ class RewriterModel(Machine[AtNode]):
             node = self._program.nodes[at.link[0]]
             if at.link[0] != at.link[1] or isinstance(node, Decision):
                 onward = ((to, part & guard) for to, guard in self.step(at._replace(cleared=True)))
-                waiting += [
-                    (to, s) for to, s in onward if isinstance(to, AtNode) and s.satisfiable()
-                ]
+                live = ((to, frames) for to, frames in onward if frames.satisfiable())
+                waiting += [(to, frames) for to, frames in live if isinstance(to, AtNode)]
             elif node:
                 found[at.link[0]] = found.get(at.link[0], self.space.none) | part
         return found.values()

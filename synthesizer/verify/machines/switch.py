@@ -30,6 +30,9 @@ class TableEntry(NamedTuple, Generic[A]):
     place: Place
 
 
+Faults: TypeAlias = list[tuple[Place, str]]  # What a switch would refuse of a file, and where.
+
+
 class Tag(NamedTuple):
     kind: int  # The tag's EtherType.
     value: int  # A VLAN id or an MPLS label.

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
+from chainfold.synthesizer.verify.machines.switch import Faults, Key, TableEntry
 from chainfold.synthesizer.verify.symbolic.variables import ICMP, IPV4, TCP, UDP
 
 WIDTHS = {
@@ -49,9 +49,7 @@ class Instructions(NamedTuple):
     goto: int | None = None
 
 
-def read_flows(
-    text: str, file: str
-) -> tuple[list[TableEntry[Instructions]], list[tuple[Place, str]]]:
+def read_flows(text: str, file: str) -> tuple[list[TableEntry[Instructions]], Faults]:
     """The entries, and what a switch would refuse of them or would silently widen."""
     entries, faults = [], []
     for number, line in enumerate(text.split("\n"), 1):

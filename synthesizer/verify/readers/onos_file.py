@@ -11,7 +11,7 @@ from ipaddress import IPv4Network
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
+from chainfold.synthesizer.verify.machines.switch import Faults, Key, TableEntry
 from chainfold.synthesizer.verify.readers.flows_file import (
     IN_PORT,
     REMEDY,
@@ -56,9 +56,7 @@ _VLAN_TYPES = {"0x8100": 0x8100, "0x88a8": 0x88A8}
 _BETWEEN = re.compile(r"[\s,:]*")
 
 
-def read_rules(
-    text: str, file: str
-) -> tuple[list[TableEntry[Instructions]], list[tuple[Place, str]]]:
+def read_rules(text: str, file: str) -> tuple[list[TableEntry[Instructions]], Faults]:
     """The entries, and what ONOS would silently widen of them, or a switch would refuse."""
     entries, faults, devices = [], [], set()
     for place, rule in _placed(text, file):

@@ -10,7 +10,7 @@ from finsy.proto import p4i, p4r
 from google.protobuf import text_format
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.verify.machines.switch import Key, TableEntry
+from chainfold.synthesizer.verify.machines.switch import Faults, Key, TableEntry
 
 _KINDS = {
     p4i.MatchField.EXACT: "exact",
@@ -71,7 +71,7 @@ class _Names:
 
 def read_entries(
     text: str, file: str, info: tuple[str, str]
-) -> tuple[list[TableEntry[Call]], list[tuple[Place, str]]]:
+) -> tuple[list[TableEntry[Call]], Faults]:
     """The entries, and what a switch would refuse of them. `info` is the P4Info's text and file."""
     names, entries, faults, seen = _Names(_info(*info)), [], [], set()
     as_json = file.endswith(".json")

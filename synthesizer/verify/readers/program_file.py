@@ -232,9 +232,8 @@ class ParsedProgram:
         reply, was_reply, create, by_source = (bool(self._word(2)) for _ in range(4))
         ttl, shard, miss = self._word(256), (None, *v.TUPLE)[self._word(5)], self._link()
         hits = tuple(Hit(*self._some_mapping(), self._link()) for _ in range(self._word()))
-        return Lookup(
-            TableQuery(table, reply, was_reply), create, by_source, ttl, shard, miss, hits
-        )
+        query = TableQuery(table, reply, was_reply)
+        return Lookup(query, create, by_source, ttl, shard, miss, hits)
 
     def _action(self) -> Write:
         edit, name = self._edit(), list(ACTIONS)[self._word(len(ACTIONS) - 1)]

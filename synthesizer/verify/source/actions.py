@@ -60,9 +60,8 @@ def call_action(site: Site) -> Branches[AtElement]:
             return site.when(_deserves_error(site, does), error, DROPPED)
         case ops.AnswerPing():
             onward = site.out(0, at.painted(ops.PAINT, 0).heading_for(v.DST))
-            return site.when(
-                _icmp(site, 8, _ECHO), site.call(Action("ECHO_REPLY"), onward), site.out(1)
-            )
+            answer = site.call(Action("ECHO_REPLY"), onward)
+            return site.when(_icmp(site, 8, _ECHO), answer, site.out(1))
         case ops.AnswerARP():
             asks = _arp(site, 1) & now.has("frame", 42)
             wanted, onward = now.span(("frame", 38, 4)), site.out(0, at.child)
@@ -246,9 +245,7 @@ def _related(site: Site, does: ops.Related) -> Branches[AtElement]:
 
     def action(name: str, own: list[tuple[elements.Pattern, bool]]) -> Action:
         words = (does.from_outside, does.address, *(reply for _, reply in own))
-        mappings = tuple(
-            mapping_of([MappingHop(does.rewriter, settings, pattern)]) for pattern, _ in own
-        )
+        mappings = tuple(mapping_of([MappingHop(does.rewriter, settings, p)]) for p, _ in own)
         return Action(name, words, identity(site.at.element), mappings)
 
     translated, unrelated = site.out(0), site.out(1)

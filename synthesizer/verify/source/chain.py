@@ -4,7 +4,7 @@ It follows the interpreter, which tests compare with Click. actions.py has the e
 an action in the rewriter.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
@@ -157,9 +157,7 @@ def _ranks(chain: Chain) -> dict[str, int]:
 
     done: list[str] = []
     seen = set()
-    stack: list[tuple[str, Iterator[str]]] = [
-        ("", iter([chain.receivers[port] for port in chain.entries]))
-    ]
+    stack = [("", (chain.receivers[port] for port in chain.entries))]
     while stack:
         name = next((name for name in stack[-1][1] if name not in seen), None)
         if name is None:

@@ -149,10 +149,8 @@ class ChainSearch(Search[Point]):
         words = (*call.action.words, *([hop] if isinstance(hop, int) else []))
         trail = trail._replace(reply=effect.restores, needs=needs)
         move = Move(point, frames, after, trail, call.frame, name, words, effect, effect.restores)
+        like = Point(point.event, point.was_reply or effect.restores, point.made or effect.makes)
         for frame, kind in by_kind(self.space):
-            like = Point(
-                point.event, point.was_reply or effect.restores, point.made or effect.makes
-            )
             self._go(at._replace(frame=frame), like, move._replace(arrived=after & kind))
 
     def _arrive(self, point: Point, arrival: Arrival, frames: Set, trail: Trail) -> None:
