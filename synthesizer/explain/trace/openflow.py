@@ -47,9 +47,8 @@ def through_openflow(compiled: Compiled, arrived: Sent, steps: list[Step]) -> li
         minor = use.kind == "control" or (instructions.goto is not None and not entry.key.match)
         steps.append(Step(use.name, flow_text(entry), entry.note and entry.note.place, minor=minor))
         packet = _act(instructions.apply, packet, sent)
-        if (
-            packet
-        ):  # On ONOS, which writes no metadata, the next table reads the class from the tag.
+        # On ONOS, which writes no metadata, the next table reads the class from the tag.
+        if packet:
             seen["vlan_vid"] = packet.vid and VLAN_PRESENT | packet.vid
         action_set = (*(() if instructions.clear else action_set), *instructions.write)
         if instructions.metadata:

@@ -24,8 +24,8 @@ from chainfold.synthesizer.report.classes.terms import Terms, joined, terms_of
 from chainfold.synthesizer.report.classes.treatment import Treatment
 
 MOST_CLASSES = 200
-MOST_MATCHES = 600  # In the whole page.
-MOST_MATCHES_OF_A_CLASS = 250
+MOST_MATCHES = 800  # In the whole page.
+MOST_MATCHES_OF_A_CLASS = 400
 MOST_LINES = 8  # Of source, for one match.
 _WORK = 400_000  # Comparisons of rules that the classes share equally. As many again are spare.
 _LEAST_WORK = 1000  # That is worth giving to one search.

@@ -376,7 +376,7 @@ def test_a_long_list_is_cut_short_and_says_so(click, count):
     page = Page(click(f"FromDevice(a) -> MarkIPHeader(14) -> IPFilter(\n{text}) -> ToDevice(b);"))
     passed = next(c for c in page.classes if "out of" in c.title)
     assert "Cut short: more matches" in passed.text
-    assert len(page.source) < 200_000
+    assert len(page.source) < 400_000
     assert page.check_draws(random.Random(3), 1, replies=False)["forwarded"] > 50
 
 
