@@ -1,6 +1,7 @@
 """All that a controller must remember. The switch and the rewriters are made to follow it.
 
-The names of the fields are the keys of the stored JSON, so renaming one changes the format.
+The names of the fields are the keys of the stored JSON, so renaming one changes the format. The
+classes have slots, since msgspec would otherwise not write the keys that an older format lacked.
 """
 
 from contextlib import suppress
@@ -16,7 +17,7 @@ HISTORY = 20  # Versions of each chain.
 RING = "ring/"  # Starts the name of a port that leads to a worker. No rack port has a slash.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Attachment:
     port: str  # The rack port that a chain's port is on, by its name in the rack file.
     vlan: int = 0
@@ -29,7 +30,7 @@ class Attachment:
         return f"{self.port}@{self.vlan}" if self.vlan else self.port
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Quota:
     """The most that a chain may take, which users know as its share. None is no limit."""
 
@@ -37,7 +38,7 @@ class Quota:
     flows: int | None = None  # On each core.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Version:
     """What an operator applied. A rebuild gives it another `build`, and is no new version."""
 
@@ -63,7 +64,7 @@ class Version:
         return mine == theirs
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Deployment:
     """A version, and where it runs. `Allocation` explains the other fields."""
 
@@ -75,7 +76,7 @@ class Deployment:
     generation: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class PendingConfirm:
     """A change that is undone unless it is confirmed."""
 
@@ -83,7 +84,7 @@ class PendingConfirm:
     fallback: int  # A version's number, or 0 for no chain.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class StoredChain:
     id: int  # Never used again, so that a new chain cannot meet a deleted one's flows.
     live: Deployment
@@ -99,7 +100,7 @@ class StoredChain:
         return self.version(self.trial.fallback) if self.trial else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ClockReading:
     """The rack's clock and a machine's monotonic one, at the same moment. See `RackClock`."""
 
@@ -108,7 +109,7 @@ class ClockReading:
     monotonic: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class RackState:
     chains: dict[str, StoredChain]
     term: int = 0  # Rises with each controller, so that devices can refuse an older one.

@@ -58,7 +58,10 @@ def test_format_1_opens_whole():
         [(data,)] = database.execute("SELECT data FROM state")
     stored = json.loads(data)
     assert stored.pop("format") == 1 and stored["chains"]
-    assert holds(json.loads(encoded(decoded(data))), stored)
+    written = json.loads(encoded(decoded(data)))
+    assert holds(written, stored) and written.keys() == STATE.keys()
+    for chain in written["chains"].values():
+        assert all(version.keys() == VERSION.keys() for version in chain["history"])
 
 
 def test_a_whole_number_may_be_spelled_with_a_point():
