@@ -5,7 +5,14 @@ from functools import lru_cache
 from typing import Any
 
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key, StoredEntry
+from chainfold.synthesizer.backends.entries import (
+    Changes,
+    Entries,
+    Entry,
+    Key,
+    Pipeline,
+    StoredEntry,
+)
 from chainfold.synthesizer.backends.layout import (
     Layout,
     binding_of,
@@ -172,6 +179,11 @@ class StandaloneLayout(OneChainLayout):
     def __init__(self, bank_size: int, masks: bool = True) -> None:
         super().__init__(bank_size)
         self._masks_tags = masks
+
+    def whole(self, pipeline: Pipeline, allocation: Allocation, wiring: Wiring) -> list[Entry]:
+        """People read the file, so it goes table by table, with each one's miss entry last."""
+        entries = super().whole(pipeline, allocation, wiring)
+        return sorted(entries, key=lambda entry: (entry.key.table, entry.key.priority == 0))
 
     def ingress_entries(self, allocation: Allocation) -> Entries:
         return {Key(ENTRY, 0, ()): FlowInstructions(goto=self.table_at(FIRST_BANK, allocation))}
