@@ -39,7 +39,8 @@ struct cf_carrier {
     /* While a chain has two generations, the other one's.  State stays if it fits either. */
     const struct cf_carrier_config *other_configs[CF_MAX_TABLES];
     cf_shard_set kept, frozen;
-    _Atomic bool paused; /* No port is handed out until those in hold-down are known. */
+    _Atomic bool paused;  /* No port is handed out until those in hold-down are known. */
+    uint32_t full_logged; /* The period in which a full table was last logged. */
 
     struct cf_hold *held_table;     /* It has a slot for each record.  NULL if there is none. */
     const _Atomic uint32_t *chains; /* Each NAT's chain, for the held-port table. */
@@ -50,7 +51,6 @@ struct cf_carrier {
     uint64_t refused[CF_MAX_TABLES]; /* New flows that found no port, block or address. */
     struct cf_shard_use use[CF_MAX_TABLES][CF_SHARDS];
 
-    uint32_t full_logged;  /* The period in which a full table was last logged. */
     cf_shard_set in_epoch; /* The shards whose PCP epoch has started, at the tick in `epochs`. */
     uint32_t epochs[CF_SHARDS];
     uint16_t id_counters[CF_ID_COUNTERS]; /* For the identification field of IP. */

@@ -58,7 +58,7 @@ struct cf_record *cf_find_or_add(struct cf_store *records, struct cf_key key, en
         return found;
     }
     struct cf_record draft = {
-        .key = key, .expires = expires, .kind = kind, .shard = (uint8_t)shard};
+        .key = key, .expires = expires, .kind = (uint8_t)kind, .shard = (uint8_t)shard};
     return cf_store_add(records, &draft);
 }
 
