@@ -18,7 +18,7 @@ from chainfold.synthesizer.model.match import equal
 from chainfold.synthesizer.model.operations import CarrierTranslate
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.report.classes.examples import Examples
-from chainfold.synthesizer.report.classes.matches import Matches, Path
+from chainfold.synthesizer.report.classes.matches import Matches, MatchPath
 from chainfold.synthesizer.report.classes.switch import Role, Share, role_in, share_classified
 from chainfold.synthesizer.report.classes.terms import Terms, joined, terms_of
 from chainfold.synthesizer.report.classes.treatment import Treatment
@@ -184,7 +184,7 @@ class ClassListing:
             return
         self._matches.budget = _WORK // len(self._origins)
         for leaf in leaves:
-            if next(self._matches.paths(origin.root, leaf, Path(origin.packets)), None):
+            if next(self._matches.paths(origin.root, leaf, MatchPath(origin.packets)), None):
                 yield leaf
 
     def _add_rows(self) -> None:
@@ -205,7 +205,7 @@ class ClassListing:
                 for path in own[:share]:
                     _append_joined(each.rows, self._row(origin, path, each.leaf))
 
-    def _search(self, listed: TrafficClass, frames: Sequence[str]) -> dict[Origin, list[Path]]:
+    def _search(self, listed: TrafficClass, frames: Sequence[str]) -> dict[Origin, list[MatchPath]]:
         """The paths to a class from each origin. They share the work that one class may take."""
         matches, leaf, borrowed = self._matches, listed.leaf, self._spare_work // 2
         work = _WORK // len(self.classes) + borrowed
@@ -213,7 +213,7 @@ class ClassListing:
         found = {}
         for done, origin in enumerate(origins):
             matches.budget = granted = min(work, max(work // (len(origins) - done), _LEAST_WORK))
-            paths = matches.paths(origin.root, leaf, Path(origin.packets))
+            paths = matches.paths(origin.root, leaf, MatchPath(origin.packets))
             if own := list(islice(paths, MOST_MATCHES_OF_A_CLASS + 1)):
                 found[origin] = own
             listed.is_cut_short |= matches.budget <= 0
@@ -221,7 +221,7 @@ class ClassListing:
         self._spare_work -= borrowed - min(max(work, 0), borrowed)
         return found
 
-    def _row(self, origin: Origin, path: Path, leaf: Node) -> Row:
+    def _row(self, origin: Origin, path: MatchPath, leaf: Node) -> Row:
         ports, is_ip = self._chain.ports, origin.frames != "not IPv4"
         shown = self._matches.simplified(path, origin.packets)
         exceptions: list[Excepted] = []
@@ -240,7 +240,7 @@ class ClassListing:
         terms, in_switch = terms_of(shown.match, (), ports, is_ip), self._share(origin, path, leaf)
         return Row(terms, example, origin, exceptions, path.uncompared, lines, in_switch)
 
-    def _share(self, origin: Origin, path: Path, leaf: Node) -> Share | None:
+    def _share(self, origin: Origin, path: MatchPath, leaf: Node) -> Share | None:
         placement, port = self._compiled.placement, origin.port
         if not placement or port is None or port in self._compiled.plan.ring_ports:
             return None

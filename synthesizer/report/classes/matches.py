@@ -7,6 +7,8 @@ overlap it. The work for each class is limited, so a list of any length costs ab
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from heapq import merge
+from itertools import accumulate
+from operator import or_
 from typing import NamedTuple
 
 from chainfold.common.errors import Place
@@ -16,12 +18,12 @@ from chainfold.synthesizer.ir.shared_rules import SharedRules
 from chainfold.synthesizer.model.match import Match, Rule, match_of
 from chainfold.synthesizer.passes.prune.decisions import numbered
 
-MOST_EXCEPTIONS = 40  # Of one match.
+MOST_EXCEPTIONS = 60  # Of one match.
 LEAST_COMPARED = 300  # Earlier rules of a list that are checked for an overlap with a match.
 _SET_COST = 10  # Working out a set of headers costs about as much as this many comparisons.
 
 
-class Path(NamedTuple):
+class MatchPath(NamedTuple):
     """The packets that meet `match` and none of `exceptions`."""
 
     packets: HeaderSet
@@ -54,7 +56,7 @@ class Matches:
     def reaches(self, node: Node, leaf: Node) -> bool:
         return leaf in self._ways(node) if isinstance(node, Decision) else node == leaf
 
-    def paths(self, node: Node, leaf: Node, so_far: Path) -> Iterator[Path]:
+    def paths(self, node: Node, leaf: Node, so_far: MatchPath) -> Iterator[MatchPath]:
         """The ways in which packets of `so_far` get from `node` to `leaf`, in the rules' order."""
         if not isinstance(node, Decision):
             if node == leaf:
@@ -70,8 +72,8 @@ class Matches:
                 yield from self.paths(rule.target, leaf, longer)
 
     def _extended(
-        self, path: Path, node: Decision, position: int, rule: Rule[Node], leaf: Node
-    ) -> Path | None:
+        self, path: MatchPath, node: Decision, position: int, rule: Rule[Node], leaf: Node
+    ) -> MatchPath | None:
         """`path` followed by `rule`, which is at `position` in the list of `node`."""
         self.budget -= 1
         if (match := match_of(path.match + rule.match)) is None:
@@ -95,19 +97,20 @@ class Matches:
         uncompared = position - compared
         for own in (positions.get(outcome, []) for outcome in harmless):
             uncompared -= bisect_left(own, position) - bisect_left(own, compared)
-        return Path(packets, match, tuple(exceptions), places, path.uncompared + uncompared)
+        return MatchPath(packets, match, tuple(exceptions), places, path.uncompared + uncompared)
 
-    def simplified(self, path: Path, given: HeaderSet) -> Path:
+    def simplified(self, path: MatchPath, given: HeaderSet) -> MatchPath:
         """`path` without the conditions and exceptions that say nothing about packets in `given`."""
         match = self._essential(path.match, given)
         given &= self.headers.of(*match)
-        kept = [(rule, given & self.headers.of(*rule.match)) for rule in path.exceptions]
-        for exception in list(kept):
-            others = self.headers.union(other[1] for other in kept if other is not exception)
-            if not (exception[1] & ~others).satisfiable():
-                kept = [other for other in kept if other is not exception]
-        exceptions = (rule._replace(match=self._essential(rule.match, given)) for rule, _ in kept)
-        return path._replace(match=match, exceptions=tuple(exceptions))
+        taken = [given & self.headers.of(*rule.match) for rule in path.exceptions]
+        earlier = list(accumulate(taken, or_, initial=self.headers.none))
+        later, kept = self.headers.none, []
+        for n, rule in reversed(list(enumerate(path.exceptions))):
+            if (taken[n] & ~(earlier[n] | later)).satisfiable():
+                later |= taken[n]
+                kept.append(rule._replace(match=self._essential(rule.match, given)))
+        return path._replace(match=match, exceptions=tuple(reversed(kept)))
 
     def _essential(self, match: Match, given: HeaderSet) -> Match:
         return tuple(c for c in match if (given & ~self.headers.of(c)).satisfiable())

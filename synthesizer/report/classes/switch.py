@@ -7,7 +7,7 @@ from chainfold.synthesizer.ir.plan import Drop, Emit, Node, Unclassified
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.match import equal
 from chainfold.synthesizer.passes.place.placement import Placement
-from chainfold.synthesizer.report.classes.matches import Matches, Path
+from chainfold.synthesizer.report.classes.matches import Matches, MatchPath
 
 Share = Literal["all", "some", "none"]
 Role = Literal["no switch", "no part", "unclassified", "drops", "forwards", "tags", "offloads"]
@@ -32,7 +32,7 @@ def role_in(placement: Placement | None, leaf: Node, passes_switch: bool) -> Rol
 
 
 def share_classified(
-    placement: Placement, matches: Matches, port: int, is_ip: bool, path: Path, leaf: Node
+    placement: Placement, matches: Matches, port: int, is_ip: bool, path: MatchPath, leaf: Node
 ) -> Share:
     """How many packets of `path` the switch itself gives the class `leaf`, doubtful ones aside.
 
@@ -48,7 +48,7 @@ def share_classified(
                 if not matches.reaches(root, other):
                     return True
                 matches.budget = _WORK
-                found = next(matches.paths(root, wanted, Path(packets, path.match)), None)
+                found = next(matches.paths(root, wanted, MatchPath(packets, path.match)), None)
                 if found or matches.budget <= 0:
                     return True
         return False

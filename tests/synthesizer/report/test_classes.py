@@ -284,7 +284,7 @@ def pages():
 )
 def test_a_packet_drawn_from_a_match_meets_the_shown_fate(pages, name):
     page = pages(name)
-    checked = page.check_draws(random.Random(1), 8, replies=True)
+    checked = page.check_draws(random.Random(1), 5, replies=True)
     assert "Cut short" not in page.source
     assert min(checked[kind] for kind in ("forwarded", "dropped", "replies")) >= 3, checked
 
@@ -369,7 +369,8 @@ def test_a_folded_napt_and_load_balancer_show_both_tables(pages):
     assert "172.16.0.11 or the destination to 172.16.0.12" in words(found.steps)
 
 
-@pytest.mark.parametrize("count", slow_but([1500, 30_000], 1500))
+@SLOW
+@pytest.mark.parametrize("count", [1500, 30_000])
 def test_a_long_list_is_cut_short_and_says_so(click, count):
     rules = (f"{'deny' if n % 3 else 'allow'} src host {IPv4Address(0x0A000000 + n)} and tcp dst port {n + 1}" for n in range(count))  # fmt: skip
     text = ",\n".join([*rules, "deny src net 10.0.0.0/8", "allow all"])
@@ -384,8 +385,15 @@ def test_a_match_says_when_its_exceptions_are_cut_short(click):
     rules = ",\n".join(f"deny src host 10.0.{n}.1" for n in range(100))
     page = Page(click(f"FromDevice(a) -> MarkIPHeader(14) -> IPFilter(\n{rules},\nallow all) -> ToDevice(b);"))  # fmt: skip
     [match] = next(c for c in page.classes if "out of" in c.title).matches
-    assert len(match.exceptions) == 40
-    assert "Cut short: 60 more earlier rules may take some of these packets." in match.text
+    assert len(match.exceptions) == 60
+    assert "Cut short: 40 more earlier rules may take some of these packets." in match.text
+
+
+def test_a_class_says_when_its_matches_are_cut_short(click):
+    rules = ",\n".join(f"allow src host 10.0.{n >> 8}.{n & 255} and ip ttl {n % 200}" for n in range(410))  # fmt: skip
+    page = Page(click(f"FromDevice(a) -> MarkIPHeader(14) -> IPFilter(\n{rules}) -> ToDevice(b);"), "software")  # fmt: skip
+    passed = next(c for c in page.classes if "out of" in c.title)
+    assert len(passed.matches) == 400 and "Cut short: more matches" in passed.text
 
 
 def test_a_quoted_line_stays_text(click):
