@@ -6,8 +6,8 @@ from typing import Any
 from chainfold.controller.build.build import Build
 from chainfold.controller.switch.updates import in_same_order
 from chainfold.synthesizer.backends.entries import Entries, Key
-from chainfold.synthesizer.verify.incremental import Box, Narrowing
-from chainfold.synthesizer.verify.readers.program_file import Program
+from chainfold.synthesizer.verify.incremental import AddedDrops, Box
+from chainfold.synthesizer.verify.readers.program_file import ParsedProgram
 
 _ADDRESSES = {"ipv4_src": 32, "src": 32, "ipv4_dst": 0, "dst": 0}  # With their places in a `Box`.
 _MOST_COVERING = (
@@ -15,7 +15,7 @@ _MOST_COVERING = (
 )
 
 
-def alike_elsewhere(narrowing: Narrowing, old: Build, new: Build) -> bool:
+def alike_elsewhere(narrowing: AddedDrops, old: Build, new: Build) -> bool:
     """Whether the builds treat alike all the frames that a narrowed proof leaves out."""
     lists = _rule_tables(new)
     outside: list[dict[Any, Entries]] = [{}, {}]
@@ -26,11 +26,13 @@ def alike_elsewhere(narrowing: Narrowing, old: Build, new: Build) -> bool:
     return (
         outside[0].keys() == outside[1].keys()
         and all(in_same_order(own, outside[1][table]) for table, own in outside[0].items())
-        and narrowing.alike_elsewhere(Program(old.program, ""), Program(new.program, ""))
+        and narrowing.alike_elsewhere(
+            ParsedProgram(old.program, ""), ParsedProgram(new.program, "")
+        )
     )
 
 
-def shortened(narrowing: Narrowing, build: Build) -> Build:
+def shortened(narrowing: AddedDrops, build: Build) -> Build:
     """The build without the rules that no frame of the narrowing can reach."""
     lists = _rule_tables(build)
     boxes = {key: _box(key) for key, _, _ in build.entries if key.table in lists}

@@ -22,7 +22,7 @@ from chainfold.synthesizer.passes.prune.redundancy import PruneCache
 from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
-from chainfold.synthesizer.verify.incremental import Narrowing, added_drops
+from chainfold.synthesizer.verify.incremental import AddedDrops, added_drops
 
 _PROVED_REWRITERS = 2
 _NARROWED_ENTRIES = 500  # A smaller build is proved whole.
@@ -124,7 +124,7 @@ def changes(old: Bundle, new: Bundle, earlier: str = "") -> list[str]:
         return [f"no diff: {error}"]
 
 
-def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: Narrowing | None) -> None:
+def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: AddedDrops | None) -> None:
     """Prove the build's entries as the controller links them, on a rack with a compile's ports."""
     options = compiled.options
     if narrowing:

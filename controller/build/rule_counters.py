@@ -12,7 +12,7 @@ from chainfold.synthesizer.ir.plan import Node, Unclassified, bottom_up
 from chainfold.synthesizer.model.fields import ICMP, PROTO
 from chainfold.synthesizer.model.match import Match, exact_value
 from chainfold.synthesizer.verify.incremental import before_state
-from chainfold.synthesizer.verify.readers.program_file import Decision, Program, Write
+from chainfold.synthesizer.verify.readers.program_file import Decision, ParsedProgram, Write
 
 
 def _is_icmp(match: Match) -> bool:
@@ -22,7 +22,7 @@ def _is_icmp(match: Match) -> bool:
 class RuleCounters:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
-        self.program = Program(compiled.program.data, "")
+        self.program = ParsedProgram(compiled.program.data, "")
         self._places: dict[int, set[Place]] = {}
         for (node, _), place in compiled.program.counted.items():
             self._places.setdefault(node, set()).add(place)
@@ -39,7 +39,7 @@ class RuleCounters:
     def _places_after_hops(self, start: int) -> set[Place]:
         nodes = (self.program.nodes[number] for number in self._below(start))
         hops = [
-            n for n in nodes if isinstance(n, Write) and n.service and n.service.name == "NEXT_HOP"
+            n for n in nodes if isinstance(n, Write) and n.action and n.action.name == "NEXT_HOP"
         ]
         onward = self._below(*(number for hop in hops for number in hop.links[0]))
         return {place for number in onward for place in self._places.get(number, ())}

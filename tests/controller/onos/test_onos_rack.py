@@ -6,7 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
-from chainfold.synthesizer.backends.onos.rules import DEVICE, flow_of
+from chainfold.synthesizer.backends.onos.rules import DEVICE, entry_of
+from chainfold.synthesizer.backends.openflow.flows import flow_text
 from chainfold.topologies.runtime import processes
 from support.carrier import A, X
 from support.isolating import isolated
@@ -91,7 +92,7 @@ class Onos(BaseHTTPRequestHandler):
             else:
                 rule["state"] = self.failing.pop() if self.failing else "ADDED"
         if pending:
-            text = "".join(f"{flow_of(rule)}\n" for rule in self.installed())
+            text = "".join(f"{flow_text(entry_of(rule))}\n" for rule in self.installed())
             processes.run("ovs-ofctl", "-O", "OpenFlow13", "replace-flows", "s1", "-", stdin=text)
             processes.run("ovs-appctl", "revalidator/purge")  # Hardware has no cache.
 
