@@ -20,6 +20,7 @@ from chainfold.synthesizer.passes.prune.decisions import numbered
 
 MOST_EXCEPTIONS = 60  # Of one match.
 LEAST_COMPARED = 300  # Earlier rules of a list that are checked for an overlap with a match.
+_MOST_LISTS = 100  # On one path. A longer one ends the search, well before Python's stack would.
 _SET_COST = 10  # Working out a set of headers costs about as much as this many comparisons.
 
 
@@ -31,6 +32,7 @@ class MatchPath(NamedTuple):
     exceptions: tuple[Rule[Node], ...] = ()
     places: tuple[Place, ...] = ()  # Of the rules that make up `match`.
     uncompared: int = 0  # Earlier rules that may take some of `packets`, but were not checked.
+    lists: int = 0  # How many lists the path has passed.
 
 
 class _Index(NamedTuple):
@@ -64,6 +66,8 @@ class Matches:
             return
         positions = self._index(node).positions
         for position in merge(*(positions.get(n, ()) for n in self._ways(node).get(leaf, ()))):
+            if so_far.lists == _MOST_LISTS:
+                self.budget = 0
             if self.budget <= 0:
                 return
             rule = node.rules[position] if position < len(node.rules) else Rule((), node.default)
@@ -93,11 +97,11 @@ class Matches:
                 self.budget -= _SET_COST
             compared += 1
         self.budget -= compared
+        uncompared = path.uncompared + position - compared
         places = (*path.places, rule.place) if rule.place else path.places
-        uncompared = position - compared
         for own in (positions.get(outcome, []) for outcome in harmless):
             uncompared -= bisect_left(own, position) - bisect_left(own, compared)
-        return MatchPath(packets, match, tuple(exceptions), places, path.uncompared + uncompared)
+        return MatchPath(packets, match, tuple(exceptions), places, uncompared, path.lists + 1)
 
     def simplified(self, path: MatchPath, given: HeaderSet) -> MatchPath:
         """`path` without the conditions and exceptions that say nothing about packets in `given`."""
