@@ -1,5 +1,4 @@
 /* The command that counts what a change of program would end.  It changes nothing. */
-
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
@@ -14,7 +13,6 @@ struct assessment {
     const bool *of_chain; /* By table. */
     uint32_t flow_at, record_at;
     uint32_t copies; /* The extra flows that the migration would need on this lcore. */
-    bool more;
     uint64_t impacts[CF_ENDS_NEEDLESSLY + 1];
 } __attribute__((aligned(CF_CACHE_LINE)));
 
@@ -71,9 +69,8 @@ static void count_record(const struct cf_engine *engine, struct assessment *asse
     assessment->impacts[impact]++;
 }
 
-static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool count_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct assessment *assessment = argument;
     uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
     uint32_t work = 0;
@@ -83,12 +80,7 @@ static void count_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     for (; work < AT_ONCE && assessment->record_at < records; work += RECORD_WORK) {
         count_record(engine, assessment, cf_record_at(engine, ++assessment->record_at));
     }
-    assessment->more = work >= AT_ONCE;
-}
-
-static bool has_more_to_count(void *assessment)
-{
-    return ((const struct assessment *)assessment)->more;
+    return work >= AT_ONCE;
 }
 
 /* Adds the counts of all cores to `impacts`. */
@@ -109,8 +101,7 @@ static const char *count_all(const struct cf_request *request, const struct cf_p
         cores[core] = (struct assessment){
             .running = running, .next = next, .migration = migration, .of_chain = of_chain};
     }
-    bool done =
-        cf_lcores_repeat(request->rewriter, count_some, has_more_to_count, cores, sizeof *cores);
+    bool done = cf_all_lcores_do(request->rewriter, count_some, NULL, cores, sizeof *cores);
     cf_migration_free(migration);
     for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
         for (int impact = 0; impact <= CF_ENDS_NEEDLESSLY; impact++) {

@@ -20,14 +20,13 @@ static const struct header HEADER = {{'C', 'F', 'S', 'T'}, FORMAT, 0, 0};
 
 struct leaving {
     cf_shard_set shards;
+    FILE *file;
     uint32_t flow_at, record_at, count;
-    bool more;
     struct cf_export_record items[AT_ONCE];
 };
 
-static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool copy_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct leaving *out = argument;
     uint32_t records = engine->carrier ? engine->carrier->records.used : 0;
     uint32_t looked = 0;
@@ -46,7 +45,13 @@ static void copy_some(struct cf_engine *engine, struct cf_sink *sink, void *argu
             out->count++;
         }
     }
-    out->more = looked == AT_ONCE;
+    return looked == AT_ONCE;
+}
+
+static void write_copies(void *argument)
+{
+    const struct leaving *out = argument;
+    (void)fwrite(out->items, sizeof *out->items, out->count, out->file);
 }
 
 void cf_write_state_header(const struct cf_state_ids *names, FILE *out)
@@ -66,14 +71,13 @@ const char *cf_cmd_export(const struct cf_request *request)
         return "export takes the low and high halves of a mask of shards";
     }
     cf_write_state_header(request->names, request->attached);
+    out.file = request->attached;
     out.shards = (cf_shard_set)request->numbers[1] << 32 | request->numbers[0];
     for (uint32_t core = 0; core < request->rewriter->lcore_count; core++) {
         out.flow_at = out.record_at = 0;
-        for (out.more = out.shards & cf_kept_shards(request->rewriter, core); out.more;) {
-            if (!cf_lcore_do(request->rewriter->lcores[core], copy_some, &out)) {
-                return CF_STOPPING;
-            }
-            (void)fwrite(out.items, sizeof *out.items, out.count, request->attached);
+        if (out.shards & cf_kept_shards(request->rewriter, core) &&
+            !cf_lcore_do(request->rewriter->lcores[core], copy_some, write_copies, &out)) {
+            return CF_STOPPING;
         }
     }
     return NULL;
@@ -134,9 +138,8 @@ static bool is_for(const struct cf_engine *engine, const struct cf_export_record
     return engine->kept & ~engine->owned & shards;
 }
 
-static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool adopt_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct arriving *in = argument;
     in->why = CF_UNDECIDED;
     for (uint32_t n = 0; n < AT_ONCE && in->at < in->end && in->why == CF_UNDECIDED; n++) {
@@ -150,6 +153,7 @@ static void adopt_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
         }
         in->at += in->why == CF_UNDECIDED ? sizeof item : 0;
     }
+    return in->at < in->end && in->why == CF_UNDECIDED;
 }
 
 /* Imports each kind of record after the kinds that it refers to. */
@@ -157,7 +161,7 @@ static const char *adopt_all(struct cf_lcore *lcore, struct arriving *in, const 
 {
     for (in->kind = CF_FREE; in->kind <= CF_HELD_PORT; in->kind++) {
         for (in->at = first; in->at < in->end;) {
-            if (!cf_lcore_do(lcore, adopt_some, in)) {
+            if (!cf_lcore_do(lcore, adopt_some, NULL, in)) {
                 return CF_STOPPING;
             }
             if (in->why == CF_DROP_LOG_FULL && cf_log_lags(lcore->rewriter->log)) {

@@ -15,14 +15,12 @@ struct pass {
     const struct cf_migration *migration;
     FILE *out; /* For the flows that other cores need.  NULL in the pass that renews the copies. */
     uint32_t at;
-    bool more;
     uint32_t leaving_count;
     struct cf_export_record leaving[MAX_LEAVING + CF_MAX_LEGS];
 };
 
-static void migrate_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool migrate_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct pass *pass = argument;
     const struct cf_site_graph *old = pass->migration->old;
     struct cf_connection connection;
@@ -47,16 +45,15 @@ static void migrate_some(struct cf_engine *engine, struct cf_sink *sink, void *a
             work += connection.work;
         }
     }
-    pass->more = pass->at < engine->flows.used;
+    return pass->at < engine->flows.used;
 }
 
-static bool collect_leaving(void *argument)
+static void collect_leaving(void *argument)
 {
     const struct pass *pass = argument;
     if (pass->out) {
         (void)fwrite(pass->leaving, sizeof *pass->leaving, pass->leaving_count, pass->out);
     }
-    return pass->more;
 }
 
 static void migrate_all(const struct cf_rewriter *rewriter, const struct cf_migration *migration,
@@ -67,7 +64,7 @@ static void migrate_all(const struct cf_rewriter *rewriter, const struct cf_migr
         passes[core] = (struct pass){.migration = migration, .out = out};
     }
     if (migration->old->every.count > 0) {
-        cf_lcores_repeat(rewriter, migrate_some, collect_leaving, passes, sizeof *passes);
+        cf_all_lcores_do(rewriter, migrate_some, collect_leaving, passes, sizeof *passes);
     }
 }
 
@@ -137,12 +134,10 @@ struct pruning {
 struct pruner {
     const struct pruning *pruning;
     uint32_t at;
-    bool more;
 } __attribute__((aligned(CF_CACHE_LINE)));
 
-static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool prune_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct pruner *pruner = argument;
     const struct pruning *pruning = pruner->pruning;
     struct cf_store *flows = &engine->flows;
@@ -159,12 +154,7 @@ static void prune_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
             work += REMOVAL_WORK;
         }
     }
-    pruner->more = pruner->at < flows->used;
-}
-
-static bool has_more_to_prune(void *pruner)
-{
-    return ((const struct pruner *)pruner)->more;
+    return pruner->at < flows->used;
 }
 
 static void note_names(struct pruning *pruning, const struct cf_program *program, uint32_t chain)
@@ -199,7 +189,7 @@ void cf_end_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain)
         pruners[core] = (struct pruner){.pruning = &pruning};
     }
     /* An lcore that has done a task has also finished the burst in which it used the migration. */
-    cf_lcores_repeat(rewriter, prune_some, has_more_to_prune, pruners, sizeof *pruners);
+    cf_all_lcores_do(rewriter, prune_some, NULL, pruners, sizeof *pruners);
     cf_migration_free(rewriter->stopping ? NULL : migration);
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         if (rewriter->programs[n] && rewriter->programs[n]->allocation.chain == chain) {

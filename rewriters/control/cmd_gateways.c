@@ -11,16 +11,18 @@ struct watch {
     } gateways[1 << 12];
 };
 
-static void watch_all(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool watch_all(struct cf_engine *engine, void *argument)
 {
     struct watch *watch = argument;
     for (uint32_t n = 0; n < watch->count; n++) {
         if (watch->gateways[n].state == CF_GATEWAY_ELSEWHERE) {
             const struct cf_node *node = &watch->program->nodes[watch->gateways[n].number];
             watch->gateways[n].state =
-                cf_watch_gateway(engine, watch->program, node, watch->gateways[n].mac, sink);
+                cf_watch_gateway(engine, watch->program, node, watch->gateways[n].mac,
+                                 cf_lcore_of(engine)->task_sink);
         }
     }
+    return false;
 }
 
 struct probe {
@@ -30,10 +32,12 @@ struct probe {
     struct cf_probed found;
 };
 
-static void probe_one(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool probe_one(struct cf_engine *engine, void *argument)
 {
     struct probe *probe = argument;
-    probe->is_done = cf_probe_gateway(engine, probe->program, probe->node, &probe->found, sink);
+    probe->is_done = cf_probe_gateway(engine, probe->program, probe->node, &probe->found,
+                                      cf_lcore_of(engine)->task_sink);
+    return false;
 }
 
 /* The first node that asks by ARP for this gateway, or NULL. */
@@ -61,7 +65,7 @@ static const char *probe_gateways(const struct cf_request *request)
             probe.is_done = probe.found.answered = probe.found.known = true;
         }
         for (uint32_t i = 0; i < rewriter->lcore_count && !probe.is_done; i++) {
-            if (!cf_lcore_do(rewriter->lcores[i], probe_one, &probe)) {
+            if (!cf_lcore_do(rewriter->lcores[i], probe_one, NULL, &probe)) {
                 return CF_STOPPING;
             }
         }
@@ -96,7 +100,7 @@ const char *cf_cmd_gateways(const struct cf_request *request)
         }
     }
     for (uint32_t i = 0; i < rewriter->lcore_count && watch.count; i++) {
-        if (!cf_lcore_do(rewriter->lcores[i], watch_all, &watch)) {
+        if (!cf_lcore_do(rewriter->lcores[i], watch_all, NULL, &watch)) {
             return CF_STOPPING;
         }
     }

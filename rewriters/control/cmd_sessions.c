@@ -1,13 +1,12 @@
 /* The commands that list and end one subscriber's carrier NAT records, a few records at a time. */
-
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
-
 #include "natlog/lines.h"
 
 enum { AT_ONCE = 2048 };
 
 struct search {
+    const struct cf_request *request;
     uint32_t subscriber, chain; /* Chain 0 stands for all. */
     bool clears;
     uint32_t at, count, now;
@@ -20,9 +19,8 @@ static bool is_of(const struct cf_engine *engine, const struct cf_record *record
     return !chain || (config && config->allocation->chain == chain);
 }
 
-static void search_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool search_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct search *search = argument;
     uint32_t used = engine->carrier ? engine->carrier->records.used : 0;
     search->count = 0;
@@ -40,7 +38,7 @@ static void search_some(struct cf_engine *engine, struct cf_sink *sink, void *ar
             search->found[search->count++] = *record;
         }
     }
-    search->at = search->at < used ? search->at : 0;
+    return search->at < used;
 }
 
 static json_t *endpoint_json(struct cf_endpoint end)
@@ -69,6 +67,14 @@ static json_t *record_json(const struct cf_record *record, uint32_t now)
     return item;
 }
 
+static void list_found(void *argument)
+{
+    const struct search *search = argument;
+    for (uint32_t n = 0; n < search->count; n++) {
+        cf_add_found(search->request, record_json(&search->found[n], search->now));
+    }
+}
+
 static const char *search_all(const struct cf_request *request, bool clears)
 {
     static struct search search;
@@ -78,16 +84,12 @@ static const char *search_all(const struct cf_request *request, bool clears)
     search.subscriber = request->numbers[0];
     search.chain = request->numbers[1];
     search.clears = clears;
-    search.at = 0;
+    search.request = request;
     for (uint32_t i = 0; i < request->rewriter->lcore_count; i++) {
-        do {
-            if (!cf_lcore_do(request->rewriter->lcores[i], search_some, &search)) {
-                return CF_STOPPING;
-            }
-            for (uint32_t n = 0; n < search.count; n++) {
-                cf_add_found(request, record_json(&search.found[n], search.now));
-            }
-        } while (search.at != 0);
+        search.at = 0;
+        if (!cf_lcore_do(request->rewriter->lcores[i], search_some, list_found, &search)) {
+            return CF_STOPPING;
+        }
     }
     return NULL;
 }

@@ -18,19 +18,13 @@ cf_shard_set cf_kept_shards(const struct cf_rewriter *rewriter, uint32_t core)
     return kept;
 }
 
-struct purge {
-    uint32_t at;
-    bool more;
-};
-
 /* Ends the state of shards that the lcore has lost, so that it is gone if they come back. */
-static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool purge_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
-    struct purge *purge = argument;
+    uint32_t *at = argument;
     struct cf_store *flows = &engine->flows;
-    for (uint32_t n = 0; n < AT_ONCE && purge->at < flows->used; n++) {
-        struct cf_record *flow = &flows->all[++purge->at];
+    for (uint32_t n = 0; n < AT_ONCE && *at < flows->used; n++) {
+        struct cf_record *flow = &flows->all[++*at];
         uint32_t reply_shard = flow->shard ^ flow->shard_skew;
         if (flow->kind == CF_FLOW &&
             !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
@@ -40,8 +34,7 @@ static void purge_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
     if (engine->carrier && engine->carrier->records.rechecking) {
         cf_store_sweep(&engine->carrier->records, AT_ONCE, engine->now);
     }
-    purge->more =
-        purge->at < flows->used || (engine->carrier && engine->carrier->records.rechecking);
+    return *at < flows->used || (engine->carrier && engine->carrier->records.rechecking);
 }
 
 static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)
@@ -107,8 +100,9 @@ const char *cf_cmd_shards(const struct cf_request *request)
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
     for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
-        struct purge purge = {.more = (before[core] & ~cf_kept_shards(rewriter, core)) != 0};
-        while (purge.more && cf_lcore_do(rewriter->lcores[core], purge_some, &purge)) {
+        uint32_t at = 0;
+        if (before[core] & ~cf_kept_shards(rewriter, core)) {
+            cf_lcore_do(rewriter->lcores[core], purge_some, NULL, &at);
         }
     }
     return NULL;

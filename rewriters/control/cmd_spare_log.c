@@ -2,7 +2,6 @@
  * rewriter's log.  natlog/spare.h describes that folder. */
 #include <errno.h>
 #include <fcntl.h>
-
 #include <limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>

@@ -2,7 +2,6 @@
  *
  * It has a thread of its own, so that neither a long command nor a slow disk looks like a death.
  */
-
 #include <sys/socket.h>
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 /* Makes hold-down records of the inherited ports, before an lcore can hand them out. */
-
 #include "carrier_nat/carrier.h"
-
 #include "holddown/state.h"
 
 enum { AT_ONCE = 2048 };
@@ -32,9 +30,8 @@ static uint32_t apply_in_nat(struct cf_engine *engine, const struct cf_carrier_c
     return looked;
 }
 
-static void apply_some(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool apply_some(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct progress *progress = argument;
     const struct cf_catalog *catalog = engine->catalog;
     cf_shard_set shards = cf_nat_shards(catalog, progress->shards);
@@ -52,6 +49,7 @@ static void apply_some(struct cf_engine *engine, struct cf_sink *sink, void *arg
             }
         }
     }
+    return progress->at < progress->end;
 }
 
 void cf_holddown_apply(struct cf_holddown *held, size_t first, cf_shard_set shards)
@@ -61,8 +59,8 @@ void cf_holddown_apply(struct cf_holddown *held, size_t first, cf_shard_set shar
     for (uint32_t i = 0; held->header && first < list->count && i < rewriter->lcore_count; i++) {
         struct progress progress = {list->all + first, list->all + list->count,
                                     shards & cf_kept_shards(rewriter, i)};
-        while (progress.shards && progress.at < progress.end &&
-               cf_lcore_do(rewriter->lcores[i], apply_some, &progress)) {
+        if (progress.shards) {
+            cf_lcore_do(rewriter->lcores[i], apply_some, NULL, &progress);
         }
     }
     held->changes++;

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 
 #include "carrier_nat/carrier.h"
-
 #include "holddown/state.h"
 
 static const struct cf_carrier_config *config_of_same_nat(const struct cf_catalog *catalog,

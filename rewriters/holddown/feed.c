@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "carrier_nat/carrier.h"
-
 #include "holddown/state.h"
 
 enum {
@@ -18,13 +17,13 @@ enum {
 };
 
 struct frame {
-    uint32_t replaces, now, rest, count;
+    uint32_t replaces, now, holddown, count;
 };
 
 static bool send_frame(const struct cf_feed *feed, const struct cf_holds *holds, bool replaces)
 {
     const struct cf_held_header *header = feed->held->header;
-    struct frame frame = {replaces, cf_holddown_now(feed->held), header ? header->rest : 0,
+    struct frame frame = {replaces, cf_holddown_now(feed->held), header ? header->holddown : 0,
                           (uint32_t)holds->count};
     return cf_send_all(feed->client, &frame, sizeof frame) &&
            cf_send_all(feed->client, holds->all, holds->count * sizeof *holds->all);

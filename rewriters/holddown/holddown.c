@@ -35,8 +35,8 @@ static enum cf_scan_scope inherit_file(struct cf_holddown *held, const char *pat
     struct cf_held_file file = cf_held_file_open(path, false);
     if (is_of_this_boot(file)) {
         uint32_t now = cf_holddown_now(held);
-        uint32_t until = file.header->last_alive + CF_GRACE_TICKS + file.header->rest;
-        struct cf_hold_clock theirs = {now, file.header->rest ? (int32_t)(until - now) : 0};
+        uint32_t until = file.header->last_alive + CF_GRACE_TICKS + file.header->holddown;
+        struct cf_hold_clock theirs = {now, file.header->holddown ? (int32_t)(until - now) : 0};
         if (!cf_held_file_inherit(&held->inherited, file, theirs, now)) {
             cf_die("there is no memory for the ports in %s", path);
         }
@@ -212,13 +212,13 @@ bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *cata
     if (!held->header && !make_tables(held)) {
         return false;
     }
-    uint32_t rest = 0;
+    uint32_t longest = 0;
     for (uint32_t n = 0; n < catalog->config_count; n++) {
         const struct cf_carrier_config *config = catalog->configs[n];
-        rest = RTE_MAX(rest, config->settings.holddown * CF_TICKS_PER_SECOND);
+        longest = RTE_MAX(longest, config->settings.holddown * CF_TICKS_PER_SECOND);
         held->chains[config->state] = config->allocation->chain;
     }
-    held->header->rest = rest;
+    held->header->holddown = longest;
     return true;
 }
 

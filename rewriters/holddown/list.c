@@ -35,7 +35,8 @@ bool cf_holds_inherit(struct cf_holds *holds, const void *given, size_t count,
     for (size_t n = 0; n < count; n++) {
         struct cf_hold hold;
         memcpy(&hold, (const char *)given + n * sizeof hold, sizeof hold);
-        int32_t left = hold.until == CF_IN_USE ? theirs.rest : (int32_t)(hold.until - theirs.now);
+        int32_t left =
+            hold.until == CF_IN_USE ? theirs.holddown : (int32_t)(hold.until - theirs.now);
         hold.until = cf_holddown_until(now + (uint32_t)left);
         if (hold.address && hold.first <= hold.last && left > 0 && !cf_holds_add(holds, hold)) {
             return false;

@@ -15,7 +15,7 @@ struct cf_holds {
  * of hold-down are due to those that are CF_IN_USE. */
 struct cf_hold_clock {
     uint32_t now;
-    int32_t rest;
+    int32_t holddown;
 };
 
 /* A file's header.  `sections` tables follow it, each of `slots` holds. */
@@ -24,7 +24,7 @@ struct cf_held_header {
     uint32_t format;
     struct cf_boot_id boot;
     _Atomic uint32_t last_alive; /* The last tick at which its writer is known to have run. */
-    _Atomic uint32_t rest;       /* The longest hold-down of its NATs, in ticks. */
+    _Atomic uint32_t holddown;   /* The longest hold-down of its NATs, in ticks. */
     _Atomic uint32_t complete;   /* 0 while its writer has yet to read the logs. */
     uint32_t sections, slots;
     uint32_t part; /* A checkpoint covers the log of `run` up to `offset` in this part. */

@@ -5,7 +5,6 @@
 #include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
-
 #include <time.h>
 #include <unistd.h>
 
@@ -118,7 +117,7 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name)
     for (const char *at = line; whole && (at = strstr(at, REST)) != NULL;) {
         at += strlen(REST);
         uint32_t rest = (uint32_t)strtoul(at, NULL, 10);
-        run->rest = rest > run->rest ? rest : run->rest;
+        run->holddown = rest > run->holddown ? rest : run->holddown;
     }
     free(line);
     if (file) {

@@ -29,7 +29,7 @@ static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, b
 
 static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_t age_ms)
 {
-    uint64_t rest_ms = (uint64_t)run->rest * 1000;
+    uint64_t holddown_ms = (uint64_t)run->holddown * 1000;
 
     struct cf_log_range range = {.rewriter = scan->held->rewriter,
                                  .until = scan->until,
@@ -37,7 +37,7 @@ static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_
                                  .part = run->parts,
                                  .end = run->parts + run->count};
     /* This counts from the run's own end, so that it is by the clock that the run last had. */
-    cf_put_time(range.free_before, (run->ended + age_ms - rest_ms) / 1000 * 1000);
+    cf_put_time(range.free_before, (run->ended + age_ms - holddown_ms) / 1000 * 1000);
     struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path, false);
     if (checkpoint.header && checkpoint.header->sections == 1 &&
         checkpoint.header->run == run->parts[0].run) {
@@ -77,7 +77,7 @@ void cf_holddown_scan_logs(struct cf_holddown *held)
         int64_t since =
             (int64_t)(run->ended_uptime ? uptime - run->ended_uptime : now - run->ended);
         uint64_t age_ms = since > 0 ? (uint64_t)since : 0;
-        uint64_t held_ms = run->rest ? (uint64_t)run->rest * 1000 + GRACE_MS : 0;
+        uint64_t held_ms = run->holddown ? (uint64_t)run->holddown * 1000 + GRACE_MS : 0;
         if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->had_port_files)) {
             uint32_t until = tick + (uint32_t)((held_ms - age_ms) / CF_TICK_MS) + 1;
             read_run(&(struct scan){held, found.folder, until}, run, age_ms);

@@ -17,7 +17,7 @@ struct cf_logged_run {
     size_t count;
     uint64_t ended;        /* Its last line's time, in milliseconds of Unix time. */
     uint64_t ended_uptime; /* The same instant since boot, or 0 if it was in another boot. */
-    uint32_t rest;         /* The longest hold-down of its NATs, in seconds. */
+    uint32_t holddown;     /* The longest hold-down of its NATs, in seconds. */
     bool had_port_files;   /* Its release writes SOCKET.ports and SOCKET.held. */
 };
 

@@ -202,11 +202,14 @@ static void spawn(struct spawner *spawner, const struct cf_packet *parent)
     spawner->depth--;
 }
 
-void cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument)
+bool cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument)
 {
     struct spawner spawner = {.sink = {send_new}, .lcore = lcore};
-    task(&lcore->engine, &spawner.sink, argument);
+    lcore->task_sink = &spawner.sink;
+    bool more = task(&lcore->engine, argument);
+    lcore->task_sink = NULL;
     cf_flush(lcore);
+    return more;
 }
 
 CF_INLINE uint32_t gather(struct rte_mbuf **to, struct rte_mbuf *const *buffers, cf_set set)

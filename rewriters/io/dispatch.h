@@ -17,8 +17,8 @@ void cf_dispatch(struct cf_lcore *lcore, struct rte_mbuf **buffers);
 /* Passes a tagged frame, untouched, to the lcore `owner`. */
 void cf_hand_over(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t owner);
 
-/* Runs a task on the lcore, and sends on the packets that it makes. */
-void cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument);
+/* Runs one step of a task, and sends on the packets that it makes. */
+bool cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument);
 
 void cf_discard(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t count, uint32_t why);
 

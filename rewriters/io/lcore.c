@@ -245,10 +245,11 @@ static void start_round(struct cf_lcore *lcore)
     }
 }
 
-static void reject_held_syns(struct cf_engine *engine, struct cf_sink *sink, void *unused)
+static bool reject_held_syns(struct cf_engine *engine, void *unused)
 {
     (void)unused;
-    cf_reject_held_syns(engine, sink);
+    cf_reject_held_syns(engine, cf_lcore_of(engine)->task_sink);
+    return false;
 }
 
 CF_INLINE void publish(cf_counter *counter, uint64_t value)
@@ -322,7 +323,7 @@ int cf_lcore_main(void *argument)
         expire(lcore, idle_rounds > 0);
         count_losses(lcore);
         if (CF_UNLIKELY(lcore->task)) {
-            cf_run_task(lcore, lcore->task, lcore->task_argument);
+            lcore->task_has_more = cf_run_task(lcore, lcore->task, lcore->task_argument);
             lcore->task = NULL;
             idle_rounds = 0;
         }

@@ -29,24 +29,13 @@ bool cf_hand_offs_done(const struct cf_rewriter *rewriter)
     return in == out;
 }
 
-bool cf_lcore_do(struct cf_lcore *lcore, cf_task_fn *task, void *argument)
+static bool run_on(const struct cf_rewriter *rewriter, cf_set busy, cf_task_fn *task,
+                   cf_collect_fn *collect, void *arguments, size_t size)
 {
-    lcore->task_argument = argument;
-    lcore->task = task;
-    while (lcore->task && lcore->started) {
-        usleep(WAIT_US);
-    }
-    return atomic_exchange(&lcore->task, NULL) == NULL;
-}
-
-bool cf_lcores_repeat(const struct cf_rewriter *rewriter, cf_task_fn *step, cf_collect_fn *collect,
-                      void *states, size_t size)
-{
-    cf_set busy = cf_set_of_first(rewriter->lcore_count);
     bool stopped = false;
     CF_FOR_EACH (core, busy) {
-        rewriter->lcores[core]->task_argument = (char *)states + core * size;
-        rewriter->lcores[core]->task = step;
+        rewriter->lcores[core]->task_argument = (char *)arguments + core * size;
+        rewriter->lcores[core]->task = task;
     }
     while (busy) {
         usleep(WAIT_US);
@@ -56,12 +45,26 @@ bool cf_lcores_repeat(const struct cf_rewriter *rewriter, cf_task_fn *step, cf_c
                 continue;
             }
             stopped |= atomic_exchange(&lcore->task, NULL) != NULL;
-            if (!stopped && collect(lcore->task_argument)) {
-                lcore->task = step;
+            if (!stopped && collect) {
+                collect(lcore->task_argument);
+            }
+            if (!stopped && lcore->task_has_more) {
+                lcore->task = task;
             } else {
                 busy &= ~((cf_set)1 << core);
             }
         }
     }
     return !stopped;
+}
+
+bool cf_lcore_do(struct cf_lcore *lcore, cf_task_fn *task, cf_collect_fn *collect, void *argument)
+{
+    return run_on(lcore->rewriter, (cf_set)1 << lcore->index, task, collect, argument, 0);
+}
+
+bool cf_all_lcores_do(const struct cf_rewriter *rewriter, cf_task_fn *task, cf_collect_fn *collect,
+                      void *arguments, size_t size)
+{
+    return run_on(rewriter, cf_set_of_first(rewriter->lcore_count), task, collect, arguments, size);
 }

@@ -58,8 +58,10 @@ struct cf_handoff_batch {
     struct rte_mbuf *buffers[CF_MAX_BURST];
 };
 
-/* Work that an lcore does on its own state, between two bursts.  It must be brief. */
-typedef void cf_task_fn(struct cf_engine *engine, struct cf_sink *sink, void *argument);
+/* One brief step of work that an lcore does on its own state, between two bursts.  Returns whether
+ * another step is needed.  Between steps, the control thread may `collect` what one has found. */
+typedef bool cf_task_fn(struct cf_engine *engine, void *argument);
+typedef void cf_collect_fn(void *argument);
 
 struct cf_lcore {
     struct cf_rewriter *rewriter;
@@ -68,8 +70,10 @@ struct cf_lcore {
     uint32_t swept, carrier_swept; /* The tick of the last whole sweep. */
     unsigned socket;
     _Atomic(struct cf_carrier *) carrier;
-    _Atomic(cf_task_fn *) task; /* NULL once it is done. */
+    _Atomic(cf_task_fn *) task; /* NULL once a step is done. */
     void *task_argument;
+    bool task_has_more;
+    struct cf_sink *task_sink; /* For the packets that the task makes. */
     uint32_t owners_seen, beacons_sent;
     _Atomic(struct cf_capture *) wanted_capture;
     struct cf_capture *capture; /* For this round. */
@@ -120,6 +124,11 @@ struct cf_rewriter {
     _Atomic uint32_t max_in_flight, max_long_in_flight; /* For each channel, on each lcore. */
 };
 
+CF_INLINE struct cf_lcore *cf_lcore_of(struct cf_engine *engine)
+{
+    return (struct cf_lcore *)((char *)engine - offsetof(struct cf_lcore, engine));
+}
+
 CF_INLINE uint32_t cf_tick_at(const struct cf_rewriter *rewriter, uint64_t time)
 {
     return (uint32_t)((time - rewriter->booted) / CF_TICK_MS);
@@ -144,15 +153,13 @@ void cf_steering_update(struct cf_rewriter *rewriter);
 /* lcore.c: one core's loop, until `stopping`. */
 int cf_lcore_main(void *lcore);
 
-/* lcore_tasks.c: has the lcore do a task, and waits for that.  False if it stopped first. */
-bool cf_lcore_do(struct cf_lcore *lcore, cf_task_fn *task, void *argument);
+/* lcore_tasks.c: has the lcore take a task to its end, and waits for that.  `collect` may be NULL.
+ * False if the lcore stopped first. */
+bool cf_lcore_do(struct cf_lcore *lcore, cf_task_fn *task, cf_collect_fn *collect, void *argument);
 
-/* Has every lcore repeat `step` on its own one of `states`, which are `size` bytes apart.  After
- * each step this thread calls `collect`, which returns whether another is needed.  False if an
- * lcore stopped first. */
-typedef bool cf_collect_fn(void *state);
-bool cf_lcores_repeat(const struct cf_rewriter *rewriter, cf_task_fn *step, cf_collect_fn *collect,
-                      void *states, size_t size);
+/* The same on all lcores at once, each with its own one of `arguments`, `size` bytes apart. */
+bool cf_all_lcores_do(const struct cf_rewriter *rewriter, cf_task_fn *task, cf_collect_fn *collect,
+                      void *arguments, size_t size);
 
 /* Returns once no lcore can still be using what was published before the call. */
 void cf_await_new_rounds(const struct cf_rewriter *rewriter);

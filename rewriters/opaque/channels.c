@@ -1,7 +1,6 @@
 /* The sockets by which workers attach, and the memory that they are given. */
 #include <errno.h>
 #include <fcntl.h>
-
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
@@ -24,17 +23,16 @@ static size_t ring_bytes(const struct cf_rewriter *rewriter)
 }
 
 struct replacement {
-    struct cf_lcore *lcore;
     uint32_t channel;
     struct cfw_ring *ring;
 };
 
-static void replace_ring(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool replace_ring(struct cf_engine *engine, void *argument)
 {
-    (void)engine;
-    (void)sink;
+
     const struct replacement *replacement = argument;
-    cf_replace_ring(replacement->lcore, replacement->channel, replacement->ring);
+    cf_replace_ring(cf_lcore_of(engine), replacement->channel, replacement->ring);
+    return false;
 }
 
 /* Has every lcore go on with these rings, or with none. */
@@ -42,8 +40,8 @@ static void replace_rings(struct cf_rewriter *rewriter, uint32_t number, struct 
 {
     struct cf_channel *channel = rewriter->channels[number];
     for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
-        struct replacement task = {rewriter->lcores[core], number, rings ? &rings[core] : NULL};
-        cf_lcore_do(task.lcore, replace_ring, &task);
+        struct replacement task = {number, rings ? &rings[core] : NULL};
+        cf_lcore_do(rewriter->lcores[core], replace_ring, NULL, &task);
     }
     channel->rings = rings;
 }
@@ -278,7 +276,7 @@ void cf_close_channels(struct cf_rewriter *rewriter)
         }
     }
     for (uint32_t core = 0; stopping && core < rewriter->lcore_count; core++) {
-        while (rewriter->lcores[core]->started) { /* It may lend in its last round. */
+        while (rewriter->lcores[core]->started) { /* It may offload in its last round. */
             usleep(WAIT_US);
         }
     }
