@@ -224,6 +224,3 @@ def tagged_digest(program: ParsedProgram) -> str:
         _walk(program, classes, bool)[0],
     )
     return hashlib.sha256(repr(found).encode()).hexdigest()
-
-
-Narrowing = AddedDrops  # ALIAS

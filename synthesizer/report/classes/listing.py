@@ -29,6 +29,7 @@ MOST_MATCHES_OF_A_CLASS = 400
 MOST_LINES = 8  # Of source, for one match.
 _WORK = 400_000  # Comparisons of rules that the classes share equally. As many again are spare.
 _LEAST_WORK = 1000  # That is worth giving to one search.
+_SWITCH_KNOWS = ("forwards", "tags", "offloads")
 
 # "unusual" is IPv4 that is not ordinary, and "doubtful" what the switch's guards take.
 Frames = Literal["ordinary", "not IPv4", "unusual", "doubtful"]
@@ -192,8 +193,10 @@ class ClassListing:
         for each in self.classes:
             frames = ("doubtful",) if each.is_unclassified else ("ordinary", "not IPv4")
             paths = self._search(each, frames)
-            if not paths and not each.is_cut_short and not each.is_unclassified:
-                paths = self._search(each, ("unusual",))
+            # A class that no usual frame enters by, such as one for fragments, shows the others.
+            enters = any(origin.port is not None for origin in paths)
+            if not enters and not each.is_cut_short and each.switch_role in _SWITCH_KNOWS:
+                paths = self._search(each, ("unusual",)) | paths
             found.append(paths)
         counts = [min(sum(map(len, p.values())), MOST_MATCHES_OF_A_CLASS) for p in found]
         for each, paths, room in zip(

@@ -45,10 +45,6 @@ class Write(NamedTuple):
     action: Action | None = None
     next_hop: Term | None = None
 
-    @property
-    def service(self) -> Action | None:  # ALIAS
-        return self.action
-
 
 class TableQuery(NamedTuple):
     """Whether a table has the packet's tuple as a reply key, or as a forward key."""
@@ -243,6 +239,3 @@ class ParsedProgram:
         links = tuple(self._link() for _ in range(self._word()))
         action = Action(name, words, 0 if state == identity("") else state, mappings)
         return Write(edit, links, None, action, (None, given, v.SRC, v.DST)[source])
-
-
-Program = ParsedProgram  # ALIAS

@@ -359,6 +359,14 @@ def test_frames_that_are_not_ipv4_have_their_classes(pages):
     assert ("ARP target", ["100.64.0.1", "203.0.113.0/30"]) in inside["answer ARP"]
 
 
+@SLOW
+def test_a_class_of_fragments_shows_where_they_enter(pages):
+    tagged = (c for c in pages("operator-files").classes if "Tags" in words(c.roles["switch"]))
+    firsts = [c.matches[0] for c in tagged if "give a fragment" in c.title]
+    assert len(firsts) > 1
+    assert all("a later fragment" in m.text and not m.origin.startswith("pass") for m in firsts)
+
+
 def test_a_folded_napt_and_load_balancer_show_both_tables(pages):
     found, _ = class_of(
         pages("napt-fw-lb"), "NF_1.clients", packets.tcp("10.0.0.2:1", "192.0.2.80:80")
