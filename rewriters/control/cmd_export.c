@@ -120,7 +120,7 @@ static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arrivin
         key.rest = key.rest % (1ULL << 50) | cf_flow_space(table % CF_MAX_TABLES, false, false);
         flow.keys[side] = key;
     }
-    if (known && item->flags & CF_BEQUEATHED) {
+    if (known && item->flags & CF_FOR_NEXT_PROGRAM) {
         flow.visibility = CF_PROVISIONAL;
         cf_inherit(&engine->flows, &flow); /* If there is no room, `assess` has said so. */
         return CF_UNDECIDED;
@@ -132,7 +132,7 @@ static bool is_for(const struct cf_engine *engine, const struct cf_export_record
 {
     bool is_flow = item->kind == CF_FREE;
     cf_shard_set shards = cf_shards_of(item->shard, is_flow ? item->shard_skew : 0);
-    if (is_flow && item->flags & CF_BEQUEATHED) {
+    if (is_flow && item->flags & CF_FOR_NEXT_PROGRAM) {
         return engine->kept & shards;
     }
     return engine->kept & ~engine->owned & shards;

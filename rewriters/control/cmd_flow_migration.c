@@ -40,7 +40,7 @@ static bool migrate_some(struct cf_engine *engine, void *argument)
             if (connection.flows[0] == flow) {
                 cf_match_connection(engine, pass->migration, &connection);
                 pass->leaving_count +=
-                    cf_bequeath(engine, &connection, pass->leaving + pass->leaving_count);
+                    cf_migrate_connection(engine, &connection, pass->leaving + pass->leaving_count);
             }
             work += connection.work;
         }

@@ -10,7 +10,7 @@ struct cf_catalog {
     const struct cf_program *by_origin[CF_ORIGINS];
     const struct cf_program *current; /* The program that untagged frames enter. */
     bool pinned;                      /* Some program is pinned to shard 0. */
-    bool lends;                       /* Some program has a worker on a ring. */
+    bool offloads;                    /* Some program has a worker on a ring. */
     /* One for each carrier NAT.  If two generations have it, the active one's settings decide which
      * state stays. */
     uint32_t config_count;

@@ -134,7 +134,7 @@ struct cf_logged_runs cf_logged_runs_find(const char *folder)
         qsort(found.parts, found.part_count, sizeof *found.parts, compare_parts);
     }
     found.runs = checked(calloc(found.part_count + 1, sizeof *found.runs));
-    for (size_t first = 0, end = 0; first < found.part_count; first = end) {
+    for (size_t first = 0, end = 0; found.parts && first < found.part_count; first = end) {
         while (end < found.part_count && found.parts[end].run == found.parts[first].run) {
             end++;
         }

@@ -232,7 +232,7 @@ static void dispatch_some(struct cf_lcore *lcore, struct rte_mbuf **buffers, cf_
     for (uint32_t n = 0; n < burst->found_count; n++) {
         uint32_t fate = burst->found[n];
         cf_set set = burst->fates[fate] & among;
-        if (CF_UNLIKELY(lcore->engine.catalog->lends) && fate >= CF_EXIT) {
+        if (CF_UNLIKELY(lcore->engine.catalog->offloads) && fate >= CF_EXIT) {
             set = cf_offload_burst(lcore, buffers, set, fate - CF_EXIT);
             if (!set) {
                 continue;

@@ -96,7 +96,7 @@ static uint32_t keep_if_owner(struct cf_lcore *lcore, struct rte_mbuf **buffers,
         cf_count(&lcore->counters.passed_on, 1);
         if (lcore->rewriter->settings.software) { /* A tag tells the owner which port it came by. */
             uint8_t *frame = rte_pktmbuf_mtod(buffers[i], uint8_t *);
-            cf_fit(buffers[i], cf_tag_unsorted(frame, lcore->engine.catalog->current, device),
+            cf_fit(buffers[i], cf_tag_unclassified(frame, lcore->engine.catalog->current, device),
                    buffers[i]->data_len + (uint32_t)CF_VLAN_BYTES);
         }
         cf_hand_over(lcore, buffers[i], owner);
@@ -132,7 +132,7 @@ static void process(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t 
     if (CF_UNLIKELY(lcore->capture)) {
         cf_capture_arrivals(lcore->capture, burst);
     }
-    if (CF_UNLIKELY(lcore->engine.catalog->lends)) {
+    if (CF_UNLIKELY(lcore->engine.catalog->offloads)) {
         cf_note_generations(lcore);
     }
     rewriter->run(&lcore->engine, burst);

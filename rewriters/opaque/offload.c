@@ -48,7 +48,7 @@ CF_INLINE struct cf_channel_queue *queue_of(const struct cf_lcore *lcore, uint32
 CF_INLINE void tag(struct rte_mbuf *buffer, struct path path, bool answers)
 {
     uint32_t port = path.function->ports[answers ? path.side : !path.side];
-    cf_fit(buffer, cf_tag_unsorted(rte_pktmbuf_mtod(buffer, uint8_t *), path.program, port),
+    cf_fit(buffer, cf_tag_unclassified(rte_pktmbuf_mtod(buffer, uint8_t *), path.program, port),
            buffer->data_len + (uint32_t)CF_VLAN_BYTES);
 }
 

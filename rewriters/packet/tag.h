@@ -121,7 +121,8 @@ CF_INLINE uint8_t *cf_tag_exit(uint8_t *frame, uint32_t port)
     return cf_push_vlan(frame, CF_TAG_EXIT | port);
 }
 
-CF_INLINE uint8_t *cf_tag_unsorted(uint8_t *frame, const struct cf_program *program, uint32_t port)
+CF_INLINE uint8_t *cf_tag_unclassified(uint8_t *frame, const struct cf_program *program,
+                                       uint32_t port)
 {
     return cf_push_vlan(frame, CF_TAG_UNSORTED | cf_origin(program->allocation.generation, port));
 }

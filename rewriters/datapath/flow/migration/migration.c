@@ -158,8 +158,8 @@ static void relabel(struct cf_record *flow, struct cf_label label)
     flow->visibility = same ? CF_SHARED : CF_SHOWS_OLD;
 }
 
-uint32_t cf_bequeath(struct cf_engine *engine, const struct cf_connection *connection,
-                     struct cf_export_record *elsewhere)
+uint32_t cf_migrate_connection(struct cf_engine *engine, const struct cf_connection *connection,
+                               struct cf_export_record *elsewhere)
 {
     uint32_t count = 0;
     for (uint32_t n = 0; n < connection->before.count; n++) {
@@ -176,14 +176,14 @@ uint32_t cf_bequeath(struct cf_engine *engine, const struct cf_connection *conne
         }
         if (shards & ~engine->kept) {
             elsewhere[count] = cf_export_flow(&wanted, engine->now);
-            elsewhere[count++].flags = CF_BEQUEATHED;
+            elsewhere[count++].flags = CF_FOR_NEXT_PROGRAM;
         }
     }
     return count;
 }
 
-bool cf_bequeath_fresh(struct cf_engine *engine, const struct cf_migration *migration,
-                       struct cf_record *flow)
+bool cf_migrate_new_flow(struct cf_engine *engine, const struct cf_migration *migration,
+                         struct cf_record *flow)
 {
     struct cf_connection connection;
     struct cf_export_record elsewhere[CF_MAX_LEGS];
@@ -199,6 +199,6 @@ bool cf_bequeath_fresh(struct cf_engine *engine, const struct cf_migration *migr
             return false;
         }
     }
-    cf_bequeath(engine, &connection, elsewhere);
+    cf_migrate_connection(engine, &connection, elsewhere);
     return true;
 }

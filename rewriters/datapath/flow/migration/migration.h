@@ -123,8 +123,8 @@ uint32_t cf_copies_needed(const struct cf_engine *engine, const struct cf_connec
 
 /* Readies a matched connection for the new program.  It is safe to repeat.  Returns how many flows
  * it has put in `elsewhere`, for other cores: at most CF_MAX_LEGS. */
-uint32_t cf_bequeath(struct cf_engine *engine, const struct cf_connection *connection,
-                     struct cf_export_record *elsewhere);
+uint32_t cf_migrate_connection(struct cf_engine *engine, const struct cf_connection *connection,
+                               struct cf_export_record *elsewhere);
 
 /* Stores a flow that is meant for the new program, or renews an equal one.  Returns false if the
  * store is full. */
@@ -132,8 +132,8 @@ bool cf_inherit(struct cf_store *flows, const struct cf_record *copy);
 
 /* Bequeaths a flow that the old program has just made.  Returns false if the flow had to be
  * removed, because another core would need a copy. */
-bool cf_bequeath_fresh(struct cf_engine *engine, const struct cf_migration *migration,
-                       struct cf_record *flow);
+bool cf_migrate_new_flow(struct cf_engine *engine, const struct cf_migration *migration,
+                         struct cf_record *flow);
 
 /* Call it for every flow that a packet makes, once its shard and expiry are set.  If it returns
  * false, the flow is gone, and the packet must be dropped as CF_DROP_MOVING. */
@@ -141,5 +141,5 @@ CF_INLINE bool cf_migrate_if_needed(struct cf_engine *engine, const struct cf_pr
                                     struct cf_record *flow)
 {
     const struct cf_migration *migration = program->migration;
-    return CF_LIKELY(!migration) || cf_bequeath_fresh(engine, migration, flow);
+    return CF_LIKELY(!migration) || cf_migrate_new_flow(engine, migration, flow);
 }
