@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from chainfold.synthesizer.verify.machines.effects import PINNED, SHARDED
+from chainfold.synthesizer.verify.machines.effects import ACTIONS, PINNED, SHARDED
 from chainfold.synthesizer.verify.machines.related_effects import RELATED
 from chainfold.synthesizer.verify.readers.program_file import (
     Check,
@@ -156,11 +156,15 @@ class RewriterModel(Machine[AtNode]):
                 if isinstance(server, int):
                     outputs = tuple(AtNode(link, Frame(True), server) for link in node.links)
                     yield Calling(node.action, frame, outputs, hop), alive & part
+                elif isinstance(server, Broken):
+                    # The action picks its own shard, so an example may not take the faulty way.
+                    where = f"on the way to a shard that {ACTIONS[node.action.name]}"
+                    yield Broken(f"{server.phrase} {where}", server.lost), alive & part
                 else:
                     yield server, alive & part
 
     def _servers(self, at: AtNode, action: str) -> dict[int | Event, Set]:
-        """An action with shards finds the packet's by itself, so the way to each must be sound."""
+        """A sharded action picks the shard by itself, so the way to every shard must be right."""
         if action not in SHARDED:
             return {at.server: self.space.all}
         shard = 0 if self._program.pinned else self.space.spare("shard", 8)
