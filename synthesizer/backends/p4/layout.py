@@ -3,7 +3,14 @@
 from collections.abc import Iterable
 
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key, StoredEntry
+from chainfold.synthesizer.backends.entries import (
+    Changes,
+    Entries,
+    Entry,
+    Key,
+    Pipeline,
+    StoredEntry,
+)
 from chainfold.synthesizer.backends.layout import (
     Layout,
     binding_of,
@@ -15,6 +22,7 @@ from chainfold.synthesizer.backends.p4.entries import (
     PORTS,
     RETURNS,
     SHARDS,
+    TABLES,
     ActionCall,
     FieldMatch,
     call,
@@ -98,6 +106,12 @@ class StandaloneP4Layout(P4Layout):
     Tofino's program allows, and no controller asks for beacons."""
 
     _first_generation = 0
+
+    def whole(self, pipeline: Pipeline, allocation: Allocation, wiring: Wiring) -> list[Entry]:
+        """People read the file, so it goes table by table. The last entry makes the others live."""
+        *entries, live = super().whole(pipeline, allocation, wiring)
+        ranks = {table: rank for rank, table in enumerate(TABLES)}
+        return [*sorted(entries, key=lambda entry: ranks[entry.key.table]), live]
 
     def ingress_entries(self, allocation: Allocation) -> Entries:
         return {Key(LIVE, 0, ()): call("use", generation=self._generation(allocation))}
