@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from chainfold.cli import nat, rack
+from chainfold.cli import nat, rack, why
 from chainfold.cli.repeats import refuse_repeats
 from chainfold.cli.values import number
 from chainfold.controller.config.addresses import API
@@ -159,5 +159,7 @@ def add_commands(command: Callable[..., _Parser]) -> None:
         help="default: %(default)s",
     )
     watching.add_argument("--count", type=number(1, 2**31), metavar="N", help="end after N screens")
+    why.add_arguments(diagnosing := asking(why.why, "json"))
+    diagnosing.add_argument("--name", type=_name, help="its chain, if the address fits several")
     _add_capture(asking(rack.capture))
     _add_relay(command("relay", rack.relay))

@@ -5,6 +5,7 @@ To add a route, describe it there, and write a function named for its `operation
 """
 
 import asyncio
+import inspect
 import os
 import socket
 import traceback
@@ -16,7 +17,7 @@ from pathlib import Path
 from aiohttp import web
 
 from chainfold.common.errors import ChainfoldError, quoted
-from chainfold.controller.api import access, requests, routes, subscribers
+from chainfold.controller.api import access, diagnosis, requests, routes, subscribers
 from chainfold.controller.api.description import Operation, description, find
 from chainfold.controller.build import process
 from chainfold.controller.build.recipes import Outdated
@@ -32,7 +33,7 @@ from chainfold.controller.errors import (
 )
 from chainfold.controller.rack.controller import Controller
 
-_ROUTE_MODULES = (routes, subscribers)
+_ROUTE_MODULES = (routes, subscribers, diagnosis)
 _STATUSES = {
     BadRequest: 400,
     process.CompileRefused: 400,
@@ -49,8 +50,8 @@ _Route = Callable[..., Awaitable[routes.Json | web.Response]]
 
 
 def route_for(operation: Operation) -> _Route:
-    [module] = (module for module in _ROUTE_MODULES if hasattr(module, operation.id))
-    route: _Route = getattr(module, operation.id)
+    named = (getattr(module, operation.id, None) for module in _ROUTE_MODULES)
+    [route] = filter(inspect.iscoroutinefunction, named)
     return route
 
 

@@ -7,18 +7,21 @@ from pathlib import Path
 
 from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.source_quote import Sources
 from chainfold.controller.build import incremental, recipes
 from chainfold.controller.build.build import Build, Recipe, decoded
 from chainfold.controller.build.packing import pack
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
+from chainfold.synthesizer.explain.trace import subscriber
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model import nat_history
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.passes.prune.redundancy import PruneCache
+from chainfold.synthesizer.reference.packet_text import parse_packet
 from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
@@ -68,6 +71,12 @@ def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
 def read(bundle: Bundle) -> None:
     """Read and cache the running chain, so that the first diff is as quick as later ones."""
     _read(bundle)
+
+
+def follow_subscriber(bundle: Bundle, history: str, packet: str) -> subscriber.Connection:
+    """For `chainfold why`. `history` is the NAT history of the running version."""
+    chain = _chain(bundle, history)[0]
+    return subscriber.follow(chain, parse_packet(packet), Sources(dict(bundle.files)))
 
 
 def heritage_of(bundle: Bundle) -> str:

@@ -23,7 +23,7 @@ class ChangeManager:
     def __init__(self, rack: Rack, cache: BuildCache, comparing: BuildProcess) -> None:
         self._rack = rack
         self._cache = cache
-        self._comparing = comparing
+        self.comparing = comparing
         self._diffs: dict[tuple[str, str], list[str]] = {}
 
     async def apply(
@@ -165,6 +165,6 @@ class ChangeManager:
         earlier = chain.live.version.heritage or ""
         pair = chain.live.version.sources + earlier, sources_name(sources)
         if (lines := self._diffs.pop(pair, None)) is None:
-            lines = await self._comparing.call("changes", old, sources, earlier)
+            lines = await self.comparing.call("changes", old, sources, earlier)
         self._diffs = dict([*self._diffs.items(), (pair, lines)][-2 * HISTORY :])
         return Diff(lines, is_equivalent=not lines)

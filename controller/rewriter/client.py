@@ -249,6 +249,11 @@ class RewriterClient:
     async def hits(self, chain: int, generation: int) -> list[dict[str, Any]]:
         return (await self.command(f"hits {generation} {chain}"))["found"]
 
+    async def about_address(self, program: ChainProgram, address: int) -> list[dict[str, Any]]:
+        """The address's recent drops, ARP entries and use of a carrier NAT, in one chain."""
+        command = f"address {program.generation} {program.chain} {address}"
+        return (await self.command(command))["found"]
+
     async def capture(self, address: int, frames: int) -> list[dict[str, Any]]:
         """Returns what the last capture saw, and starts another unless `frames` is 0."""
         return (await self.command(f"capture {address} {frames}"))["found"]

@@ -100,14 +100,16 @@ void cf_hold_for_arp(struct cf_engine *engine, const struct cf_packet *packet, u
 {
     struct cf_neighbours *all = engine->neighbours;
     struct cf_held *held = &all->held[all->next];
-    if (packet->length > CF_LONGEST_HELD || held->key) {
-        cf_count_drop(engine, CF_DROP_NO_NEIGHBOUR);
+    if (packet->length > CF_LONGEST_HELD) {
+        cf_count_drop(engine, packet, CF_DROP_NO_NEIGHBOUR);
+        return;
     }
-    if (packet->length <= CF_LONGEST_HELD) {
-        *held = (struct cf_held){key, packet->program->serial, engine->now, *packet};
-        memcpy(all->frames[all->next], packet->data, packet->length);
-        all->next = (all->next + 1) % CF_MAX_HELD;
+    if (held->key) {
+        cf_count_drop(engine, &held->packet, CF_DROP_NO_NEIGHBOUR);
     }
+    *held = (struct cf_held){key, packet->program->serial, engine->now, *packet};
+    memcpy(all->frames[all->next], packet->data, packet->length);
+    all->next = (all->next + 1) % CF_MAX_HELD;
 }
 
 void cf_send_to_mac(const struct cf_packet *packet, const uint8_t *frame, const uint8_t *mac,
@@ -171,7 +173,7 @@ void cf_note_arp_reply(struct cf_engine *engine, struct cf_neighbour *neighbour,
             engine->now - held.since <= HOLD_TICKS) {
             cf_send_to_mac(&held.packet, all->frames[at], mac, sink);
         } else {
-            cf_count_drop(engine, CF_DROP_NO_NEIGHBOUR);
+            cf_count_drop(engine, &held.packet, CF_DROP_NO_NEIGHBOUR);
         }
     }
 }

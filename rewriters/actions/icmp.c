@@ -63,7 +63,7 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
 {
     if (error->rate && !is_within_rate(engine, packet, error)) {
         if (!error->turns_back) { /* A carrier NAT has already counted what it refuses. */
-            cf_count_drop(engine, CF_DROP_ICMP_RATE);
+            cf_count_drop(engine, packet, CF_DROP_ICMP_RATE);
         }
         return;
     }

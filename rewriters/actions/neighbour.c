@@ -170,7 +170,7 @@ void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
         struct cf_neighbour *entry = cf_neighbour_entry(engine, key);
         if (!cf_is_live(entry, engine->now)) {
             if (!may_wait(engine, packet)) {
-                cf_count_drop(engine, CF_DROP_NO_NEIGHBOUR);
+                cf_count_drop(engine, packet, CF_DROP_NO_NEIGHBOUR);
                 return;
             }
             cf_hold_for_arp(engine, packet, key);

@@ -120,7 +120,7 @@ static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_ve
         why == CF_DROP_MOVING) {
         return cf_drop(packet, why);
     }
-    cf_count_drop(engine, why);
+    cf_count_drop(engine, packet, why);
     return cf_defer(packet, CF_REFUSE);
 }
 

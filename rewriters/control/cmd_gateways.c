@@ -105,12 +105,10 @@ const char *cf_cmd_gateways(const struct cf_request *request)
         }
     }
     for (uint32_t n = 0; n < watch.count; n++) {
-        const uint8_t *mac = watch.gateways[n].mac;
         if (watch.gateways[n].state == CF_GATEWAY_KNOWN) {
-            json_t *text = json_sprintf("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2],
-                                        mac[3], mac[4], mac[5]);
-            cf_add_found(request, json_pack("{s:I, s:o}", "class",
-                                            (json_int_t)watch.gateways[n].number, "mac", text));
+            cf_add_found(request,
+                         json_pack("{s:I, s:o}", "class", (json_int_t)watch.gateways[n].number,
+                                   "mac", cf_json_mac(watch.gateways[n].mac)));
         }
     }
     return NULL;

@@ -18,6 +18,7 @@
     X(export) X(import)                            /* cmd_export.c */ \
     X(sessions) X(clear)                           /* cmd_sessions.c */ \
     X(gateways)                                    /* cmd_gateways.c */ \
+    X(address)                                     /* cmd_address.c */ \
     X(capture)                                     /* cmd_capture.c */ \
     X(rest) X(hold) X(held) X(strays)              /* cmd_holddown.c */ \
     X(spare) X(fetch) X(drop) X(keep)              /* cmd_spare_log.c */ \

@@ -1,4 +1,5 @@
 process_sources += files(
+  'cmd_address.c',
   'cmd_assess.c',
   'cmd_capture.c',
   'cmd_export.c',

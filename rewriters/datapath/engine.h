@@ -7,6 +7,7 @@
 
 #include "actions/neighbour.h"
 #include "datapath/catalog.h"
+#include "datapath/drop_counts.h"
 #include "datapath/flow/flows.h"
 #include "datapath/flow/fragment_cache.h"
 #include "packet/burst.h"
@@ -36,10 +37,13 @@ struct cf_engine {
     struct {
         uint32_t second, count;
     } error_buckets[CF_ERROR_BUCKETS];
+    struct cf_drop_counts drop_counts;
 };
 
-CF_INLINE void cf_count_drop(struct cf_engine *engine, enum cf_verdict why)
+CF_INLINE void cf_count_drop(struct cf_engine *engine, const struct cf_packet *packet,
+                             enum cf_verdict why)
 {
+    cf_note_drop(&engine->drop_counts, packet, why, engine->now);
     engine->losing |= 1U << why;
     engine->lost[why]++;
 }

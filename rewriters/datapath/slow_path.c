@@ -188,6 +188,9 @@ void cf_run_slow_path(struct cf_engine *engine, struct cf_packet *packet)
             node = apply_edit(engine, packet, node);
         }
     }
+    if (packet->verdict < CF_DROP_COUNT) {
+        cf_note_drop(&engine->drop_counts, packet, packet->verdict, engine->now);
+    }
 }
 
 void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)

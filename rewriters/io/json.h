@@ -17,6 +17,12 @@ static inline json_t *cf_json_count(uint64_t count)
     return json_integer((json_int_t)count);
 }
 
+static inline json_t *cf_json_mac(const uint8_t *mac)
+{
+    return json_sprintf("%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1], mac[2], mac[3], mac[4],
+                        mac[5]);
+}
+
 /* Both take over their arguments, and return the first. */
 static inline json_t *cf_json_append(json_t *array, json_t *item)
 {

@@ -108,8 +108,9 @@ static void discard(struct cf_orphans *orphans, uint16_t number)
 
 static void drop_oldest(struct cf_engine *engine, struct cf_orphans *orphans, uint32_t source)
 {
-    discard(orphans, pop(orphans, source));
-    cf_count_drop(engine, CF_DROP_ORPHAN);
+    uint16_t oldest = pop(orphans, source);
+    cf_count_drop(engine, &orphans->all[oldest].held.packet, CF_DROP_ORPHAN);
+    discard(orphans, oldest);
 }
 
 void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, enum cf_stage stage,
@@ -118,7 +119,7 @@ void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, 
     struct cf_orphans *orphans = &engine->fragments->orphans[stage != CF_GOING_OUT];
     uint32_t mark = mark_of(engine, packet, stage);
     if (packet->length > CF_LONGEST_ORPHAN) {
-        cf_count_drop(engine, CF_DROP_ORPHAN);
+        cf_count_drop(engine, packet, CF_DROP_ORPHAN);
         return;
     }
     if (orphans->queues[mark % CF_SOURCES].count >= most) {
@@ -164,7 +165,7 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
             cf_resubmit(sink, &held.packet, held.packet.came_with,
                         engine->fragments->frames[inbound][number], held.packet.length);
         } else {
-            cf_count_drop(engine, CF_DROP_ORPHAN);
+            cf_count_drop(engine, &held.packet, CF_DROP_ORPHAN);
         }
     }
 }

@@ -1,0 +1,68 @@
+"""Picks, from what `diagnosis` has gathered, each thing that would keep a subscriber offline."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from chainfold.common.errors import counted
+
+Json = dict[str, Any]
+_RECENT_S = 60  # Older drops are listed, but are no cause.
+# The drop reasons that refuse a subscriber's new connections, or all of its packets.
+_MEANINGS = {
+    "quota": "it is at one of its quotas",
+    "setup_rate": "it opens connections faster than its `rate` quota",
+    "no_free_port": "the pool has no port for it",
+    "host_share": "it has its whole share of the NAPT's ports or table",
+    "table_full": "the rewriter's table is full",
+    "log_full": "the rewriter cannot write its log",
+    "other_protocol": "the NAT translates only TCP, UDP and ICMP",
+}
+
+
+def causes(found: Json) -> Iterator[str]:
+    yield from found["faults"]
+    if all(port["down"] for port in found["ports"]):
+        yield f"its port {found['ports'][0]['port']} is down"
+    if owner := found["owner"]:
+        if not owner["rewriter"]:
+            yield f"no rewriter owns its shard, {owner['shard']}"
+        elif owner["state"] not in ("up", "drained"):
+            yield f"its rewriter {owner['rewriter']} is {owner['state']}"
+    yield from _on_the_way(found["outbound"], "its packets")
+    if reply := found["reply"]:
+        yield from _on_the_way(reply, "the replies")
+    if found["nat"]:
+        yield from _at_quota(found["nat"])
+    for drop in found["drops"]:
+        if drop["reason"] in _MEANINGS and drop["last"] <= _RECENT_S:
+            dropped = counted(drop["packets"], "packet")
+            yield f"{dropped} dropped as {drop['reason']}: {_MEANINGS[drop['reason']]}"
+
+
+def _on_the_way(leg: Json, packets: str) -> Iterator[str]:
+    if not leg["exit"]:
+        line = next((line for line in leg["lines"] if line["drops"]), None)
+        yield _dropped_by(line, packets) if line else f"the chain drops {packets}"
+    elif leg["exit"]["down"]:
+        yield f"{packets} leave by the port {leg['exit']['port']}, which is down"
+    elif leg["next_hop"] and leg["next_hop"]["state"] == "silent":
+        yield f"{packets} go to {leg['next_hop']['address']}, which does not answer ARP"
+
+
+def _dropped_by(line: Json, packets: str) -> str:
+    function, place = line["function"], line["place"]
+    if line["text"]:
+        return f"{function} drops {packets}, by {place}: {line['text']}"
+    if line["kind"] == "route":
+        return f"{function} has no route for {packets}, in the table at {place}"
+    return f"{function} drops {packets}, since no line of the ACL at {place} permits them"
+
+
+def _at_quota(nat: Json) -> Iterator[str]:
+    for protocol, use in nat["mappings"].items():
+        if use["live"] >= use["quota"]:
+            yield f"it has its whole quota of {use['quota']:,} {protocol} mappings"
+        elif use["live"] + use["resting"] >= 2 * use["quota"]:
+            yield f"its live and resting {protocol} ports have reached twice its quota"
+    if nat["sessions"]["live"] >= nat["sessions"]["quota"]:
+        yield f"it has its whole quota of {nat['sessions']['quota']:,} sessions"
