@@ -15,7 +15,7 @@ from typing import NamedTuple
 from benchmarks.fastclick import as_one_click_file
 from benchmarks.workloads import Filter, Workload
 from chainfold.common.programs import find
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.topologies.replay.captures import Record, capture_bytes
 from chainfold.topologies.runtime.processes import Daemon
 from chainfold.topologies.runtime.rewriters import Launch, eal_arguments, running_rewriter
@@ -52,7 +52,7 @@ class Run(NamedTuple):
 @dataclass
 class Contender:
     links: list[_Link]  # One for each receive queue.
-    rewriter: Rewriter | None = None
+    rewriter: RewriterClient | None = None
     tagged: bool = False
 
     @property

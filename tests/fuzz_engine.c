@@ -157,7 +157,7 @@ static void add_tag(struct frame *frame, const struct cf_program *program)
         packet.data[CF_LABEL + 2] |= (uint8_t)(below(4) ? 0 : below(4) * CF_ARP);
     } else {
         packet.data = cf_tag_exit(packet.data, packet.entry);
-        packet.data[CF_IP] = CF_TAG_UNSORTED >> 8;
+        packet.data[CF_IP] = CF_TAG_UNCLASSIFIED >> 8;
     }
     uint8_t *tag = packet.data + CF_ETH_TYPE + below(3);
     cf_store64(tag, cf_load64(tag) ^ (uint64_t)(below(8) == 0) << below(64));
@@ -382,7 +382,7 @@ static uint64_t expire_all(struct cf_engine *engine)
                 (cf_bucket_matches(&flows->index.buckets[i], 0) != 0xff);
     }
     cf_store_destroy(flows);
-    memset(engine->turns, 0, sizeof engine->turns);
+    memset(engine->round_robin, 0, sizeof engine->round_robin);
     return left + !cf_flows_init(engine, FLOWS, 1) + end_records(engine);
 }
 
@@ -415,7 +415,7 @@ int main(int argc, char **argv)
             sides[0].neighbours = sides[1].neighbours;
             memset(&sides[0].fragments, 0, offsetof(struct cf_fragments, frames));
             memset(&sides[1].fragments, 0, offsetof(struct cf_fragments, frames));
-            sides[0].engine.errors_made = sides[1].engine.errors_made;
+            sides[0].engine.icmp_ip_id = sides[1].engine.icmp_ip_id;
             left += expire_all(&sides[0].engine) + expire_all(&sides[1].engine);
         }
         if (program) {

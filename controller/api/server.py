@@ -51,6 +51,7 @@ _Route = Callable[..., Awaitable[routes.Json | web.Response]]
 
 def route_for(operation: Operation) -> _Route:
     named = (getattr(module, operation.id, None) for module in _ROUTE_MODULES)
+    route: _Route
     [route] = filter(inspect.iscoroutinefunction, named)
     return route
 

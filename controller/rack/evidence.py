@@ -9,7 +9,7 @@ import time
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from chainfold.controller.rewriter.client import State
+from chainfold.controller.rewriter.client import RewriterState
 
 RECENT_S = 60  # How long a refusal is remembered.
 
@@ -40,7 +40,7 @@ class RewriterEvidence:
     forwards: bool | None = None  # Its cores run, and its link works. None until that is known.
     is_deaf: bool = False  # It is known to run, but nothing comes to it from the switch.
     heartbeats_since: float = math.inf
-    state: State | None = None  # Its last report.
+    state: RewriterState | None = None  # Its last report.
     frames: RecentCount = field(default_factory=RecentCount)  # Those that the switch got from it.
     # Drops are by reason, arrivals by a chain's number and a slot, refusals by that and a NAT's name.
     drops: dict[str, RecentCount] = field(default_factory=lambda: defaultdict(RecentCount))

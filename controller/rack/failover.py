@@ -31,7 +31,9 @@ def _refuses_chains(rack: Rack, server: Server) -> bool:
 def _is_stable(server: Server, now: float) -> bool:
     """Whether a rewriter has been alive for long enough. Each recent failure doubles the wait."""
     failures = sum(now - at < _REMEMBERED_S for at in server.failures)
-    return server.vitals.alive_for(now) >= min(_LONGEST_STABLE_S, _STABLE_S << max(0, failures - 1))
+    return server.liveness.alive_for(now) >= min(
+        _LONGEST_STABLE_S, _STABLE_S << max(0, failures - 1)
+    )
 
 
 async def watch(rack: Rack, tasks: asyncio.TaskGroup) -> None:
@@ -54,10 +56,10 @@ async def _check_rewriters(rack: Rack, now: float, tasks: asyncio.TaskGroup) -> 
     if not (dead or refused) or rack.has_unknown_chains:
         return
     for server in dead:
-        if now - server.vitals.ran > 4 * DEAD_S and server.vitals.ran > server.known_since:
+        if now - server.liveness.ran > 4 * DEAD_S and server.liveness.ran > server.known_since:
             server.hang_up()
     # If no rewriter has stayed alive, the fault is more likely the switch's or the controller's.
-    alive = [s for s in servers if s.vitals.alive_for(now) >= DEAD_S and is_ready(rack, s)]
+    alive = [s for s in servers if s.liveness.alive_for(now) >= DEAD_S and is_ready(rack, s)]
     if not (alive and rack.tables and rack.tables.can_steer):
         return
     willing = [server for server in alive if "shards" not in server.refusals]

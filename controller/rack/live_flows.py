@@ -6,8 +6,7 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError, counted
 from chainfold.controller.rack.admission import renamed_ports
 from chainfold.controller.rack.model import Rack, Tenant
-from chainfold.controller.rewriter import flow_migration
-from chainfold.controller.rewriter.flow_migration import NewPort, Ports
+from chainfold.controller.rewriter.client import NewPort, Ports
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import Deployment
 
@@ -46,7 +45,7 @@ async def count_losses(rack: Rack, name: str, new: Deployment | None) -> Losses 
         if not (link := server.link):
             return None
         try:
-            return await flow_migration.assess(link, chain.id, program, ports)
+            return await link.assess(chain.id, program, ports)
         except ChainfoldError:
             return None
 
@@ -70,9 +69,7 @@ async def hand_over(rack: Rack, new: Tenant) -> None:
         return
     ports = _port_changes(rack, new)
     links = [link for server in rack.owners if (link := server.link)]
-    leaving = await asyncio.gather(
-        *(flow_migration.bequeath(link, new.program, ports) for link in links)
-    )
+    leaving = await asyncio.gather(*(link.migrate_flows(new.program, ports) for link in links))
     for source, flows in zip(links, leaving, strict=True):
         if flows:  # These have changed shard. Each rewriter picks out those that are now its own.
             await asyncio.gather(*(link.adopt(flows) for link in links if link is not source))

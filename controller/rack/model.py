@@ -21,7 +21,7 @@ from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import connect
 from chainfold.controller.rack.evidence import Evidence
 from chainfold.controller.rewriter import cluster
-from chainfold.controller.rewriter.client import Program, Rewriter
+from chainfold.controller.rewriter.client import ChainProgram, RewriterClient
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.manager import Change, StateManager, Store
@@ -44,7 +44,7 @@ class Tenant:
     version: Version
     build: Build
     allocation: Allocation
-    program: Program
+    program: ChainProgram
 
     @property
     def bindings(self) -> dict[str, PortBinding]:
@@ -172,7 +172,7 @@ class Rack:
         if version.share.flows:
             capacity = version.share.flows // max(1, build.state_tables)
         mark = zlib.crc32(repr((chain_id, build.id, generation, slots, capacity)).encode())
-        program = Program(
+        program = ChainProgram(
             chain_id, generation, mark, name, build.program, slots, capacity, bool(build.outcomes)
         )
         return Tenant(name, version, build, allocation, program)
@@ -186,7 +186,7 @@ class Rack:
         return [self.tenant_named(name) for name in self.state.chains]
 
     @property
-    def links(self) -> dict[str, Rewriter]:
+    def links(self) -> dict[str, RewriterClient]:
         """The control connections of the rewriters that can be expected to answer, by name."""
         return {name: link for name, server in self.servers.items() if (link := server.link)}
 

@@ -11,7 +11,7 @@ from typing import Any
 from chainfold.controller.build.build import Build
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.model import Rack, Tenant
-from chainfold.controller.rewriter.client import State
+from chainfold.controller.rewriter.client import RewriterState
 from chainfold.controller.store.state import Quota
 
 # A core's two stores, which have the same size, in the order in which a rewriter reports them.
@@ -24,7 +24,7 @@ def _quota_of(rack: Rack, name: str) -> Quota:
 
 
 def _free_on_cores(
-    rack: Rack, state: State, excluding: str, stores: Sequence[int]
+    rack: Rack, state: RewriterState, excluding: str, stores: Sequence[int]
 ) -> Iterator[int]:
     # A rewriter of an earlier release does not say what each chain holds.
     held = {p["name"]: p["held"] for p in state["programs"] if p["active"] and "held" in p}

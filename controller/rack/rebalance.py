@@ -32,7 +32,7 @@ def _eligible(rack: Rack) -> list[str]:
         if name not in (*state.fenced, *state.drained)
         and (
             name in state.owners
-            or (server.vitals.alive_for(now) >= 0 and runs_every_chain(rack, server))
+            or (server.liveness.alive_for(now) >= 0 and runs_every_chain(rack, server))
         )
     ]
 
@@ -104,7 +104,7 @@ async def _await_return(rack: Rack, server: Server) -> None:
     """Waits for a restarted rewriter. It may look healthy, and still be fenced for its silence."""
     deadline = time.monotonic() + _RETURN_S
     while (now := time.monotonic()) < deadline:
-        is_healthy = server.vitals.alive_for(now) >= 0 and is_ready(rack, server)
+        is_healthy = server.liveness.alive_for(now) >= 0 and is_ready(rack, server)
         if is_healthy and server.name not in rack.state.fenced:
             return
         await asyncio.sleep(TICK_S)

@@ -70,7 +70,7 @@ async def _switch_over(rack: Rack) -> None:
         await tables.driver.settle()
     await cluster.unload(servers, programs)
     if had_others:
-        await cluster.rest_strays(servers)
+        await cluster.share_displaced(servers)
 
 
 async def _converge_on_other_program(rack: Rack) -> None:
@@ -105,7 +105,7 @@ async def load_rewriters(rack: Rack, *more: Tenant) -> None:
     has_pools = any(tenant.build.pools for tenant in tenants)
     await cluster.load(rack.servers.values(), [tenant.program for tenant in tenants], has_pools)
     if rack.staged or more:
-        await cluster.rest_strays(rack.servers.values())
+        await cluster.share_displaced(rack.servers.values())
 
 
 async def steer(rack: Rack, fencing: bool = False, release: bool = True) -> None:

@@ -10,7 +10,7 @@ import asyncio
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.model import Rack
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.controller.rewriter.server import Server
 
 _POLL_S = 1
@@ -95,7 +95,7 @@ def _can_take_copies(server: Server) -> bool:
     return bool(link and link.last and link.last["log"]) and not server.log_error
 
 
-async def _spare_files(link: Rewriter) -> dict[str, int]:
+async def _spare_files(link: RewriterClient) -> dict[str, int]:
     """The size of each file in a rewriter's spare folder, by name."""
     try:
         return {item["name"]: item["size"] for item in (await link.command("spare"))["found"]}

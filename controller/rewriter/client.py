@@ -331,9 +331,3 @@ def _port_map(ports: Ports) -> bytes:
     for old, (slot, rewired) in ports.items():
         found[old] = slot + _REWIRED if rewired else slot
     return bytes(found)
-
-
-State = RewriterState  # alias
-Rewriter = RewriterClient  # alias
-Program = ChainProgram  # alias
-Resting = HolddownPorts  # alias

@@ -229,6 +229,3 @@ async def gateways(servers: Iterable[Server], program: ChainProgram) -> tuple[tu
         with suppress(ChainfoldError):
             known |= await link.gateways(program.generation, program.chain)
     return tuple(sorted(known.items()))
-
-
-rest_strays = share_displaced  # alias

@@ -102,8 +102,6 @@ class Holds:
         tick = self._tick + int((now - self._heard) * TICKS_PER_SECOND)
         return [Held(tick, max(0, rest) if self._rest else 0, b"".join(self._fed))]
 
-    legacy = for_survivors  # alias
-
 
 async def takes_holds(link: RewriterClient) -> bool:
     """Whether it knows `hold`. An earlier release does not, and has no port files either."""

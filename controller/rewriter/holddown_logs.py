@@ -56,6 +56,3 @@ def _latest_entries(run: Run) -> dict[tuple[str, str, str | None, int], LogEntry
                 first = entry.port or entry.first_port or 0
                 latest[chains.get(entry.nat, ""), entry.public, entry.protocol, first] = entry
     return latest
-
-
-resting_ports = holddown_ports  # alias

@@ -59,7 +59,6 @@ class Server:
         self.name = name
         self.member = member
         self.liveness = Liveness()
-        self.vitals = self.liveness  # alias
         self.holds = Holds(member.address)
         self.known_since = time.monotonic()
         self.failures: list[float] = []
@@ -179,6 +178,3 @@ def preferring_loggers(servers: Iterable[Server]) -> list[str]:
     """The names of the servers that can write their logs, or of all if none can."""
     errors = {server.name: server.log_error for server in servers}
     return [name for name, error in errors.items() if not error] or list(errors)
-
-
-Vitals = Liveness  # alias

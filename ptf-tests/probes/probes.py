@@ -14,7 +14,7 @@ import ptf
 from ptf import testutils
 from ptf.base_tests import BaseTest
 
-from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Rewriter
+from chainfold.controller.rewriter.client import TICKS_PER_SECOND, RewriterClient
 from chainfold.synthesizer.reference import expectations
 from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.topologies.loaders.artefacts import read_artefacts
@@ -47,7 +47,7 @@ class Probes(BaseTest):
             outputs.append((self.names[seen.port], bytes(seen.packet)))
 
     async def failures(self):
-        rewriters = [await Rewriter.connect(str(path), Path(path)) for path in self.sockets]
+        rewriters = [await RewriterClient.connect(str(path), Path(path)) for path in self.sockets]
         await prepare(self.artefacts, rewriters)
         found = []
         for number, case in enumerate(self.probes.cases):

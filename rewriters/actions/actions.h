@@ -35,7 +35,7 @@ CF_INLINE bool cf_owns_shard(const struct cf_engine *engine, struct cf_packet *p
 {
     packet->to = (uint8_t)(packet->program->pinned ? 0 : shard);
     bool here = engine->owned >> packet->to & 1;
-    packet->marks = here ? 0 : packet->came_with | CF_RESUMED;
+    packet->marks = here ? 0 : packet->marks_in | CF_RESUMED;
     return here;
 }
 
@@ -44,7 +44,7 @@ CF_INLINE bool cf_owns_shard(const struct cf_engine *engine, struct cf_packet *p
  * a copy. */
 CF_INLINE bool cf_is_unsteered_arp(const struct cf_packet *packet)
 {
-    return packet->came_with & CF_ARP && !packet->steered;
+    return packet->marks_in & CF_ARP && !packet->steered;
 }
 
 /* Gives a new frame to the action that `like` is at, as if it had been steered there. */
@@ -104,7 +104,7 @@ struct cf_error {
     uint32_t detail;  /* The four bytes after the checksum, as they lie in memory. */
     uint32_t rate;    /* The most in a second, of its kind and to one address.  0 is no limit. */
     uint8_t type, code;
-    bool turns_back; /* The error gets the packet's MAC addresses, swapped. */
+    bool to_sender_mac; /* The error gets the packet's MAC addresses, swapped. */
 };
 
 void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,

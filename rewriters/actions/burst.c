@@ -66,7 +66,7 @@ struct cf_burst_result CF_FOR_ISA(cf_carrier_nat_burst)(struct cf_engine *engine
             ? cf_carrier_translate_burst(engine, config, burst, set, true, &edit, hops)
             : cf_carrier_translate_burst(engine, config, burst, set, false, &edit, hops);
     if (exits) {
-        cf_settle(burst, set ^ untouched, CF_EXIT + next->port);
+        cf_set_fate(burst, set ^ untouched, CF_EXIT + next->port);
     }
     return (struct cf_burst_result){exits ? 0 : set ^ untouched, untouched};
 }

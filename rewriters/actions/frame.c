@@ -30,7 +30,7 @@ int cf_hash_switch(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 
 int cf_round_robin(struct cf_engine *engine, struct cf_packet *packet)
 {
-    uint32_t *turn = &engine->turns[packet->node->action.state];
+    uint32_t *turn = &engine->round_robin[packet->node->action.state];
     *turn = *turn < packet->node->action.output_count ? *turn + 1 : 1;
     return (int)*turn - 1;
 }

@@ -62,7 +62,7 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
                    const struct cf_error *error, const struct cf_link *onward, struct cf_sink *sink)
 {
     if (error->rate && !is_within_rate(engine, packet, error)) {
-        if (!error->turns_back) { /* A carrier NAT has already counted what it refuses. */
+        if (!error->to_sender_mac) { /* A carrier NAT has already counted what it refuses. */
             cf_count_drop(engine, packet, CF_DROP_ICMP_RATE);
         }
         return;
@@ -73,11 +73,11 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
     uint32_t quoted = packet->length - (uint32_t)CF_IP;
     uint32_t room = error->longest - (uint32_t)(sizeof head - CF_IP);
     quoted = quoted < room ? quoted : room;
-    if (error->turns_back) {
+    if (error->to_sender_mac) {
         cf_swap_macs(head, packet->data);
     }
     cf_store_be16(head + CF_IP_LENGTH, (uint32_t)(sizeof head - CF_IP) + quoted);
-    cf_store_be16(head + CF_IP_ID, ++engine->errors_made);
+    cf_store_be16(head + CF_IP_ID, ++engine->icmp_ip_id);
     cf_store32(head + CF_IP_ADDRESSES, __builtin_bswap32(error->source));
     cf_store32(head + CF_IP_ADDRESSES + 4, (uint32_t)packet->key.addresses);
     cf_checksum_header(head);

@@ -43,7 +43,8 @@ static struct found create(struct cf_engine *engine, struct cf_packet *packet, s
     bool frozen = engine->frozen & 1; /* A program with these actions is pinned to shard 0. */
     enum cf_verdict why = frozen && count ? CF_DROP_MOVING : CF_DROP_NO_FLOW;
     for (uint32_t tried = 0; !frozen && tried < count && tried < action->mapping_count; tried++) {
-        uint32_t at = action->words[CF_WORD_FIRST_OWN] + engine->turns[action->state]++ % count;
+        uint32_t at =
+            action->words[CF_WORD_FIRST_OWN] + engine->round_robin[action->state]++ % count;
         const struct cf_nat_rule *rule = action->mappings[at % action->mapping_count];
         struct cf_key whole = cf_flow_key(key, rule->table, false, packet->entry);
         struct cf_record *flow = cf_replace_flow(engine, packet->program, whole, rule, 0, &why);

@@ -38,14 +38,14 @@ static void send_to_core(const struct cf_engine *engine, const struct cf_packet 
     cf_store32(frame + AGE, engine->now - neighbour->heard);
     struct cf_packet like = *packet;
     like.steered = 0;
-    cf_resubmit(sink, &like, CF_ARP | CF_MET, frame, sizeof frame);
+    cf_resubmit(sink, &like, CF_ARP | CF_SHARD_CHOSEN, frame, sizeof frame);
 }
 
 /* While shards change hands, the switch may still send an answer to the old home.  So for a second
  * a question may be repeated every tick. */
 static uint32_t ticks_apart(const struct cf_engine *engine)
 {
-    return engine->redealt && engine->now - engine->redealt_at < CF_TICKS_PER_SECOND
+    return engine->resharded && engine->now - engine->resharded_at < CF_TICKS_PER_SECOND
                ? 1
                : REQUEST_TICKS;
 }
@@ -76,15 +76,15 @@ int cf_steer_arp(struct cf_engine *engine, struct cf_packet *packet)
     if (packet->length < CF_ARP_FRAME) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
-    uint32_t shard = packet->came_with & CF_MET
+    uint32_t shard = packet->marks_in & CF_SHARD_CHOSEN
                          ? packet->data[TO_SHARD] % (uint32_t)CF_SHARDS
                          : home_of(cf_load32(packet->data + CF_ARP_SENDER + CF_MAC));
-    packet->came_with |= CF_ARP;
+    packet->marks_in |= CF_ARP;
     if (!cf_owns_shard(engine, packet, shard)) {
         return CF_MUST_STEER;
     }
     if (cf_is_unsteered_arp(packet) && engine->frozen >> packet->to & 1) {
-        packet->marks = packet->came_with | CF_RESUMED;
+        packet->marks = packet->marks_in | CF_RESUMED;
         return CF_MUST_STEER;
     }
     return CF_MUST_SPAWN;
@@ -92,7 +92,7 @@ int cf_steer_arp(struct cf_engine *engine, struct cf_packet *packet)
 
 int cf_find_next_hop(struct cf_engine *engine, struct cf_packet *packet)
 {
-    if (packet->came_with & CF_ARP) {
+    if (packet->marks_in & CF_ARP) {
         return cf_steer_arp(engine, packet);
     }
     if (packet->depth == CF_NOT_IP) {
@@ -110,7 +110,7 @@ static void learn(struct cf_engine *engine, const struct cf_packet *packet, uint
                   struct cf_sink *sink)
 {
     const uint8_t *mac = packet->data + CF_ARP_SENDER;
-    bool from_core = packet->came_with & CF_MET;
+    bool from_core = packet->marks_in & CF_SHARD_CHOSEN;
     struct cf_neighbour *entry =
         cf_find_neighbour(engine, cf_neighbour_key(&packet->node->action, cf_load32(mac + CF_MAC)));
     if (!entry || mac[0] & 1) {
@@ -165,7 +165,7 @@ void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,
                        struct cf_sink *sink)
 {
     const struct cf_action *action = &packet->node->action;
-    if (!(packet->came_with & CF_ARP)) {
+    if (!(packet->marks_in & CF_ARP)) {
         uint64_t key = cf_neighbour_key(action, cf_next_hop(packet));
         struct cf_neighbour *entry = cf_neighbour_entry(engine, key);
         if (!cf_is_live(entry, engine->now)) {

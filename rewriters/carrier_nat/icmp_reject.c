@@ -14,7 +14,7 @@ static void send_back(struct cf_engine *engine, const struct cf_carrier_config *
                              .code = code,
                              .longest = LONGEST_ERROR,
                              .rate = config->settings.icmp_rate,
-                             .turns_back = true};
+                             .to_sender_mac = true};
     if (!(packet->data[0] & 1) && first != 0 && first != 127 && first < 224) {
         cf_send_error(engine, packet, &error, cf_output(packet, 1), sink);
     }

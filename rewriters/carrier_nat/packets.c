@@ -204,7 +204,7 @@ static int rendezvous(struct cf_engine *engine, const struct cf_carrier_config *
     if (first && cf_is_awaited(engine, packet, CF_RENDEZVOUS)) {
         return cf_defer(packet, CF_RELAY_AND_RELEASE);
     }
-    packet->came_with |= CF_MET;
+    packet->marks_in |= CF_SHARD_CHOSEN;
     return 0;
 }
 
@@ -230,7 +230,7 @@ static int translate_with_state(struct cf_engine *engine, const struct cf_carrie
     if (why != CF_UNDECIDED || shard == CF_SHARDS) {
         return cf_drop(packet, why == CF_UNDECIDED ? CF_DROP_NO_FLOW : why);
     }
-    bool met = packet->came_with & CF_MET;
+    bool met = packet->marks_in & CF_SHARD_CHOSEN;
     int outcome =
         inbound && is_fragment(packet) && !met ? rendezvous(engine, config, packet, &shard) : 0;
     if (outcome) {
@@ -282,7 +282,7 @@ void cf_carrier_finish(struct cf_engine *engine, const struct cf_packet *packet,
         return;
     }
     if (packet->deferred == CF_RELAY_AND_RELEASE) {
-        cf_resubmit(sink, packet, CF_MET, packet->data, packet->length);
+        cf_resubmit(sink, packet, CF_SHARD_CHOSEN, packet->data, packet->length);
     } else {
         sink->send(sink, packet, cf_output(packet, 0), packet->data, 0, packet->data,
                    packet->length);

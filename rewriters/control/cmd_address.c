@@ -71,9 +71,8 @@ static void copy_subscribers(struct cf_engine *engine, struct survey *survey)
     }
 }
 
-static void survey_core(struct cf_engine *engine, struct cf_sink *sink, void *argument)
+static bool survey_core(struct cf_engine *engine, void *argument)
 {
-    (void)sink;
     struct survey *survey = argument;
     uint32_t address = __builtin_bswap32(survey->address);
     survey->now = engine->now;
@@ -82,6 +81,7 @@ static void survey_core(struct cf_engine *engine, struct cf_sink *sink, void *ar
     }
     copy_neighbours(engine, survey);
     copy_subscribers(engine, survey);
+    return false;
 }
 
 static double seconds_since(const struct survey *survey, uint32_t tick)

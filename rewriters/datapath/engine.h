@@ -27,13 +27,13 @@ struct cf_engine {
     struct cf_napt napt;
     struct cf_neighbours *neighbours;
     struct cf_fragments *fragments;
-    struct cf_carrier *carrier;   /* NULL until a program has had a carrier NAT. */
-    uint32_t losing;              /* Bit n is set if `lost[n]` is not 0. */
-    uint32_t lost[CF_DROP_COUNT]; /* Drops of held or new packets, not yet in the statistics. */
-    uint32_t errors_made;
-    bool redealt; /* Shards have changed hands while programs ran, last at `redealt_at`. */
-    uint32_t redealt_at;
-    uint32_t turns[CF_MAX_TABLES]; /* Round-robin positions, by an action's state. */
+    struct cf_carrier *carrier;    /* NULL until a program has had a carrier NAT. */
+    uint32_t drop_reasons;         /* Bit n is set if `drops[n]` is not 0. */
+    uint32_t drops[CF_DROP_COUNT]; /* Drops of held or new packets, not yet in the statistics. */
+    uint32_t icmp_ip_id;
+    bool resharded; /* Shards have changed hands while programs ran, last at `resharded_at`. */
+    uint32_t resharded_at;
+    uint32_t round_robin[CF_MAX_TABLES]; /* Round-robin positions, by an action's state. */
     struct {
         uint32_t second, count;
     } error_buckets[CF_ERROR_BUCKETS];
@@ -44,8 +44,8 @@ CF_INLINE void cf_count_drop(struct cf_engine *engine, const struct cf_packet *p
                              enum cf_verdict why)
 {
     cf_note_drop(&engine->drop_counts, packet, why, engine->now);
-    engine->losing |= 1U << why;
-    engine->lost[why]++;
+    engine->drop_reasons |= 1U << why;
+    engine->drops[why]++;
 }
 
 /* Whether a packet that was held under the program with this serial number can still go on. */

@@ -54,7 +54,7 @@ static const struct pattern PLAIN_WITH_CLASS = {
 static const struct pattern PLAIN_UNCLASSIFIED = {
     .mask = {1, [CF_ETH_TYPE] = 0xff, 0xff, 0x0f, 0, 0xff, 0xff, 0xff,
              [CF_IP_FRAGMENT + CF_VLAN_BYTES] = 0x3f, 0xff},
-    .value = {[CF_ETH_TYPE] = 0x81, 0, CF_TAG_UNSORTED >> 8, 0, 0x08, 0, 0x45},
+    .value = {[CF_ETH_TYPE] = 0x81, 0, CF_TAG_UNCLASSIFIED >> 8, 0, 0x08, 0, 0x45},
 };
 
 CF_INLINE bool fits(const uint8_t *frame, const struct pattern *pattern)
@@ -194,8 +194,8 @@ CF_INLINE void emit(struct cf_burst *burst, cf_set set, const struct cf_node *no
             cf_write_ttl(frame, hops, 0);
         }
     }
-    cf_settle(burst, expired, CF_DROP_TTL);
-    cf_settle(burst, set ^ expired, CF_EXIT + node->port);
+    cf_set_fate(burst, expired, CF_DROP_TTL);
+    cf_set_fate(burst, set ^ expired, CF_EXIT + node->port);
 }
 
 /* The count of actions is limited, or a loop through them would never end. */
@@ -233,7 +233,7 @@ static void advance(struct run *run)
                 push(run, group, set, node->decision.targets[outcome]);
             }
         } else if (node->kind == CF_NODE_DROP) {
-            cf_settle(run->burst, group.set, CF_DROP_CHAIN);
+            cf_set_fate(run->burst, group.set, CF_DROP_CHAIN);
         } else if (cf_is_simple_exit(node)) {
             emit(run->burst, group.set, node);
         } else if (node->kind == CF_NODE_LOOKUP && !group.translated) {
@@ -270,7 +270,7 @@ static void translate(struct run *run, struct group group)
     const struct cf_lookup *lookup = &group.node->lookup;
     const struct cf_node *next = lookup->hits[0].next.to[true];
     uint64_t space = cf_lookup_space(lookup, group.entry);
-    bool exits = !lookup->parts_ways && cf_is_simple_exit(next);
+    bool exits = !lookup->hits_diverge && cf_is_simple_exit(next);
     cf_set set = group.set;
     bool evicts = group.program->evicts;
     if (evicts) { /* A new flow may evict a known one, so stop at the first frame that may make one.
@@ -287,7 +287,7 @@ static void translate(struct run *run, struct group group)
     }
     leave_to_slow_path(run, &group, group.set ^ set);
     if (exits) {
-        cf_settle(run->burst, set, CF_EXIT + next->port);
+        cf_set_fate(run->burst, set, CF_EXIT + next->port);
         return;
     }
     group.translated = true;

@@ -73,7 +73,7 @@ struct cf_lookup {
     uint16_t id_mask;
     bool reply, create;
     bool by_source;     /* A new flow's mapping is picked by its source address, not in turn. */
-    bool parts_ways;    /* Plain packets go on to different nodes, by their mappings. */
+    bool hits_diverge;  /* Plain packets go on to different nodes, by their mappings. */
     uint8_t shard_byte; /* The byte of the key whose low bits are the shard. */
     const struct cf_hit **hits_by_id; /* By the masked id.  A slot may hold another id's hit. */
     const struct cf_hit *hits;

@@ -138,10 +138,10 @@ static bool can_be_cut(const struct cf_packet *packet, uint32_t mtu)
 static const struct cf_node *apply_edit(struct cf_engine *engine, struct cf_packet *packet,
                                         const struct cf_node *node)
 {
-    packet->came_with = packet->marks;
+    packet->marks_in = packet->marks;
     packet->marks = 0;
     enum cf_verdict verdict =
-        packet->came_with & CF_RESUMED ? CF_SEND : cf_edit_apply(packet, &node->edit);
+        packet->marks_in & CF_RESUMED ? CF_SEND : cf_edit_apply(packet, &node->edit);
     if (verdict != CF_SEND || node->kind == CF_NODE_EMIT) {
         packet->to = node->port;
         return stop(packet, verdict);
@@ -239,8 +239,8 @@ void cf_finish_frame(struct cf_engine *engine, struct cf_burst *burst, size_t i,
     burst->resized |= (cf_set)(burst->lengths[i] != packet->length) << i;
     burst->frames[i] = packet->data;
     burst->lengths[i] = packet->length;
-    cf_settle(burst, (cf_set)1 << i,
-              packet->verdict == CF_SEND ? (uint32_t)CF_EXIT + packet->to : packet->verdict);
+    cf_set_fate(burst, (cf_set)1 << i,
+                packet->verdict == CF_SEND ? (uint32_t)CF_EXIT + packet->to : packet->verdict);
 }
 
 void cf_engine_slow(struct cf_engine *engine, struct cf_burst *burst)

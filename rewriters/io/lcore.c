@@ -106,11 +106,11 @@ static uint32_t keep_if_owner(struct cf_lcore *lcore, struct rte_mbuf **buffers,
 
 static void count_losses(struct cf_lcore *lcore)
 {
-    CF_FOR_EACH (why, lcore->engine.losing) {
-        cf_count(&lcore->counters.drops[why], lcore->engine.lost[why]);
-        lcore->engine.lost[why] = 0;
+    CF_FOR_EACH (why, lcore->engine.drop_reasons) {
+        cf_count(&lcore->counters.drops[why], lcore->engine.drops[why]);
+        lcore->engine.drops[why] = 0;
     }
-    lcore->engine.losing = 0;
+    lcore->engine.drop_reasons = 0;
 }
 
 static void process(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t count, int device)
@@ -217,8 +217,8 @@ static void start_round(struct cf_lcore *lcore)
     lcore->engine.carrier = lcore->carrier;
     if (CF_UNLIKELY(lcore->owners_seen != rewriter->owners_version)) {
         lcore->owners_seen = rewriter->owners_version;
-        lcore->engine.redealt = lcore->engine.catalog->version != 0;
-        lcore->engine.redealt_at = lcore->engine.now;
+        lcore->engine.resharded = lcore->engine.catalog->version != 0;
+        lcore->engine.resharded_at = lcore->engine.now;
         lcore->engine.owned = lcore->engine.frozen = 0;
         lcore->engine.kept = cf_kept_shards(rewriter, lcore->index);
         CF_FOR_EACH (shard, lcore->engine.kept) {

@@ -22,7 +22,7 @@ struct cf_burst {
     struct cf_packet packets[CF_MAX_BURST]; /* Valid for frames that are steered, or that spawn. */
 };
 
-CF_INLINE void cf_settle(struct cf_burst *burst, cf_set set, uint32_t fate)
+CF_INLINE void cf_set_fate(struct cf_burst *burst, cf_set set, uint32_t fate)
 {
     if (set && !burst->fates[fate]) {
         burst->found[burst->found_count++] = (uint8_t)fate;

@@ -91,9 +91,9 @@ struct cf_key {
 
 /* What a steered packet tells the action on the core that receives it. */
 enum cf_mark {
-    CF_ARP = 2,     /* It is no IP packet. */
-    CF_MET = 4,     /* The sender chose the shard, so it is not derived from the packet. */
-    CF_RESUMED = 8, /* The node's edit has already been made. */
+    CF_ARP = 2,          /* It is no IP packet. */
+    CF_SHARD_CHOSEN = 4, /* The sender chose the shard, so it is not derived from the packet. */
+    CF_RESUMED = 8,      /* The node's edit has already been made. */
 };
 
 struct cf_node;
@@ -115,11 +115,11 @@ struct cf_packet {
     uint8_t entry;   /* The chain's port that it came in by. */
     uint8_t steered; /* How many times it was steered.  At least 1 once it has touched state. */
     uint8_t verdict;
-    uint8_t to;               /* The port to send it by, or the shard to steer it to. */
-    uint8_t fault;            /* The offset of a malformed IP option. */
-    uint16_t tci;             /* Of the last VLAN tag that an action removed. */
-    uint8_t marks, came_with; /* cf_mark bits: for the next node, and from the last. */
-    uint8_t deferred;         /* The work that an action has left for cf_spawn. */
+    uint8_t to;              /* The port to send it by, or the shard to steer it to. */
+    uint8_t fault;           /* The offset of a malformed IP option. */
+    uint16_t tci;            /* Of the last VLAN tag that an action removed. */
+    uint8_t marks, marks_in; /* cf_mark bits: for the next node, and from the last. */
+    uint8_t deferred;        /* The work that an action has left for cf_spawn. */
     union {
         uint32_t datagram;
         uint32_t hit; /* The hit of the lookup at which a first fragment spawns. */

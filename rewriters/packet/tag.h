@@ -11,7 +11,7 @@ enum {
     CF_TAG_SHARD = 0x100,
     CF_TAG_BEACON = 0x200,
     CF_TAG_EXIT = 0x400,
-    CF_TAG_UNSORTED = 0x800,
+    CF_TAG_UNCLASSIFIED = 0x800,
     CF_ETH_VLAN = 0x8100,
     CF_ETH_MPLS = 0x8847,
     /* Set in the label's traffic class once a rewriter has steered the packet.  The label's TTL
@@ -78,7 +78,7 @@ CF_INLINE enum cf_verdict cf_untag(struct cf_packet *packet, const struct cf_cat
         return CF_DROP_TAG;
     }
     uint32_t vid = cf_load_be16(tag + 2);
-    if ((vid & CF_TAG_KIND) == CF_TAG_UNSORTED) {
+    if ((vid & CF_TAG_KIND) == CF_TAG_UNCLASSIFIED) {
         cf_move_start(packet, CF_VLAN_BYTES);
         return cf_enter(packet, catalog->by_origin[vid % CF_ORIGINS], vid & CF_MAX_PORTS);
     }
@@ -90,7 +90,7 @@ CF_INLINE enum cf_verdict cf_untag(struct cf_packet *packet, const struct cf_cat
     const struct cf_program *program = catalog->by_origin[label >> 24];
     cf_move_start(packet, CF_TAG_BYTES);
     bool steered = label & CF_LABEL_STEERED;
-    uint8_t marks = steered ? label >> 8 & (CF_ARP | CF_MET | CF_RESUMED) : 0;
+    uint8_t marks = steered ? label >> 8 & (CF_ARP | CF_SHARD_CHOSEN | CF_RESUMED) : 0;
     cf_store_be16(packet->data + CF_ETH_TYPE, marks & CF_ARP ? CF_ETH_ARP : CF_ETH_IPV4);
     enum cf_verdict verdict = cf_enter(packet, program, label >> 24 & CF_MAX_PORTS);
     if (CF_UNLIKELY(verdict != CF_UNDECIDED)) {
@@ -124,7 +124,8 @@ CF_INLINE uint8_t *cf_tag_exit(uint8_t *frame, uint32_t port)
 CF_INLINE uint8_t *cf_tag_unclassified(uint8_t *frame, const struct cf_program *program,
                                        uint32_t port)
 {
-    return cf_push_vlan(frame, CF_TAG_UNSORTED | cf_origin(program->allocation.generation, port));
+    return cf_push_vlan(frame,
+                        CF_TAG_UNCLASSIFIED | cf_origin(program->allocation.generation, port));
 }
 
 CF_INLINE void cf_tag_steer(struct cf_packet *packet)

@@ -95,12 +95,6 @@ class ActionType(Enum):
     FLOW_FRAGMENT = Descriptor(32, "give a fragment its datagram's addresses", (SRC, DST), _RELATED,
                                sharded=True)
     # fmt: on
-    # ALIASES
-    TURN, CHECK, OPTIONS, SPLICE = ROUND_ROBIN, CHECK_IP, IP_OPTIONS, REPLACE_HEADER
-    PUSH_NOTED, ERROR, ECHO, ANSWER = RESTORE_VLAN, ICMP_ERROR, ECHO_REPLY, ARP_REPLY
-    RESOLVE, LEARN, HEAR = ARP_RESOLVE, ARP_LEARN, NEIGHBOUR_LEARN
-    CARRY_OUT, CARRY_IN = CARRIER_NAT_OUT, CARRIER_NAT_IN
-    # END ALIASES
 
 
 @dataclass(frozen=True)
@@ -138,9 +132,6 @@ class Action:
     @property
     def name(self) -> str:
         return self.op.value.phrase + (f" through {self.nat.name}" if self.nat else "")
-
-
-Op = ActionType  # ALIAS
 
 
 def changed_by(op: ActionType, output: int) -> tuple[Field, ...]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from chainfold.controller.natlog.reader import read_runs
 from chainfold.controller.natlog.whois import Question, whois
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.topologies.lab.lab import make_hosts
@@ -101,7 +101,7 @@ def running(folder, target, rewriters=2, nat="carrier", prepare=lambda rack: Non
 
 def subscribers_of(rack, name):
     async def ask():
-        with closing(await Rewriter.connect(name, rack.folder / f"{name}.sock")) as link:
+        with closing(await RewriterClient.connect(name, rack.folder / f"{name}.sock")) as link:
             return {s for s in SUBSCRIBERS if await link.sessions(int(IPv4Address(s)))}
 
     return asyncio.run(ask())

@@ -13,7 +13,7 @@ from pathlib import Path
 from chainfold.cli.main import main
 from chainfold.controller.rack import admission
 from chainfold.controller.rack.install import Installation
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.controller.store.etcd import EtcdStore
 from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.switch.shadow import ShadowTables
@@ -71,7 +71,7 @@ async def write(real, tables, changes):
 
 
 for owner, name in (
-    *((Rewriter, name) for name in ("stage", "activate", "unload")),
+    *((RewriterClient, name) for name in ("stage", "activate", "unload")),
     *((store, "save") for store in (SqliteStore, EtcdStore)),
 ):
 

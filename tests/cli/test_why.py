@@ -128,12 +128,14 @@ def test_it_finds_the_chain_and_keeps_tenants_apart(folder):
             json.dumps({"functions": {"nat": {"carrier_nat": nat}}})
         )
         ports = "--port", f"inside=inside@{vlan}", "--port", f"outside=outside@{vlan}"
-        assert command("apply", folder / f"{name}.yaml", "--name", name, *ports).status == 0
+        done = command("apply", folder / f"{name}.yaml", "--name", name, *ports)
+        assert done.status == 0, done.err
 
     with raw_rack(folder, rewriters=1) as (rack, wires):
         rack.apply(chain_file(folder, "napt", nat="napt"))
         found = why("10.0.0.5")
         assert (found["owner"], found["nat"], found["causes"]) == (None, None, [])
+        assert command("delete", "default").status == 0
         tenant("acme", "100.64.0.0/16", 10)
         tenant("beta", "100.64.0.0/15", 20)
         assert (why("100.65.0.5")["chain"], why("100.65.0.5")["ports"][0]["vlan"]) == ("beta", 20)

@@ -7,9 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from chainfold.controller.rewriter import flow_migration
-from chainfold.controller.rewriter.client import TICKS_PER_SECOND, Program
-from chainfold.controller.rewriter.flow_migration import NewPort
+from chainfold.controller.rewriter.client import (
+    TICKS_PER_SECOND,
+    ChainProgram,
+    NewPort,
+    RewriterClient,
+)
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model import nat_history
@@ -138,14 +141,16 @@ class OneRewriter(Holder):
         slots = {name: kept[name] if name in kept else next(free) for name in names}
         generation = 1 - self._live.generation if self._live else 0
         data = compiled.program.data
-        program = Program(1, generation, 0, "held", data, tuple(slots.values()), 2**32 - 1, False)
+        program = ChainProgram(
+            1, generation, 0, "held", data, tuple(slots.values()), 2**32 - 1, False
+        )
         ports = {old: NewPort(slots[name]) for name, old in self.slots.items() if name in slots}
         return program, slots, ports
 
     def assess(self, chain, base=None):
         """Returns the counts of mappings, of those that would end, and of the needless among them."""
         program, _, ports = self._program(chain, base) if chain else (None, {}, {})
-        found = self._tell(flow_migration.assess, 1, program, ports)
+        found = self._tell(RewriterClient.assess, 1, program, ports)
         return found["mappings"], found["ended"], found["needless"]
 
     def stage(self, chain, base=None):
@@ -153,7 +158,7 @@ class OneRewriter(Holder):
         self._staged = program, _, ports = self._program(chain, base)
         _, self._next_heritage = _compiled(text_of(chain), self._heritage)
         self.ask("stage", program)
-        self._tell(flow_migration.bequeath, program, ports)
+        self._tell(RewriterClient.migrate_flows, program, ports)
 
     def abandon(self):
         self.ask("unload", *self._staged[0][:2])

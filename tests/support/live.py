@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from chainfold.common.paths import scratch_folder
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.topologies.replay.captures import capture_bytes
 from chainfold.topologies.runtime.rewriters import Launch, start_rewriter
 from support.carrier import Edge, X, chain_text
@@ -65,7 +65,7 @@ class Machine:
         launch = Launch(devices, options, cores, environment=self._environment, logs=self.logs)
         self._daemon, _ = start_rewriter("r", self.folder, launch)
         stack.callback(self._daemon.stop)
-        link = self.wait(self._daemon.when_ready(lambda: Rewriter.connect("r", self.socket)))
+        link = self.wait(self._daemon.when_ready(lambda: RewriterClient.connect("r", self.socket)))
         stack.callback(link.close)
         outputs = [
             [stack.enter_context((self.folder / f"out{n}.{c}").open("rb", 0)) for n in PORTS]

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rewriter.client import Program
+from chainfold.controller.rewriter.client import ChainProgram
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.topologies.lab.rack import RackLab
@@ -73,7 +73,7 @@ class Bench:
 
     async def stage(self, built, generation=0, chain=0, name="a"):
         slots = tuple(range(16 * chain, 16 * chain + len(built.plan.ports)))
-        program = Program(chain, generation, 0, name, built.program.data, slots, 1000, False)
+        program = ChainProgram(chain, generation, 0, name, built.program.data, slots, 1000, False)
         await self.rewriter.stage(program)
 
     def socket(self, name="a", worker="w"):

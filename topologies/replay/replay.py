@@ -9,7 +9,7 @@ from typing import Any
 
 from chainfold.controller.natlog.reader import read_runs
 from chainfold.controller.rewriter.client import TICKS_PER_SECOND
-from chainfold.controller.rewriter.holddown_logs import resting_ports
+from chainfold.controller.rewriter.holddown_logs import holddown_ports
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.topologies.loaders.artefacts import Artefacts
@@ -48,7 +48,7 @@ def replay(
     first = inputs[0].time if inputs else 0
     start = Start(
         int(first * TICKS_PER_SECOND),
-        resting_ports(read_runs([logs] if logs else []), first),
+        holddown_ports(read_runs([logs] if logs else []), first),
         workers=workers,
     )
     for singly in (False, True):

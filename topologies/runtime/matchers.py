@@ -8,7 +8,7 @@ from pathlib import Path
 from chainfold.common.files import read_text
 from chainfold.common.paths import PACKAGE
 from chainfold.common.programs import find
-from chainfold.controller.rewriter.client import Rewriter, Worker
+from chainfold.controller.rewriter.client import RewriterClient, Worker
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.topologies.runtime.processes import Daemon
 from chainfold.topologies.runtime.rewriters import control_socket
@@ -38,14 +38,17 @@ def start_matcher(
     return Daemon(name, command, folder, {})
 
 
-async def _attached(rewriter: Rewriter, name: str) -> None:
+async def _attached(rewriter: RewriterClient, name: str) -> None:
     if not any(w["attached"] for w in (await rewriter.state())["workers"] if w["name"] == name):
         raise ConnectionError
 
 
 @asynccontextmanager
 async def running_matchers(
-    functions: Sequence[Opaque], rewriter: Rewriter, folder: Path, processors: Sequence[int] = ()
+    functions: Sequence[Opaque],
+    rewriter: RewriterClient,
+    folder: Path,
+    processors: Sequence[int] = (),
 ) -> AsyncIterator[None]:
     """Run them, on any `processors`, for a rewriter in `folder` that has loaded their chain."""
     with ExitStack() as cleanup:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import PACKAGE
-from chainfold.controller.rewriter.client import Resting, Rewriter
+from chainfold.controller.rewriter.client import HolddownPorts, RewriterClient
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.topologies.runtime.processes import Daemon
 
@@ -24,7 +24,7 @@ def binary() -> Path:
     """The rewriter that was built with the package, unless CHAINFOLD_REWRITER names another."""
     path = Path(os.environ.get("CHAINFOLD_REWRITER") or str(PACKAGE / "bin" / "chainfold-rewriter"))
     if not os.access(path, os.X_OK):
-        remedy = "install DPDK (apt-get install libdpdk-dev), then install chainfold again"
+        remedy = "install DPDK and jansson (apt-get install libdpdk-dev libjansson-dev), then install chainfold again"
         raise ChainfoldError(None, "this chainfold was installed without its rewriter", remedy)
     return path.absolute()
 
@@ -45,7 +45,7 @@ class Start:
     """What a rack's rewriters begin with."""
 
     ticks: int = 0  # The time that their manual clock is set to.
-    resting: Sequence[Resting] = ()
+    resting: Sequence[HolddownPorts] = ()
     logs: Path = LOGS
     workers: Sequence[Opaque] = ()  # The chain's opaque functions, for those on rings.
 
@@ -89,10 +89,12 @@ def control_socket(name: str, folder: Path) -> Path:
 
 
 @asynccontextmanager
-async def running_rewriter(name: str, folder: Path, launch: Launch) -> AsyncIterator[Rewriter]:
+async def running_rewriter(
+    name: str, folder: Path, launch: Launch
+) -> AsyncIterator[RewriterClient]:
     daemon, socket = start_rewriter(name, folder, launch)
     try:
-        rewriter = await daemon.when_ready(lambda: Rewriter.connect(name, socket))
+        rewriter = await daemon.when_ready(lambda: RewriterClient.connect(name, socket))
     except BaseException:
         daemon.stop()
         raise

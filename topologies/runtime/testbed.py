@@ -8,7 +8,13 @@ from itertools import cycle
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.controller.rewriter.client import ELSEWHERE, Counters, Resting, Rewriter, State
+from chainfold.controller.rewriter.client import (
+    ELSEWHERE,
+    Counters,
+    HolddownPorts,
+    RewriterClient,
+    RewriterState,
+)
 from chainfold.controller.switch.driver import Refused
 from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.entries import Entries
@@ -32,8 +38,8 @@ def switch_end(port: int) -> str:
 
 
 async def load_program(
-    source: Compiled | Artefacts, rewriter: Rewriter, generation: int = 0
-) -> State:
+    source: Compiled | Artefacts, rewriter: RewriterClient, generation: int = 0
+) -> RewriterState:
     if isinstance(source, Compiled):
         return await rewriter.load(generation, source.program.data)
     try:
@@ -45,8 +51,8 @@ async def load_program(
 
 async def prepare(
     source: Compiled | Artefacts,
-    rewriters: Sequence[Rewriter],
-    resting: Sequence[Resting] = (),
+    rewriters: Sequence[RewriterClient],
+    resting: Sequence[HolddownPorts] = (),
     generation: int = 0,
 ) -> None:
     """Give each rewriter its shards and then the program, so that it never acts for another's."""
@@ -65,12 +71,12 @@ class Testbed:
 
     software: SoftwareSwitch
     tables: ShadowTables
-    rewriters: list[Rewriter]
+    rewriters: list[RewriterClient]
     links: list[int]  # The switch ports whose links `running_testbed` made.
     bank: int = 1  # That of the running chain. The first chain takes bank 0.
     _installed: Entries = field(default_factory=dict)
 
-    async def install(self, compiled: Compiled, resting: Sequence[Resting] = ()) -> None:
+    async def install(self, compiled: Compiled, resting: Sequence[HolddownPorts] = ()) -> None:
         """Put a chain in the idle bank and switch to it. After a refusal, the old one runs on."""
         assert compiled.pipeline
         layout, allocation = self.tables.layout, compiled.rack.allocation(1 - self.bank)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from chainfold.controller.openflow.ovs_cache import LONGEST_LAG_S
 from chainfold.controller.rack.evidence import RECENT_S, RewriterEvidence
 from chainfold.controller.rack.model import Rack, Tenant
-from chainfold.controller.rewriter.client import State
+from chainfold.controller.rewriter.client import RewriterState
 from chainfold.controller.rewriter.server import Server
 
 REASONS = (
@@ -128,7 +128,7 @@ def _shortages(live: list[Tenant], name: str, seen: RewriterEvidence) -> Iterato
         yield Degradation("ports_exhausted", None, text + _refusals(refused))
 
 
-def _has_used_its_quota(tenant: Tenant, state: State) -> bool:
+def _has_used_its_quota(tenant: Tenant, state: RewriterState) -> bool:
     """Whether any core is at the chain's quota of flows. An earlier release does not say."""
     most = tenant.program.capacity * tenant.build.state_tables
     for program in state["programs"]:

@@ -21,7 +21,7 @@ from chainfold.controller.rack.evidence import (
 from chainfold.controller.rack.health import verdict
 from chainfold.controller.rack.health.faults import gateways_of
 from chainfold.controller.rack.model import Rack, Tenant
-from chainfold.controller.rewriter.client import Rewriter, State
+from chainfold.controller.rewriter.client import RewriterClient, RewriterState
 from chainfold.controller.rewriter.server import DEAD_S, Server
 from chainfold.synthesizer.ir.plan import SHARDS
 
@@ -53,7 +53,7 @@ async def _watch_rewriters(rack: Rack) -> None:
         await asyncio.sleep(_TICK_S)
 
 
-def _note_counters(seen: RewriterEvidence, state: State, now: float) -> None:
+def _note_counters(seen: RewriterEvidence, state: RewriterState, now: float) -> None:
     for reason in _DROPS:
         seen.drops[reason].note(sum(core["drops"].get(reason, 0) for core in state["cores"]), now)
     active: list[Mapping[str, Any]] = [each for each in state["programs"] if each["active"]]
@@ -93,7 +93,7 @@ async def _read_ports(rack: Rack) -> None:
     evidence, asked = rack.evidence, time.monotonic()
     quiet: list[Server] = []
     for server in rack.servers.values():
-        is_quiet = asked - server.vitals.ran > _MISSED_HEARTBEATS_S
+        is_quiet = asked - server.liveness.ran > _MISSED_HEARTBEATS_S
         if rack.tables and is_quiet and server.name not in rack.state.fenced:
             quiet.append(server)
         else:
@@ -108,7 +108,7 @@ async def _read_ports(rack: Rack) -> None:
     received = dict.fromkeys(evidence.ports_down, 0) | ports.received
     for server in quiet:
         seen = evidence.rewriters[server.name]
-        if server.member.port not in received or now - server.vitals.ran < DEAD_S:
+        if server.member.port not in received or now - server.liveness.ran < DEAD_S:
             continue
         seen.frames.note(received[server.member.port], now)
         if seen.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
@@ -151,7 +151,7 @@ async def _probe_from(rack: Rack, server: Server, watched: list[tuple[Tenant, li
                 await _probe(rack, link, tenant, own[:_MOST_ADDRESSES])
 
 
-async def _probe(rack: Rack, link: Rewriter, tenant: Tenant, addresses: list[int]) -> None:
+async def _probe(rack: Rack, link: RewriterClient, tenant: Tenant, addresses: list[int]) -> None:
     program = tenant.program
     for item in await link.probe_gateways(program.generation, program.chain, addresses):
         gateway = rack.evidence.gateways[program.chain, item["address"]]

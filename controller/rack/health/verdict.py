@@ -113,20 +113,20 @@ def judge(rack: Rack) -> Verdict:
 
 def _note_heartbeats(rack: Rack, server: Server, now: float) -> None:
     """Missing heartbeats prove nothing by themselves. `sensors` then asks the switch."""
-    seen, vitals = rack.evidence.rewriters[server.name], server.vitals
+    seen, liveness = rack.evidence.rewriters[server.name], server.liveness
     if (link := server.link) and link.last:
         seen.state = link.last
-    if now - vitals.ran > DEAD_S:
+    if now - liveness.ran > DEAD_S:
         seen.heartbeats_since = math.inf
         if server.name in rack.state.fenced:
             seen.forwards, seen.is_deaf = False, False
         return
     seen.heartbeats_since = min(seen.heartbeats_since, now)
-    if now - vitals.last_sign < DEAD_S:
+    if now - liveness.last_sign < DEAD_S:
         # A rewriter that was dead may have restarted, so it must first report what it holds.
         if link or seen.forwards is not False:
             seen.forwards, seen.is_deaf = True, False
-    elif vitals.ran - max(vitals.last_sign, seen.heartbeats_since) > _DEAF_S:
+    elif liveness.ran - max(liveness.last_sign, seen.heartbeats_since) > _DEAF_S:
         seen.forwards, seen.is_deaf = False, True
 
 

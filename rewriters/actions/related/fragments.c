@@ -4,8 +4,8 @@
  * ports, so they go to a shard that their IP header picks, and wait there
  * (datapath/flow/fragment_cache.h).  The first one then sends that shard an *announcement* for each
  * function that translated it: its own IP header as it came to that function, followed by its new
- * addresses and its size.  The mark CF_MET, which only a rewriter can set, tells an announcement
- * from a packet.
+ * addresses and its size.  The mark CF_SHARD_CHOSEN, which only a rewriter can set, tells an
+ * announcement from a packet.
  */
 #include "actions/related/related.h"
 
@@ -51,7 +51,7 @@ static void announce(const struct cf_packet *first, const struct cf_node *follow
                   CF_IP + (uint32_t)cf_load_be16(first->data + CF_IP_LENGTH) - first->transport);
     struct cf_packet like = *first;
     like.node = follower;
-    cf_resubmit(sink, &like, CF_MET, frame, sizeof frame);
+    cf_resubmit(sink, &like, CF_SHARD_CHOSEN, frame, sizeof frame);
 }
 
 void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_rule *rule,
@@ -137,7 +137,7 @@ int cf_translate_flow_fragment(struct cf_engine *engine, struct cf_packet *packe
     if (packet->depth == CF_LATER_FRAGMENT) {
         return follow(engine, packet);
     }
-    if (packet->came_with & CF_MET) {
+    if (packet->marks_in & CF_SHARD_CHOSEN) {
         return take_announcement(engine, packet);
     }
     /* The function does not translate this first fragment, so the others keep their addresses

@@ -139,7 +139,7 @@ static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tup
 static int search_on(const struct cf_engine *engine, struct cf_packet *packet, cf_shard_set shards)
 {
     shards &= ~engine->owned;
-    if (packet->came_with & CF_RESUMED) {
+    if (packet->marks_in & CF_RESUMED) {
         shards &= ~(cf_shard_set)0 << packet->to % CF_SHARDS;
     }
     if (shards && !cf_owns_shard(engine, packet, (uint32_t)__builtin_ctzll(shards))) {

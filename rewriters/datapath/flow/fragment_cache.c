@@ -162,7 +162,7 @@ void cf_release_fragments(struct cf_engine *engine, const struct cf_packet *pack
         discard(orphans, number);
         if (cf_is_loaded(engine, held.serial, held.packet.entry) &&
             engine->now - held.since <= TIMEOUT) {
-            cf_resubmit(sink, &held.packet, held.packet.came_with,
+            cf_resubmit(sink, &held.packet, held.packet.marks_in,
                         engine->fragments->frames[inbound][number], held.packet.length);
         } else {
             cf_count_drop(engine, &held.packet, CF_DROP_ORPHAN);

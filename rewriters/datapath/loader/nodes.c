@@ -92,7 +92,7 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
         hits[i].id = mapping->id;
         memcpy(hits[i].timeouts, mapping->timeouts, sizeof hits[i].timeouts);
         hits[i].next = cf_read_link(in);
-        lookup->parts_ways |= hits[i].next.to[true] != hits[0].next.to[true];
+        lookup->hits_diverge |= hits[i].next.to[true] != hits[0].next.to[true];
     }
     lookup->hits = hits;
     index_hits(in, lookup);

@@ -70,9 +70,6 @@ class ProgramFile:
     counted: dict[tuple[int, int], Place]  # The rules whose hits count, by node and outcome.
 
 
-Program = ProgramFile  # ALIAS
-
-
 def write_program(plan: Plan, decisions: Decisions) -> ProgramFile:
     roots = list(plan.segments.values())
     fast = specialise(decisions, roots, fast_path_frames(plan), free=_ONE_WORD)

@@ -8,8 +8,7 @@ does one for a ring, and one that the switch might misjudge (see `guards`).
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from chainfold.synthesizer.ir.placement import Placement as Placement
-from chainfold.synthesizer.ir.placement import Start
+from chainfold.synthesizer.ir.placement import Placement, Start
 from chainfold.synthesizer.ir.plan import (
     Decision,
     Drop,

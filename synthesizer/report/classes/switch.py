@@ -3,10 +3,10 @@
 from typing import Literal
 
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
+from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Drop, Emit, Node, Unclassified
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.match import equal
-from chainfold.synthesizer.passes.place.placement import Placement
 from chainfold.synthesizer.report.classes.matches import Matches, MatchPath
 
 Share = Literal["all", "some", "none"]

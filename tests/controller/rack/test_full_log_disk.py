@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chaos.hindered import kill, with_small_log_disk
 from chaos.refusing import full
 from support.carrier import X
@@ -33,7 +33,7 @@ def logged(folder, port):
 
 def ask(folder, command, body):
     async def once():
-        with closing(await Rewriter.connect("r1", folder / "r1.sock")) as link:
+        with closing(await RewriterClient.connect("r1", folder / "r1.sock")) as link:
             return await link.command(command, body)
 
     return asyncio.run(once())

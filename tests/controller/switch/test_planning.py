@@ -11,7 +11,7 @@ from chainfold.controller.build import job, recipes
 from chainfold.controller.build.build import decoded
 from chainfold.controller.build.incremental import hides
 from chainfold.controller.rewriter import shard_assignment
-from chainfold.controller.rewriter.server import Vitals
+from chainfold.controller.rewriter.server import Liveness
 from chainfold.controller.switch.updates import in_place, room_in_place
 from chainfold.synthesizer.backends.entries import Key
 from chainfold.synthesizer.backends.openflow.flows import Oxm
@@ -73,20 +73,20 @@ def test_shards_are_even_after_a_server_joins_or_leaves_and_few_move():
         assert sum(a != b for a, b in zip(before, owners, strict=True)) <= 64 / len(members) + 8
 
 
-def pulses(vitals, seconds, **moving):
-    start = max(0, vitals.ran)
+def pulses(liveness, seconds, **moving):
+    start = max(0, liveness.ran)
     for tick in range(1, int(seconds * 25) + 1):
-        counts = vitals.counts or dict.fromkeys(("beats", "received", "echoes", "idle"), 0)
-        vitals.note(
+        counts = liveness.counts or dict.fromkeys(("beats", "received", "echoes", "idle"), 0)
+        liveness.note(
             {key: count + moving.get(key, 0) for key, count in counts.items()}, start + tick / 25
         )
-    return vitals.alive_for(start + seconds) > 0
+    return liveness.alive_for(start + seconds) > 0
 
 
 def test_a_rewriter_too_busy_for_its_beacons_is_alive_and_an_idle_one_that_hears_none_is_not():
-    assert pulses(vitals := Vitals(), 1, beats=1, received=1, echoes=1, idle=1)
-    assert pulses(vitals, 60, beats=1, received=1000)
-    assert not pulses(vitals, 6, beats=1, received=1, idle=1)
+    assert pulses(liveness := Liveness(), 1, beats=1, received=1, echoes=1, idle=1)
+    assert pulses(liveness, 60, beats=1, received=1000)
+    assert not pulses(liveness, 6, beats=1, received=1, idle=1)
 
 
 def long_list(*first):

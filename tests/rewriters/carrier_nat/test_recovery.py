@@ -10,7 +10,7 @@ import pytest
 
 from chainfold.common.paths import scratch_folder
 from chainfold.controller.config.addresses import Address
-from chainfold.controller.rewriter.client import Rewriter
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.controller.rewriter.holddown import Holds
 from support.carrier import A, B, C, X, chain_text
 from support.live import Machine, settings_line, write_released_log
@@ -111,13 +111,15 @@ def test_an_heir_rests_the_ports_that_a_controller_knew_of(machine, tmp_path, re
     holds = Holds(Address("tcp", "r", 1) if remote else Address("unix", str(machine.socket)))
 
     async def follow():
-        following = asyncio.create_task(holds.follow(lambda: Rewriter.connect("r", machine.socket)))
+        following = asyncio.create_task(
+            holds.follow(lambda: RewriterClient.connect("r", machine.socket))
+        )
         await asyncio.sleep(0)
         return following
 
     async def hear_of(count):
         async with asyncio.timeout(20):
-            while sum(len(held.runs) for held in holds.legacy() or ()) < 16 * count:
+            while sum(len(held.runs) for held in holds.for_survivors() or ()) < 16 * count:
                 await asyncio.sleep(0.01)
 
     before = machine.open(A, 4)
@@ -131,7 +133,7 @@ def test_an_heir_rests_the_ports_that_a_controller_knew_of(machine, tmp_path, re
     machine.crash()
     with scratch_folder() as folder, closing(Machine(folder, tmp_path / "own")) as heir:
         heir.start(**SMALL, block=4)
-        for held in holds.legacy():
+        for held in holds.for_survivors():
             heir.nat.ask("hold", *held)
         assert heir.open(C, 16) == ALL - before
 
