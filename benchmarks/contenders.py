@@ -138,7 +138,7 @@ class Arena(AsyncExitStack):
         """In software-only mode, unless `queues` hold `tagged` frames. Each queue gets a core."""
         devices = 1 if tagged else len(workload.chain.ports)
         async with self._tapped(queues or [workload.frames], devices) as (folder, launch, found):
-            options = (*options, "--burst", str(self._burst), *["--software"] * (not tagged))
+            options = (*options, "--burst", str(self._burst), *([] if tagged else ["--software"]))
             running = running_rewriter("chainfold", folder, replace(launch, options=options))
             found.rewriter, found.tagged = await self.enter_async_context(running), tagged
             if not tagged:  # It polls nothing until then.
@@ -191,5 +191,5 @@ class Arena(AsyncExitStack):
 def _acl_words(rule: Filter) -> bytes:
     networks = (n for net in (rule.src, rule.dst) for n in (int(net[0]), net.prefixlen))
     return struct.pack(
-        "<10I", rule.proto, 0xFF * bool(rule.proto), *networks, *rule.sports, *rule.dports
+        "<10I", rule.proto, 0xFF if rule.proto else 0, *networks, *rule.sports, *rule.dports
     )

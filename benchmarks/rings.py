@@ -73,8 +73,11 @@ def misses(results: dict[str, Any]) -> list[str]:
         for row in results["throughput"]
         if row["over"]["two"] < LEAST_RATIO
     ]
-    found += ["over 1% of lone frames are late"] * (lone["p99_us"] > lone["timeout_us"])
-    return found + ["an idle worker uses the processor"] * (lone["idle_cpu_us"] > 0)
+    if lone["p99_us"] > lone["timeout_us"]:
+        found.append("over 1% of lone frames are late")
+    if lone["idle_cpu_us"] > 0:
+        found.append("an idle worker uses the processor")
+    return found
 
 
 def lines(results: dict[str, Any]) -> list[str]:

@@ -49,7 +49,8 @@ class Filter(NamedTuple):
     def __str__(self) -> str:
         """In IPFilter's language."""
         tests = [f"src net {self.src}", f"dst net {self.dst}"]
-        tests += [f"ip proto {self.proto}"] * bool(self.proto)
+        if self.proto:
+            tests.append(f"ip proto {self.proto}")
         for side, (low, high) in (("src", self.sports), ("dst", self.dports)):
             if low == high:
                 tests.append(f"{side} port {low}")

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from chainfold.cli import lab, nat_arguments, rack_arguments, replay, trace, verify
 from chainfold.cli.compile import SWITCHES, compile_chain, examples, init, schema
-from chainfold.cli.values import number
+from chainfold.cli.values import add_number
 from chainfold.synthesizer.driver import TARGETS, Options
 
 MOST_REWRITERS = 16
@@ -85,12 +85,12 @@ def parser() -> argparse.ArgumentParser:
             )
         if "rewriters" in shared:
             usual = "1, or as --compiled has" if "compiled" in shared else "%(default)s"
-            sub.add_argument(
+            add_number(
+                sub,
                 "--rewriters",
-                type=number(1, MOST_REWRITERS),
-                default=1,
-                metavar="N",
-                help=f"spread state over N (default: {usual})",
+                (1, MOST_REWRITERS),
+                1,
+                f"spread state over N (default: {usual})",
             )
             sub.add_argument(
                 "--exact",
@@ -122,19 +122,15 @@ def parser() -> argparse.ArgumentParser:
     compiling.add_argument("--target", choices=TARGETS, required=True)
     text = "print one of the compiler's intermediate forms in place of the summary"
     compiling.add_argument("--dump", choices=("chain", "graph", "plan", "placement"), help=text)
-    compiling.add_argument(
-        "--max-entries",
-        type=number(1, 2**31),
-        default=Options.max_entries,
-        metavar="N",
-        help="entries that the switch holds (default: %(default)s)",
+    add_number(
+        compiling, "--max-entries", (1, 2**31), Options.max_entries, "entries that the switch holds"
     )
-    compiling.add_argument(
+    add_number(
+        compiling,
         "--max-tables",
-        type=number(1, 255),
-        default=Options.max_tables,
-        metavar="N",
-        help="tables that an OpenFlow switch has (default: %(default)s)",
+        (1, 255),
+        Options.max_tables,
+        "tables that an OpenFlow switch has",
     )
     _add_trace_arguments(command("trace", trace.trace, "chain", "json"))
     command("check", trace.check, "chain", "json")
@@ -163,13 +159,7 @@ def parser() -> argparse.ArgumentParser:
         help="put each switch entry's packet count in stats.json",
     )
     benching = command("bench", replay.bench, "chain", "in", "json")
-    benching.add_argument(
-        "--seconds",
-        type=number(0.01, 86400, float),
-        default=3,
-        metavar="N",
-        help="default: %(default)s",
-    )
+    add_number(benching, "--seconds", (0.01, 86400), 3)
     trying = command("lab", lab.lab, "chain", "rewriters", "switch", "logs")
     trying.set_defaults(rewriters=2)
     text = "run it under `serve`, so that `sh chainfold apply` and the like work at the prompt"

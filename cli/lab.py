@@ -17,7 +17,7 @@ from chainfold.topologies.runtime.namespace import run_isolated
 def lab(arguments: Namespace) -> int:
     """Run a chain in Mininet, with a host on each port, and give a prompt."""
     from chainfold.topologies.lab.appliances import add_appliances, running_clicks
-    from chainfold.topologies.lab.lab import host_lines, make_hosts, prompt, prompt_for, running_lab
+    from chainfold.topologies.lab.lab import host_lines, make_hosts, prompt, running_lab
 
     chain = read_given_chain(arguments)
     options = runnable_options(arguments.switch, arguments)
@@ -28,7 +28,7 @@ def lab(arguments: Namespace) -> int:
         warn(report.report(compiled)["warnings"])
         with running_lab(chain, compiled, folder, arguments.logs) as running:
             say([*running.host_lines(), hint])
-            prompt(running)
+            prompt(running.network, running.counter_lines)
         return 0
 
     def serve(folder: Path) -> int:
@@ -53,7 +53,7 @@ def lab(arguments: Namespace) -> int:
                     "Try 'sh chainfold status'.",
                 ]
             )
-            prompt_for(network, lambda: rack_screens.status_lines(rack.status()))
+            prompt(network, lambda: rack_screens.status_lines(rack.status()))
         return 0
 
     return run_isolated(serve if arguments.serve else run)

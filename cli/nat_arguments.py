@@ -9,7 +9,7 @@ from typing import TypeVar
 from chainfold.cli import nat
 from chainfold.cli.rack_arguments import add_api_options
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import number
+from chainfold.cli.values import add_number
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.natlog.abuse_reports import read_endpoint, read_protocol
 from chainfold.controller.natlog.times import zone_named
@@ -49,10 +49,8 @@ def _add_whois(sub: _Parser) -> None:
     sub.add_argument("--zone", type=_zone, help=text)
     sub.add_argument("--dates", choices=["dmy", "mdy"], help="the order of a date like 01/02/2026")
     sub.add_argument("--name", help="only in this chain of a rack")
-    text = "how far off TIME may be (default: %(default)s)"
-    sub.add_argument(
-        "--slack", type=number(0, 86400, float), default=1, metavar="SECONDS", help=text
-    )
+    text = "how far off TIME may be"
+    add_number(sub, "--slack", (0.0, 86400), 1, text, metavar="SECONDS")
     text = f"a folder of logs; repeat it for more (default: $CHAINFOLD_LOGS or {nat.LOGS})"
     sub.add_argument("--logs", type=Path, action="append", default=[], metavar="DIR", help=text)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chainfold.cli import nat, rack, why
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import number
+from chainfold.cli.values import add_number
 from chainfold.controller.config.addresses import API
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -70,7 +70,7 @@ def _add_apply(sub: _Parser) -> None:
     )
     for option, what in ("--entries", "the switch's entries"), ("--flows", "each core's flows"):
         text = f"its share of {what}; 0 is no limit (default: as it was)"
-        sub.add_argument(option, type=number(0, 2**31), metavar="N", help=text)
+        add_number(sub, option, (0, 2**31), text=text)
 
 
 def _add_capture(sub: _Parser) -> None:
@@ -86,16 +86,8 @@ def _add_capture(sub: _Parser) -> None:
         help="default: %(default)s",
     )
     sub.add_argument("--name", type=_name, help="only in this chain")
-    sub.add_argument(
-        "--seconds",
-        type=number(0.1, 600, float),
-        default=10,
-        metavar="N",
-        help="default: %(default)s",
-    )
-    sub.add_argument(
-        "--packets", type=number(1, 100_000), default=1000, metavar="N", help="default: %(default)s"
-    )
+    add_number(sub, "--seconds", (0.1, 600), 10)
+    add_number(sub, "--packets", (1, 100_000), 1000)
 
 
 def _add_relay(sub: _Parser) -> None:
@@ -140,7 +132,7 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     _add_apply(asking(rack.apply, "chain", "name", "json"))
     asking(rack.confirm, "name", "json")
     _add_change_options(back := asking(rack.rollback, "name", "json"))
-    back.add_argument("--to", type=number(1, 2**31), metavar="VERSION", help="default: the last")
+    add_number(back, "--to", (1, 2**31), text="default: the last", metavar="VERSION")
     _add_change_options(asking(rack.rebuild, "name", "json"), confirmable=False)
     _add_change_options(deleting := asking(rack.delete, "json"), confirmable=False)
     deleting.add_argument("name", type=_name, metavar="NAME")
@@ -151,14 +143,8 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     asking(rack.capacity, "json")
     asking(rack.hits, "name", "json")
     watching = asking(rack.top)
-    watching.add_argument(
-        "--interval",
-        type=number(0.1, 3600, float),
-        default=1,
-        metavar="SECONDS",
-        help="default: %(default)s",
-    )
-    watching.add_argument("--count", type=number(1, 2**31), metavar="N", help="end after N screens")
+    add_number(watching, "--interval", (0.1, 3600), 1, metavar="SECONDS")
+    add_number(watching, "--count", (1, 2**31), text="end after N screens")
     why.add_arguments(diagnosing := asking(why.why, "json"))
     diagnosing.add_argument("--name", type=_name, help="its chain, if the address fits several")
     _add_capture(asking(rack.capture))

@@ -1,13 +1,25 @@
-"""Types of arguments that several commands share."""
+"""Kinds of option that several commands share."""
 
-import argparse
-from collections.abc import Callable
+from argparse import ArgumentParser, ArgumentTypeError
 
 
-def number(low: float, high: float, kind: type[int] | type[float] = int) -> Callable[[str], float]:
-    def number(text: str) -> float:
-        if not low <= (value := kind(text)) <= high:
-            raise argparse.ArgumentTypeError(f"must be from {low} to {high}")
+def add_number(
+    parser: ArgumentParser,
+    option: str,
+    bounds: tuple[float, float],
+    default: float | None = None,
+    text: str = "",
+    metavar: str = "N",
+) -> None:
+    """Adds an option that takes a number within `bounds`, and a fraction if the lower bound is a float."""
+    low, high = bounds
+
+    def number(word: str) -> float:
+        value = float(word) if isinstance(low, float) else int(word)
+        if not low <= value <= high:
+            raise ArgumentTypeError(f"must be from {low:g} to {high}")
         return value
 
-    return number
+    if default is not None and "default" not in text:
+        text = f"{text} (default: %(default)s)" if text else "default: %(default)s"
+    parser.add_argument(option, type=number, default=default, metavar=metavar, help=text)

@@ -9,7 +9,7 @@ from chainfold.cli.nat import address
 from chainfold.cli.output import say
 from chainfold.cli.rack import client_for
 from chainfold.cli.rack_screens import on_vlan
-from chainfold.cli.values import number
+from chainfold.cli.values import add_number
 from chainfold.common.errors import counted
 
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ def add_arguments(sub: ArgumentParser) -> None:
     sub.add_argument("subscriber", type=address, metavar="SUBSCRIBER", help="its inside address")
     text = "follow a connection to this address (default: one on the Internet); nothing is sent"
     sub.add_argument("--to", type=address, metavar="ADDRESS", help=text)
-    sub.add_argument("--to-port", type=number(1, 65535), metavar="PORT", help="default: 443")
+    add_number(sub, "--to-port", (1, 65535), text="default: 443", metavar="PORT")
     sub.add_argument("--protocol", choices=["tcp", "udp"], help="default: tcp")
 
 

@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 from aiohttp import web
 
@@ -51,9 +52,8 @@ _Route = Callable[..., Awaitable[routes.Json | web.Response]]
 
 def route_for(operation: Operation) -> _Route:
     named = (getattr(module, operation.id, None) for module in _ROUTE_MODULES)
-    route: _Route
     [route] = filter(inspect.iscoroutinefunction, named)
-    return route
+    return cast(_Route, route)
 
 
 def _refusal(error: ChainfoldError) -> web.Response:

@@ -10,9 +10,7 @@ MOST_TABLES = 254
 class Options:
     target: str
     exact: bool = False
-    rewriters: int = (
-        1  # 0 leaves it to a rack's controller, which may give any shard to any rewriter.
-    )
+    rewriters: int = 1  # 0 leaves it to a rack's controller, which may move any shard.
     max_tables: int = MOST_TABLES
     max_entries: int = 1_000_000  # In the whole switch.
     p4src: Path | None = None  # An edited copy of the P4 program.

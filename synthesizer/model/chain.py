@@ -245,6 +245,11 @@ class Chain:
         peer = self.links.get(device_name(element.name, element.behaviour.device))
         return (Input(self.receivers[peer], 0),) if peer in self.receivers else ()
 
+    @property
+    def links_through_opaque(self) -> dict[str, str]:
+        """The links as they would be if each opaque function were a wire."""
+        return self.links | {port: f.across(port) for f in self.opaque for port in f.ports}
+
     def faced_by(self, port: str) -> Opaque | None:
         return next((function for function in self.opaque if port in function.ports), None)
 

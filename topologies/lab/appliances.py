@@ -19,7 +19,7 @@ from chainfold.topologies.runtime.testbed import switch_end
 
 class Appliance(NamedTuple):
     function: Opaque
-    node: Any  # Mininet's.
+    node: Any  # The Mininet host.
 
     @property
     def line(self) -> str:
@@ -44,7 +44,7 @@ def add_appliances(
             except Exception:  # Mininet raises nothing narrower.
                 cause = f"the lab cannot make an interface called '{interface}'"
                 raise ChainfoldError(function.place, cause, "give it another name") from None
-            # A userspace switch gets frames as the stack left them, so they must be finished there.
+            # A userspace switch does no offloads, so the host must compute the checksums.
             node.cmd(f"ethtool -K {interface} tx off tso off gso off")
         found.append(Appliance(function, node))
     return found
@@ -52,7 +52,7 @@ def add_appliances(
 
 @contextmanager
 def running_clicks(appliances: Sequence[Appliance], folder: Path) -> Iterator[None]:
-    """For those that name a file. Each has opened its devices by the time that this is entered."""
+    """Runs Click on each appliance that names a file, and waits until it has opened its devices."""
     with ExitStack() as cleanup:
         for function, node in appliances:
             if function.stand_in:
@@ -69,7 +69,7 @@ def running_clicks(appliances: Sequence[Appliance], folder: Path) -> Iterator[No
 
 
 async def _greeted(control: Path) -> None:
-    """Click's control socket speaks once the configuration runs."""
+    """Waits for the greeting that Click's control socket sends once the configuration runs."""
     reader, writer = await asyncio.open_unix_connection(control)
     greeting = await reader.readline()
     writer.close()

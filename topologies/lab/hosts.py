@@ -10,7 +10,7 @@ from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.model.operations import AnswerARP
 from chainfold.synthesizer.reference.interpreter import Interpreter
 
-# Hosts have it and send to it, so that a frame whose addresses the chain leaves alone still arrives.
+# Every host's MAC address and its gateway's, so that a frame that the chain leaves alone arrives.
 _SHARED_MAC = 0x020000000001
 _TEST_NETWORK = 0xC6120002  # 198.18.n.2, for a port that no route leads to.
 _ARP_REQUEST = bytes.fromhex("ffffffffffff 020000000001 0806 0001 0800 0604 0001 020000000001")
@@ -30,7 +30,7 @@ class Host(NamedTuple):
 
 def plan_hosts(chain: Chain) -> list[Host]:
     """A host takes the MAC address that the chain sends to, and an address that it routes there."""
-    chain = _bridged(chain)
+    chain = replace(chain, links=chain.links_through_opaque, ports=chain.ends(chain.ports))
     devices = [port.partition(".")[2] for port in chain.ports]
     hosts = []
     for index, (port, device) in enumerate(zip(chain.ports, devices, strict=True)):
@@ -49,12 +49,6 @@ def plan_hosts(chain: Chain) -> list[Host]:
             Host(name, port, addresses, mac, gateway, _answering(chain, port, addresses[0]))
         )
     return hosts
-
-
-def _bridged(chain: Chain) -> Chain:
-    """As it would be if each opaque function were a wire."""
-    wires = {port: function.across(port) for function in chain.opaque for port in function.ports}
-    return replace(chain, links=chain.links | wires, ports=chain.ends(chain.ports))
 
 
 def function_host(function: Opaque, number: int, hosts: list[Host]) -> str:

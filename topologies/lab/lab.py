@@ -75,11 +75,11 @@ def make_hosts(chain: Chain, ports: Sequence[int]) -> tuple[Any, list[Host]]:
     for tool in ("mnexec", "ethtool", "ifconfig"):
         programs.find(tool)
     make_network = mininet("net").Mininet
-    make_network.inited = True  # Or it would raise limits for the whole machine.
+    make_network.inited = True  # Otherwise Mininet raises limits for the whole machine.
     network = make_network(switch=mininet("node").Switch, controller=None, build=False)
     switch = network.addSwitch("s1")
     hosts = plan_hosts(chain)
-    for host, port in zip(hosts, ports, strict=False):  # Those of opaque functions are last.
+    for host, port in zip(hosts, ports, strict=False):  # Opaque functions' ports come last.
         node = network.addHost(host.name)
         quiet = not any(host.port in way and way[1] for way in chain.ipv6)
         node.cmd(f"sysctl -qw net.ipv6.conf.default.disable_ipv6={quiet:d}")
@@ -99,7 +99,7 @@ def host_lines(hosts: Sequence[Host]) -> list[str]:
 def running_lab(
     chain: Chain, compiled: Compiled, folder: Path, logs: Path | None = None
 ) -> Iterator[Lab]:
-    """Call it inside `run_isolated`, which also removes the hosts."""
+    """Starts the hosts, the switch and the rewriters. Call it inside `run_isolated`, which cleans up."""
     network, hosts = make_hosts(chain, compiled.rack.ports)
     appliances = add_appliances(network, chain, compiled.rack.ports, hosts)
     logs = logs.absolute() if logs else folder / LOGS
@@ -112,18 +112,18 @@ def running_lab(
             sockets = sorted(folder.glob("rewriter-*.sock"))
             os.environ["CHAINFOLD_LOGS"] = str(logs)  # For commands at the prompt.
             os.environ["CHAINFOLD_SOCKETS"] = os.pathsep.join(map(str, sockets))
-            with _meanwhile(runner, testbed.keep_offloading(compiled)):
+            with _in_background(runner, testbed.keep_offloading(compiled)):
                 yield Lab(network, hosts, testbed, runner.get_loop(), logs, sockets, appliances)
         finally:
             runner.run(cleanup.aclose())
 
 
 @contextmanager
-def _meanwhile(runner: asyncio.Runner, work: Coroutine[None, None, None]) -> Iterator[None]:
+def _in_background(runner: asyncio.Runner, work: Coroutine[None, None, None]) -> Iterator[None]:
     """Runs the event loop in a thread, since Mininet blocks."""
     loop = runner.get_loop()
     task = loop.create_task(work)
-    task.add_done_callback(_complain)
+    task.add_done_callback(_report_failure)
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:
@@ -135,7 +135,7 @@ def _meanwhile(runner: asyncio.Runner, work: Coroutine[None, None, None]) -> Ite
         loop.run_until_complete(asyncio.wait([task]))
 
 
-def _complain(task: asyncio.Task[None]) -> None:
+def _report_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and (error := task.exception()):
         print(f"chainfold: next hops are no longer refreshed: {error}", file=sys.stderr)
 
@@ -150,7 +150,7 @@ def _configure(node: Any, host: Host) -> None:
         *(f"ip address add {IPv4Address(address)}/32 dev {link}" for address in host.addresses),
         f"ip neighbour add {_GATEWAY} lladdr {host.gateway_mac.to_bytes(6).hex(':')} dev {link}",
         f"ip route add default via {gateway} dev {link} onlink",
-        # A userspace switch gets frames as the stack left them, so they must be finished there.
+        # A userspace switch does no offloads, so the host must compute checksums and cut segments.
         f"ethtool -K {link} tx off tso off gso off",
     ]
     for command in commands:
@@ -163,11 +163,7 @@ def _configure(node: Any, host: Host) -> None:
             )
 
 
-def prompt(lab: Lab) -> None:
-    prompt_for(lab.network, lab.counter_lines)
-
-
-def prompt_for(network: Any, counter_lines: Callable[[], list[str]]) -> None:
+def prompt(network: Any, counter_lines: Callable[[], list[str]]) -> None:
     """Mininet's prompt, until `exit`, the end of input, or Ctrl-C with no command running."""
     base = mininet("cli").CLI
     interactive = sys.stdin.isatty()

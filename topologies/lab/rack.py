@@ -68,7 +68,7 @@ class RackLab:
         }
         api = Address("unix", str(folder / "api.socket"))
         self.client = Client([api])
-        # For commands at the prompt.
+        # Commands at the lab's prompt find the rack through these variables.
         sockets = os.pathsep.join(str(folder / f"{name}.sock") for name in self.links)
         os.environ.update(
             CHAINFOLD_API=str(api), CHAINFOLD_LOGS=str(self.logs), CHAINFOLD_SOCKETS=sockets
@@ -86,7 +86,7 @@ class RackLab:
         self._runner.close()
 
     def start(self) -> None:
-        """All that `file` names."""
+        """Starts the rewriters that `file` names, the switch and the controller."""
         for name in self.file["rewriters"]:
             self.start_rewriter(name)
         self.start_switch()
@@ -107,7 +107,7 @@ class RackLab:
         self.daemons[name], _ = start_rewriter(name, self.folder, launch)
 
     def start_matchers(self, functions: Sequence[Opaque], chain: str = "default") -> None:
-        """Beside each rewriter, for the workers of a live chain that have `patterns`."""
+        """Starts a matcher beside each rewriter, for each of a live chain's workers with `patterns`."""
         started = [
             daemon
             for function in functions
@@ -137,7 +137,7 @@ class RackLab:
         return self.client.ask("GET", "status")
 
     def until(self, holds: Callable[[Any], object]) -> Any:
-        """Waits for a status that it accepts."""
+        """Waits for a status for which `holds` is true, and returns it."""
         deadline, found = time.monotonic() + START_TIMEOUT_S, {}
         while time.monotonic() < deadline:
             for daemon in self.daemons.values():

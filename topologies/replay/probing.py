@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def run_probes(artefacts: Artefacts, probes: Probes, folder: Path) -> dict[str, Any]:
-    """Call it inside `run_isolated`. Each case starts once the one before has been forgotten."""
+    """Call it inside `run_isolated`. Each case starts once the flows of the one before have expired."""
     ports, inputs, ends = artefacts.ports, list[Input](), []
     for case in probes.cases:
         start = inputs[-1].time + probes.apart if inputs else 0

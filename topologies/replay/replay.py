@@ -36,7 +36,7 @@ def replay(
     logs: Path | None = None,
     workers: Sequence[Opaque] = (),
 ) -> Replayed:
-    """For a target with a switch, call it inside `run_isolated`.
+    """Replays `inputs`. For a target with a switch, call it inside `run_isolated`.
 
     `entry_counters` are by line of a switch's file, so they need `Artefacts`.
 

@@ -29,8 +29,8 @@ class Replayed(NamedTuple):
     entries: list[int | None] | None = None  # Packets by line of the switch's file, if counted.
 
 
-def contested(plan: Plan) -> Callable[[bytes], bytes]:
-    """Gives the same value for any two frames whose order may decide what becomes of them."""
+def ordering_key_for(plan: Plan) -> Callable[[bytes], bytes]:
+    """Returns a function that is equal for any two frames whose order may change their treatment."""
     found = reachable(plan.segments, plan.entries.values())
     making = [node for node in found if isinstance(node, Lookup) and node.create]
     mappings = [mapping for lookup in making for mapping, _ in lookup.hits]
@@ -53,9 +53,9 @@ def batches(
     inputs: Sequence[Input],
     most_frames: int,
     most_bytes: int,
-    contest: Callable[[bytes], bytes] | None = None,
+    ordering_key: Callable[[bytes], bytes] | None = None,
 ) -> Iterator[Batch]:
-    """A batch has one port and one tick, at least one frame, and no two flows in one `contest`."""
+    """A batch has one port and one tick, at least one frame, and no two flows with one `ordering_key`."""
     frames: list[bytes] = []
     flows: dict[bytes, object] = {}
     size = port = ticks = 0
@@ -63,11 +63,13 @@ def batches(
     for item in inputs:
         now = max(ticks, int(item.time * TICKS_PER_SECOND))
         full = len(frames) == most_frames or size + len(item.frame) > most_bytes
-        prize, flow = (contest(item.frame), _tuple_of(item.frame)) if contest else (b"", None)
-        if frames and (full or flows.get(prize, flow) != flow or (item.port, now) != (port, ticks)):
+        key, flow = (
+            (ordering_key(item.frame), _tuple_of(item.frame)) if ordering_key else (b"", None)
+        )
+        if frames and (full or flows.get(key, flow) != flow or (item.port, now) != (port, ticks)):
             yield Batch(port, ticks, latest, frames)
             frames, flows, size = [], {}, 0
-        flows[prize] = flow
+        flows[key] = flow
         frames.append(item.frame)
         size, port, ticks, latest = size + len(item.frame), item.port, now, max(latest, item.time)
     if frames:

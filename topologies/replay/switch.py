@@ -10,12 +10,12 @@ from chainfold.synthesizer.backends.rack import StandaloneRack
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.loaders.artefacts import Artefacts
 from chainfold.topologies.replay.captures import Record
-from chainfold.topologies.replay.schedule import Input, Replayed, batches, contested
+from chainfold.topologies.replay.schedule import Input, Replayed, batches, ordering_key_for
 from chainfold.topologies.runtime import links, processes
 from chainfold.topologies.runtime.rewriters import LONGEST_FRAME, REPEATABLE, Start
 from chainfold.topologies.runtime.testbed import NOWHERE, Testbed, running_testbed, switch_end
 
-# What a default socket buffer, and a queue of BMv2's, holds with room to spare.
+# The largest batch. A default socket buffer, and a queue of BMv2, hold it with room to spare.
 WINDOW_FRAMES, WINDOW_BYTES = 48, 32768
 DRAIN_TIMEOUT_S = 20
 
@@ -45,12 +45,12 @@ async def wired_testbed(
     processes.run("ip", "-batch", "-", stdin="".join(removals))
 
 
-def _contest(source: Compiled | Artefacts) -> Callable[[bytes], bytes] | None:
-    """Open vSwitch sorts what it receives at once by the entries that it matches."""
+def _ordering_key(source: Compiled | Artefacts) -> Callable[[bytes], bytes] | None:
+    """Open vSwitch reorders the frames of a burst, so flows that compete must not share a batch."""
     if source.options.target == "p4":
         return None
     if isinstance(source, Compiled):
-        return contested(source.plan)
+        return ordering_key_for(source.plan)
     return (lambda _: b"") if source.stateful else None
 
 
@@ -69,7 +69,9 @@ async def replay_on_switch(
     entries = None
     async with wired_testbed(source, folder, mtu, counted, start) as wires:
         testbed, ticks = wires.testbed, None
-        for batch in batches(inputs, 1 if singly else WINDOW_FRAMES, most_bytes, _contest(source)):
+        for batch in batches(
+            inputs, 1 if singly else WINDOW_FRAMES, most_bytes, _ordering_key(source)
+        ):
             if batch.ticks != ticks:
                 ticks = batch.ticks
                 await asyncio.gather(*(rewriter.set_clock(ticks) for rewriter in testbed.rewriters))
@@ -81,7 +83,7 @@ async def replay_on_switch(
 
 
 class Wires:
-    """Knows by counting when a batch is through: a dropped frame gives no other sign."""
+    """Sends batches, and tells from the counters when each is through: a drop gives no other sign."""
 
     def __init__(self, testbed: Testbed, rack: StandaloneRack, taps: list[links.Tap]) -> None:
         self.testbed = testbed
@@ -89,9 +91,7 @@ class Wires:
         self._taps = taps
         self._injected = 0
         self._counts = ""
-        self.outputs: list[list[Record]] = [
-            [] for _ in rack.ports
-        ]  # Those of rings come last, and stay empty.
+        self.outputs: list[list[Record]] = [[] for _ in rack.ports]  # A ring's stays empty.
 
     async def send(self, port: int, frames: list[bytes], time: float) -> None:
         for frame in frames:
@@ -106,7 +106,7 @@ class Wires:
                 raise ChainfoldError(None, cause, remedy)
 
     async def _drained(self, time: float) -> bool:
-        """Each count is read after the counts of whatever could still add to it."""
+        """Whether no frame is in flight. Each counter is read after those of whatever feeds it."""
         counters = await self.testbed.counters()
         progress = await self.testbed.software.progress()
         sent = links.frames_sent()

@@ -101,8 +101,7 @@ def _as_wired(chain: Chain) -> Chain:
         for name, element in chain.elements.items()
         if isinstance(element.behaviour, ResolveARP)
     }
-    wires = {port: function.across(port) for function in chain.opaque for port in function.ports}
-    return replace(chain, elements=chain.elements | elements, links=chain.links | wires)
+    return replace(chain, elements=chain.elements | elements, links=chain.links_through_opaque)
 
 
 def _without_acls(chain: Chain) -> Chain:
