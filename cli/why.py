@@ -22,7 +22,7 @@ def add_arguments(sub: ArgumentParser) -> None:
     text = "follow a connection to this address (default: one on the Internet); nothing is sent"
     sub.add_argument("--to", type=address, metavar="ADDRESS", help=text)
     add_number(sub, "--to-port", (1, 65535), text="default: 443", metavar="PORT")
-    sub.add_argument("--protocol", choices=["tcp", "udp"], help="default: tcp")
+    sub.add_argument("--protocol", choices=["tcp", "udp", "icmp"], help="default: tcp")
 
 
 def why(arguments: Namespace) -> int:
@@ -45,6 +45,7 @@ def _lines(found: Json) -> Iterator[str]:
         yield from (f"cause: {cause}" for cause in found["causes"])
     else:
         yield f"nothing that the rack can see keeps {found['subscriber']} offline"
+    yield from (f"note: {note}" for note in found["notes"])
     yield ""
     yield from (f"{label:<10}{text}" for label, text in _rows(found))
 
@@ -74,7 +75,7 @@ def _port(port: Json) -> str:
 
 def _owner(owner: Json | None) -> str:
     if not owner:
-        return "no single rewriter, since no carrier NAT has this subscriber"
+        return "any rewriter; only a carrier NAT keeps a subscriber on one"
     if not owner["rewriter"]:
         return f"none, for shard {owner['shard']}"
     return f"{owner['rewriter']} ({owner['state']}), for shard {owner['shard']}"

@@ -11,7 +11,7 @@ from typing import Any
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.api import status
-from chainfold.controller.api.diagnosis_causes import causes
+from chainfold.controller.api.diagnosis_causes import causes, notes
 from chainfold.controller.api.requests import parse_ipv4
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.controller import Controller, Leader
@@ -40,17 +40,24 @@ async def diagnose_subscriber(
 ) -> Json:
     leader, address = controller.leading(), parse_ipv4(subscriber)
     packet = f"{protocol} {address}:{_SOURCE_PORT} > {parse_ipv4(destination)}:{port}"
+    if protocol == "icmp":
+        packet = f"icmp {address} > {destination}"
     return await leader.finish(_diagnose(leader, address, chain, packet))
 
 
 async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, packet: str) -> Json:
     rack = leader.rack
     tenant, connection = await _find_chain(leader, chain, packet)
+    if function := connection.address_of:
+        cause = f"{address} is an address of {function} itself, in the chain {tenant.name}"
+        remedy = "give a subscriber's inside address; `chainfold whois` finds it from a public one"
+        raise Conflict(None, cause, remedy)
     seen, silent = await _ask_rewriters(rack, tenant, address)
+    health = verdict.answer(rack, tenant.name)
     found = {
         "subscriber": str(address),
         "chain": tenant.name,
-        "faults": verdict.answer(rack, tenant.name)["faults"],
+        "faults": health["faults"],
         "ports": [_port(rack, tenant, name) for name in connection.ports],
         "owner": _owner(rack, tenant, connection.nat, address),
         "outbound": await _leg(rack, tenant, connection.outbound),
@@ -59,7 +66,12 @@ async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, pac
         "drops": _drops(seen),
         "unanswered": silent,
     }
-    return found | {"causes": list(causes(found))}
+    foreign_nats = [] if connection.nat else connection.nat_names
+    degraded = [each["text"] for each in health["degraded"]]
+    return found | {
+        "causes": list(causes(found, foreign_nats)),
+        "notes": [*notes(found), *degraded],
+    }
 
 
 async def _find_chain(leader: Leader, name: str | None, packet: str) -> tuple[Tenant, Connection]:
@@ -74,7 +86,10 @@ async def _find_chain(leader: Leader, name: str | None, packet: str) -> tuple[Te
         found[tenant] = await leader.changes.comparing.call(
             "follow_subscriber", build.sources, build.heritage, packet
         )
-    ranks = {tenant: (bool(each.nat), *each.fit[:3]) for tenant, each in found.items()}
+    ranks = {
+        tenant: (bool(each.nat), bool(each.address_of), *each.fit[:3])
+        for tenant, each in found.items()
+    }
     best = [tenant for tenant in tenants if ranks[tenant] == max(ranks.values())]
     if len(best) > 1:
         names = ", ".join(tenant.name for tenant in best)
@@ -167,7 +182,9 @@ def _nat(nat: CarrierNat, address: IPv4Address, seen: list[Json]) -> Json:
         "name": nat.name,
         "public": use.get("public"),
         "mappings": {
-            protocol: {"live": 0, "resting": 0} | use.get(protocol, {}) | {"quota": limit}
+            protocol: {"live": 0, "resting": 0, "free": None}
+            | use.get(protocol, {})
+            | {"quota": limit}
             for protocol, limit in limits.items()
         },
         "sessions": {"live": use.get("sessions", 0), "quota": nat.quotas.sessions},

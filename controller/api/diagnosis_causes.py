@@ -11,7 +11,7 @@ _RECENT_S = 60  # Older drops are listed, but are no cause.
 _MEANINGS = {
     "quota": "it is at one of its quotas",
     "setup_rate": "it opens connections faster than its `rate` quota",
-    "no_free_port": "the pool has no port for it",
+    "no_free_port": "the pool had no port for it",
     "host_share": "it has its whole share of the NAPT's ports or table",
     "table_full": "the rewriter's table is full",
     "log_full": "the rewriter cannot write its log",
@@ -19,7 +19,8 @@ _MEANINGS = {
 }
 
 
-def causes(found: Json) -> Iterator[str]:
+def causes(found: Json, foreign_nats: list[str]) -> Iterator[str]:
+    """`foreign_nats` are the carrier NATs whose `subscribers` lack the address."""
     yield from found["faults"]
     if all(port["down"] for port in found["ports"]):
         yield f"its port {found['ports'][0]['port']} is down"
@@ -28,15 +29,34 @@ def causes(found: Json) -> Iterator[str]:
             yield f"no rewriter owns its shard, {owner['shard']}"
         elif owner["state"] not in ("up", "drained"):
             yield f"its rewriter {owner['rewriter']} is {owner['state']}"
-    yield from _on_the_way(found["outbound"], "its packets")
+    dropping = {line["function"] for line in found["outbound"]["lines"] if line["drops"]}
+    if refusing := dropping.intersection(foreign_nats):
+        yield f"{refusing.pop()} drops its packets, since it is not among that NAT's `subscribers`"
+    else:
+        yield from _on_the_way(found["outbound"], "its packets")
     if reply := found["reply"]:
-        yield from _on_the_way(reply, "the replies")
+        if reply["exit"] and reply["exit"] not in found["ports"]:
+            yield f"the replies leave by {reply['exit']['name']}, since no route leads back to it"
+        else:
+            yield from _on_the_way(reply, "the replies")
     if found["nat"]:
         yield from _at_quota(found["nat"])
     for drop in found["drops"]:
         if drop["reason"] in _MEANINGS and drop["last"] <= _RECENT_S:
             dropped = counted(drop["packets"], "packet")
             yield f"{dropped} dropped as {drop['reason']}: {_MEANINGS[drop['reason']]}"
+
+
+def notes(found: Json) -> Iterator[str]:
+    """What the rack has seen of the subscriber itself, which tells whether to look beyond the rack."""
+    hop, nat = found["reply"] and found["reply"]["next_hop"], found["nat"]
+    is_idle = nat and not any(use["live"] for use in nat["mappings"].values())
+    if is_idle and not found["drops"] and not found["unanswered"]:
+        yield "it has no mapping and no drops, so it may be switched off, or not reach the rack"
+    if hop and hop["address"] == found["subscriber"] and hop["state"] == "resolved":
+        yield f"it last answered ARP {hop['heard']:.0f} s ago"
+    elif hop and hop["address"] == found["subscriber"] and hop["state"] == "unknown":
+        yield "it has no ARP entry, so nothing has been sent to it lately"
 
 
 def _on_the_way(leg: Json, packets: str) -> Iterator[str]:
@@ -64,5 +84,7 @@ def _at_quota(nat: Json) -> Iterator[str]:
             yield f"it has its whole quota of {use['quota']:,} {protocol} mappings"
         elif use["live"] + use["resting"] >= 2 * use["quota"]:
             yield f"its live and resting {protocol} ports have reached twice its quota"
+    if spent := [protocol for protocol, use in nat["mappings"].items() if use["free"] == 0]:
+        yield f"the pool has no free port for it ({', '.join(spent)})"
     if nat["sessions"]["live"] >= nat["sessions"]["quota"]:
         yield f"it has its whole quota of {nat['sessions']['quota']:,} sessions"

@@ -10,6 +10,8 @@ enum { MAX_ITEMS = 8, MAX_BLOCKS = 1024 };
 struct subscriber {
     const struct cf_carrier_config *config;
     struct cf_subscriber use;
+    struct cf_shard_use shard_use; /* That of all the subscribers in its shard. */
+    uint32_t shard;
     uint32_t block_count;
     struct cf_record blocks[MAX_BLOCKS];
 };
@@ -56,12 +58,14 @@ static void copy_subscribers(struct cf_engine *engine, struct survey *survey)
         const struct cf_record *record =
             cf_store_find(&engine->carrier->records,
                           cf_address_key(config, CF_SUBSCRIBER, survey->address, shard));
-        if (!record || survey->subscriber_count == MAX_ITEMS) {
+        if (!(engine->owned >> shard & 1) || survey->subscriber_count == MAX_ITEMS) {
             continue;
         }
         struct subscriber *copy = &survey->subscribers[survey->subscriber_count++];
         copy->config = config;
-        copy->use = record->subscriber;
+        copy->use = record ? record->subscriber : (struct cf_subscriber){0};
+        copy->shard = shard;
+        copy->shard_use = engine->carrier->use[n][shard];
         copy->block_count = 0;
         for (uint32_t next = copy->use.blocks; next && copy->block_count < MAX_BLOCKS;) {
             const struct cf_record *block = cf_record_at(engine, next);
@@ -114,6 +118,24 @@ static json_t *neighbour_json(const struct survey *survey, const struct cf_neigh
                      seconds_since(survey, entry->asked));
 }
 
+/* The most ports that the pool could still give the subscriber, whatever its quota. */
+static json_int_t free_ports(const struct subscriber *subscriber, uint32_t protocol)
+{
+    const struct cf_subscriber *use = &subscriber->use;
+    const struct cf_carrier_settings *settings = &subscriber->config->settings;
+    json_int_t in_shard = (json_int_t)cf_shard_ports(subscriber->config, subscriber->shard);
+    json_int_t in_range = use->in_range[protocol];
+    json_int_t free = settings->range - in_range;
+    if (settings->block) {
+        json_int_t others = (json_int_t)subscriber->shard_use.blocks - subscriber->block_count;
+        free += in_shard - others * settings->block;
+        free -= use->live[protocol] + use->held[protocol] - in_range;
+    } else {
+        free += in_shard - (json_int_t)subscriber->shard_use.ports[protocol];
+    }
+    return free > 0 ? free : 0;
+}
+
 static json_t *subscriber_json(const struct subscriber *subscriber)
 {
     static const char *const protocols[CF_PROTOCOLS] = {"tcp", "udp", "icmp"};
@@ -131,7 +153,8 @@ static json_t *subscriber_json(const struct subscriber *subscriber)
                              use->address ? cf_address_text(text, use->address) : NULL, "sessions",
                              use->sessions, "blocks", blocks);
     for (uint32_t n = 0; n < CF_PROTOCOLS; n++) {
-        json_t *ports = json_pack("{s:i, s:i}", "live", use->live[n], "resting", use->held[n]);
+        json_t *ports = json_pack("{s:i, s:i, s:I}", "live", use->live[n], "resting", use->held[n],
+                                  "free", free_ports(subscriber, n));
         item = cf_json_set(item, protocols[n], ports);
     }
     return item;

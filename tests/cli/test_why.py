@@ -2,6 +2,7 @@
 
 import json
 import time
+from unittest.mock import ANY
 
 from support.asking import command
 from support.isolating import isolated
@@ -33,6 +34,7 @@ GATEWAY = bytes.fromhex("0200c0000201")
 
 def why(*arguments):
     done = command("why", *arguments, "--json")
+    assert done.status != 2, done.err
     assert done.status == (1 if done.json["causes"] else 0)
     return done.json
 
@@ -76,7 +78,7 @@ def test_it_names_each_cause_from_the_address_alone(folder):
         ]
         assert found["outbound"]["next_hop"]["mac"] == GATEWAY.hex(":")
         assert found["reply"]["next_hop"]["state"] == "unknown"
-        assert found["nat"]["mappings"]["udp"] == {"live": 1, "resting": 0, "quota": 3}
+        assert found["nat"]["mappings"]["udp"] == {"live": 1, "resting": 0, "free": ANY, "quota": 3}
         [block] = found["nat"]["blocks"]
         low, high = map(int, block.removeprefix("203.0.113.1:").split("-"))
         assert high - low == 63
@@ -89,8 +91,16 @@ def test_it_names_each_cause_from_the_address_alone(folder):
             "fw drops its packets, by edge.yaml:6: - deny ip host 100.64.0.9 any"
         ]
         assert "no line of the ACL" in lines("100.64.1.9")[0]
-        assert "edge.yaml:16" in lines("100.64.0.5", "--to", "10.1.1.1")[0]
+        assert (
+            "edge.yaml:16"
+            in lines("100.64.0.5", "--to", "10.1.1.1", "--to-port", "53", "--protocol", "udp")[0]
+        )
         assert "rt has no route" in lines("100.64.0.5", "--to", "203.0.114.1")[0]
+
+        assert why("100.64.0.5", "--protocol", "icmp")["reply"]["exit"]["name"] == "fw.inside"
+        assert "may be switched off" in why("100.64.0.7")["notes"][0]
+        for address, function in ("203.0.113.1", "nat"), ("100.64.0.1", "rt"):
+            assert f"is an address of {function} itself" in command("why", address).err
 
         for port in 2, 3:
             through_gateway(wires, udp(f"100.64.0.5:{port}", "198.51.100.7:53"))
@@ -145,5 +155,38 @@ def test_it_finds_the_chain_and_keeps_tenants_apart(folder):
         assert why("100.64.0.5", "--name", "acme")["drops"][0]["reason"] == "quota"
         other = why("100.64.0.5", "--name", "beta")
         assert (other["drops"], other["nat"]["public"], other["causes"]) == ([], None, [])
-        assert "nat drops its packets" in why("100.99.0.1", "--name", "acme")["causes"][0]
+        assert (
+            "not among that NAT's `subscribers`" in why("100.99.0.1", "--name", "acme")["causes"][0]
+        )
         assert command("why", "100.64.0.5", "--name", "none").status == 2
+
+
+@isolated
+def test_it_sees_a_full_pool_before_any_drop_and_a_missing_way_back(folder):
+    nat = {
+        "subscribers": "100.64.0.0/10",
+        "pool": "203.0.113.1",
+        "ports": "1024-1535",
+        "block": 256,
+        "shards": 1,
+    }
+    (folder / "small.yaml").write_text(json.dumps({"functions": {"nat": {"carrier_nat": nat}}}))
+    interfaces = {"inside": {"address": "10.0.0.1/24"}, "outside": {"address": "192.0.2.2/30"}}
+    router = {"interfaces": interfaces, "routes": ["default 192.0.2.1"]}
+    functions = {"rt": {"router": router}, "nat": {"napt": {"address": "203.0.113.1"}}}
+    (folder / "routed.yaml").write_text(json.dumps({"functions": functions}))
+    with raw_rack(folder, rewriters=1) as (rack, wires):
+        rack.apply(folder / "small.yaml")
+        assert wires.through("inside", udp("100.64.0.2:1", "198.51.100.7:53"))
+        assert why("100.64.0.4")["nat"]["mappings"]["udp"]["free"] == 256
+        assert wires.through("inside", udp("100.64.0.3:1", "198.51.100.7:53"))
+        assert why("100.64.0.4")["causes"] == ["the pool has no free port for it (tcp, udp, icmp)"]
+        holder = why("100.64.0.2")
+        assert (holder["causes"], holder["nat"]["mappings"]["udp"]["free"]) == ([], 255)
+        assert command("delete", "default", "--disruptive").status == 0
+        rack.apply(folder / "routed.yaml")
+        assert (
+            "the replies leave by nat.outside, since no route leads back to it"
+            in why("10.1.1.1")["causes"]
+        )
+        assert not [cause for cause in why("10.0.0.5")["causes"] if "no route" in cause]

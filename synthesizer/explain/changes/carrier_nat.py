@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv4Network, collapse_addresses
 from itertools import product
 
+from chainfold.common.errors import counted
 from chainfold.synthesizer.model import nat_history
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, Prefixes, StaticMapping
 from chainfold.synthesizer.model.chain import Chain
@@ -28,7 +29,7 @@ def nat_changes(old: Chain, new: Chain, earlier: nat_history.NatHistory = ()) ->
             said += list(_endings(was, now, history)) or ["no mapping ends"]
         if said and now.division.shards < (afresh := described.division.shards):
             said.append(
-                f"it keeps to {now.division.shards} shards, so that its mappings can stay; "
+                f"it keeps to {counted(now.division.shards, 'shard')}, so that its mappings can stay; "
                 f"`shards: {afresh}` would end them, and spread the pool over more cores"
             )
         lines += [f"{now.name}: {text}" for text in said]

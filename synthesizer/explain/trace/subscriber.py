@@ -10,7 +10,16 @@ from typing import NamedTuple
 
 from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, place_of
-from chainfold.synthesizer.model.chain import Branch, Chain, Discard, Element, Forward, Routes
+from chainfold.synthesizer.model.chain import (
+    Branch,
+    Chain,
+    Discard,
+    Element,
+    Forward,
+    Routes,
+    Translator,
+)
+from chainfold.synthesizer.model.fields import ICMP
 from chainfold.synthesizer.model.operations import CarrierTranslate, ReportError, ResolveARP
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
@@ -53,16 +62,19 @@ class Connection(NamedTuple):
     outbound: Leg
     reply: Leg | None
     nat: CarrierNat | None  # The one whose `subscribers` has the address.
+    nat_names: list[str]  # All of the chain's carrier NATs.
+    address_of: str | None  # The function whose own or public address it is, if any.
 
 
 class _Run(NamedTuple):
     frame: bytes
     visits: list[Visit]
     output: Output | None
+    is_reply: bool = False
 
 
 def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
-    """`frame` is a TCP or UDP packet from the subscriber."""
+    """`frame` is a TCP packet, a UDP packet or a ping from the subscriber."""
     ports = chain.ends(chain.entries)
     wired = _as_wired(chain)
     unfiltered = _without_acls(wired)
@@ -79,6 +91,8 @@ def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
         _leg(chain, outbound, sources),
         _leg(chain, reply, sources) if reply else None,
         next((nat for nat in nats if place_of(nat.subscribers, subscriber) is not None), None),
+        list(_carrier_nats(chain)),
+        next((_function(e) for e in chain.elements.values() if _owns(e, subscriber)), None),
     )
 
 
@@ -92,6 +106,16 @@ def _carrier_nats(chain: Chain) -> dict[str, CarrierNat]:
         for element in chain.elements.values()
         if isinstance(element.behaviour, CarrierTranslate)
     }
+
+
+def _owns(element: Element, address: int) -> bool:
+    """Whether it is a NAT's public address or a router's own."""
+    does = element.behaviour
+    if isinstance(does, CarrierTranslate):
+        return place_of(does.nat.public, address) is not None
+    if isinstance(does, Translator):
+        return any(pattern.src == address for pattern in does.patterns)
+    return isinstance(does, ResolveARP) and does.address == address
 
 
 def _as_wired(chain: Chain) -> Chain:
@@ -121,14 +145,17 @@ def _exchange(chain: Chain, port: str, frame: bytes) -> tuple[_Run, _Run | None]
     if not outbound.output or outbound.output.port not in chain.entries:
         return outbound, None
     reply = answer_to(outbound.output.frame)
-    return outbound, _send(interpreter, outbound.output.port, reply) if reply else None
+    assert reply
+    return outbound, _send(interpreter, outbound.output.port, reply)._replace(is_reply=True)
 
 
 def _send(interpreter: Interpreter, port: str, frame: bytes) -> _Run:
     """Follows the packet itself, and not an ICMP error that the chain sends about it."""
 
     def is_own(other: bytes) -> bool:
-        return frames.is_ipv4(other) and other[23] == frame[23]
+        if not frames.is_ipv4(other) or other[23] != frame[23]:
+            return False
+        return other[23] != ICMP or frames.transport(other)[:1] == frames.transport(frame)[:1]
 
     visits: list[Visit] = []
     interpreter.observe = visits.append
@@ -143,7 +170,9 @@ def _send(interpreter: Interpreter, port: str, frame: bytes) -> _Run:
 def _fit(unfiltered: Chain, port: str, frame: bytes, filtered: _Run) -> Fit:
     outbound, reply = _exchange(unfiltered, port, frame)
     return Fit(
-        is_translated=any(visit.frame[26:30] != frame[26:30] for visit in outbound.visits),
+        is_translated=any(
+            new[26:30] != frame[26:30] for v in outbound.visits for _, new in v.results
+        ),
         gets_reply=bool(reply and reply.output and reply.output.port == port),
         gets_out=outbound.output is not None,
         steps=0 if outbound.output else len(outbound.visits),
@@ -161,7 +190,11 @@ def _leg(chain: Chain, run: _Run, sources: Sources) -> Leg:
             # The MAC address that the interpreter presumes ends in the next hop's IP address.
             next_hop = str(IPv4Address(visit.results[0][1][2:6]))
     shown = parts(run.frame)
-    packet = f"{shown['proto']} {shown['src']} > {shown['dst']}"
+    # The public address and port of a reply are the interpreter's choice, and not the rack's.
+    later = [frame for visit in run.visits for _, frame in visit.results]
+    is_translated = run.is_reply and any(frame[30:34] != run.frame[30:34] for frame in later)
+    destination = "its public address" if is_translated else shown["dst"]
+    packet = f"{shown['proto']} {shown['src']} > {destination}"
     return Leg(packet, lines, next_hop, run.output.port if run.output else None)
 
 

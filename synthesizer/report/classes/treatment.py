@@ -21,6 +21,7 @@ from chainfold.synthesizer.ir.plan import (
     Split,
 )
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.report.classes.terms import field_label, value_text
 
@@ -286,6 +287,10 @@ def _either(choices: Sequence[str]) -> str:
     return " or ".join(shown)
 
 
+def _clamp(nat: CarrierNat) -> str:
+    return f" It lowers TCP's maximum segment size to {nat.mss}." if nat.mss else ""
+
+
 def _action_words(invoke: Invoke) -> tuple[str, str]:
     """A few words for a heading, and a sentence or two."""
     action, hop = invoke.action, invoke.next_hop
@@ -294,12 +299,13 @@ def _action_words(invoke: Invoke) -> tuple[str, str]:
         return "new or known flow (carrier NAT)", (
             f"Finds the subscriber's mapping in {action.nat.name}, or makes one within its quotas,"
             f" and sets the source to a public address and port in {public}."
-            " A packet that cannot have a mapping is refused."
+            f"{_clamp(action.nat)} A packet that cannot have a mapping is refused."
         )
     if action.nat and action.op is ActionType.CARRIER_NAT_IN:
         return "possible reply or forward (carrier NAT)", (
             f"Finds the mapping or the forward in {action.nat.name} that admits the packet, and"
-            " sets the destination to the subscriber's. A packet that none admits is refused."
+            f" sets the destination to the subscriber's.{_clamp(action.nat)}"
+            " A packet that none admits is refused."
         )
     if action.op in (ActionType.NEXT_HOP, ActionType.ARP_RESOLVE):
         outline, address = "route to a connected host", "its destination"

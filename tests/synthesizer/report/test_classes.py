@@ -308,7 +308,9 @@ def test_the_page_of_a_random_chain_is_true(tmp_path, seeds):
 @pytest.mark.parametrize("target", slow_but(["ovs", "openflow13", "p4", "tofino"], "ovs"))
 def test_the_switch_does_what_the_page_says(pages, target):
     page = pages("carrier-edge") if target == "ovs" else Page(example("carrier-edge"), target)
-    doubtful = [m for c in page.classes for m in c.matches if m.frames == "as the switch reads it"]
+    doubtful = [
+        m for c in page.classes for m in c.matches if m.frames.startswith("perhaps a fragment")
+    ]
     checked = Counter()
     for match, frame in page.draws(random.Random(2), 3):
         if "may leave" in match.text or (doubtful and bytes(2) in (frame[34:36], frame[36:38])):
