@@ -21,7 +21,15 @@ LINT_PACKAGES := clang-format clang-tidy
 SOURCES := pyproject.toml meson.build meson.options $(shell find rewriters workers -type f)
 C_FILES := $(shell find rewriters workers benchmarks tests -name '*.[ch]')
 
-.PHONY: bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
+# The tests that need no switch, no root and no large input.
+UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/passes/test_loops.py \
+	tests/synthesizer/explain/test_check.py tests/synthesizer/explain/test_flow_changes.py \
+	tests/synthesizer/backends/test_linking.py tests/synthesizer/verify/test_assertions.py \
+	$(addprefix tests/synthesizer/frontends/test_,$(addsuffix .py,cisco cisco_interfaces click filters routes yaml_errors)) \
+	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
+	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
+
+.PHONY: check bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
 
 build: .venv/installed
 
@@ -30,6 +38,10 @@ demo: build lab-packages
 
 test: build tools lab-packages test-packages sanitized
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) pytest -n 2 --dist worksteal $(TESTS)
+
+check: lint-python lint-packages
+	clang-format --dry-run --Werror $(C_FILES)
+	pytest -q -n 2 --dist worksteal -m 'not slow and not p4' $(UNIT_TESTS)
 
 slow:
 	$(MAKE) test TESTS='-m slow'

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from chainfold.cli.compile import compile_checked
 from chainfold.common import files
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.driver import TARGETS, Options, compile_chain
@@ -85,7 +86,7 @@ def test_an_assertion_must_hold_whatever_the_function_sends(functions, assertion
     if broken:
         assert "is opaque and may send anything" in found[0].summary
         with pytest.raises(ChainfoldError, match="filter after it"):
-            compile_chain(chain, Options("software"))
+            compile_checked(chain, Options("software"), lambda _: None)
 
 
 @pytest.mark.parametrize("target", ["ovs", "p4", "software"])

@@ -21,6 +21,7 @@ from test_filters import IPTABLES, entries, fates, meaning, parse, refusal
 
 from chainfold.topologies.runtime import processes
 from chainfold.topologies.runtime.namespace import run_isolated
+from support.isolating import ENVIRONMENT
 from support.packets import ACK, FIN, ICMP, MF, RST, SYN, TCP, UDP, checksum, ipv4, tcp
 from support.running import need, slow_but
 
@@ -86,6 +87,7 @@ def in_kernel(program, tables):
         capture_output=True,
         text=True,
         timeout=120,
+        env=os.environ | ENVIRONMENT,
     )
     if done.returncode == UNAVAILABLE:
         pytest.skip(f"this kernel cannot run {program}: {done.stderr}")
