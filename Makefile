@@ -119,7 +119,7 @@ clean:
 	rm -rf build/package
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@# Builds are not isolated, so that the rewriter's is incremental. os-ken's ovs needs setuptools.
-	$(BIN)/pip install --quiet 'meson-python>=0.19' ninja 'setuptools>=70.1'
+	$(BIN)/pip install --quiet meson-python ninja 'setuptools>=70.1'
 	touch $@
 
 .venv/installed: .venv/tools $(SOURCES)

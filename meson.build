@@ -16,7 +16,8 @@ if get_option('in_place')
 else
   install_data('chainfold/__init__.py', 'chainfold/__main__.py', install_dir: package)
   foreach folder : ['cli', 'common', 'controller', 'examples', 'p4src', 'synthesizer', 'topologies']
-    install_subdir(folder, install_dir: package)
+    caches = run_command('find', folder, '-name', '__pycache__', '-printf', '%P ', check: true)
+    install_subdir(folder, install_dir: package, exclude_directories: caches.stdout().split())
   endforeach
 endif
 

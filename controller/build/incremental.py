@@ -10,9 +10,7 @@ from chainfold.synthesizer.verify.incremental import AddedDrops, Box
 from chainfold.synthesizer.verify.readers.program_file import ParsedProgram
 
 _ADDRESSES = {"ipv4_src": 32, "src": 32, "ipv4_dst": 0, "dst": 0}  # With their places in a `Box`.
-_MOST_COVERING = (
-    16  # Entries tried for each box, so that a list with many such rules takes no longer.
-)
+_MOST_COVERING = 16  # Entries tried for each box, which bounds the time for a long list.
 
 
 def alike_elsewhere(narrowing: AddedDrops, old: Build, new: Build) -> bool:
@@ -63,7 +61,7 @@ def hides(upper: Key, lower: Key) -> bool:
 
 
 def _includes(wide: tuple[Any, ...], narrow: tuple[Any, ...]) -> bool:
-    """Whether `wide` passes all that `narrow` instructions. Both are an `Oxm`, or both a P4 `FieldMatch`."""
+    """Whether `wide` passes all that `narrow` passes. Both are an `Oxm`, or both a P4 `FieldMatch`."""
     if wide == narrow:
         return True
     if wide[1:-2] != narrow[1:-2] or wide[1:-2] not in ((), ("ternary",)) or wide[-1] is None:

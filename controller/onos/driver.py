@@ -78,7 +78,7 @@ class OnosDriver:
                     return await response.json(content_type=None) if response.status == 200 else {}
                 cause = f"ONOS answered {response.status}: {(await response.text(errors='replace'))[:200]}"
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            cause = f"ONOS instructions not answer: {error}"
+            cause = f"ONOS does not answer: {error}"
         raise ChainfoldError(None, cause, "check ONOS, and the rack file's 'device' and 'login'")
 
     async def ping(self) -> Inspection:
@@ -128,7 +128,7 @@ class OnosDriver:
         await self._ask("DELETE", f"flows/application/{APPLICATION}")
 
     async def sizes(self, wanted: Entries) -> dict[Any, int]:
-        """ONOS instructions not pass on the sizes of a switch's tables."""
+        """ONOS does not pass on the sizes of a switch's tables."""
         return {}
 
     async def _listed(self) -> dict[Key, tuple[Reading, str]]:

@@ -67,7 +67,7 @@ class OpenFlowDriver:
             links = dict(pair for reply in described for pair in decode.links(reply.body))
             counts = dict(pair for reply in counters for pair in decode.frames_received(reply.body))
         except struct.error:
-            cause = f"{self._link.name} instructions not list its ports"
+            cause = f"{self._link.name} does not list its ports"
             raise ChainfoldError(None, cause, "check its log") from None
         down = frozenset(port for port, is_up in links.items() if not is_up)
         lag_s = 1 if self._safeguards.is_open_vswitch else _COUNTER_LAG_S
@@ -98,9 +98,7 @@ class OpenFlowDriver:
                 )
         except (struct.error, IndexError):
             pass
-        raise ChainfoldError(
-            None, f"{self._link.name} instructions not list its flows", "check its log"
-        )
+        raise ChainfoldError(None, f"{self._link.name} does not list its flows", "check its log")
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         live = any(self._is_reached(key, self._entry_table) for key in changes)
@@ -127,7 +125,7 @@ class OpenFlowDriver:
             used[table].add(instructions)
         replies, _ = await self._link.ask(wire.table_features_request())
         tables = dict(item for reply in replies for item in decode.features(reply.body, set(used)))
-        if not tables:  # The switch instructions not describe its tables.
+        if not tables:  # The switch does not describe its tables.
             return {}
         for table, names in fields.items():
             has = tables.get(table, decode.Features(0, 0, frozenset()))

@@ -159,9 +159,8 @@ class RewriterClient:
         self._reader = reader
         self._writer = writer
         self._lock = asyncio.Lock()
-        self.last: RewriterState | None = (
-            None  # The latest reply, without what its command asked for.
-        )
+        # The latest reply, without what its command asked for.
+        self.last: RewriterState | None = None
 
     @classmethod
     async def connect(cls, name: str, socket: Path) -> Self:

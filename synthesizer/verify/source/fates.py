@@ -20,9 +20,7 @@ class Fate(NamedTuple):
     port: str
     writes: tuple[tuple[Var, tuple[int, int]], ...] = ()  # Each field's range of new values.
     ttl: int = 0
-    gateways: frozenset[tuple[int, ...]] = (
-        frozenset()
-    )  # Those that fill in the packet's IP options.
+    gateways: frozenset[tuple[int, ...]] = frozenset()  # Those that fill in its IP options.
     actions: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
     made: bool = False  # What leaves is not the packet, but an answer to it.
 
