@@ -57,15 +57,13 @@ def _rows(found: Json) -> Iterator[tuple[str, str]]:
     yield from _leg("outbound", found["outbound"])
     if found["reply"]:
         yield from _leg("reply", found["reply"])
-    if found["nat"]:
+    if found["nat"] and found["owner"]["rewriter"] not in found["unanswered"]:
         yield from _nat(found["nat"])
     for drop in found["drops"]:
         times = f"from {drop['first']:.0f} s ago to {drop['last']:.0f} s ago"
         yield "drops", f"{drop['reason']}: {counted(drop['packets'], 'packet')}, {times}"
-    if not found["drops"]:
+    if not found["drops"] and not found["unanswered"]:
         yield "drops", "none in the last 5 minutes, beyond those that the chain asks for"
-    if found["unanswered"]:
-        yield "missing", f"the counts of {', '.join(found['unanswered'])}, which did not answer"
 
 
 def _port(port: Json) -> str:

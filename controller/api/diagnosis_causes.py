@@ -49,9 +49,13 @@ def causes(found: Json, foreign_nats: list[str]) -> Iterator[str]:
 
 def notes(found: Json) -> Iterator[str]:
     """What the rack has seen of the subscriber itself, which tells whether to look beyond the rack."""
+    if found["unanswered"]:
+        silent = ", ".join(found["unanswered"])
+        yield f"{silent} gave no counts, so its mappings, drops and ARP entries may be missing here"
+        return
     hop, nat = found["reply"] and found["reply"]["next_hop"], found["nat"]
     is_idle = nat and not any(use["live"] for use in nat["mappings"].values())
-    if is_idle and not found["drops"] and not found["unanswered"]:
+    if is_idle and not found["drops"]:
         yield "it has no mapping and no drops, so it may be switched off, or not reach the rack"
     if hop and hop["address"] == found["subscriber"] and hop["state"] == "resolved":
         yield f"it last answered ARP {hop['heard']:.0f} s ago"

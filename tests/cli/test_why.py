@@ -190,3 +190,5 @@ def test_it_sees_a_full_pool_before_any_drop_and_a_missing_way_back(folder):
             in why("10.1.1.1")["causes"]
         )
         assert not [cause for cause in why("10.0.0.5")["causes"] if "no route" in cause]
+        rack.stop("r1")
+        assert why("10.0.0.5")["notes"][0].startswith("r1 gave no counts")
