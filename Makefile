@@ -31,7 +31,9 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 
 .PHONY: check bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
 
+# Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
+	@python -m compileall -q chainfold cli common controller synthesizer topologies
 
 demo: build lab-packages
 	$(SUDO) env PATH="$$PATH" chainfold demo --switch $(SWITCH)
