@@ -1,4 +1,4 @@
-"""What rewriters/general.c does with a program, from one node as far as the next lookup or its end.
+"""What the rewriter's slow path does with a program, from one node as far as the next lookup or its end.
 
 Any service but CheckIPHeader's, ICMPError's and FixIPSrc's ends the model: two frames fare alike there
 if they reach the same one with the same bytes.
