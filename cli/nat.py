@@ -33,7 +33,7 @@ def address(text: str) -> IPv4Address:
     try:
         return IPv4Address(text)
     except ValueError:
-        raise ArgumentTypeError("give an IPv4 address, like 100.64.0.5") from None
+        raise ArgumentTypeError("write it like 100.64.0.5, as an IPv4 address") from None
 
 
 def _places(arguments: Namespace, given: list[Path], variable: str, usual: str) -> list[Path]:

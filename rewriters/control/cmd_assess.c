@@ -135,7 +135,7 @@ const char *cf_cmd_assess(const struct cf_request *request)
     uint64_t ended = impacts[CF_ENDS] + impacts[CF_ENDS_NEEDLESSLY];
     cf_add_found(request,
                  json_pack("{s:I, s:I, s:I}", "mappings",
-                           (json_int_t)(ended + impacts[CF_SURVIVES]), "ended", (json_int_t)ended,
-                           "needless", (json_int_t)impacts[CF_ENDS_NEEDLESSLY]));
+                           (json_int_t)ended + (json_int_t)impacts[CF_SURVIVES], "ended",
+                           (json_int_t)ended, "needless", (json_int_t)impacts[CF_ENDS_NEEDLESSLY]));
     return error;
 }

@@ -89,6 +89,7 @@ on traceroute -n -q1 -N1 -w5 -m3 -p 33434 {target}
     ],
 )
 @pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.slow
 def test_a_large_download_crosses_a_narrow_link(name, narrow, switch, write, tmp_path):
     function, target, seen = FUNCTIONS[name]
     chain = f"functions:\n{ROUTER * (narrow == 'router')}  f: {{{function}}}\n"

@@ -28,6 +28,7 @@ P4 = pytest.mark.p4
         pytest.param("tenants", "p4", [4], marks=P4),
     ],
 )
+@pytest.mark.slow
 @isolated
 def test_a_check_of_make_chaos(folder, check, target, more):
     found, wanted = CHECKS[check](folder, target, *more)

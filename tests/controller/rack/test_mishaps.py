@@ -28,6 +28,7 @@ def on(vlan):
     return {side: {"port": side, "vlan": vlan} for side in ("inside", "outside")}
 
 
+@pytest.mark.slow
 @isolated
 def test_a_rewriter_that_cannot_log_holds_up_no_repair_and_no_change(folder):
     def prepare(rack):
@@ -52,6 +53,7 @@ def test_a_rewriter_that_cannot_log_holds_up_no_repair_and_no_change(folder):
         assert all(wires.through("outside", reply) for reply in replies)
 
 
+@pytest.mark.slow
 @isolated
 def test_chains_with_the_same_subscribers_are_kept_apart(folder):
     def prepare(rack):
@@ -94,6 +96,7 @@ def test_chains_with_the_same_subscribers_are_kept_apart(folder):
         )
 
 
+@pytest.mark.slow
 @isolated
 def test_an_empty_state_removes_nothing_and_etcd_takes_over_from_sqlite(folder):
     with raw_rack(folder) as (rack, wires):
@@ -110,6 +113,7 @@ def test_an_empty_state_removes_nothing_and_etcd_takes_over_from_sqlite(folder):
         assert all(wires.through("outside", reply) for reply in replies)
 
 
+@pytest.mark.slow
 @isolated
 def test_a_rollback_on_trial_falls_back_to_a_confirmed_version(folder):
     with raw_rack(folder, rewriters=1) as (rack, _):
@@ -125,6 +129,7 @@ def test_a_rollback_on_trial_falls_back_to_a_confirmed_version(folder):
 
 @SLOW
 @pytest.mark.p4
+@pytest.mark.slow
 @isolated
 def test_repairs_go_on_after_a_p4_switch_has_hung(folder):
     with raw_rack(folder, "p4") as (rack, wires):

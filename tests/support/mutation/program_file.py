@@ -1,4 +1,4 @@
-"""Reads rewriter.program, as rewriters/program.c does, and notes where each part lies."""
+"""Reads rewriter.program, as the rewriter's loader does, and notes where each part lies."""
 
 import struct
 from functools import lru_cache

@@ -19,6 +19,7 @@ def capped():
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
 
 
+@pytest.mark.slow
 def test_a_firewall_many_routes_and_a_napt_add_up_and_route_rightly(tmp_path):
     rng, routes = random.Random(1), {}
     while len(routes) < 22_000:
@@ -62,6 +63,7 @@ def test_a_firewall_many_routes_and_a_napt_add_up_and_route_rightly(tmp_path):
     assert left == {target: longest(target) for target in targets if longest(target)}
 
 
+@pytest.mark.slow
 def test_classes_that_multiply_are_refused(click, tmp_path):
     forks = "".join(
         f"n{n} -> c{n} :: Classifier({60 + n}/01, -) -> Paint(1, {4 + n}) -> n{n + 1} :: Null; c{n} [1] -> n{n + 1};"
