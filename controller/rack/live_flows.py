@@ -10,6 +10,9 @@ from chainfold.controller.rewriter.client import NewPort, Ports
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import Deployment
 
+# How long a carrier NAT notes its peers before it filters by them. It exceeds a round trip, even by satellite.
+LEARNING_S = 1.0
+
 
 class Losses(NamedTuple):
     """Counts of a chain's flows and carrier NAT mappings. The fields are the API's keys."""
@@ -69,10 +72,12 @@ async def hand_over(rack: Rack, new: Tenant) -> None:
         return
     ports = _port_changes(rack, new)
     links = [link for server in rack.owners if (link := server.link)]
-    leaving = await asyncio.gather(*(link.migrate_flows(new.program, ports) for link in links))
-    for source, flows in zip(links, leaving, strict=True):
-        if flows:  # These have changed shard. Each rewriter picks out those that are now its own.
+    migrations = await asyncio.gather(*(link.migrate_flows(new.program, ports) for link in links))
+    for source, migration in zip(links, migrations, strict=True):
+        if flows := migration.leaving:  # Each rewriter picks out those that are now its own.
             await asyncio.gather(*(link.adopt(flows) for link in links if link is not source))
+    if any(migration.learns_peers for migration in migrations):
+        await asyncio.sleep(LEARNING_S)
 
 
 def _port_changes(rack: Rack, new: Tenant) -> Ports:

@@ -127,6 +127,11 @@ class ChainProgram(NamedTuple):
         return f"{self.name}\n".encode() + self.data
 
 
+class Migration(NamedTuple):
+    leaving: bytes  # The flows that have changed shard, for other rewriters to `adopt`.
+    learns_peers: bool  # A carrier NAT is noting its peers, since it will filter by address.
+
+
 class NewPort(NamedTuple):
     slot: int
     rewired: bool = False  # The same wire now leads to another port of the chain.
@@ -195,15 +200,16 @@ class RewriterClient:
             body = _port_map(ports) + program.body()
         return (await self.command(f"assess {numbers}", body))["found"][0]
 
-    async def migrate_flows(self, program: ChainProgram, ports: Ports) -> bytes:
-        """Readies the flows for a staged program. Returns any that other rewriters must `adopt`."""
+    async def migrate_flows(self, program: ChainProgram, ports: Ports) -> Migration:
+        """Readies the flows for a staged program."""
+        line = f"bequeath {program.generation} {program.chain}"
         try:
-            line = f"bequeath {program.generation} {program.chain}"
-            return (await self.command(line, _port_map(ports)))["attached"]
+            answer = await self.command(line, _port_map(ports))
         except ChainfoldError as error:
             if "unknown command" in error.cause:  # The rewriter is of an earlier release.
-                return b""
+                return Migration(b"", learns_peers=False)
             raise
+        return Migration(answer["attached"], learns_peers=bool(answer["found"]))
 
     async def activate(self, chain: int, generation: int) -> RewriterState:
         return await self.command(f"activate {generation} {chain}")

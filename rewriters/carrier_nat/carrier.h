@@ -38,6 +38,8 @@ struct cf_carrier {
     const struct cf_carrier_config *configs[CF_MAX_TABLES]; /* From the catalog. */
     /* While a chain has two generations, the other one's.  State stays if it fits either. */
     const struct cf_carrier_config *other_configs[CF_MAX_TABLES];
+    /* The generation that filters by address, if there are two and the other does not. */
+    const struct cf_carrier_config *stricter_configs[CF_MAX_TABLES];
     cf_shard_set kept, frozen;
     _Atomic bool paused;  /* No port is handed out until those in hold-down are known. */
     uint32_t full_logged; /* The period in which a full table was last logged. */
@@ -98,6 +100,10 @@ bool cf_carrier_peek(struct cf_engine *engine, const struct cf_carrier_config *c
  * which sets the expiry. */
 struct cf_record *cf_carrier_open(struct cf_engine *engine, const struct cf_carrier_config *config,
                                   struct cf_key tuple, enum cf_verdict *why);
+/* Notes whom a UDP or ICMP mapping has just sent to, if the NAT's other generation will filter by
+ * address.  Without that, the change of generation would lose the replies that are under way. */
+void cf_carrier_learn_peer(struct cf_engine *engine, const struct cf_carrier_config *config,
+                           struct cf_key tuple, const struct cf_record *mapping);
 /* Makes a lease for an outbound tuple that has none.  A new mapping gets the port `wish` if that
  * is free.  The caller must set the lease's expiry. */
 struct cf_record *cf_carrier_open_lease(struct cf_engine *engine,

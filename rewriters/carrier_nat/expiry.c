@@ -4,12 +4,18 @@
 static void find_other_configs(struct cf_carrier *carrier, const struct cf_catalog *catalog)
 {
     memset((void *)carrier->other_configs, 0, sizeof carrier->other_configs);
+    memset((void *)carrier->stricter_configs, 0, sizeof carrier->stricter_configs);
     for (uint32_t origin = 0; origin < CF_ORIGINS; origin++) {
         const struct cf_program *program = catalog->by_origin[origin];
         for (uint32_t n = 0; program && n < program->config_count; n++) {
             const struct cf_carrier_config *config = program->configs[n];
-            if (config->allocation != carrier->configs[config->state]->allocation) {
+            const struct cf_carrier_config *first = carrier->configs[config->state];
+            if (config->allocation != first->allocation) {
                 carrier->other_configs[config->state] = config;
+            }
+            if (config->settings.by_address != first->settings.by_address) {
+                carrier->stricter_configs[config->state] =
+                    config->settings.by_address ? config : first;
             }
         }
     }

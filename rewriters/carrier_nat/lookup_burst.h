@@ -26,8 +26,11 @@ CF_INLINE cf_set cf_carrier_translate_burst(struct cf_engine *engine,
     struct cf_key keys[CF_MAX_BURST];
     struct cf_guesses guesses;
     const struct cf_index index = engine->carrier->records.index;
+    /* While peers are being learned, a packet to a new one must miss, and so take the slow path. */
+    const struct cf_carrier_config *stricter = engine->carrier->stricter_configs[config->state];
+    const struct cf_carrier_config *keyed_by = stricter && !inbound ? stricter : config;
     CF_FOR_EACH (i, set) {
-        keys[i] = cf_carrier_key_of(config, burst->frames[i], inbound);
+        keys[i] = cf_carrier_key_of(keyed_by, burst->frames[i], inbound);
         guesses.hashes[i] = cf_index_hash(&index, keys[i]);
         __builtin_prefetch(cf_index_bucket(&index, guesses.hashes[i]));
     }

@@ -2,7 +2,6 @@
 #include "carrier_nat/carrier.h"
 
 enum {
-
     TCP_HEADER = 20,
     TCP_OFFSET = 12,
     MSS_OPTION = 2,
@@ -90,6 +89,9 @@ static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_c
         const struct cf_step *step = cf_next_step(&config->tracker, record, flags, inbound);
         cf_take_step(CF_TRACK_RFC7857, record, step, config->timeouts, engine->now);
         cf_track_ack(record, flags, header, inbound);
+    }
+    if (!inbound && record->kind == CF_MAPPING) {
+        cf_carrier_learn_peer(engine, config, tuple, record);
     }
     *end = cf_own_end(record->keys[!inbound], !inbound);
     return CF_UNDECIDED;

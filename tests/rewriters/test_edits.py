@@ -214,11 +214,45 @@ def test_flows_that_there_is_no_room_to_copy_are_counted_as_needless():
         assert len(rewriter.broken()) == 40
 
 
+def carrier(**settings):
+    nat = {"subscribers": "10.0.0.0/8", "pool": "203.0.113.0/30"}
+    return {"nat": {"carrier_nat": nat | settings}}
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_replies_under_way_get_in_when_a_carrier_nat_starts_to_filter(cores, tmp_path):
+    with one_rewriter(cores, "--log", tmp_path) as rewriter:
+        rewriter.apply(carrier())
+        # Each mapping has two peers, of which only the first is spoken to during the change.
+        spoken = outbound(40, protocols=[17])
+        silent = [each._replace(target="198.51.100.99:53") for each in spoken]
+        assert len(rewriter.open(spoken + silent)) == 80
+        assert rewriter.stage(carrier(filtering="address_dependent")).learns_peers
+        assert rewriter.speak(spoken) == {each: rewriter.held[each] for each in spoken}
+        rewriter.switch_over()
+        rewriter.finish()
+        rewriter.wait(5)
+        assert set(rewriter.broken()) == set(silent)
+        assert not rewriter.stage(carrier()).learns_peers
+
+
+def test_noting_peers_for_a_change_refuses_nothing_and_can_be_abandoned(tmp_path):
+    with one_rewriter(1, "--log", tmp_path) as rewriter:
+        rewriter.apply(carrier(quotas={"sessions": 8}))
+        rewriter.stage(carrier(filtering="address_dependent", quotas={"sessions": 8}))
+        peers = [f"198.51.100.{n}:53" for n in range(1, 21)]
+        datagrams = [Connection("inside", 17, "10.0.0.2:1000", peer) for peer in peers]
+        assert len(rewriter.open(datagrams)) == 20
+        assert len(rewriter.open([each._replace(protocol=6) for each in datagrams[:4]])) == 4
+        rewriter.abandon()
+        assert rewriter.broken() == {}
+
+
 def test_a_carrier_nats_mappings_on_other_cores_are_counted_when_its_chain_is_pinned(tmp_path):
     (path := tmp_path / "more.click").write_text(
         PINNING + "FromDevice(a) -> ToDevice(b); FromDevice(b) -> ToDevice(a);"
     )
-    nat = {"nat": {"carrier_nat": {"subscribers": "10.0.0.0/8", "pool": "203.0.113.0/30"}}}
+    nat = carrier()
     pinned = nat | {"own": {"click": {"file": str(path), "inside": "a", "outside": "b"}}}
     with one_rewriter(2, "--log", tmp_path) as rewriter:
         rewriter.apply(nat)

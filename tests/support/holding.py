@@ -88,9 +88,9 @@ class Holder:
         self.held |= opened
         return opened
 
-    def speak(self):
-        """The near end of each connection sends a packet."""
-        self._requests(self.held)
+    def speak(self, connections=None):
+        """The near end of each connection, or of these, sends a packet. Returns how they are seen."""
+        return self._requests(connections or self.held)
 
     def broken(self):
         """Lets go of the connections that no longer work, and returns them.
@@ -154,11 +154,11 @@ class OneRewriter(Holder):
         return found["mappings"], found["ended"], found["needless"]
 
     def stage(self, chain, base=None):
-        """With `base`, all its ports get new slots from there on."""
+        """With `base`, all its ports get new slots from there on. Returns the rewriter's Migration."""
         self._staged = program, _, ports = self._program(chain, base)
         _, self._next_heritage = _compiled(text_of(chain), self._heritage)
         self.ask("stage", program)
-        self._tell(RewriterClient.migrate_flows, program, ports)
+        return self._tell(RewriterClient.migrate_flows, program, ports)
 
     def abandon(self):
         self.ask("unload", *self._staged[0][:2])
