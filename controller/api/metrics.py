@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -127,6 +127,4 @@ class _Status(Collector):
 
 
 def exposition(status: dict[str, Any]) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Status(status))
-    return generate_latest(registry)
+    return generate_latest(_Status(status))

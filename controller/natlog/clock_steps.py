@@ -63,15 +63,15 @@ def jump_between(path: Path, before: Mark, after: Mark, beats: bool) -> Jump | N
     if not beats or after.time - before.time < _SHORTEST_GAP_S:
         return None
 
-    def any_within(pattern: re.Pattern[bytes], data: bytes, margin: float) -> bool:
+    def any_within(pattern: re.Pattern[bytes], data: bytes) -> bool:
         times = (seconds(text.decode()) for text in pattern.findall(data))
-        return any(before.time + _LATE_BEAT_S < time < after.time - margin for time in times)
+        return any(before.time + _LATE_BEAT_S < time < after.time - _LATE_BEAT_S for time in times)
 
     for offset, data in chunks(path, before.offset):
-        if any_within(_BEGUN, data, _LATE_BEAT_S):
+        if any_within(_BEGUN, data):
             return None  # Ports were handed out meanwhile, so the time did pass.
         # `since` is counted back from the clock as it is at the mapping's end.
-        if any_within(_SINCE, data, _LATE_BEAT_S):
+        if any_within(_SINCE, data):
             return Jump(before, after, step)
         if offset > after.offset + _EVIDENCE_BYTES:
             break

@@ -10,7 +10,7 @@ from ipaddress import collapse_addresses
 from typing import Any, NamedTuple
 
 from chainfold.controller.natlog.coverage import Cover, Fence, covers_of, fences_of, fills
-from chainfold.controller.natlog.excerpts import Excerpt, LocatedEntry, endpoint_of, excerpt_of
+from chainfold.controller.natlog.excerpts import Excerpt, LocatedEntry, endpoint_of
 from chainfold.controller.natlog.holders import (
     Holder,
     by_entries,
@@ -19,7 +19,7 @@ from chainfold.controller.natlog.holders import (
     owns_port,
 )
 from chainfold.controller.natlog.question import TICK_S, Question, Stretch, time_text
-from chainfold.controller.natlog.reader import Part, Run
+from chainfold.controller.natlog.reader import Part
 from chainfold.controller.natlog.timeline import Clock, Timeline
 
 FORMAT = 1
@@ -34,10 +34,6 @@ class _Verdict(NamedTuple):
     answer: str
     why: str
     holders: Sequence[Holder] = ()
-
-
-def whois(runs: Sequence[Run], question: Question) -> Answer:
-    return answers([excerpt_of(run, [question]) for run in runs], [question])[0]
 
 
 def answers(

@@ -125,7 +125,7 @@ class OnosDriver:
             )
 
     async def push_pipeline(self) -> None:
-        await self._ask("DELETE", f"flows/application/{APPLICATION}")
+        """An OpenFlow switch has no P4 program."""
 
     async def sizes(self, wanted: Entries) -> dict[Any, int]:
         """ONOS does not pass on the sizes of a switch's tables."""

@@ -80,7 +80,7 @@ class OpenFlowDriver:
         await self._safeguards.settle()
 
     async def push_pipeline(self) -> None:
-        await self._link.ask(wire.barrier(), [wire.clear_table(wire.ALL_TABLES)])
+        """An OpenFlow switch has no P4 program."""
 
     async def read(self) -> dict[Key, Reading]:
         found = await self._safeguards.set_apart(await self._read_all())

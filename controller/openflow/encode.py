@@ -16,8 +16,7 @@ from chainfold.synthesizer.backends.openflow.flows import Action, FlowInstructio
 VERSION: int = ofp.OFP_VERSION
 HEADER = struct.Struct("!BBHI")  # Version, type, length, transaction.
 HELLO, ERROR, ECHO_REQUEST = ofp.OFPT_HELLO, ofp.OFPT_ERROR, ofp.OFPT_ECHO_REQUEST
-ALL_TABLES: int = ofp.OFPTT_ALL
-SAFEGUARD = 1 << 63  # The cookie of an entry that the controller keeps for itself.
+_SAFEGUARD = 1 << 63  # The cookie of an entry that the controller keeps for itself.
 FRAGMENTS_NORMAL = 0
 FRAGMENTS_NX_MATCH = 3  # Open vSwitch: show a first fragment's ports.
 
@@ -93,9 +92,11 @@ def is_superseded(error: Message) -> bool:
     )
 
 
-def clear_table(table: int, cookie: int = 0) -> Any:
-    """Delete all of a table's entries, or only those with this bit in their cookie."""
-    return _delete(command=ofp.OFPFC_DELETE, table_id=table, cookie=cookie, cookie_mask=cookie)
+def delete_safeguards(table: int) -> Any:
+    """Delete the entries of a table that have `_SAFEGUARD` in their cookie."""
+    return _delete(
+        command=ofp.OFPFC_DELETE, table_id=table, cookie=_SAFEGUARD, cookie_mask=_SAFEGUARD
+    )
 
 
 def bundle(flow_mods: Iterable[Any]) -> tuple[Any, list[Any]]:
@@ -128,7 +129,7 @@ def add_flow(key: Key, instructions: FlowInstructions, safeguard: bool = False) 
         steps.append(messages.OFPInstructionGotoTable(goto))
     return messages.OFPFlowMod(
         _PEER,
-        cookie=SAFEGUARD if safeguard else 0,
+        cookie=_SAFEGUARD if safeguard else 0,
         table_id=key.table,
         priority=key.priority,
         match=_match(key),

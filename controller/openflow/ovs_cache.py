@@ -89,8 +89,7 @@ class FlowCache:
         """Send flow-mods that may change what happens to a frame. Returns the errors, by message."""
         eviction = [_eviction_key()] if self._evicts else []
         own = [wire.add_flow(key, DROP, safeguard=True) for key in (*self._standing, *eviction)]
-        clearing = [wire.clear_table(ENTRY, wire.SAFEGUARD)]
-        request, before = wire.bundle([*messages, *clearing, *own])
+        request, before = wire.bundle([*messages, wire.delete_safeguards(ENTRY), *own])
         _, errors = await self._link.ask(request, before)
         self._changed_at = time.monotonic()
         if not errors:

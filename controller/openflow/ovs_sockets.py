@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.switch.driver import Unchecked
 
 _Connect: TypeAlias = Callable[[], Awaitable[tuple[asyncio.StreamReader, asyncio.StreamWriter]]]
 _DATABASE_S, _APPCTL_S = 3, 30
@@ -66,7 +65,7 @@ class Sockets(NamedTuple):
 def no_database(reason: str) -> ChainfoldError:
     cause = f"Open vSwitch may have a fail_mode that forwards everything, and {reason}"
     remedy = "give the address of its ovsdb-server as 'database', under 'switch' in the rack file"
-    return Unchecked(None, cause, remedy)
+    return ChainfoldError(None, cause, remedy)
 
 
 async def _call(connect: _Connect, method: str, parameters: Sequence[Any]) -> Any:

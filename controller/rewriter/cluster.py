@@ -118,7 +118,7 @@ async def _assign(
     await server.attempt("shards", link.assign(roles, epoch))
 
 
-def require_roles(servers: Iterable[Server], state: RackState, move: Move | None = None) -> None:
+def require_roles(servers: Iterable[Server], state: RackState, move: Move) -> None:
     for server in servers:
         link = server.link
         if not (

@@ -31,7 +31,7 @@ class EtcdStore:
         prefix: str,
         identity: Identity | None,
         own_name: str,
-        fenced: bool = False,
+        fenced: bool,
     ) -> None:
         """`fenced` says that the switch refuses an older controller once it has met a newer one."""
         self._fenced = fenced

@@ -29,10 +29,6 @@ class Superseded(ChainfoldError):
         super().__init__(None, f"a newer controller is in charge of {whose}", "stop one of the two")
 
 
-class Unchecked(ChainfoldError):
-    """The switch may well be safe, but that cannot be established."""
-
-
 class Reading(NamedTuple):
     instructions: Instructions
     packets: int
@@ -42,7 +38,7 @@ class Inspection(NamedTuple):
     """The result of an inspection of the switch's settings."""
 
     repairs: list[str]  # What was unsafe, and has been put right.
-    hazards: list[ChainfoldError]  # What is unsafe still, or `Unchecked`.
+    hazards: list[ChainfoldError]  # What is unsafe still, or could not be checked.
 
 
 class Ports(NamedTuple):
@@ -54,7 +50,7 @@ class Ports(NamedTuple):
 
 class Driver(Protocol):
     layout: Layout
-    # The switch runs another P4 program than the rack's, so no entry can be read or written.
+    # The switch runs another P4 program than the rack's, so no chain's rules can be read or written.
     needs_pipeline: bool
 
     async def read(self) -> dict[Key, Reading]: ...
@@ -78,4 +74,4 @@ class Driver(Protocol):
         """Returns once the switch has next gone over its cache, or at once if that cannot be seen."""
 
     async def push_pipeline(self) -> None:
-        """Give the switch the rack's own P4 program, if it takes one. This empties every table."""
+        """Called only if `needs_pipeline`. Pushes the rack's P4 program, which empties every table."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainfold.controller.natlog.reader import read_runs
-from chainfold.controller.natlog.whois import Question, whois
+from chainfold.controller.natlog.whois import Question
 from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.load import read_chain
@@ -22,6 +22,7 @@ from chainfold.topologies.lab.rack import RackLab
 from chainfold.topologies.runtime import processes
 from chaos.traffic import A_DENIES_REPLIES, B_DENIES, BOTH_DENY, SERVER, Traffic
 from chaos.witness import Witness, watching
+from support.nat_logs import look_up
 
 SUBSCRIBERS = [f"100.64.0.{n}" for n in range(2, 18)]
 _NATS = {
@@ -121,7 +122,7 @@ def judge_whois(rack, datagrams, most=400):
             (d.sent + d.arrived) / 2,
             (d.arrived - d.sent) / 2,
         )
-        answer = whois(runs, question)
+        answer = look_up(runs, question)
         right = (
             answer["answer"] == "subscriber" and answer["holders"][0]["subscriber"] == d.subscriber
         )

@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 
 from chainfold.controller.natlog.reader import read_runs, seconds
-from chainfold.controller.natlog.whois import Question, whois
+from chainfold.controller.natlog.whois import Question
 from chainfold.topologies.runtime.rewriters import Launch
 from support import resident
 from support.carrier import A, B, C, Edge, X, chain_text, entries
+from support.nat_logs import look_up
 from support.packets import tcp, udp
 
 STORED = Path(__file__).parent / "stepped-logs"
@@ -68,7 +69,7 @@ class Story:
     def ask(self, protocol, when, port=None):
         port = port or (self.tcp_port if protocol == "tcp" else 2000)
         question = Question(IPv4Address("203.0.113.1"), port, protocol, when, 0)
-        return whois(read_runs([self.logs]), question)
+        return look_up(read_runs([self.logs]), question)
 
     def who(self, *question):
         found = self.ask(*question)

@@ -15,7 +15,6 @@ import pytest
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.natlog.reader import read_runs
 from chainfold.controller.natlog.whois import Question
-from chainfold.controller.natlog.whois import whois as look_up
 from support.carrier import (
     START,
     A,
@@ -32,6 +31,7 @@ from support.carrier import (
     waiting,
     whois,
 )
+from support.nat_logs import look_up
 from support.packets import icmp, parse, tcp, udp
 from support.running import chainfold, replay
 
