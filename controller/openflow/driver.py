@@ -24,15 +24,11 @@ _COUNTER_LAG_S = 5  # A hardware switch may copy its chip's counters only every 
 class OpenFlowDriver:
     needs_pipeline = False
 
-    def __init__(
-        self, link: OpenFlowLink, layout: OpenFlowLayout, extended: bool, sockets: Sockets | None
-    ) -> None:
+    def __init__(self, link: OpenFlowLink, layout: OpenFlowLayout, safeguards: Safeguards) -> None:
         self.layout: Layout = layout
         self._is_reached = layout.is_reached
         self._link = link
-        self._extended = extended
-        self._safeguards = Safeguards(link, sockets)
-        self._first_repairs: list[str] = []  # Made on connecting, for `ping` to report.
+        self._safeguards = safeguards
         self._entry_table: Entries = {}  # What table 0 holds.
 
     @classmethod
@@ -51,14 +47,12 @@ class OpenFlowDriver:
             raise ChainfoldError(None, cause, f"write 'tables: {link.tables}' under 'switch'")
         if any(map(wire.is_superseded, (await link.ask(wire.become_master(term))).errors.values())):
             raise Superseded(link.name)
-        driver = cls(link, layout, extended, sockets)
-        driver._first_repairs = (await driver._safeguards.start(extended)).repairs
-        return driver
+        safeguards = Safeguards(link, extended, sockets)
+        await safeguards.start()
+        return cls(link, layout, safeguards)
 
     async def ping(self) -> Inspection:
-        repairs, hazards = await self._safeguards.inspect(self._extended)
-        earlier, self._first_repairs = self._first_repairs, []
-        return Inspection(earlier + repairs, hazards)
+        return await self._safeguards.inspect()
 
     async def ports(self, counted: Collection[int]) -> Ports:
         described, _ = await self._link.ask(wire.ports_request())

@@ -20,40 +20,43 @@ OPEN_VSWITCH = "Open vSwitch"  # The hardware that Open vSwitch names in its des
 
 
 class Safeguards:
-    def __init__(self, link: OpenFlowLink, sockets: Sockets | None) -> None:
+    def __init__(self, link: OpenFlowLink, extended: bool, sockets: Sockets | None) -> None:
+        """`extended` tells whether the tables use Open vSwitch's own fields."""
         self._link = link
+        self._extended = extended
         self._sockets = sockets
         self._cache: FlowCache | None = None
         self._inspecting = asyncio.Lock()
+        self._first_repairs: list[str] = []  # Made by `start`, for `inspect` to report.
 
     @property
     def is_open_vswitch(self) -> bool:
         return self._cache is not None
 
-    async def start(self, extended: bool) -> Inspection:
+    async def start(self) -> None:
         """Call it on a fresh connection, before any write."""
-        await self._link.set_fragment_mode(extended)
+        await self._link.set_fragment_mode(self._extended)
         replies, _ = await self._link.ask(wire.description_request())
         hardware, version = wire.description(replies[0]) if replies else ("", "")
         if hardware != OPEN_VSWITCH:
-            return Inspection([], [])
+            return
         bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
         self._cache = FlowCache(self._link, version, bridge, self._sockets)
         await self._cache.start()
-        return findings
+        self._first_repairs = findings.repairs
 
-    async def inspect(self, extended: bool) -> Inspection:
-        """`extended` tells whether the tables use Open vSwitch's own fields."""
+    async def inspect(self) -> Inspection:
         async with self._inspecting:
             findings = Inspection([], [])
             if self._cache:
                 bridge, findings = await ovs_settings.secure(self._sockets, self._link.datapath_id)
                 self._cache.bridge = bridge or self._cache.bridge
-            if await self._link.set_fragment_mode(extended):
+            if await self._link.set_fragment_mode(self._extended):
                 findings.repairs.append("the controller has set the switch's fragment mode")
             if self._cache and findings.repairs:
                 await self._cache.renew()
-            return findings
+            earlier, self._first_repairs = self._first_repairs, []
+            return Inspection(earlier + findings.repairs, findings.hazards)
 
     async def write(self, messages: Sequence[Any], live: bool) -> dict[int, wire.Message]:
         """Returns the errors, by message. Unless `live`, no frame can reach the entries concerned."""
