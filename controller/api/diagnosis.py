@@ -7,7 +7,7 @@ subscriber's use of the NAT, its drops, and what ARP has learned. `diagnosis_cau
 import asyncio
 from collections import Counter
 from ipaddress import IPv4Address
-from typing import Any
+from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.api import status
@@ -17,6 +17,7 @@ from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.controller import Controller, Leader
 from chainfold.controller.rack.health import verdict
 from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rewriter.server import Server
 from chainfold.synthesizer.explain.trace.subscriber import Connection, Leg
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 
@@ -27,6 +28,13 @@ DESTINATION = "192.0.32.8"
 _SOURCE_PORT = 49152
 _PATIENCE_S = 3  # For a rewriter's answer.
 _ARP_PATIENCE_S = 1.5  # After which an ARP request counts as unanswered.
+
+
+class _Seen(NamedTuple):
+    """What the rewriters with shards know of one address."""
+
+    items: list[Json]
+    silent: list[str]  # The names of those that do not say.
 
 
 async def diagnose_subscriber(
@@ -52,7 +60,10 @@ async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, pac
         cause = f"{address} is an address of {function} itself, in the chain {tenant.name}"
         remedy = "give a subscriber's inside address; `chainfold whois` finds it from a public one"
         raise Conflict(None, cause, remedy)
-    seen, silent = await _ask_rewriters(rack, tenant, address)
+    legs = filter(None, [connection.outbound, connection.reply])
+    addresses = list({address, *(IPv4Address(leg.next_hop) for leg in legs if leg.next_hop)})
+    answers = await asyncio.gather(*(_ask_rewriters(rack, tenant, each) for each in addresses))
+    seen = dict(zip(addresses, answers, strict=True))
     health = verdict.answer(rack, tenant.name)
     found = {
         "subscriber": str(address),
@@ -60,11 +71,11 @@ async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, pac
         "faults": health["faults"],
         "ports": [_port(rack, tenant, name) for name in connection.ports],
         "owner": _owner(rack, tenant, connection.nat, address),
-        "outbound": await _leg(rack, tenant, connection.outbound),
-        "reply": connection.reply and await _leg(rack, tenant, connection.reply),
-        "nat": connection.nat and _nat(connection.nat, address, seen),
-        "drops": _drops(seen),
-        "unanswered": silent,
+        "outbound": _leg(rack, tenant, connection.outbound, seen),
+        "reply": connection.reply and _leg(rack, tenant, connection.reply, seen),
+        "nat": connection.nat and _nat(connection.nat, address, seen[address].items),
+        "drops": _drops(seen[address].items),
+        "unanswered": seen[address].silent,
     }
     foreign_nats = [] if connection.nat else connection.nat_names
     degraded = [each["text"] for each in health["degraded"]]
@@ -97,13 +108,9 @@ async def _find_chain(leader: Leader, name: str | None, packet: str) -> tuple[Te
     return best[0], found[best[0]]
 
 
-async def _ask_rewriters(
-    rack: Rack, tenant: Tenant, address: IPv4Address
-) -> tuple[list[Json], list[str]]:
-    """What the rewriters with shards know of an address, and the names of those that do not say."""
-
-    async def ask(name: str) -> list[Json] | None:
-        if not (link := rack.servers[name].link):
+async def _ask_rewriters(rack: Rack, tenant: Tenant, address: IPv4Address) -> _Seen:
+    async def ask(server: Server) -> list[Json] | None:
+        if not (link := server.link):
             return None
         # Shielded, since a command that is cancelled closes the rewriter's connection.
         asking = asyncio.ensure_future(link.about_address(tenant.program, int(address)))
@@ -113,14 +120,14 @@ async def _ask_rewriters(
         except (ChainfoldError, TimeoutError):
             return None
 
-    names = [server.name for server in rack.owners]
-    answers = dict(zip(names, await asyncio.gather(*map(ask, names)), strict=True))
+    owners = rack.owners
+    answers = dict(zip(owners, await asyncio.gather(*map(ask, owners)), strict=True))
     items = [item for answer in answers.values() for item in answer or ()]
-    return items, [name for name, answer in answers.items() if answer is None]
+    return _Seen(items, [server.name for server, answer in answers.items() if answer is None])
 
 
 def _port(rack: Rack, tenant: Tenant, name: str) -> Json:
-    at = rack.state.chains[tenant.name].live.version.attachments[name]
+    at = tenant.version.attachments[name]
     numbers = rack.file.ports.get(at.port, ())
     is_down = bool(numbers) and rack.evidence.ports_down.issuperset(numbers)
     return {"name": name, "port": at.port, "vlan": at.vlan, "down": is_down}
@@ -141,18 +148,19 @@ def _owner(rack: Rack, tenant: Tenant, nat: CarrierNat | None, address: IPv4Addr
     }
 
 
-async def _leg(rack: Rack, tenant: Tenant, leg: Leg) -> Json:
+def _leg(rack: Rack, tenant: Tenant, leg: Leg, seen: dict[IPv4Address, _Seen]) -> Json:
     return {
         "packet": leg.packet,
         "lines": [line._asdict() for line in leg.lines],
-        "next_hop": leg.next_hop and await _next_hop(rack, tenant, IPv4Address(leg.next_hop)),
+        "next_hop": leg.next_hop and _next_hop(rack, tenant, IPv4Address(leg.next_hop), seen),
         "exit": leg.exit and _port(rack, tenant, leg.exit),
     }
 
 
-async def _next_hop(rack: Rack, tenant: Tenant, address: IPv4Address) -> Json:
-    seen, _ = await _ask_rewriters(rack, tenant, address)
-    entries = [item for item in seen if item["kind"] == "neighbour"]
+def _next_hop(
+    rack: Rack, tenant: Tenant, address: IPv4Address, seen: dict[IPv4Address, _Seen]
+) -> Json:
+    entries = [item for item in seen[address].items if item["kind"] == "neighbour"]
     known = min((e for e in entries if e["mac"]), key=lambda entry: entry["heard"], default=None)
     # The health check probes a gateway, and so sees it fall silent before its ARP entry expires.
     gateway = rack.evidence.gateways.get((tenant.program.chain, int(address)))
