@@ -49,10 +49,8 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
     else:
         fenced = file.switch.target != "onos"
         store = EtcdStore(file.etcd, file.prefix, file.identity, own, fenced)
-    controller, workers = (
-        Controller(file, recipe, store, scratch),
-        BuildProcesses(BuildProcess(), BuildProcess()),
-    )
+    controller = Controller(file, recipe, store, scratch)
+    processes = BuildProcesses(BuildProcess(), BuildProcess())
     task = asyncio.current_task()
     assert task
     loop, sighup = asyncio.get_running_loop(), asyncio.Event()
@@ -65,22 +63,22 @@ async def _serve(file: RackFile, recipe: Recipe, scratch: Path) -> None:
     async with server.listening(controller):
         try:
             while True:
-                await _lead(controller, workers)
+                await _lead(controller, processes)
                 await asyncio.sleep(_RETRY_S)
         finally:
             for other in waiting:
                 other.cancel()
-            for worker in workers:
-                await worker.stop()
+            for process in processes:
+                await process.stop()
 
 
-async def _lead(controller: Controller, workers: BuildProcesses) -> None:
+async def _lead(controller: Controller, processes: BuildProcesses) -> None:
     """Waits to take charge, and runs until it loses that. With etcd it then becomes the standby."""
     try:
         try:
             async with controller.store.in_charge(), asyncio.TaskGroup() as tasks:
                 tasks.create_task(_until_lost(controller.store))
-                await _run(controller, workers, tasks)
+                await _run(controller, processes, tasks)
         except* ChainfoldError as errors:
             first = errors.exceptions[0]
         else:
@@ -102,17 +100,17 @@ async def _until_lost(store: Store) -> None:
     raise _LeaseLost(None, "the lease in etcd has run out", "this controller is now a standby")
 
 
-async def _run(controller: Controller, workers: BuildProcesses, tasks: asyncio.TaskGroup) -> None:
+async def _run(controller: Controller, processes: BuildProcesses, tasks: asyncio.TaskGroup) -> None:
     await _reload(controller)  # The rack file may have changed while it stood by.
     rack = await open_rack(controller.file, controller.recipe, controller.store)
-    cache = BuildCache(rack, workers.building)
-    changes = ChangeManager(rack, cache, workers.comparing)
+    cache = BuildCache(rack, processes.building)
+    changes = ChangeManager(rack, cache, processes.comparing)
     supervisor = Supervisor(rack, changes, tasks)
     supervisor.start()
     controller.in_charge, controller.problem = Leader(rack, changes, supervisor, tasks), ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
     rebuilder = Rebuilder(rack, changes, cache)
-    for work in _warm_up(rack, workers), rebuilder.run(), rebuilder.watch_installed():
+    for work in _warm_up(rack, processes), rebuilder.run(), rebuilder.watch_installed():
         tasks.create_task(work)
     await asyncio.Future()
 
@@ -146,12 +144,12 @@ async def _stop_on(
     task.cancel()
 
 
-async def _warm_up(rack: Rack, workers: BuildProcesses) -> None:
+async def _warm_up(rack: Rack, processes: BuildProcesses) -> None:
     """Starts the build processes and has them read the largest chain, to speed the first change."""
     with suppress(ChainfoldError):
-        await workers.building.call("")
-        for tenant in sorted(rack.live, key=lambda tenant: len(tenant.build.entries))[-1:]:
+        await processes.building.call("")
+        if tenant := max(rack.live, key=lambda each: len(each.build.entries), default=None):
             stored = await rack.store.read(tenant.build.id)
             options = recipes.options_for(rack.file.switch, bool(tenant.build.counted))
-            await workers.building.call("warm_up", stored, options, rack.recipe)
-            await workers.comparing.call("read", tenant.build.sources)
+            await processes.building.call("warm_up", stored, options, rack.recipe)
+            await processes.comparing.call("read", tenant.build.sources)

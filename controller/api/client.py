@@ -95,10 +95,10 @@ class Client:
             )
             if status == 200 and not standing_by:
                 return data
-            if status not in (200, _STANDBY):
-                raise _error(status, data)
             if status == _STANDBY:
                 failures.append(_error(status, data))
+            elif status != 200:
+                raise _error(status, data)
         raise failures[-1]
 
     def ask(

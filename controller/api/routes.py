@@ -41,7 +41,7 @@ async def status(controller: Controller) -> Json:
         await verdict.await_evidence(leading.rack)
         return views.status(leading.rack)
     leader, compiler = controller.store.leader, controller.recipe.compiler
-    problems = [*filter(None, [controller.problem])]
+    problems = [controller.problem] if controller.problem else []
     if leader and compiler not in leader:
         problems.append(
             "the controller in charge is of another release; "

@@ -48,7 +48,7 @@ def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
         condition = "drained" if name in state.drained else "up"
     return {
         "name": name,
-        "port": server.member.port,
+        "port": server.config.port,
         "state": condition,
         "drained": name in state.drained,
         "problem": server.problem or "; ".join(error.cause for error in server.refusals.values()),

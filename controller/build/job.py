@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.files import confined, read_text
 from chainfold.common.source_quote import Sources
 from chainfold.controller.build import incremental, recipes
 from chainfold.controller.build.build import Build, Recipe, decoded
@@ -30,13 +30,13 @@ from chainfold.synthesizer.verify.incremental import AddedDrops, added_drops
 _PROVED_REWRITERS = 2
 _NARROWED_ENTRIES = 500  # A smaller build is proved whole.
 
-_memory = PruneCache()
+_prune_cache = PruneCache()
 _decoded = lru_cache(2)(decoded)
 
 
 @lru_cache(3)
 def _read(bundle: Bundle) -> Chain:
-    with sources.confined(dict(bundle.files)):
+    with confined(dict(bundle.files)):
         return read_chain(Path(bundle.main), dict(bundle.defines))
 
 
@@ -65,7 +65,7 @@ def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
     """Compile the running build's chain, so that the first change is as quick as later ones."""
     build = _fresh(data, options, recipe)
     if build and len(build.entries) > _NARROWED_ENTRIES:
-        compile_chain(_built_from(build), options, memory=_memory)
+        compile_chain(_built_from(build), options, memory=_prune_cache)
 
 
 def read(bundle: Bundle) -> None:
@@ -102,9 +102,9 @@ def build(
         narrowing = added_drops(_built_from(old), chain)
     if chain.assertions and not narrowing:  # More drops cannot break an assertion.
         lower(chain)  # It raises for a chain that cannot be compiled.
-        with sources.confined(dict(bundle.files)):
+        with confined(dict(bundle.files)):
             require_assertions(chain)
-    compiled = compile_chain(chain, options, memory=_memory)
+    compiled = compile_chain(chain, options, memory=_prune_cache)
     name = recipes.key(recipe, bundle, options.keep_rules, own_heritage)
     new = replace(pack(name, bundle, chain, compiled), recipe=recipe, heritage=own_heritage)
     if narrowing and not (old and incremental.alike_elsewhere(narrowing, old, new)):
@@ -147,9 +147,10 @@ def _prove(chain: Chain, compiled: Compiled, build: Build, narrowing: AddedDrops
         target.file: target.serialise(entries),
     }
     p4info = folder_or_bundled(options.p4src) / P4INFO
-    own = {str(p4info): sources.read_text(p4info)} if options.target == "p4" else {}
-    with sources.confined(dict(build.sources.files) | own):
+    own = {str(p4info): read_text(p4info)} if options.target == "p4" else {}
+    with confined(dict(build.sources.files) | own):
         findings = proof.verify(chain, files, p4src=options.p4src, narrowing=narrowing).findings
-    for finding in findings:
-        cause = f"the compiled chain does not verify: {'; '.join(line.strip() for line in finding.lines()[:6])}"
+    if findings:
+        first = "; ".join(line.strip() for line in findings[0].lines()[:6])
+        cause = f"the compiled chain does not verify: {first}"
         raise ChainfoldError(None, cause, "nothing was changed; please report this")

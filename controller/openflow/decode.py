@@ -71,8 +71,9 @@ def _items(data: bytes, padded: bool = False) -> Iterator[tuple[int, bytes]]:
 def _field(data: bytes) -> Oxm:
     family, number = int.from_bytes(data[:2]), data[2] >> 1
     payload = data[8 if family == _EXPERIMENTER else 4 : 4 + data[3]]
-    size = len(payload) >> (data[2] & 1)
-    mask = int.from_bytes(payload[size:]) if data[2] & 1 else None
+    has_mask = data[2] & 1
+    size = len(payload) // 2 if has_mask else len(payload)
+    mask = int.from_bytes(payload[size:]) if has_mask else None
     return Oxm(_NAMES.get((family, number), RAW), int.from_bytes(payload[:size]), mask)
 
 

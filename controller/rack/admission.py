@@ -143,8 +143,9 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any
             return replace(old, version=version, generation=1 - old.generation), {}
         (table, kind), *more = changed
         one_list = not more and kind in ("acl", "route") and before.tagged == after.tagged
-        one_list &= not after.ring_ports  # A frame on a ring must come back to the same program.
-        if one_list and (room := room_in_place(one[table], other[table])) is not None:
+        # A frame on a ring must come back to the same program.
+        is_safe = one_list and not after.ring_ports
+        if is_safe and (room := room_in_place(one[table], other[table])) is not None:
             return replace(old, version=version), {table: room}
     return beside(rack, old, version), None
 

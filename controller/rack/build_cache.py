@@ -68,9 +68,9 @@ async def stored_sources(store: Store, version: Version) -> Bundle | None:
 
 
 class BuildCache:
-    def __init__(self, rack: Rack, worker: BuildProcess) -> None:
+    def __init__(self, rack: Rack, process: BuildProcess) -> None:
         self._rack = rack
-        self._worker = worker
+        self._process = process
         # What came of compiling stored versions. A rebuild may have to wait for room or for a
         # rewriter, and is not compiled for each try.
         self._outcomes: dict[_Inputs, ProvedBuild | CompileRefused] = {}
@@ -91,7 +91,7 @@ class BuildCache:
             return found
         chain = rack.state.chains.get(name)
         base = await rack.store.read(chain.live.version.build) if chain else None
-        build, data, narrowed = await self._worker.call(
+        build, data, narrowed = await self._process.call(
             "build", bundle, options, recipe, base, earlier
         )
         return ProvedBuild(build, data, "narrowed" if narrowed else "whole")
@@ -103,7 +103,7 @@ class BuildCache:
         if chain.live.version.heritage is not None:
             return chain.live.version.heritage
         sources = self._rack.build_at(chain.live).sources
-        return str(await self._worker.call("heritage_of", sources))
+        return str(await self._process.call("heritage_of", sources))
 
     async def of_version(self, name: str, version: Version) -> ProvedBuild:
         """Builds a stored version from its own sources and options, whatever build it had before."""

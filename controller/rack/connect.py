@@ -10,6 +10,7 @@ from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.config.addresses import Streams, is_loopback
 from chainfold.controller.config.rackfile import RackFile, SwitchConfig
 from chainfold.controller.openflow.ovs_sockets import Sockets
+from chainfold.controller.p4runtime.p4c import compile_p4
 from chainfold.controller.switch.driver import Driver
 from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, OpenFlowLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
@@ -24,8 +25,6 @@ def with_pipeline(switch: SwitchConfig, folder: Path) -> SwitchConfig:
     """Compiles the P4 program into `folder`, unless the rack file names a compiled one."""
     if switch.target != "p4":
         return switch
-    from chainfold.controller.p4runtime.p4c import compile_p4  # gRPC is slow to import.
-
     pipeline = switch.pipeline or compile_p4(folder_or_bundled(switch.p4src) / V1MODEL, folder)
     for path in pipeline:
         if not path.is_file():
@@ -68,6 +67,7 @@ async def _streams(rack: RackFile) -> Streams:
 
 @asynccontextmanager
 async def connected(rack: RackFile, term: int) -> AsyncIterator[Driver]:
+    """Only the driver that is needed is imported, since gRPC and os-ken are slow to load."""
     switch, identity = rack.switch, rack.identity
     if switch.target == "p4":
         import grpc

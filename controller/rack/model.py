@@ -231,9 +231,8 @@ class Rack:
         rules = self.layout(tenant.build).rules
         if gateways := self.gateways.get(tenant.program.mark):
             return rules(tenant.build, tenant.allocation, gateways)
-        return rules(
-            tenant.build, tenant.allocation
-        )  # Spelled as its other callers do, for its cache.
+        # `rules` is cached by its arguments, and its other callers give just these two.
+        return rules(tenant.build, tenant.allocation)
 
     def keys_in_bank(self, tenant: Tenant, keys: Iterable[Key]) -> set[Key]:
         layout, allocation = self.layout(tenant.build), tenant.allocation

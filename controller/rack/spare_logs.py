@@ -71,7 +71,7 @@ async def _copy(rack: Rack, server: Server) -> str:
     async with server.copying:
         candidates = [s for s in rack.servers.values() if s is not server and _can_take_copies(s)]
         # One whose logs the controller can read comes first, so that `whois` finds the copies.
-        backup = min(candidates, key=lambda s: not s.member.logs, default=None)
+        backup = min(candidates, key=lambda s: not s.config.logs, default=None)
         source, target = server.link, backup.link if backup else None
         if not source:
             raise server.trouble()

@@ -62,12 +62,12 @@ class Supervisor:
 
     def _connect_rewriters(self) -> None:
         rack = self._rack
-        for name in [n for n, s in rack.servers.items() if rack.file.rewriters.get(n) != s.member]:
+        for name in [n for n, s in rack.servers.items() if rack.file.rewriters.get(n) != s.config]:
             del rack.servers[name]
             self._connections.pop(name).cancel()
-        for name, member in rack.file.rewriters.items():
+        for name, config in rack.file.rewriters.items():
             if name not in rack.servers:
-                server = rack.servers[name] = Server(name, member)
+                server = rack.servers[name] = Server(name, config)
                 work = server.stay_connected(rack.file.identity, rack.state.term, rack.dirty.set)
                 self._connections[name] = self._tasks.create_task(work)
 

@@ -149,7 +149,7 @@ async def ports_in_logs(dead: Sequence[Server], survivors: Sequence[Server]) -> 
     """The ports of dead rewriters that `reassignments` could not hand to every survivor."""
     if all([await takes_holds(link) for link in _links(survivors)]):
         dead = [server for server in dead if server.holds.for_survivors() is None]
-    folders = [server.member.logs for server in dead if server.member.logs]
+    folders = [server.config.logs for server in dead if server.config.logs]
     return await asyncio.to_thread(_ports_in_folders, folders) if folders else []
 
 
@@ -159,15 +159,15 @@ async def share_displaced(servers: Iterable[Server]) -> None:
     for source in links:
         with suppress(ChainfoldError):  # The source has died, or is an earlier release.
             answer = await source.command("strays")
-            for link in links if answer["found"] else ():
-                if link is not source:
+            for link in links:
+                if answer["found"] and link is not source:
                     with suppress(ChainfoldError):
                         await link.hold(answer["found"][0]["now"], 0, answer["attached"])
 
 
 async def load(servers: Iterable[Server], programs: Sequence[ChainProgram], has_nat: bool) -> None:
     async def onto(link: RewriterClient, server: Server) -> None:
-        logs, in_holddown = server.member.logs, []
+        logs, in_holddown = server.config.logs, []
         if has_nat and logs and not loaded(link) and not await takes_holds(link):
             in_holddown = await asyncio.to_thread(_ports_in_folders, [logs])
         for other in loaded(link):  # A deleted chain's program may have the new ones' slots.

@@ -55,11 +55,11 @@ class Liveness:
 
 
 class Server:
-    def __init__(self, name: str, member: RewriterConfig) -> None:
+    def __init__(self, name: str, config: RewriterConfig) -> None:
         self.name = name
-        self.member = member
+        self.config = config
         self.liveness = Liveness()
-        self.holds = Holds(member.address)
+        self.holds = Holds(config.address)
         self.known_since = time.monotonic()
         self.failures: list[float] = []
         self.problem = "not yet connected"
@@ -134,7 +134,7 @@ class Server:
                 await self._poll(link, heartbeats, term, changed)
         except OSError as error:
             cause = error.strerror or "it does not answer"
-            self.problem = f"cannot reach {self.member.address}: {cause}"
+            self.problem = f"cannot reach {self.config.address}: {cause}"
         except ChainfoldError as error:
             if "newer controller" in error.cause:
                 raise Superseded(self.name) from None
@@ -142,7 +142,7 @@ class Server:
 
     async def _connect(self, identity: Identity | None) -> RewriterClient:
         return RewriterClient(
-            self.name, *await self.member.address.connect(identity, LONGEST_ANSWER)
+            self.name, *await self.config.address.connect(identity, LONGEST_ANSWER)
         )
 
     async def _poll(

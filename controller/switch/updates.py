@@ -87,9 +87,8 @@ def in_place(table: Any, held: Entries, wanted: Entries, at_once: int) -> Iterat
     """
     levels = _levels(held, wanted)
     shared = _common_priorities(list(levels))
-    if (
-        shared is None
-    ):  # Someone has reordered the table by hand, so no old behaviour is worth keeping.
+    if shared is None:
+        # Someone has reordered the table by hand, so no old behaviour is worth keeping.
         yield dict.fromkeys(held.keys() - wanted.keys())
         for priority in sorted({key.priority for key in wanted}, reverse=True):
             yield differences(held, {k: new for k, new in wanted.items() if k.priority == priority})

@@ -1,4 +1,4 @@
-"""Gathers the evidence for `health`. None of it depends on subscribers' traffic, so a rack whose pool
+"""Gathers the evidence for `verdict`. None of it depends on subscribers' traffic, so a rack whose pool
 has been withdrawn is seen to recover.
 
 Each source has a task of its own, since a connection that is cut may hang for a long time.
@@ -100,17 +100,17 @@ async def _read_ports(rack: Rack) -> None:
             evidence.rewriters[server.name].frames = RecentCount()
     if not rack.tables:
         return
-    ports = await rack.tables.driver.ports([server.member.port for server in quiet])
+    ports = await rack.tables.driver.ports([server.config.port for server in quiet])
     now = evidence.switch_heard = time.monotonic()
     wired = {number for numbers in rack.file.ports.values() for number in numbers}
-    wired |= {member.port for member in rack.file.rewriters.values()}
+    wired |= {config.port for config in rack.file.rewriters.values()}
     evidence.ports_down = ports.down | (wired - ports.listed if ports.listed else set())
     received = dict.fromkeys(evidence.ports_down, 0) | ports.received
     for server in quiet:
         seen = evidence.rewriters[server.name]
-        if server.member.port not in received or now - server.liveness.ran < DEAD_S:
+        if server.config.port not in received or now - server.liveness.ran < DEAD_S:
             continue
-        seen.frames.note(received[server.member.port], now)
+        seen.frames.note(received[server.config.port], now)
         if seen.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
             seen.forwards, seen.is_deaf = True, False
         elif asked - seen.frames.began >= ports.lag_s:

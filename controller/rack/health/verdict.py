@@ -99,7 +99,8 @@ def judge(rack: Rack) -> Verdict:
             progress.failing_since = min(progress.failing_since, now)
         else:
             progress.failing_since = math.inf
-            progress.has_forwarded |= progress.is_judged
+            if progress.is_judged:
+                progress.has_forwarded = True
         if progress.has_forwarded and now - progress.failing_since < _HOLD_S:
             faults = []
         verdict.faults[tenant.name] = faults
