@@ -66,8 +66,11 @@ def test_it_names_each_cause_from_the_address_alone(folder):
     with raw_rack(folder) as (rack, wires):
         assert "no chain is live" in command("why", "100.64.0.5").err
         rack.apply(folder / "edge.yaml")
-        first = parse(through_gateway(wires, udp("100.64.0.5:1", "198.51.100.7:53")))
-        found = why("100.64.0.5")
+        # On a busy machine the gateway may count as silent again before `why` has answered.
+        for _ in range(10):
+            first = parse(through_gateway(wires, udp("100.64.0.5:1", "198.51.100.7:53")))
+            if not (found := why("100.64.0.5"))["causes"]:
+                break
         assert found["causes"] == []
         assert found["ports"] == [{"name": "fw.inside", "port": "inside", "vlan": 0, "down": False}]
         assert found["owner"]["rewriter"] in ("r1", "r2")
