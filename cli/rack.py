@@ -51,9 +51,8 @@ def serve(arguments: Namespace) -> int:
     """Run the controller of the rack that a file describes, until it is stopped."""
     from chainfold.controller import daemon
 
-    gc.set_threshold(
-        100_000
-    )  # A daemon makes reference cycles, so collect more often than a compile.
+    # A daemon makes reference cycles, so collect more often than a compile.
+    gc.set_threshold(100_000)
     daemon.serve(arguments.rack)
     return 0
 

@@ -9,10 +9,8 @@ from chainfold.synthesizer.reference.elements.packet import Choose
 from chainfold.synthesizer.reference.frames import ICMP, IP, TCP, UDP, number
 
 _SYN, _RST = 2, 4
-_QUERIES = {
-    False: (8, 13),
-    True: (0, 14),
-}  # The ICMP types of queries going out, and of answers coming in.
+# By whether a packet is inbound: the ICMP types of queries going out, and of answers coming in.
+_QUERIES = {False: (8, 13), True: (0, 14)}
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """Compares what a chain and a program do with flows.
 
-The chain meets its rewriters one by one, while the program has one lookup for several: the chain's
+The chain meets its translators one by one, while the program has one lookup for several: the chain's
 `pending_hops` are compared with that lookup's mapping once they add up to it. A reply's hit leaves the
 earlier hops in `pending_reverse`.
 """
@@ -86,7 +86,7 @@ def _translatable(walk: Walk, frames: Set) -> Set:
 
 
 def _check_no_reply(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
-    """A tuple between folded rewriters must be no reply, unless a port could be chosen so."""
+    """A tuple between folded translators must be no reply, unless a port could be chosen so."""
     at = pair.chain.at
     constants = {var: term for var, term in at.frame.new_tuple if isinstance(term, int)}
     if len(constants) < len(at.frame.new_tuple):

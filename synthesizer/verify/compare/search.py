@@ -52,7 +52,7 @@ class Search(Generic[P]):
         raise NotImplementedError
 
     def found_by_mapping(
-        self, at: P, about: MappingQuery, flows: Flows, frames: Set, trail: Trail
+        self, at: P, query: MappingQuery, flows: Flows, frames: Set, trail: Trail
     ) -> None:
         raise NotImplementedError
 

@@ -28,7 +28,7 @@ class Passed(Event):
 
 @dataclass(frozen=True)
 class Found(Event):
-    """The chain's rewriter has found a reply."""
+    """The chain's translator has found a reply."""
 
     at: AtElement
     flows: Flows

@@ -39,7 +39,7 @@ class Fate(NamedTuple):
 
 class Way(NamedTuple):
     entry: str
-    reply: bool  # Replies are described as the first rewriter that knows them restores them.
+    reply: bool  # Replies are described as the first translator that knows them restores them.
 
 
 def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:

@@ -1,4 +1,4 @@
-"""Explores the chain by itself, with a table for each rewriter as in Click."""
+"""Explores the chain by itself, with a table for each translator as in Click."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -126,10 +126,10 @@ class ChainSearch(Search[Point]):
         return next(hop for hop in hops if mapping_of([hop]) == mapping)
 
     def found_by_mapping(
-        self, at: Point, about: MappingQuery, flows: Flows, frames: Set, trail: Trail
+        self, at: Point, query: MappingQuery, flows: Flows, frames: Set, trail: Trail
     ) -> None:
         assert isinstance(at.event, Calling)
-        effect = related.translation_by(self.space, at.event.action, flows, about.reply)
+        effect = related.translation_by(self.space, at.event.action, flows, query.reply)
         self._call(at, at.event, effect, frames, trail, flows)
 
     def _call(

@@ -47,7 +47,7 @@ Onward: TypeAlias = AtElement | Event
 
 @dataclass(frozen=True)
 class Arrival(Event):
-    """A TCP or UDP packet is at a rewriter of flows."""
+    """A TCP or UDP packet is at a translator of flows."""
 
     at: AtElement
     settings: Translator

@@ -28,9 +28,7 @@ class Change:
     """Writes that are made at once. A variable that is moved from must be set or moved to."""
 
     sets: Ranges = field(default_factory=dict)  # Each gets any value in its range.
-    moves: dict[Var, Var] = field(
-        default_factory=dict
-    )  # Each key takes the value of the other variable.
+    moves: dict[Var, Var] = field(default_factory=dict)  # Each key takes the other's value.
     ttl: int = 0
     # Which bytes with no name it may change: the IP checksum, whatever may be a checksum, a port or
     # an option, or all.

@@ -53,7 +53,7 @@ class Broken(Event):
 
 @dataclass(frozen=True)
 class Reading(Event, Generic[P]):
-    """MappingQuery to read a byte, such as a checksum, that depends on writes in a way that is not modelled."""
+    """About to read a byte, such as a checksum, that depends on writes in a way that is not modelled."""
 
     at: P
 

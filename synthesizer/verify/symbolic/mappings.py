@@ -1,4 +1,4 @@
-"""What a flow's entry does, worked out from the rewriters that the flow has passed."""
+"""What a flow's entry does, worked out from the translators that the flow has passed."""
 
 import hashlib
 from collections.abc import Sequence

@@ -16,7 +16,7 @@ T = TypeVar("T", bound=Hashable)
 Set: TypeAlias = BCDDFunction
 Values: TypeAlias = dict[Var, int]
 
-MOST_NODES = 100_000_000  # MappingQuery 3 GB, touched only as nodes are made.
+MOST_NODES = 100_000_000  # About 3 GB, touched only as nodes are made.
 
 
 class Word:
@@ -105,9 +105,7 @@ class Space:
         self.all, self.none = self._manager.true(), self._manager.false()
         self.memo: dict[Hashable, Any] = {}  # For what other modules derive from these variables.
         self.numbers: dict[Var, range] = {}
-        self.bytes: dict[
-            tuple[Base, int], Var
-        ] = {}  # The frame's bytes that are in no named field.
+        self.bytes: dict[tuple[Base, int], Var] = {}  # The bytes that are in no named field.
         self.spares: dict[Hashable, Var] = {}
         self._owners: dict[int, tuple[Var, int]] = {}  # Each BDD variable's field and bit weight.
         self._words: dict[tuple[Term, int], Word] = {}

@@ -48,7 +48,7 @@ DEPTH = Var("depth", 16)  # NOT_IP, LATER, or FIRST plus the number of transport
 EXTENT = Var("extent", 2)  # How the IP header's total length compares with the frame's.
 SUMS = Var("sums", 1)  # The IP checksum is right.
 GROUP = Var("group", 1)  # The frame entered the chain for a group address.
-CHOSEN = Var("chosen", 16)  # A port that only a rewriter inside the chain has seen.
+CHOSEN = Var("chosen", 16)  # A port that only a translator inside the chain has seen.
 BAD_OFFSET = Var("bad_offset", 1)  # TCP's data offset is under 5, or points past the packet's end.
 # The switch reads as little as Open vSwitch's userspace datapath: nothing past the total length, and with
 # no extensions no fragment's ports. Otherwise it reads all that it can, as a kernel or a chip may.
