@@ -14,6 +14,7 @@ from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.report import report
+from chainfold.topologies.loaders.artefacts import read_files
 from chainfold.topologies.replay.captures import Record, capture_bytes
 
 if TYPE_CHECKING:
@@ -26,14 +27,6 @@ def _read(path: Path, arguments: Namespace) -> Chain:
     return chain
 
 
-def _read_files(folder: Path) -> dict[str, bytes]:
-    if not folder.is_dir():
-        raise ChainfoldError(None, f"'{folder}' is not a folder", "name the output of a compile")
-    return {
-        name: (folder / name).read_bytes() for name in report.FILES if (folder / name).is_file()
-    }
-
-
 def _prove(
     chain: Chain, arguments: Namespace, progress: Progress
 ) -> tuple["Proof", dict[str, bytes]]:
@@ -41,7 +34,7 @@ def _prove(
     from chainfold.synthesizer.verify.machines import rack
 
     if folder := arguments.compiled:
-        files = _read_files(folder)
+        files = read_files(folder, report.FILES)
         target = rack.read_report(files, folder).target
         if arguments.target not in (None, target):
             raise ChainfoldError(

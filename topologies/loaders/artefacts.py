@@ -2,7 +2,7 @@
 
 import json
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,15 +34,19 @@ class Artefacts:
         return str(self.folder / ENTRY_FILES[self.options.target])
 
 
-def read_artefacts(folder: Path, rewriters: int = 1, p4src: Path | None = None) -> Artefacts:
+def read_files(folder: Path, names: Iterable[str]) -> dict[str, bytes]:
+    """Those of `names` that a compile has left in `folder`."""
     if not folder.is_dir():
         raise ChainfoldError(None, f"'{folder}' is not a folder", "name the output of a compile")
-    names = {REPORT, PROGRAM, *ENTRY_FILES.values()}
     try:
-        files = {name: (folder / name).read_bytes() for name in names if (folder / name).exists()}
+        return {name: (folder / name).read_bytes() for name in names if (folder / name).is_file()}
     except OSError as error:
         cause = f"cannot read '{error.filename}': {error.strerror}"
         raise ChainfoldError(None, cause, _AGAIN) from None
+
+
+def read_artefacts(folder: Path, rewriters: int = 1, p4src: Path | None = None) -> Artefacts:
+    files = read_files(folder, {REPORT, PROGRAM, *ENTRY_FILES.values()})
     return artefacts_of(files, rewriters, p4src, folder)
 
 
