@@ -93,7 +93,7 @@ def _parts(lab: Laboratory, corpus: Path | None) -> dict[str, _Part]:
         "rules": sweep(RULES, lambda n: lab.compare(workloads.edge(folder, n))),
         "sizes": sweep(SIZES, lambda n: lab.compare(workloads.edge(folder, SWEPT_RULES, n - 4))),
         "bursts": sweep(BURSTS, lambda n: lab.compare(workloads.edge(folder, SWEPT_RULES), n)),
-        "compile": sweep(COMPILED_RULES, lambda n: lab.compiling(n, "ovs")),
+        "compile": sweep(COMPILED_RULES, lab.compiling),
     }
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks import traffic
 from benchmarks.checking import check
-from benchmarks.contenders import Contender, Request
-from benchmarks.experiments import UNTIL_DONE, Laboratory, Row, open_flows, regrouped, take_turns
+from benchmarks.contenders import UNTIL_DONE, Contender, Request
+from benchmarks.experiments import Laboratory, Row, open_flows, regrouped, take_turns
 from benchmarks.tagging import shard_of, tagged_frames
 from benchmarks.workloads import Workload
 from chainfold.controller.rewriter.client import TICKS_PER_SECOND

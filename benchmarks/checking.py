@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from benchmarks.contenders import Contender, Request
+from benchmarks.contenders import UNTIL_DONE, Contender, Request
 from benchmarks.tagging import untagged
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.model.chain import Chain
@@ -16,7 +16,8 @@ _Outputs = list[tuple[str, bytes]]
 
 async def check(name: str, contender: Contender, chain: Chain, request: Request) -> int:
     """Returns how many packets were checked. The run goes on a little, to flush the sampled ones."""
-    runs = await contender.run(request._replace(nanoseconds=2**62, packets=1024, samples=SAMPLES))
+    sampling = request._replace(nanoseconds=UNTIL_DONE, packets=1024, samples=SAMPLES)
+    runs = await contender.run(sampling)
     for run in runs:
         outputs = run.outputs
         if contender.tagged:

@@ -23,6 +23,7 @@ from chainfold.topologies.runtime.rewriters import Launch, eal_arguments, runnin
 TIMEOUT_S = 60
 SPARE_BUFFERS = 4096
 ACL_MEGABYTES = 2048
+UNTIL_DONE = 2**62  # As a limit of time or of packets, it is never reached.
 
 _Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -31,7 +32,7 @@ class Request(NamedTuple):
     """tap.c's `struct request`."""
 
     nanoseconds: int = 40_000_000
-    packets: int = 2**62
+    packets: int = UNTIL_DONE
     first_variant: int = 0
     variants: int = 0
     in_turn: int = 0

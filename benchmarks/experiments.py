@@ -11,9 +11,10 @@ from pathlib import Path
 
 from benchmarks import traffic, workloads
 from benchmarks.checking import check
-from benchmarks.contenders import Arena, Contender, Request
+from benchmarks.contenders import UNTIL_DONE, Arena, Contender, Request
 from benchmarks.tagging import shard_of, tagged_frames, untagged
 from benchmarks.workloads import Filter, Workload
+from chainfold.topologies.runtime.processes import CHAINFOLD
 from chainfold.topologies.runtime.rewriters import Launch, running_rewriter
 
 Row = dict[str, float]  # A contender's name gives its ns for each packet.
@@ -22,7 +23,6 @@ TURNS = 21
 FASTCLICK_MOST_FLOWS = 1_000_000
 NEW_FLOWS, NEW_FLOW_TURNS = 150_000, 5  # In each turn.
 EXPIRING, EXPIRY_S = 1_000_000, 4
-UNTIL_DONE = 2**62
 # A child's peak memory counts its parent's, so the command is run by a small one.
 _PEAK = (
     "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], capture_output=True, check=True);"
@@ -73,9 +73,9 @@ class Laboratory:
 
     async def _rivals(self, arena: Arena, workload: Workload) -> dict[str, Contender]:
         rivals = {"chainfold": await arena.chainfold(workload)}
-        return rivals | (
-            {"FastClick": await arena.fastclick(workload)} if self.has_fastclick else {}
-        )
+        if self.has_fastclick:
+            rivals["FastClick"] = await arena.fastclick(workload)
+        return rivals
 
     async def _check(
         self, rivals: Mapping[str, Contender], workload: Workload, request: Request
@@ -220,10 +220,10 @@ class Laboratory:
             await self._check({"chainfold": ours}, workload, Request())
         return row
 
-    async def compiling(self, rules: int, target: str) -> Row:
+    async def compiling(self, rules: int) -> Row:
         """The command as users run it, then the rewriter's time to take up its program."""
         output = self.folder / "compiled"
-        command = [sys.executable, "-P", "-m", "chainfold", "compile", "--target", target]
+        command = [*CHAINFOLD, "compile", "--target", "ovs"]
         command += [str(workloads.edge(self.folder, rules).path), "-o", str(output)]
         start = time.monotonic()
         peak = subprocess.check_output([sys.executable, "-c", _PEAK, *command])

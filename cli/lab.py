@@ -27,7 +27,7 @@ def lab(arguments: Namespace) -> int:
         compiled = compile_for_running(chain, options)
         warn(report.report(compiled)["warnings"])
         with running_lab(chain, compiled, folder, arguments.logs) as running:
-            say([*running.host_lines(), hint])
+            say([*host_lines(running.hosts, running.appliances), hint])
             prompt(running.network, running.counter_lines)
         return 0
 
@@ -45,14 +45,7 @@ def lab(arguments: Namespace) -> int:
                 rack.start()
                 warn(rack.apply(arguments.chain, dict(arguments.defines))["warnings"])
                 rack.start_matchers(chain.opaque)
-            say(
-                [
-                    *host_lines(hosts),
-                    *(each.line for each in appliances),
-                    hint,
-                    "Try 'sh chainfold status'.",
-                ]
-            )
+            say([*host_lines(hosts, appliances), hint, "Try 'sh chainfold status'."])
             prompt(network, lambda: rack_screens.status_lines(rack.status()))
         return 0
 
@@ -62,7 +55,7 @@ def lab(arguments: Namespace) -> int:
 def demo(arguments: Namespace) -> int:
     """Run the carrier-edge example in the lab, send real traffic, and show what happened."""
     from chainfold.topologies.lab.demo import Demo
-    from chainfold.topologies.lab.lab import running_lab
+    from chainfold.topologies.lab.lab import host_lines, running_lab
 
     chain = read_chain(PACKAGE / "examples/carrier-edge/chain.yaml")
     options = runnable_options(arguments.switch, arguments)
@@ -77,7 +70,7 @@ def demo(arguments: Namespace) -> int:
             ]
         )
         with running_lab(chain, compiled, folder) as running:
-            say(["", *running.host_lines(), ""])
+            say(["", *host_lines(running.hosts, running.appliances), ""])
             passed = Demo(running, folder).show()
             say(["", *running.counter_lines()])
         return 0 if passed else 1

@@ -4,9 +4,8 @@ import asyncio
 import json
 import os
 import sys
-from argparse import ArgumentTypeError, Namespace
+from argparse import Namespace
 from collections.abc import Sequence
-from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +26,6 @@ from chainfold.controller.rewriter.sessions import from_sockets
 FORMAT = 1
 LOGS, SOCKETS = "/var/log/chainfold", "/run/chainfold"
 _MOST_REPORTS = 10_000  # In one request, as controller/api/openapi.json has it.
-
-
-def address(text: str) -> IPv4Address:
-    try:
-        return IPv4Address(text)
-    except ValueError:
-        raise ArgumentTypeError("write it like 100.64.0.5, as an IPv4 address") from None
 
 
 def _places(arguments: Namespace, given: list[Path], variable: str, usual: str) -> list[Path]:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from chainfold.cli import nat
 from chainfold.cli.rack_arguments import add_api_options
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import add_number
+from chainfold.cli.values import add_number, add_subscriber
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.natlog.abuse_reports import read_endpoint, read_protocol
 from chainfold.controller.natlog.times import zone_named
@@ -56,9 +56,7 @@ def _add_whois(sub: _Parser) -> None:
 
 
 def _add_sessions(sub: _Parser) -> None:
-    sub.add_argument(
-        "subscriber", type=nat.address, metavar="SUBSCRIBER", help="its inside address"
-    )
+    add_subscriber(sub)
     sub.add_argument("--clear", action="store_true", help="end them too")
     sub.add_argument("--name", help="its chain, on a rack that has several")
     text = f"a control socket, or a folder of them; repeatable (default: $CHAINFOLD_SOCKETS or {nat.SOCKETS})"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chainfold.cli import nat, rack, why
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import add_number
+from chainfold.cli.values import add_number, add_subscriber
 from chainfold.controller.config.addresses import API
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -74,9 +74,7 @@ def _add_apply(sub: _Parser) -> None:
 
 
 def _add_capture(sub: _Parser) -> None:
-    sub.add_argument(
-        "subscriber", type=nat.address, metavar="SUBSCRIBER", help="its inside address"
-    )
+    add_subscriber(sub)
     sub.add_argument(
         "-o",
         "--output",

@@ -1,6 +1,18 @@
 """Kinds of option that several commands share."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from ipaddress import IPv4Address
+
+
+def address(text: str) -> IPv4Address:
+    try:
+        return IPv4Address(text)
+    except ValueError:
+        raise ArgumentTypeError("write it like 100.64.0.5, as an IPv4 address") from None
+
+
+def add_subscriber(parser: ArgumentParser) -> None:
+    parser.add_argument("subscriber", type=address, metavar="SUBSCRIBER", help="its inside address")
 
 
 def add_number(

@@ -5,11 +5,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
-from chainfold.cli.nat import address
 from chainfold.cli.output import say
 from chainfold.cli.rack import client_for
 from chainfold.cli.rack_screens import on_vlan
-from chainfold.cli.values import add_number
+from chainfold.cli.values import add_number, add_subscriber, address
 from chainfold.common.errors import counted
 
 Json = dict[str, Any]
@@ -18,7 +17,7 @@ _NO_LINE = {"acl": "no line matches", "route": "no route matches", "function": "
 
 
 def add_arguments(sub: ArgumentParser) -> None:
-    sub.add_argument("subscriber", type=address, metavar="SUBSCRIBER", help="its inside address")
+    add_subscriber(sub)
     text = "follow a connection to this address (default: one on the Internet); nothing is sent"
     sub.add_argument("--to", type=address, metavar="ADDRESS", help=text)
     add_number(sub, "--to-port", (1, 65535), text="default: 443", metavar="PORT")

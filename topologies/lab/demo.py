@@ -10,6 +10,7 @@ from pathlib import Path
 
 from chainfold.common import programs
 from chainfold.topologies.lab.lab import Lab
+from chainfold.topologies.runtime.processes import CHAINFOLD
 
 # As examples/carrier-edge/chain.yaml has them.
 SUBSCRIBER, NEIGHBOUR, GATEWAY = "100.64.0.2", "100.64.0.3", "100.64.0.1"
@@ -94,19 +95,8 @@ class Demo:
         self._report(
             client.startswith("203.0.113."), f"the web server saw {client}, not {SUBSCRIBER}"
         )
-        command = [
-            sys.executable,
-            "-P",
-            "-m",
-            "chainfold",
-            "whois",
-            client,
-            "--at",
-            "now",
-            "--slack",
-            "0",
-        ]
-        answer = "".join(self._run(*command).decode().splitlines()[:1])
+        said = self._run(*CHAINFOLD, "whois", client, "--at", "now", "--slack", "0")
+        answer = "".join(said.decode().splitlines()[:1])
         self._report(answer == SUBSCRIBER, f"whois says {answer}")
         whole = self._fetch(f"http://{FORWARD}/file") == self._content
         self._report(

@@ -46,9 +46,7 @@ class Lab:
     hosts: list[Host]
     testbed: Testbed
     loop: asyncio.AbstractEventLoop  # It runs in a thread of its own.
-    logs: Path
-    sockets: list[Path]
-    appliances: Sequence[Appliance] = ()
+    appliances: Sequence[Appliance]
 
     def counters(self) -> list[Counters]:
         return asyncio.run_coroutine_threadsafe(self.testbed.counters(), self.loop).result()
@@ -65,9 +63,6 @@ class Lab:
             state = self.testbed.rewriters[number - 1].last
             lines += map(worker_line, state["workers"] if state else [])
         return lines
-
-    def host_lines(self) -> list[str]:
-        return host_lines(self.hosts) + [appliance.line for appliance in self.appliances]
 
 
 def make_hosts(chain: Chain, ports: Sequence[int]) -> tuple[Any, list[Host]]:
@@ -88,11 +83,12 @@ def make_hosts(chain: Chain, ports: Sequence[int]) -> tuple[Any, list[Host]]:
     return network, hosts
 
 
-def host_lines(hosts: Sequence[Host]) -> list[str]:
-    return [
+def host_lines(hosts: Sequence[Host], appliances: Sequence[Appliance]) -> list[str]:
+    lines = [
         f"{host.name:<10} {' '.join(str(IPv4Address(a)) for a in host.addresses):<32} on {host.port}"
         for host in hosts
     ]
+    return lines + [appliance.line for appliance in appliances]
 
 
 @contextmanager
@@ -113,7 +109,7 @@ def running_lab(
             os.environ["CHAINFOLD_LOGS"] = str(logs)  # For commands at the prompt.
             os.environ["CHAINFOLD_SOCKETS"] = os.pathsep.join(map(str, sockets))
             with _in_background(runner, testbed.keep_offloading(compiled)):
-                yield Lab(network, hosts, testbed, runner.get_loop(), logs, sockets, appliances)
+                yield Lab(network, hosts, testbed, runner.get_loop(), appliances)
         finally:
             runner.run(cleanup.aclose())
 

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
@@ -20,11 +19,9 @@ from chainfold.topologies.lab.lab import MTU
 from chainfold.topologies.runtime import links
 from chainfold.topologies.runtime.matchers import start_matcher
 from chainfold.topologies.runtime.ovs import BRIDGE
-from chainfold.topologies.runtime.processes import START_TIMEOUT_S, Daemon
+from chainfold.topologies.runtime.processes import CHAINFOLD, START_TIMEOUT_S, Daemon
 from chainfold.topologies.runtime.rewriters import LOGS, on_link, start_rewriter
 from chainfold.topologies.runtime.testbed import software_switch, switch_end
-
-_SERVE = (sys.executable, "-P", "-m", "chainfold", "serve")
 
 
 class RackLab:
@@ -43,7 +40,7 @@ class RackLab:
         self.folder = folder
         self.logs = logs.absolute() if logs else folder / LOGS
         self.daemons: dict[str, Daemon] = {}
-        self.serve: Sequence[str] = _SERVE
+        self.serve: Sequence[str] = (*CHAINFOLD, "serve")
         self.rewriter_options: Sequence[str] = ()
         self._software = software_switch(options, folder)
         self._runner, self._switch = asyncio.Runner(), AsyncExitStack()

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -13,6 +14,7 @@ from chainfold.common.programs import find
 T = TypeVar("T")
 
 START_TIMEOUT_S = 60
+CHAINFOLD = (sys.executable, "-P", "-m", "chainfold")  # The command, as this Python runs it.
 
 
 def run(name: str, *arguments: str, stdin: str = "") -> str:
