@@ -15,11 +15,7 @@ from chainfold.topologies.runtime.testbed import load_program
 
 
 async def replay_in_software(
-    source: Compiled | Artefacts,
-    inputs: Sequence[Input],
-    folder: Path,
-    singly: bool,
-    start: Start | None = None,
+    source: Compiled | Artefacts, inputs: Sequence[Input], folder: Path, singly: bool, start: Start
 ) -> Replayed:
     ports, cores = source.rack.wired, range(source.options.rewriters)
     devices = []
@@ -40,12 +36,10 @@ async def replay_in_software(
         rewriter = await cleanup.enter_async_context(
             running_rewriter("the rewriter", folder, launch)
         )
-        if start:
-            await rewriter.set_clock(start.ticks)
-            await rewriter.rest(start.resting)
+        await rewriter.set_clock(start.ticks)
+        await rewriter.rest(start.resting)
         state = await load_program(source, rewriter)
-        if start:
-            await cleanup.enter_async_context(running_matchers(start.workers, rewriter, folder))
+        await cleanup.enter_async_context(running_matchers(start.workers, rewriter, folder))
         ticks = None
         for batch in batches(inputs, 1 if singly else 1024, 1 << 30):
             if batch.ticks != ticks:

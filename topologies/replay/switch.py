@@ -59,8 +59,8 @@ async def replay_on_switch(
     inputs: Sequence[Input],
     folder: Path,
     singly: bool,
-    counted: bool = False,
-    start: Start | None = None,
+    counted: bool,
+    start: Start,
 ) -> Replayed:
     inputs = [item for item in inputs if _fits_a_link(item.frame)]
     mtu = max([1500, *(len(item.frame) for item in inputs)])

@@ -209,7 +209,7 @@ class Findings:
         for place, fault in rack.faults[:MOST]:
             summary = f"a switch would refuse or widen this entry: {fault}"
             self._add_fault("prerequisite", summary, [place])
-        for places, frames in rack.switch.ties.values() if rack.switch else ():
+        for places, frames in rack.switch.ties.items() if rack.switch else ():
             if self._tried["overlap"] < MOST and (values := self.witness.pick(frames)):
                 self._tried["overlap"] += 1
                 packet = packet_text(frame_of(values))

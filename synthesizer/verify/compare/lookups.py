@@ -132,8 +132,8 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
     elif hit.mapping != wanted:
         why = "the flow has other timeouts, limits or port order"
         walk.differ(pair, frames, trail, "state", why)
-    hops, program = tuple(mapping_of([hop]) for hop in context.pending_hops), walk.rack.rewriter
-    if program.followed.intersection(hops) and program.folds.get(wanted, (wanted,)) != hops:
+    hops, folds = tuple(mapping_of([hop]) for hop in context.pending_hops), walk.rack.program.folds
+    if walk.rack.rewriter.followed.intersection(hops) and folds.get(wanted, (wanted,)) != hops:
         why = "the flow's ICMP errors and fragments would get other addresses"
         walk.differ(pair, frames, trail, "state", why)
     if context.known:

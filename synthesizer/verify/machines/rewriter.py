@@ -76,7 +76,6 @@ class RewriterModel(Machine[AtNode]):
         super().__init__(space)
         self._program = program
         self._wiring = wiring
-        self.folds = program.folds
         actions = [node.action for node in program.nodes if isinstance(node, Write)]
         # The mappings that an action must find even within a folded one.
         self.followed = {m for s in actions if s and s.name in RELATED for m in s.mappings}

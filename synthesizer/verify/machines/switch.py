@@ -48,11 +48,6 @@ class Done(NamedTuple):
     outputs: tuple[Output, ...] = ()
 
 
-class Tie(NamedTuple):
-    places: tuple[Place, Place]
-    frames: Set
-
-
 Branches: TypeAlias = Iterable[tuple[S | Done, Set]]
 
 
@@ -60,7 +55,7 @@ class SwitchModel(Generic[S, A]):
     def __init__(self, space: Space, entries: Sequence[TableEntry[A]]) -> None:
         self.space = space
         self.entries = entries
-        self.ties: dict[tuple[Place, Place], Tie] = {}
+        self.ties: dict[tuple[Place, Place], Set] = {}  # The frames that two entries both claim.
         self._tables: dict[Hashable, list[TableEntry[A]]] = {}
         for entry in sorted(entries, key=lambda entry: -entry.priority):
             self._tables.setdefault(entry.table, []).append(entry)
@@ -131,7 +126,7 @@ class SwitchModel(Generic[S, A]):
                 one, own = _first_meeting(both, (m for m in group if m[0].action == action))
                 other, theirs = _first_meeting(own, (m for m in group if m[0].action != action))
                 places = min(one.place, other.place), max(one.place, other.place)
-                self.ties.setdefault(places, Tie(places, own & theirs))
+                self.ties.setdefault(places, own & theirs)
             seen |= frames
         return level
 
