@@ -40,8 +40,8 @@ def chain_of(case: Case) -> str:
 
 def capture_of(case: Case, refusing: bool) -> list[Record]:
     """The flows that fit, and a ninth as many packets again: of more flows, or of the same."""
-    more = range(case.admitted // 9)
-    flows = [*range(case.admitted), *(n + case.admitted * refusing for n in more)]
+    first = case.admitted if refusing else 0
+    flows = [*range(case.admitted), *range(first, first + case.admitted // 9)]
     headers = (
         traffic.Header(_FIRST_HOST + n % case.hosts, _SERVER, 1024 + n // case.hosts, 53, 17)
         for n in flows

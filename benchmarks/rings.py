@@ -122,7 +122,8 @@ def main() -> int:
     print("\n".join([*lines(results), *(f"MISSED: {miss}" for miss in misses(results))]))
     if misses(results):
         print("The figures mean little unless two processors were otherwise idle.")
-    return int(bool(misses(results)))
+        return 1
+    return 0
 
 
 if __name__ == "__main__":

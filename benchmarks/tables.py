@@ -122,13 +122,11 @@ def _table(first: str, columns: _Columns, rows: dict[str, Row]) -> Iterator[str]
     yield f"| {' | '.join([first, *columns])} |"
     yield "|---|" + "--:|" * len(columns)
     for name, row in rows.items():
-        label = (
-            f"{int(name):,}"
-            if name.isdigit()
-            else f"`{name}`"
-            if name.isidentifier() and "_" in name
-            else name
-        )
+        label = name
+        if name.isdigit():
+            label = f"{int(name):,}"
+        elif name.isidentifier() and "_" in name:
+            label = f"`{name}`"
         yield f"| {' | '.join([label, *(cell(row) for cell in columns.values())])} |"
     yield ""
 

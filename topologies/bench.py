@@ -29,11 +29,9 @@ async def measure(
     for port in compiled.rack.wired:
         if port in captures:
             (folder / f"in{port}").write_bytes(capture_bytes(captures[port]))
-        devices.append(
-            f"net_pcap{port},rx_pcap=in{port},infinite_rx=1"
-            if port in captures
-            else f"net_null{port},no-rx=1"
-        )
+            devices.append(f"net_pcap{port},rx_pcap=in{port},infinite_rx=1")
+        else:
+            devices.append(f"net_null{port},no-rx=1")
     frames = [record.frame for records in captures.values() for record in records]
     core = max(os.sched_getaffinity(0))
     elsewhere = sorted(os.sched_getaffinity(0) - {core})

@@ -58,7 +58,7 @@ def check_alone(walk: Walk, pair: Pair, side: int, frames: Set, trail: Trail) ->
     call: Calling[Any] = pair.rack if side else pair.chain
     for effect in effects(walk.space, call):
         if effect.change == Change() and effect.guard is not None:
-            [onward] = call.outputs[effect.output :][:1] or [None]
+            onward = call.outputs[effect.output] if effect.output < len(call.outputs) else None
             onward = onward._replace(frame=call.frame) if onward else DROPPED
             moved = pair._replace(rack=onward) if side else pair._replace(chain=onward)
             walk.go(moved, frames & effect.guard, trail)

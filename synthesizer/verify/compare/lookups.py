@@ -128,7 +128,8 @@ def _check_mapping(walk: Walk, pair: Pair, hit: Hit, frames: Set, trail: Trail) 
         kept = walk.space[v.SPORT].between(*dict(hit.mapping.writes).get(v.SPORT, (0, 0)))
         telling = frames & kept & ~walk.space[v.SPORT].between(low, high)
         why = "the flow gets other values than its pattern allows"
-        any(walk.differ(pair, part, trail, why=why) for part in (telling, frames))
+        if not walk.differ(pair, telling, trail, why=why):
+            walk.differ(pair, frames, trail, why=why)
     elif hit.mapping != wanted:
         why = "the flow has other timeouts, limits or port order"
         walk.differ(pair, frames, trail, "state", why)

@@ -153,8 +153,10 @@ class Witness:
                 )
                 taken = (way for way in ways if way[0].satisfiable())
                 wanted, trail = next(taken, (wanted, trail.joins[0][1]))
-                frames = frames if links else wanted
-                links[-1:] = [link._replace(frames=wanted) for link in links[-1:]]
+                if links:
+                    links[-1] = links[-1]._replace(frames=wanted)
+                else:
+                    frames = wanted
             elif trail.before and trail.frames is not None:
                 for change in reversed(trail.changes):
                     wanted = change.before(self._space, wanted)

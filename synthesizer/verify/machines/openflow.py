@@ -206,7 +206,7 @@ def _apply(state: OpenFlowState, action: FlowAction) -> OpenFlowState:
     if name == "push_mpls" and state.parsed != "tagged":
         return state._replace(tags=(*tags[:vlans], Tag(value, 0), *tags[vlans:]))
     if name == "pop_vlan" and (vlans or state.parsed != "tagged"):
-        return state._replace(tags=tags[min(vlans, 1) :])
+        return state._replace(tags=tags[1:] if vlans else tags)
     if name == "vlan_vid" and vlans:
         return state._replace(tags=(Tag(tags[0].kind, value & 0xFFF), *tags[1:]))
     if name == "mpls_label" and len(tags) > vlans:
