@@ -20,6 +20,8 @@ _QUOTED = re.compile(rf"{STRING}|\\<[^>]*>", re.DOTALL)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|<[^>]*>|.)", re.DOTALL)
 _NAMED_ESCAPES = dict(zip("abfnrtv\n", [*"\a\b\f\n\r\t\v", ""], strict=True))
 _KEYWORD = re.compile(r"[A-Z][A-Z0-9_]*")
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 
 def substitute(config: Text, variables: Mapping[str, str]) -> Text:
@@ -138,3 +140,6 @@ class Keywords:
         if default is None:
             raise ChainfoldError(self._place, f"{self._kind} lacks its {name}", f"give {wanted}")
         return default
+
+    def flag(self, name: str, default: bool) -> bool:
+        return self.get(name, _BOOLEANS.get, "true or false", default)

@@ -7,7 +7,6 @@ packets arrive, or what is in them, are refused.
 from chainfold.synthesizer.frontends.click import arguments, values
 from chainfold.synthesizer.frontends.click.context import Context, ElementClass, each
 from chainfold.synthesizer.frontends.click.queues import refuse_inactive
-from chainfold.synthesizer.frontends.click.values import BOOLEAN
 from chainfold.synthesizer.model import chain
 from chainfold.synthesizer.model.chain import Behaviour
 
@@ -37,10 +36,10 @@ def _from_device(context: Context) -> Behaviour:
     for name, harmless in (("BPF_FILTER", ""), ("PROTOCOL", "0"), ("ENCAP", "ETHER")):
         if given.get(name, str, "text", harmless) != harmless:
             raise context.refuse(name, "select packets with a Classifier or an IPFilter")
-    if given.get("OUTBOUND", values.boolean, BOOLEAN, False):
+    if given.flag("OUTBOUND", False):
         raise context.refuse("OUTBOUND true", "remove it, and copy what is sent with a Tee")
     _refuse_short_frames(context, given, "SNAPLEN")
-    marks = given.get("FORCE_IP", values.boolean, BOOLEAN, False)
+    marks = given.flag("FORCE_IP", False)
     return chain.Receive(_device(given, "DEVNAME"), notes_broadcasts=True, marks_ip=marks)
 
 
@@ -55,7 +54,7 @@ def _from_dpdk(context: Context) -> Behaviour:
     _refuse_short_frames(context, given, "MTU")
     if given.get("QUEUE", values.integer, "a queue's number", 0):
         raise context.refuse("a QUEUE other than 0", "remove it; the rewriters share out the port")
-    if "MAC" in given and not given.get("PROMISC", values.boolean, BOOLEAN, True):
+    if "MAC" in given and not given.flag("PROMISC", True):
         remedy = "remove them, and put a HostEtherFilter with that address after it"
         raise context.refuse("a MAC and PROMISC false", remedy)
     return chain.Receive(_device(given, "PORT"), notes_broadcasts=False)
@@ -71,7 +70,7 @@ def _host(context: Context) -> Behaviour:
     given = context.keywords(
         "DEVNAME DST", "PREFIX GATEWAY ETHER HEADROOM MTU SNIFFERS ALLOW_NONEXISTENT"
     )
-    if given.get("SNIFFERS", values.boolean, BOOLEAN, False):
+    if given.flag("SNIFFERS", False):
         return chain.Discard()  # Only sniffers would see the packets, not the host's stack.
     name = _device(given, "DEVNAME") if "DEVNAME" in given else "host"
     devices = (

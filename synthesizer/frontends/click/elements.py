@@ -7,11 +7,11 @@ from chainfold.synthesizer.frontends.click import arguments, devices, operations
 from chainfold.synthesizer.frontends.click.classifier import parse_pattern
 from chainfold.synthesizer.frontends.click.context import MANY, Context, ElementClass, each
 from chainfold.synthesizer.frontends.click.ipfilter import parse_expression
+from chainfold.synthesizer.frontends.click.operations import address_list, without_arguments
 from chainfold.synthesizer.frontends.click.rewriters import (
     configure_error_rewriter,
     configure_rewriter,
 )
-from chainfold.synthesizer.frontends.click.values import BOOLEAN
 from chainfold.synthesizer.model import chain
 from chainfold.synthesizer.model.chain import Behaviour
 
@@ -124,23 +124,17 @@ def _set_address(context: Context) -> Behaviour:
     )
 
 
-def _drop_broadcasts(context: Context) -> Behaviour:
-    context.keywords()
-    return chain.DropBroadcasts()
-
-
 def _decrement(context: Context) -> Behaviour:
     given = context.keywords(others="ACTIVE MULTICAST")
-    if not given.get("ACTIVE", values.boolean, BOOLEAN, True):
+    if not given.flag("ACTIVE", True):
         return chain.Forward()
-    return chain.DecrementTTL(given.get("MULTICAST", values.boolean, BOOLEAN, True))
+    return chain.DecrementTTL(given.flag("MULTICAST", True))
 
 
 def _gateway(context: Context) -> Behaviour:
-    given, read = context.keywords("MYADDR OTHERADDRS"), context.addresses.ip
-    others = given.get("OTHERADDRS", str, "addresses", "").split()
-    more = [arguments.convert(word, context.instance.place, read, "an address") for word in others]
-    return chain.Gateway((given.get("MYADDR", read, "an address"), *more))
+    given = context.keywords("MYADDR OTHERADDRS")
+    others = address_list(context, given, "OTHERADDRS")
+    return chain.Gateway((given.get("MYADDR", context.addresses.ip, "an address"), *others))
 
 
 def _check_length(context: Context) -> Behaviour:
@@ -153,7 +147,7 @@ def _check_length(context: Context) -> Behaviour:
 def _fragmenter(context: Context) -> Behaviour:
     given = context.keywords("MTU HONOR_DF VERBOSE", "HEADROOM")
     mtu = given.get("MTU", values.integer_in(MIN_MTU, 2**32), f"a size of at least {MIN_MTU}")
-    return chain.Fragment(mtu, given.get("HONOR_DF", values.boolean, BOOLEAN, True))
+    return chain.Fragment(mtu, given.flag("HONOR_DF", True))
 
 
 CLASSES: dict[str, ElementClass] = {
@@ -169,7 +163,7 @@ CLASSES: dict[str, ElementClass] = {
     ),
     "GetIPAddress": ElementClass(_get_address),
     "SetIPAddress": ElementClass(_set_address),
-    "DropBroadcasts": ElementClass(_drop_broadcasts, outputs=(1, 2)),
+    "DropBroadcasts": ElementClass(without_arguments(chain.DropBroadcasts()), outputs=(1, 2)),
     "DecIPTTL": ElementClass(_decrement, outputs=(1, 2)),
     "IPGWOptions": ElementClass(_gateway, outputs=(1, 2)),
     "IPFragmenter": ElementClass(_fragmenter, outputs=(1, 2)),

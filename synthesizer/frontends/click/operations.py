@@ -6,7 +6,7 @@ from chainfold.common import protocol_names
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.synthesizer.frontends.click import arguments, values
 from chainfold.synthesizer.frontends.click.context import MANY, Context, ElementClass, each
-from chainfold.synthesizer.frontends.click.values import ALL_ONES, BOOLEAN
+from chainfold.synthesizer.frontends.click.values import ALL_ONES
 from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.chain import Behaviour
 
@@ -30,7 +30,7 @@ def _signed(text: str) -> int | None:
     return -value if value and text.startswith("-") else value
 
 
-def _addresses(context: Context, given: arguments.Keywords, name: str) -> tuple[int, ...]:
+def address_list(context: Context, given: arguments.Keywords, name: str) -> tuple[int, ...]:
     words = given.get(name, str, "addresses", "").split()
     place = context.instance.place
     return tuple(arguments.convert(w, place, context.addresses.ip, "an address") for w in words)
@@ -95,7 +95,7 @@ def _chooser(context: Context) -> Behaviour:
 
 def _check(context: Context) -> Behaviour:
     given = context.keywords("OFFSET", "INTERFACES BADSRC GOODDST CHECKSUM VERBOSE DETAILS")
-    bad, good = _addresses(context, given, "BADSRC"), _addresses(context, given, "GOODDST")
+    bad, good = address_list(context, given, "BADSRC"), address_list(context, given, "GOODDST")
     for word in given.get("INTERFACES", str, "prefixes", "").split():
         read = context.addresses.prefix_or_host
         address, mask = arguments.convert(word, context.instance.place, read, "ADDRESS/LENGTH")
@@ -103,7 +103,7 @@ def _check(context: Context) -> Behaviour:
         good += (address,)
     return ops.CheckIP(
         given.get("OFFSET", values.integer, "an offset", 0),
-        given.get("CHECKSUM", values.boolean, BOOLEAN, context.instance.kind == "CheckIPHeader"),
+        given.flag("CHECKSUM", context.instance.kind == "CheckIPHeader"),
         tuple(dict.fromkeys(bad)),
         good,
     )
@@ -114,8 +114,8 @@ def _host_filter(context: Context) -> Behaviour:
     given.get("OFFSET", values.integer_in(0, 0), "0", 0)
     return ops.HostFilter(
         given.get("ETHER", context.addresses.mac, "a MAC address"),
-        given.get("DROP_OWN", values.boolean, BOOLEAN, False),
-        given.get("DROP_OTHER", values.boolean, BOOLEAN, True),
+        given.flag("DROP_OWN", False),
+        given.flag("DROP_OTHER", True),
     )
 
 
@@ -171,7 +171,7 @@ def _push_vlan(context: Context) -> Behaviour:
 
 def _pop_vlan(context: Context) -> Behaviour:
     given = context.keywords("ANNO", "ETHERTYPE")
-    notes = given.get("ANNO", values.boolean, BOOLEAN, True)
+    notes = given.flag("ANNO", True)
     return ops.PopVLAN(given.get("ETHERTYPE", _WORD, "an EtherType", 0x8100), notes)
 
 
@@ -187,12 +187,12 @@ def _report_error(context: Context) -> Behaviour:
         given.get("SRC", context.addresses.ip, "an address"),
         kind,
         given.get("CODE", named(protocol_names.ICMP_CODES[kind]), "an ICMP code", 0),
-        _addresses(context, given, "BADADDRS"),
+        address_list(context, given, "BADADDRS"),
         given.get(
             "MTU", values.integer_in(28, _LONGEST_ERROR), f"from 28 to {_LONGEST_ERROR}", 576
         ),
         given.get("PMTU", _WORD, "a size", 0),
-        given.get("SET_FIX_ANNO", values.boolean, BOOLEAN, True),
+        given.flag("SET_FIX_ANNO", True),
     )
 
 
@@ -219,10 +219,8 @@ def _resolve(context: Context) -> Behaviour:
     sizes = (
         "CAPACITY ENTRY_CAPACITY ENTRY_PACKET_CAPACITY CAPACITY_SLIM_FACTOR CACHE BROADCAST_POLL"
     )
-    given, read = (
-        context.keywords("IP ETH", f"{sizes} TIMEOUT POLL_TIMEOUT BROADCAST TABLE"),
-        context.addresses,
-    )
+    given = context.keywords("IP ETH", f"{sizes} TIMEOUT POLL_TIMEOUT BROADCAST TABLE")
+    read = context.addresses
     if "TABLE" in given:
         raise context.refuse("a shared TABLE", "remove it; each querier keeps its own")
     network, mask = given.get("IP", read.prefix_or_host, "an address")
@@ -239,7 +237,7 @@ def _resolve(context: Context) -> Behaviour:
 
 
 def _mirror_ip(context: Context) -> Behaviour:
-    return ops.MirrorIP(context.keywords("DST_ANNO").get("DST_ANNO", values.boolean, BOOLEAN, True))
+    return ops.MirrorIP(context.keywords("DST_ANNO").flag("DST_ANNO", True))
 
 
 def _fix_source(context: Context) -> Behaviour:
@@ -254,7 +252,7 @@ def _set_dscp(context: Context) -> Behaviour:
     )
 
 
-def _plain(behaviour: Behaviour) -> Callable[[Context], Behaviour]:
+def without_arguments(behaviour: Behaviour) -> Callable[[Context], Behaviour]:
     def configure(context: Context) -> Behaviour:
         context.keywords()
         return behaviour
@@ -273,19 +271,19 @@ CLASSES: dict[str, ElementClass] = {
     "HostEtherFilter": ElementClass(_host_filter, outputs=(1, 2)),
     "EnsureEther": ElementClass(_ensure_ethernet),
     "EtherRewrite": ElementClass(_rewrite_ethernet),
-    "EtherMirror": ElementClass(_plain(ops.MirrorEthernet())),
+    "EtherMirror": ElementClass(without_arguments(ops.MirrorEthernet())),
     "IPMirror": ElementClass(_mirror_ip),
     "StoreEtherAddress": ElementClass(_store_ethernet, outputs=(1, 2)),
     "StoreIPAddress": ElementClass(_store_address, outputs=(1, 2)),
     "FixIPSrc": ElementClass(_fix_source),
     "SetIPDSCP": ElementClass(_set_dscp),
-    "SetIPChecksum": ElementClass(_plain(ops.SetChecksum("ip"))),
-    "SetTCPChecksum": ElementClass(_plain(ops.SetChecksum("tcp"))),
-    "SetUDPChecksum": ElementClass(_plain(ops.SetChecksum("udp")), outputs=(1, 2)),
+    "SetIPChecksum": ElementClass(without_arguments(ops.SetChecksum("ip"))),
+    "SetTCPChecksum": ElementClass(without_arguments(ops.SetChecksum("tcp"))),
+    "SetUDPChecksum": ElementClass(without_arguments(ops.SetChecksum("udp")), outputs=(1, 2)),
     "VLANEncap": ElementClass(_push_vlan),
     "VLANDecap": ElementClass(_pop_vlan),
     "ICMPError": ElementClass(_report_error),
-    "ICMPPingResponder": ElementClass(_plain(ops.AnswerPing()), outputs=(1, 2)),
+    "ICMPPingResponder": ElementClass(without_arguments(ops.AnswerPing()), outputs=(1, 2)),
     "ARPResponder": ElementClass(_answer_arp, outputs=(1, 2)),
     "ARPQuerier": ElementClass(_resolve, inputs=2, outputs=(1, 2)),
 }

@@ -41,7 +41,7 @@ def may_drop_pacing(defines: Mapping[str, Text]) -> bool:
 
 
 def refuse_inactive(context: Context, given: arguments.Keywords) -> None:
-    if not given.get("ACTIVE", values.boolean, values.BOOLEAN, True) or "LIMIT" in given:
+    if not given.flag("ACTIVE", True) or "LIMIT" in given:
         raise context.refuse("ACTIVE false or a LIMIT", _USE_DISCARD)
 
 

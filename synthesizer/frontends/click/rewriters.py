@@ -60,7 +60,7 @@ def configure_rewriter(context: Context) -> Translator:
         _older_ping_specs(context, specs) or tuple(_spec(context, *spec) for spec in specs),
         timeouts,
         capacity,
-        given.get("DST_ANNO", values.boolean, values.BOOLEAN, True),
+        given.flag("DST_ANNO", True),
         _MAPS.get(instance.kind, "flows"),
         (6,) if instance.kind == "TCPRewriter" else (6, 17),
     )
@@ -80,7 +80,7 @@ def configure_error_rewriter(context: Context) -> RewriteErrors:
         found.append(
             (other.name, context.output(offset, context.instance.place) if colon else None)
         )
-    return RewriteErrors(tuple(found), given.get("DST_ANNO", values.boolean, values.BOOLEAN, True))
+    return RewriteErrors(tuple(found), given.flag("DST_ANNO", True))
 
 
 def _older_ping_specs(context: Context, specs: list[Text]) -> tuple[MissAction, ...]:

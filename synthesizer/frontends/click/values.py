@@ -15,7 +15,6 @@ from chainfold.synthesizer.frontends.click import arguments
 from chainfold.synthesizer.frontends.click.flatten import Instance
 
 ALL_ONES = 0xFFFFFFFF
-BOOLEAN = "true or false"
 _INTEGER = re.compile(
     r"\+?(?:0[xX]([0-9a-fA-F]{1,16})|0[bB]([01]{1,64})|(0[0-7]{0,22})|([1-9][0-9]{0,19}))"
 )
@@ -35,8 +34,6 @@ _UNITS = {
     "day": 86400,
 }
 _UNITS_PER_SECOND = {"ms": 1e3, "msec": 1e3, "us": 1e6, "usec": 1e6, "ns": 1e9, "nsec": 1e9}
-_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
-_BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _SUFFIXES = {"ip4": "ip", "ipnet": "net", "ip4net": "net", "ether": "eth", "ethernet": "eth"}
 
 
@@ -58,10 +55,6 @@ def integer_in(low: int, high: int) -> Callable[[str], int | None]:
         return value if value is not None and low <= value <= high else None
 
     return read
-
-
-def boolean(text: str) -> bool | None:
-    return _BOOLEANS.get(text)
 
 
 def seconds(text: str) -> int | None:
