@@ -10,7 +10,7 @@ MAX_LINE = 10_000  # Characters in a line that is read as a rule.
 FULL = 0xFFFFFFFF
 
 _NUMBER = re.compile(r"0|[1-9][0-9]{0,9}|0[xX][0-9a-fA-F]{1,8}")
-_ADDRESS = re.compile(r"\.".join([r"(0|[1-9][0-9]{0,2})"] * 4))
+_OCTETS = {str(number): number for number in range(256)}
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 # As in "admin@fw:~$ iptables-save", "[root@fw ~]# ", "fw:~# ", "/ # " and "$ ".
 _SHELL_PROMPT = re.compile(
@@ -46,10 +46,12 @@ def as_number(word: str) -> int | None:
 
 
 def as_address(word: str) -> int | None:
-    if not (found := _ADDRESS.fullmatch(word)):
+    """Reads a dotted address with no leading zeros, several times as fast as `ipaddress` does."""
+    try:
+        a, b, c, d = word.split(".", 4)
+        return _OCTETS[a] << 24 | _OCTETS[b] << 16 | _OCTETS[c] << 8 | _OCTETS[d]
+    except (KeyError, ValueError):
         return None
-    a, b, c, d = map(int, found.groups())
-    return a << 24 | b << 16 | c << 8 | d if a | b | c | d < 256 else None
 
 
 def is_netmask(mask: int) -> bool:

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.cisco.sections import same_interface
 from chainfold.synthesizer.frontends.acl.cisco.terminal import banner_end
+from chainfold.synthesizer.frontends.acl.words import as_address
 from chainfold.synthesizer.frontends.routes.words import (
     LENGTHS,
     MASKS,
@@ -15,7 +16,6 @@ from chainfold.synthesizer.frontends.routes.words import (
     LineError,
     Listing,
     Verdict,
-    as_address,
     read_gateway,
     read_number,
     read_prefix,

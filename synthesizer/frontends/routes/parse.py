@@ -10,6 +10,7 @@ from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.acl.words import as_address
 from chainfold.synthesizer.frontends.routes.cisco import (
     PAGER,
     ConfigurationReader,
@@ -22,7 +23,6 @@ from chainfold.synthesizer.frontends.routes.words import (
     LineError,
     Listing,
     Verdict,
-    as_address,
     read_gateway,
     read_number,
     read_prefix,

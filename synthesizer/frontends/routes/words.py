@@ -4,9 +4,11 @@ import re
 from array import array
 from dataclasses import dataclass, field
 from enum import Enum
+from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.synthesizer.frontends.acl.words import as_address
 
 MASKS = [0xFFFFFFFF ^ 0xFFFFFFFF >> length for length in range(33)]
 
@@ -46,17 +48,8 @@ class LineError(Exception):
 
 
 Found = tuple[int, int, Hop] | None  # Address, length and hop, if the line has a route.
-_OCTETS = {str(number): number for number in range(256)}
 LENGTHS = {str(length): length for length in range(33)}
-LENGTHS |= {".".join(map(str, mask.to_bytes(4))): length for length, mask in enumerate(MASKS)}
-
-
-def as_address(word: str) -> int | None:
-    try:
-        a, b, c, d = word.split(".", 4)
-        return _OCTETS[a] << 24 | _OCTETS[b] << 16 | _OCTETS[c] << 8 | _OCTETS[d]
-    except (KeyError, ValueError):
-        return None
+LENGTHS |= {str(IPv4Address(mask)): length for length, mask in enumerate(MASKS)}
 
 
 def read_prefix(base: str, mask: str, example: str) -> tuple[int, int]:
@@ -66,7 +59,7 @@ def read_prefix(base: str, mask: str, example: str) -> tuple[int, int]:
     if length is None:
         raise LineError(f"{quoted(mask)} is not a prefix's mask", f"write routes like {example}")
     if address & ~MASKS[length]:
-        network = ".".join(map(str, (address & MASKS[length]).to_bytes(4)))
+        network = IPv4Address(address & MASKS[length])
         raise LineError(f"{base}/{length} has host bits set", f"did you mean {network}/{length}?")
     return address, length
 

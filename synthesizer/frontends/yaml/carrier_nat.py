@@ -98,7 +98,7 @@ def build_carrier_nat(request: Request) -> Function:
     routers = [prefix for node in settings.each("routers") for prefix in values.span(node)]
     not_its_own = dict.fromkeys(subscribers, nat.public)
     for device in subscribers:
-        if router := router_behind(request, device):
+        if router := router_behind(request.root, f"{request.name}.{device}"):
             not_its_own[device] = ()
             if place_of(nat.subscribers, int(router.facing)) is None:
                 bypass[device] += (IPv4Network(router.facing),)

@@ -22,8 +22,7 @@ def _build_click(request: Request) -> Function:
         defines[PACING_VARIABLE] = settings["pacing"].text
     text = read_text(path, settings["file"].place)
     elements = read_function(request.name, text, str(path), {**defines, **request.defines})
-    sides = {side: settings[side] for side in ("inside", "outside") if side in settings}
-    for node in sides.values():
+    for node in settings.each("inside") + settings.each("outside"):
         find_devices(elements).named(request.name, node.text, node.place)
     inside, outside = (settings.text_of(side) or side for side in ("inside", "outside"))
     return Function(elements, inside, outside)

@@ -37,10 +37,10 @@ class _Interface(NamedTuple):
 
 
 def build_router(request: Request) -> Function:
-    sketch, interfaces = Sketch(request), _interfaces(request.settings)
+    sketch = Sketch(request)
     interfaces = [
         i._replace(carrier=carrier_beyond(request, i.name), napt=napt_beyond(request, i.name))
-        for i in interfaces
+        for i in _interfaces(request.settings)
     ]
     public = public_prefixes(request.root)
     table = build_table(_listing(request), [_attached(interface) for interface in interfaces])
@@ -220,13 +220,10 @@ def _ending(verdict: Verdict, interfaces: list[_Interface]) -> str:
     own = interfaces[0].own
     if own and verdict is Verdict.LOCAL:
         return (
-            _pcp(interfaces)
-            + _hairpins(interfaces)
-            + (
-                "local :: IPClassifier(icmp type echo and ip unfrag, udp); "
-                "local -> ping :: ICMPPingResponder -> destination; "
-                f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> routes"
-            )
+            f"{_pcp(interfaces)}{_hairpins(interfaces)}"
+            "local :: IPClassifier(icmp type echo and ip unfrag, udp); "
+            "local -> ping :: ICMPPingResponder -> destination; "
+            f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> routes"
         )
     if own and verdict in _UNREACHABLE_CODES:
         return f"{verdict.value} :: ICMPError({own.ip}, 3, {_UNREACHABLE_CODES[verdict]}) -> routes"

@@ -30,7 +30,7 @@ def _peers(root: Node) -> dict[str, str]:
     return {one: other for pair in pairs for one, other in (pair, pair[::-1])}
 
 
-def _router_behind(root: Node, device: str) -> Router | None:
+def router_behind(root: Node, device: str) -> Router | None:
     """The router that `device` leads to, directly or through firewalls."""
     peers, functions = _peers(root), root["functions"].members
     for _ in functions:
@@ -47,10 +47,6 @@ def _router_behind(root: Node, device: str) -> Router | None:
             if own in addresses:
                 return Router(f"{name}.{own}", addresses[own], list(addresses.values()))
     return None
-
-
-def router_behind(request: Request, device: str) -> Router | None:
-    return _router_behind(request.root, f"{request.name}.{device}")
 
 
 def _carriers(root: Node) -> Iterator[tuple[str, Node]]:
@@ -70,7 +66,7 @@ def carrier_beyond(request: Request, interface: str) -> Node | None:
     """The settings of the carrier NAT whose inside this router's interface leads to."""
     for name, settings in _carriers(request.root):
         for device in settings["subscribers"].members or ["inside"]:
-            router = _router_behind(request.root, f"{name}.{device}")
+            router = router_behind(request.root, f"{name}.{device}")
             if router and router.device == f"{request.name}.{interface}":
                 return settings
     return None
@@ -79,7 +75,7 @@ def carrier_beyond(request: Request, interface: str) -> Node | None:
 def napt_beyond(request: Request, interface: str) -> IPv4Address | None:
     """The public address of the NAPT whose inside this router's interface leads to."""
     for name, function in request.root["functions"].members.items():
-        router = _router_behind(request.root, f"{name}.inside") if "napt" in function else None
+        router = router_behind(request.root, f"{name}.inside") if "napt" in function else None
         if router and router.device == f"{request.name}.{interface}":
             return values.address(function["napt"]["address"])
     return None

@@ -214,16 +214,15 @@ class _Scanner:
         acls, groups = self.found.acls, self.found.groups
         # `show` prints all of a list, so it replaces what came before.
         afresh = (negated and not rest) or "-" not in found.string[: found.start(1)]
-        if kind in _GROUPS.values():
-            if afresh:
-                groups.pop((kind, name), None)
+        is_group = kind in _GROUPS.values()
+        if afresh and is_group:
+            groups.pop((kind, name), None)
         elif afresh:
             acls.pop(name, None)
         if negated and not rest:
             self._open(command)
             return
         block = Block(name, kind, command.place)
-        is_group = kind in _GROUPS.values()
         block = groups.setdefault((kind, name), block) if is_group else acls.setdefault(name, block)
         self._open(command, block)
         if rest:  # IOS XR's formal style repeats the header on every line.

@@ -173,7 +173,7 @@ class _Builder:
                     else:
                         why = "adds commands that are not in this file"
                         self._refuse(command, found[0], BOTH, why)
-        return reached[: len(own) - 1 : -1] if own else []
+        return list(reversed(reached[len(own) :]))
 
     def _command(self, command: Command) -> None:
         removes = command.words[0].lower() in ("no", "default")

@@ -25,7 +25,7 @@ from chainfold.synthesizer.frontends.acl.regions import (
 from chainfold.synthesizer.frontends.acl.words import Words
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, SPORT, TCP_FLAGS, Field
-from chainfold.synthesizer.model.match import equal, masked
+from chainfold.synthesizer.model.match import masked
 
 Option: TypeAlias = Callable[[Words, bool], list[Choice]]  # The flag says that `!` came first.
 
@@ -45,9 +45,8 @@ def _span(words: Words, text: str, what: str, known: dict[str, int] | None = Non
 
 
 def _port(field: Field, words: Words, negated: bool) -> list[Choice]:
-    return [
-        _among(field, [_span(words, words.take("a port"), "a port", names.LINUX_PORTS)], negated)
-    ]
+    span = _span(words, words.take("a port"), "a port", names.LINUX_PORTS)
+    return [_among(field, [span], negated)]
 
 
 def _ports(sides: tuple[Field, ...], words: Words, negated: bool) -> list[Choice]:
@@ -114,17 +113,14 @@ def _tos(words: Words, negated: bool) -> list[Choice]:
     mask = words.number("a mask", 255, word=given) if slash else usual
     if value & ~mask:
         return [[()] if negated else []]
-    return [
-        [tos_byte(~value & bit, bit) for bit in bits_of(mask)]
-        if negated
-        else [tos_byte(value, mask)]
-    ]
+    if negated:
+        return [[tos_byte(~value & bit, bit) for bit in bits_of(mask)]]
+    return [[tos_byte(value, mask)]]
 
 
 def _length(words: Words, negated: bool) -> list[Choice]:
-    return [
-        _among(fields.TOTAL_LENGTH, [_span(words, words.take("a length"), "a length")], negated)
-    ]
+    span = _span(words, words.take("a length"), "a length")
+    return [_among(fields.TOTAL_LENGTH, [span], negated)]
 
 
 def _mac(words: Words, negated: bool) -> list[Choice]:
@@ -132,11 +128,7 @@ def _mac(words: Words, negated: bool) -> list[Choice]:
     if not re.fullmatch(r"[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}", text):
         raise words.error(f"{quoted(text)} is not a MAC address", "write it as 02:00:00:00:00:01")
     value = int(text.replace(":", ""), 16)
-    return [
-        _among(fields.ETH_SRC, [(value, value)], True)
-        if negated
-        else [(equal(fields.ETH_SRC, value),)]
-    ]
+    return [_among(fields.ETH_SRC, [(value, value)], negated)]
 
 
 def _comment(words: Words, _negated: bool) -> list[Choice]:
