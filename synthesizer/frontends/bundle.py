@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.files import locate, read_text
 from chainfold.synthesizer.frontends.load import is_yaml
 
 _MODULES = re.compile(
@@ -30,12 +30,12 @@ class Bundle(NamedTuple):
 
 def bundle_of(path: Path, defines: Mapping[str, str]) -> Bundle:
     """Collects a chain's files. One that cannot be read is left out, for the chain's reader to report."""
-    files = {path.name: sources.read_text(path)}
+    files = {path.name: read_text(path)}
     waiting = list(_named_by_chain(files[path.name], path))
     for name in waiting:
         if str(name) not in files:
             with suppress(ChainfoldError):
-                text = files[str(name)] = sources.read_text(sources.locate(str(name), path.parent))
+                text = files[str(name)] = read_text(locate(str(name), path.parent))
                 waiting += (
                     name.parent / library for library in _libraries(text) if len(files) < 256
                 )

@@ -1,11 +1,11 @@
 """The words that Cisco and iptables use for numbers."""
 
-from chainfold.common import protocol_names as click
+from chainfold.common import protocol_names
 
 IGMP = 2
 WITH_PORTS = (6, 17, 33, 132, 136)  # TCP, UDP, DCCP, SCTP and UDP-Lite.
 
-TCP_FLAGS = {**click.TCP_FLAGS, "ece": 64, "cwr": 128}
+TCP_FLAGS = {**protocol_names.TCP_FLAGS, "ece": 64, "cwr": 128}
 
 DSCP = {
     "default": 0, "be": 0, "ef": 46,
@@ -78,7 +78,7 @@ LINUX_PROTOCOLS = {
     "vrrp": 112, "l2tp": 115, "isis": 124, "sctp": 132, "mh": 135, "udplite": 136,
     "mpls-in-ip": 137,
 }  # fmt: skip
-LINUX_PORTS = click.PORTS
+LINUX_PORTS = protocol_names.PORTS
 
 LINUX_ICMP: dict[str, tuple[int, int | None]] = {
     "any": (255, None), "echo-reply": (0, None), "pong": (0, None),

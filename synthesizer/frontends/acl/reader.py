@@ -12,7 +12,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.files import read_text
 from chainfold.synthesizer.frontends.acl import classbench
 from chainfold.synthesizer.frontends.acl.cases import to_cases
-from chainfold.synthesizer.frontends.acl.cisco import reader
+from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
 from chainfold.synthesizer.frontends.acl.words import numbered_lines, plain_text
 from chainfold.synthesizer.model.chain import Case
@@ -67,7 +67,7 @@ def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, .
     elif kind == "iptables":
         rules = iptables.read(lines, place, selection.chain or "FORWARD", selection.devices)
     else:
-        rules = reader.read(lines, place, selection.acl, selection.interface, selection.direction)
+        rules = cisco.read(lines, place, selection.acl, selection.interface, selection.direction)
     return to_cases(rules, Place(place.file))
 
 
@@ -79,7 +79,7 @@ def ipv6_filters(
     kind, lines = selection.format or _detect(text, place), numbered_lines(text, place)
     if kind == "cisco":
         acl, interface = selection.acl, selection.interface
-        return reader.ipv6_filters(lines, place, acl, interface, selection.direction)
+        return cisco.ipv6_filters(lines, place, acl, interface, selection.direction)
     if kind == "iptables":
         chain = selection.chain or "FORWARD"
         return iptables.ipv6_filter(lines, place, chain, selection.devices), None

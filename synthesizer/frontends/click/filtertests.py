@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from chainfold.common import protocol_names
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.protocol_names import ANY_TRANSPORT, DCCP, ICMP, TCP, TCP_OR_UDP, UDP
 from chainfold.synthesizer.model.expressions import (
     TRUE,
     All,
@@ -38,8 +38,8 @@ FIELDS = {
     "len": Slice(None, 2, 2, 16, 0),
     "id": Slice(None, 4, 2, 16, 0),
     "ttl": Slice(None, 8, 1, 8, 0),
-    "win": Slice(protocol_names.TCP, 14, 2, 16, 0),
-    "type": Slice(protocol_names.ICMP, 0, 1, 8, 0),
+    "win": Slice(TCP, 14, 2, 16, 0),
+    "type": Slice(ICMP, 0, 1, 8, 0),
 }
 _PROTOCOL = Slice(None, 9, 1, 8, 0)
 _ECN = Slice(None, 1, 1, 2, 0)
@@ -78,26 +78,17 @@ def meaning(test: Test, error: Complaint) -> Expression:
     elif test.kind in _WITHOUT_VALUE and not test.value_kind and test.mask is None:
         body = _WITHOUT_VALUE[test.kind]
     elif test.kind == "port":
-        protocol = protocol_names.TCP_OR_UDP if protocol is None else protocol
-        if protocol not in (
-            protocol_names.TCP,
-            protocol_names.UDP,
-            protocol_names.TCP_OR_UDP,
-            protocol_names.DCCP,
-        ):
+        protocol = TCP_OR_UDP if protocol is None else protocol
+        if protocol not in (TCP, UDP, TCP_OR_UDP, DCCP):
             raise error(f"protocol {protocol} has no ports", "name tcp, udp or dccp")
         source, target = (_compare(test, Slice(protocol, at, 2, 16, 0), error) for at in (0, 2))
         body = _sides(test, source, target)
     elif test.kind == "opt":
-        plain = (
-            test.operator == "==" and test.mask is None and protocol in (None, protocol_names.TCP)
-        )
+        plain = test.operator == "==" and test.mask is None and protocol in (None, TCP)
         if not plain or test.value_kind not in ("opt", "number") or test.value > 255:
             raise error("a TCP flag test is malformed", "write it as 'tcp opt syn'")
-        protocol, body = (
-            protocol_names.TCP,
-            Compare("transport", 13, 1, test.value, "==", test.value),
-        )
+        protocol = TCP
+        body = Compare("transport", 13, 1, test.value, "==", test.value)
     elif test.slice or test.kind == "ect":
         body = _compare(test, test.slice or _ECN, error)
     else:
@@ -106,13 +97,9 @@ def meaning(test: Test, error: Complaint) -> Expression:
 
 
 def _is_protocol(protocol: int) -> Expression:
-    if protocol == protocol_names.TCP_OR_UDP:
-        return Any((_is_protocol(protocol_names.TCP), _is_protocol(protocol_names.UDP)))
-    return (
-        TRUE
-        if protocol == protocol_names.ANY_TRANSPORT
-        else Compare("ip", 9, 1, 0xFF, "==", protocol)
-    )
+    if protocol == TCP_OR_UDP:
+        return Any((_is_protocol(TCP), _is_protocol(UDP)))
+    return TRUE if protocol == ANY_TRANSPORT else Compare("ip", 9, 1, 0xFF, "==", protocol)
 
 
 def _protocol_test(test: Test, error: Complaint) -> Expression:

@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from chainfold.common import protocol_names
 from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.protocol_names import ICMP, TCP, TCP_OR_UDP, UDP
 from chainfold.synthesizer.frontends.click import values
 from chainfold.synthesizer.frontends.click.filtertests import FIELDS, KINDS, Slice, Test, meaning
 from chainfold.synthesizer.frontends.click.values import Addresses
@@ -225,16 +226,11 @@ class _Parser:
         return True
 
     def _named_value(self, word: str, test: Test) -> tuple[str, int] | None:
-        transports = (None, protocol_names.TCP, protocol_names.UDP, protocol_names.TCP_OR_UDP)
         tables = (
             ("proto", protocol_names.PROTOCOLS, True),
-            ("port", protocol_names.PORTS, test.protocol in transports),
-            (
-                "opt",
-                protocol_names.TCP_FLAGS,
-                test.protocol in (None, protocol_names.TCP, protocol_names.TCP_OR_UDP),
-            ),
-            ("type", protocol_names.ICMP_TYPES, test.protocol in (None, protocol_names.ICMP)),
+            ("port", protocol_names.PORTS, test.protocol in (None, TCP, UDP, TCP_OR_UDP)),
+            ("opt", protocol_names.TCP_FLAGS, test.protocol in (None, TCP, TCP_OR_UDP)),
+            ("type", protocol_names.ICMP_TYPES, test.protocol in (None, ICMP)),
         )
         known = [(kind, table[word], fits) for kind, table, fits in tables if word in table]
         wanted = "type" if test.slice == FIELDS["type"] else test.kind
@@ -255,7 +251,7 @@ class _Parser:
             if test.slice:
                 test.protocol = test.slice.protocol
         elif test.kind == "type":
-            test.kind, test.slice, test.protocol = "field", FIELDS["type"], protocol_names.ICMP
+            test.kind, test.slice, test.protocol = "field", FIELDS["type"], ICMP
         elif not test.kind:
             if test.protocol is None:
                 raise self.error("a test is incomplete", "add a value, as in 'src 10.0.0.1'")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from chainfold.common import files as sources
 from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.files import identity, read_text
 from chainfold.synthesizer.frontends.click import arguments
 from chainfold.synthesizer.frontends.click.lexer import Lexer, Text, Token
 
@@ -125,8 +125,8 @@ class _Parser:
         if self.ends:
             raise ChainfoldError(place, "a library is required inside a compound", "move it out")
         path = Path(place.file).parent / name
-        text = sources.read_text(path, place)
-        if (known := sources.identity(path)) not in self.libraries:
+        text = read_text(path, place)
+        if (known := identity(path)) not in self.libraries:
             self.libraries.add(known)
             lexer = Lexer(text, str(path))
             library = _Parser(lexer, self.body, self.classes, self.libraries, self.nesting + 1)

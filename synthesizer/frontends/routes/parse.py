@@ -1,7 +1,7 @@
 """Reads route files: `prefix next-hop` lists, `ip route` output, and a router's static routes.
 
 A file of a million routes has few different next hops. So what follows a prefix is parsed once for
-each spelling, and a route is four numbers in arrays until `routetable` has chosen among them.
+each spelling, and a route is four numbers in arrays until `resolve` has chosen among them.
 """
 
 import re
@@ -29,8 +29,6 @@ from chainfold.synthesizer.frontends.routes.words import (
     unsupported,
 )
 
-__all__ = ["Listing", "Verdict", "parse_routes", "read_routes"]
-
 MAX_ROUTES = 4_000_000
 MAX_LINES = 8_000_000
 _TYPES = {v.value: v for v in Verdict if v is not Verdict.LOCAL}
@@ -40,6 +38,9 @@ _OTHER_TYPES = ("local", "broadcast", "multicast", "anycast", "throw", "nat")
 _NOTES = {"proto", "scope", "src", "realm", "realms", "nhid", "expires", "advmss"}
 _NOTES |= {"initcwnd", "initrwnd", "window", "rtt", "rttvar", "rto_min", "congctl", "quickack"}
 _FLAGS = {"onlink", "linkdown", "offload", "trap", "notify", "rt_offload", "rt_trap"}
+# Words that start an option, and so name no interface.
+_KEYWORDS = {"via", "dev", "metric", "table", "nexthop", "mtu", "tos", "from", "encap", "pref"}
+_KEYWORDS |= _NOTES
 _PROMPT = r"(?:\[[^\]\n]{1,80}\]|[a-z][\w.@:~/()-]{0,120})? ?[#$>%]"
 _NO_ROUTE = re.compile(
     rf"[#!]|//|{_PROMPT} ?(?:[a-z]|$)|(?:sudo )?ip (?:-4 )?r\w*(?: show| list)?$"
@@ -153,25 +154,12 @@ class _ListReader:
 
 def _list_hop(words: list[str]) -> Hop:
     hop = Hop(ordered="dev" in words)
-    keywords = {
-        "via",
-        "dev",
-        "metric",
-        "table",
-        "nexthop",
-        "mtu",
-        "tos",
-        "from",
-        "encap",
-        "pref",
-        *_NOTES,
-    }
     if words and words[0] in _DROPS:
         hop = hop._replace(verdict=_DROPS[words.pop(0)])
     else:
         if words and words[0][0].isdigit():
             hop = hop._replace(gateway=read_gateway(words.pop(0)))
-        if words and words[0][0].isalpha() and words[0] not in keywords and not hop.ordered:
+        if words and words[0][0].isalpha() and words[0] not in _KEYWORDS and not hop.ordered:
             hop = hop._replace(interface=words.pop(0))
     rest = iter(word for word in words if word not in _FLAGS)
     for word in rest:

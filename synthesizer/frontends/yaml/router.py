@@ -9,8 +9,9 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, quoted
-from chainfold.synthesizer.frontends.routes.parse import Listing, Verdict, parse_routes, read_routes
+from chainfold.synthesizer.frontends.routes.parse import parse_routes, read_routes
 from chainfold.synthesizer.frontends.routes.resolve import Attached, build_table
+from chainfold.synthesizer.frontends.routes.words import Listing, Verdict
 from chainfold.synthesizer.frontends.yaml import values
 from chainfold.synthesizer.frontends.yaml.building import ARP, IPV4, Function, Request, Sketch
 from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import by_device
