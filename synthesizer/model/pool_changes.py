@@ -6,7 +6,7 @@ running NAT keeps these rules:
 
 - An address or a port stays with its shards, even if it leaves the pool and comes back.
 - New ones are dealt out evenly.
-- Shards that are left with nothing to hand out are merged into others. Trichest subscribers have no
+- Shards that are left with nothing to hand out are merged into others. Their subscribers have no
   mappings left, so no state moves.
 """
 

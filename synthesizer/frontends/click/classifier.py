@@ -30,7 +30,8 @@ def parse_pattern(text: str, place: Place) -> Expression:
             cause = f"{quoted(found.group())} reads past byte {MAX_OFFSET}"
             raise ChainfoldError(place, cause, "classify on headers")
         mask = int("".join("0" if digit == "?" else "f" for digit in digits), 16)
-        mask &= int(mask_digits, 16) if mask_digits else mask
+        if mask_digits:
+            mask &= int(mask_digits, 16)
         value = int(digits.replace("?", "0"), 16) & mask
         clause = Compare("data", int(offset), size, mask, "==", value) if mask else TRUE
         clauses.append(Not(clause) if negated else clause)

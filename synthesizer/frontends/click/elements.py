@@ -74,7 +74,7 @@ def _classifier(context: Context) -> Behaviour:
 
 def _filter(context: Context) -> Behaviour:
     cases = []
-    # An option of FastClick.
+    # CACHING is no rule, but an option of FastClick that changes no verdict.
     rules, _ = arguments.take_keywords(context.instance.arguments, ["CACHING"])
     for text, place in rules:
         action, expression = arguments.first_word(arguments.unquote(text).replace("(", " (", 1))

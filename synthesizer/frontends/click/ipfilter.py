@@ -73,8 +73,8 @@ class _Parser:
         return self._words[at] if at < len(self._words) else ""
 
     def _accept(self, *words: str) -> bool:
-        found = self.peek() in words
-        self._at += found
+        if found := self.peek() in words:
+            self._at += 1
         return found
 
     def expression(self, depth: int) -> Expression:

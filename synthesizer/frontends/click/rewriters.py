@@ -1,4 +1,4 @@
-"""Configures the rewriters: input specs, patterns, named patterns and round-robin mappers."""
+"""Configures IPRewriter and its kin: input specs, patterns, named patterns and mappers."""
 
 import re
 from dataclasses import replace
@@ -166,9 +166,9 @@ def _as_pool(context: Context, fields: list[str], place: Place) -> list[str]:
     first, _, last = text.partition("-")
     low, high = read.ip(first), read.ip(last)
     if prefix := read.prefix(text):  # Without the network's own address and its broadcast.
-        ends = prefix.mask < 0xFFFFFFFE
-        low = (prefix.address & prefix.mask) + ends
-        high = (prefix.address | prefix.mask ^ values.ALL_ONES) - ends
+        reserved = 1 if prefix.mask < 0xFFFFFFFE else 0  # A /31 or a /32 has neither.
+        low = (prefix.address & prefix.mask) + reserved
+        high = (prefix.address | prefix.mask ^ values.ALL_ONES) - reserved
     if not low or not high or not 0 <= high - low < 65535:
         cause = f"{quoted(text)} is not a pool of up to 65,535 addresses"
         raise ChainfoldError(place, cause, "write FIRST-LAST or a prefix")

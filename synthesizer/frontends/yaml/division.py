@@ -61,7 +61,7 @@ def _deterministic(
     """Divides a pool as in RFC 7422, section 2. The first and last subscriber addresses are no hosts."""
     node = settings["deterministic"]
     factor = values.number(node, "dynamic_factor", 0)
-    skipped, last = (int(subscribers[n].num_addresses > 2) for n in (0, -1))
+    skipped, last = (1 if subscribers[n].num_addresses > 2 else 0 for n in (0, -1))
     hosts = size_of(subscribers) - skipped - last
     ranges = ceil(hosts / addresses)
     size = (whole.high - whole.low + 1) // (ranges + factor)

@@ -1,8 +1,8 @@
 """What a NAT and the routers of its chain must know of each other.
 
-A carrier NAT and they are one edge: the routers answer ARP for the public addresses, and the one just inside
-the NAT hands it PCP requests, and may itself speak through it untranslated. The router just inside
-any NAT hands it hairpins.
+Every router answers ARP for a carrier NAT's public addresses. The router just inside that NAT hands
+it PCP requests, and its own packets may pass untranslated. The router just inside any NAT hands it
+hairpins.
 """
 
 from collections.abc import Iterator

@@ -1,7 +1,7 @@
 """The `napt` and `load_balancer` functions, each a bump in the wire around an IPRewriter.
 
-The rewriter has TCP and UDP. On each side, a `Related` element before it takes what else belongs to
-its flows.
+The IPRewriter translates TCP and UDP. On each side, a `Related` element before it takes what else
+belongs to its flows, such as ICMP errors and later fragments.
 """
 
 from dataclasses import replace

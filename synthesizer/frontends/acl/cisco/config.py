@@ -88,7 +88,7 @@ def action_of(word: str) -> str | None:
 
 def is_entry(words: tuple[str, ...]) -> bool:
     """Whether the words, after any sequence number, are a `permit` or `deny` entry."""
-    return any(action_of(word) for word in words[: 1 + words[0].isdigit()])
+    return any(map(action_of, words[:2] if words[0].isdigit() else words[:1]))
 
 
 def by_name(name: str, known: Mapping[str, T]) -> T | None:

@@ -177,7 +177,7 @@ class _Builder:
 
     def _command(self, command: Command) -> None:
         removes = command.words[0].lower() in ("no", "default")
-        text = " ".join(command.words[removes:])
+        text = " ".join(command.words[1:] if removes else command.words)
         if found := BINDING.match(text):
             self._bind(command, found, removes)
         elif text.lower().startswith("switchport"):
@@ -211,7 +211,7 @@ class _Builder:
             self._unclear(command, ipv6=family == "ipv6")
             return
         key, bindings = (family, bool(found[2]), _WAYS[last.lower()]), self._interface.bindings
-        names, earlier = tuple(acls[chained:]), bindings.get(key)
+        names, earlier = tuple(acls[1:] if chained else acls), bindings.get(key)
         if not removes:
             bindings[key] = Binding(names, command.place)
         elif earlier and names in ((), earlier.acls):

@@ -46,7 +46,7 @@ class Sections:
         """The section that this command starts, or None if it is not one that affects filtering."""
         verb = command.words[0].lower()
         removes = verb in ("no", "default")
-        text = " ".join(command.words[removes:])
+        text = " ".join(command.words[1:] if removes else command.words)
         for pattern, known in (_TEMPLATE, self.templates), (_POLICY, self.policies):
             if found := pattern.match(text):
                 section = known.setdefault(found[1], Section())

@@ -198,7 +198,8 @@ class Flattener:
         """Copies of the rules after a RETURN, narrowed to its packets. None if there are over `most`."""
         copies = []
         for index in range(slot.end, len(self._slots)):
-            self._spend(not self._slots[index].rules, slot.place)
+            if not self._slots[index].rules:
+                self._spend(1, slot.place)
             for rule in self._slots[index].rules:
                 if (region := self._intersect(packets, rule.region, slot.place)) is not None:
                     copies.append(rule._replace(region=region))

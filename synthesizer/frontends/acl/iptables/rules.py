@@ -143,7 +143,8 @@ class _Rule:
             if negated and self._doubt:  # The '!' may be the value of an option that is not known.
                 raise self._doubt
             if option in ("-i", "-o"):
-                self._elsewhere |= self._on_device(option) == negated
+                if self._on_device(option) == negated:
+                    self._elsewhere = True
             else:
                 self._option(option, negated or bool(self._late_not(option)))
         except ChainfoldError as error:
