@@ -70,7 +70,7 @@ class _Mention:
 def parse(text: str, file: str) -> Body:
     """Parse one file, with the libraries that it requires."""
     body = Body(depth=0)
-    _Parser(Lexer(text, file), body, ChainMap(), {Path(file).resolve()}, 0).statements("end")
+    _Parser(Lexer(text, file), body, ChainMap(), {identity(Path(file))}, 0).statements("end")
     return body
 
 

@@ -2,10 +2,13 @@
 
 import random
 import subprocess
+from pathlib import Path
 
 import dpkt
 import pytest
 
+from chainfold.common.files import confined
+from chainfold.synthesizer.frontends.bundle import bundle_of
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.reference.interpreter import Interpreter
 from chainfold.topologies.replay.captures import Record, capture_bytes
@@ -129,3 +132,13 @@ def test_the_interpreter_agrees_with_fastclick(click, tmp_path):
                 packets.canonical(frames[0][:14] + packet) for _, packet in dpkt.pcap.Reader(file)
             ]
         assert [frame[14:] for frame in ours] == [frame[14:] for frame in theirs], path
+
+
+def test_a_library_that_requires_the_main_file_reads_the_same_from_a_bundle(tmp_path):
+    main = tmp_path / "main.click"
+    main.write_text("require(library lib.click); source :: FromDevice(in) -> Pass -> ToDevice(out)")
+    (tmp_path / "lib.click").write_text("require(library main.click); elementclass Pass Null")
+    bundle = bundle_of(main, {})
+    with confined(dict(bundle.files)):
+        bundled = read_chain(Path(bundle.main))
+    assert list(bundled.elements) == list(read_chain(main).elements)
