@@ -34,7 +34,7 @@ class Placement:
     leaves: tuple[tuple[int, Node], ...]  # Each entry port with each leaf that it can reach.
     numbers: dict[tuple[str, Node], int]  # What metadata calls a node; see `number`.
     shard_fields: dict[Node, ShardKey]  # For the leaves that go to a rewriter.
-    offloads: dict[Node, Emit]  # What the switch does instead, once it has the next hop's MAC.
+    offloads: dict[Node, Emit]  # What the switch does instead. The next hop's MAC is left as 0.
 
     @property
     def sends(self) -> list[Emit]:

@@ -90,9 +90,9 @@ class _UnlistedError(ValueError):
     """The message names the form that is not among those listed here."""
 
 
-def batch_of(entries: Iterable[Entry], device: str = DEVICE) -> bytes:
+def batch_of(entries: Iterable[Entry]) -> bytes:
     """The body of a POST to /onos/v1/flows, with a rule on each line."""
-    rules = ",\n".join(json.dumps(rule_of(e, device), separators=(",", ":")) for e in entries)
+    rules = ",\n".join(json.dumps(rule_of(e, DEVICE), separators=(",", ":")) for e in entries)
     return f'{{"format":{FORMAT},"flows":[\n{rules}\n]}}\n'.encode()
 
 
@@ -196,10 +196,8 @@ def _read_criterion(criterion: Json) -> Oxm:
         field = Oxm(name, own.form.read(criterion[own.key]))
         if own.mask_key in criterion:
             field = field._replace(mask=own.form.read(criterion[own.mask_key]))
-    if (
-        _criterion(field).keys() != criterion.keys()
-        or _criterion(field)["type"] != criterion["type"]
-    ):
+    written = _criterion(field)
+    if written.keys() != criterion.keys() or written["type"] != criterion["type"]:
         raise _UnlistedError(criterion)
     return field
 

@@ -63,7 +63,6 @@ from chainfold.synthesizer.ir.plan import (
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DPORT, PROTO, SPORT, Field
 from chainfold.synthesizer.model.match import Condition, blocks, exact_value
-from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
 from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import Coding, encode
 
@@ -221,7 +220,7 @@ class BankEmitter(ABC):
 
     def _offload(self, leaf: Node) -> tuple[Entry, ...]:
         """These entries outrank the class's others, and cancel its trip to a rewriter."""
-        emit = with_gateway_mac(self.placement.offloads[leaf], 0)
+        emit = self.placement.offloads[leaf]
         sends = (self._send(port, leaf, emit) for port, own in self.placement.leaves if own == leaf)
         return tuple(
             Entry(k._replace(priority=3), send._replace(clear=True)) for k, send, _ in sends

@@ -34,7 +34,6 @@ from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DST, Field
 from chainfold.synthesizer.model.match import Match, masked
 from chainfold.synthesizer.passes import specialise
-from chainfold.synthesizer.passes.place.nexthop_offload import with_gateway_mac
 from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import PORTS, Coding, encode
 
@@ -157,7 +156,7 @@ class P4Emitter:
 
     def _offload(self, leaf: Node) -> tuple[Entry, ...]:
         """These entries take the place of the class's own."""
-        emit = with_gateway_mac(self.placement.offloads[leaf], 0)
+        emit = self.placement.offloads[leaf]
         ports = (port for port, own in self.placement.leaves if own == leaf)
         return tuple(self._class(port, leaf, emit)._replace(note=None) for port in ports)
 

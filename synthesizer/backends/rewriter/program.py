@@ -73,7 +73,7 @@ class ProgramFile:
 def write_program(plan: Plan, decisions: Decisions) -> ProgramFile:
     roots = list(plan.segments.values())
     fast = specialise(decisions, roots, fast_path_frames(plan), free=_ONE_WORD)
-    slow = specialise(decisions, roots, ANY_FRAME, free=0)
+    slow = specialise(decisions, roots, ANY_FRAME)
     plain, any_frame = (dict(zip(plan.segments, view, strict=True)) for view in (fast, slow))
     found = reachable(plan.segments, plan.entries.values())
     leaves: list[Node] = [n for n in found if not isinstance(n, Decision | Resume)]

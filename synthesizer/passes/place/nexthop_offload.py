@@ -20,11 +20,6 @@ def find_offloads(
     return {leaf: emit for leaf, emit in found.items() if writes("ipv4", emit.edit)}
 
 
-def with_gateway_mac(offload: Emit, mac: int) -> Emit:
-    values = dict(offload.edit.values) | {ETH_DST: mac}
-    return replace(offload, edit=replace(offload.edit, values=tuple(values.items())))
-
-
 def _as_emit(plan: Plan, leaf: Node) -> Emit | None:
     if not (isinstance(leaf, Invoke) and leaf.action.op is ActionType.NEXT_HOP):
         return None

@@ -136,7 +136,7 @@ class Decisions:
                 new[node] = self._remade(node, changed, new[node.default])
         return [new[root] for root in roots]
 
-    def merge(self, roots: Sequence[Node], growth: int = 1, free: int = 0) -> list[Node]:
+    def merge(self, roots: Sequence[Node], growth: int, free: int) -> list[Node]:
         """Join each decision with those after it, where that takes at most `growth` times the rules,
         or at most `free` rules. Every packet keeps its leaf."""
         nodes = bottom_up(roots)
