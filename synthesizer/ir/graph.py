@@ -10,8 +10,7 @@ from typing import TypeAlias
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.actions import Action, changed_by
-from chainfold.synthesizer.model.chain import FlowTable as FlowTable
-from chainfold.synthesizer.model.chain import MissAction
+from chainfold.synthesizer.model.chain import FlowTable, MissAction
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Rule, is_normal
 

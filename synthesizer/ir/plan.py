@@ -13,9 +13,8 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeGuard
 
 from chainfold.synthesizer.ir.actions import Action
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.shared_rules import SharedRules
-from chainfold.synthesizer.model.chain import Pattern, Timeouts
+from chainfold.synthesizer.model.chain import FlowTable, Pattern, Timeouts
 from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, TUPLE, Field
 from chainfold.synthesizer.model.match import Rule, is_normal
 from chainfold.synthesizer.model.opaque import Ring

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.plan import (
     Apply,
     Decision,
@@ -36,6 +35,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.ir.shared_rules import RuleList, SharedRules
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
 from chainfold.synthesizer.passes.explore.sharding import shard_field

@@ -8,12 +8,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
-from chainfold.synthesizer.model.chain import (
-    Chain,
-    Element,
-    Pattern,
-    Translator,
-)
+from chainfold.synthesizer.model.chain import Chain, Element, Pattern, Translator
 from chainfold.synthesizer.model.operations import Related
 
 _TIMEOUTS = (

@@ -8,10 +8,9 @@ from collections import Counter
 from itertools import combinations
 from typing import TypeAlias
 
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import NatRule, NatStep
-from chainfold.synthesizer.model.chain import MissAction
+from chainfold.synthesizer.model.chain import FlowTable, MissAction
 from chainfold.synthesizer.model.fields import IN_PORT, MIRROR, PROTO, TUPLE, Field
 from chainfold.synthesizer.model.match import between
 from chainfold.synthesizer.passes.explore.rewrite import PendingFlow, Rewrite

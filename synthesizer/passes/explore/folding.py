@@ -14,10 +14,10 @@ from itertools import product
 from math import prod
 
 from chainfold.synthesizer.ir import plan
-from chainfold.synthesizer.ir.graph import FlowLookup, FlowTable
+from chainfold.synthesizer.ir.graph import FlowLookup
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Apply, Drop, Edit, Leaf, Lookup, NatRule, NatStep, Next
-from chainfold.synthesizer.model.chain import Pattern
+from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.model.fields import DPORT, DST, PROTO, SPORT, SRC, TCP, TUPLE, UDP, Field
 from chainfold.synthesizer.model.match import Match, Rule, between, equal
 from chainfold.synthesizer.passes.explore.flowkeys import Box, FlowKeys

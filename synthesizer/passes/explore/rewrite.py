@@ -5,9 +5,8 @@ from __future__ import annotations
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.plan import Edit, NatRule, NatStep, written_by
-from chainfold.synthesizer.model.chain import Pattern
+from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.model.fields import DST, MIRROR, NEXT_HOP, SPORT, TTL, TUPLE, Field
 from chainfold.synthesizer.model.match import Condition, as_masks, condition
 

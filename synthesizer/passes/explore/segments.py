@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias
 
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Apply, Edit, Leaf, Resume
+from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import IP_VALID, TTL
 from chainfold.synthesizer.model.match import Rule, equal
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite

@@ -7,7 +7,6 @@ of the table's NAT rules rewrites is the same in both, so its low bits serve.
 from collections.abc import Sequence
 
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.graph import FlowTable
 from chainfold.synthesizer.ir.headersets import Headers
 from chainfold.synthesizer.ir.placement import MAX_OWNERS, ShardKey
 from chainfold.synthesizer.ir.plan import (
@@ -21,6 +20,7 @@ from chainfold.synthesizer.ir.plan import (
     bottom_up,
     has_class,
 )
+from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DPORT, DST, MIRROR, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import masked
 from chainfold.synthesizer.passes.explore.flowkeys import FlowKeys

@@ -13,11 +13,12 @@ from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.ir import graph, plan
-from chainfold.synthesizer.ir.graph import FlowTable, Graph
+from chainfold.synthesizer.ir.graph import Graph
 from chainfold.synthesizer.ir.headersets import HeaderSet
 from chainfold.synthesizer.ir.plan import Drop, Emit, Leaf, Node, Plan
 from chainfold.synthesizer.ir.shared_rules import LONG
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, LENGTH, SRC, TTL, Field
 from chainfold.synthesizer.model.match import Rule, between, equal
 from chainfold.synthesizer.passes.explore.calls import Calls
