@@ -33,7 +33,7 @@ def bounded_decisions(
 
 def check_rules(placement: Placement, options: Options) -> None:
     """Each rule takes an entry at least, so a hopeless program need not be laid out."""
-    rules = sum(len(decision.rules) for stage in placement.stages for _, decision in stage)
+    rules = sum(len(decision.rules) for _, decision in placement.levels)
     if rules > max(options.max_entries, _QUICKLY_LAID_OUT):
         raise _too_large(f"at least {rules:,} entries", options)
 

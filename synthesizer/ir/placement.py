@@ -1,6 +1,7 @@
 """A switch's part of a plan: its decisions in stages, and the leaves that they end in."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.ir.actions import Owners
@@ -36,6 +37,11 @@ class Placement:
     shard_fields: dict[Node, ShardKey]  # For the leaves that go to a rewriter.
     offloads: dict[Node, Emit]  # What the switch does instead. The next hop's MAC is left as 0.
 
+    @cached_property
+    def levels(self) -> dict[tuple[str, Decision], int]:
+        """The stage of each decision."""
+        return {key: n for n, stage in enumerate(self.stages) for key in stage}
+
     @property
     def sends(self) -> list[Emit]:
         """What the switch may forward by itself."""
@@ -48,8 +54,7 @@ class Placement:
 
 def check_placement(placement: Placement, plan: Plan) -> None:
     """Assert what placing must ensure, and every switch's back end relies on."""
-    levels = {key: n for n, stage in enumerate(placement.stages) for key in stage}
-    leaves = set(placement.leaves)
+    levels, leaves = placement.levels, set(placement.leaves)
     for start in placement.starts:
         assert start.port not in plan.ring_ports, "frames start at a port that the switch lacks"
         waiting = {(node, -1) for node in start.targets}  # Each with the stage that leads to it.

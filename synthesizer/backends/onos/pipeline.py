@@ -92,7 +92,7 @@ class VlanEmitter(BankEmitter):
         if isinstance(node, Drop):
             return DROP
         if isinstance(node, Decision):
-            goto = self._stage_table(self._levels[kind, node])
+            goto = self._stage_table(self.placement.levels[kind, node])
         else:
             selector = self._selectors.get(node)
             goto = self._selector_tables[selector] if selector else self._class_table

@@ -13,7 +13,9 @@ from typing import Any, NamedTuple, TypeAlias
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends.entries import Entry, Origin
 from chainfold.synthesizer.backends.openflow.flows import (
+    ANY_TAG,
     IN_PORT,
+    UNTAGGED,
     VLAN_PRESENT,
     Action,
     FlowInstructions,
@@ -62,8 +64,7 @@ _CRITERIA = {
 }
 _PREFIXES = ("ipv4_src", "ipv4_dst")
 _ADDRESS = (1 << 32) - 1
-_UNTAGGED, _ANY_TAG = Oxm("vlan_vid", 0), Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT)
-_VLAN_IDS = {_UNTAGGED: -1, _ANY_TAG: 4096}
+_VLAN_IDS = {UNTAGGED: -1, ANY_TAG: 4096}
 
 _L2 = "L2MODIFICATION"
 _FIXED: dict[Action, Json] = {

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from chainfold.synthesizer.backends.openflow.flows import Oxm
 from chainfold.synthesizer.backends.openflow.pipeline import on_field, shard_count
 from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.placement import Placement
+from chainfold.synthesizer.ir.placement import Placement, ShardKey
 from chainfold.synthesizer.ir.plan import Lookup, Node, has_class
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
@@ -22,7 +22,7 @@ MOST_PREFIXES = 4096  # For one map of owners.
 class Selector(NamedTuple):
     """A way to choose a shard. Each has a table."""
 
-    key: Field | Owners | None  # A port's low bits, a map, or shard 0 for all.
+    key: ShardKey  # A port's low bits, a map, or shard 0 for all.
     tagged: bool  # Whether the shard goes in the tag.
 
 
@@ -31,7 +31,7 @@ def selectors_of(placement: Placement, rewriters: int) -> dict[Node, Selector]:
     return {leaf: _selector(leaf, key, rewriters) for leaf, key in placement.shard_fields.items()}
 
 
-def _selector(leaf: Node, key: Field | Owners | None, rewriters: int) -> Selector:
+def _selector(leaf: Node, key: ShardKey, rewriters: int) -> Selector:
     tagged = has_class(leaf)
     if shard_count(rewriters, tagged) == 1:
         return Selector(None, tagged)

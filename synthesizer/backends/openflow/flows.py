@@ -88,6 +88,7 @@ class FlowInstructions(NamedTuple):
         return ",".join(steps) or "drop"
 
 
+UNTAGGED, ANY_TAG = Oxm("vlan_vid", 0), Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT)
 DROP = FlowInstructions()
 POP_VLAN = Action("pop_vlan")
 UNKNOWN = Action("unknown")  # In an entry read from a switch: what chainfold never writes.

@@ -35,11 +35,12 @@ from chainfold.synthesizer.backends.openflow.dialect import (
     Dialect,
 )
 from chainfold.synthesizer.backends.openflow.flows import (
+    ANY_TAG,
     DROP,
     FIRST_BANK,
     IN_PORT,
     MAX_PRIORITY,
-    VLAN_PRESENT,
+    UNTAGGED,
     Action,
     FlowInstructions,
     Oxm,
@@ -49,8 +50,7 @@ from chainfold.synthesizer.backends.openflow.flows import (
 )
 from chainfold.synthesizer.backends.options import MOST_TABLES, Options
 from chainfold.synthesizer.backends.rack import shard_groups
-from chainfold.synthesizer.ir.actions import Owners
-from chainfold.synthesizer.ir.placement import Placement, Start
+from chainfold.synthesizer.ir.placement import Placement, ShardKey, Start
 from chainfold.synthesizer.ir.plan import (
     SHARDS,
     Decision,
@@ -72,12 +72,11 @@ FilledTable = tuple[TableInfo, Iterable[Entry]]
 
 _CLEAR = FlowInstructions(clear=True)
 _IPV4 = Oxm("eth_type", fields.IPV4)
-_UNTAGGED = Oxm("vlan_vid", 0)
 # How the ingress table knows each kind of frame, from the lowest priority up.
 _KINDS = {
-    "other": (_UNTAGGED,),
-    "vlan": (Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT),),
-    "ipv4": (_UNTAGGED, _IPV4),
+    "other": (UNTAGGED,),
+    "vlan": (ANY_TAG,),
+    "ipv4": (UNTAGGED, _IPV4),
 }
 
 
@@ -159,10 +158,6 @@ class BankEmitter(ABC):
     @property
     def _shard_table(self) -> int:
         return self._stage_table(len(self.placement.stages))
-
-    @cached_property
-    def _levels(self) -> dict[tuple[str, Decision], int]:
-        return {item: n for n, stage in enumerate(self.placement.stages) for item in stage}
 
     def _ingress(self) -> Iterator[Entry]:
         table = self._ingress_table
@@ -266,7 +261,7 @@ class MetadataEmitter(BankEmitter):
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
-        matches = [rule.match for _, decision in self._levels for rule in decision.rules]
+        matches = [rule.match for _, decision in self.placement.levels for rule in decision.rules]
         coded = [
             (c.field, r)
             for match in matches
@@ -276,25 +271,24 @@ class MetadataEmitter(BankEmitter):
         return {f: encode((r for field, r in coded if field is f), CODE_BITS) for f in CODE_SHIFTS}
 
     @cached_property
-    def _shard_kinds(self) -> dict[tuple[Field | Owners | None, bool], int]:
+    def _shard_kinds(self) -> dict[tuple[ShardKey, bool], int]:
         """Each way to choose a rewriter: by which field, and whether the shard goes in the tag."""
         kinds = dict.fromkeys(map(self._shard_kind, self.placement.shard_fields))
         return {kind: number for number, kind in enumerate(kinds, 1)}
 
-    def _shard_kind(self, leaf: Node) -> tuple[Field | Owners | None, bool]:
+    def _shard_kind(self, leaf: Node) -> tuple[ShardKey, bool]:
         field, tagged = self.placement.shard_fields[leaf], has_class(leaf)
         # Where ports take no mask, the first rewriter steers the packet on.
         maskable = self.dialect.extended or field not in CODE_SHIFTS
-        return field if maskable and shard_count(
-            self.options.rewriters, tagged
-        ) > 1 else None, tagged
+        spread = maskable and shard_count(self.options.rewriters, tagged) > 1
+        return (field if spread else None), tagged
 
     def _onward(self, table: int, kind: str, node: Node) -> FlowInstructions:
         if isinstance(node, Drop):
             return DROP
         value, goto = self._number(kind, node), self._class_table
         if isinstance(node, Decision):
-            goto = self._stage_table(self._levels[kind, node])
+            goto = self._stage_table(self.placement.levels[kind, node])
         elif not isinstance(node, Emit):
             value |= self._shard_kinds[self._shard_kind(node)] << SHARD_KIND_SHIFT
             goto = self._shard_table
@@ -332,7 +326,7 @@ class MetadataEmitter(BankEmitter):
 
 
 def shard_choices(
-    key: Field | Owners | None,
+    key: ShardKey,
     groups: int,
     encode: Callable[[Condition], Iterable[tuple[Oxm, ...]]],
 ) -> Iterator[tuple[int, tuple[Oxm, ...], int]]:

@@ -11,6 +11,7 @@ from chainfold.synthesizer.backends.openflow.flows import SHARED_TABLES, flow_te
 from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout, StandaloneLayout
 from chainfold.synthesizer.backends.openflow.pipeline import (
     FIXED_TABLES,
+    BankEmitter,
     MetadataEmitter,
     bank_size_for,
 )
@@ -24,6 +25,7 @@ from chainfold.synthesizer.passes.prune.decisions import Decisions
 class OpenFlowTarget(Target):
     file = "flows.txt"
     _extended = False
+    _emitter: type[BankEmitter] = MetadataEmitter
 
     @property
     def _dialect(self) -> Dialect:
@@ -34,9 +36,7 @@ class OpenFlowTarget(Target):
         return place(plan, decisions, self._dialect.capabilities(plan, stages))
 
     def emit(self, plan: Plan, placement: Placement, classes: dict[Node, int]) -> Pipeline:
-        return MetadataEmitter(
-            plan.ports, placement, classes, self._dialect, self.options
-        ).pipeline()
+        return self._emitter(plan.ports, placement, classes, self._dialect, self.options).pipeline()
 
     def deviations(self, plan: Plan, placement: Placement) -> tuple[Deviation, ...]:
         return () if self.options.exact else deviations(plan, placement)

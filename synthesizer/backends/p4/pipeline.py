@@ -64,13 +64,7 @@ class P4Emitter:
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
-        conditions = [
-            c
-            for stage in self.placement.stages
-            for _, d in stage
-            for rule in d.rules
-            for c in rule.match
-        ]
+        conditions = [c for _, d in self.placement.levels for rule in d.rules for c in rule.match]
         return {
             field: encode(
                 (r for c in conditions if c.field is field and (r := keys.coded_range(c))),
