@@ -11,14 +11,12 @@ from functools import reduce
 from operator import and_
 from typing import Literal, NamedTuple
 
-from chainfold.common.errors import Place
-from chainfold.synthesizer.ir.graph import Test
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model.chain import Branch
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Match, equal, match_of
-from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
+from chainfold.synthesizer.passes.lower.predicates import FrameLayout, matches_for
 from chainfold.synthesizer.passes.prune.redundancy import MAX_RULES, Overlaps, members_of
 
 # Work is counted in packets tried and cases compared, so the same input gives the same findings.
@@ -162,14 +160,7 @@ class _List:
 
     def _matches(self, compare: Compare) -> list[Match]:
         if compare not in self._compares:
-            found: list[Match] = []
-
-            def add(test: Test) -> int:
-                found.extend(rule.match for rule in test.rules)
-                return 0
-
-            lower_cases([(compare, 1, Place(""))], 0, self._layout, add)
-            self._compares[compare] = found
+            found = self._compares[compare] = matches_for(compare, True, self._layout)
             for condition in (c for match in found for c in match):
                 if condition.field not in self._read:
                     self._read[condition.field] = None

@@ -3,7 +3,7 @@
 from ipaddress import IPv4Address
 
 from chainfold.synthesizer.backends.entries import Entry
-from chainfold.synthesizer.backends.p4.entries import TABLES, FieldMatch
+from chainfold.synthesizer.backends.p4.entries import RANGE_TABLES, TABLES, FieldMatch
 from chainfold.synthesizer.explain.trace.header import edited
 from chainfold.synthesizer.explain.trace.steps import Sent, Step
 from chainfold.synthesizer.ir.plan import Edit
@@ -13,7 +13,7 @@ from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.field_values import NotModelled, is_later_fragment, value_of
 
 _NOT_IP, _BROKEN, _WHOLE, _IP_VALID = range(4)  # shape_t
-_RANGES = {"source_ports.ranges": "sport", "destination_ports.ranges": "dport"}
+_RANGES = {table: field.name for field, table in RANGE_TABLES.items()}
 
 
 def through_p4(entries: list[Entry], arrived: Sent, steps: list[Step]) -> list[Sent]:

@@ -16,7 +16,7 @@ from chainfold.synthesizer.reference.elements.related import TRANSLATED, Datagra
 from chainfold.synthesizer.reference.frames import Flow
 from chainfold.synthesizer.reference.packet_text import changes
 
-_Onward = list[tuple[Node | Next, bytes]]
+Onward = list[tuple[Node | Next, bytes]]
 
 
 class RelatedActions:
@@ -46,7 +46,7 @@ class RelatedActions:
             self._relations.datagrams.note(table.name, output, *ends)
             before = after
 
-    def run(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, _Onward]:
+    def run(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, Onward]:
         """What the action did, in words, and where the result goes on."""
         action, name = leaf.action, str(id(leaf))
         assert action.related
@@ -60,10 +60,10 @@ class RelatedActions:
         does = changes(frame, result.frame) if output == TRANSLATED else "it belongs to no flow"
         return does or "no change", [] if output is None else [(leaf.next[output], result.frame)]
 
-    def released(self) -> _Onward:
+    def released(self) -> Onward:
         """The fragments that have waited, at their action again with its edit already made."""
         waiting = self._relations.datagrams.released
-        onward: _Onward = [
+        onward: Onward = [
             (replace(self._leaves[name], edit=Edit()), packet.frame) for name, packet in waiting
         ]
         waiting.clear()

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.header import edited, matches
-from chainfold.synthesizer.explain.trace.related import RelatedActions
+from chainfold.synthesizer.explain.trace.related import Onward, RelatedActions
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
@@ -34,8 +34,6 @@ from chainfold.synthesizer.reference.packet_text import changes
 from chainfold.synthesizer.report.report import describe
 
 MOST_LEAVES = 1024  # Ends a loop through lookups that no TTL ends.
-
-_Onward = list[tuple[Node | Next, bytes]]
 
 
 def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
@@ -78,7 +76,7 @@ class TracedRewriter:
         while waiting:
             node, frame, passed = waiting.pop()
             leaf = self._classify(node, frame, entry)
-            onward: _Onward = []
+            onward: Onward = []
             if passed == MOST_LEAVES:
                 self._note("drop", "a loop that nothing else ends")
             elif isinstance(leaf, Drop):
@@ -129,7 +127,7 @@ class TracedRewriter:
             node = rule.target if rule else node.default
         return node
 
-    def _invoke(self, leaf: Invoke, frame: bytes, entry: int) -> _Onward:
+    def _invoke(self, leaf: Invoke, frame: bytes, entry: int) -> Onward:
         action = leaf.action
         if action.related:
             does, onward = self._related.run(leaf, frame, self._plan.ports[entry])
@@ -153,12 +151,12 @@ class TracedRewriter:
         self._note("service", f"{action.name}: {does}")
         return [(leaf.next[0], result) for result in results]
 
-    def _split(self, split: Split, frame: bytes) -> _Onward:
+    def _split(self, split: Split, frame: bytes) -> Onward:
         pieces = frames.fragment(frame, split.mtu)
         self._note("fragment", f"{len(pieces)} pieces of at most {split.mtu} bytes")
         return [(split.later if is_later_fragment(p) else split.first, p) for p in pieces]
 
-    def _look_up(self, lookup: Lookup, frame: bytes, entry: int) -> _Onward:
+    def _look_up(self, lookup: Lookup, frame: bytes, entry: int) -> Onward:
         if not (flow := frames.flow_of(frame)):
             raise NotModelled(describe(self._plan, lookup))
         if lookup.ttl and value_of(frame, fields.TTL) <= lookup.ttl:

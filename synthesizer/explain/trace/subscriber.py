@@ -20,6 +20,7 @@ from chainfold.synthesizer.model.chain import (
     Translator,
 )
 from chainfold.synthesizer.model.fields import ICMP
+from chainfold.synthesizer.model.nat_history import carrier_nats
 from chainfold.synthesizer.model.operations import CarrierTranslate, ReportError, ResolveARP
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
@@ -84,28 +85,20 @@ def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
     likeliest = [port for port in ports if fits[port] == best]
     outbound, reply = exchanges[likeliest[0]]
     subscriber = frames.number(frame, 26, 4)
-    nats = _carrier_nats(chain).values()
+    nats = carrier_nats(chain)
     return Connection(
         likeliest,
         best,
         _leg(chain, outbound, sources),
         _leg(chain, reply, sources) if reply else None,
         next((nat for nat in nats if place_of(nat.subscribers, subscriber) is not None), None),
-        list(_carrier_nats(chain)),
+        [nat.name for nat in nats],
         next((_function(e) for e in chain.elements.values() if _owns(e, subscriber)), None),
     )
 
 
 def _function(element: Element) -> str:
     return element.name.partition("/")[0]
-
-
-def _carrier_nats(chain: Chain) -> dict[str, CarrierNat]:
-    return {
-        _function(element): element.behaviour.nat
-        for element in chain.elements.values()
-        if isinstance(element.behaviour, CarrierTranslate)
-    }
 
 
 def _owns(element: Element, address: int) -> bool:
@@ -212,7 +205,8 @@ def _kind(chain: Chain, element: Element) -> str:
         return "route"
     if isinstance(does, Branch) and does.needs_ip and len(element.outputs) == 1:
         # A carrier NAT tests its subscribers' addresses with such a filter too.
-        return "function" if _function(element) in _carrier_nats(chain) else "acl"
+        in_nat = any(nat.name == _function(element) for nat in carrier_nats(chain))
+        return "function" if in_nat else "acl"
     return "function"
 
 

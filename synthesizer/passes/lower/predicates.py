@@ -79,7 +79,7 @@ def _in_steps(
 def _expand(expression: Expression, wanted: bool, layout: FrameLayout) -> _Alternatives | None:
     """Matches that together hold where `expression` is `wanted`. None if they are too many."""
     if isinstance(expression, Compare):
-        return _compare(expression, wanted, layout)
+        return matches_for(expression, wanted, layout)
     if isinstance(expression, Not):
         return _expand(expression.term, not wanted, layout)
     conjunction = isinstance(expression, All) == wanted
@@ -99,7 +99,8 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 
 
 @lru_cache(1 << 17)
-def _compare(test: Compare, wanted: bool, layout: FrameLayout) -> _Alternatives:
+def matches_for(test: Compare, wanted: bool, layout: FrameLayout) -> _Alternatives:
+    """Matches that together hold where `test` is `wanted`."""
     base: Literal["frame", "transport"] = "transport" if test.base == "transport" else "frame"
     offset = test.offset + {"data": layout.offset, "ip": fields.ETHERNET_BYTES}.get(test.base, 0)
     end = offset + test.size
