@@ -143,7 +143,8 @@ class Headers:
             if one and zero:
                 break
             mask |= 1 << (field.bits - 1 - index)
-            value |= one << (field.bits - 1 - index)
+            if one:
+                value |= 1 << (field.bits - 1 - index)
         return (masked(field, value, mask),) if mask else ()
 
     def example(self, headers: HeaderSet, field: Field) -> int:

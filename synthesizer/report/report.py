@@ -178,9 +178,9 @@ def describe(plan: Plan, leaf: Node) -> str:
             writes += [_setting(field, value, value) for field, value in edit.values]
             return f"out {plan.ports[port]}" + (f" with {' '.join(writes)}" if writes else "")
         case Lookup(create=True):
-            mapping, onward = leaf.hits[0]
+            rule, onward = leaf.hits[0]
             then = describe(plan, onward) if isinstance(onward, Emit) else "classify again"
-            return f"translate {_translation(mapping, len(leaf.hits))}, then {then}"
+            return f"translate {_translation(rule, len(leaf.hits))}, then {then}"
         case Lookup():
             half = "reply" if leaf.reply else "known flow"
             return f"look for a {half} in {leaf.table.name}, then classify again"
@@ -204,11 +204,11 @@ def describe(plan: Plan, leaf: Node) -> str:
             return "write or fragment, then classify again"
 
 
-def _translation(mapping: NatRule, choices: int) -> str:
-    text = " ".join(_setting(field, *values) for field, values in mapping.written.items())
+def _translation(rule: NatRule, choices: int) -> str:
+    text = " ".join(_setting(field, *values) for field, values in rule.written.items())
     notes = [f"one of {choices}"] if choices > 1 else []
-    if len(mapping.hops) > 1:
-        notes.append(f"{len(mapping.hops)} rewriters in one lookup")
+    if len(rule.hops) > 1:
+        notes.append(f"{len(rule.hops)} rewriters in one lookup")
     return (text or "nothing") + (f" ({'; '.join(notes)})" if notes else "")
 
 

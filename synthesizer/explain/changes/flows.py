@@ -1,6 +1,6 @@
-"""Says how the rewriters of flows change, and which of their flows that ends.
+"""Says how a chain's translators change, and which of their flows that ends.
 
-A flow lives on if the new chain can still translate it as it is, whatever the rewriter is called.
+A flow lives on if the new chain can still translate it as it is, whatever the translator is called.
 Only a rack knows how many flows there are, so this speaks of addresses and ports.
 """
 
@@ -155,7 +155,7 @@ def _flows(translation: _Translation, lost: list[range] | None, values: range) -
 
 
 def _next_source_nat(chain: Chain, start: Element, pattern: Pattern) -> str | None:
-    """A rewriter that the pattern's packets may come to next, and that replaces their source."""
+    """A translator that the pattern's packets may come to next, and that replaces their source."""
     names = {translator.element.name: translator.name for translator in _translators(chain)}
     waiting, seen = list(start.outputs[pattern.forward_output :][:1]), set()
     for to in waiting:

@@ -12,9 +12,8 @@ def dead_routes(table: Routes) -> Verdicts:
     """Each dead route can be removed whether or not the others are."""
     routes = table.routes
     dead: dict[int, Dead] = {}
-    firsts: dict[
-        int, int
-    ] = {}  # The first route of each prefix. A prefix sorts before those in it.
+    # The first route of each prefix. A prefix sorts before those in it.
+    firsts: dict[int, int] = {}
     for index, route in enumerate(routes):
         if (first := firsts.setdefault(route.address << 32 | route.mask, index)) != index:
             dead[index] = Dead("duplicate", (first,))

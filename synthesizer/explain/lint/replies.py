@@ -1,6 +1,6 @@
 """Finds flows that no reply can get back to.
 
-The plan leaves out only what cannot happen, so what it lacks is certain: a mapping that no reply
+The plan leaves out only what cannot happen, so what it lacks is certain: a NAT rule that no reply
 looks up, or a reply that has no way on to the port where its flow came in. A chain that lets some
 replies through and drops others is taken to mean it.
 """
@@ -26,15 +26,15 @@ def broken_replies(chain: Chain, plan: Plan) -> list[LintFinding]:
     exits_of: dict[tuple[int, NatRule], set[int]] = {}
     for entry in plan.entries:
         for lookup in ways.lookups[entry]:
-            for mapping, onward in lookup.hits if lookup.create and not lookup.was_reply else ():
-                exits_of.setdefault((entry, mapping), set()).update(ways.exits(onward))
+            for rule, onward in lookup.hits if lookup.create and not lookup.was_reply else ():
+                exits_of.setdefault((entry, rule), set()).update(ways.exits(onward))
     fates: dict[tuple[int, str], list[str | None]] = {}
-    for (entry, mapping), exits in exits_of.items():
-        own = fates.setdefault((entry, mapping.table.name), [])
+    for (entry, rule), exits in exits_of.items():
+        own = fates.setdefault((entry, rule.table.name), [])
         if away := exits - {entry}:
-            own.append(_fate(ways, entry, mapping, away))
+            own.append(_fate(ways, entry, rule, away))
         if entry in exits:  # Flows that turn back are judged only if there are no others.
-            own.append(None if away else _fate(ways, entry, mapping, exits))
+            own.append(None if away else _fate(ways, entry, rule, exits))
     findings = []
     for (entry, name), own in fates.items():
         flows = "some flows" if len(set(own)) > 1 else "the flows"
@@ -65,12 +65,12 @@ class _Ways:
             self._exits[onward.segment] = {n.port for n in nodes if isinstance(n, Emit)}
         return self._exits[onward.segment]
 
-    def after_reply(self, entry: int, mapping: NatRule) -> Iterator[Next]:
+    def after_reply(self, entry: int, rule: NatRule) -> Iterator[Next]:
         for lookup in self.lookups[entry]:
-            yield from (onward for hit, onward in lookup.hits if lookup.reply and hit == mapping)
+            yield from (onward for hit, onward in lookup.hits if lookup.reply and hit == rule)
 
 
-def _fate(ways: _Ways, entry: int, mapping: NatRule, away: set[int]) -> str | None:
+def _fate(ways: _Ways, entry: int, rule: NatRule, away: set[int]) -> str | None:
     """What goes wrong with the replies to flows that leave by the ports `away`, if anything."""
     plan = ways.plan
 
@@ -79,7 +79,7 @@ def _fate(ways: _Ways, entry: int, mapping: NatRule, away: set[int]) -> str | No
 
     # A link may send by one device and receive by another.
     sources = away & plan.entries.keys() or plan.entries.keys() - {entry}
-    onwards = [onward for source in sources for onward in ways.after_reply(source, mapping)]
+    onwards = [onward for source in sources for onward in ways.after_reply(source, rule)]
     reached = {port for onward in onwards for port in ways.exits(onward)}
     if entry in reached:
         return None

@@ -24,12 +24,12 @@ class RelatedActions:
         self._relations = Relations(Tables({}, choose), Datagrams())
         self._leaves: dict[str, Invoke] = {}  # The leaves at which fragments wait, by their id.
 
-    def passed(self, mapping: NatRule, reply: bool, frame: bytes, new: Flow, port: str) -> None:
+    def passed(self, rule: NatRule, reply: bool, frame: bytes, new: Flow, port: str) -> None:
         """Note a packet that a lookup has given the tuple `new`."""
         old = frames.flow_of(frame)
         assert old
         before, last = (new.reverse(), old.reverse()) if reply else (old, new)
-        for table, pattern in mapping.hops:
+        for table, pattern in rule.hops:
             written = written_by(pattern)
             after = before._replace(**{field.name: low for field, (low, _) in written.items()})
             if SPORT in written:

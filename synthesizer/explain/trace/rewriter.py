@@ -175,31 +175,31 @@ class TracedRewriter:
         self._note("lookup", f"no such {what}")
         if not lookup.create:
             return [(lookup.miss, frame)]
-        mapping, onward = lookup.hits[0]
-        new, notes = self._new_flow(mapping, flow)
-        self._flows[key] = mapping, new
-        self._flows[mapping.table, new.reverse()] = mapping, flow.reverse()
-        self._related.passed(mapping, False, frame, new, self._plan.ports[entry])
+        rule, onward = lookup.hits[0]
+        new, notes = self._new_flow(rule, flow)
+        self._flows[key] = rule, new
+        self._flows[rule.table, new.reverse()] = rule, flow.reverse()
+        self._related.passed(rule, False, frame, new, self._plan.ports[entry])
         translated = frames.translate(frame, new)
         if len(hits) > 1:
             notes.append(f"the first of {len(hits)} choices")
-        if len(mapping.hops) > 1:
-            notes.append(f"{len(mapping.hops)} rewriters in one entry")
+        if len(rule.hops) > 1:
+            notes.append(f"{len(rule.hops)} rewriters in one entry")
         does = changes(frame, translated) or "no change"
         self._note("new flow", does + (f" ({'; '.join(notes)})" if notes else ""))
         return [(onward, translated)]
 
-    def _new_flow(self, mapping: NatRule, flow: Flow) -> tuple[Flow, list[str]]:
+    def _new_flow(self, rule: NatRule, flow: Flow) -> tuple[Flow, list[str]]:
         """A port is kept if it may be. Where the rewriter would pick one at random, the lowest is taken."""
-        new = flow._replace(**{field.name: low for field, (low, _) in mapping.written.items()})
-        if not mapping.allocates:
+        new = flow._replace(**{field.name: low for field, (low, _) in rule.written.items()})
+        if not rule.allocates:
             return new, []
-        low, high = mapping.written[fields.SPORT]
+        low, high = rule.written[fields.SPORT]
         ports = range(low, high + 1)
-        order = [hop.pattern.order for hop in mapping.hops if hop.pattern.sports][-1]
+        order = [hop.pattern.order for hop in rule.hops if hop.pattern.sports][-1]
         own = [flow.sport] if order == "same" and flow.sport in ports else []
         options = (new._replace(sport=port) for port in (*own, *ports))
-        new = next((o for o in options if (mapping.table, o.reverse()) not in self._flows), new)
+        new = next((o for o in options if (rule.table, o.reverse()) not in self._flows), new)
         self.ports.setdefault(ports, []).append(new.sport)
         is_random = order != "sequential" and [new.sport] != own
         return new, [f"or any free port from {low} to {high}"] if is_random else []

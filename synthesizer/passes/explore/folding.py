@@ -56,12 +56,12 @@ class Folding:
         if at.phase is Phase.ARRIVED:
             # A port that an earlier hop is still free to choose need never collide with a reply.
             rules = [] if rewrite.has_fresh_port else self.keys.ending_in(table)
-            boxes = {m: self.keys.mirrored(self.keys.rewritten(m)) for m in rules}
+            boxes = {r: self.keys.mirrored(self.keys.rewritten(r)) for r in rules}
             return self._probe(node, at, reach, boxes)
         if at.phase is Phase.NO_REPLY and table in self._unfolded:
             own = node.on_miss if isinstance(node.on_miss, tuple) else ()
-            others = [m for m in self.keys.ending_in(table) if m.hops[0].pattern not in own]
-            return self._probe(node, at, reach, {m: self.keys.boxes[m] for m in others})
+            others = [r for r in self.keys.ending_in(table) if r.hops[0].pattern not in own]
+            return self._probe(node, at, reach, {r: self.keys.boxes[r] for r in others})
         self._check_revisit(rewrite, table)
         self.keys.note_next_stop(rewrite, (table, node.on_miss), reach)
         if isinstance(node.on_miss, tuple):
@@ -77,7 +77,7 @@ class Folding:
             return self._segments.apply(at, reach)
         changed = [field for field in TUPLE if rewrite.value_of(field) is not field]
         after = at._replace(rewrite=rewrite.rebased(changed))
-        return self.bind(rewrite, reach, lambda m: self._after(after, self._forwarded(m, reach)))
+        return self.bind(rewrite, reach, lambda r: self._after(after, self._forwarded(r, reach)))
 
     def bind(self, rewrite: Rewrite, reach: HeaderSet, onward: Callable[[NatRule], Next]) -> Lookup:
         """The one lookup for every pending flow of `rewrite`."""
@@ -98,7 +98,7 @@ class Folding:
         earlier = rewrite.pending_flows
         if node.table in self._unfolded:
             pending = rewrite._replace(pending_flows=(flow,))
-            return self.bind(pending, reach, lambda m: self._forward_hit(node, rewrite, m, reach))
+            return self.bind(pending, reach, lambda r: self._forward_hit(node, rewrite, r, reach))
         if len({(p.forward_output, p.allocates, *plan.written_by(p)) for p in patterns}) > 1:
             raise CannotFold(node.table)
         ways = prod(len(o.patterns) for o in (*earlier, flow))
@@ -122,7 +122,7 @@ class Folding:
     ) -> Fork | Position:
         """Send the packets that could hit one of these keys to a lookup, and the rest onward."""
         rewrite, reply = at.rewrite, at.phase is Phase.ARRIVED
-        missed = at._replace(phase=Phase(at.phase + 1))
+        missed = at._replace(phase=Phase.NO_REPLY if reply else Phase.NO_ENTRY)
         hitting: dict[NatRule, HeaderSet] = {}
         hulls: dict[Match, None] = {}
         for rule, whole in boxes.items():
@@ -138,7 +138,7 @@ class Folding:
             leaf = self.materialise(at, sets[0])
         else:
             follow = self._reply_hit if reply else self._forward_hit
-            hits = tuple((m, follow(node, rewrite, m, packets)) for m, packets in hitting.items())
+            hits = tuple((r, follow(node, rewrite, r, packets)) for r, packets in hitting.items())
             miss = self._segments.resume(missed, sets[0])
             was_reply = rewrite.was_reply and not reply
             leaf = Lookup(node.table, reply, was_reply, rewrite.ttl, hits, miss=miss)

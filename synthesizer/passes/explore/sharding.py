@@ -65,8 +65,10 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     """A next-hop action has no key of its own, and takes that of the state after it."""
     if isinstance(leaf, Lookup):
         return shard_field(plan, leaf)
-    if plan.pinned or leaf.action.owners:
-        return None if plan.pinned else leaf.action.owners
+    if plan.pinned:
+        return None
+    if leaf.action.owners:
+        return leaf.action.owners
     segments = [onward.segment for onward in leaf.next[:1] if isinstance(onward, Resume)]
     for later in bottom_up(plan.segments[segment] for segment in segments):
         if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.action.owners):
