@@ -13,9 +13,7 @@ LEFT_OUT = ("Queue", "AverageCounter", "Counter", "DriverManager")  # They would
 def as_one_click_file(chain: Chain, buffers: int, burst: int) -> str:
     """One process for the whole chain, with links as direct connections."""
     instances: dict[str, Instance] = {}
-    for function, file in {
-        name.partition("/")[0]: e.place.file for name, e in chain.elements.items()
-    }.items():
+    for function, file in {e.function: e.place.file for e in chain.elements.values()}.items():
         flat = flatten(parse(read_text(Path(file)), file))
         instances |= {f"{function}/{name}": instance for name, instance in flat.instances.items()}
     names = {name: f"e{number}" for number, name in enumerate(chain.elements)}

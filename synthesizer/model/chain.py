@@ -208,6 +208,10 @@ class Element:
     outputs: tuple[Input, ...]
     place: Place
 
+    @property
+    def function(self) -> str:
+        return self.name.partition("/")[0]
+
 
 class Assertion(NamedTuple):
     """Nothing that comes in by one of `entries` as `entering` makes a packet leave by one of `exits` as

@@ -166,7 +166,7 @@ class Interpreter:
                 relations = Relations(tables, self.datagrams)
                 return relations.run(element.name, does, settings, number, packet)
             case operations.RewriteErrors():
-                function = element.name.partition("/")[0]
+                function = element.function
                 return [tables.rewrite_error(function, does, packet)]
             case operations.CarrierTranslate(nat, inbound):
                 translated = self.translations(nat).translate(frame, inbound)

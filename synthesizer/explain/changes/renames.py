@@ -16,7 +16,7 @@ def _kinds(chain: Chain) -> dict[str, set[str]]:
     """The kinds of each function's elements."""
     found: dict[str, set[str]] = {}
     for element in chain.elements.values():
-        found.setdefault(element.name.partition("/")[0], set()).add(element.kind)
+        found.setdefault(element.function, set()).add(element.kind)
     return found
 
 

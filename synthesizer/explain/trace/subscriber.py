@@ -93,12 +93,8 @@ def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
         _leg(chain, reply, sources) if reply else None,
         next((nat for nat in nats if place_of(nat.subscribers, subscriber) is not None), None),
         [nat.name for nat in nats],
-        next((_function(e) for e in chain.elements.values() if _owns(e, subscriber)), None),
+        next((e.function for e in chain.elements.values() if _owns(e, subscriber)), None),
     )
-
-
-def _function(element: Element) -> str:
-    return element.name.partition("/")[0]
 
 
 def _owns(element: Element, address: int) -> bool:
@@ -205,7 +201,7 @@ def _kind(chain: Chain, element: Element) -> str:
         return "route"
     if isinstance(does, Branch) and does.needs_ip and len(element.outputs) == 1:
         # A carrier NAT tests its subscribers' addresses with such a filter too.
-        in_nat = any(nat.name == _function(element) for nat in carrier_nats(chain))
+        in_nat = any(nat.name == element.function for nat in carrier_nats(chain))
         return "function" if in_nat else "acl"
     return "function"
 
@@ -221,4 +217,4 @@ def _is_written(chain: Chain, visit: Visit) -> bool:
 def _line(chain: Chain, visit: Visit, drops: bool, sources: Sources) -> DecidingLine:
     kind, place = _kind(chain, visit.element), line_of(visit.rule or visit.element.place)
     text = sources.text(place) if visit.rule or kind == "function" else ""
-    return DecidingLine(kind, _function(visit.element), str(place), text, drops)
+    return DecidingLine(kind, visit.element.function, str(place), text, drops)

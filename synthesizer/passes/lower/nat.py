@@ -52,7 +52,7 @@ def _ping_or_address_nat(site: Site, settings: Translator, number: int) -> int:
 
 def lower_error_rewriter(site: Site, does: ops.RewriteErrors) -> int:
     """The call has the element's outputs twice, the second time for a changed destination."""
-    function, count = site.element.name.partition("/")[0], len(site.element.outputs)
+    function, count = site.element.function, len(site.element.outputs)
     patterns, words = [], []
     for name, offset in does.rewriters:
         table = site.table(f"{function}/{name}")

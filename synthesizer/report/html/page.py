@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from chainfold.common.errors import printable
+from chainfold.common.errors import counted, printable
 from chainfold.common.paths import PACKAGE
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.ir.plan import Node, reachable
@@ -32,7 +32,7 @@ def page(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    templates.filters |= {"counted": pictures.counted, "number": "{:,}".format}
+    templates.filters |= {"counted": counted, "number": "{:,}".format}
     nodes = reachable(compiled.plan.segments, compiled.plan.entries.values())
     state = list(
         dict.fromkeys(use.name for node in nodes for use in state_of(node) if not use.folded_into)

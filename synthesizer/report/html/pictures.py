@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import PurePath
 from typing import Any
 
+from chainfold.common.errors import counted
 from chainfold.synthesizer.model import chain as behaviours
 from chainfold.synthesizer.model.chain import Chain, Element
 from chainfold.synthesizer.report.html.drawing import Box, Picture, Wire, lay_out
@@ -18,14 +19,10 @@ _PLUMBING = (
 )  # fmt: skip
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
 def functions_of(chain: Chain) -> dict[str, list[Element]]:
     functions: dict[str, list[Element]] = {}
     for element in chain.elements.values():
-        functions.setdefault(element.name.partition("/")[0], []).append(element)
+        functions.setdefault(element.function, []).append(element)
     return functions
 
 
