@@ -40,7 +40,7 @@ static uint32_t size;
 static uint64_t sent, back;
 static volatile uint32_t digest;
 
-static enum cfw_verdict judge(struct cfw_frame *frame, void *unused)
+static enum cfw_verdict judge(struct cfw_frame *frame, CF_UNUSED void *context)
 {
     uint32_t sum = 0;
     for (uint32_t at = 0; at < READ; at += 4) {
@@ -52,7 +52,6 @@ static enum cfw_verdict judge(struct cfw_frame *frame, void *unused)
     } else if (contender == CHANGED) {
         frame->data[READ - 1] = (uint8_t)sum;
     }
-    (void)unused;
     return contender == TWO || contender == CHANGED ? CFW_CHANGED : CFW_PASS;
 }
 

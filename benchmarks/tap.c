@@ -145,10 +145,9 @@ static void vary(struct rte_mbuf **buffers, uint16_t count)
     }
 }
 
-static uint16_t on_receive(uint16_t device, uint16_t queue, struct rte_mbuf **buffers,
-                           uint16_t count, uint16_t most, void *unused)
+static uint16_t on_receive(uint16_t device, CF_UNUSED uint16_t queue, struct rte_mbuf **buffers,
+                           uint16_t count, CF_UNUSED uint16_t most, CF_UNUSED void *argument)
 {
-    (void)queue, (void)most, (void)unused;
     const struct request *request = &tap.request;
     if (!tap.answers) {
         connect_queue();
@@ -186,10 +185,9 @@ static uint16_t on_receive(uint16_t device, uint16_t queue, struct rte_mbuf **bu
     return count;
 }
 
-static uint16_t on_transmit(uint16_t device, uint16_t queue, struct rte_mbuf **buffers,
-                            uint16_t count, void *unused)
+static uint16_t on_transmit(uint16_t device, CF_UNUSED uint16_t queue, struct rte_mbuf **buffers,
+                            uint16_t count, CF_UNUSED void *argument)
 {
-    (void)queue, (void)unused;
     if (!tap.running) {
         return count;
     }
@@ -222,7 +220,7 @@ static bool hook(uint16_t device)
 
 /* FastClick links DPDK statically, so no call of DPDK's can be intercepted.  A thread watches for
  * the devices to start instead. */
-static void *watch(void *unused)
+static void *watch(CF_UNUSED void *argument)
 {
     bool hooked[RTE_MAX_ETHPORTS] = {false};
     for (int left = LOOKS_AFTER_SOURCE; left > 0; left -= hooked[0]) {
@@ -231,7 +229,7 @@ static void *watch(void *unused)
             hooked[device] = hooked[device] || hook(device);
         }
     }
-    return unused;
+    return NULL;
 }
 
 __attribute__((constructor)) static void start_watching(void)

@@ -138,7 +138,6 @@ static json_int_t free_ports(const struct subscriber *subscriber, uint32_t proto
 
 static json_t *subscriber_json(const struct subscriber *subscriber)
 {
-    static const char *const protocols[CF_PROTOCOLS] = {"tcp", "udp", "icmp"};
     const struct cf_subscriber *use = &subscriber->use;
     char text[CF_ADDRESS_TEXT];
     json_t *blocks = json_array();
@@ -155,7 +154,7 @@ static json_t *subscriber_json(const struct subscriber *subscriber)
     for (uint32_t n = 0; n < CF_PROTOCOLS; n++) {
         json_t *ports = json_pack("{s:i, s:i, s:I}", "live", use->live[n], "resting", use->held[n],
                                   "free", free_ports(subscriber, n));
-        item = cf_json_set(item, protocols[n], ports);
+        item = cf_json_set(item, cf_protocol_names[n], ports);
     }
     return item;
 }

@@ -4,6 +4,7 @@
 #include "datapath/flow/migration/migration.h"
 
 enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* The work in one step, roughly in cache lines read. */
+enum { IMPACTS = CF_ENDS_NEEDLESSLY + 1 };
 
 /* One lcore's progress and counts. */
 struct assessment {
@@ -13,7 +14,7 @@ struct assessment {
     const bool *of_chain; /* By table. */
     uint32_t flow_at, record_at;
     uint32_t copies; /* The extra flows that the migration would need on this lcore. */
-    uint64_t impacts[CF_ENDS_NEEDLESSLY + 1];
+    uint64_t impacts[IMPACTS];
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 /* Counts a connection once, at its first flow.  Returns how much work that was. */
@@ -104,7 +105,7 @@ static const char *count_all(const struct cf_request *request, const struct cf_p
     bool done = cf_all_lcores_do(request->rewriter, count_some, NULL, cores, sizeof *cores);
     cf_migration_free(migration);
     for (uint32_t core = 0; core < CF_MAX_LCORES; core++) {
-        for (int impact = 0; impact <= CF_ENDS_NEEDLESSLY; impact++) {
+        for (int impact = 0; impact < IMPACTS; impact++) {
             impacts[impact] += cores[core].impacts[impact];
         }
     }
@@ -126,7 +127,7 @@ const char *cf_cmd_assess(const struct cf_request *request)
         names = *request->names;
         next = cf_read_staged(&staging, &names, &error);
     }
-    uint64_t impacts[CF_ENDS_NEEDLESSLY + 1] = {0};
+    uint64_t impacts[IMPACTS] = {0};
     const struct cf_program *running = cf_active_program(request->rewriter, request->numbers[1]);
     if (!error && running) {
         error = count_all(request, running, next, impacts);

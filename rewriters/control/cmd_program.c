@@ -61,11 +61,11 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
         return error;
     }
     catalog->version = old->version + 1;
-    cf_holddown_before_change(rewriter);
+    cf_holddown_before_change(rewriter->holddown);
     rewriter->catalog = catalog;
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
-    cf_holddown_after_change(rewriter);
+    cf_holddown_after_change(rewriter->holddown);
     bool unused = !rewriter->stopping; /* While stopping, an lcore may still use the old ones. */
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         struct cf_program *replaced = rewriter->programs[n];

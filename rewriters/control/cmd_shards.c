@@ -1,6 +1,7 @@
 /* The command that says which core has each shard. */
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
+#include "datapath/flow/migration/migration.h"
 #include "holddown/holddown.h"
 #include "natlog/log.h"
 
@@ -25,9 +26,8 @@ static bool purge_some(struct cf_engine *engine, void *argument)
     struct cf_store *flows = &engine->flows;
     for (uint32_t n = 0; n < AT_ONCE && *at < flows->used; n++) {
         struct cf_record *flow = &flows->all[++*at];
-        uint32_t reply_shard = flow->shard ^ flow->shard_skew;
         if (flow->kind == CF_FLOW &&
-            !((engine->kept >> flow->shard | engine->kept >> reply_shard) & 1)) {
+            !(engine->kept & cf_shards_of(flow->shard, flow->shard_skew))) {
             cf_store_remove(flows, flow);
         }
     }

@@ -50,9 +50,8 @@ static const char *with_named_file(const struct cf_request *request,
     return outcome(error);
 }
 
-static int attach_file(const struct cf_request *request, int spare, int file)
+static int attach_file(const struct cf_request *request, CF_UNUSED int spare, int file)
 {
-    (void)spare;
     char piece[1 << 16];
     ssize_t size = 0;
     while ((size = read(file, piece, sizeof piece)) > 0) {

@@ -4,9 +4,8 @@
 #define SUPERSEDED "a newer controller is in charge"
 
 /* Every reply has the stats, so this command has nothing to add. */
-const char *cf_cmd_stats(const struct cf_request *request)
+const char *cf_cmd_stats(CF_UNUSED const struct cf_request *request)
 {
-    (void)request;
     return NULL;
 }
 

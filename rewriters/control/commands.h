@@ -58,6 +58,7 @@ void cf_add_found(const struct cf_request *request, json_t *item);
 /* stats_json.c: what every reply has besides its results. */
 json_t *cf_stats_json(const struct cf_rewriter *rewriter);
 extern const char *const cf_drop_names[];
+extern const char *const cf_protocol_names[];
 
 /* cmd_program.c: the loaded program whose generation and chain are the request's first two numbers,
  * or NULL. */

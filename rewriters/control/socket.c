@@ -17,7 +17,7 @@ enum { LONGEST_LINE = 2048, LONGEST_BODY = 1 << 30, POLL_MS = 100, TIMEOUT_S = 1
 enum { SCAN_POLL_MS = 5 }; /* While the logs are being read for held ports. */
 enum { LISTENER, PARENT, CHANNELS, FIRST_CLIENT, WAITS = FIRST_CLIENT + 8 };
 
-int cf_control_listen(const char *path)
+static int listen_at(const char *path)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     if (strlen(path) >= sizeof address.sun_path) {
@@ -118,8 +118,9 @@ static bool hand_off(const struct cf_rewriter *rewriter, const struct cf_client 
                                 : cf_holddown_add_feed(rewriter->holddown, client);
 }
 
-void cf_control_serve(struct cf_rewriter *rewriter, int listener)
+void cf_control_serve(struct cf_rewriter *rewriter)
 {
+    int listener = listen_at(rewriter->settings.control);
     struct cf_client clients[WAITS] = {0};
     struct pollfd waits[WAITS];
     uint64_t last_heard[WAITS] = {0};

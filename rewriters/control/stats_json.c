@@ -8,6 +8,7 @@ enum { PROTOCOL = 1 };
 
 #define CF_AS_TEXT(name, text) text,
 const char *const cf_drop_names[] = {CF_DROPS(CF_AS_TEXT)};
+const char *const cf_protocol_names[CF_PROTOCOLS] = {"tcp", "udp", "icmp"};
 
 static json_t *counters_json(const struct cf_counters *counters, uint32_t ports)
 {
@@ -61,8 +62,7 @@ static uint64_t taken_by(const struct cf_rewriter *rewriter, const struct cf_car
         const struct cf_shard_use *use = &carrier->use[config->state][shard];
         uint64_t ports = 0;
         for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
-            uint64_t own = cf_peek(&use->ports[protocol]);
-            ports = own > ports ? own : ports;
+            ports = RTE_MAX(ports, cf_peek(&use->ports[protocol]));
         }
         sum += config->settings.block ? cf_peek(&use->blocks) : ports;
     }
@@ -81,11 +81,12 @@ static json_t *with_pool_use(json_t *nat, const struct cf_rewriter *rewriter,
     uint64_t fullest = 0; /* In thousandths, rounded down. */
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
         uint64_t own_size = cf_shard_ports(config, shard) / (block ? block : 1);
-        uint64_t own_taken = own_size ? taken_by(rewriter, config, shard) : 0;
-        uint64_t fullness = own_size ? 1000 * own_taken / own_size : 0;
-        size += own_size;
-        taken += own_taken;
-        fullest = fullness > fullest ? fullness : fullest;
+        if (own_size) {
+            uint64_t own_taken = taken_by(rewriter, config, shard);
+            size += own_size;
+            taken += own_taken;
+            fullest = RTE_MAX(fullest, 1000 * own_taken / own_size);
+        }
     }
     for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
         const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
@@ -100,7 +101,6 @@ static json_t *with_pool_use(json_t *nat, const struct cf_rewriter *rewriter,
 
 static json_t *nat_json(const struct cf_rewriter *rewriter, const struct cf_carrier_config *config)
 {
-    static const char *const protocols[CF_PROTOCOLS] = {"tcp", "udp", "icmp"};
     json_t *nat = json_pack("{s:s}", "name", config->name);
     for (uint32_t protocol = 0; protocol < CF_PROTOCOLS; protocol++) {
         uint64_t ports = 0;
@@ -108,7 +108,7 @@ static json_t *nat_json(const struct cf_rewriter *rewriter, const struct cf_carr
             const struct cf_carrier *carrier = rewriter->lcores[i]->carrier;
             ports += cf_peek(&carrier->ports[config->state][protocol]);
         }
-        nat = cf_json_set(nat, protocols[protocol], cf_json_count(ports));
+        nat = cf_json_set(nat, cf_protocol_names[protocol], cf_json_count(ports));
     }
     /* The shard for each value of the low bits of a subscriber's address. */
     json_t *shards = json_array();

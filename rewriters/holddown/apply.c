@@ -38,10 +38,10 @@ static bool apply_some(struct cf_engine *engine, void *argument)
     for (uint32_t looked = 0; looked < AT_ONCE && progress->at < progress->end; looked++) {
         const struct cf_hold *hold = progress->at++;
         for (uint32_t n = 0; n < catalog->config_count; n++) {
-            uint32_t chain = catalog->configs[n]->allocation->chain;
+            const struct cf_carrier_config *config = catalog->configs[n];
+            uint32_t chain = config->allocation->chain;
             bool applies = hold->chain == chain || hold->chain == CF_EVERY_CHAIN || !chain;
             if (applies && (int32_t)(hold->until - engine->now) >= 0) {
-                const struct cf_carrier_config *config = catalog->configs[n];
                 const struct cf_carrier_config *other =
                     engine->carrier->other_configs[config->state];
                 looked += apply_in_nat(engine, config, hold, shards);
@@ -86,17 +86,15 @@ void cf_holddown_pause(const struct cf_holddown *held, bool paused)
     }
 }
 
-void cf_holddown_before_change(const struct cf_rewriter *rewriter)
+void cf_holddown_before_change(struct cf_holddown *held)
 {
-    struct cf_holddown *held = rewriter->holddown;
     if (held) {
         cf_holddown_pause(held, held->has_new_nats && cf_holddown_expire(held));
     }
 }
 
-void cf_holddown_after_change(struct cf_rewriter *rewriter)
+void cf_holddown_after_change(struct cf_holddown *held)
 {
-    struct cf_holddown *held = rewriter->holddown;
     if (held && held->has_new_nats) {
         cf_holddown_apply_from(held, 0);
         cf_holddown_pause(held, false);

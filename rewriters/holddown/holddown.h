@@ -41,8 +41,8 @@ bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *cata
 
 /* Called just before and after that catalog is published.  A new NAT hands out no port in between,
  * and so not until it has held down the inherited ones. */
-void cf_holddown_before_change(const struct cf_rewriter *rewriter);
-void cf_holddown_after_change(struct cf_rewriter *rewriter);
+void cf_holddown_before_change(struct cf_holddown *held);
+void cf_holddown_after_change(struct cf_holddown *held);
 
 /* Forgets the inherited ports whose hold-down is over.  Returns whether any are left. */
 bool cf_holddown_expire(struct cf_holddown *held);

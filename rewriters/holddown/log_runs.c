@@ -64,8 +64,9 @@ static uint64_t last_time(const char *text)
         struct tm parts = {0};
         at += strlen(KEY);
         const char *rest = strptime(at, "%Y-%m-%dT%H:%M:%S.", &parts);
-        uint64_t time = rest ? (uint64_t)timegm(&parts) * 1000 + strtoul(rest, NULL, 10) : 0;
-        latest = time > latest ? time : latest;
+        if (rest) {
+            latest = RTE_MAX(latest, (uint64_t)timegm(&parts) * 1000 + strtoul(rest, NULL, 10));
+        }
     }
     return latest;
 }
@@ -116,8 +117,7 @@ static bool describe(struct cf_logged_run *run, int folder, const char *name)
      * about 45 MB a second, so the one key is searched for instead. */
     for (const char *at = line; whole && (at = strstr(at, REST)) != NULL;) {
         at += strlen(REST);
-        uint32_t rest = (uint32_t)strtoul(at, NULL, 10);
-        run->holddown = rest > run->holddown ? rest : run->holddown;
+        run->holddown = RTE_MAX(run->holddown, (uint32_t)strtoul(at, NULL, 10));
     }
     free(line);
     if (file) {

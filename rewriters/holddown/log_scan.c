@@ -9,39 +9,35 @@
 
 enum { GRACE_MS = CF_GRACE_TICKS * CF_TICK_MS };
 
-struct scan {
-    struct cf_holddown *held;
-    int folder;
-    uint32_t until; /* The tick at which the hold-down of this run's ports ends. */
-};
-
-static void keep(struct scan *scan, const struct cf_hold *holds, size_t count, bool in_its_chain)
+static void keep(struct cf_holddown *held, const struct cf_hold *holds, size_t count,
+                 uint32_t until, bool in_its_chain)
 {
     for (size_t n = 0; n < count; n++) {
         struct cf_hold hold = holds[n];
-        hold.until = cf_holddown_until(scan->until);
+        hold.until = cf_holddown_until(until);
         hold.chain = in_its_chain ? hold.chain : CF_EVERY_CHAIN;
-        if (hold.address && !cf_holds_add(&scan->held->found, hold)) {
+        if (hold.address && !cf_holds_add(&held->found, hold)) {
             cf_die("there is no memory for the ports in the logs");
         }
     }
 }
 
-static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_t age_ms)
+/* `until` is the tick at which the hold-down of this run's ports ends. */
+static void read_run(struct cf_holddown *held, int folder, const struct cf_logged_run *run,
+                     uint64_t age_ms, uint32_t until)
 {
     uint64_t holddown_ms = (uint64_t)run->holddown * 1000;
-
-    struct cf_log_range range = {.rewriter = scan->held->rewriter,
-                                 .until = scan->until,
-                                 .folder = scan->folder,
+    struct cf_log_range range = {.rewriter = held->rewriter,
+                                 .until = until,
+                                 .folder = folder,
                                  .part = run->parts,
                                  .end = run->parts + run->count};
     /* This counts from the run's own end, so that it is by the clock that the run last had. */
     cf_put_time(range.free_before, (run->ended + age_ms - holddown_ms) / 1000 * 1000);
-    struct cf_held_file checkpoint = cf_held_file_open(scan->held->checkpoint_path, false);
+    struct cf_held_file checkpoint = cf_held_file_open(held->checkpoint_path, false);
     if (checkpoint.header && checkpoint.header->sections == 1 &&
         checkpoint.header->run == run->parts[0].run) {
-        keep(scan, cf_held_section(checkpoint, 0), checkpoint.header->slots, true);
+        keep(held, cf_held_section(checkpoint, 0), checkpoint.header->slots, until, true);
         while (range.part < range.end && range.part->number < checkpoint.header->part) {
             range.part++;
         }
@@ -51,7 +47,7 @@ static void read_run(struct scan *scan, const struct cf_logged_run *run, uint64_
     }
     cf_held_file_close(checkpoint);
     struct cf_hold_set set = cf_read_log_range(&range);
-    keep(scan, set.slots, set.size, false);
+    keep(held, set.slots, set.size, until, false);
     free(set.slots);
 }
 
@@ -80,7 +76,7 @@ void cf_holddown_scan_logs(struct cf_holddown *held)
         uint64_t held_ms = run->holddown ? (uint64_t)run->holddown * 1000 + GRACE_MS : 0;
         if (age_ms < held_ms && (held->scope == CF_ALL_RUNS || !run->had_port_files)) {
             uint32_t until = tick + (uint32_t)((held_ms - age_ms) / CF_TICK_MS) + 1;
-            read_run(&(struct scan){held, found.folder, until}, run, age_ms);
+            read_run(held, found.folder, run, age_ms, until);
         }
     }
     cf_logged_runs_free(&found);

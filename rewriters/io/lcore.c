@@ -245,9 +245,8 @@ static void start_round(struct cf_lcore *lcore)
     }
 }
 
-static bool reject_held_syns(struct cf_engine *engine, void *unused)
+static bool reject_held_syns(struct cf_engine *engine, CF_UNUSED void *argument)
 {
-    (void)unused;
     cf_reject_held_syns(engine, cf_lcore_of(engine)->task_sink);
     return false;
 }

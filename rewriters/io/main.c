@@ -16,13 +16,12 @@ enum { SCAN_WAIT_MS = 200 };
 
 static struct cf_rewriter rewriter;
 
-static void stop(int signal)
+static void stop(CF_UNUSED int signal)
 {
-    (void)signal;
     rewriter.stopping = true;
 }
 
-static void *control_thread(void *unused)
+static void *control_thread(CF_UNUSED void *argument)
 {
     for (uint32_t i = 0; i < rewriter.lcore_count; i++) {
         while (!rewriter.lcores[i]->started && !rewriter.stopping) {
@@ -35,8 +34,8 @@ static void *control_thread(void *unused)
          waited++) {
         usleep(1000);
     }
-    cf_control_serve(&rewriter, cf_control_listen(rewriter.settings.control));
-    return unused;
+    cf_control_serve(&rewriter);
+    return NULL;
 }
 
 static void add_lcore(struct cf_arena *arena, unsigned core)

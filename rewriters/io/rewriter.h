@@ -168,8 +168,7 @@ void cf_await_new_rounds(const struct cf_rewriter *rewriter);
 bool cf_hand_offs_done(const struct cf_rewriter *rewriter);
 
 /* control/socket.c: binds the socket, or exits with a message.  Then serves it until `stopping`. */
-int cf_control_listen(const char *path);
-void cf_control_serve(struct cf_rewriter *rewriter, int listener);
+void cf_control_serve(struct cf_rewriter *rewriter);
 bool cf_send_all(int client, const void *bytes, size_t size);
 
 /* control/heartbeat.c: the thread, and a socket for it to write to.  False if it has too many. */

@@ -61,7 +61,6 @@ static int start_file_in(struct cf_files *files, int folder, const char *setting
 {
     char stamp[32];
     char name[96];
-
     struct tm parts;
     time += (uint64_t)files->stepped;
     /* Names sort in the order of the parts, even after a step backwards. */

@@ -29,7 +29,6 @@ struct replacement {
 
 static bool replace_ring(struct cf_engine *engine, void *argument)
 {
-
     const struct replacement *replacement = argument;
     cf_replace_ring(cf_lcore_of(engine), replacement->channel, replacement->ring);
     return false;
@@ -38,12 +37,11 @@ static bool replace_ring(struct cf_engine *engine, void *argument)
 /* Has every lcore go on with these rings, or with none. */
 static void replace_rings(struct cf_rewriter *rewriter, uint32_t number, struct cfw_ring *rings)
 {
-    struct cf_channel *channel = rewriter->channels[number];
     for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
         struct replacement task = {number, rings ? &rings[core] : NULL};
         cf_lcore_do(rewriter->lcores[core], replace_ring, NULL, &task);
     }
-    channel->rings = rings;
+    rewriter->channels[number]->rings = rings;
 }
 
 /* The rings of a worker that has `left` are emptied, or it could hoard this process's memory by
