@@ -72,7 +72,8 @@ static void start_dpdk(const char *role, const char *socket)
                      "-m128",
                      cores,
                      device};
-    if (rte_eal_init((int)RTE_DIM(words) - (contender != MEMIF), words) < 0 ||
+    size_t count = contender == MEMIF ? RTE_DIM(words) : RTE_DIM(words) - 1;
+    if (rte_eal_init((int)count, words) < 0 ||
         !(pool = rte_pktmbuf_pool_create("pool", BUFFERS, 256, 0, RTE_MBUF_DEFAULT_BUF_SIZE, 0))) {
         errx(2, "DPDK did not start");
     }
@@ -131,7 +132,7 @@ static pid_t start_both(const char *socket)
     if (worker < 0) {
         err(2, "cannot start the worker");
     }
-    pin(&allowed, worker == 0);
+    pin(&allowed, worker ? 0 : 1);
     if (worker) {
         start_dpdk("server", socket);
         close(ready[1]);
@@ -206,7 +207,7 @@ static void collect(void)
         buffers[i] = contender == TWO ? buffers[i] : entry->buffer;
         if (result.verdict == CFW_CHANGED) {
             memcpy(rte_pktmbuf_mtod(buffers[i], void *),
-                   result.bytes + (contender == TWO) * sizeof *rings, result.length);
+                   contender == TWO ? result.bytes + sizeof *rings : result.bytes, result.length);
             buffers[i]->pkt_len = buffers[i]->data_len = (uint16_t)result.length;
         }
     }

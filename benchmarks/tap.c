@@ -223,10 +223,13 @@ static bool hook(uint16_t device)
 static void *watch(CF_UNUSED void *argument)
 {
     bool hooked[RTE_MAX_ETHPORTS] = {false};
-    for (int left = LOOKS_AFTER_SOURCE; left > 0; left -= hooked[0]) {
+    for (int left = LOOKS_AFTER_SOURCE; left > 0;) {
         usleep(LOOK_US);
         for (uint16_t device = 0; device < RTE_MAX_ETHPORTS; device++) {
             hooked[device] = hooked[device] || hook(device);
+        }
+        if (hooked[0]) {
+            left--;
         }
     }
     return NULL;

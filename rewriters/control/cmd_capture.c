@@ -46,8 +46,9 @@ const char *cf_cmd_capture(const struct cf_request *request)
         if (capture) {
             capture->address = __builtin_bswap32(request->numbers[0]);
             capture->room = room;
+        } else if (room) {
+            error = CF_NO_MEMORY;
         }
-        error = room && !capture ? CF_NO_MEMORY : error;
         old[i] = atomic_exchange(&rewriter->lcores[i]->wanted_capture, capture);
     }
     cf_await_new_rounds(rewriter);

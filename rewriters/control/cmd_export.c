@@ -12,10 +12,10 @@ enum { FORMAT = 1, AT_ONCE = 1024, NO_ID = UINT16_MAX, LOG_WAIT_US = 1000 };
 
 struct header {
     char magic[4];
-    uint32_t format, table_count, mapping_count;
+    uint32_t format, table_count, rule_count;
 };
 
-/* Tables and mappings have the sender's numbers.  Their identities follow the header. */
+/* Tables and NAT rules have the sender's numbers.  Their identities follow the header. */
 static const struct header HEADER = {{'C', 'F', 'S', 'T'}, FORMAT, 0, 0};
 
 struct leaving {
@@ -58,7 +58,7 @@ void cf_write_state_header(const struct cf_state_ids *names, FILE *out)
 {
     struct header header = HEADER;
     header.table_count = names->table_count;
-    header.mapping_count = names->mapping_count;
+    header.rule_count = names->mapping_count;
     (void)fwrite(&header, sizeof header, 1, out);
     (void)fwrite(names->tables, sizeof *names->tables, names->table_count, out);
     (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, out);
@@ -84,7 +84,7 @@ const char *cf_cmd_export(const struct cf_request *request)
 }
 
 struct arriving {
-    uint16_t tables[CF_MAX_TABLES], mappings[CF_MAX_NAT_RULES]; /* Our numbers, by the sender's. */
+    uint16_t tables[CF_MAX_TABLES], rules[CF_MAX_NAT_RULES]; /* Our numbers, by the sender's. */
     const uint8_t *at, *end;
     uint8_t kind;
     enum cf_verdict why; /* Why the item at `at` was not taken. */
@@ -108,7 +108,7 @@ static enum cf_verdict adopt_flow(struct cf_engine *engine, const struct arrivin
                                   const struct cf_export_record *item)
 {
     struct cf_record flow = {.expires = engine->now + item->ticks,
-                             .rule = in->mappings[item->id % CF_MAX_NAT_RULES],
+                             .rule = in->rules[item->id % CF_MAX_NAT_RULES],
                              .phase = item->phase % CF_MAX_PHASES,
                              .shard = item->shard,
                              .shard_skew = item->shard_skew % CF_SHARDS};
@@ -142,7 +142,7 @@ static bool adopt_some(struct cf_engine *engine, void *argument)
 {
     struct arriving *in = argument;
     in->why = CF_UNDECIDED;
-    for (uint32_t n = 0; n < AT_ONCE && in->at < in->end && in->why == CF_UNDECIDED; n++) {
+    for (uint32_t n = 0; n < AT_ONCE && in->at < in->end; n++) {
         struct cf_export_record item;
         memcpy(&item, in->at, sizeof item);
         if (item.kind == in->kind && is_for(engine, &item)) {
@@ -151,9 +151,12 @@ static bool adopt_some(struct cf_engine *engine, void *argument)
                           ? adopt_flow(engine, in, &item)
                           : cf_carrier_import(engine, in->tables[item.id % CF_MAX_TABLES], &item);
         }
-        in->at += in->why == CF_UNDECIDED ? sizeof item : 0;
+        if (in->why != CF_UNDECIDED) {
+            return false;
+        }
+        in->at += sizeof item;
     }
-    return in->at < in->end && in->why == CF_UNDECIDED;
+    return in->at < in->end;
 }
 
 /* Imports each kind of record after the kinds that it refers to. */
@@ -181,19 +184,19 @@ const char *cf_cmd_import(const struct cf_request *request)
     static struct arriving in;
     const struct cf_state_ids *names = request->names;
     struct header header = {0};
-    memcpy(&header, request->body, request->body_size < sizeof header ? 0 : sizeof header);
+    memcpy(&header, request->body, RTE_MIN(request->body_size, sizeof header));
     size_t start =
-        sizeof header + sizeof(uint64_t) * ((size_t)header.table_count + header.mapping_count);
+        sizeof header + sizeof(uint64_t) * ((size_t)header.table_count + header.rule_count);
     if (memcmp(&header, &HEADER, offsetof(struct header, table_count)) != 0 ||
-        header.table_count > CF_MAX_TABLES || header.mapping_count > CF_MAX_NAT_RULES ||
+        header.table_count > CF_MAX_TABLES || header.rule_count > CF_MAX_NAT_RULES ||
         start > request->body_size ||
         (request->body_size - start) % sizeof(struct cf_export_record)) {
         return "this is not exported state of format 1";
     }
-    memset(&in, 0xff, offsetof(struct arriving, at));
+    memset(&in, 0xff, offsetof(struct arriving, at)); /* All our numbers start as NO_ID. */
     const uint8_t *at = match_names(in.tables, request->body + sizeof header, header.table_count,
                                     names->tables, names->table_count);
-    at = match_names(in.mappings, at, header.mapping_count, names->mappings, names->mapping_count);
+    at = match_names(in.rules, at, header.rule_count, names->mappings, names->mapping_count);
     in.end = request->body + request->body_size;
     const char *error = NULL;
     for (uint32_t core = 0; core < request->rewriter->lcore_count && !error; core++) {

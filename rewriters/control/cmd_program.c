@@ -116,12 +116,15 @@ struct cf_program *cf_active_program(const struct cf_rewriter *rewriter, uint32_
 static const char *change(struct cf_rewriter *rewriter, uint32_t chain, uint32_t generation,
                           struct cf_program *program, bool activates)
 {
-    struct cf_program *programs[CF_ORIGINS + 1] = {0};
+    struct cf_program *programs[CF_ORIGINS + 1] = {0}; /* The last stays NULL. */
     memcpy((void *)programs, (void *)rewriter->programs, sizeof rewriter->programs);
     struct cf_program *other = programs[place_of(rewriter, chain, !generation)];
     uint32_t at = place_of(rewriter, chain, generation);
-    for (uint32_t n = 0; at == CF_ORIGINS && n < CF_ORIGINS; n++) {
-        at = programs[n] ? at : n;
+    if (at == CF_ORIGINS) { /* It is new, and takes the first free place. */
+        at = 0;
+        while (programs[at]) {
+            at++;
+        }
     }
     if (at == CF_ORIGINS) {
         return "there are too many programs";

@@ -76,7 +76,6 @@ const char *cf_cmd_shards(const struct cf_request *request)
 {
     struct cf_rewriter *rewriter = request->rewriter;
     cf_shard_set kept = 0;
-    cf_shard_set before[CF_MAX_LCORES];
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
         if (request->count != CF_SHARDS || !is_role(rewriter, request->numbers[shard])) {
             return "shards takes 64 cores, with 255 for a shard of another server";
@@ -84,7 +83,10 @@ const char *cf_cmd_shards(const struct cf_request *request)
         if (request->numbers[shard] != CF_ELSEWHERE) {
             kept |= (cf_shard_set)1 << shard;
         }
-        before[shard] = cf_kept_shards(rewriter, shard);
+    }
+    cf_shard_set before[CF_MAX_LCORES] = {0};
+    for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
+        before[core] = cf_kept_shards(rewriter, core);
     }
     uint32_t epoch = request->body_size >= 4 ? cf_load32(request->body) : rewriter->epoch;
     const char *error = cf_log_settings(rewriter->log, rewriter->catalog, kept, epoch);

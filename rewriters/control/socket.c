@@ -98,7 +98,9 @@ static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t no
     const struct timeval timeout = {.tv_sec = TIMEOUT_S};
     int place = FIRST_CLIENT;
     for (int i = FIRST_CLIENT; i < WAITS; i++) {
-        place = last_heard[i] < last_heard[place] ? i : place;
+        if (last_heard[i] < last_heard[place]) {
+            place = i;
+        }
     }
     if (waits[place].fd >= 0) {
         close(waits[place].fd);
@@ -112,7 +114,8 @@ static int accept_client(struct pollfd *waits, uint64_t *last_heard, uint64_t no
 }
 
 /* Gives the connection to the heartbeat's thread or to a feed's.  False if that has too many. */
-static bool hand_off(const struct cf_rewriter *rewriter, const struct cf_client *who, int client)
+static bool give_to_thread(const struct cf_rewriter *rewriter, const struct cf_client *who,
+                           int client)
 {
     return who->wants_heartbeat ? cf_heartbeat_add(client)
                                 : cf_holddown_add_feed(rewriter->holddown, client);
@@ -142,10 +145,13 @@ void cf_control_serve(struct cf_rewriter *rewriter)
             cf_poll_channels(rewriter);
         }
         for (int i = FIRST_CLIENT; i < WAITS; i++) {
-            last_heard[i] = waits[i].revents ? turn : last_heard[i];
-            bool good = !waits[i].revents || serve_request(rewriter, &clients[i], waits[i].fd);
+            if (!waits[i].revents) {
+                continue;
+            }
+            last_heard[i] = turn;
+            bool good = serve_request(rewriter, &clients[i], waits[i].fd);
             if (!good || clients[i].wants_heartbeat || clients[i].wants_feed) {
-                if (!good || !hand_off(rewriter, &clients[i], waits[i].fd)) {
+                if (!good || !give_to_thread(rewriter, &clients[i], waits[i].fd)) {
                     close(waits[i].fd);
                 }
                 clients[i] = (struct cf_client){0};

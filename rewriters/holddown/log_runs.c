@@ -39,7 +39,10 @@ static int compare_parts(const void *left, const void *right)
     if (one->run != other->run) {
         return one->run < other->run ? -1 : 1;
     }
-    return (one->number > other->number) - (one->number < other->number);
+    if (one->number != other->number) {
+        return one->number < other->number ? -1 : 1;
+    }
+    return 0;
 }
 
 static int add_part(const struct cf_log_file *file, void *argument)

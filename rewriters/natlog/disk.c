@@ -10,11 +10,12 @@ int cf_file_append(int file, uint64_t *file_size, const void *bytes, size_t size
     for (size_t done = 0; done < size;) {
         ssize_t written =
             pwrite(file, (const char *)bytes + done, size - done, (off_t)(*file_size + done));
-        if (written < 0 && errno != EINTR) {
+        if (written >= 0) {
+            done += (size_t)written;
+        } else if (errno != EINTR) {
             int error = errno;
             return ftruncate(file, (off_t)*file_size) == 0 ? error : errno;
         }
-        done += written < 0 ? 0 : (size_t)written;
     }
     *file_size += size;
     return 0;

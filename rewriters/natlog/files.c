@@ -78,7 +78,9 @@ static int start_file_in(struct cf_files *files, int folder, const char *setting
     int error = file < 0 ? errno : cf_file_append(file, &size, header, strlen(header));
     free(header);
     error = error ? error : cf_file_append(file, &size, settings, strlen(settings));
-    error = error || files->folder_error ? error : cf_files_sync(files);
+    if (!error && !files->folder_error) {
+        error = cf_files_sync(files);
+    }
     if (!error && (fdatasync(file) != 0 || fsync(folder) != 0 || flock(file, LOCK_EX) != 0)) {
         error = errno;
     }
@@ -131,7 +133,9 @@ int cf_files_write(struct cf_files *files, const char *lines, size_t size, uint6
         error = start_file(files, files->settings, time);
         error = error ? error : cf_file_append(files->file, &files->size, lines, size);
     }
-    files->spare_size += files->in_spare && !error ? size : 0;
+    if (!error && files->in_spare) {
+        files->spare_size += size;
+    }
     return error;
 }
 
@@ -153,9 +157,13 @@ void cf_files_poll(struct cf_files *files, uint64_t time)
 int cf_files_change(struct cf_files *files, char *settings, uint64_t time)
 {
     int error = settings ? start_file(files, settings, time) : ENOMEM;
-    free(error ? settings : files->settings);
-    files->settings = error ? files->settings : settings;
-    return error;
+    if (error) {
+        free(settings);
+        return error;
+    }
+    free(files->settings);
+    files->settings = settings;
+    return 0;
 }
 
 int cf_files_step(struct cf_files *files, int64_t stepped, uint64_t time)
@@ -163,7 +171,9 @@ int cf_files_step(struct cf_files *files, int64_t stepped, uint64_t time)
     int64_t before = files->stepped;
     files->stepped = stepped;
     int error = files->settings ? start_file(files, files->settings, time) : 0;
-    files->stepped = error ? before : stepped;
+    if (error) {
+        files->stepped = before;
+    }
     return error;
 }
 

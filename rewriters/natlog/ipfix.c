@@ -161,7 +161,8 @@ void cf_ipfix_add(struct cf_ipfix *ipfix, const struct cf_nat_event *entry, uint
     if (ipfix->size + SET_HEADER + LONGEST_RECORD > CF_LONGEST_MESSAGE) {
         cf_ipfix_send(ipfix, time);
     }
-    if (ipfix->size == HEADER && ipfix->templates_due - time - 1 >= TEMPLATES_APART_MS) {
+    bool went_back = ipfix->templates_due > time + TEMPLATES_APART_MS; /* A manual clock may. */
+    if (ipfix->size == HEADER && (time >= ipfix->templates_due || went_back)) {
         ipfix->templates_due = time + TEMPLATES_APART_MS;
         add_templates(ipfix);
     }

@@ -39,7 +39,9 @@ struct cf_log *cf_log_open(const struct cf_rewriter *rewriter)
 static bool flush(struct cf_log *log)
 {
     log->error = cf_files_write(&log->files, log->text, log->unwritten, log->last_mark);
-    log->unwritten = log->error ? log->unwritten : 0;
+    if (!log->error) {
+        log->unwritten = 0;
+    }
     return !log->error;
 }
 
@@ -201,8 +203,11 @@ struct cf_log_position cf_log_position(struct cf_log *log)
 static uint32_t waiting_in(const struct cf_lcore *lcore)
 {
     const struct cf_carrier *carrier = lcore->carrier;
-    uint32_t taken = carrier ? carrier->journal.taken : 0;
-    return carrier ? carrier->journal.added - taken : 0;
+    if (!carrier) {
+        return 0;
+    }
+    uint32_t taken = carrier->journal.taken; /* Read first, so that it is not past `added`. */
+    return carrier->journal.added - taken;
 }
 
 bool cf_log_lags(const struct cf_log *log)

@@ -184,9 +184,10 @@ static const char *open_channel(struct cf_rewriter *rewriter,
     uint32_t vacant = CF_MAX_CHANNELS;
     for (uint32_t n = CF_MAX_CHANNELS; n-- > 0;) {
         const struct cf_channel *other = rewriter->channels[n];
-        vacant = other ? vacant : n;
-        if (other && strcmp(other->chain_name, allocation->name) == 0 &&
-            strcmp(other->name, function->name) == 0) {
+        if (!other) {
+            vacant = n;
+        } else if (strcmp(other->chain_name, allocation->name) == 0 &&
+                   strcmp(other->name, function->name) == 0) {
             function->channel = n;
             return other->chain == allocation->chain ? NULL
                                                      : "another chain of that name has the worker";
@@ -220,7 +221,9 @@ static void share_buffers(struct cf_rewriter *rewriter)
 {
     uint32_t shares = 0;
     for (uint32_t n = 0; n < CF_MAX_CHANNELS; n++) {
-        shares += rewriter->channels[n] ? CF_OFFLOAD_FRACTION * rewriter->lcore_count : 0;
+        if (rewriter->channels[n]) {
+            shares += CF_OFFLOAD_FRACTION * rewriter->lcore_count;
+        }
     }
     if (shares) {
         rewriter->max_in_flight =
