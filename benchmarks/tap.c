@@ -19,7 +19,7 @@ enum {
     LOOK_US = 10000,
     LOOKS_AFTER_SOURCE = 50,
     IDLE_MS = 100,
-    BURSTS_PER_LOOK = 64, /* At the clock, in a run that times nothing else. */
+    BURSTS_PER_LOOK = 64, /* How often an untimed run reads the clock. */
     MOST_TIMES = 1 << 20,
     SAMPLE_ID = 0x8000, /* Sampled packets are numbered from here in their IP identifier. */
     STAMPED = 0x7a70,
@@ -200,7 +200,7 @@ static uint16_t on_transmit(uint16_t device, CF_UNUSED uint16_t queue, struct rt
     return count;
 }
 
-/* Device 0 is the source. */
+/* Hooks a device's queues, or returns false if it has not started.  Device 0 is the source. */
 static bool hook(uint16_t device)
 {
     struct rte_eth_link link;

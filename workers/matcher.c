@@ -1,5 +1,4 @@
-/* chainfold-matcher: a worker that drops every frame whose payload holds one of a file's patterns.
- */
+/* chainfold-matcher: a worker that drops frames whose payload holds one of a file's patterns. */
 #include <err.h>
 #include <errno.h>
 #include <string.h>

@@ -8,7 +8,7 @@ struct watch {
         uint32_t number;
         enum cf_gateway state;
         uint8_t mac[6];
-    } gateways[1 << 12];
+    } gateways[1 << 12]; /* The loader allows no more sharded actions. */
 };
 
 static bool watch_all(struct cf_engine *engine, void *argument)

@@ -9,7 +9,7 @@ enum { WAIT_US = 20 };
 /* Waits until every frame is finished and no journal is near full, so that runs repeat exactly. */
 static void wait_until_idle(const struct cf_rewriter *rewriter)
 {
-    while (rewriter->settings.stepped && (rewriter->step_count || !cf_hand_offs_done(rewriter)) &&
+    while (rewriter->settings.stepped && (rewriter->step_count || !cf_handoffs_done(rewriter)) &&
            !rewriter->stopping) {
         usleep(WAIT_US);
     }

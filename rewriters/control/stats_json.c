@@ -33,7 +33,7 @@ static json_t *counters_json(const struct cf_counters *counters, uint32_t ports)
         {"subscribers", &counters->subscribers},
         {"mappings", &counters->mappings},
         {"sessions", &counters->sessions},
-        {"resting", &counters->resting},
+        {"resting", &counters->held_down},
         {"records", &counters->records},
         {"echoes", &counters->drops[CF_DROP_BEACON]},
     };

@@ -240,8 +240,7 @@ bool cf_holddown_list_all(struct cf_holddown *held, struct cf_holds *holds)
     return good;
 }
 
-/* Returns how many ports and blocks the checkpoint has.  A failure only makes a later scan longer.
- */
+/* Returns how many ports and blocks it has listed.  A failure only makes a later scan longer. */
 static size_t write_checkpoint(struct cf_holddown *held)
 {
     struct cf_holds holds = {0};

@@ -13,7 +13,7 @@
  * or an upgrade (log_scan.c).  No port is handed out while the logs are read, and a checkpoint
  * beside them usually limits that to their end.
  *
- * Every function but the first takes NULL, for a rewriter without --log, and then does nothing. */
+ * A rewriter without --log has no hold-down.  Given NULL for it, these functions do nothing. */
 #pragma once
 
 #include "io/rewriter.h"
@@ -35,8 +35,7 @@ void cf_holddown_mark_alive(struct cf_holddown *held, uint32_t now);
 /* Takes up what was found in the logs.  Returns whether they are still being read. */
 bool cf_holddown_poll_scan(struct cf_holddown *held);
 
-/* Before a catalog goes live: gives each lcore its held-port table.  False if there is no memory.
- */
+/* Before a catalog goes live: gives each lcore its held-port table.  False without memory. */
 bool cf_holddown_prepare(struct cf_holddown *held, const struct cf_catalog *catalog);
 
 /* Called just before and after that catalog is published.  A new NAT hands out no port in between,

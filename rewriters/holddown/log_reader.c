@@ -55,7 +55,7 @@ static bool take_chunk(struct reader *reader, struct chunk *chunk)
     return taken;
 }
 
-/* A line belongs to the chunk in which the newline before it is.  A file's first is no entry. */
+/* A line belongs to the chunk that has the newline before it.  So a file's header is skipped. */
 static size_t parse(const struct reader *reader, struct chunk chunk, struct workspace *workspace)
 {
     int file = openat(reader->next.folder, chunk.name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);

@@ -28,7 +28,7 @@ struct cf_logged_runs {
     size_t part_count, part_room, count;
 };
 
-/* log_runs.c: a folder or a file that cannot be read counts as empty. */
+/* log_runs.c: lists a folder's runs.  A folder or a file that cannot be read counts as empty. */
 struct cf_logged_runs cf_logged_runs_find(const char *folder);
 void cf_logged_runs_free(struct cf_logged_runs *runs);
 

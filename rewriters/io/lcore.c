@@ -166,7 +166,7 @@ static uint32_t step(struct cf_lcore *lcore)
 {
     struct cf_rewriter *rewriter = lcore->rewriter;
     uint32_t left = rewriter->step_count;
-    if (lcore->index > 0 || left == 0 || !cf_hand_offs_done(rewriter)) {
+    if (lcore->index > 0 || left == 0 || !cf_handoffs_done(rewriter)) {
         return left > 0 && lcore->index == 0;
     }
     uint32_t count = receive(lcore, rewriter->step_device, RTE_MIN(left, rewriter->settings.burst));
@@ -273,7 +273,7 @@ static void poll_carrier(struct cf_lcore *lcore, uint32_t count)
     publish(&counters->subscribers, kinds[CF_SUBSCRIBER]);
     publish(&counters->mappings, kinds[CF_MAPPING]);
     publish(&counters->sessions, kinds[CF_PEER] + kinds[CF_CONNECTION] + kinds[CF_LEASE]);
-    publish(&counters->resting, kinds[CF_HELD_PORT]);
+    publish(&counters->held_down, kinds[CF_HELD_PORT]);
     publish(&counters->records, carrier->records.count);
 }
 

@@ -15,7 +15,7 @@ void cf_await_new_rounds(const struct cf_rewriter *rewriter)
     }
 }
 
-bool cf_hand_offs_done(const struct cf_rewriter *rewriter)
+bool cf_handoffs_done(const struct cf_rewriter *rewriter)
 {
     /* A packet is counted in only after whatever it caused is counted out.  So read "in" first. */
     uint64_t in = 0;

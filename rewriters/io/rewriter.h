@@ -49,7 +49,7 @@ struct cf_counters {
     cf_counter drops[CF_DROP_COUNT];
     cf_counter flows, created, expired;
     cf_counter table_bytes;
-    cf_counter subscribers, mappings, sessions, resting, records; /* Of carrier NATs. */
+    cf_counter subscribers, mappings, sessions, held_down, records; /* Of carrier NATs. */
     cf_counter offloaded, returned; /* To and from opaque functions on rings. */
 };
 
@@ -83,7 +83,7 @@ struct cf_lcore {
     cf_set pending_handoffs;           /* The `handoffs` that may hold something. */
     cf_set busy_channels;              /* The channels that have frames in flight. */
     cf_set generation_1;     /* The burst's frames of generation 1, while any chain offloads. */
-    bool polls_handoff_ring; /* Anything may put frames on its `handoff_ring`. */
+    bool polls_handoff_ring; /* False while nothing can put frames on `handoff_ring`. */
     struct cf_burst burst;
     struct cf_engine engine;
 };
@@ -105,8 +105,8 @@ struct cf_rewriter {
     struct cf_log *log;           /* NULL without --log. */
     struct cf_holddown *holddown; /* NULL without --log. */
 
-    struct cf_program *programs[CF_ORIGINS]; /* In no order.  Only the control thread reads it. */
-    uint32_t term, epoch;                    /* See docs/formats.md. */
+    struct cf_program *programs[CF_ORIGINS]; /* In no order.  Only the control thread uses them. */
+    uint32_t term, epoch;                    /* From the commands `term` and `shards`. */
 
     _Atomic(struct cf_catalog *) catalog;
     _Atomic uint8_t roles[CF_SHARDS];
@@ -165,7 +165,7 @@ bool cf_all_lcores_do(const struct cf_rewriter *rewriter, cf_task_fn *task, cf_c
 void cf_await_new_rounds(const struct cf_rewriter *rewriter);
 
 /* Whether every packet that an lcore has handed to another, or to a worker, is finished. */
-bool cf_hand_offs_done(const struct cf_rewriter *rewriter);
+bool cf_handoffs_done(const struct cf_rewriter *rewriter);
 
 /* control/socket.c: binds the socket, or exits with a message.  Then serves it until `stopping`. */
 void cf_control_serve(struct cf_rewriter *rewriter);

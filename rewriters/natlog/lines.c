@@ -151,7 +151,7 @@ static json_t *numbers_json(const uint32_t *numbers, uint32_t count)
     return list;
 }
 
-static json_t *deal_json(const struct cf_carrier_config *config)
+static json_t *ownership_json(const struct cf_carrier_config *config)
 {
     const struct cf_ownership *ownership = &config->ownership;
     json_t *subscribers = json_array();
@@ -166,16 +166,16 @@ static json_t *deal_json(const struct cf_carrier_config *config)
 
 static json_t *statics_json(const struct cf_carrier_config *config)
 {
-    char texts[2][CF_ADDRESS_TEXT];
+    char subscriber[CF_ADDRESS_TEXT];
+    char public[CF_ADDRESS_TEXT];
     json_t *list = json_array();
     for (uint32_t n = 0; n < config->static_count; n++) {
         const struct cf_static *item = &config->statics[true][n];
-        json_t *object =
-            json_pack("{s:s, s:s, s:I, s:s, s:I}", "protocol", cf_protocol_text(item->proto),
-                      "subscriber", cf_address_text(texts[0], item->ends[0].address), "inside_port",
-                      (json_int_t)item->ends[0].port, "public",
-                      cf_address_text(texts[1], item->ends[1].address), "port",
-                      (json_int_t)item->ends[1].port);
+        json_t *object = json_pack(
+            "{s:s, s:s, s:I, s:s, s:I}", "protocol", cf_protocol_text(item->proto), "subscriber",
+            cf_address_text(subscriber, item->ends[0].address), "inside_port",
+            (json_int_t)item->ends[0].port, "public",
+            cf_address_text(public, item->ends[1].address), "port", (json_int_t)item->ends[1].port);
         list = cf_json_append(list, object);
     }
     return list;
@@ -183,16 +183,17 @@ static json_t *statics_json(const struct cf_carrier_config *config)
 
 static json_t *nat_json(const struct cf_carrier_config *config)
 {
-    const struct cf_carrier_settings *is = &config->settings;
+    const struct cf_carrier_settings *settings = &config->settings;
     json_t *nat = json_pack(
         "{s:I, s:s, s:[I, I], s:I, s:I, s:I, s:I, s:I, s:I, s:I, s:o}", "nat",
-        (json_int_t)config->state, "name", config->name, "ports", (json_int_t)is->low,
-        (json_int_t)is->high, "block", (json_int_t)is->block, "range", (json_int_t)is->range,
-        "ranges", (json_int_t)is->ranges, "skipped", (json_int_t)is->skipped, "hosts",
-        (json_int_t)is->hosts, "rest", (json_int_t)is->holddown, "groups", (json_int_t)is->groups,
-        "cuts", numbers_json(config->cuts, is->lanes + 1));
+        (json_int_t)config->state, "name", config->name, "ports", (json_int_t)settings->low,
+        (json_int_t)settings->high, "block", (json_int_t)settings->block, "range",
+        (json_int_t)settings->range, "ranges", (json_int_t)settings->ranges, "skipped",
+        (json_int_t)settings->skipped, "hosts", (json_int_t)settings->hosts, "rest",
+        (json_int_t)settings->holddown, "groups", (json_int_t)settings->groups, "cuts",
+        numbers_json(config->cuts, settings->lanes + 1));
     if (config->ownership.rearranged) {
-        nat = cf_json_set(nat, "deal", deal_json(config));
+        nat = cf_json_set(nat, "deal", ownership_json(config));
     }
     nat = cf_json_set(nat, "chain", json_string(config->allocation->name));
     nat = cf_json_set(nat, "subscribers", prefixes_json(&config->subscribers));

@@ -52,7 +52,7 @@ CF_INLINE void tag(struct rte_mbuf *buffer, struct path path, bool answers)
            buffer->data_len + (uint32_t)CF_VLAN_BYTES);
 }
 
-/* The core takes a tagged frame up again in its next round. */
+/* The lcore takes a tagged frame up again in its next round. */
 static void requeue(struct cf_lcore *lcore, struct rte_mbuf *buffer)
 {
     lcore->polls_handoff_ring = true;
@@ -219,7 +219,7 @@ CF_INLINE struct rte_mbuf *take(struct cf_lcore *lcore, struct cf_channel_queue 
     return buffer;
 }
 
-/* Call it only once all that the frames cause has been counted: see cf_hand_offs_done. */
+/* Call it only once all that the frames cause has been counted: see cf_handoffs_done. */
 static void count_returns(struct cf_lcore *lcore, uint32_t channel, uint32_t count)
 {
     struct cf_channel_queue *queue = queue_of(lcore, channel);

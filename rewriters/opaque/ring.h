@@ -115,8 +115,7 @@ CF_INLINE uint32_t cf_ring_finished(struct cf_ring *ring)
     return ring->done - ring->tail;
 }
 
-/* Takes back the oldest frame, which is finished.  Both results are valid until the next enqueue.
- */
+/* Takes back the oldest frame, which is finished.  Both results last until the next enqueue. */
 CF_INLINE const struct cf_in_flight *cf_ring_dequeue(struct cf_ring *ring,
                                                      struct cf_ring_result *result)
 {
