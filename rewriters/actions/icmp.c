@@ -1,29 +1,24 @@
 /* Answers pings, and reports errors (RFC 792). */
 #include "actions/actions.h"
 
-enum { CHECKSUM = 2, IDENTIFIER = 4, HEADER = 8 }; /* Offsets in an ICMP message. */
-enum {
-    UNREACHABLE = 3,
-    REDIRECT = 5,
-    PARAMETER = 12,
-    NEEDS_FRAGMENTS = 4
-};                                                           /* Types, and a code. */
+enum { UNREACHABLE = 3, REDIRECT = 5, PARAMETER = 12 };      /* Types. */
+enum { NEEDS_FRAGMENTS = 4 };                                /* A code of UNREACHABLE. */
 enum { SOURCE, TYPE, CODE, MAX_LENGTH, NEXT_HOP_MTU, RATE }; /* ICMP_ERROR's arguments. */
 enum { BUCKET_GROUPS = 4 };
 
 static void set_icmp_word(struct cf_packet *packet, uint32_t at, uint16_t value)
 {
     uint8_t *icmp = packet->data + packet->transport;
-    cf_patch_at(icmp + CHECKSUM, cf_replace(icmp + at, &value, sizeof value));
+    cf_patch_at(icmp + CF_ICMP_CHECKSUM, cf_replace(icmp + at, &value, sizeof value));
     /* A patch can leave a message of all zeros, whose checksum must be 0xffff. */
     if (cf_sum(icmp, packet->depth - (size_t)CF_FIRST) == 0) {
-        cf_store16(icmp + CHECKSUM, 0xffff);
+        cf_store16(icmp + CF_ICMP_CHECKSUM, 0xffff);
     }
 }
 
 int cf_answer_ping(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
-    if (packet->depth < CF_FIRST + HEADER) {
+    if (packet->depth < CF_FIRST + CF_ICMP_HEADER) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     const uint8_t fresh[] = {0, 0, 255, CF_ICMP}; /* No fragment, and the highest TTL. */
@@ -35,7 +30,7 @@ int cf_answer_ping(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 
 void cf_set_echo_identifier(struct cf_packet *packet, uint16_t identifier)
 {
-    set_icmp_word(packet, IDENTIFIER, identifier);
+    set_icmp_word(packet, CF_ICMP_ID, identifier);
 }
 
 /* Addresses share buckets, differently each second.  Neighbouring ports share none, so that forged
@@ -67,7 +62,7 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
         }
         return;
     }
-    uint8_t head[CF_IP_OPTIONS + HEADER] = {
+    uint8_t head[CF_IP_OPTIONS + CF_ICMP_HEADER] = {
         [CF_ETH_TYPE] = 0x08, [CF_IP] = 0x45, [CF_IP_TTL] = 200, [CF_IP_PROTO] = CF_ICMP};
     uint8_t *icmp = head + CF_IP_OPTIONS;
     uint32_t quoted = packet->length - (uint32_t)CF_IP;
@@ -84,8 +79,8 @@ void cf_send_error(struct cf_engine *engine, const struct cf_packet *packet,
     icmp[0] = error->type;
     icmp[1] = error->code;
     cf_store32(icmp + 4, error->detail);
-    uint32_t sum = cf_sum(icmp, HEADER) + cf_sum(packet->data + CF_IP, quoted);
-    cf_store16(icmp + CHECKSUM, cf_checksum_patch(0xffff, sum));
+    uint32_t sum = cf_sum(icmp, CF_ICMP_HEADER) + cf_sum(packet->data + CF_IP, quoted);
+    cf_store16(icmp + CF_ICMP_CHECKSUM, cf_checksum_patch(0xffff, sum));
     sink->send(sink, packet, onward, head, sizeof head, packet->data + CF_IP, quoted);
 }
 

@@ -8,7 +8,7 @@
 #include "datapath/flow/migration/migration.h"
 #include "packet/icmp_quote.h"
 
-enum { ICMP_CHECKSUM = 2, ECHO_ID = 4, ECHO_REQUEST = 8, IP_HEADER = 20 };
+enum { ECHO_REQUEST = 8 };
 
 struct found {
     struct cf_record *flow;
@@ -86,7 +86,7 @@ static int unmapped(const struct cf_packet *packet)
 int cf_translate_ping(struct cf_engine *engine, struct cf_packet *packet)
 {
     uint8_t *icmp = packet->data + packet->transport;
-    if (packet->depth < CF_FIRST + ECHO_ID + 2) {
+    if (packet->depth < CF_FIRST + CF_ICMP_ID + 2) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     bool reply = icmp[0] != ECHO_REQUEST;
@@ -100,7 +100,7 @@ int cf_translate_ping(struct cf_engine *engine, struct cf_packet *packet)
     key = cf_key_mirror(found.flow->keys[!reply]);
     cf_set_addresses(packet->data, key.addresses);
     uint16_t id = (uint16_t)(key.rest >> (reply ? 16 : 0));
-    cf_patch_at(icmp + ICMP_CHECKSUM, cf_replace(icmp + ECHO_ID, &id, sizeof id));
+    cf_patch_at(icmp + CF_ICMP_CHECKSUM, cf_replace(icmp + CF_ICMP_ID, &id, sizeof id));
     return renew(engine, packet, found);
 }
 
@@ -144,7 +144,7 @@ int cf_translate_address(struct cf_engine *engine, struct cf_packet *packet)
 /* The action has two sets of outputs.  The second is for errors whose own destination changes. */
 int cf_translate_error(struct cf_engine *engine, struct cf_packet *packet)
 {
-    if (packet->depth < CF_FIRST + CF_ICMP_HEADER + IP_HEADER) {
+    if (packet->depth < CF_FIRST + CF_ICMP_HEADER + CF_IP_HEADER) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     struct cf_quote quote;
@@ -152,7 +152,7 @@ int cf_translate_error(struct cf_engine *engine, struct cf_packet *packet)
         return cf_drop(packet, CF_DROP_NO_FLOW);
     }
     bool ping = cf_key_proto(quote.tuple) == CF_ICMP;
-    if (quote.transport_bytes < (ping ? ECHO_ID + 2 : CF_ICMP_HEADER) ||
+    if (quote.transport_bytes < (ping ? CF_ICMP_ID + 2 : CF_ICMP_HEADER) ||
         (ping && quote.transport[0] != ECHO_REQUEST) || !cf_quote_read_ports(&quote, false)) {
         return cf_drop(packet, CF_DROP_NO_FLOW);
     }

@@ -1,8 +1,6 @@
 /* Stateless actions on the IP, TCP and UDP headers. */
 #include "actions/actions.h"
 
-enum { TCP_HEADER = 20, UDP_HEADER = 8, UDP_LENGTH = 4, TCP_SEQUENCE = 4 };
-
 /* Trims a valid packet to its IP length.  An invalid one leaves by output 1. */
 int cf_check_ip(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
 {
@@ -66,22 +64,20 @@ int cf_set_checksum(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet
     uint32_t present = (uint32_t)packet->length - packet->transport;
     uint32_t length = CF_IP + (uint32_t)cf_load_be16(data + CF_IP_LENGTH) - packet->transport;
     if (proto == CF_UDP) {
-        bool fragment = cf_load_be16(data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET);
-        if (fragment || present < UDP_HEADER ||
-            (length = cf_load_be16(transport + UDP_LENGTH)) > present) {
+        if (cf_is_fragment(packet) || present < CF_UDP_HEADER ||
+            (length = cf_load_be16(transport + CF_UDP_LENGTH)) > present) {
             return 1;
         }
     } else if (proto != CF_TCP) {
         cf_checksum_header(data);
         return 0;
-    } else if (length < TCP_HEADER || length > present) {
+    } else if (length < CF_TCP_HEADER || length > present) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     uint8_t *at = transport + (proto == CF_UDP ? CF_UDP_CHECKSUM : CF_TCP_CHECKSUM);
     cf_store16(at, 0);
-    uint32_t pseudo = cf_sum(data + CF_IP_ADDRESSES, 8) + (uint32_t)(data[CF_IP_PROTO] << 8) +
-                      __builtin_bswap16((uint16_t)length);
-    uint16_t sum = cf_checksum_patch(0xffff, pseudo + cf_sum(transport, length));
+    uint16_t sum =
+        cf_checksum_patch(0xffff, cf_pseudo_sum(data, length) + cf_sum(transport, length));
     cf_store16(at, sum == 0 && proto == CF_UDP ? 0xffff : sum);
     return 0;
 }
@@ -92,12 +88,12 @@ int cf_mirror_ip(CF_UNUSED struct cf_engine *engine, struct cf_packet *packet)
     uint8_t proto = cf_key_proto(packet->key);
     struct cf_key mirror = cf_key_mirror(packet->key);
     cf_store64(packet->data + CF_IP_ADDRESSES, mirror.addresses);
-    if ((proto == CF_TCP || proto == CF_UDP) && packet->depth >= CF_FIRST + UDP_HEADER) {
+    if ((proto == CF_TCP || proto == CF_UDP) && packet->depth >= CF_FIRST + CF_UDP_HEADER) {
         cf_store32(transport, (uint32_t)mirror.rest);
     }
-    if (proto == CF_TCP && packet->depth >= CF_FIRST + TCP_SEQUENCE + 8) {
-        uint64_t sequence_and_ack = cf_load64(transport + TCP_SEQUENCE);
-        cf_store64(transport + TCP_SEQUENCE, sequence_and_ack << 32 | sequence_and_ack >> 32);
+    if (proto == CF_TCP && packet->depth >= CF_FIRST + CF_TCP_SEQUENCE + 8) {
+        uint64_t sequence_and_ack = cf_load64(transport + CF_TCP_SEQUENCE);
+        cf_store64(transport + CF_TCP_SEQUENCE, sequence_and_ack << 32 | sequence_and_ack >> 32);
     }
     return 0;
 }

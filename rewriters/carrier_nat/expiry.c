@@ -87,7 +87,6 @@ static struct cf_record *end_holddown(struct cf_engine *engine, struct cf_record
     if (port->parent) {
         cf_record_at(engine, port->parent)->subscriber.held[n]--;
     }
-
     cf_store_remove(&engine->carrier->records, port);
     return holder;
 }

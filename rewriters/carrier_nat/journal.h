@@ -47,14 +47,13 @@ CF_INLINE bool cf_journal_has_room(const struct cf_journal *journal)
     return journal->added - journal->taken < CF_JOURNAL_SIZE;
 }
 
-/* Returns false if the ring is full. */
-CF_INLINE bool cf_journal_add(struct cf_journal *journal, struct cf_nat_event entry)
+/* The entry is lost if the ring is full. */
+CF_INLINE void cf_journal_add(struct cf_journal *journal, struct cf_nat_event entry)
 {
     uint32_t added = atomic_load_explicit(&journal->added, memory_order_relaxed);
     if (!cf_journal_has_room(journal)) {
-        return false;
+        return;
     }
     journal->entries[added % CF_JOURNAL_SIZE] = entry;
     atomic_store_explicit(&journal->added, added + 1, memory_order_release);
-    return true;
 }

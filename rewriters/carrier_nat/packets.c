@@ -1,26 +1,19 @@
 /* Translates a carrier NAT's outbound and inbound packets on the slow path. */
 #include "carrier_nat/carrier.h"
 
-enum {
-    TCP_HEADER = 20,
-    TCP_OFFSET = 12,
-    MSS_OPTION = 2,
-    DCCP = 33,
-    UDP_LITE = 136,
-
-    HELD_PER_SOURCE = 64, /* The longest datagram is 45 fragments on Ethernet. */
-};
+enum { MSS_OPTION = 2, DCCP = 33, UDP_LITE = 136 };
+enum { HELD_PER_SOURCE = 64 }; /* The longest datagram is 45 fragments on Ethernet. */
 
 static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
 {
     uint8_t *tcp = packet->data + packet->transport;
-    if (!most || cf_key_proto(packet->key) != CF_TCP || packet->depth < CF_FIRST + TCP_HEADER ||
+    if (!most || cf_key_proto(packet->key) != CF_TCP || packet->depth < CF_FIRST + CF_TCP_HEADER ||
         !(tcp[CF_TCP_FLAGS] & CF_SYN)) {
         return;
     }
-    uint32_t end = 4U * (tcp[TCP_OFFSET] >> 4U);
+    uint32_t end = 4U * (tcp[CF_TCP_OFFSET] >> 4U);
     end = end < packet->depth - (uint32_t)CF_FIRST ? end : packet->depth - (uint32_t)CF_FIRST;
-    for (uint32_t at = TCP_HEADER; at + 4 <= end && tcp[at];) {
+    for (uint32_t at = CF_TCP_HEADER; at + 4 <= end && tcp[at];) {
         if (tcp[at] == MSS_OPTION && tcp[at + 1] == 4 && cf_load_be16(tcp + at + 2) > most) {
             uint8_t size[2];
             cf_store_be16(size, most);
@@ -64,7 +57,7 @@ static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_c
                              struct cf_endpoint *end)
 {
     bool tcp = cf_key_proto(tuple) == CF_TCP;
-    uint8_t header[TCP_HEADER] = {0};
+    uint8_t header[CF_TCP_HEADER] = {0};
     if (tcp) {
         memcpy(header, packet->data + packet->transport, sizeof header);
     }
@@ -103,17 +96,12 @@ static enum cf_verdict read_tuple(const struct cf_packet *packet, bool inbound,
                                   struct cf_key *tuple)
 {
     uint8_t proto = cf_key_proto(packet->key);
-    if (packet->depth < CF_FIRST + (proto == CF_TCP ? TCP_HEADER : CF_ICMP_HEADER)) {
+    if (packet->depth < CF_FIRST + (proto == CF_TCP ? CF_TCP_HEADER : CF_ICMP_HEADER)) {
         return CF_DROP_MALFORMED;
     }
     bool known =
         cf_tuple_of(packet->key.addresses, proto, packet->data + packet->transport, inbound, tuple);
     return known ? CF_UNDECIDED : CF_DROP_NO_FLOW;
-}
-
-static bool is_fragment(const struct cf_packet *packet)
-{
-    return cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET);
 }
 
 static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why)
@@ -132,7 +120,7 @@ static int translate_first(struct cf_engine *engine, const struct cf_carrier_con
     struct cf_datagram *entry = NULL;
     bool awaited = false;
     bool seen = false;
-    if (is_fragment(packet)) {
+    if (cf_is_fragment(packet)) {
         enum cf_stage stage = inbound ? CF_COMING_IN : CF_GOING_OUT;
         entry = cf_datagram_for(engine, packet, stage);
         awaited = cf_is_awaited(engine, packet, stage);
@@ -234,7 +222,7 @@ static int translate_with_state(struct cf_engine *engine, const struct cf_carrie
     }
     bool met = packet->marks_in & CF_SHARD_CHOSEN;
     int outcome =
-        inbound && is_fragment(packet) && !met ? rendezvous(engine, config, packet, &shard) : 0;
+        inbound && cf_is_fragment(packet) && !met ? rendezvous(engine, config, packet, &shard) : 0;
     if (outcome) {
         return outcome;
     }

@@ -2,7 +2,7 @@
 #include "carrier_nat/carrier.h"
 
 enum { VERSION = 2, RESPONSE = 0x80, ANNOUNCE = 0, MAP = 1, PREFER_FAILURE = 2, OPTIONAL = 128 };
-enum { UDP_HEADER = 8, UDP_LENGTH = 4, HEADER = 24, WITH_MAP = 60, LONGEST = 1100 };
+enum { HEADER = 24, WITH_MAP = 60, LONGEST = 1100 };
 enum { /* Offsets in a message. */
        OPCODE = 1,
        RESULT = 3,
@@ -48,12 +48,6 @@ static const uint8_t IPV4_MAPPED[12] = {[10] = 0xff, 0xff};
 static uint32_t load_be32(const uint8_t *from)
 {
     return __builtin_bswap32(cf_load32(from));
-}
-
-static uint32_t pseudo_sum(const uint8_t *frame, uint32_t udp_length)
-{
-    return cf_sum(frame + CF_IP_ADDRESSES, 8) + (CF_UDP << 8) +
-           __builtin_bswap16((uint16_t)udp_length);
 }
 
 static enum result read_options(struct exchange *exchange, uint32_t at)
@@ -210,22 +204,23 @@ static uint32_t epoch_of(struct cf_engine *engine, uint32_t shard)
 static void respond(const struct exchange *exchange, const struct cf_packet *request,
                     struct cf_sink *sink)
 {
-    uint8_t head[CF_IP_OPTIONS + UDP_HEADER] = {[CF_ETH_TYPE] = 0x08,
-                                                [CF_IP] = 0x45,
-                                                [CF_IP_FRAGMENT] = CF_IP_DF >> 8,
-                                                [CF_IP_TTL] = 64,
-                                                [CF_IP_PROTO] = CF_UDP};
+    uint8_t head[CF_IP_OPTIONS + CF_UDP_HEADER] = {[CF_ETH_TYPE] = 0x08,
+                                                   [CF_IP] = 0x45,
+                                                   [CF_IP_FRAGMENT] = CF_IP_DF >> 8,
+                                                   [CF_IP_TTL] = 64,
+                                                   [CF_IP_PROTO] = CF_UDP};
     uint8_t *udp = head + CF_IP_OPTIONS;
-    uint32_t length = UDP_HEADER + exchange->size;
+    uint32_t length = CF_UDP_HEADER + exchange->size;
     struct cf_key back = cf_key_mirror(request->key);
     cf_swap_macs(head, request->data);
     cf_store_be16(head + CF_IP_LENGTH, CF_IP_OPTIONS - CF_IP + length);
     cf_store64(head + CF_IP_ADDRESSES, back.addresses);
     cf_checksum_header(head);
     cf_store32(udp, (uint32_t)back.rest);
-    cf_store_be16(udp + UDP_LENGTH, length);
-    uint16_t sum = cf_checksum_patch(0xffff, pseudo_sum(head, length) + cf_sum(udp, UDP_HEADER) +
-                                                 cf_sum(exchange->message, exchange->size));
+    cf_store_be16(udp + CF_UDP_LENGTH, length);
+    uint16_t sum =
+        cf_checksum_patch(0xffff, cf_pseudo_sum(head, length) + cf_sum(udp, CF_UDP_HEADER) +
+                                      cf_sum(exchange->message, exchange->size));
     cf_store16(udp + CF_UDP_CHECKSUM, sum ? sum : 0xffff);
     sink->send(sink, request, cf_output(request, 0), head, sizeof head, exchange->message,
                exchange->size);
@@ -239,12 +234,13 @@ int cf_pcp_receive(struct cf_engine *engine, struct cf_packet *packet)
     if (!config || !cf_is_among(&config->subscribers, client)) {
         return cf_drop(packet, CF_DROP_NO_PROGRAM);
     }
-    uint32_t length = packet->depth < CF_FIRST + UDP_HEADER ? 0 : cf_load_be16(udp + UDP_LENGTH);
-    if (length < UDP_HEADER + 2 || CF_FIRST + length > packet->depth || packet->data[0] & 1 ||
-        udp[UDP_HEADER + OPCODE] & RESPONSE ||
-        (udp[UDP_HEADER] == VERSION && length < UDP_HEADER + HEADER) ||
+    uint32_t length =
+        packet->depth < CF_FIRST + CF_UDP_HEADER ? 0 : cf_load_be16(udp + CF_UDP_LENGTH);
+    if (length < CF_UDP_HEADER + 2 || CF_FIRST + length > packet->depth || packet->data[0] & 1 ||
+        udp[CF_UDP_HEADER + OPCODE] & RESPONSE ||
+        (udp[CF_UDP_HEADER] == VERSION && length < CF_UDP_HEADER + HEADER) ||
         (cf_load16(udp + CF_UDP_CHECKSUM) &&
-         (pseudo_sum(packet->data, length) + cf_sum(udp, length)) % 0xffff)) {
+         (cf_pseudo_sum(packet->data, length) + cf_sum(udp, length)) % 0xffff)) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
     return cf_owns_shard(engine, packet, cf_subscriber_shard(config, client)) ? CF_MUST_SPAWN
@@ -254,13 +250,13 @@ int cf_pcp_receive(struct cf_engine *engine, struct cf_packet *packet)
 void cf_pcp_respond(struct cf_engine *engine, const struct cf_packet *packet, struct cf_sink *sink)
 {
     const uint8_t *udp = packet->data + packet->transport;
-    uint32_t given = cf_load_be16(udp + UDP_LENGTH) - (uint32_t)UDP_HEADER;
+    uint32_t given = cf_load_be16(udp + CF_UDP_LENGTH) - (uint32_t)CF_UDP_HEADER;
     uint32_t kept = given < LONGEST ? given : LONGEST;
     struct exchange exchange = {.engine = engine,
                                 .config = packet->node->action.config,
                                 .client = cf_own_end(packet->key, false).address,
                                 .size = kept < HEADER ? HEADER : (kept + 3) / 4 * 4};
-    uint8_t *message = memcpy(exchange.message, udp + UDP_HEADER, kept);
+    uint8_t *message = memcpy(exchange.message, udp + CF_UDP_HEADER, kept);
     enum result result = decide(&exchange, given);
     if (result != SUCCESS) {
         bool temporary =

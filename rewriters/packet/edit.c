@@ -9,6 +9,12 @@ uint32_t cf_sum(const uint8_t *bytes, size_t size)
     return (sum & 0xffff) + (sum >> 16);
 }
 
+uint32_t cf_pseudo_sum(const uint8_t *frame, uint32_t length)
+{
+    return cf_sum(frame + CF_IP_ADDRESSES, 8) + (uint32_t)(frame[CF_IP_PROTO] << 8) +
+           __builtin_bswap16((uint16_t)length);
+}
+
 uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size)
 {
     uint32_t removed = 0xffff - cf_sum(at, size) % 0xffff;

@@ -47,6 +47,9 @@ CF_INLINE uint16_t cf_checksum_patch(uint16_t checksum, uint32_t change)
 /* The ones' complement sum of the words, as a change for cf_checksum_patch. */
 uint32_t cf_sum(const uint8_t *bytes, size_t size);
 
+/* As cf_sum, for the pseudo-header of a TCP or UDP segment of `length` bytes. */
+uint32_t cf_pseudo_sum(const uint8_t *frame, uint32_t length);
+
 /* Overwrites an even number of bytes.  Returns the change to any checksum over them. */
 uint32_t cf_replace(uint8_t *at, const void *bytes, size_t size);
 
@@ -88,8 +91,7 @@ CF_INLINE void cf_write_ports(uint8_t *transport, uint32_t ports, uint32_t chang
 
 CF_INLINE void cf_patch_header(uint8_t *frame, uint32_t change)
 {
-    cf_store16(frame + CF_IP_CHECKSUM,
-               cf_checksum_patch(cf_load16(frame + CF_IP_CHECKSUM), change));
+    cf_patch_at(frame + CF_IP_CHECKSUM, change);
 }
 
 /* Subtracts from the TTL, and patches the header's checksum for that and for `change`. */

@@ -1,19 +1,18 @@
 #include "packet/icmp_quote.h"
 
-#include "actions/actions.h"
+#include "packet/edit.h"
 
-enum { ICMP_CHECKSUM = 2, IDENTIFIER = 4 };                         /* In an ICMP header. */
 enum { FRAGMENT = 6, PROTO = 9, IP_CHECKSUM = 10, ADDRESSES = 12 }; /* In an IP header. */
-enum { SHORTEST_IP = 20, TCP_TO_CHECKSUM = CF_TCP_CHECKSUM + 2 };
+enum { TCP_TO_CHECKSUM = CF_TCP_CHECKSUM + 2 };
 
 bool cf_quote_parse(uint8_t *icmp, uint32_t size, struct cf_quote *quote)
 {
-    if (size < CF_ICMP_HEADER + SHORTEST_IP) {
+    if (size < CF_ICMP_HEADER + CF_IP_HEADER) {
         return false;
     }
     uint8_t *ip = icmp + CF_ICMP_HEADER;
     uint32_t header = 4U * (ip[0] & 15U);
-    if (ip[0] >> 4 != 4 || header < SHORTEST_IP || CF_ICMP_HEADER + header > size) {
+    if (ip[0] >> 4 != 4 || header < CF_IP_HEADER || CF_ICMP_HEADER + header > size) {
         return false;
     }
     bool later = cf_load_be16(ip + FRAGMENT) & CF_IP_OFFSET;
@@ -52,7 +51,8 @@ void cf_quote_translate(const struct cf_quote *quote, struct cf_key tuple, bool 
     cf_patch_at(quote->ip + IP_CHECKSUM, change);
     if (with_ports && proto == CF_ICMP) {
         uint16_t id = (uint16_t)(tuple.rest >> (cf_is_icmp_query(transport[0], true) ? 16 : 0));
-        cf_patch_at(transport + ICMP_CHECKSUM, cf_replace(transport + IDENTIFIER, &id, sizeof id));
+        cf_patch_at(transport + CF_ICMP_CHECKSUM,
+                    cf_replace(transport + CF_ICMP_ID, &id, sizeof id));
     } else if (with_ports) {
         change += cf_replace(transport, &tuple.rest, sizeof(uint32_t));
     }
@@ -60,5 +60,5 @@ void cf_quote_translate(const struct cf_quote *quote, struct cf_key tuple, bool 
         (proto == CF_TCP && bytes == TCP_TO_CHECKSUM)) {
         cf_write_ports(transport, cf_load32(transport), change, proto == CF_UDP);
     }
-    cf_patch_at(quote->icmp + ICMP_CHECKSUM, removed + cf_sum(quote->ip, span));
+    cf_patch_at(quote->icmp + CF_ICMP_CHECKSUM, removed + cf_sum(quote->ip, span));
 }

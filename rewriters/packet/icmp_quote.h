@@ -4,8 +4,6 @@
 
 #include "packet/packet.h"
 
-enum { CF_ICMP_HEADER = 8 };
-
 struct cf_quote {
     uint8_t *icmp;            /* The error's own ICMP header. */
     uint8_t *ip, *transport;  /* The quoted packet's headers. */
@@ -42,7 +40,7 @@ CF_INLINE bool cf_tuple_of(uint64_t addresses, uint8_t proto, const uint8_t *tra
         tuple->rest |= cf_load32(transport);
         return proto == CF_TCP || proto == CF_UDP;
     }
-    tuple->rest |= (uint32_t)cf_load16(transport + 4) << (reply ? 16 : 0);
+    tuple->rest |= (uint32_t)cf_load16(transport + CF_ICMP_ID) << (reply ? 16 : 0);
     return cf_is_icmp_query(transport[0], reply);
 }
 

@@ -29,15 +29,19 @@ enum {
     CF_ICMP = 1,
     CF_TCP = 6,
     CF_UDP = 17,
-    CF_TCP_FLAGS = 13, /* Offsets in a transport header. */
-    CF_TCP_CHECKSUM = 16,
-    CF_UDP_CHECKSUM = 6,
 
     /* Depths.  A first or only fragment has CF_FIRST plus the count of its transport bytes. */
     CF_NOT_IP = 0,
     CF_LATER_FRAGMENT = 1,
     CF_FIRST = 2,
 };
+
+/* The sizes of headers without options, and offsets in transport headers. */
+enum { CF_IP_HEADER = 20, CF_TCP_HEADER = 20, CF_UDP_HEADER = 8, CF_ICMP_HEADER = 8 };
+enum { CF_TCP_SEQUENCE = 4, CF_TCP_ACKNOWLEDGED = 8, CF_TCP_OFFSET = 12 };
+enum { CF_TCP_FLAGS = 13, CF_TCP_CHECKSUM = 16 };
+enum { CF_UDP_LENGTH = 4, CF_UDP_CHECKSUM = 6 };
+enum { CF_ICMP_CHECKSUM = 2, CF_ICMP_ID = 4 };
 
 /* What became of a packet.  Each drop is counted under its name. */
 #define CF_DROPS(X)                                                                                \
@@ -144,6 +148,11 @@ CF_INLINE struct cf_key cf_key_mirror(struct cf_key key)
     ports = ports << 16 | ports >> 16;
     return (struct cf_key){key.addresses << 32 | key.addresses >> 32,
                            ports | (key.rest & 0xff00000000)};
+}
+
+CF_INLINE bool cf_is_fragment(const struct cf_packet *packet)
+{
+    return cf_load_be16(packet->data + CF_IP_FRAGMENT) & (CF_IP_MF | CF_IP_OFFSET);
 }
 
 /* For an IP packet: whether it starts a datagram that has further fragments. */

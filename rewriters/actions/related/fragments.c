@@ -10,8 +10,6 @@
 #include "actions/related/related.h"
 
 enum {
-    IP_HEADER = 20,
-
     NEW_ADDRESSES = CF_IP_OPTIONS, /* Offsets in an announcement. */
     SIZE = NEW_ADDRESSES + 8,
     ANNOUNCEMENT = 60,
@@ -101,7 +99,7 @@ static int take_announcement(struct cf_engine *engine, struct cf_packet *packet)
     if (packet->length < ANNOUNCEMENT) {
         return cf_drop(packet, CF_DROP_MALFORMED);
     }
-    cf_store_be16(frame + CF_IP_LENGTH, IP_HEADER + (uint32_t)cf_load_be16(frame + SIZE));
+    cf_store_be16(frame + CF_IP_LENGTH, CF_IP_HEADER + (uint32_t)cf_load_be16(frame + SIZE));
     bool awaited = record_addresses(engine, packet, cf_load64(frame + NEW_ADDRESSES));
     return cf_defer(packet, awaited ? RELEASE : NOTHING);
 }

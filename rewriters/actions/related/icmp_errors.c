@@ -52,8 +52,7 @@ static bool is_about(const struct cf_engine *engine, struct cf_packet *packet,
     }
     const struct cf_action *action = &packet->node->action;
     const struct cf_nat_rule *rule = rule_of(packet->program, flow);
-    /* Mirroring twice leaves just the tuple. */
-    struct cf_key before = cf_key_mirror(cf_key_mirror(flow->keys[0]));
+    struct cf_key before = cf_bare_tuple(flow->keys[0]);
     for (uint32_t n = 0; rule && n < rule->hop_count; n++) {
         const struct cf_nat_rule *hop = rule->hops[n];
         struct cf_key after = cf_after_hop(rule, n, before, cf_key_mirror(flow->keys[1]));
@@ -65,7 +64,7 @@ static bool is_about(const struct cf_engine *engine, struct cf_packet *packet,
             before = after;
             continue;
         }
-        packet->quoted_flow = (uint32_t)(flow - engine->flows.all);
+        packet->quoted_flow = cf_number_of(&engine->flows, flow);
         return true;
     }
     return false;

@@ -73,7 +73,6 @@ CF_INLINE void unindex(struct cf_store *store, const struct cf_record *record, u
 void cf_store_remove(struct cf_store *store, struct cf_record *record)
 {
     cf_store_notify(store, record, CF_DELETED);
-
     for (uint32_t side = 0; side < 2; side++) {
         if (cf_is_indexed(record->kind, side)) {
             unindex(store, record, side);

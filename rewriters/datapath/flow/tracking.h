@@ -60,7 +60,6 @@ enum {
 };
 
 enum { CF_EVENTS = 64, CF_MAX_PHASES = 16 };
-enum { CF_TCP_SEQUENCE = 4, CF_TCP_ACKNOWLEDGED = 8 }; /* Offsets in a TCP header. */
 
 struct cf_step {
     _Alignas(4) uint8_t phase;
@@ -87,7 +86,8 @@ CF_INLINE uint32_t cf_click_event_of(const uint8_t *frame, uint32_t transport)
 {
     _Static_assert((CF_UDP & CF_SAW_UDP) && !(CF_TCP & CF_SAW_UDP), "one bit tells them apart");
     const uint8_t *tcp = frame + transport;
-    bool payload = transport - CF_IP + 4 * (tcp[12] >> 4U) < cf_load_be16(frame + CF_IP_LENGTH);
+    bool payload =
+        transport - CF_IP + 4 * (tcp[CF_TCP_OFFSET] >> 4U) < cf_load_be16(frame + CF_IP_LENGTH);
     return (frame[CF_IP_PROTO] & CF_SAW_UDP) | (uint32_t)payload * CF_SAW_PAYLOAD |
            (tcp[CF_TCP_FLAGS] & (CF_FIN | CF_SYN | CF_RST));
 }

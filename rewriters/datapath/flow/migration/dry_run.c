@@ -2,7 +2,7 @@
 
 #include "actions/actions.h"
 
-enum { FRAME = 64, TTL = 64, MAX_NODES = 4096, UDP_LENGTH = 4, TCP_OFFSET = 12 };
+enum { FRAME = 64, TTL = 64, MAX_NODES = 4096 };
 
 struct walk {
     const struct cf_flow_path *path;
@@ -24,9 +24,9 @@ static void make_frame(uint8_t *frame, struct cf_key tuple)
     cf_checksum_header(frame);
     cf_store32(transport, (uint32_t)tuple.rest);
     if (cf_key_proto(tuple) == CF_UDP) {
-        cf_store_be16(transport + UDP_LENGTH, FRAME - CF_IP_OPTIONS);
+        cf_store_be16(transport + CF_UDP_LENGTH, FRAME - CF_IP_OPTIONS);
     } else {
-        transport[TCP_OFFSET] = 0x50;
+        transport[CF_TCP_OFFSET] = 0x50;
         transport[CF_TCP_FLAGS] = CF_ACK;
     }
 }
