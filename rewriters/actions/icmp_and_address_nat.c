@@ -22,9 +22,9 @@ static struct found find(struct cf_engine *engine, const struct cf_packet *packe
 {
     const struct cf_action *action = &packet->node->action;
     struct cf_record *flow = NULL;
-    for (uint32_t i = 0; i < action->mapping_count; i++) {
-        const struct cf_nat_rule *rule = action->mappings[i];
-        if (i == 0 || rule->table != action->mappings[i - 1]->table) {
+    for (uint32_t i = 0; i < action->rule_count; i++) {
+        const struct cf_nat_rule *rule = action->rules[i];
+        if (i == 0 || rule->table != action->rules[i - 1]->table) {
             struct cf_key whole = cf_flow_key(key, rule->table, reply, packet->entry);
             flow = cf_find_live_flow(engine, packet->program, whole);
         }
@@ -42,10 +42,10 @@ static struct found create(struct cf_engine *engine, struct cf_packet *packet, s
     uint32_t count = action->words[CF_WORD_OWN_COUNT];
     bool frozen = engine->frozen & 1; /* A program with these actions is pinned to shard 0. */
     enum cf_verdict why = frozen && count ? CF_DROP_MOVING : CF_DROP_NO_FLOW;
-    for (uint32_t tried = 0; !frozen && tried < count && tried < action->mapping_count; tried++) {
+    for (uint32_t tried = 0; !frozen && tried < count && tried < action->rule_count; tried++) {
         uint32_t at =
             action->words[CF_WORD_FIRST_OWN] + engine->round_robin[action->state]++ % count;
-        const struct cf_nat_rule *rule = action->mappings[at % action->mapping_count];
+        const struct cf_nat_rule *rule = action->rules[at % action->rule_count];
         struct cf_key whole = cf_flow_key(key, rule->table, false, packet->entry);
         struct cf_record *flow = cf_replace_flow(engine, packet->program, whole, rule, 0, &why);
         if (!flow) {
@@ -53,7 +53,7 @@ static struct found create(struct cf_engine *engine, struct cf_packet *packet, s
         }
         flow->expires = engine->now + rule->timeouts[CF_UDP_SHORT];
         if (cf_migrate_if_needed(engine, packet->program, flow)) {
-            return (struct found){flow, at % action->mapping_count, false};
+            return (struct found){flow, at % action->rule_count, false};
         }
         why = CF_DROP_MOVING;
         break;
@@ -71,7 +71,7 @@ static int output_of(const struct cf_packet *packet, uint32_t first_word, struct
 
 static int renew(const struct cf_engine *engine, const struct cf_packet *packet, struct found found)
 {
-    const struct cf_nat_rule *rule = packet->node->action.mappings[found.rule];
+    const struct cf_nat_rule *rule = packet->node->action.rules[found.rule];
     found.flow->expires = engine->now + rule->timeouts[CF_UDP_SHORT];
     return output_of(packet, CF_WORD_OUTPUTS, found);
 }
@@ -109,8 +109,8 @@ static struct found find_pool_address(struct cf_engine *engine, const struct cf_
     const struct cf_action *action = &packet->node->action;
     uint32_t address = (uint32_t)(packet->key.addresses >> 32);
     struct found found = find(engine, packet, (struct cf_key){(uint64_t)address << 32, 0}, true);
-    for (uint32_t i = 0; !found.flow && i < action->mapping_count; i++) {
-        const struct cf_nat_rule *pool = action->mappings[i];
+    for (uint32_t i = 0; !found.flow && i < action->rule_count; i++) {
+        const struct cf_nat_rule *pool = action->rules[i];
         uint32_t first = (uint32_t)pool->tuple.addresses;
         uint32_t offset = __builtin_bswap32(address) - __builtin_bswap32(first);
         if (pool->low_port && offset < pool->port_count) {

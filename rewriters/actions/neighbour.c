@@ -8,10 +8,8 @@
 
 enum { TO_SHARD = CF_ARP_TARGET, FROM_SHARD, AGE }; /* Offsets in a frame between cores. */
 enum { REQUEST_TICKS = CF_TICKS_PER_SECOND }; /* Between requests: RFC 1122, section 2.3.2.1. */
-enum {
-    UNICAST_TICKS = 2 * REQUEST_TICKS
-};                              /* After so long with no reply, requests are broadcast. */
-enum { HELD_PER_SECOND = 256 }; /* Packets that one source may have held. */
+enum { UNICAST_TICKS = 2 * REQUEST_TICKS }; /* With no reply for so long, requests are broadcast. */
+enum { HELD_PER_SECOND = 256 };             /* Packets that one source may have held. */
 
 static uint32_t home_of(uint32_t address)
 {
@@ -158,7 +156,11 @@ static bool may_wait(const struct cf_engine *engine, const struct cf_packet *pac
     __auto_type own = &engine->neighbours->waiting[(hash >> 32) % CF_WAITING_SOURCES];
     own->count = own->second == second ? own->count : 0;
     own->second = second;
-    return own->count < HELD_PER_SECOND && ++own->count;
+    if (own->count >= HELD_PER_SECOND) {
+        return false;
+    }
+    own->count++;
+    return true;
 }
 
 void cf_query_next_hop(struct cf_engine *engine, const struct cf_packet *packet,

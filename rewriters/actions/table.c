@@ -1,5 +1,4 @@
-/* An action's index is its number in program files.  Stored programs use it, so it never changes.
- */
+/* An action's index is its number in program files.  Those are stored, so it never changes. */
 #include "actions/related/related.h"
 #include "carrier_nat/carrier.h"
 

@@ -8,8 +8,7 @@
 
 #include "datapath/engine.h"
 
-/* Each value is the type's width in bits.  A MAC address takes two words, the high 16 bits first.
- */
+/* Each value is the type's width in bits.  A MAC address takes two words, high bits first. */
 enum cf_argument_type { CF_BOOL = 1, CF_U6 = 6, CF_U8 = 8, CF_U16 = 16, CF_U32 = 32, CF_U48 = 48 };
 
 struct cf_parameter {

@@ -130,7 +130,7 @@ enum cf_verdict cf_carrier_import(struct cf_engine *engine, uint16_t state,
 /* ports.c.  Finds the subscriber or slice that has this key, or adds it with this expiry. */
 struct cf_record *cf_find_or_add(struct cf_store *records, struct cf_key key, enum cf_kind kind,
                                  uint32_t shard, uint32_t expires);
-/*  Fills in the public end and holder of a mapping that is about to be added.  Returns
+/* Fills in the public end and holder of a mapping that is about to be added.  Returns
  * CF_UNDECIDED, or why there is no port. */
 enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                                struct cf_record *mapping, uint32_t wish);

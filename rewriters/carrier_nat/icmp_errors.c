@@ -11,8 +11,8 @@ int cf_carrier_translate_error(struct cf_engine *engine, const struct cf_carrier
     }
 
     uint32_t sender = cf_own_end(packet->key, false).address;
+    /* One subscriber must not send errors under another's public address. */
     if (!inbound && sender != cf_own_end(quote.tuple, true).address &&
-        /* One subscriber must not send errors under another's public address. */
         cf_is_among(&config->subscribers, sender)) {
         return cf_drop(packet, CF_DROP_NO_FLOW);
     }

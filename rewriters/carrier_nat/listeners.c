@@ -77,7 +77,7 @@ bool cf_is_logged(const struct cf_engine *engine, const struct cf_record *record
     return record->kind == CF_MAPPING && has_single_port(engine, record);
 }
 
-/* The Unix time of a tick in the past, in milliseconds. */
+/* The steady time of a tick in the past, in milliseconds. */
 static uint64_t time_of(const struct cf_engine *engine, uint32_t tick)
 {
     return engine->time - (uint64_t)(engine->now - tick) * (1000 / CF_TICKS_PER_SECOND);

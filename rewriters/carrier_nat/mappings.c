@@ -54,10 +54,10 @@ struct attempt {
     const struct cf_endpoint *given; /* An imported mapping's endpoint, or NULL. */
 };
 
-/* Sets the verdict and returns NULL.  Logs the refusal at most once in eight seconds for each
+/* Sets the verdict and returns false.  Logs the refusal at most once in eight seconds for each
  * subscriber, whose `flags` hold the last such period. */
-static void *refuse(struct attempt *attempt, enum cf_verdict why, enum cf_nat_event_type type,
-                    uint32_t limit)
+static bool refuse(struct attempt *attempt, enum cf_verdict why, enum cf_nat_event_type type,
+                   uint32_t limit)
 {
     struct cf_engine *engine = attempt->engine;
     struct cf_record *subscriber = attempt->subscriber;
@@ -80,7 +80,7 @@ static void *refuse(struct attempt *attempt, enum cf_verdict why, enum cf_nat_ev
         engine->carrier->full_logged = period;
     }
     *attempt->why = why;
-    return NULL;
+    return false;
 }
 
 static struct cf_record *subscriber_for(const struct attempt *attempt)

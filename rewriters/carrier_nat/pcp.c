@@ -264,7 +264,7 @@ void cf_pcp_respond(struct cf_engine *engine, const struct cf_packet *packet, st
         exchange.lifetime = temporary ? SHORT_ERROR : LONG_ERROR;
     }
     /* A client matches the answer to an unparsed request by the last bytes of its address, so
-     * those stay . */
+     * those stay. */
     if (result != UNSUPP_VERSION && result != MALFORMED_REQUEST) {
         memset(message + RESERVED, 0, HEADER - RESERVED);
     }

@@ -16,7 +16,7 @@ enum { CF_ERROR_BUCKETS = 4096 };
 
 struct cf_engine {
     uint32_t now;  /* In ticks. */
-    uint64_t time; /* The same, in milliseconds of Unix time. */
+    uint64_t time; /* The same, in milliseconds of steady time: see io/clock.h. */
     cf_shard_set owned;
     cf_shard_set frozen; /* Owned shards that are about to move, and so make no new state. */
     cf_shard_set kept;   /* Owned shards, and those whose state has arrived before their packets. */

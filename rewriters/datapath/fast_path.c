@@ -257,7 +257,7 @@ static void fetch_flows(struct run *run, struct group *group)
     cf_set missed = cf_fetch_records(&run->engine->flows, group->set, &run->guesses);
     CF_FOR_EACH (i, lookup->create ? missed : 0) {
         cf_flow_prefetch(run->engine, cf_key_of(run->burst->frames[i]), run->guesses.hashes[i],
-                         lookup->hits[0].mapping);
+                         lookup->hits[0].rule);
     }
     leave_to_slow_path(run, group, missed);
     group->set ^= missed;
@@ -273,8 +273,8 @@ static void translate(struct run *run, struct group group)
     bool exits = !lookup->hits_diverge && cf_is_simple_exit(next);
     cf_set set = group.set;
     bool evicts = group.program->evicts;
-    if (evicts) { /* A new flow may evict a known one, so stop at the first frame that may make one.
-                   */
+    if (evicts) {
+        /* A new flow may evict a known one, so stop at the first frame that may make one. */
         cf_set left = run->unread | run->under_way;
         set &= (left & -left) - 1;
     }

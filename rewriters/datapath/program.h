@@ -25,7 +25,7 @@ enum {
 
 enum cf_port_order { CF_SAME_FIRST, CF_RANDOM, CF_SEQUENTIAL };
 
-/* Gives each state table and mapping a small number that it keeps from program to program, so that
+/* Gives each state table and NAT rule a small number that it keeps from program to program, so that
  * flow entries outlive the program that made them.  Only the thread that loads programs uses it. */
 struct cf_state_ids {
     uint64_t programs_loaded;
@@ -63,7 +63,7 @@ struct cf_link {
 struct cf_hit {
     uint16_t id; /* Copied from the NAT rule, like the timeouts, to save a cache miss. */
     uint32_t timeouts[CF_TIMEOUTS];
-    const struct cf_nat_rule *mapping;
+    const struct cf_nat_rule *rule;
     struct cf_link next;
 };
 
@@ -72,8 +72,8 @@ struct cf_lookup {
     uint16_t least_ttl; /* A packet with a lower TTL is dropped before the lookup. */
     uint16_t id_mask;
     bool reply, create;
-    bool by_source;     /* A new flow's mapping is picked by its source address, not in turn. */
-    bool hits_diverge;  /* Plain packets go on to different nodes, by their mappings. */
+    bool by_source;     /* A new flow's rule is picked by its source address, not in turn. */
+    bool hits_diverge;  /* Plain packets go on to different nodes, by their NAT rules. */
     uint8_t shard_byte; /* The byte of the key whose low bits are the shard. */
     const struct cf_hit **hits_by_id; /* By the masked id.  A slot may hold another id's hit. */
     const struct cf_hit *hits;
@@ -103,9 +103,9 @@ struct cf_action {
     uint16_t state;                    /* From cf_state_ids, like a table. */
     bool in_bursts; /* It has a burst handler, and the node's edit leaves a plain frame plain. */
     uint32_t next_hop;
-    uint32_t word_count, mapping_count, output_count;
+    uint32_t word_count, rule_count, output_count;
     const uint32_t *words;
-    const struct cf_nat_rule **mappings;
+    const struct cf_nat_rule **rules;
     const struct cf_link *outputs;
     const struct cf_carrier_config *config; /* A carrier NAT's. */
 };
@@ -182,7 +182,7 @@ struct cf_program {
     uint32_t device_end; /* One more than the highest port that leads to no worker. */
     struct cf_attachment *functions;
     const struct cf_attachment *leads_to[CF_MAX_PORTS + 1]; /* By port. */
-    /* While flows are handed over (datapath/flow/migration/migration.h): set in the old program,
+    /* While flows migrate (datapath/flow/migration/migration.h): set in the old program,
      * and in the new one. */
     _Atomic(struct cf_migration *) migration;
     _Atomic bool inherits;

@@ -19,7 +19,7 @@ static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *
                          ? cf_click_event_of(packet->data, packet->transport)
                          : cf_key_proto(packet->key) & CF_SAW_UDP;
     cf_flow_renew(flow, &engine->napt.tracker, event, lookup->reply, hit, engine->now);
-    bool announces = !packet->plain && hit->mapping->announces && cf_is_first_fragment(packet);
+    bool announces = !packet->plain && hit->rule->announces && cf_is_first_fragment(packet);
     /* cf_send_first_fragment reads the tuple from before this lookup in the bytes. */
     if (CF_UNLIKELY(announces) && packet->translated) {
         cf_patch_header(packet->data, cf_write_tuple(packet));
@@ -33,7 +33,7 @@ static const struct cf_node *follow(struct cf_engine *engine, struct cf_packet *
     return hit->next.to[packet->plain];
 }
 
-/* Takes the lookup's mappings in turn, and passes over one that has no free port. */
+/* Takes the lookup's NAT rules in turn, and passes over one that has no free port. */
 static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *packet,
                                     const struct cf_lookup *lookup, struct cf_key key,
                                     uint64_t hash)
@@ -50,7 +50,7 @@ static const struct cf_node *create(struct cf_engine *engine, struct cf_packet *
         }
         *turn = choice + 1;
         const struct cf_hit *hit = &lookup->hits[choice];
-        struct cf_record *flow = cf_flow_create(engine, key, hash, hit->mapping, packet->to, &why);
+        struct cf_record *flow = cf_flow_create(engine, key, hash, hit->rule, packet->to, &why);
         if (flow) {
             const struct cf_node *next = follow(engine, packet, lookup, flow, hit);
             bool kept = cf_migrate_if_needed(engine, packet->program, flow);
@@ -97,7 +97,7 @@ static const struct cf_node *look_up(struct cf_engine *engine, struct cf_packet 
     if (gateways->kind == CF_NODE_APPLY && !cf_options_pass(packet, &gateways->edit)) {
         return stop(packet, CF_DROP_OPTIONS);
     }
-    if (flow) { /* Expired, or made by a mapping that this program no longer has. */
+    if (flow) { /* Expired, or made by a NAT rule that this program no longer has. */
         cf_flow_expire(engine, flow);
     }
     return create(engine, packet, lookup, key, hash);
@@ -198,7 +198,7 @@ void cf_spawn(struct cf_engine *engine, const struct cf_packet *packet, struct c
     if (packet->node->kind == CF_NODE_LOOKUP) {
         const struct cf_lookup *lookup = &packet->node->lookup;
         const struct cf_hit *hit = &lookup->hits[packet->hit];
-        cf_send_first_fragment(packet, hit->mapping, lookup->reply, &hit->next, sink);
+        cf_send_first_fragment(packet, hit->rule, lookup->reply, &hit->next, sink);
     } else {
         packet->node->action.type->spawn(engine, packet, sink);
     }

@@ -65,6 +65,17 @@ static bool timestamp(uint8_t *option, int size, const uint32_t *addresses, uint
     return true;
 }
 
+/* Which byte of a malformed option is to blame: its length, a timestamp's flags, or its pointer. */
+static int faulty_byte(const uint8_t *option, int size)
+{
+    if (size < 0) {
+        return 1;
+    }
+    bool flags =
+        size >= 4 && option[0] == TIMESTAMP && option[2] >= 5 && (option[3] & 15) != PRESPECIFIED;
+    return flags ? 3 : 2;
+}
+
 bool cf_options_fill_for(struct cf_packet *packet, const uint32_t *addresses, uint32_t count)
 {
     const uint8_t *end = packet->data + packet->transport;
@@ -73,13 +84,7 @@ bool cf_options_fill_for(struct cf_packet *packet, const uint32_t *addresses, ui
     for (int size; (size = cf_option_size(option, end)) != 0; option += size) {
         if (size < 0 || (option[0] == RECORD_ROUTE && !record_route(option, size, addresses[0])) ||
             (option[0] == TIMESTAMP && !timestamp(option, size, addresses, count))) {
-            /* Point at the option's length, at its pointer, or at a timestamp's flags. */
-            bool flags = size >= 4 && option[0] == TIMESTAMP && option[2] >= 5 &&
-                         (option[3] & 15) != PRESPECIFIED;
-            packet->fault = (uint8_t)(option - packet->data - CF_IP +
-                                      (size < 0 ? 1
-                                       : flags  ? 3
-                                                : 2));
+            packet->fault = (uint8_t)(option - packet->data - CF_IP + faulty_byte(option, size));
             return false;
         }
         touched |= option[0] == RECORD_ROUTE || option[0] == TIMESTAMP;

@@ -24,8 +24,8 @@ const char *cf_prepare_fragments(struct cf_program *program, struct cf_node *nod
 {
     const struct cf_action *action = &node->action;
     const char *error = cf_prepare_related(program, node);
-    for (uint32_t i = 0; i < action->mapping_count && !error; i++) {
-        struct cf_nat_rule *rule = &program->mappings[action->mappings[i] - program->mappings];
+    for (uint32_t i = 0; i < action->rule_count && !error; i++) {
+        struct cf_nat_rule *rule = &program->mappings[action->rules[i] - program->mappings];
         rule->followers[cf_is_reply_rule(action, i)] = node;
         rule->announces = true;
     }
@@ -124,8 +124,7 @@ static int follow(struct cf_engine *engine, struct cf_packet *packet)
 
 int cf_translate_flow_fragment(struct cf_engine *engine, struct cf_packet *packet)
 {
-    /* No translation changes the identification, so a datagram has one shard for the whole chain.
-     */
+    /* No translation changes the identification, so a datagram keeps its shard throughout. */
     uint32_t shard =
         cf_load16(packet->data + CF_IP_ID) * 0x9e3779b9U / (UINT32_MAX / CF_SHARDS + 1);
     if (!cf_owns_shard(engine, packet, shard)) {

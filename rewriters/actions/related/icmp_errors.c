@@ -12,7 +12,7 @@ enum { ECHO_REPLY = 0 };
 
 const char *cf_prepare_related(CF_UNUSED struct cf_program *program, struct cf_node *node)
 {
-    bool complete = node->action.word_count == CF_WORD_WAYS + node->action.mapping_count;
+    bool complete = node->action.word_count == CF_WORD_WAYS + node->action.rule_count;
     return complete ? NULL : "an action lacks the direction of a mapping";
 }
 
@@ -24,8 +24,8 @@ struct translation {
 
 static bool has_rule(const struct cf_action *action, const struct cf_nat_rule *hop, bool reply)
 {
-    for (uint32_t n = 0; n < action->mapping_count; n++) {
-        if (action->mappings[n] == hop && cf_is_reply_rule(action, n) == reply) {
+    for (uint32_t n = 0; n < action->rule_count; n++) {
+        if (action->rules[n] == hop && cf_is_reply_rule(action, n) == reply) {
             return true;
         }
     }
@@ -80,7 +80,7 @@ static bool try_space(const struct cf_engine *engine, struct cf_packet *packet, 
 static bool try_entry(const struct cf_engine *engine, struct cf_packet *packet, struct cf_key tuple,
                       uint32_t entry, struct translation *result)
 {
-    uint16_t table = packet->node->action.mappings[0]->table;
+    uint16_t table = packet->node->action.rules[0]->table;
     uint64_t from = (uint64_t)entry << 40;
     return try_space(engine, packet, tuple, cf_flow_space(table, false, false) | from, result) ||
            try_space(engine, packet, tuple, cf_flow_space(table, false, true) | from, result);
@@ -94,7 +94,7 @@ static bool find(const struct cf_engine *engine, struct cf_packet *packet, struc
                  struct translation *result)
 {
     const struct cf_program *program = packet->program;
-    uint64_t replies = cf_flow_space(packet->node->action.mappings[0]->table, true, false);
+    uint64_t replies = cf_flow_space(packet->node->action.rules[0]->table, true, false);
     if (is_about(engine, packet, &engine->flows.all[packet->quoted_flow], tuple, result) ||
         try_space(engine, packet, tuple, replies, result) ||
         try_entry(engine, packet, tuple, packet->entry, result)) {

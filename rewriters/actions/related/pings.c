@@ -20,7 +20,7 @@ int cf_translate_flow_ping(struct cf_engine *engine, struct cf_packet *packet)
         return CF_MUST_STEER;
     }
     cf_mark_stateful(packet);
-    const struct cf_nat_rule *rule = action->mappings[0];
+    const struct cf_nat_rule *rule = action->rules[0];
     key = cf_flow_key(key, rule->table, reply, packet->entry);
     struct cf_record *flow = cf_find_live_flow(engine, packet->program, key);
     if (!flow || flow->rule != rule->id) {
@@ -47,6 +47,6 @@ void cf_send_fragmented_ping(CF_UNUSED struct cf_engine *engine, const struct cf
                              struct cf_sink *sink)
 {
     const struct cf_action *action = &packet->node->action;
-    cf_send_first_fragment(packet, action->mappings[0], cf_is_reply_rule(action, 0),
+    cf_send_first_fragment(packet, action->rules[0], cf_is_reply_rule(action, 0),
                            cf_output(packet, 0), sink);
 }

@@ -102,7 +102,9 @@ static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *
     uint32_t taken = 0;
     count_alike(pool, 0, pool->count, mask);
     for (uint32_t i = 0; i < pool->count; i++) {
-        taken += bucket_size(pool, i, mask, shift) != 0;
+        if (bucket_size(pool, i, mask, shift)) {
+            taken++;
+        }
     }
     if (taken < WORTH_A_PART) {
         return 0;
@@ -224,8 +226,7 @@ static uint32_t bytes_read_by(const struct cf_rule *rule)
     return bytes;
 }
 
-/* Whether the rule is only for ICMP, or for packets from an address to itself.  Each NAPT has some.
- */
+/* Whether the rule is only for ICMP, or for packets from an address to itself, as a NAPT has. */
 static bool is_rare(const struct cf_rule *rule)
 {
     bool one_pair = (rule->span[0] | rule->span[1] | rule->span[2] | rule->span[3]) == 0;
@@ -322,7 +323,9 @@ bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule 
     uint32_t starts[CF_MAX_PARTS + 1] = {1};
     while (status > 0 && pool.count >= BITMAP_RULES && classifier->part_count < CF_MAX_PARTS) {
         status = build_part(&pool, &parts[classifier->part_count], arena);
-        classifier->part_count += status > 0;
+        if (status > 0) {
+            classifier->part_count++;
+        }
         starts[classifier->part_count] = pool.hashed_count + 1;
     }
     bool built = status >= 0;

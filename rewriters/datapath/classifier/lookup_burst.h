@@ -90,8 +90,7 @@ CF_INLINE void cf_keep_best(cf_answer *best, cf_answer found)
     *best = found < *best ? found : *best;
 }
 
-/* Searches block by block.  A frame leaves the set at the first block that cannot beat its answer.
- */
+/* Searches block by block.  A frame drops out at the first block that cannot beat its answer. */
 CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct cf_burst *burst,
                                 cf_set set, uint32_t bytes, cf_answer *answers)
 {

@@ -3,9 +3,8 @@
 
 #include "packet/packet.h"
 
-enum {
-    CF_FOR_NEXT_PROGRAM = 1
-}; /* A flow's flag: it is for a program that has yet to take over. */
+/* A flow's flag: it is for a program that has yet to take over. */
+enum { CF_FOR_NEXT_PROGRAM = 1 };
 
 struct cf_export_record {
     struct cf_key keys[2];

@@ -124,9 +124,8 @@ void cf_hold_fragment(struct cf_engine *engine, const struct cf_packet *packet, 
     }
     if (orphans->queues[mark % CF_SOURCES].count >= most) {
         drop_oldest(engine, orphans, mark % CF_SOURCES);
-        /* Evict from the source of an arbitrary orphan, which is most likely one that holds many.
-         */
     } else if (orphans->count == CF_MAX_ORPHANS) {
+        /* Evict from the source of an arbitrary orphan, which most likely holds many. */
         orphans->victim = (uint16_t)(orphans->victim % CF_MAX_ORPHANS + 1);
         drop_oldest(engine, orphans, orphans->all[orphans->victim].held.key % CF_SOURCES);
     }

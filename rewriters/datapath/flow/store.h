@@ -45,7 +45,7 @@ struct cf_store {
     uint32_t free; /* The first record of the free list, or 0. */
     struct cf_engine *engine;
 
-    /* The owner sets these.  The sweep gives `visit` each dead record, which that should remove. */
+    /* The owner sets these.  The sweep gives each dead record to `visit` to remove. */
     cf_sweep_fn *visit;
     cf_sweep_fn *prefetch;     /* Optional: starts to fetch what removing the record will read. */
     bool rechecking;           /* The sweep's current pass gives `visit` the live records too. */

@@ -25,34 +25,34 @@ static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_coun
     return (uint16_t)id;
 }
 
-static void read_nat_rule(struct reader *in, struct cf_nat_rule *mapping)
+static void read_nat_rule(struct reader *in, struct cf_nat_rule *rule)
 {
-    mapping->id = read_id(in, in->names->mappings, &in->names->mapping_count, CF_MAX_NAT_RULES);
+    rule->id = read_id(in, in->names->mappings, &in->names->mapping_count, CF_MAX_NAT_RULES);
     uint32_t table = below(in, in->program->table_count);
-    mapping->table = in->program->tables[table];
-    mapping->capacity = in->capacities[table];
-    mapping->kept = (struct cf_key){~(uint64_t)0, 0xffffffffff};
+    rule->table = in->program->tables[table];
+    rule->capacity = in->capacities[table];
+    rule->kept = (struct cf_key){~(uint64_t)0, 0xffffffffff};
     for (int field = 0; field < 4; field++) {
         uint32_t value = below(in, field < 2 ? 1ULL << 32 : 1 << 16);
         if (value) {
-            set_field(&mapping->tuple, &mapping->kept, field, value);
+            set_field(&rule->tuple, &rule->kept, field, value);
         }
         if (field == 2) {
             uint32_t high = below(in, 1 << 16);
             require(in, value <= high, "a port range is empty");
-            mapping->low_port = (uint16_t)value;
-            mapping->port_count = high - value + 1;
+            rule->low_port = (uint16_t)value;
+            rule->port_count = high - value + 1;
         }
     }
-    mapping->hop_count = 1;
-    mapping->hops = allocate(in, 1, sizeof(const struct cf_nat_rule *));
-    if (mapping->hops) {
-        mapping->hops[0] = mapping;
+    rule->hop_count = 1;
+    rule->hops = allocate(in, 1, sizeof(const struct cf_nat_rule *));
+    if (rule->hops) {
+        rule->hops[0] = rule;
     }
-    mapping->order = below(in, CF_SEQUENTIAL + 1);
-    mapping->shard_by_port = below(in, 2);
+    rule->order = below(in, CF_SEQUENTIAL + 1);
+    rule->shard_by_port = below(in, 2);
     for (int i = 0; i < CF_TIMEOUTS; i++) {
-        mapping->timeouts[i] = below(in, (1 << 27) + 1) * CF_TICKS_PER_SECOND;
+        rule->timeouts[i] = below(in, (1 << 27) + 1) * CF_TICKS_PER_SECOND;
     }
 }
 
@@ -109,13 +109,13 @@ static void read_functions(struct reader *in)
 static void read_folds(struct reader *in)
 {
     for (uint32_t left = has_section(in) ? count(in) : 0; left && !in->error; left--) {
-        struct cf_nat_rule *mapping = nat_rule_at(in);
-        mapping->hop_count = count(in);
-        require(in, mapping->hop_count > 0, "a mapping has no hop");
-        mapping->hops = allocate(in, mapping->hop_count, sizeof(const struct cf_nat_rule *));
-        for (uint32_t i = 0; i < mapping->hop_count && !in->error; i++) {
-            mapping->hops[i] = nat_rule_at(in);
-            mapping->announces |= mapping->hops[i]->announces;
+        struct cf_nat_rule *rule = nat_rule_at(in);
+        rule->hop_count = count(in);
+        require(in, rule->hop_count > 0, "a mapping has no hop");
+        rule->hops = allocate(in, rule->hop_count, sizeof(const struct cf_nat_rule *));
+        for (uint32_t i = 0; i < rule->hop_count && !in->error; i++) {
+            rule->hops[i] = nat_rule_at(in);
+            rule->announces |= rule->hops[i]->announces;
         }
     }
 }
@@ -124,9 +124,9 @@ static void read_folds(struct reader *in)
 static void read_host_shares(struct reader *in)
 {
     for (uint32_t left = has_section(in) ? count(in) : 0; left && !in->error; left--) {
-        struct cf_nat_rule *mapping = nat_rule_at(in);
-        mapping->host_share = below(in, 100);
-        require(in, mapping->host_share > 0, "a host's share is 0");
+        struct cf_nat_rule *rule = nat_rule_at(in);
+        rule->host_share = below(in, 100);
+        require(in, rule->host_share > 0, "a host's share is 0");
     }
 }
 

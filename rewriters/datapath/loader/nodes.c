@@ -73,8 +73,7 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
     lookup->create = below(in, lookup->reply ? 1 : 2);
     lookup->by_source = below(in, 2);
     lookup->least_ttl = (uint16_t)cf_least_ttl(below(in, 256));
-    /* Where a key has the last byte of its source, destination, source port and destination port.
-     */
+    /* The last byte of a key's source, destination, source port and destination port. */
     static const uint8_t last_bytes[] = {CF_ONE_SHARD, 3, 7, 9, 11};
     lookup->shard_byte = last_bytes[below(in, sizeof last_bytes)];
     lookup->miss = cf_read_link(in);
@@ -82,15 +81,15 @@ static void read_lookup(struct reader *in, struct cf_lookup *lookup)
     require(in, lookup->hit_count > 0, "a lookup has no mapping");
     struct cf_hit *hits = allocate(in, lookup->hit_count, sizeof *hits);
     for (uint32_t i = 0; i < lookup->hit_count && !in->error; i++) {
-        struct cf_nat_rule *mapping = nat_rule_at(in);
-        in->program->evicts |= mapping->port_count == 1;
+        struct cf_nat_rule *rule = nat_rule_at(in);
+        in->program->evicts |= rule->port_count == 1;
         if (!lookup->reply) {
-            mapping->looked_up = true;
-            mapping->shard_byte = lookup->shard_byte;
+            rule->looked_up = true;
+            rule->shard_byte = lookup->shard_byte;
         }
-        hits[i].mapping = mapping;
-        hits[i].id = mapping->id;
-        memcpy(hits[i].timeouts, mapping->timeouts, sizeof hits[i].timeouts);
+        hits[i].rule = rule;
+        hits[i].id = rule->id;
+        memcpy(hits[i].timeouts, rule->timeouts, sizeof hits[i].timeouts);
         hits[i].next = cf_read_link(in);
         lookup->hits_diverge |= hits[i].next.to[true] != hits[0].next.to[true];
     }
@@ -145,11 +144,11 @@ static void read_action(struct reader *in, struct cf_node *node)
     }
     action->words = words;
     check_arguments(in, action);
-    action->mapping_count = count(in);
-    action->mappings = allocate(in, action->mapping_count, sizeof(const struct cf_nat_rule *));
-    for (uint32_t i = 0; i < action->mapping_count && !in->error; i++) {
-        action->mappings[i] = nat_rule_at(in);
-        in->program->evicts |= !(type->flags & CF_RELATED) && action->mappings[i]->port_count == 1;
+    action->rule_count = count(in);
+    action->rules = allocate(in, action->rule_count, sizeof(const struct cf_nat_rule *));
+    for (uint32_t i = 0; i < action->rule_count && !in->error; i++) {
+        action->rules[i] = nat_rule_at(in);
+        in->program->evicts |= !(type->flags & CF_RELATED) && action->rules[i]->port_count == 1;
     }
     action->output_count = count(in);
     struct cf_link *outputs = allocate(in, action->output_count, sizeof *outputs);

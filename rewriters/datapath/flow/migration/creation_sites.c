@@ -30,14 +30,14 @@ static uint32_t site_count(const struct cf_node *node)
     if (node->kind == CF_NODE_LOOKUP) {
         return node->lookup.create ? node->lookup.hit_count : 0;
     }
-    if (node->kind != CF_NODE_INVOKE || action->mapping_count == 0) {
+    if (node->kind != CF_NODE_INVOKE || action->rule_count == 0) {
         return 0;
     }
     bool maps_pings = cf_action_has(action, CF_MAPS_PINGS);
     if (cf_action_has(action, CF_MAPS_ADDRESSES) ||
         (maps_pings && !cf_action_has(action, CF_RELATED))) {
         uint32_t own = action->words[CF_WORD_OWN_COUNT];
-        return own < action->mapping_count ? own : action->mapping_count;
+        return own < action->rule_count ? own : action->rule_count;
     }
     return maps_pings && !cf_is_reply_rule(action, 0) ? 1 : 0;
 }
@@ -47,7 +47,7 @@ static struct cf_site site_at(const struct builder *builder, const struct cf_nod
     const struct cf_action *action = &node->action;
     struct cf_site site = {.node = node, .shard_byte = CF_ONE_SHARD};
     if (node->kind == CF_NODE_LOOKUP) {
-        site.rule = node->lookup.hits[n].mapping;
+        site.rule = node->lookup.hits[n].rule;
         site.space = node->lookup.space;
         site.shard_byte = node->lookup.shard_byte;
         site.answered = builder->answered[site.rule->id];
@@ -58,7 +58,7 @@ static struct cf_site site_at(const struct builder *builder, const struct cf_nod
     } else if (!builder->graph->program->pinned) {
         site.shard_byte = CF_PING_SHARD_BYTE;
     }
-    site.rule = action->mappings[n % action->mapping_count];
+    site.rule = action->rules[n % action->rule_count];
     site.space = cf_flow_space(site.rule->table, false, false);
     site.kind = cf_action_has(action, CF_MAPS_ADDRESSES) ? CF_OF_ADDRESSES : CF_OF_PINGS;
     return site;

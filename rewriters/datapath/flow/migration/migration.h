@@ -130,7 +130,7 @@ uint32_t cf_migrate_connection(struct cf_engine *engine, const struct cf_connect
  * store is full. */
 bool cf_inherit(struct cf_store *flows, const struct cf_record *copy);
 
-/* Bequeaths a flow that the old program has just made.  Returns false if the flow had to be
+/* Migrates a flow that the old program has just made.  Returns false if the flow had to be
  * removed, because another core would need a copy. */
 bool cf_migrate_new_flow(struct cf_engine *engine, const struct cf_migration *migration,
                          struct cf_record *flow);
