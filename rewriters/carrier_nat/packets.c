@@ -66,6 +66,10 @@ static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_c
     enum cf_verdict why = CF_DROP_NO_FLOW;
     struct cf_record *record =
         cf_find_alive(engine, config, tcp ? CF_CONNECTION : kind, inbound, tuple);
+    /* A mapping that PCP has closed counts as gone, even while its peers keep it alive. */
+    if (record && record->kind == CF_MAPPING && record->flags & CF_SHUT) {
+        record = NULL;
+    }
     if (!record && (inbound || flags & CF_RST)) {
         bool passes = cf_carrier_peek(engine, config, inbound, tuple, end);
         if (!passes && flags == CF_SYN && config->settings.answers_syn) {

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.carrier import error
+from support.carrier import error, pcp, pcp_answer
 from support.editing import (
     MAIL,
     PUBLIC,
@@ -18,7 +18,7 @@ from support.editing import (
     with_specs,
 )
 from support.holding import Connection, calls, one_rewriter, outbound
-from support.packets import icmp, parse, tcp
+from support.packets import icmp, parse, tcp, udp
 
 
 @pytest.fixture(scope="module")
@@ -246,6 +246,21 @@ def test_noting_peers_for_a_change_refuses_nothing_and_can_be_abandoned(tmp_path
         assert len(rewriter.open([each._replace(protocol=6) for each in datagrams[:4]])) == 4
         rewriter.abandon()
         assert rewriter.broken() == {}
+
+
+def test_noted_peers_do_not_hold_open_a_port_that_pcp_has_closed(tmp_path):
+    with one_rewriter(1, "--log", tmp_path) as rewriter:
+        rewriter.apply(carrier())
+        [(_, answer)] = rewriter.send("inside", [pcp("10.0.0.2", 7000, 3600)])
+        stranger = udp("198.51.100.99:9", pcp_answer(answer)["public"])
+        call = Connection("inside", 17, "10.0.0.2:7000", "198.51.100.1:53")
+        rewriter.stage(carrier(filtering="address_dependent"))
+        assert rewriter.speak([call])
+        rewriter.abandon()
+        assert rewriter.send("outside", [stranger])
+        rewriter.send("inside", [pcp("10.0.0.2", 7000, 0)])
+        assert not rewriter.send("outside", [stranger])
+        assert rewriter.open([call])
 
 
 def test_a_carrier_nats_mappings_on_other_cores_are_counted_when_its_chain_is_pinned(tmp_path):

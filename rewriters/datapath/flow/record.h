@@ -40,7 +40,7 @@ enum {
     CF_IN_RANGE = 2,      /* The mapping's port is in the subscriber's deterministic range. */
     CF_LEASED = 4,        /* The mapping has a lease. */
     CF_REQUESTED = 8,     /* A PCP request made the mapping. */
-    CF_SHUT = 16,         /* PCP has closed the mapping, which lives on only for its connections. */
+    CF_SHUT = 16,         /* PCP has closed the mapping, which lives on only for its children. */
     CF_RETIRED = 32,      /* The held port or block is outside `ports`, so its slice omits it. */
     CF_HOST_COUNTED = 64, /* The flow counts against its host's share. */
 };
