@@ -6,11 +6,12 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError, counted
 from chainfold.controller.rack.admission import renamed_ports
 from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.client import NewPort, Ports
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import Deployment
 
-# How long a carrier NAT notes its peers before it filters by them. It exceeds a round trip, even by satellite.
+# How long a carrier NAT notes its peers before it filters by them: more than a round trip by satellite.
 LEARNING_S = 1.0
 
 
@@ -72,12 +73,13 @@ async def hand_over(rack: Rack, new: Tenant) -> None:
         return
     ports = _port_changes(rack, new)
     links = [link for server in rack.owners if (link := server.link)]
-    migrations = await asyncio.gather(*(link.migrate_flows(new.program, ports) for link in links))
-    for source, migration in zip(links, migrations, strict=True):
-        if flows := migration.leaving:  # Each rewriter picks out those that are now its own.
-            await asyncio.gather(*(link.adopt(flows) for link in links if link is not source))
-    if any(migration.learns_peers for migration in migrations):
+    staged = (cluster.find(link, new.program) for link in links)
+    if any(program and program.get("awaits_peers") for program in staged):
         await asyncio.sleep(LEARNING_S)
+    leaving = await asyncio.gather(*(link.migrate_flows(new.program, ports) for link in links))
+    for source, flows in zip(links, leaving, strict=True):
+        if flows:  # These have changed shard. Each rewriter picks out those that are now its own.
+            await asyncio.gather(*(link.adopt(flows) for link in links if link is not source))
 
 
 def _port_changes(rack: Rack, new: Tenant) -> Ports:

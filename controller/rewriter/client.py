@@ -86,9 +86,10 @@ class Loaded(TypedDict):
     entered: int  # Frames that the switch has tagged for it.
     flows: int  # Its flows and its NAT records.
     nats: list[dict[str, Any]]  # Each one's name, and its ports that are taken, by protocol.
-    # An earlier release sends neither of these.
+    # An earlier release sends none of these.
     held: NotRequired[list[list[int]]]  # For each core: its flows, and its NAT records.
     arrivals: NotRequired[dict[str, int]]  # `entered`, by slot.
+    awaits_peers: NotRequired[bool]  # It filters by address where the active generation does not.
 
 
 class Worker(TypedDict):
@@ -125,11 +126,6 @@ class ChainProgram(NamedTuple):
 
     def body(self) -> bytes:
         return f"{self.name}\n".encode() + self.data
-
-
-class Migration(NamedTuple):
-    leaving: bytes  # The flows that have changed shard, for other rewriters to `adopt`.
-    learns_peers: bool  # A carrier NAT is noting its peers, since it will filter by address.
 
 
 class NewPort(NamedTuple):
@@ -200,16 +196,15 @@ class RewriterClient:
             body = _port_map(ports) + program.body()
         return (await self.command(f"assess {numbers}", body))["found"][0]
 
-    async def migrate_flows(self, program: ChainProgram, ports: Ports) -> Migration:
-        """Readies the flows for a staged program."""
-        line = f"bequeath {program.generation} {program.chain}"
+    async def migrate_flows(self, program: ChainProgram, ports: Ports) -> bytes:
+        """Readies the flows for a staged program. Returns any that other rewriters must `adopt`."""
         try:
-            answer = await self.command(line, _port_map(ports))
+            line = f"bequeath {program.generation} {program.chain}"
+            return (await self.command(line, _port_map(ports)))["attached"]
         except ChainfoldError as error:
             if "unknown command" in error.cause:  # The rewriter is of an earlier release.
-                return Migration(b"", learns_peers=False)
+                return b""
             raise
-        return Migration(answer["attached"], learns_peers=bool(answer["found"]))
 
     async def activate(self, chain: int, generation: int) -> RewriterState:
         return await self.command(f"activate {generation} {chain}")

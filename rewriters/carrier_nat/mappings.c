@@ -263,16 +263,18 @@ struct cf_record *cf_carrier_open(struct cf_engine *engine, const struct cf_carr
 void cf_carrier_learn_peer(struct cf_engine *engine, const struct cf_carrier_config *config,
                            struct cf_key tuple, const struct cf_record *mapping)
 {
-    if (!engine->carrier->stricter_configs[config->state] ||
-        engine->carrier->frozen >> mapping->shard & 1) {
+    const struct cf_carrier_config *stricter = engine->carrier->stricter_configs[config->state];
+    if (!stricter || engine->carrier->frozen >> mapping->shard & 1) {
         return;
     }
     enum cf_verdict unused = CF_UNDECIDED;
     struct attempt attempt = attempt_at(engine, config, tuple, &unused);
     struct cf_record *peer = cf_find_alive(engine, config, CF_PEER, false, tuple);
-    /* Half of the quota is left for TCP, which these settings must go on letting through. */
+    /* Half of either generation's quota is left for TCP, which must go on getting through. */
     uint32_t sessions = cf_ancestor(engine, mapping, CF_SUBSCRIBER)->subscriber.sessions;
-    if (!peer && sessions < config->settings.max_sessions / 2 && has_room(&attempt)) {
+    bool within_quota = sessions < config->settings.max_sessions / 2 &&
+                        sessions < stricter->settings.max_sessions / 2;
+    if (!peer && within_quota && has_room(&attempt)) {
         peer = add_session(&attempt, CF_PEER, mapping);
     }
     if (peer) {

@@ -58,10 +58,10 @@ void cf_write_state_header(const struct cf_state_ids *names, FILE *out)
 {
     struct header header = HEADER;
     header.table_count = names->table_count;
-    header.rule_count = names->mapping_count;
+    header.rule_count = names->rule_count;
     (void)fwrite(&header, sizeof header, 1, out);
     (void)fwrite(names->tables, sizeof *names->tables, names->table_count, out);
-    (void)fwrite(names->mappings, sizeof *names->mappings, names->mapping_count, out);
+    (void)fwrite(names->rules, sizeof *names->rules, names->rule_count, out);
 }
 
 const char *cf_cmd_export(const struct cf_request *request)
@@ -196,7 +196,7 @@ const char *cf_cmd_import(const struct cf_request *request)
     memset(&in, 0xff, offsetof(struct arriving, at)); /* All our numbers start as NO_ID. */
     const uint8_t *at = match_names(in.tables, request->body + sizeof header, header.table_count,
                                     names->tables, names->table_count);
-    at = match_names(in.rules, at, header.rule_count, names->mappings, names->mapping_count);
+    at = match_names(in.rules, at, header.rule_count, names->rules, names->rule_count);
     in.end = request->body + request->body_size;
     const char *error = NULL;
     for (uint32_t core = 0; core < request->rewriter->lcore_count && !error; core++) {

@@ -1,7 +1,6 @@
 /* Takes the lcores through a flow migration (datapath/flow/migration/), a few flows at a time. */
 #include <stdlib.h>
 
-#include "carrier_nat/config.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 
@@ -102,22 +101,6 @@ const char *cf_begin_flow_migration(const struct cf_request *request, struct cf_
     return error;
 }
 
-/* Whether a carrier NAT of `old` filters by address only in `new`. */
-static bool tightens_filtering(const struct cf_program *old, const struct cf_program *new)
-{
-    for (uint32_t i = 0; i < old->config_count; i++) {
-        for (uint32_t n = 0; n < new->config_count; n++) {
-            const struct cf_carrier_config *before = old->configs[i];
-            const struct cf_carrier_config *after = new->configs[n];
-            if (before->state == after->state && !before->settings.by_address &&
-                after->settings.by_address) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
 const char *cf_cmd_bequeath(const struct cf_request *request)
 {
     struct cf_program *new = cf_named_program(request);
@@ -130,9 +113,6 @@ const char *cf_cmd_bequeath(const struct cf_request *request)
     struct cf_program *old = cf_active_program(request->rewriter, new->allocation.chain);
     if (old == new) {
         return NULL;
-    }
-    if (tightens_filtering(old, new)) {
-        cf_add_found(request, json_pack("{s:b}", "learns_peers", true));
     }
     cf_settle_flow_migration(request->rewriter, new->allocation.chain);
     return cf_begin_flow_migration(request, old, new, request->body, request->attached);
@@ -185,8 +165,8 @@ static void note_names(struct pruning *pruning, const struct cf_program *program
         }
         return;
     }
-    for (uint32_t n = 0; n < program->mapping_count; n++) {
-        pruning->known[program->mappings[n].id] = true;
+    for (uint32_t n = 0; n < program->rule_count; n++) {
+        pruning->known[program->rules[n].id] = true;
     }
 }
 

@@ -165,6 +165,22 @@ static json_t *with_table_use(json_t *object, const struct cf_rewriter *rewriter
     return cf_json_set(cf_json_set(object, "held", held), "flows", json_integer(sum));
 }
 
+/* Whether a carrier NAT of `old` filters by address only in `new`. */
+static bool tightens_filtering(const struct cf_program *old, const struct cf_program *new)
+{
+    for (uint32_t i = 0; i < old->config_count; i++) {
+        for (uint32_t n = 0; n < new->config_count; n++) {
+            const struct cf_carrier_config *before = old->configs[i];
+            const struct cf_carrier_config *after = new->configs[n];
+            if (before->state == after->state && !before->settings.by_address &&
+                after->settings.by_address) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
 static json_t *program_json(const struct cf_rewriter *rewriter, const struct cf_program *program)
 {
     const struct cf_allocation *allocation = &program->allocation;
@@ -176,6 +192,8 @@ static json_t *program_json(const struct cf_rewriter *rewriter, const struct cf_
         json_pack("{s:s, s:I, s:I, s:I, s:b, s:o}", "name", allocation->name, "chain",
                   (json_int_t)allocation->chain, "generation", (json_int_t)allocation->generation,
                   "mark", (json_int_t)allocation->mark, "active", program->active, "nats", nats);
+    bool awaits_peers = tightens_filtering(cf_active_program(rewriter, allocation->chain), program);
+    object = cf_json_set(object, "awaits_peers", json_boolean(awaits_peers));
     return with_arrivals(with_table_use(object, rewriter, program), rewriter, program);
 }
 

@@ -29,9 +29,9 @@ enum cf_port_order { CF_SAME_FIRST, CF_RANDOM, CF_SEQUENTIAL };
  * flow entries outlive the program that made them.  Only the thread that loads programs uses it. */
 struct cf_state_ids {
     uint64_t programs_loaded;
-    uint32_t table_count, mapping_count;
+    uint32_t table_count, rule_count;
     uint64_t tables[CF_MAX_TABLES];
-    uint64_t mappings[CF_MAX_NAT_RULES];
+    uint64_t rules[CF_MAX_NAT_RULES];
 };
 
 /* How a new flow is translated on one path through the chain's NATs and load balancers. */
@@ -171,8 +171,8 @@ struct cf_program {
     bool pinned;       /* Its actions have state, so every frame must go to the owner of shard 0. */
     bool evicts;       /* Some new flow may take the place of a live one. */
     uint32_t port_end; /* One more than its highest port number. */
-    uint32_t node_count, config_count, table_count, mapping_count;
-    struct cf_nat_rule *mappings;
+    uint32_t node_count, config_count, table_count, rule_count;
+    struct cf_nat_rule *rules;
     const uint16_t *tables; /* From cf_state_ids. */
     const struct cf_carrier_config *configs[CF_MAX_CARRIERS];
     struct cf_node *nodes;

@@ -227,13 +227,24 @@ def test_replies_under_way_get_in_when_a_carrier_nat_starts_to_filter(cores, tmp
         spoken = outbound(40, protocols=[17])
         silent = [each._replace(target="198.51.100.99:53") for each in spoken]
         assert len(rewriter.open(spoken + silent)) == 80
-        assert rewriter.stage(carrier(filtering="address_dependent")).learns_peers
+        assert rewriter.stage(carrier(filtering="address_dependent"))["awaits_peers"]
         assert rewriter.speak(spoken) == {each: rewriter.held[each] for each in spoken}
         rewriter.switch_over()
         rewriter.finish()
         rewriter.wait(5)
         assert set(rewriter.broken()) == set(silent)
-        assert not rewriter.stage(carrier()).learns_peers
+        assert not rewriter.stage(carrier())["awaits_peers"]
+
+
+def test_noted_peers_leave_room_within_a_quota_that_the_same_change_lowers(tmp_path):
+    with one_rewriter(1, "--log", tmp_path) as rewriter:
+        rewriter.apply(carrier())
+        rewriter.stage(carrier(filtering="address_dependent", quotas={"sessions": 8}))
+        peers = [f"198.51.100.{n}:53" for n in range(1, 21)]
+        assert len(rewriter.open([Connection("inside", 17, "10.0.0.2:1", p) for p in peers])) == 20
+        rewriter.switch_over()
+        rewriter.finish()
+        assert rewriter.open([Connection("inside", 6, "10.0.0.2:2", peers[0])])
 
 
 def test_noting_peers_for_a_change_refuses_nothing_and_can_be_abandoned(tmp_path):

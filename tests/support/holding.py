@@ -154,11 +154,12 @@ class OneRewriter(Holder):
         return found["mappings"], found["ended"], found["needless"]
 
     def stage(self, chain, base=None):
-        """With `base`, all its ports get new slots from there on. Returns the rewriter's Migration."""
+        """With `base`, all its ports get new slots from there on. Returns what the rewriter says of it."""
         self._staged = program, _, ports = self._program(chain, base)
         _, self._next_heritage = _compiled(text_of(chain), self._heritage)
-        self.ask("stage", program)
-        return self._tell(RewriterClient.migrate_flows, program, ports)
+        loaded = self.ask("stage", program)["programs"]
+        self._tell(RewriterClient.migrate_flows, program, ports)
+        return next(each for each in loaded if each["generation"] == program.generation)
 
     def abandon(self):
         self.ask("unload", *self._staged[0][:2])

@@ -25,7 +25,7 @@ const char *cf_prepare_fragments(struct cf_program *program, struct cf_node *nod
     const struct cf_action *action = &node->action;
     const char *error = cf_prepare_related(program, node);
     for (uint32_t i = 0; i < action->rule_count && !error; i++) {
-        struct cf_nat_rule *rule = &program->mappings[action->rules[i] - program->mappings];
+        struct cf_nat_rule *rule = &program->rules[action->rules[i] - program->rules];
         rule->followers[cf_is_reply_rule(action, i)] = node;
         rule->announces = true;
     }

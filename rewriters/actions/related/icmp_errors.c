@@ -35,9 +35,9 @@ static bool has_rule(const struct cf_action *action, const struct cf_nat_rule *h
 static const struct cf_nat_rule *rule_of(const struct cf_program *program,
                                          const struct cf_record *flow)
 {
-    for (uint32_t i = 0; i < program->mapping_count; i++) {
-        if (program->mappings[i].id == flow->rule) {
-            return &program->mappings[i];
+    for (uint32_t i = 0; i < program->rule_count; i++) {
+        if (program->rules[i].id == flow->rule) {
+            return &program->rules[i];
         }
     }
     return NULL;
@@ -121,8 +121,8 @@ static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tup
         return (cf_shard_set)1 << cf_shard_of(tuple, ping_reply, CF_PING_SHARD_BYTE);
     }
     cf_shard_set shards = 0;
-    for (uint32_t i = 0; i < program->mapping_count; i++) {
-        const struct cf_nat_rule *rule = &program->mappings[i];
+    for (uint32_t i = 0; i < program->rule_count; i++) {
+        const struct cf_nat_rule *rule = &program->rules[i];
         if (rule->looked_up && has_rule(action, rule->hops[0], false)) {
             shards |= (cf_shard_set)1 << cf_shard_of(tuple, false, rule->shard_byte);
         }

@@ -43,8 +43,8 @@ static uint32_t count_tables(const struct cf_program *program)
 {
     bool seen[CF_MAX_TABLES] = {0};
     uint32_t count = 0;
-    for (uint32_t n = 0; n < program->mapping_count; n++) {
-        const struct cf_nat_rule *rule = &program->mappings[n];
+    for (uint32_t n = 0; n < program->rule_count; n++) {
+        const struct cf_nat_rule *rule = &program->rules[n];
         if (rule->looked_up && !seen[rule->table]) {
             seen[rule->table] = true;
             count++;

@@ -21,9 +21,9 @@ bool cf_host_quota_follow(struct cf_host_quota *hosts, const struct cf_catalog *
         if (!program || (origin && program == catalog->by_origin[origin - 1])) {
             continue;
         }
-        for (uint32_t n = 0; n < program->mapping_count; n++) {
-            if (program->mappings[n].host_share) {
-                hosts->limited[program->mappings[n].id] = true;
+        for (uint32_t n = 0; n < program->rule_count; n++) {
+            if (program->rules[n].host_share) {
+                hosts->limited[program->rules[n].id] = true;
                 any = true;
             }
         }

@@ -27,7 +27,7 @@ static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_coun
 
 static void read_nat_rule(struct reader *in, struct cf_nat_rule *rule)
 {
-    rule->id = read_id(in, in->names->mappings, &in->names->mapping_count, CF_MAX_NAT_RULES);
+    rule->id = read_id(in, in->names->rules, &in->names->rule_count, CF_MAX_NAT_RULES);
     uint32_t table = below(in, in->program->table_count);
     rule->table = in->program->tables[table];
     rule->capacity = in->capacities[table];
@@ -145,11 +145,11 @@ static void read_program(struct reader *in)
     require(in, !program->allocation.port_count || program->allocation.port_count == in->port_count,
             "the program has another number of ports");
     program->table_count = count(in);
-    program->mapping_count = count(in);
+    program->rule_count = count(in);
     in->list_count = count(in);
     program->node_count = count(in);
     in->capacities = allocate(in, program->table_count, sizeof *in->capacities);
-    program->mappings = allocate(in, program->mapping_count, sizeof *program->mappings);
+    program->rules = allocate(in, program->rule_count, sizeof *program->rules);
     in->lists = allocate(in, in->list_count, sizeof *in->lists);
     in->outcome_counts = allocate(in, in->list_count, sizeof *in->outcome_counts);
     program->nodes = allocate(in, program->node_count, sizeof *program->nodes);
@@ -161,8 +161,8 @@ static void read_program(struct reader *in)
         uint32_t own = word(in);
         in->capacities[i] = own < program->allocation.capacity ? own : program->allocation.capacity;
     }
-    for (uint32_t i = 0; i < program->mapping_count && !in->error; i++) {
-        read_nat_rule(in, &program->mappings[i]);
+    for (uint32_t i = 0; i < program->rule_count && !in->error; i++) {
+        read_nat_rule(in, &program->rules[i]);
     }
     for (uint32_t i = 0; i < in->list_count && !in->error; i++) {
         cf_read_list(in, i);
@@ -192,7 +192,7 @@ struct cf_program *cf_program_load(const uint8_t *data, size_t size,
 {
     struct reader in = {.at = data, .end = data + size, .names = names};
     uint32_t tables = names->table_count;
-    uint32_t mappings = names->mapping_count;
+    uint32_t rules = names->rule_count;
     in.program = calloc(1, sizeof *in.program);
     if (in.program) {
         in.program->allocation = *allocation;
@@ -201,7 +201,7 @@ struct cf_program *cf_program_load(const uint8_t *data, size_t size,
     *error = in.program ? in.error : "there is no memory for the program";
     if (*error) {
         names->table_count = tables;
-        names->mapping_count = mappings;
+        names->rule_count = rules;
         cf_program_free(in.program);
         return NULL;
     }

@@ -54,7 +54,7 @@ static inline void *allocate(struct reader *in, size_t items, size_t size)
 
 static inline struct cf_nat_rule *nat_rule_at(struct reader *in)
 {
-    return &in->program->mappings[below(in, in->program->mapping_count)];
+    return &in->program->rules[below(in, in->program->rule_count)];
 }
 
 static inline uint8_t rack_port(const struct reader *in, uint32_t port)
