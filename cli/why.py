@@ -9,7 +9,7 @@ from chainfold.cli.output import say
 from chainfold.cli.rack import client_for
 from chainfold.cli.rack_screens import on_vlan
 from chainfold.cli.values import add_number, add_subscriber, address
-from chainfold.common.errors import counted
+from chainfold.common.errors import ChainfoldError, counted
 
 Json = dict[str, Any]
 _BLOCKS_SHOWN = 8
@@ -26,6 +26,8 @@ def add_arguments(sub: ArgumentParser) -> None:
 
 def why(arguments: Namespace) -> int:
     """Say why a subscriber is offline: its port, rules, routes, quotas, drops and next hops."""
+    if arguments.protocol == "icmp" and arguments.to_port:
+        raise ChainfoldError(None, "ICMP has no ports", "leave out --to-port")
     given = {
         "chain": arguments.name,
         "protocol": arguments.protocol,

@@ -56,7 +56,10 @@ def notes(found: Json) -> Iterator[str]:
     hop, nat = found["reply"] and found["reply"]["next_hop"], found["nat"]
     is_idle = nat and not any(use["live"] for use in nat["mappings"].values())
     if is_idle and not found["drops"]:
-        yield "it has no mapping and no drops, so it may be switched off, or not reach the rack"
+        yield (
+            "it has no mapping, so it may be switched off, not reach the rack, "
+            "or send only what the chain's rules drop"
+        )
     if hop and hop["address"] == found["subscriber"] and hop["state"] == "resolved":
         yield f"it last answered ARP {hop['heard']:.0f} s ago"
     elif hop and hop["address"] == found["subscriber"] and hop["state"] == "unknown":

@@ -101,7 +101,10 @@ def test_it_names_each_cause_from_the_address_alone(folder):
         assert "rt has no route" in lines("100.64.0.5", "--to", "203.0.114.1")[0]
 
         assert why("100.64.0.5", "--protocol", "icmp")["reply"]["exit"]["name"] == "fw.inside"
-        assert "may be switched off" in why("100.64.0.7")["notes"][0]
+        with_port = command("why", "100.64.0.5", "--protocol", "icmp", "--to-port", "25")
+        assert with_port.status == 2 and "ICMP has no ports" in with_port.err
+        [note, *_] = why("100.64.0.7")["notes"]
+        assert "may be switched off" in note and "what the chain's rules drop" in note
         for address, function in ("203.0.113.1", "nat"), ("100.64.0.1", "rt"):
             assert f"is an address of {function} itself" in command("why", address).err
 
