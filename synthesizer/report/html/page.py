@@ -1,6 +1,7 @@
 """The compile report as one HTML page. It has no script and loads nothing, and long lists are cut."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from ipaddress import IPv4Address
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -10,6 +11,8 @@ from chainfold.common.paths import PACKAGE
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.ir.plan import Node, reachable
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.fields import TCP, UDP
+from chainfold.synthesizer.model.nat_history import carrier_nats
 from chainfold.synthesizer.report.classes.listing import ClassListing
 from chainfold.synthesizer.report.classes.treatment import state_of
 from chainfold.synthesizer.report.html import pictures
@@ -45,12 +48,24 @@ def page(
         before=pictures.before(chain),
         after=pictures.after(chain, report, state),
         listing=ClassListing(chain, compiled, classes),
+        static_mappings=list(_static_mappings(chain)),
         sizes=compiled.table_sizes(),
         max_entries=compiled.options.max_entries,
         most_functions=pictures.MOST_FUNCTIONS,
         most_rows=MOST_ROWS,
     )
     return text.encode()
+
+
+def _static_mappings(chain: Chain) -> Iterator[list[str]]:
+    """A row for each: its carrier NAT, its protocol, and its public and inside ends."""
+    for nat in carrier_nats(chain):
+        for protocol, inside, public in nat.statics:
+            ends = (
+                f"{IPv4Address(address)}:{port}".removesuffix(":0")
+                for address, port in (public, inside)
+            )
+            yield [nat.name, {TCP: "tcp", UDP: "udp"}.get(protocol, "any"), *ends]
 
 
 def _readable(value: object) -> object:

@@ -348,6 +348,8 @@ def test_a_carrier_nats_class_shows_its_lines_and_its_state(pages):
     ]
     assert "The mappings of nat (carrier NAT) chain.yaml:14" in words(found.roles["state"])
     assert "no state" not in page.source
+    assert "in blocks of 256" in page.source
+    assert "<td>tcp</td><td>203.0.113.1:443</td><td>100.64.0.3:8443</td>" in page.source
     _, match = class_of(page, "fw.inside", packets.tcp("100.64.0.2:1", "198.51.100.7:25"))
     assert match.lines == ["edge.cfg:5 deny tcp any any eq smtp"]
 
