@@ -33,14 +33,14 @@ pytestmark = SLOW
 
 # Has the rewriters refuse a generation, as they do a program of a format that they do not know.
 REFUSING = """
-_stage = Rewriter.stage
+_stage = RewriterClient.stage
 
 async def _refusing(self, program):
     if Path({flag!r} + str(program.generation)).exists():
         program = program._replace(data=program.data[:4] + b"\\xff" + program.data[5:])
     return await _stage(self, program)
 
-Rewriter.stage = _refusing
+RewriterClient.stage = _refusing
 """
 
 
