@@ -84,7 +84,7 @@ fuzz-api: build lab-packages build/schemathesis/bin/schemathesis
 campaign: build
 	python tests/campaign.py $(SEEDS) --workers $(WORKERS) -o build/campaign
 
-# 1,000 changes to compiled files, each caught by the verifier or shown harmless. CASES may be `p4` or `isp-edge`.
+# Changes to compiled files, each caught by the verifier or shown harmless. CASES may be `p4` or `isp-edge`.
 mutation: build lab-packages
 	$(SUDO) env PATH="$$PATH" PYTHONPATH=tests python -m support.mutation.campaign $(CASES)
 

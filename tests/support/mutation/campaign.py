@@ -54,14 +54,13 @@ def main():
     parser.add_argument(
         "only", nargs="*", help="only the cases whose CHAIN:TARGET has one of these"
     )
-    parser.add_argument("--count", type=int, default=1000, help="shared among all cases")
+    parser.add_argument("--count", type=int, default=28, help="for each case")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--keep", type=Path, default=Path("build/mutation"), help="for failures")
     arguments, results = parser.parse_args(), []
-    for n, case in enumerate(CASES):
-        count = len(range(n, arguments.count, len(CASES)))
-        if count and any(part in str(case) for part in arguments.only or [""]):
-            results += (found := judged(case, count, arguments.seed, arguments.keep))
+    for case in CASES:
+        if any(part in str(case) for part in arguments.only or [""]):
+            results += (found := judged(case, arguments.count, arguments.seed, arguments.keep))
             print(case, dict(Counter(result["verdict"] for result in found)), flush=True)
             for result in found:
                 if result["verdict"] in ("outside", "failed"):

@@ -14,8 +14,10 @@ from support.mutation.mutators import KINDS, PROGRAM, READERS, mutate
 _OWN = Path(__file__).with_name("chains")
 _EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 CHAINS = {path.stem: path for path in sorted(_OWN.iterdir())}
-CHAINS |= {path.parent.name: path for path in sorted(_EXAMPLES.glob("*/chain.*"))}
-del CHAINS["inspection"]  # The models that judge a mutant have no rings.
+# The other examples are beyond the z3 model: it has no rings and no carrier NAT, and it does not
+# finish on operator-files.
+for _name in "isp-edge", "napt-fw-lb", "router", "two-zones":
+    CHAINS[_name] = _EXAMPLES / _name / "chain.prop"
 TARGETS = ("ovs", "openflow13", "p4", "software")
 _TWO_REWRITERS = ("isp-edge", "napt-fw-lb", "balancer")
 _DRAWS = 300

@@ -10,7 +10,7 @@ from chainfold.synthesizer.verify.machines.related_effects import RELATED
 from chainfold.synthesizer.verify.proof import verify
 from support import packets
 from support.mutation.equivalence import described, difference
-from support.mutation.frames import ARRIVING, TCP, VARIABLES
+from support.mutation.frames import ARRIVING, ICMP, TCP, VARIABLES
 from support.mutation.mutators import with_tie_broken
 from support.mutation.rack_model import Rack
 from support.mutation.terms import between, both, equals, no
@@ -27,7 +27,25 @@ def _listed(finding):
 
 def _meets_a_flows_service(finding):
     """Such an example is a lone fragment, or ICMP about no flow, so the service drops it as well."""
+    if any(_is_icmp_error(frame) for _, frame in finding.packets):
+        return True
     return any(ACTIONS[name] in str(finding) for name in RELATED)
+
+
+def _is_icmp_error(frame):
+    if frame[12:14] + frame[23:24] != bytes([8, 0, ICMP]):
+        return False
+    return frame[packets.transport_at(frame) :][:1] in (b"\x03", b"\x0b", b"\x0c")
+
+
+def _has_broken_headers(frame):
+    """z3's OpenFlow switch takes no IPv4 packet whose length cuts a header, or exceeds the frame."""
+    if frame[12:14] != b"\x08\0" or len(frame) < 34:
+        return frame[12:14] == b"\x08\0"
+    headers_end = packets.transport_at(frame)
+    if not int.from_bytes(frame[20:22]) & 0x1FFF:
+        headers_end += 20 if frame[23] == TCP else 8
+    return not headers_end <= 14 + int.from_bytes(frame[16:18]) <= len(frame)
 
 
 class Judge:
@@ -60,6 +78,8 @@ class Judge:
         excluded = not shown and proof.as_json()["unproved"]
         if excluded and difference(self._model, model, among=_NOT_SHORT) is None:
             return OUTSIDE, described(witness, self._model, model)
+        if not shown and any(finding.kind == "overlap" for finding in findings):
+            return CAUGHT, "as entries that tie, of which a switch may pick either"
         if not shown:
             kinds = sorted({finding.kind for finding in findings})
             return (
@@ -74,6 +94,8 @@ class Judge:
                 return CAUGHT, "after a pause"
             opinion = "no difference" if witness is None else described(witness, self._model, model)
             return FAILED, f"{_listed(shown[0])} gives {same} with both; z3 finds {opinion}"
+        if "flows.txt" in files and _has_broken_headers(shown[0].packets[-1][1]):
+            return CAUGHT, "on the real switch alone"
         # The verifier also answers for deviating frames, where a rewriter classifies them afresh.
         if witness is None and difference(Rack(self._files, True), Rack(files, True)) is None:
             return FAILED, f"z3 finds no difference, but {_listed(shown[0])} shows one"

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 DROP, EMIT, APPLY, SPLIT, LOOKUP, SERVE, DECISION = range(7)
-CHECK, FIX_SOURCE, ERROR = 3, 12, 17  # Services.
+CHECK, FIX_SOURCE, MIRROR_ETHERNET, ERROR = 3, 12, 15, 17  # Services.
 NONE = 0xFFFFFFFF
 _SETTABLE = ("src", "dst", "sport", "dport", "eth_dst", "eth_src", "eth_type")
 

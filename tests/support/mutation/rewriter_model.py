@@ -1,7 +1,7 @@
 """What the rewriter's slow path does with a program, from one node as far as the next lookup or its end.
 
-Any service but CheckIPHeader's, ICMPError's and FixIPSrc's ends the model: two frames fare alike there
-if they reach the same one with the same bytes.
+Any service but CheckIPHeader's, ICMPError's, FixIPSrc's and EtherMirror's ends the model: two frames
+fare alike there if they reach the same one with the same bytes.
 """
 
 from functools import cache, lru_cache
@@ -136,7 +136,7 @@ def _checked(f, with_checksum):
 
 @cache
 def _error_about(f, words):
-    source, kind, code, mtu, _ = words
+    source, kind, code, mtu, *_ = words
     total = z3.If(z3.ULE(f.length, mtu - 14), f.length + 14, mtu)
     zeros = ("eth_dst", "eth_src", "dscp", "ecn", "ip_flags", "more", "offset")
     return f.replace(
@@ -215,6 +215,9 @@ class Rewriter:
             return self.follow(node.links[0], _error_about(frame, tuple(node.words)))
         if node.kind == kinds.SERVE and node.op == kinds.FIX_SOURCE:
             return self.follow(node.links[0], frame.replace(src=node.words[0], sums=1))
+        if node.kind == kinds.SERVE and node.op == kinds.MIRROR_ETHERNET:
+            swapped = frame.replace(eth_dst=frame.eth_src, eth_src=frame.eth_dst)
+            return self.follow(node.links[0], swapped)
         if node.kind == kinds.SERVE:
             return {Sent(SERVED, frame.replace(effects=_noted(frame, number))): True}
         piece, cut = _piece(frame, node.mtu)
