@@ -10,9 +10,10 @@ import msgspec
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build.needs import Needs
-from chainfold.synthesizer.backends.entries import Entry, Key, Pipeline
+from chainfold.synthesizer.backends.entries import Entry, Key, Pipeline, RouteOffload
 from chainfold.synthesizer.backends.targets import layout_for
 from chainfold.synthesizer.frontends.bundle import Bundle
+from chainfold.synthesizer.model.runtime import AddressSet, LiveRouter
 
 FORMAT = 1
 
@@ -42,6 +43,8 @@ class Build(Pipeline):
     pinned: bool = False
     warnings: tuple[str, ...] = ()
     ring_ports: tuple[str, ...] = ()  # The last of `ports`.
+    address_sets: tuple[AddressSet, ...] = ()
+    live_routers: tuple[LiveRouter, ...] = ()
     recipe: Recipe = field(default_factory=Recipe)
     needs: Needs | None = None  # A build of an earlier release has none.
     heritage: str = ""  # The NAT history that the next version starts from.
@@ -65,11 +68,13 @@ class Build(Pipeline):
 
     def outline(self) -> Self:
         """The build without its part in the switch. The rewriters can still be given its program."""
-        return replace(self, entries=(), offloads=(), is_outline=True)
+        return replace(self, entries=(), offloads=(), route_offloads=(), is_outline=True)
 
     def encoded(self) -> bytes:
         values = vars(self) | {"format": FORMAT, "program": base64.b64encode(self.program).decode()}
         del values["entries"], values["offloads"]  # Format 1 has other names for these two.
+        values["route_offloads"] = ()
+        values["routed"] = [(*own[:2], [e[:2] for e in own.entries]) for own in self.route_offloads]
         values["rows"] = self.entries
         values["shortcuts"] = [(n, [entry[:2] for entry in own]) for n, own in self.offloads]
         return zlib.compress(json.dumps(values, separators=(",", ":")).encode(), 1)
@@ -87,7 +92,13 @@ def decoded(data: bytes) -> Build:
             layout = layout_for(build.target, build.bank_size)
             entries = _entries(values["rows"], layout.stored_entries)
             offloads = ((n, _entries(own, layout.stored_entries)) for n, own in values["shortcuts"])
-            return replace(build, entries=entries, offloads=tuple(offloads))
+            routed = (
+                RouteOffload(router, tuple(map(tuple, exits)), _entries(own, layout.stored_entries))
+                for router, exits, own in values.get("routed", ())
+            )
+            return replace(
+                build, entries=entries, offloads=tuple(offloads), route_offloads=tuple(routed)
+            )
     except (ValueError, LookupError, TypeError, msgspec.ValidationError, zlib.error):
         pass
     cause = f"a stored build is damaged, or is not of format {FORMAT}"

@@ -53,6 +53,8 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         pipeline.bank_size,
         entries,
         pipeline.offloads,
+        pipeline.sets,
+        pipeline.route_offloads,
         id=name,
         sources=bundle,
         target=compiled.options.target,
@@ -68,5 +70,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         pinned=plan.pinned,
         warnings=tuple(report.report(compiled)["warnings"]),
         ring_ports=chain.ring_ports,
+        address_sets=chain.sets,
+        live_routers=chain.live_routers,
         needs=needs_of(chain, compiled),
     )

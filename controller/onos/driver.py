@@ -16,7 +16,14 @@ from chainfold.controller.openflow.ovs_cache import LONGEST_LAG_S
 from chainfold.controller.openflow.ovs_releases import may_modify_wrong_flow
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.openflow.safeguards import OPEN_VSWITCH
-from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused
+from chainfold.controller.switch.driver import (
+    Inspection,
+    NoPrefixes,
+    Ports,
+    PrefixDriver,
+    Reading,
+    Refused,
+)
 from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.onos import rules
@@ -58,6 +65,7 @@ class OnosDriver:
         self, session: aiohttp.ClientSession, device: str, layout: Layout, sockets: Sockets | None
     ) -> None:
         self.layout = layout
+        self.prefixes: PrefixDriver = NoPrefixes()
         self._session = session
         self._device = device
         self._sockets = sockets

@@ -12,7 +12,15 @@ from chainfold.controller.openflow import encode as wire
 from chainfold.controller.openflow.connection import OpenFlowLink
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.openflow.safeguards import Safeguards
-from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused, Superseded
+from chainfold.controller.switch.driver import (
+    Inspection,
+    NoPrefixes,
+    Ports,
+    PrefixDriver,
+    Reading,
+    Refused,
+    Superseded,
+)
 from chainfold.synthesizer.backends.entries import Changes, Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.openflow.flows import ENTRY, FIRST_BANK, FlowInstructions
@@ -26,6 +34,7 @@ class OpenFlowDriver:
 
     def __init__(self, link: OpenFlowLink, layout: OpenFlowLayout, safeguards: Safeguards) -> None:
         self.layout: Layout = layout
+        self.prefixes: PrefixDriver = NoPrefixes()
         self._is_reached = layout.is_reached
         self._link = link
         self._safeguards = safeguards

@@ -16,7 +16,15 @@ from finsy.proto import p4r, p4r_grpc, rpc_status
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.p4runtime import bmv2_ports
-from chainfold.controller.switch.driver import Inspection, Ports, Reading, Refused, Superseded
+from chainfold.controller.switch.driver import (
+    Inspection,
+    NoPrefixes,
+    Ports,
+    PrefixDriver,
+    Reading,
+    Refused,
+    Superseded,
+)
 from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.p4.entries import (
@@ -70,6 +78,7 @@ class P4Driver:
         self, stub: Any, address: str, device: int, term: int, p4info: Path, config: Path
     ) -> None:
         self.layout: Layout = P4Layout()
+        self.prefixes: PrefixDriver = NoPrefixes()
         self.needs_pipeline = False
         self._stub = stub
         self._address = address

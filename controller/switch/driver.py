@@ -4,10 +4,14 @@ from collections.abc import Collection, Container
 from typing import Any, NamedTuple, Protocol
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.prefixes import Edits, Prefix
 from chainfold.synthesizer.backends.entries import Changes, Entries, Instructions, Key
 from chainfold.synthesizer.backends.layout import Layout
+from chainfold.synthesizer.backends.runtime import PrefixKind, PrefixTable
 
 BATCH = 250  # Changes in a write. Few enough that a failover does not wait behind one.
+PREFIX_BATCH = 2000
+DAMAGED = -1
 
 
 class Refused(ChainfoldError):
@@ -48,7 +52,48 @@ class Ports(NamedTuple):
     listed: frozenset[int] = frozenset()  # Every port that the switch has, if it lists them.
 
 
+class PrefixDriver(Protocol):
+    """The switch's longest-prefix tables. They may be huge, so no call holds up the event loop, or a
+    write of other entries, for long. `Driver.read` leaves their entries out."""
+
+    async def room(self, kind: PrefixKind) -> int:
+        """How many prefixes all tables of this kind can hold together. 0 if the switch has none."""
+
+    async def read(self, kind: PrefixKind) -> dict[PrefixTable, dict[Prefix, int]]:
+        """An entry that is not as `write` leaves it has the value `DAMAGED`, or is deleted."""
+
+    async def count(self, kind: PrefixKind) -> int | None:
+        """How many prefixes the tables of this kind hold, if that can be found without reading them."""
+
+    async def write(self, table: PrefixTable, edits: Edits, held: Container[Prefix]) -> None:
+        """Makes the edits, of which there are `PREFIX_BATCH` at most, in their order or at one instant."""
+
+    async def packets(self, table: PrefixTable, prefixes: Collection[Prefix]) -> dict[Prefix, int]:
+        """How many packets each of some blocks has dropped."""
+
+
+class NoPrefixes:
+    """The `PrefixDriver` of a switch that has no such tables."""
+
+    async def room(self, kind: PrefixKind) -> int:
+        return 0
+
+    async def read(self, kind: PrefixKind) -> dict[PrefixTable, dict[Prefix, int]]:
+        return {}
+
+    async def count(self, kind: PrefixKind) -> int | None:
+        return 0
+
+    async def write(self, table: PrefixTable, edits: Edits, held: Container[Prefix]) -> None:
+        cause = f"the switch has no table of {table.kind.replace('_', ' ')}"
+        raise ChainfoldError(None, cause, "see `chainfold status`")
+
+    async def packets(self, table: PrefixTable, prefixes: Collection[Prefix]) -> dict[Prefix, int]:
+        return {}
+
+
 class Driver(Protocol):
+    prefixes: PrefixDriver
     layout: Layout
     # The switch runs another P4 program than the rack's, so no chain's rules can be read or written.
     needs_pipeline: bool

@@ -8,6 +8,7 @@ from typing import Any
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.switch.driver import BATCH, Driver, Refused
+from chainfold.controller.switch.prefixes import ShadowPrefixes
 from chainfold.controller.switch.updates import differences, in_place
 from chainfold.synthesizer.backends.entries import Changes, Entries, Key
 from chainfold.synthesizer.backends.p4.entries import RETURNS
@@ -25,6 +26,7 @@ class ShadowTables:
         self.driver = driver
         self.layout = driver.layout
         self.held: Entries = {}
+        self.prefixes = ShadowPrefixes(driver.prefixes)
         self.packets: dict[Key, int] = {}  # At the last reading.
         self.sizes: dict[Any, int] = {}  # As the switch last gave them.
         self.most_entries = most_entries
@@ -52,6 +54,7 @@ class ShadowTables:
         repairs, self.hazards = await self.driver.ping()
         if repairs:
             self._stale = True
+            self.prefixes.forget()
         return repairs
 
     @property

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from chainfold.common.errors import Place
+from chainfold.synthesizer.backends.runtime import NO_SETS, SwitchSets
 from chainfold.synthesizer.ir.plan import Node
 
 
@@ -48,6 +49,15 @@ class StoredEntry(NamedTuple, Generic[_Field, _Instructions]):
     note: int | str | None = None
 
 
+class RouteOffload(NamedTuple):
+    """How the switch can forward by a router's live routes, where it would have asked a rewriter."""
+
+    router: str
+    exits: tuple[tuple[str, int], ...]  # Each interface that it can send by, with the chain's port.
+    # They outrank the classes' own entries, and lead to the table of routes with the number 0.
+    entries: tuple[Entry, ...]
+
+
 class TableInfo(NamedTuple):
     id: Any  # As in a `Key`.
     name: str
@@ -62,6 +72,8 @@ class Pipeline:
     entries: tuple[Entry, ...]
     # By class: the entries that send it straight to its gateway, with 0 for the gateway's MAC address.
     offloads: tuple[tuple[int, tuple[Entry, ...]], ...]
+    sets: SwitchSets = NO_SETS
+    route_offloads: tuple[RouteOffload, ...] = ()
 
     def __str__(self) -> str:
         names = {table.id: table.name for table in self.tables}

@@ -6,10 +6,11 @@ entries, which all chains share, take frames back from the rewriters.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.backends.entries import (
     Changes,
@@ -18,9 +19,18 @@ from chainfold.synthesizer.backends.entries import (
     Instructions,
     Key,
     Pipeline,
+    RouteOffload,
     shard_symbol,
 )
 from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.synthesizer.backends.runtime import (
+    Adjacency,
+    AgentPath,
+    Owner,
+    PortBundle,
+    PrefixTable,
+)
+from chainfold.synthesizer.model.runtime import FlowMatch
 
 _CACHED = 160  # Linked pipelines: two for each chain, and some to spare.
 _SPARE_ENTRIES = 20_000
@@ -72,6 +82,37 @@ class Layout(ABC):
     def bank_and_slot(self, key: Key) -> tuple[int, int] | None:
         """For an entry of a chain's pipeline: its bank, and one of that chain's slots."""
 
+    def owner(self, key: Key) -> Owner:
+        """Each method below gives the entries of one owner. All others are the chains'."""
+        return "chains"
+
+    def flowspec_entries(self, allocation: Allocation, match: FlowMatch) -> Entries:
+        """They drop what `match` describes, as it enters the chain or leaves. Raises an error that
+        names any part of `match` that the switch cannot see."""
+        raise _lacks("FlowSpec")
+
+    def next_hop_entries(
+        self, table: PrefixTable, group: int, buckets: Sequence[Adjacency]
+    ) -> Entries:
+        """For one group of a table of routes. A flow's hash picks a bucket, and no bucket is a drop.
+        While a group has no entries, its packets go to a rewriter."""
+        raise _lacks("live routes")
+
+    def port_entries(
+        self,
+        bundles: Sequence[PortBundle],
+        agent: AgentPath | None,
+        bindings: Iterable[PortBinding],
+    ) -> Entries:
+        """What the ports need whichever bank is live: groups, meters, and the ways to and from the agent."""
+        if bundles or agent:
+            raise _lacks("bundles or an agent")
+        return {}
+
+    def station_entries(self, binding: PortBinding, mac: int, vlan: int) -> Entries:
+        """For a MAC address that was seen on one VLAN of a port's range. Their owner is "ports"."""
+        raise _lacks("a range of VLANs")
+
     def table_at(self, table: Any, allocation: Allocation) -> Any:
         """The switch's id for one of a pipeline's tables."""
         return table
@@ -111,6 +152,12 @@ class Layout(ABC):
                     found.update(bound[:2] for bound in self._bind(entry, "class", allocation))
         return found
 
+    def route_offload_entries(
+        self, offload: RouteOffload, allocation: Allocation, table: PrefixTable
+    ) -> Entries:
+        """Those of `offload`, linked, and leading to `table`. They go with the chain's `rules`."""
+        raise _lacks("live routes")
+
     def _notes(
         self, pipeline: Pipeline, allocation: Allocation, kind: type
     ) -> list[tuple[Key, Any]]:
@@ -136,6 +183,10 @@ class Layout(ABC):
             self._seen = kept
             for cache in self.rules, self.shard_entries, self.notes:
                 cache.cache_clear()
+
+
+def _lacks(feature: str) -> ChainfoldError:
+    return ChainfoldError(None, f"this kind of switch cannot have {feature}", "use another target")
 
 
 def binding_of(symbol: int, allocation: Allocation) -> PortBinding:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from chainfold.synthesizer.backends.runtime import PrefixTable
 from chainfold.synthesizer.ir.plan import SHARDS
 
 SLOTS = 127  # A tag has seven bits to tell apart the ports of all chains.
@@ -13,6 +14,9 @@ class PortBinding(NamedTuple):
     slot: int  # Its number in tags.
     ports: tuple[int, ...]  # Frames enter by any, and leave by the first. A ring's port has none.
     vlan: int = 0
+    last_vlan: int = 0  # If set, the port takes every VLAN from `vlan` to this one.
+    bundled: bool = False  # Frames leave by whichever of `ports` their flow's hash picks.
+    metered: bool = False  # It leads to a twin, which must not be flooded.
 
 
 class Allocation(NamedTuple):
@@ -23,12 +27,26 @@ class Allocation(NamedTuple):
     bindings: tuple[PortBinding, ...]  # For each of the chain's ports.
     bank: int  # Which of the switch's two sets of tables the chain takes.
     generation: int  # Which of a rewriter's two programs for the chain.
+    # Which of two pairs of set tables it reads. A version that tests other sets takes the other pair.
+    set_space: int = 0
+
+    @property
+    def blocks_table(self) -> PrefixTable:
+        return PrefixTable("blocks", self.base)
+
+    @property
+    def set_tables(self) -> tuple[PrefixTable, PrefixTable]:
+        number = 2 * self.base + self.set_space
+        return PrefixTable("source_sets", number), PrefixTable("destination_sets", number)
 
 
 class Wiring(NamedTuple):
     links: tuple[int, ...]  # The switch port of each rewriter.
     fenced: frozenset[int]  # Links from which only beacons are taken.
     owners: tuple[int | None, ...]  # The link of each shard's owner.
+    bundles: tuple[
+        tuple[int, ...], ...
+    ] = ()  # The links of several ports. The first stands for all.
 
 
 class StandaloneRack(NamedTuple):

@@ -14,6 +14,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.model.expressions import Expression
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.model.operations import Operation, Related
+from chainfold.synthesizer.model.runtime import AddressSet, LiveRouter
 
 
 @dataclass(frozen=True)
@@ -241,6 +242,8 @@ class Chain:
     # Where IPv6 goes from each entry, with None for a drop. Empty if its functions decide.
     ipv6: tuple[tuple[str, str | None], ...] = ()
     opaque: tuple[Opaque, ...] = ()
+    sets: tuple[AddressSet, ...] = ()  # Those that it declares, without any router's `specifics`.
+    live_routers: tuple[LiveRouter, ...] = ()
 
     def inputs_after(self, element: Element) -> tuple[Input, ...]:
         """Where each output of `element` leads. A Send's one output is the far end of its link."""
