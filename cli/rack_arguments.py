@@ -23,12 +23,14 @@ def _duration(text: str) -> float:
 
 
 def _attachment(text: str) -> tuple[str, dict[str, object]]:
-    found = re.fullmatch(r"([^=]+)=([^@]+)(?:@([0-9]{1,4}))?", text)
-    if not found or not 0 < int(found[3] or 1) < 4095:
+    found = re.fullmatch(r"([^=]+)=([^@]+)(?:@([0-9]{1,4})(?:-([0-9]{1,4}))?)?", text)
+    if not found or not 0 < int(found[3] or 1) <= int(found[4] or found[3] or 1) < 4095:
         raise argparse.ArgumentTypeError(
-            "write PORT=NAME or PORT=NAME@VLAN, with a VLAN from 1 to 4094"
+            "write PORT=NAME or PORT=NAME@VLAN, with a VLAN from 1 to 4094 "
+            "or a range such as 100-199"
         )
-    return found[1], {"port": found[2], "vlan": int(found[3] or 0)}
+    last = {"last_vlan": int(found[4])} if found[4] else {}
+    return found[1], {"port": found[2], "vlan": int(found[3] or 0), **last}
 
 
 def _name(text: str) -> str:
@@ -51,7 +53,7 @@ def _add_change_options(sub: _Parser, confirmable: bool = True) -> None:
 
 def _add_apply(sub: _Parser) -> None:
     _add_change_options(sub)
-    text = "put the chain's PORT on the rack's port NAME, or on a VLAN of it; repeat it for more"
+    text = "put the chain's PORT on the rack's port NAME, or on a VLAN of it, or a range such as 100-199; repeat it for more"
     sub.add_argument(
         "--port",
         dest="ports",

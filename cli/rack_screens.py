@@ -35,13 +35,15 @@ def _time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def on_vlan(name: str, vlan: int) -> str:
-    return f"{name}@{vlan}" if vlan else name
+def on_vlan(name: str, at: dict[str, Any]) -> str:
+    if at.get("last_vlan"):
+        return f"{name}@{at['vlan']}-{at['last_vlan']}"
+    return f"{name}@{at['vlan']}" if at["vlan"] else name
 
 
 def _ports(chain: dict[str, Any]) -> str:
     return ", ".join(
-        f"{port}={on_vlan(at['port'], at['vlan'])}"
+        f"{port}={on_vlan(at['port'], at)}"
         for port, at in chain["ports"].items()
         if not at["port"].startswith("ring/")
     )
@@ -159,7 +161,7 @@ def capacity_lines(found: dict[str, Any]) -> list[str]:
         (
             port["name"],
             ",".join(map(str, port["numbers"])),
-            " ".join(on_vlan(u["chain"], u["vlan"]) for u in port["users"]),
+            " ".join(on_vlan(u["chain"], u) for u in port["users"]),
         )
         for port in found["ports"]
     )

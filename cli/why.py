@@ -68,7 +68,7 @@ def _rows(found: Json) -> Iterator[tuple[str, str]]:
 
 
 def _port(port: Json) -> str:
-    text = f"{port['name']}, on the rack's port {on_vlan(port['port'], port['vlan'])}"
+    text = f"{port['name']}, on the rack's port {on_vlan(port['port'], port)}"
     return f"{text}, which is down" if port["down"] else text
 
 

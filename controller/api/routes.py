@@ -16,7 +16,7 @@ from chainfold.controller.api.capture import capture_frames
 from chainfold.controller.api.description import description
 from chainfold.controller.api.metrics import exposition
 from chainfold.controller.api.requests import parse_ipv4
-from chainfold.controller.errors import Conflict, NotFound
+from chainfold.controller.errors import BadRequest, Conflict, NotFound
 from chainfold.controller.rack import rebalance
 from chainfold.controller.rack.controller import Controller
 from chainfold.controller.rack.health import verdict
@@ -88,6 +88,13 @@ async def get_chain(controller: Controller, *, name: str) -> Json:
     return views.chain(rack, rack.tenant_named(name), detailed=True)
 
 
+def _attachment(port: str, vlan: int = 0, last_vlan: int = 0) -> Attachment:
+    if last_vlan and not 0 < vlan <= last_vlan:
+        cause = f"{vlan} to {last_vlan} is no range of VLANs"
+        raise BadRequest(None, cause, "give a 'vlan' from 1 to 'last_vlan'")
+    return Attachment(port, vlan, 0 if last_vlan == vlan else last_vlan)
+
+
 async def apply(
     controller: Controller,
     *,
@@ -104,7 +111,7 @@ async def apply(
 ) -> Json:
     leading = controller.leading()
     bundle = Bundle(main, tuple(sorted(files.items())), tuple(sorted((defines or {}).items())))
-    attachments = {port: Attachment(**at) for port, at in (ports or {}).items()}
+    attachments = {port: _attachment(**at) for port, at in (ports or {}).items()}
     options = ApplyOptions(dry_run, confirm_within, disruptive)
     return await leading.finish(
         leading.changes.apply(name, bundle, keep_rules, attachments, share or {}, options)

@@ -12,6 +12,7 @@ from chainfold.controller.rack.health import degradation, verdict
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.server import Server
+from chainfold.controller.store.state import Attachment
 from chainfold.synthesizer.backends.rack import SLOTS
 from chainfold.synthesizer.frontends.yaml.kinds import KINDS
 
@@ -27,6 +28,10 @@ _CORE_COUNTERS = (
     "subscribers",
     "records",
 )
+
+
+def vlans(at: Attachment) -> dict[str, int]:
+    return {"vlan": at.vlan} | ({"last_vlan": at.last_vlan} if at.last_vlan else {})
 
 
 def staleness(rack: Rack, name: str) -> dict[str, Any] | None:
@@ -80,7 +85,10 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
         "stale": staleness(rack, tenant.name),
         "keep_rules": version.keep_rules,
         "file": build.sources.main,
-        "ports": dict(zip(build.ports, map(asdict, version.ports), strict=True)),
+        "ports": {
+            port: {"port": at.port, **vlans(at)}
+            for port, at in zip(build.ports, version.ports, strict=True)
+        },
         "share": asdict(version.share),
         "entries": len(build.entries),
         "confirm_within": own.trial and max(0, own.trial.deadline - rack.clock.now()),
@@ -185,7 +193,7 @@ def capacity(rack: Rack) -> dict[str, Any]:
             {
                 "name": name,
                 "numbers": numbers,
-                "users": [{"chain": who, "vlan": at.vlan} for at, who in taken if at.port == name],
+                "users": [{"chain": who, **vlans(at)} for at, who in taken if at.port == name],
             }
             for name, numbers in file.ports.items()
         ],

@@ -21,12 +21,15 @@ RING = "ring/"  # Starts the name of a port that leads to a worker. No rack port
 class Attachment:
     port: str  # The rack port that a chain's port is on, by its name in the rack file.
     vlan: int = 0
+    last_vlan: int = 0  # If set, the port takes every VLAN from `vlan` to this one.
 
     @property
     def on_ring(self) -> bool:
         return self.port.startswith(RING)
 
     def __str__(self) -> str:
+        if self.last_vlan:
+            return f"{self.port}@{self.vlan}-{self.last_vlan}"
         return f"{self.port}@{self.vlan}" if self.vlan else self.port
 
 
@@ -74,6 +77,7 @@ class Deployment:
     slots: tuple[int, ...]
     bank: int
     generation: int
+    set_space: int = 0
 
 
 @dataclass(frozen=True, slots=True)
