@@ -33,7 +33,7 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 
 # Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
-	@python -m compileall -q chainfold cli common controller synthesizer topologies
+	@python -m compileall -q chainfold agent cli common controller synthesizer topologies
 
 demo: build lab-packages
 	$(SUDO) env PATH="$$PATH" chainfold demo --switch $(SWITCH)

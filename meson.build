@@ -15,7 +15,7 @@ if get_option('in_place')
   install_data(pointer, install_dir: python.get_install_dir())
 else
   install_data('chainfold/__init__.py', 'chainfold/__main__.py', install_dir: package)
-  foreach folder : ['cli', 'common', 'controller', 'examples', 'p4src', 'synthesizer', 'topologies']
+  foreach folder : ['agent', 'cli', 'common', 'controller', 'examples', 'p4src', 'synthesizer', 'topologies']
     caches = run_command('find', folder, '-name', '__pycache__', '-printf', '%P ', check: true)
     install_subdir(folder, install_dir: package, exclude_directories: caches.stdout().split())
   endforeach

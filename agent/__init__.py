@@ -1,0 +1,1 @@
+"""`chainfold agent`: joins a rack to routing daemons, LACP partners and access VLANs."""
