@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rewriter.table_commands import TableCommands, TableState
 
 PROTOCOL = 1
 ELSEWHERE = 255  # In place of a core: the shard is another server's.
@@ -147,10 +148,11 @@ class RewriterState(TypedDict):
     devices: list[Device]
     workers: list[Worker]
     log: Log | None
+    tables: NotRequired[list[TableState]]  # An earlier release has no run-time tables.
     found: list[dict[str, Any]]  # What the command asked for.
 
 
-class RewriterClient:
+class RewriterClient(TableCommands):
     """A connection to one rewriter. A command returns once every core has taken it up."""
 
     def __init__(
@@ -223,7 +225,7 @@ class RewriterClient:
     async def adopt(self, exported: bytes) -> RewriterState:
         return await self.command("import", exported)
 
-    async def heartbeats(self) -> AsyncIterator[dict[str, int]]:
+    async def heartbeats(self) -> AsyncIterator[dict[str, Any]]:
         """Yields until the connection ends. The connection can be used for nothing else."""
         await self.command("pulse")
         with suppress(OSError, ValueError):

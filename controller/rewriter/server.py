@@ -59,6 +59,8 @@ class Server:
         self.name = name
         self.config = config
         self.liveness = Liveness()
+        # For each of its devices, by its last heartbeat. Empty until it has sent one that tells.
+        self.links_in_use: tuple[bool, ...] = ()
         self.holds = Holds(config.address)
         self.known_since = time.monotonic()
         self.failures: list[float] = []
@@ -155,9 +157,10 @@ class Server:
         async def listen() -> None:
             with suppress(ChainfoldError):
                 async for heartbeat in heartbeats.heartbeats():
-                    was_usable = self.link
+                    was_usable, links_before = self.link, self.links_in_use
+                    self.links_in_use = tuple(heartbeat.pop("links", ()))
                     self.liveness.note(heartbeat, time.monotonic())
-                    if self.link and not was_usable:
+                    if (self.link and not was_usable) or self.links_in_use != links_before:
                         changed()
             link.close()
 
