@@ -104,9 +104,18 @@ def report(compiled: Compiled) -> dict[str, Any]:
         "carrier_nats": [_carrier(nat) for nat in nats],
         "ipv6": dict(compiled.ipv6),
         **({"opaque": list(map(_opaque, compiled.opaque))} if compiled.opaque else {}),
+        **_run_time(compiled),
         "deviations": [deviation._asdict() for deviation in compiled.deviations],
         "warnings": warnings,
     }
+
+
+def _run_time(compiled: Compiled) -> dict[str, Any]:
+    """What the switch's entries assume of the tables that a controller fills."""
+    found: dict[str, Any] = {}
+    if (pipeline := compiled.pipeline) and any(pipeline.sets):
+        found["switch_sets"] = {side: list(own) for side, own in pipeline.sets._asdict().items()}
+    return found
 
 
 def _opaque(function: Opaque) -> dict[str, Any]:

@@ -28,8 +28,11 @@ _FIELDS = {name: field for field, name in ADDRESSES.items()} | {
 }
 
 
-def through_openflow(compiled: Compiled, arrived: Sent, steps: list[Step]) -> list[Sent]:
-    """What the switch sends when `arrived` comes in at its port."""
+def through_openflow(
+    compiled: Compiled, arrived: Sent, steps: list[Step], set_bits: tuple[int, int]
+) -> list[Sent]:
+    """What the switch sends when `arrived` comes in at its port. `set_bits` are what its set tables
+    say of the source and of the destination."""
     tables = {table.id: table for table in compiled.tables}
     seen = _view(arrived, extended=compiled.options.target == "ovs")
     packet: Sent | None = arrived

@@ -16,8 +16,11 @@ _NOT_IP, _BROKEN, _WHOLE, _IP_VALID = range(4)  # shape_t
 _RANGES = {table: field.name for field, table in RANGE_TABLES.items()}
 
 
-def through_p4(entries: list[Entry], arrived: Sent, steps: list[Step]) -> list[Sent]:
-    """What the switch sends when `arrived` comes in at its port."""
+def through_p4(
+    entries: list[Entry], arrived: Sent, steps: list[Step], set_bits: tuple[int, int]
+) -> list[Sent]:
+    """What the switch sends when `arrived` comes in at its port. `set_bits` are what its set tables
+    say of the source and of the destination."""
     seen, packet = _view(arrived), arrived
     stage_hit = ""
     for table, kind in TABLES.items():

@@ -11,7 +11,9 @@ from chainfold.synthesizer.explain.trace.openflow import through_openflow
 from chainfold.synthesizer.explain.trace.p4 import through_p4
 from chainfold.synthesizer.explain.trace.rewriter import TracedRewriter
 from chainfold.synthesizer.explain.trace.steps import Sent, Step
+from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference.field_values import NotModelled
 from chainfold.synthesizer.reference.interpreter import Output
 from chainfold.synthesizer.reference.packet_text import answer_to, packet_text, parts
@@ -46,8 +48,9 @@ class Journey(NamedTuple):
 class Tracer:
     """Both forms of the chain keep their flows from one packet to the next."""
 
-    def __init__(self, chain: Chain, compiled: Compiled) -> None:
+    def __init__(self, chain: Chain, compiled: Compiled, contents: Contents | None = None) -> None:
         self._chain = chain
+        self._tables = Tables(chain, contents or Contents())
         self._compiled = compiled
         self._rewriter = TracedRewriter(compiled)
         self._functions = Functions(chain, self._rewriter.ports)
@@ -96,16 +99,28 @@ class Tracer:
         return [(rack.ports.index(sent.port), sent.frame) for sent in left]
 
     def _through_switch(self, arrived: Sent, steps: list[Step]) -> list[Sent]:
-        if isinstance(self._compiled.target, P4Target):
-            return through_p4(self._compiled.entries, arrived, steps)
-        return through_openflow(self._compiled, arrived, steps)
+        compiled, bits = self._compiled, (0, 0)
+        if compiled.pipeline and not arrived.vid:
+            bits = self._tables.set_bits(compiled.pipeline.sets, arrived.frame, steps)
+        if isinstance(compiled.target, P4Target):
+            return through_p4(compiled.entries, arrived, steps, bits)
+        return through_openflow(compiled, arrived, steps, bits)
 
 
 def trace(
-    chain: Chain, compiled: Compiled, port: str, frame: bytes, reply: bool, everything: bool
+    chain: Chain,
+    compiled: Compiled,
+    port: str,
+    frame: bytes,
+    reply: bool,
+    everything: bool,
+    contents: Contents | None = None,
 ) -> dict[str, Any]:
-    """What `chainfold trace --json` prints. `everything` keeps the steps that do nothing."""
-    tracer, sources = Tracer(chain, compiled), Sources()
+    """What `chainfold trace --json` prints. `everything` keeps the steps that do nothing.
+
+    `contents` are a rack's tables. Without them a set has its listed members, and no route is live.
+    """
+    tracer, sources = Tracer(chain, compiled, contents), Sources()
     journeys = [tracer.send(port, frame)]
     answer = tracer.reply(journeys[0]) if reply else None
     if isinstance(answer, Journey):

@@ -7,6 +7,7 @@ from chainfold.synthesizer.verify.machines.switch import (
     Branches,
     Done,
     Output,
+    SetNames,
     SwitchModel,
     TableEntry,
     Tag,
@@ -66,11 +67,16 @@ def broken(now: Reader) -> Set:
 
 class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
     def __init__(
-        self, space: Space, entries: Sequence[TableEntry[Instructions]], strict: bool, trimmed: bool
+        self,
+        space: Space,
+        entries: Sequence[TableEntry[Instructions]],
+        sets: SetNames,
+        strict: bool,
+        trimmed: bool,
     ) -> None:
         """A `strict` switch has none of Open vSwitch's extensions. `trimmed` says that the chain
         removes padding before it reads a header."""
-        super().__init__(space, entries)
+        super().__init__(space, entries, sets)
         self._strict, self._trimmed = strict, trimmed
         self._blind = space[v.BLIND].bits[0]
         self._seen: dict[tuple[str, str, Frame], Word] = {}

@@ -8,6 +8,7 @@ from chainfold.synthesizer.verify.machines.switch import (
     Branches,
     Done,
     Output,
+    SetNames,
     SwitchModel,
     TableEntry,
     Tag,
@@ -43,8 +44,10 @@ class P4State(NamedTuple):
 
 
 class P4(SwitchModel[P4State, Call]):
-    def __init__(self, space: Space, entries: Sequence[TableEntry[Call]], tofino: bool) -> None:
-        super().__init__(space, entries)
+    def __init__(
+        self, space: Space, entries: Sequence[TableEntry[Call]], sets: SetNames, tofino: bool
+    ) -> None:
+        super().__init__(space, entries, sets)
         self._tofino = tofino
         self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
         first = self._first(0, Frame(True), ())

@@ -11,7 +11,14 @@ from chainfold.common.files import read_text
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.verify.machines import deviations, openflow
 from chainfold.synthesizer.verify.machines.rewriter import AtNode, RewriterModel
-from chainfold.synthesizer.verify.machines.switch import Branches, Done, Faults, SwitchModel, Tag
+from chainfold.synthesizer.verify.machines.switch import (
+    Branches,
+    Done,
+    Faults,
+    SetNames,
+    SwitchModel,
+    Tag,
+)
 from chainfold.synthesizer.verify.readers.flows_file import read_flows
 from chainfold.synthesizer.verify.readers.onos_file import read_rules
 from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write, has_shards
@@ -45,6 +52,7 @@ class Report(NamedTuple):
     ports: dict[str, int]
     links: list[int]  # The switch's port for each rewriter.
     deviations: list[dict[str, Any]]
+    sets: SetNames
 
 
 def _content(files: Mapping[str, bytes], folder: Path, name: str) -> bytes:
@@ -64,8 +72,10 @@ def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
             for d in found["deviations"]
             if d["name"] in deviations.NAMES
         ]
+        in_switch = found.get("switch_sets", {})
+        sets = SetNames(*(tuple(map(str, in_switch.get(side, ()))) for side in SetNames._fields))
         if found["format"] == 1 and found["target"] in (*ENTRY_FILES, "software"):
-            return Report(found["target"], ports, links, claimed)
+            return Report(found["target"], ports, links, claimed, sets)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass
     raise ChainfoldError(Place(file), "this is not a report of format 1", "compile the chain again")
@@ -101,16 +111,16 @@ class RackModel:
         self._steered: dict[tuple[int, Word, Frame], dict[int | Event, Set]] = {}
 
     def _read_switch(self, text: str, file: str, p4info: Path) -> SwitchModel[Any, Any]:
-        target = self.report.target
+        target, sets = self.report.target, self.report.sets
         if target in ("ovs", "openflow13", "onos"):
             flows, self.faults = (read_rules if target == "onos" else read_flows)(text, file)
             trimmed = "unchecked-headers" in self._claimed
-            return openflow.OpenFlow(self.space, flows, target != "ovs", trimmed)
+            return openflow.OpenFlow(self.space, flows, sets, target != "ovs", trimmed)
         from chainfold.synthesizer.verify.machines import p4  # Protobuf is slow to import.
         from chainfold.synthesizer.verify.readers import p4_files  # Protobuf is slow to import.
 
         entries, self.faults = p4_files.read_entries(text, file, (read_text(p4info), str(p4info)))
-        return p4.P4(self.space, entries, tofino=target == "tofino")
+        return p4.P4(self.space, entries, sets, tofino=target == "tofino")
 
     def deviating(self, frame: Frame) -> Set:
         """The frames that may fare otherwise than the chain says."""

@@ -7,7 +7,9 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from chainfold.common.errors import Place
 from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
+from chainfold.synthesizer.verify.symbolic.variables import Term
 
+SET_BITS = 4
 S = TypeVar("S", bound=Hashable)  # A frame's state on the way.
 A = TypeVar("A", bound=Hashable)  # What an entry does.
 T = TypeVar("T", bound=Hashable)
@@ -33,6 +35,13 @@ class TableEntry(NamedTuple, Generic[A]):
 Faults: TypeAlias = list[tuple[Place, str]]  # What a switch would refuse of a file, and where.
 
 
+class SetNames(NamedTuple):
+    """The address sets that the switch looks each address up in, in the order of their bits."""
+
+    source: tuple[str, ...] = ()
+    destination: tuple[str, ...] = ()
+
+
 class Tag(NamedTuple):
     kind: int  # The tag's EtherType.
     value: int  # A VLAN id or an MPLS label.
@@ -52,8 +61,9 @@ Branches: TypeAlias = Iterable[tuple[S | Done, Set]]
 
 
 class SwitchModel(Generic[S, A]):
-    def __init__(self, space: Space, entries: Sequence[TableEntry[A]]) -> None:
+    def __init__(self, space: Space, entries: Sequence[TableEntry[A]], sets: SetNames) -> None:
         self.space = space
+        self.sets = sets
         self.entries = entries
         self.ties: dict[tuple[Place, Place], Set] = {}  # The frames that two entries both claim.
         self._tables: dict[Hashable, list[TableEntry[A]]] = {}
@@ -165,6 +175,12 @@ class SwitchModel(Generic[S, A]):
         each = list(values)
         ones = (self.space.union(s for value, s in each if value >> n & 1) for n in range(bits))
         return self.interned(list(ones)[::-1])
+
+    def set_bits(self, side: str, address: Term) -> Word:
+        """What the set tables for "src" or "dst" say of `address`. The lowest bit is the first set's."""
+        names = self.sets.source if side == "src" else self.sets.destination
+        bits = [self.space.member(name, address) for name in names[:SET_BITS]]
+        return self.interned([self.space.none] * (SET_BITS - len(bits)) + bits[::-1])
 
     def interned(self, bits: Sequence[Set]) -> Word:
         key = Word, *bits

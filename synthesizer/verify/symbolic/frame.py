@@ -110,6 +110,10 @@ class Reader:
         var = self.space.spare((base, at, cause), 8) if cause else self.space.byte(base, at)
         return [(self.space[var], 0, 8)]
 
+    def member(self, name: str, side: str) -> Set:
+        """Whether the set holds the "src" or "dst" address, which means nothing if there is none."""
+        return self.space.member(name, self.frame.term(v.SRC if side == "src" else v.DST))
+
     def is_disturbed(self, unnamed_bytes: Iterable[tuple[Base, int]]) -> bool:
         return any(self.frame.disturbance(*byte) for byte in unnamed_bytes)
 

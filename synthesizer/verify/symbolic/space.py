@@ -10,7 +10,7 @@ from oxidd.util import DDMemoryError
 from chainfold.common.bdd_memory import blame_memory, new_manager
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes
-from chainfold.synthesizer.verify.symbolic.variables import ORDER, Base, Term, Var
+from chainfold.synthesizer.verify.symbolic.variables import DST, ORDER, SRC, Base, Term, Var
 
 T = TypeVar("T", bound=Hashable)
 Set: TypeAlias = BCDDFunction
@@ -107,6 +107,8 @@ class Space:
         self.numbers: dict[Var, range] = {}
         self.bytes: dict[tuple[Base, int], Var] = {}  # The bytes that are in no named field.
         self.spares: dict[Hashable, Var] = {}
+        # For each address set, the bit that says whether it holds an address.
+        self.members: dict[str, dict[Term, Var]] = {}
         self._owners: dict[int, tuple[Var, int]] = {}  # Each BDD variable's field and bit weight.
         self._words: dict[tuple[Term, int], Word] = {}
         self._cubes: dict[frozenset[Var], Set] = {}
@@ -131,6 +133,15 @@ class Space:
             self.spares[purpose] = Var(f"spare {len(self.spares)}", bits)
             self._add([self.spares[purpose]])
         return self.spares[purpose]
+
+    def member(self, name: str, address: Term) -> Set:
+        """Whether the address set `name` holds `address`. Nothing is known of that."""
+        own = self.members.setdefault(name, {})
+        for term in SRC, DST, address:
+            if term not in own:
+                own[term] = Var(f"{term} in {name}", 1)
+                self._add([own[term]])
+        return self[own[address]].bits[0]
 
     def __getitem__(self, var: Var) -> Word:
         return self.word(var, var.bits)
