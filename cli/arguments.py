@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TypeAlias
 
-from chainfold.cli import lab, nat_arguments, rack_arguments, replay, trace, verify
+from chainfold.cli import agent, lab, nat_arguments, rack_arguments, replay, trace, verify
 from chainfold.cli.compile import SWITCHES, compile_chain, examples, init, schema
 from chainfold.cli.values import add_number
 from chainfold.synthesizer.driver import TARGETS, Options
@@ -166,6 +166,7 @@ def parser() -> argparse.ArgumentParser:
     trying.add_argument("--serve", action="store_true", help=text)
     nat_arguments.add_commands(command)
     rack_arguments.add_commands(command)
+    agent.add_arguments(command("agent", agent.agent))
     command("demo", lab.demo, "rewriters", "switch").set_defaults(rewriters=2)
     command("doctor", lab.doctor, "json")
     command("examples", examples)

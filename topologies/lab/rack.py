@@ -6,9 +6,12 @@ import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+from chainfold.common import programs
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.api.client import Client
 from chainfold.controller.config.addresses import Address
@@ -16,12 +19,21 @@ from chainfold.synthesizer.driver import Options
 from chainfold.synthesizer.frontends.bundle import bundle_of
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.topologies.lab.lab import MTU
-from chainfold.topologies.runtime import links
+from chainfold.topologies.runtime import links, processes
 from chainfold.topologies.runtime.matchers import start_matcher
 from chainfold.topologies.runtime.ovs import BRIDGE
 from chainfold.topologies.runtime.processes import CHAINFOLD, START_TIMEOUT_S, Daemon
 from chainfold.topologies.runtime.rewriters import LOGS, on_link, start_rewriter
 from chainfold.topologies.runtime.testbed import software_switch, switch_end
+
+AGENT_LINK = "agent-eth0"
+
+
+def members(port: Any) -> list[int]:
+    """The switch ports of one of a rack file's `ports`."""
+    if isinstance(port, Mapping):
+        return list(port["bundle"])
+    return [port] if isinstance(port, int) else list(port)
 
 
 class RackLab:
@@ -34,9 +46,12 @@ class RackLab:
         self,
         folder: Path,
         options: Options,
-        ports: Mapping[str, Sequence[int]],
+        ports: Mapping[str, Any],
         logs: Path | None = None,
+        agent: bool = False,
+        rewriter_links: int = 1,
     ) -> None:
+        """`ports` is as in a rack file."""
         self.folder = folder
         self.logs = logs.absolute() if logs else folder / LOGS
         self.daemons: dict[str, Daemon] = {}
@@ -44,9 +59,20 @@ class RackLab:
         self.rewriter_options: Sequence[str] = ()
         self._software = software_switch(options, folder)
         self._runner, self._switch = asyncio.Runner(), AsyncExitStack()
-        own = [number for numbers in ports.values() for number in numbers]
-        self.links = {f"r{n}": max(own) + n for n in range(1, options.rewriters + 1)}
-        self._numbers = [*own, *self.links.values()]
+        self.agent_options: Sequence[str] = ()
+        self._agent_host: Sequence[str] = ()
+        own = [number for port in ports.values() for number in members(port)]
+        free = count(max(own) + 1)
+        self.all_links = {
+            f"r{n}": [next(free) for _ in range(rewriter_links)]
+            for n in range(1, options.rewriters + 1)
+        }
+        self.links = {name: numbers[0] for name, numbers in self.all_links.items()}
+        far_ends = {
+            number: f"{name}-eth{index}"
+            for name, numbers in self.all_links.items()
+            for index, number in enumerate(numbers)
+        }
         switch = {"target": options.target, "connect": f"unix:{BRIDGE}.mgmt"}
         if options.target == "p4":
             from chainfold.topologies.runtime.bmv2 import ADDRESS  # gRPC is slow to import.
@@ -57,12 +83,20 @@ class RackLab:
             "switch": switch | {"exact": "yes" if options.exact else "no"},
             "ports": dict(ports),
             "rewriters": {
-                name: {"port": port, "connect": f"unix:{name}.sock", "logs": str(self.logs / name)}
-                for name, port in self.links.items()
+                name: {
+                    "port": numbers if rewriter_links > 1 else numbers[0],
+                    "connect": f"unix:{name}.sock",
+                    "logs": str(self.logs / name),
+                }
+                for name, numbers in self.all_links.items()
             },
             "api": {"listen": "unix:api.socket"},
             "state": {"sqlite": "state/state.db"},
         }
+        if agent:
+            self.file["agent"] = {"port": (number := next(free))}
+            far_ends[number] = AGENT_LINK
+        self._numbers = [*own, *far_ends]
         api = Address("unix", str(folder / "api.socket"))
         self.client = Client([api])
         # Commands at the lab's prompt find the rack through these variables.
@@ -70,7 +104,7 @@ class RackLab:
         os.environ.update(
             CHAINFOLD_API=str(api), CHAINFOLD_LOGS=str(self.logs), CHAINFOLD_SOCKETS=sockets
         )
-        pairs = [(switch_end(port), f"{name}-eth0") for name, port in self.links.items()]
+        pairs = [(switch_end(number), name) for number, name in far_ends.items()]
         links.add_links(pairs, MTU + links.TAG_ROOM)
 
     def __enter__(self) -> Self:
@@ -83,11 +117,13 @@ class RackLab:
         self._runner.close()
 
     def start(self) -> None:
-        """Starts the rewriters that `file` names, the switch and the controller."""
+        """Starts the rewriters that `file` names, the switch, the controller and any agent."""
         for name in self.file["rewriters"]:
             self.start_rewriter(name)
         self.start_switch()
         self.start_controller()
+        if "agent" in self.file:
+            self.start_agent()
         self.settle()
 
     def start_switch(self) -> None:
@@ -100,8 +136,23 @@ class RackLab:
     def start_rewriter(self, name: str) -> None:
         mtu, options = MTU + links.TAG_ROOM, self.rewriter_options
         launch = on_link(f"{name}-eth0", mtu, options, self.logs / name)
+        for index in range(1, len(self.all_links.get(name, ()))):
+            device = launch.devices[0].replace("net_af_packet0", f"net_af_packet{index}")
+            device = device.replace(f"{name}-eth0", f"{name}-eth{index}")
+            launch = replace(launch, devices=[*launch.devices, device], buffers=4096)
         self.logs.mkdir(parents=True, exist_ok=True)
         self.daemons[name], _ = start_rewriter(name, self.folder, launch)
+
+    def move_agent(self, pid: int) -> None:
+        """Puts the agent on the host of that process. Twins need this: beside the switch, Linux would
+        answer for their addresses on the switch's own ports."""
+        self._agent_host = (programs.find("mnexec"), "-a", str(pid))
+        processes.run("ip", "link", "set", AGENT_LINK, "netns", str(pid))
+        processes.run("mnexec", "-a", str(pid), "ip", "link", "set", AGENT_LINK, "up")
+
+    def start_agent(self) -> None:
+        command = [*self._agent_host, *CHAINFOLD, "agent", AGENT_LINK, *self.agent_options]
+        self.daemons["agent"] = Daemon("agent", command, self.folder, {})
 
     def start_matchers(self, functions: Sequence[Opaque], chain: str = "default") -> None:
         """Starts a matcher beside each rewriter, for each of a live chain's workers with `patterns`."""
