@@ -94,6 +94,8 @@ class ActionType(Enum):
                             sharded=True)
     FLOW_FRAGMENT = Descriptor(32, "give a fragment its datagram's addresses", (SRC, DST), _RELATED,
                                sharded=True)
+    # The address and length of each own prefix, then the way and neighbour of each output but the first.
+    ROUTE = Descriptor(33, "look up a live route", (), (Parameter("own_count"), _CONFIG), sharded=True)
     # fmt: on
 
 

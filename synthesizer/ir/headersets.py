@@ -39,6 +39,7 @@ class Headers:
         self._cubes: dict[frozenset[Field], HeaderSet] = {}
         self._renamed: dict[tuple[HeaderSet, Field, Field], HeaderSet] = {}
         self._verdicts: dict[Field, set[Field]] = {}  # The fields that each list reads.
+        self._members: list[Field] = []
         for field in fields.NAMED:
             self._variables(field)
 
@@ -109,8 +110,9 @@ class Headers:
         return covered, sets
 
     def forget(self, headers: HeaderSet, gone: Iterable[Field]) -> HeaderSet:
-        """Let the fields `gone` take any value."""
+        """Let the fields `gone` take any value, and with an address the sets that it lies in."""
         gone = set(gone)
+        gone |= {field for field in self._members if field.address in gone}
         verdicts = {verdict for verdict, read in self._verdicts.items() if read & gone}
         return self._exists(headers, gone | verdicts)
 
@@ -156,6 +158,8 @@ class Headers:
         if field not in self._bits:
             self._numbers[field] = self._manager.add_vars(field.bits)
             self._bits[field] = [self._manager.var(n) for n in self._numbers[field]]
+            if field.address:
+                self._members.append(field)
         return self._bits[field]
 
     def _masked(self, field: Field, value: int, mask: int) -> HeaderSet:

@@ -1,12 +1,12 @@
 """A switch's part of a plan: its decisions in stages, and the leaves that they end in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.plan import Decision, Drop, Emit, Node, Plan, Unclassified, has_class
-from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.fields import DST, Field
 from chainfold.synthesizer.model.match import Rule
 
 MAX_OWNERS = 8  # Maps of shard owners that a switch's metadata can tell apart, beside the fields.
@@ -36,6 +36,13 @@ class Placement:
     numbers: dict[tuple[str, Node], int]  # What metadata calls a node; see `number`.
     shard_fields: dict[Node, ShardKey]  # For the leaves that go to a rewriter.
     offloads: dict[Node, Emit]  # What the switch does instead. The next hop's MAC is left as 0.
+    # The address sets that rules test by source, and by destination, in the order of their bits.
+    sets: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    # The leaves that the switch may forward by live routes instead, each with its router. That is
+    # right for a packet that is no fragment and has a TTL of 2 or more.
+    routed: dict[Node, str] = field(default_factory=dict)
+    # By router: the interfaces that it may then send by, each with the chain's port.
+    route_exits: dict[str, dict[str, int]] = field(default_factory=dict)
 
     @cached_property
     def levels(self) -> dict[tuple[str, Decision], int]:
@@ -47,6 +54,10 @@ class Placement:
         """What the switch may forward by itself."""
         own = [leaf for _, leaf in self.leaves if isinstance(leaf, Emit)]
         return [*own, *self.offloads.values()]
+
+    def set_bit(self, member: Field) -> int:
+        """Which of its address's bits holds a `fields.member`, counting from the lowest."""
+        return self.sets[member.address is DST].index(member.set_name)
 
     def number(self, kind: str, node: Node) -> int:
         return self.numbers[kind if isinstance(node, Decision) else "", node]

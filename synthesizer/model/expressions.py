@@ -24,6 +24,14 @@ class Compare:
 
 
 @dataclass(frozen=True, slots=True)
+class InSet:
+    """One of an IPv4 packet's addresses lies in an address set, whose members change at run time."""
+
+    name: str
+    side: Literal["src", "dst"]
+
+
+@dataclass(frozen=True, slots=True)
 class All:
     terms: tuple[Expression, ...]
 
@@ -38,7 +46,7 @@ class Not:
     term: Expression
 
 
-Expression: TypeAlias = Compare | All | Any | Not
+Expression: TypeAlias = Compare | InSet | All | Any | Not
 
 TRUE = All(())
 FALSE = Any(())

@@ -25,6 +25,8 @@ class Field:
     base: Literal["frame", "transport", "derived", "annotation"]
     start: int = 0  # In bits from `base`.
     raw: bool = False
+    set_name: str = ""  # These two are for a `member` field.
+    address: "Field | None" = None
 
     @property
     def full(self) -> int:
@@ -57,6 +59,8 @@ DPORT = Field("dport", 19, 16, "transport", 16)
 TCP_FLAGS = Field("tcp_flags", 20, 8, "transport", 104)
 # 1 if the IP header's checksum holds, and its total length is just what the frame has.
 IP_VALID = Field("sound", 24, 1, "derived")
+# The next hop that a live route gave. It may be copied to NEXT_HOP, but no rule can read it.
+ROUTED_HOP = Field("routed_hop", 26, 32, "derived")
 
 # Annotations start at 0, and no packet carries them.
 NEXT_HOP = Field("next_hop", 21, 32, "annotation")
@@ -73,11 +77,21 @@ TUPLE = (SRC, DST, SPORT, DPORT)
 MIRROR = {SRC: DST, DST: SRC, SPORT: DPORT, DPORT: SPORT}
 GROUP_BIT = 1 << 40  # Of a MAC address.
 MORE_FRAGMENTS, OFFSET_BITS = 0x2000, 0x1FFF  # Of FRAGMENT.
+_FIRST_MEMBER_RANK = 1 << 32  # After every other field.
 
 
 @cache
 def paint(byte: int) -> Field:
     return Field(f"paint[{byte}]", 30 + byte, 8, "annotation")
+
+
+@cache
+def member(set_name: str, address: Field) -> Field:
+    """1 if `address`, which is SRC or DST, lies in an address set. Nothing else is known of it."""
+    # The rank comes from the name, so that it is the same whichever chains were compiled before.
+    rank = _FIRST_MEMBER_RANK + 2 * int.from_bytes(set_name.encode()) + (address is DST)
+    name = f"{address.name}_in[{set_name}]"
+    return Field(name, rank, 1, "derived", set_name=set_name, address=address)
 
 
 @cache

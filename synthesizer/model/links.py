@@ -1,7 +1,7 @@
 """What a chain says about the links on its ports."""
 
 from chainfold.synthesizer.model.chain import Chain, Element, Fragment, Send, device_name
-from chainfold.synthesizer.model.expressions import Compare, Expression, Not
+from chainfold.synthesizer.model.expressions import Compare, Expression, InSet, Not
 
 
 def enforces_mtu(element: Element) -> bool:
@@ -35,6 +35,8 @@ def _reads_length(condition: Expression) -> bool:
     if isinstance(condition, Compare):
         end = condition.offset + condition.size
         return condition.base == "ip" and condition.offset < 4 and end > 2
+    if isinstance(condition, InSet):
+        return False
     if isinstance(condition, Not):
         return _reads_length(condition.term)
     return any(map(_reads_length, condition.terms))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
+from chainfold.common.prefixes import Prefix
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 
 PAINT, FIX_SOURCE = 16, 19  # Bytes of the annotation area.
@@ -208,9 +209,30 @@ class Related:
     pings: bool
 
 
+class Way(NamedTuple):
+    """Where a live route can lead."""
+
+    interface: str  # One of the router's, or one of `runtime.REFUSALS`.
+    neighbour: int = 0  # Only for this next hop. 0 is any.
+
+
+@dataclass(frozen=True)
+class LiveRoutes:
+    """Looks the destination up in a run-time route table, and picks one of the route's next hops.
+
+    The packet leaves by output 1 + the index of the first of `ways` that fits, with the next hop as
+    its destination annotation. It leaves untouched by output 0 if there is no route, if the route is
+    no longer than one of `own` that covers the destination, or if no way fits.
+    """
+
+    router: str  # The table's name.
+    own: tuple[Prefix, ...]  # The longest first.
+    ways: tuple[Way, ...]
+
+
 Operation: TypeAlias = (
     Paint | Distribute | HashSwitch | RoundRobin | CheckIP | HostFilter | EnsureEthernet
     | SetEthernet | MirrorEthernet | MirrorIP | Store | StoreAddress | FixSource | SetDSCP
     | SetChecksum | PushVLAN | PopVLAN | ReportError | AnswerPing | AnswerARP | ResolveARP
-    | RewriteErrors | CarrierTranslate | AnswerPCP | Related
+    | RewriteErrors | CarrierTranslate | AnswerPCP | Related | LiveRoutes
 )  # fmt: skip

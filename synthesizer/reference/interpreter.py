@@ -15,13 +15,15 @@ from chainfold.common.errors import Place
 from chainfold.synthesizer.model import chain, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain, Element, Input
-from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
+from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.operations import ElementState
 from chainfold.synthesizer.reference.elements.packet import Choose, Packet, Result
 from chainfold.synthesizer.reference.elements.related import Datagrams, Relations
+from chainfold.synthesizer.reference.elements.runtime import RunTimeTables
 
 MAX_STEPS = 20_000  # A packet that takes more is in a loop that its TTL does not end.
 _OPERATORS = {
@@ -54,7 +56,8 @@ def _first(options: Sequence[int], _packet_port: int | None) -> int:
 
 @dataclass
 class Interpreter:
-    """`choose` makes what the chain leaves open: the pattern and the port of a new flow.
+    """`choose` makes what the chain leaves open: the pattern and the port of a new flow, and which
+    of a live route's next hops a packet takes.
 
     It gets the candidates, and for a port the packet's own. A port that is taken is passed over.
     """
@@ -66,6 +69,10 @@ class Interpreter:
     memory: ElementState = field(default_factory=ElementState)
     carriers: dict[CarrierNat, Translations] = field(default_factory=dict)
     datagrams: Datagrams = field(default_factory=Datagrams)
+    contents: Contents = field(default_factory=Contents)  # It may be replaced between packets.
+
+    def __post_init__(self) -> None:
+        self._run_time = RunTimeTables(self.chain)
 
     def translations(self, nat: CarrierNat) -> Translations:
         return self.carriers.setdefault(nat, Translations(nat, self.choose))
@@ -87,7 +94,7 @@ class Interpreter:
             elif steps < MAX_STEPS:
                 results = self._run(element, at.number, packet)
                 if self.observe:
-                    rule = _deciding(element, packet)
+                    rule = self._deciding(element, packet)
                     seen = [(number, result.frame) for number, result in results]
                     self.observe(Visit(element, packet.frame, rule and rule.place, seen))
                 while self.datagrams.released:
@@ -125,7 +132,7 @@ class Interpreter:
                 frame = macs + does.ethertype.to_bytes(2) + frame[packet.start :]
                 return [(0, replace(packet, frame=frame, start=0, readdressed=True))]
             case chain.Branch() | chain.Routes():
-                rule = _deciding(element, packet)
+                rule = self._deciding(element, packet)
                 if isinstance(rule, chain.Route) and rule.gateway:
                     packet = replace(packet, destination=rule.gateway)
                 return [(rule.output if rule else None, packet)]
@@ -171,28 +178,34 @@ class Interpreter:
             case operations.CarrierTranslate(nat, inbound):
                 translated = self.translations(nat).translate(frame, inbound)
                 return [(0, replace(packet, frame=each)) for each in translated]
+            case operations.LiveRoutes():
+                return [self._run_time.route(self.contents, does, packet, self.choose)]
             case operations.AnswerPCP():
                 raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")
             case _:
                 return self.memory.run(element, does, number, packet)
 
+    def _deciding(self, element: Element, packet: Packet) -> chain.Case | chain.Route | None:
+        does = element.behaviour
+        if isinstance(does, chain.Branch):
+            return next((case for case in does.cases if self.holds(case.condition, packet)), None)
+        if isinstance(does, chain.Routes):
+            fitting = (r for r in does.routes if packet.destination & r.mask == r.address)
+            return max(fitting, key=lambda route: route.mask, default=None)
+        return None
 
-def _deciding(element: Element, packet: Packet) -> chain.Case | chain.Route | None:
-    does = element.behaviour
-    if isinstance(does, chain.Branch):
-        return next((case for case in does.cases if _holds(case.condition, packet)), None)
-    if isinstance(does, chain.Routes):
-        fitting = (r for r in does.routes if packet.destination & r.mask == r.address)
-        return max(fitting, key=lambda route: route.mask, default=None)
-    return None
-
-
-def _holds(expression: Expression, packet: Packet) -> bool:
-    if isinstance(expression, Not):
-        return not _holds(expression.term, packet)
-    if not isinstance(expression, Compare):
-        results = (_holds(term, packet) for term in expression.terms)
+    def holds(self, expression: Expression, packet: Packet) -> bool:
+        if isinstance(expression, Compare):
+            return _compares(expression, packet)
+        if isinstance(expression, InSet):
+            return self._run_time.has(self.contents, expression, packet)
+        if isinstance(expression, Not):
+            return not self.holds(expression.term, packet)
+        results = (self.holds(term, packet) for term in expression.terms)
         return all(results) if isinstance(expression, All) else any(results)
+
+
+def _compares(expression: Compare, packet: Packet) -> bool:
     if expression.base == "transport":
         if frames.offset(packet.frame):  # A later fragment fails even a test of no bytes.
             return False

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Apply,
     Decision,
@@ -49,11 +50,13 @@ from chainfold.synthesizer.passes.specialise import (
 
 MAGIC = b"CFPG"
 FORMAT = 1
+FORMAT_WITH_NAMES = 2  # Only for a program that reads run-time tables, whose names it lists.
 NONE = 0xFFFFFFFF
 
 _DROP, _EMIT, _APPLY, _SPLIT, _LOOKUP, _INVOKE, _DECISION = range(7)
-_FRAME, _TRANSPORT, _LANE, _LENGTH, _IP_VALID = range(5)  # Where a check reads.
-_HOP_UNREAD, _HOP_GIVEN, _HOP_SOURCE, _HOP_DESTINATION = range(4)  # Where the next hop is.
+_FRAME, _TRANSPORT, _LANE, _LENGTH, _IP_VALID, _SET = range(6)  # Where a check reads.
+_HOP_UNREAD, _HOP_GIVEN = range(2)  # Where the next hop is, if it is in none of these fields:
+_HOP_FIELDS = {SRC: 2, DST: 3, fields.ROUTED_HOP: 4}
 _LANES = {SRC: 0, DST: 2, SPORT: 4, DPORT: 5, fields.PROTO: 6, fields.DEPTH: 7}
 _SETTABLE = (SRC, DST, SPORT, DPORT, fields.ETH_DST, fields.ETH_SRC, fields.ETH_TYPE)
 _ORDERS = ("same", "random", "sequential")
@@ -107,23 +110,23 @@ class _Writer:
         self._tables: dict[tuple[str, int | None], int] = {}  # By name and capacity.
         self._nat_rules: dict[NatRule, int] = {}
         self._lists: dict[Shape | RuleList, int] = {}
+        self._names: dict[str, int] = {}  # Of the run-time tables.
 
     def words(self) -> Iterator[int]:
         plan = self._plan
         nodes = [word for node in self._nodes for word in self._node(node)]
         folds = self._folds()
         nat_rules = [word for rule in self._nat_rules for word in self._nat_rule(rule)]
-        yield from (FORMAT, longest_frame(plan), plan.reads_ip_valid, plan.pinned)
+        lists = array("I", self._rule_lists())
+        names = self._run_time_tables()
+        yield FORMAT_WITH_NAMES if names else FORMAT
+        yield from (longest_frame(plan), plan.reads_ip_valid, plan.pinned)
         yield from map(len, (plan.ports, self._tables, self._nat_rules, self._lists, self._nodes))
+        yield from names
         for name, capacity in self._tables:
             yield from (*_identity(name), NONE if capacity is None else capacity)
         yield from nat_rules
-        for shape in self._lists:
-            rules = shape.rules if isinstance(shape, RuleList) else list(zip(*shape, strict=True))
-            yield len(rules)
-            for match, outcome, *_ in rules:
-                yield outcome
-                yield from _rule(match)
+        yield from lists
         yield from nodes
         for port in range(len(plan.ports)):
             entry = plan.entries.get(port)
@@ -145,6 +148,28 @@ class _Writer:
             yield len(shares)
         for share in shares.items():
             yield from share
+
+    def _rule_lists(self) -> Iterator[int]:
+        for shape in self._lists:
+            rules = shape.rules if isinstance(shape, RuleList) else list(zip(*shape, strict=True))
+            yield len(rules)
+            for match, outcome, *_ in rules:
+                yield outcome
+                yield from _rule(match, self._names)
+
+    def _run_time_tables(self) -> list[int]:
+        """The sets that the lists have named, then the route tables, each with its ROUTE's state."""
+        actions = (node.action for node in self._nodes if isinstance(node, Invoke))
+        states = dict.fromkeys(self._names, NONE)
+        states |= {
+            a.state: self._tables[a.state, None] for a in actions if a.op is ActionType.ROUTE
+        }
+        words = [len(states)] if states else []
+        for name, state in states.items():
+            text = name.encode()
+            padded = text + bytes(-len(text) % 4)
+            words += [state, len(text), *struct.unpack(f"<{len(padded) // 4}I", padded)]
+        return words
 
     def _folds(self) -> dict[int, list[int]]:
         """The steps of each folded NAT rule that an action follows, as rules of their own."""
@@ -220,7 +245,7 @@ class _Writer:
         state = self._tables.setdefault((action.state, None), len(self._tables))
         rules = [NatRule((NatStep(*hop),)) for hop in action.patterns + action.follows]
         if isinstance(node.next_hop, Field):
-            next_hop: tuple[int, int] = _HOP_DESTINATION if node.next_hop is DST else _HOP_SOURCE, 0
+            next_hop: tuple[int, int] = _HOP_FIELDS[node.next_hop], 0
         else:
             next_hop = _HOP_GIVEN if action.reads_next_hop else _HOP_UNREAD, node.next_hop
         return [
@@ -260,12 +285,19 @@ def _edit(edit: Edit) -> list[int]:
     return words
 
 
-def _rule(match: Match) -> list[int]:
-    """A range for each of the key's eight 16-bit lanes, then checks for whatever else is read."""
+def _rule(match: Match, sets: dict[str, int]) -> list[int]:
+    """A range for each of the key's eight 16-bit lanes, then checks for whatever else is read.
+
+    `sets` numbers the address sets, and gains any that is new.
+    """
     lanes = [0xFFFF0000] * 8
     checks: list[tuple[int, ...]] = []
     for condition in match:
         field = condition.field
+        if field.address:
+            table = sets.setdefault(field.set_name, len(sets))
+            checks.append((_SET, table, field.address is DST, 1, condition.value, condition.value))
+            continue
         if field not in _LANES:
             checks += _checks(condition)
             continue

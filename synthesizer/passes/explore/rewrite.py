@@ -115,6 +115,8 @@ class Rewrite(NamedTuple):
         field = test.field
         if field.raw:
             return Unknown.PENDING if self.disturbs(field) else test
+        if field.address:  # A set can be asked only about the address that the packet has.
+            return test if self.value_of(field.address) is field.address else Unknown.PENDING
         value = self.value_of(field)
         if isinstance(value, int):
             return test.holds(value)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from chainfold.common.prefixes import address_of, length_of
 from chainfold.synthesizer.ir.actions import Action, ActionType, mac_words
 from chainfold.synthesizer.ir.graph import DROP, Call
 from chainfold.synthesizer.model import fields
@@ -9,6 +10,7 @@ from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.expressions import All, Compare
 from chainfold.synthesizer.model.fields import DST, ETH_DST, GROUP_BIT, LINK_DST, NEXT_HOP, SRC
 from chainfold.synthesizer.model.match import Match, between, equal, masked
+from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
 from chainfold.synthesizer.passes.lower.nat import lower_error_rewriter
@@ -19,7 +21,7 @@ _REDIRECT, _ECHO = 5, 8  # ICMP types.
 _ICMP = equal(fields.PROTO, fields.ICMP)
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
-    | ops.AnswerPing | ops.RewriteErrors
+    | ops.AnswerPing | ops.RewriteErrors | ops.LiveRoutes
 )  # fmt: skip
 _NEEDS_FRAME = ops.MirrorEthernet | ops.PushVLAN | ops.PopVLAN | ops.AnswerARP | ops.HostFilter
 
@@ -104,6 +106,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_carrier(site, does)
         case ops.Related():
             return lower_related(site, does, number)
+        case ops.LiveRoutes():
+            return _live_routes(site, does)
 
 
 def _call(site: Site, action: Action, *outputs: int) -> int:
@@ -236,3 +240,16 @@ def _resolve(site: Site, does: ops.ResolveARP, number: int) -> int:
     resolve = site.add(Call(action, (sent, asked), deferrable=does.shared))
     resolve = site.write(LINK_DST, 0, site.write(fields.OUTER_DST, 0, resolve))
     return site.if_ipv4(resolve)
+
+
+def _live_routes(site: Site, does: ops.LiveRoutes) -> int:
+    words, outputs = [len(does.own)], [site.out(0)]
+    for prefix in does.own:
+        words += address_of(prefix), length_of(prefix)
+    for output, (interface, neighbour) in enumerate(does.ways, 1):
+        words += way_number(interface), neighbour
+        onward = site.out(output)
+        if onward != DROP:
+            onward = site.write(NEXT_HOP, neighbour or fields.ROUTED_HOP, onward)
+        outputs.append(onward)
+    return _call(site, Action(ActionType.ROUTE, tuple(words), does.router), *outputs)

@@ -8,8 +8,16 @@ from typing import Literal, TypeAlias
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.graph import Test
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.model.match import Condition, Match, Rule, between, masked, match_of
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
+from chainfold.synthesizer.model.match import (
+    Condition,
+    Match,
+    Rule,
+    between,
+    equal,
+    masked,
+    match_of,
+)
 
 MAX_ALTERNATIVES = 256  # For one rule. Past it, the rule becomes tests of its own.
 # A negated prefix is up to 32 alternatives, and a negated EtherType is beyond most switches. So a
@@ -52,7 +60,7 @@ def _holding(expression: Expression, layout: FrameLayout) -> _Alternatives | Non
 
 
 def negates(expression: Expression) -> bool:
-    if isinstance(expression, Compare):
+    if isinstance(expression, Compare | InSet):
         return False
     return isinstance(expression, Not) or any(map(negates, expression.terms))
 
@@ -68,7 +76,7 @@ def _in_steps(
     if isinstance(expression, Not):
         return _in_steps(expression.term, no, yes, layout, place, add)
     found = None if negates(expression) else _expand(expression, True, layout)
-    if found is not None or isinstance(expression, Compare):
+    if found is not None or isinstance(expression, Compare | InSet):
         return add(Test(tuple(Rule(match, yes, place) for match in found or ()), no))
     for term in reversed(expression.terms):
         step = _in_steps(term, yes, no, layout, place, add)
@@ -80,6 +88,9 @@ def _expand(expression: Expression, wanted: bool, layout: FrameLayout) -> _Alter
     """Matches that together hold where `expression` is `wanted`. None if they are too many."""
     if isinstance(expression, Compare):
         return matches_for(expression, wanted, layout)
+    if isinstance(expression, InSet):
+        address = fields.SRC if expression.side == "src" else fields.DST
+        return [(equal(fields.member(expression.name, address), int(wanted)),)]
     if isinstance(expression, Not):
         return _expand(expression.term, not wanted, layout)
     conjunction = isinstance(expression, All) == wanted

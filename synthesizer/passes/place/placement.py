@@ -48,6 +48,7 @@ class Capabilities:
     cheapen: Callable[[list[Node], Decisions], list[Node]] | None = None
     blind_spots: Sequence[BlindSpot] = ()  # Among the frames that it takes for the kind "ipv4".
     unparsed: Match | None = None  # How it shows IPv4 that it takes for "ipv4" but cannot parse.
+    set_bits: int = 0  # How many address sets it can test by each address. `visible` sees none.
 
 
 def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Placement:
