@@ -66,6 +66,12 @@ class Build(Pipeline):
         """The outline of a build that is missing from the store, or damaged."""
         return cls(ports, (), 0, (), (), id=name, sources=sources, is_outline=True)
 
+    @property
+    def table_names(self) -> list[str]:
+        """The run-time tables that its program reads."""
+        routers = [name for router in self.live_routers for name in (router.name, router.specifics)]
+        return [*(declared.name for declared in self.address_sets), *routers]
+
     def outline(self) -> Self:
         """The build without its part in the switch. The rewriters can still be given its program."""
         return replace(self, entries=(), offloads=(), route_offloads=(), is_outline=True)

@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.files import read_text
+from chainfold.common.prefixes import Prefix, parse_prefix
 from chainfold.controller.config.addresses import API, Address, Identity, parse_address
 from chainfold.synthesizer.frontends.yaml import document, schema
 from chainfold.synthesizer.frontends.yaml.document import Node
+
+AGENT = "(agent)"  # The name of the agent's link among the ports. No other can be written so.
 
 _STATE = "/var/lib/chainfold/state.db"
 _SHORTEST_TOKEN = 16
@@ -18,6 +21,7 @@ _TARGETS_OF_KEY = {  # The switch's keys that mean something only to some target
     **dict.fromkeys(("p4src", "p4info", "config"), ("p4",)),
     **dict.fromkeys(("tables", "database"), (*_OPENFLOW, "onos")),
     "listen": _OPENFLOW,
+    "routes": ("ovs", "p4"),
     "device": ("p4", "onos"),
     "login": ("onos",),
 }
@@ -35,12 +39,18 @@ class SwitchConfig(NamedTuple):
     pipeline: tuple[Path, Path] | None  # A P4Info and a configuration.
     login: str  # "USER:PASSWORD", or empty.
     database: Address | None  # Open vSwitch's ovsdb-server.
+    routes: int | None = None  # The most live routes to put in it.
 
 
 class RewriterConfig(NamedTuple):
-    port: int  # On the switch.
+    ports: tuple[int, ...]  # On the switch. Several are a bundle.
     address: Address
     logs: Path | None
+
+    @property
+    def port(self) -> int:
+        """The first stands for all."""
+        return self.ports[0]
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,8 @@ class RackFile:
     etcd: tuple[Address, ...]
     prefix: str
     identity: Identity | None
+    bundles: dict[str, bool]  # Those of `ports` that are bundles, and whether each uses LACP.
+    protected: tuple[Prefix, ...]  # No block may overlap these.
 
 
 class _Reader:
@@ -115,6 +127,7 @@ class _Reader:
             (p4info, config) if p4info and config else None,
             read_text(login, node["login"].place).strip() if login else "",
             self.address(node["database"]) if "database" in node else None,
+            int(node["routes"].text) if "routes" in node else None,
         )
 
     def rewriters(self) -> dict[str, RewriterConfig]:
@@ -125,15 +138,46 @@ class _Reader:
                 if other.address == address:
                     cause = f"that is {name}'s address"
                     raise ChainfoldError(node["connect"].place, cause, "list each rewriter once")
+            if len(node["port"].items()) > 1:
+                self._refuse_behind_onos(node["port"], "a bundle")
             found[key.text] = RewriterConfig(
-                int(node["port"].text), address, self.path(node, "logs")
+                _numbers(node["port"]), address, self.path(node, "logs")
             )
         return found
 
+    def _port_lists(self) -> dict[str, Node]:
+        """For each named port: its number, or the list of them."""
+        found = {k.text: node.members.get("bundle", node) for k, node in self.root.pairs("ports")}
+        if "agent" in self.root:
+            self._refuse_behind_onos(self.root["agent"], "an agent")
+            found[AGENT] = self.root["agent"]["port"]
+        return found
+
+    def ports(self) -> dict[str, tuple[int, ...]]:
+        return {name: _numbers(node) for name, node in self._port_lists().items()}
+
+    def bundles(self) -> dict[str, bool]:
+        found = {}
+        for key, node in self.root.pairs("ports"):
+            if "bundle" in node:
+                self._refuse_behind_onos(node, "a bundle")
+                found[key.text] = node.text_of("lacp") not in ("no", "false")
+                if found[key.text] and "agent" not in self.root:
+                    cause = "LACP is spoken by `chainfold agent`, and the rack has no link to one"
+                    raise ChainfoldError(node.place, cause, "add 'agent', or write 'lacp: no'")
+        return found
+
+    def _refuse_behind_onos(self, node: Node, feature: str) -> None:
+        if self.root["switch"]["target"].text == "onos":
+            cause = f"a switch behind ONOS cannot have {feature}"
+            raise ChainfoldError(node.place, cause, "remove it, or use another target")
+
     def check_ports(self) -> None:
         seen: dict[int, Node] = {}
-        nodes = [item for _, node in self.root.pairs("ports") for item in node.items()]
-        for node in [*nodes, *(member["port"] for _, member in self.root.pairs("rewriters"))]:
+        links = (member["port"] for _, member in self.root.pairs("rewriters"))
+        for node in (
+            item for own in (*self._port_lists().values(), *links) for item in own.items()
+        ):
             if (first := seen.setdefault(int(node.text), node)) is not node:
                 cause = f"switch port {node.text} is already taken on line {first.place.line}"
                 raise ChainfoldError(node.place, cause, "give each port one use")
@@ -169,6 +213,10 @@ class _Reader:
         return tuple(map(self.address, nodes)) or (parse_address(API),)
 
 
+def _numbers(node: Node) -> tuple[int, ...]:
+    return tuple(int(item.text) for item in node.items())
+
+
 def read_rack(path: Path) -> RackFile:
     reader = _Reader(path)
     root, state = reader.root, reader.section("state")
@@ -177,7 +225,7 @@ def read_rack(path: Path) -> RackFile:
     return RackFile(
         path,
         reader.switch(),
-        {key.text: tuple(int(n.text) for n in node.items()) for key, node in root.pairs("ports")},
+        reader.ports(),
         rewriters,
         reader.api(),
         reader.tokens(),
@@ -185,4 +233,6 @@ def read_rack(path: Path) -> RackFile:
         tuple(reader.address(node, "tcp", "tls") for node in state.each("etcd")),
         state.text_of("prefix") or "/chainfold/",
         reader.identity(),
+        reader.bundles(),
+        tuple(parse_prefix(node.text, node.place) for node in root.each("protected")),
     )

@@ -19,6 +19,7 @@ from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.manager import Store
 
 T = TypeVar("T")
+_RELOADED = ("switch", "rewriters", "ports", "bundles", "protected", "tokens")
 _LOOKUPS_AT_ONCE = 2  # Each `whois` runs in a process of its own.
 
 
@@ -81,7 +82,7 @@ class Controller:
         """Takes up the switch, rewriters, ports and tokens of the rack file as it is now."""
         async with self._reloading:
             old, new = self.file, read_rack(self.file.path)
-            taken = {key: getattr(new, key) for key in ("switch", "rewriters", "ports", "tokens")}
+            taken = {key: getattr(new, key) for key in _RELOADED}
             if replace(old, **taken) != new:
                 cause = "more than its switch, rewriters, ports and tokens has changed"
                 raise Conflict(Place(str(new.path)), cause, "restart the controller")

@@ -9,14 +9,14 @@ import time
 import traceback
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from chainfold.common.errors import ChainfoldError, printable
 from chainfold.controller.build.build import Build, Recipe
-from chainfold.controller.config.rackfile import RackFile
+from chainfold.controller.config.rackfile import AGENT, RackFile
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack import connect
 from chainfold.controller.rack.evidence import Evidence
@@ -25,7 +25,7 @@ from chainfold.controller.rewriter.client import ChainProgram, RewriterClient
 from chainfold.controller.rewriter.cluster import Move
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.manager import Change, StateManager, Store
-from chainfold.controller.store.state import Deployment, RackState, StoredChain, Version
+from chainfold.controller.store.state import Attachment, Deployment, RackState, StoredChain, Version
 from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.entries import Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
@@ -50,6 +50,26 @@ class Tenant:
     def bindings(self) -> dict[str, PortBinding]:
         """By the name of the chain's port."""
         return dict(zip(self.build.ports, self.allocation.bindings, strict=True))
+
+
+class RuntimePart(Protocol):
+    """Keeps one kind of run-time contents, such as blocks or routes, on the devices.
+
+    It has its own locks, so its edits never wait for a change of a chain. `reconciler` calls the first
+    three methods whenever it converges, so they must be quick if nothing differs.
+    """
+
+    async def equip(self, tenants: Sequence[Tenant]) -> None:
+        """Gives the rewriters the tables of these versions. Their programs are loaded next."""
+
+    async def prepare(self, tenants: Sequence[Tenant]) -> None:
+        """Writes what these versions need in the switch. Their own entries are written next."""
+
+    async def tidy(self) -> None:
+        """Removes from the switch what no live version needs. All others have gone by now."""
+
+    async def run(self) -> None:
+        """Does the work that nobody asks for, such as audits, while the controller is in charge."""
 
 
 class Event(NamedTuple):
@@ -77,6 +97,14 @@ class Rack:
         self.staged: Tenant | None = None  # A version that is being installed beside the live one.
         self.move: Move | None = None
         self.gateways: dict[int, tuple[tuple[int, int], ...]] = {}  # By a program's mark.
+        self.routed: dict[
+            int, Entries
+        ] = {}  # By a mark too: those that lead to the switch's routes.
+        self.runtime: list[RuntimePart] = []
+        self.bgp_peers: dict[
+            str, tuple[int, ...]
+        ] = {}  # By chain, as its feed of routes last said.
+        self.unusable_ports: frozenset[int] = frozenset()  # Up, but left out of their bundles.
         self.change_lock = asyncio.Lock()  # Held for a change or a repair, but not for a failover.
         self.steer_lock = asyncio.Lock()  # Held while shards are being pointed at their owners.
         self.dirty = asyncio.Event()  # Asks the supervisor to reconcile.
@@ -161,13 +189,9 @@ class Rack:
     def tenant(self, name: str, chain_id: int, deployment: Deployment) -> Tenant:
         version, build = deployment.version, self.build_at(deployment)
         slots, generation = deployment.slots, deployment.generation
-        bindings = tuple(
-            PortBinding(slot, () if at.on_ring else self.file.ports[at.port], at.vlan)
-            for slot, at in zip(slots, version.ports, strict=True)
-        )
-        allocation = Allocation(
-            deployment.base, deployment.size, bindings, deployment.bank, generation
-        )
+        bindings = tuple(self._binding(*pair) for pair in zip(slots, version.ports, strict=True))
+        base, size, bank = deployment.base, deployment.size, deployment.bank
+        allocation = Allocation(base, size, bindings, bank, generation, deployment.set_space)
         capacity = _UNLIMITED_FLOWS
         if version.share.flows:
             capacity = version.share.flows // max(1, build.state_tables)
@@ -176,6 +200,16 @@ class Rack:
             chain_id, generation, mark, name, build.program, slots, capacity, bool(build.outcomes)
         )
         return Tenant(name, version, build, allocation, program)
+
+    def _binding(self, slot: int, at: Attachment) -> PortBinding:
+        if at.on_ring:
+            return PortBinding(slot, ())
+        ports, bundled = self.file.ports[at.port], at.port in self.file.bundles
+        return PortBinding(slot, ports, at.vlan, at.last_vlan, bundled, metered=at.port == AGENT)
+
+    def peers(self, name: str) -> tuple[int, ...]:
+        """The addresses with which a chain's routing daemons have BGP sessions."""
+        return self.bgp_peers.get(name, ())
 
     def tenant_named(self, name: str) -> Tenant:
         chain = self.chain_named(name)
@@ -199,7 +233,8 @@ class Rack:
         ports = {name: rewriter.port for name, rewriter in self.file.rewriters.items()}
         fenced = frozenset(ports[name] for name in self.state.fenced if name in ports)
         owners = tuple(ports.get(owner or "") for owner in self.state.owners)
-        return Wiring(tuple(ports.values()), fenced, owners)
+        bundles = tuple(r.ports for r in self.file.rewriters.values() if len(r.ports) > 1)
+        return Wiring(tuple(ports.values()), fenced, owners, bundles)
 
     @property
     def has_unknown_chains(self) -> bool:
@@ -230,9 +265,11 @@ class Rack:
     def rules(self, tenant: Tenant) -> Entries:
         rules = self.layout(tenant.build).rules
         if gateways := self.gateways.get(tenant.program.mark):
-            return rules(tenant.build, tenant.allocation, gateways)
-        # `rules` is cached by its arguments, and its other callers give just these two.
-        return rules(tenant.build, tenant.allocation)
+            found = rules(tenant.build, tenant.allocation, gateways)
+        else:  # `rules` is cached by its arguments, and its other callers give just these two.
+            found = rules(tenant.build, tenant.allocation)
+        routed = self.routed.get(tenant.program.mark)
+        return found | routed if routed else found
 
     def keys_in_bank(self, tenant: Tenant, keys: Iterable[Key]) -> set[Key]:
         layout, allocation = self.layout(tenant.build), tenant.allocation

@@ -12,6 +12,7 @@ from chainfold.controller.rack import ownership
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster, shard_assignment
 from chainfold.controller.rewriter.server import Server, preferring_loggers
+from chainfold.controller.rewriter.tables import drop_others, refusals
 from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.controller.switch.updates import differences
 from chainfold.synthesizer.backends.entries import Changes, Key
@@ -26,6 +27,7 @@ async def converge(rack: Rack) -> None:
     else:
         await prepare(rack)
         await _switch_over(rack)
+        await _tidy_runtime(rack)
         rack.drop_unused_builds()
     rack.step = ""
 
@@ -36,6 +38,8 @@ async def prepare(rack: Rack) -> None:
     await _equip_rewriters(rack)
     await refresh_gateways(rack)
     rack.step = "writing the switch's tables"
+    for part in rack.runtime:
+        await part.prepare([*rack.live, *filter(None, [rack.staged])])
     steering = _steering_entries(rack)
     for tenant in _tenants_with_banks(rack):
         ingress = rack.ingress_entries(tenant)
@@ -61,6 +65,7 @@ async def _switch_over(rack: Rack) -> None:
         unwanted.difference_update(rack.rules(tenant))
         if tenant.build.is_outline:
             unwanted -= rack.held_for(tenant) | rack.ingress_entries(tenant).keys()
+    unwanted = {key for key in unwanted if tables.layout.owner(key) == "chains"}
     await _delete(tables, (key for key in unwanted if key.table == tables.layout.entry_table))
     await tables.driver.settle()
     had_others = cluster.has_others(servers, programs)
@@ -71,6 +76,15 @@ async def _switch_over(rack: Rack) -> None:
     await cluster.unload(servers, programs)
     if had_others:
         await cluster.share_displaced(servers)
+
+
+async def _tidy_runtime(rack: Rack) -> None:
+    for part in rack.runtime:
+        await part.tidy()
+    live = rack.live
+    names = {(tenant.program.chain, name) for tenant in live for name in tenant.build.table_names}
+    if not rack.lost:  # A chain whose build is lost may use any table.
+        await drop_others(rack.servers.values(), names)
 
 
 async def _converge_on_other_program(rack: Rack) -> None:
@@ -102,6 +116,11 @@ async def _equip_rewriters(rack: Rack) -> None:
 async def load_rewriters(rack: Rack, *more: Tenant) -> None:
     rack.step = "loading the rewriters"
     tenants = [*rack.live, *filter(None, [rack.staged]), *more]
+    for server in rack.servers.values():
+        for work in refusals(server):  # The table may no longer be wanted.
+            del server.refusals[work]
+    for part in rack.runtime:
+        await part.equip(tenants)
     has_pools = any(tenant.build.pools for tenant in tenants)
     await cluster.load(rack.servers.values(), [tenant.program for tenant in tenants], has_pools)
     if rack.staged or more:

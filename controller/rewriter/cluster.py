@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.natlog.reader import read_runs
-from chainfold.controller.rewriter import shard_assignment
+from chainfold.controller.rewriter import shard_assignment, tables
 from chainfold.controller.rewriter.client import (
     ARRIVING,
     ELSEWHERE,
@@ -173,6 +173,8 @@ async def load(servers: Iterable[Server], programs: Sequence[ChainProgram], has_
         for other in loaded(link):  # A deleted chain's program may have the new ones' slots.
             if all(program.chain != other["chain"] for program in programs):
                 await link.unload(other["chain"], other["generation"])
+        if refused := tables.refusals(server):  # A program would take such a table for empty.
+            raise server.refusals[refused[0]]
         refusals = []
         for program in programs:
             if program.data and not find(link, program):
