@@ -1,96 +1,22 @@
-"""Finds a place on the rack for a new version of a chain, or says why there is none."""
+"""Finds room in the switch for a new version of a chain, or says why there is none."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.controller.build.build import Build
-from chainfold.controller.config.rackfile import RackFile
-from chainfold.controller.errors import BadRequest, Conflict
+from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
-from chainfold.controller.store.state import RING, Attachment, Deployment, Version
+from chainfold.controller.store.state import Attachment, Deployment, Version
 from chainfold.controller.switch.updates import room_in_place
 from chainfold.synthesizer.backends.entries import Entries
 from chainfold.synthesizer.backends.rack import SLOTS
-from chainfold.synthesizer.model.chain import find_port, find_renames
 
 
 class NoRoom(Conflict):
     """The switch's tables cannot take the chain."""
-
-
-def _by_full_name(given: Mapping[str, Attachment], wired: tuple[str, ...]) -> dict[str, Attachment]:
-    """A port may be given by a short name, as `inside` is for `fw.inside`."""
-    found: dict[str, Attachment] = {}
-    for name, at in given.items():
-        try:
-            port = find_port(name, wired, "port")
-        except ChainfoldError as error:
-            raise BadRequest(error.place, error.cause, error.remedy) from None
-        if found.setdefault(port, at) != at:
-            both = f"{quoted(str(found[port]))} and {quoted(str(at))}"
-            cause = f"the chain's {port} is put on both {both}"
-            raise BadRequest(None, cause, "give it one --port")
-    return found
-
-
-def renamed_ports(old: Sequence[str], new: Sequence[str]) -> dict[str, str]:
-    """The new name of each old port that the chain still has.
-
-    A port is "FUNCTION.device". If another function now has it, the device's name tells which it is.
-    """
-    before, after = ({port: port.partition(".")[2] for port in ports} for ports in (old, new))
-    return {port: port for port in old if port in new} | find_renames(before, after)
-
-
-def attach(
-    rack: Rack, build: Build, before: Version | None, given: Mapping[str, Attachment]
-) -> tuple[Attachment, ...]:
-    """A port that is not `given` stays where it was `before`, or else takes the rack's port of the same name."""
-    wired = tuple(port for port in build.ports if port not in build.ring_ports)
-    found = _by_full_name(given, wired)
-    if before:
-        kept = {port: at for port, at in before.attachments.items() if not at.on_ring}
-        found = {new: kept[old] for old, new in renamed_ports(list(kept), wired).items()} | found
-    for port in wired:
-        at = found.setdefault(
-            port, Attachment(port if port in rack.file.ports else port.partition(".")[2])
-        )
-        if at.port not in rack.file.ports:
-            cause = f"the rack has no port {quoted(at.port)} for the chain's {port}"
-            raise BadRequest(
-                None, cause, f"give --port {port}=NAME, with one of {', '.join(rack.file.ports)}"
-            )
-    return (*(found[port] for port in wired), *(Attachment(RING + p) for p in build.ring_ports))
-
-
-def check_ports(rack: Rack, name: str, build: Build, ports: Sequence[Attachment]) -> None:
-    layout, others = rack.switch().layout, [t for t in rack.live if t.name != name]
-    if len(others) >= layout.most_chains:
-        cause = f"this rack already has {len(others)}, the most chains that it can"
-        raise Conflict(None, cause, "delete one")
-    pinned = name if build.pinned else next((t.name for t in others if t.build.pinned), None)
-    if others and pinned:
-        cause = f"{pinned} must run on one core, which would hold back every chain"
-        raise Conflict(None, cause, "give it a rack of its own")
-    taken = [(at, f"chain {t.name}") for t in others for at in t.version.ports]
-    for port, at in zip(build.ports, ports, strict=True):
-        if at.on_ring:
-            continue
-        if at.port not in rack.file.ports:
-            cause = f"the rack no longer has the port {at.port}"
-            raise Conflict(None, cause, "apply the chain with --port")
-        if at.vlan and (len(rack.file.ports[at.port]) > 1 or layout.most_chains == 1):
-            cause = f"{at.port} cannot be shared out by VLAN"
-            raise Conflict(None, cause, "use a single port, and not ONOS")
-        for other, whose in taken:
-            if other.port == at.port and (at.vlan == other.vlan or not (at.vlan and other.vlan)):
-                cause = f"{port} cannot have {at}, since {whose} has {other}"
-                raise Conflict(None, cause, "give it a port or VLAN of its own")
-        taken.append((at, port))
 
 
 def _slots(
@@ -120,7 +46,10 @@ def _by_table(build: Build) -> dict[Any, Entries]:
 
 def beside(rack: Rack, old: Deployment, version: Version) -> Deployment:
     """In the bank and the generation that the running version does not use."""
-    return Deployment(version, *_slots(rack, old, version.ports), 1 - old.bank, 1 - old.generation)
+    has_same_sets = rack.build_at(old).sets == rack.builds[version.build].sets
+    set_space = old.set_space if has_same_sets else 1 - old.set_space
+    slots = _slots(rack, old, version.ports)
+    return Deployment(version, *slots, 1 - old.bank, 1 - old.generation, set_space)
 
 
 def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any, int] | None]:
@@ -134,7 +63,7 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any
     if not old:
         return Deployment(version, base, size, slots, 0, 0), None
     before, after = rack.build_at(old), rack.builds[version.build]
-    if before.is_outline or before.bank_size != after.bank_size:
+    if before.is_outline or (before.bank_size, before.sets) != (after.bank_size, after.sets):
         return beside(rack, old, version), None
     if (old.slots, old.version.ports, before.tables) == (slots, version.ports, after.tables):
         one, other = _by_table(before), _by_table(after)
@@ -224,20 +153,3 @@ def check_rewriters(rack: Rack, build: Build) -> None:
     if None in rack.state.owners and uses_rewriters(build) and build.state_tables:
         cause = "the chain keeps state, and the rack has no rewriter in service"
         raise Conflict(None, cause, "start one")
-
-
-def check_fits(rack: Rack, file: RackFile) -> None:
-    """Checks that the rack file can carry the chains that are live."""
-    place = Place(str(file.path))
-    for name, chain in rack.state.chains.items():
-        shared = len(rack.state.chains) > 1 or any(at.vlan for at in chain.live.version.ports)
-        if file.switch.target == "onos" and shared:
-            cause = f"ONOS takes one chain, on whole ports, and {name} is not such a chain"
-            raise Conflict(place, cause, "put the 'target' back")
-        wired = (at.port for at in chain.live.version.ports if not at.on_ring)
-        if gone := [port for port in wired if port not in file.ports]:
-            cause = f"the chain {name} is on the port {gone[0]}, which is not here"
-            raise Conflict(place, cause, "put it back")
-        if any(at.vlan and len(file.ports[at.port]) > 1 for at in chain.live.version.ports):
-            cause = f"the chain {name} is on a VLAN of a port that is now a list"
-            raise Conflict(place, cause, "put that back")

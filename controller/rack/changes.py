@@ -11,7 +11,7 @@ from typing import Any
 
 from chainfold.controller.build.process import BuildProcess
 from chainfold.controller.errors import Conflict, NotFound
-from chainfold.controller.rack import admission, live_flows, reconciler
+from chainfold.controller.rack import attachments, live_flows, reconciler
 from chainfold.controller.rack.build_cache import BuildCache, Unbuildable, sources_name
 from chainfold.controller.rack.install import ApplyOptions, Diff, Installation, check_pipeline
 from chainfold.controller.rack.model import Rack
@@ -58,7 +58,7 @@ class ChangeManager:
             before = old.live.version if old else None
             limits = {key: limit or None for key, limit in share.items()}
             quota = replace(before.share if before else Quota(), **limits)
-            attached = admission.attach(rack, proved.build, before, ports)
+            attached = attachments.attach(rack, proved.build, before, ports)
             version = Version(0, "", 0, "apply", attached, quota, keep_rules=keep_rules)
             return await Installation(rack, self._cache, name, proved, options).run(version, diff)
 
@@ -81,7 +81,7 @@ class ChangeManager:
         await self._check_fallback(name, options)
         async with rack.change_lock:
             self._check_unchanged(name, chain)
-            attached = admission.attach(rack, proved.build, version, {})
+            attached = attachments.attach(rack, proved.build, version, {})
             version = replace(version, note=f"rollback to {number}", ports=attached)
             return await Installation(rack, self._cache, name, proved, options).run(version, diff)
 

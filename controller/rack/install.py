@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.errors import Conflict
-from chainfold.controller.rack import admission, live_flows, reconciler
+from chainfold.controller.rack import admission, attachments, live_flows, reconciler
 from chainfold.controller.rack.build_cache import (
     BuildCache,
     ProvedBuild,
@@ -80,7 +80,7 @@ class Installation:
     async def rebuild(self) -> dict[str, Any]:
         """Installs the build as a fresh one of the live version."""
         live, self._is_rebuild = self._rack.chain_named(self._name).live.version, True
-        ports = admission.attach(self._rack, self._proved.build, live, {})
+        ports = attachments.attach(self._rack, self._proved.build, live, {})
         return await self.run(replace(live, ports=ports), None)
 
     async def run(self, version: Version, diff: Diff | None) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class Installation:
         pushes_pipeline = rack.switch().driver.needs_pipeline
         others = await self._build_others() if pushes_pipeline else {}
         rack.builds[build.id] = build
-        admission.check_ports(rack, name, build, version.ports)
+        attachments.check_ports(rack, name, build, version.ports)
         deployment, how = await self._find_room(version)
         admission.check_rewriters(rack, build)
         losses = self._losses = await live_flows.count_losses(rack, name, deployment)

@@ -4,7 +4,7 @@ import asyncio
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, counted
-from chainfold.controller.rack.admission import renamed_ports
+from chainfold.controller.rack.attachments import renamed_ports
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.client import NewPort, Ports

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from chainfold.controller.build.build import Build, Recipe
 from chainfold.controller.config.rackfile import RackFile
-from chainfold.controller.rack import admission
+from chainfold.controller.rack import attachments
 from chainfold.controller.rack.build_cache import (
     encoded_sources,
     sources_name,
@@ -24,7 +24,7 @@ from chainfold.synthesizer.frontends.bundle import Bundle
 async def open_rack(file: RackFile, recipe: Recipe, store: Store) -> Rack:
     """Loads the state and its builds, and stores the new term in which this controller has charge."""
     rack = Rack(file, recipe, store, await _stored_state(file, store))
-    admission.check_fits(rack, file)
+    attachments.check_fits(rack, file)
     await _open_chains(rack)
     for name in sorted(filter(None, set(rack.state.owners) - file.rewriters.keys())):
         rack.note(f"{name} had shards and is not in the rack file, so its flows are lost")

@@ -9,7 +9,7 @@ from chainfold.controller.build.build import Recipe
 from chainfold.controller.config.rackfile import RackFile
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import (
-    admission,
+    attachments,
     connect,
     failover,
     ownership,
@@ -79,7 +79,7 @@ class Supervisor:
                 if file.rewriters.get(name) != rack.file.rewriters[name]:
                     cause = f"{name} is changed or gone, and still has shards"
                     raise Conflict(place, cause, "drain it first")
-            admission.check_fits(rack, file)
+            attachments.check_fits(rack, file)
             # Only the compiler reads `exact`. Any other change needs a new connection.
             before = rack.file.switch._replace(exact=file.switch.exact), rack.recipe.pipeline
             if (file.switch, recipe.pipeline) != before:
