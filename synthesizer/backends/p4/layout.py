@@ -62,7 +62,7 @@ class P4Layout(Layout):
 
     def ingress_entries(self, allocation: Allocation) -> Entries:
         found: Entries = {}
-        for symbol, (_, ports, vlan) in enumerate(allocation.bindings, 1):
+        for symbol, (_, ports, vlan, *_) in enumerate(allocation.bindings, 1):
             action = "untag_and_enter" if vlan else "enter"
             tag = [FieldMatch("vid", "ternary", vlan, 0xFFF)] if vlan else []
             for port in ports:
@@ -72,7 +72,7 @@ class P4Layout(Layout):
 
     def returns(self, wiring: Wiring, bindings: Iterable[PortBinding]) -> Changes:
         by_tag: dict[int, ActionCall | None] = {}
-        for slot, ports, vlan in bindings:
+        for slot, ports, vlan, *_ in bindings:
             if ports and vlan:
                 by_tag[tags.EXIT | slot] = call("retag_and_send", port=ports[0], vid=vlan)
             elif ports:
@@ -131,6 +131,6 @@ def _bound_action(action: str, given: dict[str, int], allocation: Allocation) ->
         return call(action, label=bound_label(given["label"], allocation))
     if action == "tag_unsorted":
         return call(action, vid=bound_unclassified(given["vid"], allocation))
-    _, ports, vlan = binding_of(given["port"], allocation)
+    _, ports, vlan, *_ = binding_of(given["port"], allocation)
     given["port"] = ports[0]
     return call(f"{action}_tagged", **given, vid=vlan) if vlan else call(action, **given)
