@@ -1,32 +1,14 @@
 """The argument parser. The commands for a rack and for a carrier NAT add theirs from other files."""
 
 import argparse
-import re
-from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
-from typing import TypeAlias
 
 from chainfold.cli import agent, lab, nat_arguments, rack_arguments, replay, trace, verify
 from chainfold.cli.compile import SWITCHES, compile_chain, examples, init, schema
+from chainfold.cli.parsing import Commands
 from chainfold.cli.values import add_number
 from chainfold.synthesizer.driver import TARGETS, Options
-
-MOST_REWRITERS = 16
-Command: TypeAlias = Callable[[argparse.Namespace], int]
-
-
-def _input(text: str) -> tuple[str, Path]:
-    port, _, file = text.partition("=")
-    if not (port and file):
-        raise argparse.ArgumentTypeError("write it as PORT=FILE.pcap")
-    return port, Path(file)
-
-
-def _define(text: str) -> tuple[str, str]:
-    if not (found := re.fullmatch(r"\$?(\w+)=(.*)", text, re.ASCII | re.DOTALL)):
-        raise argparse.ArgumentTypeError("write it as NAME=VALUE")
-    return found[1], found[2]
 
 
 def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
@@ -44,80 +26,16 @@ def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
     tracing.add_argument("--all", action="store_true", help="show the steps that do nothing too")
 
 
+def _add_switch(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--switch", choices=SWITCHES, default="ovs", help="default: %(default)s")
+
+
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(
-        prog="chainfold",
-        description="Fold a chain of network functions into one read and one write.",
-    )
+    commands = Commands()
+    top, command = commands.parser, commands.add
     top.add_argument(
         "--version", action="version", version=f"chainfold {metadata.version('chainfold')}"
     )
-    subparsers = top.add_subparsers(required=True, metavar="COMMAND")
-
-    def command(name: str, run: Command, *shared: str) -> argparse.ArgumentParser:
-        """Adds a command, with the groups of common options that `shared` names."""
-        sub = subparsers.add_parser(name, help=run.__doc__, description=run.__doc__)
-        sub.set_defaults(run=run)
-        if "chain" in shared:
-            text = "a .yaml chain (see docs/yaml.md), a .prop chain file or a .click file"
-            sub.add_argument("chain", type=Path, metavar="CHAIN", help=text)
-            sub.add_argument(
-                "-D",
-                dest="defines",
-                type=_define,
-                action="append",
-                default=[],
-                metavar="NAME=VALUE",
-                help="set a Click variable; repeat it for more. CHAINFOLD_PACING=drop accepts "
-                "Click's shapers, which then limit nothing",
-            )
-        if "in" in shared:
-            text = "frames that enter at PORT, such as NF_1.eth0; repeat it for more"
-            sub.add_argument(
-                "--in",
-                dest="inputs",
-                type=_input,
-                action="extend",
-                nargs="+",
-                required=run is not replay.replay,
-                metavar="PORT=FILE",
-                help=text,
-            )
-        if "rewriters" in shared:
-            usual = "1, or as --compiled has" if "compiled" in shared else "%(default)s"
-            add_number(
-                sub,
-                "--rewriters",
-                (1, MOST_REWRITERS),
-                1,
-                f"spread state over N (default: {usual})",
-            )
-            sub.add_argument(
-                "--exact",
-                action="store_true",
-                help="remove the target's harmless differences from Click, by sending the traffic "
-                "concerned to the rewriters",
-            )
-            sub.add_argument(
-                "--p4src", type=Path, metavar="DIR", help="an edited copy of the P4 program"
-            )
-        if "compiled" in shared:
-            sub.set_defaults(rewriters=None)
-            text = "take these files as they are; do not compile"
-            sub.add_argument("--compiled", type=Path, metavar="DIR", help=text)
-        if "switch" in shared:
-            sub.add_argument(
-                "--switch", choices=SWITCHES, default="ovs", help="default: %(default)s"
-            )
-        if "logs" in shared:
-            text = "keep a carrier NAT's logs here, and start as a rewriter does after those in it"
-            sub.add_argument("--logs", type=Path, metavar="DIR", help=text)
-        if "output" in shared:
-            sub.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
-        if "json" in shared:
-            sub.add_argument("--json", action="store_true", help="print JSON instead of text")
-        return sub
-
     compiling = command("compile", compile_chain, "chain", "rewriters", "output", "json")
     compiling.add_argument("--target", choices=TARGETS, required=True)
     text = "print one of the compiler's intermediate forms in place of the summary"
@@ -160,14 +78,16 @@ def parser() -> argparse.ArgumentParser:
     )
     benching = command("bench", replay.bench, "chain", "in", "json")
     add_number(benching, "--seconds", (0.01, 86400), 3)
-    trying = command("lab", lab.lab, "chain", "rewriters", "switch", "logs")
+    trying = command("lab", lab.lab, "chain", "rewriters", "logs")
+    _add_switch(trying)
     trying.set_defaults(rewriters=2)
     text = "run it under `serve`, so that `sh chainfold apply` and the like work at the prompt"
     trying.add_argument("--serve", action="store_true", help=text)
     nat_arguments.add_commands(command)
     rack_arguments.add_commands(command)
     agent.add_arguments(command("agent", agent.agent))
-    command("demo", lab.demo, "rewriters", "switch").set_defaults(rewriters=2)
+    _add_switch(showing := command("demo", lab.demo, "rewriters"))
+    showing.set_defaults(rewriters=2)
     command("doctor", lab.doctor, "json")
     command("examples", examples)
     command("init", init).add_argument(

@@ -4,14 +4,27 @@ import gc
 import io
 import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
 
-from chainfold.cli.arguments import parser
+from chainfold.cli import rack_arguments
+from chainfold.cli.parsing import Commands
 from chainfold.common.errors import ChainfoldError, printable
 
 
+def _parse(words: Sequence[str]) -> Namespace:
+    """A rack's commands must start quickly, so they do without the others, which import the compiler."""
+    commands = Commands()
+    rack_arguments.add_commands(commands.add)
+    if words and words[0] in commands:
+        return commands.parser.parse_args(words)
+    from chainfold.cli.arguments import parser
+
+    return parser().parse_args(words)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    arguments = _parse(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A user's text may not fit the locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(1_000_000)  # A long list is millions of small objects, and none is in a cycle.

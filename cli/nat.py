@@ -12,6 +12,7 @@ from typing import Any
 from chainfold.cli import nat_screens as screens
 from chainfold.cli.output import say, warn
 from chainfold.cli.rack import client_for
+from chainfold.cli.values import LOGS
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.files import read_text
 from chainfold.controller.natlog.abuse_reports import Report, Row, read_reports
@@ -24,7 +25,7 @@ from chainfold.controller.natlog.whois import Answer, answer_patiently
 from chainfold.controller.rewriter.sessions import from_sockets
 
 FORMAT = 1
-LOGS, SOCKETS = "/var/log/chainfold", "/run/chainfold"
+SOCKETS = "/run/chainfold"
 _MOST_REPORTS = 10_000  # In one request, as controller/api/openapi.json has it.
 
 

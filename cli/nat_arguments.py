@@ -9,7 +9,7 @@ from typing import TypeVar
 from chainfold.cli import nat
 from chainfold.cli.rack_arguments import add_api_options
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import add_number, add_subscriber
+from chainfold.cli.values import LOGS, add_number, add_subscriber
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.natlog.abuse_reports import read_endpoint, read_protocol
 from chainfold.controller.natlog.times import zone_named
@@ -51,7 +51,7 @@ def _add_whois(sub: _Parser) -> None:
     sub.add_argument("--name", help="only in this chain of a rack")
     text = "how far off TIME may be"
     add_number(sub, "--slack", (0.0, 86400), 1, text, metavar="SECONDS")
-    text = f"a folder of logs; repeat it for more (default: $CHAINFOLD_LOGS or {nat.LOGS})"
+    text = f"a folder of logs; repeat it for more (default: $CHAINFOLD_LOGS or {LOGS})"
     sub.add_argument("--logs", type=Path, action="append", default=[], metavar="DIR", help=text)
 
 

@@ -17,7 +17,6 @@ from chainfold.cli.repeats import by_key
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.api.client import Client
 from chainfold.controller.config.addresses import API, Address, Identity, parse_address
-from chainfold.synthesizer.frontends.bundle import bundle_of
 
 _HOME_AND_CLEAR = "\x1b[H\x1b[J"
 
@@ -72,6 +71,8 @@ def relay(arguments: Namespace) -> int:
 
 def apply(arguments: Namespace) -> int:
     """Prove a chain, and put it on the rack in place of the running one, without losing a packet."""
+    from chainfold.synthesizer.frontends.bundle import bundle_of
+
     ports, defines = by_key("--port", arguments.ports), by_key("-D", arguments.defines)
     client, bundle = client_for(arguments), bundle_of(arguments.chain, defines)
     settings = _given(

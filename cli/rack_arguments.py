@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from chainfold.cli import nat, rack, why
+from chainfold.cli import rack, why
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import add_number, add_subscriber
+from chainfold.cli.values import LOGS, add_number, add_subscriber
 from chainfold.controller.config.addresses import API
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
@@ -53,7 +53,7 @@ def _add_change_options(sub: _Parser, confirmable: bool = True) -> None:
 
 def _add_apply(sub: _Parser) -> None:
     _add_change_options(sub)
-    text = "put the chain's PORT on the rack's port NAME, or on a VLAN of it, or a range such as 100-199; repeat it for more"
+    text = "put the chain's PORT on the rack's port NAME, or on its VLANs, such as 7 or 100-199; repeat it for more"
     sub.add_argument(
         "--port",
         dest="ports",
@@ -101,7 +101,7 @@ def _add_relay(sub: _Parser) -> None:
     ):
         sub.add_argument(option, type=Path, required=True, metavar="FILE", help=text)
     text = "this server's NAT logs, for `whois` through the API (default: %(default)s)"
-    sub.add_argument("--logs", type=Path, default=Path(nat.LOGS), metavar="DIR", help=text)
+    sub.add_argument("--logs", type=Path, default=Path(LOGS), metavar="DIR", help=text)
 
 
 def add_api_options(sub: _Parser) -> None:

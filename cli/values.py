@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, ArgumentTypeError
 from ipaddress import IPv4Address
 
+LOGS = "/var/log/chainfold"
+
 
 def address(text: str) -> IPv4Address:
     try:

@@ -17,6 +17,12 @@ _CONNECT_S, _ANSWER_S = 5, 3600
 _STANDBY = 421
 
 
+class Refusal(ChainfoldError):
+    """What a controller answered in place of doing as it was asked."""
+
+    status = 0
+
+
 class Client:
     """Tries each address in turn, until it finds the controller in charge."""
 
@@ -117,9 +123,9 @@ class Client:
 def _error(status: int, data: bytes) -> ChainfoldError:
     try:
         found = json.loads(data)["error"]
-        return ChainfoldError(
-            found["place"] and Place(found["place"]), found["cause"], found["remedy"]
-        )
+        refusal = Refusal(found["place"] and Place(found["place"]), found["cause"], found["remedy"])
+        refusal.status = status
+        return refusal
     except (ValueError, LookupError, TypeError):
         return ChainfoldError(
             None, f"the answer, of status {status}, is not chainfold's", "check --api"

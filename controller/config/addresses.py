@@ -1,17 +1,23 @@
-"""Where a peer is, and how to reach it safely. Only TLS may leave the machine."""
+"""Where a peer is, and how to reach it safely. Only TLS may leave the machine.
 
-import asyncio
+asyncio is imported where it is used, since a command such as `block` has no time for it.
+"""
+
+from __future__ import annotations
+
 import re
 import ssl
 from collections.abc import Awaitable, Callable
 from ipaddress import ip_address
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
 
+if TYPE_CHECKING:
+    import asyncio
+
 API = "unix:/run/chainfold/api.socket"
-Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 _LONGEST_PATH = 107
 _CONNECT_S = 3
 
@@ -59,8 +65,12 @@ class Address(NamedTuple):
     def client_context(self, identity: Identity | None) -> ssl.SSLContext | None:
         return identity.context(serving=False) if identity and self.scheme == "tls" else None
 
-    async def connect(self, identity: Identity | None, limit: int = 1 << 16) -> Streams:
+    async def connect(
+        self, identity: Identity | None, limit: int = 1 << 16
+    ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Raises OSError if the peer cannot be reached."""
+        import asyncio
+
         async with asyncio.timeout(_CONNECT_S):
             if self.scheme == "unix":
                 return await asyncio.open_unix_connection(self.host, limit=limit)
@@ -72,6 +82,8 @@ class Address(NamedTuple):
         identity: Identity | None,
         take: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None] | None],
     ) -> asyncio.Server:
+        import asyncio
+
         try:
             if self.scheme == "unix":
                 return await asyncio.start_unix_server(take, self.host)

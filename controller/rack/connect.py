@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.controller.config.addresses import Streams, is_loopback
+from chainfold.controller.config.addresses import is_loopback
 from chainfold.controller.config.rackfile import RackFile, SwitchConfig
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.p4runtime.p4c import compile_p4
@@ -15,6 +15,8 @@ from chainfold.controller.switch.driver import Driver
 from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, OpenFlowLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.backends.p4.source import V1MODEL, folder_or_bundled
+
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 def bank_size(switch: SwitchConfig) -> int:

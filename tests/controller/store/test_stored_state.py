@@ -16,7 +16,7 @@ VERSION = {
     "build": "b2",
     "time": 1700000000.5,
     "note": "apply",
-    "ports": [{"port": "inside", "vlan": 10}],
+    "ports": [{"port": "inside", "vlan": 10, "last_vlan": 0}],
     "share": {"entries": 500, "flows": None},
     "sources": "sources-2",
     "keep_rules": True,
@@ -24,6 +24,7 @@ VERSION = {
     "heritage": "",
 }
 LIVE = {"version": VERSION, "base": 0, "size": 1, "slots": [0], "bank": 1, "generation": 1}
+LIVE |= {"set_space": 1}
 TRIAL = {"deadline": 90.0, "fallback": 1}
 STATE = {
     "format": 2,
