@@ -86,6 +86,18 @@ class Layout(ABC):
         """Each method below gives the entries of one owner. All others are the chains'."""
         return "chains"
 
+    def rank(self, key: Key) -> int:
+        """An entry may lead only to those of a lower rank, which are written first and deleted last."""
+        return 0
+
+    def uses(self, instructions: Instructions) -> Iterable[Key]:
+        """The groups and meters that must stay for as long as an entry does."""
+        return ()
+
+    def is_shared(self, key: Key) -> bool:
+        """Whether `uses` can name it."""
+        return False
+
     def flowspec_entries(self, allocation: Allocation, match: FlowMatch) -> Entries:
         """They drop what `match` describes, as it enters the chain or leaves. Raises an error that
         names any part of `match` that the switch cannot see."""

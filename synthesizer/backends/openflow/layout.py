@@ -94,7 +94,7 @@ class OpenFlowLayout(Layout):
     def ingress_entries(self, allocation: Allocation) -> Entries:
         found: Entries = {}
         first = self.table_at(FIRST_BANK, allocation)
-        for slot, ports, vlan in allocation.bindings:
+        for slot, ports, vlan, *_ in allocation.bindings:
             metadata = (slot << SLOT_SHIFT, self._slot_mask) if self._slot_mask else None
             enter = FlowInstructions(metadata=metadata, goto=first)
             for port in ports:
@@ -114,7 +114,7 @@ class OpenFlowLayout(Layout):
             found[_beacon(link)] = FlowInstructions((output(IN_PORT),))
             back = None if link in wiring.fenced else FlowInstructions(goto=RETURN)
             found[Key(ENTRY, 1, (Oxm("in_port", link),))] = back
-        for slot, ports, vlan in bindings:
+        for slot, ports, vlan, *_ in bindings:
             if ports:
                 leave = FlowInstructions((POP_VLAN, *_send(ports[0], vlan)))
                 found[Key(RETURN, 1, (vlan_id(tags.EXIT | slot),))] = leave
@@ -236,7 +236,7 @@ def _bound_action(
     if name != "output":
         return (action,)
     assert entered
-    _, ports, vlan = entered if value == IN_PORT else binding_of(value, allocation)
+    _, ports, vlan, *_ = entered if value == IN_PORT else binding_of(value, allocation)
     return _send(IN_PORT if ports[0] in entered.ports else ports[0], vlan)
 
 
