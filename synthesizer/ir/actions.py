@@ -15,7 +15,7 @@ from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Match
-from chainfold.synthesizer.model.operations import Related
+from chainfold.synthesizer.model.operations import LiveRoutes, Related
 
 _MACS = (fields.ETH_DST, fields.ETH_SRC)
 _TRIMMED = (fields.DEPTH, fields.LENGTH, IP_VALID, SPORT, DPORT, fields.TCP_FLAGS)
@@ -118,6 +118,7 @@ class Action:
     owners: Owners | None = field(default=None, hash=False)
     nat: CarrierNat | None = None  # For a carrier NAT: the settings that `words` encodes.
     related: Related | None = None  # For a flow's related packets: what `words` encodes.
+    routes: LiveRoutes | None = None  # For a lookup of live routes: what `words` encodes.
     # NAT rules that it finds even where they are folded with others, unlike `patterns`.
     follows: tuple[tuple[FlowTable, Pattern], ...] = ()
 

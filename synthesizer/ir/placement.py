@@ -80,6 +80,8 @@ def check_placement(placement: Placement, plan: Plan) -> None:
     numbers = {placement.numbers.get(key, 0) for key in {*levels, *(("", n) for _, n in leaves)}}
     assert 0 not in numbers and len(numbers) == len(placement.numbers), "numbers are not distinct"
     assert all(e.port not in plan.ring_ports for e in placement.sends), "the switch sends to a ring"
+    assert set(placement.routed) <= set(placement.shard_fields), "a routed leaf is not listed"
+    assert set(placement.routed.values()) == set(placement.route_exits), "a router has no exit"
     for _, leaf in leaves:
         if not isinstance(leaf, Emit):
             assert has_class(leaf) or leaf == Unclassified(), "no tag can name a leaf"

@@ -15,7 +15,16 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 from chainfold.synthesizer.ir.actions import Action
 from chainfold.synthesizer.ir.shared_rules import SharedRules
 from chainfold.synthesizer.model.chain import FlowTable, Pattern, Timeouts
-from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, TUPLE, Field
+from chainfold.synthesizer.model.fields import (
+    DPORT,
+    DST,
+    IP_VALID,
+    ROUTED_HOP,
+    SPORT,
+    SRC,
+    TUPLE,
+    Field,
+)
 from chainfold.synthesizer.model.match import Rule, is_normal
 from chainfold.synthesizer.model.opaque import Ring
 
@@ -194,6 +203,7 @@ class Plan:
     rings: tuple[tuple[tuple[int, ...], Ring], ...] = ()  # Each with its inner and outer port.
     # Those of IHL and LENGTH that a filter reads. No switch may then assume their usual values.
     filtered_by: frozenset[Field] = frozenset()
+    reads_sets: bool = False  # Whether any test reads an address set.
     link_mtus: tuple[tuple[int, int], ...] = ()  # Each port whose MTU the chain gives, with it.
 
     @property
@@ -261,6 +271,8 @@ def check_plan(plan: Plan) -> None:
         assert all(is_normal(rule.match) for rule in rules), "a decision has a malformed match"
         read = {c.field for rule in rules for c in rule.match}
         assert all(field.base != "annotation" for field in read), "a decision reads an annotation"
+        assert ROUTED_HOP not in read, "a decision reads a live route's next hop"
+        assert plan.reads_sets or not any(f.address for f in read), "a set is read but not declared"
         assert plan.reads_ip_valid or IP_VALID not in read, "IP_VALID is read but not computed"
     for step in steps:
         assert not isinstance(step, Unclassified), "only a switch leaves a frame unclassified"

@@ -265,6 +265,11 @@ class Chain:
         return tuple(port for port in ports if not self.faced_by(port))
 
     @property
+    def twin_ports(self) -> tuple[str, ...]:
+        """The ports that lead to routing daemons."""
+        return tuple(i.twin_port for r in self.live_routers for i in r.interfaces if i.twin)
+
+    @property
     def ring_ports(self) -> tuple[str, ...]:
         return tuple(port for function in self.opaque if function.ring for port in function.ports)
 

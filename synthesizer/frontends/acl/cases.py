@@ -29,7 +29,15 @@ from chainfold.synthesizer.frontends.acl.regions import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.chain import Case
-from chainfold.synthesizer.model.expressions import Base, Compare, Expression, Not, all_of, any_of
+from chainfold.synthesizer.model.expressions import (
+    Base,
+    Compare,
+    Expression,
+    InSet,
+    Not,
+    all_of,
+    any_of,
+)
 from chainfold.synthesizer.model.match import Condition, between, equal, masked
 
 _NOT_A_LATER_FRAGMENT = Compare("transport", 0, 0, 0, "==", 0)
@@ -138,8 +146,11 @@ def _expression(region: Region) -> Expression:
 
 
 @lru_cache(maxsize=4096)
-def _comparisons(condition: Condition) -> tuple[Compare, ...]:
+def _comparisons(condition: Condition) -> tuple[Expression, ...]:
     field = condition.field
+    if field.address:
+        test = InSet(field.set_name, "src" if field.address is fields.SRC else "dst")
+        return (test if condition.value else Not(test),)
     offset, skipped = divmod(field.start, 8)
     size = (skipped + field.bits + 7) // 8
     shift = 8 * size - skipped - field.bits

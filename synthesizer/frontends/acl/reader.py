@@ -46,6 +46,7 @@ class Selection:
     in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
     out_interface: str | None = None
     actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
+    sets: tuple[str, ...] = ()  # The address sets that rules may name.
 
     @property
     def devices(self) -> dict[str, str | None]:
@@ -67,7 +68,8 @@ def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, .
     elif kind == "iptables":
         rules = iptables.read(lines, place, selection.chain or "FORWARD", selection.devices)
     else:
-        rules = cisco.read(lines, place, selection.acl, selection.interface, selection.direction)
+        acl, interface = selection.acl, selection.interface
+        rules = cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
     return to_cases(rules, Place(place.file))
 
 

@@ -8,7 +8,8 @@ from itertools import product
 from math import prod
 from typing import NamedTuple, TypeAlias
 
-from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.frontends.acl.words import Words, listed
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import (
@@ -109,3 +110,11 @@ def intersect(one: Region, other: Region) -> Region | None:
             return None
         unless[Region(open_, inner.unless)] = None
     return Region(match, tuple(unless))
+
+
+def in_set(words: Words, name: str, address: Field, sets: Sequence[str]) -> Match:
+    """The test that `address` lies in a set, which must be one of the chain's `sets`."""
+    if name not in sets:
+        remedy = f"the chain has {listed(sets)}" if sets else "declare it under the chain's 'sets'"
+        raise words.error(f"there is no address set {quoted(name)}", remedy)
+    return (equal(fields.member(name, address), 1),)

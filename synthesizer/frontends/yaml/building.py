@@ -10,6 +10,7 @@ from chainfold.synthesizer.frontends.click.function import read_function
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.model.chain import Behaviour, Branch, Element, Routes
 from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.model.runtime import LiveRouter
 
 ARP, IPV4 = "12/0806", "12/0800"  # As Classifier patterns.
 
@@ -33,6 +34,7 @@ class Function(NamedTuple):
     inside: str = "inside"  # The devices by which it is joined when the chain lists no links.
     outside: str = "outside"
     opaque: Opaque | None = None
+    live: LiveRouter | None = None  # Its interfaces' ports are not yet known.
 
 
 class Sketch:

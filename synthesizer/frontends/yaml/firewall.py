@@ -78,7 +78,8 @@ def _selection(node: Node, binding: str) -> Selection:
 
 def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tuple[Case, ...]:
     actions = tuple(_output(action, targets) for action in node.each("actions"))
-    selection = replace(_selection(node, binding), actions=actions)
+    sets = tuple(name.text for name, _ in request.root.pairs("sets"))
+    selection = replace(_selection(node, binding), actions=actions, sets=sets)
     if "file" in node:
         return read_filter(request.path(node["file"]), selection, node["file"].place)
     return _inline(node["rules"], selection)

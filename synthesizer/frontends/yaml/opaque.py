@@ -53,19 +53,23 @@ def _interfaces(settings: Node) -> tuple[str, str]:
 
 
 def with_opaque(chain: Chain, functions: list[Opaque]) -> Chain:
-    """Adds the opaque functions' ports last, and the rings' last of all, so that no other port's
-    number moves."""
+    """Puts the opaque functions' ports last but for the twins', and the rings' last of all, so that no
+    other port's number moves."""
     workers: dict[str, Opaque] = {}
     for function in functions:
         if function.ring and workers.setdefault(function.ring.worker, function) != function:
             cause = f"{workers[function.ring.worker].name} already has the worker '{function.ring.worker}'"
             raise ChainfoldError(function.place, cause, "give each function a worker of its own")
-    ranks = {port: 2 if function.ring else 1 for function in functions for port in function.ports}
+    ranks = {port: 3 if function.ring else 1 for function in functions for port in function.ports}
+    ranks |= dict.fromkeys(chain.twin_ports, 2)
     ports, entries, exits = (
         tuple(sorted(names, key=lambda port: ranks.get(port, 0)))
         for names in (chain.ports, chain.entries, chain.exits)
     )
     if entries[0] in ranks:
         remedy = "leave a receiving device out of the links"
-        raise ChainfoldError(functions[0].place, "no traffic enters this chain", remedy)
+        place = chain.elements[chain.receivers[entries[0]]].place
+        raise ChainfoldError(
+            functions[0].place if functions else place, "no traffic enters this chain", remedy
+        )
     return replace(chain, ports=ports, entries=entries, exits=exits, opaque=tuple(functions))

@@ -16,7 +16,10 @@ from chainfold.synthesizer.frontends.yaml.building import Function, Request
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.ipv6 import check_no_filter_is_bypassed, with_ipv6_policy
 from chainfold.synthesizer.frontends.yaml.kinds import KINDS
+from chainfold.synthesizer.frontends.yaml.live import with_live_routers
 from chainfold.synthesizer.frontends.yaml.opaque import with_opaque
+from chainfold.synthesizer.frontends.yaml.sets import check_sets, read_sets
+from chainfold.synthesizer.frontends.yaml.twins import twin_devices
 from chainfold.synthesizer.model.chain import Chain, Element, Receive, Send, device_name, find_port
 from chainfold.synthesizer.model.opaque import INNER, OUTER
 
@@ -48,6 +51,9 @@ def read_yaml(text: str, path: Path, defines: Mapping[str, str] | None = None) -
         remedy = "leave a receiving device out of the links"
         raise ChainfoldError(whole, "no traffic enters this chain", remedy)
     chain = wiring.assemble(elements, devices, links, entries, whole)
+    chain = with_live_routers(chain, root, functions, names)
+    chain = replace(chain, sets=read_sets(root, path.parent))
+    check_sets(root, chain)
     chain = with_opaque(chain, [f.opaque for f in functions.values() if f.opaque])
     for key, hosts in root.pairs("lab"):
         port = find_port(names.get(key.text, key.text), chain.ends(chain.ports), "port", key.place)
@@ -67,6 +73,9 @@ def _device(node: Node, root: Node, devices: Devices) -> str:
             f"{function}.{device} faces the function itself, so it takes no link and no other name"
         )
         raise ChainfoldError(node.place, cause, f"write {function}.inside or {function}.outside")
+    if device in twin_devices(root["functions"][function]):
+        cause = f"{function}.{device} leads to a twin, so it takes no link and no other name"
+        raise ChainfoldError(node.place, cause, "name the interface itself")
     return devices.named(function, device, node.place)
 
 

@@ -5,66 +5,66 @@ and decrements the TTL.
 """
 
 from dataclasses import replace
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network
-from typing import NamedTuple
+from ipaddress import IPv4Network
 
-from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.frontends.routes.parse import parse_routes, read_routes
 from chainfold.synthesizer.frontends.routes.resolve import Attached, build_table
 from chainfold.synthesizer.frontends.routes.words import Listing, Verdict
 from chainfold.synthesizer.frontends.yaml import values
-from chainfold.synthesizer.frontends.yaml.building import ARP, IPV4, Function, Request, Sketch
+from chainfold.synthesizer.frontends.yaml.building import Function, Request, Sketch
 from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import by_device
 from chainfold.synthesizer.frontends.yaml.document import Node
+from chainfold.synthesizer.frontends.yaml.interfaces import Interface, read_interfaces
+from chainfold.synthesizer.frontends.yaml.live import VERDICTS, LiveTable
 from chainfold.synthesizer.frontends.yaml.surroundings import (
-    carrier_beyond,
-    napt_beyond,
     public_prefixes,
 )
+from chainfold.synthesizer.frontends.yaml.twins import Arrivals, sort_arrivals
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES, PCP_PORT, Prefixes
-from chainfold.synthesizer.model.chain import Element, Routes
-from chainfold.synthesizer.model.operations import ReportError, ResolveARP
+from chainfold.synthesizer.model.chain import Behaviour, Element, Routes
+from chainfold.synthesizer.model.operations import LiveRoutes, ReportError, ResolveARP, Way
 
 _UNREACHABLE_CODES = {Verdict.UNREACHABLE: 1, Verdict.PROHIBIT: 13}  # RFC 1812, 5.2.7.1.
 _UNANSWERED_POLLS = 5  # A next hop is forgotten after this many.
 
 
-class _Interface(NamedTuple):
-    name: str
-    settings: Node
-    own: IPv4Interface | None
-    carrier: Node | None = None  # The settings of a carrier NAT that it leads to.
-    napt: IPv4Address | None = None  # The public address of a NAPT that it leads to.
-
-
 def build_router(request: Request) -> Function:
-    sketch = Sketch(request)
-    interfaces = [
-        i._replace(carrier=carrier_beyond(request, i.name), napt=napt_beyond(request, i.name))
-        for i in _interfaces(request.settings)
-    ]
+    settings, sketch = request.settings, Sketch(request)
+    interfaces = read_interfaces(request)
     public = public_prefixes(request.root)
     table = build_table(_listing(request), [_attached(interface) for interface in interfaces])
+    live = LiveTable(request, interfaces, table) if "live" in settings else None
+    table = live.table if live else table
+    lookup = live.entry if live else "routes"  # Where a packet goes to be routed.
     own = interfaces[0].own
-    sketch.add("routes :: RadixIPLookup", request.settings.members.get("routes"))
-    sketch.add("unicast :: DropBroadcasts -> destination :: GetIPAddress(16) -> routes")
+    sketch.add("routes :: RadixIPLookup", settings.members.get("routes"))
+    behaviours: dict[str, Behaviour] = {"routes": Routes(table.routes)}
+    if live:
+        behaviours |= live.declare(sketch)
+    sketch.add(f"unicast :: DropBroadcasts -> destination :: GetIPAddress(16) -> {lookup}")
     if own:
-        sketch.add(f"expired :: ICMPError({own.ip}, 11, 0) -> routes")
+        sketch.add(f"expired :: ICMPError({own.ip}, 11, 0) -> {lookup}")
     for interface in interfaces:
         sketch.device(interface.name, interface.settings)
     for output, interface in enumerate(interfaces):
-        last = _forwarding(sketch, interface, output)
+        first, last = _forwarding(sketch, interface, interface.name, f"routes [{output}]", lookup)
         if interface.own:
-            _addressed_link(sketch, interface, interface.own, last, public)
+            arrivals = sort_arrivals(sketch, interface, interfaces)
+            _addressed_link(sketch, interface, arrivals, last, public)
         else:
             peers = [other.name for other in interfaces if other is not interface]
             _plain_link(sketch, interface, peers, last)
+        if live:
+            _live_link(sketch, live, interface, first, public)
     for output, verdict in enumerate(table.verdicts, len(interfaces)):
-        sketch.add(f"routes [{output}] -> {_ending(verdict, interfaces)}")
-    drafts = sketch.finish({"routes": Routes(table.routes)}).elements
-    return Function(
-        {name: _as_router(element, request.settings) for name, element in drafts.items()}
-    )
+        sketch.add(f"routes [{output}] -> {_ending(verdict, interfaces, lookup)}")
+    if live:
+        for refusal, verdict in VERDICTS.items():
+            sketch.add(f"{live.outputs(Way(refusal))} -> {verdict.value}", settings["live"])
+    drafts = sketch.finish(behaviours).elements
+    elements = {name: _as_router(element, settings) for name, element in drafts.items()}
+    return Function(elements, live=live.router if live else None)
 
 
 def _as_router(element: Element, settings: Node) -> Element:
@@ -75,23 +75,9 @@ def _as_router(element: Element, settings: Node) -> Element:
     elif isinstance(does, ResolveARP):
         poll = values.number(settings, "arp_refresh", does.poll)
         does = replace(does, shared=True, poll=poll, timeout=_UNANSWERED_POLLS * poll)
+    elif isinstance(does, LiveRoutes):
+        return replace(element, kind="LiveRoutes")
     return replace(element, behaviour=does)
-
-
-def _interfaces(settings: Node) -> list[_Interface]:
-    if "interfaces" not in settings:
-        return [
-            _Interface(name, Node(None, settings.place), None) for name in ("inside", "outside")
-        ]
-    interfaces = [
-        _Interface(name, node, values.interface(node["address"]) if "address" in node else None)
-        for name, node in settings["interfaces"].members.items()
-    ]
-    bare = [interface for interface in interfaces if not interface.own]
-    if 0 < len(bare) < len(interfaces):
-        cause = f"interface {quoted(bare[0].name)} has no address, but others have"
-        raise ChainfoldError(bare[0].settings.place, cause, "give one to all or to none")
-    return interfaces
 
 
 def _listing(request: Request) -> Listing:
@@ -109,7 +95,7 @@ def _listing(request: Request) -> Listing:
     return parse_routes([(place.line, text) for text, place in routes.lines()], routes.place)
 
 
-def _attached(interface: _Interface) -> Attached:
+def _attached(interface: Interface) -> Attached:
     name, settings, own, *_ = interface
     networks = [(values.network(node), node.place) for node in settings.each("networks")]
     if own:
@@ -118,24 +104,43 @@ def _attached(interface: _Interface) -> Attached:
     return Attached(names, own.ip if own else None, tuple(networks), settings.place)
 
 
-def _forwarding(sketch: Sketch, interface: _Interface, output: int) -> str:
-    """Add what a packet passes once it is routed to `interface`. Return the last element."""
-    name, settings, own, *_ = interface
+def _forwarding(
+    sketch: Sketch, interface: Interface, name: str, routed: str, lookup: str
+) -> tuple[str, str]:
+    """Add what a packet passes once the outputs `routed` have sent it to `interface`. The elements'
+    names end in `name`. Return the first and the last."""
+    settings, own = interface.settings, interface.own
+    first = f"source@{name}" if own else f"ttl@{name}"
     fix = f"source@{name} :: FixIPSrc({own.ip}) -> " if own else ""
-    sketch.add(f"routes [{output}] -> {fix}ttl@{name} :: DecIPTTL", settings)
+    sketch.add(f"{routed} -> {fix}ttl@{name} :: DecIPTTL", settings)
     if own:
         sketch.add(f"ttl@{name} [1] -> expired", settings)
     if "mtu" not in settings:
-        return f"ttl@{name}"
+        return first, f"ttl@{name}"
     mtu = settings["mtu"]
     sketch.add(f"ttl@{name} -> mtu@{name} :: IPFragmenter({mtu.text})", mtu)
     if own:
         error = f"too_big@{name} :: ICMPError({own.ip}, 3, 4, PMTU {mtu.text})"
-        sketch.add(f"mtu@{name} [1] -> {error} -> routes", mtu)
-    return f"mtu@{name}"
+        sketch.add(f"mtu@{name} [1] -> {error} -> {lookup}", mtu)
+    return first, f"mtu@{name}"
 
 
-def _plain_link(sketch: Sketch, interface: _Interface, peers: list[str], last: str) -> None:
+def _live_link(
+    sketch: Sketch, live: LiveTable, interface: Interface, first: str, public: Prefixes
+) -> None:
+    """Leads the live routes by `interface` to the element `first`, or to a copy of that path."""
+    name, settings = interface.name, interface.settings
+    for address, _ in interface.neighbours:
+        sketch.add(f"{live.outputs(Way(name, int(address)))} -> {first}", settings)
+    if not _fixed_hops(interface, public):
+        sketch.add(f"{live.outputs(Way(name))} -> {first}", settings)
+        return
+    # No rule can test the next hop of a live route, so it must not meet the lookup of neighbours.
+    _, last = _forwarding(sketch, interface, f"{name}@live", live.outputs(Way(name)), live.entry)
+    sketch.add(f"{last} -> ask@{name}", settings)
+
+
+def _plain_link(sketch: Sketch, interface: Interface, peers: list[str], last: str) -> None:
     name, settings, *_ = interface
     enter = f"strip@{name} :: Strip(14) -> unicast"
     if len(peers) == 1:
@@ -145,35 +150,35 @@ def _plain_link(sketch: Sketch, interface: _Interface, peers: list[str], last: s
     sketch.add(f"{last} -> unstrip@{name} :: Unstrip(14) -> to@{name}", settings)
 
 
-def _mac(interface: _Interface) -> str:
-    assert interface.own
-    given = interface.settings.members.get("mac")
-    return (values.mac(given) if given else b"\2\0" + interface.own.packed).hex(":")
+def _fixed_hops(interface: Interface, public: Prefixes) -> list[tuple[IPv4Network, str, Node]]:
+    """The next hops that need no ARP, each with its MAC address and its line."""
+    settings, mac = interface.settings, interface.mac.hex(":")
+    hops = [(IPv4Network(a), values.mac(node).hex(":"), node) for a, node in interface.neighbours]
+    # A hairpin turns at the NAT, so nobody on the link need answer for it.
+    hops += [(prefix, mac, settings) for prefix in public if interface.carrier]
+    if interface.napt:
+        hops.append((IPv4Network(interface.napt), mac, settings))
+    return hops
 
 
 def _addressed_link(
-    sketch: Sketch, interface: _Interface, own: IPv4Interface, last: str, public: Prefixes
+    sketch: Sketch, interface: Interface, arrivals: Arrivals, last: str, public: Prefixes
 ) -> None:
-    name, settings, mac = interface.name, interface.settings, _mac(interface)
+    name, settings, own, *_ = interface
+    assert own
+    mac = interface.mac.hex(":")
     answered = " ".join(
         map(str, [own.ip, *map(values.network, settings.each("proxy_arp")), *public])
     )
+    ipv4, requests, replies = arrivals
     for line in (
-        f"from@{name} -> kind@{name} :: Classifier({IPV4}, {ARP} 20/0001, {ARP} 20/0002)",
-        f"kind@{name} -> strip@{name} :: Strip(14) -> ip@{name} :: CheckIPHeader -> unicast",
-        f"kind@{name} [1] -> answer@{name} :: ARPResponder({answered} {mac}) -> to@{name}",
-        f"kind@{name} [2] -> [1] ask@{name} :: ARPQuerier({own.ip}, {mac}) -> to@{name}",
+        f"{ipv4} -> strip@{name} :: Strip(14) -> ip@{name} :: CheckIPHeader -> unicast",
+        f"{requests} -> answer@{name} :: ARPResponder({answered} {mac}) -> to@{name}",
+        f"{replies} -> [1] ask@{name} :: ARPQuerier({own.ip}, {mac}) -> to@{name}",
         f"answer@{name} [1] -> [1] ask@{name}",
     ):
         sketch.add(line, settings)
-    neighbours = [
-        (IPv4Network(values.address(key)), values.mac(node).hex(":"), node)
-        for key, node in settings.pairs("neighbours")
-    ]
-    # A hairpin turns at the NAT, so nobody on the link need answer for it.
-    neighbours += [(prefix, mac, settings) for prefix in public if interface.carrier]
-    if interface.napt:
-        neighbours.append((IPv4Network(interface.napt), mac, settings))
+    neighbours = _fixed_hops(interface, public)
     if not neighbours:
         sketch.add(f"{last} -> ask@{name}", settings)
         return
@@ -189,11 +194,11 @@ def _addressed_link(
         sketch.add(f"neighbours@{name} [{output}] -> {header} -> to@{name}", node)
 
 
-def _pcp(interfaces: list[_Interface]) -> str:
+def _pcp(interfaces: list[Interface]) -> str:
     """The elements that hand PCP requests to the NAT, since PCP clients ask their gateway."""
     for interface in interfaces:
         if interface.carrier and interface.carrier.text_of("pcp") != "off":
-            mac = _mac(interface)
+            mac = interface.mac.hex(":")
             # Only subscribers' requests: the NAT would forward one from an address that bypasses it.
             subscribers = by_device(interface.carrier, "subscribers").values()
             sources = " or ".join(f"src net {net}" for nets in subscribers for net in nets)
@@ -204,7 +209,7 @@ def _pcp(interfaces: list[_Interface]) -> str:
     return ""
 
 
-def _hairpins(interfaces: list[_Interface]) -> str:
+def _hairpins(interfaces: list[Interface]) -> str:
     """The elements that pass hairpins to a NAPT that shares the router's address. Pings stay with
     the router."""
     errors = " or ".join(f"icmp type {kind}" for kind in ERROR_TYPES)
@@ -216,7 +221,7 @@ def _hairpins(interfaces: list[_Interface]) -> str:
     )
 
 
-def _ending(verdict: Verdict, interfaces: list[_Interface]) -> str:
+def _ending(verdict: Verdict, interfaces: list[Interface], lookup: str) -> str:
     """The elements for packets that a route does not forward."""
     own = interfaces[0].own
     if own and verdict is Verdict.LOCAL:
@@ -224,8 +229,9 @@ def _ending(verdict: Verdict, interfaces: list[_Interface]) -> str:
             f"{_pcp(interfaces)}{_hairpins(interfaces)}"
             "local :: IPClassifier(icmp type echo and ip unfrag, udp); "
             "local -> ping :: ICMPPingResponder -> destination; "
-            f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> routes"
+            f"local [1] -> closed :: ICMPError({own.ip}, 3, 3) -> {lookup}"
         )
     if own and verdict in _UNREACHABLE_CODES:
-        return f"{verdict.value} :: ICMPError({own.ip}, 3, {_UNREACHABLE_CODES[verdict]}) -> routes"
+        code = _UNREACHABLE_CODES[verdict]
+        return f"{verdict.value} :: ICMPError({own.ip}, 3, {code}) -> {lookup}"
     return f"{verdict.value} :: Discard"

@@ -2,11 +2,11 @@
 
 Every router answers ARP for a carrier NAT's public addresses. The router just inside that NAT hands
 it PCP requests, and its own packets may pass untranslated. The router just inside any NAT hands it
-hairpins.
+hairpins. A live router on either side of a carrier NAT has a route to its public addresses.
 """
 
-from collections.abc import Iterator
-from ipaddress import IPv4Address
+from collections.abc import Iterator, Mapping
+from ipaddress import IPv4Address, IPv4Network
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -15,6 +15,9 @@ from chainfold.synthesizer.frontends.yaml.building import Request
 from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import read_carrier
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.model.carrier_nat import Prefixes
+
+_BUMPS = ("firewall", "napt", "carrier_nat", "load_balancer", "opaque")
+_OPPOSITE = {"inside": "outside", "outside": "inside"}
 
 
 class Router(NamedTuple):
@@ -30,14 +33,14 @@ def _peers(root: Node) -> dict[str, str]:
     return {one: other for pair in pairs for one, other in (pair, pair[::-1])}
 
 
-def router_behind(root: Node, device: str) -> Router | None:
-    """The router that `device` leads to, directly or through firewalls."""
+def router_behind(root: Node, device: str, side: str = "outside") -> Router | None:
+    """The router that `device` leads to, directly or through firewalls that face it with `side`."""
     peers, functions = _peers(root), root["functions"].members
     for _ in functions:
         name, _dot, own = peers.get(device, "").partition(".")
         function = functions.get(name, Node(None, root.place))
-        if "firewall" in function and own == "outside":
-            device = f"{name}.inside"
+        if "firewall" in function and own == side:
+            device = f"{name}.{_OPPOSITE[side]}"
         elif "router" in function:
             addresses = {
                 key.text: values.interface(node["address"]).ip
@@ -79,3 +82,34 @@ def napt_beyond(request: Request, interface: str) -> IPv4Address | None:
         if router and router.device == f"{request.name}.{interface}":
             return values.address(function["napt"]["address"])
     return None
+
+
+def pool_routes(
+    request: Request, interface: str, network: IPv4Network
+) -> Iterator[tuple[IPv4Network, int]]:
+    """The public prefixes of the carrier NATs that an interface on `network` leads to, with gateways.
+
+    From inside there is none, as a hairpin turns at the NAT. From outside it is the router inside.
+    """
+    root, device = request.root, f"{request.name}.{interface}"
+    for name, settings in _carriers(root):
+        sides = settings["subscribers"].members or ["inside"]
+        inner = [router for side in sides if (router := router_behind(root, f"{name}.{side}"))]
+        outer = router_behind(root, f"{name}.outside", "inside")
+        public = read_carrier(name, settings).public
+        if any(router.device == device for router in inner):
+            yield from ((prefix, 0) for prefix in public)
+        elif outer and outer.device == device and len(inner) == 1 and inner[0].facing in network:
+            yield from ((prefix, int(inner[0].facing)) for prefix in public)
+
+
+def far_end(root: Node, links: Mapping[str, str], device: str) -> str:
+    """The unlinked device that `device` leads to through bumps in the wire, or "" if there is none."""
+    while device in links:
+        name, _, side = links[device].partition(".")
+        [(kind, settings)] = root["functions"][name].members.items()
+        forks = kind == "carrier_nat" and settings["subscribers"].members
+        if kind not in _BUMPS or side not in _OPPOSITE or (forks and side == "outside"):
+            return ""
+        device = f"{name}.{_OPPOSITE[side]}"
+    return device

@@ -4,7 +4,7 @@ Symmetric RSS cannot: after a NAT, a reply is not the mirror of its request. But
 of the table's NAT rules rewrites is the same in both, so its low bits serve.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.headersets import Headers
@@ -62,18 +62,32 @@ def shard_keys(plan: Plan, leaves: Sequence[Node]) -> dict[Node, ShardKey]:
 
 
 def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
-    """A next-hop action has no key of its own, and takes that of the state after it."""
+    """A route or next-hop action has no key of its own, and takes that of the state after it."""
     if isinstance(leaf, Lookup):
         return shard_field(plan, leaf)
     if plan.pinned:
         return None
     if leaf.action.owners:
         return leaf.action.owners
-    segments = [onward.segment for onward in leaf.next[:1] if isinstance(onward, Resume)]
+    found = list(_state_after(plan, leaf))
+    if (
+        leaf.action.routes
+    ):  # Its packets are of many kinds, of which few are replies, as hairpins are.
+        found.sort(key=lambda later: isinstance(later, Lookup) and later.reply)
+    if found:
+        return _shard_key(plan, found[0])
+    return DST if leaf.next_hop is DST else SRC
+
+
+def _state_after(plan: Plan, leaf: Invoke) -> Iterator[Lookup | Invoke]:
+    """The leaves with a key of their own that come next. After live routes, a next hop lies between."""
+    ways = leaf.next[1:] if leaf.action.routes else leaf.next[:1]
+    segments = [onward.segment for onward in ways if isinstance(onward, Resume)]
     for later in bottom_up(plan.segments[segment] for segment in segments):
         if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.action.owners):
-            return _shard_key(plan, later)
-    return DST if leaf.next_hop is DST else SRC
+            yield later
+        elif leaf.action.routes and isinstance(later, Invoke) and later.action.reads_next_hop:
+            yield from _state_after(plan, later)
 
 
 def shard_field(plan: Plan, lookup: Lookup) -> Field | None:

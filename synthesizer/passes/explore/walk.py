@@ -9,6 +9,7 @@ Throughout this folder, `reach` is the set of headers, as the segment starts, th
 """
 
 import heapq
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
@@ -83,7 +84,7 @@ class _Explorer:
             isinstance(node, graph.Call) and node.action.follows for node in source.nodes
         )
         tests = (node for node in source.nodes if isinstance(node, graph.Test))
-        self._reads_ip_valid = any(fields.IP_VALID in test.reads for test in tests)
+        self._read = {field for test in tests for field in test.reads}
         ipv4 = headers.of(between(LENGTH, 34), equal(fields.ETH_TYPE, fields.IPV4))
         possible = headers.of(equal(DEPTH, fields.NOT_IP)) | ipv4
         self._entries = {
@@ -116,8 +117,9 @@ class _Explorer:
             shard_by = dict.fromkeys(shard_by)
             why = f"because they must {pins[0].name}"
             warnings += (f"all that the rewriters do stays on one core, {why}",)
-        mtu, checks = min(self._graph.mtus, default=None), self._reads_ip_valid
-        return Plan(ports, used, self._entries, shard_by, mtu, warnings, checks, bool(pins))
+        mtu, checks = min(self._graph.mtus, default=None), fields.IP_VALID in self._read
+        whole = Plan(ports, used, self._entries, shard_by, mtu, warnings, checks, bool(pins))
+        return replace(whole, reads_sets=any(field.address for field in self._read))
 
     def _warnings(self) -> tuple[str, ...]:
         examples = {address: node for node, address in sorted(self._loops.items())}

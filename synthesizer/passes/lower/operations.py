@@ -252,4 +252,4 @@ def _live_routes(site: Site, does: ops.LiveRoutes) -> int:
         if onward != DROP:
             onward = site.write(NEXT_HOP, neighbour or fields.ROUTED_HOP, onward)
         outputs.append(onward)
-    return _call(site, Action(ActionType.ROUTE, tuple(words), does.router), *outputs)
+    return _call(site, Action(ActionType.ROUTE, tuple(words), does.router, routes=does), *outputs)

@@ -6,7 +6,7 @@ does one for a ring, and one that the switch might misjudge (see `guards`).
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from chainfold.synthesizer.ir.placement import Placement, Start
 from chainfold.synthesizer.ir.plan import (
@@ -27,6 +27,8 @@ from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.passes.explore.sharding import shard_keys
 from chainfold.synthesizer.passes.place.guards import BlindSpot, BlindSpotAnalysis
 from chainfold.synthesizer.passes.place.nexthop_offload import find_offloads
+from chainfold.synthesizer.passes.place.route_offload import FORWARDED, HOP, find_exits, find_routed
+from chainfold.synthesizer.passes.place.sets import choose_sets, seeing, set_names
 from chainfold.synthesizer.passes.prune.decisions import Decisions
 from chainfold.synthesizer.passes.specialise import FrameKind
 
@@ -63,8 +65,15 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
     stages: list[list[tuple[str, Decision]]] = []
     limited = set() if capabilities.sees_length else _limited_by_mtu(plan, decisions)
     spots = [BlindSpotAnalysis(decisions.headers, spot) for spot in capabilities.blind_spots]
+    fitting = capabilities
+    if plan.reads_sets:
+        members = choose_sets(roots, capabilities.set_bits if capabilities.can_tag("ipv4") else 0)
+        fitting = replace(capabilities, visible=seeing(members, capabilities.visible))
+        capabilities = replace(
+            capabilities, visible=seeing((), capabilities.visible)
+        )  # For guards.
     for name in capabilities.kinds:
-        nodes = _fit(roots, name, decisions, capabilities, plan.ring_ports, limited)
+        nodes = _fit(roots, name, decisions, fitting, plan.ring_ports, limited)
         for port, root, node in zip(ports, roots, nodes, strict=True):
             guards = _guards(root, node, capabilities, spots) if name == "ipv4" else ()
             if guards or node != Drop():
@@ -81,6 +90,10 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
     named: list[tuple[str, Node]] = [decision for stage in stages for decision in stage]
     named += dict.fromkeys(("", leaf) for _, leaf in leaves)
     shard_fields = shard_keys(plan, [leaf for _, leaf in leaves if not isinstance(leaf, Emit)])
+    unlimited = [leaf for leaf in shard_fields if leaf not in limited]
+    routed = find_routed(unlimited) if _can_route(capabilities) else {}
+    entries = [(port, leaf) for port, leaf in leaves if leaf in routed]
+    exits = find_exits(plan, decisions, entries, capabilities.sees_length)
     return Placement(
         tuple(capabilities.kinds),
         tuple(starts),
@@ -88,8 +101,16 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
         tuple(leaves),
         {key: number for number, key in enumerate(named, 1)},
         shard_fields,
-        find_offloads(plan, [n for n in shard_fields if n not in limited], capabilities.writes),
+        find_offloads(plan, unlimited, capabilities.writes),
+        set_names([decision for stage in stages for _, decision in stage if plan.reads_sets]),
+        {leaf: router for leaf, router in routed.items() if exits[router]},
+        {router: own for router, own in exits.items() if own},
     )
+
+
+def _can_route(capabilities: Capabilities) -> bool:
+    """Whether the switch can pick out the packets that live routes simply forward, and forward them."""
+    return capabilities.visible("ipv4", FORWARDED) == FORWARDED and capabilities.writes("ipv4", HOP)
 
 
 def _limited_by_mtu(plan: Plan, decisions: Decisions) -> set[Node]:

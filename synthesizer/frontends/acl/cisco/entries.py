@@ -10,6 +10,7 @@ from chainfold.synthesizer.frontends.acl.regions import (
     Choice,
     bits_of,
     icmp_message,
+    in_set,
     test,
     tos_byte,
     within,
@@ -49,9 +50,9 @@ def refuse_unsupported(words: Words) -> None:
 def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
     """The tests that a packet must all pass."""
     first = words.peek()
-    source_only = first in ("any", "host") or "." in first
+    source_only = first in ("any", "host", "set") or "." in first
     if kind == "standard" or (source_only and kind not in ("extended", "nxos")):
-        choices = [_standard(words)]
+        choices = [_standard(words, groups)]
         _log(words)
         words.finish()
         return choices
@@ -94,11 +95,9 @@ def _check_once(words: Words, word: str, option: Choice, tested: set[str]) -> No
     tested.add(what)
 
 
-def _standard(words: Words) -> Choice:
-    if words.accept("any"):
-        return [()]
-    if words.accept("host"):
-        return [(equal(SRC, words.address()),)]
+def _standard(words: Words, groups: Groups) -> Choice:
+    if words.peek() in ("any", "host", "set"):
+        return _addresses(words, SRC, groups)
     text = words.take("a source address").removesuffix(",")
     address, mask = words.network(text)
     shown = words.accept("wildcard") and words.accept("bits")
@@ -112,6 +111,8 @@ def _addresses(words: Words, field: Field, groups: Groups) -> Choice:
         return [()]
     if words.accept("host"):
         return [(equal(field, words.address()),)]
+    if words.accept("set"):
+        return [in_set(words, words.take("the name of an address set"), field, groups.sets)]
     if words.accept("object-group", "net-group", "addrgroup"):
         return groups.named(words, "network", field)
     text = words.take("a source address" if field is SRC else "a destination address")

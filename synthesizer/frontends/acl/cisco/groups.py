@@ -14,8 +14,11 @@ MAX_MEMBERS = 2_000_000  # Over all groups, counting a nested group's each time 
 
 
 class Groups:
-    def __init__(self, blocks: dict[tuple[Kind, str], Block], wildcards: bool) -> None:
+    def __init__(
+        self, blocks: dict[tuple[Kind, str], Block], wildcards: bool, sets: tuple[str, ...] = ()
+    ) -> None:
         """The masks in an address group are `wildcards` on NX-OS, and netmasks on IOS."""
+        self.sets = sets  # The chain's address sets, which an entry names as it does a group.
         self._wildcards = wildcards
         self._blocks: dict[Kind, dict[str, Block]] = {}
         for (kind, name), block in blocks.items():

@@ -48,6 +48,7 @@ def read(
     acl: str | None,
     interface: str | None,
     direction: str | None,
+    sets: tuple[str, ...] = (),
 ) -> list[FilterRule]:
     found = scan(commands(lines), whole)
     if acl is not None and interface is not None:
@@ -61,7 +62,7 @@ def read(
         blocks = [_bound(found, name, binding.place) for name in binding.acls]
     else:
         blocks = [_only(found, whole) if acl is None else _named(found, acl, whole)]
-    groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos")
+    groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos", sets=sets)
     entries = [entry for block in blocks for entry in _entries(block, groups)]
     return [rule for entry in entries for rule in _rules(entry)]
 
