@@ -15,6 +15,7 @@ from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.ir import printers
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.frozen import freeze
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.report import report
 from chainfold.topologies.runtime import rewriters
@@ -30,18 +31,25 @@ def read_given_chain(arguments: Namespace) -> Chain:
 
 def compile_checked(chain: Chain, options: Options, announce: Callable[[str], None]) -> Compiled:
     compiled = driver.compile_chain(chain, options, announce)
+    _check_assertions(chain, announce)
+    return compiled
+
+
+def _check_assertions(chain: Chain, announce: Callable[[str], None]) -> None:
     if chain.assertions:
         # Imported here because the verifier takes long to load, and most chains assert nothing.
         from chainfold.synthesizer.verify.assertions import require_assertions
 
         announce("proving the assertions")
         require_assertions(chain)
-    return compiled
 
 
 def compile_for_running(chain: Chain, options: Options) -> Compiled:
+    """For a run without a rack, where nothing fills the run-time tables."""
     with Progress("compiling") as progress:
-        return compile_checked(chain, options, progress)
+        compiled = driver.compile_chain(freeze(chain), options, progress)
+        _check_assertions(chain, progress)
+    return compiled
 
 
 def runnable_options(switch: str, arguments: Namespace) -> Options:
@@ -67,8 +75,10 @@ def compile_chain(arguments: Namespace) -> int:
         p4src=arguments.p4src,
     )
     with Progress("reading the chain") as progress:
-        chain = read_chain(arguments.chain, dict(arguments.defines))
-        compiled = compile_checked(chain, options, progress)
+        written = read_chain(arguments.chain, dict(arguments.defines))
+        chain = freeze(written)
+        compiled = driver.compile_chain(chain, options, progress)
+        _check_assertions(written, progress)
         progress("writing the files")
         files = report.files(arguments.chain.name, chain, compiled)
         output.write_files(arguments.output, files, report.FILES)
@@ -76,9 +86,20 @@ def compile_chain(arguments: Namespace) -> int:
     warn(found["warnings"])
     if arguments.dump:
         say(_dump(arguments.dump, chain, compiled))
+    elif arguments.json:
+        say([json.dumps(found)])
     else:
-        say([json.dumps(found)] if arguments.json else report.summary(found))
+        say([*report.summary(found), *frozen_lines(written)])
     return 0
+
+
+def frozen_lines(chain: Chain) -> list[str]:
+    """What `freeze` does to the chain, if anything."""
+    parts = ["each set holds only its listed members"] if chain.sets else []
+    parts += [f"{router.name} has no live routes" for router in chain.live_routers]
+    return (
+        [f"without a rack, {' and '.join(parts)}; `apply` gives run-time tables"] if parts else []
+    )
 
 
 def _dump(form: str, chain: Chain, compiled: Compiled) -> Iterable[str]:

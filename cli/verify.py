@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chainfold.cli import output
+from chainfold.cli.compile import frozen_lines
 from chainfold.cli.output import say
 from chainfold.cli.progress import Progress
 from chainfold.common.errors import ChainfoldError, Place, counted
 from chainfold.synthesizer import driver
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.frozen import freeze
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.report import report
 from chainfold.topologies.loaders.artefacts import read_files
@@ -31,11 +33,11 @@ def _prove(
     chain: Chain, arguments: Namespace, progress: Progress
 ) -> tuple["Proof", dict[str, bytes]]:
     from chainfold.synthesizer.verify import proof
-    from chainfold.synthesizer.verify.machines import rack
+    from chainfold.synthesizer.verify.readers.report_file import read_report
 
     if folder := arguments.compiled:
         files = read_files(folder, report.FILES)
-        target = rack.read_report(files, folder).target
+        target = read_report(files, folder).target
         if arguments.target not in (None, target):
             raise ChainfoldError(
                 Place(str(folder)), f"it is for target {target}", f"give --target {target}"
@@ -71,7 +73,8 @@ def verify(arguments: Namespace) -> int:
 
     with Progress("reading the chain") as progress:
         chain = _read(arguments.chain, arguments)
-        proof, _ = _prove(chain, arguments, progress)
+        # The files of `compile` are for a switch with no controller, and so have no run-time tables.
+        proof, _ = _prove(freeze(chain) if arguments.compiled else chain, arguments, progress)
         progress("proving the assertions")
         proof.findings.extend(broken_assertions(chain).values())
     found: dict[str, Any] = proof.as_json() | {"assertions": len(chain.assertions), "pcaps": {}}
@@ -86,7 +89,8 @@ def verify(arguments: Namespace) -> int:
         lines.append(
             "to replay the first: " + " ".join(f"--in {p}={f}" for p, f in found["pcaps"].items())
         )
-    say([json.dumps(found)] if arguments.json else lines + _verdict(found))
+    lines += _verdict(found) + (frozen_lines(chain) if arguments.compiled else [])
+    say([json.dumps(found)] if arguments.json else lines)
     return 0 if found["proved"] else 1
 
 
@@ -97,6 +101,10 @@ def _verdict(found: dict[str, Any]) -> list[str]:
     if found["entries"]:
         subject = f"{found['entries']:,} switch entries and the rewriter's program do"
     lines = [f"proved: {subject} what the chain says, for target {found['target']}"]
+    tables = [f"the set {name}" for name in found["any_contents"]["sets"]]
+    tables += [f"the live routes of {name}" for name in found["any_contents"]["routers"]]
+    if tables:
+        lines.append(f"the proof covers any contents of {', '.join(tables)}")
     if found["assertions"]:
         lines.append(f"proved: {counted(found['assertions'], 'assertion')}")
     if apart := found["deviations"] + found["unproved"]:
@@ -122,7 +130,7 @@ def probe(arguments: Namespace) -> int:
     from chainfold.synthesizer.verify.symbolic.space import bounded_memory
 
     with Progress("reading the chain") as progress, bounded_memory():
-        chain = _read(arguments.chain, arguments)
+        chain = freeze(_read(arguments.chain, arguments))
         if function := next((function for function in chain.opaque if function.ring), None):
             cause = f"{function.name} is on a ring, where no probe can enter or be seen"
             raise ChainfoldError(function.place, cause, "probe a copy that has it on switch ports")

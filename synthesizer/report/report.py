@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Decision,
     Drop,
@@ -115,6 +116,18 @@ def _run_time(compiled: Compiled) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if (pipeline := compiled.pipeline) and any(pipeline.sets):
         found["switch_sets"] = {side: list(own) for side, own in pipeline.sets._asdict().items()}
+    if pipeline and pipeline.route_offloads and (placement := compiled.placement):
+        numbers, ports = compiled.program.classes, compiled.plan.ports
+        found["route_offloads"] = [
+            {
+                "router": router,
+                "classes": [
+                    numbers[leaf] for leaf, own in placement.routed.items() if own == router
+                ],
+                "exits": {interface: ports[port] for interface, port in exits},
+            }
+            for router, exits, _ in pipeline.route_offloads
+        ]
     return found
 
 
@@ -193,6 +206,8 @@ def describe(plan: Plan, leaf: Node) -> str:
         case Lookup():
             half = "reply" if leaf.reply else "known flow"
             return f"look for a {half} in {leaf.table.name}, then classify again"
+        case Invoke(action=action) if action.op is ActionType.ROUTE:
+            return f"look up a live route of {action.state}, then go on by its next hop"
         case Invoke(action=action, next=(Resume(segment), *_)) if action.op.value.sharded:
             later = plan.segments[segment]
             direct = isinstance(later, Emit) or (

@@ -79,6 +79,10 @@ def require_assertions(chain: Chain) -> None:
         story = ", then ".join(f"'{packet_text(f)}' into {port}" for port, f in finding.packets)
         cause = f"the assertion {quoted(assertion.name)} does not hold: given {story}, the chain {finding.chain}"
         remedy = "change the chain or the assertion; `verify` shows the rules"
+        given = [line for line in finding.chain_lines if line.startswith("given ")]
+        if given and (chain.sets or chain.live_routers):
+            cause += f" ({'; '.join(given)})"
+            remedy = f"an assertion must hold whatever sets and live routes hold, so {remedy}"
         if function := chain.faced_by(finding.packets[-1][0]):
             remedy = f"{function.name} is opaque and may send anything, so filter after it, or change the assertion"
         raise ChainfoldError(assertion.place, cause, remedy)

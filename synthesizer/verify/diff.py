@@ -9,7 +9,7 @@ from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.synthesizer.verify.compare.findings import interpret
 from chainfold.synthesizer.verify.compare.witness import Example, Witness
 from chainfold.synthesizer.verify.source.chain import Source
-from chainfold.synthesizer.verify.source.fates import Fate, Way, fates, phrase
+from chainfold.synthesizer.verify.source.fates import Fate, FateSearch, Way, fates, phrase
 from chainfold.synthesizer.verify.source.search import ChainSearch
 from chainfold.synthesizer.verify.symbolic import boxes
 from chainfold.synthesizer.verify.symbolic import variables as v
@@ -53,7 +53,7 @@ def diff(
         space, sides = space_for(old, new), []
         for name, chain, own in zip(("old", "new"), (old, new), texts, strict=True):
             announce(f"working out the {name} chain")
-            search = ChainSearch(Source(space, chain)).explore(chain.entries)
+            search = FateSearch(Source(space, chain)).explore(chain.entries)
             sides.append(Side(chain, search, fates(search), Sources(own)))
         announce("comparing them")
         found = list(_Comparison(space, *sides).changes())
@@ -89,7 +89,7 @@ class _Comparison:
                 avoided, rules = passing & self._usual & ~usual, []
                 if usual.satisfiable():
                     rules = boxes.rules(self._space, usual, avoided, self._usual & care)
-                left = frames & ~self._space.keep(usual, boxes.FIELDS)
+                left = frames & ~self._space.keep(usual, boxes.fields_of(self._space))
                 is_news = not rules or (kind != "rewritten" and self._is_more(left, usual))
                 if is_news and left.satisfiable():
                     rules.append(boxes.Summary(_UNUSUAL, left))

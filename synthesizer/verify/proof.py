@@ -20,6 +20,18 @@ _SHORT_TCP = {
 }
 
 
+_ON_A_RACK = (
+    {
+        "name": "table-filling",
+        "description": "That the controller puts the same members and routes in the switch and the rewriters.",
+    },
+    {
+        "name": "blocks",
+        "description": "Blocks and FlowSpec rules, which lie outside the chain's entries and only drop.",
+    },
+)
+
+
 def _unseen(function: Opaque) -> dict[str, str]:
     text = f"What {function.name} does. The proof holds for any frame that it may send from either side."
     return {"name": "opaque", "description": text}
@@ -31,7 +43,10 @@ class Proof(NamedTuple):
     search: Lockstep
 
     def as_json(self) -> dict[str, Any]:
-        rack, unproved = self.rack, [_unseen(f) for f in self.search.source.chain.opaque]
+        rack, chain = self.rack, self.search.source.chain
+        unproved = [_unseen(function) for function in chain.opaque]
+        if chain.sets or chain.live_routers:
+            unproved += _ON_A_RACK
         return {
             "format": 1,
             "target": rack.report.target,
@@ -39,6 +54,10 @@ class Proof(NamedTuple):
             "entries": len(rack.switch.entries) if rack.switch else 0,
             "nodes": len(rack.program.nodes),
             "mappings": len({flows.mapping.identity for flows in self.search.flows.values()}),
+            "any_contents": {
+                "sets": [own.name for own in chain.sets],
+                "routers": [router.name for router in chain.live_routers],
+            },
             "deviations": rack.report.deviations,
             "unproved": [_SHORT_TCP, *unproved] if self.search.flows else unproved,
             "findings": [

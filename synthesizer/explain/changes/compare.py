@@ -6,6 +6,7 @@ from typing import Any
 from chainfold.synthesizer.explain.changes.carrier_nat import nat_changes, with_settings_of
 from chainfold.synthesizer.explain.changes.flows import flow_changes
 from chainfold.synthesizer.explain.changes.renames import renamed, renames
+from chainfold.synthesizer.explain.changes.tables import table_changes
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.nat_history import NatHistory
 from chainfold.synthesizer.verify.diff import diff, diff_lines
@@ -23,7 +24,7 @@ def compare(
     state = [f"{before} is renamed {after}" for before, after in names.items()]
     state += nat_changes(old, new, history)
     old = with_settings_of(new, renamed(old, names))
-    state += flow_changes(old, new)
+    state += [*flow_changes(old, new), *table_changes(old, new)]
     found = diff(old, new, announce, texts)
     return found | {"same": found["same"] and not state, "state": state}
 

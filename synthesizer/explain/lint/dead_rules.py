@@ -13,8 +13,8 @@ from typing import Literal, NamedTuple
 
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model.chain import Branch
-from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
-from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
+from chainfold.synthesizer.model.fields import DST, SRC, Field, member
 from chainfold.synthesizer.model.match import Match, equal, match_of
 from chainfold.synthesizer.passes.lower.predicates import FrameLayout, matches_for
 from chainfold.synthesizer.passes.prune.redundancy import MAX_RULES, Overlaps, members_of
@@ -53,7 +53,7 @@ class _List:
         self._headers = headers
         self._cases = branch.cases
         self._layout = FrameLayout(marked=branch.needs_ip)
-        self._compares: dict[Compare, list[Match]] = {}
+        self._compares: dict[Compare | InSet, list[Match]] = {}
         self._read: dict[Field, None] = {}
         self._overlaps = Overlaps([self._hull(case.condition) for case in branch.cases])
         self._sets: dict[int, HeaderSet] = {}
@@ -136,7 +136,7 @@ class _List:
 
     def _packets(self, expression: Expression) -> HeaderSet:
         headers = self._headers
-        if isinstance(expression, Compare):
+        if isinstance(expression, Compare | InSet):
             return headers.union(headers.of(*match) for match in self._matches(expression))
         if isinstance(expression, Not):
             return ~self._packets(expression.term)
@@ -150,7 +150,7 @@ class _List:
         if isinstance(expression, Not):
             self._hull(expression.term)
             return ()
-        if isinstance(expression, Compare):
+        if isinstance(expression, Compare | InSet):
             parts = self._matches(expression)
         else:
             parts = [self._hull(term) for term in expression.terms]
@@ -158,11 +158,18 @@ class _List:
             return match_of(condition for part in parts for condition in part) or ()
         return tuple(c for c in parts[0] if all(c in part for part in parts[1:])) if parts else ()
 
-    def _matches(self, compare: Compare) -> list[Match]:
-        if compare not in self._compares:
-            found = self._compares[compare] = matches_for(compare, True, self._layout)
+    def _matches(self, test: Compare | InSet) -> list[Match]:
+        """A set may come to hold any address, so its members now make no rule dead."""
+        if test not in self._compares:
+            if isinstance(test, InSet):
+                found: list[Match] = [
+                    (equal(member(test.name, SRC if test.side == "src" else DST), 1),)
+                ]
+            else:
+                found = matches_for(test, True, self._layout)
+            self._compares[test] = found
             for condition in (c for match in found for c in match):
                 if condition.field not in self._read:
                     self._read[condition.field] = None
                     self._headers.of(condition)  # An unnamed byte has no variables until then.
-        return self._compares[compare]
+        return self._compares[test]

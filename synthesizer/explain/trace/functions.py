@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from chainfold.synthesizer.explain.trace.steps import Step
+from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes, Translator
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
 from chainfold.synthesizer.reference.packet_text import changes
@@ -15,10 +16,12 @@ class Functions:
     range, and are taken here too, so that the two can be compared.
     """
 
-    def __init__(self, chain: Chain, ports: dict[range, list[int]]) -> None:
-        self._ports = ports
+    def __init__(self, chain: Chain, ports: dict[range, list[int]], tables: Tables) -> None:
+        self._ports, self._tables = ports, tables
         self._steps: list[Step] = []
-        self._interpreter = Interpreter(chain, self._choose, observe=self._note)
+        self._interpreter = Interpreter(
+            chain, self._choose, observe=self._note, contents=tables.contents
+        )
         self._interpreter.memory.presumes = True
 
     def send(self, port: str, frame: bytes) -> tuple[list[Step], list[Output] | None]:
@@ -53,6 +56,9 @@ class Functions:
         minor = not (does or decides or chooses or visit.rule) or _is_implied(visit)
         if decides and not visit.rule:
             does = f"nothing matches: {does}"
+        if about := self._tables.about(visit):
+            does, minor = f"{about}: {does or 'pass'}", False
+        minor |= self._tables.is_hint(visit)
         does = f"{element.kind}: {does or 'pass'}"
         self._steps.append(Step(element.name, does, visit.rule, element.place, minor))
 

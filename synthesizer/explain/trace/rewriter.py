@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from ipaddress import IPv4Address
 
+from chainfold.common.prefixes import prefix_of
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.explain.trace.header import edited, matches
 from chainfold.synthesizer.explain.trace.related import Onward, RelatedActions
 from chainfold.synthesizer.explain.trace.steps import Step
+from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Apply,
@@ -24,6 +26,9 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
+from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.match import Match
+from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
@@ -32,6 +37,7 @@ from chainfold.synthesizer.reference.field_values import NotModelled, is_later_f
 from chainfold.synthesizer.reference.frames import Flow
 from chainfold.synthesizer.reference.packet_text import changes
 from chainfold.synthesizer.report.report import describe
+from chainfold.synthesizer.verify.symbolic.routes import route_words
 
 MOST_LEAVES = 1024  # Ends a loop through lookups that no TTL ends.
 
@@ -43,6 +49,7 @@ def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
         ActionType.CARRIER_NAT_IN,
         ActionType.MIRROR_ETHERNET,
         ActionType.ECHO_REPLY,
+        ActionType.ROUTE,
     )
     return not isinstance(leaf, Invoke) or leaf.action.op in followed or bool(leaf.action.related)
 
@@ -54,7 +61,10 @@ def _own_or_first(options: Sequence[int], own: int | None) -> int:
 class TracedRewriter:
     """A rewriter that keeps its flows from one packet to the next. It has no clock, and its tables never fill."""
 
-    def __init__(self, compiled: Compiled) -> None:
+    def __init__(self, compiled: Compiled, tables: Tables) -> None:
+        self._tables = tables
+        self._routed_hop = 0  # What the last live route gave.
+        self._placement = compiled.placement
         self._plan = compiled.plan
         self._program = compiled.program
         self._flows: dict[tuple[object, ...], tuple[NatRule, Flow]] = {}
@@ -117,18 +127,53 @@ class TracedRewriter:
             node = view[node.segment]
         while isinstance(node, Decision):
             numbered = enumerate(node.rules, 1)
-            fitting = ((n, r) for n, r in numbered if matches(frame, r.match, entry))
+            fitting = ((n, r) for n, r in numbered if self._meets(frame, r.match, entry))
             number, rule = next(fitting, (0, None))
             size = f"of {len(node.rules):,}"
             if rule:
-                self._steps.append(Step("rewriter list", f"rule {number} {size}", rule.place))
+                said = [f"rule {number} {size}"]
+                said += [
+                    self._tables.membership(c.field.set_name, value_of(frame, c.field.address))
+                    for c in rule.match
+                    if c.field.address
+                ]
+                self._steps.append(Step("rewriter list", "; ".join(said), rule.place))
             else:
                 self._note("list", f"no rule {size} matches: the default")
             node = rule.target if rule else node.default
         return node
 
+    def _meets(self, frame: bytes, match: Match, entry: int) -> bool:
+        return all(c.holds(self._value(frame, c.field, entry)) for c in match)
+
+    def _value(self, frame: bytes, field: Field, entry: int) -> int:
+        if field.address:
+            return self._tables.member(field.set_name, value_of(frame, field.address)) is not None
+        return self._routed_hop if field is fields.ROUTED_HOP else value_of(frame, field, entry)
+
+    def _route(self, leaf: Invoke, frame: bytes) -> Onward:
+        action, destination = leaf.action, value_of(frame, fields.DST)
+        words = route_words(action.words)
+        hops, does = self._tables.route(
+            action.state, (prefix_of(*p) for p in words.own), destination
+        )
+        self._note("service", f"{action.name}: {does}")
+        if not hops:
+            return [(leaf.next[0], frame)] if hops is None else []
+        self._routed_hop = hops[0].gateway or destination
+        placement = self._placement
+        exits = (
+            placement.route_exits[action.state] if placement and leaf in placement.routed else {}
+        )
+        if hops[0].gateway and hops[0].interface in exits:
+            does = "on a rack, it may hold this route, and then does the rewriter's steps itself"
+            self._steps.append(Step("switch", does))
+        return [(leaf.next[words.output(way_number(hops[0].interface), self._routed_hop)], frame)]
+
     def _invoke(self, leaf: Invoke, frame: bytes, entry: int) -> Onward:
         action = leaf.action
+        if action.op is ActionType.ROUTE:
+            return self._route(leaf, frame)
         if action.related:
             does, onward = self._related.run(leaf, frame, self._plan.ports[entry])
             self._note("service", f"{action.name}: {does}")
@@ -140,7 +185,7 @@ class TracedRewriter:
             does = f"{changes(frame, results[0])}{chosen}" if results else "no mapping admits it"
         elif action.op is ActionType.NEXT_HOP:
             given = leaf.next_hop
-            hop = given if isinstance(given, int) else value_of(frame, given)
+            hop = given if isinstance(given, int) else self._value(frame, given, entry)
             own = (action.words[1] << 32 | action.words[2]).to_bytes(6)
             results = [presumed_mac(hop) + own + frame[12:]]
             does = f"{IPv4Address(hop)}, presumed to be at {results[0][:6].hex(':')}"

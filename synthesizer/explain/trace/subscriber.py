@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.source_quote import Sources, line_of
+from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, place_of
 from chainfold.synthesizer.model.chain import (
     Branch,
@@ -21,7 +22,13 @@ from chainfold.synthesizer.model.chain import (
 )
 from chainfold.synthesizer.model.fields import ICMP
 from chainfold.synthesizer.model.nat_history import carrier_nats
-from chainfold.synthesizer.model.operations import CarrierTranslate, ReportError, ResolveARP
+from chainfold.synthesizer.model.operations import (
+    CarrierTranslate,
+    LiveRoutes,
+    ReportError,
+    ResolveARP,
+)
+from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
 from chainfold.synthesizer.reference.packet_text import answer_to, parts
@@ -74,13 +81,15 @@ class _Run(NamedTuple):
     is_reply: bool = False
 
 
-def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
+def follow(
+    chain: Chain, frame: bytes, sources: Sources, contents: Contents | None = None
+) -> Connection:
     """`frame` is a TCP packet, a UDP packet or a ping from the subscriber."""
-    ports = chain.ends(chain.entries)
+    ports, tables = chain.ends(chain.entries), Tables(chain, contents)
     wired = _as_wired(chain)
     unfiltered = _without_acls(wired)
-    exchanges = {port: _exchange(wired, port, frame) for port in ports}
-    fits = {port: _fit(unfiltered, port, frame, exchanges[port][0]) for port in ports}
+    exchanges = {port: _exchange(wired, tables, port, frame) for port in ports}
+    fits = {port: _fit(unfiltered, tables, port, frame, exchanges[port][0]) for port in ports}
     best = max(fits.values())
     likeliest = [port for port in ports if fits[port] == best]
     outbound, reply = exchanges[likeliest[0]]
@@ -89,8 +98,8 @@ def follow(chain: Chain, frame: bytes, sources: Sources) -> Connection:
     return Connection(
         likeliest,
         best,
-        _leg(chain, outbound, sources),
-        _leg(chain, reply, sources) if reply else None,
+        _leg(chain, tables, outbound, sources),
+        _leg(chain, tables, reply, sources) if reply else None,
         next((nat for nat in nats if place_of(nat.subscribers, subscriber) is not None), None),
         [nat.name for nat in nats],
         next((e.function for e in chain.elements.values() if _owns(e, subscriber)), None),
@@ -126,9 +135,9 @@ def _without_acls(chain: Chain) -> Chain:
     return replace(chain, elements=chain.elements | opened)
 
 
-def _exchange(chain: Chain, port: str, frame: bytes) -> tuple[_Run, _Run | None]:
+def _exchange(chain: Chain, tables: Tables, port: str, frame: bytes) -> tuple[_Run, _Run | None]:
     """The run of `frame`, and that of its reply if it gets out by a port that takes one."""
-    interpreter = Interpreter(chain)
+    interpreter = Interpreter(chain, contents=tables.contents)
     interpreter.memory.presumes = True
     outbound = _send(interpreter, port, frame)
     if not outbound.output or outbound.output.port not in chain.entries:
@@ -156,8 +165,8 @@ def _send(interpreter: Interpreter, port: str, frame: bytes) -> _Run:
     return _Run(frame, [visit for visit in visits if is_own(visit.frame)], output)
 
 
-def _fit(unfiltered: Chain, port: str, frame: bytes, filtered: _Run) -> Fit:
-    outbound, reply = _exchange(unfiltered, port, frame)
+def _fit(unfiltered: Chain, tables: Tables, port: str, frame: bytes, filtered: _Run) -> Fit:
+    outbound, reply = _exchange(unfiltered, tables, port, frame)
     return Fit(
         is_translated=any(
             new[26:30] != frame[26:30] for v in outbound.visits for _, new in v.results
@@ -169,12 +178,12 @@ def _fit(unfiltered: Chain, port: str, frame: bytes, filtered: _Run) -> Fit:
     )
 
 
-def _leg(chain: Chain, run: _Run, sources: Sources) -> Leg:
+def _leg(chain: Chain, tables: Tables, run: _Run, sources: Sources) -> Leg:
     dropper = None if run.output else _dropper(run.visits)
     lines, next_hop = [], None
     for visit in run.visits:
         if visit is dropper or _is_written(chain, visit):
-            lines.append(_line(chain, visit, visit is dropper, sources))
+            lines.append(_line(chain, visit, visit is dropper, sources, tables.about(visit)))
         if isinstance(visit.element.behaviour, ResolveARP) and visit.results:
             # The MAC address that the interpreter presumes ends in the next hop's IP address.
             next_hop = str(IPv4Address(visit.results[0][1][2:6]))
@@ -190,14 +199,16 @@ def _leg(chain: Chain, run: _Run, sources: Sources) -> Leg:
 def _dropper(visits: list[Visit]) -> Visit | None:
     """The last step, unless that only carries out the decision of a step before it."""
     if visits and isinstance(visits[-1].element.behaviour, Discard | ReportError):
-        decisions = [v for v in visits if isinstance(v.element.behaviour, Branch | Routes)]
+        decisions = [
+            v for v in visits if isinstance(v.element.behaviour, Branch | Routes | LiveRoutes)
+        ]
         visits = decisions or visits
     return visits[-1] if visits else None
 
 
 def _kind(chain: Chain, element: Element) -> str:
     does = element.behaviour
-    if isinstance(does, Routes):
+    if isinstance(does, Routes | LiveRoutes):
         return "route"
     if isinstance(does, Branch) and does.needs_ip and len(element.outputs) == 1:
         # A carrier NAT tests its subscribers' addresses with such a filter too.
@@ -210,11 +221,16 @@ def _is_written(chain: Chain, visit: Visit) -> bool:
     """Whether a line of the user's ACL or route table decided. A YAML router's lookup of its fixed
     neighbours, named `neighbours@INTERFACE`, is no route table."""
     element = visit.element
+    if isinstance(element.behaviour, LiveRoutes):
+        return [output for output, _ in visit.results] != [0]
     is_list = _kind(chain, element) != "function" and "/neighbours@" not in element.name
     return is_list and visit.rule is not None
 
 
-def _line(chain: Chain, visit: Visit, drops: bool, sources: Sources) -> DecidingLine:
+def _line(chain: Chain, visit: Visit, drops: bool, sources: Sources, about: str) -> DecidingLine:
+    """`about` is what the run-time tables had to do with it."""
     kind, place = _kind(chain, visit.element), line_of(visit.rule or visit.element.place)
     text = sources.text(place) if visit.rule or kind == "function" else ""
+    if about:
+        text = f"{text} ({about})" if text else about
     return DecidingLine(kind, visit.element.function, str(place), text, drops)

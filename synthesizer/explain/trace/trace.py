@@ -50,10 +50,10 @@ class Tracer:
 
     def __init__(self, chain: Chain, compiled: Compiled, contents: Contents | None = None) -> None:
         self._chain = chain
-        self._tables = Tables(chain, contents or Contents())
+        self._tables = Tables(chain, contents)
         self._compiled = compiled
-        self._rewriter = TracedRewriter(compiled)
-        self._functions = Functions(chain, self._rewriter.ports)
+        self._rewriter = TracedRewriter(compiled, self._tables)
+        self._functions = Functions(chain, self._rewriter.ports, self._tables)
 
     def send(self, port: str, frame: bytes) -> Journey:
         steps: list[Step] = []
@@ -115,12 +115,13 @@ def trace(
     reply: bool,
     everything: bool,
     contents: Contents | None = None,
+    sources: Sources | None = None,
 ) -> dict[str, Any]:
     """What `chainfold trace --json` prints. `everything` keeps the steps that do nothing.
 
     `contents` are a rack's tables. Without them a set has its listed members, and no route is live.
     """
-    tracer, sources = Tracer(chain, compiled, contents), Sources()
+    tracer, sources = Tracer(chain, compiled, contents), sources or Sources()
     journeys = [tracer.send(port, frame)]
     answer = tracer.reply(journeys[0]) if reply else None
     if isinstance(answer, Journey):

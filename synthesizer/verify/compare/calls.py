@@ -12,6 +12,7 @@ from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Calling, Event, Reading
 from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame, by_kind, differing, unequal
+from chainfold.synthesizer.verify.symbolic.routes import ROUTE
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, too_intricate
 
 _MOST_STAMPS = 512
@@ -83,7 +84,9 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
             long = walk.space[v.LENGTH].between(42 if learns else 0)
             walk.differ(pair, frames & long, trail, "state", "only one of them keeps state for it")
     elif len(calls) == 1 or _request(first) != _request(last) or is_early:
-        walk.differ(pair, frames, trail)
+        both_route = len(calls) == 2 and first.action.name == last.action.name == ROUTE
+        why = "the two take a live route with other tables, own prefixes or ways out"
+        walk.differ(pair, frames, trail, why=why if both_route and not is_early else "")
         return
     else:
         parts = [*differing(walk.space, frames, first.frame, last.frame, () if splits else None)]
@@ -105,7 +108,7 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
         )
         guarded = replace(change, ensures=effect.guard)
         at, part, after = walk.rebase([guarded, effect.change], chain or NOWHERE, frames, trail)
-        after = after._replace(reply=effect.restores)
+        after = after._replace(reply=effect.restores, route=effect.route)
         is_first_piece = splits and not effect.output
         context = pair.context if is_first_piece else FlowContext(pair.context.was_reply)
         for fresh, kind in by_kind(walk.space):

@@ -12,13 +12,22 @@ from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.opaque import Ring, attached
 from chainfold.synthesizer.model.operations import CarrierTranslate
+from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Visit
 from chainfold.synthesizer.reference.packet_text import changes, packet_text
+from chainfold.synthesizer.verify.compare.contents import given
 from chainfold.synthesizer.verify.compare.witness import Example, Packets, Witness, after, frame_of
 from chainfold.synthesizer.verify.machines import rewriter
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.machines.rack import RackModel
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Calling, Event, Leaves
+from chainfold.synthesizer.verify.symbolic.events import (
+    DROPPED,
+    Broken,
+    Calling,
+    Event,
+    Leaves,
+    Worded,
+)
 from chainfold.synthesizer.verify.symbolic.flows import Trail
 from chainfold.synthesizer.verify.symbolic.frame import Frame
 from chainfold.synthesizer.verify.symbolic.space import Set, Values
@@ -92,10 +101,21 @@ def _presume(interpreter: Interpreter, before: Values, later: Values) -> str:
 
 def interpret(chain: Chain, example: Example, sources: Sources) -> tuple[list[str], list[str]]:
     """The lines that decide the last packet's way through the chain, and the ports that it leaves by."""
+    tables = given(chain, example.needs)
+    lines, exits = _run(tables.chain, tables.contents, example, sources)
+    if tables.taken_out and _run(chain, tables.contents, example, sources) != (lines, exits):
+        lines[:0] = tables.taken_out
+    return [*tables.lines, *lines][:12], exits
+
+
+def _run(
+    chain: Chain, contents: Contents, example: Example, sources: Sources
+) -> tuple[list[str], list[str]]:
     visits: list[Visit] = []
-    interpreter, exits = Interpreter(chain, Choosing(), observe=visits.append), list[str]()
+    interpreter = Interpreter(chain, Choosing(), observe=visits.append, contents=contents)
+    exits = list[str]()
     interpreter.memory.presumes = True
-    given = [_presume(interpreter, *pair) for pair in example.mapped]
+    assumed = [_presume(interpreter, *pair) for pair in example.mapped]
     for port, frame in example.packets:
         visits.clear()
         exits = []
@@ -109,7 +129,7 @@ def interpret(chain: Chain, example: Example, sources: Sources) -> tuple[list[st
         or all(output is None for output, _ in visit.results)
         or "Rewriter" in visit.element.kind
     ]
-    return [*given, *(f"{p}: {sources.text(p)}" for p in dict.fromkeys(places))][:12], exits
+    return [*assumed, *(f"{p}: {sources.text(p)}" for p in dict.fromkeys(places))], exits
 
 
 def fate(event: Event | None, values: Values) -> str:
@@ -126,7 +146,7 @@ def fate(event: Event | None, values: Values) -> str:
         return f"{ACTIONS[event.action.name]}{written}"
     if isinstance(event, rewriter.Asking):
         return "translates it as a flow" if event.lookup.create else "finds it in a flow table"
-    return event.phrase if isinstance(event, Broken) else "drops it" if event else ""
+    return event.phrase if isinstance(event, Broken | Worded) else "drops it" if event else ""
 
 
 class Findings:
@@ -179,7 +199,7 @@ class Findings:
 
     def _compiled_lines(self, example: Example, event: Event | None) -> list[str]:
         rack, lines = self._rack, []
-        packets, entered, values, start, _ = example
+        packets, entered, values, start, *_ = example
         if rack.switch and packets[-1][0] not in self._chain.ring_ports:
             packet = rack.space.exactly(entered)
             starts = rack.starts(packets[-1][0], Frame(bool(entered[DEPTH])), packet)

@@ -7,8 +7,13 @@ the same action on the same bytes, or use the same flow.
 from chainfold.synthesizer.verify.compare.calls import check_alone, make_call, read_in_turn
 from chainfold.synthesizer.verify.compare.findings import Findings
 from chainfold.synthesizer.verify.compare.lookups import arrive, bind_or_go_on, look_up_alone, reply
+from chainfold.synthesizer.verify.compare.offloads import (
+    SendsByRoute,
+    look_up_in_switch,
+    send_from_switch,
+)
 from chainfold.synthesizer.verify.compare.walk import Found, Pair, Passed, Walk
-from chainfold.synthesizer.verify.machines.rack import RackModel
+from chainfold.synthesizer.verify.machines.rack import LooksUpRoute, RackModel
 from chainfold.synthesizer.verify.machines.rewriter import Asking
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.site import Arrival
@@ -59,6 +64,10 @@ class Lockstep(Walk):
             self.ask_table(asked, at, frames, trail)
         elif (checks := [_checks(side) for side in (chain, rack)]).count(True) == 1:
             check_alone(self, at, checks.index(True), frames, trail)
+        elif isinstance(rack, LooksUpRoute):
+            look_up_in_switch(self, at, frames, trail)
+        elif isinstance(rack, SendsByRoute):
+            send_from_switch(self, at, frames, trail)
         elif isinstance(chain, Found) and (rack == DROPPED or (hit and flows is chain.flows)):
             reply(self, at, hit, frames, trail)
         elif asked and chain == DROPPED:

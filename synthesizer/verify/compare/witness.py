@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from chainfold.synthesizer.reference import frames as real
+from chainfold.synthesizer.verify.compare.contents import Member, Needs, Routed, members_in
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.flows import KEY, Flows, Trail
 from chainfold.synthesizer.verify.symbolic.frame import IP_END, Frame, by_kind, read
@@ -19,7 +20,7 @@ _LIKED = {
     v.ETH_DST: 0x02000000AA01, v.ETH_SRC: 0x02000000AA02, v.ETH_TYPE: v.IPV4, v.VERSION: 4, v.IHL: 5,
     v.ID: 1, v.TTL: 64, v.PROTO: v.TCP, v.SRC: 0x0A000005, v.DST: 0xC6336407, v.SPORT: 1234,
     v.DPORT: 443, v.TCP_FLAGS: 2, v.LENGTH: 78, v.TOTAL: 64, v.DEPTH: 46, v.SUMS: 1, v.CHOSEN: 1234,
-    v.BLIND: 1,
+    v.BLIND: 1, v.ROUTED: 0xC00002FE,
 }  # fmt: skip
 
 
@@ -31,6 +32,7 @@ class Example(NamedTuple):
     # The carrier NAT mappings that the example needs, each as the packet before and after it.
     # No earlier packet could make them, since the NAT picks its ports at random.
     mapped: tuple[tuple[Values, Values], ...] = ()
+    needs: Needs = ()  # What the run-time tables must hold for all of the packets.
 
     @property
     def is_one_sided(self) -> bool:
@@ -188,13 +190,18 @@ class Witness:
         return reach, narrowed
 
     def _traced(self, last: Values, trail: Trail, depth: int) -> Example:
-        space, values, earlier, start = self._space, last, Packets(), trail.start
+        space, values, earlier, start = self._space, last, list[Example](), trail.start
         mapped = []
+        needs: list[Member | Routed] = [*members_in(space, last)]
         while trail.before and trail.frames is not None:
             later, frames = values, space.exactly(values)
             for change in reversed(trail.changes):
                 frames = change.before(space, frames)
-            values = self.pick(frames & trail.frames, later) or space.pick(trail.frames, later)
+            liked = later | dict.fromkeys(space.member_bits, 0)
+            values = self.pick(frames & trail.frames, liked) or space.pick(trail.frames, liked)
+            needs += members_in(space, values)
+            if trail.route:
+                needs.append(Routed(trail.route, later[v.DST], later[v.ROUTED]))
             if trail.reply and not trail.needs:
                 mapped.append((values, later))
             if depth < _MOST_NESTED:
@@ -207,26 +214,29 @@ class Witness:
                         key = {var: n for var, n in key.items() if var not in lost}
                     earlier[:0] = self._opening(trail.needs, key, depth)
             trail = trail.before
-        packets = [*earlier, (trail.port, frame_of(values))]
-        return Example(packets, values, last, start, tuple(mapped))
+        packets = [*(p for each in earlier for p in each.packets), (trail.port, frame_of(values))]
+        needs += (need for each in earlier for need in each.needs)
+        return Example(packets, values, last, start, tuple(mapped), tuple(needs))
 
-    def _opening(self, flows: Flows, key: Values, depth: int) -> Packets:
+    def _opening(self, flows: Flows, key: Values, depth: int) -> list[Example]:
         for wanted in key, {var: n for var, n in key.items() if var is not v.SPORT}, {}:
             for frames, trail, turn in flows.openers:
                 if found := self.example(frames & self._space.exactly(wanted), trail, depth + 1):
-                    return self._others(found.last, frames, trail, turn, depth) + found.packets
+                    return [*self._others(found.last, frames, trail, turn, depth), found]
         return []
 
-    def _others(self, like: Values, frames: Set, trail: Trail, count: int, depth: int) -> Packets:
+    def _others(
+        self, like: Values, frames: Set, trail: Trail, count: int, depth: int
+    ) -> list[Example]:
         """Opens `count` other flows in the same shard, to move a round robin on."""
-        space, packets = self._space, Packets()
+        space, others = self._space, list[Example]()
         for var in v.TUPLE if count else ():
             frames &= space[var].masked(like[var] % 64, 63)
         for _ in range(count):
             frames &= ~space.exactly({var: like[var] for var in v.TUPLE})
             if found := self.example(frames, trail, depth + 1):
-                packets, like = packets + found.packets, found.last
-        return packets
+                others, like = [*others, found], found.last
+        return others
 
 
 def after(values: Values, frame: Frame) -> Values:

@@ -32,6 +32,12 @@ class Deviations:
             return self._space.none
         return openflow.mistaken(read(self._space, frame))
 
+    def unparsed(self, frame: Frame) -> Set:
+        """The IPv4 frames whose whole header the switch reads as zeros, the TTL too."""
+        if "malformed-frames" not in self._names:
+            return self._space.none
+        return openflow.broken(read(self._space, frame)) & self._space[v.BLIND].equals(1)
+
     def may_drop(self, frame: Frame) -> Set:
         """The frames that no receiver would accept, or that look to the switch like ones it must drop."""
         found = self._forgiven(frame, self._smallest_mtu)

@@ -13,6 +13,7 @@ from chainfold.synthesizer.verify.machines.related_effects import RELATED, relat
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
 from chainfold.synthesizer.verify.symbolic.events import Action, Calling
+from chainfold.synthesizer.verify.symbolic.routes import ROUTE, route_effects
 from chainfold.synthesizer.verify.symbolic.space import Space
 
 _MACS = (v.ETH_DST, v.ETH_SRC)
@@ -27,6 +28,8 @@ _DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v
 # The actions whose state must be on one core, and those whose state is in shards.
 PINNED = ("RESTORE_VLAN", "ARP_RESOLVE", "ARP_LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
 SHARDED = ("NEXT_HOP", "NEIGHBOUR_LEARN", "CARRIER_NAT_OUT", "CARRIER_NAT_IN", "PCP", *RELATED)
+# Those that a class tag may name. Every core has the live routes, so their lookup is never steered.
+TAGGED = (*SHARDED, ROUTE)
 # A packet that the chain drops after one of these may be dropped before it.
 WAITING = ("NEXT_HOP", "CARRIER_NAT_OUT")
 # What a finding says of each action, in the order of their numbers in a program file.
@@ -47,7 +50,8 @@ ACTIONS = {
     "CARRIER_NAT_OUT": "translates it going out", "CARRIER_NAT_IN": "translates it coming in",
     "PCP": "answers it by PCP", "FLOW_PING": "translates the ping",
     "FLOW_ERROR": "translates the ICMP error by its flow",
-    "FLOW_FRAGMENT": "gives it its datagram's addresses", "FRAGMENT": "fragments it",
+    "FLOW_FRAGMENT": "gives it its datagram's addresses", ROUTE: "looks up its live route",
+    "FRAGMENT": "fragments it",
 }  # fmt: skip
 
 
@@ -72,6 +76,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
     match action.name:
         case "COPY" | "HASH" | "ROUND_ROBIN":
             yield from (Effect(n, Change()) for n in outputs)
+        case "ROUTE":
+            yield from route_effects(space, action)
         case "FRAGMENT":
             yield from _fragment(space, words[0])
         case "CHECK_IP":

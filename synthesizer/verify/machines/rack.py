@@ -1,7 +1,7 @@
 """The compiled files as one machine: the switch, the tags on its links, and the rewriters."""
 
-import json
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,26 +15,25 @@ from chainfold.synthesizer.verify.machines.switch import (
     Branches,
     Done,
     Faults,
-    SetNames,
     SwitchModel,
     Tag,
 )
 from chainfold.synthesizer.verify.readers.flows_file import read_flows
 from chainfold.synthesizer.verify.readers.onos_file import read_rules
 from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write, has_shards
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Leaves
-from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving
+from chainfold.synthesizer.verify.readers.report_file import (
+    ENTRY_FILES,
+    REPORT,
+    RouteClaim,
+    content,
+    read_report,
+)
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Leaves, Worded
+from chainfold.synthesizer.verify.symbolic.frame import Frame, arriving, read
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
-from chainfold.synthesizer.verify.symbolic.variables import MPLS, VLAN
+from chainfold.synthesizer.verify.symbolic.variables import MPLS, TTL, VLAN
 
-REPORT, PROGRAM = "report.json", "rewriter.program"
-ENTRY_FILES = {
-    "openflow13": "flows.txt",
-    "ovs": "flows.txt",
-    "p4": "entries.txtpb",
-    "tofino": "bfrt.json",
-    "onos": "flows.json",
-}
+PROGRAM = "rewriter.program"
 SHARDS = 64
 _SHARD, _EXIT, _UNCLASSIFIED = 0x100, 0x400, 0x800  # What a VLAN tag's id starts with.
 
@@ -47,38 +46,16 @@ class Entering(NamedTuple):
     lenient: bool = False
 
 
-class Report(NamedTuple):
-    target: str
-    ports: dict[str, int]
-    links: list[int]  # The switch's port for each rewriter.
-    deviations: list[dict[str, Any]]
-    sets: SetNames
+@dataclass(frozen=True)
+class LooksUpRoute(Worded):
+    """The switch has given the frame a class that it may forward by live routes."""
 
+    claim: RouteClaim
+    frame: Frame
 
-def _content(files: Mapping[str, bytes], folder: Path, name: str) -> bytes:
-    if name not in files:
-        raise ChainfoldError(None, f"'{folder / name}' is missing", "compile the chain again")
-    return files[name]
-
-
-def read_report(files: Mapping[str, bytes], folder: Path) -> Report:
-    data, file = _content(files, folder, REPORT), str(folder / REPORT)
-    try:
-        found = json.loads(data)
-        ports = {name: int(number) for name, number in found["ports"].items()}
-        links = [int(number) for number in found["rewriter_ports"]]
-        claimed = [
-            {key: d[key] for key in ("name", "description")}
-            for d in found["deviations"]
-            if d["name"] in deviations.NAMES
-        ]
-        in_switch = found.get("switch_sets", {})
-        sets = SetNames(*(tuple(map(str, in_switch.get(side, ()))) for side in SetNames._fields))
-        if found["format"] == 1 and found["target"] in (*ENTRY_FILES, "software"):
-            return Report(found["target"], ports, links, claimed, sets)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        pass
-    raise ChainfoldError(Place(file), "this is not a report of format 1", "compile the chain again")
+    @property
+    def phrase(self) -> str:
+        return f"forwards it by a live route of {self.claim.router}, in the switch"
 
 
 class RackModel:
@@ -88,7 +65,7 @@ class RackModel:
         self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
     ) -> None:
         self.report = report = read_report(files, folder)
-        self.program = ParsedProgram(_content(files, folder, PROGRAM), str(folder / PROGRAM))
+        self.program = ParsedProgram(content(files, folder, PROGRAM), str(folder / PROGRAM))
         if tuple(report.ports) != chain.ports or self.program.ports != len(chain.ports):
             cause = f"this was compiled for the ports {quoted(', '.join(report.ports))}"
             remedy = f"compile this chain, which has {', '.join(chain.ports)}"
@@ -103,7 +80,7 @@ class RackModel:
         self.faults: Faults = []
         self.switch: SwitchModel[Any, Any] | None = None
         if name := ENTRY_FILES.get(report.target):
-            self.entries_text = _content(files, folder, name).decode(errors="replace")
+            self.entries_text = content(files, folder, name).decode(errors="replace")
             self.switch = self._read_switch(self.entries_text, str(folder / name), p4info)
         self._entered: dict[Any, dict[AtNode | Event, Set]] = {}
         self._returned: dict[Any, dict[Event, Set]] = {}
@@ -159,12 +136,21 @@ class RackModel:
                 # So the class must be right for fragments too.
                 trusted = onward._replace(link=(number, number))
                 yield Entering(frame, trusted, frames & ~self.deviating(frame))
+            if frame.ip and (claim := self.report.routed.get(number)):
+                now = read(self.space, frame)
+                taken = frames & now[TTL].between(2) & ~now.fragment
+                taken &= ~self._deviations.unparsed(frame)
+                yield from self._forwarded(port, frame, LooksUpRoute(claim, onward.frame), taken)
         elif onward == DROPPED:
             yield Entering(frame, onward, frames & ~self._deviations.may_drop(frame))
         else:
-            forgiven = self._deviations.may_forward(frame, port)
-            yield Entering(frame, onward, frames & ~forgiven)
-            yield Entering(frame, onward, frames & forgiven, lenient=True)
+            yield from self._forwarded(port, frame, onward, frames)
+
+    def _forwarded(self, port: str, frame: Frame, onward: Event, frames: Set) -> Iterator[Entering]:
+        """For frames that the switch sends on with no rewriter."""
+        forgiven = self._deviations.may_forward(frame, port)
+        yield Entering(frame, onward, frames & ~forgiven)
+        yield Entering(frame, onward, frames & forgiven, lenient=True)
 
     def _meaning(self, entry: int | None, server: int | None, done: Done) -> Any:
         """What the switch's output means, for a frame from the chain's port `entry` or from `server`."""

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from chainfold.synthesizer.verify.machines.effects import ACTIONS, PINNED, SHARDED
 from chainfold.synthesizer.verify.machines.related_effects import RELATED
 from chainfold.synthesizer.verify.readers.program_file import (
+    SET_CHECK,
     Check,
     Decision,
     Link,
@@ -240,6 +241,8 @@ def _holds(rule: ProgramRule, now: Reader, lanes: list[Word]) -> Set:
             span = _span(check)
             word = now.span(span)
             result &= now.has(span[0], check.offset + check.size)
+        elif check.base == SET_CHECK:
+            word = Word(now.space, [now.member(check.name, "dst" if check.size else "src")])
         elif check.base == _IP_VALID:
             word = Word(now.space, [now.ip_valid])
         else:

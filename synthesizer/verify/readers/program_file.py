@@ -5,23 +5,28 @@ from typing import NamedTuple, TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.model.opaque import Ring
-from chainfold.synthesizer.verify.machines.effects import ACTIONS, SHARDED
+from chainfold.synthesizer.verify.machines.effects import ACTIONS, TAGGED
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import Action
 from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping, TableId, identity
+from chainfold.synthesizer.verify.symbolic.routes import ROUTE
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
 Link: TypeAlias = tuple[int, int]  # The node for any frame, and the one for the fast path.
 _NONE = 0xFFFFFFFF
+SET_CHECK = 5
 
 
 class Check(NamedTuple):
-    base: int  # The frame, the transport header, a lane, the length, or the header's validity.
+    base: (
+        int  # The frame, the transport header, a lane, the length, the header's validity, or a set.
+    )
     offset: int
     size: int
     mask: int
     low: int
     high: int
+    name: str = ""  # Of the address set. Its `size` is then 0 for the source, or 1.
 
 
 class ProgramRule(NamedTuple):
@@ -84,7 +89,7 @@ Node: TypeAlias = Write | Lookup | Decision | None
 def has_shards(node: Node) -> bool:
     """Whether the node's state is in shards, so that a tag may name it."""
     action = node.action if isinstance(node, Write) else None
-    return isinstance(node, Lookup) or bool(action and action.name in SHARDED)
+    return isinstance(node, Lookup) or bool(action and action.name in TAGGED)
 
 
 class ParsedProgram:
@@ -93,9 +98,12 @@ class ParsedProgram:
         self._words = struct.unpack_from(f"<{len(data) // 4}I", data)
         self._at = 1
         self._require(data[:4] == b"CFPG" and not len(data) % 4, "is not a chainfold program")
-        self._require(self._word() == 1, "is not of format 1")
+        version = self._word()
+        self._require(version in (1, 2), "is not of format 1 or 2")
         self.longest, self.ip_valid, self.pinned = self._word(), self._word(2), self._word(2)
         self.ports, tables, mappings, lists, self._count = self._take(5)
+        # The run-time tables: each one's name, and for routes the number of their state.
+        self._names = [self._name() for _ in range(self._word() if version == 2 else 0)]
         self._tables = [self._table() for _ in range(tables)]
         self._mappings = [self._mapping() for _ in range(mappings)]
         self.lists = [[self._rule() for _ in range(self._word())] for _ in range(lists)]
@@ -143,6 +151,11 @@ class ParsedProgram:
         low, high = self._take(2)
         return high << 32 | low
 
+    def _name(self) -> tuple[str, int]:
+        state, size = self._word(), self._word()
+        words = self._take((size + 3) // 4)
+        return struct.pack(f"<{len(words)}I", *words)[:size].decode(errors="replace"), state
+
     def _link(self) -> Link:
         return self._word(self._count), self._word(self._count)
 
@@ -183,12 +196,16 @@ class ParsedProgram:
 
     def _rule(self) -> ProgramRule:
         words = self._take(10)
-        checks = tuple(Check(*self._take(6)) for _ in range(words[9]))
-        for check in checks:
-            self._require(
-                max(check.base, check.size) <= 4 and check.offset < 1 << 16, "has a bad check"
-            )
-        return ProgramRule(words[0], words[1:9], checks)
+        return ProgramRule(words[0], words[1:9], tuple(self._check() for _ in range(words[9])))
+
+    def _check(self) -> Check:
+        base, offset, size, mask, low, high = self._take(6)
+        if base != SET_CHECK:
+            self._require(max(base, size) <= 4 and offset < 1 << 16, "has a bad check")
+            return Check(base, offset, size, mask, low, high)
+        names_set = offset < len(self._names) and self._names[offset][1] == _NONE
+        self._require(names_set and size < 2, "has a bad check of an address set")
+        return Check(base, 0, size, mask, low, high, self._names[offset][0])
 
     def _edit(self) -> Edit:
         chosen, values = self._word(), []
@@ -233,9 +250,13 @@ class ParsedProgram:
 
     def _action(self) -> Write:
         edit, name = self._edit(), list(ACTIONS)[self._word(len(ACTIONS) - 1)]
-        state, source, given = self._some_table().identity, self._word(4), self._word()
+        table, source, given = self._word(len(self._tables)), self._word(5), self._word()
+        state = self._tables[table].identity
+        if name == ROUTE:
+            routers = [identity(router) for router, own in self._names if own == table]
+            self._require(routers == [state], "does not name a table of live routes rightly")
         words = self._counted()
         mappings = tuple(self._some_mapping()[0] for _ in range(self._word()))
         links = tuple(self._link() for _ in range(self._word()))
         action = Action(name, words, 0 if state == identity("") else state, mappings)
-        return Write(edit, links, None, action, (None, given, v.SRC, v.DST)[source])
+        return Write(edit, links, None, action, (None, given, v.SRC, v.DST, v.ROUTED)[source])

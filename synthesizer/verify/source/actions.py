@@ -6,6 +6,7 @@ from chainfold.synthesizer.verify.source.site import AtElement, Onward, Site
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches
 from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, identity, mapping_of
+from chainfold.synthesizer.verify.symbolic.routes import route_action
 from chainfold.synthesizer.verify.symbolic.space import Set
 
 CHECKED = -1  # In place of an input: CheckIPHeader has found the header valid.
@@ -14,7 +15,7 @@ _ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
     | ops.AnswerPing | ops.RewriteErrors | elements.Translator | ops.CarrierTranslate | ops.AnswerPCP
-    | ops.Related
+    | ops.Related | ops.LiveRoutes
 )  # fmt: skip
 
 
@@ -146,6 +147,14 @@ def _unconditional(site: Site) -> Onward:
             name = "CARRIER_NAT_IN" if inbound else "CARRIER_NAT_OUT"
             return site.call(
                 Action(name, nat.words, identity(nat.state)), site.out(0), site.out(1, at.child)
+            )
+        case ops.LiveRoutes(ways=ways):
+            routed = (
+                at._replace(next_hop=way.neighbour) if way.neighbour else at.heading_for(v.ROUTED)
+                for way in ways
+            )
+            return site.call(
+                route_action(does), *(site.out(*way) for way in enumerate([at, *routed]))
             )
         case ops.AnswerPCP(nat):
             return site.call(Action("PCP", nat.words, identity(nat.state)), site.out(0, at.child))

@@ -1,15 +1,19 @@
 """A chain as a table: for each fate, the packets that may meet it."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
+from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.boxes import value_text
-from chainfold.synthesizer.verify.symbolic.change import Change, commit
-from chainfold.synthesizer.verify.symbolic.events import Leaves
+from chainfold.synthesizer.verify.symbolic.change import Change, Effect, commit
+from chainfold.synthesizer.verify.symbolic.events import Calling, Leaves
 from chainfold.synthesizer.verify.symbolic.frame import Frame
-from chainfold.synthesizer.verify.symbolic.space import Set
+from chainfold.synthesizer.verify.symbolic.mappings import identity
+from chainfold.synthesizer.verify.symbolic.routes import ROUTE, open_to_routes
+from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
 _RESOLVING = {"ARP_RESOLVE": 5, "NEXT_HOP": 6}  # How many words precede a fixed next hop.
@@ -42,6 +46,20 @@ class Way(NamedTuple):
     reply: bool  # Replies are described as the first translator that knows them restores them.
 
 
+class FateSearch(ChainSearch):
+    """Tells apart the destinations that have a live route, by taking each router's `specifics` to
+    hold just those. So a change to its own routes shows as such, and not as one of many outcomes."""
+
+    def effects_of(self, call: Calling[AtElement]) -> Iterable[Effect]:
+        routers = self._source.chain.live_routers if call.action.name == ROUTE else ()
+        name = next((r.specifics for r in routers if identity(r.name) == call.action.state), None)
+        every = super().effects_of(call)
+        if name is None:
+            return every
+        routed = self.space.member(name, v.DST) & open_to_routes(self.space, call.action)
+        return (effect._replace(guard=routed if effect.route else ~routed) for effect in every)
+
+
 def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
     """Works back from the exits, through every move, to the packets as they entered."""
     space = search.space
@@ -63,7 +81,7 @@ def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
                 continue
             if move.origin and not move.reply:
                 for change in reversed(move.changes):
-                    part = change.before(space, part)
+                    part = change.before(space, _about_constants(space, change, part))
                 waiting.append((move.origin, entry, _earlier(fate, move), part & move.frames))
                 continue
             table = found.setdefault(Way(entry, move.reply), {})
@@ -75,6 +93,18 @@ def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
     return found
 
 
+def _about_constants(space: Space, change: Change, frames: Set) -> Set:
+    """A test of an address that `change` has made a constant is a test of that constant."""
+    ranges = {var: change.sets[var] for var in (v.SRC, v.DST) if var in change.sets}
+    words = {
+        bits[var]: Word(space, [space.member(name, low)])
+        for name, bits in space.members.items()
+        for var, (low, high) in ranges.items()
+        if low == high
+    }
+    return space.substitute(frames, words)
+
+
 def _earlier(fate: Fate, move: Move) -> Fate:
     if fate.made:
         return fate
@@ -82,7 +112,9 @@ def _earlier(fate: Fate, move: Move) -> Fate:
         return Fate(fate.port, actions=frozenset({(move.action, move.words)}), made=True)
     for change in reversed(move.changes):
         fate = fate.after(change)
-    noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP") else set()
+    noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
+    if move.effect and (route := move.effect.route):
+        noted = {(ROUTE, (route.way, route.neighbour))}
     return fate._replace(actions=fate.actions | noted).stamped(move.written)
 
 
@@ -91,7 +123,7 @@ def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
         return f"by way of {value_text(v.DST, words[-1], words[-1])}"
     if made and name in ("CARRIER_NAT_OUT", "CARRIER_NAT_IN"):
         return "an ICMP error, if the NAT refuses it"
-    return ACTIONS[name]
+    return "by a live route" if name == ROUTE else ACTIONS[name]
 
 
 def phrase(fate: Fate) -> str:

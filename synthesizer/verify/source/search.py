@@ -99,8 +99,11 @@ class ChainSearch(Search[Point]):
         elif isinstance(event, Calling) and event.action.name in related.RELATED:
             self._relate(at, event, frames, trail)
         elif isinstance(event, Calling):
-            for effect in effects(self.space, event):
+            for effect in self.effects_of(event):
                 self._call(at, event, effect, frames, trail)
+
+    def effects_of(self, call: Calling[AtElement]) -> Iterable[Effect]:
+        return effects(self.space, call)
 
     def _relate(self, point: Point, call: Calling[AtElement], frames: Set, trail: Trail) -> None:
         """A ping that goes out opens a flow. Any other related packet needs a flow to be there."""
@@ -147,7 +150,7 @@ class ChainSearch(Search[Point]):
         at, after, trail = self.rebase(changes, output, frames, trail)
         name, hop = call.action.name, call.next_hop
         words = (*call.action.words, *([hop] if isinstance(hop, int) else []))
-        trail = trail._replace(reply=effect.restores, needs=needs)
+        trail = trail._replace(reply=effect.restores, needs=needs, route=effect.route)
         move = Move(point, frames, after, trail, call.frame, name, words, effect, effect.restores)
         like = Point(point.event, point.was_reply or effect.restores, point.made or effect.makes)
         for frame, kind in by_kind(self.space):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.space import Set, Space, Values
-from chainfold.synthesizer.verify.symbolic.variables import Var
+from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
 FIELDS = (v.DSCP, v.TCP_FLAGS, v.SPORT, v.DPORT, v.SRC, v.DST, v.PROTO)  # In the order widened.
 MOST_RULES = 6
@@ -30,11 +30,16 @@ def value_text(var: Var, low: int, high: int) -> str:
     return one(low) + (f"-{one(high)}" if high > low else "")
 
 
+def fields_of(space: Space) -> tuple[Var, ...]:
+    """What a rule may speak of: the header's fields, and the sets that its addresses lie in."""
+    return *space.member_bits, *FIELDS
+
+
 def rules(space: Space, frames: Set, avoided: Set, care: Set) -> list[Summary]:
     """Rules that cover `frames`, and as little of `avoided` as they can. A rule says "part of" if
     it also takes in frames of `care` that are not among `frames`."""
-    wanted = space.keep(frames, FIELDS)
-    barred = space.keep(avoided, FIELDS) & ~wanted
+    wanted = space.keep(frames, fields_of(space))
+    barred = space.keep(avoided, fields_of(space)) & ~wanted
     parts = _cover(space, wanted, barred, MOST_RULES)
 
     def marked(text: str, said: Set) -> str:
@@ -75,8 +80,8 @@ def _about(space: Space, frames: Set) -> tuple[str, Set]:
     if not (protocols & ~space[v.PROTO].among(_PROTOCOLS)).satisfiable():
         present = (n for n in _PROTOCOLS if (protocols & space[v.PROTO].equals(n)).satisfiable())
         names = (_PROTOCOLS[number] for number in present)
-        return _text(hull, "/".join(names)), _set(space, hull) & protocols
-    return _text(hull), _set(space, hull)
+        return _text(space, hull, "/".join(names)), _set(space, hull) & protocols
+    return _text(space, hull), _set(space, hull)
 
 
 def _set(space: Space, box: Box) -> Set:
@@ -91,8 +96,9 @@ def _without(space: Space, box: Box, free: Var) -> Set:
 
 
 def _widened(space: Space, point: Values, outside: Set) -> Box:
-    box = {var: (point[var], var.full if var in _MASKED else point[var]) for var in FIELDS}
-    for var in FIELDS:  # First leave out every field that does not matter.
+    every = fields_of(space)
+    box = {var: (point[var], var.full if var in _MASKED else point[var]) for var in every}
+    for var in every:  # First leave out every field that does not matter.
         if not (_without(space, box, var) & outside).satisfiable():
             del box[var]
     for var in list(box):
@@ -120,7 +126,7 @@ def _extreme(space: Space, values: Set, var: Var, highest: bool) -> int:
 
 def _hull(space: Space, frames: Set) -> Box:
     box = {}
-    for var in FIELDS:
+    for var in fields_of(space):
         values = space.keep(frames, [var])
         low, high = (_extreme(space, values, var, highest) for highest in (False, True))
         mask = var.full >> (low ^ high).bit_length() << (low ^ high).bit_length()
@@ -129,7 +135,7 @@ def _hull(space: Space, frames: Set) -> Box:
     return box
 
 
-def _text(box: Box, protocols: str = "") -> str:
+def _text(space: Space, box: Box, protocols: str = "") -> str:
     low, high = box.get(v.PROTO, (0, v.PROTO.full))
     kind = _PROTOCOLS.get(low) if low == high else protocols
     ends = []
@@ -151,4 +157,15 @@ def _text(box: Box, protocols: str = "") -> str:
         words += ["flags={:#04x}/{:#04x}".format(*box[v.TCP_FLAGS])]
     if v.DSCP in box:
         words += [f"dscp={value_text(v.DSCP, *box[v.DSCP])}"]
+    words += [
+        _member_text(*own, box[bit][0]) for bit, own in space.member_bits.items() if bit in box
+    ]
     return " ".join(words)
+
+
+def _member_text(name: str, address: Term, holds: int) -> str:
+    which = IPv4Address(address) if isinstance(address, int) else address
+    router, is_hint, _ = name.partition("/")  # Only a router's `specifics` has such a name.
+    if is_hint:
+        return f"[{which} has {'a' if holds else 'no'} live route in {router}]"
+    return f"[{which} {'in' if holds else 'not in'} {name}]"

@@ -13,6 +13,7 @@ from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
 Ranges = dict[Var, tuple[int, int]]
+_ADDRESSES = (v.SRC, v.DST)
 
 
 def anything(*changed: Var) -> Ranges:
@@ -49,8 +50,9 @@ class Change:
             frames = space.substitute(frames, {v.TTL: ttl.plus(self.ttl)})
         if self.mends:
             frames |= space.forget(frames, [v.SUMS]) & space[v.SUMS].equals(1)
-        lost = {*self._set(space), *self.moves} - set(self.moves.values())
-        renamed = {old: space[new] for new, old in self.moves.items()}
+        moves = self._moves(space)
+        lost = {*self._set(space), *moves} - set(moves.values())
+        renamed = {old: space[new] for new, old in moves.items()}
         return space.substitute(space.forget(frames, lost), renamed) & self._result(space)
 
     def before(self, space: Space, frames: Set) -> Set:
@@ -58,7 +60,7 @@ class Change:
         frames = space.forget(frames & self._result(space), self._set(space))
         if self.mends:
             frames |= space.forget(frames & space[v.SUMS].equals(1), [v.SUMS])
-        words = {new: space[old] for new, old in self.moves.items()}
+        words = {new: space[old] for new, old in self._moves(space).items()}
         if self.ttl:
             words[v.TTL] = space[v.TTL].plus(-self.ttl)
         return space.substitute(frames, words)
@@ -69,9 +71,21 @@ class Change:
             result &= space[var].between(low, high)
         return result
 
+    def _moves(self, space: Space) -> dict[Var, Var]:
+        """An address that moves takes with it the sets that it lies in."""
+        along = {
+            bits[new]: bits[old]
+            for bits in space.members.values()
+            for new, old in self.moves.items()
+            if new in _ADDRESSES and old in _ADDRESSES
+        }
+        return self.moves | along
+
     def _set(self, space: Space) -> list[Var]:
+        new = [a for a in _ADDRESSES if a in self.sets or self.moves.get(a, a) not in _ADDRESSES]
+        named = [*self.sets, *(bits[address] for bits in space.members.values() for address in new)]
         if self.scrambles == "nothing":
-            return list(self.sets)
+            return named
         hit = [
             var
             for (base, at), var in space.bytes.items()
@@ -80,7 +94,7 @@ class Change:
             or (at in TRANSPORT_CHECKSUMS and base == "transport" and self.scrambles == "checksums")
         ]
         disturbed = [var for var in space.spares.values() if var.bits == 8]
-        return [*self.sets, *hit, *disturbed]
+        return [*named, *hit, *disturbed]
 
     def keeping(self, space: Space, term: Term) -> tuple["Change", Term]:
         """The same change, and what to call the present value of `term` after it."""
@@ -93,6 +107,14 @@ class Change:
         return replace(self, moves=self.moves | {kept: term}), kept
 
 
+class TakenRoute(NamedTuple):
+    """What a live route says."""
+
+    router: int  # The identity of its table.
+    way: int
+    neighbour: int  # The next hop, or 0 for any.
+
+
 class Effect(NamedTuple):
     """One thing that an action may do."""
 
@@ -101,6 +123,7 @@ class Effect(NamedTuple):
     guard: Set | None = None  # The frames that it can happen to.
     makes: bool = False  # The result is a new packet.
     restores: bool = False  # A carrier NAT's mapping lets it in, so it counts as a reply.
+    route: TakenRoute | None = None  # The live route that it needs.
 
 
 def commit(*frames: Frame) -> tuple[Change, list[Frame]]:

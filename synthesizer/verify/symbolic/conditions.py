@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from chainfold.synthesizer.model.expressions import All, Compare, Expression, Not
+from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
 from chainfold.synthesizer.verify.symbolic.frame import Reader, Span
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import SHORTEST
@@ -22,6 +22,8 @@ def spans(expressions: Iterable[Expression], start: int) -> list[Span]:
         item = waiting.pop()
         if isinstance(item, Compare):
             found[_span(item, start)] = None
+        elif isinstance(item, InSet):
+            found["frame", 26 if item.side == "src" else 30, 4] = None
         else:
             waiting += [item.term] if isinstance(item, Not) else item.terms
     return list(found)
@@ -35,6 +37,8 @@ class Holds:
     def __call__(self, condition: Expression) -> Set:
         if isinstance(condition, Compare):
             return self._compare(condition)
+        if isinstance(condition, InSet):
+            return self._reader.member(condition.name, condition.side)
         if isinstance(condition, Not):
             return ~self(condition.term)
         if not isinstance(condition, All):

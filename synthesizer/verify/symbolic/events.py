@@ -51,6 +51,14 @@ class Broken(Event):
     lost: bool = False  # Nothing leaves the rack.
 
 
+class Worded(Event):
+    """A step of the switch's own, which says in its own words what it does."""
+
+    @property
+    def phrase(self) -> str:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Reading(Event, Generic[P]):
     """About to read a byte, such as a checksum, that depends on writes in a way that is not modelled."""

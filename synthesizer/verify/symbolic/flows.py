@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, Optional
 
 from chainfold.synthesizer.verify.symbolic import variables as v
-from chainfold.synthesizer.verify.symbolic.change import Change, anything
+from chainfold.synthesizer.verify.symbolic.change import Change, TakenRoute, anything
 from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping, MappingHop
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Var
@@ -25,6 +25,7 @@ class Trail(NamedTuple):
     reply: bool = False
     joins: tuple[tuple[Set, "Trail"], ...] = ()  # Or it joins these trails, each with its frames.
     turn: int = 0  # How many other flows must come first for a round robin to pick this pattern.
+    route: TakenRoute | None = None  # A live route that had to be there.
 
 
 def translating(mapping: FlowMapping) -> Change:

@@ -143,6 +143,11 @@ class Space:
                 self._add([own[term]])
         return self[own[address]].bits[0]
 
+    @property
+    def member_bits(self) -> dict[Var, tuple[str, Term]]:
+        """Each bit that `member` has made, with its set and its address."""
+        return {bit: (name, at) for name, own in self.members.items() for at, bit in own.items()}
+
     def __getitem__(self, var: Var) -> Word:
         return self.word(var, var.bits)
 

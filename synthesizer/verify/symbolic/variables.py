@@ -49,6 +49,7 @@ EXTENT = Var("extent", 2)  # How the IP header's total length compares with the 
 SUMS = Var("sums", 1)  # The IP checksum is right.
 GROUP = Var("group", 1)  # The frame entered the chain for a group address.
 CHOSEN = Var("chosen", 16)  # A port that only a translator inside the chain has seen.
+ROUTED = Var("routed", 32)  # The next hop that the last live route gave.
 BAD_OFFSET = Var("bad_offset", 1)  # TCP's data offset is under 5, or points past the packet's end.
 # The switch reads as little as Open vSwitch's userspace datapath: nothing past the total length, and with
 # no extensions no fragment's ports. Otherwise it reads all that it can, as a kernel or a chip may.
@@ -70,6 +71,6 @@ ORDER = (
     (DEPTH, LENGTH, TOTAL),
     *((v,) for v in (EXTENT, SUMS, IHL, VERSION, ETH_TYPE, MORE, OFFSET, BAD_OFFSET, BLIND, GROUP)),
     *((v,) for v in (ETH_DST, ETH_SRC, TTL, DSCP, ECN, IP_FLAGS, ID, PROTO, TCP_FLAGS)),
-    *((v,) for v in (CHOSEN, SPORT, DPORT, SRC, DST)),
+    *((v,) for v in (CHOSEN, SPORT, DPORT, SRC, DST, ROUTED)),
 )
 NAMED = tuple(var for group in ORDER for var in group)
