@@ -1,4 +1,4 @@
-// chainfold on TNA, for Tofino. shared/fold.p4 is the pipeline.
+// chainfold on TNA, for Tofino. shared/pipeline.p4 is the pipeline.
 // This is type-checked only: see docs/targets.md.
 #include <core.p4>
 #include <tna.p4>
@@ -6,7 +6,7 @@
 #define TOFINO
 #define ENTRY_COUNTER(name) DirectCounter<bit<64>>(CounterType_t.PACKETS_AND_BYTES) name
 #define ALL_RANGES @entries_with_ranges(PORT_RANGES_SIZE)
-#include "shared/fold.p4"
+#include "shared/pipeline.p4"
 
 const bit<16> ETHERNET_BYTES = 14;
 

@@ -16,27 +16,26 @@ from finsy.proto import p4r, p4r_grpc, rpc_status
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.p4runtime import bmv2_ports
+from chainfold.controller.p4runtime.decode import Decoder, refusal
+from chainfold.controller.p4runtime.prefixes import P4Prefixes
 from chainfold.controller.switch.driver import (
     Inspection,
-    NoPrefixes,
     Ports,
     PrefixDriver,
     Reading,
-    Refused,
     Superseded,
 )
 from chainfold.synthesizer.backends.entries import Changes, Entries, Entry, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.p4.entries import (
+    EXITS,
     LIVE,
     PORTS,
     RETURNS,
+    RUNTIME_TABLES,
+    SESSIONS,
     SHARDS,
     TABLES,
-    ActionCall,
-    FieldMatch,
-    call,
-    key_of,
 )
 from chainfold.synthesizer.backends.p4.layout import P4Layout
 from chainfold.synthesizer.backends.p4.p4info import Schema
@@ -49,7 +48,6 @@ _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
 ]
-_FULL = grpc.StatusCode.RESOURCE_EXHAUSTED.value[0]
 _Get = p4r.GetForwardingPipelineConfigRequest
 
 
@@ -78,13 +76,13 @@ class P4Driver:
         self, stub: Any, address: str, device: int, term: int, p4info: Path, config: Path
     ) -> None:
         self.layout: Layout = P4Layout()
-        self.prefixes: PrefixDriver = NoPrefixes()
         self.needs_pipeline = False
         self._stub = stub
         self._address = address
         # The term is the election id's high half, to outrank the small ids of interactive tools.
         self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
         self._own = Schema(p4info)
+        self.prefixes: PrefixDriver = P4Prefixes(self, self._own)
         self._config = config.read_bytes()
         self._cookie = int.from_bytes(
             hashlib.sha256(p4info.read_bytes() + self._config).digest()[:8]
@@ -93,16 +91,12 @@ class P4Driver:
         self._stream: Any = None
         # The switch changes its cookie before it answers a push. A ping must not look in between.
         self._pushing = asyncio.Lock()
-        self._use_schema(self._own, _table_names(self._own))
+        self._use_schema(self._own, [*_table_names(self._own), SESSIONS])
 
     def _use_schema(self, schema: Schema, tables: list[str]) -> None:
         """Takes up the ids of the program that the switch runs. Only `tables` are read."""
-        info = schema.info
         self._schema = schema
-        self._names = {schema.table(name).preamble.id: name for name in tables}
-        self._fields = {(t.preamble.id, f.id): f.name for t in info.tables for f in t.match_fields}
-        self._actions = {a.preamble.id: a for a in info.actions}
-        self._decoded: dict[bytes, tuple[Key, ActionCall]] = {}  # The last reading, by bytes.
+        self._decoder = Decoder(schema, tables)
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
@@ -184,7 +178,7 @@ class P4Driver:
             await self._stub.SetForwardingPipelineConfig(
                 p4r.SetForwardingPipelineConfigRequest(**self._who, action=action, config=config)
             )
-            self._use_schema(self._own, _table_names(self._own))
+            self._use_schema(self._own, [*_table_names(self._own), SESSIONS])
             self.needs_pipeline, self._expected_cookie = False, self._cookie
 
     async def sizes(self, wanted: Entries) -> dict[Any, int]:
@@ -192,62 +186,35 @@ class P4Driver:
         return {name: self._own.table(name).size for name in _table_names(self._own)}
 
     async def read(self) -> dict[Key, Reading]:
-        return await asyncio.to_thread(self._readings, await self._entries(self._names))
+        decoder, found = self._decoder, []
+        for wanted in decoder.requests.values():  # One by one, since a reading holds up all writes.
+            found += await self.entities(wanted)
+        return await asyncio.to_thread(decoder.readings, found)
 
     async def ports(self, counted: Collection[int]) -> Ports:
         """P4Runtime shows no link's state. A rewriter's frames are counted by its entries in `returns`."""
         down = await asyncio.to_thread(bmv2_ports.down, self._address)
-        if not counted or RETURNS not in self._names.values():
+        if not counted or RETURNS not in self._decoder.requests:
             return Ports(down, {}, lag_s=1)
         received = dict.fromkeys(counted, 0)
         async with self._pushing:
-            for entry in await self._entries([self._schema.table(RETURNS).preamble.id]):
+            for entity in await self.entities(self._decoder.requests[RETURNS]):
+                entry = entity.table_entry
                 port = next(f.value for f in self.key(entry).match if f.name == "in_port")
                 if port in received:
                     received[port] += entry.counter_data.packet_count
         return Ports(down, received, lag_s=1)
 
     async def entities(self, wanted: p4r.Entity) -> list[p4r.Entity]:
-        request = p4r.ReadRequest(device_id=self._who["device_id"], entities=[wanted])
+        return [entity for reply in await self.replies([wanted]) for entity in reply.entities]
+
+    async def replies(self, wanted: Sequence[p4r.Entity]) -> list[p4r.ReadResponse]:
+        request = p4r.ReadRequest(device_id=self._who["device_id"], entities=wanted)
         async with self._asking():
-            return [entity async for reply in self._stub.Read(request) for entity in reply.entities]
-
-    async def _entries(self, tables: Collection[int]) -> list[p4r.TableEntry]:
-        entries = []
-        for number in tables:
-            wanted = p4r.TableEntry(table_id=number, counter_data=p4r.CounterData())
-            entries += [e.table_entry for e in await self.entities(p4r.Entity(table_entry=wanted))]
-        return entries
-
-    def _readings(self, entries: list[p4r.TableEntry]) -> dict[Key, Reading]:
-        found, decoded = {}, {}
-        for entry in entries:
-            packets = entry.counter_data.packet_count
-            entry.ClearField("counter_data")
-            data = entry.SerializeToString()
-            decoded[data] = self._decoded.get(data) or (self.key(entry), self._action(entry))
-            found[decoded[data][0]] = Reading(decoded[data][1], packets)
-        self._decoded = decoded
-        return found
+            return [reply async for reply in self._stub.Read(request)]
 
     def key(self, entry: p4r.TableEntry) -> Key:
-        """The key's table is empty if the driver does not read that table."""
-        fields = []
-        for match in entry.match:
-            kind: Any = match.WhichOneof("field_match_type")
-            if kind == "range":
-                ends = match.range.low, match.range.high
-            else:
-                ends = match.exact.value or match.ternary.value, match.ternary.mask
-            name = self._fields[entry.table_id, match.field_id]
-            fields.append(FieldMatch(name, kind, *map(int.from_bytes, ends)))
-        return key_of(self._names.get(entry.table_id, ""), entry.priority, fields)
-
-    def _action(self, entry: p4r.TableEntry) -> ActionCall:
-        action = self._actions[entry.action.action.action_id]
-        names = {parameter.id: parameter.name for parameter in action.params}
-        given = {names[p.param_id]: int.from_bytes(p.value) for p in entry.action.action.params}
-        return call(action.preamble.name.rpartition(".")[2], **given)
+        return self._decoder.key(entry)
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         updates = self._schema.updates([Entry(*change) for change in changes.items()])
@@ -255,8 +222,7 @@ class P4Driver:
             if action and key in held:
                 update.type = p4r.Update.MODIFY
         for index, error in (await self.send(updates)).items():
-            full = error.canonical_code == _FULL or "full" in error.message.lower()
-            raise Refused(list(changes)[index], error.message, full)
+            raise refusal(list(changes)[index], error)
 
     async def send(self, updates: Sequence[p4r.Update]) -> dict[int, p4r.Error]:
         """Returns the errors, by the index of the update."""
@@ -271,7 +237,8 @@ class P4Driver:
 
 
 def _table_names(schema: Schema) -> list[str]:
-    return [name for name in (PORTS, *TABLES) if name != LIVE and schema.table(name)]
+    names = PORTS, EXITS, *TABLES, *RUNTIME_TABLES
+    return [name for name in names if name != LIVE and schema.table(name)]
 
 
 def _keys(schema: Schema, name: str) -> set[tuple[str, int]] | None:

@@ -18,6 +18,8 @@ typedef bit<9> generation_t;  // In a rack, each chain has two.
 typedef bit<11> class_t;      // A rule list, or a fate. With a route's key it fills one TCAM row.
 typedef bit<16> code_t;       // Of a port's ranges.
 typedef bit<4> shard_kind_t;  // What picks the rewriter.
+typedef bit<4> set_bits_t;    // One for each address set that a chain tests.
+typedef bit<8> number_t;      // Which of a rack's chains, ports or run-time tables.
 
 const class_t CLASS_DROP = 0; // No table has entries for it.
 
@@ -27,6 +29,12 @@ const shape_t SHAPE_NOT_IP = 0;
 const shape_t SHAPE_BROKEN = 1; // Labelled IPv4, but a header is malformed or cut short.
 const shape_t SHAPE_WHOLE = 2;
 const shape_t SHAPE_SOUND = 3;  // Whole, with no options or padding, and the IP checksum holds.
+
+// A lookup that is left to a rack's own tables, once the chain's have decided.
+typedef bit<2> pending_t;
+const pending_t PENDING_NONE = 0;
+const pending_t PENDING_ROUTE = 1;
+const pending_t PENDING_STATION = 2;
 
 header macs_h {
     mac_t dst;
@@ -84,7 +92,7 @@ header tcp_rest_h {
     bit<48> after;
 }
 
-// In wire order. `tag` and `label` are only ever added, for the trip to a rewriter.
+// In wire order. `tag` and `label` are never parsed: the pipeline adds them.
 struct headers_t {
     macs_h macs;
     vlan_h tag;
@@ -136,4 +144,8 @@ struct verdict_t {
     vid_t shard_vid;
     bit<1> forward;  // Until an action sets this, the packet is dropped.
     port_t port;
+    set_bits_t src_sets;
+    set_bits_t dst_sets;
+    pending_t pending;
+    number_t number;  // For the next lookup: that of its table of sets or routes, or a port's slot.
 }

@@ -38,6 +38,8 @@ control Stage(in view_t view, inout verdict_t verdict)(bit<32> acl_size, bit<32>
             view.tcp_flags: ternary @name("tcp_flags");
             verdict.sport_code: ternary @name("sport_code");
             verdict.dport_code: ternary @name("dport_code");
+            verdict.src_sets: ternary @name("src_sets");
+            verdict.dst_sets: ternary @name("dst_sets");
         }
         actions = { rule; @defaultonly NoAction; }
         const default_action = NoAction;

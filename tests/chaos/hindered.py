@@ -196,7 +196,7 @@ def etcd_stall(folder, target):
 def edit_p4_program(rack):
     """From the next reload, the rack wants a program whose tables have other sizes and other ids."""
     source = shutil.copytree(folder_or_bundled(None), rack.folder / "p4src")
-    sizes, top = source / "shared/sizes.p4", source / "shared/fates.p4"
+    sizes, top = source / "shared/sizes.p4", source / "shared/forwarding.p4"
     sizes.write_text(re.sub(r"(ACL_1_SIZE = \d+)", r"\g<1>0", sizes.read_text()))
     top.write_text(top.read_text().replace("table shards {", "@id(77) table shards {"))
     rack.file["switch"]["p4src"] = str(source)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 from chainfold.synthesizer.backends.entries import Key
+from chainfold.synthesizer.backends.runtime import Owner
 from chainfold.synthesizer.model.fields import DPORT, SPORT
 
 STAGES = 3
@@ -24,6 +25,22 @@ TABLES = {
     SHARDS: "shard",
     CLASSES: "class",
 }
+EXITS = "exits"
+SESSIONS = "(clone sessions)"  # They are in no table, but are kept like a table's entries.
+# What a rack holds outside its banks, with each table's owner. The tables of prefixes are not here.
+RUNTIME_TABLES: dict[str, Owner] = {
+    "flowspec": "flowspec",
+    "next_hops": "next_hops",
+    "links": "ports",
+    "bundles": "ports",
+    "agent_path": "ports",
+    "agent_meters": "ports",
+    "known_senders": "ports",
+    "new_senders": "ports",
+    "known_receivers": "ports",
+    "other_receivers": "ports",
+    SESSIONS: "ports",
+}
 
 
 class FieldMatch(NamedTuple):
@@ -40,6 +57,27 @@ class ActionCall(NamedTuple):
     parameters: tuple[tuple[str, int], ...]  # In the order of their names.
 
 
+class Buckets(NamedTuple):
+    """What an entry does if a hash of the flow picks one of several actions."""
+
+    calls: tuple[ActionCall, ...]
+
+
+class Metered(NamedTuple):
+    """What an entry does if it has a meter of its own."""
+
+    call: ActionCall
+    packets_per_s: int
+    burst: int
+
+
+class Copy(NamedTuple):
+    """What a clone session does. The pipeline tags the copy with `instance` as its VLAN id."""
+
+    port: int
+    instance: int
+
+
 def key_of(table: str, priority: int, match: Iterable[FieldMatch]) -> Key:
     """The priority is 0 in a table whose fields are all exact."""
     return Key(table, priority, tuple(sorted(match)))
@@ -51,3 +89,16 @@ def call(action: str, /, **parameters: int) -> ActionCall:
 
 def exact(name: str, value: int) -> FieldMatch:
     return FieldMatch(name, "exact", value)
+
+
+def ternary(name: str, value: int, mask: int) -> tuple[FieldMatch, ...]:
+    return (FieldMatch(name, "ternary", value & mask, mask),) if mask else ()
+
+
+def within(name: str, low: int, high: int, most: int) -> tuple[FieldMatch, ...]:
+    """`most` is the field's largest value."""
+    return () if (low, high) == (0, most) else (FieldMatch(name, "range", low, high),)
+
+
+def exact_key(table: str, /, **values: int) -> Key:
+    return key_of(table, 0, (exact(name, value) for name, value in values.items()))

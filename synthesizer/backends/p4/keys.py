@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from itertools import product
 
-from chainfold.synthesizer.backends.p4.entries import STAGES, FieldMatch
+from chainfold.synthesizer.backends.p4.entries import STAGES, FieldMatch, ternary
+from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Edit, Plan
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import DEPTH, DPORT, ETH_DST, PROTO, SPORT, TCP, Field
@@ -30,7 +31,7 @@ _SAME_NAME = (
 _Options = list[tuple[FieldMatch, ...]]
 
 
-def capabilities(plan: Plan, knows_length: bool) -> Capabilities:
+def capabilities(plan: Plan, knows_length: bool, set_bits: int) -> Capabilities:
     """A frame of IPv4's EtherType that is not "ipv4" is an "exception", which only a rewriter tests."""
     skipped = () if specialise.reads_options(plan) else (equal(fields.IHL, 5),)
     usual = tuple(c for c in specialise.ordinary(plan) if c not in skipped)
@@ -46,7 +47,15 @@ def capabilities(plan: Plan, knows_length: bool) -> Capabilities:
     }
     if (plan.mtu is not None or plan.reads_ip_valid) and not knows_length:
         del kinds["ipv4"]
-    return Capabilities(kinds, _visible, _writes, lambda kind: kind == "ipv4", STAGES, knows_length)
+    return Capabilities(
+        kinds,
+        _visible,
+        _writes,
+        lambda kind: kind == "ipv4",
+        STAGES,
+        knows_length,
+        set_bits=set_bits,
+    )
 
 
 def _writes(kind: str, edit: Edit) -> bool:
@@ -73,11 +82,15 @@ def coded_range(condition: Condition) -> Range | None:
     return condition.interval() if is_port and condition.is_range else None
 
 
-def encode_match(match: Match, codings: dict[Field, Coding]) -> Iterator[tuple[FieldMatch, ...]]:
+def encode_match(
+    match: Match, codings: dict[Field, Coding], placement: Placement
+) -> Iterator[tuple[FieldMatch, ...]]:
     """The entries' keys for a visible `match`."""
     protocol = exact_value(match, PROTO)
-    parts: list[_Options] = []
+    parts: list[_Options] = [[_set_keys(match, placement)]]
     for condition in match:
+        if condition.field.address:
+            continue
         if coded := coded_range(condition):
             codes = codings[condition.field].matches[coded]
             parts.append(
@@ -87,6 +100,20 @@ def encode_match(match: Match, codings: dict[Field, Coding]) -> Iterator[tuple[F
             parts.append(_options(condition, protocol) or [])
     for combination in product(*parts):
         yield tuple(key for part in combination for key in part if key.other)
+
+
+def _set_keys(match: Match, placement: Placement) -> tuple[FieldMatch, ...]:
+    """All the tests of one address's sets make one key."""
+    found: tuple[FieldMatch, ...] = ()
+    for address in fields.SRC, fields.DST:
+        value = mask = 0
+        for condition in match:
+            if condition.field.address is address:
+                bit = placement.set_bit(condition.field)
+                value |= condition.value << bit
+                mask |= 1 << bit
+        found += ternary(f"{address.name}_sets", value, mask)
+    return found
 
 
 def _options(condition: Condition, protocol: int | None) -> _Options | None:

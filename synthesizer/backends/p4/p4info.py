@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.files import read_text
 from chainfold.synthesizer.backends.entries import Entry
-from chainfold.synthesizer.backends.p4.entries import LIVE
+from chainfold.synthesizer.backends.p4.entries import LIVE, SESSIONS, ActionCall, Buckets, Metered
 
 _KINDS = {
     p4i.MatchField.EXACT: "exact",
@@ -52,13 +52,15 @@ class Schema:
         The error names every way in which the entries do not fit the P4Info.
         """
         mismatches: dict[str, None] = {}
-        shapes: dict[tuple[str, str | None], _Shape] = {}
+        encoders: dict[str, _TableEncoder] = {}
         updates = []
         for entry in entries:
-            shape = entry.key.table, entry.instructions and entry.instructions.action
-            if shape not in shapes:
-                shapes[shape] = _Shape(self, entry, mismatches)
-            updates.append(shapes[shape].update(entry))
+            if (table := entry.key.table) == SESSIONS:
+                updates.append(_session_update(entry))
+                continue
+            if table not in encoders:
+                encoders[table] = _TableEncoder(self, entry, mismatches)
+            updates.append(encoders[table].update(entry))
         if mismatches:
             cause = f"the P4 program does not fit the entries: {'; '.join(mismatches)}"
             raise ChainfoldError(
@@ -75,31 +77,52 @@ class Schema:
         return "".join(lines).encode()
 
 
-class _Shape:
-    """One table with one of its actions."""
+def _session_update(entry: Entry) -> p4r.Update:
+    key, copy, _ = entry
+    update = p4r.Update(type=p4r.Update.INSERT if copy else p4r.Update.DELETE)
+    session = update.entity.packet_replication_engine_entry.clone_session_entry
+    session.session_id = key.match[0].value
+    if copy:
+        session.replicas.add(egress_port=copy.port, instance=copy.instance)
+    return update
+
+
+class _TableEncoder:
+    """Makes the updates for one table, and notes how they do not fit it."""
 
     def __init__(self, schema: Schema, example: Entry, mismatches: dict[str, None]) -> None:
+        self._schema = schema
         self._mismatches = mismatches
-        self._name, action = example.key.table, example.instructions
+        self._name = example.key.table
         self._table = schema.table(self._name)
+        self._actions: dict[str, tuple[int, dict[str, Any]]] = {}  # Each id, with the parameters.
         if not self._table:
             self._note("is missing")
             return
         self._fields = {field.name: field for field in self._table.match_fields}
-        if not action:
-            return
-        self._action = schema.action(self._table, action.action)
-        if not self._action:
-            self._note(f"has no action {action.action}")
-            return
-        self._parameters = {parameter.name: parameter for parameter in self._action.params}
-        given, matched = dict(action.parameters), {field.name for field in example.key.match}
-        for name in sorted(self._parameters.keys() ^ given.keys()):
-            how = "without" if name in given else "with an unknown"
-            self._note(f"has action {action.action} {how} parameter {name}")
+        matched = {field.name for field in example.key.match}
         for name, field in self._fields.items():
             if field.match_type == p4i.MatchField.EXACT and name not in matched:
                 self._note(f"has an unknown exact key {name}")
+
+    def _look_up(self, example: ActionCall) -> tuple[int, dict[str, Any]]:
+        if not (action := self._schema.action(self._table, example.action)):
+            self._note(f"has no action {example.action}")
+            return 0, {}
+        parameters = {parameter.name: parameter for parameter in action.params}
+        given = dict(example.parameters)
+        for name in sorted(parameters.keys() ^ given.keys()):
+            how = "without" if name in given else "with an unknown"
+            self._note(f"has action {example.action} {how} parameter {name}")
+        return action.preamble.id, parameters
+
+    def _fill(self, message: p4r.Action, called: ActionCall) -> None:
+        if called.action not in self._actions:
+            self._actions[called.action] = self._look_up(called)
+        message.action_id, parameters = self._actions[called.action]
+        for name, value in called.parameters:
+            if parameter := parameters.get(name):
+                message.params.add(param_id=parameter.id, value=self._bytes(value, parameter))
 
     def _note(self, problem: str) -> None:
         self._mismatches[f"table {self._name} {problem}"] = None
@@ -113,7 +136,7 @@ class _Shape:
     def update(self, entry: Entry) -> p4r.Update:
         key, action, _ = entry
         update = p4r.Update(type=p4r.Update.INSERT if action else p4r.Update.DELETE)
-        if not self._table or (action and not self._action):
+        if not self._table:
             return update
         message = update.entity.table_entry
         message.table_id, message.priority = self._table.preamble.id, key.priority
@@ -131,10 +154,15 @@ class _Shape:
                 match.ternary.value, match.ternary.mask = first, self._bytes(other, field)
             else:
                 match.range.low, match.range.high = first, self._bytes(other, field)
-        if action:
-            called = message.action.action
-            called.action_id = self._action.preamble.id
-            for name, value in action.parameters:
-                if parameter := self._parameters.get(name):
-                    called.params.add(param_id=parameter.id, value=self._bytes(value, parameter))
+        if isinstance(action, Buckets):
+            buckets = message.action.action_profile_action_set.action_profile_actions
+            for called in action.calls:
+                self._fill(buckets.add(weight=1).action, called)
+        elif isinstance(action, Metered):
+            self._fill(message.action.action, action.call)
+            meter = message.meter_config
+            meter.cir = meter.pir = action.packets_per_s
+            meter.cburst = meter.pburst = action.burst
+        elif action:
+            self._fill(message.action.action, action)
         return update

@@ -1,4 +1,4 @@
-"""Emits a placement as entries for the tables of p4src/shared/fold.p4."""
+"""Emits a placement as entries for the tables of p4src/shared/pipeline.p4."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -11,6 +11,7 @@ from chainfold.synthesizer.backends.entries import (
     Key,
     Origin,
     Pipeline,
+    RouteOffload,
     TableInfo,
     distinct,
     port_symbol,
@@ -26,7 +27,9 @@ from chainfold.synthesizer.backends.p4.entries import (
     call,
     exact,
     key_of,
+    within,
 )
+from chainfold.synthesizer.backends.runtime import SwitchSets
 from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import SHARDS, Drop, Emit, Node, Plan, has_class
@@ -60,7 +63,9 @@ class P4Emitter:
         used = {entry.key.table for entry in entries}
         tables = (TableInfo(name, name, kind) for name, kind in TABLES.items() if name in used)
         offloads = ((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads)
-        return Pipeline(self.plan.ports, tuple(tables), 0, entries, tuple(offloads))
+        sets = SwitchSets(*self.placement.sets)
+        routed = tuple(map(self._route_offload, self.placement.route_exits))
+        return Pipeline(self.plan.ports, tuple(tables), 0, entries, tuple(offloads), sets, routed)
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
@@ -96,7 +101,7 @@ class P4Emitter:
         for field, table in RANGE_TABLES.items():
             coding = self._codings[field]
             for low, high, code in coding.regions:
-                ports = _range("port", low, high, PORTS - 1)
+                ports = within("port", low, high, PORTS - 1)
                 yield Entry(_key(table, 2, *ports), call("set_code", value=code))
             if coding.default:
                 yield Entry(_key(table, 1), call("set_code", value=coding.default))
@@ -106,14 +111,17 @@ class P4Emitter:
         usual = [FieldMatch("shape", "ternary", shape, shape)]
         if specialise.reads_options(self.plan):
             usual.append(FieldMatch("ihl", "ternary", 5, 15))
-        usual += _range("length", 0, specialise.longest_frame(self.plan), fields.LENGTH.full)
+        usual += within("length", 0, specialise.longest_frame(self.plan), fields.LENGTH.full)
         not_ip = FieldMatch("shape", "ternary", _NOT_IP, 3)
         kinds = {"exception": [], "ipv4": usual, "other": [not_ip]}
         starts = {(start.port, start.kind): start.node for start in self.placement.starts}
         for port in dict.fromkeys(port for port, _ in starts):
             for priority, kind in enumerate(self.placement.kinds, 1):
                 key = _key("frames", priority, exact("in_port", port_symbol(port)), *kinds[kind])
-                yield Entry(key, self._onward("begin", kind, starts.get((port, kind), Drop())))
+                action = self._onward("begin", kind, starts.get((port, kind), Drop()))
+                if kind == "ipv4" and any(self.placement.sets):
+                    action = call("begin_with_sets", **dict(action.parameters), tables=0)
+                yield Entry(key, action)
 
     def _stages(self) -> Iterator[Entry]:
         for level, stage in enumerate(self.placement.stages, 1):
@@ -125,7 +133,7 @@ class P4Emitter:
                 onward = cache(partial(self._onward, action, kind))
                 for rule, priority in zip(decision.rules, priorities(decision), strict=True):
                     origin = Origin(rule.place, rule.target)
-                    for match in keys.encode_match(rule.match, self._codings):
+                    for match in keys.encode_match(rule.match, self._codings, self.placement):
                         yield Entry(_key(table, priority, own, *match), onward(rule.target), origin)
                 yield Entry(_key(table, 1, own), onward(decision.default))
 
@@ -154,6 +162,21 @@ class P4Emitter:
         ports = (port for port, own in self.placement.leaves if own == leaf)
         return tuple(self._class(port, leaf, emit)._replace(note=None) for port in ports)
 
+    def _route_offload(self, router: str) -> RouteOffload:
+        """The pipeline itself leaves fragments to the rewriter."""
+        entries = []
+        for port, leaf in self.placement.leaves:
+            if self.placement.routed.get(leaf) == router:
+                ttls = within("ttl", 2, fields.TTL.full, fields.TTL.full)
+                key = _key(CLASSES, 2, *self._class_match(port, leaf), *ttls)
+                label = tags.label(0, port, self.classes[leaf])
+                entries.append(Entry(key, call("tag_and_route", label=label, routes=0)))
+        exits = self.placement.route_exits[router]
+        return RouteOffload(router, tuple(exits.items()), tuple(entries))
+
+    def _class_match(self, port: int, leaf: Node) -> tuple[FieldMatch, FieldMatch]:
+        return exact("class", self.placement.number("", leaf)), exact("in_port", port_symbol(port))
+
     def _class(self, port: int, leaf: Node, instead: Emit | None = None) -> Entry:
         if isinstance(emit := instead or leaf, Emit):
             ttl, macs = emit.edit.ttl, {field.name: value for field, value in emit.edit.values}
@@ -164,14 +187,10 @@ class P4Emitter:
             ttl, action = leaf.ttl, call("tag_with_class", label=label)
         else:
             ttl, action = 0, call("tag_unsorted", vid=tags.unclassified(0, port))
-        own = exact("class", self.placement.number("", leaf)), exact("in_port", port_symbol(port))
-        surviving = _range("ttl", ttl + 1 if ttl else 0, fields.TTL.full, fields.TTL.full)
+        own = self._class_match(port, leaf)
+        surviving = within("ttl", ttl + 1 if ttl else 0, fields.TTL.full, fields.TTL.full)
         return Entry(_key(CLASSES, 1, *own, *surviving), action, Origin(None, leaf))
 
 
 def _key(table: str, priority: int, *match: FieldMatch) -> Key:
     return key_of(table, priority, (_GENERATION, *match))
-
-
-def _range(name: str, low: int, high: int, most: int) -> tuple[FieldMatch, ...]:
-    return () if (low, high) == (0, most) else (FieldMatch(name, "range", low, high),)

@@ -9,6 +9,7 @@ from chainfold.synthesizer.backends.p4 import keys, source, tofino
 from chainfold.synthesizer.backends.p4.entries import TABLES
 from chainfold.synthesizer.backends.p4.layout import P4Layout, StandaloneP4Layout
 from chainfold.synthesizer.backends.p4.pipeline import P4Emitter
+from chainfold.synthesizer.backends.runtime import SET_BITS
 from chainfold.synthesizer.backends.target import UNCHECKED, Deviation, TableSize, TableUse, Target
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.ir.plan import Node, Plan
@@ -27,6 +28,7 @@ _TRAILER = Deviation(
 
 class P4Target(Target):
     file = "entries.txtpb"
+    _set_bits = SET_BITS
 
     def _knows_length(self, plan: Plan) -> bool:
         return True
@@ -37,7 +39,8 @@ class P4Target(Target):
         return Schema(source.folder_or_bundled(self.options.p4src) / source.P4INFO)
 
     def place(self, plan: Plan, decisions: Decisions) -> Placement:
-        return place(plan, decisions, keys.capabilities(plan, self._knows_length(plan)))
+        capabilities = keys.capabilities(plan, self._knows_length(plan), self._set_bits)
+        return place(plan, decisions, capabilities)
 
     def emit(self, plan: Plan, placement: Placement, classes: dict[Node, int]) -> Pipeline:
         return P4Emitter(plan, placement, classes, self.options.rewriters).pipeline()
@@ -60,6 +63,7 @@ class P4Target(Target):
 
 class TofinoTarget(P4Target):
     file = "bfrt.json"
+    _set_bits = 0  # Its program has no tables of sets.
 
     def _knows_length(self, plan: Plan) -> bool:
         """Tofino reads a length from the IP header, which will do for an MTU but not for a filter."""

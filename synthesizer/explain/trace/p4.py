@@ -1,4 +1,4 @@
-"""Runs a frame through the emitted P4 entries, as p4src/shared/fold.p4 would."""
+"""Runs a frame through the emitted P4 entries, as p4src/shared/pipeline.p4 would."""
 
 from ipaddress import IPv4Address
 
@@ -37,6 +37,9 @@ def through_p4(
         match entry.instructions.action:
             case "use" | "begin":
                 seen |= given
+            case "begin_with_sets":
+                seen |= given
+                seen["src_sets"], seen["dst_sets"] = set_bits
             case "rule" | "route":
                 seen |= given
                 stage_hit = table.partition(".")[0]
@@ -71,6 +74,7 @@ def _view(arrived: Sent) -> dict[str, int]:
     if shape == _WHOLE and seen["ihl"] == 5 and value_of(frame, fields.IP_VALID):
         shape = _IP_VALID
     seen |= dict.fromkeys(["generation", "class", "shard_kind", "sport_code", "dport_code"], 0)
+    seen |= {"src_sets": 0, "dst_sets": 0}
     return seen | {
         "in_port": arrived.port,
         "vid": arrived.vid,

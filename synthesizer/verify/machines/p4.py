@@ -1,10 +1,11 @@
-"""The pipeline of p4src/shared/fold.p4, restated for sets of frames."""
+"""The pipeline of p4src/shared/pipeline.p4, restated for sets of frames."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.verify.machines.switch import (
+    SET_BITS,
     Branches,
     Done,
     Output,
@@ -27,7 +28,11 @@ _TABLES = (
     "live", "ports", "returns", "source_ports.ranges", "destination_ports.ranges", "frames",
     *(f"stage_{n}.{table}" for n in (1, 2, 3) for table in ("acl", "routes")), "shards", "fates",
 )  # fmt: skip
-_SHARED_PORTS = ("untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged")
+_SET_KEYS = {"src_sets": ("src", v.SRC), "dst_sets": ("dst", v.DST)}
+_SHARED_PORTS = (
+    "untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged",
+    "enter_from_station", "untag_for_station", "send_to_station", "readdress_and_send_to_station",
+)  # fmt: skip
 
 
 class P4State(NamedTuple):
@@ -41,6 +46,7 @@ class P4State(NamedTuple):
     shard_kind: int = 0
     shard_vid: int = 0
     out: int = 0
+    has_sets: bool = False  # The addresses have been looked up in the chain's sets.
 
 
 class P4(SwitchModel[P4State, Call]):
@@ -51,11 +57,17 @@ class P4(SwitchModel[P4State, Call]):
         self._tofino = tofino
         self._views: dict[tuple[Frame, tuple[Tag, ...]], dict[str, Word]] = {}
         first = self._first(0, Frame(True), ())
-        known = {*self._view(Frame(True), ()), *self._verdict(first), "port"}
+        known = {*self._view(Frame(True), ()), *self._verdict(first), "port", *_SET_KEYS}
         for entry in entries:
             if entry.action.action in _SHARED_PORTS:
                 cause = "verify does not know the actions for VLANs on shared ports"
                 raise ChainfoldError(entry.place, cause, "prove the chain on ports of its own")
+            if entry.action.action == "tag_and_route":
+                cause = "this entry leads to a table of live routes, which a compiled chain lacks"
+                raise ChainfoldError(entry.place, cause, "compile the chain again")
+            if entry.action.action == "begin_with_sets" and entry.action.given("tables"):
+                cause = "this entry reads another chain's address sets"
+                raise ChainfoldError(entry.place, cause, "compile the chain again")
             unknown = [key.name for key in entry.keys if key.name not in known]
             if unknown or entry.table not in _TABLES:
                 name = unknown[0] if unknown else entry.table
@@ -78,10 +90,26 @@ class P4(SwitchModel[P4State, Call]):
         table = self.table(state)
         if name == "port":
             name = "sport" if table.startswith("source") else "dport"
+        if name in _SET_KEYS:
+            return self._set_key(state, *_SET_KEYS[name])
         if word := self._view(state.frame, state.tags).get(name):
             return self.interned(word.bits[-6:]) if table == "shards" else word
         found = self._verdict(state)[name]
         return self.space.word(found, 16) if isinstance(found, int) else found
+
+    def _set_key(self, state: P4State, side: str, address: v.Var) -> Word:
+        """Where the parser finds no IP header, the tables are asked about the address 0."""
+        if not state.has_sets:
+            return self.space.word(0, SET_BITS)
+        header = self.space.none if state.tags else self._has_header(read(self.space, state.frame))
+        found = self.set_bits(side, state.frame.term(address))
+        return self.interned(found.or_else(header, self.set_bits(side, 0)))
+
+    def _labelled(self, now: Reader) -> Set:
+        return self.space.all if now.frame.ip else now[v.ETH_TYPE].equals(v.IPV4)
+
+    def _has_header(self, now: Reader) -> Set:
+        return self._labelled(now) & now.has("frame", IP_END)
 
     def _verdict(self, state: P4State) -> dict[str, int | Word]:
         return {
@@ -102,8 +130,7 @@ class P4(SwitchModel[P4State, Call]):
 
     def _parse(self, now: Reader) -> dict[str, Word]:
         space, ip = self.space, now.frame.ip
-        labelled = space.all if ip else now[v.ETH_TYPE].equals(v.IPV4)
-        header = labelled & now.has("frame", IP_END)
+        labelled, header = self._labelled(now), self._has_header(now)
         whole = now.whole | now.later
         sound = whole & (~now.fragment if self._tofino else now.ip_valid & now[v.IHL].equals(5))
         length = now[v.LENGTH]
@@ -155,6 +182,9 @@ class P4(SwitchModel[P4State, Call]):
                 onward = self._coded(state, self.space.word(given("value"), 16))
             case "begin" | "rule" | "route":
                 onward = onward._replace(number=given("class"), shard_kind=given("shard_kind"))
+            case "begin_with_sets":
+                onward = onward._replace(number=given("class"), shard_kind=given("shard_kind"))
+                onward = onward._replace(has_sets=not self._tofino)
             case "choose_rewriter":
                 onward = onward._replace(out=given("port"), shard_vid=given("vid"))
             case "NoAction":

@@ -124,7 +124,7 @@ def test_a_list_too_long_for_tofino_is_refused_with_the_numbers(click, tmp_path)
 @pytest.mark.p4
 def test_edited_p4_is_what_runs(click, tmp_path):
     source = edited(
-        tmp_path, "shared/fates.p4", ("hdr.ipv4.ttl - hops", "hdr.ipv4.ttl - hops - hops")
+        tmp_path, "shared/forwarding.p4", ("hdr.ipv4.ttl - hops", "hdr.ipv4.ttl - hops - hops")
     )
     chain = click("FromDevice(in) -> MarkIPHeader(14) -> DecIPTTL -> ToDevice(out)")
     result = replay(chain, "bmv2", [("in", udp("1.1.1.1:1", "2.2.2.2:2"))], "--p4src", source)

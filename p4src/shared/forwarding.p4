@@ -52,6 +52,20 @@ control Fates(in port_t in_port, in view_t view, inout headers_t hdr, inout verd
         readdress_and_send(port, hops, eth_src, eth_dst);
     }
 
+    // The same two, to a port with a range of VLANs.
+    action send_to_station(number_t slot, bit<8> hops) {
+        hdr.ipv4.ttl = hdr.ipv4.ttl - hops;
+        verdict.pending = PENDING_STATION;
+        verdict.number = slot;
+        fate_hits.count();
+    }
+
+    action readdress_and_send_to_station(number_t slot, bit<8> hops, mac_t eth_src, mac_t eth_dst) {
+        hdr.macs.src = eth_src;
+        hdr.macs.dst = eth_dst;
+        send_to_station(slot, hops);
+    }
+
     action tag_unsorted(vid_t vid) {
         hdr.tag = {TYPE_VLAN, 0, vid};
         verdict.forward = 1;
@@ -64,6 +78,13 @@ control Fates(in port_t in_port, in view_t view, inout headers_t hdr, inout verd
         tag_unsorted(verdict.shard_vid);
     }
 
+    // The packet goes to the rewriter only if the switch's table of live routes cannot forward it.
+    action tag_and_route(bit<20> label, number_t routes) {
+        verdict.pending = PENDING_ROUTE;
+        verdict.number = routes;
+        tag_with_class(label);
+    }
+
     // An entry takes only the TTLs that outlast its class. A miss drops, and sends no ICMP.
     table fates {
         key = {
@@ -74,6 +95,7 @@ control Fates(in port_t in_port, in view_t view, inout headers_t hdr, inout verd
         }
         actions = {
             send; readdress_and_send; send_tagged; readdress_and_send_tagged; tag_unsorted; tag_with_class;
+            send_to_station; readdress_and_send_to_station; tag_and_route;
             @defaultonly NoAction;
         }
         const default_action = NoAction;

@@ -7,8 +7,9 @@
 #include "sizes.p4"
 #include "parser.p4"
 #include "port_ranges.p4"
+#include "sets.p4"
 #include "stage.p4"
-#include "fates.p4"
+#include "forwarding.p4"
 
 control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verdict_t verdict) {
     ENTRY_COUNTER(return_hits);
@@ -16,6 +17,7 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
 
     PortRanges() source_ports;
     PortRanges() destination_ports;
+    AddressSets() sets;
     Stage(ACL_1_SIZE, ROUTES_1_SIZE) stage_1;
     Stage(ACL_2_SIZE, ROUTES_2_SIZE) stage_2;
     Stage(ACL_3_SIZE, ROUTES_3_SIZE) stage_3;
@@ -49,6 +51,14 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
         pass_on(port);
     }
 
+    // To a port with a range of VLANs.
+    action untag_for_station(number_t slot) {
+        hdr.vlan.setInvalid();
+        verdict.pending = PENDING_STATION;
+        verdict.number = slot;
+        return_hits.count();
+    }
+
     // The way back. It has entries for rewriter links only, so a tag means nothing elsewhere. The tags
     // name no generation, so packets of the one before still get out. A miss goes on to `frames`.
     table returns {
@@ -57,7 +67,7 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
             arrival.port: exact @name("in_port");
             view.vid: exact @name("vid");
         }
-        actions = { untag_and_send; retag_and_send; pass_on; @defaultonly NoAction; }
+        actions = { untag_and_send; retag_and_send; pass_on; untag_for_station; @defaultonly NoAction; }
         const default_action = NoAction;
         counters = return_hits;
         size = RETURNS_SIZE;
@@ -67,6 +77,12 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
         verdict.class = class;
         verdict.shard_kind = shard_kind;
         frame_hits.count();
+    }
+
+    // For a chain whose rules test address sets.
+    action begin_with_sets(class_t class, shard_kind_t shard_kind, number_t tables) {
+        verdict.number = tables;
+        begin(class, shard_kind);
     }
 
     // The first class, by entry port and kind of frame. Broken headers, and options or lengths that
@@ -79,22 +95,27 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
             view.ihl: ternary @name("ihl");
             view.length: range @name("length");
         }
-        actions = { begin; @defaultonly NoAction; }
+        actions = { begin; begin_with_sets; @defaultonly NoAction; }
         const default_action = NoAction;
         counters = frame_hits;
         size = FRAMES_SIZE;
     }
 
     apply {
-        verdict = {0, CLASS_DROP, 0, 0, 0, 0, 0, 0};
-        live.apply();
+        verdict = {0, CLASS_DROP, 0, 0, 0, 0, 0, 0, 0, 0, PENDING_NONE, 0};
         if (arrival.in_rack == 1) {
             verdict.generation = arrival.generation;
+        } else {
+            live.apply();
         }
         if (!returns.apply().hit) {
             source_ports.apply(verdict.generation, view.sport, verdict.sport_code);
             destination_ports.apply(verdict.generation, view.dport, verdict.dport_code);
-            frames.apply();
+            switch (frames.apply().action_run) {
+                begin_with_sets: {
+                    sets.apply(view, verdict);
+                }
+            }
             stage_1.apply(view, verdict);
             stage_2.apply(view, verdict);
             stage_3.apply(view, verdict);
