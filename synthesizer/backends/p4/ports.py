@@ -26,8 +26,8 @@ from chainfold.synthesizer.backends.runtime import (
 from chainfold.synthesizer.model.fields import TCP, UDP
 
 # Packets a second, and at once.
-_BGP, _BFD, _OTHER = (10_000, 10_000), (2_000, 1_000), (500, 500)
-_LACP, _STATIONS = (100, 100), (1_000, 1_000)
+_BGP, _BFD, _OTHER = (20_000, 4_000), (2_000, 200), (1_000, 200)
+_LACP, _STATIONS = (50, 20), (2_000, 2_000)
 _BGP_PORT, _BFD_PORTS = 179, (3784, 3785, 4784)
 
 
