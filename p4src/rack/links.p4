@@ -41,7 +41,6 @@ control Links(in view_t view, in headers_t hdr, in rack_t rack, inout verdict_t 
     }
 
     // An entry lists all of a bundle's buckets, so a member's failure is one write.
-    @diagnostic("unsupported", "disable")  // p4c warns that BMv2 gives it no default action.
     table bundles {
         key = {
             verdict.port: exact @name("port");

@@ -44,7 +44,6 @@ control LiveRoutes(in view_t view, inout headers_t hdr, inout verdict_t verdict)
     }
 
     // An entry lists all of a group's buckets, so one write changes every route that uses it.
-    @diagnostic("unsupported", "disable")  // p4c warns that BMv2 gives it no default action.
     table next_hops {
         key = {
             verdict.number: exact @name("number");

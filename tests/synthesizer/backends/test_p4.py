@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -53,7 +54,9 @@ def test_p4c_has_no_warning_and_the_bundled_p4info_is_current(tmp_path):
         tmp_path / "p4info.txt",
     ]
     done = subprocess.run(command, cwd=P4SRC, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
+    # p4c says this of every table with an action selector, and no option quiets it.
+    said = re.sub(r".*not support default_action.*action profiles.*\n.*\n.*\n", "", done.stderr)
+    assert (done.returncode, said) == (0, "")
     assert (tmp_path / "p4info.txt").read_text() == (P4SRC / "v1model.p4info.txt").read_text(), (
         "run make p4info"
     )
