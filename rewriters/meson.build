@@ -2,6 +2,7 @@
 core_sources = []
 subdir('base')
 subdir('packet')
+subdir('tables')
 subdir('datapath')
 subdir('datapath/flow')
 subdir('actions')

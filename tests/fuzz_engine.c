@@ -39,6 +39,7 @@ static uint64_t state;
 static uint64_t verdicts[CF_UNDECIDED + 1];
 static struct side sides[2];
 static struct cf_state_ids names;
+static struct cf_tables tables;
 
 static uint32_t below(uint32_t limit)
 {
@@ -309,6 +310,7 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
         for (int n = 0; n < 2; n++) {
             struct cf_engine *engine = &sides[n].engine;
             engine->catalog = &catalog;
+            engine->tables = &tables;
             if (engine->flows.version != catalog.version) {
                 cf_flows_follow(engine);
             }

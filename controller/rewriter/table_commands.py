@@ -1,10 +1,10 @@
 """The commands of a rewriter's control socket that are about run-time tables."""
 
-import hashlib
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from itertools import chain as concatenated
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, TypedDict
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class TableCommands(ABC):
         name: str,
         stamp: int,
         edits: bytes,
-        groups: Groups = {},
+        groups: Groups = MappingProxyType({}),
         step: Step = "edit",
     ) -> "RewriterState":
         """Replaces the buckets of `groups` and makes the packed `edits`, all at one instant.
@@ -58,7 +58,7 @@ class TableCommands(ABC):
         most = _MOST_EDITS * _EDIT_BYTES
         if len(edits) <= most:
             words = _pack_groups(groups)
-            line = f"table {_table(chain, name)} {stamp} {_STEPS.index(step)} {len(words)}"
+            line = f"table {chain} {stamp} {_STEPS.index(step)} {len(words)}"
             return await self.command(line, _named(name, words + edits))
         if step == "edit":  # Only a whole new table can take so many at one instant.
             old = await self.read_table(chain, name)
@@ -76,7 +76,7 @@ class TableCommands(ABC):
         edits, groups, version = bytearray(), b"", None
         while True:
             start = len(edits) // _EDIT_BYTES
-            page = await self.command(f"page {_table(chain, name)} {start}")
+            page = await self.command(f"page {chain} {start}", _named(name))
             about, attached = page["found"][0], page["attached"]
             if start == 0:
                 groups, version = attached[: about["group_bytes"]], about["version"]
@@ -88,37 +88,32 @@ class TableCommands(ABC):
                 return TableCopy(about["stamp"], bytes(edits), _unpack_groups(groups))
 
     async def drop_table(self, chain: int, name: str) -> "RewriterState":
-        return await self.command(f"forget {_table(chain, name)}")
+        return await self.command(f"forget {chain}", _named(name))
 
     async def look_up(self, chain: int, name: str, addresses: Sequence[int]) -> list[int]:
         """The value of each address's longest prefix, or 0, by the lookup that packets use."""
         values: list[int] = []
         for at in range(0, len(addresses), _MOST_EDITS):
             some = addresses[at : at + _MOST_EDITS]
-            answer = await self.command(f"lookup {_table(chain, name)}", _pack_words(some))
+            answer = await self.command(f"lookup {chain}", _named(name, _pack_words(some)))
             values += struct.unpack(f"<{len(some)}H", answer["attached"])
         return values
 
     async def next_hop_macs(
         self, program: "ChainProgram", router: str, hops: Sequence[Hop]
     ) -> dict[Hop, int]:
-        """Asks by ARP for those that are due. Returns the MAC addresses that this rewriter knows."""
-        line = f"hops {program.generation} {_table(program.chain, router)}"
+        """Asks by ARP for those that are due. Returns the known MAC addresses of the gateways whose
+        shards this rewriter owns."""
+        line = f"hops {program.generation} {program.chain}"
         macs = {}
         for at in range(0, len(hops), _MOST_HOPS):
-            body = _pack_words(list(concatenated(*hops[at : at + _MOST_HOPS])))
+            body = _named(router, _pack_words(list(concatenated(*hops[at : at + _MOST_HOPS]))))
             for item in (await self.command(line, body))["found"]:
                 macs[item["way"], item["gateway"]] = int(item["mac"].replace(":", ""), 16)
         return macs
 
 
-def _table(chain: int, name: str) -> str:
-    """The numbers by which a command names a table."""
-    low, high = struct.unpack("<2I", hashlib.sha256(name.encode()).digest()[:8])
-    return f"{chain} {low} {high}"
-
-
-def _named(name: str, body: bytes) -> bytes:
+def _named(name: str, body: bytes = b"") -> bytes:
     return name.encode() + b"\0" + body
 
 

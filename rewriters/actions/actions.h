@@ -69,6 +69,9 @@ CF_INLINE uint32_t cf_next_hop(const struct cf_packet *packet)
     if (action->next_hop_from <= CF_HOP_GIVEN) {
         return __builtin_bswap32(action->next_hop);
     }
+    if (action->next_hop_from == CF_HOP_ROUTED) {
+        return packet->next_hop;
+    }
     return (uint32_t)(packet->key.addresses >> (action->next_hop_from == CF_HOP_SOURCE ? 0 : 32));
 }
 
@@ -124,10 +127,11 @@ cf_spawn_fn cf_query_next_hop, cf_neighbour_learn;
 
 enum cf_gateway { CF_GATEWAY_ELSEWHERE, CF_GATEWAY_SILENT, CF_GATEWAY_KNOWN };
 
-/* Looks up the fixed next hop of a NEXT_HOP node.  On that address's home core, it also sends the
- * ARP request that a packet would cause. */
+/* Looks up a gateway, which is in host order, as a NEXT_HOP node would.  On that address's home
+ * core, it also sends the ARP request that a packet would cause. */
 enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
-                                 const struct cf_node *node, uint8_t *mac, struct cf_sink *sink);
+                                 const struct cf_node *node, uint32_t gateway, uint8_t *mac,
+                                 struct cf_sink *sink);
 
 /* How a gateway has answered the probes before this one. */
 struct cf_probed {

@@ -6,5 +6,6 @@ core_sources += files(
   'icmp_and_address_nat.c',
   'ip.c',
   'neighbour.c',
+  'route.c',
   'table.c',
 )

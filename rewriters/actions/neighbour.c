@@ -199,10 +199,11 @@ static struct cf_packet packet_at(const struct cf_program *program, const struct
 }
 
 enum cf_gateway cf_watch_gateway(struct cf_engine *engine, const struct cf_program *program,
-                                 const struct cf_node *node, uint8_t *mac, struct cf_sink *sink)
+                                 const struct cf_node *node, uint32_t gateway, uint8_t *mac,
+                                 struct cf_sink *sink)
 {
     const struct cf_packet packet = packet_at(program, node);
-    uint32_t address = cf_next_hop(&packet);
+    uint32_t address = __builtin_bswap32(gateway);
     if (!is_home(engine, &packet, address)) {
         return CF_GATEWAY_ELSEWHERE;
     }

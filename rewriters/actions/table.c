@@ -1,5 +1,6 @@
 /* An action's index is its number in program files.  Those are stored, so it never changes. */
 #include "actions/related/related.h"
+#include "actions/route.h"
 #include "carrier_nat/carrier.h"
 
 /* burst.c is compiled once for each instruction set. */
@@ -8,7 +9,7 @@
 #else
 #define BOTH(name) name##_portable
 #endif
-cf_burst_fn BOTH(cf_next_hop_burst), BOTH(cf_carrier_nat_burst);
+cf_burst_fn BOTH(cf_next_hop_burst), BOTH(cf_carrier_nat_burst), BOTH(cf_route_burst);
 
 /* clang-format off */
 #define ARP_PARAMETERS {"address", CF_U32}, {"mac", CF_U48}, {"broadcast", CF_U32}, {"poll", CF_U32}
@@ -70,6 +71,9 @@ static const struct cf_action_type ACTIONS[] = {
     [32] = {"FLOW_FRAGMENT", CF_NEEDS_IP | CF_SHARDED | CF_RELATED, RELATED_ARGUMENTS,
             .prepare = cf_prepare_fragments, .apply = cf_translate_flow_fragment,
             .spawn = cf_release_flow_fragments},
+    [33] = {"ROUTE", CF_NEEDS_IP | CF_SHARDED | CF_ROUTES, {{"own_count", CF_U32}},
+            {"config", CF_U32}, .prepare = cf_prepare_route, .apply = cf_route,
+            .burst = {BOTH(cf_route_burst)}},
 };
 /* clang-format on */
 

@@ -28,6 +28,7 @@ enum cf_action_flag {
     CF_MAPS_PINGS = 1 << 8,     /* Creates flows for pings. */
     CF_MAPS_ADDRESSES = 1 << 9, /* Creates flows for whole addresses. */
     CF_RELATED = 1 << 10,       /* Follows a NAPT's or load balancer's flows (related/related.h). */
+    CF_ROUTES = 1 << 11,        /* Picks an output and a next hop by a run-time table. */
 };
 
 /* What an action's `apply` handler returns in place of an output's number. */
@@ -47,7 +48,7 @@ struct cf_sink {
 
 /* What a burst handler did with a set of frames.  It has given any others their fates itself. */
 struct cf_burst_result {
-    cf_set forwarded; /* These go on by output 0. */
+    cf_set forwarded; /* These go on by output 0, or with CF_ROUTES by the burst's `outputs`. */
     cf_set untouched; /* These are left to the slow path. */
 };
 

@@ -5,7 +5,6 @@
 
 #include "base/compiler.h"
 
-#define HUGE_PAGE ((size_t)2 << 20)
 #define SMALL_PAGE ((size_t)4096)
 
 struct cf_block {
@@ -18,22 +17,29 @@ static size_t round_up(size_t size, size_t unit)
     return (size + unit - 1) / unit * unit;
 }
 
-void *cf_pages_alloc(size_t size)
+void *cf_pages_reserve(size_t size, size_t huge_size)
 {
-    size = round_up(size, HUGE_PAGE);
+    size = round_up(size, CF_HUGE_PAGE);
     char *mapped =
-        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(NULL, size + CF_HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) {
         return NULL;
     }
-    size_t before = round_up((uintptr_t)mapped, HUGE_PAGE) - (uintptr_t)mapped;
+    size_t before = round_up((uintptr_t)mapped, CF_HUGE_PAGE) - (uintptr_t)mapped;
     char *pages = mapped + before;
     if (before) {
         munmap(mapped, before);
     }
-    munmap(pages + size, HUGE_PAGE - before);
-    madvise(pages, size, MADV_HUGEPAGE);
-    for (size_t at = 0; at < size; at += SMALL_PAGE) {
+    munmap(pages + size, CF_HUGE_PAGE - before);
+    madvise(pages, huge_size, MADV_HUGEPAGE);
+    return pages;
+}
+
+void *cf_pages_alloc(size_t size)
+{
+    size = round_up(size, CF_HUGE_PAGE);
+    void *pages = cf_pages_reserve(size, size);
+    for (size_t at = 0; pages && at < size; at += SMALL_PAGE) {
         ((volatile char *)pages)[at] = 0;
     }
     return pages;
@@ -42,7 +48,7 @@ void *cf_pages_alloc(size_t size)
 void cf_pages_free(void *pages, size_t size)
 {
     if (pages) {
-        munmap(pages, round_up(size, HUGE_PAGE));
+        munmap(pages, round_up(size, CF_HUGE_PAGE));
     }
 }
 
@@ -58,7 +64,7 @@ void *cf_arena_alloc(struct cf_arena *arena, size_t count, size_t size)
         size_t wanted = CF_CACHE_LINE + size;
         block = aligned_alloc(CF_CACHE_LINE, wanted);
 #else
-        size_t wanted = round_up(CF_CACHE_LINE + size, HUGE_PAGE);
+        size_t wanted = round_up(CF_CACHE_LINE + size, CF_HUGE_PAGE);
         block = cf_pages_alloc(wanted);
 #endif
         if (!block) {

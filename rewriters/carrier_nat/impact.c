@@ -74,11 +74,11 @@ enum cf_impact cf_impact_on_mapping(const struct cf_engine *engine, const struct
 /* Stands in for the peers of a mapping that has no record of them: 198.18.0.1, port 443. */
 static const struct cf_endpoint ANY_PEER = {0xc6120001, 443};
 
-static struct cf_dry_run try_entry(const struct cf_program *program, uint8_t entry,
-                                   struct cf_key tuple)
+static struct cf_dry_run try_entry(const struct cf_tables *tables, const struct cf_program *program,
+                                   uint8_t entry, struct cf_key tuple)
 {
     struct cf_flow_path path = {.entry = entry, .legs = {{.in = tuple}}};
-    return cf_dry_run_request(program, &path);
+    return cf_dry_run_request(tables, program, &path);
 }
 
 /* Whether a dry run came to the record's NAT with its tuple unchanged. */
@@ -90,11 +90,12 @@ static bool reaches(struct cf_dry_run run, const struct cf_record *record, struc
 
 /* Tries every entry port, because adding or removing an opaque function changes the one by which
  * packets come to the NAT. */
-static enum cf_impact impact_from_elsewhere(const struct cf_program *new,
+static enum cf_impact impact_from_elsewhere(const struct cf_tables *tables,
+                                            const struct cf_program *new,
                                             const struct cf_record *record, struct cf_key tuple)
 {
     for (uint8_t entry = 0; entry < new->port_end; entry++) {
-        if (reaches(try_entry(new, entry, tuple), record, tuple)) {
+        if (reaches(try_entry(tables, new, entry, tuple), record, tuple)) {
             return CF_SURVIVES;
         }
     }
@@ -102,13 +103,14 @@ static enum cf_impact impact_from_elsewhere(const struct cf_program *new,
 }
 
 /* `entry` is the new number of the packets' entry port, as in `struct cf_migration`. */
-static enum cf_impact impact_from(const struct cf_program *new, uint8_t entry,
-                                  const struct cf_record *record, struct cf_key tuple)
+static enum cf_impact impact_from(const struct cf_tables *tables, const struct cf_program *new,
+                                  uint8_t entry, const struct cf_record *record,
+                                  struct cf_key tuple)
 {
     if (entry == CF_PORT_GONE) {
-        return impact_from_elsewhere(new, record, tuple);
+        return impact_from_elsewhere(tables, new, record, tuple);
     }
-    struct cf_dry_run run = try_entry(new, entry & CF_MAX_PORTS, tuple);
+    struct cf_dry_run run = try_entry(tables, new, entry & CF_MAX_PORTS, tuple);
     if (reaches(run, record, tuple) || run.outcome == CF_UNPREDICTABLE) {
         return CF_SURVIVES;
     }
@@ -116,14 +118,15 @@ static enum cf_impact impact_from(const struct cf_program *new, uint8_t entry,
         return CF_ENDS_NEEDLESSLY;
     }
     if (run.outcome != CF_STOPPED) {
-        return impact_from_elsewhere(new, record, tuple);
+        return impact_from_elsewhere(tables, new, record, tuple);
     }
     /* A rule drops the packet.  That is conclusive only for a connection, since the other
      * records' packets have a made-up peer. */
     return record->kind == CF_CONNECTION ? CF_ENDS : CF_SURVIVES;
 }
 
-enum cf_impact cf_impact_on_path(const struct cf_migration *migration,
+enum cf_impact cf_impact_on_path(const struct cf_tables *tables,
+                                 const struct cf_migration *migration,
                                  const struct cf_record *record)
 {
     const struct cf_program *old = migration->old->program;
@@ -141,9 +144,9 @@ enum cf_impact cf_impact_on_path(const struct cf_migration *migration,
     bool is_traced = false;
     enum cf_impact best = CF_ENDS_NEEDLESSLY;
     for (uint8_t entry = 0; entry < old->port_end; entry++) {
-        if (reaches(try_entry(old, entry, tuple), record, tuple)) {
-            enum cf_impact impact =
-                impact_from(migration->new->program, migration->entries[entry], record, tuple);
+        if (reaches(try_entry(tables, old, entry, tuple), record, tuple)) {
+            enum cf_impact impact = impact_from(tables, migration->new->program,
+                                                migration->entries[entry], record, tuple);
             best = impact < best ? impact : best;
             is_traced = true;
         }

@@ -65,7 +65,7 @@ static void count_record(const struct cf_engine *engine, struct assessment *asse
         impact = CF_ENDS_NEEDLESSLY;
     }
     if (impact == CF_SURVIVES) {
-        impact = cf_impact_on_path(assessment->migration, record);
+        impact = cf_impact_on_path(engine->tables, assessment->migration, record);
     }
     assessment->impacts[impact]++;
 }

@@ -18,8 +18,8 @@ static bool watch_all(struct cf_engine *engine, void *argument)
         if (watch->gateways[n].state == CF_GATEWAY_ELSEWHERE) {
             const struct cf_node *node = &watch->program->nodes[watch->gateways[n].number];
             watch->gateways[n].state =
-                cf_watch_gateway(engine, watch->program, node, watch->gateways[n].mac,
-                                 cf_lcore_of(engine)->task_sink);
+                cf_watch_gateway(engine, watch->program, node, node->action.next_hop,
+                                 watch->gateways[n].mac, cf_lcore_of(engine)->task_sink);
         }
     }
     return false;

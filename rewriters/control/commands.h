@@ -18,6 +18,8 @@
     X(export) X(import)                            /* cmd_export.c */ \
     X(sessions) X(clear)                           /* cmd_sessions.c */ \
     X(gateways)                                    /* cmd_gateways.c */ \
+    X(table) X(forget) X(page) X(lookup)           /* cmd_tables.c */ \
+    X(hops)                                        /* cmd_next_hops.c */ \
     X(address)                                     /* cmd_address.c */ \
     X(capture)                                     /* cmd_capture.c */ \
     X(rest) X(hold) X(held) X(strays)              /* cmd_holddown.c */ \
@@ -79,6 +81,21 @@ void cf_renew_copies(const struct cf_rewriter *rewriter, const struct cf_program
 void cf_end_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain);
 /* Ends the chain's migration in favour of its active program, if one is under way. */
 void cf_settle_flow_migration(const struct cf_rewriter *rewriter, uint32_t chain);
+
+/* cmd_tables.c: a request about a run-time table.  Its body starts with the name and a 0. */
+struct cf_table_request {
+    uint64_t identity;
+    uint32_t id;           /* If the table is new, this is the next free id, or CF_MAX_TABLES. */
+    struct cf_table *live; /* The version that is in effect, or NULL. */
+    const uint8_t *rest;   /* The body after the name. */
+    size_t rest_size;
+};
+/* False if the body does not start with a name. */
+bool cf_read_table_request(const struct cf_request *request, uint32_t chain,
+                           struct cf_table_request *about);
+/* Gives up the tables that a client has begun and not ended. */
+void cf_drop_drafts(const struct cf_client *client);
+json_t *cf_tables_json(const struct cf_rewriter *rewriter);
 
 /* cmd_export.c: writes what precedes the records of exported state. */
 void cf_write_state_header(const struct cf_state_ids *names, FILE *out);

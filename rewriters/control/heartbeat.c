@@ -39,7 +39,17 @@ static json_int_t advance(struct progress *progress, uint32_t cores)
     return ++progress->times;
 }
 
-static json_t *heartbeat_json(const struct cf_rewriter *rewriter)
+static json_t *links_json(const struct cf_rewriter *rewriter)
+{
+    json_t *links = json_array();
+    for (uint32_t n = 0; n < rewriter->device_count; n++) {
+        links = cf_json_append(links, json_boolean(rewriter->links.in_use >> n & 1));
+    }
+    return links;
+}
+
+/* Looks at the cores and the links, and returns the heartbeat. */
+static json_t *take_pulse(struct cf_rewriter *rewriter)
 {
     static struct progress running;
     static struct progress idling;
@@ -52,9 +62,14 @@ static json_t *heartbeat_json(const struct cf_rewriter *rewriter)
         received += (json_int_t)counters->received;
         echoes += (json_int_t)counters->drops[CF_DROP_BEACON];
     }
-    return json_pack("{s:I, s:I, s:I, s:I}", "beats", advance(&running, rewriter->lcore_count),
-                     "received", received, "echoes", echoes, "idle",
-                     advance(&idling, rewriter->lcore_count));
+    json_int_t idle_before = idling.times;
+    json_int_t idle = advance(&idling, rewriter->lcore_count);
+    if (cf_is_bundled(rewriter)) {
+        cf_links_update(rewriter, idle == idle_before);
+    }
+    return json_pack("{s:I, s:I, s:I, s:I, s:o}", "beats", advance(&running, rewriter->lcore_count),
+                     "received", received, "echoes", echoes, "idle", idle, "links",
+                     links_json(rewriter));
 }
 
 /* The control thread may free a program at any time, so the pointers are only compared. */
@@ -73,7 +88,7 @@ void *cf_heartbeat_main(void *argument)
     struct cf_rewriter *rewriter = argument;
     bool was_heard = false;
     for (; !rewriter->stopping; usleep(INTERVAL_US)) {
-        char *line = cf_json_line(heartbeat_json(rewriter));
+        char *line = cf_json_line(take_pulse(rewriter));
         ssize_t size = line ? (ssize_t)strlen(line) : 0;
         bool heard = false;
         for (int i = 0; i < LISTENERS; i++) {
@@ -87,9 +102,11 @@ void *cf_heartbeat_main(void *argument)
         }
         free(line);
         /* While the rewriter can forward, its beacons outlast the controller's connection.  By
-         * counting them in the switch, the controller tells a cut connection from a death. */
+         * counting them in the switch, the controller tells a cut connection from a death.  A
+         * bundle needs them in any case, unless it takes in frames only when told to. */
         was_heard |= heard;
-        if (heard || (was_heard && has_program(rewriter))) {
+        bool watches_links = cf_is_bundled(rewriter) && !rewriter->settings.stepped;
+        if (heard || ((was_heard || watches_links) && has_program(rewriter))) {
             rewriter->beacons_due++;
         }
     }

@@ -121,6 +121,12 @@ static bool give_to_thread(const struct cf_rewriter *rewriter, const struct cf_c
                                 : cf_holddown_add_feed(rewriter->holddown, client);
 }
 
+static void forget_client(struct cf_client *who)
+{
+    cf_drop_drafts(who);
+    *who = (struct cf_client){0};
+}
+
 void cf_control_serve(struct cf_rewriter *rewriter)
 {
     int listener = listen_at(rewriter->settings.control);
@@ -154,14 +160,17 @@ void cf_control_serve(struct cf_rewriter *rewriter)
                 if (!good || !give_to_thread(rewriter, &clients[i], waits[i].fd)) {
                     close(waits[i].fd);
                 }
-                clients[i] = (struct cf_client){0};
+                forget_client(&clients[i]);
                 waits[i].fd = -1;
                 last_heard[i] = 0;
             }
         }
         if (waits[LISTENER].revents) {
-            clients[accept_client(waits, last_heard, turn)] = (struct cf_client){0};
+            forget_client(&clients[accept_client(waits, last_heard, turn)]);
         }
+    }
+    for (int i = FIRST_CLIENT; i < WAITS; i++) {
+        forget_client(&clients[i]);
     }
     cf_close_channels(rewriter);
     close(listener);

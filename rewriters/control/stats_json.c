@@ -224,10 +224,10 @@ json_t *cf_stats_json(const struct cf_rewriter *rewriter)
         devices = cf_json_append(devices, json_pack("{s:i, s:b}", "queues", device->rx_queues,
                                                     "steers", device->steers));
     }
-    return json_pack("{s:i, s:f, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o}", "protocol", PROTOCOL,
-                     "seconds", (double)now.tv_sec + (double)now.tv_nsec / 1e9, "programs",
-                     programs, "epoch", (json_int_t)rewriter->epoch, "room",
+    return json_pack("{s:i, s:f, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "protocol",
+                     PROTOCOL, "seconds", (double)now.tv_sec + (double)now.tv_nsec / 1e9,
+                     "programs", programs, "epoch", (json_int_t)rewriter->epoch, "room",
                      (json_int_t)rewriter->settings.flows, "shards", shards, "cores", cores,
                      "workers", cf_channels_json(rewriter), "devices", devices, "log",
-                     cf_log_json(rewriter->log));
+                     cf_log_json(rewriter->log), "tables", cf_tables_json(rewriter));
 }

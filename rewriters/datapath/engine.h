@@ -38,6 +38,7 @@ struct cf_engine {
         uint32_t second, count;
     } error_buckets[CF_ERROR_BUCKETS];
     struct cf_drop_counts drop_counts;
+    const struct cf_tables *tables; /* The version for this burst. */
 };
 
 CF_INLINE void cf_count_drop(struct cf_engine *engine, const struct cf_packet *packet,

@@ -19,6 +19,7 @@ struct group {
     const struct cf_program *program;
     uint8_t entry, actions_done;
     bool translated;
+    bool routed; /* The burst has the frames' next hops. */
 };
 
 /* The state of one burst.  Groups share no frame, so there are never more groups than frames. */
@@ -91,6 +92,7 @@ static void leave_to_slow_path(struct run *run, const struct group *group, cf_se
         packet->program = group->program;
         packet->entry = group->entry;
         packet->steered = group->translated;
+        packet->next_hop = group->routed ? run->burst->next_hops[i] : 0;
     }
 }
 
@@ -202,7 +204,8 @@ CF_INLINE void emit(struct cf_burst *burst, cf_set set, const struct cf_node *no
 static __attribute__((noinline)) void invoke(struct run *run, struct group group)
 {
     const struct cf_action *action = &group.node->action;
-    if (!action->in_bursts || group.actions_done++ >= MAX_ACTIONS) {
+    bool lacks_next_hop = action->next_hop_from == CF_HOP_ROUTED && !group.routed;
+    if (!action->in_bursts || lacks_next_hop || group.actions_done++ >= MAX_ACTIONS) {
         leave_to_slow_path(run, &group, group.set);
         return;
     }
@@ -210,7 +213,15 @@ static __attribute__((noinline)) void invoke(struct run *run, struct group group
         action->type->burst[CF_ISA](run->engine, run->burst, group.set, group.node);
     leave_to_slow_path(run, &group, result.untouched);
     group.translated |= cf_action_has(action, CF_CARRIER_NAT);
-    push(run, group, result.forwarded, action->outputs[0].to[true]);
+    if (!cf_action_has(action, CF_ROUTES)) {
+        push(run, group, result.forwarded, action->outputs[0].to[true]);
+        return;
+    }
+    group.routed = true;
+    for (uint32_t output; result.forwarded;) {
+        cf_set set = cf_set_take_alike(&result.forwarded, run->burst->outputs, &output);
+        push(run, group, set, action->outputs[output].to[true]);
+    }
 }
 
 /* Takes every waiting group as far as its fate or its first lookup. */
@@ -302,6 +313,7 @@ void CF_FOR_ISA(cf_engine)(struct cf_engine *engine, struct cf_burst *burst)
     struct run run; /* Too large to clear. */
     run.engine = engine;
     run.burst = burst;
+    burst->tables = engine->tables;
     run.unread = cf_set_of_first(burst->count);
     run.under_way = run.waiting_count = run.lookup_count = 0;
     if (burst->port == CF_TAGGED) {

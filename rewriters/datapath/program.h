@@ -14,10 +14,10 @@
 enum {
     CF_SHARDS = 64,
     CF_MAX_PORTS = 127,
-    CF_MAX_TABLES = 4096,
     CF_MAX_NAT_RULES = 16384,
     CF_MAX_CARRIERS = 64,
     CF_LONGEST_NAME = 64,
+    CF_LONGEST_TABLE_NAME = 128,
     CF_LONGEST_WORKER = 31,
     CF_TICKS_PER_SECOND = 8,
     CF_ONE_SHARD = 15, /* As a lookup's shard byte: one that is always 0. */
@@ -33,6 +33,9 @@ struct cf_state_ids {
     uint64_t tables[CF_MAX_TABLES];
     uint64_t rules[CF_MAX_NAT_RULES];
 };
+
+/* What `tables` above holds for a chain's run-time table. */
+uint64_t cf_table_identity(uint32_t chain, const uint8_t *name, size_t length);
 
 /* How a new flow is translated on one path through the chain's NATs and load balancers. */
 struct cf_nat_rule {
@@ -94,20 +97,23 @@ struct cf_split {
     struct cf_link first, later;
 };
 
-enum cf_hop { CF_HOP_UNREAD, CF_HOP_GIVEN, CF_HOP_SOURCE, CF_HOP_DESTINATION };
+enum cf_hop { CF_HOP_UNREAD, CF_HOP_GIVEN, CF_HOP_SOURCE, CF_HOP_DESTINATION, CF_HOP_ROUTED };
 
 /* One use of an action, with its arguments. */
 struct cf_action {
     const struct cf_action_type *type; /* See actions/table.h. */
     uint8_t next_hop_from;             /* Where the destination annotation is. */
-    uint16_t state;                    /* From cf_state_ids, like a table. */
+    uint16_t state; /* From cf_state_ids, like a table.  For ROUTE, its run-time table. */
     bool in_bursts; /* It has a burst handler, and the node's edit leaves a plain frame plain. */
     uint32_t next_hop;
     uint32_t word_count, rule_count, output_count;
     const uint32_t *words;
     const struct cf_nat_rule **rules;
     const struct cf_link *outputs;
-    const struct cf_carrier_config *config; /* A carrier NAT's. */
+    union {
+        const struct cf_carrier_config *config; /* A carrier NAT's. */
+        const struct cf_route_config *route;
+    };
 };
 
 enum cf_node_kind {

@@ -173,7 +173,7 @@ void cf_run_slow_path(struct cf_engine *engine, struct cf_packet *packet)
     const struct cf_node *node = packet->node;
     for (int steps = 0; node; steps++) {
         while (node->kind == CF_NODE_DECISION) {
-            uint32_t outcome = cf_classify(node->decision.classifier, packet);
+            uint32_t outcome = cf_classify(node->decision.classifier, packet, engine->tables);
             cf_count_outcome(engine, &node->decision, outcome, 1);
             node = node->decision.targets[outcome];
         }
@@ -231,6 +231,7 @@ void cf_finish_frame(struct cf_engine *engine, struct cf_burst *burst, size_t i,
     if (under_way) {
         cf_packet_parse(packet, packet->program->plain);
     } else {
+        packet->next_hop = 0;
         packet->verdict = (uint8_t)admit(engine, packet, burst->lengths[i], burst->port);
     }
     if (packet->verdict == CF_UNDECIDED) {

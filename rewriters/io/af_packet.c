@@ -1,9 +1,11 @@
-/* Corrects three things that DPDK's af_packet driver asks of the kernel, and has no option against.
+/* Corrects four things that DPDK's af_packet driver asks of the kernel, and has no option against.
  * These definitions take the place of the C library's in the whole process. */
 #include <linux/if_packet.h>
+#include <linux/poll.h>
 #include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/compiler.h"
@@ -41,4 +43,17 @@ int setsockopt(int fd, int level, int optname, const void *optval, socklen_t opt
         return join_fanout(fd, cf_load32(optval));
     }
     return (int)syscall(SYS_setsockopt, fd, level, optname, optval, optlen);
+}
+
+/* When its transmit ring is full, the driver waits for room without a time limit.  An interface
+ * that has lost its link makes none, even once the link is back, so the core would hang for good.
+ */
+int poll(struct pollfd *fds, unsigned long nfds, int timeout)
+{
+    enum { LONGEST_WAIT_MS = 2 };
+    if (timeout < 0 && nfds == 1 && fds->events == POLLOUT) {
+        timeout = LONGEST_WAIT_MS;
+    }
+    struct timespec limit = {timeout / 1000, timeout % 1000 * 1000000L};
+    return (int)syscall(SYS_ppoll, fds, nfds, timeout < 0 ? NULL : &limit, NULL, 0);
 }

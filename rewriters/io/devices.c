@@ -37,6 +37,7 @@ static void start_device(struct cf_rewriter *rewriter, struct cf_device *device)
         cf_die("device %u has %u transmit queues for %u cores; add queues or use fewer cores", id,
                info.max_tx_queues, lcores);
     }
+    device->linux_index = strcmp(info.driver_name, "net_af_packet") == 0 ? info.if_index : 0;
     device->rx_queues = settings->stepped ? 1 : RTE_MIN(lcores, info.max_rx_queues);
 
     struct rte_eth_conf config = {.rxmode.mtu = settings->mtu};
@@ -84,6 +85,7 @@ void cf_devices_start(struct cf_rewriter *rewriter)
     for (uint32_t i = 0; i < rewriter->device_count; i++) {
         start_device(rewriter, &rewriter->devices[i]);
     }
+    cf_links_start(rewriter);
 }
 
 void cf_devices_stop(struct cf_rewriter *rewriter)

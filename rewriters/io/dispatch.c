@@ -5,43 +5,6 @@
 #include "packet/fragment.h"
 #include "packet/tag.h"
 
-void cf_discard(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t count, uint32_t why)
-{
-    rte_pktmbuf_free_bulk(buffers, count);
-    cf_count(&lcore->counters.drops[why], count);
-}
-
-static void transmit(struct cf_lcore *lcore, uint32_t device, struct rte_mbuf **buffers,
-                     uint32_t count)
-{
-    uint16_t id = lcore->rewriter->devices[device].id;
-    uint32_t sent = rte_eth_tx_burst(id, lcore->index, buffers, (uint16_t)count);
-    if (CF_UNLIKELY(sent < count)) {
-        cf_discard(lcore, buffers + sent, count - sent, CF_DROP_TX_FULL);
-    }
-    cf_count(&lcore->counters.transmitted, sent);
-}
-
-/* With several links to the switch, each lcore keeps to one. */
-static uint32_t switch_link(const struct cf_lcore *lcore)
-{
-    uint32_t links = lcore->rewriter->device_count;
-    return links == 1 ? 0 : lcore->index % links;
-}
-
-void cf_send_beacon(struct cf_lcore *lcore)
-{
-    /* The frame goes between two local MAC addresses, with the EtherType for experiments. */
-    static const uint8_t frame[RTE_ETHER_MIN_LEN] = {
-        2, [6] = 2, [11] = 1, CF_ETH_VLAN >> 8, 0, CF_TAG_BEACON >> 8, 0, 0x88, 0xb5};
-    struct rte_mbuf *buffer = rte_pktmbuf_alloc(lcore->rewriter->pool);
-    uint16_t id = lcore->rewriter->devices[switch_link(lcore)].id;
-    if (buffer) {
-        memcpy(rte_pktmbuf_append(buffer, sizeof frame), frame, sizeof frame);
-        rte_pktmbuf_free(rte_eth_tx_burst(id, lcore->index, &buffer, 1) ? NULL : buffer);
-    }
-}
-
 static void flush_handoffs(struct cf_lcore *lcore, uint32_t other)
 {
     struct cf_handoff_batch *batch = &lcore->handoffs[other];
@@ -58,6 +21,7 @@ static void flush_handoffs(struct cf_lcore *lcore, uint32_t other)
 void cf_hand_over(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t owner)
 {
     struct cf_handoff_batch *batch = &lcore->handoffs[owner];
+    *cf_tables_version_of(buffer) = lcore->engine.tables->version;
     batch->buffers[batch->count++] = buffer;
     lcore->pending_handoffs |= (cf_set)1 << owner;
     if (batch->count == CF_MAX_BURST) {
@@ -88,11 +52,11 @@ static void steer(struct cf_lcore *lcore, struct cf_packet *packet, struct rte_m
     struct rte_mbuf *copy =
         also_to_switch ? rte_pktmbuf_copy(buffer, lcore->rewriter->pool, 0, UINT32_MAX) : NULL;
     if (copy) {
-        transmit(lcore, switch_link(lcore), &copy, 1);
+        cf_transmit_to_switch(lcore, &copy, 1);
     }
     if (owner == CF_ELSEWHERE) {
         cf_count(&lcore->counters.steered, 1);
-        transmit(lcore, switch_link(lcore), &buffer, 1);
+        cf_transmit_to_switch(lcore, &buffer, 1);
     } else {
         cf_count(&lcore->counters.passed_on, packet->steered == 0);
         cf_hand_over(lcore, buffer, owner);
@@ -147,7 +111,11 @@ static void finish(struct spawner *spawner, struct cf_packet *packet, struct rte
         cf_fit(buffer, software ? packet->data : cf_tag_exit(packet->data, packet->to),
                packet->length + (software ? 0U : CF_VLAN_BYTES));
         cf_count(&lcore->counters.sent[packet->to], 1);
-        transmit(lcore, software ? packet->to : switch_link(lcore), &buffer, 1);
+        if (software) {
+            cf_transmit(lcore, packet->to, &buffer, 1);
+        } else {
+            cf_transmit_to_switch(lcore, &buffer, 1);
+        }
     } else if (packet->verdict == CF_STEER) {
         steer(lcore, packet, buffer);
     } else if (packet->verdict == CF_SPAWN) {
@@ -243,6 +211,9 @@ static void dispatch_some(struct cf_lcore *lcore, struct rte_mbuf **buffers, cf_
                 steer(lcore, &burst->packets[i], buffers[i]);
             }
         } else if (fate < CF_DROP_COUNT) {
+            CF_FOR_EACH (i, fate == CF_DROP_BEACON ? set : 0) {
+                cf_note_echo(lcore, burst->frames[i]);
+            }
             cf_discard(lcore, chosen + tagged, gather(chosen + tagged, buffers, set), fate);
         } else if (fate >= CF_EXIT && software) {
             CF_FOR_EACH (i, burst->port == CF_TAGGED ? set : set & burst->resized) {
@@ -251,7 +222,7 @@ static void dispatch_some(struct cf_lcore *lcore, struct rte_mbuf **buffers, cf_
             bool all = set == cf_set_of_first(burst->count);
             uint32_t count = all ? burst->count : gather(chosen, buffers, set);
             cf_count(&lcore->counters.sent[fate - CF_EXIT], count);
-            transmit(lcore, fate - CF_EXIT, all ? buffers : chosen, count);
+            cf_transmit(lcore, fate - CF_EXIT, all ? buffers : chosen, count);
         } else if (fate >= CF_EXIT) {
             uint32_t before = tagged;
             CF_FOR_EACH (i, set) {
@@ -262,7 +233,7 @@ static void dispatch_some(struct cf_lcore *lcore, struct rte_mbuf **buffers, cf_
         }
     }
     if (tagged) {
-        transmit(lcore, switch_link(lcore), chosen, tagged);
+        cf_transmit_to_switch(lcore, chosen, tagged);
     }
 }
 

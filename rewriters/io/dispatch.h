@@ -1,7 +1,7 @@
 /* Where an lcore's buffers go: to a device, to another lcore, or back to their pool. */
 #pragma once
 
-#include "io/rewriter.h"
+#include "io/transmit.h"
 
 /* Makes the buffer's data this frame, which lies within it. */
 CF_INLINE void cf_fit(struct rte_mbuf *buffer, const uint8_t *frame, uint32_t length)
@@ -14,16 +14,17 @@ CF_INLINE void cf_fit(struct rte_mbuf *buffer, const uint8_t *frame, uint32_t le
 /* Acts on the fates of the lcore's burst, and gives up its buffers. */
 void cf_dispatch(struct cf_lcore *lcore, struct rte_mbuf **buffers);
 
+/* The version of the run-time tables under which a frame was handed to another lcore. */
+CF_INLINE uint32_t *cf_tables_version_of(struct rte_mbuf *buffer)
+{
+    return &buffer->hash.usr;
+}
+
 /* Passes a tagged frame, untouched, to the lcore `owner`. */
 void cf_hand_over(struct cf_lcore *lcore, struct rte_mbuf *buffer, uint32_t owner);
 
 /* Runs one step of a task, and sends on the packets that it makes. */
 bool cf_run_task(struct cf_lcore *lcore, cf_task_fn *task, void *argument);
-
-void cf_discard(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t count, uint32_t why);
-
-/* Sends a beacon.  The switch returns it, which shows that the link works both ways. */
-void cf_send_beacon(struct cf_lcore *lcore);
 
 /* Delivers what waits for other lcores. */
 void cf_flush(struct cf_lcore *lcore);

@@ -149,6 +149,26 @@ static void resume(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t c
     process(lcore, buffers, count, FROM_HANDOFF_RING);
 }
 
+/* A frame from another lcore keeps the version of the run-time tables that it started under.  That
+ * may be newer or older than this round's. */
+static void take_over(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t count)
+{
+    const struct cf_tables *latest = lcore->rewriter->tables;
+    const struct cf_tables *previous = latest->previous;
+    if (CF_LIKELY(!previous)) {
+        lcore->engine.tables = latest;
+        resume(lcore, buffers, count);
+        return;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        bool straggles = *cf_tables_version_of(buffers[i]) == previous->version;
+        lcore->engine.tables = straggles ? previous : latest;
+        resume(lcore, &buffers[i], 1);
+        cf_count(&lcore->counters.stragglers, straggles);
+    }
+    lcore->engine.tables = latest;
+}
+
 static uint32_t receive(struct cf_lcore *lcore, uint32_t device, uint32_t most)
 {
     struct rte_mbuf *buffers[CF_MAX_BURST];
@@ -157,6 +177,7 @@ static uint32_t receive(struct cf_lcore *lcore, uint32_t device, uint32_t most)
     if (count) {
         process(lcore, buffers, count, (int)device);
         cf_count(&lcore->counters.received, count);
+        cf_count(&lcore->counters.devices[device].received, count);
     }
     return count;
 }
@@ -182,7 +203,7 @@ static uint32_t poll_inputs(struct cf_lcore *lcore)
         struct rte_mbuf *buffers[CF_MAX_BURST];
         count = rte_ring_dequeue_burst(lcore->handoff_ring, (void **)buffers, CF_MAX_BURST, NULL);
         if (count) {
-            process(lcore, buffers, count, FROM_HANDOFF_RING);
+            take_over(lcore, buffers, count);
             cf_count(&lcore->counters.handed_in, count);
         }
     }
@@ -209,6 +230,7 @@ static void start_round(struct cf_lcore *lcore)
     struct cf_rewriter *rewriter = lcore->rewriter;
     cf_count(&lcore->counters.rounds, 1);
     lcore->engine.catalog = rewriter->catalog;
+    lcore->engine.tables = rewriter->tables;
     lcore->capture = lcore->wanted_capture;
     /* The time and the tick come from one reading, so that a mapping's start is logged alike in its
      * `map` and its `unmap`. */
@@ -234,7 +256,7 @@ static void start_round(struct cf_lcore *lcore)
     if (CF_UNLIKELY(lcore->beacons_sent != rewriter->beacons_due)) {
         lcore->beacons_sent = rewriter->beacons_due;
         if (lcore->index == 0 && !rewriter->settings.software) {
-            cf_send_beacon(lcore);
+            cf_send_beacons(lcore);
         }
     }
     if (CF_UNLIKELY(lcore->engine.flows.version != lcore->engine.catalog->version)) {

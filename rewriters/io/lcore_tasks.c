@@ -7,10 +7,52 @@ enum { WAIT_US = 20 };
 
 void cf_await_new_rounds(const struct cf_rewriter *rewriter)
 {
-    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
-        const cf_counter *rounds = &rewriter->lcores[i]->counters.rounds;
-        for (uint64_t seen = *rounds; *rounds - seen < 2 && !rewriter->stopping;) {
+    uint64_t seen[CF_MAX_LCORES];
+    uint32_t count = rewriter->lcore_count;
+    for (uint32_t i = 0; i < count; i++) {
+        seen[i] = rewriter->lcores[i]->counters.rounds;
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        while (rewriter->lcores[i]->counters.rounds - seen[i] < 2 && !rewriter->stopping) {
             usleep(WAIT_US);
+        }
+    }
+}
+
+/* Returns once the lcores have finished the frames that are on their rings now. */
+static void await_handoffs(const struct cf_rewriter *rewriter)
+{
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        const struct rte_ring *ring = rewriter->lcores[i]->handoff_ring;
+        uint32_t added = ring->prod.tail;
+        while ((int32_t)(ring->cons.tail - added) < 0 && !rewriter->stopping) {
+            usleep(WAIT_US);
+        }
+    }
+    cf_await_new_rounds(rewriter);
+}
+
+static uint64_t count_stragglers(const struct cf_rewriter *rewriter)
+{
+    uint64_t sum = 0;
+    for (uint32_t i = 0; i < rewriter->lcore_count; i++) {
+        sum += rewriter->lcores[i]->counters.stragglers;
+    }
+    return sum;
+}
+
+void cf_switch_tables(struct cf_rewriter *rewriter, struct cf_tables *tables)
+{
+    tables->previous = rewriter->lcore_count > 1 ? rewriter->tables : NULL;
+    rewriter->tables = tables;
+    cf_await_new_rounds(rewriter);
+    /* No packet starts under the old version now, but a straggler may be handed on again. */
+    while (tables->previous) {
+        uint64_t before = count_stragglers(rewriter);
+        await_handoffs(rewriter);
+        if (count_stragglers(rewriter) == before) {
+            tables->previous = NULL;
+            cf_await_new_rounds(rewriter);
         }
     }
 }

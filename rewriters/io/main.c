@@ -103,7 +103,8 @@ int main(int argc, char **argv)
         rewriter.roles[shard] = rewriter.owners[shard];
     }
     rewriter.catalog = calloc(1, sizeof(struct cf_catalog));
-    if (!rewriter.catalog) {
+    rewriter.tables = calloc(1, sizeof(struct cf_tables));
+    if (!rewriter.catalog || !rewriter.tables) {
         cf_die(CF_NO_MEMORY);
     }
     rewriter.owners_version = 1;
@@ -144,6 +145,10 @@ int main(int argc, char **argv)
         cf_program_free(rewriter.programs[n]);
     }
     free(rewriter.catalog);
+    for (uint32_t id = 0; id < CF_MAX_TABLES; id++) {
+        cf_table_free(rewriter.tables->by_id[id], NULL);
+    }
+    free(rewriter.tables);
     cf_arena_free(&arena);
     rte_eal_cleanup();
     return 0;

@@ -6,7 +6,9 @@ process_sources += files(
   'dispatch.c',
   'lcore.c',
   'lcore_tasks.c',
+  'links.c',
   'main.c',
   'rte_flow.c',
   'settings.c',
+  'transmit.c',
 )

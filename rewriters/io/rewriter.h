@@ -1,8 +1,8 @@
 /* The process: its devices, one packet loop on each DPDK lcore, and a control thread.
  *
- * Lcores share nothing that they write.  The control thread publishes programs and shard owners
- * with atomic stores, and frees an old program once every lcore has started a new round of its
- * loop. */
+ * Lcores share nothing that they write.  The control thread publishes programs, tables and shard
+ * owners with atomic stores, and frees an old program once every lcore has started a new round of
+ * its loop. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,6 +13,7 @@
 
 #include "actions/actions.h"
 #include "io/capture.h"
+#include "io/links.h"
 #include "io/settings.h"
 
 #define CF_NO_MEMORY "there is no memory"
@@ -51,6 +52,10 @@ struct cf_counters {
     cf_counter table_bytes;
     cf_counter subscribers, mappings, sessions, held_down, records; /* Of carrier NATs. */
     cf_counter offloaded, returned; /* To and from opaque functions on rings. */
+    cf_counter stragglers; /* Frames handed in under the version of the tables before the last. */
+    struct {
+        cf_counter received, echoes;
+    } devices[RTE_MAX_ETHPORTS];
 };
 
 struct cf_handoff_batch {
@@ -91,7 +96,8 @@ struct cf_lcore {
 struct cf_device {
     uint16_t id;
     uint16_t rx_queues;
-    bool steers; /* The NIC has accepted the rules of rte_flow.c. */
+    bool steers;          /* The NIC has accepted the rules of rte_flow.c. */
+    unsigned linux_index; /* The Linux interface of an af_packet device, or 0. */
 };
 
 struct cf_rewriter {
@@ -109,6 +115,7 @@ struct cf_rewriter {
     uint32_t term, epoch;                    /* From the commands `term` and `shards`. */
 
     _Atomic(struct cf_catalog *) catalog;
+    _Atomic(struct cf_tables *) tables;
     _Atomic uint8_t roles[CF_SHARDS];
     _Atomic uint8_t owners[CF_SHARDS]; /* The core that takes its packets, or CF_ELSEWHERE. */
     _Atomic uint32_t beacons_due;
@@ -122,6 +129,8 @@ struct cf_rewriter {
     struct cf_channel *channels[CF_MAX_CHANNELS];       /* See opaque/opaque.h. */
     int channel_events;                                 /* An epoll of the channels' sockets. */
     _Atomic uint32_t max_in_flight, max_long_in_flight; /* For each channel, on each lcore. */
+
+    struct cf_links links;
 };
 
 CF_INLINE struct cf_lcore *cf_lcore_of(struct cf_engine *engine)
@@ -163,6 +172,9 @@ bool cf_all_lcores_do(const struct cf_rewriter *rewriter, cf_task_fn *task, cf_c
 
 /* Returns once no lcore can still be using what was published before the call. */
 void cf_await_new_rounds(const struct cf_rewriter *rewriter);
+
+/* Puts a version of the run-time tables in effect.  Returns once no packet uses the one before. */
+void cf_switch_tables(struct cf_rewriter *rewriter, struct cf_tables *tables);
 
 /* Whether every packet that an lcore has handed to another, or to a worker, is finished. */
 bool cf_handoffs_done(const struct cf_rewriter *rewriter);

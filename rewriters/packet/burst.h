@@ -20,6 +20,11 @@ struct cf_burst {
     cf_set fates[CF_FATES];
     cf_set resized; /* Frames whose start or end an action may have moved. */
     struct cf_packet packets[CF_MAX_BURST]; /* Valid for frames that are steered, or that spawn. */
+
+    /* For the fast path alone. */
+    const struct cf_tables *tables;   /* The engine's. */
+    uint32_t outputs[CF_MAX_BURST];   /* The output by which each frame has left ROUTE... */
+    uint32_t next_hops[CF_MAX_BURST]; /* ...and its next hop, in network order. */
 };
 
 CF_INLINE void cf_set_fate(struct cf_burst *burst, cf_set set, uint32_t fate)

@@ -60,6 +60,7 @@ bool cf_fragment(const struct cf_packet *whole, uint32_t *done, struct cf_packet
                                 .entry = whole->entry,
                                 .steered = whole->steered,
                                 .tci = whole->tci,
+                                .next_hop = whole->next_hop,
                                 .verdict = CF_UNDECIDED};
     cf_packet_parse_exception(piece);
     piece->node = (piece->depth >= CF_FIRST ? split->first : split->later).to[false];

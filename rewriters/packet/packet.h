@@ -129,6 +129,7 @@ struct cf_packet {
         uint32_t hit; /* The hit of the lookup at which a first fragment spawns. */
     };
     uint32_t quoted_flow; /* The flow that an ICMP error has been found to be about, or 0. */
+    uint32_t next_hop;    /* That of its live route, in network order, or 0. */
 };
 
 CF_INLINE uint8_t cf_key_proto(struct cf_key key)

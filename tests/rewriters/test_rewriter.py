@@ -227,7 +227,7 @@ def test_a_refused_command_leaves_the_running_program():
             await rewriter.load(0, program)
             for data, complaint in [
                 (program[:-8], "cut short"),
-                (b"CFPG\2\0\0\0", "format"),
+                (b"CFPG\3\0\0\0", "format"),
                 (b"text", "not a"),
             ]:
                 with pytest.raises(ChainfoldError, match=complaint):

@@ -18,6 +18,7 @@
 
 #include "base/arena.h"
 #include "packet/packet.h"
+#include "tables/tables.h"
 
 enum {
     CF_LANES = 8,
@@ -50,7 +51,10 @@ enum cf_check_base {
     CF_CHECK_TRANSPORT,
     CF_CHECK_LANE,
     CF_CHECK_LENGTH,
-    CF_CHECK_IP_VALID
+    CF_CHECK_IP_VALID,
+    /* 1 if an address is in the run-time table whose id is `offset`.  `size` is 0 for the source,
+     * and 1 for the destination. */
+    CF_CHECK_SET,
 };
 
 /* Holds if `size` big-endian bytes at `offset`, masked, are in the range.  Absent bytes fail. */
@@ -97,9 +101,11 @@ bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule 
                          uint32_t count, struct cf_arena *arena);
 
 /* The outcome for any one packet.  lookup_burst.h does the same for many plain ones. */
-uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet);
+uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet,
+                     const struct cf_tables *tables);
 
-bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes);
+bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
+                    const struct cf_tables *tables);
 
 CF_INLINE uint64_t cf_part_hash(uint64_t addresses, uint64_t rest)
 {

@@ -3,7 +3,7 @@
 #include "datapath/classifier/classifier.h"
 
 static bool check_holds(const struct cf_check *check, const struct cf_packet *packet,
-                        cf_lanes lanes)
+                        cf_lanes lanes, const struct cf_tables *tables)
 {
     uint32_t value = 0;
     if (check->base == CF_CHECK_LENGTH) {
@@ -13,6 +13,9 @@ static bool check_holds(const struct cf_check *check, const struct cf_packet *pa
                 cf_ip_is_valid(packet->data, packet->length, packet->transport);
     } else if (check->base == CF_CHECK_LANE) {
         value = lanes[check->offset % CF_LANES];
+    } else if (check->base == CF_CHECK_SET) {
+        uint32_t address = (uint32_t)lanes[2 * check->size] << 16 | lanes[2 * check->size + 1];
+        value = cf_table_value(tables->by_id[check->offset], address) != 0;
     } else {
         bool in_transport = check->base == CF_CHECK_TRANSPORT;
         uint32_t start = check->offset + (in_transport ? packet->transport : 0);
@@ -27,23 +30,25 @@ static bool check_holds(const struct cf_check *check, const struct cf_packet *pa
     return check->low <= value && value <= check->high;
 }
 
-bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes)
+bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
+                    const struct cf_tables *tables)
 {
     for (uint32_t i = 0; i < rule->check_count; i++) {
-        if (!check_holds(&rule->checks[i], packet, lanes)) {
+        if (!check_holds(&rule->checks[i], packet, lanes, tables)) {
             return false;
         }
     }
     return true;
 }
 
-static bool holds(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes)
+static bool holds(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
+                  const struct cf_tables *tables)
 {
-    return cf_inside(rule, lanes) && cf_checks_hold(rule, packet, lanes);
+    return cf_inside(rule, lanes) && cf_checks_hold(rule, packet, lanes, tables);
 }
 
 static cf_answer search_bitmap(const struct cf_classifier *list, const struct cf_packet *packet,
-                               cf_lanes lanes)
+                               cf_lanes lanes, const struct cf_tables *tables)
 {
     const uint8_t *key = (const uint8_t *)&packet->key;
     size_t width = list->block_count ? CF_BLOCK_WORDS : 1;
@@ -56,22 +61,23 @@ static cf_answer search_bitmap(const struct cf_classifier *list, const struct cf
         }
         CF_FOR_EACH (bit, bits) {
             const struct cf_rule *rule = &list->mapped[64 * word + block + bit];
-            if (holds(rule, packet, lanes)) {
+            if (holds(rule, packet, lanes, tables)) {
                 return rule->answer;
             }
         }
     }
 }
 
-uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet)
+uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet,
+                     const struct cf_tables *tables)
 {
     cf_lanes lanes = cf_lanes_of(packet->key, packet->depth);
-    cf_answer best = search_bitmap(list, packet, lanes);
+    cf_answer best = search_bitmap(list, packet, lanes, tables);
     for (const struct cf_part *part = list->parts; part < list->parts + list->part_count; part++) {
         cf_words fixed = (cf_words)lanes & part->mask;
         uint32_t at = part->buckets[cf_part_hash(fixed[0], fixed[1]) >> part->shift];
         for (; at && list->hashed[at].answer < best; at = list->hashed[at].next) {
-            best = holds(&list->hashed[at], packet, lanes) ? list->hashed[at].answer : best;
+            best = holds(&list->hashed[at], packet, lanes, tables) ? list->hashed[at].answer : best;
         }
     }
     return (uint32_t)best;

@@ -26,7 +26,7 @@ CF_INLINE bool cf_rule_holds(const struct cf_rule *rule, const struct cf_burst *
                                .length = (uint16_t)burst->lengths[i],
                                .depth = lanes[7],
                                .transport = CF_IP_OPTIONS};
-    return cf_inside(rule, lanes) && cf_checks_hold(rule, &packet, lanes);
+    return cf_inside(rule, lanes) && cf_checks_hold(rule, &packet, lanes, burst->tables);
 }
 
 CF_INLINE size_t cf_row_byte(size_t row)

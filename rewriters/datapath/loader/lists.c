@@ -1,6 +1,22 @@
 /* Reads a list of match rules, and builds its classifier. */
 #include "datapath/loader/reader.h"
 
+static void read_check(struct reader *in, struct cf_check *check)
+{
+    check->base = below(in, CF_CHECK_SET + 1);
+    bool of_set = check->base == CF_CHECK_SET;
+    check->offset = below(in, of_set ? in->run_time_count : 1 << 16);
+    check->size = below(in, of_set ? 2 : 5);
+    check->mask = word(in);
+    check->low = word(in);
+    check->high = word(in);
+    if (of_set && !in->error) {
+        const struct run_time_table *table = &in->run_time[check->offset];
+        require(in, table->state == ADDRESS_SET, "a rule tests a table that is no address set");
+        check->offset = table->id;
+    }
+}
+
 static void read_rule(struct reader *in, struct cf_rule *rule, uint32_t index)
 {
     rule->answer = (cf_answer)index << 32 | below(in, 1 << 30);
@@ -14,12 +30,7 @@ static void read_rule(struct reader *in, struct cf_rule *rule, uint32_t index)
     struct cf_check *checks =
         rule->check_count ? allocate(in, rule->check_count, sizeof *checks) : NULL;
     for (uint32_t i = 0; checks && i < rule->check_count && !in->error; i++) {
-        checks[i].base = below(in, CF_CHECK_IP_VALID + 1);
-        checks[i].offset = below(in, 1 << 16);
-        checks[i].size = below(in, 5);
-        checks[i].mask = word(in);
-        checks[i].low = word(in);
-        checks[i].high = word(in);
+        read_check(in, &checks[i]);
     }
     rule->checks = checks;
 }

@@ -3,16 +3,14 @@
 
 #include "datapath/loader/reader.h"
 
-enum { FORMAT = 1, NONE = -1 };
+enum { FORMAT = 1, FORMAT_WITH_TABLES = 2, NONE = -1 };
 
 static const char WORKER_LETTERS[] = "abcdefghijklmnopqrstuvwxyz0123456789_-";
 
-/* Reads a 64-bit identity, and returns the small number that this process knows it by. */
-static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_count, uint32_t limit)
+/* The small number that this process knows an identity by. */
+static uint16_t id_of(struct reader *in, uint64_t identity, uint64_t *known, uint32_t *known_count,
+                      uint32_t limit)
 {
-    uint64_t identity = word(in);
-    identity |= (uint64_t)word(in) << 32;
-    identity ^= in->program->allocation.chain * 0x9e3779b97f4a7c15;
     uint32_t id = 0;
     while (id < *known_count && known[id] != identity) {
         id++;
@@ -23,6 +21,43 @@ static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_coun
         known[(*known_count)++] = identity;
     }
     return (uint16_t)id;
+}
+
+static uint16_t read_id(struct reader *in, uint64_t *known, uint32_t *known_count, uint32_t limit)
+{
+    uint64_t identity = word(in);
+    identity |= (uint64_t)word(in) << 32;
+    identity ^= in->program->allocation.chain * 0x9e3779b97f4a7c15;
+    return id_of(in, identity, known, known_count, limit);
+}
+
+uint64_t cf_table_identity(uint32_t chain, const uint8_t *name, size_t length)
+{
+    uint64_t hash = chain;
+    for (size_t n = 0; n < length; n++) {
+        hash = cf_mix(hash ^ (uint64_t)name[n] << 32 ^ 0x9e3779b97f4a7c15, 0xd6e8feb86659fd93);
+    }
+    return hash;
+}
+
+static void read_run_time_tables(struct reader *in)
+{
+    in->run_time_count = count(in);
+    in->run_time = allocate(in, in->run_time_count, sizeof *in->run_time);
+    for (uint32_t n = 0; n < in->run_time_count && !in->error; n++) {
+        uint32_t state = word(in);
+        require(in, state == ADDRESS_SET || state < in->program->table_count,
+                "a route table belongs to no action");
+        uint32_t length = below(in, CF_LONGEST_TABLE_NAME + 1);
+        const uint8_t *name = in->at;
+        for (uint32_t at = 0; at < length; at += 4) {
+            word(in);
+        }
+        uint64_t identity =
+            in->error ? 0 : cf_table_identity(in->program->allocation.chain, name, length);
+        in->run_time[n] = (struct run_time_table){
+            state, id_of(in, identity, in->names->tables, &in->names->table_count, CF_MAX_TABLES)};
+    }
 }
 
 static void read_nat_rule(struct reader *in, struct cf_nat_rule *rule)
@@ -134,8 +169,9 @@ static void read_program(struct reader *in)
 {
     struct cf_program *program = in->program;
     require(in, word(in) == cf_load32("CFPG"), "this is not a chainfold program");
-    require(in, word(in) == FORMAT,
-            "the program's format is not 1; use a rewriter as new as the compiler");
+    uint32_t format = word(in);
+    require(in, format == FORMAT || format == FORMAT_WITH_TABLES,
+            "the program's format is not 1 or 2; use a rewriter as new as the compiler");
     uint32_t longest = word(in);
     program->plain.longest = longest < CF_LONGEST_FRAME ? longest : CF_LONGEST_FRAME;
     program->plain.ip_valid = below(in, 2);
@@ -156,6 +192,9 @@ static void read_program(struct reader *in)
     uint16_t *ids = allocate(in, program->table_count, sizeof *ids);
     program->tables = ids;
 
+    if (format == FORMAT_WITH_TABLES) {
+        read_run_time_tables(in);
+    }
     for (uint32_t i = 0; i < program->table_count && !in->error; i++) {
         ids[i] = read_id(in, in->names->tables, &in->names->table_count, CF_MAX_TABLES);
         uint32_t own = word(in);

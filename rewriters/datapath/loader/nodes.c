@@ -126,6 +126,18 @@ static bool keeps_frames_plain(const struct cf_edit *edit)
     return !edit->sets_tuple && !(edit->ethernet[0] & 1) && edit->kept[1] >> 32 == UINT32_MAX;
 }
 
+/* The id of the run-time table that a ROUTE action with this state looks up. */
+static uint16_t route_table(struct reader *in, uint32_t state)
+{
+    for (uint32_t n = 0; n < in->run_time_count && !in->error; n++) {
+        if (in->run_time[n].state == state) {
+            return in->run_time[n].id;
+        }
+    }
+    require(in, false, "a route action has no table");
+    return 0;
+}
+
 static void read_action(struct reader *in, struct cf_node *node)
 {
     struct cf_action *action = &node->action;
@@ -134,8 +146,9 @@ static void read_action(struct reader *in, struct cf_node *node)
         require(in, false, "a number in the program is out of range");
         return;
     }
-    action->state = in->program->tables[below(in, in->program->table_count)];
-    action->next_hop_from = (uint8_t)below(in, CF_HOP_DESTINATION + 1);
+    uint32_t state = below(in, in->program->table_count);
+    action->state = type->flags & CF_ROUTES ? route_table(in, state) : in->program->tables[state];
+    action->next_hop_from = (uint8_t)below(in, CF_HOP_ROUTED + 1);
     action->next_hop = word(in);
     action->word_count = count(in);
     uint32_t *words = allocate(in, action->word_count, sizeof *words);

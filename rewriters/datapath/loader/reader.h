@@ -3,6 +3,13 @@
 
 #include "datapath/program.h"
 
+#define ADDRESS_SET UINT32_MAX
+
+struct run_time_table {
+    uint32_t state; /* The state table that its ROUTE actions name, or ADDRESS_SET. */
+    uint16_t id;    /* From cf_state_ids. */
+};
+
 /* A cursor in the file.  After the first error every word reads as 0, and every loop ends. */
 struct reader {
     const uint8_t *at, *end;
@@ -13,6 +20,8 @@ struct reader {
     uint32_t *capacities; /* By state table. */
     struct cf_classifier *lists;
     uint32_t *outcome_counts; /* By list. */
+    uint32_t run_time_count;
+    struct run_time_table *run_time;
 };
 
 static inline void require(struct reader *in, bool holds, const char *otherwise)

@@ -5,6 +5,7 @@
 enum { FRAME = 64, TTL = 64, MAX_NODES = 4096 };
 
 struct walk {
+    const struct cf_tables *tables;
     const struct cf_flow_path *path;
     bool reply;
     struct cf_packet packet;
@@ -90,7 +91,7 @@ static const struct cf_node *step(struct walk *walk, const struct cf_node *node)
 {
     struct cf_packet *packet = &walk->packet;
     if (node->kind == CF_NODE_DECISION) {
-        return node->decision.targets[cf_classify(node->decision.classifier, packet)];
+        return node->decision.targets[cf_classify(node->decision.classifier, packet, walk->tables)];
     }
     if (node->kind == CF_NODE_LOOKUP) {
         return look_up(walk, &node->lookup);
@@ -125,16 +126,18 @@ static struct cf_dry_run run(const struct cf_program *program, struct walk walk,
     return walk.result;
 }
 
-struct cf_dry_run cf_dry_run_request(const struct cf_program *program,
+struct cf_dry_run cf_dry_run_request(const struct cf_tables *tables,
+                                     const struct cf_program *program,
                                      const struct cf_flow_path *path)
 {
-    return run(program, (struct walk){.path = path}, path->entry, path->legs[0].in);
+    return run(program, (struct walk){.tables = tables, .path = path}, path->entry,
+               path->legs[0].in);
 }
 
-struct cf_dry_run cf_dry_run_reply(const struct cf_program *program,
+struct cf_dry_run cf_dry_run_reply(const struct cf_tables *tables, const struct cf_program *program,
                                    const struct cf_flow_path *path,
                                    const struct cf_dry_run *request)
 {
-    return run(program, (struct walk){.path = path, .reply = true}, request->exit,
+    return run(program, (struct walk){.tables = tables, .path = path, .reply = true}, request->exit,
                cf_key_mirror(request->tuple));
 }

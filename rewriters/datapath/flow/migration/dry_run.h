@@ -1,5 +1,6 @@
 /* Sends a made-up packet of an open connection through a program, to see what would become of
- * it.  A dry run reads no flow and changes nothing: its caller says which flows exist. */
+ * it.  A dry run reads no flow and changes nothing: its caller says which flows exist.
+ * Address sets count as they are now.  A live route may change, so it is unpredictable. */
 #pragma once
 
 #include "datapath/flow/migration/creation_sites.h"
@@ -36,10 +37,11 @@ struct cf_dry_run {
 };
 
 /* Runs a TCP or UDP connection's forward packet. */
-struct cf_dry_run cf_dry_run_request(const struct cf_program *program,
+struct cf_dry_run cf_dry_run_request(const struct cf_tables *tables,
+                                     const struct cf_program *program,
                                      const struct cf_flow_path *path);
 
 /* Runs the answer to a `request` that has arrived, from the port by which that left. */
-struct cf_dry_run cf_dry_run_reply(const struct cf_program *program,
+struct cf_dry_run cf_dry_run_reply(const struct cf_tables *tables, const struct cf_program *program,
                                    const struct cf_flow_path *path,
                                    const struct cf_dry_run *request);

@@ -193,7 +193,7 @@ static bool consider(struct search *search)
     struct cf_connection *connection = search->connection;
     struct cf_dry_run run = {.outcome = CF_UNPREDICTABLE};
     if (search->has_dry_runs) {
-        run = cf_dry_run_request(search->program, &search->path);
+        run = cf_dry_run_request(search->engine->tables, search->program, &search->path);
         connection->work += DRY_RUN_WORK;
     }
     bool arrived = search->old.outcome == CF_ARRIVES;
@@ -302,14 +302,17 @@ static bool is_denied(const struct search *search, const struct cf_program *old)
     }
     if (connection->after.count == 0) {
         struct cf_flow_path bare = {search->path.entry, 0, {connection->before.legs[0]}};
-        return cf_dry_run_request(search->program, &bare).outcome == CF_STOPPED;
+        return cf_dry_run_request(search->engine->tables, search->program, &bare).outcome ==
+               CF_STOPPED;
     }
     if (search->old.outcome != CF_ARRIVES || search->new.outcome != CF_ARRIVES) {
         return search->new.outcome == CF_STOPPED;
     }
-    return cf_dry_run_reply(search->program, &connection->after, &search->new).outcome ==
-               CF_STOPPED &&
-           cf_dry_run_reply(old, &connection->before, &search->old).outcome == CF_ARRIVES;
+    return cf_dry_run_reply(search->engine->tables, search->program, &connection->after,
+                            &search->new)
+                   .outcome == CF_STOPPED &&
+           cf_dry_run_reply(search->engine->tables, old, &connection->before, &search->old)
+                   .outcome == CF_ARRIVES;
 }
 
 void cf_match_connection(struct cf_engine *engine, const struct cf_migration *migration,
@@ -330,7 +333,7 @@ void cf_match_connection(struct cf_engine *engine, const struct cf_migration *mi
     connection->work += 2 * DRY_RUN_WORK;
     if (entry != CF_PORT_GONE) {
         if (is_whole && cf_kind_of(in) == CF_OF_PORTS) {
-            search.old = cf_dry_run_request(migration->old->program, before);
+            search.old = cf_dry_run_request(engine->tables, migration->old->program, before);
         }
         search.has_dry_runs =
             search.old.outcome == CF_ARRIVES || search.old.outcome == CF_REACHES_NAT;

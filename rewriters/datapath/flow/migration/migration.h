@@ -69,7 +69,8 @@ void cf_match_connection(struct cf_engine *engine, const struct cf_migration *mi
 enum cf_impact cf_impact_on_mapping(const struct cf_engine *engine, const struct cf_record *mapping,
                                     const struct cf_program *next);
 /* For a mapping that would survive, or one of its peers or connections. */
-enum cf_impact cf_impact_on_path(const struct cf_migration *migration,
+enum cf_impact cf_impact_on_path(const struct cf_tables *tables,
+                                 const struct cf_migration *migration,
                                  const struct cf_record *record);
 
 /* migration.c */
