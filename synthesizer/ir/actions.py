@@ -134,6 +134,8 @@ class Action:
 
     @property
     def name(self) -> str:
+        if self.routes:
+            return f"{self.op.value.phrase} of {self.routes.router}"
         return self.op.value.phrase + (f" through {self.nat.name}" if self.nat else "")
 
 

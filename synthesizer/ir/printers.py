@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from ipaddress import IPv4Address
 
+from chainfold.common.prefixes import prefix_text
 from chainfold.synthesizer.ir import graph, plan
 from chainfold.synthesizer.ir.placement import Placement
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes
@@ -13,6 +14,10 @@ from chainfold.synthesizer.model.match import Condition, Rule, T
 def show_chain(chain: Chain) -> Iterator[str]:
     yield f"entries: {' '.join(chain.entries)}; exits: {' '.join(chain.exits)}"
     yield from (f"link {one} {other}" for one, other in chain.links.items() if one <= other)
+    for each in chain.sets:
+        yield f"set {each.name}: {len(each.members)} listed, of at most {each.limit}"
+    for router in chain.live_routers:
+        yield f"live router {router.name}: owns {' '.join(map(prefix_text, router.own))}"
     for name, element in chain.elements.items():
         yield f"{name} :: {element.kind}  # {element.place}"
         does = element.behaviour
@@ -49,6 +54,9 @@ def show_placement(placement: Placement, ports: tuple[str, ...]) -> Iterator[str
     def namer(kind: str) -> Callable[[plan.Node], str]:
         return lambda node: "drop" if node == plan.Drop() else f"n{placement.number(kind, node)}"
 
+    for side, names in zip(("source", "destination"), placement.sets, strict=True):
+        if names:
+            yield f"sets by {side}: {' '.join(names)}"
     for port, kind, node, guards in placement.starts:
         yield f"{kind} from {ports[port]}:"
         yield from _rules(guards, node, namer(kind))
@@ -59,6 +67,8 @@ def show_placement(placement: Placement, ports: tuple[str, ...]) -> Iterator[str
     for leaf in dict.fromkeys(leaf for _, leaf in placement.leaves):
         where = "rewriter" if leaf in placement.shard_fields else "switch"
         yield f"{namer('')(leaf)}: in the {where}, {_step(leaf, ports)}"
+        if router := placement.routed.get(leaf):
+            yield f"  or in the switch, by {' '.join(placement.route_exits[router])}"
 
 
 def _rules(rules: Iterable[Rule[T]], default: T, name: Callable[[T], str]) -> Iterator[str]:

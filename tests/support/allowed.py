@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from chainfold.synthesizer.model.chain import Branch, Receive, Translator
-from chainfold.synthesizer.model.expressions import Compare, Not
+from chainfold.synthesizer.model.expressions import Compare, InSet, Not
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.nat import Tables
 from chainfold.synthesizer.reference.interpreter import Interpreter
@@ -122,5 +122,7 @@ def _reads_ports(expression):
     if isinstance(expression, Compare):
         start = {"transport": 0, "frame": 34}.get(expression.base, 20)
         return start - expression.size < expression.offset < start + 4
+    if isinstance(expression, InSet):
+        return False
     terms = [expression.term] if isinstance(expression, Not) else expression.terms
     return any(map(_reads_ports, terms))
