@@ -3,6 +3,11 @@
 A destination under one of the router's own prefixes keeps its compiled route, so whatever follows
 that route can still be decided in the switch. It is looked up only if the controller has put it in
 the set `specifics`, because a longer live route may cover it.
+
+    tables -> specifics (a live route that beats the own ones) -> routes
+           -> own (every own route but the default) -> live (any live route) -> routes
+
+Each arrow after `tables` is a miss. `own` has the outputs of `routes`, which has all own routes.
 """
 
 from collections.abc import Mapping
@@ -29,8 +34,8 @@ from chainfold.synthesizer.frontends.yaml.interfaces import Interface
 from chainfold.synthesizer.frontends.yaml.surroundings import far_end, pool_routes, public_prefixes
 from chainfold.synthesizer.frontends.yaml.twins import twin_device
 from chainfold.synthesizer.model import runtime
-from chainfold.synthesizer.model.chain import Behaviour, Branch, Case, Chain, Route
-from chainfold.synthesizer.model.expressions import TRUE, Any, Compare, InSet
+from chainfold.synthesizer.model.chain import Behaviour, Branch, Case, Chain, Route, Routes
+from chainfold.synthesizer.model.expressions import TRUE, InSet
 from chainfold.synthesizer.model.operations import LiveRoutes, Way
 from chainfold.synthesizer.model.runtime import LiveRouter, RouterInterface
 
@@ -70,13 +75,20 @@ class LiveTable:
     def declare(self, sketch: Sketch) -> dict[str, Behaviour]:
         """Adds the elements that come before `routes`. Returns what `Sketch.finish` must put in them."""
         router, ways, place = self.router, tuple(self._outputs), self._settings.place
-        sketch.add("specifics :: Idle -> routes; live :: Idle -> routes", self._settings)
-        sketch.add(f"{self.entry} :: IPFilter => specifics, routes, live", self._settings)
-        own = (Compare("ip", 16, 4, MASKS[length_of(p)], "==", address_of(p)) for p in router.own)
-        tests = InSet(router.specifics, "dst"), Any(tuple(own)), TRUE
-        cases = tuple(Case(test, output, place) for output, test in enumerate(tests))
+        unowned = len(router.interfaces) + len(
+            self.table.verdicts
+        )  # An output that `routes` lacks.
+        for line in (
+            "specifics :: Idle -> routes; live :: Idle -> routes",
+            f"own :: RadixIPLookup; own [{unowned}] -> live",
+            f"{self.entry} :: IPFilter => specifics, own",
+        ):
+            sketch.add(line, self._settings)
+        cases = Case(InSet(router.specifics, "dst"), 0, place), Case(TRUE, 1, place)
+        own = (route for route in self.table.routes if route.mask)
         return {
             self.entry: Branch(cases, needs_ip=True),
+            "own": Routes((*own, Route(0, 0, 0, unowned, place))),
             "specifics": LiveRoutes(router.name, router.own, ways),
             "live": LiveRoutes(router.name, (), ways),
         }

@@ -38,6 +38,10 @@ def build_router(request: Request) -> Function:
     table = live.table if live else table
     lookup = live.entry if live else "routes"  # Where a packet goes to be routed.
     own = interfaces[0].own
+
+    def routed(output: int) -> str:
+        return f"routes [{output}], own [{output}]" if live else f"routes [{output}]"
+
     sketch.add("routes :: RadixIPLookup", settings.members.get("routes"))
     behaviours: dict[str, Behaviour] = {"routes": Routes(table.routes)}
     if live:
@@ -48,7 +52,7 @@ def build_router(request: Request) -> Function:
     for interface in interfaces:
         sketch.device(interface.name, interface.settings)
     for output, interface in enumerate(interfaces):
-        first, last = _forwarding(sketch, interface, interface.name, f"routes [{output}]", lookup)
+        first, last = _forwarding(sketch, interface, interface.name, routed(output), lookup)
         if interface.own:
             arrivals = sort_arrivals(sketch, interface, interfaces)
             _addressed_link(sketch, interface, arrivals, last, public)
@@ -58,7 +62,7 @@ def build_router(request: Request) -> Function:
         if live:
             _live_link(sketch, live, interface, first, public)
     for output, verdict in enumerate(table.verdicts, len(interfaces)):
-        sketch.add(f"routes [{output}] -> {_ending(verdict, interfaces, lookup)}")
+        sketch.add(f"{routed(output)} -> {_ending(verdict, interfaces, lookup)}")
     if live:
         for refusal, verdict in VERDICTS.items():
             sketch.add(f"{live.outputs(Way(refusal))} -> {verdict.value}", settings["live"])

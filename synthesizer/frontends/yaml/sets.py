@@ -40,6 +40,10 @@ def _listed(settings: Node, folder: Path) -> Iterator[tuple[str, Place]]:
     if "file" in settings:
         path = folder / settings["file"].text
         file, text = str(path), plain_text(read_text(path, settings["file"].place))
+        if not text.strip():
+            cause = f"'{path}' is empty, as a failed download leaves a file"
+            remedy = "fetch it again, or put a comment in it if it should list nothing"
+            raise ChainfoldError(settings["file"].place, cause, remedy)
         for number, line in enumerate(_COMMENT.sub("", text).split("\n"), 1):
             if line := line.strip(_PADDING):
                 yield line, Place(file, number)

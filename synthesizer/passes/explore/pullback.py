@@ -47,7 +47,8 @@ class PullBack:
         read = test.reads
         moved = rewrite.unwritten or rewrite.has_pending_hops
         guarded = moved and (SPORT in read or DPORT in read or node in self._before_state)
-        seen = [rewrite.disturbs(field) if field.raw else rewrite.value_of(field) for field in read]
+        # A test of a set depends on what has become of its address.
+        seen = [rewrite.disturbs(f) if f.raw else rewrite.value_of(f.address or f) for f in read]
         key = node, guarded, rewrite.ttl if TTL in read else 0, *seen
         if key not in self._known:
             pulled = (self._rule(node, rule, rewrite) for rule in test.rules)

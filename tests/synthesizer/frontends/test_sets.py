@@ -78,6 +78,7 @@ def test_a_configuration_may_name_a_set(acl, write, click):
         (chain_text(), "1.1.1.1\n10.0.0.1/8", "txt:2: .* host bits set; did you mean 10.0.0.0/8"),
         (chain_text(), "\n2001:db8::/32", "txt:2: '2001:db8::/32' is not an IPv4"),
         (chain_text(), "1.1.1.1 2.2.2.2", "txt:1: .* write one on each line"),
+        (chain_text(), "\n", "yaml:1: .* is empty, as a failed download"),
         (chain_text(), "1.1.1.0/", "txt:1: '1.1.1.0/' is not an IPv4"),
         (
             chain_text("{bad: {file: bad.txt, limit: 1}}"),
