@@ -6,7 +6,7 @@ from itertools import count, product
 
 import pytest
 
-from chainfold.common.prefixes import covers, pack_edits, prefix_of
+from chainfold.common.prefixes import covers, pack_edits, prefix_of, prefix_text
 from chainfold.controller.rewriter.client import TICKS_PER_SECOND
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
@@ -122,6 +122,14 @@ def explains(chain, contents, episode):
     return False
 
 
+def story(contents, episode):
+    lines = [f"{prefix_text(prefix)} {hops}" for prefix, hops in contents.routes["rt"].items()]
+    lines += [f"{name} {list(map(prefix_text, own))}" for name, own in contents.sets.items()]
+    for port, frame, sent in episode:
+        lines.append(" -> ".join(f"{p} {f[:70].hex()}" for p, f in [(port, frame), *sent]))
+    return "\n".join(lines)
+
+
 @pytest.mark.parametrize("shape", slow_but(list(SHAPES), "edge", "alone"))
 def test_the_rewriter_treats_packets_as_the_chain_does_with_any_contents(shape, write):
     chain, rng = read_chain(write(text_of(SHAPES[shape]))), random.Random(shape)
@@ -137,6 +145,7 @@ def test_the_rewriter_treats_packets_as_the_chain_does_with_any_contents(shape, 
                 if len(sent) == 1 and sent[0][1][23] != packets.ICMP:
                     back = sent[0][0], packets.reply_to(sent[0][1], flags=packets.SYN | packets.ACK)
                     episode.append((*back, exchange(rewriter, *back)))
-                assert explains(chain, contents, episode), (contents, episode)
+                if not explains(chain, contents, episode):
+                    pytest.fail(story(contents, episode))
                 exits.update(out for out, _ in sent)
     assert exits >= set(chain.ports) - set(chain.twin_ports)
