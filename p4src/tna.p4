@@ -46,7 +46,7 @@ control FoldIngress(inout headers_t hdr, inout metadata_t meta,
     Fold() fold;
 
     apply {
-        verdict_t verdict;
+        verdict_t verdict = {0, CLASS_DROP, 0, 0, 0, 0, 0, 0, 0, 0, PENDING_NONE, 0};
         // Unless it is read, the chip drops a frame with a parser error by itself.
         if (parsed.parser_err != 0 && meta.view.shape == SHAPE_WHOLE) {
             meta.view.shape = SHAPE_BROKEN;

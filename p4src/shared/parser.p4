@@ -68,8 +68,10 @@ parser FrameParser(packet_in packet, inout headers_t hdr, inout view_t view, ino
     PacketParser() tagged;
 
     state start {
+#ifdef TOFINO // v1model's metadata starts as zeros, and BMv2 would take time over each of these.
         view = {SHAPE_NOT_IP, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0};
         inner = view;
+#endif
         packet.extract(hdr.macs);
         view.group = hdr.macs.dst[40:40];
         view.eth_type = packet.lookahead<bit<16>>();

@@ -11,7 +11,8 @@
 #include "stage.p4"
 #include "forwarding.p4"
 
-control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verdict_t verdict) {
+// `verdict` must start as zeros.
+control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, inout verdict_t verdict) {
     ENTRY_COUNTER(return_hits);
     ENTRY_COUNTER(frame_hits);
 
@@ -102,7 +103,6 @@ control Fold(in arrival_t arrival, in view_t view, inout headers_t hdr, out verd
     }
 
     apply {
-        verdict = {0, CLASS_DROP, 0, 0, 0, 0, 0, 0, 0, 0, PENDING_NONE, 0};
         if (arrival.in_rack == 1) {
             verdict.generation = arrival.generation;
         } else {
