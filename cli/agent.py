@@ -1,12 +1,19 @@
 """The command that joins a rack to routing daemons, LACP partners and access VLANs."""
 
 import gc
-from argparse import ArgumentParser, Namespace
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 
 from chainfold.cli.rack import client_for
 from chainfold.cli.rack_arguments import add_api_options
 from chainfold.cli.values import add_number
+
+
+def _bird_name(text: str) -> str:
+    if not re.fullmatch("[A-Za-z_][A-Za-z0-9_]{0,63}", text):
+        raise ArgumentTypeError("use up to 64 letters, digits and _")
+    return text
 
 
 def add_arguments(sub: ArgumentParser) -> None:
@@ -15,11 +22,10 @@ def add_arguments(sub: ArgumentParser) -> None:
     add_api_options(sub)
     text = "the kernel's routing table that the daemons write (default: %(default)s, the main one)"
     add_number(sub, "--table", (1, 2**32 - 1), 254, text)
-    daemon = sub.add_mutually_exclusive_group()
-    text = "take FlowSpec rules from BIRD, such as /run/bird/bird.ctl"
-    daemon.add_argument("--bird", type=Path, metavar="SOCKET", help=text)
-    text = "take FlowSpec rules from FRR, such as /run/frr/bgpd.vty"
-    daemon.add_argument("--frr", type=Path, metavar="SOCKET", help=text)
+    text = "take FlowSpec rules from BIRD's control socket, such as /run/bird/bird.ctl"
+    sub.add_argument("--bird", type=Path, metavar="SOCKET", help=text)
+    text = "BIRD's flow4 table (default: %(default)s)"
+    sub.add_argument("--bird-table", type=_bird_name, default="flowtab4", metavar="NAME", help=text)
 
 
 def agent(arguments: Namespace) -> int:
@@ -27,6 +33,6 @@ def agent(arguments: Namespace) -> int:
     from chainfold.agent.service import Settings, run
 
     gc.set_threshold(100_000)  # A daemon makes reference cycles, so collect more often.
-    settings = Settings(arguments.interface, arguments.table, arguments.bird, arguments.frr)
+    settings = Settings(arguments.interface, arguments.table, arguments.bird, arguments.bird_table)
     run(settings, client_for(arguments))
     return 0

@@ -31,6 +31,7 @@ class Client:
     ) -> None:
         self._addresses = addresses
         self._ca = ca
+        self.answer_s = _ANSWER_S
         if not (token.isascii() and token.isprintable()):
             cause = "the token has a character that none can"
             raise ChainfoldError(None, cause, "check CHAINFOLD_TOKEN")
@@ -61,7 +62,7 @@ class Client:
         self, connection: http.client.HTTPConnection, method: str, path: str, body: object
     ) -> tuple[int, bytes]:
         """Sends one request, and returns the answer's status and body."""
-        connection.sock.settimeout(_ANSWER_S)
+        connection.sock.settimeout(self.answer_s)
         connection.request(method, path, None if body is None else json.dumps(body), self._headers)
         response = connection.getresponse()
         return response.status, response.read()

@@ -1,0 +1,1 @@
+"""Carries the routes that daemons put in the kernel to the controller."""

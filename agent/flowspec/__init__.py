@@ -1,0 +1,1 @@
+"""Carries the FlowSpec rules that a routing daemon has learnt to the controller."""
