@@ -13,7 +13,8 @@ export PATH := $(BIN):$(PATH):/usr/sbin:/sbin
 
 BUILD_PACKAGES := build-essential git libdpdk-dev libjansson-dev pkg-config python3-dev python3-venv
 LAB_PACKAGES := curl ethtool iperf3 iproute2 iptables iputils-ping mininet net-tools openvswitch-switch procps traceroute
-TEST_PACKAGES := coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
+ROUTING_PACKAGES := bird2 frr gobgpd
+TEST_PACKAGES := $(ROUTING_PACKAGES) coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
 DEB_PACKAGES := debhelper
 LINT_PACKAGES := clang-format clang-tidy
 
@@ -29,7 +30,7 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
 	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
 
-.PHONY: check bench bench-ring chaos tools build demo test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages test-packages
+.PHONY: check bench bench-ring chaos tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages routing-packages test-packages
 
 # Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
@@ -37,6 +38,10 @@ build: .venv/installed
 
 demo: build lab-packages
 	$(SUDO) env PATH="$$PATH" chainfold demo --switch $(SWITCH)
+
+# Two upstreams with BGP and BFD, a bundle and a carrier NAT, at a prompt.
+edge: build lab-packages routing-packages
+	$(SUDO) env PATH="$$PATH" chainfold edge --switch $(SWITCH)
 
 test: build tools lab-packages test-packages sanitized
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) pytest -n 2 --dist worksteal $(TESTS)
@@ -93,7 +98,7 @@ chaos: build lab-packages test-packages
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) PYTHONPATH=$(CURDIR):$(CURDIR)/tests python -m chaos $(CHECKS)
 
 # PARTS names the experiments to run; the default is all.
-bench: build tools
+bench: build tools lab-packages routing-packages
 	python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
 
 # The shared ring against two one-way rings and memif. It fails below its targets.
@@ -144,9 +149,10 @@ build-packages: WANTED = $(BUILD_PACKAGES)
 deb-packages: WANTED = $(DEB_PACKAGES)
 lab-packages: WANTED = $(LAB_PACKAGES)
 lint-packages: WANTED = $(LINT_PACKAGES)
+routing-packages: WANTED = $(ROUTING_PACKAGES)
 test-packages: WANTED = $(TEST_PACKAGES)
 # Debian starts a server as it installs it. The tests run their own.
-build-packages deb-packages lab-packages lint-packages test-packages:
+build-packages deb-packages lab-packages lint-packages routing-packages test-packages:
 	@command -v dpkg-query >/dev/null || { echo "Not Debian: assuming the equivalents of $(WANTED)"; exit 0; }; \
 	missing=$$(for name in $(WANTED); do \
 		dpkg-query -W -f '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || echo $$name; \
@@ -154,5 +160,6 @@ build-packages deb-packages lab-packages lint-packages test-packages:
 	[ -z "$$missing" ] || { $(SUDO) apt-get update && \
 		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing; } || exit 1; \
 	for name in $$missing; do \
-		case $$name in coturn|etcd-server|prometheus) $(SUDO) systemctl disable --now $${name%-server} 2>/dev/null || true; esac; \
+		case $$name in bird2|coturn|etcd-server|frr|gobgpd|prometheus) unit=$${name%-server}; \
+			$(SUDO) systemctl disable --now $${unit%2} 2>/dev/null || true; esac; \
 	done

@@ -88,6 +88,12 @@ def parser() -> argparse.ArgumentParser:
     agent.add_arguments(command("agent", agent.agent))
     _add_switch(showing := command("demo", lab.demo, "rewriters"))
     showing.set_defaults(rewriters=2)
+    _add_switch(joining := command("edge", lab.edge, "rewriters"))
+    joining.set_defaults(rewriters=2)
+    text = "an edited copy of the example's folder"
+    joining.add_argument("folder", type=Path, nargs="?", metavar="FOLDER", help=text)
+    text = "the edge's own routing daemon (default: %(default)s)"
+    joining.add_argument("--routing", choices=("bird", "frr"), default="bird", help=text)
     command("doctor", lab.doctor, "json")
     command("examples", examples)
     command("init", init).add_argument(

@@ -15,6 +15,9 @@ _DEBIAN_PACKAGES = {
     "ip": "iproute2",
     "taskset": "util-linux",
     "ifconfig": "net-tools",
+    "tc": "iproute2",
+    "vtysh": "frr",
+    "bird": "bird2",
 }
 _BUILT_FROM_SOURCE = {
     "click": "Click or FastClick: https://github.com/tbarbette/fastclick",

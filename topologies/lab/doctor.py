@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chainfold.common import programs
 from chainfold.common.errors import ChainfoldError
-from chainfold.topologies.lab import lab
+from chainfold.topologies.lab import lab, routers
 from chainfold.topologies.runtime import rewriters
 
 _ADMIN_CAPABILITIES = 1 << 12 | 1 << 21  # Network and system.
@@ -29,6 +29,10 @@ def examine() -> list[Finding]:
         _program("p4c", "p4c-bm2-ss", "--via and --switch bmv2"),
         _program("BMv2", "simple_switch_grpc", "--via and --switch bmv2"),
         _mininet(),
+        _frr(),
+        _program("BIRD", "bird", "edge, and FlowSpec"),
+        _program("GoBGP", "gobgpd", "edge"),
+        _tap_devices(),
         _hugepages(),
         _privileges(),
     ]
@@ -60,6 +64,19 @@ def _mininet() -> Finding:
         return Finding("Mininet", True, "lab and demo", lab.mininet("net").VERSION)
     except ChainfoldError as error:
         return Finding("Mininet", False, "lab and demo", error.remedy)
+
+
+def _frr() -> Finding:
+    try:
+        return _program("FRR", routers.frr_program("zebra"), "edge")
+    except ChainfoldError as error:
+        return Finding("FRR", False, "edge", error.remedy)
+
+
+def _tap_devices() -> Finding:
+    present = Path("/dev/net/tun").exists()
+    detail = "/dev/net/tun" if present else "load the driver: modprobe tun"
+    return Finding("TAP devices", present, "twins, and Open vSwitch in the lab", detail)
 
 
 def _hugepages() -> Finding:

@@ -15,7 +15,7 @@ _SHARED_MAC = 0x020000000001
 _TEST_NETWORK = 0xC6120002  # 198.18.n.2, for a port that no route leads to.
 _ARP_REQUEST = bytes.fromhex("ffffffffffff 020000000001 0806 0001 0800 0604 0001 020000000001")
 _PROMPT_WORDS = (
-    "s1 net exit quit help link links nodes dump sh py px time source switch ports counters"
+    "s1 net exit quit help link links nodes dump sh py px time source switch ports counters agent"
 )
 
 

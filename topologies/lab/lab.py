@@ -21,6 +21,7 @@ from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.topologies.lab.appliances import Appliance, add_appliances, running_clicks
 from chainfold.topologies.lab.hosts import Host, plan_hosts
+from chainfold.topologies.runtime import links
 from chainfold.topologies.runtime.matchers import worker_line
 from chainfold.topologies.runtime.rewriters import LOGS, Start
 from chainfold.topologies.runtime.testbed import Testbed, running_testbed, switch_end
@@ -73,7 +74,7 @@ def make_hosts(chain: Chain, ports: Sequence[int]) -> tuple[Any, list[Host]]:
     make_network.inited = True  # Otherwise Mininet raises limits for the whole machine.
     network = make_network(switch=mininet("node").Switch, controller=None, build=False)
     switch = network.addSwitch("s1")
-    hosts = plan_hosts(chain)
+    hosts = [host for host in plan_hosts(chain) if host.port not in chain.twin_ports]
     for host, port in zip(hosts, ports, strict=False):  # Opaque functions' ports come last.
         node = network.addHost(host.name)
         quiet = not any(host.port in way and way[1] for way in chain.ipv6)
@@ -98,6 +99,9 @@ def running_lab(
     """Starts the hosts, the switch and the rewriters. Call it inside `run_isolated`, which cleans up."""
     network, hosts = make_hosts(chain, compiled.rack.ports)
     appliances = add_appliances(network, chain, compiled.rack.ports, hosts)
+    # Without a controller there is no agent, so the twins' ports lead nowhere.
+    twins = (compiled.rack.ports[chain.ports.index(port)] for port in chain.twin_ports)
+    links.add_links([(switch_end(number), f"twin{number}") for number in twins], MTU)
     logs = logs.absolute() if logs else folder / LOGS
     start = Start(logs=logs, workers=chain.opaque)
     with running_clicks(appliances, folder), asyncio.Runner() as runner:
@@ -159,8 +163,13 @@ def _configure(node: Any, host: Host) -> None:
             )
 
 
-def prompt(network: Any, counter_lines: Callable[[], list[str]]) -> None:
-    """Mininet's prompt, until `exit`, the end of input, or Ctrl-C with no command running."""
+def prompt(
+    network: Any, counter_lines: Callable[[], list[str]], *commands: Callable[[Any, str], None]
+) -> None:
+    """Mininet's prompt, until `exit`, the end of input, or Ctrl-C with no command running.
+
+    Each of `commands` is called by its name, with the prompt and the rest of the line.
+    """
     base = mininet("cli").CLI
     interactive = sys.stdin.isatty()
 
@@ -178,7 +187,12 @@ def prompt(network: Any, counter_lines: Callable[[], list[str]]) -> None:
 
     mininet("log").setLogLevel("output")
     mininet("log").lg.handlers[0].setStream(sys.stdout)
-    members = {"run": run, "do_counters": do_counters, "initReadline": lambda _: None}
+    members: dict[str, object] = {
+        "run": run,
+        "do_counters": do_counters,
+        "initReadline": lambda _: None,
+    }
+    members |= {f"do_{command.__name__}": command for command in commands}
     # Mininet types whatever waits on its input into the running command, so a script gets none.
     keys = sys.stdin if interactive else os.fdopen(os.pipe()[0])
     type("Prompt", (base,), members)(network, stdin=keys)

@@ -148,7 +148,8 @@ class RackLab:
         answer for their addresses on the switch's own ports."""
         self._agent_host = (programs.find("mnexec"), "-a", str(pid))
         processes.run("ip", "link", "set", AGENT_LINK, "netns", str(pid))
-        processes.run("mnexec", "-a", str(pid), "ip", "link", "set", AGENT_LINK, "up")
+        for interface in "lo", AGENT_LINK:
+            processes.run("mnexec", "-a", str(pid), "ip", "link", "set", interface, "up")
 
     def start_agent(self) -> None:
         command = [*self._agent_host, *CHAINFOLD, "agent", AGENT_LINK, *self.agent_options]
