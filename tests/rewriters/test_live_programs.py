@@ -103,21 +103,35 @@ def comparable(outputs):
     return sorted((port, f[:18] + f[20:24] + f[26:]) for port, f in frames)
 
 
+def chooser(picks, sent):
+    """Takes the next hops `picks`. A NAT's port or IP identification is the one that `sent` shows."""
+    frame = sent[0][1] if sent else bytes(48)
+    port_at = 38 if frame[23] == packets.ICMP else 34
+    port, quoted_id = (int.from_bytes(frame[at : at + 2]) for at in (port_at, 46))
+    picks = iter(picks)
+
+    def choose(options, _own):
+        if options == range(2):
+            return next(picks, 0)
+        if options == range(1 << 16):
+            return quoted_id
+        return port if port in options else options[0]
+
+    return choose
+
+
 def explains(chain, contents, episode):
-    """Whether some choice of next hops, with the ports that were seen, gives each exchange."""
-    seen = [
-        int.from_bytes(f[at : at + 2]) for _, _, sent in episode for _, f in sent for at in (34, 38)
-    ]
-    for picks in product((0, 1), repeat=2 * len(episode)):
-        hops = iter(picks)
-
-        def choose(options, own, hops=hops):
-            if options == range(2):
-                return next(hops, 0)
-            return next((port for port in seen if port in options), options[0])
-
-        oracle = Interpreter(chain, choose, memory=ElementState(presumes=True), contents=contents)
-        if all(comparable(oracle.send(p, frame)) == comparable(sent) for p, frame, sent in episode):
+    """Whether some choice of next hops gives each exchange. A packet and an error about it may each
+    have a choice."""
+    for picks in product(product((0, 1), repeat=2), repeat=len(episode)):
+        oracle = Interpreter(chain, memory=ElementState(presumes=True), contents=contents)
+        for (port, frame, sent), own in zip(episode, picks, strict=True):
+            oracle.choose = chooser(own, sent)
+            for translations in oracle.carriers.values():
+                translations.choose = oracle.choose
+            if comparable(oracle.send(port, frame)) != comparable(sent):
+                break
+        else:
             return True
     return False
 

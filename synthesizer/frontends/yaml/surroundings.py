@@ -7,7 +7,7 @@ hairpins. A live router on either side of a carrier NAT has a route to its publi
 
 from collections.abc import Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Network
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import NamedTuple
 
 from chainfold.synthesizer.frontends.yaml import values
@@ -99,8 +99,9 @@ def pool_routes(
         public = read_carrier(name, settings).public
         if any(router.device == device for router in inner):
             yield from ((prefix, 0) for prefix in public)
-        elif outer and outer.device == device and len(inner) == 1 and inner[0].facing in network:
-            yield from ((prefix, int(inner[0].facing)) for prefix in public)
+        elif outer and outer.device == device and len(sides) == 1:
+            gateways = [int(router.facing) for router in inner if router.facing in network]
+            yield from product(public, gateways)
 
 
 def far_end(root: Node, links: Mapping[str, str], device: str) -> str:
