@@ -14,7 +14,7 @@ from typing import NamedTuple
 from chainfold.common.errors import Place
 from chainfold.synthesizer.model import chain, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
-from chainfold.synthesizer.model.chain import Chain, Element, Input
+from chainfold.synthesizer.model.chain import Case, Chain, Element, Input, Route
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
 from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
@@ -133,7 +133,7 @@ class Interpreter:
                 return [(0, replace(packet, frame=frame, start=0, readdressed=True))]
             case chain.Branch() | chain.Routes():
                 rule = self._deciding(element, packet)
-                if isinstance(rule, chain.Route) and rule.gateway:
+                if isinstance(rule, Route) and rule.gateway:
                     packet = replace(packet, destination=rule.gateway)
                 return [(rule.output if rule else None, packet)]
             case chain.GetAddress():
@@ -185,7 +185,7 @@ class Interpreter:
             case _:
                 return self.memory.run(element, does, number, packet)
 
-    def _deciding(self, element: Element, packet: Packet) -> chain.Case | chain.Route | None:
+    def _deciding(self, element: Element, packet: Packet) -> Case | Route | None:
         does = element.behaviour
         if isinstance(does, chain.Branch):
             return next((case for case in does.cases if self.holds(case.condition, packet)), None)
