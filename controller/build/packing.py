@@ -5,7 +5,7 @@ from chainfold.controller.build.build import Build
 from chainfold.controller.build.needs import needs_of
 from chainfold.controller.build.rule_counters import RuleCounters
 from chainfold.synthesizer.backends.entries import Entry
-from chainfold.synthesizer.backends.openflow.layout import MOST_NUMBERS
+from chainfold.synthesizer.backends.openflow.errands import MOST_NUMBERS
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.ir.plan import Invoke, bottom_up

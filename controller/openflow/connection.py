@@ -9,6 +9,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow import encode as wire
 
 TIMEOUT_S = 30
+BULK = -1  # Stands for the index of any message that was sent ready encoded.
 
 
 class Answer(NamedTuple):
@@ -25,7 +26,7 @@ class OpenFlowLink:
         self.datapath_id = 0
         self._reader = reader
         self._writer = writer
-        self._xids = count(1)
+        self._xids = count()
         self._turn = asyncio.Lock()
 
     async def shake_hands(self) -> None:
@@ -44,30 +45,40 @@ class OpenFlowLink:
         cause = f"{self.name} does not take the fragment mode that this target needs"
         raise ChainfoldError(None, cause, "use --target openflow13 unless it is Open vSwitch")
 
-    async def ask(self, request: Any, before: Iterable[Any] = ()) -> Answer:
-        """Sends `before`, which have no replies, and then the request."""
+    async def ask(self, request: Any, before: Iterable[Any] = (), bulk: bytes = b"") -> Answer:
+        """Sends `before` and `bulk`, which have no replies, and then the request.
+
+        `bulk` holds encoded messages, whose transaction is 0.
+        """
         async with self._turn:
-            sent = {next(self._xids) % 2**32: message for message in (*before, request)}
-            self._writer.write(b"".join(wire.encode(m, xid) for xid, m in sent.items()))
-            try:
-                async with asyncio.timeout(TIMEOUT_S):
-                    return await self._answer(
-                        {xid: n for n, xid in enumerate(sent)}, list(sent)[-1]
-                    )
-            except (OSError, ValueError, asyncio.IncompleteReadError):
-                self._writer.close()
-                raise ChainfoldError(
-                    None, f"{self.name} does not answer", "check that it is running"
-                ) from None
-            except asyncio.CancelledError:
-                self._writer.close()  # Half a message may have been read.
-                raise
+            return await self._ask(request, before, bulk)
+
+    async def ask_together(self, *requests: Any) -> list[list[wire.Message]]:
+        """The replies to each. No write comes between them, so they show the same tables."""
+        async with self._turn:
+            return [(await self._ask(request, (), b"")).replies for request in requests]
+
+    async def _ask(self, request: Any, before: Iterable[Any], bulk: bytes) -> Answer:
+        sent = {next(self._xids) % (2**32 - 1) + 1: message for message in (*before, request)}
+        *first, last = (wire.encode(message, xid) for xid, message in sent.items())
+        self._writer.write(b"".join((*first, bulk, last)))
+        places = {xid: n for n, xid in enumerate(sent)} | ({0: BULK} if bulk else {})
+        try:
+            async with asyncio.timeout(TIMEOUT_S):
+                return await self._answer(places, list(sent)[-1])
+        except (OSError, ValueError, asyncio.IncompleteReadError):
+            self._writer.close()
+            raise ChainfoldError(
+                None, f"{self.name} does not answer", "check that it is running"
+            ) from None
+        except asyncio.CancelledError:
+            self._writer.close()  # Half a message may have been read.
+            raise
 
     async def _answer(self, places: dict[int, int], last: int) -> Answer:
         answer = Answer([], {})
         while True:
-            version, kind, length, xid = wire.HEADER.unpack(await self._reader.readexactly(8))
-            message = wire.Message(version, kind, xid, await self._reader.readexactly(length - 8))
+            version, kind, xid, _ = message = await wire.receive(self._reader)
             if version < wire.VERSION or (kind == wire.ERROR and not self.tables):
                 raise ChainfoldError(
                     None, f"{self.name} does not speak OpenFlow 1.3", "enable it there"

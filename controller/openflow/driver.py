@@ -1,6 +1,5 @@
 """A rack's OpenFlow switch."""
 
-import asyncio
 import struct
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterator
@@ -9,21 +8,28 @@ from typing import Any, Self
 from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow import decode
 from chainfold.controller.openflow import encode as wire
+from chainfold.controller.openflow.census import Census
 from chainfold.controller.openflow.connection import OpenFlowLink
 from chainfold.controller.openflow.ovs_sockets import Sockets
-from chainfold.controller.openflow.safeguards import Safeguards
+from chainfold.controller.openflow.prefixes import OpenFlowPrefixes
+from chainfold.controller.openflow.safeguards import Safeguards, raise_for
 from chainfold.controller.switch.driver import (
     Inspection,
     NoPrefixes,
     Ports,
     PrefixDriver,
     Reading,
-    Refused,
     Superseded,
 )
 from chainfold.synthesizer.backends.entries import Changes, Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
-from chainfold.synthesizer.backends.openflow.flows import ENTRY, FIRST_BANK, FlowInstructions
+from chainfold.synthesizer.backends.openflow.banks import BankedLayout
+from chainfold.synthesizer.backends.openflow.flows import (
+    ENTRY,
+    FIRST_BANK,
+    GROUPS,
+    FlowInstructions,
+)
 from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout
 
 _COUNTER_LAG_S = 5  # A hardware switch may copy its chip's counters only every few seconds.
@@ -32,9 +38,12 @@ _COUNTER_LAG_S = 5  # A hardware switch may copy its chip's counters only every 
 class OpenFlowDriver:
     needs_pipeline = False
 
-    def __init__(self, link: OpenFlowLink, layout: OpenFlowLayout, safeguards: Safeguards) -> None:
+    def __init__(self, link: OpenFlowLink, layout: BankedLayout, safeguards: Safeguards) -> None:
         self.layout: Layout = layout
+        self._census = Census(link)
         self.prefixes: PrefixDriver = NoPrefixes()
+        if isinstance(layout, OpenFlowLayout):
+            self.prefixes = OpenFlowPrefixes(link, layout, safeguards, self._census)
         self._is_reached = layout.is_reached
         self._link = link
         self._safeguards = safeguards
@@ -44,7 +53,7 @@ class OpenFlowDriver:
     async def open(
         cls,
         link: OpenFlowLink,
-        layout: OpenFlowLayout,
+        layout: BankedLayout,
         extended: bool,
         term: int,
         sockets: Sockets | None,
@@ -86,36 +95,34 @@ class OpenFlowDriver:
         """An OpenFlow switch has no P4 program."""
 
     async def read(self) -> dict[Key, Reading]:
-        found = await self._safeguards.set_apart(await self._read_all())
+        found = await self._safeguards.set_apart(await self._census.read())
         self._entry_table = {
-            k: reading.instructions for k, reading in found.items() if k.table == ENTRY
+            k: reading.instructions for k, reading in found.items() if self._leads_to_chains(k)
         }
         return found
 
-    async def _read_all(self) -> dict[Key, Reading]:
-        replies, _ = await self._link.ask(wire.flows_request())
-        try:
-            if replies:
-                return await asyncio.to_thread(
-                    lambda: dict(r for m in replies for r in decode.flows(m.body))
-                )
-        except (struct.error, IndexError):
-            pass
-        raise ChainfoldError(None, f"{self._link.name} does not list its flows", "check its log")
+    def _leads_to_chains(self, key: Key) -> bool:
+        return key.table == ENTRY and self.layout.owner(key) == "chains"
 
     async def write(self, changes: Changes, held: Container[Key]) -> None:
+        """Groups and meters are written before the flows, and deleted after them."""
+        shared = {key: new for key, new in changes.items() if key.table >= GROUPS}
+        await self._safeguards.write_shared({key: new for key, new in shared.items() if new}, held)
+        await self._write_flows({key: new for key, new in changes.items() if key not in shared})
+        await self._safeguards.write_shared(
+            {key: None for key, new in shared.items() if not new}, held
+        )
+
+    async def _write_flows(self, changes: Changes) -> None:
+        if not changes:
+            return
         live = any(self._is_reached(key, self._entry_table) for key in changes)
         messages = [
             wire.add_flow(k, new) if new else wire.delete_flow(k) for k, new in changes.items()
         ]
-        errors = await self._safeguards.write(messages, live)
-        for place, error in errors.items():
-            if wire.is_superseded(error):
-                raise Superseded(self._link.name)
-            key = list(changes)[min(place, len(changes) - 1)]
-            raise Refused(key, wire.error_text(error), wire.is_table_full(error))
+        raise_for(await self._safeguards.write(messages, live), list(changes), self._link)
         for key, instructions in changes.items():
-            if key.table == ENTRY and instructions:
+            if instructions and self._leads_to_chains(key):
                 self._entry_table[key] = instructions
             else:
                 self._entry_table.pop(key, None)
@@ -124,8 +131,9 @@ class OpenFlowDriver:
         fields: dict[int, set[str]] = defaultdict(set)
         used: dict[int, set[FlowInstructions]] = defaultdict(set)
         for (table, _, match), instructions in wanted.items():
-            fields[table].update([field.name for field in match])
-            used[table].add(instructions)
+            if table < GROUPS:
+                fields[table].update([field.name for field in match])
+                used[table].add(instructions)
         replies, _ = await self._link.ask(wire.table_features_request())
         tables = dict(item for reply in replies for item in decode.features(reply.body, set(used)))
         if not tables:  # The switch does not describe its tables.

@@ -85,12 +85,15 @@ class FlowCache:
         lines = trace.splitlines()
         return any(line.startswith("Megaflow:") and "tcp_flags" in line for line in lines)
 
-    async def write(self, messages: Sequence[Any]) -> dict[int, wire.Message]:
-        """Send flow-mods that may change what happens to a frame. Returns the errors, by message."""
+    async def write(self, messages: Sequence[Any], bulk: bytes = b"") -> dict[int, wire.Message]:
+        """Send flow-mods that may change what happens to a frame. Returns the errors, by message.
+
+        Those in `bulk` are already encoded as parts of a bundle.
+        """
         eviction = [_eviction_key()] if self._evicts else []
-        own = [wire.add_flow(key, DROP, safeguard=True) for key in (*self._standing, *eviction)]
+        own = [wire.add_flow(key, DROP, wire.SAFEGUARD) for key in (*self._standing, *eviction)]
         request, before = wire.bundle([*messages, wire.delete_safeguards(ENTRY), *own])
-        _, errors = await self._link.ask(request, before)
+        _, errors = await self._link.ask(request, before, bulk)
         self._changed_at = time.monotonic()
         if not errors:
             self._eviction = eviction

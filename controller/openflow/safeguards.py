@@ -5,16 +5,18 @@ cache kept true.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import groupby
 from typing import Any
 
 from chainfold.controller.openflow import encode as wire
-from chainfold.controller.openflow import ovs_settings
+from chainfold.controller.openflow import ovs_groups, ovs_settings
 from chainfold.controller.openflow.connection import OpenFlowLink
 from chainfold.controller.openflow.ovs_cache import FlowCache
 from chainfold.controller.openflow.ovs_sockets import Sockets
-from chainfold.controller.switch.driver import Inspection, Reading
-from chainfold.synthesizer.backends.entries import Key
+from chainfold.controller.switch.driver import Inspection, Reading, Refused, Superseded
+from chainfold.synthesizer.backends.entries import Changes, Key
+from chainfold.synthesizer.backends.openflow.flows import Group
 
 OPEN_VSWITCH = "Open vSwitch"  # The hardware that Open vSwitch names in its description.
 
@@ -64,6 +66,35 @@ class Safeguards:
             return await self._cache.write(messages)
         return (await self._link.ask(wire.barrier(), messages)).errors
 
+    async def write_bulk(self, bulk: bytes) -> dict[int, wire.Message]:
+        """For encoded flow-mods, which must be parts of a bundle if this `is_open_vswitch`."""
+        if self._cache:
+            return await self._cache.write((), bulk)
+        return (await self._link.ask(wire.barrier(), (), bulk)).errors
+
+    async def write_shared(self, changes: Changes, held: Container[Key]) -> None:
+        """For groups and meters, which a bundle cannot hold. They are written in their order."""
+        for are_groups, some in groupby(changes.items(), lambda pair: isinstance(pair[1], Group)):
+            own = dict(some)
+            errors = await self._write_groups(own, held) if are_groups else None
+            if errors is None:
+                messages = [wire.change_shared(key, new, key in held) for key, new in own.items()]
+                errors = (await self._link.ask(wire.barrier(), messages)).errors
+            if self._cache:
+                await self._cache.renew()
+            raise_for(errors, list(own), self._link)
+
+    async def _write_groups(
+        self, groups: dict[Key, Any], held: Container[Key]
+    ) -> dict[int, wire.Message] | None:
+        if not (self._cache and self._cache.bridge and self._sockets and self._sockets.folder):
+            return None
+        await (
+            self._cache.renew()
+        )  # The other connection has no role, so this finds a newer controller.
+        socket = self._sockets.folder / f"{self._cache.bridge.name}.mgmt"
+        return await ovs_groups.write_groups(socket, groups, held)
+
     async def settle(self) -> None:
         """Returns once every frame that comes in meets all that has been written."""
         if self._cache:
@@ -76,3 +107,12 @@ class Safeguards:
     async def set_apart(self, found: dict[Key, Reading]) -> dict[Key, Reading]:
         """A reading of the tables, without the entries that the safeguards keep there."""
         return await self._cache.set_apart(found) if self._cache else found
+
+
+def raise_for(errors: dict[int, wire.Message], keys: Sequence[Key], link: OpenFlowLink) -> None:
+    """`keys` are those of the messages that were written."""
+    for place, error in errors.items():
+        if wire.is_superseded(error):
+            raise Superseded(link.name)
+        key = keys[min(place, len(keys) - 1)]
+        raise Refused(key, wire.error_text(error), wire.is_table_full(error))

@@ -12,7 +12,8 @@ from chainfold.controller.config.rackfile import RackFile, SwitchConfig
 from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.p4runtime.p4c import compile_p4
 from chainfold.controller.switch.driver import Driver
-from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, OpenFlowLayout
+from chainfold.synthesizer.backends.openflow.banks import OneChainLayout
+from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.backends.p4.source import V1MODEL, folder_or_bundled
 
@@ -102,7 +103,7 @@ async def connected(rack: RackFile, term: int) -> AsyncIterator[Driver]:
             link = OpenFlowLink("the switch", reader, writer)
             yield await OpenFlowDriver.open(
                 link,
-                OpenFlowLayout(bank_size(switch)),
+                OpenFlowLayout(bank_size(switch), switch.target == "ovs"),
                 switch.target == "ovs",
                 term,
                 _ovs_sockets(rack),

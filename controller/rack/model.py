@@ -189,8 +189,9 @@ class Rack:
     def tenant(self, name: str, chain_id: int, deployment: Deployment) -> Tenant:
         version, build = deployment.version, self.build_at(deployment)
         slots, generation = deployment.slots, deployment.generation
-        bindings = tuple(self._binding(*pair) for pair in zip(slots, version.ports, strict=True))
         base, size, bank = deployment.base, deployment.size, deployment.bank
+        attached = zip(slots, version.ports, strict=True)
+        bindings = tuple(self._binding(*pair)._replace(base=base) for pair in attached)
         allocation = Allocation(base, size, bindings, bank, generation, deployment.set_space)
         capacity = _UNLIMITED_FLOWS
         if version.share.flows:

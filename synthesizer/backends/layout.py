@@ -60,6 +60,10 @@ class Layout(ABC):
     @abstractmethod
     def _with_output(self, instructions: Instructions, port: int) -> Instructions: ...
 
+    def _to_link(self, instructions: Instructions, link: int, wiring: Wiring) -> Instructions:
+        """`_with_output`, for a switch that must be told if the link is a bundle."""
+        return self._with_output(instructions, link)
+
     @abstractmethod
     def _with_gateway(self, instructions: Instructions, mac: int) -> Instructions:
         """Those of an offload entry, with this destination MAC address."""
@@ -125,6 +129,10 @@ class Layout(ABC):
         """For a MAC address that was seen on one VLAN of a port's range. Their owner is "ports"."""
         raise _lacks("a range of VLANs")
 
+    def shared_tables(self) -> dict[Any, str]:
+        """The names of tables that lie outside the banks, where their ids are not names."""
+        return {}
+
     def table_at(self, table: Any, allocation: Allocation) -> Any:
         """The switch's id for one of a pipeline's tables."""
         return table
@@ -147,7 +155,7 @@ class Layout(ABC):
                 if (symbol := self._output(instructions)) is None:
                     found[key] = instructions
                 elif (link := wiring.owners[symbol - first]) is not None:
-                    found[key] = self._with_output(instructions, link)
+                    found[key] = self._to_link(instructions, link, wiring)
         return found
 
     def _rules(

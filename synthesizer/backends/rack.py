@@ -17,6 +17,7 @@ class PortBinding(NamedTuple):
     last_vlan: int = 0  # If set, the port takes every VLAN from `vlan` to this one.
     bundled: bool = False  # Frames leave by whichever of `ports` their flow's hash picks.
     metered: bool = False  # It leads to a twin, which must not be flooded.
+    base: int = 0  # That of its chain's `Allocation`.
 
 
 class Allocation(NamedTuple):
@@ -44,9 +45,11 @@ class Wiring(NamedTuple):
     links: tuple[int, ...]  # The switch port of each rewriter.
     fenced: frozenset[int]  # Links from which only beacons are taken.
     owners: tuple[int | None, ...]  # The link of each shard's owner.
-    bundles: tuple[
-        tuple[int, ...], ...
-    ] = ()  # The links of several ports. The first stands for all.
+    # The links of several ports. The first stands for all.
+    bundles: tuple[tuple[int, ...], ...] = ()
+
+    def members(self, link: int) -> tuple[int, ...]:
+        return next((ports for ports in self.bundles if ports[0] == link), (link,))
 
 
 class StandaloneRack(NamedTuple):

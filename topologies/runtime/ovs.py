@@ -14,11 +14,9 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.openflow.connection import OpenFlowLink
 from chainfold.controller.openflow.driver import OpenFlowDriver
 from chainfold.controller.openflow.ovs_sockets import Sockets
-from chainfold.synthesizer.backends.openflow.layout import (
-    MOST_NUMBERS,
-    OneChainLayout,
-    OpenFlowLayout,
-)
+from chainfold.synthesizer.backends.openflow.banks import BankedLayout, OneChainLayout
+from chainfold.synthesizer.backends.openflow.errands import MOST_NUMBERS
+from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.driver import Compiled
 from chainfold.topologies.loaders import ofctl
@@ -56,11 +54,12 @@ class OpenVSwitch:
                 None, "Open vSwitch could not make a bridge", "it needs /dev/net/tun"
             ) from None
         cleanup.callback(streams[1].close)
-        layout = OpenFlowLayout(bank_size_for(source.options.max_tables))
+        extended = source.options.target == "ovs"
+        layout: BankedLayout = OpenFlowLayout(bank_size_for(source.options.max_tables), extended)
         placement = source.placement if isinstance(source, Compiled) else None
         if placement and len(placement.numbers) > MOST_NUMBERS:  # Metadata has no room for a slot.
             layout = OneChainLayout(layout.bank_size)
-        link, extended = OpenFlowLink("Open vSwitch", *streams), source.options.target == "ovs"
+        link = OpenFlowLink("Open vSwitch", *streams)
         driver = await OpenFlowDriver.open(link, layout, extended, 1, self._sockets)
         for hazard in (await driver.ping()).hazards:
             raise hazard

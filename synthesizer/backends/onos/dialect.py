@@ -23,6 +23,9 @@ class OnosDialect(Dialect):
     def capabilities(self, plan: Plan, stages: int) -> Capabilities:
         return replace(super().capabilities(plan, stages), cheapen=split_by_ports)
 
+    def _set_bits(self, plan: Plan, stages: int) -> int:
+        return 0
+
     def coded_range(self, condition: Condition, protocol: int | None) -> None:
         """Nothing could carry a range's code, so every range becomes masks."""
 

@@ -7,7 +7,7 @@ from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.onos.dialect import OnosDialect
 from chainfold.synthesizer.backends.onos.pipeline import VlanEmitter, place_in_bank
 from chainfold.synthesizer.backends.onos.rules import batch_of
-from chainfold.synthesizer.backends.openflow.layout import OneChainLayout, StandaloneLayout
+from chainfold.synthesizer.backends.openflow.banks import OneChainLayout, StandaloneLayout
 from chainfold.synthesizer.backends.openflow.pipeline import bank_size_for
 from chainfold.synthesizer.backends.openflow.target import OpenFlowTarget
 from chainfold.synthesizer.ir.placement import Placement

@@ -6,7 +6,14 @@ from functools import lru_cache
 from itertools import product
 
 from chainfold.synthesizer.backends.openflow.blind_spots import UNPARSED, blind_spots
+from chainfold.synthesizer.backends.openflow.errands import (
+    CLASS_MASK,
+    DESTINATION_SETS_SHIFT,
+    SOURCE_SETS_SHIFT,
+    TABLES_BEFORE_SETS_BANK,
+)
 from chainfold.synthesizer.backends.openflow.flows import IS_FRAGMENT, IS_LATER, Oxm
+from chainfold.synthesizer.backends.runtime import NO_SETS, SET_BITS, SwitchSets
 from chainfold.synthesizer.ir.plan import Edit, Plan
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import (
@@ -33,10 +40,8 @@ from chainfold.synthesizer.passes.place.placement import Capabilities, visible_p
 from chainfold.synthesizer.passes.place.portranges import Coding, Range
 from chainfold.synthesizer.passes.specialise import FrameKind
 
-CLASS_MASK = 0xFFFFF  # Metadata: the class in bits 0 to 19, then these.
-SHARD_KIND_SHIFT, SHARD_KIND_MASK = 20, 0xF << 20
-CODE_BITS = 20
-CODE_SHIFTS = {SPORT: 24, DPORT: 44}
+CODE_SHIFTS = {SPORT: 24, DPORT: 44}  # In metadata.
+_CODE_BITS = 20
 
 TRANSPORTS = {TCP: "tcp", UDP: "udp"}
 ADDRESSES = {
@@ -60,6 +65,16 @@ _Options = list[tuple[Oxm, ...]]
 class Dialect:
     extended: bool  # Open vSwitch's fields: TTL, fragments, TCP flags and port masks.
     exact: bool  # Assume nothing about a frame that the switch cannot check.
+    sets: SwitchSets = NO_SETS  # Those that the chain tests, once it has been placed.
+
+    @property
+    def code_bits(self) -> int:
+        return _CODE_BITS - SET_BITS if any(self.sets) else _CODE_BITS
+
+    def _set_bits(self, plan: Plan, stages: int) -> int:
+        """A switch that has no tables to spare for sets leaves their tests to the rewriters."""
+        has_room = stages > TABLES_BEFORE_SETS_BANK
+        return SET_BITS if plan.reads_sets and has_room and not self.exact else 0
 
     @property
     def masks_ports(self) -> bool:
@@ -85,8 +100,16 @@ class Dialect:
             "other": FrameKind((not_ip,), tuple((between(ETH_TYPE, *r),) for r in untagged)),
             "vlan": FrameKind((not_ip,), tuple((equal(ETH_TYPE, t),) for t in _VLAN_TYPES)),
         }
+        if set_bits := self._set_bits(plan, stages):
+            stages -= TABLES_BEFORE_SETS_BANK
         basic = Capabilities(
-            kinds, self._visible, self._writes, self._classifies, stages, sees_length=False
+            kinds,
+            self._visible,
+            self._writes,
+            self._classifies,
+            stages,
+            sees_length=False,
+            set_bits=set_bits,
         )
         if self.exact:
             return basic
@@ -133,11 +156,20 @@ class Dialect:
             if coded := self.coded_range(condition, protocol):
                 shift, codes = CODE_SHIFTS[condition.field], codings[condition.field].matches[coded]
                 parts.append([(Oxm("metadata", v << shift, m << shift),) for v, m in codes])
+            elif condition.field.address:
+                parts.append(self._membership(condition))
             else:
                 parts.append(self._options(condition, protocol) or [])
         for combination in product(*parts):
             if (joined := _join(field for part in combination for field in part)) is not None:
                 yield joined
+
+    def _membership(self, condition: Condition) -> _Options:
+        names, shift = self.sets.source, SOURCE_SETS_SHIFT
+        if condition.field.address is fields.DST:
+            names, shift = self.sets.destination, DESTINATION_SETS_SHIFT
+        shift += names.index(condition.field.set_name)
+        return [(Oxm("metadata", v << shift, m << shift),) for v, m in as_masks(condition)]
 
     def _options(self, condition: Condition, protocol: int | None) -> _Options | None:
         """The alternatives that together match `condition`, or None if the switch cannot see it."""

@@ -1,13 +1,14 @@
-"""The parts of a flow entry, and its text in the form that `ovs-ofctl add-flows` reads."""
+"""The parts of flows, groups and meters, and a flow's text in the form that `ovs-ofctl add-flows` reads."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Address
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from chainfold.synthesizer.backends.entries import Entry, Key, TableInfo
 
 ENTRY, RETURN, FIRST_BANK = 0, 1, 2  # Tables.
 SHARED_TABLES = TableInfo(ENTRY, "entry", "control"), TableInfo(RETURN, "return", "return")
+GROUPS, METERS = 256, 257  # No switch has such tables. They stand for those in a `Key`.
 MAX_PRIORITY = 65535
 IN_PORT = 0xFFFFFFF8  # The port that a packet came from. Naming it by number drops the packet.
 VLAN_PRESENT = 0x1000
@@ -55,7 +56,19 @@ class Oxm(NamedTuple):
 
 
 class Action(NamedTuple):
-    name: Literal["output", "set_field", "dec_ttl", "push_vlan", "pop_vlan", "push_mpls", "unknown"]
+    """A meter is an instruction of its own in OpenFlow 1.3. Here it is the first action to apply."""
+
+    name: Literal[
+        "output",
+        "set_field",
+        "dec_ttl",
+        "push_vlan",
+        "pop_vlan",
+        "push_mpls",
+        "group",
+        "meter",
+        "unknown",
+    ]
     value: int = 0
     field: str = ""
 
@@ -63,6 +76,8 @@ class Action(NamedTuple):
         name, value, field = self
         if name == "output":
             return "in_port" if value == IN_PORT else f"output:{value}"
+        if name in ("group", "meter"):
+            return f"{name}:{value}"
         if name == "set_field":
             return f"set_field:{field_text(field, value)}->{field}"
         return f"{name}:{value:#x}" if value else name
@@ -88,6 +103,29 @@ class FlowInstructions(NamedTuple):
         return ",".join(steps) or "drop"
 
 
+class Bucket(NamedTuple):
+    actions: tuple[Action, ...]
+    watched: Action | None  # The output or the group without which the switch passes it over.
+
+    @classmethod
+    def ending_in(cls, *actions: Action) -> Self:
+        return cls(actions, actions[-1])
+
+
+class Group(NamedTuple):
+    """A flow's hash picks one of the buckets. With none, the group drops."""
+
+    buckets: tuple[Bucket, ...]
+
+
+class Meter(NamedTuple):
+    """It drops what goes over its rate."""
+
+    packets_per_s: int
+    burst: int
+
+
+IS_IPV4 = Oxm("eth_type", 0x0800)
 UNTAGGED, ANY_TAG = Oxm("vlan_vid", 0), Oxm("vlan_vid", VLAN_PRESENT, VLAN_PRESENT)
 DROP = FlowInstructions()
 POP_VLAN = Action("pop_vlan")
@@ -102,6 +140,14 @@ def flow(
     note: object = None,
 ) -> Entry:
     return Entry(Key(table, priority, canonical(match)), instructions, note)
+
+
+def group_key(number: int) -> Key:
+    return Key(GROUPS, 0, (Oxm("group", number),))
+
+
+def meter_key(number: int) -> Key:
+    return Key(METERS, 0, (Oxm("meter", number),))
 
 
 def canonical(match: Iterable[Oxm]) -> tuple[Oxm, ...]:

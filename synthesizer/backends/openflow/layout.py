@@ -1,78 +1,92 @@
-"""A rack on an OpenFlow switch. Chains share the two banks, and metadata says whose a frame is."""
+"""A rack on an OpenFlow switch. Chains share the two banks, and metadata says whose a frame is.
 
-from collections.abc import Iterable
+`errands.py` has a map of the tables that lie outside the banks.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.backends.entries import (
     Changes,
     Entries,
     Entry,
+    Instructions,
     Key,
     Pipeline,
-    StoredEntry,
+    RouteOffload,
 )
-from chainfold.synthesizer.backends.layout import (
-    Layout,
-    binding_of,
-    bound_label,
-    bound_unclassified,
+from chainfold.synthesizer.backends.openflow import flowspec, ports, prefixes
+from chainfold.synthesizer.backends.openflow.banks import BankedLayout, Match, tagged_entries
+from chainfold.synthesizer.backends.openflow.errands import (
+    DESTINATION_SETS,
+    ERRAND_PRIORITY,
+    SET_TABLES,
+    SLOT_MASK,
+    SLOT_SHIFT,
+    SOURCE_SETS,
+    Errand,
+    Mark,
+    mark_in,
+    metadata_of,
 )
-from chainfold.synthesizer.backends.openflow.dialect import CLASS_MASK
 from chainfold.synthesizer.backends.openflow.flows import (
     DROP,
     ENTRY,
     FIRST_BANK,
-    IN_PORT,
+    GROUPS,
+    IS_IPV4,
+    METERS,
     POP_VLAN,
     RETURN,
     VLAN_PRESENT,
-    Action,
     FlowInstructions,
+    Group,
     Oxm,
-    output,
-    push_vlan,
+    canonical,
+    group_key,
+    meter_key,
     vlan_id,
 )
-from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring, shard_groups
+from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.synthesizer.backends.runtime import (
+    Adjacency,
+    AgentPath,
+    Owner,
+    PortBundle,
+    PrefixTable,
+)
+from chainfold.synthesizer.model.match import blocks
+from chainfold.synthesizer.model.runtime import FlowMatch
 
-SLOT_SHIFT = 13  # The top of the class's bits in metadata holds the slot.
-MOST_NUMBERS = (1 << SLOT_SHIFT) - 1  # Of classes and lists, in the bits that the slot leaves.
-
-_SLOT_MASK = CLASS_MASK & ~MOST_NUMBERS
 _ANY_METADATA = Oxm("metadata", 0, 0)
-_Match = tuple[Oxm, ...]
+_OWNERS: dict[tuple[int, int], Owner] = {  # By table and priority.
+    (ENTRY, ports.AGENT_PRIORITY): "ports",
+    (RETURN, ports.UNKNOWN_STATION_PRIORITY): "ports",
+    (RETURN, ports.STATION_PRIORITY): "ports",
+    (RETURN, flowspec.FLOWSPEC_PRIORITY): "flowspec",
+}
+_ERRAND_OWNERS: dict[Errand, Owner] = {Errand.STATION: "ports", Errand.NEXT_HOP: "next_hops"}
+# The second keeps a frame whose own tag looks like a rewriter's from the entries below, whatever is missing.
+_ENTERING = {
+    Key(RETURN, 9, (Mark(Errand.ENTERING).match,)): FlowInstructions(goto=FIRST_BANK),
+    Key(RETURN, 8, (Mark(Errand.ENTERING, errands=2).match,)): DROP,
+}
 
 
-class OpenFlowLayout(Layout):
-    entry_table = ENTRY
-    stored_entries = list[StoredEntry[Oxm, FlowInstructions]]
-    _slot_mask = _SLOT_MASK
+class OpenFlowLayout(BankedLayout):
+    _slot_mask = SLOT_MASK
 
-    def __init__(self, bank_size: int) -> None:
-        super().__init__()
-        self.bank_size = bank_size
-
-    def table_at(self, table: Any, allocation: Allocation) -> Any:
-        return table + allocation.bank * self.bank_size
-
-    def _bind(self, entry: Entry, kind: str, allocation: Allocation) -> list[Entry]:
-        (table, priority, match), instructions, note = entry
-        entered, shift = None, allocation.bank * self.bank_size
-        if match and match[0].name == "in_port":
-            entered, match = binding_of(match[0].value, allocation), match[1:]
-        bound = _in_bank(instructions, shift, self._slot_mask)
-        if kind == "class":
-            actions = (a for own in bound.apply for a in _bound_action(own, entered, allocation))
-            bound = bound._replace(apply=tuple(actions))
-        matches = self._confined(match, entered, allocation)
-        return [Entry(Key(table + shift, priority, own), bound, note) for own in matches]
+    def __init__(self, bank_size: int, extended: bool) -> None:
+        """`extended` tells whether the switch has Open vSwitch's own fields."""
+        super().__init__(bank_size)
+        self.extended = extended
 
     def _confined(
-        self, match: _Match, entered: PortBinding | None, allocation: Allocation
-    ) -> list[_Match]:
-        """`match`, for this chain's frames only, or for those that came in by one of its ports."""
+        self, match: Match, entered: PortBinding | None, allocation: Allocation
+    ) -> list[Match]:
         own = _ANY_METADATA
         if match and match[0].name == "metadata":
             own, match = match[0], match[1:]
@@ -80,175 +94,155 @@ class OpenFlowLayout(Layout):
         own = _in_slots(own, slot, size)
         return [(own, *match) if own.mask else match]
 
-    def _output(self, instructions: FlowInstructions) -> int | None:
-        write = instructions.write
-        return write[-1].value if write and write[-1].name == "output" else None
+    def linked(self, pipeline: Pipeline, allocation: Allocation) -> Iterator[Entry]:
+        has_range = any(binding.last_vlan for binding in allocation.bindings)
+        if has_range and pipeline.tables[-1].id + self.bank_size >= self.last.stations:
+            cause = "the chain takes all the switch's tables, and a range of VLANs needs one more"
+            raise ChainfoldError(None, cause, "raise 'tables' under 'switch' in the rack file")
+        yield from super().linked(pipeline, allocation)
+        for table, errand, does in self._signposts(pipeline, allocation):
+            own = _in_slots(
+                Mark(errand, bank=allocation.bank).match, allocation.base, allocation.size
+            )
+            yield Entry(Key(table, ERRAND_PRIORITY, (own,)), does)
+            if errand == Errand.ROUTES:  # Above all routes: a rewriter answers a TTL that runs out.
+                for ttl in 0, 1:
+                    expiring = own, IS_IPV4, Oxm("nw_ttl", ttl)
+                    yield Entry(Key(table, ERRAND_PRIORITY + 0x100, expiring), does)
 
-    def _with_output(self, instructions: FlowInstructions, port: int) -> FlowInstructions:
-        return instructions._replace(write=(*instructions.write[:-1], output(port)))
-
-    def _with_gateway(self, instructions: FlowInstructions, mac: int) -> FlowInstructions:
-        actions = (a._replace(value=mac) if a.field == "eth_dst" else a for a in instructions.apply)
-        return instructions._replace(apply=tuple(actions))
+    def _signposts(
+        self, pipeline: Pipeline, allocation: Allocation
+    ) -> Iterator[tuple[int, Errand, FlowInstructions]]:
+        """Where a chain's frames go from each table outside its bank, if no other entry there matches."""
+        to_bank = FlowInstructions(goto=self.table_at(pipeline.tables[0].id, allocation))
+        if any(pipeline.sets):
+            mark = Mark(Errand.SETS, allocation.set_tables[0].number, detail=0)
+            look_up = FlowInstructions(metadata=mark.bits, goto=SOURCE_SETS)
+            yield FIRST_BANK, Errand.ENTERING, look_up
+            for table in SOURCE_SETS, DESTINATION_SETS:
+                yield table, Errand.SETS, FlowInstructions(goto=table + 1)
+            if allocation.bank:
+                yield DESTINATION_SETS + 1, Errand.SETS, to_bank
+        elif allocation.bank:
+            yield FIRST_BANK, Errand.ENTERING, to_bank
+        if pipeline.route_offloads:
+            # With no instruction, a frame does what its action set says: it goes to a rewriter.
+            yield self.last.routes, Errand.ROUTES, FlowInstructions()
+            yield self.last.next_hops, Errand.NEXT_HOP, FlowInstructions()
 
     def ingress_entries(self, allocation: Allocation) -> Entries:
         found: Entries = {}
         first = self.table_at(FIRST_BANK, allocation)
-        for slot, ports, vlan, *_ in allocation.bindings:
-            metadata = (slot << SLOT_SHIFT, self._slot_mask) if self._slot_mask else None
-            enter = FlowInstructions(metadata=metadata, goto=first)
-            for port in ports:
-                if not vlan:
+        for binding in allocation.bindings:
+            errand = Errand.ENTERING_TAGGED if binding.last_vlan else Errand.ENTERING
+            mark = Mark(errand, allocation.base, allocation.bank, first, binding.slot)
+            enter = FlowInstructions(metadata=mark.bits, goto=RETURN)
+            for port in binding.ports:
+                if binding.last_vlan:
+                    for value, mask in blocks(binding.vlan, binding.last_vlan, 12):
+                        tag = vlan_id(value)._replace(mask=VLAN_PRESENT | mask)
+                        found |= tagged_entries(canonical((Oxm("in_port", port), tag)), enter)
+                elif binding.vlan:
+                    match = Oxm("in_port", port), vlan_id(binding.vlan)
+                    found |= tagged_entries(match, enter._replace(apply=(POP_VLAN,)))
+                else:
                     found[Key(ENTRY, 1, (Oxm("in_port", port),))] = enter
-                    continue
-                match = Oxm("in_port", port), vlan_id(vlan)
-                found[Key(ENTRY, 1, match)] = enter._replace(apply=(POP_VLAN,))
-                # A switch that parses one tag would take a second for an unknown EtherType.
-                for tag_type in 0x8100, 0x88A8:
-                    found[Key(ENTRY, 2, (*match, Oxm("eth_type", tag_type)))] = DROP
         return found
 
     def returns(self, wiring: Wiring, bindings: Iterable[PortBinding]) -> Changes:
-        found: Changes = {Key(ENTRY, 0, ()): DROP, Key(RETURN, 0, ()): DROP}
-        for link in wiring.links:
-            found[_beacon(link)] = FlowInstructions((output(IN_PORT),))
-            back = None if link in wiring.fenced else FlowInstructions(goto=RETURN)
-            found[Key(ENTRY, 1, (Oxm("in_port", link),))] = back
-        for slot, ports, vlan, *_ in bindings:
-            if ports:
-                leave = FlowInstructions((POP_VLAN, *_send(ports[0], vlan)))
-                found[Key(RETURN, 1, (vlan_id(tags.EXIT | slot),))] = leave
-        for shard, tag in enumerate(self._shard_tags(wiring)):
-            owner = wiring.owners[shard]
-            steer = None if owner is None else FlowInstructions((output(owner),))
-            found[Key(RETURN, 1, (tag,))] = steer
+        """A finished frame is marked with its chain, so that it meets that chain's blocks."""
+        wired = [binding for binding in bindings if binding.ports]
+        found = _ENTERING | super().returns(wiring, wired)
+        for binding in wired:
+            mark = Mark(Errand.LEAVING, binding.base)
+            marked = FlowInstructions(metadata=mark.bits, goto=RETURN)
+            for link in wiring.links:
+                for port in wiring.members(link):
+                    match = Oxm("in_port", port), vlan_id(tags.EXIT | binding.slot)
+                    found[Key(ENTRY, 2, match)] = None if link in wiring.fenced else marked
         return found
 
-    def _shard_tags(self, wiring: Wiring) -> list[Oxm]:
-        """From shard 0 up, the matches on frames that one rewriter hands on to another."""
-        return [vlan_id(tags.SHARD | shard) for shard in range(len(wiring.owners))]
+    def route_offload_entries(
+        self, offload: RouteOffload, allocation: Allocation, table: PrefixTable
+    ) -> Entries:
+        mark = Mark(Errand.ROUTES, table.number, allocation.bank)
+        return {
+            key: does._replace(metadata=mark.bits, goto=self.last.routes)
+            for entry in offload.entries
+            for key, does, _ in self._bind(entry, "class", allocation)
+        }
 
-    def redirected(self, held: Entries, wiring: Wiring) -> Entries:
-        found: Entries = {}
-        for key, instructions in held.items():
-            if self._output(instructions) is not None:
-                owner = _owner_for(key.match, instructions.write, wiring)
-                found[key] = (
-                    instructions if owner is None else self._with_output(instructions, owner)
-                )
-        return found
+    def next_hop_entries(
+        self, table: PrefixTable, group: int, buckets: Sequence[Adjacency]
+    ) -> Entries:
+        return prefixes.next_hop_entries(table, group, buckets, self.last)
+
+    def flowspec_entries(self, allocation: Allocation, match: FlowMatch) -> Entries:
+        return flowspec.flowspec_entries(allocation.base, match, self.extended)
+
+    def port_entries(
+        self,
+        bundles: Sequence[PortBundle],
+        agent: AgentPath | None,
+        bindings: Iterable[PortBinding],
+    ) -> Entries:
+        return ports.port_entries(bundles, agent, bindings, self.last.stations)
+
+    def station_entries(self, binding: PortBinding, mac: int, vlan: int) -> Entries:
+        return ports.station_entries(binding, mac, vlan, self.last.stations)
+
+    def shared_tables(self) -> dict[Any, str]:
+        last = {table: name for name, table in self.last._asdict().items()}
+        first = {table.id: table.name for table in SET_TABLES}
+        return super().shared_tables() | first | last | {GROUPS: "groups", METERS: "meters"}
 
     def bank_and_slot(self, key: Key) -> tuple[int, int] | None:
-        table, _, match = key
-        value = match[0].value if match and match[0].name == "metadata" else 0
-        slot = (value & self._slot_mask) >> SLOT_SHIFT
-        return ((table - FIRST_BANK) // self.bank_size, slot) if table >= FIRST_BANK else None
+        if not (mark := mark_in(*metadata_of(key))):
+            return super().bank_and_slot(key)
+        return None if mark.bank is None else (mark.bank, mark.slot or 0)
+
+    def owner(self, key: Key) -> Owner:
+        if self.is_shared(key):
+            return "next_hops" if _is_next_hop_group(key) else "ports"
+        if key.table < FIRST_BANK:
+            return _OWNERS.get(key[:2], "chains")
+        mark = mark_in(*metadata_of(key))
+        return _ERRAND_OWNERS.get(mark.errand, "chains") if mark and mark.bank is None else "chains"
+
+    def rank(self, key: Key) -> int:
+        return int(_is_next_hop_group(key)) if self.is_shared(key) else 2
+
+    def is_shared(self, key: Key) -> bool:
+        return key.table in (GROUPS, METERS)
+
+    def uses(self, instructions: Instructions) -> Iterable[Key]:
+        actions = []
+        if isinstance(instructions, FlowInstructions):
+            actions = [*instructions.apply, *instructions.write]
+        elif isinstance(instructions, Group):
+            actions = [action for bucket in instructions.buckets for action in bucket.actions]
+        keys = {"group": group_key, "meter": meter_key}
+        return [keys[name](number) for name, number, _ in actions if name in keys]
 
     def is_reached(self, key: Key, entry_table: Entries) -> bool:
-        """Whether a frame can come to an entry, while table 0 holds `entry_table`."""
-        table, _, match = key
-        if table < FIRST_BANK:
+        value, mask = metadata_of(key)
+        if key.table < FIRST_BANK or self.is_shared(key) or mark_in(value, mask):
             return True
-        _, value, mask = next((field for field in match if field.name == "metadata"), ("", 0, 0))
-        slot_bits = self._slot_mask if mask is None else self._slot_mask & mask
-        bank = (table - FIRST_BANK) // self.bank_size
+        bank, slot_bits = self._bank_of(key.table), SLOT_MASK & mask
         for _, _, _, metadata, goto in entry_table.values():
-            written = metadata[0] if metadata else 0
-            leads_to_bank = goto and (goto - FIRST_BANK) // self.bank_size == bank
-            if leads_to_bank and written & slot_bits == value & slot_bits:
+            written = metadata or (0, 0)
+            mark = mark_in(*written)
+            first = mark.detail if mark else goto  # An entry may also lead straight to a bank.
+            if first and self._bank_of(first) == bank and not (written[0] ^ value) & slot_bits:
                 return True
         return False
 
 
-class OneChainLayout(OpenFlowLayout):
-    """It writes no slot into metadata, as ONOS cannot. So there is room for one chain, on whole ports."""
-
-    most_chains = 1
-    _slot_mask = 0
-
-    def _confined(
-        self, match: _Match, entered: PortBinding | None, allocation: Allocation
-    ) -> list[_Match]:
-        return [(Oxm("in_port", port), *match) for port in entered.ports] if entered else [match]
-
-
-class StandaloneLayout(OneChainLayout):
-    """For a compiled file. One entry leads every port to the chain. No controller asks for beacons
-    or moves a shard, so the shards of one rewriter may share a masked entry."""
-
-    def __init__(self, bank_size: int, masks: bool = True) -> None:
-        super().__init__(bank_size)
-        self._masks_tags = masks
-
-    def whole(self, pipeline: Pipeline, allocation: Allocation, wiring: Wiring) -> list[Entry]:
-        """People read the file, so it goes table by table, with each one's miss entry last."""
-        entries = super().whole(pipeline, allocation, wiring)
-        return sorted(entries, key=lambda entry: (entry.key.table, entry.key.priority == 0))
-
-    def ingress_entries(self, allocation: Allocation) -> Entries:
-        return {Key(ENTRY, 0, ()): FlowInstructions(goto=self.table_at(FIRST_BANK, allocation))}
-
-    def returns(self, wiring: Wiring, bindings: Iterable[PortBinding]) -> Changes:
-        if not wiring.links:
-            return {}
-        unwanted = Key(ENTRY, 0, ()), *map(_beacon, wiring.links)
-        return super().returns(wiring, bindings) | dict.fromkeys(unwanted)
-
-    def _shard_tags(self, wiring: Wiring) -> list[Oxm]:
-        if (groups := shard_groups(len(wiring.links))) == 1:
-            return []
-        if not self._masks_tags:
-            return super()._shard_tags(wiring)
-        mask = VLAN_PRESENT | tags.KIND_MASK | groups - 1
-        return [vlan_id(tags.SHARD | shard)._replace(mask=mask) for shard in range(groups)]
-
-
-@lru_cache(1 << 14)  # The rules of a long list share a few, and so do their linked entries.
-def _in_bank(instructions: FlowInstructions, shift: int, slot_mask: int) -> FlowInstructions:
-    apply, clear, write, metadata, goto = instructions
-    metadata = metadata and (metadata[0], metadata[1] & ~slot_mask)
-    return FlowInstructions(apply, clear, write, metadata, goto and goto + shift)
+def _is_next_hop_group(key: Key) -> bool:
+    return bool(key.table == GROUPS and key.match[0].value >= prefixes.FIRST_NEXT_HOP_GROUP)
 
 
 @lru_cache(1 << 14)
 def _in_slots(metadata: Oxm, first: int, count: int) -> Oxm:
-    mask = (metadata.mask or 0) & ~_SLOT_MASK | -count << SLOT_SHIFT & _SLOT_MASK
+    mask = (metadata.mask or 0) & ~SLOT_MASK | -count << SLOT_SHIFT & SLOT_MASK
     return Oxm("metadata", metadata.value | first << SLOT_SHIFT, mask)
-
-
-def _beacon(link: int) -> Key:
-    return Key(ENTRY, 2, (Oxm("in_port", link), vlan_id(tags.BEACON)))
-
-
-def _send(port: int, vlan: int) -> tuple[Action, ...]:
-    return (*push_vlan(vlan), output(port)) if vlan else (output(port),)
-
-
-def _bound_action(
-    action: Action, entered: PortBinding | None, allocation: Allocation
-) -> tuple[Action, ...]:
-    """For an entry of the class table, which always matches on the port that a frame `entered` by."""
-    name, value, field = action
-    if field == "mpls_label":
-        return (Action(name, bound_label(value, allocation), field),)
-    if field == "vlan_vid":
-        return (Action(name, VLAN_PRESENT | bound_unclassified(value, allocation), field),)
-    if name != "output":
-        return (action,)
-    assert entered
-    _, ports, vlan, *_ = entered if value == IN_PORT else binding_of(value, allocation)
-    return _send(IN_PORT if ports[0] in entered.ports else ports[0], vlan)
-
-
-def _owner_for(match: _Match, write: tuple[Action, ...], wiring: Wiring) -> int | None:
-    """The link that an entry of a shard table should lead to."""
-    shards = len(wiring.owners)
-    for _, value, field in write:
-        if field == "vlan_vid":
-            return wiring.owners[value % shards]
-    for _, value, mask in match:
-        if mask == shards - 1:
-            return wiring.owners[value]
-    # The entry does not name its shard. Any rewriter in service passes such a packet on to its owner.
-    link = write[-1].value
-    return link if link in wiring.owners else wiring.owners[0]

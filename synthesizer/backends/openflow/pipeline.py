@@ -19,6 +19,7 @@ from chainfold.synthesizer.backends.entries import (
     Entry,
     Origin,
     Pipeline,
+    RouteOffload,
     TableInfo,
     distinct,
     port_symbol,
@@ -26,19 +27,18 @@ from chainfold.synthesizer.backends.entries import (
 )
 from chainfold.synthesizer.backends.openflow.dialect import (
     ADDRESSES,
-    CLASS_MASK,
-    CODE_BITS,
-    CODE_SHIFTS,
-    SHARD_KIND_MASK,
-    SHARD_KIND_SHIFT,
     TRANSPORTS,
     Dialect,
 )
+from chainfold.synthesizer.backends.openflow.errands import (
+    LastTables,
+)
 from chainfold.synthesizer.backends.openflow.flows import (
     ANY_TAG,
-    DROP,
     FIRST_BANK,
     IN_PORT,
+    IS_FRAGMENT,
+    IS_IPV4,
     MAX_PRIORITY,
     UNTAGGED,
     Action,
@@ -61,22 +61,21 @@ from chainfold.synthesizer.ir.plan import (
     has_class,
 )
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.fields import DPORT, PROTO, SPORT, Field
-from chainfold.synthesizer.model.match import Condition, blocks, exact_value
+from chainfold.synthesizer.model.fields import SPORT, Field
+from chainfold.synthesizer.model.match import Condition
 from chainfold.synthesizer.passes.place.placement import priorities
-from chainfold.synthesizer.passes.place.portranges import Coding, encode
+from chainfold.synthesizer.passes.place.portranges import Coding
 
 FIXED_TABLES = 5  # In each bank, besides the stages.
 
 FilledTable = tuple[TableInfo, Iterable[Entry]]
 
 _CLEAR = FlowInstructions(clear=True)
-_IPV4 = Oxm("eth_type", fields.IPV4)
 # How the ingress table knows each kind of frame, from the lowest priority up.
 _KINDS = {
     "other": (UNTAGGED,),
     "vlan": (ANY_TAG,),
-    "ipv4": (UNTAGGED, _IPV4),
+    "ipv4": (UNTAGGED, IS_IPV4),
 }
 
 
@@ -106,7 +105,6 @@ class BankEmitter(ABC):
     dialect: Dialect
     options: Options
 
-    _ingress_table = FIRST_BANK
     # What the class table must do first, to be left with the frame as it came.
     _unwrap: ClassVar[tuple[Action, ...]] = ()
 
@@ -125,6 +123,10 @@ class BankEmitter(ABC):
     @abstractmethod
     def _onward(self, table: int, kind: str, node: Node) -> FlowInstructions:
         """The instructions by which `table` sends frames of this kind to `node`."""
+
+    @property
+    def _ingress_table(self) -> int:
+        return FIRST_BANK
 
     def _range_tables(self) -> list[FilledTable]:
         return []
@@ -150,6 +152,8 @@ class BankEmitter(ABC):
             bank_size_for(self.options.max_tables),
             distinct(entry for _, entries in tables for entry in entries),
             tuple((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads),
+            self.dialect.sets,
+            tuple(self._route_offloads()),
         )
 
     def _stage_table(self, level: int) -> int:
@@ -183,7 +187,7 @@ class BankEmitter(ABC):
                 remedy = f"OpenFlow has {MAX_PRIORITY:,}: split the list, or use --target software"
                 raise ChainfoldError(decision.rules[0].place, cause, remedy)
             own = self.dialect.carrying(self._number(kind, decision))
-            given = (own, _IPV4) if kind == "ipv4" else (own,)
+            given = (own, IS_IPV4) if kind == "ipv4" else (own,)
             onward = cache(partial(self._onward, table, kind))
             for rule, priority in zip(decision.rules, ranks, strict=True):
                 origin = Origin(rule.place, rule.target)
@@ -211,7 +215,7 @@ class BankEmitter(ABC):
         hops = (Action("dec_ttl") for _ in range(edit.ttl))
         writes = (Action("set_field", value, ADDRESSES[field]) for field, value in edit.values)
         out = output(IN_PORT if emit.port == port else port_symbol(emit.port))
-        return self._finish((*match, _IPV4) if edit.ttl else match, leaf, *hops, *writes, out)
+        return self._finish((*match, IS_IPV4) if edit.ttl else match, leaf, *hops, *writes, out)
 
     def _offload(self, leaf: Node) -> tuple[Entry, ...]:
         """These entries outrank the class's others, and cancel its trip to a rewriter."""
@@ -220,6 +224,26 @@ class BankEmitter(ABC):
         return tuple(
             Entry(k._replace(priority=3), send._replace(clear=True)) for k, send, _ in sends
         )
+
+    def _route_offloads(self) -> Iterator[RouteOffload]:
+        """There are none if the chain would reach the table of routes, when it is in the second bank."""
+        bank_size = bank_size_for(self.options.max_tables)
+        if self._class_table + bank_size < LastTables.of(bank_size).routes:
+            for router, exits in self.placement.route_exits.items():
+                yield RouteOffload(router, tuple(exits.items()), tuple(self._routed(router)))
+
+    def _routed(self, router: str) -> Iterator[Entry]:
+        """The class's label joins the rest of the trip to a rewriter in the action set, where a route
+        can cancel it all. The layout leads these entries to the routes."""
+        for port, leaf in self.placement.leaves:
+            if self.placement.routed.get(leaf) == router:
+                match = *self._class(port, leaf), IS_IPV4, Oxm("ip_frag", 0, IS_FRAGMENT)
+                waiting = FlowInstructions(write=self._label(port, leaf))
+                yield flow(self._class_table, 3, match, waiting, Origin(None, leaf))
+
+    def _label(self, port: int, leaf: Node) -> tuple[Action, ...]:
+        label = tags.label(0, port, self.classes[leaf])
+        return Action("push_mpls", 0x8847), Action("set_field", label, "mpls_label")
 
     def _classes(self) -> Iterator[Entry]:
         for port, leaf in self.placement.leaves:
@@ -232,97 +256,10 @@ class BankEmitter(ABC):
                 if leaf.ttl and self.dialect.extended:  # Drop what would expire in the rewriter.
                     for ttl in range(leaf.ttl + 1):
                         yield flow(
-                            self._class_table, 2, (*match, _IPV4, Oxm("nw_ttl", ttl)), _CLEAR
+                            self._class_table, 2, (*match, IS_IPV4, Oxm("nw_ttl", ttl)), _CLEAR
                         )
-                label = Action("set_field", tags.label(0, port, self.classes[leaf]), "mpls_label")
-                yield self._finish((*match, _IPV4), leaf, Action("push_mpls", 0x8847), label)
+                yield self._finish((*match, IS_IPV4), leaf, *self._label(port, leaf))
         yield flow(self._class_table, 0, (), _CLEAR)
-
-
-class MetadataEmitter(BankEmitter):
-    """Metadata carries the class, the way to its shard, and the codes of the port ranges."""
-
-    _ingress_table = FIRST_BANK + 2
-
-    def _range_tables(self) -> list[FilledTable]:
-        sides = enumerate((("source_ports", SPORT), ("destination_ports", DPORT)), FIRST_BANK)
-        return [(TableInfo(n, name, "port-range"), self._ranges(n, f)) for n, (name, f) in sides]
-
-    def _shard_tables(self) -> list[FilledTable]:
-        table = TableInfo(self._shard_table, "shard", "shard")
-        return [(table, self._shards())] if self._shard_kinds else []
-
-    @property
-    def _class_table(self) -> int:
-        return self._shard_table + 1
-
-    def _number(self, kind: str, node: Node) -> int:
-        return self.placement.number(kind, node)
-
-    @cached_property
-    def _codings(self) -> dict[Field, Coding]:
-        matches = [rule.match for _, decision in self.placement.levels for rule in decision.rules]
-        coded = [
-            (c.field, r)
-            for match in matches
-            for c in match
-            if (r := self.dialect.coded_range(c, exact_value(match, PROTO)))
-        ]
-        return {f: encode((r for field, r in coded if field is f), CODE_BITS) for f in CODE_SHIFTS}
-
-    @cached_property
-    def _shard_kinds(self) -> dict[tuple[ShardKey, bool], int]:
-        """Each way to choose a rewriter: by which field, and whether the shard goes in the tag."""
-        kinds = dict.fromkeys(map(self._shard_kind, self.placement.shard_fields))
-        return {kind: number for number, kind in enumerate(kinds, 1)}
-
-    def _shard_kind(self, leaf: Node) -> tuple[ShardKey, bool]:
-        field, tagged = self.placement.shard_fields[leaf], has_class(leaf)
-        # Where ports take no mask, the first rewriter steers the packet on.
-        maskable = self.dialect.extended or field not in CODE_SHIFTS
-        spread = maskable and shard_count(self.options.rewriters, tagged) > 1
-        return (field if spread else None), tagged
-
-    def _onward(self, table: int, kind: str, node: Node) -> FlowInstructions:
-        if isinstance(node, Drop):
-            return DROP
-        value, goto = self._number(kind, node), self._class_table
-        if isinstance(node, Decision):
-            goto = self._stage_table(self.placement.levels[kind, node])
-        elif not isinstance(node, Emit):
-            value |= self._shard_kinds[self._shard_kind(node)] << SHARD_KIND_SHIFT
-            goto = self._shard_table
-        return FlowInstructions(metadata=(value, CLASS_MASK | SHARD_KIND_MASK), goto=goto)
-
-    def _ranges(self, table: int, field: Field) -> Iterator[Entry]:
-        coding, shift = self._codings[field], CODE_SHIFTS[field]
-        mask = (1 << CODE_BITS) - 1 << shift
-
-        def write(code: int) -> FlowInstructions:
-            return FlowInstructions(metadata=(code << shift, mask), goto=table + 1)
-
-        for low, high, code in coding.regions:
-            each = ((port, 0xFFFF) for port in range(low, high + 1))
-            for value, bits in blocks(low, high, 16) if self.dialect.extended else each:
-                for match in on_field(field, value, bits):
-                    yield flow(table, 1, match, write(code))
-        yield flow(table, 0, (), write(coding.default))
-
-    def _shards(self) -> Iterator[Entry]:
-        for (field, tagged), number in self._shard_kinds.items():
-            groups = shard_count(self.options.rewriters, tagged)
-            kind = Oxm("metadata", number << SHARD_KIND_SHIFT, SHARD_KIND_MASK)
-            for rank, match, shard in shard_choices(field, groups, self._encode_owner):
-                yield flow(
-                    self._shard_table, rank + 1, (kind, *match), self._to_shard(shard, tagged)
-                )
-        yield flow(self._shard_table, 0)
-
-    def _encode_owner(self, condition: Condition) -> list[tuple[Oxm, ...]]:
-        """Where ports take no mask there is no entry, so the first rewriter steers the packet on."""
-        field, value, mask = condition.field, condition.value, condition.mask
-        unmaskable = field is DPORT and mask != DPORT.full and not self.dialect.extended
-        return [] if unmaskable else on_field(field, value, mask)
 
 
 def shard_choices(
@@ -351,9 +288,9 @@ def _stage_kind(stage: Sequence[tuple[str, Decision]]) -> str:
 def on_field(field: Field, value: int, mask: int) -> list[tuple[Oxm, ...]]:
     """Matches on an address or a port, with their prerequisites."""
     if field in ADDRESSES:
-        return [(_IPV4, Oxm(ADDRESSES[field], value, mask))]
+        return [(IS_IPV4, Oxm(ADDRESSES[field], value, mask))]
     side = "src" if field is SPORT else "dst"
     return [
-        (_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, mask))
+        (IS_IPV4, Oxm("ip_proto", p), Oxm(f"{name}_{side}", value, mask))
         for p, name in TRANSPORTS.items()
     ]

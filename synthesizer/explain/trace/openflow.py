@@ -2,6 +2,12 @@
 
 from chainfold.synthesizer.backends.compiled import Compiled
 from chainfold.synthesizer.backends.openflow.dialect import ADDRESSES, TRANSPORTS
+from chainfold.synthesizer.backends.openflow.errands import (
+    DESTINATION_SETS,
+    DESTINATION_SETS_SHIFT,
+    SOURCE_SETS,
+    SOURCE_SETS_SHIFT,
+)
 from chainfold.synthesizer.backends.openflow.flows import (
     ENTRY,
     IN_PORT,
@@ -35,6 +41,11 @@ def through_openflow(
     say of the source and of the destination."""
     tables = {table.id: table for table in compiled.tables}
     seen = _view(arrived, extended=compiled.options.target == "ovs")
+    source, destination = set_bits
+    looked_up = {
+        SOURCE_SETS: source << SOURCE_SETS_SHIFT,
+        DESTINATION_SETS: destination << DESTINATION_SETS_SHIFT,
+    }
     packet: Sent | None = arrived
     table: int | None = ENTRY
     action_set: tuple[Action, ...] = ()
@@ -57,6 +68,8 @@ def through_openflow(
         if instructions.metadata:
             value, mask = instructions.metadata
             seen["metadata"] = seen["metadata"] & ~mask | value
+        if use.kind == "sets":
+            seen["metadata"] |= looked_up[table]
         table = instructions.goto
     if packet:
         _act(action_set, packet, sent)

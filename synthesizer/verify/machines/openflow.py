@@ -30,6 +30,9 @@ _TRANSPORT = {"src": (0, 2), "dst": (2, 2), "type": (0, 1), "code": (1, 1), "fla
 _PORTS = ("tcp_src", "tcp_dst", "udp_src", "udp_dst", "tp_src", "tp_dst")
 _SET_ORDER = ("pop_vlan", "push_mpls", "push_vlan", "dec_ttl", *WIDTHS, "output")
 _VLAN_PRESENT, _MPLS = 0x1000, (0x8847, 0x8848)
+# For a chain that tests sets: the table in which a switch looks each address up, and the lowest bit of
+# metadata that it writes there. The proof is for any contents, so it reads these tables empty.
+_SET_TABLES = {3: ("src", 40), 4: ("dst", 60)}
 _SNAP = 0xAAAA03000000
 _NO_TYPE = 0x5FF  # The EtherType that a switch shows for a frame with a length in that field.
 
@@ -173,6 +176,21 @@ class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
             for branch in self._follow(state, own, self.space.word(own.metadata[0], 64), frames)
         ]
 
+    def _look_up(self, state: OpenFlowState, side: str, shift: int) -> OpenFlowState:
+        """Any entry of a set table writes all its bits, and a miss leaves them as they were."""
+        if state.parsed == "as zeros":
+            found = self.set_bits(side, 0)
+        elif state.parsed != "fully":
+            found = self.set_bits(side, self.space.spare(f"ip_{side}", 32))
+        elif state.frame.ip:
+            found = self.set_bits(side, state.frame.term(_FIELDS[f"ip_{side}"]))
+        else:
+            return state
+        bits, missed = list(state.metadata.bits), found.equals(0)
+        for place, bit in enumerate(found.bits, 64 - shift - len(found.bits)):
+            bits[place] = bit | missed & bits[place]
+        return state._replace(metadata=self.interned(bits))
+
     def _follow(
         self, state: OpenFlowState, does: Instructions, written: Word, frames: Set
     ) -> Iterator[tuple[OpenFlowState | Done, Set]]:
@@ -183,6 +201,8 @@ class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
             old, new = state.metadata.bits, written.bits
             bits = [new[n] if mask >> 63 - n & 1 else old[n] for n in range(64)]
             state = state._replace(metadata=self.interned(bits))
+        if any(self.sets) and state.table in _SET_TABLES:
+            state = self._look_up(state, *_SET_TABLES[state.table])
         for action in does.apply + (in_order if does.goto is None else ()):
             if action.name == "dec_ttl" and state.parsed == "as zeros":
                 yield Done(state.outputs), frames

@@ -34,12 +34,13 @@ def test_linking_binds_ports_slots_banks_and_shards(chain):
     pipeline = compile_chain(chain, Options("ovs", rewriters=0)).pipeline
     linked = layout_for("ovs", pipeline.bank_size).whole(pipeline, ALLOCATION, WIRING)
     text = "\n".join(map(flow_text, linked))
-    assert "in_port=30,actions=write_metadata:0x8000/0xfe000,goto_table:128" in text
+    assert "in_port=30,actions=write_metadata:0x10104408000/0x1ffffffffffff,goto_table:1" in text
+    assert "table=2,priority=32768,metadata=0x100408000/0x100ffdfff,actions=goto_table:128" in text
     assert "actions=push_vlan:0x8100,set_field:0x1007->vlan_vid,output:31" in text
     assert "set_field:0x1100->vlan_vid,output:40)" in text
     assert "set_field:0x1102->vlan_vid,output:41)" in text
     assert "set_field:0x1101->vlan_vid" not in text
-    assert all(key.table in (0, 1) or key.table >= 128 for key, _, _ in linked)
+    assert all(key.table in (0, 1, 2) or key.table >= 128 for key, _, _ in linked)
 
 
 @pytest.mark.parametrize("target", SWITCH_TARGETS)
