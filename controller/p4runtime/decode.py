@@ -30,7 +30,7 @@ class Decoder:
         info = schema.info
         self.requests = {name: _request(schema, name) for name in tables}
         self._names = {wanted.table_entry.table_id: name for name, wanted in self.requests.items()}
-        self._fields = {(t.preamble.id, f.id): f.name for t in info.tables for f in t.match_fields}
+        self._fields = {(t.preamble.id, f.id): f for t in info.tables for f in t.match_fields}
         self._actions = {a.preamble.id: a for a in info.actions}
         self._decoded: dict[bytes, tuple[Key, Instructions]] = {}  # The last reading, by bytes.
 
@@ -59,8 +59,11 @@ class Decoder:
                 ends = match.range.low, match.range.high
             else:
                 ends = match.exact.value or match.ternary.value, match.ternary.mask
-            name = self._fields[entry.table_id, match.field_id]
-            fields.append(FieldMatch(name, kind, *map(int.from_bytes, ends)))
+            field = self._fields[entry.table_id, match.field_id]
+            first, second = map(int.from_bytes, ends)
+            # BMv2 spells out a range that takes any value, if the field is not of whole bytes.
+            if kind != "range" or (first, second) != (0, (1 << field.bitwidth) - 1):
+                fields.append(FieldMatch(field.name, kind, first, second))
         return key_of(self._names.get(entry.table_id, ""), entry.priority, fields)
 
     def _instructions(self, entry: p4r.TableEntry) -> Instructions:
