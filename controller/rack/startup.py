@@ -38,6 +38,9 @@ async def _stored_state(file: RackFile, store: Store) -> RackState:
     if not data and file.etcd and file.sqlite and file.sqlite.exists():
         async with (old := SqliteStore(file.sqlite)).in_charge():
             if data := await old.load():
+                for journal, records in (await old.journals()).items():
+                    for number, record in records.items():
+                        await store.append(journal, number, record)
                 names = decoded(data).blobs
                 await store.save(data, {name: await old.read(name) or b"" for name in names}, ())
     return decoded(data)

@@ -33,6 +33,10 @@ class RackClock:
     def now(self) -> float:
         return time.monotonic() + self._offset
 
+    def advance_to(self, seconds: float) -> None:
+        """For a time that this clock is known to have shown, which may be after its stored reading."""
+        self._offset += max(0, seconds - self.now())
+
     def reading(self) -> ClockReading:
         monotonic = time.monotonic()
         return ClockReading(monotonic + self._offset, self._boot, monotonic)

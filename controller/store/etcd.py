@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
+from urllib.parse import quote, unquote
 
 import aiohttp
 
@@ -17,7 +18,9 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Address, Identity
 
 LEASE_S, RENEW_S, POLL_S = 3, 0.5, 0.2
-_PIECE_BYTES = 1 << 19  # Of a build in one value. etcd takes at most 1.5 MiB in a request.
+_PIECE_BYTES = (
+    1 << 19
+)  # Of a build or a record in one value. etcd takes at most 1.5 MiB in a request.
 
 
 def _base64(data: str | bytes) -> str:
@@ -144,3 +147,26 @@ class EtcdStore:
         with suppress(ChainfoldError):
             for name in removed:
                 await self._write("request_delete_range", self._key_range(f"builds/{name}"))
+
+    async def journals(self) -> dict[str, dict[int, bytes]]:
+        found: dict[str, dict[int, bytes]] = {}
+        for item in (await self._call("kv/range", self._key_range("journals"), 30)).get("kvs", []):
+            name, number, start = base64.b64decode(item["key"]).decode().split("/")[-3:]
+            records = found.setdefault(unquote(name), {})
+            before = records.setdefault(int(number), b"")
+            if len(before) == int(start):  # Without its first piece, a record stays empty.
+                records[int(number)] += base64.b64decode(item.get("value", ""))
+        return found
+
+    def _record_key(self, journal: str, number: int, start: int = 0) -> str:
+        return self._key(f"journals/{quote(journal, safe='')}/{number:015}/{start:010}")
+
+    async def append(self, journal: str, number: int, record: bytes) -> None:
+        """The first piece is written last, and so shows that the record is whole."""
+        for start in reversed(range(0, len(record), _PIECE_BYTES)):
+            key, piece = self._record_key(journal, number, start), record[start:][:_PIECE_BYTES]
+            await self._write("request_put", {"key": key, "value": _base64(piece)})
+
+    async def trim(self, journal: str, first_kept: int) -> None:
+        first, end = self._record_key(journal, 0), self._record_key(journal, first_kept)
+        await self._write("request_delete_range", {"key": first, "range_end": end})

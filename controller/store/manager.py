@@ -20,6 +20,7 @@ from chainfold.controller.store.state import RackState
 Change = Callable[[RackState], RackState]
 _RETRY_S = 0.25
 _READING_S = 2  # How often the clock's reading is stored while a change awaits confirmation.
+_OTHER_READING_S = 10  # And while there are other deadlines, which may be weeks away.
 
 
 class Store(Protocol):
@@ -43,12 +44,21 @@ class Store(Protocol):
     ) -> None:
         """The state and what is added are stored together, or the state stays as it was."""
 
+    async def journals(self) -> dict[str, dict[int, bytes]]:
+        """Each journal's records, by their numbers. One that was not stored whole is empty."""
+
+    async def append(self, journal: str, number: int, record: bytes) -> None: ...
+
+    async def trim(self, journal: str, first_kept: int) -> None:
+        """Removes the records with lower numbers, all at once."""
+
 
 class StateManager:
     def __init__(self, store: Store, state: RackState, report: Callable[[object], None]) -> None:
         """`report` is told why the store fails, and None when it works again."""
         self.state = state
         self.clock = RackClock(state.clock)
+        self.has_other_deadlines = False  # Than those of the state, such as a block's.
         self._store = store
         self._report = report
         self._stored = state
@@ -103,7 +113,9 @@ class StateManager:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._changed.wait(), _RETRY_S)
             self._changed.clear()
-            has_deadline = any(chain.trial for chain in self.state.chains.values())
-            if has_deadline and time.monotonic() - self._stored_at >= _READING_S:
+            age = time.monotonic() - self._stored_at
+            if age >= _READING_S and any(chain.trial for chain in self.state.chains.values()):
+                self._must_save = True
+            if age >= _OTHER_READING_S and self.has_other_deadlines:
                 self._must_save = True
             await self.commit(lambda state: state, {}, force=True)

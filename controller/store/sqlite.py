@@ -57,6 +57,10 @@ class SqliteStore:
             raise ChainfoldError(
                 Place(str(self._path)), cause, "name another file, or use a newer chainfold"
             )
+        execute(
+            """CREATE TABLE IF NOT EXISTS journals
+            (name TEXT, number INTEGER, data BLOB NOT NULL, PRIMARY KEY (name, number))"""
+        )
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
@@ -94,3 +98,24 @@ class SqliteStore:
                 database.execute("REPLACE INTO state VALUES (1, ?)", (state,))
 
         await self._run(write)
+
+    async def journals(self) -> dict[str, dict[int, bytes]]:
+        query = "SELECT name, number, data FROM journals"
+        found: dict[str, dict[int, bytes]] = {}
+        for name, number, data in await self._run(lambda: self._database.execute(query).fetchall()):
+            found.setdefault(name, {})[number] = bytes(data)
+        return found
+
+    async def _change(self, statement: str, *values: object) -> None:
+        def write() -> None:
+            with self._database as database:
+                database.execute(statement, values)
+
+        await self._run(write)
+
+    async def append(self, journal: str, number: int, record: bytes) -> None:
+        await self._change("REPLACE INTO journals VALUES (?, ?, ?)", journal, number, record)
+
+    async def trim(self, journal: str, first_kept: int) -> None:
+        statement = "DELETE FROM journals WHERE name = ? AND number < ?"
+        await self._change(statement, journal, first_kept)
