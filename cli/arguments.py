@@ -20,10 +20,13 @@ def _add_trace_arguments(tracing: argparse.ArgumentParser) -> None:
         help="such as 'tcp 10.0.0.5:1234 > 198.51.100.7:443' or 'icmp 10.0.0.5 > 192.0.2.1 ttl=2'; "
         "the options are ttl, dscp, length, fragment, flags, type, code, eth_src and eth_dst",
     )
-    tracing.add_argument("--target", choices=TARGETS, default="ovs", help="default: %(default)s")
+    tracing.add_argument("--target", choices=TARGETS, help="default: ovs")
     tracing.add_argument("--exact", action="store_true", help="as for compile")
     tracing.add_argument("--reply", action="store_true", help="follow the answer too")
     tracing.add_argument("--all", action="store_true", help="show the steps that do nothing too")
+    text = "CHAIN is a name on the running rack; use its routes, sets, blocks and FlowSpec rules"
+    tracing.add_argument("--live", action="store_true", help=text)
+    rack_arguments.add_api_options(tracing)
 
 
 def _add_switch(sub: argparse.ArgumentParser) -> None:

@@ -28,7 +28,7 @@ def client_for(arguments: Namespace) -> Client:
     return Client([parse_address(text.strip()) for text in texts], token, Path(ca) if ca else None)
 
 
-def _show(arguments: Namespace, found: dict[str, Any], lines: list[str]) -> int:
+def show(arguments: Namespace, found: dict[str, Any], lines: list[str]) -> int:
     warn(found.get("warnings", ()))
     say([json.dumps(found)] if arguments.json else lines)
     return 0
@@ -83,14 +83,14 @@ def apply(arguments: Namespace) -> int:
     body = _change_options(arguments) | bundle.as_request() | settings
     with Progress("applying"):
         found = client.ask("PUT", "chains", arguments.name, body=body)
-    return _show(arguments, found, change_lines(found))
+    return show(arguments, found, change_lines(found))
 
 
 def rollback(arguments: Namespace) -> int:
     """Go back to an earlier version of a chain."""
     body = _change_options(arguments) | _given(to=arguments.to)
     found = client_for(arguments).ask("POST", "chains", arguments.name, "rollback", body=body)
-    return _show(arguments, found, change_lines(found))
+    return show(arguments, found, change_lines(found))
 
 
 def rebuild(arguments: Namespace) -> int:
@@ -98,13 +98,13 @@ def rebuild(arguments: Namespace) -> int:
     body = {"dry_run": arguments.dry_run, "disruptive": arguments.disruptive}
     with Progress("rebuilding"):
         found = client_for(arguments).ask("POST", "chains", arguments.name, "rebuild", body=body)
-    return _show(arguments, found, change_lines(found))
+    return show(arguments, found, change_lines(found))
 
 
 def confirm(arguments: Namespace) -> int:
     """Keep a change that was made with --confirm-within."""
     found = client_for(arguments).ask("POST", "chains", arguments.name, "confirm")
-    return _show(arguments, found, [f"version {found['version']} of {found['chain']} stays"])
+    return show(arguments, found, [f"version {found['version']} of {found['chain']} stays"])
 
 
 def delete(arguments: Namespace) -> int:
@@ -116,7 +116,7 @@ def delete(arguments: Namespace) -> int:
         found = client.ask("POST", "chains", arguments.name, "delete", body=body)
     else:
         found = client.ask("DELETE", "chains", arguments.name)
-    return _show(arguments, found, change_lines(found))
+    return show(arguments, found, change_lines(found))
 
 
 def drain(arguments: Namespace) -> int:
@@ -124,28 +124,28 @@ def drain(arguments: Namespace) -> int:
     body = {"drained": not arguments.undo}
     found = client_for(arguments).ask("PUT", "rewriters", arguments.rewriter, body=body)
     text = f"{found['name']} is {found['state']}, with {found['shards']} shards"
-    return _show(arguments, found, [text])
+    return show(arguments, found, [text])
 
 
 def status(arguments: Namespace) -> int:
     """Show the rack's switch, rewriters and chains, or one chain's history."""
     if arguments.name:
         found = client_for(arguments).ask("GET", "chains", arguments.name)
-        return _show(arguments, found, rack_screens.history_lines(found))
+        return show(arguments, found, rack_screens.history_lines(found))
     found = client_for(arguments).ask("GET", "status")
-    return _show(arguments, found, rack_screens.status_lines(found))
+    return show(arguments, found, rack_screens.status_lines(found))
 
 
 def capacity(arguments: Namespace) -> int:
     """Show what the rack can do, and has free."""
     found = client_for(arguments).ask("GET", "capacity")
-    return _show(arguments, found, rack_screens.capacity_lines(found))
+    return show(arguments, found, rack_screens.capacity_lines(found))
 
 
 def hits(arguments: Namespace) -> int:
     """Show how many packets each line of each ACL has matched. It needs `apply --keep-rules`."""
     found = client_for(arguments).ask("GET", "chains", arguments.name, "hits")
-    return _show(arguments, found, rack_screens.hit_lines(found["rules"]))
+    return show(arguments, found, rack_screens.hit_lines(found["rules"]))
 
 
 def top(arguments: Namespace) -> int:

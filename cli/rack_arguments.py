@@ -5,21 +5,13 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from chainfold.cli import rack, why
+from chainfold.cli import filters, rack, why
 from chainfold.cli.repeats import refuse_repeats
-from chainfold.cli.values import LOGS, add_number, add_subscriber
+from chainfold.cli.values import CHAIN_NAME, LOGS, add_number, add_subscriber, duration
 from chainfold.controller.config.addresses import API
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
 _WEEK = 604800
 _Parser = argparse.ArgumentParser
-
-
-def _duration(text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smh]?)", text, re.ASCII)
-    if not found or not 0 < (seconds := float(found[1]) * _UNITS[found[2]]) <= _WEEK:
-        raise argparse.ArgumentTypeError("write it like 60s, 5m or 1h, and a week at most")
-    return seconds
 
 
 def _attachment(text: str) -> tuple[str, dict[str, object]]:
@@ -34,7 +26,7 @@ def _attachment(text: str) -> tuple[str, dict[str, object]]:
 
 
 def _name(text: str) -> str:
-    if not re.fullmatch("[a-z0-9][a-z0-9_-]{0,63}", text):
+    if not re.fullmatch(CHAIN_NAME, text):
         raise argparse.ArgumentTypeError("use up to 64 small letters, digits, _ and -")
     return text
 
@@ -43,7 +35,9 @@ def _add_change_options(sub: _Parser, confirmable: bool = True) -> None:
     sub.add_argument("--dry-run", action="store_true", help="check everything, and change nothing")
     if confirmable:
         text = "roll back unless `confirm` is run within this time, such as 60s"
-        sub.add_argument("--confirm-within", type=_duration, metavar="TIME", help=text)
+        sub.add_argument(
+            "--confirm-within", type=duration(_WEEK, "a week"), metavar="TIME", help=text
+        )
     text = (
         "go ahead even if that ends mappings which could have stayed, or stops traffic "
         "to push a new P4 program or to make room in the switch"
@@ -113,8 +107,8 @@ def add_api_options(sub: _Parser) -> None:
 
 
 def add_commands(command: Callable[..., _Parser]) -> None:
-    def asking(run: Callable[[argparse.Namespace], int], *shared: str) -> _Parser:
-        sub = command(run.__name__, run, *shared)
+    def asking(run: Callable[[argparse.Namespace], int], *shared: str, name: str = "") -> _Parser:
+        sub = command(name or run.__name__, run, *shared)
         refuse_repeats(sub)
         add_api_options(sub)
         if "name" in shared:
@@ -136,6 +130,10 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     _add_change_options(asking(rack.rebuild, "name", "json"), confirmable=False)
     _add_change_options(deleting := asking(rack.delete, "json"), confirmable=False)
     deleting.add_argument("name", type=_name, metavar="NAME")
+    filters.add_block(asking(filters.block, "name", "json"))
+    filters.add_prefixes(asking(filters.unblock, "name", "json"))
+    filters.add_listing(asking(filters.blocks, "name", "json"))
+    filters.add_set(asking(filters.address_set, "name", "json", name="set"))
     draining = asking(rack.drain, "json")
     draining.add_argument("rewriter", metavar="REWRITER", help="its name in the rack file")
     draining.add_argument("--undo", action="store_true", help="give it shards again")

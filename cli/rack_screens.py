@@ -1,34 +1,15 @@
 """A controller's answers, as text."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from chainfold.cli import filter_screens
+from chainfold.cli.tables import joined, table
 from chainfold.common.errors import Place
 
 _EVENTS, _CLASSES = 5, 12
-
-
-def _table(heads: str, rows: Iterable[Sequence[object]]) -> list[str]:
-    """Aligns the rows under the words of `heads`: text to the left, and numbers to the right."""
-    if not (rows := list(rows)):
-        return []
-    numeric = [isinstance(value, int | float) for value in rows[0]]
-    texts = [heads.split()]
-    texts += [[f"{v:,.0f}" if isinstance(v, int | float) else str(v) for v in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*texts, strict=True)]
-    return [
-        "  ".join(
-            text.rjust(width) if right else text.ljust(width)
-            for text, width, right in zip(row, widths, numeric, strict=True)
-        ).rstrip()
-        for row in texts
-    ]
-
-
-def _joined(*parts: list[str]) -> list[str]:
-    return [line for part in parts if part for line in ("", *part)][1:]
 
 
 def _time(seconds: float) -> str:
@@ -74,7 +55,7 @@ def _head(found: dict[str, Any]) -> list[str]:
     if found["role"] == "standby":
         return [f"standby; the controller in charge is {found['leader'] or 'unknown'}", *problems]
     switch = found["switch"]
-    entries = sum(table["entries"] for table in switch["tables"])
+    entries = sum(each["entries"] for each in switch["tables"])
     stale = [line for chain in found["chains"] for line in _stale(chain)]
     return [
         _verdict(found),
@@ -105,7 +86,7 @@ def _pool(pool: dict[str, Any]) -> list[object]:
 
 def _pools(found: dict[str, Any]) -> list[str]:
     rows = ((chain["name"], *_pool(pool)) for chain in found["chains"] for pool in chain["pools"])
-    return _table("CHAIN POOL PORTS TCP UDP ICMP BLOCKS FULLEST-SHARD REFUSED/MIN", rows)
+    return table("CHAIN POOL PORTS TCP UDP ICMP BLOCKS FULLEST-SHARD REFUSED/MIN", rows)
 
 
 def _workers(found: dict[str, Any]) -> list[str]:
@@ -120,7 +101,7 @@ def _workers(found: dict[str, Any]) -> list[str]:
         for chain in found["chains"]
         for w in chain["workers"]
     )
-    return _table("CHAIN WORKER REWRITER ATTACHED LENT DROPPED UNJUDGED", rows)
+    return table("CHAIN WORKER REWRITER ATTACHED LENT DROPPED UNJUDGED", rows)
 
 
 def status_lines(found: dict[str, Any]) -> list[str]:
@@ -139,12 +120,13 @@ def status_lines(found: dict[str, Any]) -> list[str]:
     chains = (
         (c["name"], c["version"], c["entries"], c["flows"], _ports(c)) for c in found["chains"]
     )
-    return _joined(
+    return joined(
         _head(found),
-        _table("REWRITER STATE PORT SHARDS FLOWS PACKETS", rewriters),
-        _table("CHAIN VERSION ENTRIES RECORDS PORTS", chains),
+        table("REWRITER STATE PORT SHARDS FLOWS PACKETS", rewriters),
+        table("CHAIN VERSION ENTRIES RECORDS PORTS", chains),
         _pools(found),
         _workers(found),
+        filter_screens.status_lines(found["chains"]),
         [f"{_time(event['time'])} {event['text']}" for event in found["events"][-_EVENTS:]],
     )
 
@@ -152,7 +134,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
 def history_lines(chain: dict[str, Any]) -> list[str]:
     rows = ((v["number"], _time(v["time"]), v["build"][:12], v["note"]) for v in chain["history"])
     head = f"{chain['name']}: {chain['file']} on {_ports(chain)}"
-    return _joined([head, *_stale(chain)], _table("VERSION TIME BUILD BY", rows))
+    return joined([head, *_stale(chain)], table("VERSION TIME BUILD BY", rows))
 
 
 def capacity_lines(found: dict[str, Any]) -> list[str]:
@@ -166,20 +148,20 @@ def capacity_lines(found: dict[str, Any]) -> list[str]:
         for port in found["ports"]
     )
     tables = ((t["table"], t["name"], t["entries"], t["size"] or "") for t in found["tables"])
-    return _joined(
+    return joined(
         [
             f"target {found['target']}, {'with' if found['vlans'] else 'without'} VLANs",
             f"functions: {', '.join(found['functions'])}",
             f"free: {', '.join(free)}",
         ],
-        _table("PORT NUMBERS CHAINS", ports),
-        _table("TABLE NAME ENTRIES SIZE", tables),
+        table("PORT NUMBERS CHAINS", ports),
+        table("TABLE NAME ENTRIES SIZE", tables),
     )
 
 
 def hit_lines(rules: list[dict[str, Any]]) -> list[str]:
     rows = ((rule["packets"], Place(rule["file"], rule["line"]), rule["rule"]) for rule in rules)
-    return _table("PACKETS LINE RULE", rows)
+    return table("PACKETS LINE RULE", rows)
 
 
 class Rates:
@@ -217,10 +199,10 @@ class Rates:
             for chain in found["chains"]
             for text, count in chain["classes"].items()
         ]
-        return _joined(
+        return joined(
             _head(found),
-            _table("REWRITER CORE STATE PACKETS/S NEW/S FLOWS", cores),
-            _table("DROPS/S REASON", ((count, why) for why, count in (+drops).most_common())),
+            table("REWRITER CORE STATE PACKETS/S NEW/S FLOWS", cores),
+            table("DROPS/S REASON", ((count, why) for why, count in (+drops).most_common())),
             _pools(found),
-            _table("PACKETS/S CHAIN CLASS", sorted(classes, reverse=True)[:_CLASSES]),
+            table("PACKETS/S CHAIN CLASS", sorted(classes, reverse=True)[:_CLASSES]),
         )

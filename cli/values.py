@@ -1,9 +1,13 @@
 """Kinds of option that several commands share."""
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
 from ipaddress import IPv4Address
 
+CHAIN_NAME = "[a-z0-9][a-z0-9_-]{0,63}"
 LOGS = "/var/log/chainfold"
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def address(text: str) -> IPv4Address:
@@ -11,6 +15,18 @@ def address(text: str) -> IPv4Address:
         return IPv4Address(text)
     except ValueError:
         raise ArgumentTypeError("write it like 100.64.0.5, as an IPv4 address") from None
+
+
+def duration(longest: float, in_words: str) -> Callable[[str], float]:
+    """An option's type, which gives seconds."""
+
+    def read(text: str) -> float:
+        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd]?)", text, re.ASCII)
+        if not found or not 0 < (seconds := float(found[1]) * _UNITS[found[2]]) <= longest:
+            raise ArgumentTypeError(f"write it like 60s, 5m or 1h, and {in_words} at most")
+        return seconds
+
+    return read
 
 
 def add_subscriber(parser: ArgumentParser) -> None:

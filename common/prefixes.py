@@ -52,6 +52,8 @@ def parse_prefix(text: str, place: Place | None = None) -> Prefix:
         given = IPv4Interface(text.strip())
     except ValueError:
         cause = f"{quoted(text)} is not an IPv4 address or prefix"
+        if text.count(":") > 1:
+            cause = f"{quoted(text)} looks like IPv6, and only IPv4 prefixes can be used"
         raise ChainfoldError(place, cause, "write one such as 192.0.2.0/24") from None
     if given.ip != given.network.network_address:
         cause = f"{given} has bits set beyond its length"

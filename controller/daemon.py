@@ -18,6 +18,7 @@ from chainfold.controller.config.rackfile import RackFile, read_rack
 from chainfold.controller.rack.build_cache import BuildCache
 from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.controller import Controller, Leader, prepare_switch
+from chainfold.controller.rack.filters.part import Filters
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.rebuilds import Rebuilder
 from chainfold.controller.rack.startup import open_rack
@@ -105,9 +106,13 @@ async def _run(controller: Controller, processes: BuildProcesses, tasks: asyncio
     rack = await open_rack(controller.file, controller.recipe, controller.store)
     cache = BuildCache(rack, processes.building)
     changes = ChangeManager(rack, cache, processes.comparing)
+    await (filters := Filters(rack)).open()
+    rack.runtime.append(filters)
+    rack.checks.append(filters.check)
     supervisor = Supervisor(rack, changes, tasks)
     supervisor.start()
-    controller.in_charge, controller.problem = Leader(rack, changes, supervisor, tasks), ""
+    controller.in_charge = Leader(rack, changes, supervisor, tasks, filters)
+    controller.problem = ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
     rebuilder = Rebuilder(rack, changes, cache)
     for work in _warm_up(rack, processes), rebuilder.run(), rebuilder.watch_installed():

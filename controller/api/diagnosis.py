@@ -6,11 +6,12 @@ subscriber's use of the NAT, its drops, and what ARP has learned. `diagnosis_cau
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterator
 from ipaddress import IPv4Address
 from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.api import status
+from chainfold.controller.api import status, tracing
 from chainfold.controller.api.diagnosis_causes import causes, notes
 from chainfold.controller.api.requests import parse_ipv4
 from chainfold.controller.errors import Conflict
@@ -20,6 +21,7 @@ from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.server import Server
 from chainfold.synthesizer.explain.trace.subscriber import Connection, Leg
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
+from chainfold.synthesizer.reference.packet_text import answer_to, parse_packet
 
 Json = dict[str, Any]
 # Where the connection goes unless the caller says. No packet is sent. An address that is set aside
@@ -80,9 +82,21 @@ async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, pac
     foreign_nats = [] if connection.nat else connection.nat_names
     degraded = [each["text"] for each in health["degraded"]]
     return found | {
-        "causes": list(causes(found, foreign_nats)),
+        "causes": [*_filters(leader, tenant, packet, found), *causes(found, foreign_nats)],
         "notes": [*notes(found), *degraded],
     }
+
+
+def _filters(leader: Leader, tenant: Tenant, packet: str, found: Json) -> Iterator[str]:
+    """The blocks and FlowSpec rules in the connection's way."""
+    frame = parse_packet(packet)
+    for what, each in ("its packets", frame), ("the replies", answer_to(frame)):
+        if each and (by := tracing.dropper(leader, tenant, each)):
+            yield f"{by} drops {what}"
+            return
+    public = found["nat"] and found["nat"]["public"]
+    if public and (by := tracing.block_of(leader, tenant, int(IPv4Address(public)))):
+        yield f"{by} covers its public address, {public}"
 
 
 async def _find_chain(leader: Leader, name: str | None, packet: str) -> tuple[Tenant, Connection]:
@@ -93,10 +107,7 @@ async def _find_chain(leader: Leader, name: str | None, packet: str) -> tuple[Te
         raise Conflict(None, "no chain is live, so every port drops all", "apply one")
     found: dict[Tenant, Connection] = {}
     for tenant in tenants:
-        build = tenant.build
-        found[tenant] = await leader.changes.comparing.call(
-            "follow_subscriber", build.sources, build.heritage, packet
-        )
+        found[tenant] = await tracing.follow(leader, tenant, packet, None)
     ranks = {
         tenant: (bool(each.nat), bool(each.address_of), *each.fit[:3])
         for tenant, each in found.items()

@@ -18,6 +18,7 @@ _COUNTERS = {
     "drops": ("Frames that a core dropped", "rewriter", "core", "reason"),
     "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
     "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
+    "filter_refusals": ("Blocks, edits of sets and FlowSpec rules refused", "chain", "kind"),
     "failovers": ("Times that a rewriter lost its shards",),
     "repaired_entries": ("Switch entries that were found changed",),
     "moved_shards": ("Shards that moved with their state",),
@@ -32,6 +33,11 @@ _GAUGES = {
     "chain_stale": ("Whether it runs a build that is due to be made again", "chain"),
     "chain_flows": ("Flows and NAT records that a chain holds", "chain"),
     "chain_entries": ("Switch entries that a chain takes", "chain"),
+    "blocked_prefixes": ("Prefixes that a chain blocks", "chain"),
+    "flowspec_rules": ("FlowSpec rules in force", "chain"),
+    "flowspec_refused": ("FlowSpec rules that are offered and not in force", "chain"),
+    "set_members": ("Prefixes in an address set", "chain", "set"),
+    "set_limit": ("The most that it may hold", "chain", "set"),
     "pool_ports": ("Ports in a pool, for each protocol", "chain", "nat"),
     "pool_ports_taken": ("Those in use or resting", "chain", "nat", "protocol"),
     "pool_blocks": ("Blocks of ports in a pool; 0 if it hands out single ports", "chain", "nat"),
@@ -63,6 +69,7 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
     yield "chain_stale", own, bool(chain["stale"])
     yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
     yield from (("port_packets", (*own, port), count) for port, count in chain["sent"].items())
+    yield from _of_filters(own, chain["filters"])
     for worker in chain["workers"]:
         labels = (*own, worker["name"], worker["rewriter"])
         yield "worker_attached", labels, worker["attached"]
@@ -76,6 +83,17 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         yield "pool_fullest_shard_ratio", nat, pool["fullest_shard"]
         yield "pool_refusals", nat, pool["refused"]
         yield from (("pool_ports_taken", (*nat, p), pool[p]) for p in PROTOCOLS)
+
+
+def _of_filters(own: tuple[str], filters: dict[str, Any]) -> Iterator[_Sample]:
+    yield "blocked_prefixes", own, filters["blocks"]
+    yield "flowspec_rules", own, filters["flowspec"]
+    yield "flowspec_refused", own, filters["flowspec_refused"]
+    yield from (("filter_refusals", (*own, kind), n) for kind, n in filters["refusals"].items())
+    for each in filters["sets"]:
+        yield "set_members", (*own, each["name"]), each["members"]
+        if each["limit"]:
+            yield "set_limit", (*own, each["name"]), each["limit"]
 
 
 def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:

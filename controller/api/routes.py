@@ -39,7 +39,7 @@ async def describe(controller: Controller) -> web.Response:
 async def status(controller: Controller) -> Json:
     if leading := controller.in_charge:
         await verdict.await_evidence(leading.rack)
-        return views.status(leading.rack)
+        return views.status(leading)
     leader, compiler = controller.store.leader, controller.recipe.compiler
     problems = [controller.problem] if controller.problem else []
     if leader and compiler not in leader:
@@ -67,7 +67,7 @@ async def chain_health(controller: Controller, *, name: str | None) -> web.Respo
 
 
 async def capacity(controller: Controller) -> Json:
-    return views.capacity(controller.leading().rack)
+    return await views.capacity(controller.leading())
 
 
 async def reload(controller: Controller) -> Json:
@@ -79,13 +79,13 @@ async def reload(controller: Controller) -> Json:
 
 
 async def list_chains(controller: Controller) -> Json:
-    rack = controller.leading().rack
-    return {"chains": [views.chain(rack, tenant) for tenant in rack.live]}
+    leading = controller.leading()
+    return {"chains": [views.chain(leading, tenant) for tenant in leading.rack.live]}
 
 
 async def get_chain(controller: Controller, *, name: str) -> Json:
-    rack = controller.leading().rack
-    return views.chain(rack, rack.tenant_named(name), detailed=True)
+    leading = controller.leading()
+    return views.chain(leading, leading.rack.tenant_named(name), detailed=True)
 
 
 def _attachment(port: str, vlan: int = 0, last_vlan: int = 0) -> Attachment:

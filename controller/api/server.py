@@ -18,7 +18,15 @@ from typing import cast
 from aiohttp import web
 
 from chainfold.common.errors import ChainfoldError, quoted
-from chainfold.controller.api import access, diagnosis, requests, routes, subscribers
+from chainfold.controller.api import (
+    access,
+    diagnosis,
+    filters,
+    requests,
+    routes,
+    subscribers,
+    tracing,
+)
 from chainfold.controller.api.description import Operation, description, find
 from chainfold.controller.build import process
 from chainfold.controller.build.recipes import Outdated
@@ -34,7 +42,7 @@ from chainfold.controller.errors import (
 )
 from chainfold.controller.rack.controller import Controller
 
-_ROUTE_MODULES = (routes, subscribers, diagnosis)
+_ROUTE_MODULES = (routes, filters, tracing, subscribers, diagnosis)
 _STATUSES = {
     BadRequest: 400,
     process.CompileRefused: 400,

@@ -6,8 +6,11 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
+from chainfold.controller.api import runtime_status
 from chainfold.controller.errors import Conflict, as_json
 from chainfold.controller.rack import quotas
+from chainfold.controller.rack.controller import Leader
+from chainfold.controller.rack.filters.room import free_entries
 from chainfold.controller.rack.health import degradation, verdict
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
@@ -68,9 +71,10 @@ def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
     }
 
 
-def chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
-    judged = verdict.answer(rack, tenant.name)["chains"][tenant.name]
-    return _chain(rack, tenant, detailed) | dict(judged)
+def chain(leader: Leader, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
+    judged = verdict.answer(leader.rack, tenant.name)["chains"][tenant.name]
+    found = _chain(leader.rack, tenant, detailed) | runtime_status.of_chain(leader, tenant)
+    return found | dict(judged)
 
 
 def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]:
@@ -149,7 +153,8 @@ def tables(rack: Rack) -> list[dict[str, Any]]:
     ]
 
 
-def status(rack: Rack) -> dict[str, Any]:
+def status(leader: Leader) -> dict[str, Any]:
+    rack = leader.rack
     switch, judged = rack.file.switch, verdict.answer(rack)
     return {
         "role": "leader",
@@ -167,6 +172,7 @@ def status(rack: Rack) -> dict[str, Any]:
         "rewriters": [rewriter(rack, server) for server in rack.servers.values()],
         "chains": [
             _chain(rack, tenant)
+            | runtime_status.of_chain(leader, tenant)
             | judged["chains"][tenant.name]
             | {"classes": classes(rack, tenant)}
             for tenant in rack.live
@@ -181,10 +187,10 @@ def status(rack: Rack) -> dict[str, Any]:
     }
 
 
-def capacity(rack: Rack) -> dict[str, Any]:
+async def capacity(leader: Leader) -> dict[str, Any]:
+    rack, room = leader.rack, await runtime_status.room(leader)
     file, held = rack.file, rack.switch()
     taken = [(at, name) for name, own in rack.state.chains.items() for at in own.live.version.ports]
-    most = file.switch.entries
     return {
         "target": file.switch.target,
         "functions": [*KINDS],
@@ -202,8 +208,9 @@ def capacity(rack: Rack) -> dict[str, Any]:
             "chains": held.layout.most_chains - len(rack.state.chains),
             "chain_ports": SLOTS
             - sum(min(own.live.size, SLOTS - own.live.base) for own in rack.state.chains.values()),
-            "entries": most and most - len(held.held) - quotas.reserved_entries(rack),
+            "entries": free_entries(rack),
             "flows": quotas.free_flows(rack),
+            **room,
         },
     }
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.prefixes import Prefix
 from chainfold.controller.build.needs import Needs
 from chainfold.synthesizer.backends.entries import Entry, Key, Pipeline, RouteOffload
 from chainfold.synthesizer.backends.targets import layout_for
@@ -67,10 +68,14 @@ class Build(Pipeline):
         return cls(ports, (), 0, (), (), id=name, sources=sources, is_outline=True)
 
     @property
-    def table_names(self) -> list[str]:
-        """The run-time tables that its program reads."""
-        routers = [name for router in self.live_routers for name in (router.name, router.specifics)]
-        return [*(declared.name for declared in self.address_sets), *routers]
+    def listed(self) -> dict[str, tuple[Prefix, ...]]:
+        """Each address set that it reads, with the members that its files list."""
+        listed = {declared.name: declared.members for declared in self.address_sets}
+        return listed | {router.specifics: () for router in self.live_routers}
+
+    def has_sets_of(self, other: "Build") -> bool:
+        """Whether the two can read the same copies of their address sets."""
+        return (self.sets, self.listed) == (other.sets, other.listed)
 
     def outline(self) -> Self:
         """The build without its part in the switch. The rewriters can still be given its program."""

@@ -7,21 +7,18 @@ from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.files import confined, read_text
-from chainfold.common.source_quote import Sources
-from chainfold.controller.build import incremental, recipes
+from chainfold.controller.build import incremental, live_trace, recipes
 from chainfold.controller.build.build import Build, Recipe, decoded
 from chainfold.controller.build.packing import pack
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
 from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
-from chainfold.synthesizer.explain.trace import subscriber
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model import nat_history
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.passes.prune.redundancy import PruneCache
-from chainfold.synthesizer.reference.packet_text import parse_packet
 from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify import proof
 from chainfold.synthesizer.verify.assertions import require_assertions
@@ -73,10 +70,9 @@ def read(bundle: Bundle) -> None:
     _read(bundle)
 
 
-def follow_subscriber(bundle: Bundle, history: str, packet: str) -> subscriber.Connection:
-    """For `chainfold why`. `history` is the NAT history of the running version."""
-    chain = _chain(bundle, history)[0]
-    return subscriber.follow(chain, parse_packet(packet), Sources(dict(bundle.files)))
+def follow(bundle: Bundle, history: str, question: live_trace.Question) -> live_trace.Answer:
+    """For `why` and `trace --live`. `history` is the NAT history of the running version."""
+    return live_trace.answer(_chain(bundle, history)[0], bundle, history, question)
 
 
 def heritage_of(bundle: Bundle) -> str:

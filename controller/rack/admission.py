@@ -46,7 +46,7 @@ def _by_table(build: Build) -> dict[Any, Entries]:
 
 def beside(rack: Rack, old: Deployment, version: Version) -> Deployment:
     """In the bank and the generation that the running version does not use."""
-    has_same_sets = rack.build_at(old).sets == rack.builds[version.build].sets
+    has_same_sets = rack.build_at(old).has_sets_of(rack.builds[version.build])
     set_space = old.set_space if has_same_sets else 1 - old.set_space
     slots = _slots(rack, old, version.ports)
     return Deployment(version, *slots, 1 - old.bank, 1 - old.generation, set_space)
@@ -63,7 +63,7 @@ def place(rack: Rack, name: str, version: Version) -> tuple[Deployment, dict[Any
     if not old:
         return Deployment(version, base, size, slots, 0, 0), None
     before, after = rack.build_at(old), rack.builds[version.build]
-    if before.is_outline or (before.bank_size, before.sets) != (after.bank_size, after.sets):
+    if before.is_outline or before.bank_size != after.bank_size or not before.has_sets_of(after):
         return beside(rack, old, version), None
     if (old.slots, old.version.ports, before.tables) == (slots, version.ports, after.tables):
         one, other = _by_table(before), _by_table(after)

@@ -14,6 +14,7 @@ from chainfold.controller.config.rackfile import RackFile, SwitchConfig, read_ra
 from chainfold.controller.errors import Conflict, InternalError, Standby
 from chainfold.controller.rack import connect
 from chainfold.controller.rack.changes import ChangeManager
+from chainfold.controller.rack.filters.part import Filters
 from chainfold.controller.rack.model import Rack
 from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.manager import Store
@@ -30,6 +31,7 @@ class Leader(NamedTuple):
     changes: ChangeManager
     supervisor: Supervisor
     tasks: asyncio.TaskGroup
+    filters: Filters
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a request's work, even if its client hangs up, unless the controller loses charge."""

@@ -136,6 +136,8 @@ class Installation:
         attachments.check_ports(rack, name, build, version.ports)
         deployment, how = await self._find_room(version)
         admission.check_rewriters(rack, build)
+        for check in () if options.automatic else rack.checks:
+            self._warnings += await check(self._tenant(deployment))
         losses = self._losses = await live_flows.count_losses(rack, name, deployment)
         harm = losses and losses.harm(await self._cache.heritage(name), build.heritage)
         if harm and not options.disruptive:

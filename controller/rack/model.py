@@ -9,7 +9,7 @@ import time
 import traceback
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
@@ -30,6 +30,7 @@ from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.entries import Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.synthesizer.backends.rewriter.linking import in_set_space, set_table_name
 from chainfold.synthesizer.backends.targets import layout_for
 
 _EVENTS = 50
@@ -50,6 +51,12 @@ class Tenant:
     def bindings(self) -> dict[str, PortBinding]:
         """By the name of the chain's port."""
         return dict(zip(self.build.ports, self.allocation.bindings, strict=True))
+
+    @property
+    def table_names(self) -> list[str]:
+        """What the rewriters call the run-time tables that its program reads."""
+        sets = (set_table_name(name, self.allocation.set_space) for name in self.build.listed)
+        return [*sets, *(router.name for router in self.build.live_routers)]
 
 
 class RuntimePart(Protocol):
@@ -101,6 +108,8 @@ class Rack:
             int, Entries
         ] = {}  # By a mark too: those that lead to the switch's routes.
         self.runtime: list[RuntimePart] = []
+        # Each raises if a new version cannot have its chain's run-time contents, or returns warnings.
+        self.checks: list[Callable[[Tenant], Awaitable[list[str]]]] = []
         self.bgp_peers: dict[
             str, tuple[int, ...]
         ] = {}  # By chain, as its feed of routes last said.
@@ -197,8 +206,9 @@ class Rack:
         if version.share.flows:
             capacity = version.share.flows // max(1, build.state_tables)
         mark = zlib.crc32(repr((chain_id, build.id, generation, slots, capacity)).encode())
+        data = in_set_space(build.program, deployment.set_space)
         program = ChainProgram(
-            chain_id, generation, mark, name, build.program, slots, capacity, bool(build.outcomes)
+            chain_id, generation, mark, name, data, slots, capacity, bool(build.outcomes)
         )
         return Tenant(name, version, build, allocation, program)
 

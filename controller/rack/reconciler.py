@@ -82,7 +82,7 @@ async def _tidy_runtime(rack: Rack) -> None:
     for part in rack.runtime:
         await part.tidy()
     live = rack.live
-    names = {(tenant.program.chain, name) for tenant in live for name in tenant.build.table_names}
+    names = {(tenant.program.chain, name) for tenant in live for name in tenant.table_names}
     if not rack.lost:  # A chain whose build is lost may use any table.
         await drop_others(rack.servers.values(), names)
 

@@ -28,7 +28,7 @@ class Allocation(NamedTuple):
     bindings: tuple[PortBinding, ...]  # For each of the chain's ports.
     bank: int  # Which of the switch's two sets of tables the chain takes.
     generation: int  # Which of a rewriter's two programs for the chain.
-    # Which of two pairs of set tables it reads. A version that tests other sets takes the other pair.
+    # Which of two copies of its sets it reads. A version with other sets or members takes the other.
     set_space: int = 0
 
     @property

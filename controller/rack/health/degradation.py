@@ -30,6 +30,9 @@ REASONS = (
     "revalidators_stuck",
     "store_failing",
     "repair_failing",
+    "filters_missing",
+    "route_feed",
+    "agent_silent",
     "controller_problem",
 )
 PROTOCOLS = ("tcp", "udp", "icmp")
@@ -40,6 +43,9 @@ _BY_TOPIC = {  # By the first word of a topic of `Rack.problems`.
     "safety": "switch_unsafe",
     "store": "store_failing",
     "repair": "repair_failing",
+    "filters": "filters_missing",
+    "routes": "route_feed",
+    "agent": "agent_silent",
 }
 _SWITCH_TIMEOUT_S = 5  # A question may have to wait behind the reading of a large table.
 _MOST_RECORDS_PER_FLOW = 6  # The most NAT records that one new flow can need.

@@ -38,15 +38,23 @@ def _read_set(name: str, settings: Node, folder: Path) -> AddressSet:
 def _listed(settings: Node, folder: Path) -> Iterator[tuple[str, Place]]:
     yield from ((node.text, node.place) for node in settings.each("members"))
     if "file" in settings:
-        path = folder / settings["file"].text
-        file, text = str(path), plain_text(read_text(path, settings["file"].place))
-        if not text.strip():
-            cause = f"'{path}' is empty, as a failed download leaves a file"
-            remedy = "fetch it again, or put a comment in it if it should list nothing"
-            raise ChainfoldError(settings["file"].place, cause, remedy)
-        for number, line in enumerate(_COMMENT.sub("", text).split("\n"), 1):
-            if line := line.strip(_PADDING):
-                yield line, Place(file, number)
+        yield from _lines(folder / settings["file"].text, settings["file"].place)
+
+
+def _lines(path: Path, named_at: Place | None) -> Iterator[tuple[str, Place]]:
+    file, text = str(path), plain_text(read_text(path, named_at))
+    if not text.strip():
+        cause = f"'{path}' is empty, as a failed download leaves a file"
+        remedy = "fetch it again, or put a comment in it if it should list nothing"
+        raise ChainfoldError(named_at, cause, remedy)
+    for number, line in enumerate(_COMMENT.sub("", text).split("\n"), 1):
+        if line := line.strip(_PADDING):
+            yield line, Place(file, number)
+
+
+def read_set_file(path: Path) -> list[Prefix]:
+    """For the commands that take the same files."""
+    return [_prefix(text, place) for text, place in _lines(path, None)]
 
 
 def _prefix(text: str, place: Place) -> Prefix:

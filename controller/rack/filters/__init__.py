@@ -1,0 +1,1 @@
+"""What drops or sorts packets with no compile: blocks, address sets and FlowSpec rules."""
