@@ -80,7 +80,7 @@ def compile_chain(arguments: Namespace) -> int:
         compiled = driver.compile_chain(chain, options, progress)
         _check_assertions(written, progress)
         progress("writing the files")
-        files = report.files(arguments.chain.name, chain, compiled)
+        files = report.files(arguments.chain.name, written, compiled)
         output.write_files(arguments.output, files, report.FILES)
     found = json.loads(files["report.json"])
     warn(found["warnings"])

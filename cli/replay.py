@@ -14,7 +14,6 @@ from chainfold.common.files import read_text
 from chainfold.common.paths import scratch_folder
 from chainfold.synthesizer.driver import Compiled, Options
 from chainfold.synthesizer.model.chain import Chain, find_port
-from chainfold.synthesizer.model.frozen import freeze
 from chainfold.synthesizer.report import report
 from chainfold.topologies.loaders.artefacts import Artefacts, artefacts_of, read_artefacts
 from chainfold.topologies.replay.captures import Record, capture_bytes, is_cut_short, read_capture
@@ -98,7 +97,7 @@ def replay(arguments: Namespace) -> int:
     def run(folder: Path) -> int:
         source = given or compile_for_running(chain, options)
         if arguments.entry_counters and isinstance(source, Compiled):
-            written = report.files(arguments.chain.name, freeze(chain), source)
+            written = report.files(arguments.chain.name, chain, source)
             source = artefacts_of(written, options.rewriters, options.p4src)
         result = replaying.replay(
             source, inputs, folder, arguments.entry_counters, arguments.logs, chain.opaque

@@ -20,11 +20,11 @@ from support.trials import Trial, Verdict
 BLOCKS_PER_WORKER = 25
 
 
-def run_block(seeds, out, checks=trials.CHECKS):
+def run_block(seeds, out, checks=trials.CHECKS, tables=None):
     results, failed = [], []
     cores = trials.cores_for(seeds[0])
     with scratch_folder() as folder, resident(cores) as rewriter:
-        for trial in (Trial.of(seed)._replace(checks=checks) for seed in seeds):
+        for trial in (Trial.of(seed, tables)._replace(checks=checks) for seed in seeds):
             start = time.process_time()
             outcome = trials.run(trial, rewriter, folder)
             seconds = round(time.process_time() - start, 3)
@@ -68,6 +68,7 @@ def main():
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("-o", dest="out", type=Path, required=True, help="for results and failures")
     parser.add_argument("--only", choices=trials.CHECKS)
+    parser.add_argument("--tables", choices=trials.TABLES, help="give every chain such tables")
     arguments = parser.parse_args()
     checks = (arguments.only,) if arguments.only else trials.CHECKS
     seeds, out = range(*map(int, arguments.seeds.split(":"))), arguments.out
@@ -77,7 +78,7 @@ def main():
         results = [result for result in map(json.loads, log) if result["seed"] in seeds]
         left = sorted(set(seeds) - {result["seed"] for result in results})
         blocks = [list(block) for _, block in groupby(left, lambda seed: seed // trials.BLOCK)]
-        work = partial(run_block, out=out, checks=checks)
+        work = partial(run_block, out=out, checks=checks, tables=arguments.tables)
         for block in in_workers(work, blocks, arguments.workers):
             results += block
             log.writelines(json.dumps(result) + "\n" for result in block)

@@ -119,6 +119,8 @@ def _is_short_tcp(frame):
 
 
 def _reads_ports(expression):
+    if isinstance(expression, InSet):
+        return False
     if isinstance(expression, Compare):
         start = {"transport": 0, "frame": 34}.get(expression.base, 20)
         return start - expression.size < expression.offset < start + 4

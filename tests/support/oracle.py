@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from support import packets
 from support.allowed import Run
@@ -15,11 +16,11 @@ class Exchange(NamedTuple):
     port: str
     frame: bytes
     outputs: list[tuple[str, bytes]]
+    contents: Contents = Contents()  # Of the run-time tables, at the time.
 
     def __str__(self):
-        return " -> ".join(
-            f"{port} {frame.hex()}" for port, frame in [(self.port, self.frame), *self.outputs]
-        )
+        said = [f"{port} {frame.hex()}" for port, frame in [(self.port, self.frame), *self.outputs]]
+        return " -> ".join(said) + f" given {self.contents}" * (self.contents != Contents())
 
 
 class UndecidedError(Exception):
@@ -27,7 +28,19 @@ class UndecidedError(Exception):
 
 
 def _comparable(outputs):
-    return sorted((port, packets.canonical(frame)) for port, frame in outputs)
+    return sorted((port, packets.canonical(_unnumbered(frame))) for port, frame in outputs)
+
+
+def _unnumbered(frame):
+    """A router gives the ICMP errors that it makes any identification. No test's own has such a TTL."""
+    if (
+        len(frame) < 34
+        or frame[12:14] != b"\x08\x00"
+        or frame[23] != packets.ICMP
+        or frame[22] < 190
+    ):
+        return frame
+    return frame[:18] + bytes(2) + frame[20:24] + bytes(2) + frame[26:]
 
 
 class Oracle:
@@ -52,9 +65,8 @@ class Oracle:
 
     def _after(self, episode, before):
         """Each state of the tables in which the first exchange may end."""
-        port, frame, outputs = episode[0]
-        wanted = _comparable(outputs)
-        for run, produced in self._runs(before, port, frame, _ports_in(episode)):
+        wanted = _comparable(episode[0].outputs)
+        for run, produced in self._runs(before, episode[0], _ports_in(episode)):
             # Click copies for ever in an endless loop. A rewriter gives up at last.
             alike = set if run.endless else list
             if alike(_comparable(produced)) != alike(wanted) and not (run.may_drop and not wanted):
@@ -67,7 +79,7 @@ class Oracle:
                     yield from (before | dict(new[:count]) for count in range(2, len(new), 2))
             yield run.entries
 
-    def _runs(self, before, port, frame, seen):
+    def _runs(self, before, exchange, seen):
         """One run for each combination of choices, the likeliest first."""
         waiting = [()]
         for path in waiting:
@@ -83,7 +95,8 @@ class Oracle:
                 return options[made[-1]]
 
             run = Run(self._chain, choose, dict(before), self._as_click)
-            produced = run.send(port, frame)
+            run.contents, run.memory.presumes = exchange.contents, True
+            produced = run.send(exchange.port, exchange.frame)
             self._steps += run.steps + len(run.entries)
             if self._steps > MOST_STEPS:
                 raise UndecidedError

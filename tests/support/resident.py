@@ -25,9 +25,10 @@ class Resident:
         self._sent = [[0 for _ in PORTS] for _ in outputs]
         self._ticks = 0
 
-    def load(self, compiled):
+    def load(self, compiled, timed=False):
+        """`timed` says that it has other state than flows to forget, such as a router's."""
         self._ports = compiled.plan.ports
-        self._stateful = bool(compiled.plan.shard_by)
+        self._stateful = bool(compiled.plan.shard_by) or timed
         self.wait(self.rewriter.load(0, compiled.program.data))
 
     def forget(self):

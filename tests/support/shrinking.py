@@ -25,6 +25,8 @@ _EDITS = [
     (rf"\(({_TERM}) (?:and|or) (?!dst){_TERM}\)", r"\1"),
     (rf"\({_TERM} (?:and|or) (?!dst)({_TERM})\)", r"\1"),
     (r"not ", ""),
+    (r"(?m)^ +- .*\n", ""),  # The rest are for YAML.
+    (r", (?:mtu|twin): \w+|, neighbours: {[^}]*}", ""),
 ]
 
 
@@ -81,7 +83,8 @@ def keep(trial, outcome, folder):
         "exact": trial.options.exact,
         "rewriters": trial.options.rewriters,
         "large": trial.large,
-        "packets": [f"{port} {frame.hex()}" for port, frame, _ in outcome.episode],
+        "tables": trial.tables,
+        "packets": [f"{port} {frame.hex()}" for port, frame, *_ in outcome.episode],
     }
     (folder / "case.json").write_text(json.dumps(case, indent=2) + "\n")
     (folder / "failure.txt").write_text(outcome.detail + "\n")

@@ -17,13 +17,15 @@ from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify.compare import search
 from chainfold.synthesizer.verify.proof import verify
 from chainfold.synthesizer.verify.symbolic import events
-from support import conversations, random_chains
+from support import conversations, random_chains, random_tables
+from support.filled import Filled
 from support.oracle import Exchange, Oracle, UndecidedError
 
 BLOCK = 20  # Successive seeds that share a rewriter. A block repeats exactly.
 # A proof of a switch's tables costs twice what the rest of a trial does.
 ROTATION = (*TARGETS, "ovs", *["software"] * 6)
 CHECKS = ("packets", "proof")
+TABLES = ("sets", "routes")  # A Click chain that tests address sets, or a live router in YAML.
 # What the compiler and the verifier may spend on most chains. Tangled loops take far more.
 FEW_STEPS = 2500
 FEW_STATES = 1000
@@ -61,14 +63,26 @@ class Trial(NamedTuple):
     large: bool = False  # Every list is treated as too long to work out.
     patient: bool = True  # The compiler has its real limit, not FEW_STEPS.
     checks: tuple[str, ...] = CHECKS
+    tables: str | None = None  # One of TABLES.
 
     @classmethod
-    def of(cls, seed):
+    def of(cls, seed, tables=None):
         rng = random.Random(seed)
-        draft = random_chains.draft(rng, services=seed % 7 == 3)
+        tables = tables or ("sets" if seed % 5 == 1 else "routes" if seed % BLOCK == 4 else None)
+        if tables == "routes":
+            draft = random_tables.live_edge(rng)
+        else:
+            draft = random_chains.draft(rng, services=seed % 7 == 3)
         target = ROTATION[seed % len(ROTATION)]
         options = Options(target, exact=rng.random() < 0.4, rewriters=rng.randint(1, 3))
-        return cls(seed, draft, options, large=seed % 11 == 5, patient=seed % 31 == 30)
+        return cls(
+            seed,
+            draft,
+            options,
+            seed % 11 == 5,
+            seed % 31 == 30 or tables == "routes",
+            tables=tables,
+        )
 
 
 def cores_for(seed):
@@ -120,6 +134,7 @@ def run(trial, rewriter, folder, opening=None):
 def _run(trial, rewriter, folder, opening):
     try:
         chain = read_chain(trial.draft.write(folder))
+        chain = random_tables.with_sets(chain) if trial.tables == "sets" else chain
         with limits(trial.large, trial.patient):
             compiled = compile_chain(chain, trial.options)
     except ChainfoldError as error:
@@ -127,7 +142,8 @@ def _run(trial, rewriter, folder, opening):
         return Outcome(Verdict.PASSED_OVER if slow else Verdict.REFUSED, str(error))
     seen = Outcome(Verdict.AGREED)
     if "packets" in trial.checks:
-        rewriter.load(compiled)
+        rewriter.load(compiled, timed=bool(chain.live_routers))
+        rewriter = Filled(rewriter, chain) if trial.tables else rewriter
         if opening:
             return judge(
                 chain, [(opening, conversations.episode(rewriter, chain, opening, odd=True))]

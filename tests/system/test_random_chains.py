@@ -36,7 +36,7 @@ def replayed(path, chain, episodes, via, *flags):
     inputs = [
         (port, frame, APART * e + n)
         for e, (_, episode) in enumerate(episodes)
-        for n, (port, frame, _) in enumerate(episode)
+        for n, (port, frame, *_) in enumerate(episode)
     ]
     full = {port.partition(".")[2]: port for port in chain.ports}
     outputs = defaultdict(list)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from oxidd.util import DDMemoryError
@@ -27,7 +27,7 @@ _WARNING = re.compile(r"(.*?):(\d+)(?::(\d+))?: (.*)", re.DOTALL)
 def check(chain: Chain, plan: Plan, announce: Callable[[str], None]) -> dict[str, Any]:
     """What `chainfold check --json` prints. `announce` is told of each phase as it starts."""
     announce("looking for dead rules")
-    sources, lists = Sources(), _Lists()
+    sources, lists = Sources(), _Lists({router.name for router in chain.live_routers})
     findings = unreachable(chain, lists.examine)
     announce("following replies")
     findings += [*map(_from_warning, plan.warnings), *broken_replies(chain, plan)]
@@ -61,7 +61,8 @@ def _from_warning(warning: str) -> LintFinding:
 class _Lists:
     """One line of a file may be many cases, in many elements. It is dead only if all of them are."""
 
-    def __init__(self) -> None:
+    def __init__(self, live_routers: Container[str]) -> None:
+        self._live_routers = live_routers
         self._headers = Headers()
         self._known: dict[Branch | Routes, Verdicts] = {}
         self._live: set[Place] = set()
@@ -79,6 +80,10 @@ class _Lists:
             return range(len(element.outputs))
         if not (verdicts := self._known.get(does)):
             verdicts = self._known[does] = self._verdicts(does)
+        if isinstance(does, Routes) and element.function in self._live_routers:
+            # A route that only repeats a shorter one still keeps out the live routes between them.
+            needless = {n: dead for n, dead in verdicts.dead.items() if dead.kind != "redundant"}
+            verdicts = Verdicts(needless)
         if verdicts.unexamined:
             self.unexamined[element.name] = verdicts.unexamined
         rules: tuple[Case | Route, ...] = does.cases if isinstance(does, Branch) else does.routes

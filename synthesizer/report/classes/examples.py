@@ -9,6 +9,7 @@ from contextlib import suppress
 from ipaddress import IPv4Address
 
 from chainfold.common.errors import Place
+from chainfold.common.prefixes import covering
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes
@@ -37,6 +38,8 @@ class _Enough(Exception):
 class Examples:
     def __init__(self, chain: Chain, headers: Headers) -> None:
         self._chain, self._headers = chain, headers
+        self._sets = {own.name: frozenset(own.members) for own in chain.sets}
+        self._sets |= {router.specifics: frozenset() for router in chain.live_routers}
         rules = len(chain.elements)
         for element in chain.elements.values():
             if isinstance(element.behaviour, Branch):
@@ -53,10 +56,17 @@ class Examples:
         frame = parse_packet(text)
         every = (*fields.NAMED, *self._headers.raw_fields)
         exact = (equal(field, value_of(frame, field, port)) for field in every)
-        if not (packets & self._headers.of(*exact)).satisfiable():
+        if not (packets & self._headers.of(*exact, *self._memberships(frame))).satisfiable():
             return None
         self._left -= 1
         return text, self._deciding(self._chain.ports[port], frame)
+
+    def _memberships(self, frame: bytes) -> Iterator[Condition]:
+        """Those that `chainfold trace` would find, which knows only the members that are listed."""
+        for name, members in self._sets.items():
+            for address in fields.SRC, fields.DST:
+                holds = any(True for _ in covering(value_of(frame, address), members))
+                yield equal(fields.member(name, address), holds)
 
     def _pick(self, packets: HeaderSet) -> bytes:
         chosen: dict[Field, int] = {}

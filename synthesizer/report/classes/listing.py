@@ -29,7 +29,7 @@ MOST_MATCHES_OF_A_CLASS = 400
 MOST_LINES = 8  # Of source, for one match.
 _WORK = 400_000  # Comparisons of rules that the classes share equally. As many again are spare.
 _LEAST_WORK = 1000  # That is worth giving to one search.
-_SWITCH_KNOWS = ("forwards", "tags", "offloads")
+_SWITCH_KNOWS = ("forwards", "tags", "offloads", "routes")
 
 # "unusual" is IPv4 that is not ordinary, and "doubtful" what the switch's guards take.
 Frames = Literal["ordinary", "not IPv4", "unusual", "doubtful"]

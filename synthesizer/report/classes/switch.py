@@ -10,7 +10,9 @@ from chainfold.synthesizer.model.match import equal
 from chainfold.synthesizer.report.classes.matches import Matches, MatchPath
 
 Share = Literal["all", "some", "none"]
-Role = Literal["no switch", "no part", "unclassified", "drops", "forwards", "tags", "offloads"]
+Role = Literal[
+    "no switch", "no part", "unclassified", "drops", "forwards", "tags", "offloads", "routes"
+]
 
 _WORK = 1500  # Comparisons of rules, for one question about one match.
 _VLAN_TYPES = (0x8100, 0x88A8)
@@ -28,6 +30,8 @@ def role_in(placement: Placement | None, leaf: Node, passes_switch: bool) -> Rol
         return "unclassified" if passes_switch else "no part"
     if isinstance(leaf, Emit):
         return "forwards"
+    if leaf in placement.routed and placement.route_exits[placement.routed[leaf]]:
+        return "routes"
     return "offloads" if leaf in placement.offloads else "tags"
 
 

@@ -130,6 +130,8 @@ def _is_bytes(field: Field, is_ip: bool) -> bool:
 
 
 def _label(field: Field, is_ip: bool) -> str:
+    if field.address:
+        return field_label(field.address)
     if _is_bytes(field, is_ip):
         if field.start % 8 or field.bits % 8:
             return f"{field.base} bits {field.start}-{field.start + field.bits - 1}"
@@ -145,6 +147,8 @@ def _label(field: Field, is_ip: bool) -> str:
 
 def _values(c: Condition, ports: Sequence[str], is_ip: bool) -> str:
     field, span = c.field, c.interval()
+    if field.address:
+        return _membership(field.set_name, bool(c.value))
     if _is_bytes(field, is_ip):
         return _numbers(c._replace(field=Field("", 0, field.bits, field.base)))
     if field in _FLAGS and not c.is_range:
@@ -164,6 +168,13 @@ def _values(c: Condition, ports: Sequence[str], is_ip: bool) -> str:
     if field in (fields.ETH_DST, fields.ETH_SRC) and c.mask == fields.GROUP_BIT:
         return "multicast" if c.value else "unicast"
     return _numbers(c)
+
+
+def _membership(name: str, holds: bool) -> str:
+    router, is_hint, _ = name.partition("/")  # Only a router's `specifics` has such a name.
+    if is_hint:
+        return f"under {'a' if holds else 'no'} live route within the own routes of {router}"
+    return f"{'in' if holds else 'not in'} the set {name}"
 
 
 def _numbers(c: Condition) -> str:

@@ -23,6 +23,8 @@ from chainfold.synthesizer.ir.plan import (
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
+from chainfold.synthesizer.model.operations import LiveRoutes
+from chainfold.synthesizer.model.runtime import REFUSALS
 from chainfold.synthesizer.report.classes.terms import field_label, value_text
 
 MOST_CHOICES = 6  # Back ends, outputs or prefixes that one step lists.
@@ -159,7 +161,10 @@ class Treatment:
         kind, (outline, text) = invoke.action.op.value, _action_words(invoke)
         # The second output of an action that `makes` packets is for those, not for this one.
         outputs = invoke.next[:1] if kind.makes else invoke.next
-        if all(onward == Drop() for onward in outputs):
+        if routes := invoke.action.routes:
+            cases = list(zip(_route_cases(routes), outputs, strict=True))
+            yield self._cases(self._step(outline, text), cases, others)
+        elif all(onward == Drop() for onward in outputs):
             yield self._step(outline, f"{text} The packet goes no further.")
         elif fields.FRAGMENT in kind.changes or not _stays_ordinary(invoke.edit):
             yield self._step(outline, f"{text} The resulting frame goes on through the chain.")
@@ -186,6 +191,8 @@ def state_of(node: Node | Next) -> list[StateUse]:
         return _flow_tables((table, pattern, table) for table, pattern in patterns)
     if action.op is ActionType.ROUND_ROBIN:
         return [StateUse(f"turn of {action.state}", "round robin", action.state)]
+    if action.routes:
+        return [StateUse(f"live routes of {action.state}", "run-time table", "")]
     if action.state:
         return [StateUse(f"next hops of {action.state}", "ARP cache", "")]
     return []
@@ -291,6 +298,16 @@ def _clamp(nat: CarrierNat) -> str:
     return f" It lowers TCP's maximum segment size to {nat.mss}." if nat.mss else ""
 
 
+def _route_cases(routes: LiveRoutes) -> Iterator[str]:
+    yield "If there is none"
+    for interface, neighbour in routes.ways:
+        if interface in REFUSALS:
+            yield f"If it says {interface.strip('()')}"
+        else:
+            via = f" via {value_text(fields.DST, neighbour)}" if neighbour else ""
+            yield f"If it leads to {interface}{via}"
+
+
 def _action_words(invoke: Invoke) -> tuple[str, str]:
     """A few words for a heading, and a sentence or two."""
     action, hop = invoke.action, invoke.next_hop
@@ -307,9 +324,14 @@ def _action_words(invoke: Invoke) -> tuple[str, str]:
             f" sets the destination to the subscriber's.{_clamp(action.nat)}"
             " A packet that none admits is refused."
         )
+    if action.routes:
+        longer = " that is longer than the router's own" if action.routes.own else ""
+        return "live route", f"Looks in {action.state} for a live route to the destination{longer}."
     if action.op in (ActionType.NEXT_HOP, ActionType.ARP_RESOLVE):
         outline, address = "route to a connected host", "its destination"
-        if hop is not fields.DST:
+        if hop is fields.ROUTED_HOP:
+            outline, address = "route via its next hop", "the route's next hop"
+        elif hop is not fields.DST:
             address = (
                 value_text(fields.DST, hop) if isinstance(hop, int) else f"its {field_label(hop)}"
             )
