@@ -99,7 +99,7 @@ def _router(rng):
     routes = [
         rng.choice([*[f"{net} {rng.choice(gateways)}"] * 4, f"blackhole {net}", f"prohibit {net}"])
         for net in rng.sample(
-            ["default", "default", NETS[0], NETS[2], *NETS[5:]], rng.randint(0, 2)
+            ["default", NETS[0], NETS[2], *NETS[5:]], rng.randint(0, 2)
         )
     ]
     return text + (f"\n      routes:{_listed(8, routes)}" if routes else "")
@@ -121,9 +121,11 @@ def live_edge(rng):
         functions[name] = _bump(rng)
         links.append(f"[{ends[interface]}, {name}.{near}]")
         ends[interface] = f"{name}.{far}"
-    text = f"sets: {{a: {{}}, b: {{}}, c: {{members: [{rng.choice(NETS)}]}}}}\nfunctions:\n"
-    text += "".join(f"  {name}:\n    {function}\n" for name, function in functions.items())
-    return YamlDraft((f"{text}links: [{', '.join(links)}]\n",), ring=False)
+    text = "".join(f"  {name}:\n    {function}\n" for name, function in functions.items())
+    sets = {"a": "{}", "b": "{}", "c": f"{{members: [{rng.choice(NETS)}]}}"}
+    used = ", ".join(f"{name}: {own}" for name, own in sets.items() if f"set {name}" in text)
+    whole = f"sets: {{{used}}}\nfunctions:\n{text}links: [{', '.join(links)}]\n"
+    return YamlDraft((whole,), ring=False)
 
 
 def _next_hop(rng, router):
