@@ -136,7 +136,7 @@ class _Comparison:
             every = side.fates.get(way, {}).items()
             own = [phrase(fate) for fate, frames in every if (frames & point).satisfiable()]
             lines = interpret(side.chain, example, side.sources)[0]
-            found[name] = {"fates": sorted(own) or ["dropped"], "lines": lines}
+            found[name] = {"fates": sorted(set(own)) or ["dropped"], "lines": lines}
         return found
 
 

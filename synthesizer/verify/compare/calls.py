@@ -97,7 +97,7 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
             return
     alike = last.frame._replace(stamps=first.frame.stamps)  # Stamps matter only with IP options.
     change, left = commit(first.frame, alike) if splits else (flush(first.frame), [])
-    for effect in effects(walk.space, first):
+    for effect in walk.source.effects(first):
         if spared and effect.makes:  # With no state made, nothing is asked or refused.
             continue
         chain, rack = (

@@ -4,19 +4,22 @@ It follows the interpreter, which tests compare with Click. actions.py has the e
 an action in the rewriter.
 """
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.model import chain as elements
 from chainfold.synthesizer.model.chain import Chain, Element
 from chainfold.synthesizer.model.links import enforces_mtu
 from chainfold.synthesizer.model.operations import CheckIP
+from chainfold.synthesizer.verify.machines.effects import effects
 from chainfold.synthesizer.verify.source.actions import CHECKED, call_action
 from chainfold.synthesizer.verify.source.site import Arrival, AtElement, Onward, Site
 from chainfold.synthesizer.verify.symbolic import conditions
 from chainfold.synthesizer.verify.symbolic import variables as v
-from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Leaves, Machine
+from chainfold.synthesizer.verify.symbolic.change import Effect
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Branches, Calling, Leaves, Machine
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Span, read, reads_ttl, unnamed
 from chainfold.synthesizer.verify.symbolic.space import Set, Space
 
@@ -44,6 +47,17 @@ class Source(Machine[AtElement]):
 
     def rank(self, at: AtElement) -> int:
         return self._ranks[at.element]
+
+    def effects(self, call: Calling[Any]) -> Iterator[Effect]:
+        """Live routes may send a packet round a loop until its TTL ends. So a packet that the chain
+        makes is taken to have any lower TTL too, and one lap of a proof stands for them all."""
+        for effect in effects(self.space, call):
+            sets = effect.change.sets
+            if effect.makes and v.TTL in sets and self.chain.live_routers:
+                lower = replace(effect.change, sets=sets | {v.TTL: (1, sets[v.TTL][1])})
+                yield effect._replace(change=lower)
+            else:
+                yield effect
 
     def site(self, at: AtElement) -> Site:
         return Site(self.chain, self.chain.elements[at.element], at, read(self.space, at.frame))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from chainfold.synthesizer.model.runtime import LiveRouter
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
 from chainfold.synthesizer.verify.source.site import AtElement
@@ -27,13 +28,18 @@ class Fate(NamedTuple):
     gateways: frozenset[tuple[int, ...]] = frozenset()  # Those that fill in its IP options.
     actions: frozenset[tuple[str, tuple[int, ...]]] = frozenset()
     made: bool = False  # What leaves is not the packet, but an answer to it.
+    live_routes: int = 0  # How many it takes.
+    looped: bool = (
+        False  # It takes more than there are routers, so its TTL and actions are left out.
+    )
 
     def after(self, change: Change) -> "Fate":
         """The same fate, for frames that have yet to meet `change`."""
         earlier = {var: ends for var, ends in change.sets.items() if ends != (0, var.full)}
         writes = earlier | dict(self.writes)
         shown = tuple((var, writes[var]) for var in _SHOWN if var in writes)
-        return self if self.made else self._replace(writes=shown, ttl=self.ttl + change.ttl)
+        ttl = 0 if self.looped else self.ttl + change.ttl
+        return self if self.made else self._replace(writes=shown, ttl=ttl)
 
     def stamped(self, frame: Frame | None) -> "Fate":
         if self.made or not frame:
@@ -50,8 +56,12 @@ class FateSearch(ChainSearch):
     """Tells apart the destinations that have a live route, by taking each router's `specifics` to
     hold just those. So a change to its own routes shows as such, and not as one of many outcomes."""
 
+    @property
+    def routers(self) -> tuple[LiveRouter, ...]:
+        return self._source.chain.live_routers
+
     def effects_of(self, call: Calling[AtElement]) -> Iterable[Effect]:
-        routers = self._source.chain.live_routers if call.action.name == ROUTE else ()
+        routers = self.routers if call.action.name == ROUTE else ()
         name = next((r.specifics for r in routers if identity(r.name) == call.action.state), None)
         every = super().effects_of(call)
         if name is None:
@@ -60,7 +70,7 @@ class FateSearch(ChainSearch):
         return (effect._replace(guard=routed if effect.route else ~routed) for effect in every)
 
 
-def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
+def fates(search: FateSearch) -> dict[Way, dict[Fate, Set]]:
     """Works back from the exits, through every move, to the packets as they entered."""
     space = search.space
     found: dict[Way, dict[Fate, Set]] = {}
@@ -82,7 +92,8 @@ def fates(search: ChainSearch) -> dict[Way, dict[Fate, Set]]:
             if move.origin and not move.reply:
                 for change in reversed(move.changes):
                     part = change.before(space, _about_constants(space, change, part))
-                waiting.append((move.origin, entry, _earlier(fate, move), part & move.frames))
+                earlier = _earlier(fate, move, len(search.routers))
+                waiting.append((move.origin, entry, earlier, part & move.frames))
                 continue
             table = found.setdefault(Way(entry, move.reply), {})
             part = space.forget(part, (v.GROUP, *space.spares.values()))
@@ -105,7 +116,7 @@ def _about_constants(space: Space, change: Change, frames: Set) -> Set:
     return space.substitute(frames, words)
 
 
-def _earlier(fate: Fate, move: Move) -> Fate:
+def _earlier(fate: Fate, move: Move, routers: int) -> Fate:
     if fate.made:
         return fate
     if move.effect and move.effect.makes:
@@ -115,6 +126,9 @@ def _earlier(fate: Fate, move: Move) -> Fate:
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
     if move.effect and (route := move.effect.route):
         noted = {(ROUTE, (route.way, route.neighbour))}
+        fate = fate._replace(live_routes=fate.live_routes + 1)
+    if fate.looped or fate.live_routes > routers:
+        return Fate(fate.port, fate.writes, looped=True)
     return fate._replace(actions=fate.actions | noted).stamped(move.written)
 
 
@@ -128,6 +142,8 @@ def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
 
 def phrase(fate: Fate) -> str:
     done = [_action_phrase(name, words, fate.made) for name, words in sorted(fate.actions)]
+    if fate.looped:
+        done.append("after a loop of live routes")
     written = [f"{var}={value_text(var, *ends)}" for var, ends in fate.writes]
     if fate.ttl:
         written.append(f"ttl-{fate.ttl}")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.verify.compare.search import MappingQuery, Search
 from chainfold.synthesizer.verify.machines import related_effects as related
-from chainfold.synthesizer.verify.machines.effects import effects
 from chainfold.synthesizer.verify.readers.program_file import TableQuery
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.site import Arrival, AtElement, Onward
@@ -103,7 +102,7 @@ class ChainSearch(Search[Point]):
                 self._call(at, event, effect, frames, trail)
 
     def effects_of(self, call: Calling[AtElement]) -> Iterable[Effect]:
-        return effects(self.space, call)
+        return self._source.effects(call)
 
     def _relate(self, point: Point, call: Calling[AtElement], frames: Set, trail: Trail) -> None:
         """A ping that goes out opens a flow. Any other related packet needs a flow to be there."""
