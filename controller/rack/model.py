@@ -59,15 +59,12 @@ class Tenant:
         return [*sets, *(router.name for router in self.build.live_routers)]
 
 
-class RuntimePart(Protocol):
-    """Keeps one kind of run-time contents, such as blocks or routes, on the devices.
+class SwitchPart(Protocol):
+    """Keeps one kind of run-time contents in the switch.
 
-    It has its own locks, so its edits never wait for a change of a chain. `reconciler` calls the first
-    three methods whenever it converges, so they must be quick if nothing differs.
+    It has its own locks, so its edits never wait for a change of a chain. `reconciler` calls all but
+    `run` whenever it converges, so they must be quick if nothing differs.
     """
-
-    async def equip(self, tenants: Sequence[Tenant]) -> None:
-        """Gives the rewriters the tables of these versions. Their programs are loaded next."""
 
     async def prepare(self, tenants: Sequence[Tenant]) -> None:
         """Writes what these versions need in the switch. Their own entries are written next."""
@@ -77,6 +74,13 @@ class RuntimePart(Protocol):
 
     async def run(self) -> None:
         """Does the work that nobody asks for, such as audits, while the controller is in charge."""
+
+
+class RuntimePart(SwitchPart, Protocol):
+    """One whose contents, such as sets or routes, the rewriters need too."""
+
+    async def equip(self, tenants: Sequence[Tenant]) -> None:
+        """Gives the rewriters the tables of these versions. Their programs are loaded next."""
 
 
 class Event(NamedTuple):
@@ -110,6 +114,7 @@ class Rack:
         self.runtime: list[RuntimePart] = []
         # Each raises if a new version cannot have its chain's run-time contents, or returns warnings.
         self.checks: list[Callable[[Tenant], Awaitable[list[str]]]] = []
+        self.groundwork: list[SwitchPart] = []  # What even the entries that steer depend on.
         self.bgp_peers: dict[
             str, tuple[int, ...]
         ] = {}  # By chain, as its feed of routes last said.

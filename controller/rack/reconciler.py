@@ -79,7 +79,7 @@ async def _switch_over(rack: Rack) -> None:
 
 
 async def _tidy_runtime(rack: Rack) -> None:
-    for part in rack.runtime:
+    for part in (*rack.runtime, *rack.groundwork):
         await part.tidy()
     live = rack.live
     names = {(tenant.program.chain, name) for tenant in live for name in tenant.table_names}
@@ -103,6 +103,8 @@ async def _converge_on_other_program(rack: Rack) -> None:
 async def _equip_rewriters(rack: Rack) -> None:
     """Gives out the shards that have no owner, and gives each rewriter its shards and programs."""
     await rack.switch().refresh()
+    for part in () if rack.switch().driver.needs_pipeline else rack.groundwork:
+        await part.prepare([*rack.live, *filter(None, [rack.staged])])
     ownership.recover_failover(rack)
     out = (*rack.state.fenced, *rack.state.drained)
     ready = preferring_loggers(rack.servers[name] for name in rack.links if name not in out)

@@ -57,7 +57,7 @@ class Supervisor:
             sensors.watch(self._rack),
             spare_logs.watch(self._rack),
             failover.watch(self._rack, self._tasks),
-            *(part.run() for part in self._rack.runtime),
+            *(part.run() for part in (*self._rack.runtime, *self._rack.groundwork)),
         ):
             self._tasks.create_task(work)
 

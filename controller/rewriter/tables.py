@@ -16,6 +16,7 @@ Groups: TypeAlias = Mapping[
 
 _AT_ONCE = 20_000  # Prefixes in a command, so that neither side is busy for long.
 _WORK = "table"  # Starts the kind of work under which a server notes a refusal.
+_NO_GROUPS: Groups = {}
 _WORD = 8  # The bytes of one packed edit.
 
 
@@ -42,12 +43,16 @@ class RewriterTable:
     def is_on(self, link: RewriterClient) -> bool:
         return self.stamp_on(link) == self._stamp
 
-    async def edit(self, servers: Iterable[Server], edits: Edits, groups: Groups = {}) -> None:
-        """Makes the edits at one instant on each rewriter that is in step. Others need `equip`."""
+    async def edit(self, servers: Iterable[Server], edits: Edits, groups: Groups = _NO_GROUPS) -> None:
+        """Makes the edits at one instant on each rewriter that is in step. Others need `equip`.
+
+        A group with no buckets is removed.
+        """
         async with self._lock:
             links = {s: link for s in servers if (link := s.link) and self.is_on(link)}
             self._stamp = _new_stamp()
-            self.groups.update(groups)
+            if groups:
+                self.groups = {n: own for n, own in {**self.groups, **groups}.items() if own}
             self.entries.update(edits)
             for prefix in [prefix for prefix, value in edits.items() if value == REMOVE]:
                 del self.entries[prefix]

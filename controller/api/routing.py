@@ -1,0 +1,98 @@
+"""The routes that `chainfold agent` uses, and those that show what it has told the rack."""
+
+import base64
+import binascii
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from chainfold.common.prefixes import pack_edits, unpack_edits
+from chainfold.controller.api.requests import parse_ipv4
+from chainfold.controller.api.routes import Json
+from chainfold.controller.errors import BadRequest
+from chainfold.controller.rack.controller import Controller
+from chainfold.controller.rack.health import verdict
+from chainfold.controller.rack.ports import views as port_views
+from chainfold.controller.rack.routing import views
+from chainfold.controller.rack.routing.groups import NextHops, Path
+from chainfold.controller.rack.routing.table import Update
+from chainfold.synthesizer.model.runtime import NextHop
+
+_EXAMPLE = "192.0.2.1"
+
+
+def _unpacked(text: str, key: str) -> dict[int, int]:
+    try:
+        data = base64.b64decode(text, validate=True)
+        if len(data) % 8 == 0:
+            return unpack_edits(data)
+    except (binascii.Error, ValueError):
+        pass
+    raise BadRequest(None, f"'{key}' is not base64 of 64-bit words", "see /v1/openapi.json")
+
+
+def _path(hop: Mapping[str, Any]) -> Path:
+    gateway = hop.get("gateway")
+    return Path(hop["interface"], parse_ipv4(gateway, example=_EXAMPLE) if gateway else 0)
+
+
+def _next_hops(given: Sequence[Mapping[str, Any]]) -> NextHops:
+    return tuple(sorted({NextHop(*_path(hop), int(hop.get("weight", 1))) for hop in given}))
+
+
+async def feed_routes(
+    controller: Controller,
+    *,
+    name: str,
+    router: str,
+    feed: str,
+    step: Literal["begin", "more", "end", "edit"] = "edit",
+    next_hops: Sequence[Sequence[Json]] = (),
+    edits: str = "",
+    down: Sequence[Json] = (),
+    peers: Sequence[str] = (),
+    problem: str = "",
+) -> Json:
+    leading = controller.leading()
+    found = leading.routing.router(name, router)
+    groups, dead = [*map(_next_hops, next_hops)], frozenset(map(_path, down))
+    addresses = tuple(parse_ipv4(peer, example=_EXAMPLE) for peer in peers)
+    update = Update(feed, step, groups, _unpacked(edits, "edits"), dead, problem)
+    table, before = found.table, found.table.refusal_count
+    await leading.finish(found.take(update))
+    leading.rack.bgp_peers[name] = addresses
+    return {
+        "routes": len(table.routes),
+        "refused": table.refusal_count - before,
+        "problems": table.problems(),
+    }
+
+
+async def show_routes(
+    controller: Controller, *, name: str, router: str, address: str | None = None
+) -> Json:
+    found = controller.leading().routing.router(name, router)
+    return views.details(found, None if address is None else parse_ipv4(address, example=_EXAMPLE))
+
+
+async def list_twins(controller: Controller) -> Json:
+    rack = controller.leading().rack
+    await verdict.await_evidence(rack)
+    faults = verdict.judge(rack).faults
+    return views.twins(rack, {name for name, own in faults.items() if not own})
+
+
+async def report_ports(
+    controller: Controller,
+    *,
+    lacp: Sequence[int] | None = None,
+    stations: Mapping[str, str] | None = None,
+    wants_stations: bool = False,
+) -> Json:
+    leading = controller.leading()
+    learned = {int(slot): _unpacked(text, "stations") for slot, text in (stations or {}).items()}
+    await leading.finish(leading.ports.report(lacp, learned))
+    found = port_views.for_agent(leading.rack, leading.ports)
+    for each in found["ranges"] if wants_stations else ():
+        known = pack_edits(leading.ports.stations.get(each["slot"], {}))
+        each["stations"] = base64.b64encode(known).decode()
+    return found

@@ -1,0 +1,1 @@
+"""The rack's ports: which members of each bundle are in use, and which VLAN each subscriber is on."""
