@@ -1,7 +1,6 @@
 """The routes that `chainfold agent` uses, and those that show what it has told the rack."""
 
 import base64
-import binascii
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
@@ -17,22 +16,20 @@ from chainfold.controller.rack.routing.groups import NextHops, Path
 from chainfold.controller.rack.routing.table import Update
 from chainfold.synthesizer.model.runtime import NextHop
 
-_EXAMPLE = "192.0.2.1"
-
 
 def _unpacked(text: str, key: str) -> dict[int, int]:
     try:
         data = base64.b64decode(text, validate=True)
         if len(data) % 8 == 0:
             return unpack_edits(data)
-    except (binascii.Error, ValueError):
+    except ValueError:
         pass
     raise BadRequest(None, f"'{key}' is not base64 of 64-bit words", "see /v1/openapi.json")
 
 
 def _path(hop: Mapping[str, Any]) -> Path:
     gateway = hop.get("gateway")
-    return Path(hop["interface"], parse_ipv4(gateway, example=_EXAMPLE) if gateway else 0)
+    return Path(hop["interface"], int(parse_ipv4(gateway)) if gateway else 0)
 
 
 def _next_hops(given: Sequence[Mapping[str, Any]]) -> NextHops:
@@ -55,7 +52,7 @@ async def feed_routes(
     leading = controller.leading()
     found = leading.routing.router(name, router)
     groups, dead = [*map(_next_hops, next_hops)], frozenset(map(_path, down))
-    addresses = tuple(parse_ipv4(peer, example=_EXAMPLE) for peer in peers)
+    addresses = tuple(int(parse_ipv4(peer)) for peer in peers)
     update = Update(feed, step, groups, _unpacked(edits, "edits"), dead, problem)
     table, before = found.table, found.table.refusal_count
     await leading.finish(found.take(update))
@@ -71,7 +68,7 @@ async def show_routes(
     controller: Controller, *, name: str, router: str, address: str | None = None
 ) -> Json:
     found = controller.leading().routing.router(name, router)
-    return views.details(found, None if address is None else parse_ipv4(address, example=_EXAMPLE))
+    return views.details(found, None if address is None else int(parse_ipv4(address)))
 
 
 async def list_twins(controller: Controller) -> Json:
