@@ -60,7 +60,7 @@ class SwitchRoutes:
         self._unchecked = {n: own for n, own in enumerate(await _by_region(self._held)) if own}
         self._diverted = {n for n in range(_SHORT) if self._regions[n] or n in self._unchecked}
         await self._write({_cover(region): TO_REWRITER for region in self._diverted})
-        await self._bring(_SHORT, installed=True)
+        await self._write(self._moved(_SHORT, True, {}))
 
     async def is_current(self) -> bool:
         """False once the switch has had to be read again."""
@@ -87,17 +87,21 @@ class SwitchRoutes:
                 self._regions[region].discard(prefix)
             else:
                 self._regions[region].add(prefix)
-        for region in touched & self._unchecked.keys():
-            await self._check(region, edits)
+        # A region is checked in the same write, or its cover could go before a shorter route changes.
+        checked = {region: self._checked(region, edits) for region in touched & self._unchecked.keys()}
         while self._size > self.room:
-            await self._bring(self._largest, installed=False, edits=edits)
+            region = self._largest
+            await self._write(checked.pop(region, {}) | self._moved(region, False, edits))
         diverted = self._diverted
-        await self._write({p: group for p, group in edits.items() if _region_of(p) not in diverted})
+        wanted = {p: group for p, group in edits.items() if _region_of(p) not in diverted}
+        for own in checked.values():
+            wanted |= own
+        await self._write(wanted)
 
     async def improve(self) -> bool:
         """Takes one step towards having all in the switch that fits. False if there is none to take."""
         if self._unchecked:
-            await self._check(next(iter(self._unchecked)), {})
+            await self._write(self._checked(next(iter(self._unchecked)), {}))
             return True
         smallest = min(self._diverted, key=lambda region: len(self._regions[region]), default=None)
         if smallest is None:
@@ -105,7 +109,7 @@ class SwitchRoutes:
         all_fits = len(self._routes) <= self.room - len(self._diverted)
         if not all_fits and self._size + len(self._regions[smallest]) > _REFILL * self.room:
             return False
-        await self._bring(smallest, installed=True)
+        await self._write(self._moved(smallest, True, {}))
         return True
 
     @property
@@ -119,13 +123,13 @@ class SwitchRoutes:
         sizes |= {n: 1 + len(own) for n, own in self._unchecked.items()}
         return max(sizes, key=sizes.__getitem__)
 
-    async def _check(self, region: int, edits: Edits) -> None:
+    def _checked(self, region: int, edits: Edits) -> dict[Prefix, int]:
         growth = len(self._regions[region]) - len(self._unchecked[region])
-        await self._bring(region, self._size + growth <= self.room, edits)
+        return self._moved(region, self._size + growth <= self.room, edits)
 
-    async def _bring(self, region: int, installed: bool, edits: Edits = {}) -> None:
-        """Makes the switch hold all of a region's routes, or just its cover. `edits` are those that
-        the switch has yet to follow."""
+    def _moved(self, region: int, installed: bool, edits: Edits) -> dict[Prefix, int]:
+        """Notes a region as installed or diverted, and returns the edits that make it so. `edits` are
+        those that the switch has yet to follow."""
         own = self._regions[region]
         old = own | self._unchecked.pop(region, set()) | {p for p in edits if _region_of(p) == region}
         wanted = dict.fromkeys(old, REMOVE)
@@ -136,7 +140,7 @@ class SwitchRoutes:
             self._diverted.discard(region)
         else:
             self._diverted.add(region)
-        await self._write(wanted)
+        return wanted
 
     async def _write(self, edits: Edits) -> None:
         await self.prefixes.write(self.table, in_safe_order(edits))

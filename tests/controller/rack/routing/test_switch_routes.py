@@ -52,7 +52,7 @@ async def settled(copy):
         pass
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(20))
 def test_no_write_hides_a_longer_route_or_gives_a_third_one(seed):
     async def run():
         rng, switch, routes = random.Random(seed), Switch(), {}
