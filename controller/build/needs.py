@@ -9,6 +9,7 @@ from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import Emit, Invoke, Lookup, bottom_up
 from chainfold.synthesizer.model.chain import Chain, Element, Routes, Send, device_name
 from chainfold.synthesizer.model.opaque import Opaque
+from chainfold.synthesizer.model.operations import LiveRoutes
 
 _WATCHED_GATEWAYS = 16  # On each interface: those that lead to the most addresses.
 _UPLINK_ADDRESSES = 1 << 28  # A /4, which is far more than all private ranges together.
@@ -39,7 +40,7 @@ class Needs(NamedTuple):
     # The opaque functions that all traffic must pass, and that pass none when they fail.
     workers: tuple[str, ...]  # On rings, by the worker's name.
     appliance_ports: tuple[str, ...]  # On switch ports.
-    ends: tuple[str, ...]  # The ports that face no opaque function.
+    ends: tuple[str, ...]  # The ports that face no opaque function, and no routing daemon.
 
 
 def needs_of(chain: Chain, compiled: Compiled) -> Needs:
@@ -49,7 +50,7 @@ def needs_of(chain: Chain, compiled: Compiled) -> Needs:
         tuple(each for element in chain.elements.values() for each in _interfaces(chain, element)),
         tuple(f.ring.worker for f in vital if f.ring and not f.ring.fails_open),
         tuple(port for f in vital if not f.ring for port in f.ports),
-        chain.ends(chain.ports),
+        tuple(port for port in chain.ends(chain.ports) if port not in chain.twin_ports),
     )
 
 
@@ -72,9 +73,14 @@ def _interfaces(chain: Chain, element: Element) -> list[Interface]:
     for route in element.behaviour.routes:
         by_output[route.output][route.gateway] += 2**32 - route.mask
     by_ports: dict[tuple[str, ...], Counter[int]] = defaultdict(Counter)
+    own_tables = [element.name, *_live_tables(chain, element.function)]
     for output, wire in enumerate(element.outputs):
-        if ports := _exits(chain, [wire.element], chain.opaque, element.name):
+        if ports := _exits(chain, [wire.element], chain.opaque, own_tables):
             by_ports[tuple(sorted(ports))].update(by_output[output])
+    for router in chain.live_routers:
+        for interface in router.interfaces if router.name == element.function else ():
+            if interface.twin and (interface.port,) in by_ports:  # Routes come by it, so it is an uplink.
+                by_ports[interface.port,][0] += _UPLINK_ADDRESSES
     found = []
     for own, sizes in by_ports.items():
         gateways = [(gateway, size) for gateway, size in sizes.most_common() if gateway]
@@ -84,6 +90,11 @@ def _interfaces(chain: Chain, element: Element) -> list[Interface]:
     return found if shows_uplink or any(interface.gateways for interface in found) else []
 
 
+def _live_tables(chain: Chain, function: str) -> list[str]:
+    own = (element for element in chain.elements.values() if element.function == function)
+    return [element.name for element in own if isinstance(element.behaviour, LiveRoutes)]
+
+
 def _has_no_way_round(chain: Chain, function: Opaque) -> bool:
     others = [other for other in chain.opaque if other is not function]
     entries = chain.ends(chain.entries)
@@ -91,11 +102,11 @@ def _has_no_way_round(chain: Chain, function: Opaque) -> bool:
 
 
 def _exits(
-    chain: Chain, starts: Iterable[str], crossed: Iterable[Opaque], barred: str = ""
+    chain: Chain, starts: Iterable[str], crossed: Iterable[Opaque], barred: Iterable[str] = ()
 ) -> set[str]:
-    """The ends that wires lead to from the elements `starts`, without passing the one `barred`."""
+    """The ends that wires lead to from the elements `starts`, without passing those `barred`."""
     links = chain.links | {port: f.across(port) for f in crossed for port in f.ports}
-    waiting, seen, devices = list(starts), {barred}, set()
+    waiting, seen, devices = list(starts), set(barred), set()
     while waiting:
         name = waiting.pop()
         if name in seen or name not in chain.elements:
@@ -106,4 +117,4 @@ def _exits(
         if isinstance(element.behaviour, Send):
             devices.add(device := device_name(name, element.behaviour.device))
             waiting.append(chain.receivers.get(links.get(device, ""), ""))
-    return devices & set(chain.ends(chain.ports))
+    return devices & set(chain.ends(chain.ports)) - set(chain.twin_ports)

@@ -223,6 +223,15 @@ class Rack:
         ports, bundled = self.file.ports[at.port], at.port in self.file.bundles
         return PortBinding(slot, ports, at.vlan, at.last_vlan, bundled, metered=at.port == AGENT)
 
+    def unusable(self, binding: PortBinding) -> list[int]:
+        down = self.evidence.ports_down
+        return [port for port in binding.ports if port in down or port in self.unusable_ports]
+
+    def is_cut(self, binding: PortBinding) -> bool:
+        """Whether no frame can leave by it. Of a list of ports that is no bundle, only the first sends."""
+        ways_out = binding.ports if binding.bundled else binding.ports[:1]
+        return bool(ways_out) and set(ways_out) <= set(self.unusable(binding))
+
     def peers(self, name: str) -> tuple[int, ...]:
         """The addresses with which a chain's routing daemons have BGP sessions."""
         return self.bgp_peers.get(name, ())

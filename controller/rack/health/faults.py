@@ -124,10 +124,11 @@ def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     """Links and gateways are judged together: either may be what cuts off one side of the chain."""
     found, cut_ports = [], set()
     for port, binding in tenant.bindings.items():
-        for number in binding.ports:
-            if number in rack.evidence.ports_down and not _is_back_up(rack, tenant, port):
-                found.append(("port_down", f"{tenant.name}'s {port} (port {number}) is down"))
-                if number == binding.ports[0]:  # Frames leave only by the first.
+        for number in rack.unusable(binding):
+            how = "is down" if number in rack.evidence.ports_down else "has no LACP partner"
+            if not _is_back_up(rack, tenant, port):
+                found.append(("port_down", f"{tenant.name}'s {port} (port {number}) {how}"))
+                if rack.is_cut(binding):
                     cut_ports.add(port)
     cut_interfaces = set()
     for interface in needs.interfaces:

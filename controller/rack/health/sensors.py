@@ -100,17 +100,18 @@ async def _read_ports(rack: Rack) -> None:
             evidence.rewriters[server.name].frames = RecentCount()
     if not rack.tables:
         return
-    ports = await rack.tables.driver.ports([server.config.port for server in quiet])
+    ports = await rack.tables.driver.ports([port for server in quiet for port in server.config.ports])
     now = evidence.switch_heard = time.monotonic()
     wired = {number for numbers in rack.file.ports.values() for number in numbers}
-    wired |= {config.port for config in rack.file.rewriters.values()}
+    wired |= {port for config in rack.file.rewriters.values() for port in config.ports}
     evidence.ports_down = ports.down | (wired - ports.listed if ports.listed else set())
     received = dict.fromkeys(evidence.ports_down, 0) | ports.received
     for server in quiet:
         seen = evidence.rewriters[server.name]
-        if server.config.port not in received or now - server.liveness.ran < DEAD_S:
+        counts = [received[port] for port in server.config.ports if port in received]
+        if not counts or now - server.liveness.ran < DEAD_S:
             continue
-        seen.frames.note(received[server.config.port], now)
+        seen.frames.note(sum(counts), now)
         if seen.frames.rise_after(asked - ports.lag_s) >= _FEWEST_FRAMES:
             seen.forwards, seen.is_deaf = True, False
         elif asked - seen.frames.began >= ports.lag_s:

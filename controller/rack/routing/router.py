@@ -19,11 +19,8 @@ from chainfold.synthesizer.model.runtime import REFUSALS, LiveRouter, way_number
 
 
 def is_cut(rack: Rack, tenant: Tenant, port: str) -> bool:
-    """Whether no frame can leave by one of a chain's ports."""
-    if not (binding := tenant.bindings.get(port)) or not binding.ports:
-        return False
-    ways_out = binding.ports if binding.bundled else binding.ports[:1]
-    return set(ways_out) <= rack.evidence.ports_down | rack.unusable_ports
+    """Whether no frame can leave by one of a chain's ports, which may be "" for none."""
+    return port in tenant.bindings and rack.is_cut(tenant.bindings[port])
 
 
 def _in_parts(edits: Edits) -> Iterator[Edits]:
