@@ -60,7 +60,9 @@ def _ask_linux(routes: Mapping[Prefix, Gateways], addresses: Sequence[int]) -> l
     lines += [f"route add {prefix_text(p)} via {gateway}" for p, (gateway,) in routes.items()]
     lines += ["route add default dev one", *(f"route get {IPv4Address(a)}" for a in addresses)]
     command = ["unshare", "--net", "ip", "-oneline", "-batch", "-"]
-    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        command, input="\n".join(lines), capture_output=True, text=True, check=True
+    )
     answers = (line.split() for line in done.stdout.splitlines())
     return [words[2] if words[1] == "via" else None for words in answers]
 
@@ -114,17 +116,21 @@ def _time_change(
 
     own: list[int] = []
     others: list[int] = []
-    writes = bed.rack.status()["switch"]["writes"]
+    writes = bed.rack.status()["counts"]["written"]
     stream(0.1)
     start = asyncio.run(change())
     stream(0.1)
     time.sleep(0.2)
-    writes = bed.rack.status()["switch"]["writes"] - writes
+    writes = bed.rack.status()["counts"]["written"] - writes
     return min(arrivals()) - start, writes, sum(n not in bed.seen for n in own + others)
 
 
-def _changes(bed: RoutedRack, routes: dict[Prefix, Gateways], rng: random.Random) -> dict[str, float]:
-    leaves = [prefix for prefix in rng.sample(list(routes), 20 * _CHANGES) if length_of(prefix) == 24]
+def _changes(
+    bed: RoutedRack, routes: dict[Prefix, Gateways], rng: random.Random
+) -> dict[str, float]:
+    leaves = [
+        prefix for prefix in rng.sample(list(routes), 20 * _CHANGES) if length_of(prefix) == 24
+    ]
     bystanders = [address_of(prefix) for prefix in leaves[_CHANGES:][:50]]
     found = []
     for prefix in leaves[:_CHANGES]:
@@ -166,7 +172,9 @@ def full_table(folder: Path, target: str, count: int, in_switch: bool) -> dict[s
             "lookups": len(looked_up),
             "lookups unlike Linux's": sum(a != b for a, b in zip(looked_up, expected, strict=True)),
             "packets": len(sent),
-            "packets routed unlike Linux": sum(a != b for a, b in zip(sent, expected, strict=False)),
+            "packets routed unlike Linux": sum(
+                a != b for a, b in zip(sent, expected, strict=False)
+            ),
             **_changes(bed, routes, rng),
-            "failovers": bed.rack.status()["failovers"],
+            "failovers": bed.rack.status()["counts"]["failovers"],
         }

@@ -20,7 +20,9 @@ from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.controller import Controller, Leader, prepare_switch
 from chainfold.controller.rack.filters.part import Filters
 from chainfold.controller.rack.model import Rack
+from chainfold.controller.rack.ports.part import Ports
 from chainfold.controller.rack.rebuilds import Rebuilder
+from chainfold.controller.rack.routing.part import Routing
 from chainfold.controller.rack.startup import open_rack
 from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.etcd import EtcdStore
@@ -107,11 +109,13 @@ async def _run(controller: Controller, processes: BuildProcesses, tasks: asyncio
     cache = BuildCache(rack, processes.building)
     changes = ChangeManager(rack, cache, processes.comparing)
     await (filters := Filters(rack)).open()
-    rack.runtime.append(filters)
+    routing, ports = Routing(rack, filters.sets), Ports(rack)
+    rack.runtime += routing, filters  # Routing fills a set that filters then hand out.
+    rack.groundwork.append(ports)
     rack.checks.append(filters.check)
     supervisor = Supervisor(rack, changes, tasks)
     supervisor.start()
-    controller.in_charge = Leader(rack, changes, supervisor, tasks, filters)
+    controller.in_charge = Leader(rack, changes, supervisor, tasks, filters, routing, ports)
     controller.problem = ""
     rack.note(f"in charge, with the API at {', '.join(map(str, rack.file.api))}")
     rebuilder = Rebuilder(rack, changes, cache)

@@ -103,7 +103,9 @@ class Member:
         # Until it has heard the partner it asks for a quick answer, as an expired port does.
         partner = self.partner or Party(state=SHORT_TIMEOUT)
         parties = _PARTY.pack(1, _PARTY.size, *self._actor) + _PARTY.pack(2, _PARTY.size, *partner)
-        frame = (_GROUP + self._own.system + _LACP + b"\x01" + parties + _COLLECTOR).ljust(_FRAME, b"\0")
+        frame = (_GROUP + self._own.system + _LACP + b"\x01" + parties + _COLLECTOR).ljust(
+            _FRAME, b"\0"
+        )
         if now - self._sent < (PERIOD_S if frame == self._said else _LEAST_GAP_S):
             return None
         self._said, self._sent = frame, now

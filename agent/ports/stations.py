@@ -121,7 +121,11 @@ class Stations:
         return (mac + self._own_mac + _ARP_REQUEST + sender + bytes(6) + address).ljust(60, b"\0")
 
     def _flood(self, frame: bytes) -> list[bytes]:
-        return [_tagged(frame, vlan) for vlan in self.vlans] if self._may_flood(len(self.vlans)) else []
+        return (
+            [_tagged(frame, vlan) for vlan in self.vlans]
+            if self._may_flood(len(self.vlans))
+            else []
+        )
 
     def _may_flood(self, copies: int) -> bool:
         self._copies += copies

@@ -4,6 +4,7 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
+from chainfold.common.errors import ChainfoldError
 from chainfold.common.prefixes import pack_edits, unpack_edits
 from chainfold.controller.api.requests import parse_ipv4
 from chainfold.controller.api.routes import Json
@@ -15,6 +16,8 @@ from chainfold.controller.rack.routing import views
 from chainfold.controller.rack.routing.groups import NextHops, Path
 from chainfold.controller.rack.routing.table import Update
 from chainfold.synthesizer.model.runtime import NextHop
+
+_LONGEST_PROBLEM = 500
 
 
 def _unpacked(text: str, key: str) -> dict[int, int]:
@@ -53,7 +56,7 @@ async def feed_routes(
     found = leading.routing.router(name, router)
     groups, dead = [*map(_next_hops, next_hops)], frozenset(map(_path, down))
     addresses = tuple(int(parse_ipv4(peer)) for peer in peers)
-    update = Update(feed, step, groups, _unpacked(edits, "edits"), dead, problem)
+    update = Update(feed, step, groups, _unpacked(edits, "edits"), dead, problem[:_LONGEST_PROBLEM])
     table, before = found.table, found.table.refusal_count
     await leading.finish(found.take(update))
     leading.rack.bgp_peers[name] = addresses
@@ -74,6 +77,9 @@ async def show_routes(
 async def list_twins(controller: Controller) -> Json:
     rack = controller.leading().rack
     await verdict.await_evidence(rack)
+    if rack.lost or rack.evidence.has_unknown_chains:  # An empty answer would end the BGP sessions.
+        cause = "the controller does not know all that the rack runs"
+        raise ChainfoldError(None, cause, "see `chainfold status`")
     faults = verdict.judge(rack).faults
     return views.twins(rack, {name for name, own in faults.items() if not own})
 

@@ -6,12 +6,19 @@ from chainfold.controller.rack.controller import Leader
 from chainfold.controller.rack.filters.ledger import KINDS
 from chainfold.controller.rack.filters.room import free_prefixes
 from chainfold.controller.rack.model import Tenant
+from chainfold.controller.rack.ports import views as port_views
+from chainfold.controller.rack.routing import views as routing_views
 
 Json = dict[str, Any]
 
 
 def of_chain(leader: Leader, tenant: Tenant) -> Json:
-    return {"filters": _filters(leader, tenant)}
+    routers = [routing_views.summary(router) for router in leader.routing.routers_of(tenant.name)]
+    return {"filters": _filters(leader, tenant), "routers": routers}
+
+
+def of_ports(leader: Leader) -> Json:
+    return port_views.summary(leader.rack, leader.ports)
 
 
 def _filters(leader: Leader, tenant: Tenant) -> Json:

@@ -24,6 +24,7 @@ from chainfold.controller.api import (
     filters,
     requests,
     routes,
+    routing,
     subscribers,
     tracing,
 )
@@ -42,7 +43,7 @@ from chainfold.controller.errors import (
 )
 from chainfold.controller.rack.controller import Controller
 
-_ROUTE_MODULES = (routes, filters, tracing, subscribers, diagnosis)
+_ROUTE_MODULES = (routes, filters, routing, tracing, subscribers, diagnosis)
 _STATUSES = {
     BadRequest: 400,
     process.CompileRefused: 400,

@@ -169,6 +169,7 @@ def status(leader: Leader) -> dict[str, Any]:
             "read": rack.tables and rack.tables.read_at,
             "tables": tables(rack),
         },
+        "ports": runtime_status.of_ports(leader),
         "rewriters": [rewriter(rack, server) for server in rack.servers.values()],
         "chains": [
             _chain(rack, tenant)
@@ -181,7 +182,7 @@ def status(leader: Leader) -> dict[str, Any]:
             "repairs": rack.repairs,
             "failovers": rack.failovers,
             "moved": rack.moved,
-            "written": rack.tables.written if rack.tables else 0,
+            "written": rack.tables.written + rack.tables.prefixes.written if rack.tables else 0,
         },
         "events": [event._asdict() for event in rack.events],
     }

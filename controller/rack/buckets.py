@@ -20,7 +20,9 @@ def dealt(weights: Mapping[T, int], before: Sequence[T] = ()) -> tuple[T, ...]:
     had = Counter(before)
     shares: Counter[T] = Counter()
     for _ in range(BUCKETS):  # Sainte-Laguë's method. A tie goes to the member that has the bucket.
-        shares[max(weights, key=lambda m: (weights[m] / (2 * shares[m] + 1), had[m] > shares[m]))] += 1
+        shares[
+            max(weights, key=lambda m: (weights[m] / (2 * shares[m] + 1), had[m] > shares[m]))
+        ] += 1
     kept: dict[int, T] = {}
     for bucket, member in enumerate(before if len(before) == BUCKETS else ()):
         if shares[member]:

@@ -16,6 +16,8 @@ from chainfold.controller.rack import connect
 from chainfold.controller.rack.changes import ChangeManager
 from chainfold.controller.rack.filters.part import Filters
 from chainfold.controller.rack.model import Rack
+from chainfold.controller.rack.ports.part import Ports
+from chainfold.controller.rack.routing.part import Routing
 from chainfold.controller.rack.supervisor import Supervisor
 from chainfold.controller.store.manager import Store
 
@@ -32,6 +34,8 @@ class Leader(NamedTuple):
     supervisor: Supervisor
     tasks: asyncio.TaskGroup
     filters: Filters
+    routing: Routing
+    ports: Ports
 
     async def finish(self, work: Coroutine[Any, Any, T]) -> T:
         """Runs a request's work, even if its client hangs up, unless the controller loses charge."""

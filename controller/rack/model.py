@@ -108,16 +108,13 @@ class Rack:
         self.staged: Tenant | None = None  # A version that is being installed beside the live one.
         self.move: Move | None = None
         self.gateways: dict[int, tuple[tuple[int, int], ...]] = {}  # By a program's mark.
-        self.routed: dict[
-            int, Entries
-        ] = {}  # By a mark too: those that lead to the switch's routes.
+        # By a mark too: the entries that lead to the switch's live routes.
+        self.routed: dict[int, Entries] = {}
         self.runtime: list[RuntimePart] = []
         # Each raises if a new version cannot have its chain's run-time contents, or returns warnings.
         self.checks: list[Callable[[Tenant], Awaitable[list[str]]]] = []
         self.groundwork: list[SwitchPart] = []  # What even the entries that steer depend on.
-        self.bgp_peers: dict[
-            str, tuple[int, ...]
-        ] = {}  # By chain, as its feed of routes last said.
+        self.bgp_peers: dict[str, tuple[int, ...]] = {}  # By chain, once its feed has said.
         self.unusable_ports: frozenset[int] = frozenset()  # Up, but left out of their bundles.
         self.change_lock = asyncio.Lock()  # Held for a change or a repair, but not for a failover.
         self.steer_lock = asyncio.Lock()  # Held while shards are being pointed at their owners.

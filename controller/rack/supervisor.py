@@ -183,8 +183,10 @@ class Supervisor:
         before, written = dict(tables.held), tables.written
         await tables.read()
         self._audited = time.monotonic()
-        # If a failover wrote during the reading, a repair follows anyway.
-        if tables.written != written or before == tables.held:
+        if before == tables.held:
+            return 0
+        if tables.written != written:  # The controller's own writes cannot be told from others'.
+            self._rack.dirty.set()
             return 0
         return len({key for key, _ in before.items() ^ tables.held.items()})
 

@@ -43,7 +43,9 @@ class RewriterTable:
     def is_on(self, link: RewriterClient) -> bool:
         return self.stamp_on(link) == self._stamp
 
-    async def edit(self, servers: Iterable[Server], edits: Edits, groups: Groups = _NO_GROUPS) -> None:
+    async def edit(
+        self, servers: Iterable[Server], edits: Edits, groups: Groups = _NO_GROUPS
+    ) -> None:
         """Makes the edits at one instant on each rewriter that is in step. Others need `equip`.
 
         A group with no buckets is removed.

@@ -3,11 +3,13 @@
 from chaos import (
     ailing,
     changing,
+    edge,
     failing,
     growing,
     hindered,
     recovering,
     refusing,
+    rerouting,
     restarting,
     tenants,
 )
@@ -29,6 +31,8 @@ _CHECKS = {
     "four-by-four": refusing.four_by_four,
     "tenants": tenants.tenants,
     "growing": growing.growing,
+    "rerouting": rerouting.edits,
+    **edge.CHECKS,
     **ailing.CHECKS,
     **recovering.CHECKS,
     **hindered.CHECKS,

@@ -11,14 +11,20 @@ from chainfold.common.prefixes import covering, parse_prefix, prefix_of, prefix_
 
 OWN_PREFIX, OWN_GATEWAY = "21.1.0.0/16", "10.0.0.9"
 _UPSTREAMS = [gateway for gateway in GATEWAYS if gateway != OWN_GATEWAY]
-_IN_FLIGHT_S = 0.3  # The switch's cache, and packets that are on their way, follow an edit this late.
+_IN_FLIGHT_S = (
+    0.3  # The switch's cache, and packets that are on their way, follow an edit this late.
+)
 _PORTS = (5000, 5001)
 
 
 def _write_chain(folder):
     """From the first port, a packet passes whether or not it is in the set. So it is dropped only if
     it sees two versions of the set."""
-    rules = [f"permit udp any eq {_PORTS[0]} set listed", "deny ip any set listed", "permit ip any any"]
+    rules = [
+        f"permit udp any eq {_PORTS[0]} set listed",
+        "deny ip any set listed",
+        "permit ip any any",
+    ]
     interfaces = {name: {"address": address} for name, address in ADDRESSES.items()}
     router = {"interfaces": interfaces, "live": {}, "routes": [f"{OWN_PREFIX} {OWN_GATEWAY}"]}
     functions = {"fw": {"firewall": {"outbound": {"rules": rules}}}, "rt": {"router": router}}
@@ -66,8 +72,11 @@ def edits(folder, target, rounds=120, room=None):
                 routes = {prefix: each for prefix, each in (routes | some).items() if each}
             else:
                 prefix = rng.choice([*listed] * 8 + [p for p in prefixes if p & 0xFF > 16])
-                body = {"remove" if prefix in listed else "add": [prefix_text(prefix)]}
-                bed.rack.client.ask("PATCH", "chains", "default", "sets", "listed", body=body)
+                how, body = (
+                    "remove" if prefix in listed else "add",
+                    {"prefixes": [prefix_text(prefix)]},
+                )
+                bed.rack.client.ask("POST", "chains", "default", "sets", "listed", how, body=body)
                 listed = listed ^ {prefix}
             history.append((start, time.monotonic(), routes, listed))
             time.sleep(_IN_FLIGHT_S + 0.05)

@@ -100,7 +100,9 @@ async def _read_ports(rack: Rack) -> None:
             evidence.rewriters[server.name].frames = RecentCount()
     if not rack.tables:
         return
-    ports = await rack.tables.driver.ports([port for server in quiet for port in server.config.ports])
+    ports = await rack.tables.driver.ports(
+        [port for server in quiet for port in server.config.ports]
+    )
     now = evidence.switch_heard = time.monotonic()
     wired = {number for numbers in rack.file.ports.values() for number in numbers}
     wired |= {port for config in rack.file.rewriters.values() for port in config.ports}

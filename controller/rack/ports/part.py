@@ -59,7 +59,9 @@ class Ports:
     @property
     def lacp_members(self) -> tuple[int, ...]:
         file = self._rack.file
-        return tuple(port for name, lacp in file.bundles.items() if lacp for port in file.ports[name])
+        return tuple(
+            port for name, lacp in file.bundles.items() if lacp for port in file.ports[name]
+        )
 
     @property
     def agent_state(self) -> str:
@@ -84,7 +86,9 @@ class Ports:
                     in_use = [port for port in in_use if works[config.ports.index(port)]] or in_use
                 yield Bundle(name, config.ports, False, tuple(in_use))
 
-    async def report(self, agreed: Collection[int] | None, stations: Mapping[int, Stations]) -> None:
+    async def report(
+        self, agreed: Collection[int] | None, stations: Mapping[int, Stations]
+    ) -> None:
         """From the agent. It leaves out `agreed` until its partners have had time to answer."""
         self._heard = time.monotonic()
         if agreed is not None:
@@ -118,7 +122,11 @@ class Ports:
         members = {port for bundle in bundles for port in bundle.members}
         rack.unusable_ports = frozenset(members.difference(*(each.in_use for each in bundles)))
         tables = rack.tables
-        if tables and not tables.driver.needs_pipeline and self._written_for not in (None, self._inputs):
+        if (
+            tables
+            and not tables.driver.needs_pipeline
+            and self._written_for not in (None, self._inputs)
+        ):
             try:
                 await self._write(tables)
             except Superseded:

@@ -56,7 +56,9 @@ class GroupTable:
         self._numbers: dict[NextHops, int] = {}
         self._fresh: Iterator[int] = cycle(range(1, TO_REWRITER))
         self._adopted: dict[frozenset[Path], int] = {}  # Their weights are not known.
-        self._steered_for: object = None  # What `steer` was last given, unless a group has come since.
+        self._steered_for: object = (
+            None  # What `steer` was last given, unless a group has come since.
+        )
 
     def number_of(self, next_hops: NextHops, like: int) -> int | None:
         """The group of these next hops. A new one keeps what buckets it can of the group `like`, so
@@ -80,7 +82,9 @@ class GroupTable:
 
     def adopt(self, router: LiveRouter, held: Groups, routes: Counter[int]) -> None:
         """Takes up a rewriter's groups. A feed that names the same next hops then gets the same numbers."""
-        names = {way_number(name): name for name in (*REFUSALS, *(i.name for i in router.interfaces))}
+        names = {
+            way_number(name): name for name in (*REFUSALS, *(i.name for i in router.interfaces))
+        }
         self.routes = routes
         for number in routes:
             paths = tuple(Path(names.get(way, "?"), gateway) for way, gateway in held[number])
@@ -107,7 +111,9 @@ class GroupTable:
             in_use = buckets.surviving(group.buckets, alive) or group.buckets
             if in_use != group.in_use:
                 group.in_use = in_use
-                changed[number] = [(way_number(interface), gateway) for interface, gateway in in_use]
+                changed[number] = [
+                    (way_number(interface), gateway) for interface, gateway in in_use
+                ]
         return changed
 
     def most_used(self, count: int) -> Mapping[int, Group]:

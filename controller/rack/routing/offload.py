@@ -103,7 +103,9 @@ class Offload:
         layout = self._rack.switch().layout
         for number, group in self._table.groups.most_used(MOST_GROUPS).items():
             paths = [path for path in group.in_use if path.interface != BLACKHOLE]
-            if group.in_use and all(p.interface in exits and p.gateway and p in macs for p in paths):
+            if group.in_use and all(
+                p.interface in exits and p.gateway and p in macs for p in paths
+            ):
                 buckets = [exits[p.interface]._replace(gateway_mac=macs[p]) for p in paths]
                 found |= layout.next_hop_entries(self.exits.table, number, buckets)
                 self.served.add(number)
@@ -158,7 +160,9 @@ class Offload:
     async def fail(self, error: ChainfoldError) -> None:
         self.problem = f"the rewriters do all of its routing, since {error.cause}"
         self._next_try = time.monotonic() + _RETRY_S
-        with suppress(ChainfoldError):  # The repair that follows the switch's return takes them out.
+        with suppress(
+            ChainfoldError
+        ):  # The repair that follows the switch's return takes them out.
             await self.stop()
 
     async def stop(self) -> None:

@@ -40,7 +40,9 @@ class Routing:
 
     def _router(self, name: _Name, tenant: Tenant, declared: LiveRouter) -> Router:
         if name not in self._routers:
-            self._routers[name] = Router(self._rack, self._sets, tenant, declared, self._write_groups)
+            self._routers[name] = Router(
+                self._rack, self._sets, tenant, declared, self._write_groups
+            )
         return self._routers[name]
 
     def _follow_live(self) -> None:

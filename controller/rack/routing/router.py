@@ -42,7 +42,9 @@ class Router:
         self.tenant = tenant
         self.table = RouteTable(tenant.program.chain, declared)
         self.offload = Offload(rack, self.table)
-        self.lock = asyncio.Lock()  # Held while routes change. A change of a group does not need it.
+        self.lock = (
+            asyncio.Lock()
+        )  # Held while routes change. A change of a group does not need it.
         self._rack = rack
         self._sets = sets
         self._write_groups = write_groups
@@ -53,7 +55,9 @@ class Router:
     @property
     def cut_interfaces(self) -> frozenset[str]:
         interfaces = self.table.router.interfaces
-        return frozenset(own.name for own in interfaces if is_cut(self._rack, self.tenant, own.port))
+        return frozenset(
+            own.name for own in interfaces if is_cut(self._rack, self.tenant, own.port)
+        )
 
     @property
     def is_settled(self) -> bool:
@@ -149,7 +153,9 @@ class Router:
 
     async def remove_unused_groups(self) -> None:
         if not self.lock.locked() and (unused := self.table.groups.remove_unused()):
-            await self.table.rewriters.edit(self._rack.servers.values(), {}, dict.fromkeys(unused, ()))
+            await self.table.rewriters.edit(
+                self._rack.servers.values(), {}, dict.fromkeys(unused, ())
+            )
 
     async def find_gateways(self) -> None:
         """Has the rewriters keep the MAC addresses of next hops at hand, of those that are down too."""

@@ -40,6 +40,8 @@ class Specifics:
     def members(self) -> set[Prefix]:
         found: set[Prefix] = set()
         for outer, inside in sorted(self._inside.items(), key=lambda item: len(item[1])):
-            listed: Iterable[Prefix] = inside if len(found) + len(inside) <= _MOST_LISTED else [outer]
+            listed: Iterable[Prefix] = (
+                inside if len(found) + len(inside) <= _MOST_LISTED else [outer]
+            )
             found.update(listed)
         return found

@@ -23,7 +23,9 @@ _AT_ONCE = 20_000  # Prefixes that are sorted into regions between two turns of 
 def in_safe_order(edits: Edits) -> Edits:
     """An order in which each address has its old route or its new one at every step: new routes from
     the longest down, and then removals from the shortest up."""
-    added = sorted((p for p, value in edits.items() if value != REMOVE), key=length_of, reverse=True)
+    added = sorted(
+        (p for p, value in edits.items() if value != REMOVE), key=length_of, reverse=True
+    )
     removed = sorted((p for p, value in edits.items() if value == REMOVE), key=length_of)
     return {prefix: edits[prefix] for prefix in added + removed}
 
@@ -88,7 +90,9 @@ class SwitchRoutes:
             else:
                 self._regions[region].add(prefix)
         # A region is checked in the same write, or its cover could go before a shorter route changes.
-        checked = {region: self._checked(region, edits) for region in touched & self._unchecked.keys()}
+        checked = {
+            region: self._checked(region, edits) for region in touched & self._unchecked.keys()
+        }
         while self._size > self.room:
             region = self._largest
             await self._write(checked.pop(region, {}) | self._moved(region, False, edits))
@@ -131,7 +135,9 @@ class SwitchRoutes:
         """Notes a region as installed or diverted, and returns the edits that make it so. `edits` are
         those that the switch has yet to follow."""
         own = self._regions[region]
-        old = own | self._unchecked.pop(region, set()) | {p for p in edits if _region_of(p) == region}
+        old = (
+            own | self._unchecked.pop(region, set()) | {p for p in edits if _region_of(p) == region}
+        )
         wanted = dict.fromkeys(old, REMOVE)
         if region != _SHORT:
             wanted[_cover(region)] = REMOVE if installed else TO_REWRITER

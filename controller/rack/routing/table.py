@@ -42,7 +42,9 @@ class RouteTable:
         self.heard = -math.inf
         self.down: frozenset[Path] = frozenset()
         self.feed_problem = ""
-        self.named: set[Prefix] | None = None  # While a feed sends a whole table: its prefixes so far.
+        self.named: set[Prefix] | None = (
+            None  # While a feed sends a whole table: its prefixes so far.
+        )
         self.refused: dict[Prefix, str] = {}  # Those whose last edit was refused, with the reason.
         self.edit_count = self.refusal_count = 0
         self._limits_hit: set[str] = set()

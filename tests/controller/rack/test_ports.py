@@ -41,7 +41,9 @@ class Bed:
         return self.arrived(cut)
 
     def arrived(self, cut):
-        return [(n, frame) for n, tap in self.taps.items() if n not in cut for frame in tap.waiting()]
+        return [
+            (n, frame) for n, tap in self.taps.items() if n not in cut for frame in tap.waiting()
+        ]
 
     def in_use(self, name, *ports):
         def holds(found):

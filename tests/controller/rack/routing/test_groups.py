@@ -30,7 +30,9 @@ def test_each_failure_moves_only_the_failed_members_buckets():
         before = surviving(whole, alive)
         for gone in alive:
             after = surviving(whole, alive - {gone})
-            assert all((old == gone) == (old != new) for old, new in zip(before, after, strict=True))
+            assert all(
+                (old == gone) == (old != new) for old, new in zip(before, after, strict=True)
+            )
     assert surviving(whole, set()) == ()
 
 

@@ -58,7 +58,16 @@ ROUTES = table(
         "40.1.2.0/24": BLACKHOLE,
     }
 )
-ADDRESSES = "9.9.9.9", "30.0.0.1", "30.1.0.1", "30.1.1.1", "40.0.0.1", "40.1.0.1", "40.1.1.1", "40.1.2.1"
+ADDRESSES = (
+    "9.9.9.9",
+    "30.0.0.1",
+    "30.1.0.1",
+    "30.1.1.1",
+    "40.0.0.1",
+    "40.1.0.1",
+    "40.1.1.1",
+    "40.1.2.1",
+)
 GATEWAYS = [A, B, C, None, C, INSIDE, B, None]
 
 
@@ -122,7 +131,9 @@ def test_routes_outlast_a_change_and_a_restart_of_each_part(folder, target):
         for name in "r1", "r2":
             rack.stop(name)
             rack.start_rewriter(name)
-            rack.until(lambda found: bed.post({}) and all(r["shards"] == 32 for r in found["rewriters"]))
+            rack.until(
+                lambda found: bed.post({}) and all(r["shards"] == 32 for r in found["rewriters"])
+            )
             time.sleep(1)
         rack.stop_switch()
         rack.start_switch()

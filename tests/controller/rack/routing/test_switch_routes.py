@@ -43,7 +43,9 @@ class Switch:
 
 
 def nested_prefixes(rng):
-    addresses = [rng.choice([1, 2, 3, 130]) << 24 | rng.getrandbits(24) & 0xC3C003 for _ in range(40)]
+    addresses = [
+        rng.choice([1, 2, 3, 130]) << 24 | rng.getrandbits(24) & 0xC3C003 for _ in range(40)
+    ]
     return addresses, [prefix_of(a, n) for a in addresses for n in (0, 6, 8, 10, 16, 18, 32)]
 
 
