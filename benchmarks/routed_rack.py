@@ -54,7 +54,9 @@ class RoutedRack:
         router = {"interfaces": interfaces, "live": {}} | settings
         path = self.rack.folder / "chain.yaml"
         path.write_text(json.dumps({"functions": {"rt": {"router": router}}}))
-        return self.rack.apply(path)
+        answer = self.rack.apply(path)
+        time.sleep(1.2)  # An ARP request from before the ports were open is repeated after a second.
+        return answer
 
     def watch(self) -> None:
         """Answers ARP for every gateway, and notes which one each packet is sent to."""
@@ -122,7 +124,7 @@ class RoutedRack:
 
     def rewriter_packets(self) -> int:
         """How many packets the rewriters have sent on, as of the controller's last look."""
-        return sum(sum(c["sent"]) for r in self.rack.status()["rewriters"] for c in r["cores"])
+        return sum(self.rack.status()["chains"][0]["sent"].values())
 
 
 def next_hop(gateway: str) -> dict[str, str]:
