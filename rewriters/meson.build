@@ -42,7 +42,9 @@ executable(
 executable(
   'fuzz-engine',
   meson.project_source_root() / 'tests/fuzz_engine.c',
+  meson.project_source_root() / 'tests/fuzz_tables.c',
   c_args: flags,
+  link_args: '-Wl,--wrap=malloc',
   link_with: core,
   build_by_default: false,
 )

@@ -2,6 +2,7 @@
  * Each frame lies at the very end of its allocation, so that reading one byte too far is caught.
  * With an undamaged program, each burst must also fare on the fast path as on the general one.
  * Through an action with shards the fast path may overtake, so there that is asked of lone frames.
+ * Run-time tables are edited between the bursts, and held to a naive model.
  *
  * usage: fuzz-engine PROGRAM ROUNDS SEED.  Prints how many packets got each verdict.
  */
@@ -9,6 +10,7 @@
 #include <stdlib.h>
 
 #include "carrier_nat/carrier.h"
+#include "fuzz_tables.h"
 #include "packet/fragment.h"
 #include "packet/tag.h"
 
@@ -19,6 +21,8 @@ enum {
     MOST_PROGRAM = 1 << 24,
     ROOM = 2 * CF_TAG_BYTES
 };
+
+enum { FORMAT_AT = 4, TABLE_COUNT_AT = 40 }; /* Offsets in a program file. */
 
 struct frame {
     uint8_t bytes[ROOM + LONGEST];
@@ -40,11 +44,21 @@ static uint64_t verdicts[CF_UNDECIDED + 1];
 static struct side sides[2];
 static struct cf_state_ids names;
 static struct cf_tables tables;
+static uint32_t
+    table_count; /* The run-time tables of the undamaged program, which have the first ids. */
+
+const uint8_t fuzz_hosts[FUZZ_HOSTS][4] = {
+    {10, 0, 0, 2}, {10, 0, 0, 3}, {198, 51, 100, 2}, {203, 0, 113, 1}};
 
 static uint32_t below(uint32_t limit)
 {
     state += 0x9e3779b97f4a7c15;
     return (uint32_t)(cf_mix(state, state ^ 0xd6e8feb86659fd93) % limit);
+}
+
+uint32_t fuzz_below(uint32_t limit)
+{
+    return below(limit);
 }
 
 /* Makes the checksums of an ICMP error and of its quote hold, and sends it to the quote's source.
@@ -91,8 +105,6 @@ static uint32_t make_pcp(uint8_t *frame)
 /* Mostly a sound packet between a few hosts, with some bytes changed and a random length. */
 static uint32_t make_frame(uint8_t *frame)
 {
-    static const uint8_t hosts[][4] = {
-        {10, 0, 0, 2}, {10, 0, 0, 3}, {198, 51, 100, 2}, {203, 0, 113, 1}};
     static const uint8_t options[] = {7, 11, 4, 0, 0, 0, 0, 0, 0, 0, 0, 1, 68, 12, 5, 1};
     uint32_t length = below(4) ? CF_IP + below(100) : CF_IP + below(LONGEST - CF_IP);
     uint32_t words = below(4) ? 5 : below(16);
@@ -105,7 +117,7 @@ static uint32_t make_frame(uint8_t *frame)
     cf_store16(frame + CF_IP_CHECKSUM, (uint16_t)below(1 << 16));
     memcpy(frame + CF_IP_OPTIONS, options, sizeof options);
     for (size_t end = 0; end < 2; end++) {
-        memcpy(frame + CF_IP_ADDRESSES + 4 * end, hosts[below(4)], 4);
+        memcpy(frame + CF_IP_ADDRESSES + 4 * end, fuzz_hosts[below(FUZZ_HOSTS)], 4);
         cf_store_be16(frame + CF_IP + (size_t)4 * words + 2 * end, 1024 + below(below(4) ? 3 : 24));
     }
     if (words == 5 && below(2)) { /* TCP's flags, and a maximum segment size. */
@@ -134,8 +146,8 @@ static uint32_t make_frame(uint8_t *frame)
     if (below(16) == 0) { /* ARP, or a VLAN tag. */
         const uint8_t arp[] = {8, 6, 0, 1, 8, 0, 6, 4, 0, (uint8_t)(1 + below(2))};
         memcpy(frame + CF_ETH_TYPE, arp, sizeof arp);
-        memcpy(frame + 28, hosts[below(4)], 4);
-        memcpy(frame + 38, hosts[below(4)], 4);
+        memcpy(frame + 28, fuzz_hosts[below(FUZZ_HOSTS)], 4);
+        memcpy(frame + 38, fuzz_hosts[below(FUZZ_HOSTS)], 4);
         cf_store_be16(frame + CF_ETH_TYPE, below(4) ? 0x0806 : CF_ETH_VLAN);
     }
     for (uint32_t changes = below(4); changes > 0; changes--) {
@@ -293,6 +305,9 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
     uint32_t lone = compare && has_services_with_shards(program) ? 10 * bursts : 0;
     for (bursts += lone; bursts > 0; bursts--) {
         compare &= !lone || bursts > lone / 10;
+        if (table_count && below(16) == 0) {
+            differences += fuzz_edit_table(&tables, table_count, program);
+        }
         uint32_t count = lone && compare ? 1 : 1 + below(CF_MAX_BURST);
         uint32_t port = below(3) || !program->node_count ? below(program->port_end + 1) : CF_TAGGED;
         for (uint32_t i = 0; i < count; i++) {
@@ -399,6 +414,10 @@ int main(int argc, char **argv)
         return 2;
     }
     state = strtoull(argv[3], NULL, 10);
+    const struct cf_allocation allocation = {.capacity = UINT32_MAX};
+    const char *error = NULL;
+    cf_program_free(cf_program_load(data, size, &allocation, &names, &error));
+    table_count = cf_load32(data + FORMAT_AT) == 2 ? cf_load32(data + TABLE_COUNT_AT) : 0;
     unsigned long long refused = 0;
     unsigned long long left = end_records(&sides[0].engine) + end_records(&sides[1].engine);
     unsigned long long differences = 0;
@@ -406,11 +425,9 @@ int main(int argc, char **argv)
         bool damaged = round % 16 != 0;
         uint32_t at = below((uint32_t)size);
         uint8_t flip = (uint8_t)(damaged << below(8));
-        const char *error = NULL;
         data[at] ^= flip;
-        struct cf_program *program =
-            cf_program_load(data, damaged && below(8) == 0 ? at : size,
-                            &(struct cf_allocation){.capacity = UINT32_MAX}, &names, &error);
+        struct cf_program *program = cf_program_load(data, damaged && below(8) == 0 ? at : size,
+                                                     &allocation, &names, &error);
         data[at] ^= flip;
         refused += program == NULL;
         if (!damaged) {
@@ -424,6 +441,9 @@ int main(int argc, char **argv)
             differences += try_bursts(program, damaged ? 6 : 400, !damaged);
         }
         cf_program_free(program);
+    }
+    for (uint32_t id = 0; id < table_count; id++) {
+        cf_table_free(tables.by_id[id], NULL);
     }
 #define CF_PRINT(name, text) printf(text " %llu\n", (unsigned long long)verdicts[CF_DROP_##name]);
     CF_DROPS(CF_PRINT)

@@ -179,7 +179,7 @@ def test_a_packet_that_changes_cores_sees_one_version_of_a_set(folder):
       nat: {{napt: {{address: 203.0.113.1}}}}
       after: {firewall}
     """
-    frames = (Record(0, to("8.8.8.8", port)) for port in range(1024, 1280))
+    frames = (Record(0, to(f"8.8.8.{n}", 1024 + n)) for n in range(256))
     (folder / "in").write_bytes(capture_bytes(frames))
     devices = ["net_pcap0,rx_pcap=in,infinite_rx=1" + ",tx_pcap=out" * 2, "net_null0,no-rx=1"]
     versions = [edits({"10.0.0.2": n, "203.0.113.1": 1 - n}) for n in range(2)]

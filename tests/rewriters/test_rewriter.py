@@ -201,7 +201,14 @@ def test_a_long_list_gives_each_packet_its_first_rule(build, click):
 @pytest.mark.parametrize(
     "name",
     slow_but(
-        [*FUZZED_FILES, *FUZZED], "router", "scarce", "gateway", "isp-edge", "evicting", "folded"
+        [*FUZZED_FILES, *FUZZED],
+        "router",
+        "scarce",
+        "gateway",
+        "isp-edge",
+        "evicting",
+        "folded",
+        "live",
     ),
 )
 def test_fuzzed_frames_tags_and_programs_trip_no_sanitizer(name, sanitized, click, tmp_path):
