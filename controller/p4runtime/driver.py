@@ -1,7 +1,7 @@
 """A rack's P4Runtime switch. It uses the protocol's own messages, since tables are read often.
 
 While the switch runs another P4 program than the rack's, the driver goes by that program's P4Info, and
-keeps to the few tables that a failover needs.
+keeps to the tables that a failover needs and those outside the banks, as far as that program has them.
 """
 
 import asyncio
@@ -82,7 +82,8 @@ class P4Driver:
         # The term is the election id's high half, to outrank the small ids of interactive tools.
         self._who: dict[str, Any] = {"device_id": device, "election_id": p4r.Uint128(high=term)}
         self._own = Schema(p4info)
-        self.prefixes: PrefixDriver = P4Prefixes(self, self._own)
+        self._prefixes = P4Prefixes(self, self._own)
+        self.prefixes: PrefixDriver = self._prefixes
         self._config = config.read_bytes()
         self._cookie = int.from_bytes(
             hashlib.sha256(p4info.read_bytes() + self._config).digest()[:8]
@@ -91,12 +92,13 @@ class P4Driver:
         self._stream: Any = None
         # The switch changes its cookie before it answers a push. A ping must not look in between.
         self._pushing = asyncio.Lock()
-        self._use_schema(self._own, [*_table_names(self._own), SESSIONS])
+        self._use_schema(self._own, _table_names(self._own))
 
     def _use_schema(self, schema: Schema, tables: list[str]) -> None:
         """Takes up the ids of the program that the switch runs. Only `tables` are read."""
         self._schema = schema
-        self._decoder = Decoder(schema, tables)
+        self._decoder = Decoder(schema, [*tables, SESSIONS])
+        self._prefixes.follow(schema)
 
     @asynccontextmanager
     async def _asking(self) -> AsyncIterator[None]:
@@ -137,7 +139,8 @@ class P4Driver:
         request = _Get(device_id=self._who["device_id"], response_type=_Get.P4INFO_AND_COOKIE)
         async with self._asking():
             other = Schema((await self._stub.GetForwardingPipelineConfig(request)).config.p4info)
-        alike = [n for n in (PORTS, RETURNS, SHARDS) if _keys(other, n) == _keys(self._own, n)]
+        names = PORTS, RETURNS, SHARDS, *RUNTIME_TABLES
+        alike = [name for name in names if other.agrees(self._own, name)]
         self._use_schema(other, alike if RETURNS in alike and SHARDS in alike else [])
         self.needs_pipeline, self._expected_cookie = True, cookie
 
@@ -171,6 +174,10 @@ class P4Driver:
         """A write is in force once it has been acknowledged."""
 
     async def push_pipeline(self) -> None:
+        if self.needs_pipeline:
+            # After a push BMv2 would no longer list these, but would go on making their copies.
+            sessions = await self.entities(self._decoder.requests[SESSIONS])
+            await self.send([p4r.Update(type=p4r.Update.DELETE, entity=e) for e in sessions])
         config = p4r.ForwardingPipelineConfig(p4info=self._own.info, p4_device_config=self._config)
         config.cookie.cookie = self._cookie
         action = p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT
@@ -178,7 +185,7 @@ class P4Driver:
             await self._stub.SetForwardingPipelineConfig(
                 p4r.SetForwardingPipelineConfigRequest(**self._who, action=action, config=config)
             )
-            self._use_schema(self._own, [*_table_names(self._own), SESSIONS])
+            self._use_schema(self._own, _table_names(self._own))
             self.needs_pipeline, self._expected_cookie = False, self._cookie
 
     async def sizes(self, wanted: Entries) -> dict[Any, int]:
@@ -239,11 +246,6 @@ class P4Driver:
 def _table_names(schema: Schema) -> list[str]:
     names = PORTS, EXITS, *TABLES, *RUNTIME_TABLES
     return [name for name in names if name != LIVE and schema.table(name)]
-
-
-def _keys(schema: Schema, name: str) -> set[tuple[str, int]] | None:
-    table = schema.table(name)
-    return {(field.name, field.match_type) for field in table.match_fields} if table else None
 
 
 def _details(error: grpc.aio.AioRpcError) -> list[p4r.Error]:

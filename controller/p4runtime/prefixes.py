@@ -39,8 +39,6 @@ _Contents: TypeAlias = dict[int, dict[Prefix, int]]  # By the key `number`.
 
 
 class _Switch(Protocol):
-    needs_pipeline: bool
-
     async def replies(self, wanted: Sequence[p4r.Entity]) -> list[p4r.ReadResponse]: ...
 
     async def send(self, updates: Sequence[p4r.Update]) -> dict[int, p4r.Error]: ...
@@ -51,7 +49,7 @@ class _Table:
 
     def __init__(self, schema: Schema, name: str, action: str) -> None:
         table = schema.table(name)
-        self.name, self.id, self.size = name, table.preamble.id, table.size
+        self.name, self.id = name, table.preamble.id
         fields = {field.name: field.id for field in table.match_fields}
         self._number, self._address = fields["number"], fields["address"]
         called = schema.action(table, action)
@@ -99,31 +97,35 @@ class _Table:
 
 
 class P4Prefixes:
-    """While the switch runs another program, these tables read as empty and take no writes."""
+    """A kind of table that the running program lacks reads as empty, and takes no writes."""
 
-    def __init__(self, switch: _Switch, schema: Schema) -> None:
+    def __init__(self, switch: _Switch, own: Schema) -> None:
         self._switch = switch
-        self._tables = {
-            kind: [_Table(schema, *pair) for pair in tables.items()]
-            for kind, tables in _TABLES.items()
-            if all(map(schema.table, tables))  # An edited program may do without a kind.
-        }
+        self._own = own
+        self._tables: dict[PrefixKind, list[_Table]] = {}
         self._sizes: Counter[PrefixKind] = Counter()  # As last read, and written since.
         self._counted_at: dict[PrefixKind, float] = defaultdict(float)
         self._newest: dict[PrefixKind, tuple[int, Prefix]] = {}  # An entry that should be there.
 
-    def _present(self, kind: PrefixKind) -> list[_Table]:
-        return [] if self._switch.needs_pipeline else self._tables.get(kind, [])
+    def follow(self, running: Schema) -> None:
+        """Takes up the ids of the program that the switch runs."""
+        self._tables = {kind: [] for kind in _TABLES}
+        for kind, actions in _TABLES.items():
+            if all(
+                running.agrees(self._own, name) and running.action(running.table(name), action)
+                for name, action in actions.items()
+            ):
+                self._tables[kind] = [_Table(running, *pair) for pair in actions.items()]
 
     async def room(self, kind: PrefixKind) -> int:
-        """In the rack's own program, which is the one that prefixes are written to."""
-        return min((table.size for table in self._tables.get(kind, [])), default=0)
+        """In the rack's own program, since a chain is admitted before that is pushed."""
+        return min(table.size if table else 0 for table in map(self._own.table, _TABLES[kind]))
 
     async def _whole(self, table: _Table) -> list[p4r.ReadResponse]:
         return await self._switch.replies([p4r.Entity(table_entry={"table_id": table.id})])
 
     async def read(self, kind: PrefixKind) -> dict[PrefixTable, dict[Prefix, int]]:
-        tables = self._present(kind)
+        tables = self._tables[kind]
         each = [await asyncio.to_thread(t.contents, await self._whole(t)) for t in tables]
         if len(tables) == 2:
             await self._delete_unpaired(tables[0], each[0], each[1])
@@ -145,7 +147,7 @@ class P4Prefixes:
 
     async def count(self, kind: PrefixKind) -> int | None:
         """A large table is only asked for one entry, which shows whether someone has emptied it."""
-        tables, size, now = self._present(kind), self._sizes[kind], time.monotonic()
+        tables, size, now = self._tables[kind], self._sizes[kind], time.monotonic()
         if size > _COUNTABLE:
             if newest := self._newest.get(kind):
                 for table in tables:
@@ -160,7 +162,7 @@ class P4Prefixes:
 
     async def write(self, table: PrefixTable, edits: Edits, held: Container[Prefix]) -> None:
         """BMv2 makes a request's updates in their order."""
-        if not (tables := self._present(table.kind)):
+        if not (tables := self._tables[table.kind]):
             cause = f"the switch's P4 program has no table of {table.kind.replace('_', ' ')}"
             raise ChainfoldError(None, cause, "run `chainfold rebuild --disruptive` to replace it")
         number = table.number + number_offset(table.kind)
@@ -181,7 +183,7 @@ class P4Prefixes:
     async def packets(self, table: PrefixTable, prefixes: Collection[Prefix]) -> dict[Prefix, int]:
         found = dict.fromkeys(prefixes, 0)
         number = table.number + number_offset(table.kind)
-        for own in self._present(table.kind):
+        for own in self._tables[table.kind]:
             for some in _batches(prefixes):
                 for entry in await self._some(own, number, some):
                     found[own.key(entry)[1]] += entry.counter_data.packet_count

@@ -212,6 +212,7 @@ async def push_pipeline(rack: Rack) -> None:
     async with rack.steer_lock:
         tables = rack.switch()
         await tables.driver.push_pipeline()
+        tables.prefixes.forget()
         await tables.read()
 
 

@@ -108,13 +108,12 @@ class P4Layout(Layout):
         by_tag: dict[int, ActionCall | None] = {
             tags.EXIT | binding.slot: _exit(binding) for binding in bindings if binding.ports
         }
-        members = {bundle[0]: bundle for bundle in wiring.bundles}
         found: Changes = {}
         for link in wiring.links:
             for shard, owner in enumerate(wiring.owners):
                 stays = owner is None or owner == link
                 by_tag[tags.SHARD | shard] = None if stays else call("pass_on", port=owner or 0)
-            for port in members.get(link, (link,)):
+            for port in wiring.members(link):
                 for vid, action in by_tag.items():
                     found[_from_link(port, vid)] = None if link in wiring.fenced else action
                 found[_from_link(port, tags.BEACON)] = call("pass_on", port=port)

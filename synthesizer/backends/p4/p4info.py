@@ -46,6 +46,14 @@ class Schema:
         offered = (self._actions[reference.id] for reference in table.action_refs)
         return next((a for a in offered if a.preamble.name.rpartition(".")[2] == name), None)
 
+    def agrees(self, other: "Schema", name: str) -> bool:
+        """Whether both programs have this table, with the same keys."""
+        tables = self.table(name), other.table(name)
+        if not all(tables):
+            return False
+        own, theirs = ({(f.name, f.match_type) for f in table.match_fields} for table in tables)
+        return own == theirs
+
     def updates(self, entries: Sequence[Entry]) -> list[p4r.Update]:
         """An insertion for each entry, or a deletion if it has no instructions.
 

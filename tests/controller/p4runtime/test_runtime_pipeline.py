@@ -12,6 +12,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.common.prefixes import REMOVE, address_of, covering, parse_prefix, prefix_of
 from chainfold.controller.p4runtime.driver import connect
 from chainfold.controller.p4runtime.p4c import compile_p4
+from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.backends.p4.layout import P4Layout
 from chainfold.synthesizer.backends.p4.p4info import Schema
@@ -199,23 +200,39 @@ def test_flowspec_names_the_flags_that_the_switch_cannot_see():
 @SLOW
 @pytest.mark.p4
 @isolated
-def test_on_another_program_prefixes_are_empty_and_refused_until_it_is_replaced(folder):
+def test_run_time_tables_are_kept_while_the_switch_runs_another_program(folder):
+    """The rack's new program has another table for sets of sources, and little room for blocks."""
+    router = compiled(folder, ROUTER, "p4")
     source = shutil.copytree(P4SRC, folder / "p4src")
-    sizes = source / "shared/sizes.p4"
+    sizes, sets = source / "shared/sizes.p4", source / "shared/sets.p4"
     sizes.write_text(sizes.read_text().replace("BLOCKS_SIZE = 131072", "BLOCKS_SIZE = 2"))
-    table, edits = OWN.blocks_table, {parse_prefix(f"10.0.0.{n}"): 1 for n in range(3)}
+    sets.write_text(sets.read_text().replace("source_sets", "renamed"))
+    blocks, sources = OWN.blocks_table, OWN.set_tables[0]
+    edits = {parse_prefix(f"10.0.0.{n}"): 1 for n in range(3)}
+    own = OWN._replace(bindings=(PortBinding(0, (1,), 100, 199), OWN.bindings[1]))
+    ports = P4Layout().port_entries([PortBundle((2, 3), (3,))], AgentPath(AGENT, ()), own.bindings)
 
     async def take_over():
         async with connect(ADDRESS, None, 1, 2, compile_p4(source / "v1model.p4", source)) as new:
-            assert new.needs_pipeline and await new.prefixes.room("blocks") == 2
-            assert await new.prefixes.read("blocks") == {}
+            tables = ShadowTables(new, None)
+            await tables.read()
+            assert new.needs_pipeline and tables.held == ports
+            assert await new.prefixes.read("blocks") == {blocks: {parse_prefix(X): 1}}
+            assert await new.prefixes.read("source_sets") == {}
             with pytest.raises(ChainfoldError, match="rebuild --disruptive"):
-                await new.prefixes.write(table, edits, ())
+                await new.prefixes.write(sources, edits, ())
+            await new.prefixes.write(blocks, edits, ())
             await new.push_pipeline()
+            await tables.read()
+            assert not tables.held and await new.prefixes.room("blocks") == 2
             with pytest.raises(ChainfoldError, match="source_blocks"):
-                await new.prefixes.write(table, edits, ())
-            assert len((await new.prefixes.read("blocks"))[table]) == 2
+                await new.prefixes.write(blocks, edits, ())
+            await tables.hold("ports", ports)
+            await tables.write(new.layout.ingress_entries(own))
 
-    with bare_switch(folder, compiled(folder, ROUTER, "p4")) as switch:
-        switch.edit(table, {X: 1})
+    with bare_switch(folder, router) as switch:
+        switch.edit(blocks, {X: 1})
+        switch.hold("ports", ports)
         switch.run(take_over())
+        switch.put(1, udp(A, X), 150)
+        assert [seen.port for seen in switch.take(2, patience=0.5)] == [AGENT]

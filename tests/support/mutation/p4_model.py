@@ -21,7 +21,9 @@ from support.mutation.terms import (
     zero_unless,
 )
 
-_VERDICT = ("generation", "in_port", "class", "shard_kind", "sport_code", "dport_code")
+_VERDICT = (
+    "generation", "in_port", "class", "shard_kind", "sport_code", "dport_code", "src_sets", "dst_sets",
+)  # fmt: skip
 _PORT_OF = {"source_ports.ranges": "sport", "destination_ports.ranges": "dport"}
 
 
