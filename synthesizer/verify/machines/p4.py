@@ -28,6 +28,9 @@ _TABLES = (
     "live", "ports", "returns", "source_ports.ranges", "destination_ports.ranges", "frames",
     *(f"stage_{n}.{table}" for n in (1, 2, 3) for table in ("acl", "routes")), "shards", "fates",
 )  # fmt: skip
+_EXITS = (
+    "exits"  # It only chooses a frame's blocks and FlowSpec rules, which are outside the proof.
+)
 _SET_KEYS = {"src_sets": ("src", v.SRC), "dst_sets": ("dst", v.DST)}
 _SHARED_PORTS = (
     "untag_and_enter", "retag_and_send", "send_tagged", "readdress_and_send_tagged",
@@ -69,7 +72,7 @@ class P4(SwitchModel[P4State, Call]):
                 cause = "this entry reads another chain's address sets"
                 raise ChainfoldError(entry.place, cause, "compile the chain again")
             unknown = [key.name for key in entry.keys if key.name not in known]
-            if unknown or entry.table not in _TABLES:
+            if unknown or entry.table not in (*_TABLES, _EXITS):
                 name = unknown[0] if unknown else entry.table
                 cause = f"verify does not know what '{name}' is in the P4 program"
                 raise ChainfoldError(
