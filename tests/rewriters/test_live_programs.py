@@ -144,7 +144,7 @@ def story(contents, episode):
     return "\n".join(lines)
 
 
-@pytest.mark.parametrize("shape", slow_but(list(SHAPES), "edge", "alone"))
+@pytest.mark.parametrize("shape", slow_but(list(SHAPES), "edge"))
 def test_the_rewriter_treats_packets_as_the_chain_does_with_any_contents(shape, write):
     chain, rng = read_chain(write(text_of(SHAPES[shape]))), random.Random(shape)
     source_ports, exits = count(20000), set()

@@ -10,7 +10,7 @@ from chainfold.synthesizer.model.fields import DST
 from chainfold.synthesizer.reference.field_values import value_of
 from support.live_shapes import ACCESS, FIREWALL, SHAPES, UP1, UP2, router, text_of
 from support.packets import SYN, tcp, udp
-from support.running import slow_but
+from support.running import SLOW, slow_but
 
 MTU = {"mtu": 1500}
 WEB = tcp("100.64.0.7:5000", "8.8.8.8:80", flags=SYN)
@@ -85,7 +85,9 @@ def test_the_switch_routes_only_where_nothing_is_left_to_do(
     assert (leaf_for(built, "fw.inside", WEB) in built.placement.routed) == bool(exits)
 
 
-@pytest.mark.parametrize("shape", ["inside a carrier NAT", "inside a NAPT"])
+@pytest.mark.parametrize(
+    "shape", ["inside a carrier NAT", pytest.param("inside a NAPT", marks=SLOW)]
+)
 def test_a_route_lookup_goes_to_the_rewriter_that_has_the_state_after_it(shape, compiled):
     built = compiled("ovs", SHAPES[shape])
     leaf, leaves = leaf_for(built, "fw.inside", WEB), built.program.classes
