@@ -38,10 +38,10 @@ links:
   - [nat.outside, border.inside]
 
 assertions:
-  no inside address leaves by up1:
-    never: {to: up1, leaving: src net 100.64.0.0/10}
-  no inside address leaves by up2:
-    never: {to: up2, leaving: src net 100.64.0.0/10}
+  no subscriber is seen untranslated on up1:
+    never: {from: inside, to: up1, leaving: src net 100.64.0.0/10}
+  no subscriber is seen untranslated on up2:
+    never: {from: inside, to: up2, leaving: src net 100.64.0.0/10}
 
 lab:
   inside: [100.64.0.2, 100.64.0.3]

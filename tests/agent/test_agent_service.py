@@ -103,10 +103,10 @@ def answers(wire, *frames):
 
 @isolated
 def test_the_agent_keeps_twins_routes_and_announcements(folder):
-    links.add_links([("link", "wire")], 1512)
+    links.add_links([("near", "wire")], 1512)
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     controller, wire = Controller(folder / "api"), Link("wire", range(5, 6))
-    command = [*CHAINFOLD, "agent", "link", "--api", f"unix:{folder / 'api'}"]
+    command = [*CHAINFOLD, "agent", "near", "--api", f"unix:{folder / 'api'}"]
     agent = Daemon("agent", command, folder, {})
     until(lambda: "LOWER_UP" in shown("link", "show", "up1") and "203.0.113.0/30" in shown("route"))
     assert all(

@@ -7,11 +7,11 @@ import signal
 import sys
 import time
 from collections import defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import pairwise
 
-from chainfold.common.errors import ChainfoldError
+from chainfold.controller.api.client import Refusal
 from chainfold.synthesizer.driver import Options
 from chainfold.topologies.lab.edge import SERVERS, laid_out
 from chaos.bed import SUBSCRIBERS
@@ -42,7 +42,7 @@ def running(folder, target, routing):
             yield edge, traffic
         except Exception:
             for path in folder.glob("*.log"):
-                print(f"== {path.name}\n{path.read_text()[-2000:]}", file=sys.stderr)
+                print(f"== {path.name}\n{path.read_text()[-1200:]}", file=sys.stderr)
             raise
 
 
@@ -159,10 +159,13 @@ def filters(folder, target, routing):
         rib("del", victim)
         _until(edge, lambda: _reaches(edge, SERVERS[1]), "the end of the blackhole")
 
-        with suppress(ChainfoldError):
-            edge.rack.client.ask(
-                "PUT", "chains", "default", "blocks", body={"add": ["192.0.2.0/24"]}
-            )
+        try:
+            block = {"prefixes": ["192.0.2.5"]}
+            edge.rack.client.ask("POST", "chains", "default", "block", body=block)
+            found["a block of a BGP peer is refused"] = False
+        except Refusal as refusal:
+            found["a block of a BGP peer is refused"] = "192.0.2.5" in refusal.cause
+        wanted["a block of a BGP peer is refused"] = True
         found["BGP sessions lost"] = _sessions_lost(edge)
         wanted |= {
             "answers from a blackholed address": 0,
