@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from chainfold.cli import filter_screens
+from chainfold.cli import filter_screens, route_screens
 from chainfold.cli.tables import joined, table
 from chainfold.common.errors import Place
 
@@ -126,6 +126,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
         table("CHAIN VERSION ENTRIES RECORDS PORTS", chains),
         _pools(found),
         _workers(found),
+        route_screens.status_lines(found),
         filter_screens.status_lines(found["chains"]),
         [f"{_time(event['time'])} {event['text']}" for event in found["events"][-_EVENTS:]],
     )

@@ -69,6 +69,45 @@ groups:
         annotations:
           summary: "{{ $labels.job }} forwards, but `chainfold status` has news: {{ $labels.reason }}."
 
+      - alert: ChainfoldFeedFailing
+        expr: chainfold_degraded{reason=~"route_feed|agent_silent"} > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} may not follow its network's changes: {{ $labels.reason }}."
+
+      - alert: ChainfoldFiltersMissing
+        expr: chainfold_degraded{reason="filters_missing"} > 0 or chainfold_flowspec_refused > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some blocks or FlowSpec rules of {{ $labels.job }} drop nothing. See `chainfold blocks`."
+
+      - alert: ChainfoldEditRefused
+        expr: increase(chainfold_filter_refusals_total{kind!="flowspec"}[10m]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.chain }} has refused a {{ $labels.kind }}. The controller's log says why."
+
+      - alert: ChainfoldBundleMemberOut
+        expr: chainfold_bundle_member_in_use == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "Switch port {{ $labels.port }} carries nothing for the bundle {{ $labels.bundle }}."
+
+      - alert: ChainfoldLimitNearlyReached
+        expr: >-
+          chainfold_routes / chainfold_routes_limit > 0.9
+          or chainfold_set_members / chainfold_set_limit > 0.9
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.chain }}'s {{ $labels.router }}{{ $labels.set }} is at
+            {{ $value | humanizePercentage }} of its limit.
+
       - alert: ChainfoldPoolNearlyFull
         expr: chainfold_pool_fullest_shard_ratio > 0.85
         for: 5m

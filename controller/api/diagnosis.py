@@ -141,7 +141,7 @@ def _port(rack: Rack, tenant: Tenant, name: str) -> Json:
     at = tenant.version.attachments[name]
     numbers = rack.file.ports.get(at.port, ())
     is_down = bool(numbers) and rack.evidence.ports_down.issuperset(numbers)
-    return {"name": name, "port": at.port, "vlan": at.vlan, "down": is_down}
+    return {"name": name, "port": at.port, **status.vlans(at), "down": is_down}
 
 
 def _owner(rack: Rack, tenant: Tenant, nat: CarrierNat | None, address: IPv4Address) -> Json | None:

@@ -92,7 +92,7 @@ async def _packets(
     leader: Leader, tenant: Tenant, prefixes: Collection[Prefix]
 ) -> dict[Prefix, int]:
     """The list is given without counts while the switch cannot be asked."""
-    if not (prefixes and (tables := leader.rack.tables)) or tables.driver.needs_pipeline:
+    if not (prefixes and (tables := leader.rack.tables)):
         return {}
     try:
         return await tables.prefixes.driver.packets(tenant.allocation.blocks_table, prefixes)

@@ -19,6 +19,8 @@ _COUNTERS = {
     "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
     "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
     "filter_refusals": ("Blocks, edits of sets and FlowSpec rules refused", "chain", "kind"),
+    "route_edits": ("Live routes that the feed has added, changed or withdrawn", "chain", "router"),
+    "route_refusals": ("Live routes refused", "chain", "router"),
     "failovers": ("Times that a rewriter lost its shards",),
     "repaired_entries": ("Switch entries that were found changed",),
     "moved_shards": ("Shards that moved with their state",),
@@ -38,6 +40,14 @@ _GAUGES = {
     "flowspec_refused": ("FlowSpec rules that are offered and not in force", "chain"),
     "set_members": ("Prefixes in an address set", "chain", "set"),
     "set_limit": ("The most that it may hold", "chain", "set"),
+    "routes": ("Live routes", "chain", "router"),
+    "routes_limit": ("The most that it may have", "chain", "router"),
+    "routes_in_switch": ("Those that the switch looks up", "chain", "router"),
+    "routes_refused": ("Prefixes whose latest route is refused", "chain", "router"),
+    "blackhole_routes": ("Live routes that drop", "chain", "router"),
+    "route_feed_up": ("Whether a router's feed is heard", "chain", "router"),
+    "bundle_member_in_use": ("Whether a member of a bundle carries traffic", "bundle", "port"),
+    "stations": ("MAC addresses known on a range of VLANs", "chain", "port"),
     "pool_ports": ("Ports in a pool, for each protocol", "chain", "nat"),
     "pool_ports_taken": ("Those in use or resting", "chain", "nat", "protocol"),
     "pool_blocks": ("Blocks of ports in a pool; 0 if it hands out single ports", "chain", "nat"),
@@ -70,6 +80,8 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
     yield from (("class_packets", (*own, text), count) for text, count in chain["classes"].items())
     yield from (("port_packets", (*own, port), count) for port, count in chain["sent"].items())
     yield from _of_filters(own, chain["filters"])
+    for router in chain["routers"]:
+        yield from _of_router((*own, router["router"]), router)
     for worker in chain["workers"]:
         labels = (*own, worker["name"], worker["rewriter"])
         yield "worker_attached", labels, worker["attached"]
@@ -94,6 +106,24 @@ def _of_filters(own: tuple[str], filters: dict[str, Any]) -> Iterator[_Sample]:
         yield "set_members", (*own, each["name"]), each["members"]
         if each["limit"]:
             yield "set_limit", (*own, each["name"]), each["limit"]
+
+
+def _of_router(own: tuple[str, str], router: dict[str, Any]) -> Iterator[_Sample]:
+    yield "routes", own, router["routes"]
+    yield "routes_limit", own, router["max_routes"]
+    yield "routes_in_switch", own, router["in_switch"]
+    yield "routes_refused", own, router["refused"]
+    yield "blackhole_routes", own, router["blackholes"]
+    yield "route_edits", own, router["edits"]
+    yield "route_refusals", own, router["refusals"]
+    yield "route_feed_up", own, router["feed"] in ("loading", "live")
+
+
+def _of_ports(ports: dict[str, Any]) -> Iterator[_Sample]:
+    for bundle in ports["bundles"]:
+        for member in bundle["members"]:
+            yield "bundle_member_in_use", (bundle["name"], str(member["port"])), member["in_use"]
+    yield from (("stations", (r["chain"], r["port"]), r["stations"]) for r in ports["ranges"])
 
 
 def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
@@ -126,6 +156,7 @@ def _samples(status: dict[str, Any]) -> Iterator[_Sample]:
         yield "table_entries", (table["table"], table["name"]), table["entries"]
         if table["size"]:
             yield "table_size", (table["table"], table["name"]), table["size"]
+    yield from _of_ports(status["ports"])
     yield from (sample for chain in status["chains"] for sample in _of_chain(chain))
     yield from (sample for rewriter in status["rewriters"] for sample in _of_rewriter(rewriter))
 

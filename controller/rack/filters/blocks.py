@@ -15,7 +15,7 @@ from chainfold.common.prefixes import Prefix, prefix_text
 from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.protection import Protection
-from chainfold.controller.rack.filters.room import require_room, writable_switch
+from chainfold.controller.rack.filters.room import require_room
 from chainfold.controller.rack.filters.searching import named
 from chainfold.controller.rack.model import Tenant
 from chainfold.controller.store.journal import Journal
@@ -152,7 +152,7 @@ class Blocks:
                 some = prefixes[start : start + _AT_ONCE]
                 # Writes are made in the order in which they are asked for, so the latest value wins.
                 edits = {p: int(p in held and p not in suspended) for p in some}
-                await writable_switch(self._rack).prefixes.write(table, edits)
+                await self._rack.switch().prefixes.write(table, edits)
         except ChainfoldError:
             if self._filled.pop(table, None):
                 self._rack.dirty.set()
@@ -160,7 +160,7 @@ class Blocks:
 
     async def _follow_protection(self, tenant: Tenant) -> None:
         """Notes the tenant's table, and suspends or resumes blocks if other things are protected now."""
-        writable_switch(self._rack)
+        self._rack.switch()  # It raises while the switch is away.
         chain, protection = tenant.program.chain, self._ledger.protection(tenant)
         self._tables[tenant.allocation.blocks_table] = chain
         if self._protections.get(chain) != protection:

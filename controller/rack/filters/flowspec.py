@@ -14,7 +14,7 @@ from chainfold.common.errors import ChainfoldError, counted, quoted
 from chainfold.controller.rack.filters.flow_matches import Rule, matches_of, refusal
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.protection import Protection
-from chainfold.controller.rack.filters.room import free_entries, writable_switch
+from chainfold.controller.rack.filters.room import free_entries
 from chainfold.controller.rack.model import Tenant
 from chainfold.controller.store.journal import Journal
 from chainfold.controller.switch.driver import Refused
@@ -72,7 +72,7 @@ class FlowSpec:
 
     def _terms_of(self, tenant: Tenant) -> _Terms:
         limits = (router.max_flowspec for router in tenant.build.live_routers)
-        layout, protection = writable_switch(self._rack).layout, self._ledger.protection(tenant)
+        layout, protection = self._rack.switch().layout, self._ledger.protection(tenant)
         return _Terms(layout, protection, max(limits, default=MOST_RULES))
 
     def needs_preparing(self, tenant: Tenant) -> bool:
@@ -156,7 +156,7 @@ class FlowSpec:
         self._terms[chain], self._entries[base] = terms, judge.entries
 
     async def _write(self) -> None:
-        tables, wanted = writable_switch(self._rack), {}
+        tables, wanted = self._rack.switch(), {}
         for base, tenant in self._tenants.items():
             made = self._entries.setdefault(base, {})
             for rule, verdict in self.verdicts(tenant.program.chain).items():

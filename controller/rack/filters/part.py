@@ -115,6 +115,9 @@ class Filters:
             await asyncio.sleep(max(_AUDIT_S, _AUDIT_FACTOR * took))
             with suppress(ChainfoldError):  # The supervisor reports a device's trouble.
                 await self.sets.equip_all()
+                if rack.switch().driver.needs_pipeline:  # The reconciler then prepares nothing.
+                    for tenant in rack.live:
+                        await self.blocks.prepare(tenant)
                 for kind in ENTRIES if self._can_write else ():
                     prefixes, start = rack.switch().prefixes, time.monotonic()
                     written = prefixes.written

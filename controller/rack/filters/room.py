@@ -4,18 +4,10 @@ from chainfold.common.errors import counted
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.model import Rack
-from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.runtime import PrefixKind
 
 # The switch's entries for each prefix.
 ENTRIES: dict[PrefixKind, int] = {"blocks": 2, "source_sets": 1, "destination_sets": 1}
-
-
-def writable_switch(rack: Rack) -> ShadowTables:
-    if (tables := rack.switch()).driver.needs_pipeline:
-        cause = "the switch runs another P4 program"
-        raise Conflict(None, cause, "run `chainfold rebuild --disruptive` first")
-    return tables
 
 
 def free_entries(rack: Rack) -> int | None:

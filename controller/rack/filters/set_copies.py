@@ -12,7 +12,6 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.prefixes import Prefix
 from chainfold.controller.rack.filters import set_bits
-from chainfold.controller.rack.filters.room import writable_switch
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.tables import RewriterTable
 from chainfold.synthesizer.backends.rewriter.linking import set_table_name
@@ -92,7 +91,7 @@ class SetCopies:
 
     async def fill(self, table: PrefixTable, span: Prefix = 0) -> None:
         """Makes a table of the switch right. If it was right before, only `span` has changed."""
-        prefixes, (space, names) = writable_switch(self._rack).prefixes, self.in_switch[table]
+        prefixes, (space, names) = self._rack.switch().prefixes, self.in_switch[table]
         held = await prefixes.held(table)
         if self._filled.pop(table, None) is not held:
             span = 0

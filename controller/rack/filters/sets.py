@@ -12,7 +12,7 @@ from chainfold.common.errors import ChainfoldError, counted, quoted
 from chainfold.common.prefixes import Prefix, prefix_text
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack.filters.ledger import Ledger
-from chainfold.controller.rack.filters.room import require_room, writable_switch
+from chainfold.controller.rack.filters.room import require_room
 from chainfold.controller.rack.filters.set_copies import SetCopies, switch_tables
 from chainfold.controller.rack.model import Tenant
 from chainfold.controller.store.journal import Journal
@@ -76,7 +76,7 @@ class Sets:
         self.named(tenant, name)
         with self._ledger.refusing(tenant, "set", f"an edit of the set {name}"):
             async with copies.lock:
-                writable_switch(self._rack)
+                self._rack.switch()  # It raises while the switch is away.
                 await self._learn(chain)
                 held = self._journal(chain, name).entries.keys()
                 joining = set() if how == "remove" else prefixes - held

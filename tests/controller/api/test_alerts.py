@@ -19,6 +19,13 @@ WELL = {
     'chainfold_chain_healthy{chain="a"}': 1,
     'chainfold_pool_fullest_shard_ratio{chain="a",nat="nat"}': 0.8,
     'chainfold_core_table_ratio{rewriter="r1",core="0"}': 0.8,
+    'chainfold_flowspec_refused{chain="a"}': 0,
+    'chainfold_bundle_member_in_use{bundle="up",port="2"}': 1,
+    'chainfold_routes{chain="a",router="rt"}': 80,
+    'chainfold_routes_limit{chain="a",router="rt"}': 100,
+    'chainfold_set_members{chain="a",set="bad"}': 80,
+    'chainfold_set_limit{chain="a",set="bad"}': 100,
+    'chainfold_filter_refusals_total{chain="a",kind="set"}': 3,
 } | {f'chainfold_degraded{{reason="{reason}"}}': 0 for reason in REASONS}
 BY_REASON = {
     "SubscribersCutOff": "shards_unserved port_down gateway_silent worker_detached",
@@ -27,6 +34,8 @@ BY_REASON = {
     "SwitchUnsafe": "switch_unsafe revalidators_stuck",
     "ControlLost": "switch_unreachable rewriter_unreachable",
     "RewriterOut": "rewriter_down rewriter_refuses",
+    "FeedFailing": "route_feed agent_silent",
+    "FiltersMissing": "filters_missing",
     "NeedsAttention": "stale_build other_p4_program repair_failing controller_problem",
 }
 CASES = [
@@ -35,6 +44,11 @@ CASES = [
     ({'chainfold_chain_healthy{chain="a"}': 0}, "ChainDown"),
     ({'chainfold_pool_fullest_shard_ratio{chain="a",nat="nat"}': 0.9}, "PoolNearlyFull"),
     ({'chainfold_core_table_ratio{rewriter="r1",core="0"}': 0.9}, "TableNearlyFull"),
+    ({'chainfold_flowspec_refused{chain="a"}': 1}, "FiltersMissing"),
+    ({'chainfold_bundle_member_in_use{bundle="up",port="2"}': 0}, "BundleMemberOut"),
+    ({'chainfold_routes{chain="a",router="rt"}': 95}, "LimitNearlyReached"),
+    ({'chainfold_set_members{chain="a",set="bad"}': 95}, "LimitNearlyReached"),
+    ({'chainfold_filter_refusals_total{chain="a",kind="set"}': "4+1"}, "EditRefused"),
     ({"chainfold_leader": 0}, "NoController"),
     (dict.fromkeys(WELL), "NoController"),  # It is no longer scraped.
     *(

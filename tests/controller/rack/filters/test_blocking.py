@@ -36,7 +36,7 @@ class Connection:
         """Whether its packets get out, and whether the replies get in."""
         self._wires.put("inside", self._out)
         self._wires.put("outside", self._back)
-        taken = self._wires.take(2, 3 if any(wanted) else 0.15)
+        taken = self._wires.take(sum(wanted), 3) + self._wires.take(1, 0 if all(wanted) else 0.15)
         ports = [port for port, *_ in taken]
         assert ("outside" in ports, "inside" in ports) == wanted
 
@@ -50,7 +50,8 @@ def either_end_can_be_blocked(rack, one, other):
         assert said("block", address) == f"{address}/32 is blocked\n"
         one.expect(SHUT)
         other.expect(OPEN)
-        rack.until(lambda _, name=f"{address}/32": listed()[name]["packets"] == 2)
+        # Open vSwitch may credit a new entry with a cached flow's last packets.
+        rack.until(lambda _, name=f"{address}/32": listed()[name]["packets"] >= 2)
         assert "is ended" in said("unblock", address)
         one.expect(OPEN)
 
@@ -178,7 +179,7 @@ def test_blocks_outlast_changes_and_restarts_and_go_with_their_chain(folder, tar
             wires.take(9, 0.2)
             free.expect(OPEN)
             blocked.expect(SHUT)
-            ruled.expect(SHUT)
+            ruled.expect((False, True))
             assert 3300 < listed()[f"{X}/32"]["seconds"] < 3600
 
         rack.apply(chain_file(folder, "second", [7]))
