@@ -11,6 +11,7 @@ from typing import Any
 import aiohttp
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.onos.blocks import OnosBlocks, block_of
 from chainfold.controller.openflow import ovs_settings
 from chainfold.controller.openflow.ovs_cache import LONGEST_LAG_S
 from chainfold.controller.openflow.ovs_releases import may_modify_wrong_flow
@@ -18,7 +19,6 @@ from chainfold.controller.openflow.ovs_sockets import Sockets
 from chainfold.controller.openflow.safeguards import OPEN_VSWITCH
 from chainfold.controller.switch.driver import (
     Inspection,
-    NoPrefixes,
     Ports,
     PrefixDriver,
     Reading,
@@ -65,7 +65,7 @@ class OnosDriver:
         self, session: aiohttp.ClientSession, device: str, layout: Layout, sockets: Sockets | None
     ) -> None:
         self.layout = layout
-        self.prefixes: PrefixDriver = NoPrefixes()
+        self.prefixes: PrefixDriver = OnosBlocks(self._read_all, self.write)
         self._session = session
         self._device = device
         self._sockets = sockets
@@ -152,6 +152,10 @@ class OnosDriver:
         return found
 
     async def read(self) -> dict[Key, Reading]:
+        found = await self._read_all()
+        return {key: reading for key, reading in found.items() if not block_of(key)}
+
+    async def _read_all(self) -> dict[Key, Reading]:
         return {
             key: reading
             for key, (reading, state) in (await self._listed()).items()

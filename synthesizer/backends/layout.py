@@ -206,7 +206,9 @@ class Layout(ABC):
 
 
 def _lacks(feature: str) -> ChainfoldError:
-    return ChainfoldError(None, f"this kind of switch cannot have {feature}", "use another target")
+    return ChainfoldError(
+        None, f"this kind of switch cannot have {feature}", "use the target ovs or p4"
+    )
 
 
 def binding_of(symbol: int, allocation: Allocation) -> PortBinding:

@@ -2,19 +2,58 @@
 
 import asyncio
 import time
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from chainfold.common.prefixes import parse_prefix
 from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.topologies.runtime import links
 from chainfold.topologies.runtime.testbed import software_switch, switch_end
-from support.packets import with_vlan
+from support.packets import udp, with_vlan
 
 PORTS = range(1, 10)
+FIREWALL = """
+sets: {bad: {}, good: {}}
+functions:
+  fw:
+    firewall:
+      outbound:
+        rules:
+          - permit ip set good any
+          - deny ip set bad any
+          - deny udp any set bad range 1000 2000
+          - permit ip any any
+"""
+WIRE = (
+    "functions: {fw: {firewall: {outbound: {rules: [deny tcp any any eq 9, permit ip any any]}}}}"
+)
+ROUTER = """
+functions:
+  border:
+    router:
+      live: {}
+      interfaces:
+        inside: {address: 100.64.0.1/10, mac: "02:00:00:00:aa:01"}
+        up1: {address: 192.0.2.2/30, mac: "02:00:00:00:aa:02", twin: up1}
+        up2: {address: 192.0.2.6/30}
+"""
+LINK, AGENT = 7, 9
+WIRING = Wiring((LINK,), frozenset(), (LINK,) * 64)
+A, X = "100.64.0.9", "198.51.100.7"
+OUT, BACK = udp(f"{A}:4000", f"{X}:53"), udp(f"{X}:53", f"{A}:4000")
+
+
+def allocation(base, *bindings, bank=0, set_space=0):
+    own = tuple(PortBinding(base + n, *b)._replace(base=base) for n, b in enumerate(bindings))
+    return Allocation(base, 1 << (len(own) - 1).bit_length(), own, bank, bank, set_space)
+
+
+def flows(make, count=64):
+    return [make(f"{A}:{5000 + n}", f"{X}:80", payload=n.to_bytes(4)) for n in range(count)]
 
 
 class Seen(NamedTuple):
@@ -78,7 +117,8 @@ class BareSwitch:
         found, deadline = [], time.monotonic() + patience
         while True:
             for port, tap in self._taps.items():
-                found += [_untagged(port, frame) for frame in tap.waiting()]
+                with suppress(OSError):  # The test has cut this link.
+                    found += [_untagged(port, frame) for frame in tap.waiting()]
             if len(found) >= count or time.monotonic() > deadline:
                 return found
             time.sleep(0.002)

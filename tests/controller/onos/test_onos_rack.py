@@ -150,6 +150,10 @@ def test_a_rack_is_run_through_onos(folder):
         assert Onos.flows["foreign"]["state"] == "ADDED"
         assert all(rule["state"] == "ADDED" for rule in Onos.flows.values())
         assert parse(wires.through("outside", reply)).target == f"{A}:4000"
+        chainfold("block", A)  # A reply shows that address only once it has been translated.
+        assert wires.drops("inside", udp(f"{A}:1", f"{X}:1")) and wires.drops("outside", reply)
+        chainfold("unblock", A)
+        assert wires.through("outside", reply)
 
 
 @SLOW

@@ -7,7 +7,7 @@ import pytest
 
 from chainfold.common.prefixes import REMOVE, parse_prefix
 from chainfold.synthesizer.backends import tags
-from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.synthesizer.backends.rack import Wiring
 from chainfold.synthesizer.backends.runtime import (
     LACP_VLANS,
     STATION_VLANS,
@@ -19,51 +19,29 @@ from chainfold.synthesizer.backends.runtime import (
     PrefixTable,
 )
 from chainfold.synthesizer.model.runtime import FlowMatch
-from support.bare_switch import Seen, bare_switch, compiled
+from support.bare_switch import (
+    AGENT,
+    BACK,
+    FIREWALL,
+    LINK,
+    OUT,
+    ROUTER,
+    WIRE,
+    WIRING,
+    A,
+    Seen,
+    X,
+    allocation,
+    bare_switch,
+    compiled,
+    flows,
+)
 from support.isolating import isolated
 from support.packets import ACK, MACS, MF, SYN, TCP, UDP, arp, checksums_hold, parse, tcp, udp
 from support.running import SLOW
 
 P4 = pytest.param("p4", marks=[pytest.mark.p4, SLOW])
 EVERY_TARGET = ["ovs", pytest.param("openflow13", marks=SLOW), P4]
-FIREWALL = """
-sets: {bad: {}, good: {}}
-functions:
-  fw:
-    firewall:
-      outbound:
-        rules:
-          - permit ip set good any
-          - deny ip set bad any
-          - deny udp any set bad range 1000 2000
-          - permit ip any any
-"""
-WIRE = (
-    "functions: {fw: {firewall: {outbound: {rules: [deny tcp any any eq 9, permit ip any any]}}}}"
-)
-ROUTER = """
-functions:
-  border:
-    router:
-      live: {}
-      interfaces:
-        inside: {address: 100.64.0.1/10, mac: "02:00:00:00:aa:01"}
-        up1: {address: 192.0.2.2/30, mac: "02:00:00:00:aa:02", twin: up1}
-        up2: {address: 192.0.2.6/30}
-"""
-LINK, AGENT = 7, 9
-WIRING = Wiring((LINK,), frozenset(), (LINK,) * 64)
-A, X = "100.64.0.9", "198.51.100.7"
-OUT, BACK = udp(f"{A}:4000", f"{X}:53"), udp(f"{X}:53", f"{A}:4000")
-
-
-def allocation(base, *bindings, bank=0, set_space=0):
-    own = tuple(PortBinding(base + n, *b)._replace(base=base) for n, b in enumerate(bindings))
-    return Allocation(base, 1 << (len(own) - 1).bit_length(), own, bank, bank, set_space)
-
-
-def flows(make, count=64):
-    return [make(f"{A}:{5000 + n}", f"{X}:80", payload=n.to_bytes(4)) for n in range(count)]
 
 
 @pytest.mark.parametrize("target", EVERY_TARGET)
