@@ -39,6 +39,9 @@ _SET_MASK = (1 << SET_BITS) - 1
 _SET_SHIFTS = {"source_sets": SOURCE_SETS_SHIFT, "destination_sets": DESTINATION_SETS_SHIFT}
 # A switch sends nothing to the port that a frame came in by. Open vSwitch can forget that port.
 _FORGET_IN_PORT = Action("set_field", 0, "in_port_nxm")
+# Open vSwitch caches what a group does apart from the tables, where no eviction reaches. If all its
+# frames have the same MAC addresses, no two of those cached flows can overlap.
+_BLANK_MACS = Action("set_field", 0, "eth_src"), Action("set_field", 0, "eth_dst")
 
 
 def table_for(kind: PrefixKind, last: LastTables) -> int:
@@ -106,7 +109,7 @@ def next_hop_entries(
     number = FIRST_NEXT_HOP_GROUP | table.number << 16 | group
     return {
         group_key(number): Group(tuple(Bucket.ending_in(*_actions(each)) for each in buckets)),
-        key: ending_in(forward, Action("group", number)),
+        key: ending_in(forward, *_BLANK_MACS, Action("group", number)),
     }
 
 

@@ -77,8 +77,8 @@ def test_an_audit_finds_what_others_did_among_the_prefixes(folder):
 
 @isolated
 def test_dead_links_are_avoided_and_a_twin_is_metered(folder):
-    """The switch has just the tables that the chain and its routes need."""
-    router = compiled(folder, ROUTER, "ovs", max_tables=26)
+    """The switch has few tables, so the routes lie right after the chain."""
+    router = compiled(folder, ROUTER, "ovs", max_tables=28)
     twin = (AGENT,), 5, 0, False, True
     own = allocation(0, [(1,)], [(2, 3), 0, 0, True], [(4,)], twin, bank=1)
     table, [offload] = PrefixTable("routes", 0), router.pipeline.route_offloads
