@@ -89,8 +89,8 @@ def _entries_of(rack: Rack, tenant: Tenant) -> Entries:
 def _check_banks_apart(rack: Rack, old: Tenant, new: Tenant) -> None:
     """After a change of `switch.tables`, the idle bank may begin or end within the running one."""
     if old.build.bank_size != new.build.bank_size:
-        running = {key.table for key in rack.held_for(old)}
-        if running & {key.table for key in _entries_of(rack, new)}:
+        tables_of = rack.switch().layout.bank_tables
+        if tables_of(rack.held_for(old)) & tables_of(_entries_of(rack, new)):
             cause = "with the new number of 'tables', the chain needs some that it is running in"
             raise NoRoom(None, cause, "nothing was changed; put that number back")
 

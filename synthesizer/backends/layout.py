@@ -129,6 +129,10 @@ class Layout(ABC):
         """For a MAC address that was seen on one VLAN of a port's range. Their owner is "ports"."""
         raise _lacks("a range of VLANs")
 
+    def bank_tables(self, keys: Iterable[Key]) -> set[Any]:
+        """The tables in which these entries of a chain's lie, but for those that only lead to its bank."""
+        return {key.table for key in keys}
+
     def shared_tables(self) -> dict[Any, str]:
         """The names of tables that lie outside the banks, where their ids are not names."""
         return {}

@@ -191,6 +191,9 @@ class OpenFlowLayout(BankedLayout):
     def station_entries(self, binding: PortBinding, mac: int, vlan: int) -> Entries:
         return ports.station_entries(binding, mac, vlan, self.last.stations)
 
+    def bank_tables(self, keys: Iterable[Key]) -> set[Any]:
+        return {key.table for key in keys if not mark_in(*metadata_of(key))}
+
     def shared_tables(self) -> dict[Any, str]:
         last = {table: name for name, table in self.last._asdict().items()}
         first = {table.id: table.name for table in SET_TABLES}
