@@ -2,6 +2,7 @@ core_sources += files(
   'catalog.c',
   'classifier/build.c',
   'classifier/lookup.c',
+  'classifier/set_rows.c',
   'drop_counts.c',
   'fast_path.c',
   'loader/lists.c',

@@ -22,9 +22,10 @@ struct cf_burst {
     struct cf_packet packets[CF_MAX_BURST]; /* Valid for frames that are steered, or that spawn. */
 
     /* For the fast path alone. */
-    const struct cf_tables *tables;   /* The engine's. */
-    uint32_t outputs[CF_MAX_BURST];   /* The output by which each frame has left ROUTE... */
-    uint32_t next_hops[CF_MAX_BURST]; /* ...and its next hop, in network order. */
+    const struct cf_tables *tables;    /* The engine's. */
+    uint8_t memberships[CF_MAX_BURST]; /* See classifier.h. */
+    uint32_t outputs[CF_MAX_BURST];    /* The output by which each frame has left ROUTE... */
+    uint32_t next_hops[CF_MAX_BURST];  /* ...and its next hop, in network order. */
 };
 
 CF_INLINE void cf_set_fate(struct cf_burst *burst, cf_set set, uint32_t fate)

@@ -1,6 +1,8 @@
 """Packets through live routes and address sets, on the rewriter alone."""
 
 import asyncio
+import json
+import random
 from collections import Counter
 from contextlib import asynccontextmanager
 from ipaddress import IPv4Address
@@ -198,3 +200,38 @@ def test_a_packet_that_changes_cores_sees_one_version_of_a_set(folder):
                 await asyncio.sleep(0.01)
 
     asyncio.run(asyncio.wait_for(run(), 60))
+
+
+@pytest.mark.parametrize("rule_count", [12, 400])
+def test_the_fast_path_tests_many_sets_in_short_and_long_lists(rule_count, folder):
+    chance = random.Random(rule_count)
+    hosts = [f"10.0.0.{n}" for n in range(1, 21)]
+    sets = {f"s{n}": chance.sample(hosts, 3) for n in range(7)}
+    rules = [
+        (chance.choice(("permit", "deny")), f"s{n % 7}", f"s{(n + 3) % 7}", n // 6)
+        for n in range(rule_count)
+    ]
+    lines = [f"{does} udp set {src} set {dst} eq {port}" for does, src, dst, port in rules]
+    firewall = {"firewall": {"outbound": {"rules": [*lines, "permit ip set s0 any"]}}}
+    chain = {"sets": {name: {} for name in sets}, "functions": {"fw": firewall}}
+    flows = [(*chance.choices(hosts, k=2), chance.choice(rules)[3]) for _ in range(2000)]
+
+    def passes(src, dst, port):
+        fits = (r[0] for r in rules if src in sets[r[1]] and dst in sets[r[2]] and port == r[3])
+        return next(fits, "permit" if src in sets["s0"] else "deny") == "permit"
+
+    def frame_of(src, dst, port):
+        return udp(f"{src}:1", f"{dst}:{port}", payload=bytes(30))
+
+    async def run():
+        (folder / "in").write_bytes(capture_bytes(Record(0, frame_of(*flow)) for flow in flows))
+        devices = ["net_pcap0,rx_pcap=in,tx_pcap=back", "net_pcap1,tx_pcap=out1.0"]
+        launch = Launch(devices, ["--software", "--stepped", "--sleep", "--flows", "1024"])
+        async with running_rewriter("rewriter", folder, launch) as rewriter:
+            await rewriter.load(0, program_of(json.dumps(chain), folder))
+            for name, members in sets.items():
+                await rewriter.edit_table(0, name, 1, edits(dict.fromkeys(members, 1)))
+            await rewriter.step(0, len(flows))
+
+    asyncio.run(run())
+    assert sorted(sent_by(1, folder)) == sorted(frame_of(*flow) for flow in flows if passes(*flow))

@@ -208,7 +208,7 @@ static bool allows_ttl(const struct cf_rule *rule, uint32_t ttl)
     for (uint32_t i = 0; i < rule->check_count; i++) {
         const struct cf_check *check = &rule->checks[i];
         if (check->base == CF_CHECK_FRAME && check->offset == CF_IP_TTL && check->size == 1 &&
-            ((ttl & check->mask) < check->low || (ttl & check->mask) > check->high)) {
+            !cf_check_accepts(check, ttl)) {
             return false;
         }
     }
@@ -264,7 +264,8 @@ static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
     uint64_t *rows = cf_arena_alloc(arena, blocks * CF_ROW_BYTES * 256 * words, sizeof *rows);
     cf_answer *answers = cf_arena_alloc(arena, places, sizeof *answers);
     struct cf_rule *mapped = cf_arena_alloc(arena, places, sizeof *mapped);
-    if (!rows || !answers || !mapped) {
+    struct cf_set_test *tests = cf_arena_alloc(arena, CF_MAX_SET_TESTS, sizeof *tests);
+    if (!rows || !answers || !mapped || !tests) {
         return false;
     }
     for (size_t place = 0; place < places; place++) {
@@ -293,10 +294,17 @@ static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
             rows[row * words + i / 64 % words] |= (uint64_t)allowed << i % 64;
             list->reads_ttl |= !allowed;
         }
+        bool allowed[256];
+        cf_fill_set_rows(list, tests, &mapped[i + block], allowed);
+        for (size_t memberships = 0; memberships < 256; memberships++) {
+            size_t row = (block * CF_ROW_BYTES + CF_SET_ROW) * 256 + memberships;
+            rows[row * words + i / 64 % words] |= (uint64_t)allowed[memberships] << i % 64;
+        }
     }
     if (list->bytes == 0) { /* Some row must be read, or bits that have no rule would stay set. */
         list->bytes = 1 << (CF_KEY_ROWS - 1);
     }
+    list->set_tests = tests;
     list->rows = rows;
     list->answers = answers;
     list->mapped = mapped;

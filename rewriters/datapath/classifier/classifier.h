@@ -11,6 +11,8 @@
  * - The bitmap takes the rest, and all of a short list.  Each key byte indexes a row with one bit
  *   for each rule that the byte allows; the rows are ANDed, and the lowest bit left is the answer.
  *   The TTL has rows too, or every frame through a router would first try the rule for expiry.
+ *   So do address sets: a burst is looked up in all of them first, which gives each frame a byte of
+ *   memberships.
  *
  * A classifier never changes once built, so any number of cores may read it.
  */
@@ -24,8 +26,10 @@ enum {
     CF_LANES = 8,
     CF_KEY_ROWS = 13, /* The key bytes that have rows: addresses, ports and protocol. */
     CF_TTL_ROW = CF_KEY_ROWS,
-    CF_ROW_BYTES = CF_TTL_ROW + 1,
-    CF_BLOCK_WORDS = 4, /* The words of a row that are ANDed at once. */
+    CF_SET_ROW = CF_TTL_ROW + 1,
+    CF_ROW_BYTES = CF_SET_ROW + 1,
+    CF_MAX_SET_TESTS = 8, /* The bits of that row's byte.  Any further test is an ordinary check. */
+    CF_BLOCK_WORDS = 4,   /* The words of a row that are ANDed at once. */
     CF_BLOCK_RULES = 64 * CF_BLOCK_WORDS,
     CF_MAX_PARTS = 31,
     CF_BITMAP = CF_MAX_PARTS, /* The bitmap's number, as if it were the last part. */
@@ -39,6 +43,7 @@ enum {
     CF_HOST_BYTES = CF_ROUTE_BYTES | 0xf,  /* With all of it. */
     CF_ALL_BYTES = 0x1fff,
     CF_WITH_TTL = CF_ALL_BYTES | 1 << CF_TTL_ROW,
+    CF_WITH_SETS = CF_WITH_TTL | 1 << CF_SET_ROW,
 };
 
 enum { CF_UNSURE = 1 << 30 }; /* Above every outcome. */
@@ -62,12 +67,22 @@ struct cf_check {
     uint32_t base, offset, size, mask, low, high;
 };
 
+CF_INLINE bool cf_check_accepts(const struct cf_check *check, uint32_t value)
+{
+    return check->low <= (value & check->mask) && (value & check->mask) <= check->high;
+}
+
+struct cf_set_test {
+    uint32_t table, side; /* As in a check. */
+};
+
 struct cf_rule {
     cf_lanes low, span;
     cf_answer answer;
     const struct cf_check *checks;
-    uint32_t check_count;
-    uint32_t next;   /* In a hash part: the bucket's next rule, or 0. */
+    uint32_t check_count;       /* Those of address sets come last. */
+    uint32_t burst_check_count; /* The same, without those that the rows decide for a burst. */
+    uint32_t next;              /* In a hash part: the bucket's next rule, or 0. */
     uint32_t rivals; /* In a hash part: bit n if part n may have an earlier, overlapping rule. */
 } __attribute__((aligned(CF_CACHE_LINE)));
 
@@ -83,7 +98,8 @@ struct cf_classifier {
     uint32_t bytes;       /* Bit n: some rule of the bitmap reads key byte n. */
     bool exact;           /* The rows alone decide every rule, so a match needs no second test. */
     bool reads_ttl;       /* The TTL's rows exclude some rule.  The rules' checks still decide. */
-    const void *rows;     /* [block][key byte][value] */
+    uint8_t set_test_count;
+    const void *rows; /* [block][key byte][value] */
     /* By a row's bit.  After each block's rules comes one that matches all and beats none. */
     const cf_answer *answers;
     const struct cf_rule *mapped;
@@ -93,6 +109,7 @@ struct cf_classifier {
      * common packets need.  It gives CF_UNSURE for any other rule.  Otherwise 0. */
     uint32_t usual_bytes;
     const cf_answer *usual_answers;
+    const struct cf_set_test *set_tests; /* By their bit in a frame's memberships. */
 };
 
 /* `rules` must end with one that matches everything.  They are copied, but their checks are not.
@@ -104,8 +121,13 @@ bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule 
 uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *packet,
                      const struct cf_tables *tables);
 
-bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
-                    const struct cf_tables *tables);
+/* For the builder: says which memberships a rule of the bitmap allows, adds its tests to `tests`,
+ * and lowers its `burst_check_count`. */
+void cf_fill_set_rows(struct cf_classifier *list, struct cf_set_test *tests, struct cf_rule *rule,
+                      bool allowed[256]);
+
+bool cf_checks_hold(const struct cf_check *checks, uint32_t count, const struct cf_packet *packet,
+                    cf_lanes lanes, const struct cf_tables *tables);
 
 CF_INLINE uint64_t cf_part_hash(uint64_t addresses, uint64_t rest)
 {

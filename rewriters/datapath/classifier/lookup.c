@@ -26,15 +26,14 @@ static bool check_holds(const struct cf_check *check, const struct cf_packet *pa
             value = value << 8 | packet->data[start + i];
         }
     }
-    value &= check->mask;
-    return check->low <= value && value <= check->high;
+    return cf_check_accepts(check, value);
 }
 
-bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
-                    const struct cf_tables *tables)
+bool cf_checks_hold(const struct cf_check *checks, uint32_t count, const struct cf_packet *packet,
+                    cf_lanes lanes, const struct cf_tables *tables)
 {
-    for (uint32_t i = 0; i < rule->check_count; i++) {
-        if (!check_holds(&rule->checks[i], packet, lanes, tables)) {
+    for (uint32_t i = 0; i < count; i++) {
+        if (!check_holds(&checks[i], packet, lanes, tables)) {
             return false;
         }
     }
@@ -44,7 +43,8 @@ bool cf_checks_hold(const struct cf_rule *rule, const struct cf_packet *packet, 
 static bool holds(const struct cf_rule *rule, const struct cf_packet *packet, cf_lanes lanes,
                   const struct cf_tables *tables)
 {
-    return cf_inside(rule, lanes) && cf_checks_hold(rule, packet, lanes, tables);
+    return cf_inside(rule, lanes) &&
+           cf_checks_hold(rule->checks, rule->check_count, packet, lanes, tables);
 }
 
 static cf_answer search_bitmap(const struct cf_classifier *list, const struct cf_packet *packet,

@@ -19,27 +19,29 @@ CF_INLINE cf_lanes cf_lanes_at(const struct cf_burst *burst, size_t i)
 CF_INLINE bool cf_rule_holds(const struct cf_rule *rule, const struct cf_burst *burst, size_t i,
                              cf_lanes lanes)
 {
-    if (CF_LIKELY(rule->check_count == 0)) {
+    if (CF_LIKELY(rule->burst_check_count == 0)) {
         return cf_inside(rule, lanes);
     }
     struct cf_packet packet = {.data = burst->frames[i],
                                .length = (uint16_t)burst->lengths[i],
                                .depth = lanes[7],
                                .transport = CF_IP_OPTIONS};
-    return cf_inside(rule, lanes) && cf_checks_hold(rule, &packet, lanes, burst->tables);
+    return cf_inside(rule, lanes) &&
+           cf_checks_hold(rule->checks, rule->burst_check_count, &packet, lanes, burst->tables);
 }
 
-CF_INLINE size_t cf_row_byte(size_t row)
+CF_INLINE uint8_t cf_row_byte(const struct cf_burst *burst, size_t i, size_t row)
 {
-    return row < 12 ? CF_IP_ADDRESSES + row : row == CF_TTL_ROW ? CF_IP_TTL : CF_IP_PROTO;
+    size_t at = row < 12 ? CF_IP_ADDRESSES + row : row == CF_TTL_ROW ? CF_IP_TTL : CF_IP_PROTO;
+    return row == CF_SET_ROW ? burst->memberships[i] : burst->frames[i][at];
 }
 
 /* ANDs into `bits` the row that each of `bytes` picks.  A macro, for both widths of row. */
-#define CF_AND_ROWS(bits, rows, bytes, frame)                                                      \
+#define CF_AND_ROWS(bits, rows, bytes, burst, i)                                                   \
     CF_UNROLL                                                                                      \
     for (size_t n = 0; n < CF_ROW_BYTES; n++) {                                                    \
         if ((bytes) >> n & 1) {                                                                    \
-            (bits) &= (rows)[256 * n + (frame)[cf_row_byte(n)]];                                   \
+            (bits) &= (rows)[256 * n + cf_row_byte(burst, i, n)];                                  \
         }                                                                                          \
     }
 
@@ -48,7 +50,7 @@ CF_INLINE cf_answer cf_search_word(const struct cf_classifier *list, const struc
                                    size_t i, uint32_t bytes, bool exact)
 {
     uint64_t bits = ~(uint64_t)0;
-    CF_AND_ROWS(bits, (const uint64_t *)list->rows, bytes, burst->frames[i])
+    CF_AND_ROWS(bits, (const uint64_t *)list->rows, bytes, burst, i)
     while (!exact && CF_UNLIKELY(!cf_rule_holds(&list->mapped[__builtin_ctzll(bits)], burst, i,
                                                 cf_lanes_at(burst, i)))) {
         bits &= bits - 1;
@@ -105,7 +107,7 @@ CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct c
         }
         CF_FOR_EACH (i, set) {
             cf_block bits = ~(cf_block){0};
-            CF_AND_ROWS(bits, rows, bytes, burst->frames[i])
+            CF_AND_ROWS(bits, rows, bytes, burst, i)
             size_t bit = cf_block_first(bits);
             if (CF_UNLIKELY(!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)))) {
                 bit = cf_block_next(bits, bit, rules, burst, i);
@@ -146,8 +148,32 @@ CF_INLINE void cf_search_part(const struct cf_part part, const struct cf_rule *r
     }
 }
 
+/* Looks the frames up in each address set that the bitmap tests. */
+static __attribute__((noinline)) void cf_find_memberships(const struct cf_set_test *tests,
+                                                          uint32_t count, struct cf_burst *burst,
+                                                          cf_set set)
+{
+    memset(burst->memberships, 0, sizeof burst->memberships);
+    for (uint32_t bit = 0; bit < count; bit++) {
+        const struct cf_table *table = burst->tables->by_id[tests[bit].table];
+        size_t at = CF_IP_ADDRESSES + 4 * (size_t)tests[bit].side;
+        if (!cf_has_prefixes(table)) {
+            continue;
+        }
+        const uint16_t *slots[CF_MAX_BURST];
+        CF_FOR_EACH (i, set) {
+            slots[i] = cf_lookup_start(table, __builtin_bswap32(cf_load32(burst->frames[i] + at)));
+        }
+        CF_FOR_EACH (i, set) {
+            uint32_t address = __builtin_bswap32(cf_load32(burst->frames[i] + at));
+            burst->memberships[i] |=
+                (uint8_t)((cf_lookup_finish(table, address, slots[i]) != 0) << bit);
+        }
+    }
+}
+
 static __attribute__((noinline)) void cf_search_long(const struct cf_classifier list,
-                                                     const struct cf_burst *burst, cf_set set,
+                                                     struct cf_burst *burst, cf_set set,
                                                      uint32_t *outcomes)
 {
     cf_answer answers[CF_MAX_BURST];
@@ -165,7 +191,10 @@ static __attribute__((noinline)) void cf_search_long(const struct cf_classifier 
         }
         set = cf_set_with_bit(set, rivals, CF_BITMAP);
     }
-    if (list.reads_ttl) {
+    if (list.set_test_count) {
+        cf_find_memberships(list.set_tests, list.set_test_count, burst, set);
+        cf_search_bitmap(&list, burst, set, CF_WITH_SETS, answers);
+    } else if (list.reads_ttl) {
         cf_search_bitmap(&list, burst, set, CF_WITH_TTL, answers);
     } else {
         cf_search_bitmap(&list, burst, set, CF_ALL_BYTES, answers);
@@ -191,7 +220,7 @@ static __attribute__((noinline)) void cf_search_again(const struct cf_classifier
     cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
 }
 
-CF_INLINE void cf_search(const struct cf_classifier *list, const struct cf_burst *burst, cf_set set,
+CF_INLINE void cf_search(const struct cf_classifier *list, struct cf_burst *burst, cf_set set,
                          uint32_t outcomes[CF_MAX_BURST])
 {
     if (list->block_count || list->part_count || !list->exact) {

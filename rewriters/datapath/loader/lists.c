@@ -29,9 +29,12 @@ static void read_rule(struct reader *in, struct cf_rule *rule, uint32_t index)
     rule->check_count = count(in);
     struct cf_check *checks =
         rule->check_count ? allocate(in, rule->check_count, sizeof *checks) : NULL;
-    for (uint32_t i = 0; checks && i < rule->check_count && !in->error; i++) {
-        read_check(in, &checks[i]);
+    for (uint32_t first = 0, end = rule->check_count; checks && first < end && !in->error;) {
+        struct cf_check check;
+        read_check(in, &check);
+        checks[check.base == CF_CHECK_SET ? --end : first++] = check;
     }
+    rule->burst_check_count = rule->check_count;
     rule->checks = checks;
 }
 
