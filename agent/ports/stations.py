@@ -153,7 +153,8 @@ class Stations:
         if len(self._on_vlan[vlan]) >= MOST_ON_A_VLAN:
             self._remove(next(iter(self._on_vlan[vlan])))
         elif len(self._stations) >= MOST_STATIONS:
-            self._remove(next(iter(max(self._on_vlan.values(), key=len))))
+            fullest = max(self._on_vlan.values(), key=len)
+            self._remove(next(iter(fullest)))
         station = self._stations[mac] = Station(vlan)
         self._on_vlan[vlan][mac], self.has_changed = None, True
         return station

@@ -91,8 +91,8 @@ class Routing:
         for name in self._routers.keys() - live:
             self._report(self._routers.pop(name), [])
             self._may_have_leftovers = True
-        for (_, name), router in self._routers.items():
-            exits = exits_of(router.tenant, name)
+        for router in list(self._routers.values()):
+            exits = exits_of(router.tenant, router.table.router.name)
             if exits != router.offload.exits or not router.offload.has_exits:
                 await router.offload.change_exits(exits)
                 self._may_have_leftovers = True

@@ -73,7 +73,8 @@ def _next_hops(router: Router, number: int) -> list[Json]:
 
 def twins(rack: Rack, forwarding: set[str]) -> Json:
     """What the agent must make and announce. `forwarding` names the chains that can forward."""
-    found, announced = [], []
+    found: list[Json] = []
+    announced: list[str] = []
     for tenant in rack.live:
         for router in tenant.build.live_routers:
             twinned = [own for own in router.interfaces if own.twin]
