@@ -98,9 +98,7 @@ def _router(rng):
     gateways = [host for _, hosts in LINKS.values() for host in hosts]
     routes = [
         rng.choice([*[f"{net} {rng.choice(gateways)}"] * 4, f"blackhole {net}", f"prohibit {net}"])
-        for net in rng.sample(
-            ["default", NETS[0], NETS[2], *NETS[5:]], rng.randint(0, 2)
-        )
+        for net in rng.sample(["default", NETS[0], NETS[2], *NETS[5:]], rng.randint(0, 2))
     ]
     return text + (f"\n      routes:{_listed(8, routes)}" if routes else "")
 

@@ -151,9 +151,10 @@ def _run(trial, rewriter, folder, opening):
         seen = judge(chain, conversations.episodes(rewriter, chain, trial.seed, odd=True))
     if seen.verdict.fails or "proof" not in trial.checks:
         return seen
+    more = 5 if chain.live_routers else 1  # A router with addresses has many ways of its own.
     with (
-        mock.patch.object(search, "MOST_STEPS", FEW_STATES),
-        mock.patch.object(events, "MOST_STEPS", FEW_PATHS),
+        mock.patch.object(search, "MOST_STEPS", more * FEW_STATES),
+        mock.patch.object(events, "MOST_STEPS", more * FEW_PATHS),
     ):
         proved = prove(chain, compiled)
     if proved.verdict is Verdict.VERIFIER_GAVE_UP and "it has too many" in proved.detail:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes, Translator
+from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
 from chainfold.synthesizer.reference.packet_text import changes
 
@@ -60,7 +61,13 @@ class Functions:
             does, minor = f"{about}: {does or 'pass'}", False
         minor |= self._tables.is_hint(visit)
         does = f"{element.kind}: {does or 'pass'}"
-        self._steps.append(Step(element.name, does, visit.rule, element.place, minor))
+        # A live router has two lookups, which are one to its user.
+        name = (
+            f"{element.function}/live"
+            if isinstance(element.behaviour, LiveRoutes)
+            else element.name
+        )
+        self._steps.append(Step(name, does, visit.rule, element.place, minor))
 
 
 def _is_implied(visit: Visit) -> bool:

@@ -157,7 +157,7 @@ class TracedRewriter:
         hops, does = self._tables.route(
             action.state, (prefix_of(*p) for p in words.own), destination
         )
-        self._note("service", f"{action.name}: {does}")
+        self._note("service", f"{action.state}: {does}")
         if not hops:
             return [(leaf.next[0], frame)] if hops is None else []
         self._routed_hop = hops[0].gateway or destination

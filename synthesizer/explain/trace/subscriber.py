@@ -85,7 +85,8 @@ def follow(
     chain: Chain, frame: bytes, sources: Sources, contents: Contents | None = None
 ) -> Connection:
     """`frame` is a TCP packet, a UDP packet or a ping from the subscriber."""
-    ports, tables = chain.ends(chain.entries), Tables(chain, contents)
+    ports = [port for port in chain.ends(chain.entries) if port not in chain.twin_ports]
+    tables = Tables(chain, contents)
     wired = _as_wired(chain)
     unfiltered = _without_acls(wired)
     exchanges = {port: _exchange(wired, tables, port, frame) for port in ports}
@@ -182,7 +183,7 @@ def _leg(chain: Chain, tables: Tables, run: _Run, sources: Sources) -> Leg:
     dropper = None if run.output else _dropper(run.visits)
     lines, next_hop = [], None
     for visit in run.visits:
-        if visit is dropper or _is_written(chain, visit):
+        if visit is dropper or (_is_written(chain, visit) and not tables.is_hint(visit)):
             lines.append(_line(chain, visit, visit is dropper, sources, tables.about(visit)))
         if isinstance(visit.element.behaviour, ResolveARP) and visit.results:
             # The MAC address that the interpreter presumes ends in the next hop's IP address.

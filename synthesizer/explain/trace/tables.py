@@ -7,7 +7,7 @@ from chainfold.common.prefixes import Prefix, covering, covers, length_of, prefi
 from chainfold.synthesizer.backends.runtime import SwitchSets
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.chain import Branch, Chain
+from chainfold.synthesizer.model.chain import Branch, Chain, Routes
 from chainfold.synthesizer.model.expressions import Compare, Expression, InSet, Not
 from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.model.runtime import REFUSALS, Contents, NextHop
@@ -24,6 +24,7 @@ class Tables:
 
     def __init__(self, chain: Chain, contents: Contents | None = None) -> None:
         self.contents = contents or Contents()
+        self._elements = chain.elements
         self._listed = {own.name: frozenset(own.members) for own in chain.sets}
         self._specifics = {router.specifics: router for router in chain.live_routers}
 
@@ -85,8 +86,12 @@ class Tables:
         )
 
     def is_hint(self, visit: Visit) -> bool:
-        """Whether the element only asks if a router's live routes are worth a look."""
-        does = visit.element.behaviour
+        """Whether the element only finds out if a router's live routes are worth a look."""
+        does, outputs = visit.element.behaviour, visit.element.outputs
+        if isinstance(does, Routes):
+            numbers = [number for number, _ in visit.results]
+            taken = (to.element for number, to in enumerate(outputs) if number in numbers)
+            return any(isinstance(self._elements[name].behaviour, LiveRoutes) for name in taken)
         first = does.cases[0].condition if isinstance(does, Branch) and does.cases else None
         return isinstance(first, InSet) and first.name in self._specifics
 
