@@ -105,7 +105,8 @@ class Oracle:
 
 
 def _ports_in(episode):
+    """With those that may be a ping's identifier, which a NAPT takes from its ports."""
     sent = [frame for exchange in episode for _, frame in exchange.outputs if len(frame) > 14]
-    return [
-        frames.number(frame, packets.transport_at(frame) + n, 2) for frame in sent for n in (0, 2)
-    ]
+    places = [(frame, n) for frame in sent for n in (0, 2)]
+    places += [(frame, 4) for frame in sent if frames.number(frame, 23, 1) == packets.ICMP]
+    return [frames.number(frame, packets.transport_at(frame) + n, 2) for frame, n in places]

@@ -68,11 +68,9 @@ class Trial(NamedTuple):
     @classmethod
     def of(cls, seed, tables=None):
         rng = random.Random(seed)
-        tables = tables or ("sets" if seed % 5 == 1 else "routes" if seed % BLOCK == 4 else None)
-        if tables == "routes":
-            draft = random_tables.live_edge(rng)
-        else:
-            draft = random_chains.draft(rng, services=seed % 7 == 3)
+        tables = tables or ("sets" if seed % 5 == 1 else "routes" if seed % 100 == 4 else None)
+        is_edge, services = tables == "routes", seed % 7 == 3
+        draft = random_tables.live_edge(rng) if is_edge else random_chains.draft(rng, services)
         target = ROTATION[seed % len(ROTATION)]
         options = Options(target, exact=rng.random() < 0.4, rewriters=rng.randint(1, 3))
         return cls(
@@ -80,7 +78,7 @@ class Trial(NamedTuple):
             draft,
             options,
             seed % 11 == 5,
-            seed % 31 == 30 or tables == "routes",
+            seed % 31 == 30 or is_edge,
             tables=tables,
         )
 

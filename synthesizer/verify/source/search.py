@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from chainfold.synthesizer.model.chain import Translator
 from chainfold.synthesizer.verify.compare.search import MappingQuery, Search
@@ -59,7 +59,7 @@ class ChainSearch(Search[Point]):
 
     def explore(
         self, ports: Iterable[str], chosen: Callable[[Reader], Set] | None = None
-    ) -> "ChainSearch":
+    ) -> Self:
         for port in ports:
             for frame, frames in arriving(self.space):
                 frames &= chosen(read(self.space, frame)) if chosen else frames

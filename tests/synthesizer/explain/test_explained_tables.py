@@ -69,7 +69,7 @@ def test_a_trace_says_what_decided(chain, compiled, source, target, contents, re
         assert f"\n  {fate}" in way
 
 
-@pytest.mark.parametrize("seed", slow_but(range(12), 0, 1))
+@pytest.mark.parametrize("seed", slow_but(range(12), 0))
 def test_both_traces_agree_for_random_contents(seed, tmp_path):
     rng = random.Random(seed)
     chain = read_chain(random_tables.live_edge(rng).write(tmp_path))

@@ -15,7 +15,8 @@ from chainfold.synthesizer.report import report
 from chainfold.synthesizer.verify.assertions import broken_assertions, require_assertions
 from chainfold.synthesizer.verify.proof import verify
 from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write
-from support.running import chainfold, slow_but
+from support.packets import parse, tcp
+from support.running import chainfold, replay, slow_but
 from support.yaml_chains import LIVE
 
 FIREWALL = LIVE[: LIVE.index("  rt:")]
@@ -225,3 +226,14 @@ def test_the_commands_say_which_contents_they_cover(tmp_path):
     said = chainfold("verify", path, "--compiled", tmp_path / "out").stdout
     assert frozen in said
     assert "any contents" not in said
+
+
+@pytest.mark.slow
+def test_replay_and_probes_use_the_listed_members_and_own_routes(tmp_path):
+    path = tmp_path / "chain.yaml"
+    path.write_text(LIVE)
+    ends = [("10.0.0.5", "172.16.0.1"), ("198.18.0.1", "172.16.0.1"), ("10.0.0.5", "8.8.8.8")]
+    result = replay(path, "software", [("fw.inside", tcp(f"{a}:1", f"{b}:80")) for a, b in ends])
+    assert [parse(frame).source for frame in result.frames] == ["10.0.0.5:1"]
+    assert result["up2"]
+    assert "probes hit" in chainfold("probe", path, "--target", "ovs", "-o", tmp_path / "p").stdout
