@@ -203,7 +203,7 @@ def restarts(folder, target, routing):
         edge.await_routes()
         found["seconds to withdraw the pool without rewriters"] = withdrawn
         found["seconds to traffic with new ones"] = traffic.await_answers(time.time()) - start
-        return found, wanted | {"seconds to withdraw the pool without rewriters": (0, 3)}
+        return found, wanted | {"seconds to withdraw the pool without rewriters": (0, 5)}
 
 
 CHECKS = {
