@@ -43,6 +43,7 @@ class Mirror:
         self._number = table
         self._buffer_size = buffer_size
         self._objects: dict[int, NextHopObject] = {}
+        self._awaited: set[int] = set()  # Objects that were made while the routes were being read.
         self._kernel = netlink.Netlink()
         self._changes = netlink.Netlink(_GROUPS, buffer_size)
         self._reading: Iterator[None] | None = self._read()
@@ -95,6 +96,7 @@ class Mirror:
         self.changed |= dict.fromkeys(table.differences(self.table))
         self.table = table
         self._reinterpret(devices, objects)
+        self._awaited = {route.next_hop for route in self._routes()} - objects.keys()
         self.readings += 1
 
     def _follow(self) -> bool:
@@ -121,7 +123,9 @@ class Mirror:
         if kind == netlink.DELETE_NEXT_HOP:
             self._reinterpret(self.devices, {n: o for n, o in self._objects.items() if n != number})
             return all(route.next_hop != number for route in self._routes())
-        if self._objects.setdefault(number, next_hop) != next_hop:
+        if number not in self._objects and number not in self._awaited:
+            self._objects[number] = next_hop
+        elif self._objects.get(number) != next_hop:
             self._reinterpret(self.devices, self._objects | {number: next_hop})
         return True
 

@@ -124,6 +124,19 @@ def test_lost_notifications_are_made_good_and_only_differences_are_sent(folder):
 
 
 @isolated
+def test_a_next_hop_object_that_is_made_during_a_reading_is_not_missed(folder):
+    make_devices()
+    ip(*(f"route add 10.{n >> 8}.{n & 255}.0/24 dev up1" for n in range(12_000)))
+    mirror = Mirror(254)
+    mirror.step()
+    ip("nexthop add id 1 via 192.0.3.1 dev up2", "route add 11.0.0.0/8 nhid 1")
+    while mirror.is_reading:
+        mirror.step()
+    mirror.changed.clear()  # As if they had been sent.
+    assert catch_up(mirror, {}) == {"11.0.0.0/8": (Hop("up2", "192.0.3.1"),)}
+
+
+@isolated
 def test_a_next_hop_that_the_rack_cannot_use_is_named_and_a_flood_is_bounded(folder):
     make_devices()
     table.MOST_PREFIXES = 10

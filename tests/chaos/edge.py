@@ -41,6 +41,9 @@ def running(folder, target, routing):
             traffic.await_answers(time.time())
             yield edge, traffic
         except Exception:
+            for name in "agent", "isp1", "isp2":
+                asked = "ip -brief link; ip route; vtysh -c 'show bgp summary' -c 'show bfd peers brief'"
+                print(f"== {name}\n{edge.network[name].cmd(asked)}", file=sys.stderr)
             for path in folder.glob("*.log"):
                 print(f"== {path.name}\n{path.read_text()[-1200:]}", file=sys.stderr)
             raise
