@@ -124,11 +124,12 @@ class _Pump:
         for number, device in self._devices.items():
             if device.role and number in self._taps:
                 taps[number] = _Tap(self._taps.pop(number).descriptor, device.role)
-            elif device.role and device.is_up:  # Until it is up, its maker may have it open.
+            elif device.role:
                 try:
                     taps[number] = _Tap(open_tap(device.name), device.role)
                 except OSError as error:
-                    self._complaint.set(f"cannot open the twin {device.name}: {error.strerror}")
+                    if device.is_up:  # Until then, its maker may still have it open.
+                        self._complaint.set(f"cannot open the twin {device.name}: {error.strerror}")
         for gone in self._taps.values():
             os.close(gone.descriptor)
         self._taps, self._by_vlan = taps, {tap.role.vlan: tap for tap in taps.values()}

@@ -11,7 +11,7 @@ from chainfold.common.prefixes import parse_prefix
 from chainfold.controller.api.client import Client
 
 _ASK_S = 0.1  # A daemon hears this much later that a link has gone down.
-_CHECK_S = 1  # For settings that someone else has changed, such as net.ipv4.ip_forward.
+_CHECK_S = 0.5  # For a twin that the pump has opened, and settings that others have changed.
 
 
 def run(table: int, client: Client, notes: Notes) -> None:

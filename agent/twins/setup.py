@@ -108,7 +108,8 @@ def _set_link(kernel: Netlink, device: Device, twin: Twin) -> None:
         change(attribute(devices.MAC, twin.mac))
     if device.mtu != twin.mtu:
         change(attribute(devices.MTU, word(twin.mtu)))
-    if not device.is_up:
+    # A device that comes up without a carrier seems to run for a moment, which misleads FRR.
+    if not device.is_up and device.has_carrier and twin.has_carrier:
         change(b"", devices.IS_UP)
     if device.has_carrier != twin.has_carrier:
         with suppress(PermissionError):  # It can have no carrier until the pump has opened it.

@@ -130,8 +130,6 @@ def _reaches(edge, address):
 def filters(folder, target, routing):
     with running(folder, target, routing) as (edge, traffic):
         began, rib = time.time(), partial(edge.sites["detector"].run, "gobgp", "global", "rib")
-        sessions = partial(edge.sites["detector"].run, "gobgp", "neighbor")
-        _until(edge, lambda: sessions().count("Establ") == 2, "the detector's sessions")
         rule = f"match destination {SERVERS[0]}/32 protocol udp destination-port =={B_DENIES} then discard"
         limit = f"match destination {SERVERS[0]}/32 protocol udp then rate-limit 1000"
         rib("-a", "ipv4-flowspec", "add", *limit.split())

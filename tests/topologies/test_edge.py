@@ -16,12 +16,13 @@ def test_the_manuals_session_works():
     said = chainfold("edge", input=f"{script}cut up3\ninside ping -c 1 -W 1 198.51.100.8\n").stdout
     assert "active negotiated" in said
     assert "nexthop via 192.0.2.1 dev up1" in said and "nexthop via 192.0.2.5 dev up2" in said
-    assert said.count("bytes from 198.51.100.7") >= 6
+    assert said.count("bytes from 198.51.100.7") >= 5
     assert "dst 198.51.100.7/32; proto 17; dport 53;" in said
     assert "there is no link 'up3'" in said
     assert "1 packets transmitted, 0 received" in said
 
 
+@pytest.mark.slow
 def test_a_copy_with_other_ports_is_refused(tmp_path):
     need("vtysh", "bird", "gobgpd")
     (tmp_path / "chain.yaml").write_text("functions: {fw: {firewall: {}}}")

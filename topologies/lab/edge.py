@@ -78,7 +78,7 @@ class Edge:
             sites["server"].run("sysctl", "-qw", f"net.ipv4.{setting}")
         network.addLink(network["agent"], network["detector"], intfName1="lan", intfName2="lan0")
         sites["agent"].address("lan", "10.0.0.1/29", "10.0.0.3/29")
-        sites["detector"].address("lan0", "10.0.0.2/29")
+        sites["detector"].address("lan0", "10.0.0.2/29", "10.0.0.4/29")
 
     def start(self, routing: str) -> list[str]:
         """`routing` is "bird" or "frr". Returns the chain's warnings, once routes have come."""
@@ -97,6 +97,10 @@ class Edge:
         )
         warnings = self.start_rack()
         self.await_routes()
+        detector = sites["detector"]
+        detector.until(
+            lambda: detector.run("gobgp", "neighbor").count("Establ") == 2, "its sessions"
+        )
         return warnings
 
     def start_rack(self) -> list[str]:
