@@ -135,7 +135,7 @@ def classes(rack: Rack, tenant: Tenant) -> Counter[str]:
 def tables(rack: Rack) -> list[dict[str, Any]]:
     if not rack.tables:
         return []
-    names = rack.tables.layout.shared_tables()
+    names = {0: "entry", 1: "return"} | rack.tables.layout.shared_tables()
     for tenant in (tenant for tenant in rack.live if not tenant.build.is_outline):
         layout = rack.layout(tenant.build)
         names |= {

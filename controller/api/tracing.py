@@ -1,6 +1,7 @@
 """Answers `chainfold trace --live`: follows a packet through a running chain and its tables' contents."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from chainfold.common.errors import ChainfoldError, quoted
@@ -31,6 +32,7 @@ async def trace(
     leader = controller.leading()
     tenant = leader.rack.tenant_named(name)
     options = recipes.options_for(leader.rack.file.switch, tenant.version.keep_rules)
+    options = replace(options, rewriters=1)  # A rack's builds leave the rewriters open.
     asking = follow(leader, tenant, packet, Tracing(options, port, reply, all_steps))
     found: Json = await leader.finish(asking)
     for number, journey in enumerate(found["packets"]):

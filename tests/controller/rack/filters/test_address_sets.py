@@ -134,9 +134,7 @@ def run_edits(folder, target, rounds):
         )
         packet = "udp 100.64.0.9:9 > 198.51.100.1:53"
         found = command("trace", "--live", "default", "inside", packet, "--reply", "--json").json
-        assert [bool(each["compiled"]["outputs"]) for each in found["packets"]] == [True, True], (
-            found
-        )
+        assert [bool(each["compiled"]["outputs"]) for each in found["packets"]] == [True, True]
 
 
 @pytest.mark.parametrize(
