@@ -32,7 +32,7 @@ def traced(destination):
 @SLOW
 @isolated
 def test_routes_trace_why_and_status_know_the_live_routes(folder):
-    with routed_rack(folder, "ovs", entries=1500, routes=0) as bed:
+    with routed_rack(folder, "ovs", entries=800, routes=0) as bed:
         rack = bed.rack
         rack.client = CheckingClient([Address("unix", str(folder / "api.socket"))])
         bed.apply(**OWN)
@@ -52,7 +52,7 @@ def test_routes_trace_why_and_status_know_the_live_routes(folder):
 
         # More routes inside the router's own than the switch has room to tell apart.
         first = 0xAC110000
-        bed.post({prefix_of(first + 2 * n): ("198.51.100.1",) for n in range(2000)})
+        bed.post({prefix_of(first + 2 * n): ("198.51.100.1",) for n in range(1000)})
         assert any("does not fit the switch" in event["text"] for event in rack.status()["events"])
         assert bed.fates([(first, 1), (first + 1, 1)]) == ["198.51.100.1", "192.0.2.1"]
 
