@@ -122,7 +122,8 @@ class P4Prefixes:
         return min(table.size if table else 0 for table in map(self._own.table, _TABLES[kind]))
 
     async def _whole(self, table: _Table) -> list[p4r.ReadResponse]:
-        return await self._switch.replies([p4r.Entity(table_entry={"table_id": table.id})])
+        wanted = p4r.Entity(table_entry=p4r.TableEntry(table_id=table.id))
+        return await self._switch.replies([wanted])
 
     async def read(self, kind: PrefixKind) -> dict[PrefixTable, dict[Prefix, int]]:
         tables = self._tables[kind]
