@@ -33,6 +33,7 @@ _TABLES: dict[PrefixKind, dict[str, str]] = {
 _AT_ONCE = 500  # Entries in one request. The switch's other work waits for about 10 ms.
 _COUNTABLE = 2000  # Prefixes. Up to here, a table is read to count them.
 _COUNT_EVERY_S = 1 / 100  # For each prefix, so that counting takes little of the switch's time.
+_SAMPLES = 64
 
 _T = TypeVar("_T")
 _Contents: TypeAlias = dict[int, dict[Prefix, int]]  # By the key `number`.
@@ -105,7 +106,8 @@ class P4Prefixes:
         self._tables: dict[PrefixKind, list[_Table]] = {}
         self._sizes: Counter[PrefixKind] = Counter()  # As last read, and written since.
         self._counted_at: dict[PrefixKind, float] = defaultdict(float)
-        self._newest: dict[PrefixKind, tuple[int, Prefix]] = {}  # An entry that should be there.
+        # A few entries that should be there, each as its key `number` and its prefix.
+        self._samples: dict[PrefixKind, set[tuple[int, Prefix]]] = defaultdict(set)
 
     def follow(self, running: Schema) -> None:
         """Takes up the ids of the program that the switch runs."""
@@ -133,9 +135,7 @@ class P4Prefixes:
             await self._delete_unpaired(tables[1], each[1], each[0])
         found = {number: own for number, own in each[0].items() if own} if each else {}
         self._sizes[kind] = sum(map(len, found.values()))
-        self._newest.pop(kind, None)
-        for number, own in found.items():
-            self._newest[kind] = number, next(reversed(own))
+        self._samples[kind] = set(islice(((n, p) for n in found for p in found[n]), _SAMPLES))
         return {PrefixTable(kind, n - number_offset(kind)): own for n, own in found.items()}
 
     async def _delete_unpaired(self, table: _Table, own: _Contents, other: _Contents) -> None:
@@ -147,15 +147,14 @@ class P4Prefixes:
                     del prefixes[prefix]
 
     async def count(self, kind: PrefixKind) -> int | None:
-        """A large table is only asked for one entry, which shows whether someone has emptied it."""
+        """A table is always asked for one entry, which shows whether someone has emptied it."""
         tables, size, now = self._tables[kind], self._sizes[kind], time.monotonic()
-        if size > _COUNTABLE:
-            if newest := self._newest.get(kind):
-                for table in tables:
-                    if not await self._some(table, newest[0], [newest[1]]):
-                        return 0
-            return None
-        if now - self._counted_at[kind] < size * _COUNT_EVERY_S:
+        if self._samples[kind]:
+            number, prefix = min(self._samples[kind])
+            for table in tables:
+                if not await self._some(table, number, [prefix]):
+                    return 0
+        if size > _COUNTABLE or now - self._counted_at[kind] < size * _COUNT_EVERY_S:
             return None
         self._counted_at[kind] = now
         counts = [sum(len(reply.entities) for reply in await self._whole(t)) for t in tables]
@@ -170,12 +169,13 @@ class P4Prefixes:
         for some in _batches(edits.items(), _AT_ONCE // len(tables)):
             updates = [t.update(number, p, value, p in held) for p, value in some for t in tables]
             await self._send(updates, tables[0])
+        samples = self._samples[table.kind]
         for prefix, value in edits.items():
             self._sizes[table.kind] += (value != REMOVE) - (prefix in held)
-            if value != REMOVE:
-                self._newest[table.kind] = number, prefix
-            elif self._newest.get(table.kind) == (number, prefix):
-                del self._newest[table.kind]
+            if value == REMOVE:
+                samples.discard((number, prefix))
+            elif len(samples) < _SAMPLES:
+                samples.add((number, prefix))
 
     async def _send(self, updates: Sequence[p4r.Update], table: _Table) -> None:
         for error in (await self._switch.send(updates)).values():

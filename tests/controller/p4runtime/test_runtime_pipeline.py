@@ -123,8 +123,7 @@ def check_damage_is_found(switch):
     assert switch.run(prefixes.audit("blocks")) and switch.drops(1, udp(A, X))
     delete_all(switch, Schema(P4SRC / "v1model.p4info.txt").table("destination_blocks"))
     assert not switch.drops(1, udp(A, X))
-    while switch.run(prefixes.audit("blocks")):
-        time.sleep(0.01)
+    assert not switch.run(prefixes.audit("blocks"))
     switch.edit(table, {X: 1})
     assert switch.drops(1, udp(A, X)) and switch.drops(1, udp(X, A))
     asked = [parse_prefix(X), parse_prefix(A)]
