@@ -64,7 +64,7 @@ class Feed:
         if self._has_news():
             wake_at = min(wake_at, self._retry_at)
         wait_s = 0 if mirror.is_reading else max(0, wake_at - time.monotonic())
-        select.select([mirror, self._notes], [], [], wait_s)
+        select.select([mirror.fileno(), self._notes.fileno()], [], [], wait_s)
         mirror.step()
         self._known |= self._notes.read()
         now = time.monotonic()

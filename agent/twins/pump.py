@@ -57,14 +57,15 @@ class _Pump:
         told: list[Neighbour] = []
         due = 0.0
         while True:
-            watched = [self._link, self._changes, *(t.descriptor for t in self._taps.values())]
+            link, changes = self._link.fileno(), self._changes.fileno()
+            watched = [link, changes, *(tap.descriptor for tap in self._taps.values())]
             ready, _, _ = select.select(watched, [], [], max(0, due - time.monotonic()))
-            if self._link in ready:
+            if link in ready:
                 self._to_twins()
             for tap in self._taps.values():
                 if tap.descriptor in ready:
                     self._to_wire(tap)
-            if self._changes in ready:
+            if changes in ready:
                 self._follow_devices()
             now = time.monotonic()
             if (failed := self._bfd.failed(now)) != told or now >= due:

@@ -116,7 +116,7 @@ def links(folder, target, routing):
             time.sleep(1)
             name = f"{link} is cut{' silently' * silently}"
             found[f"seconds without traffic when {name}"] = _longest_gap(traffic, start, end)
-            found[f"and when it is mended, after {name}"] = _longest_gap(
+            found[f"seconds without traffic when {name} and mended"] = _longest_gap(
                 traffic, end, time.time() - 0.2
             )
         wanted |= {key: (0, 1) for key in found if " is cut" in key}
@@ -130,6 +130,7 @@ def _reaches(edge, address):
 def filters(folder, target, routing):
     with running(folder, target, routing) as (edge, traffic):
         began, rib = time.time(), partial(edge.sites["detector"].run, "gobgp", "global", "rib")
+        lost_before = _sessions_lost(edge)
         rule = f"match destination {SERVERS[0]}/32 protocol udp destination-port =={B_DENIES} then discard"
         limit = f"match destination {SERVERS[0]}/32 protocol udp then rate-limit 1000"
         rib("-a", "ipv4-flowspec", "add", *limit.split())
@@ -167,7 +168,7 @@ def filters(folder, target, routing):
         except Refusal as refusal:
             found["a block of a BGP peer is refused"] = "192.0.2.5" in refusal.cause
         wanted["a block of a BGP peer is refused"] = True
-        found["BGP sessions lost"] = _sessions_lost(edge)
+        found["BGP sessions lost"] = _sessions_lost(edge) - lost_before
         wanted |= {
             "answers from a blackholed address": 0,
             "BGP sessions lost": 0,
@@ -179,7 +180,7 @@ def filters(folder, target, routing):
 
 def restarts(folder, target, routing):
     with running(folder, target, routing) as (edge, traffic):
-        rack, began = edge.rack, time.time()
+        rack, began, lost_before = edge.rack, time.time(), _sessions_lost(edge)
         os.kill(rack.daemons["controller"].pid, signal.SIGKILL)
         rack.stop("controller")
         time.sleep(4)  # Longer than LACP and BFD would wait.
@@ -191,7 +192,9 @@ def restarts(folder, target, routing):
             "the feed",
         )
         time.sleep(2)
-        found = _outcome(traffic, began, "lost") | {"BGP sessions lost": _sessions_lost(edge)}
+        found = _outcome(traffic, began, "lost") | {
+            "BGP sessions lost": _sessions_lost(edge) - lost_before
+        }
         wanted = {"lost": 0, "BGP sessions lost": 0, **_WHOLE}
 
         for name in rack.links:
