@@ -75,13 +75,14 @@ def fates(search: FateSearch) -> dict[Way, dict[Fate, Set]]:
     space = search.space
     found: dict[Way, dict[Fate, Set]] = {}
     known: dict[tuple[Point, str, Fate], Set] = {}
-    waiting = []
+    waiting: dict[tuple[Point, str, Fate], Set] = {}  # Frames that meet again go on together.
     for point, entry in search.moves:
         if isinstance(leaves := point.event, Leaves):
             last = Fate(leaves.port).after(commit(leaves.frame)[0]).stamped(leaves.frame)
-            waiting.append((point, entry, last, space.all))
+            waiting[point, entry, last] = space.all
     while waiting:
-        point, entry, fate, frames = waiting.pop()
+        point, entry, fate = next(iter(waiting))
+        frames = waiting.pop((point, entry, fate))
         seen = known.get((point, entry, fate), space.none)
         known[point, entry, fate] = seen | frames
         for move in search.moves[point, entry]:
@@ -92,8 +93,9 @@ def fates(search: FateSearch) -> dict[Way, dict[Fate, Set]]:
             if move.origin and not move.reply:
                 for change in reversed(move.changes):
                     part = change.before(space, _about_constants(space, change, part))
-                earlier = _earlier(fate, move, len(search.routers))
-                waiting.append((move.origin, entry, earlier, part & move.frames))
+                if earlier := _earlier(fate, move, len(search.routers)):
+                    key = move.origin, entry, earlier
+                    waiting[key] = waiting.get(key, space.none) | (part & move.frames)
                 continue
             table = found.setdefault(Way(entry, move.reply), {})
             part = space.forget(part, (v.GROUP, *space.spares.values()))
@@ -116,17 +118,20 @@ def _about_constants(space: Space, change: Change, frames: Set) -> Set:
     return space.substitute(frames, words)
 
 
-def _earlier(fate: Fate, move: Move, routers: int) -> Fate:
+def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
+    """None for an answer to a packet that has looped: the first lap has shown the same answer."""
+    route = move.effect.route if move.effect else None
+    if route:
+        fate = fate._replace(live_routes=fate.live_routes + 1)
     if fate.made:
-        return fate
+        return fate if fate.live_routes <= routers else None
     if move.effect and move.effect.makes:
         return Fate(fate.port, actions=frozenset({(move.action, move.words)}), made=True)
     for change in reversed(move.changes):
         fate = fate.after(change)
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
-    if move.effect and (route := move.effect.route):
+    if route:
         noted = {(ROUTE, (route.way, route.neighbour))}
-        fate = fate._replace(live_routes=fate.live_routes + 1)
     if fate.looped or fate.live_routes > routers:
         return Fate(fate.port, fate.writes, looped=True)
     return fate._replace(actions=fate.actions | noted).stamped(move.written)

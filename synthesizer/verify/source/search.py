@@ -57,9 +57,7 @@ class ChainSearch(Search[Point]):
         self.flows = {each: each for each in flows or ()}
         self.moves: dict[tuple[Point, str], list[Move]] = {}
 
-    def explore(
-        self, ports: Iterable[str], chosen: Callable[[Reader], Set] | None = None
-    ) -> Self:
+    def explore(self, ports: Iterable[str], chosen: Callable[[Reader], Set] | None = None) -> Self:
         for port in ports:
             for frame, frames in arriving(self.space):
                 frames &= chosen(read(self.space, frame)) if chosen else frames

@@ -236,4 +236,5 @@ def test_replay_and_probes_use_the_listed_members_and_own_routes(tmp_path):
     result = replay(path, "software", [("fw.inside", tcp(f"{a}:1", f"{b}:80")) for a, b in ends])
     assert [parse(frame).source for frame in result.frames] == ["10.0.0.5:1"]
     assert result["up2"]
+    path.write_text(FIREWALL)
     assert "probes hit" in chainfold("probe", path, "--target", "ovs", "-o", tmp_path / "p").stdout
