@@ -9,7 +9,7 @@ from chainfold.synthesizer.backends.options import Options
 from chainfold.synthesizer.backends.rewriter.program import write_program
 from chainfold.synthesizer.backends.targets import SWITCH_TARGETS, TARGETS
 from chainfold.synthesizer.ir.graph import check_graph
-from chainfold.synthesizer.ir.placement import check_placement
+from chainfold.synthesizer.ir.placement import CodedRanges, check_placement
 from chainfold.synthesizer.ir.plan import Plan, check_plan
 from chainfold.synthesizer.model.chain import Chain, check_chain
 from chainfold.synthesizer.model.links import link_mtus
@@ -30,8 +30,13 @@ def compile_chain(
     options: Options,
     announce: Announce = lambda _: None,
     memory: PruneCache | None = None,
+    coded: CodedRanges = (),
 ) -> Compiled:
-    """`memory` only saves time. The chain's assertions are proved apart, by `verify.assertions`."""
+    """The chain's assertions are proved apart, by `verify.assertions`.
+
+    The last two arguments keep a rack's edits quick and small, and change no packet's fate. With `memory`,
+    nothing rests on what a long filter decides. `coded` are the port ranges that have codes in the switch.
+    """
     kept = counted_places(chain) if options.keep_rules else frozenset()
     with limits.bounded_decisions(kept, memory) as decisions:
         plan = _plan(chain, decisions, announce)
@@ -41,7 +46,7 @@ def compile_chain(
             return Compiled(options, plan, program, chain.ipv6, chain.opaque)
         announce("filling the switch's tables")
         target = SWITCH_TARGETS[options.target](options)
-        placement = target.place(plan, decisions)
+        placement = replace(target.place(plan, decisions), coded=coded)
         check_placement(placement, plan)
         limits.check_rules(placement, options)
         pipeline = target.emit(plan, placement, program.classes)

@@ -3,6 +3,7 @@
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.controller.build.build import Build
 from chainfold.controller.build.needs import needs_of
+from chainfold.controller.build.program_shape import tagged_digest
 from chainfold.controller.build.rule_counters import RuleCounters
 from chainfold.synthesizer.backends.entries import Entry
 from chainfold.synthesizer.backends.openflow.errands import MOST_NUMBERS
@@ -13,7 +14,6 @@ from chainfold.synthesizer.model.carrier_nat import size_of
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.passes.lower.counted_lines import counted_places
 from chainfold.synthesizer.report import report
-from chainfold.synthesizer.verify.incremental import tagged_digest
 
 
 def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
@@ -55,6 +55,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         pipeline.offloads,
         pipeline.sets,
         pipeline.route_offloads,
+        pipeline.coded,
         id=name,
         sources=bundle,
         target=compiled.options.target,

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import pickle
+import select
 import struct
 import sys
 from contextlib import suppress
@@ -13,6 +14,8 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import recipes
 
 TIMEOUT_S = 900
+_IDLE_S = 1.5
+_MOST_UNTIDY = 8
 _SIZE = struct.Struct("<Q")
 
 
@@ -89,6 +92,7 @@ def _serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     gc.disable()  # A long list is millions of small objects. They are collected between jobs.
+    untidy = 0  # Jobs.
     while len(head := sys.stdin.buffer.read(_SIZE.size)) == _SIZE.size:
         function, arguments = pickle.loads(sys.stdin.buffer.read(*_SIZE.unpack(head)))
         try:
@@ -97,7 +101,11 @@ def _serve() -> None:
             answer = pickle.dumps(error)
         answers.write(_SIZE.pack(len(answer)) + answer)
         answers.flush()
-        gc.collect()
+        # Tidying takes a core for a while, so it waits until the controller has made its change.
+        untidy += 1
+        if untidy >= _MOST_UNTIDY or not select.select([sys.stdin], [], [], _IDLE_S)[0]:
+            job.tidy()
+            untidy = 0
 
 
 if __name__ == "__main__":

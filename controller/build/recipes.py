@@ -101,8 +101,13 @@ def recipe_for(options: Options) -> Recipe:
 
 
 def key(recipe: Recipe, bundle: Bundle, keep_rules: bool, heritage: str = "") -> str:
-    """The id of the build that these make. `heritage` is the build's own NAT history."""
+    """The id of the build that these make, or its first part. `heritage` is its own NAT history."""
     return digest([recipe, bundle, keep_rules, heritage])
+
+
+def key_of(build_id: str) -> str:
+    """A build of a long filter depends on the one that it followed, so its id has a second part."""
+    return build_id.partition("-")[0]
 
 
 def require_installed(recipe: Recipe, options: Options) -> None:

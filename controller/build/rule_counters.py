@@ -7,11 +7,11 @@ before its next hop is sought, so that a doomed packet asks for none, and after.
 from functools import cache
 
 from chainfold.common.errors import Place
+from chainfold.controller.build.program_shape import before_state
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.ir.plan import Node, Unclassified, bottom_up
 from chainfold.synthesizer.model.fields import ICMP, PROTO
 from chainfold.synthesizer.model.match import Match, exact_value
-from chainfold.synthesizer.verify.incremental import before_state
 from chainfold.synthesizer.verify.readers.program_file import Decision, ParsedProgram, Write
 
 

@@ -35,7 +35,7 @@ class Unbuildable(Conflict):
 class ProvedBuild(NamedTuple):
     build: Build
     data: bytes  # For the store.
-    proof: str  # "whole", "narrowed", or "earlier" if it was not compiled just now.
+    proof: str  # "whole", "incremental", or "earlier" if it was not compiled just now.
 
 
 def sources_name(bundle: Bundle) -> str:
@@ -76,10 +76,7 @@ class BuildCache:
         self._outcomes: dict[_Inputs, ProvedBuild | CompileRefused] = {}
 
     async def of_sources(self, name: str, bundle: Bundle, keep_rules: bool) -> ProvedBuild:
-        """Builds `bundle` as that chain's next version, which keeps what it can of the live state.
-
-        The proof may rest on that of the live build, unless that one is stale.
-        """
+        """Builds `bundle` as that chain's next version, which keeps what it can of the live state."""
         rack, recipe = self._rack, self._rack.recipe
         options = recipes.options_for(rack.file.switch, keep_rules)
         made = self._outcomes.get(self._inputs(name, sources_name(bundle), keep_rules))
@@ -87,14 +84,16 @@ class BuildCache:
             return made
         earlier = await self.heritage(name)
         wanted = recipes.key(recipe, bundle, keep_rules, earlier)
-        if wanted in rack.state.builds and (found := await stored_build(rack.store, wanted)):
-            return found
         chain = rack.state.chains.get(name)
+        for stored in [*([chain.live.version.build] if chain else []), *sorted(rack.state.builds)]:
+            if recipes.key_of(stored) == wanted and (
+                found := await stored_build(rack.store, stored)
+            ):
+                return found
         base = await rack.store.read(chain.live.version.build) if chain else None
-        build, data, narrowed = await self._process.call(
-            "build", bundle, options, recipe, base, earlier
+        return ProvedBuild(
+            *await self._process.call("build", bundle, options, recipe, base, earlier)
         )
-        return ProvedBuild(build, data, "narrowed" if narrowed else "whole")
 
     async def heritage(self, name: str) -> str:
         """The live version's NAT history, which is empty for a new chain."""

@@ -18,13 +18,15 @@ from chainfold.controller.rack.model import Rack
 from chainfold.controller.store.state import HISTORY, Attachment, Quota, StoredChain, Version
 from chainfold.synthesizer.frontends.bundle import Bundle
 
+_SLOW_TO_READ = 20_000  # Characters.
+
 
 class ChangeManager:
     def __init__(self, rack: Rack, cache: BuildCache, comparing: BuildProcess) -> None:
         self._rack = rack
         self._cache = cache
         self.comparing = comparing
-        self._diffs: dict[tuple[str, str], list[str]] = {}
+        self._diffs: dict[tuple[str, str, bool], list[str]] = {}
 
     async def apply(
         self,
@@ -44,12 +46,12 @@ class ChangeManager:
         # The diff is worked out during the compile, and asked for again in case a change came since.
         proved, _ = await asyncio.gather(
             self._cache.of_sources(name, bundle, keep_rules),
-            self._diff(name, bundle),
+            self._diff(name, bundle, quick=not options.dry_run),
             return_exceptions=True,
         )
         if isinstance(proved, BaseException):
             raise proved
-        diff = await self._diff(name, bundle)
+        diff = await self._diff(name, bundle, quick=not options.dry_run)
         await self._check_fallback(name, options)
         async with rack.change_lock:
             self._check_can_change(name, options)
@@ -155,16 +157,18 @@ class ChangeManager:
         for hazard in tables.hazards:
             raise Conflict(None, hazard.cause, f"nothing was changed; {hazard.remedy}")
 
-    async def _diff(self, name: str, sources: Bundle) -> Diff | None:
+    async def _diff(self, name: str, sources: Bundle, quick: bool = False) -> Diff | None:
         """How `sources` differ from the live version's. The last few answers are remembered."""
         if not (chain := self._rack.state.chains.get(name)):
+            if sum(len(text) for _, text in sources.files) > _SLOW_TO_READ:
+                await self.comparing.call("read", sources)  # For the first edit's diff.
             return None
         old = self._rack.build_at(chain.live).sources
         if old == sources:
             return Diff([], is_equivalent=not self._rack.why_stale(name))
         earlier = chain.live.version.heritage or ""
-        pair = chain.live.version.sources + earlier, sources_name(sources)
+        pair = chain.live.version.sources + earlier, sources_name(sources), quick
         if (lines := self._diffs.pop(pair, None)) is None:
-            lines = await self.comparing.call("changes", old, sources, earlier)
+            lines = await self.comparing.call("changes", old, sources, earlier, quick)
         self._diffs = dict([*self._diffs.items(), (pair, lines)][-2 * HISTORY :])
         return Diff(lines, is_equivalent=not lines)

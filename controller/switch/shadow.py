@@ -151,8 +151,7 @@ class ShadowTables:
                 allocation, (key for key in self.held if key.table == table and key not in others)
             )
             new = {key: wanted[key] for key in wanted if key.table == table}
-            at_once = self.room(table, self.counts()) - max(0, len(new) - len(own))
-            for changes in in_place(table, own, new, min(BATCH, max(1, at_once))):
+            for changes in in_place(table, own, new, self.room(table, self.counts())):
                 await self.write(changes)
 
     async def switch_over(self, wanted: Entries) -> None:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any, TypeAlias
+from itertools import groupby, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 from chainfold.synthesizer.backends.entries import Changes, Entries, Instructions, Key
 
@@ -56,35 +56,59 @@ def _common_priorities(levels: list[_Level]) -> dict[_Level, int] | None:
     return found
 
 
-def in_same_order(old: Entries, new: Entries) -> bool:
-    """Whether two tables have the same entries, and their priorities give each packet the same one."""
-    levels = _levels(old, new)
-    if any(None in level for level in levels) or _common_priorities(list(levels)) is None:
-        return False
-    table = next(iter(old)).table
-    joined: dict[Any, list[set[Instructions]]] = {}
-    for (p, q), matches in levels.items():
-        before = [old[Key(table, p or 0, match)] for match in matches]
-        if before != [new[Key(table, q or 0, match)] for match in matches]:
-            return False
-        joined.setdefault(q, []).append(set(before))
-    return all(len(parts) == 1 or len(set().union(*parts)) == 1 for parts in joined.values())
+class _Edit(NamedTuple):
+    written: Entries
+    deleted: Entries
+    room: int  # For all that is written, before anything is deleted.
+    has_moves: bool  # Some entries only change their priority.
+
+
+def _edit_of(held: Entries, wanted: Entries) -> _Edit:
+    written = {key: new for key, new in wanted.items() if held.get(key) != new}
+    deleted = {key: held[key] for key in held.keys() - wanted.keys()}
+    moves = {key.match for key in deleted}.intersection(key.match for key in written)
+    return _Edit(written, deleted, sum(key not in held for key in written), bool(moves))
+
+
+def _steps(entries: Entries, falling: bool) -> Iterator[Entries]:
+    """One priority after another. Neighbours that all do the same may be written in any order."""
+    step: Entries = {}
+    does: set[Instructions] = set()
+    keys = sorted(entries, key=lambda key: key.priority, reverse=falling)
+    for _, level in groupby(keys, key=lambda key: key.priority):
+        own = {key: entries[key] for key in level}
+        does.update(own.values())
+        if step and len(does) > 1:
+            yield step
+            step, does = {}, set(own.values())
+        step |= own
+    yield step
 
 
 def room_in_place(held: Entries, wanted: Entries) -> int | None:
-    """How many free entries `in_place` needs for one table. None if it cannot promise a safe order."""
+    """How many free entries `in_place` needs for one table. None if much of it has been reordered."""
+    edit = _edit_of(held, wanted)
+    if not edit.has_moves:
+        return 1 + edit.room
     levels = _levels(held, wanted)
     if _common_priorities(list(levels)) is None:
-        return None
+        return 1 + edit.room if edit.room <= len(held) // 8 else None
     return 1 + sum(len(matches) for (p, _), matches in levels.items() if p is None)
 
 
-def in_place(table: Any, held: Entries, wanted: Entries, at_once: int) -> Iterator[Changes]:
-    """Steps between which every packet meets its old entry or its new one.
+def in_place(table: Any, held: Entries, wanted: Entries, room: int) -> Iterator[Changes]:
+    """Steps between which every packet meets its old entry or its new one. `room` entries are free.
 
-    The entries that stay first move up, to leave gaps. New entries then come from the top down, so one wins
-    only once all above it are there. Old entries go from the bottom up, and the gaps close.
+    New entries come from the top down, so one wins only once all above it are there. Old entries then go
+    from the bottom up. If there is no room for two copies of those that stay and change their priority,
+    these first move up a few at a time, to leave gaps, and the gaps close at the end.
     """
+    edit = _edit_of(held, wanted)
+    if edit.room <= room or not edit.has_moves:
+        yield from _steps(edit.written, falling=True)
+        yield from map(dict.fromkeys, _steps(edit.deleted, falling=False))
+        return
+    at_once = max(1, room - max(0, len(wanted) - len(held)))
     levels = _levels(held, wanted)
     shared = _common_priorities(list(levels))
     if shared is None:

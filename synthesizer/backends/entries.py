@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.backends.runtime import NO_SETS, SwitchSets
+from chainfold.synthesizer.ir.placement import CodedRanges
 from chainfold.synthesizer.ir.plan import Node
 
 
@@ -74,6 +75,7 @@ class Pipeline:
     offloads: tuple[tuple[int, tuple[Entry, ...]], ...]
     sets: SwitchSets = NO_SETS
     route_offloads: tuple[RouteOffload, ...] = ()
+    coded: CodedRanges = ()
 
     def __str__(self) -> str:
         names = {table.id: table.name for table in self.tables}

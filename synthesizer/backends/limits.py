@@ -24,7 +24,7 @@ def bounded_decisions(
     kept: frozenset[Place] = frozenset(), memory: PruneCache | None = None
 ) -> Iterator[Decisions]:
     try:
-        yield Decisions(Headers(), kept, memory)
+        yield Decisions(Headers(editable=memory is not None), kept, memory)
     except DDMemoryError:
         blame_memory(MAX_NODES)
         cause = "the chain's filters overlap in too many ways to be analysed"

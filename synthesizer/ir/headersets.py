@@ -1,6 +1,6 @@
 """Sets of headers as BDDs. They answer questions about rule lists, and are never enumerated."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence, Sized
 from contextlib import suppress
 from typing import TypeAlias
 
@@ -18,6 +18,7 @@ MAX_NODES = 1 << 25  # Address space only: pages are touched as nodes are made.
 MAX_EXACT_RULES = 20_000
 MAX_EXACT_NODES = 250_000
 _NEVER_LARGE = 500  # The BDD of so few rules is not worth measuring.
+_MOST_SETTLED = 32  # Rules. In an editable compile, nothing rests on what a longer filter decides.
 _LAST_RANK = 1 << 20
 
 
@@ -28,7 +29,8 @@ class _TooLarge(Exception):
 class Headers:
     """The variables of one synthesis. Sets from different instances do not mix."""
 
-    def __init__(self) -> None:
+    def __init__(self, editable: bool = False) -> None:
+        self._editable = editable
         self._manager = new_manager(MAX_NODES, 1 << 20)
         self.all = self._manager.true()
         self.none = self._manager.false()
@@ -66,6 +68,13 @@ class Headers:
     def in_ranges(self, field: Field, ranges: Iterable[tuple[int, int]]) -> HeaderSet:
         return self.union(self.of(between(field, low, high)) for low, high in ranges)
 
+    def is_editable(self, rules: Sized) -> bool:
+        """Whether the rest of the compile must be right whatever these rules decide.
+
+        An edit of them then changes nothing else, and a proof need not work out what they decide.
+        """
+        return self._editable and len(rules) > _MOST_SETTLED
+
     def outcomes(
         self, rules: Sequence[Rule[int]], default: int, most: int | None = None
     ) -> dict[int, HeaderSet]:
@@ -75,11 +84,11 @@ class Headers:
         which nothing is known but that it depends on what the list reads. Later passes then prune
         less, and lose no packet.
         """
-        if len(rules) <= (most or MAX_EXACT_RULES):
+        if len(rules) <= (MAX_EXACT_RULES if most is None else most):
             with suppress(_TooLarge):
                 covered, sets = self._first_matches(rules) if rules else (self.none, {})
                 return sets | {default: sets.get(default, self.none) | ~covered}
-        targets = dict.fromkeys([default, *(rule.target for rule in rules)])
+        targets = dict.fromkeys([default, *sorted({rule.target for rule in rules})])
         number = len(self._verdicts)
         bits = len(targets).bit_length()
         verdict = Field(f"verdict {number}", _LAST_RANK + number, bits, "derived")

@@ -6,12 +6,14 @@ from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.ir.actions import Owners
 from chainfold.synthesizer.ir.plan import Decision, Drop, Emit, Node, Plan, Unclassified, has_class
-from chainfold.synthesizer.model.fields import DST, Field
+from chainfold.synthesizer.model.fields import DPORT, DST, Field
 from chainfold.synthesizer.model.match import Rule
 
 MAX_OWNERS = 8  # Maps of shard owners that a switch's metadata can tell apart, beside the fields.
 
 ShardKey: TypeAlias = Field | Owners | None  # What picks a packet's shard. None is shard 0.
+# For the source port and then the destination: each range that has a code, with its number of uses.
+CodedRanges: TypeAlias = tuple[tuple[tuple[int, int, int], ...], ...]
 
 
 class Start(NamedTuple):
@@ -43,6 +45,7 @@ class Placement:
     routed: dict[Node, str] = field(default_factory=dict)
     # By router: the interfaces that it may then send by, each with the chain's port.
     route_exits: dict[str, dict[str, int]] = field(default_factory=dict)
+    coded: CodedRanges = ()  # Those of a running build, if there is one, whose codes are worth keeping.
 
     @cached_property
     def levels(self) -> dict[tuple[str, Decision], int]:
@@ -58,6 +61,9 @@ class Placement:
     def set_bit(self, member: Field) -> int:
         """Which of its address's bits holds a `fields.member`, counting from the lowest."""
         return self.sets[member.address is DST].index(member.set_name)
+
+    def running_codes(self, port: Field) -> tuple[tuple[int, int, int], ...] | None:
+        return self.coded[port is DPORT] if self.coded else None
 
     def number(self, kind: str, node: Node) -> int:
         return self.numbers[kind if isinstance(node, Decision) else "", node]

@@ -176,13 +176,16 @@ class Decision:
 
     rules: Sequence[Rule[Node]]
     default: Node
+    # Its targets then have an order, and so get numbers, that an edit of its rules leaves alone.
+    is_editable: bool = False
 
     @cached_property
     def targets(self) -> tuple[Node, ...]:
         if isinstance(self.rules, SharedRules):
             return tuple(dict.fromkeys([*self.rules.targets[1:], self.default]))
         by_identity = {id(rule.target): rule.target for rule in self.rules}
-        return tuple(dict.fromkeys([*by_identity.values(), self.default]))
+        found = dict.fromkeys([*by_identity.values(), self.default])
+        return tuple(sorted(found, key=_ways_on) if self.is_editable else found)
 
 
 Leaf: TypeAlias = Drop | Emit | Apply | Split | Invoke | Lookup | Unclassified
@@ -242,6 +245,12 @@ def bottom_up(roots: Iterable[Node]) -> list[Node]:
         elif node not in done:
             stack += [(node, True), *((target, False) for target in reversed(node.targets))]
     return list(done)
+
+
+def _ways_on(node: Node) -> list[tuple[str, int]]:
+    """The kinds of step under a node, each with its port or its segment."""
+    steps = (step for own in bottom_up([node]) for step in (own, *continuations(own)))
+    return sorted({(type(s).__name__, getattr(s, "port", getattr(s, "segment", 0))) for s in steps})
 
 
 def reachable(segments: dict[int, Node], starts: Iterable[int]) -> list[Node | Next]:

@@ -65,6 +65,9 @@ class Encapsulate:
     destination: int
 
 
+LONG_FILTER = 200  # Rules.
+
+
 class Case(NamedTuple):
     condition: Expression
     output: int | None  # None drops.
@@ -263,6 +266,12 @@ class Chain:
     def ends(self, ports: tuple[str, ...]) -> tuple[str, ...]:
         """Those of `ports` that face no opaque function."""
         return tuple(port for port in ports if not self.faced_by(port))
+
+    @property
+    def long_filters(self) -> list[Branch]:
+        """A rack compiles and proves a chain that has any in a way that makes edits of them quick."""
+        behaviours = (element.behaviour for element in self.elements.values())
+        return [b for b in behaviours if isinstance(b, Branch) and len(b.cases) >= LONG_FILTER]
 
     @property
     def twin_ports(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 # Where an offset counts from: the Ethernet header, the element's start of data, the IP header,
@@ -32,13 +32,25 @@ class InSet:
 
 
 @dataclass(frozen=True, slots=True)
-class All:
+class _Junction:
+    """It keeps its hash, since each rule of a long list is looked up in several caches."""
+
     terms: tuple[Expression, ...]
+    _hash: int = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_hash", hash(self.terms))
+
+    def __hash__(self) -> int:
+        return self._hash
 
 
-@dataclass(frozen=True, slots=True)
-class Any:
-    terms: tuple[Expression, ...]
+class All(_Junction):
+    __slots__ = ()
+
+
+class Any(_Junction):
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)

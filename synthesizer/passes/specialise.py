@@ -7,6 +7,7 @@ frame that excludes those, they are decided here, and the rest merges into fewer
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.ir.graph import Graph, Test
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Apply, Emit, Invoke, Node, Plan, Split, reachable
@@ -127,12 +128,20 @@ def specialise(
                 kept.remove(condition)
         return set(conditions) - set(kept)
 
-    def restrict(rule: Rule[Node]) -> Rule[Node] | None:
-        conditions = tuple([c for c in rule.match if c.field in involved])
+    def shorten(match: Match) -> Match | None:
+        conditions = tuple([c for c in match if c.field in involved])
         if conditions not in known:
             known[conditions] = implied(conditions)
         if (gone := known[conditions]) is None:
             return None
-        return rule._replace(match=tuple(c for c in rule.match if c not in gone)) if gone else rule
+        return tuple(c for c in match if c not in gone) if gone else match
+
+    shortened = remembered((specialise, kind), shorten)
+
+    def restrict(rule: Rule[Node]) -> Rule[Node] | None:
+        match, target, place = rule
+        if (left := shortened(match)) is None:
+            return None
+        return rule if len(left) == len(match) else Rule(left, target, place)
 
     return decisions.merge(decisions.rebuild(roots, restrict), growth, free)

@@ -9,7 +9,6 @@ from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.verify.compare.findings import Findings, ProofFinding
 from chainfold.synthesizer.verify.compare.lockstep import Lockstep
-from chainfold.synthesizer.verify.incremental import AddedDrops
 from chainfold.synthesizer.verify.machines.rack import RackModel
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.symbolic.space import bounded_memory
@@ -68,6 +67,10 @@ class Proof(NamedTuple):
         }
 
 
+def p4info_in(p4src: Path | None) -> Path:
+    return (p4src or (PACKAGE / "p4src")) / "v1model.p4info.txt"
+
+
 def verify(
     chain: Chain,
     files: Mapping[str, bytes],
@@ -75,20 +78,14 @@ def verify(
     p4src: Path | None = None,
     generation: int = 0,
     announce: Callable[[str], None] = lambda _phase: None,
-    narrowing: AddedDrops | None = None,
 ) -> Proof:
     """`files` are those of a compile, by name. `folder` is where messages say that they are."""
-    p4info = (p4src or (PACKAGE / "p4src")) / "v1model.p4info.txt"
     with bounded_memory():
         announce("reading the compiled files")
-        rack = RackModel(chain, files, folder, p4info, generation)
-        if narrowing:
-            chain = narrowing.chain(chain)
-            narrowing.shorten(rack.program)
+        rack = RackModel(chain, files, folder, p4info_in(p4src), generation)
         findings = Findings(chain, rack)
         announce("proving")
-        within = narrowing.frames(rack.space) if narrowing else None
-        search = Lockstep(Source(rack.space, chain), rack, findings, within)
+        search = Lockstep(Source(rack.space, chain), rack, findings)
         search.run()
         findings.add_table_faults()
         findings.add_attachment_faults()

@@ -1,15 +1,10 @@
 """Checks in which room runs out."""
 
 import json
-import math
 import os
 import re
 import shutil
-import threading
-import time
-from collections import Counter
 from contextlib import contextmanager, suppress
-from itertools import cycle
 from pathlib import Path
 
 from benchmarks import workloads
@@ -24,44 +19,12 @@ from chaos.traffic import UNHARMED
 from support.running import chainfold
 
 
-def _passing(bed, frames):
-    """Those of the frames that come out somewhere."""
-    seen = []
-    for frame in frames:
-        next(bed.ways_in).send(frame)
-        time.sleep(0.005)
-        seen += bed.arrived()
-    kept = {paper.unchanged_part(frame) for _, frame in seen + bed.awaited(len(frames))}
-    return [frame for frame in frames if paper.unchanged_part(frame) in kept]
-
-
-@contextmanager
-def _steadily(bed, frames):
-    """Sends the frames over and over, and counts how many go `in` and come `out`."""
-    counts, over = Counter(), threading.Event()
-
-    def run():
-        for frame in cycle(frames):
-            if over.wait(0.005):
-                break
-            next(bed.ways_in).send(frame)
-            counts.update({"in": 1, "out": len(bed.arrived())})
-        counts["out"] += len(bed.awaited(counts["in"] - counts["out"]))
-
-    (thread := threading.Thread(target=run)).start()
-    try:
-        yield counts
-    finally:
-        over.set()
-        thread.join()
-
-
-def _longest_list(chain, target):
+def longest_list(chain, target):
     tables = compile_chain(read_chain(chain), Options(target)).tables
     return max(table.entries for table in tables if table.kind in ("acl", "route"))
 
 
-def _limit_p4(rack, size, *names):
+def limit_p4(rack, size, *names):
     source = shutil.copytree(folder_or_bundled(None), rack.folder / "p4src")
     sizes = source / "shared/sizes.p4"
     sizes.write_text(
@@ -70,7 +33,7 @@ def _limit_p4(rack, size, *names):
     rack.file["switch"]["p4src"] = str(source)
 
 
-def _limit_ovs(size, tables):
+def limit_ovs(size, tables):
     made = "--", "--id=@t", "create", "Flow_Table", f"flow_limit={size}", "overflow_policy=refuse"
     processes.run(
         "ovs-vsctl", *made, "--", "set", "Bridge", "s1", *(f"flow_tables:{n}=@t" for n in tables)
@@ -94,19 +57,19 @@ def refusals(folder, target):
     rules[:0] = [f"deny ip any host 198.18.{n // 100}.{n % 100 * 2}" for n in range(400)]
     long.write_text(json.dumps(document, indent=1))
     # P4's tables hold both versions, and OpenFlow's one each.
-    size = _longest_list(long, target) + (5 if target == "p4" else -5)
+    size = longest_list(long, target) + (5 if target == "p4" else -5)
 
     def prepare(rack):
         faulty(rack)
         (folder / "state").mkdir()
         processes.run("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", str(folder / "state"))
         if target == "p4":
-            _limit_p4(rack, size, "ACL_1", "ACL_2", "ACL_3")
+            limit_p4(rack, size, "ACL_1", "ACL_2", "ACL_3")
 
     with running(folder, target, prepare=prepare) as bed:
         rack, found, wanted = bed.rack, {"tables left changed": 0}, {"tables left changed": 0}
         if target != "p4":
-            _limit_ovs(size, range(2, 254))
+            limit_ovs(size, range(2, 254))
         before = tables_of(rack).dump()
 
         def refused(name, chain, pattern, *fault):
@@ -146,6 +109,10 @@ def long_chain(folder):
             own / "nf1.click",
             [frame for _, frame in read_capture(own / "in.pcap")],
         )
+    return generated_chain(folder)
+
+
+def generated_chain(folder):
     load = workloads.edge(folder, 8550)
     return (
         load.path,
@@ -165,53 +132,4 @@ def four_by_four(folder, target):
         "unexpected": 0,
         "out": (1, None),
         "least through a rewriter": (1, None),
-    }
-
-
-def small_change(folder, target):
-    """One prefix is blocked, on a switch that is 90% full."""
-    chain, rules, frames = long_chain(folder)
-    options = Options(target, rewriters=2)
-    size = math.floor(_longest_list(chain, target) / 0.9)
-    with paper.testbed(folder, chain, options) as bed:
-        rack = bed.rack
-        if target == "p4":
-            _limit_p4(rack, size, "ACL_1", "ACL_2", "ACL_3")
-        bed.start()
-        if target != "p4":
-            _limit_ovs(size, range(2, 254))
-        rack.apply(chain)
-        held = sum(table["entries"] for table in rack.status()["switch"]["tables"])
-        rack.file["switch"]["entries"] = math.floor(held / 0.9)
-        rack.stop("controller")
-        rack.start_controller()
-        rack.settle()
-        rack.apply(chain)
-        passing = _passing(bed, frames[:600])
-        prefix = passing[0][26:29]
-        blocked = [frame for frame in passing if frame[26:29] == prefix]
-        rule = f"deny src net {'.'.join(map(str, prefix))}.0/24,"
-        rules.write_text(
-            re.sub(r"IPFilter\(", lambda found: found[0] + rule, rules.read_text(), count=1)
-        )
-        time.sleep(8)  # The controller has only just started, and is compiling what it found.
-        with _steadily(bed, [frame for frame in passing if frame not in blocked][:50]) as steady:
-            start = time.monotonic()
-            answer = json.loads(chainfold("apply", chain, "--json").stdout)
-            seconds = time.monotonic() - start
-        found = {
-            "chain": chain.parent.name,
-            "share of the switch in use": held / rack.file["switch"]["entries"],
-            "seconds": seconds,
-            "how": answer["how"],
-            "other packets meanwhile": steady["in"],
-            "lost": steady["in"] - steady["out"],
-            "blocked packets that pass": len(_passing(bed, blocked)),
-        }
-    return found, {
-        "share of the switch in use": (0.9, 1),
-        "seconds": (0, 5),
-        "how": "in place",
-        "lost": 0,
-        "blocked packets that pass": 0,
     }

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import product
 
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.backends.openflow.blind_spots import UNPARSED, blind_spots
 from chainfold.synthesizer.backends.openflow.errands import (
     CLASS_MASK,
@@ -102,9 +103,10 @@ class Dialect:
         }
         if set_bits := self._set_bits(plan, stages):
             stages -= TABLES_BEFORE_SETS_BANK
+        visible = {kind: remembered((self, kind), partial(self._visible, kind)) for kind in kinds}
         basic = Capabilities(
             kinds,
-            self._visible,
+            lambda kind, match: visible[kind](match),
             self._writes,
             self._classifies,
             stages,
@@ -153,7 +155,10 @@ class Dialect:
         protocol = exact_value(match, PROTO)
         parts: list[_Options] = [[given]]
         for condition in sorted(match, key=lambda c: c.field is not PROTO):
-            if coded := self.coded_range(condition, protocol):
+            coded = self.coded_range(condition, protocol)
+            if coded and coded not in codings[condition.field].matches:
+                parts.append(_masks(_port_name(condition.field, protocol), condition))
+            elif coded:
                 shift, codes = CODE_SHIFTS[condition.field], codings[condition.field].matches[coded]
                 parts.append([(Oxm("metadata", v << shift, m << shift),) for v, m in codes])
             elif condition.field.address:
@@ -184,9 +189,8 @@ class Dialect:
         if field in CODE_SHIFTS and protocol in TRANSPORTS:
             if self.coded_range(condition, protocol):
                 return [()]
-            name = TRANSPORTS[protocol] + ("_src" if field is SPORT else "_dst")
             encodable = self.masks_ports or condition.mask == field.full
-            return _masks(name, condition) if encodable else None
+            return _masks(_port_name(field, protocol), condition) if encodable else None
         if field is SPORT and protocol == ICMP:
             return _icmp(condition)
         if not self.extended:
@@ -197,6 +201,10 @@ class Dialect:
             bit = IS_LATER if test[0] == "later" else IS_FRAGMENT
             return [(Oxm("ip_frag", bit if test[1] else 0, bit),)]
         return None
+
+
+def _port_name(field: Field, protocol: int | None) -> str:
+    return TRANSPORTS[protocol or 0] + ("_src" if field is SPORT else "_dst")
 
 
 @lru_cache(1 << 10)

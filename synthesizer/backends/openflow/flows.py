@@ -1,6 +1,7 @@
 """The parts of flows, groups and meters, and a flow's text in the form that `ovs-ofctl add-flows` reads."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from ipaddress import IPv4Address
 from typing import Literal, NamedTuple, Self
 
@@ -177,9 +178,14 @@ def push_vlan(vid: int) -> tuple[Action, ...]:
 
 
 def flow_text(entry: Entry) -> str:
-    table, priority, match = entry.key
+    return _flow_text(entry.key, entry.instructions)
+
+
+@lru_cache(1 << 15)
+def _flow_text(key: Key, instructions: object) -> str:
+    table, priority, match = key
     fields = "".join(f"{field}," for field in match)
-    return f"table={table},priority={priority},{fields}actions={entry.instructions}"
+    return f"table={table},priority={priority},{fields}actions={instructions}"
 
 
 def field_text(name: str, value: int) -> str:

@@ -78,10 +78,15 @@ class MetadataEmitter(BankEmitter):
             (c.field, r)
             for match in matches
             for c in match
-            if (r := self.dialect.coded_range(c, exact_value(match, PROTO)))
+            if c.field in CODE_SHIFTS
+            and (r := self.dialect.coded_range(c, exact_value(match, PROTO)))
         ]
         return {
-            f: encode((r for field, r in coded if field is f), self.dialect.code_bits)
+            f: encode(
+                (r for field, r in coded if field is f),
+                self.dialect.code_bits,
+                self.placement.running_codes(f) if self.dialect.masks_ports else None,
+            )
             for f in CODE_SHIFTS
         }
 

@@ -14,9 +14,11 @@ from itertools import chain, product
 from typing import ClassVar
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.backends.entries import (
     Entry,
+    Key,
     Origin,
     Pipeline,
     RouteOffload,
@@ -44,6 +46,7 @@ from chainfold.synthesizer.backends.openflow.flows import (
     Action,
     FlowInstructions,
     Oxm,
+    canonical,
     flow,
     output,
     push_vlan,
@@ -62,7 +65,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import SPORT, Field
-from chainfold.synthesizer.model.match import Condition
+from chainfold.synthesizer.model.match import Condition, Match
 from chainfold.synthesizer.passes.place.placement import priorities
 from chainfold.synthesizer.passes.place.portranges import Coding
 
@@ -154,6 +157,7 @@ class BankEmitter(ABC):
             tuple((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads),
             self.dialect.sets,
             tuple(self._route_offloads()),
+            tuple(coding.uses for coding in self._codings.values()),
         )
 
     def _stage_table(self, level: int) -> int:
@@ -189,13 +193,18 @@ class BankEmitter(ABC):
             own = self.dialect.carrying(self._number(kind, decision))
             given = (own, IS_IPV4) if kind == "ipv4" else (own,)
             onward = cache(partial(self._onward, table, kind))
+            question = self.dialect, given, *self._codings.values()
+            encoded = remembered(question, partial(self._encoded, given))
             for rule, priority in zip(decision.rules, ranks, strict=True):
                 origin = Origin(rule.place, rule.target)
-                for match in self.dialect.encode_match(rule.match, given, self._codings):
-                    yield flow(table, priority, match, onward(rule.target), origin)
+                for match in encoded(rule.match):
+                    yield Entry(Key(table, priority, match), onward(rule.target), origin)
             if decision.default != Drop():
                 yield flow(table, 1, (own,), onward(decision.default))
         yield flow(table, 0)
+
+    def _encoded(self, given: tuple[Oxm, ...], match: Match) -> list[tuple[Oxm, ...]]:
+        return list(map(canonical, self.dialect.encode_match(match, given, self._codings)))
 
     def _to_shard(self, shard: int, tagged: bool) -> FlowInstructions:
         """The actions wait in the action set, so that the shard's tag goes outside the class's."""

@@ -1,6 +1,7 @@
 """What the P4 pipeline can see and write, and how a match becomes table keys."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 
 from chainfold.synthesizer.backends.p4.entries import STAGES, FieldMatch, ternary
@@ -64,6 +65,7 @@ def _writes(kind: str, edit: Edit) -> bool:
     return written in (set(), {fields.ETH_SRC, ETH_DST}) and (kind == "ipv4" or not touches_ip)
 
 
+@lru_cache(1 << 15)
 def _visible(kind: str, match: Match) -> Match:
     protocol = exact_value(match, PROTO)
 
@@ -91,7 +93,7 @@ def encode_match(
     for condition in match:
         if condition.field.address:
             continue
-        if coded := coded_range(condition):
+        if (coded := coded_range(condition)) and coded in codings[condition.field].matches:
             codes = codings[condition.field].matches[coded]
             parts.append(
                 [(FieldMatch(f"{condition.field}_code", "ternary", v, m),) for v, m in codes]

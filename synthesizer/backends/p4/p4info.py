@@ -1,6 +1,7 @@
 """Turns named entries into P4Runtime's, with the ids and widths that a P4Info gives."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from chainfold.common.files import read_text
 from chainfold.synthesizer.backends.entries import Entry
 from chainfold.synthesizer.backends.p4.entries import LIVE, SESSIONS, ActionCall, Buckets, Metered
 
+_MOST_LINES = 1 << 16
 _KINDS = {
     p4i.MatchField.EXACT: "exact",
     p4i.MatchField.TERNARY: "ternary",
@@ -26,15 +28,14 @@ class Schema:
         """`source` is p4c's file, or what a switch says that it runs."""
         if isinstance(source, Path):
             self._place: Place | None = place or Place(str(source))
-            self.info = p4i.P4Info()
             try:
-                text_format.Parse(read_text(source), self.info)
+                self.info, self._lines = _read(read_text(source))
             except text_format.ParseError as error:
                 raise ChainfoldError(
                     self._place, f"this is not a P4Info: {error}", "have p4c write it again"
                 ) from None
         else:
-            self._place, self.info = place, source
+            self._place, self.info, self._lines = place, source, {}
         self._actions = {action.preamble.id: action for action in self.info.actions}
 
     def table(self, name: str) -> Any:
@@ -78,11 +79,20 @@ class Schema:
 
     def as_text(self, entries: Sequence[Entry]) -> bytes:
         """A WriteRequest in protobuf's text form, with an update on each line."""
-        lines = (
-            f"updates {{ {text_format.MessageToString(u, as_one_line=True, as_utf8=False)} }}\n"
-            for u in self.updates(entries)
-        )
-        return "".join(lines).encode()
+        if len(self._lines) > _MOST_LINES:
+            self._lines.clear()
+        lines = [self._lines.get(entry[:2]) for entry in entries]
+        new = [n for n, line in enumerate(lines) if line is None]
+        for n, update in zip(new, self.updates([entries[n] for n in new]), strict=True):
+            text = text_format.MessageToString(update, as_one_line=True, as_utf8=False)
+            lines[n] = self._lines[entries[n][:2]] = f"updates {{ {text} }}\n"
+        return "".join(filter(None, lines)).encode()
+
+
+@lru_cache(4)
+def _read(text: str) -> tuple[Any, dict[tuple[Any, ...], str]]:
+    """A P4Info, and the lines that have been written for it. A rack writes most again for each edit."""
+    return text_format.Parse(text, p4i.P4Info()), {}
 
 
 def _session_update(entry: Entry) -> p4r.Update:

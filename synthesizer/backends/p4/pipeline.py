@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.backends.entries import (
     Entry,
@@ -65,7 +66,10 @@ class P4Emitter:
         offloads = ((self.classes[leaf], self._offload(leaf)) for leaf in self.placement.offloads)
         sets = SwitchSets(*self.placement.sets)
         routed = tuple(map(self._route_offload, self.placement.route_exits))
-        return Pipeline(self.plan.ports, tuple(tables), 0, entries, tuple(offloads), sets, routed)
+        coded = tuple(coding.uses for coding in self._codings.values())
+        return Pipeline(
+            self.plan.ports, tuple(tables), 0, entries, tuple(offloads), sets, routed, coded
+        )
 
     @cached_property
     def _codings(self) -> dict[Field, Coding]:
@@ -74,6 +78,7 @@ class P4Emitter:
             field: encode(
                 (r for c in conditions if c.field is field and (r := keys.coded_range(c))),
                 keys.CODE_BITS,
+                self.placement.running_codes(field),
             )
             for field in RANGE_TABLES
         }
@@ -131,11 +136,17 @@ class P4Emitter:
                     table, action = f"stage_{level}.routes", "route"
                 own = exact("class", self.placement.number(kind, decision))
                 onward = cache(partial(self._onward, action, kind))
+                question = own, self.placement.sets, *self._codings.values()
+                encoded = remembered(question, partial(self._encoded, own))
                 for rule, priority in zip(decision.rules, priorities(decision), strict=True):
                     origin = Origin(rule.place, rule.target)
-                    for match in keys.encode_match(rule.match, self._codings, self.placement):
-                        yield Entry(_key(table, priority, own, *match), onward(rule.target), origin)
+                    for match in encoded(rule.match):
+                        yield Entry(Key(table, priority, match), onward(rule.target), origin)
                 yield Entry(_key(table, 1, own), onward(decision.default))
+
+    def _encoded(self, own: FieldMatch, match: Match) -> list[tuple[FieldMatch, ...]]:
+        every = keys.encode_match(match, self._codings, self.placement)
+        return [_key("", 0, own, *parts).match for parts in every]
 
     def _shards(self) -> Iterator[Entry]:
         for kind in sorted(set(map(self._shard_kind, self.placement.shard_fields))):

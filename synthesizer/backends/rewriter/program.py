@@ -10,6 +10,7 @@ import sys
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
@@ -40,7 +41,8 @@ from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Condition, Match
 from chainfold.synthesizer.passes.explore.sharding import shard_field
-from chainfold.synthesizer.passes.prune.decisions import Decisions, Shape, numbered
+from chainfold.synthesizer.passes.prune.decisions import Decisions, numbered
+from chainfold.synthesizer.passes.prune.redundancy import Shape
 from chainfold.synthesizer.passes.specialise import (
     ANY_FRAME,
     fast_path_frames,
@@ -117,7 +119,7 @@ class _Writer:
         nodes = [word for node in self._nodes for word in self._node(node)]
         folds = self._folds()
         nat_rules = [word for rule in self._nat_rules for word in self._nat_rule(rule)]
-        lists = array("I", self._rule_lists())
+        lists = self._rule_lists()
         names = self._run_time_tables()
         yield FORMAT_WITH_NAMES if names else FORMAT
         yield from (longest_frame(plan), plan.reads_ip_valid, plan.pinned)
@@ -149,13 +151,15 @@ class _Writer:
         for share in shares.items():
             yield from share
 
-    def _rule_lists(self) -> Iterator[int]:
+    def _rule_lists(self) -> "array[int]":
+        words = array("I")
         for shape in self._lists:
             rules = shape.rules if isinstance(shape, RuleList) else list(zip(*shape, strict=True))
-            yield len(rules)
-            for match, outcome, *_ in rules:
-                yield outcome
-                yield from _rule(match, self._names)
+            words.append(len(rules))
+            for rule in rules:
+                words.append(rule[1])
+                words.fromlist(_setless_rule(rule[0]) or _rule(rule[0], self._names))
+        return words
 
     def _run_time_tables(self) -> list[int]:
         """The sets that the lists have named, then the route tables, each with its ROUTE's state."""
@@ -283,6 +287,12 @@ def _edit(edit: Edit) -> list[int]:
     for addresses in edit.gateways:
         words += [len(addresses), *addresses]
     return words
+
+
+@lru_cache(1 << 15)
+def _setless_rule(match: Match) -> list[int] | None:
+    """As `_rule`, for a match that is written alike in any program."""
+    return None if any(c.field.address for c in match) else _rule(match, {})
 
 
 def _rule(match: Match, sets: dict[str, int]) -> list[int]:

@@ -134,6 +134,7 @@ def _restricted(rules: Sequence[FilterRule], kind: Condition) -> Iterator[Filter
             return
 
 
+@lru_cache(1 << 15)
 def _expression(region: Region) -> Expression:
     terms: list[Expression] = [
         term for c in region.match if c.field is not fields.DEPTH for term in _comparisons(c)

@@ -4,6 +4,7 @@ A condition on a transport field always comes with `HAS_HEADER`, so that it cont
 """
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import product
 from math import prod
 from typing import NamedTuple, TypeAlias
@@ -97,6 +98,7 @@ def check_size(count: int, place: Place) -> None:
         raise ChainfoldError(place, cause, remedy)
 
 
+@lru_cache(1 << 16)
 def intersect(one: Region, other: Region) -> Region | None:
     """The packets in both regions, or None if that is plainly empty."""
     if (match := match_of(one.match + other.match)) is None:

@@ -1,11 +1,12 @@
 """Restates a test that comes after writes as a test on the header before them."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.ir.graph import DROP, FlowLookup, Graph, Test
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
-from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, PROTO, SPORT, TCP, TTL
+from chainfold.synthesizer.model.fields import DEPTH, DPORT, FIRST, NEXT_HOP, PROTO, SPORT, TCP, TTL
 from chainfold.synthesizer.model.match import Condition, Rule, between, equal, match_of
 from chainfold.synthesizer.passes.explore.rewrite import Rewrite, Unknown
 
@@ -51,9 +52,13 @@ class PullBack:
         seen = [rewrite.disturbs(f) if f.raw else rewrite.value_of(f.address or f) for f in read]
         key = node, guarded, rewrite.ttl if TTL in read else 0, *seen
         if key not in self._known:
-            pulled = (self._rule(node, rule, rewrite) for rule in test.rules)
+            pulled: Iterable[Rule[int] | None] = test.rules
+            unwritten = all(v is (f.address or f) for v, f in zip(seen, read, strict=True))
+            if not unwritten or (rewrite.ttl and TTL in read):
+                pulled = (self._rule(node, rule, rewrite) for rule in test.rules)
             rules = tuple(filter(None, [_SHORT_TCP, *pulled] if guarded else pulled))
-            sets = self._headers.outcomes(rules, test.default)
+            is_open = self._headers.is_editable(rules) and set(read) != {NEXT_HOP}
+            sets = self._headers.outcomes(rules, test.default, 0 if is_open else None)
             self._known[key] = PulledBack(rules, test.default, sets)
         return self._known[key]
 

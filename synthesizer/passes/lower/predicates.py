@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.graph import Test
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.chain import LONG_FILTER
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
 from chainfold.synthesizer.model.match import (
     Condition,
@@ -42,7 +43,8 @@ def lower_cases(
     add: Callable[[Test], int],
 ) -> int:
     """Make the tests for an ordered list of (condition, target, place). Return the first."""
-    in_steps = sum(negates(expression) for expression, _, _ in cases) <= MAX_STEPS
+    # A long list stays one test, so that an edit of it changes one table.
+    in_steps = len(cases) < LONG_FILTER and sum(negates(case[0]) for case in cases) <= MAX_STEPS
     backwards: list[Rule[int]] = []
     for expression, target, place in reversed(cases):
         found = None if in_steps and negates(expression) else _holding(expression, layout)

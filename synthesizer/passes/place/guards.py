@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.ir.plan import Decision, Node, bottom_up
 from chainfold.synthesizer.model.fields import FRAGMENT, Field
@@ -60,7 +61,8 @@ class BlindSpotAnalysis:
         doubtful = self._headers.union(self.misjudged(root).values())
         if not doubtful.satisfiable():
             return []
-        lists = (self._rules(node) for node in self._deciding(root))
+        settled = (d for d in self._deciding(root) if not self._headers.is_editable(d.rules))
+        lists = map(self._rules, settled)
         parts = {
             tuple(c for c in rule.match if not self.spot.hides(c.field)): None
             for rules in lists
@@ -116,20 +118,22 @@ class BlindSpotAnalysis:
     def _outcomes_of(self, decision: Decision) -> dict[Node, HeaderSet]:
         numbers = {target: number for number, target in enumerate(decision.targets)}
         rules = [Rule(rule.match, numbers[rule.target]) for rule in self._rules(decision)]
-        sets = self._headers.outcomes(rules, numbers[decision.default], MOST_RULES)
+        most = 0 if self._headers.is_editable(decision.rules) else MOST_RULES
+        sets = self._headers.outcomes(rules, numbers[decision.default], most)
         return {decision.targets[number]: packets for number, packets in sets.items()}
 
     def _rules_that_apply(self, decision: Decision) -> list[Rule[Node]]:
         """The rules that a packet of the blind spot can meet, less the conditions that all such do."""
-        rules = []
-        for rule in decision.rules:
-            answers = {c: self._holds(c) for c in rule.match if c.field in self._known}
-            if not answers:
-                rules.append(rule)
-            elif False not in answers.values():
-                undecided = tuple(c for c in rule.match if not answers.get(c))
-                rules.append(rule._replace(match=undecided))
-        return rules
+        undecided = remembered((BlindSpot, self.spot.packets), self._undecided)
+        return [
+            rule if len(left) == len(rule.match) else Rule(left, rule.target, rule.place)
+            for rule in decision.rules
+            if (left := undecided(rule.match)) is not None
+        ]
+
+    def _undecided(self, match: Match) -> Match | None:
+        answers = {c: self._holds(c) for c in match if c.field in self._known}
+        return None if False in answers.values() else tuple(c for c in match if not answers.get(c))
 
     def _holds_for_all(self, condition: Condition) -> bool | None:
         """False if it holds for no packet of the blind spot, and None if for only some."""

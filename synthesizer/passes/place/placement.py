@@ -29,7 +29,7 @@ from chainfold.synthesizer.passes.place.guards import BlindSpot, BlindSpotAnalys
 from chainfold.synthesizer.passes.place.nexthop_offload import find_offloads
 from chainfold.synthesizer.passes.place.route_offload import FORWARDED, HOP, find_exits, find_routed
 from chainfold.synthesizer.passes.place.sets import choose_sets, seeing, set_names
-from chainfold.synthesizer.passes.prune.decisions import Decisions
+from chainfold.synthesizer.passes.prune.decisions import DESPERATE, Decisions
 from chainfold.synthesizer.passes.specialise import FrameKind
 
 MAX_EXPANSION = 1024  # Entries for one rule. Past it, the rule is left to the rewriters.
@@ -183,7 +183,7 @@ def _fit(
             visible = tuple(c for c in visible if c.field is not IHL)
         return Rule(visible, Unclassified(), rule.place)
 
-    for growth in (1, 4, 64):  # Merge harder only if the switch has too few tables.
+    for growth in (1, 4, DESPERATE):  # Merge harder only if the switch has too few tables.
         nodes = specialise.specialise(decisions, roots, capabilities.kinds[name], growth)
         nodes = decisions.rebuild(nodes, seen, feasible)
         late = {d for d, level in _levels(nodes).items() if level >= capabilities.stages}

@@ -9,11 +9,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.model.match import blocks
 
 PORTS = 1 << 16
+MAX_UNCODED = 400  # Masks that stand in for the ranges which edits have added.
 MAX_TREE_RANGES = 2000  # Sorting ranges into trees is quadratic.
 
 Range: TypeAlias = tuple[int, int]
@@ -26,16 +28,35 @@ class Region(NamedTuple):
     code: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Coding:
     default: int  # The code of the most ports, left to the table miss.
     regions: tuple[Region, ...]  # The other ports.
     matches: dict[Range, list[tuple[int, int]]]  # Each range as (value, mask) alternatives.
+    uses: tuple[tuple[int, int, int], ...]  # Each range that has a code, and its number of uses.
 
 
-def encode(wanted: Iterable[Range], bits: int) -> Coding:
-    """Code the ranges `wanted`, one for each use, in `bits` bits, of which there must be at least 16."""
+def encode(
+    wanted: Iterable[Range], bits: int, running: Iterable[tuple[int, int, int]] | None = None
+) -> Coding:
+    """Code the ranges `wanted`, one for each use, in `bits` bits, of which there must be at least 16.
+
+    `running` are the `uses` of a coding that is in the switch. A new code could change all the others, so
+    that coding is kept while few ranges lack one. Their rules must then match the port under masks.
+    """
     uses = Counter(wanted)
+    if running is not None:
+        coded = Counter({(low, high): count for low, high, count in running})
+        masks = (count * len([*blocks(*r, 16)]) for r, count in uses.items() if r not in coded)
+        if sum(masks) <= MAX_UNCODED:
+            uses = coded
+    return _coding(tuple((*r, count) for r, count in uses.items()), bits)
+
+
+@lru_cache(16)
+def _coding(counted: tuple[tuple[int, int, int], ...], bits: int) -> Coding:
+    """Equal codings are one object, by which back ends remember the rules that they have encoded."""
+    uses = Counter({(low, high): count for low, high, count in counted})
     ranges = sorted(uses, key=lambda r: (r[0] - r[1], r))
     edges = _edges(ranges)
     codes = [0] * (len(edges) - 1)
@@ -53,7 +74,7 @@ def encode(wanted: Iterable[Range], bits: int) -> Coding:
     for low, high, code in regions:
         sizes[code] += high - low + 1
     default = sizes.most_common(1)[0][0]
-    return Coding(default, tuple(r for r in regions if r.code != default), matches)
+    return Coding(default, tuple(r for r in regions if r.code != default), matches, counted)
 
 
 def _edges(ranges: Iterable[Range]) -> list[int]:

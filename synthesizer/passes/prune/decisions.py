@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
@@ -12,20 +12,14 @@ from chainfold.synthesizer.ir.plan import Decision, Drop, Edit, Emit, Node, bott
 from chainfold.synthesizer.ir.shared_rules import LONG, RuleList, SharedRules
 from chainfold.synthesizer.model.fields import TTL
 from chainfold.synthesizer.model.match import Match, Rule, find, match_of
-from chainfold.synthesizer.passes.prune.redundancy import PruneCache, needed_rules
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache, Shape, needed_rules
 
 T = TypeVar("T")
 
 SMALL_LIST = 1000  # Longer lists are pruned once, not again after every change.
 SMALL_SET = 5000  # The most BDD nodes in a set of packets that a list is pruned against.
+DESPERATE = 64  # The growth that is allowed when a switch has too few tables for any less.
 SHARED_COPY = 64  # The longest list worth copying into one of several parents.
-
-
-class Shape(NamedTuple):
-    """A list with its targets numbered by first use. The default is 0."""
-
-    matches: tuple[Match, ...]
-    outcomes: tuple[int, ...]
 
 
 def numbered(rules: Sequence[Rule[Node]], default: Node) -> tuple[Shape, list[Node]]:
@@ -59,6 +53,9 @@ class Decisions:
     def keeps(self, rules: Sequence[Rule[Node]]) -> bool:
         return bool(self.kept) and any(rule.place in self.kept for rule in rules)
 
+    def _is_small(self, rules: Sequence[Rule[Node]]) -> bool:
+        return len(rules) <= SMALL_LIST and not self.headers.is_editable(rules)
+
     def make(
         self, rules: Sequence[Rule[Node]], default: Node, reach: HeaderSet | None = None
     ) -> Node:
@@ -68,21 +65,21 @@ class Decisions:
         """
         if self.keeps(rules):
             rules = tuple(rules[: _catch_all(rules) + 1])
-            return self._known.setdefault((rules, default), Decision(rules, default))
+            return self._known.setdefault((rules, default), self._new(rules, default))
         if (end := _catch_all(rules)) < len(rules):
             rules, default = rules[:end], rules[end].target
         shape, targets = numbered(rules, default)
         if len(targets) == 1:
             return default
-        small = len(rules) <= SMALL_LIST
+        small = self._is_small(rules)
         if small or reach is not None:
             usable = reach is not None and small and reach.node_count() <= SMALL_SET
             within = reach if reach is not None and usable else self.headers.all
             if (needed := self._needed.get((shape, within))) is None:
-                bare = [Rule(*rule) for rule in zip(*shape, strict=True)]
                 if self._cache and not small:
-                    needed = self._cache.needed_rules(self.headers, bare)
+                    needed = self._cache.needed_rules(self.headers, shape)
                 else:
+                    bare = [Rule(*rule) for rule in zip(*shape, strict=True)]
                     needed = needed_rules(self.headers, bare, 0, within)
                 self._needed[shape, within] = needed
             if len(needed) < len(rules):
@@ -90,7 +87,10 @@ class Decisions:
                 shape, targets = numbered(rules, default)
         if not rules:
             return default
-        return self._known.setdefault((shape, tuple(targets)), Decision(tuple(rules), default))
+        return self._known.setdefault((shape, tuple(targets)), self._new(rules, default))
+
+    def _new(self, rules: Sequence[Rule[Node]], default: Node) -> Decision:
+        return Decision(tuple(rules), default, self.headers.is_editable(rules))
 
     def make_long(
         self, rules: tuple[Rule[int], ...], default: int, targets: dict[int, Node]
@@ -161,7 +161,7 @@ class Decisions:
         return [new[root] for root in roots]
 
     def _remade(self, old: Decision, rules: Sequence[Rule[Node]], default: Node) -> Node:
-        long = len(rules) == len(old.rules) > SMALL_LIST
+        long = len(rules) == len(old.rules) and not self._is_small(rules)
         same = long and default == old.default and all(map(operator.is_, rules, old.rules))
         return old if same else self.make(rules, default)
 
@@ -175,6 +175,9 @@ class Decisions:
             ways.append(())
         if free and all(map(_expires, ways)):
             return parent  # The free rules are for lists that ordinary packets meet.
+        editable = sum(self.headers.is_editable(own.rules) for own in (parent, child))
+        if editable and growth < DESPERATE and (ways != [()] or editable == 2):
+            return parent  # Such a list stays as it is, but for a short one's rules at either end.
         uses = len(ways)
         if not uses or len(parent.rules) + uses * len(child.rules) > max(allowed, SMALL_LIST):
             return parent

@@ -1,11 +1,13 @@
 """Finds the rules of an ordered list that decide nothing."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
 from itertools import chain, islice, starmap
 from operator import or_
+from typing import NamedTuple
 
+from chainfold.common.sequences import kept_items
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Condition, Match, Rule, equal, match_of
@@ -17,33 +19,85 @@ MAX_RULES = 150_000  # The overlap index is quadratic, with a very small constan
 
 _ARBITRARY = 0x9E3779B97F4A7C15
 _CACHED = 4096
+_MOST_LISTS = 8
+_MOST_EDITED = 100  # Rules. After a larger change, a list is pruned afresh.
 
 _Byte = tuple[Field, int]
 
 
+class Shape(NamedTuple):
+    """A list with its targets numbered by first use. The default is 0."""
+
+    matches: tuple[Match, ...]
+    outcomes: tuple[int, ...]
+
+
+class Recalled(NamedTuple):
+    """What an earlier version of a list tells of it."""
+
+    needed: Mapping[int, bool] = {}  # By position. It lacks the pruned rules that an edit overlaps.
+    edited: Sequence[Match] = ()  # Those of the rules that have come or gone.
+
+
+_NOTHING = Recalled()
+
+
 class PruneCache:
-    """What became of the rules of a few long lists, for a process that compiles one chain again and again."""
+    """What became of the rules of a few long lists, for a process that compiles one chain again and again.
+
+    A rule that was needed stays, even if an edit now hides it. That is never wrong, and spares the switch
+    its deletion.
+    """
 
     def __init__(self) -> None:
-        self._lists: deque[tuple[Sequence[Rule[int]], frozenset[int]]] = deque(maxlen=4)
+        self._lists: deque[tuple[Shape, frozenset[int]]] = deque(maxlen=_MOST_LISTS)
 
-    def needed_rules(self, headers: Headers, rules: Sequence[Rule[int]]) -> list[int]:
+    def needed_rules(self, headers: Headers, new: Shape) -> list[int]:
         """As the function of that name, for every header and a default of 0."""
-        known = max((_recalled(*earlier, rules) for earlier in self._lists), key=len, default={})
-        needed = needed_rules(headers, rules, 0, headers.all, known)
-        self._lists.append((rules, frozenset(needed)))
+        recalled = _NOTHING
+        for earlier in self._lists:
+            if abs(len(earlier[0].matches) - len(new.matches)) <= _MOST_EDITED:
+                recalled = _recalled(*earlier, new)
+            if recalled.needed:
+                self._lists.remove(earlier)
+                break
+        if len(recalled.needed) == len(new.matches):
+            needed = [index for index, is_needed in sorted(recalled.needed.items()) if is_needed]
+        else:
+            rules = [Rule(*rule) for rule in zip(*new, strict=True)]
+            needed = needed_rules(headers, rules, 0, headers.all, recalled)
+        self._lists.appendleft((new, frozenset(needed)))
         return needed
 
 
-def _recalled(
-    old: Sequence[Rule[int]], needed: frozenset[int], new: Sequence[Rule[int]]
-) -> dict[int, bool]:
-    """Whether each rule of `old` was needed, by its index in `new`. Empty unless `new` only adds."""
-    known: dict[int, bool] = {}
-    for index, rule in enumerate(new):
-        if len(known) < len(old) and rule == old[len(known)]:
-            known[index] = len(known) in needed
-    return known if len(known) == len(old) else {}
+def _recalled(old: Shape, needed: frozenset[int], new: Shape) -> Recalled:
+    """It is empty unless few rules differ."""
+    kept = kept_items(old.matches, new.matches)
+    renamed = {0: 0}  # An edit may change the order in which targets are first used.
+    for pair, _ in Counter(
+        [(old.outcomes[m], new.outcomes[n]) for n, m in kept.items()]
+    ).most_common():
+        if pair[1] not in renamed.values():
+            renamed.setdefault(*pair)
+    kept = {n: m for n, m in kept.items() if renamed.get(old.outcomes[m]) == new.outcomes[n]}
+    added = [n for n in range(len(new.matches)) if n not in kept]
+    removed = set(range(len(old.matches))).difference(kept.values())
+    if len(added) + len(removed) > min(_MOST_EDITED, len(kept)):
+        return _NOTHING
+    edited = [*(new.matches[n] for n in added), *(old.matches[m] for m in removed)]
+    known = dict.fromkeys(added, True)
+    for n, m in kept.items():
+        if m in needed or not any(_may_overlap(new.matches[n], other) for other in edited):
+            known[n] = m in needed
+    return Recalled(known, edited)
+
+
+def _may_overlap(one: Match, other: Match) -> bool:
+    for field, mask, value, _, _ in one:
+        for c in other:
+            if c.field is field and (c.value ^ value) & c.mask & mask:
+                return False
+    return True
 
 
 def needed_rules(
@@ -51,13 +105,13 @@ def needed_rules(
     rules: Sequence[Rule[int]],
     default: int,
     within: HeaderSet,
-    known: Mapping[int, bool] = {},
+    recalled: Recalled = _NOTHING,
 ) -> list[int]:
     """The positions of the rules to keep. Every header `within` keeps its target.
 
     A rule goes if earlier rules take all of its packets (shadowed), or if later rules would treat
-    them alike (redundant). A rule that is too costly to examine stays. `known` has the answers for a
-    list that lacked the other rules; each holds unless its rule overlaps one that is new or has changed.
+    them alike (redundant). A rule that is too costly to examine stays. A rule that is `recalled` as
+    pruned is examined again where it overlaps an edited one, and everywhere if it overlaps one that comes back.
     """
     if len(rules) > MAX_RULES:
         return list(range(len(rules)))
@@ -85,8 +139,9 @@ def needed_rules(
                 return rules[other].target != rules[index].target
         return rules[index].target != default
 
-    def is_needed(index: int, earlier: int, later: int) -> bool:
+    def is_needed(index: int, near: int, within: HeaderSet) -> bool:
         match, target, _ = rules[index]
+        earlier, later = near & ((1 << index) - 1), near & kept_bits
         if within.valid() and (earlier | later).bit_count() > 8:  # A guess costs less than a proof.
             rivals = islice(members_of(later & ~kept_by_target.get(target, 0)), 4)
             guesses = (match_of(match + rules[rival].match) for rival in rivals)
@@ -109,16 +164,19 @@ def needed_rules(
         return target != default and own.satisfiable()
 
     kept, kept_bits = [], 0
-    changed = sum(1 << index for index in range(len(rules)) if index not in known) if known else -1
+    known, edited = recalled
+    in_edit = headers.union(headers.of(*match) for match in edited)
+    near_edit = reduce(or_, map(overlaps.of_match, edited), 0)
+    revived = 0  # The rules that were pruned, and are now needed.
     for index in reversed(range(len(rules))):
-        near = overlaps.of(index)
-        if near & changed:
-            costly = work > MAX_WORK + 4 * len(rules)
-            needed = costly or is_needed(index, near & ((1 << index) - 1), near & kept_bits)
-            if needed != known.get(index, needed):
-                changed |= 1 << index
-        else:
-            needed = known[index]
+        if not (needed := known.get(index, False)):
+            near, costly = overlaps.of(index), work > MAX_WORK + 4 * len(rules)
+            if not known or near & revived:
+                needed = costly or is_needed(index, near, within)
+            elif index not in known:
+                needed = costly or is_needed(index, near & near_edit, in_edit)
+            if needed and known:
+                revived |= 1 << index
         if needed:
             kept.append(index)
             kept_bits |= 1 << index
@@ -144,7 +202,7 @@ class Overlaps:
 
     def __init__(self, matches: Sequence[Match]) -> None:
         self._everyone = (1 << len(matches)) - 1
-        self._keys = [[key for c in match for key in _fixed_bytes(c)] for match in matches]
+        self._keys = list(map(_keys_of, matches))
         members: dict[tuple[_Byte, int, int], bytearray] = {}
         for index, keys in enumerate(self._keys):
             for key in keys:
@@ -163,6 +221,9 @@ class Overlaps:
     def of(self, index: int) -> int:
         return self._near(self._keys[index])
 
+    def of_match(self, match: Match) -> int:
+        return self._near(_keys_of(match))
+
     def of_packet(self, packet: dict[Field, int]) -> int:
         return self._near(chain.from_iterable(starmap(_bytes_of, packet.items())))
 
@@ -175,6 +236,11 @@ class Overlaps:
                 self._opponents[key] = reduce(or_, (self._demands.get(k, 0) for k in opposite))
             opponents |= self._opponents[key]
         return self._everyone ^ opponents
+
+
+@lru_cache(1 << 15)
+def _keys_of(match: Match) -> list[tuple[_Byte, int, int]]:
+    return [key for condition in match for key in _fixed_bytes(condition)]
 
 
 @lru_cache(_CACHED)

@@ -31,14 +31,11 @@ from chainfold.synthesizer.verify.symbolic.space import Set
 
 
 class Lockstep(Walk):
-    def __init__(
-        self, source: Source, rack: RackModel, findings: Findings, within: Set | None = None
-    ) -> None:
-        """With `within`, only those IPv4 frames arrive."""
+    def __init__(self, source: Source, rack: RackModel, findings: Findings) -> None:
         super().__init__(source, rack, findings)
         self.exits: dict[tuple[str, int], tuple[Frame, Set, Trail]] = {}  # By port and rewriter.
         for port in source.chain.ports:
-            for frame, start, frames, lenient in rack.entering(port, within):
+            for frame, start, frames, lenient in rack.entering(port):
                 self.go(Pair(source.entry(port, frame, lenient), start), frames, Trail(port, start))
 
     def step(self, at: Pair, frames: Set, trail: Trail) -> None:

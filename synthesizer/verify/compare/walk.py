@@ -76,6 +76,11 @@ class Walk(Search[Pair]):
                 self.steered.append((rack, some, trail))
                 rack = replace(rack, steered_by=rack.at.server)
             for chain, part in divide(some, self.source.outcomes(pair.chain)):
+                if (
+                    self.space.summaries
+                    and not (part := part & self.space.summaries.facts).satisfiable()
+                ):
+                    continue
                 if isinstance(chain, Passed):
                     self.step(Pair(chain, rack, pair.context), part, trail)
                 elif chain != DROPPED or rack != DROPPED:

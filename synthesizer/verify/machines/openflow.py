@@ -166,7 +166,8 @@ class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
         rest = {does._replace(metadata=(0, does.metadata[1])) for does in each}
         by_port = any(name in _PORTS for name in self.reads(state))
         # Range codes stay a function of the port, so that later tables are worked out only once.
-        if by_port and len(rest) == 1 and "metadata" not in self.reads(state) and not self.ties:
+        writes_class = first.metadata[1] & 1
+        if by_port and len(rest) == 1 and not writes_class and not self.ties:
             codes = self.word_of(((does.metadata[0], s) for does, s in each.items()), 64)
             return self._follow(state, first, codes, self.space.all)
         return [

@@ -62,7 +62,13 @@ class RackModel:
     """The compiled files of one chain. Shard n belongs to rewriter n modulo their number."""
 
     def __init__(
-        self, chain: Chain, files: Mapping[str, bytes], folder: Path, p4info: Path, generation: int
+        self,
+        chain: Chain,
+        files: Mapping[str, bytes],
+        folder: Path,
+        p4info: Path,
+        generation: int,
+        space: Space | None = None,
     ) -> None:
         self.report = report = read_report(files, folder)
         self.program = ParsedProgram(content(files, folder, PROGRAM), str(folder / PROGRAM))
@@ -72,7 +78,7 @@ class RackModel:
             raise ChainfoldError(Place(str(folder / REPORT)), cause, remedy)
         self._chain, self._generation = chain, generation
         self._rings = {chain.ports[port] for ports, _ in self.program.rings for port in ports}
-        self.space = Space(sum(map(len, files.values())) // 400)
+        self.space = space or Space(sum(map(len, files.values())) // 400)
         self.rewriter = RewriterModel(self.space, self.program, self)
         self._claimed = [deviation["name"] for deviation in report.deviations]
         tofino = report.target == "tofino"
@@ -108,12 +114,9 @@ class RackModel:
         every = self.switch.start(self.report.ports[port], frame, ())
         return [(state, part) for state, part in every if (part & frames).satisfiable()]
 
-    def entering(self, port: str, within: Set | None = None) -> Iterator[Entering]:
+    def entering(self, port: str) -> Iterator[Entering]:
         """Where the frames that enter at `port` get to first."""
-        for frame, every in arriving(self.space):
-            if within is not None and not frame.ip:
-                continue
-            frames = every if within is None else every & within
+        for frame, frames in arriving(self.space):
             if not self.switch or port in self._rings:
                 link = self.program.entries[self._chain.ports.index(port)]
                 for server in range(len(self.report.links) or 1):

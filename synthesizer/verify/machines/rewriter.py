@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from chainfold.synthesizer.verify.machines.effects import ACTIONS, PINNED, SHARDED
@@ -85,6 +86,8 @@ class RewriterModel(Machine[AtNode]):
             for rules in program.lists
         ]
         self._lists: dict[Hashable, dict[int, Set]] = {}
+        # For each outcome of a decision, the first that has the same target. Counted rules differ so.
+        self._alike: dict[Decision, tuple[int, ...]] = {}
 
     def rank(self, at: AtNode) -> int:
         rank = -2 * max(at.link)
@@ -113,17 +116,30 @@ class RewriterModel(Machine[AtNode]):
         spans = self._spans[node.rules]
         if not at.cleared and now.is_disturbed(unnamed(spans)):
             return self.pause(at)
-        key = node.rules, at.frame.ip, at.frame.new_tuple, *map(now.span, spans)
+        if node not in self._alike:
+            first = {target: n for n, target in reversed(list(enumerate(node.targets)))}
+            self._alike[node] = tuple(first[target] for target in node.targets)
+        alike = self._alike[node]
+        key = node.rules, alike, at.frame.ip, at.frame.new_tuple, *map(now.span, spans)
         if key not in self._lists:
-            rules, lanes = self._program.lists[node.rules], _lanes(now)
-            self._lists[key] = self.space.decide(
-                ((_holds(rule, now, lanes), rule.outcome) for rule in rules), 0
-            )
+            self._lists[key] = self._divide(self._program.lists[node.rules], alike, now)
         at = at._replace(cleared=False, watched=at.frame.ttl if reads_ttl(spans) else at.watched)
         return [
             (at._replace(link=(node.targets[n], node.targets[n])), part)
             for n, part in self._lists[key].items()
         ]
+
+    def _divide(
+        self, rules: list[ProgramRule], alike: tuple[int, ...], now: Reader
+    ) -> dict[int, Set]:
+        holds = partial(_holds, now=now, lanes=_lanes(now))
+        outcomes = [alike[rule.outcome] for rule in rules]
+        if self.space.summaries:
+            tests = [ProgramRule(0, rule.lanes, rule.checks) for rule in rules]
+            return self.space.summaries.of_compiled(
+                now.frame, now.frame.ip, tests, holds, outcomes, 0
+            )
+        return self.space.decide(zip(map(holds, rules), outcomes, strict=True), 0)
 
     def _look_up(self, at: AtNode, node: Lookup, now: Reader) -> Branches[AtNode]:
         has_flow = now.has("transport", 8) & now[v.PROTO].among((v.TCP, v.UDP))

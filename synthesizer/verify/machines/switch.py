@@ -1,8 +1,9 @@
 """Any switch's tables on sets of frames: priorities, ties, and what comes out at the end."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.verify.symbolic.frame import Frame
@@ -10,9 +11,17 @@ from chainfold.synthesizer.verify.symbolic.space import Set, Space, Word
 from chainfold.synthesizer.verify.symbolic.variables import Term
 
 SET_BITS = 4
-S = TypeVar("S", bound=Hashable)  # A frame's state on the way.
+_ADDRESSES = {"ip_src", "ip_dst", "src", "dst"}  # As OpenFlow and P4 name them.
+S = TypeVar("S", bound="State")
 A = TypeVar("A", bound=Hashable)  # What an entry does.
 T = TypeVar("T", bound=Hashable)
+
+
+class State(Hashable, Protocol):
+    """A frame's state on the way."""
+
+    @property
+    def frame(self) -> Frame: ...
 
 
 class Key(NamedTuple):
@@ -73,6 +82,7 @@ class SwitchModel(Generic[S, A]):
             table: list(dict.fromkeys(key.name for entry in own for key in entry.keys))
             for table, own in self._tables.items()
         }
+        self._addressed = {t for t, names in self._names.items() if _ADDRESSES.intersection(names)}
         self._divided: dict[Hashable, dict[A | None, Set]] = {}
 
     def start(self, port: int, frame: Frame, tags: tuple[Tag, ...]) -> Branches[S]:
@@ -97,32 +107,56 @@ class SwitchModel(Generic[S, A]):
 
     def matches(self, state: S) -> Iterator[tuple[TableEntry[A], Set]]:
         """The table's entries in falling priority, without those that cannot match in `state`."""
+        holds = self._matcher(state)
+        for entry in self.entries_of(state):
+            if (match := holds(entry.keys)).satisfiable():
+                yield entry, match
+
+    def _matcher(self, state: S) -> Callable[[tuple[Key, ...]], Set]:
         words = {name: self.key(state, name) for name in self.reads(state)}
         known: dict[Key, Set] = {}
-        for entry in self.entries_of(state):
+
+        def holds(keys: tuple[Key, ...]) -> Set:
             parts = []
-            for key in entry.keys:
+            for key in keys:
                 if (part := known.get(key)) is None:
                     part = known[key] = words[key.name].between(key.low, key.high, key.mask)
                 if not part.satisfiable():
-                    break
+                    return part
                 parts.append(part)
-            else:
-                match = self.space.all
-                for part in sorted(parts, key=lambda part: -(part.node_level() or 0)):
-                    match = part & match
-                if match.satisfiable():
-                    yield entry, match
+            match = self.space.all
+            for part in sorted(parts, key=lambda part: -(part.node_level() or 0)):
+                match = part & match
+            return match
+
+        return holds
 
     def branches(self, state: S) -> Branches[S]:
         key = self.table(state), *(self.key(state, name) for name in self.reads(state))
         if key not in self._divided:
-            ranked = groupby(self.matches(state), key=lambda item: item[0].priority)
-            levels = [self._level(list(group)) for _, group in ranked]
-            levels.append({None: self.space.all})
-            outcomes = self.space.first_match(levels)[1]
-            self._divided[key] = {a: part for a, part in outcomes.items() if part.satisfiable()}
+            self._divided[key] = self._summarised(state) or self._divide(state)
         return self.act(state, self._divided[key])
+
+    def _divide(self, state: S) -> dict[A | None, Set]:
+        ranked = groupby(self.matches(state), key=lambda item: item[0].priority)
+        levels = [self._level(list(group)) for _, group in ranked]
+        levels.append({None: self.space.all})
+        outcomes = self.space.first_match(levels)[1]
+        return {action: part for action, part in outcomes.items() if part.satisfiable()}
+
+    def _summarised(self, state: S) -> dict[A | None, Set]:
+        """For an incremental proof, and a table that may hold a filter. Otherwise it is empty."""
+        if not self.space.summaries or self.table(state) not in self._addressed:
+            return {}
+        entries, holds = self.entries_of(state), self._matcher(state)
+        priorities = Counter([entry.priority for entry in entries])
+        sharing = (entry for entry in entries if priorities[entry.priority] > 1)
+        for _, group in groupby(sharing, key=lambda entry: entry.priority):
+            # Ties fail the proof. Where there is none, any order of these entries is right.
+            self._level([(entry, holds(entry.keys)) for entry in group])
+        view = frozenset((name, self.key(state, name).bits) for name in self.reads(state))
+        tests, actions = [entry.keys for entry in entries], [entry.action for entry in entries]
+        return self.space.summaries.of_compiled(view, state.frame.ip, tests, holds, actions, None)
 
     def _level(self, group: list[tuple[TableEntry[A], Set]]) -> dict[A | None, Set]:
         """The frames for each action of entries with one priority. Where two overlap, either may win."""

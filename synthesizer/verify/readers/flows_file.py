@@ -56,15 +56,17 @@ def read_flows(text: str, file: str) -> tuple[list[TableEntry[Instructions]], Fa
         if line := line.partition("#")[0].strip():
             place = Place(file, number)
             try:
-                entry, lacking = _flow(line, place)
+                entry, lacking = _flow(line)
             except ValueError as error:
                 raise ChainfoldError(place, f"cannot read {quoted(str(error))}", REMEDY) from None
-            entries.append(entry)
+            entries.append(TableEntry(*entry[:4], place))
             faults += [(place, fault) for fault in lacking]
     return entries, faults
 
 
-def _flow(line: str, place: Place) -> tuple[TableEntry[Instructions], list[str]]:
+@lru_cache(1 << 15)
+def _flow(line: str) -> tuple[TableEntry[Instructions], list[str]]:
+    """The entry has no place. It is cached, since a rack proves most lines again after each edit."""
     match, found, steps = line.partition("actions=")
     if not found:
         raise ValueError(line)
@@ -74,7 +76,7 @@ def _flow(line: str, place: Place) -> tuple[TableEntry[Instructions], list[str]]
             raise ValueError(match)
     table = keys.pop("table").low if "table" in keys else 0
     priority = keys.pop("priority").low if "priority" in keys else 32768
-    return entry_of(table, priority, keys, _instructions(steps), place)
+    return entry_of(table, priority, keys, _instructions(steps), Place(""))
 
 
 def entry_of(

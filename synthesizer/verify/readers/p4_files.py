@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -42,7 +42,12 @@ class _Given(NamedTuple):
     parameters: list[tuple[Any, int]]
 
 
-@lru_cache(4)
+class _Checked(NamedTuple):
+    entry: TableEntry[Call]  # With no place.
+    identity: Hashable  # No two entries may have the same.
+    faults: list[str]
+
+
 def _info(text: str, file: str) -> Any:
     try:
         return text_format.Parse(text, p4i.P4Info())
@@ -73,21 +78,38 @@ def read_entries(
     text: str, file: str, info: tuple[str, str]
 ) -> tuple[list[TableEntry[Call]], Faults]:
     """The entries, and what a switch would refuse of them. `info` is the P4Info's text and file."""
-    names, entries, faults, seen = _Names(_info(*info)), [], [], set()
+    names, entries, faults, seen = _names(*info), [], [], set()
     as_json = file.endswith(".json")
     for number, line in _json_lines(text, file) if as_json else enumerate(text.split("\n"), 1):
         place = Place(file, number)
         try:
-            found = [_from_json(line, names)] if as_json else list(_from_text(line, names))
-            for given in found:
-                entry = _entry(given, place)
-                own = entry.table, entry.priority, frozenset(entry.keys)
-                faults += [(place, fault) for fault in _faults(given, own in seen, as_json)]
-                seen.add(own)
-                entries.append(entry)
+            found = [_checked(_from_json(line, names), True)] if as_json else _line(line, names)
         except (text_format.ParseError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise ChainfoldError(place, f"cannot read this entry: {error}", _AGAIN) from None
+        for entry, own, wrong in found:
+            if own in seen:
+                faults.append((place, "an earlier entry has the same key and priority"))
+            faults += [(place, fault) for fault in wrong]
+            seen.add(own)
+            entries.append(TableEntry(*entry[:4], place))
     return entries, faults
+
+
+@lru_cache(4)
+def _names(text: str, file: str) -> _Names:
+    return _Names(_info(text, file))
+
+
+@lru_cache(1 << 15)
+def _line(line: str, names: _Names) -> list[_Checked]:
+    """It is cached, since a rack proves most lines again after each edit."""
+    return [_checked(given, False) for given in _from_text(line, names)]
+
+
+def _checked(given: _Given, as_json: bool) -> _Checked:
+    entry = _entry(given)
+    own = entry.table, entry.priority, frozenset(entry.keys)
+    return _Checked(entry, own, list(_faults(given, as_json)))
 
 
 def _json_lines(text: str, file: str) -> Iterator[tuple[int, Any]]:
@@ -145,7 +167,7 @@ def _from_text(line: str, names: _Names) -> Iterator[_Given]:
         yield _Given(table, row.priority, keys, action, data)
 
 
-def _entry(given: _Given, place: Place) -> TableEntry[Call]:
+def _entry(given: _Given) -> TableEntry[Call]:
     keys = []
     for field, kind, first, second in given.keys:
         high, mask = second if kind == "range" else first, second if kind == "ternary" else -1
@@ -156,15 +178,13 @@ def _entry(given: _Given, place: Place) -> TableEntry[Call]:
     call = Call(given.action.preamble.name.rpartition(".")[2], parameters)
     parts = given.table.preamble.name.split(".")
     table = ".".join(parts[-2:]) if parts[-1] in ("ranges", "acl", "routes") else parts[-1]
-    return TableEntry(table, given.priority, tuple(keys), call, place)
+    return TableEntry(table, given.priority, tuple(keys), call, Place(""))
 
 
-def _faults(given: _Given, repeated: bool, as_json: bool) -> Iterator[str]:
+def _faults(given: _Given, as_json: bool) -> Iterator[str]:
     fields = given.table.match_fields
     named = {field.name for field, *_ in given.keys}
     exact = [field.name for field in fields if field.match_type == p4i.MatchField.EXACT]
-    if repeated:
-        yield "an earlier entry has the same key and priority"
     if not as_json and (given.priority > 0) != (len(exact) < len(fields)):
         yield "its priority does not suit its table"
     if given.action.preamble.id not in [reference.id for reference in given.table.action_refs]:

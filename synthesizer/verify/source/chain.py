@@ -136,7 +136,10 @@ class Source(Machine[AtElement]):
         if now.is_disturbed(reads.unnamed) and not at.cleared:
             return self.pause(at)
         key = at.element, at.frame.ip, *map(now.span, reads.spans)
-        if key not in self._lists:
+        if key not in self._lists and self.space.summaries:
+            parts = self.space.summaries.of_filter(at.element, now, at.start) or {}
+            self._lists[key] = {(output, 0): part for output, part in parts.items()}
+        if not self._lists.get(key):
             holds = conditions.Holds(now, at.start)
             rules = ((holds(case.condition), (case.output, 0)) for case in does.cases)
             self._lists[key] = self.space.decide(rules, (None, 0))

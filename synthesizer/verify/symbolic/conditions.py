@@ -1,6 +1,7 @@
 """The frames for which a filter's condition holds."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
 from chainfold.synthesizer.verify.symbolic.frame import Reader, Span
@@ -16,17 +17,18 @@ def _span(test: Compare, start: int) -> Span:
 
 def spans(expressions: Iterable[Expression], start: int) -> list[Span]:
     """The bytes that `expressions` read, when the element's data begins at byte `start`."""
-    found: dict[Span, None] = {}
-    waiting = list(expressions)
-    while waiting:
-        item = waiting.pop()
-        if isinstance(item, Compare):
-            found[_span(item, start)] = None
-        elif isinstance(item, InSet):
-            found["frame", 26 if item.side == "src" else 30, 4] = None
-        else:
-            waiting += [item.term] if isinstance(item, Not) else item.terms
-    return list(found)
+    each = {_spans_of(expression, start): None for expression in expressions}
+    return list(dict.fromkeys(span for own in reversed(each) for span in own))
+
+
+@lru_cache(1 << 17)
+def _spans_of(expression: Expression, start: int) -> tuple[Span, ...]:
+    if isinstance(expression, Compare):
+        return (_span(expression, start),)
+    if isinstance(expression, InSet):
+        return (("frame", 26 if expression.side == "src" else 30, 4),)
+    terms = (expression.term,) if isinstance(expression, Not) else expression.terms
+    return tuple(span for term in reversed(terms) for span in _spans_of(term, start))
 
 
 class Holds:

@@ -1,8 +1,8 @@
 """Sets of frames as BDDs, and the few operations that proofs need of them."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from oxidd.bcdd import BCDDFunction
 from oxidd.util import DDMemoryError
@@ -13,6 +13,7 @@ from chainfold.synthesizer.model.chain import Branch, Chain, Routes
 from chainfold.synthesizer.verify.symbolic.variables import DST, ORDER, SRC, Base, Term, Var
 
 T = TypeVar("T", bound=Hashable)
+H = TypeVar("H", bound=Hashable)
 Set: TypeAlias = BCDDFunction
 Values: TypeAlias = dict[Var, int]
 
@@ -96,6 +97,29 @@ class Word:
         return result
 
 
+class Summaries(Protocol):
+    """In an incremental proof, it divides frames by a long list's verdict, which is left unknown."""
+
+    facts: Set  # What ties the verdicts to each other. It holds for every frame.
+
+    def resting_on(self, variables: Iterable[Var]) -> list[Var]:
+        """The verdicts that may change if these variables do."""
+
+    def of_filter(self, name: str, now: Any, start: int) -> dict[int | None, Set] | None:
+        """The frames for each output of a filter, as the `Reader` `now` reads them, unless it is short."""
+
+    def of_compiled(
+        self,
+        view: Hashable,
+        is_ip: bool,
+        tests: Sequence[H],
+        holds: Callable[[H], Set],
+        outcomes: Sequence[T],
+        default: T,
+    ) -> dict[T, Set]:
+        """As `Space.decide`. In any proof, `view` and a test must decide what `holds` gives."""
+
+
 class Space:
     """The variables of one proof. `rules` is about how many its lists have."""
 
@@ -104,6 +128,8 @@ class Space:
         self._manager = new_manager(MOST_NODES, cache)
         self.all, self.none = self._manager.true(), self._manager.false()
         self.memo: dict[Hashable, Any] = {}  # For what other modules derive from these variables.
+        self._nodes_in_use = 0
+        self.summaries: Summaries | None = None
         self.numbers: dict[Var, range] = {}
         self.bytes: dict[tuple[Base, int], Var] = {}  # The bytes that are in no named field.
         self.spares: dict[Hashable, Var] = {}
@@ -177,6 +203,8 @@ class Space:
     def forget(self, frames: Set, gone: Iterable[Var]) -> Set:
         """`frames`, with the variables `gone` free to take any value."""
         key = frozenset(gone)
+        if self.summaries:
+            key = key.union(self.summaries.resting_on(key))
         if key not in self._cubes:
             self._cubes[key] = self.exactly({var: var.full for var in key})
         return frames.exists(self._cubes[key]) if key else frames
@@ -185,8 +213,16 @@ class Space:
         return self.forget(frames, self.numbers.keys() - set(kept))
 
     def substitute(self, frames: Set, words: Mapping[Var, Word]) -> Set:
+        if self.summaries:
+            frames = self.forget(frames, self.summaries.resting_on(words))
         pairs = [p for var, w in words.items() for p in zip(self.numbers[var], w.bits, strict=True)]
         return frames.substitute(BCDDFunction.make_substitution(pairs)) if pairs else frames
+
+    def collect_garbage(self) -> None:
+        """Frees unused nodes, once there may be as many of those as of the others."""
+        if self._manager.num_inner_nodes() > 2 * self._nodes_in_use:
+            self._manager.gc()
+            self._nodes_in_use = self._manager.num_inner_nodes()
 
     def pick(self, frames: Set, liked: Mapping[Var, int]) -> Values:
         """One of `frames`. From the first variable down, each bit is that of `liked` if it can be."""
