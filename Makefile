@@ -76,8 +76,8 @@ sanitized: build/sanitized/build.ninja
 # A longer run of the fuzzer than `make test` makes.
 fuzz: build sanitized
 	for chain in examples/*/chain.* tests/rewriters/fuzzed/*.yaml tests/rewriters/*/fuzzed/*.yaml; do \
-		chainfold compile $$chain --target software -o build/fuzz && \
-		build/sanitized/rewriters/fuzz-engine build/fuzz/rewriter.program $(ROUNDS) $$$$ || exit 1; \
+		PYTHONPATH=$(CURDIR)/tests python -m support.program_file $$chain build/fuzz.program && \
+		build/sanitized/rewriters/fuzz-engine build/fuzz.program $(ROUNDS) $$$$ || exit 1; \
 	done
 
 # schemathesis against a real rack's API, with EXAMPLES requests to each route. SEED repeats a run.
