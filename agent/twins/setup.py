@@ -47,7 +47,10 @@ def twin_of(given: Mapping[str, Any]) -> Twin:
 
 
 def set_up(kernel: Netlink, twins: Sequence[Twin]) -> list[str]:
-    """Changes only what differs, and touches no device but a twin. Returns the problems."""
+    """Changes only what differs, and touches no device but a twin. Returns the problems.
+
+    A new twin takes three calls: it is made, it is brought up, and it gets its address.
+    """
     present = {device.name: device for device in read_devices(kernel).values()}
     addresses = read_addresses(kernel)
     for name, device in present.items():
@@ -63,7 +66,9 @@ def set_up(kernel: Netlink, twins: Sequence[Twin]) -> list[str]:
             continue
         try:
             device = present.get(twin.name) or _make(kernel, twin)
-            _set_address(kernel, device, twin.address, addresses[device.number])
+            # Not in the call that makes it: FRR loses an address that comes too soon after its device.
+            if device.is_up:
+                _set_address(kernel, device, twin.address, addresses[device.number])
             _set_link(kernel, device, twin)
         except OSError as error:
             remedy = "the agent needs CAP_NET_ADMIN and /dev/net/tun"
@@ -80,7 +85,7 @@ def _make(kernel: Netlink, twin: Twin) -> Device:
         make_persistent(descriptor)  # Last, so that a crash leaves no unmarked device in the way.
     finally:
         os.close(descriptor)
-    log.info("made the twin %s, with %s", twin.name, twin.address)
+    log.info("made the twin %s", twin.name)
     return read_devices(kernel)[number]
 
 

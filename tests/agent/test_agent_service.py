@@ -108,7 +108,7 @@ def test_the_agent_keeps_twins_routes_and_announcements(folder):
     controller, wire = Controller(folder / "api"), Link("wire", range(5, 6))
     command = [*CHAINFOLD, "agent", "near", "--api", f"unix:{folder / 'api'}"]
     agent = Daemon("agent", command, folder, {})
-    until(lambda: "LOWER_UP" in shown("link", "show", "up1") and "203.0.113.0/30" in shown("route"))
+    until(lambda: "192.0.2.0/30" in shown("route") and "203.0.113.0/30" in shown("route"))
     assert all(
         s in shown("address", "show", "up1") for s in ("mtu 1400", TWIN["mac"], "192.0.2.2/30")
     )
