@@ -2,17 +2,12 @@
 
 import asyncio
 import random
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import islice
-from typing import TypeAlias
+from collections.abc import Collection, Iterable, Sequence
 
 from chainfold.common.prefixes import REMOVE, Edits, Prefix, pack_edits, unpack_edits
 from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.controller.rewriter.server import Server
-
-Groups: TypeAlias = Mapping[
-    int, Sequence[tuple[int, int]]
-]  # Each one's buckets: a way and a gateway.
+from chainfold.controller.rewriter.table_commands import Groups
 
 _AT_ONCE = 20_000  # Prefixes in a command, so that neither side is busy for long.
 _WORK = "table"  # Starts the kind of work under which a server notes a refusal.
@@ -31,7 +26,9 @@ class RewriterTable:
         self.groups: dict[int, Sequence[tuple[int, int]]] = {}
         self._work = f"{_WORK} {chain} {name}"
         self._stamp = _new_stamp()
-        self._lock = asyncio.Lock()
+        self._lock = asyncio.Lock()  # Held while the stamp changes, until the rewriters have it.
+        self._equipping = asyncio.Lock()
+        self._missed: set[Prefix] | None = None  # Those edited while `equip` sends the table.
 
     def stamp_on(self, link: RewriterClient) -> int | None:
         """None if the rewriter has no such table."""
@@ -55,6 +52,8 @@ class RewriterTable:
             self._stamp = _new_stamp()
             if groups:
                 self.groups = {n: own for n, own in {**self.groups, **groups}.items() if own}
+            if self._missed is not None:
+                self._missed.update(edits)
             self.entries.update(edits)
             for prefix in [prefix for prefix, value in edits.items() if value == REMOVE]:
                 del self.entries[prefix]
@@ -64,21 +63,41 @@ class RewriterTable:
             )
 
     async def equip(self, servers: Iterable[Server]) -> None:
-        """Gives the whole table to each rewriter that is not in step. It replaces its own at one instant."""
+        """Gives the whole table to each rewriter that is not in step. It replaces its own at one instant.
+
+        That takes seconds for a large table, so edits go on meanwhile, and are sent last.
+        """
         if not (behind := [s for s in servers if (link := s.link) and not self.is_on(link)]):
             return
-        async with self._lock:
-            links = {s: link for s in behind if (link := s.link) and not self.is_on(link)}
-            await asyncio.gather(
-                *(s.attempt(self._work, self._send(link)) for s, link in links.items())
-            )
+        async with self._equipping:
+            async with self._lock:
+                links = {s: link for s in behind if (link := s.link) and not self.is_on(link)}
+                prefixes = list(self.entries) if links else []
+                missed = self._missed = set()
+            try:
+                await asyncio.gather(
+                    *(
+                        server.attempt(self._work, self._send(link, prefixes, missed))
+                        for server, link in links.items()
+                    )
+                )
+            finally:
+                self._missed = None
 
-    async def _send(self, link: RewriterClient) -> None:
-        table, waiting = (self.chain, self.name, self._stamp), iter(self.entries.items())
-        await link.edit_table(*table, b"", self.groups, "begin")
-        while some := dict(islice(waiting, _AT_ONCE)):
-            await link.edit_table(*table, pack_edits(some), {}, "more")
-        await link.edit_table(*table, b"", {}, "end")
+    async def _send(
+        self, link: RewriterClient, prefixes: Sequence[Prefix], missed: Collection[Prefix]
+    ) -> None:
+        table = self.chain, self.name
+        await link.edit_table(*table, self._stamp, b"", {}, "begin")
+        for start in range(0, len(prefixes), _AT_ONCE):
+            some = self._packed(prefixes[start : start + _AT_ONCE])
+            await link.edit_table(*table, self._stamp, some, {}, "more")
+        async with self._lock:
+            await link.edit_table(*table, self._stamp, self._packed(missed), self.groups, "end")
+
+    def _packed(self, prefixes: Iterable[Prefix]) -> bytes:
+        """The edits that give these prefixes their present values."""
+        return pack_edits({prefix: self.entries.get(prefix, REMOVE) for prefix in prefixes})
 
     async def adopt(self, link: RewriterClient) -> None:
         """Takes what a rewriter holds as the table, as a controller that has restarted must."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chainfold.common.errors import quoted
 from chainfold.controller.rack import buckets
-from chainfold.controller.rewriter.tables import Groups
+from chainfold.controller.rewriter.table_commands import Groups
 from chainfold.synthesizer.backends.runtime import TO_REWRITER
 from chainfold.synthesizer.model.runtime import BLACKHOLE, REFUSALS, LiveRouter, NextHop, way_number
 
@@ -56,9 +56,8 @@ class GroupTable:
         self._numbers: dict[NextHops, int] = {}
         self._fresh: Iterator[int] = cycle(range(1, TO_REWRITER))
         self._adopted: dict[frozenset[Path], int] = {}  # Their weights are not known.
-        self._steered_for: object = (
-            None  # What `steer` was last given, unless a group has come since.
-        )
+        # What `steer` was last given, unless a group has come since.
+        self._steered_for: tuple[frozenset[str], frozenset[Path]] | None = None
 
     def number_of(self, next_hops: NextHops, like: int) -> int | None:
         """The group of these next hops. A new one keeps what buckets it can of the group `like`, so
@@ -85,7 +84,7 @@ class GroupTable:
         names = {
             way_number(name): name for name in (*REFUSALS, *(i.name for i in router.interfaces))
         }
-        self.routes = routes
+        self.routes, self._steered_for = routes, None
         for number in routes:
             paths = tuple(Path(names.get(way, "?"), gateway) for way, gateway in held[number])
             next_hops = tuple(sorted(NextHop(*path) for path in set(paths)))
@@ -100,10 +99,13 @@ class GroupTable:
             self.routes = +self.routes
         return unused
 
+    def is_steered(self, cut: frozenset[str], down: frozenset[Path]) -> bool:
+        return self._steered_for == (cut, down)
+
     def steer(self, cut: frozenset[str], down: frozenset[Path]) -> Groups:
         """Takes the buckets away from interfaces that are `cut` and next hops that are `down`. Returns
         the groups that change, for the rewriters. A group with no other next hop stays as it is."""
-        if self._steered_for == (cut, down):
+        if self.is_steered(cut, down):
             return {}
         self._steered_for, changed = (cut, down), {}
         for number, group in self.groups.items():

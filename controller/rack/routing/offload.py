@@ -66,6 +66,7 @@ class Offload:
         self._found_room: int | None = None  # What the switch took, if it refused more.
         self._next_try = 0.0
         self._leading: Entries = {}  # All that may lead to its routes.
+        self._has_stopped = False  # Since the last copy was made, so the switch may be behind.
 
     def entries_for(self, tenant: Tenant, versions: Sequence[Tenant]) -> Entries:
         """The entries that lead a version's packets to the switch's routes, or none if they must not."""
@@ -77,12 +78,17 @@ class Offload:
         layout = self._rack.layout(tenant.build)
         entries = layout.route_offload_entries(offload, tenant.allocation, exits.table)
         # A controller that has restarted or reconnected lets the switch go on as it was.
-        is_in_use = not self.problem and entries.items() <= tables.held.items()
+        is_in_use = not self._has_stopped and entries.items() <= tables.held.items()
         is_right = self.copy and self.copy.prefixes is tables.prefixes and self.exits == exits
         if not (is_right or (is_in_use and (self.exits == exits or not self.has_exits))):
             return {}
         self._leading |= entries
         return entries
+
+    def forget_old_versions(self) -> None:
+        """Call it once they have left the switch. A later version may use their keys for its own rules."""
+        held = self._rack.switch().held
+        self._leading = {key: does for key, does in self._leading.items() if key in held}
 
     async def change_exits(self, exits: Exits | None) -> None:
         """Call it once only the version that has them gets frames, and write the groups next."""
@@ -97,7 +103,8 @@ class Offload:
         """For the groups that the switch can serve by itself, which it notes in `served`."""
         found: Entries = {}
         self.served = set()
-        if not self.exits:
+        # On another P4 program its routes are not kept up. With no groups, they lead to the rewriters.
+        if not self.exits or self._rack.switch().driver.needs_pipeline:
             return found
         exits, macs = dict(self.exits.by_interface), {**self.macs, **dict(self.exits.neighbours)}
         layout = self._rack.switch().layout
@@ -116,7 +123,7 @@ class Offload:
         try:
             if self.copy and await self._is_current(self.copy):
                 await self.copy.edit(edits)
-            elif self._leading:
+            else:
                 await self.stop()
         except ChainfoldError as error:
             await self._fail_to_copy(error)
@@ -149,7 +156,7 @@ class Offload:
         copy = SwitchRoutes(self._rack.switch().prefixes, exits.table, self._table.routes, room)
         await copy.start()
         if self.exits == exits:
-            self.copy, self.problem = copy, ""
+            self.copy, self.problem, self._has_stopped = copy, "", False
             self._rack.dirty.set()
 
     async def _fail_to_copy(self, error: ChainfoldError) -> None:
@@ -160,15 +167,14 @@ class Offload:
     async def fail(self, error: ChainfoldError) -> None:
         self.problem = f"the rewriters do all of its routing, since {error.cause}"
         self._next_try = time.monotonic() + _RETRY_S
-        with suppress(
-            ChainfoldError
-        ):  # The repair that follows the switch's return takes them out.
+        # If the switch has gone, the repair that follows its return takes the entries out.
+        with suppress(ChainfoldError):
             await self.stop()
 
     async def stop(self) -> None:
         """Takes out the entries that lead to the switch's routes, without waiting for a repair."""
         rack, keys = self._rack, self._leading.keys()
-        self.copy = None
+        self.copy, self._has_stopped = None, True
         if keys:
             rack.routed = {
                 mark: {key: value for key, value in entries.items() if key not in keys}

@@ -37,6 +37,12 @@ class Routing:
         self._room = 0  # For all routers, in the switch.
         self._may_have_leftovers = True  # In the switch, of a router that has gone.
         self._follow_live()
+        self._inherited = set(self._routers)  # An earlier controller may have written their routes.
+
+    @property
+    def _is_settled(self) -> bool:
+        """Until it is, the switch's groups and routes stay as the last controller left them."""
+        return all(self._routers[name].is_settled for name in self._inherited)
 
     def _router(self, name: _Name, tenant: Tenant, declared: LiveRouter) -> Router:
         if name not in self._routers:
@@ -90,8 +96,10 @@ class Routing:
         live = {name for name, _, _ in _declared(self._rack.live)}
         for name in self._routers.keys() - live:
             self._report(self._routers.pop(name), [])
+            self._inherited.discard(name)
             self._may_have_leftovers = True
         for router in list(self._routers.values()):
+            router.offload.forget_old_versions()
             exits = exits_of(router.tenant, router.table.router.name)
             if exits != router.offload.exits or not router.offload.has_exits:
                 await router.offload.change_exits(exits)
@@ -127,10 +135,10 @@ class Routing:
 
     async def _write_groups(self) -> None:
         """A group that cannot be written must not stay as it was, so its router stops using the switch."""
-        tables, routers = self._rack.tables, list(self._routers.values())
-        if not tables or tables.driver.needs_pipeline or not all(r.is_settled for r in routers):
-            return
         async with self._writing_groups:
+            tables, routers = self._rack.tables, list(self._routers.values())
+            if not tables or not (self._is_settled or tables.driver.needs_pipeline):
+                return
             wanted: Entries = {}
             try:
                 for router in routers:
@@ -150,8 +158,8 @@ class Routing:
             if tables and not tables.driver.needs_pipeline:
                 with suppress(ChainfoldError):  # Whoever holds the connection reports its failures.
                     if self._routers and loop.time() - audited >= _AUDIT_S:
-                        audited = loop.time()
                         await self._audit()
+                        audited = loop.time()
                     is_busy = await self._fill_switch()
             await asyncio.sleep(0 if is_busy else _UPKEEP_S / 5)
 
@@ -168,7 +176,7 @@ class Routing:
     async def _fill_switch(self) -> bool:
         """Takes a step for each router. Returns whether there may be more to do."""
         routers = list(self._routers.values())
-        if not all(router.is_settled for router in routers):
+        if not self._is_settled:
             return False
         wanted = [exits.table for router in routers if (exits := router.offload.exits)]
         if self._may_have_leftovers and self._rack.state.last_id and not self._rack.lost:
@@ -176,7 +184,7 @@ class Routing:
             await self._write_groups()
             await self._rack.switch().prefixes.keep_only("routes", wanted)
         is_busy = False
-        for router in routers:
+        for router in [each for each in routers if each.is_settled]:
             async with router.lock:
                 is_busy |= await router.offload.improve(self._room // max(1, len(wanted)))
         return is_busy

@@ -42,9 +42,8 @@ class Router:
         self.tenant = tenant
         self.table = RouteTable(tenant.program.chain, declared)
         self.offload = Offload(rack, self.table)
-        self.lock = (
-            asyncio.Lock()
-        )  # Held while routes change. A change of a group does not need it.
+        # Held while routes change. A change of a group does not need it.
+        self.lock = asyncio.Lock()
         self._rack = rack
         self._sets = sets
         self._write_groups = write_groups
@@ -79,24 +78,39 @@ class Router:
             await self.table.rewriters.equip(self._rack.servers.values())
 
     async def _open(self) -> None:
-        """Routes are not stored, since their feed has them. A controller that starts asks a rewriter."""
-        table, rack = self.table, self._rack
-        for server in () if table.is_known else rack.owners:
-            if (link := server.link) and table.rewriters.stamp_on(link) is not None:
-                with suppress(ChainfoldError):
-                    await table.adopt(link)
-                    break
-        else:
-            links = [server.link for server in rack.owners]
-            if links and all(link and table.rewriters.stamp_on(link) is None for link in links):
-                table.is_known = True
-        if table.is_known and not (self._specifics and self._specifics.own == self._own):
+        if not self.table.is_known:
+            await self._recover_routes()
+        if self.table.is_known and not (self._specifics and self._specifics.own == self._own):
             specifics = Specifics(self._own)
-            for part in _in_parts(table.routes):
+            for part in _in_parts(self.table.routes):
                 specifics.edit(part)
                 await asyncio.sleep(0)
             self._specifics = specifics
             await self._write_specifics()
+
+    async def _recover_routes(self) -> None:
+        """Routes are not stored, since their feed has them. A controller that starts asks a rewriter."""
+        table, owners = self.table, self._rack.owners
+        for server in owners:
+            if (link := server.link) and table.rewriters.stamp_on(link) is not None:
+                with suppress(ChainfoldError):
+                    await table.adopt(link)
+                    return
+        links = [server.link for server in owners]
+        if links and all(link and table.rewriters.stamp_on(link) is None for link in links):
+            table.is_known = True
+
+    async def _begin(self, feed: str) -> None:
+        """An empty table would replace the rewriters' own, so it waits for those that may yet answer."""
+        await self._open()
+        now = time.monotonic()
+        awaited = [s.name for s in self._rack.owners if not (s.link or s.is_silent(now))]
+        if awaited and not self.table.is_known:
+            cause = f"the controller has yet to read the routes that {awaited[0]} has"
+            raise Conflict(None, cause, "try again")
+        self.table.begin(feed)
+        await self._open()
+        await self.table.rewriters.equip(self._rack.servers.values())
 
     async def _write_specifics(self) -> None:
         assert self._specifics
@@ -106,18 +120,15 @@ class Router:
     async def take(self, update: Update) -> None:
         """Returns once the devices have the update."""
         table = self.table
-        if update.step != "begin" and update.feed != table.feed:
-            raise Conflict(None, "the router does not know this feed", "send the whole table again")
+        self._check_feed(update)
         table.heard, table.down, table.feed_problem = time.monotonic(), update.down, update.problem
         await self.steer()
         if update.step == "edit" and not update.edits:
             return
         async with self.lock:
+            self._check_feed(update)  # Another may have begun meanwhile.
             if update.step == "begin":
-                await self._open()
-                table.begin(update.feed)
-                await self._open()
-                await table.rewriters.equip(self._rack.servers.values())
+                await self._begin(update.feed)
             for part in _in_parts(update.edits):
                 await self._edit(update.next_hops, part)
             stale = await table.end() if update.step == "end" else []
@@ -125,6 +136,10 @@ class Router:
                 await self._edit((), part)
             table.ask_again_if_roomy(has_swept=bool(stale))
             table.heard = time.monotonic()
+
+    def _check_feed(self, update: Update) -> None:
+        if update.step != "begin" and update.feed != self.table.feed:
+            raise Conflict(None, "the router does not know this feed", "send the whole table again")
 
     async def _edit(self, next_hops: Sequence[NextHops], given: Edits) -> None:
         table, specifics = self.table, self._specifics
@@ -136,9 +151,7 @@ class Router:
         # A route is among the specifics for all of its life, and a little longer at each end.
         if specifics.edit({prefix: group for prefix, group in edits.items() if group != REMOVE}):
             await self._write_specifics()
-        groups = table.groups.steer(self.cut_interfaces, table.down)
-        await table.rewriters.edit(self._rack.servers.values(), edits, groups)
-        if groups:
+        if await self._write_rewriters(edits):
             await self._write_groups()
         await self.offload.edit(edits)
         if specifics.edit({prefix: group for prefix, group in edits.items() if group == REMOVE}):
@@ -146,10 +159,17 @@ class Router:
 
     async def steer(self) -> None:
         """Moves flows off the next hops that have failed, and back. It is one write for each group."""
-        table = self.table
-        if groups := table.groups.steer(self.cut_interfaces, table.down):
-            servers = self._rack.servers.values()
-            await asyncio.gather(table.rewriters.edit(servers, {}, groups), self._write_groups())
+        if not self.table.groups.is_steered(self.cut_interfaces, self.table.down):
+            # The first works out the buckets before the second starts.
+            await asyncio.gather(self._write_rewriters({}), self._write_groups())
+
+    async def _write_rewriters(self, edits: Edits) -> bool:
+        """Returns whether a group has changed. Nothing is awaited between working the groups out and
+        queueing them, or a later edit could overtake them."""
+        groups = self.table.groups.steer(self.cut_interfaces, self.table.down)
+        if edits or groups:
+            await self.table.rewriters.edit(self._rack.servers.values(), edits, groups)
+        return bool(groups)
 
     async def remove_unused_groups(self) -> None:
         if not self.lock.locked() and (unused := self.table.groups.remove_unused()):

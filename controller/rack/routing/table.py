@@ -42,9 +42,8 @@ class RouteTable:
         self.heard = -math.inf
         self.down: frozenset[Path] = frozenset()
         self.feed_problem = ""
-        self.named: set[Prefix] | None = (
-            None  # While a feed sends a whole table: its prefixes so far.
-        )
+        # While a feed sends a whole table: the routes that it has named so far.
+        self.named: set[Prefix] | None = None
         self.refused: dict[Prefix, str] = {}  # Those whose last edit was refused, with the reason.
         self.edit_count = self.refusal_count = 0
         self._limits_hit: set[str] = set()
@@ -110,7 +109,9 @@ class RouteTable:
         groups.routes.update(group for group in accepted.values() if group != REMOVE)
         groups.routes.subtract(routes[prefix] for prefix in accepted if prefix in routes)
         if self.named is not None:
-            self.named.update(edits)
+            # Only those that have a route, so that the limits bound this too.
+            self.named.update(p for p in edits if p in accepted or p in routes)
+            self.named.difference_update(p for p, group in accepted.items() if group == REMOVE)
         self.edit_count += len(accepted)
         return accepted
 
