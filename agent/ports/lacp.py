@@ -85,6 +85,8 @@ class Member:
             kind, _, *actor = _PARTY.unpack_from(frame, _ACTOR_AT)
             # A cable between two of the rack's own ports would otherwise make a loop.
             if kind == 1 and Party(*actor).system != self._own.system:
+                if self.partner and self.partner.bundle != Party(*actor).bundle:
+                    self.is_selected = False
                 self.partner, self._heard = Party(*actor), now
                 self._echo = Party(*_PARTY.unpack_from(frame, _PARTNER_AT)[2:])
                 if self._echo != self._actor:

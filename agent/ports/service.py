@@ -23,6 +23,9 @@ from chainfold.synthesizer.backends.runtime import LACP_VLANS, STATION_VLANS, UN
 
 _TICK_S = 0.05
 _REPORT_S, _LEAST_GAP_S = 0.25, 0.02
+# After a report of stations, the next waits so many times as long as that took. Otherwise one subscriber
+# that keeps changing its MAC address could keep the controller busy.
+_REST, _LONGEST_REST_S = 4, 1
 _SETTLING_S = 1.5  # A partner has answered by now, if it is going to.
 
 log = logging.getLogger("chainfold.agent")
@@ -74,9 +77,9 @@ class PortService:
         if any(stations.has_changed for stations in self._stations.values()):
             self.news.set()
 
-    def report(self) -> dict[str, Any]:
+    def report(self, with_stations: bool) -> dict[str, Any]:
         for slot, stations in self._stations.items():
-            if stations.has_changed:
+            if with_stations and stations.has_changed:
                 self._packed[slot] = pack_edits(stations.for_switch())
                 self._unsent.add(slot)
         unsent = {str(slot): base64.b64encode(self._packed[slot]).decode() for slot in self._unsent}
@@ -111,11 +114,12 @@ class PortService:
 
 
 def _keep_reporting(service: PortService, client: Client) -> None:
-    problem = ""
+    problem, stations_due = "", 0.0
     while True:
         service.news.clear()
+        began = time.monotonic()
         with service.lock:
-            body = service.report()
+            body = service.report(with_stations=began >= stations_due)
         try:
             answer = client.ask("POST", "agent", "ports", body=body)
         except ChainfoldError as error:
@@ -123,8 +127,11 @@ def _keep_reporting(service: PortService, client: Client) -> None:
                 log.warning("%s", problem := str(error))
             time.sleep(_REPORT_S)
             continue
+        now = time.monotonic()
+        if body["stations"]:
+            stations_due = now + min(_REST * (now - began), _LONGEST_REST_S)
         with service.lock:
-            service.configure(answer, time.monotonic())
+            service.configure(answer, now)
         problem = ""
         time.sleep(_LEAST_GAP_S)
         service.news.wait(_REPORT_S)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 MOST_STATIONS = 16_384
 MOST_ON_A_VLAN = 64
 PROBATION_S = 3  # A station must be silent on its old VLAN for this long before it moves.
+UNASKED_PROBATION_S = 300  # The same, if it cannot be asked. A bridge would forget it by then.
 _TRUSTED_S = 60  # After it has answered there, claims from other VLANs are ignored for this long.
 _LEARNED_A_SECOND = 16  # On each VLAN, so that no subscriber keeps the switch busy.
 _COPIES_A_SECOND = 20_000  # Of flooded frames.
@@ -28,6 +29,10 @@ class Station:
     address: bytes = _NOBODY  # The IPv4 address that it was last seen with.
     claimed_at: float = math.inf  # Since when its MAC address has been seen on another VLAN.
     trusted_until: float = -math.inf
+
+    def may_move(self, now: float) -> bool:
+        wait_s = UNASKED_PROBATION_S if self.address == _NOBODY else PROBATION_S
+        return now - self.claimed_at >= wait_s
 
 
 def _tagged(frame: bytes, vlan: int) -> bytes:
@@ -74,7 +79,7 @@ class Stations:
         if len(tagged) < 18 or vlan not in self.vlans or mac[0] & 1:
             return []
         station = self._stations.get(mac)
-        if station and station.vlan != vlan and now - station.claimed_at < PROBATION_S:
+        if station and station.vlan != vlan and not station.may_move(now):
             return self._question(mac, station, now)
         if not station or station.vlan != vlan:
             if self._learned[vlan] >= _LEARNED_A_SECOND:
@@ -93,7 +98,7 @@ class Stations:
             return []
         if station.claimed_at == math.inf:
             station.claimed_at, self.has_changed = now, True
-        if station.address == _NOBODY or not self._may_flood(1):
+        if station.address == _NOBODY:
             return []
         return [_tagged(self._probe(mac, station.address), station.vlan)]
 
@@ -121,15 +126,10 @@ class Stations:
         return (mac + self._own_mac + _ARP_REQUEST + sender + bytes(6) + address).ljust(60, b"\0")
 
     def _flood(self, frame: bytes) -> list[bytes]:
-        return (
-            [_tagged(frame, vlan) for vlan in self.vlans]
-            if self._may_flood(len(self.vlans))
-            else []
-        )
-
-    def _may_flood(self, copies: int) -> bool:
-        self._copies += copies
-        return self._copies <= _COPIES_A_SECOND
+        self._copies += len(self.vlans)
+        if self._copies > _COPIES_A_SECOND:
+            return []
+        return [_tagged(frame, vlan) for vlan in self.vlans]
 
     def _begin_second(self, now: float) -> None:
         if int(now) != self._second:

@@ -53,3 +53,12 @@ def test_a_marker_is_answered_and_a_short_frame_is_ignored():
     answer = member.receive(marker, 0)
     assert (answer[16], answer[17:]) == (2, marker[17:])
     assert member.receive(marker[:60], 0) is None
+
+
+def test_a_member_whose_partner_changes_displaces_nobody():
+    ours, theirs, twin, stranger = system(1), system(2), system(1, 1), system(3, 1)
+    run(list(zip(ours, theirs, strict=True)), (ours, theirs), 0, 2)
+    run([(twin[0], stranger[0])], (twin, stranger), 0, 2)  # The stranger has heard that member.
+    ours[0].receive(stranger[0].frame_due(4), 2)
+    lacp.select(ours)
+    assert [member.is_in_use for member in ours] == [False, True]

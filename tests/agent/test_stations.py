@@ -1,6 +1,11 @@
 """What the agent learns from the frames of a range of VLANs."""
 
-from chainfold.agent.ports.stations import MOST_ON_A_VLAN, PROBATION_S, Stations
+from chainfold.agent.ports.stations import (
+    MOST_ON_A_VLAN,
+    PROBATION_S,
+    UNASKED_PROBATION_S,
+    Stations,
+)
 from support.packets import arp, udp, with_vlan
 
 OWN, ALICE = bytes.fromhex("020000000001"), bytes.fromhex("02000000a11c")
@@ -65,3 +70,21 @@ def test_a_flood_of_mac_addresses_displaces_only_its_own_vlans():
         heard(stations, b"\x06\0" + n.to_bytes(4), 103, n / 100)
     known = stations.for_switch()
     assert (len(known), known[int.from_bytes(ALICE)]) == (MOST_ON_A_VLAN + 1, 102)
+
+
+def test_a_quiet_station_that_cannot_be_asked_keeps_its_vlan_for_minutes():
+    stations = Stations(range(100, 104), OWN)
+    stations.adopt({int.from_bytes(ALICE): 102})
+    for now in 0, PROBATION_S, UNASKED_PROBATION_S - 1:
+        heard(stations, ALICE, 103, now)
+        assert vlans(stations.leaving(reply(ALICE), now)) == [102]
+    heard(stations, ALICE, 103, UNASKED_PROBATION_S)
+    assert stations.for_switch() == {int.from_bytes(ALICE): 103}
+
+
+def test_a_station_is_asked_even_when_no_more_may_be_flooded():
+    stations = Stations(range(100, 1100), OWN)
+    heard(stations, ALICE, 102)
+    while stations.leaving(arp(1, "10.0.0.1", "10.0.0.77"), 1):
+        pass
+    assert vlans(heard(stations, ALICE, 103, 1)) == [102]

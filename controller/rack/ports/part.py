@@ -16,14 +16,16 @@ from chainfold.common.prefixes import pack_edits
 from chainfold.controller.config.rackfile import AGENT
 from chainfold.controller.rack import buckets
 from chainfold.controller.rack.model import Rack, Tenant
-from chainfold.controller.switch.driver import Superseded
+from chainfold.controller.switch.driver import Refused, Superseded
 from chainfold.controller.switch.shadow import ShadowTables
 from chainfold.synthesizer.backends.entries import Entries
+from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.rack import PortBinding
 from chainfold.synthesizer.backends.runtime import AgentPath, PortBundle
 
 _SILENT_S = 3  # The agent reports several times a second.
 _TICK_S, _IDLE_S = 0.025, 0.5
+_AT_ONCE = 1000  # New stations that get their entries between two turns of the event loop.
 _FIRST_REPORT_S = 2  # How long a controller that starts leaves the switch's ports as they are.
 
 Stations = Mapping[int, int]  # Each MAC address's VLAN.
@@ -121,17 +123,21 @@ class Ports:
         rack, bundles = self._rack, list(self.bundles())
         members = {port for bundle in bundles for port in bundle.members}
         rack.unusable_ports = frozenset(members.difference(*(each.in_use for each in bundles)))
-        tables = rack.tables
-        if (
-            tables
-            and not tables.driver.needs_pipeline
-            and self._written_for not in (None, self._inputs)
-        ):
-            try:
-                await self._write(tables)
-            except Superseded:
-                raise
-            except ChainfoldError:
+        if not (tables := rack.tables) or self._written_for == self._inputs:
+            return
+        if tables.driver.needs_pipeline:
+            # No repair comes here then. An edited P4 program may still have the tables for ports.
+            self._written_for = self._inputs
+            if "ports" not in map(tables.layout.owner, tables.held):
+                return
+        elif self._written_for is None:
+            return
+        try:
+            await self._write(tables)
+        except Superseded:
+            raise
+        except ChainfoldError:
+            if not tables.driver.needs_pipeline:
                 self._written_for = None
                 rack.dirty.set()  # The repair tries again, and reports it.
 
@@ -148,31 +154,53 @@ class Ports:
 
     async def _write(self, tables: ShadowTables) -> None:
         async with self._writing:
-            inputs, wanted = self._inputs, self._entries(tables)
-            awaits_stations = self.ranges and not self.stations
-            if wanted and (self._is_starting or awaits_stations):
-                owner = tables.layout.owner
-                held = {key: each for key, each in tables.held.items() if owner(key) == "ports"}
-                wanted = wanted | held if self._is_starting else held | wanted
-            await tables.hold("ports", wanted)
+            inputs, needed = self._inputs, self._port_entries(tables.layout)
+            stations, problem = await self._entries_of_stations(tables.layout), None
+            try:
+                await self._hold(tables, needed | stations)
+            except Refused as error:
+                if not stations:
+                    raise
+                # Subscribers decide how many stations there are, so those must not hold up a repair.
+                await tables.refresh()
+                taken = {k: does for k, does in stations.items() if tables.held.get(k) == does}
+                await self._hold(tables, needed | taken)
+                problem = f"the agent forwards for some stations, since {error.cause}"
+            self._rack.report("stations", problem)
             self._written_for = inputs
 
-    def _entries(self, tables: ShadowTables) -> Entries:
-        file, layout = self._rack.file, tables.layout
+    async def _hold(self, tables: ShadowTables, wanted: Entries) -> None:
+        """Keeps what the last controller wrote, until this one knows better."""
+        awaits_stations = self.ranges and not self.stations
+        if wanted and (self._is_starting or awaits_stations):
+            owner = tables.layout.owner
+            held = {key: each for key, each in tables.held.items() if owner(key) == "ports"}
+            wanted = wanted | held if self._is_starting else held | wanted
+        await tables.hold("ports", wanted)
+
+    def _port_entries(self, layout: Layout) -> Entries:
+        file = self._rack.file
         groups = [
             PortBundle(members, buckets.surviving(_evenly(members), in_use))
             for _, members, _, in_use in self.bundles()
         ]
         agent = AgentPath(file.ports[AGENT][0], self.lacp_members) if AGENT in file.ports else None
-        found = dict(layout.port_entries(groups, agent, self._bindings))
-        stations = (
+        return layout.port_entries(groups, agent, self._bindings)
+
+    async def _entries_of_stations(self, layout: Layout) -> Entries:
+        stations = [
             (binding, mac, vlan)
             for binding in self.ranges
             for mac, vlan in self.stations.get(binding.slot, {}).items()
             if binding.vlan <= vlan <= binding.last_vlan
-        )
+        ]
         made = self._station_entries
-        self._station_entries = {s: made.get(s) or layout.station_entries(*s) for s in stations}
+        for count, station in enumerate([s for s in stations if s not in made], 1):
+            made[station] = layout.station_entries(*station)
+            if count % _AT_ONCE == 0:
+                await asyncio.sleep(0)
+        self._station_entries = {station: made[station] for station in stations}
+        found: Entries = {}
         for entries in self._station_entries.values():
             found |= entries
         return found
