@@ -30,7 +30,8 @@ from chainfold.controller.store.manager import Store
 from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.switch.driver import Superseded
 
-_RETRY_S, _FINISH_S = 0.5, 8
+_RETRY_S, _WARMED = 3  # Chains.
+_FINISH_S = 0.5, 8
 
 
 class _LeaseLost(ChainfoldError):
@@ -154,10 +155,10 @@ async def _stop_on(
 
 
 async def _warm_up(rack: Rack, processes: BuildProcesses) -> None:
-    """Starts the build processes and has them read the largest chain, to speed the first change."""
+    """Starts the build processes and has them read the largest chains, to speed the first edit."""
     with suppress(ChainfoldError):
         await processes.building.call("")
-        if tenant := max(rack.live, key=lambda each: len(each.build.entries), default=None):
+        for tenant in sorted(rack.live, key=lambda each: len(each.build.program))[-_WARMED:]:
             stored = await rack.store.read(tenant.build.id)
             options = recipes.options_for(rack.file.switch, bool(tenant.build.counted))
             await processes.building.call("warm_up", stored, options, rack.recipe)

@@ -19,7 +19,7 @@ T = TypeVar("T", bound=Hashable)
 H = TypeVar("H", bound=Hashable)
 _Kind = dict[RuleList, Verdict]  # Those of filters are tied to those of compiled lists.
 
-_MOST_EXACT = 32  # A list of so few rules needs no unknown.
+_MOST_EXACT = 80  # A list of so few rules needs no unknown, and may have been merged with others.
 _FEW_PREFIXES = 4  # Nor does one that names so few of them.
 _SAMPLES = 24
 _MOST_LEADING = 8

@@ -1,9 +1,12 @@
 """Picks an ACL out of a Cisco-style configuration, and puts its entries in order."""
 
+import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.memo import remembered
 from chainfold.synthesizer.frontends.acl.cisco import entries as cisco_entries
 from chainfold.synthesizer.frontends.acl.cisco import interfaces
 from chainfold.synthesizer.frontends.acl.cisco.config import (
@@ -31,6 +34,9 @@ from chainfold.synthesizer.frontends.acl.words import Line, Words, listed
 MAX_SEQUENCE = 2**32 - 1
 MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
 
+_NAMES_MORE = re.compile(
+    r"group|\bset\b", re.IGNORECASE
+)  # Its words alone do not say what it matches.
 _FRAGMENTS = "remove it, and start the list with 'deny ip any any fragments' or the like"
 # Settings of a whole list that change its verdicts.
 _SETTINGS = {"fragments": _FRAGMENTS, "fragment-rules": _FRAGMENTS, "ignore": "remove it"}
@@ -50,7 +56,7 @@ def read(
     direction: str | None,
     sets: tuple[str, ...] = (),
 ) -> list[FilterRule]:
-    found = scan(commands(lines), whole)
+    found = _scanned(tuple(lines), whole)
     if acl is not None and interface is not None:
         raise ChainfoldError(whole, "both an ACL and an interface are named", "name only one")
     if direction is not None and (interface is None or direction not in ("in", "out")):
@@ -78,7 +84,7 @@ def ipv6_filters(
 
     The first is for packets that go the ACL's way, the second for those that go the other way.
     """
-    found = scan(commands(lines), whole)
+    found = _scanned(tuple(lines), whole)
     if interface is not None:
         chosen = interfaces.find(found.sections, interface, whole)
         uses = [(chosen, interfaces.only_filter(chosen, direction, whole)[0])]
@@ -94,6 +100,12 @@ def ipv6_filters(
     along = (each.ipv6_filter(way) for each, way in uses)
     against = (each.ipv6_filter("out" if way == "in" else "in") for each, way in uses)
     return next(filter(None, along), None), next(filter(None, against), None)
+
+
+@lru_cache(4)
+def _scanned(lines: tuple[Line, ...], whole: Place) -> Configuration:
+    """A file is asked for its filter, and then for what filters IPv6."""
+    return scan(commands(lines), whole)
 
 
 def _only(found: Configuration, whole: Place) -> Block:
@@ -136,6 +148,8 @@ def _entries(block: Block, groups: Groups) -> list[_Entry]:
         raise block.fault
     entries: dict[int, _Entry | None] = {}  # None is a remark that has taken a number.
     last = total = edits = 0
+    # It reads from the cursor `words` of the loop below, so that an error names its line.
+    by_words = remembered((_entry, block.kind), lambda _: _entry(words, block, groups)[:2])
     for command in block.commands:
         words = Words(command.words, command.place)
         removes = words.accept("no")
@@ -163,7 +177,10 @@ def _entries(block: Block, groups: Groups) -> list[_Entry]:
             entries = {start + n * (step or 1): entries[k] for n, k in enumerate(sorted(entries))}
             last = max(entries, default=0)
             continue
-        entry = _entry(words, block, groups)
+        if _NAMES_MORE.search(" ".join(command.words)):
+            entry = _entry(words, block, groups)
+        else:
+            entry = _Entry(*by_words(command.words), command.place)
         total += max(size(entry.choices), 1)
         check_size(total, entry.place)
         if removes:
