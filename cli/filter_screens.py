@@ -13,7 +13,7 @@ _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 def _span(seconds: float) -> str:
     """In its two largest units, such as 2h5m."""
-    left, parts = math.ceil(seconds), []
+    left, parts = math.ceil(seconds), list[str]()
     for unit, size in _UNITS:
         count, left = divmod(left, size)
         if count or parts:
