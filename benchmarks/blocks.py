@@ -100,6 +100,12 @@ def _block_list(count: int, frame: bytes) -> str:
     return "\n".join(map(prefix_text, found))
 
 
+def _add_rule(folder: Path) -> None:
+    path = next(path for path in sorted(folder.glob("*.click")) if "IPFilter(" in path.read_text())
+    rule = "IPFilter(\ndeny src host 192.0.2.99,"
+    path.write_text(path.read_text().replace("IPFilter(", rule, 1))
+
+
 def measure(folder: Path, blocked: int = BLOCKED) -> dict[str, Any]:
     """Call it inside `run_isolated`. It runs on Open vSwitch."""
     chain, frames = _chain(folder)
@@ -117,8 +123,9 @@ def measure(folder: Path, blocked: int = BLOCKED) -> dict[str, Any]:
         found["blocks, s"] = _command("blocks")
         found["with all blocked"] = _figures([_turn(bed, frame) for _ in range(_TURNS)])
 
-        with ThreadPoolExecutor() as pool:  # With --keep-rules, it is compiled and installed anew.
-            applying, turns = pool.submit(_command, "apply", chain, "--keep-rules"), []
+        _add_rule(chain.parent)
+        with ThreadPoolExecutor() as pool:
+            applying, turns = pool.submit(_command, "apply", chain), []
             while not applying.done():
                 turns.append(_turn(bed, frame))
         found["during an apply"] = _figures(turns) | {"apply, s": applying.result()}

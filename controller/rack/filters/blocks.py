@@ -193,9 +193,6 @@ class Blocks:
         self._filled = {table: own for table, own in self._filled.items() if table in self._tables}
         await self._rack.switch().prefixes.keep_only("blocks", self._tables)
 
-    def needs_preparing(self, tenant: Tenant) -> bool:
-        return self._protections.get(tenant.program.chain) != self._ledger.protection(tenant)
-
     def problem(self, tenant: Tenant) -> str | None:
         suspended = self.suspended(tenant.program.chain)
         return _suspension(tenant.name, suspended) if suspended else None

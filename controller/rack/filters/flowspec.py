@@ -75,7 +75,7 @@ class FlowSpec:
         layout, protection = self._rack.switch().layout, self._ledger.protection(tenant)
         return _Terms(layout, protection, max(limits, default=MOST_RULES))
 
-    def needs_preparing(self, tenant: Tenant) -> bool:
+    def _has_new_terms(self, tenant: Tenant) -> bool:
         return self._terms.get(tenant.program.chain) != self._terms_of(tenant)
 
     async def replace(self, tenant: Tenant, rules: Sequence[Rule]) -> list[Verdict]:
@@ -120,7 +120,7 @@ class FlowSpec:
             if not before or before.program.chain != tenant.program.chain:
                 self._entries[base] = {}
             self._tenants[base] = tenant
-        unjudged = list(filter(self.needs_preparing, self._rack.live))
+        unjudged = list(filter(self._has_new_terms, self._rack.live))
         for tenant in unjudged:
             await self._judge(tenant, self.verdicts(tenant.program.chain))
             await self._store(tenant)

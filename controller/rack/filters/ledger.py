@@ -21,8 +21,11 @@ class Ledger:
 
     def versions(self, chain: int) -> list[Tenant]:
         """The live one, and one that is being installed."""
-        tenants = [*self.rack.live, *filter(None, [self.rack.staged])]
-        return [tenant for tenant in tenants if tenant.program.chain == chain]
+        rack, staged = self.rack, self.rack.staged
+        live = [
+            rack.tenant_named(name) for name, own in rack.state.chains.items() if own.id == chain
+        ]
+        return [*live, staged] if staged and staged.program.chain == chain else live
 
     def _peers(self, tenant: Tenant) -> Journal[int, bool]:
         return self.journals.get(tenant.program.chain, "peers")
@@ -34,11 +37,13 @@ class Ledger:
         peers = self.rack.bgp_peers.get(tenant.name, self._peers(tenant).entries)
         return protection_of(routers, sorted(peers) if routers else (), self.rack.file.protected)
 
-    async def store_peers(self, tenants: Sequence[Tenant]) -> None:
+    async def follow_peers(self, tenants: Sequence[Tenant]) -> None:
+        """Stores the BGP peers. A change asks for a repair, which suspends or resumes blocks."""
         for tenant in tenants:
             if (peers := self.rack.bgp_peers.get(tenant.name)) is not None:
                 journal = self._peers(tenant)
-                changed = journal.entries.keys() ^ peers
+                if changed := journal.entries.keys() ^ peers:
+                    self.rack.dirty.set()
                 await journal.edit({peer: peer in peers or None for peer in changed}, force=True)
 
     @contextmanager

@@ -84,26 +84,20 @@ class Filters:
                 self._watch()
                 await asyncio.sleep(_TICK_S)
 
-    @property
-    def _can_write(self) -> bool:
-        return bool(self._rack.tables and not self._rack.tables.driver.needs_pipeline)
-
     def _watch(self) -> None:
-        """Asks for a repair when what is protected has changed, and says which blocks are suspended."""
-        rack, live = self._rack, self._rack.live
-        problems = filter(None, map(self.blocks.problem, live))
+        """Says which blocks are suspended, and now and then tries again what the switch has refused."""
+        rack = self._rack
+        problems = filter(None, map(self.blocks.problem, rack.live))
         rack.report("filters suspended", "; and ".join(problems) or None)
-        if not self._can_write or rack.change_lock.locked():
-            return
-        is_due = _MISSING in rack.problems and time.monotonic() - self._prepared_at > _RETRY_S
-        if is_due or any(p.needs_preparing(t) for p in (self.blocks, self.flowspec) for t in live):
+        if _MISSING in rack.problems and time.monotonic() - self._prepared_at > _RETRY_S:
+            self._prepared_at = time.monotonic()
             rack.dirty.set()
 
     async def _keep_stored(self) -> None:
         while True:
             await asyncio.sleep(_TICK_S)
             try:
-                await self.ledger.store_peers(self._rack.live)
+                await self.ledger.follow_peers(self._rack.live)
                 await self.ledger.journals.upkeep()
                 self._rack.report("store journals", None)
             except ChainfoldError as error:
@@ -118,7 +112,7 @@ class Filters:
                 if rack.switch().driver.needs_pipeline:  # The reconciler then prepares nothing.
                     for tenant in rack.live:
                         await self.blocks.prepare(tenant)
-                for kind in ENTRIES if self._can_write else ():
+                for kind in ENTRIES:
                     prefixes, start = rack.switch().prefixes, time.monotonic()
                     written = prefixes.written
                     if not await prefixes.audit(kind):
