@@ -30,8 +30,8 @@ from chainfold.controller.store.manager import Store
 from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.switch.driver import Superseded
 
-_RETRY_S, _WARMED = 3  # Chains.
-_FINISH_S = 0.5, 8
+_RETRY_S, _FINISH_S = 0.5, 8
+_WARMED = 3  # Chains.
 
 
 class _LeaseLost(ChainfoldError):
