@@ -88,7 +88,7 @@ class _Pairs:
         # Foreign rules at either end are taken just as they are.
         self._start = min(own[0], _MOST_AT_AN_END)
         self._end = max(own[-1] + 1, len(origins) - _MOST_AT_AN_END)
-        rules, outcomes = (part[self._end :] for part in compiled.listed)
+        rules, outcomes = compiled.listed.rules[self._end :], compiled.listed.outcomes[self._end :]
         self._tail = self._space.decide(zip([r.frames for r in rules], outcomes, strict=True), 0)
         self._source_boxes = _by_box(source.listed.rules)
         self._compiled_boxes = _by_box(compiled.listed.rules[: self._end])

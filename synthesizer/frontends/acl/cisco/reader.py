@@ -149,7 +149,7 @@ def _entries(block: Block, groups: Groups) -> list[_Entry]:
     entries: dict[int, _Entry | None] = {}  # None is a remark that has taken a number.
     last = total = edits = 0
     # It reads from the cursor `words` of the loop below, so that an error names its line.
-    by_words = remembered((_entry, block.kind), lambda _: _entry(words, block, groups)[:2])
+    by_words = remembered((_entry, block.kind), lambda _: _entry(words, block, groups))
     for command in block.commands:
         words = Words(command.words, command.place)
         removes = words.accept("no")
@@ -180,7 +180,7 @@ def _entries(block: Block, groups: Groups) -> list[_Entry]:
         if _NAMES_MORE.search(" ".join(command.words)):
             entry = _entry(words, block, groups)
         else:
-            entry = _Entry(*by_words(command.words), command.place)
+            entry = by_words(command.words)._replace(place=command.place)
         total += max(size(entry.choices), 1)
         check_size(total, entry.place)
         if removes:
