@@ -30,7 +30,7 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
 	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
 
-.PHONY: check bench bench-ring chaos tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages routing-packages test-packages
+.PHONY: check bench bench-live bench-ring chaos tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages routing-packages test-packages
 
 # Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
@@ -98,8 +98,12 @@ chaos: build lab-packages test-packages
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) PYTHONPATH=$(CURDIR):$(CURDIR)/tests python -m chaos $(CHECKS)
 
 # PARTS names the experiments to run; the default is all.
-bench: build tools lab-packages routing-packages
+bench: build tools
 	python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
+
+# A million routes, and blocks, on whole racks. PARTS names some.
+bench-live: build lab-packages routing-packages
+	$(SUDO) env PATH="$$PATH" $(PASSED_ON) python -m benchmarks.live $(PARTS)
 
 # The shared ring against two one-way rings and memif. It fails below its targets.
 bench-ring: build
