@@ -14,6 +14,7 @@ from chainfold.controller.errors import BadRequest
 from chainfold.controller.rack.controller import Controller, Leader
 from chainfold.controller.rack.filters.blocks import FOREVER
 from chainfold.controller.rack.filters.flow_matches import Rule
+from chainfold.controller.rack.filters.flowspec import Verdict
 from chainfold.controller.rack.filters.searching import MOST_NOTED, covered, inside, overlapping
 from chainfold.controller.rack.filters.sets import How
 from chainfold.controller.rack.model import Tenant
@@ -36,18 +37,18 @@ async def block(
     controller: Controller, *, name: str, prefixes: Sequence[str], seconds: float | None = None
 ) -> Json:
     leader = controller.leading()
-    tenant, blocks = leader.rack.tenant_named(name), leader.filters.blocks
-    with leader.filters.ledger.refusing(tenant, "block", "a block"):
+    with leader.filters.ledger.refusing(leader.rack.tenant_named(name), "block", "a block"):
         given = await _prefixes(prefixes)
+    # Only now: while a long list was read, another chain may have taken this one's place in the switch.
+    tenant, blocks = leader.rack.tenant_named(name), leader.filters.blocks
     done = await leader.finish(blocks.block(tenant, given, seconds))
     held = blocks.deadlines(tenant.program.chain)
     return {"chain": name, **done._asdict(), "total": len(held), "covered": covered(given, held)}
 
 
 async def unblock(controller: Controller, *, name: str, prefixes: Sequence[str]) -> Json:
-    leader = controller.leading()
+    leader, given = controller.leading(), await _prefixes(prefixes)
     tenant, blocks = leader.rack.tenant_named(name), leader.filters.blocks
-    given = await _prefixes(prefixes)
     removed = await leader.finish(blocks.unblock(tenant, given))
     held = blocks.deadlines(tenant.program.chain)
     ordered = sorted(held) if any(length_of(prefix) < 32 for prefix in given) else []
@@ -70,7 +71,7 @@ async def list_blocks(
     deadlines, suspended = dict(filters.blocks.deadlines(chain)), filters.blocks.suspended(chain)
     matching = await asyncio.to_thread(overlapping, _prefix(prefix), deadlines)
     packets = await leader.finish(_packets(leader, tenant, matching[:limit]))
-    rules = [_rule(leader, tenant, rule) for rule in filters.flowspec.verdicts(chain)]
+    rules = [_rule(leader, tenant, *pair) for pair in filters.flowspec.verdicts(chain).items()]
 
     def answer() -> web.Response:
         blocks = [
@@ -100,9 +101,9 @@ async def _packets(
         return {}
 
 
-def _rule(leader: Leader, tenant: Tenant, rule: str) -> Json:
+def _rule(leader: Leader, tenant: Tenant, rule: str, verdict: Verdict) -> Json:
     flowspec, tables = leader.filters.flowspec, leader.rack.tables
-    text, reason, _ = flowspec.verdicts(tenant.program.chain)[rule]
+    text, reason, _ = verdict
     keys = () if reason else flowspec.entries(tenant, rule)
     return {
         "text": text,

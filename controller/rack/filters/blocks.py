@@ -46,6 +46,8 @@ class Blocks:
         self._protections: dict[int, Protection] = {}
         self._suspended: dict[int, dict[Prefix, str]] = {}
         self._next_deadline = -math.inf  # None is earlier.
+        # For each request that is being written: its chain, and the edits that would take it back.
+        self._undos: dict[object, tuple[int, dict[Prefix, float | None]]] = {}
 
     def _journal(self, chain: int) -> Journal[Prefix, float]:
         return self._ledger.journals.get(chain, "blocks")
@@ -76,7 +78,9 @@ class Blocks:
                 await self._check_room(tenant, added)
                 await self._journal(chain).edit(edits)
                 self._next_deadline = min(self._next_deadline, deadline)
-            await self._enforce(chain, list(prefixes), before, edits)
+                # Something may have become protected while they were being stored.
+                self._suspended[chain] |= self._protections[chain].against_blocks(edits)
+            await self._enforce(chain, list(prefixes), before)
         if edits:
             lasting = f" for {seconds:,.0f} s" if seconds else ""
             self._rack.note(f"{tenant.name} blocks {named(edits)}{lasting}")
@@ -90,8 +94,8 @@ class Blocks:
             async with self._editing:
                 held = self.deadlines(chain)
                 before = {prefix: held[prefix] for prefix in prefixes if prefix in held}
-                await self._journal(chain).edit(edits := dict.fromkeys(before))
-            await self._enforce(chain, list(prefixes), before, edits)
+                await self._journal(chain).edit(dict.fromkeys(before))
+            await self._enforce(chain, list(prefixes), before)
         if before:
             self._rack.note(f"{tenant.name} no longer blocks {named(before)}")
         return len(before)
@@ -114,21 +118,23 @@ class Blocks:
         await require_room(self._rack, "blocks", added * copies, unwritten)
 
     async def _enforce(
-        self,
-        chain: int,
-        prefixes: Sequence[Prefix],
-        before: Mapping[Prefix, float | None],
-        edits: Mapping[Prefix, float | None],
+        self, chain: int, prefixes: Sequence[Prefix], before: Mapping[Prefix, float | None]
     ) -> None:
-        """Puts stored edits into effect, or else takes them back."""
+        """Puts stored edits into effect, or else takes them back.
+
+        A prefix that a later request names is no longer taken back, since that one relies on it.
+        """
+        for own, earlier in self._undos.values():
+            for prefix in earlier.keys() & prefixes if own == chain else ():
+                del earlier[prefix]
+        request, undo = object(), dict(before)
+        self._undos[request] = chain, undo
         try:
             await self._write(chain, prefixes)
             await self._rack.switch().driver.settle()
         except ChainfoldError as error:
             async with self._editing:
-                held = self.deadlines(chain)
-                undone = {p: old for p, old in before.items() if held.get(p) == edits[p]}
-                await self._journal(chain).edit(undone, force=True)
+                await self._journal(chain).edit(undo, force=True)
                 self._next_deadline = -math.inf
             with suppress(ChainfoldError):  # A repair has been asked for.
                 await self._write(chain, prefixes)
@@ -136,6 +142,8 @@ class Blocks:
                 remedy = "nothing was changed; unblock some prefixes, or join them"
                 raise Conflict(None, error.cause, remedy) from None
             raise
+        finally:
+            del self._undos[request]
 
     async def _write(self, chain: int, prefixes: Sequence[Prefix]) -> None:
         for table in [table for table, own in self._tables.items() if own == chain]:

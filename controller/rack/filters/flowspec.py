@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, counted, quoted
+from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.filters.flow_matches import Rule, matches_of, refusal
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.protection import Protection
@@ -84,18 +85,24 @@ class FlowSpec:
         chain = tenant.program.chain
         offered = dict.fromkeys(json.dumps(rule, sort_keys=True) for rule in rules)
         async with self._lock:
-            if await self._judge_stored():
-                await self._write()
+            tables = self._rack.switch()
+            written = tables.written
+            await self._judge_stored()
             known = self.verdicts(chain)
-            if known.keys() == offered.keys():  # A feed repeats its list.
-                return list(known.values())
             self._verdicts[chain] = {rule: known[rule] for rule in known if rule in offered}
             try:
-                await self._write()  # The withdrawn ones make room.
-                await self._take(tenant, offered)
+                await self._write()  # The withdrawn ones make room, and a failed write is made up.
+                if known.keys() != offered.keys():  # A feed repeats its list.
+                    await self._take(tenant, offered)
+            except ChainfoldError:
+                if tables.driver.needs_pipeline:
+                    cause = "the switch runs another P4 program, which does not take the rules"
+                    raise Conflict(None, cause, "run `chainfold rebuild --disruptive`") from None
+                raise
             finally:
                 await self._store(tenant)
-        await self._rack.switch().driver.settle()
+        if tables.written != written:
+            await tables.driver.settle()
         return list(self.verdicts(chain).values())
 
     async def prepare(self) -> None:
@@ -112,19 +119,16 @@ class FlowSpec:
             if before.keys() != self._tenants.keys():
                 await self._write()
 
-    async def _judge_stored(self) -> bool:
-        """Judges every chain whose terms are new, before a write can take its entries for strays.
-        Returns whether there was one."""
+    async def _judge_stored(self) -> None:
+        """Judges every chain whose terms are new, before a write can take its entries for strays."""
         for tenant in [*self._rack.live, *filter(None, [self._rack.staged])]:
             base, before = tenant.allocation.base, self._tenants.get(tenant.allocation.base)
             if not before or before.program.chain != tenant.program.chain:
                 self._entries[base] = {}
             self._tenants[base] = tenant
-        unjudged = list(filter(self._has_new_terms, self._rack.live))
-        for tenant in unjudged:
+        for tenant in filter(self._has_new_terms, self._rack.live):
             await self._judge(tenant, self.verdicts(tenant.program.chain))
             await self._store(tenant)
-        return bool(unjudged)
 
     async def _take(self, tenant: Tenant, offered: Collection[str]) -> None:
         chain = tenant.program.chain

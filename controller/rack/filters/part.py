@@ -13,6 +13,7 @@ from chainfold.controller.rack.filters.room import ENTRIES
 from chainfold.controller.rack.filters.sets import Sets
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.switch.driver import Refused
+from chainfold.synthesizer.backends.runtime import PrefixKind
 
 _TICK_S = 0.25
 # Audits are at least 2 s apart, and take at most a fiftieth of the time.
@@ -55,6 +56,9 @@ class Filters:
         """If blocks no longer fit the switch, a live chain forwards all the same, and is degraded."""
         missing = None
         self._prepared_at = time.monotonic()
+        # Whatever removed a chain's entries may have removed these too, and they must be back first.
+        for kind in filter(self._rack.switch().prefixes.size, ENTRIES):
+            await self._audit_kind(kind)
         for tenant in tenants:
             await self.sets.prepare(tenant)
             try:
@@ -115,12 +119,15 @@ class Filters:
                 for kind in ENTRIES:
                     prefixes, start = rack.switch().prefixes, time.monotonic()
                     written = prefixes.written
-                    if not await prefixes.audit(kind):
-                        what = kind.replace("_", " ")
-                        rack.note(f"the switch's {what} were not as they had been left; repairing")
-                        rack.repairs += 1
-                        rack.dirty.set()
-                    if (
-                        kind == "blocks" and prefixes.written == written
-                    ):  # It did not wait its turn.
+                    await self._audit_kind(kind)
+                    has_waited = prefixes.written != written
+                    if kind == "blocks" and not has_waited:
                         took = min(1.0, time.monotonic() - start)
+
+    async def _audit_kind(self, kind: PrefixKind) -> None:
+        rack = self._rack
+        if not await rack.switch().prefixes.audit(kind):
+            what = kind.replace("_", " ")
+            rack.note(f"the switch's {what} were not as they had been left; repairing")
+            rack.repairs += 1
+            rack.dirty.set()

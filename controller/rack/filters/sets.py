@@ -203,7 +203,10 @@ class Sets:
 
     async def tidy(self, live: Sequence[Tenant]) -> None:
         by_chain = {tenant.program.chain: tenant for tenant in live}
-        self._chains = {chain: own for chain, own in self._chains.items() if chain in by_chain}
+        for chain in self._chains.keys() - by_chain.keys():
+            # An edit that is under way must end before another chain can take these tables.
+            async with self._chains.pop(chain).lock:
+                pass
         self._derived = {key: own for key, own in self._derived.items() if key[0] in by_chain}
         for chain, tenant in by_chain.items():
             if (copies := self._copies(chain)).has_others(tenant):
