@@ -207,7 +207,8 @@ class Rack:
         capacity = _UNLIMITED_FLOWS
         if version.share.flows:
             capacity = version.share.flows // max(1, build.state_tables)
-        mark = zlib.crc32(repr((chain_id, build.id, generation, slots, capacity)).encode())
+        identity = chain_id, build.id, generation, slots, capacity
+        mark = zlib.crc32(repr(identity).encode(), deployment.set_space)
         data = in_set_space(build.program, deployment.set_space)
         program = ChainProgram(
             chain_id, generation, mark, name, data, slots, capacity, bool(build.outcomes)

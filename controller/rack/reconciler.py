@@ -66,7 +66,7 @@ async def _switch_over(rack: Rack) -> None:
         if tenant.build.is_outline:
             unwanted -= rack.held_for(tenant) | rack.ingress_entries(tenant).keys()
     unwanted = {key for key in unwanted if tables.layout.owner(key) == "chains"}
-    await _delete(tables, (key for key in unwanted if key.table == tables.layout.entry_table))
+    await _delete(tables, (key for key in unwanted if tables.layout.lets_in(key, tables.held[key])))
     await tables.driver.settle()
     had_others = cluster.has_others(servers, programs)
     if unwanted or had_others:
@@ -121,10 +121,13 @@ async def load_rewriters(rack: Rack, *more: Tenant) -> None:
     for server in rack.servers.values():
         for work in refusals(server):  # The table may no longer be wanted.
             del server.refusals[work]
+    links = rack.links
     for part in rack.runtime:
         await part.equip(tenants)
+    # One that has connected meanwhile may lack a table. It has asked for another repair.
+    equipped = [server for name, server in rack.servers.items() if server.link is links.get(name)]
     has_pools = any(tenant.build.pools for tenant in tenants)
-    await cluster.load(rack.servers.values(), [tenant.program for tenant in tenants], has_pools)
+    await cluster.load(equipped, [tenant.program for tenant in tenants], has_pools)
     if rack.staged or more:
         await cluster.share_displaced(rack.servers.values())
 

@@ -86,6 +86,10 @@ class Layout(ABC):
     def bank_and_slot(self, key: Key) -> tuple[int, int] | None:
         """For an entry of a chain's pipeline: its bank, and one of that chain's slots."""
 
+    def lets_in(self, key: Key, instructions: Instructions) -> bool:
+        """Whether new frames start at an entry. An old version's others stay until its frames have left."""
+        return bool(key.table == self.entry_table)
+
     def owner(self, key: Key) -> Owner:
         """Each method below gives the entries of one owner. All others are the chains'."""
         return "chains"

@@ -162,6 +162,12 @@ class OpenFlowLayout(BankedLayout):
                     found[Key(ENTRY, 2, match)] = None if link in wiring.fenced else marked
         return found
 
+    def lets_in(self, key: Key, instructions: Instructions) -> bool:
+        """A finished frame that found no entry to mark it would leave past its chain's blocks."""
+        written = instructions.metadata if isinstance(instructions, FlowInstructions) else None
+        mark = written and mark_in(*written)
+        return key.table == ENTRY and not (mark and mark.errand == Errand.LEAVING)
+
     def route_offload_entries(
         self, offload: RouteOffload, allocation: Allocation, table: PrefixTable
     ) -> Entries:
