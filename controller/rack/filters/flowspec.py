@@ -168,7 +168,14 @@ class FlowSpec:
                     if rule not in made:
                         made[rule] = _entries_of(verdict.matches, tables.layout, tenant.allocation)
                     wanted.update(made[rule])
-        await tables.hold("flowspec", wanted)
+        try:
+            await tables.hold("flowspec", wanted)
+        except Refused:  # It adds before it deletes, and withdrawn rules must go all the same.
+            await tables.refresh()
+            await tables.hold(
+                "flowspec", {key: wanted[key] for key in wanted if key in tables.held}
+            )
+            raise
 
     async def _store(self, tenant: Tenant) -> None:
         """Stores the verdicts, and gives events for those that are new."""

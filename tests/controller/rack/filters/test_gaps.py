@@ -1,0 +1,79 @@
+"""Moments at which a chain could run without its blocks or its sets."""
+
+import asyncio
+from types import SimpleNamespace
+
+from chainfold.controller.rack import reconciler
+from chainfold.controller.rewriter import cluster
+from chainfold.synthesizer.backends.openflow.layout import OpenFlowLayout
+from chainfold.synthesizer.backends.rack import Allocation, PortBinding, Wiring
+from chainfold.topologies.runtime import processes
+from support.asking import command
+from support.isolating import isolated
+from support.packets import parse, udp
+from support.running import SLOW
+from support.tenancy import raw_rack
+
+BAD, BLOCKED, FREE = "198.51.100.1", "198.51.100.2", "198.51.100.3"
+CHAIN = """
+sets: {bad: {}}
+functions:
+  fw: {firewall: {outbound: {rules: ["deny ip any set bad", "permit ip any any"]}}}
+"""
+
+
+def test_an_old_version_keeps_the_entries_that_lead_its_replies_to_its_blocks():
+    layout = OpenFlowLayout(10, True)
+    bindings = PortBinding(4, (1,), base=4), PortBinding(5, (2,), vlan=0x404, base=4)
+    ingress = layout.ingress_entries(Allocation(4, 2, bindings, 0, 0))
+    wiring = Wiring((7,), frozenset(), (7,))
+    exits = dict(layout.returns(wiring, bindings).items() - layout.returns(wiring, ()).items())
+    assert any(key.table == layout.entry_table for key in exits)
+    assert {k for k, does in (ingress | exits).items() if layout.lets_in(k, does)} == ingress.keys()
+
+
+def test_a_rewriter_that_connects_after_the_tables_were_given_out_gets_no_program_yet(monkeypatch):
+    early, late = (SimpleNamespace(link=link, refusals={}) for link in (object(), None))
+    loaded = []
+
+    async def equip(tenants):
+        late.link = object()
+
+    async def load(servers, programs, has_nat):
+        loaded.extend(servers)
+
+    monkeypatch.setattr(cluster, "load", load)
+    rack = SimpleNamespace(
+        live=[],
+        staged=None,
+        servers={"early": early, "late": late},
+        links={"early": early.link},
+        runtime=[SimpleNamespace(equip=equip)],
+    )
+    asyncio.run(reconciler.load_rewriters(rack))
+    assert loaded == [early]
+
+
+@SLOW
+@isolated
+def test_an_emptied_switch_gets_its_sets_and_blocks_back_before_it_forwards(folder):
+    (chain := folder / "chain.yaml").write_text(CHAIN)
+    with raw_rack(folder, rewriters=1) as (rack, wires):
+        rack.apply(chain)
+        assert command("set", "bad", "add", BAD).status == command("block", BLOCKED).status == 0
+        frames = [udp("10.0.0.1:1", f"{to}:53", payload=to.encode()) for to in (BAD, BLOCKED, FREE)]
+        passed = set()
+
+        def forwards(_):
+            for frame in frames:
+                wires.put("inside", frame)
+            taken = {parse(frame).payload.decode() for *_, frame in wires.take(3, 0.1)}
+            passed.update(taken)
+            return FREE in taken
+
+        for _ in range(3):  # The audits take turns at being first.
+            processes.run("ovs-ofctl", "-O", "OpenFlow13", "del-flows", "s1")
+            processes.run("ovs-appctl", "revalidator/purge")
+            rack.until(forwards)
+            rack.settle()
+        assert passed == {FREE}
