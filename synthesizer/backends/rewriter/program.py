@@ -10,10 +10,10 @@ import sys
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.backends import tags
+from chainfold.synthesizer.backends.rewriter.matches import match_words
 from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Apply,
@@ -39,7 +39,6 @@ from chainfold.synthesizer.ir.shared_rules import RuleList, SharedRules
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DPORT, DST, SPORT, SRC, Field
-from chainfold.synthesizer.model.match import Condition, Match
 from chainfold.synthesizer.passes.explore.sharding import shard_field
 from chainfold.synthesizer.passes.prune.decisions import Decisions, numbered
 from chainfold.synthesizer.passes.prune.redundancy import Shape
@@ -56,10 +55,8 @@ FORMAT_WITH_NAMES = 2  # Only for a program that reads run-time tables, whose na
 NONE = 0xFFFFFFFF
 
 _DROP, _EMIT, _APPLY, _SPLIT, _LOOKUP, _INVOKE, _DECISION = range(7)
-_FRAME, _TRANSPORT, _LANE, _LENGTH, _IP_VALID, _SET = range(6)  # Where a check reads.
 _HOP_UNREAD, _HOP_GIVEN = range(2)  # Where the next hop is, if it is in none of these fields:
 _HOP_FIELDS = {SRC: 2, DST: 3, fields.ROUTED_HOP: 4}
-_LANES = {SRC: 0, DST: 2, SPORT: 4, DPORT: 5, fields.PROTO: 6, fields.DEPTH: 7}
 _SETTABLE = (SRC, DST, SPORT, DPORT, fields.ETH_DST, fields.ETH_SRC, fields.ETH_TYPE)
 _ORDERS = ("same", "random", "sequential")
 _ONE_WORD = 63  # The rewriter searches this many rules, and a default, as fast as one.
@@ -158,7 +155,7 @@ class _Writer:
             words.append(len(rules))
             for rule in rules:
                 words.append(rule[1])
-                words.fromlist(_setless_rule(rule[0]) or _rule(rule[0], self._names))
+                words.fromlist(match_words(rule[0], self._names))
         return words
 
     def _run_time_tables(self) -> list[int]:
@@ -287,63 +284,3 @@ def _edit(edit: Edit) -> list[int]:
     for addresses in edit.gateways:
         words += [len(addresses), *addresses]
     return words
-
-
-@lru_cache(1 << 15)
-def _setless_rule(match: Match) -> list[int] | None:
-    """As `_rule`, for a match that is written alike in any program."""
-    return None if any(c.field.address for c in match) else _rule(match, {})
-
-
-def _rule(match: Match, sets: dict[str, int]) -> list[int]:
-    """A range for each of the key's eight 16-bit lanes, then checks for whatever else is read.
-
-    `sets` numbers the address sets, and gains any that is new.
-    """
-    lanes = [0xFFFF0000] * 8
-    checks: list[tuple[int, ...]] = []
-    for condition in match:
-        field = condition.field
-        if field.address:
-            table = sets.setdefault(field.set_name, len(sets))
-            checks.append((_SET, table, field.address is DST, 1, condition.value, condition.value))
-            continue
-        if field not in _LANES:
-            checks += _checks(condition)
-            continue
-        for lane, shift in enumerate(range((field.bits - 1) // 16 * 16, -1, -16), _LANES[field]):
-            mask, value = condition.mask >> shift & 0xFFFF, condition.value >> shift & 0xFFFF
-            free = ~mask & field.full & 0xFFFF
-            low, high = value, value | free
-            if field.bits <= 16:
-                low, high = max(low, condition.low), min(high, condition.high)
-            lanes[lane] = high << 16 | low
-            if free & (free + 1):
-                checks.append((_LANE, lane, 2, mask, value, value))
-    return [*lanes, len(checks), *(word for check in checks for word in check)]
-
-
-def _checks(condition: Condition) -> Iterator[tuple[int, ...]]:
-    """(base, offset, size, mask, low, high): the masked big-endian value lies in the range."""
-    field = condition.field
-    if field is fields.IP_VALID:
-        yield _IP_VALID, 0, 0, 1, condition.value, condition.value
-        return
-    base = {"frame": _FRAME, "transport": _TRANSPORT}.get(field.base, _LENGTH)
-    offset, size = field.start // 8, (field.start % 8 + field.bits + 7) // 8
-    shift = -(field.start + field.bits) % 8
-    if condition.is_range:
-        yield (
-            base,
-            offset,
-            size,
-            field.full << shift,
-            condition.low << shift,
-            condition.high << shift,
-        )
-    for at in range(0, size, 4):
-        part = min(4, size - at)
-        down, bits = 8 * (size - at - part), (1 << 8 * part) - 1
-        mask, value = (x << shift >> down & bits for x in (condition.mask, condition.value))
-        if mask:
-            yield base, offset + at, part, mask, value, value
