@@ -170,6 +170,7 @@ class Sets:
                 held = await self._rack.switch().prefixes.held(table)
                 await require_room(self._rack, table.kind, len(members) - len(held), 0, others)
                 others += len(members)
+        await self._equip_for_assessing(tenant)
         running = (
             each.name for own in self._ledger.versions(chain) for each in own.build.address_sets
         )
@@ -179,6 +180,17 @@ class Sets:
             for name in dict.fromkeys(running)
             if name not in listed and (count := len(self.added(chain, name)))
         ]
+
+    async def _equip_for_assessing(self, tenant: Tenant) -> None:
+        """The rewriters are asked next which flows the version would end, and that depends on its sets."""
+        copies, running = (
+            self._copies(tenant.program.chain),
+            self._ledger.versions(tenant.program.chain),
+        )
+        # Any other copy may still be in use, by a version that a repair has yet to remove.
+        if running and not copies.has_others(running[0]) and not copies.knows(tenant):
+            await self.equip(tenant)
+            self._rack.dirty.set()  # If the change is not made, the repair takes them away.
 
     async def equip(self, tenant: Tenant) -> None:
         copies = self._copies(tenant.program.chain)

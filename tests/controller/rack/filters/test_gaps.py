@@ -20,6 +20,12 @@ sets: {bad: {}}
 functions:
   fw: {firewall: {outbound: {rules: ["deny ip any set bad", "permit ip any any"]}}}
 """
+LISTED = """
+sets: {good: {members: [%s]}}
+functions:
+  fw: {firewall: {outbound: {rules: ["permit ip set good any", "deny ip any any"]}}}
+  nat: {napt: {address: 203.0.113.1}}
+"""
 
 
 def test_an_old_version_keeps_the_entries_that_lead_its_replies_to_its_blocks():
@@ -77,3 +83,19 @@ def test_an_emptied_switch_gets_its_sets_and_blocks_back_before_it_forwards(fold
             rack.until(forwards)
             rack.settle()
         assert passed == {FREE}
+
+
+@SLOW
+@isolated
+def test_a_dry_run_counts_the_flows_that_end_by_the_new_members_and_changes_nothing(folder):
+    frames = [udp(f"10.0.0.{n}:4000", f"{FREE}:53") for n in (1, 2, 3)]
+    (chain := folder / "chain.yaml").write_text(LISTED % "10.0.0.0/24")
+    with raw_rack(folder, rewriters=1) as (rack, wires):
+        rack.apply(chain)
+        assert all(wires.through("inside", frame) for frame in frames)
+        chain.write_text(LISTED % "10.0.0.1, 10.0.0.2")
+        counts = command("apply", chain, "--dry-run", "--json").json["mappings"]
+        assert (counts["live"], counts["ended"]) == (3, 1)
+        assert all(wires.through("inside", frame) for frame in frames)
+        assert command("apply", chain, "--json").json["mappings"] == counts
+        assert [wires.drops("inside", frame) for frame in frames] == [False, False, True]
