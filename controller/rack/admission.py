@@ -8,6 +8,7 @@ from typing import Any
 from chainfold.controller.build.build import Build
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import quotas
+from chainfold.controller.rack.filters.room import prefix_entries
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
 from chainfold.controller.store.state import Attachment, Deployment, Version
 from chainfold.controller.switch.updates import room_in_place
@@ -139,6 +140,7 @@ async def check_room(
     if tables.most_entries:
         held = len(staying.build.entries) if staying else 0
         left = tables.most_entries - counts.total() - quotas.reserved_entries(rack, tenant.name)
+        left -= prefix_entries(rack)
         require("the switch", max(needs.total(), (quota.entries or 0) - held), left)
     if staying:
         taken -= Counter(key.table for key in rack.held_for(staying))

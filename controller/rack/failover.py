@@ -50,14 +50,13 @@ async def watch(rack: Rack, tasks: asyncio.TaskGroup) -> None:
 
 
 async def _check_rewriters(rack: Rack, now: float, tasks: asyncio.TaskGroup) -> None:
+    for server in rack.servers.values():
+        server.hang_up_if_frozen(now)
     servers = [server for name, server in rack.servers.items() if name not in rack.state.fenced]
     dead = [server for server in servers if server.is_silent(now) or _refuses_chains(rack, server)]
     refused = [shard for server in servers for shard in server.refused_shards(rack.state.owners)]
     if not (dead or refused) or rack.has_unknown_chains:
         return
-    for server in dead:
-        if now - server.liveness.ran > 4 * DEAD_S and server.liveness.ran > server.known_since:
-            server.hang_up()
     # If no rewriter has stayed alive, the fault is more likely the switch's or the controller's.
     alive = [s for s in servers if s.liveness.alive_for(now) >= DEAD_S and is_ready(rack, s)]
     if not (alive and rack.tables and rack.tables.can_steer):

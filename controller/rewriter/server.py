@@ -70,6 +70,7 @@ class Server:
         self.copied: dict[str, int] = {}
         self.copying = asyncio.Lock()
         self._link: RewriterClient | None = None
+        self._linked_at = -math.inf
 
     @property
     def link(self) -> RewriterClient | None:
@@ -108,6 +109,12 @@ class Server:
     def hang_up(self) -> None:
         if self._link:
             self._link.close()
+
+    def hang_up_if_frozen(self, now: float) -> None:
+        """Ends the commands that wait for it. A new connection gets time for its first heartbeats."""
+        has_run = self.liveness.ran > self.known_since
+        if has_run and now - max(self.liveness.ran, self._linked_at) > 4 * DEAD_S:
+            self.hang_up()
 
     def is_silent(self, now: float) -> bool:
         return now - max(self.liveness.last_sign, self.known_since + 2 * DEAD_S) > DEAD_S
@@ -167,6 +174,7 @@ class Server:
         self._link = None
         await link.command(f"term {term}")
         self._link, self.problem, self.liveness.counts = link, "", {}
+        self._linked_at = time.monotonic()
         changed()
         listening = asyncio.create_task(listen())
         try:

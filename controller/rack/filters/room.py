@@ -10,13 +10,18 @@ from chainfold.synthesizer.backends.runtime import PrefixKind
 ENTRIES: dict[PrefixKind, int] = {"blocks": 2, "source_sets": 1, "destination_sets": 1}
 
 
+def prefix_entries(rack: Rack) -> int:
+    """The switch's entries that blocks and sets take."""
+    return sum(rack.switch().prefixes.size(kind) * each for kind, each in ENTRIES.items())
+
+
 def free_entries(rack: Rack) -> int | None:
     """What is left of the total that the rack file gives the switch, if it gives one."""
     tables = rack.switch()
     if not tables.most_entries:
         return None
-    filters = sum(tables.prefixes.size(kind) * each for kind, each in ENTRIES.items())
-    return max(0, tables.most_entries - len(tables.held) - quotas.reserved_entries(rack) - filters)
+    taken = len(tables.held) + prefix_entries(rack) + quotas.reserved_entries(rack)
+    return max(0, tables.most_entries - taken)
 
 
 async def free_prefixes(rack: Rack, kind: PrefixKind, unwritten: int = 0, others: int = 0) -> int:

@@ -1,6 +1,9 @@
 """Moments at which a chain could run without its blocks or its sets."""
 
 import asyncio
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 from chainfold.controller.rack import reconciler
@@ -12,7 +15,7 @@ from support.asking import command
 from support.isolating import isolated
 from support.packets import parse, udp
 from support.running import SLOW
-from support.tenancy import raw_rack
+from support.tenancy import chain_file, raw_rack
 
 BAD, BLOCKED, FREE = "198.51.100.1", "198.51.100.2", "198.51.100.3"
 CHAIN = """
@@ -99,3 +102,38 @@ def test_a_dry_run_counts_the_flows_that_end_by_the_new_members_and_changes_noth
         assert all(wires.through("inside", frame) for frame in frames)
         assert command("apply", chain, "--json").json["mappings"] == counts
         assert [wires.drops("inside", frame) for frame in frames] == [False, False, True]
+
+
+@SLOW
+@isolated
+def test_a_change_cannot_have_the_entries_that_blocks_have_taken(folder):
+    def limit(rack):
+        rack.file["switch"]["entries"] = 2000
+
+    with raw_rack(folder, rewriters=1, prepare=limit) as (rack, _):
+        rack.apply(chain_file(folder, "first"))
+        change = "apply", chain_file(folder, "second", [7]), "--dry-run"
+        assert command(*change).status == 0
+        free = rack.client.ask("GET", "capacity")["free"]["entries"]
+        assert command("block", *(f"10.0.{n >> 8}.{n & 255}" for n in range(free // 2))).status == 0
+        assert "the switch has room" in command(*change).err
+
+
+@SLOW
+@isolated
+def test_a_fenced_rewriter_that_is_frozen_holds_up_no_edit_of_a_set(folder):
+    (chain := folder / "chain.yaml").write_text(LISTED % "10.0.0.1")
+    with raw_rack(folder) as (rack, _):
+        rack.apply(chain)
+        processes.run("ip", "link", "set", "r1-eth0", "down")
+        rack.until(lambda found: found["counts"]["failovers"])
+        rack.until(lambda found: found["rewriters"][0]["room"])  # It answers again.
+        os.kill(pid := rack.daemons["r1"].pid, signal.SIGSTOP)
+        with ThreadPoolExecutor() as pool:
+            path, body = ("chains", "default", "sets", "good", "add"), {"prefixes": ["10.0.0.2"]}
+            try:
+                assert pool.submit(rack.client.ask, "POST", *path, body=body).result(30)["added"]
+            finally:
+                os.kill(pid, signal.SIGCONT)
+        processes.run("ip", "link", "set", "r1-eth0", "up")
+        rack.until(lambda found: all(each["shards"] for each in found["rewriters"]))
