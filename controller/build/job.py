@@ -127,7 +127,7 @@ def heritage_of(bundle: Bundle) -> str:
 def build(
     bundle: Bundle, options: Options, recipe: Recipe, running: bytes | None, earlier: str = ""
 ) -> tuple[Build, bytes, str]:
-    """Returns the build, its bytes for the store, and whether its proof was "whole" or "incremental".
+    """Returns the build, its bytes for the store, and its proof: "whole", or "narrowed" if incremental.
 
     `earlier` is the NAT history of the version that the build is to follow.
     """
@@ -145,7 +145,7 @@ def build(
         # What cannot be compiled for any rules may still be compiled for the filter's own.
         with suppress(ChainfoldError):
             compiled, new = _editable(name, bundle, chain, options, old)
-    kind = "incremental"
+    kind = "narrowed"
     if not (new and _prove(chain, compiled, new, _prover.proves)):
         if not new:
             compiled = compile_chain(chain, options)

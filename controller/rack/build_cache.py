@@ -35,7 +35,7 @@ class Unbuildable(Conflict):
 class ProvedBuild(NamedTuple):
     build: Build
     data: bytes  # For the store.
-    proof: str  # "whole", "incremental", or "earlier" if it was not compiled just now.
+    proof: str  # "whole", "narrowed", or "earlier" if it was not compiled just now.
 
 
 def sources_name(bundle: Bundle) -> str:

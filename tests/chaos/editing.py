@@ -129,7 +129,7 @@ def small_change(folder, target, make=long_chain):
             "blocked packets that pass": len(_passing(bed, blocked)),
         }
     return found, wanted | {
-        "how, and the proof": "in place, incremental",
+        "how, and the proof": "in place, narrowed",
         "lost": 0,
         "blocked packets that pass": 0,
     }

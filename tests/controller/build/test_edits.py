@@ -121,7 +121,7 @@ def test_a_new_line_changes_only_its_own_entries(target, keep_rules):
         new, data, proof = build("before a NAT", lines, target, data, keep_rules)
         before, after = ({entry[:2] for entry in own.entries} for own in (old, new))
         assert (len(after - before), len(before - after)) == (entries, 0), rule
-        assert (proof, new.tagged) == ("incremental", old.tagged)
+        assert (proof, new.tagged) == ("narrowed", old.tagged)
         old = new
 
 
