@@ -110,7 +110,7 @@ def limits_and_mistakes_change_nothing(rack, folder):
         (("remove", "10.0.0.0/8"), "the chain's own files list 10.0.0.0/8"),
     ):
         assert answer in said("set", "bad", *words, status=2)
-    assert "it has good, bad" in said("set", "ugly", "show", status=2)
+    assert "has no set 'ugly'" in said("set", "ugly", "show", status=2)
     shown = command("set", "bad", "show", "--json").json["prefixes"]
     assert [tuple(p.values()) for p in shown] == [("10.0.0.0/8", True), ("10.1.0.0/16", False)]
     assert "refuses an edit of the set bad" in rack.status()["events"][-1]["text"]
