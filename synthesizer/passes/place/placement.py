@@ -69,9 +69,8 @@ def place(plan: Plan, decisions: Decisions, capabilities: Capabilities) -> Place
     if plan.reads_sets:
         members = choose_sets(roots, capabilities.set_bits if capabilities.can_tag("ipv4") else 0)
         fitting = replace(capabilities, visible=seeing(members, capabilities.visible))
-        capabilities = replace(
-            capabilities, visible=seeing((), capabilities.visible)
-        )  # For guards.
+        # A guard tests no set.
+        capabilities = replace(capabilities, visible=seeing((), capabilities.visible))
     for name in capabilities.kinds:
         nodes = _fit(roots, name, decisions, fitting, plan.ring_ports, limited)
         for port, root, node in zip(ports, roots, nodes, strict=True):

@@ -108,3 +108,25 @@ def test_packets_that_meet_a_set_which_the_switch_lacks_go_to_a_rewriter(target,
     assert built.placement.sets == (tuple(seen), ())
     leaves = [leaf_for(built, "fw.inside", tcp("1.1.1.1:9", f"2.2.2.2:{n}")) for n in range(1, 7)]
     assert [leaf == Unclassified() for leaf in leaves] == [not seen] * 4 + [True, False]
+
+
+@pytest.mark.parametrize(
+    ("outbound", "inbound", "by_destination"),
+    [
+        (["deny ip set s any", "deny tcp any set s"], [], ("s",)),
+        (
+            ["permit tcp any set s", "deny tcp any any"],
+            ["permit tcp set s any", "deny tcp any any"],
+            ("s",),
+        ),
+        (["permit ip set s set s", "deny ip any set s"], [], ()),
+        (["deny ip set s set s"], [], ()),
+    ],
+)
+def test_no_verdict_needs_the_switch_to_edit_both_of_a_sets_tables_at_once(
+    outbound, inbound, by_destination, compiled
+):
+    rules = {"outbound": outbound, "inbound": inbound}
+    firewall = {way: {"rules": [*own, "permit ip any any"]} for way, own in rules.items()}
+    built = compiled("ovs", {"fw": {"firewall": firewall}}, sets={"s": None})
+    assert built.placement.sets[1] == by_destination
