@@ -24,6 +24,7 @@ from chainfold.controller.switch.driver import (
 from chainfold.synthesizer.backends.entries import Changes, Entries, Key
 from chainfold.synthesizer.backends.layout import Layout
 from chainfold.synthesizer.backends.openflow.banks import BankedLayout
+from chainfold.synthesizer.backends.openflow.errands import metadata_of
 from chainfold.synthesizer.backends.openflow.flows import (
     ENTRY,
     FIRST_BANK,
@@ -116,7 +117,8 @@ class OpenFlowDriver:
     async def _write_flows(self, changes: Changes) -> None:
         if not changes:
             return
-        live = any(self._is_reached(key, self._entry_table) for key in changes)
+        kinds = {(key.table, metadata_of(key)): key for key in changes}
+        live = any(self._is_reached(key, self._entry_table) for key in kinds.values())
         messages = [
             wire.add_flow(k, new) if new else wire.delete_flow(k) for k, new in changes.items()
         ]

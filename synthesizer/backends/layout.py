@@ -47,6 +47,7 @@ class Layout(ABC):
         self._seen: set[Pipeline] = set()
         self.rules = lru_cache(_CACHED)(self._rules)
         self.shard_entries = lru_cache(_CACHED)(self._shard_entries)
+        self.ingress_entries = lru_cache(_CACHED)(self.ingress_entries)  # type: ignore[method-assign]
         self.notes = lru_cache(_CACHED)(self._notes)
 
     @abstractmethod
