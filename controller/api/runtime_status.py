@@ -4,9 +4,9 @@ from typing import Any
 
 from chainfold.controller.rack.controller import Leader
 from chainfold.controller.rack.filters.ledger import KINDS
-from chainfold.controller.rack.filters.room import free_prefixes
 from chainfold.controller.rack.model import Tenant
 from chainfold.controller.rack.ports import views as port_views
+from chainfold.controller.rack.prefix_room import free_prefixes
 from chainfold.controller.rack.routing import views as routing_views
 
 Json = dict[str, Any]

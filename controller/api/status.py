@@ -10,9 +10,9 @@ from chainfold.controller.api import runtime_status
 from chainfold.controller.errors import Conflict, as_json
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.controller import Leader
-from chainfold.controller.rack.filters.room import free_entries
 from chainfold.controller.rack.health import degradation, verdict
 from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rack.prefix_room import free_entries
 from chainfold.controller.rewriter import cluster
 from chainfold.controller.rewriter.server import Server
 from chainfold.controller.store.state import Attachment

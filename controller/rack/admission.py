@@ -8,8 +8,8 @@ from typing import Any
 from chainfold.controller.build.build import Build
 from chainfold.controller.errors import Conflict
 from chainfold.controller.rack import quotas
-from chainfold.controller.rack.filters.room import prefix_entries
 from chainfold.controller.rack.model import Rack, Tenant, uses_rewriters
+from chainfold.controller.rack.prefix_room import prefix_entries
 from chainfold.controller.store.state import Attachment, Deployment, Version
 from chainfold.controller.switch.updates import room_in_place
 from chainfold.synthesizer.backends.entries import Entries

@@ -4,6 +4,7 @@ Nothing here writes to a device. That is the job of `reconciler`.
 """
 
 import asyncio
+import operator
 import sys
 import time
 import traceback
@@ -124,6 +125,7 @@ class Rack:
         self.evidence = Evidence()
         self.step = ""  # What the controller is busy with, as the status shows it.
         self.stopping = False
+        self._tenants: dict[str, tuple[tuple[object, ...], Tenant]] = {}
         self.repairs = self.failovers = self.moved = 0
 
     @property
@@ -235,8 +237,13 @@ class Rack:
         return self.bgp_peers.get(name, ())
 
     def tenant_named(self, name: str) -> Tenant:
+        """One change asks for every chain a hundred times, so the last answer is kept while it holds."""
         chain = self.chain_named(name)
-        return self.tenant(name, chain.id, chain.live)
+        made_of = chain, self.file, self.build_at(chain.live)
+        known = self._tenants.get(name)
+        if not known or not all(map(operator.is_, known[0], made_of)):
+            known = self._tenants[name] = made_of, self.tenant(name, chain.id, chain.live)
+        return known[1]
 
     @property
     def live(self) -> list[Tenant]:
@@ -305,6 +312,9 @@ class Rack:
 
     def drop_unused_builds(self) -> None:
         live = [chain.live for chain in self.state.chains.values()]
+        self._tenants = {
+            name: own for name, own in self._tenants.items() if name in self.state.chains
+        }
         self.lost = {at: build for at, build in self.lost.items() if at in live}
         kept = [at.version.build for at in live if at not in self.lost]
         self.builds = {name: self.builds[name] for name in kept}

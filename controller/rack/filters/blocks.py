@@ -15,9 +15,9 @@ from chainfold.common.prefixes import Prefix, prefix_text
 from chainfold.controller.errors import BadRequest, Conflict
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.protection import Protection
-from chainfold.controller.rack.filters.room import require_room
 from chainfold.controller.rack.filters.searching import named
 from chainfold.controller.rack.model import Tenant
+from chainfold.controller.rack.prefix_room import require_room
 from chainfold.controller.store.journal import Journal
 from chainfold.controller.switch.driver import Refused
 from chainfold.synthesizer.backends.runtime import PrefixTable

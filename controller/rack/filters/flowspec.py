@@ -15,8 +15,8 @@ from chainfold.controller.errors import Conflict
 from chainfold.controller.rack.filters.flow_matches import Rule, matches_of, refusal
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.protection import Protection
-from chainfold.controller.rack.filters.room import free_entries
 from chainfold.controller.rack.model import Tenant
+from chainfold.controller.rack.prefix_room import free_entries
 from chainfold.controller.store.journal import Journal
 from chainfold.controller.switch.driver import Refused
 from chainfold.controller.switch.shadow import ShadowTables

@@ -9,9 +9,9 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.rack.filters.blocks import Blocks
 from chainfold.controller.rack.filters.flowspec import FlowSpec
 from chainfold.controller.rack.filters.ledger import Ledger
-from chainfold.controller.rack.filters.room import ENTRIES
 from chainfold.controller.rack.filters.sets import Sets
 from chainfold.controller.rack.model import Rack, Tenant
+from chainfold.controller.rack.prefix_room import ENTRIES
 from chainfold.controller.switch.driver import Refused
 from chainfold.synthesizer.backends.runtime import PrefixKind
 

@@ -12,9 +12,9 @@ from chainfold.common.errors import ChainfoldError, counted, quoted
 from chainfold.common.prefixes import Prefix, prefix_text
 from chainfold.controller.errors import Conflict, NotFound
 from chainfold.controller.rack.filters.ledger import Ledger
-from chainfold.controller.rack.filters.room import require_room
 from chainfold.controller.rack.filters.set_copies import SetCopies, switch_tables
 from chainfold.controller.rack.model import Tenant
+from chainfold.controller.rack.prefix_room import require_room
 from chainfold.controller.store.journal import Journal
 from chainfold.controller.switch.driver import Refused
 from chainfold.synthesizer.backends.runtime import PrefixKind
