@@ -59,6 +59,19 @@ class GatewayEvidence:
 
 
 @dataclass
+class RouterEvidence:
+    """What a router's live routes show."""
+
+    dead: frozenset[tuple[str, int]] = (
+        frozenset()
+    )  # Interfaces and gateways that its feed calls down.
+    has_route: bool | None = (
+        None  # One that leads to a next hop that is up. None until that is known.
+    )
+    has_had_route: bool = False
+
+
+@dataclass
 class ChainEvidence:
     """How far one chain's health has been judged."""
 
@@ -80,5 +93,7 @@ class Evidence:
     )
     # By a chain's number and the gateway's address.
     gateways: dict[tuple[int, int], GatewayEvidence] = field(default_factory=dict)
+    # By a chain's number and the router's name.
+    routers: dict[tuple[int, str], RouterEvidence] = field(default_factory=dict)
     chains: dict[int, ChainEvidence] = field(default_factory=dict)
     wanted: asyncio.Event = field(default_factory=asyncio.Event)  # A request waits for gateways.

@@ -120,7 +120,16 @@ def links(folder, target, routing):
                 traffic, end, time.time() - 0.2
             )
         wanted |= {key: (0, 1) for key in found if " is cut" in key}
-        return found | _outcome(traffic, began), wanted
+        found |= _outcome(traffic, began)
+
+        for link in "up1", "up2":
+            edge.cut(link, True)
+        time.sleep(2.5)
+        status = edge.rack.status()
+        found["with both cut silently"] = status["state"]
+        found["its fault"] = " ".join(status["faults"])
+        wanted |= {"with both cut silently": "unhealthy", "its fault": re.compile("no live route")}
+        return found, wanted
 
 
 def _reaches(edge, address):

@@ -41,6 +41,7 @@ def faults_of(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
     yield from _in_rewriters(rack, tenant, needs)
     yield from _in_workers(rack, tenant, needs)
     yield from _on_links(rack, tenant, needs)
+    yield from _in_routes(rack, tenant, needs)
 
 
 def _in_switch(rack: Rack, tenant: Tenant) -> Iterator[Fault]:
@@ -127,7 +128,8 @@ def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
         for number in rack.unusable(binding):
             how = "is down" if number in rack.evidence.ports_down else "has no LACP partner"
             if not _is_back_up(rack, tenant, port):
-                found.append(("port_down", f"{tenant.name}'s {port} (port {number}) {how}"))
+                which = f"a member of {tenant.name}'s" if binding.bundled else f"{tenant.name}'s"
+                found.append(("port_down", f"{which} {port} (port {number}) {how}"))
                 if rack.is_cut(binding):
                     cut_ports.add(port)
     cut_interfaces = set()
@@ -140,6 +142,24 @@ def _on_links(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
             cut_interfaces.add(interface)
     is_fatal = bool(found) and _is_cut_off(needs, cut_ports, cut_interfaces)
     return (Fault(reason, text, is_fatal) for reason, text in dict.fromkeys(found))
+
+
+def _in_routes(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
+    """A router with twins expects routes. It is cut off once it has lost them all, unless its own
+    routes lead out too. While it waits for the first, the pool is announced and the sessions can come up."""
+    for router in tenant.build.live_routers:
+        if not (seen := rack.evidence.routers.get((tenant.program.chain, router.name))):
+            continue
+        for interface, gateway in sorted(seen.dead):
+            text = f"{tenant.name}'s next hop {IPv4Address(gateway)} on {interface} is down"
+            yield Fault("gateway_silent", text, False)
+        if seen.has_route is False and any(own.twin for own in router.interfaces):
+            own_ways = (i for i in needs.interfaces if i.router.partition("/")[0] == router.name)
+            has_own_way = any(interface.is_uplink and interface.gateways for interface in own_ways)
+            text = (
+                f"{tenant.name}'s router {router.name} has no live route to a next hop that is up"
+            )
+            yield Fault("route_feed", text, seen.has_had_route and not has_own_way)
 
 
 def _silent_gateways(rack: Rack, tenant: Tenant, interface: Interface) -> dict[int, int]:

@@ -97,6 +97,7 @@ class Routing:
         for name in self._routers.keys() - live:
             self._report(self._routers.pop(name), [])
             self._inherited.discard(name)
+            self._rack.evidence.routers.pop(name, None)
             self._may_have_leftovers = True
         for router in list(self._routers.values()):
             router.offload.forget_old_versions()
@@ -123,6 +124,7 @@ class Routing:
             await asyncio.sleep(_UPKEEP_S)
             for router in list(self._routers.values()):
                 self._report(router, [*router.table.problems(), router.offload.problem])
+                router.note_evidence()
                 await router.remove_unused_groups()
                 await router.find_gateways()
             if self._routers:

@@ -4,11 +4,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
+from ipaddress import IPv4Address
 from itertools import islice
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.prefixes import REMOVE, Edits, Prefix
 from chainfold.controller.errors import Conflict
+from chainfold.controller.rack.evidence import RouterEvidence
 from chainfold.controller.rack.filters.sets import Sets
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rack.routing.groups import NextHops, Path
@@ -170,6 +172,28 @@ class Router:
         if edits or groups:
             await self.table.rewriters.edit(self._rack.servers.values(), edits, groups)
         return bool(groups)
+
+    def note_evidence(self) -> None:
+        """For the rack's health. A port that is down has a fault of its own."""
+        table, rack = self.table, self._rack
+        seen = rack.evidence.routers.setdefault(
+            (self.tenant.program.chain, table.router.name), RouterEvidence()
+        )
+        for paths, how in (
+            (table.down - seen.dead, "is down"),
+            (seen.dead - table.down, "is no longer reported down"),
+        ):
+            for interface, gateway in sorted(paths):
+                where = f"{IPv4Address(gateway)} on {interface}"
+                rack.note(f"{self.tenant.name}'s next hop {where} {how}")
+        seen.dead = table.down
+        if table.is_known:
+            groups = table.groups.groups.items()
+            paths_used = (p for n, group in groups if table.groups.routes[n] for p in group.buckets)
+            seen.has_route = any(
+                p.interface not in REFUSALS and p not in table.down for p in paths_used
+            )
+            seen.has_had_route |= seen.has_route
 
     async def remove_unused_groups(self) -> None:
         if not self.lock.locked() and (unused := self.table.groups.remove_unused()):
