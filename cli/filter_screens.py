@@ -104,6 +104,8 @@ def _size(found: Json) -> str:
 
 def set_change(found: Json) -> str:
     change = f"{found['added']:,} added, {found['removed']:,} removed"
+    if listed := found.get("listed"):
+        change += f"; the chain already lists {listed:,} of those given"
     return f"{change}; {found['name']} has {_size(found)}"
 
 

@@ -8,7 +8,7 @@ from chainfold.cli.output import warn
 from chainfold.cli.rack import client_for, show
 from chainfold.cli.values import add_number, duration
 from chainfold.common.errors import ChainfoldError, Place
-from chainfold.common.prefixes import parse_prefix, prefix_text
+from chainfold.common.prefixes import parse_prefix, prefix_text, refuse_masks
 
 MOST_LISTED = 2_000_000
 _YEAR = 366 * 86400
@@ -17,13 +17,13 @@ _YEAR = 366 * 86400
 def add_prefixes(sub: ArgumentParser) -> None:
     text = "such as 198.51.100.0/24, or an address"
     sub.add_argument("prefixes", nargs="*", metavar="PREFIX", help=text)
-    text = "take prefixes from this file too, one on each line"
+    text = "take prefixes from this file too, one on each line; - is standard input"
     sub.add_argument("--file", type=Path, metavar="FILE", help=text)
 
 
 def add_block(sub: ArgumentParser) -> None:
     add_prefixes(sub)
-    text = "end the block after this time, such as 90s, 10m, 2h or 7d (default: never)"
+    text = "end the block after this time, such as 90s, 10m, 1h30m or 7d (default: never)"
     lasting = duration(_YEAR, "a year")
     sub.add_argument("--for", dest="seconds", type=lasting, metavar="DURATION", help=text)
 
@@ -44,7 +44,7 @@ def add_set(sub: ArgumentParser) -> None:
     sub.add_argument("action", choices=["add", "remove", "load", "clear", "show"], help=text)
     text = "such as 198.51.100.0/24, or an address; for load, a file"
     sub.add_argument("prefixes", nargs="*", metavar="PREFIX", help=text)
-    text = "take prefixes from this file too, one on each line"
+    text = "take prefixes from this file too, one on each line; - is standard input"
     sub.add_argument("--file", type=Path, metavar="FILE", help=text)
     _add_limit(sub)
 
@@ -58,6 +58,7 @@ def _read(file: Path) -> list[str]:
 def _given(arguments: Namespace) -> list[str]:
     if not (arguments.prefixes or arguments.file):
         raise ChainfoldError(None, "no prefix is given", "name one, or give --file")
+    refuse_masks(" ".join(arguments.prefixes).split())
     prefixes = [prefix_text(parse_prefix(text)) for text in arguments.prefixes]
     return list(dict.fromkeys(prefixes + (_read(arguments.file) if arguments.file else [])))
 
@@ -71,6 +72,7 @@ def block(arguments: Namespace) -> int:
     prefixes, seconds = _given(arguments), arguments.seconds
     body = {"prefixes": prefixes} | ({"seconds": seconds} if seconds else {})
     found = client_for(arguments).ask("POST", "chains", arguments.name, "block", body=body)
+    warn(f"this blocks {what}" for what in found.get("cuts_off", ()))
     return show(arguments, found, filter_screens.block_lines(found, prefixes, seconds))
 
 
@@ -80,7 +82,7 @@ def unblock(arguments: Namespace) -> int:
     found = client_for(arguments).ask("POST", "chains", arguments.name, "unblock", body=body)
     show(arguments, found, filter_screens.unblock_lines(found, body["prefixes"]))
     warn(filter_screens.still_blocked(found))
-    return 1 if found["covered"] and not found["removed"] else 0
+    return 1 if (found["covered"] or found["inside"]) and not found["removed"] else 0
 
 
 def blocks(arguments: Namespace) -> int:

@@ -17,7 +17,7 @@ def _parse(words: Sequence[str]) -> Namespace:
     commands = Commands()
     rack_arguments.add_commands(commands.add)
     if words and words[0] in commands:
-        return commands.parser.parse_args(words)
+        return commands.parse(words)
     from chainfold.cli.arguments import parser
 
     return parser().parse_args(words)

@@ -2,7 +2,7 @@
 
 import argparse
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -35,6 +35,13 @@ class Commands:
 
     def __contains__(self, name: str) -> bool:
         return name in self._subparsers.choices
+
+    def parse(self, words: Sequence[str]) -> argparse.Namespace:
+        """The first word is one of the commands. Options may stand among a list of prefixes."""
+        if words[0] in ("block", "unblock", "set"):
+            sub: argparse.ArgumentParser = self._subparsers.choices[words[0]]
+            return sub.parse_intermixed_args(words[1:])
+        return self.parser.parse_args(words)
 
     def add(self, name: str, run: Command, *shared: str) -> argparse.ArgumentParser:
         """Adds a command, with the groups of common options that `shared` names."""

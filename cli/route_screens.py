@@ -37,16 +37,20 @@ def _route(router: Json, address: str) -> list[str]:
 def _groups(router: Json) -> list[str]:
     head = (
         f"{router['router']}: {counted(router['routes'], 'live route')}, "
-        f"{router['in_switch']:,} in the switch, {counted(router['blackholes'], 'blackhole')}, "
+        f"{router['in_switch']:,} held by the switch, {counted(router['blackholes'], 'blackhole')}, "
         f"{router['refused']:,} refused; feed: {_feed(router)}"
     )
     rows = [
-        (group["routes"], "yes" if group["in_switch"] else "no", _hops(group["next_hops"]))
+        (
+            group["routes"],
+            "switch" if group["in_switch"] else "rewriters",
+            _hops(group["next_hops"]),
+        )
         for group in router["groups"]
     ]
     hidden = router["group_count"] - len(rows)
     more = [f"... {counted(hidden, 'less used group')}"] if hidden > 0 else []
-    return joined([head], table("ROUTES IN-SWITCH NEXT-HOPS", rows) + more)
+    return joined([head], table("ROUTES HANDLED-BY NEXT-HOPS", rows) + more)
 
 
 def routes_lines(routers: Sequence[Json], address: str | None) -> list[str]:

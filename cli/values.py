@@ -7,6 +7,7 @@ from ipaddress import IPv4Address
 
 CHAIN_NAME = "[a-z0-9][a-z0-9_-]{0,63}"
 LOGS = "/var/log/chainfold"
+_NUMBER = r"[0-9]{1,9}(?:\.[0-9]+)?"
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
@@ -21,9 +22,11 @@ def duration(longest: float, in_words: str) -> Callable[[str], float]:
     """An option's type, which gives seconds."""
 
     def read(text: str) -> float:
-        found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd]?)", text, re.ASCII)
-        if not found or not 0 < (seconds := float(found[1]) * _UNITS[found[2]]) <= longest:
-            raise ArgumentTypeError(f"write it like 60s, 5m or 1h, and {in_words} at most")
+        is_sound = re.fullmatch(f"{_NUMBER}|({_NUMBER}[smhd]){{1,4}}", text)
+        parts = re.findall(f"({_NUMBER})([smhd]?)", text) if is_sound else []
+        seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+        if not 0 < seconds <= longest:
+            raise ArgumentTypeError(f"write it like 60s, 5m or 1h30m, and {in_words} at most")
         return seconds
 
     return read

@@ -3,6 +3,7 @@
 import codecs
 import os
 import stat
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from pathlib import Path
 from chainfold.common.errors import ChainfoldError, Place
 
 MAX_BYTES = 128 << 20
+STANDARD_INPUT = "standard input"
 
 _given: ContextVar[Mapping[str, str] | None] = ContextVar("files", default=None)
 
@@ -45,9 +47,20 @@ def read_text(path: Path, named_at: Place | None = None) -> str:
         raise ChainfoldError(named_at, f"'{path}' did not come with the chain", remedy)
     # Only comments can hold other than ASCII, so a legacy code page loses nothing that matters.
     data = _read(path, named_at) if given is None else given[str(path)].encode(errors="replace")
+    return _decoded(data, str(path))
+
+
+def read_standard_input() -> str:
+    data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_BYTES:
+        raise ChainfoldError(None, f"{STANDARD_INPUT} is over {MAX_BYTES >> 20} MiB", "split it")
+    return _decoded(data, STANDARD_INPUT)
+
+
+def _decoded(data: bytes, name: str) -> str:
     text = data.decode(_encoding(data), errors="replace")
     if "\0" in text:
-        raise ChainfoldError(Place(str(path)), "this is not a text file", "save it as UTF-8")
+        raise ChainfoldError(Place(name), "this is not a text file", "save it as UTF-8")
     # A DOS editor ends a file with Ctrl-Z, and files that were joined have a BOM in the middle.
     text = text.removesuffix("\x1a").replace("\ufeff", "")
     return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ")

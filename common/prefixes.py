@@ -5,8 +5,9 @@ value 0 removes it. Edits travel as little-endian 64-bit words: the prefix times
 """
 
 import struct
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from ipaddress import IPv4Address, IPv4Interface
+from itertools import pairwise
 from typing import TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
@@ -59,6 +60,25 @@ def parse_prefix(text: str, place: Place | None = None) -> Prefix:
         cause = f"{given} has bits set beyond its length"
         raise ChainfoldError(place, cause, f"write {given.network}, or {given.ip} for the one host")
     return prefix_of(int(given.ip), given.network.prefixlen)
+
+
+def refuse_masks(words: Iterable[str], place: Place | None = None) -> None:
+    """Raises if an address is followed by a netmask or a wildcard mask, as in a router's ACL."""
+    for first, second in pairwise(words):
+        try:
+            address, mask = int(IPv4Address(first)), int(IPv4Address(second))
+        except ValueError:
+            continue
+        # Only masks in 240.0.0.0/4 and 0.0.0.0/8 count, where no host is. 128.0.0.0 may be one.
+        if mask in MASKS[4:]:
+            length = MASKS.index(mask)
+        elif mask ^ MASKS[32] in MASKS[8:]:
+            length = MASKS.index(mask ^ MASKS[32])
+        else:
+            continue
+        meant = prefix_text(prefix_of(address, length))
+        remedy = f"write {meant}, or {second}/32 if it is an address"
+        raise ChainfoldError(place, f"{second} after {first} looks like a mask", remedy)
 
 
 def prefix_text(prefix: Prefix) -> str:

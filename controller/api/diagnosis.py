@@ -52,10 +52,13 @@ async def diagnose_subscriber(
     packet = f"{protocol} {address}:{_SOURCE_PORT} > {parse_ipv4(destination)}:{port}"
     if protocol == "icmp":
         packet = f"icmp {address} > {destination}"
-    return await leader.finish(_diagnose(leader, address, chain, packet))
+    example = DESTINATION if destination == DESTINATION else None
+    return await leader.finish(_diagnose(leader, address, chain, packet, example))
 
 
-async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, packet: str) -> Json:
+async def _diagnose(
+    leader: Leader, address: IPv4Address, chain: str | None, packet: str, example: str | None
+) -> Json:
     rack = leader.rack
     tenant, connection = await _find_chain(leader, chain, packet)
     if function := connection.address_of:
@@ -82,7 +85,7 @@ async def _diagnose(leader: Leader, address: IPv4Address, chain: str | None, pac
     foreign_nats = [] if connection.nat else connection.nat_names
     degraded = [each["text"] for each in health["degraded"]]
     return found | {
-        "causes": [*_filters(leader, tenant, packet, found), *causes(found, foreign_nats)],
+        "causes": [*_filters(leader, tenant, packet, found), *causes(found, foreign_nats, example)],
         "notes": [*notes(found), *degraded],
     }
 

@@ -19,8 +19,11 @@ _MEANINGS = {
 }
 
 
-def causes(found: Json, foreign_nats: list[str]) -> Iterator[str]:
-    """`foreign_nats` are the carrier NATs whose `subscribers` lack the address."""
+def causes(found: Json, foreign_nats: list[str], example: str | None = None) -> Iterator[str]:
+    """`foreign_nats` are the carrier NATs whose `subscribers` lack the address.
+
+    `example` is the connection's destination, if that is the default one.
+    """
     yield from found["faults"]
     if all(port["down"] for port in found["ports"]):
         yield f"its port {found['ports'][0]['port']} is down"
@@ -33,7 +36,7 @@ def causes(found: Json, foreign_nats: list[str]) -> Iterator[str]:
     if refusing := dropping.intersection(foreign_nats):
         yield f"{refusing.pop()} drops its packets, since it is not among that NAT's `subscribers`"
     else:
-        yield from _on_the_way(found["outbound"], "its packets")
+        yield from _on_the_way(found["outbound"], "its packets", example)
     if reply := found["reply"]:
         if reply["exit"] and reply["exit"] not in found["ports"]:
             yield f"the replies leave by {reply['exit']['name']}, since no route leads back to it"
@@ -66,22 +69,25 @@ def notes(found: Json) -> Iterator[str]:
         yield "it has no ARP entry, so nothing has been sent to it lately"
 
 
-def _on_the_way(leg: Json, packets: str) -> Iterator[str]:
+def _on_the_way(leg: Json, packets: str, example: str | None = None) -> Iterator[str]:
     if not leg["exit"]:
         line = next((line for line in leg["lines"] if line["drops"]), None)
-        yield _dropped_by(line, packets) if line else f"the chain drops {packets}"
+        yield _dropped_by(line, packets, example) if line else f"the chain drops {packets}"
     elif leg["exit"]["down"]:
         yield f"{packets} leave by the port {leg['exit']['port']}, which is down"
     elif leg["next_hop"] and leg["next_hop"]["state"] == "silent":
         yield f"{packets} go to {leg['next_hop']['address']}, which does not answer ARP"
 
 
-def _dropped_by(line: Json, packets: str) -> str:
+def _dropped_by(line: Json, packets: str, example: str | None) -> str:
     function, place = line["function"], line["place"]
     if line["text"]:
         return f"{function} drops {packets}, by {place}: {line['text']}"
     if line["kind"] == "route":
-        return f"{function} has no route for {packets}, in the table at {place}"
+        cause = f"{function} has no route for {packets}, in the table at {place}"
+        if example:
+            cause += f"; the destination tried was {example}, and --to names another"
+        return cause
     return f"{function} drops {packets}, since no line of the ACL at {place} permits them"
 
 

@@ -15,7 +15,14 @@ from chainfold.controller.rack.controller import Controller, Leader
 from chainfold.controller.rack.filters.blocks import FOREVER
 from chainfold.controller.rack.filters.flow_matches import Rule
 from chainfold.controller.rack.filters.flowspec import Verdict
-from chainfold.controller.rack.filters.searching import MOST_NOTED, covered, inside, overlapping
+from chainfold.controller.rack.filters.searching import (
+    MOST_NOTED,
+    covered,
+    inside,
+    is_filled,
+    named,
+    overlapping,
+)
 from chainfold.controller.rack.filters.sets import How
 from chainfold.controller.rack.model import Tenant
 
@@ -43,7 +50,21 @@ async def block(
     tenant, blocks = leader.rack.tenant_named(name), leader.filters.blocks
     done = await leader.finish(blocks.block(tenant, given, seconds))
     held = blocks.deadlines(tenant.program.chain)
-    return {"chain": name, **done._asdict(), "total": len(held), "covered": covered(given, held)}
+    return {
+        "chain": name,
+        **done._asdict(),
+        "total": len(held),
+        "covered": covered(given, held),
+        "cuts_off": await asyncio.to_thread(_cut_off, tenant, given),
+    }
+
+
+def _cut_off(tenant: Tenant, blocks: Collection[Prefix]) -> list[str]:
+    return [
+        f"{what} ({named(prefixes)})"
+        for what, prefixes in tenant.build.nat_prefixes
+        if all(is_filled(prefix, blocks) for prefix in prefixes)
+    ]
 
 
 async def unblock(controller: Controller, *, name: str, prefixes: Sequence[str]) -> Json:
@@ -154,6 +175,9 @@ async def _edit_set(
         given = await _prefixes(texts)
     done = await leader.finish(sets.edit(tenant, address_set, how, set(given)))
     still_in: list[dict[str, str]] = []
+    listed = 0
+    if how != "remove" and declared:
+        listed = sum(member in given for member in declared.members)
     if how == "remove":
         added = sets.added(tenant.program.chain, address_set)
         still_in = covered(given, {*added, *(declared.members if declared else ())})
@@ -162,6 +186,7 @@ async def _edit_set(
         **of_set(leader, tenant, address_set),
         **done._asdict(),
         "covered": still_in,
+        "listed": listed,
     }
 
 

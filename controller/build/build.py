@@ -40,6 +40,8 @@ class Build(Pipeline):
     counted: tuple[int, ...] = ()  # The indexes of the lines whose hits are counted.
     outcomes: tuple[tuple[int, int, int], ...] = ()  # Counted in rewriters: node, outcome and line.
     pools: tuple[tuple[str, int], ...] = ()  # Each carrier NAT, and its ports for each protocol.
+    # A NAT's subscribers, pool or public address, in words and as prefixes. `block` warns of them.
+    nat_prefixes: tuple[tuple[str, tuple[Prefix, ...]], ...] = ()
     state_tables: int = 0
     pinned: bool = False
     warnings: tuple[str, ...] = ()

@@ -1,6 +1,9 @@
 """Takes from a compile all that a rack needs of it."""
 
+from collections.abc import Iterable, Iterator
+
 from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.prefixes import Prefix, prefix_of
 from chainfold.controller.build.build import Build
 from chainfold.controller.build.needs import needs_of
 from chainfold.controller.build.program_shape import tagged_digest
@@ -10,10 +13,24 @@ from chainfold.synthesizer.backends.openflow.errands import MOST_NUMBERS
 from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.ir.plan import Invoke, bottom_up
-from chainfold.synthesizer.model.carrier_nat import size_of
-from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.carrier_nat import CarrierNat, size_of
+from chainfold.synthesizer.model.chain import Chain, Translator
 from chainfold.synthesizer.passes.lower.counted_lines import counted_places
 from chainfold.synthesizer.report import report
+
+
+def _nat_prefixes(
+    chain: Chain, nats: Iterable[CarrierNat]
+) -> Iterator[tuple[str, tuple[Prefix, ...]]]:
+    for nat in nats:
+        for what, own in ("all subscribers", nat.subscribers), ("the whole pool", nat.pool):
+            prefixes = (prefix_of(int(each.network_address), each.prefixlen) for each in own)
+            yield f"{what} of {nat.name}", tuple(prefixes)
+    for element in chain.elements.values():
+        if isinstance(does := element.behaviour, Translator) and does.maps != "addresses":
+            for pattern in does.patterns:
+                if pattern.src is not None:
+                    yield "a NAPT's public address", (prefix_of(pattern.src),)
 
 
 def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
@@ -67,6 +84,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         pools=tuple(
             (n.name, size_of(n.pool) * (n.division.high - n.division.low + 1)) for n in nats
         ),
+        nat_prefixes=tuple(dict.fromkeys(_nat_prefixes(chain, nats))),
         state_tables=len(plan.shard_by) + len(nats),
         pinned=plan.pinned,
         warnings=tuple(report.report(compiled)["warnings"]),

@@ -126,6 +126,9 @@ class OnosDriver:
         if self._has_cache and self._sockets:
             await self._sockets.appctl("revalidator/wait", patient=True)
 
+    async def collect_counts(self) -> None:
+        """Nothing that ONOS offers makes the switch go over its cache at once."""
+
     async def settle(self) -> None:
         if self._has_cache:
             await asyncio.sleep(

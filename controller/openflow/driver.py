@@ -89,6 +89,9 @@ class OpenFlowDriver:
     async def await_cache_round(self) -> None:
         await self._safeguards.await_cache_round()
 
+    async def collect_counts(self) -> None:
+        await self._safeguards.collect_counts()
+
     async def settle(self) -> None:
         await self._safeguards.settle()
 

@@ -12,6 +12,7 @@ so the cache needs no more flows than before.
 """
 
 import asyncio
+import math
 import random
 import time
 from collections.abc import Mapping, Sequence
@@ -31,6 +32,7 @@ from chainfold.synthesizer.backends.openflow.flows import DROP, ENTRY, MAX_PRIOR
 # wait for one round to end, and then for a whole one.
 LONGEST_LAG_S = 4
 _NUDGE_S = 0.005
+_COLLECTING_S = 0.02  # A block must not wait long for the sake of its count.
 
 _NO_REAL_FRAME = Oxm("metadata", 1 << 63)  # In table 0, a real frame has 0.
 _TCP = Oxm("eth_type", 0x0800), Oxm("ip_proto", 6)
@@ -128,12 +130,18 @@ class FlowCache:
         await self._link.ask(wire.barrier())  # It fails if the switch has gone meanwhile.
         self._followed_to = max(self._followed_to, changed_at)
 
-    async def _await_end_of_round(self) -> bool:
+    async def collect_counts(self) -> None:
+        """A round credits each cached flow's latest packets to the entries that it matches then."""
+        await self._await_end_of_round(time.monotonic() + _COLLECTING_S)
+
+    async def _await_end_of_round(self, deadline: float = math.inf) -> bool:
         if not (self._sockets and self.bridge):
             return False
         waiting = asyncio.create_task(self._sockets.appctl("revalidator/wait"))
         try:
             while not waiting.done():
+                if time.monotonic() >= deadline:
+                    return False
                 # Rounds are half a second apart, but any flow-mod starts one. This deletes nothing.
                 nudge = wire.delete_flow(Key(ENTRY, 0, (_NO_REAL_FRAME,)))
                 await self._link.ask(wire.barrier(), [nudge])

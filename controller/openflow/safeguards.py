@@ -100,6 +100,10 @@ class Safeguards:
         if self._cache:
             await self._cache.settle()
 
+    async def collect_counts(self) -> None:
+        if self._cache:
+            await self._cache.collect_counts()
+
     async def await_cache_round(self) -> None:
         if self._cache and self._cache.bridge and self._sockets:
             await self._sockets.appctl("revalidator/wait", patient=True)

@@ -170,6 +170,9 @@ class P4Driver:
     async def await_cache_round(self) -> None:
         """A P4 switch has no flow cache."""
 
+    async def collect_counts(self) -> None:
+        """A P4 switch has no cache."""
+
     async def settle(self) -> None:
         """A write is in force once it has been acknowledged."""
 

@@ -103,6 +103,9 @@ class Driver(Protocol):
     async def write(self, changes: Changes, held: Container[Key]) -> None:
         """Returns once all the changes are in the tables. There may be `BATCH` at most."""
 
+    async def collect_counts(self) -> None:
+        """Has the switch count the packets that its cache has passed, lest a new entry get them."""
+
     async def settle(self) -> None:
         """Returns once the switch's cache, if it has one, has followed all that was written."""
 

@@ -165,6 +165,6 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
                     line for line in rule[name]["lines"] if line.partition(": ")[2] not in quoted
                 ]
                 more = f" and {n - 3} more" if (n := len(rule[name]["fates"])) > 3 else ""
-                lines.append(f"    {name}: {'; '.join(rule[name]['fates'][:3])}{more}")
+                lines.append(f"    {name}: {'; or '.join(rule[name]['fates'][:3])}{more}")
                 lines += [f"      {line}" for line in own[:3]]
     return lines or ["the two chains treat every packet alike"]

@@ -40,6 +40,7 @@ def test_routes_trace_why_and_status_know_the_live_routes(folder):
         assert bed.routes(address="192.0.32.9")["route"]["prefix"] == "192.0.32.0/20"
         assert "192.0.2.1 on up1 (50%), 198.51.100.1 on up2 (50%)" in said("routes")
         assert "rt: 192.0.32.8/32 via blackhole" in said("routes", "192.0.32.8")
+        assert "rt: 172.16.5.0/24 via" in said("routes", "172.16.5.0/24")
         assert "no live route covers 10.9.9.9" in said("routes", "10.9.9.9")
         assert "no chain 'acme'" in said("routes", "--name", "acme", status=2)
         assert "BLACKHOLES" in said("status") and "blocks" in said("capacity")

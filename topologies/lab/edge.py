@@ -154,7 +154,11 @@ class Edge:
         def cut(_prompt: Any, line: str) -> None:
             """cut LINK [silently]: cut up1, up2, or the bundle's member up1a or up1b."""
             with _reporting():
-                self.cut(line.removesuffix(" silently").strip(), line.endswith(" silently"))
+                link, *how = line.split() or [""]
+                if how not in ([], ["silently"]):
+                    cause = f"{quoted(' '.join(how))} cannot follow the link"
+                    raise ChainfoldError(None, cause, "the word is 'silently'")
+                self.cut(link, bool(how))
 
         def mend(_prompt: Any, line: str) -> None:
             """mend LINK: undo `cut`."""

@@ -69,6 +69,7 @@ class Blocks:
         with self._ledger.refusing(tenant, "block", "a block"):
             self._check_allowed(tenant, prefixes)
             await self._follow_protection(tenant)
+            await self._rack.switch().driver.collect_counts()
             async with self._editing:
                 held = self.deadlines(chain)
                 deadline = self._rack.clock.now() + seconds if seconds else FOREVER

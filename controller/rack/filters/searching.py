@@ -8,6 +8,7 @@ from chainfold.common.errors import counted
 from chainfold.common.prefixes import MASKS, Prefix, address_of, length_of, prefix_of, prefix_text
 
 MOST_NOTED = 20  # Prefixes of one request whose overlaps are pointed out.
+_MOST_NAMED = 3
 
 
 def last_inside(prefix: Prefix) -> Prefix:
@@ -32,6 +33,15 @@ def overlapping(prefix: Prefix, among: Collection[Prefix]) -> list[Prefix]:
     return [*around(prefix, among), *sorted([each for each in among if prefix <= each <= last])]
 
 
+def is_filled(prefix: Prefix, among: Collection[Prefix]) -> bool:
+    """Whether each address of `prefix` is in one of `among`."""
+    reached = address_of(prefix)  # The first address that is not known to be.
+    for each in overlapping(prefix, among):
+        if address_of(each) <= reached:
+            reached = max(reached, address_of(last_inside(each)) + 1)
+    return reached > address_of(last_inside(prefix))
+
+
 def covered(prefixes: Iterable[Prefix], among: Container[Prefix]) -> list[dict[str, str]]:
     """For the API: the first few of `prefixes` that a shorter one of `among` covers."""
     pairs = ((prefix, next(around(prefix, among), None)) for prefix in islice(prefixes, 1000))
@@ -40,6 +50,6 @@ def covered(prefixes: Iterable[Prefix], among: Container[Prefix]) -> list[dict[s
 
 
 def named(prefixes: Collection[Prefix]) -> str:
-    if len(prefixes) == 1:
-        return prefix_text(next(iter(prefixes)))
+    if 0 < len(prefixes) <= _MOST_NAMED:
+        return ", ".join(map(prefix_text, sorted(prefixes)))
     return counted(len(prefixes), "prefix", "prefixes")

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from chainfold.common.errors import ChainfoldError, counted, quoted
 from chainfold.common.prefixes import Prefix, prefix_text
 from chainfold.controller.errors import Conflict, NotFound
+from chainfold.controller.rack.filters import searching
 from chainfold.controller.rack.filters.ledger import Ledger
 from chainfold.controller.rack.filters.set_copies import SetCopies, switch_tables
 from chainfold.controller.rack.model import Tenant
@@ -89,8 +90,9 @@ class Sets:
                 edits = dict.fromkeys(joining, True) | dict.fromkeys(leaving)
                 await self._enforce(chain, name, edits)
         if edits:
-            change = f"gains {len(joining):,} and loses {len(leaving):,}"
-            self._rack.note(f"the set {name} of {tenant.name} {change} prefixes")
+            both = ("gains", joining), ("loses", leaving)
+            change = " and ".join(f"{verb} {searching.named(own)}" for verb, own in both if own)
+            self._rack.note(f"the set {name} of {tenant.name} {change}")
         return Edited(len(joining), len(leaving))
 
     async def _learn(self, chain: int) -> None:

@@ -33,4 +33,4 @@ def comparison_lines(found: dict[str, Any]) -> list[str]:
     packets_differ = found["changes"] or found.get("opaque")
     if found["state"] and not packets_differ:
         return list(found["state"])
-    return [*diff_lines(found), *found["state"]]
+    return [*found["state"], *diff_lines(found)]

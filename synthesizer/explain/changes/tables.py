@@ -23,7 +23,7 @@ def table_changes(old: Chain, new: Chain) -> list[str]:
 
 def _set(old: AddressSet | None, new: AddressSet | None) -> Iterator[str]:
     if not new:
-        yield "it goes, with any members that were added on a rack"
+        yield "it is no longer declared; a rack keeps its additions for a rollback"
         return
     if not old:
         yield f"it is new, with a limit of {new.limit:,}"

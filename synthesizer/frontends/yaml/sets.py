@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.common.files import read_text
-from chainfold.common.prefixes import Prefix, prefix_of
+from chainfold.common.files import STANDARD_INPUT, read_standard_input, read_text
+from chainfold.common.prefixes import Prefix, prefix_of, refuse_masks
 from chainfold.synthesizer.frontends.acl.words import as_address, plain_text
 from chainfold.synthesizer.frontends.routes.words import LENGTHS, LineError, read_prefix
 from chainfold.synthesizer.frontends.yaml import values
@@ -38,13 +38,14 @@ def _read_set(name: str, settings: Node, folder: Path) -> AddressSet:
 def _listed(settings: Node, folder: Path) -> Iterator[tuple[str, Place]]:
     yield from ((node.text, node.place) for node in settings.each("members"))
     if "file" in settings:
-        yield from _lines(folder / settings["file"].text, settings["file"].place)
+        path, named_at = folder / settings["file"].text, settings["file"].place
+        yield from _lines(str(path), read_text(path, named_at), named_at)
 
 
-def _lines(path: Path, named_at: Place | None) -> Iterator[tuple[str, Place]]:
-    file, text = str(path), plain_text(read_text(path, named_at))
+def _lines(file: str, text: str, named_at: Place | None) -> Iterator[tuple[str, Place]]:
+    text = plain_text(text)
     if not text.strip():
-        cause = f"'{path}' is empty, as a failed download leaves a file"
+        cause = f"'{file}' is empty, as a failed download leaves a file"
         remedy = "fetch it again, or put a comment in it if it should list nothing"
         raise ChainfoldError(named_at, cause, remedy)
     for number, line in enumerate(_COMMENT.sub("", text).split("\n"), 1):
@@ -53,13 +54,18 @@ def _lines(path: Path, named_at: Place | None) -> Iterator[tuple[str, Place]]:
 
 
 def read_set_file(path: Path) -> list[Prefix]:
-    """For the commands that take the same files."""
-    return [_prefix(text, place) for text, place in _lines(path, None)]
+    """For the commands that take the same files. "-" is standard input."""
+    if str(path) == "-":
+        lines = _lines(STANDARD_INPUT, read_standard_input(), None)
+    else:
+        lines = _lines(str(path), read_text(path), None)
+    return [_prefix(text, place) for text, place in lines]
 
 
 def _prefix(text: str, place: Place) -> Prefix:
     address, slash, length = text.partition("/")
     if as_address(address) is None or (slash and length not in LENGTHS):
+        refuse_masks(text.replace("/", " ").replace(",", " ").split()[:2], place)
         cause = f"{quoted(text)} is not an IPv4 address or prefix"
         raise ChainfoldError(place, cause, "write one on each line, such as 192.0.2.0/24")
     try:

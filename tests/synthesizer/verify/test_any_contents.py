@@ -187,7 +187,7 @@ def test_diff_lists_members_limits_twins_and_own_routes(tmp_path):
     new = new.replace("live: {}", "live: {max_routes: 9}").replace("172.16.0.0/12", "172.16.0.0/13")
     said = differences(tmp_path, LIVE, new).splitlines()
     assert "newly dropped, into fw.inside" in said
-    assert said[-7:] == [
+    assert said[:7] == [
         "set bad: limit goes from 100,000 to 5",
         "set bad: lists 198.18.0.0/16",
         "set bad: no longer lists 198.18.0.0/15",

@@ -50,7 +50,7 @@ def either_end_can_be_blocked(rack, one, other):
         assert said("block", address) == f"{address}/32 is blocked\n"
         one.expect(SHUT)
         other.expect(OPEN)
-        # Open vSwitch may credit a new entry with a cached flow's last packets.
+        # A busy Open vSwitch may credit a new entry with a cached flow's last packets.
         rack.until(lambda _, name=f"{address}/32": listed()[name]["packets"] >= 2)
         assert "is ended" in said("unblock", address)
         one.expect(OPEN)
@@ -62,6 +62,9 @@ def why_and_trace_name_the_block(one):
     traced = said("trace", "--live", "default", "inside", f"udp {A}:9 > {X}:53", "--reply")
     assert "dropped by the block of 100.64.0.0/24" in traced and "nothing came out" in traced
     said("unblock", "100.64.0.0/24")
+    warned = said("block", "100.64.0.0/10", "--for", "1h30m", "203.0.113.0/24")
+    assert "this blocks all subscribers of" in warned and "the whole pool of" in warned
+    said("unblock", "100.64.0.0/10", "203.0.113.0/24")
     said("block", "203.0.113.1")
     one.expect(SHUT)
     words = "trace", "--live", "default", "inside", f"udp {A}:9 > {X}:53", "--json"
@@ -93,6 +96,7 @@ def odd_requests_get_sensible_answers(rack, folder):
     assert "2 of them overlapping" in said("blocks", "10.1.2.3")
     assert "still blocked, by 10.0.0.0/8" in said("unblock", "10.9.9.9", status=1)
     assert "2 longer prefixes inside are still blocked" in said("unblock", "10.0.0.0/8")
+    assert "still blocked" in said("unblock", "10.0.0.0/8", status=1)
     assert "2 blocks are ended" in said("unblock", "--file", folder / "list.txt")
     assert "has no block" in said("unblock", "10.0.0.0/8")
 

@@ -61,6 +61,9 @@ class Switch:
             raise self.refusal
         self.entries = {key: does for key, does in (self.entries | changes).items() if does}
 
+    async def collect_counts(self):
+        pass
+
     async def settle(self):
         pass
 
