@@ -25,6 +25,7 @@ def test_every_case_passes(switch):
     assert said.count(" ... ok\n") == count > 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", ["ovs", BMV2])
 @pytest.mark.parametrize(
     ("kind", "case"), [("port-range", "classes.RangeEdges"), ("return", "tags.TagAndReturn")]
@@ -35,6 +36,7 @@ def test_a_case_fails_when_its_table_is_broken(switch, kind, case):
     assert "Expected packet was not received" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", [pytest.param("ovs", marks=SLOW), BMV2])
 def test_probes_pass_until_an_entry_is_wrong(switch, tmp_path):
     target, file = {"ovs": ("ovs", "flows.txt"), "bmv2": ("p4", "entries.txtpb")}[switch]

@@ -72,6 +72,7 @@ def test_a_change_shows_its_count_of_mappings(dry, count, line):
     assert line in change_lines(found | {"mappings": mappings})
 
 
+@pytest.mark.slow
 @isolated
 def test_keep_rules_stays_until_it_is_ended_and_a_dry_delete_deletes_nothing(folder):
     first, second = chain_file(folder, "first"), chain_file(folder, "second", [1])

@@ -4,6 +4,8 @@ import json
 import time
 from unittest.mock import ANY
 
+import pytest
+
 from support.asking import command
 from support.isolating import isolated
 from support.packets import parse, udp
@@ -136,6 +138,7 @@ def test_it_names_each_cause_from_the_address_alone(folder):
         until(lambda: why("100.64.0.5")["owner"]["rewriter"] != owner)
 
 
+@pytest.mark.slow
 @isolated
 def test_it_finds_the_chain_and_keeps_tenants_apart(folder):
     def tenant(name, subscribers, vlan):
@@ -167,6 +170,7 @@ def test_it_finds_the_chain_and_keeps_tenants_apart(folder):
         assert command("why", "100.64.0.5", "--name", "none").status == 2
 
 
+@pytest.mark.slow
 @isolated
 def test_it_sees_a_full_pool_before_any_drop_and_a_missing_way_back(folder):
     nat = {

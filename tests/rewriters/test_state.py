@@ -70,6 +70,7 @@ def test_nested_nats_share_one_table(tmp_path):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", STATE_VIAS)
 def test_a_balancer_behind_a_napt_spreads_flows_and_answers_as_the_service(via):
     requests = [
@@ -84,6 +85,7 @@ def test_a_balancer_behind_a_napt_spreads_flows_and_answers_as_the_service(via):
     assert all(rewriter["flows"] == 12 for rewriter in result.stats["rewriters"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", STATE_VIAS)
 def test_a_reply_that_is_routed_out_again_is_steered_to_another_shard(via, click):
     chain = click("""
@@ -208,6 +210,7 @@ def test_a_packet_that_will_be_dropped_makes_no_state():
     assert result.stats["rewriters"][0]["flows"] == 0
 
 
+@pytest.mark.slow
 def test_a_table_with_no_shard_key_stays_on_one_core_and_the_report_says_so(click, tmp_path):
     chain = click(napt("203.0.113.1 7000-7009 192.0.2.1 80"))
     assert "stays on one core" in compile_to(tmp_path / "out", chain, "software")["warnings"][0]

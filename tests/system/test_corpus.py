@@ -59,6 +59,7 @@ def check_answers(name, via, rewriters, engine):
         assert min(result.packets) > 0.6 * sum(result.packets) / rewriters
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", STATE_VIAS)
 def test_replies_return_through_eight_napts(via):
     requests = [

@@ -88,6 +88,7 @@ def test_compile_and_replay_work_on_a_bundled_example(source, tmp_path):
     assert os.access(package / "bin/chainfold-matcher", os.X_OK)
 
 
+@pytest.mark.slow
 def test_without_dpdk_it_compiles_and_says_what_replay_needs(tmp_path):
     replay = install(ROOT, tmp_path, "-Csetup-args=-Drewriter=disabled")
     done = subprocess.run([*replay, "software"], capture_output=True, text=True, cwd=tmp_path)

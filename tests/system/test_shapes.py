@@ -294,7 +294,7 @@ def forgiving(chain):
 
 def is_listed_difference(chain, exchange, deviations):
     """Whether the switch has only done what one of its `deviations` says."""
-    port, frame, outputs = exchange
+    port, frame, outputs, _ = exchange
     inner = shapes.bare(frame) if frame[12:14] != b"\x81\x00" else frame
     at, total = packets.transport_at(inner), int.from_bytes(inner[16:18])
     mtus = [e.behaviour.mtu for e in chain.elements.values() if isinstance(e.behaviour, Fragment)]

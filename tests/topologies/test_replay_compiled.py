@@ -38,6 +38,7 @@ def test_a_hand_edit_runs(tmp_path, click, via):
     assert sorted(result["out"]) == sorted(frames[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", ["ovs", BMV2])
 def test_unedited_files_run_as_the_chain_does_on_the_reports_rewriters(tmp_path, via):
     chain = example("isp-edge")
@@ -52,6 +53,7 @@ def test_unedited_files_run_as_the_chain_does_on_the_reports_rewriters(tmp_path,
     assert "entries" not in result.stats
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", slow_but(SWITCHES, "ovs"))
 def test_each_line_has_its_exact_count(tmp_path, click, via):
     chain = click(FILTER)

@@ -86,7 +86,7 @@ def ask(rack, method, path, body=None, headers=()):
 
 
 def filled(path):
-    return path.format(name="default", rewriter="r1", address_set="bad", subscriber=A)
+    return path.format(name="default", rewriter="r1", router="rt", address_set="bad", subscriber=A)
 
 
 @pytest.mark.parametrize(

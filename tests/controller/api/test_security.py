@@ -145,6 +145,7 @@ def test_without_tokens_loopback_is_closed_to_web_pages_and_a_second_controller_
         assert rack.settle()
 
 
+@pytest.mark.slow
 @pytest.mark.p4
 @isolated
 def test_p4runtime_runs_over_mutual_tls(folder):

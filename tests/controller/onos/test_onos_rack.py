@@ -6,6 +6,8 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
+import pytest
+
 from chainfold.synthesizer.backends.onos.rules import DEVICE, entry_of
 from chainfold.synthesizer.backends.openflow.flows import flow_text
 from chainfold.topologies.runtime import processes
@@ -116,6 +118,7 @@ def prepare(rack):
     ).start()
 
 
+@pytest.mark.slow
 @isolated
 def test_open_vswitch_behind_onos_is_secured_and_an_old_release_is_refused(folder):
     with raw_rack(folder, "onos", 1, prepare) as (rack, _):

@@ -89,6 +89,7 @@ def test_the_chaos_bed_knows_a_wrong_answer(lost, status, is_wrong):
     assert any(disagreements([Answer(10, status, {})], probes, 4)) == is_wrong
 
 
+@pytest.mark.slow
 @isolated
 def test_one_chains_fault_withdraws_only_its_own_pool(folder):
     """Nobody answers for the gateway, and no traffic has asked for it."""
@@ -116,6 +117,7 @@ def test_one_chains_fault_withdraws_only_its_own_pool(folder):
         assert "filter's fw.outside (port 2) is down" in health(rack).body["faults"]
 
 
+@pytest.mark.slow
 @isolated
 def test_status_shows_what_has_run_out(folder):
     def small_tables(rack):

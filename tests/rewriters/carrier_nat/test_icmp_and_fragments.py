@@ -42,6 +42,7 @@ def test_15_a_hairpin_shows_the_public_source(edge, cores, other, routed):
         assert routed or delivered[:12] == request[6:12] + request[:6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", slow_but(["ovs", "openflow13", BMV2], "ovs"))
 def test_15_a_hairpin_crosses_servers(via, write):
     chain = write(chain_text(pool="203.0.113.1"))

@@ -101,6 +101,7 @@ def installed(tmp_path, chain, *more):
     return folder
 
 
+@pytest.mark.slow
 def test_the_batch_holds_what_the_report_counts_and_replaces_other_entries(tmp_path):
     compile_to(tmp_path, EDGE, "ovs")
     found = compile_to(tmp_path, EDGE, "onos")

@@ -86,6 +86,7 @@ def test_the_entries_are_a_write_request_and_need_no_p4c(tmp_path):
     assert report["deviations"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", slow_but(["p4", "tofino"], "p4"))
 def test_the_largest_acl_costs_an_entry_a_rule_and_fits(target, tmp_path):
     report = compile_to(tmp_path, corpus("snf", "acl_8550", "chain.prop"), target)
@@ -124,6 +125,7 @@ def test_a_list_too_long_for_tofino_is_refused_with_the_numbers(click, tmp_path)
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.p4
 def test_edited_p4_is_what_runs(click, tmp_path):
     source = edited(
@@ -161,6 +163,7 @@ def test_the_lab_names_what_an_edit_broke(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("switch", ["ovs", pytest.param("p4", marks=pytest.mark.p4)])
 def test_a_full_table_names_the_rule_and_leaves_the_old_program(switch):
     found = scenario("controller_scenarios", "full_table", switch)

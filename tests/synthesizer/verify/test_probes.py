@@ -23,6 +23,7 @@ def probed(chain, via, folder, status=0):
     return json.loads((folder / "result/probed.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("via", ["ovs", BMV2])
 @pytest.mark.parametrize(
     "name",
