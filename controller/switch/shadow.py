@@ -37,14 +37,12 @@ class ShadowTables:
         self.read_at = 0.0
         self.hazards: list[ChainfoldError] = []  # Why the switch is unsafe, when last inspected.
         self._stale = True
-        self._owned: dict[
-            Owner, set[Key]
-        ] = {}  # The keys of `held`, for owners that `hold` has met.
+        # The keys of `held`, for owners that `hold` has met.
+        self._owned: dict[Owner, set[Key]] = {}
         self._holding: dict[Owner, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._under_way: list[Changes] = []
-        self._crossings: dict[
-            object, set[Key]
-        ] = {}  # For each reading, the keys written during it.
+        # For each reading, the keys written during it.
+        self._crossings: dict[object, set[Key]] = {}
         self._refusals = 0
 
     async def read(self) -> None:

@@ -110,8 +110,19 @@ class Routing:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            for work in self._keep_steering, self._keep_groups, self._keep_switch_filled:
-                tasks.create_task(work())
+            tasks.create_task(self._keep_steering())
+            tasks.create_task(self._keep_groups())
+            tasks.create_task(self._keep_switch_filled())
+            tasks.create_task(self._keep_cache_prompt())
+
+    async def _keep_cache_prompt(self) -> None:
+        """Left to itself, Open vSwitch may keep a flow on its old route for half a second. A feed does
+        not wait for this, since that can take seconds."""
+        while True:
+            await asyncio.sleep(_STEER_S if self._routers else _UPKEEP_S)
+            if self._routers and (tables := self._rack.tables):
+                with suppress(ChainfoldError):  # Whoever holds the connection reports its failures.
+                    await tables.driver.settle()
 
     async def _keep_steering(self) -> None:
         while True:
