@@ -83,6 +83,8 @@ def through_bgp(folder: Path, target: str, prefixes: Sequence[Prefix]) -> Load:
         sender.until(lambda: "Established" in birdc("show protocols edge"), "the session")
         start = time.monotonic()
         _await_routes(edge, len(prefixes))
+        if target == "ovs":  # It has room for all.
+            rack.until(lambda _: rack.client.ask("GET", *_ROUTES)["in_switch"] >= len(prefixes))
         seconds, found = time.monotonic() - start, rack.client.ask("GET", *_ROUTES)
         memory = _peak_megabytes(rack.daemons["agent"].pid)
         return Load(found["routes"], found["in_switch"], seconds, memory)

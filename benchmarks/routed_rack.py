@@ -55,9 +55,8 @@ class RoutedRack:
         path = self.rack.folder / "chain.yaml"
         path.write_text(json.dumps({"functions": {"rt": {"router": router}}}))
         answer = self.rack.apply(path)
-        time.sleep(
-            1.2
-        )  # An ARP request from before the ports were open is repeated after a second.
+        # An ARP request from before the ports were open is repeated after a second.
+        time.sleep(1.2)
         return answer
 
     def watch(self) -> None:

@@ -79,9 +79,8 @@ def _interfaces(chain: Chain, element: Element) -> list[Interface]:
             by_ports[tuple(sorted(ports))].update(by_output[output])
     for router in chain.live_routers:
         for interface in router.interfaces if router.name == element.function else ():
-            if (
-                interface.twin and (interface.port,) in by_ports
-            ):  # Routes come by it, so it is an uplink.
+            # Routes come by it, so it is an uplink.
+            if interface.twin and (interface.port,) in by_ports:
                 by_ports[interface.port,][0] += _UPLINK_ADDRESSES
     found = []
     for own, sizes in by_ports.items():

@@ -89,9 +89,8 @@ class Safeguards:
     ) -> dict[int, wire.Message] | None:
         if not (self._cache and self._cache.bridge and self._sockets and self._sockets.folder):
             return None
-        await (
-            self._cache.renew()
-        )  # The other connection has no role, so this finds a newer controller.
+        # The other connection has no role, so this finds a newer controller.
+        await self._cache.renew()
         socket = self._sockets.folder / f"{self._cache.bridge.name}.mgmt"
         return await ovs_groups.write_groups(socket, groups, held)
 

@@ -62,9 +62,8 @@ class GatewayEvidence:
 class RouterEvidence:
     """What a router's live routes show."""
 
-    dead: frozenset[tuple[str, int]] = (
-        frozenset()
-    )  # Interfaces and gateways that its feed calls down.
+    # Interfaces and gateways that its feed calls down.
+    dead: frozenset[tuple[str, int]] = frozenset()
     has_route: bool | None = (
         None  # One that leads to a next hop that is up. None until that is known.
     )

@@ -18,9 +18,8 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Address, Identity
 
 LEASE_S, RENEW_S, POLL_S = 3, 0.5, 0.2
-_PIECE_BYTES = (
-    1 << 19
-)  # Of a build or a record in one value. etcd takes at most 1.5 MiB in a request.
+# Of a build or a record in one value. etcd takes at most 1.5 MiB in a request.
+_PIECE_BYTES = 1 << 19
 
 
 def _base64(data: str | bytes) -> str:

@@ -75,9 +75,8 @@ class LiveTable:
     def declare(self, sketch: Sketch) -> dict[str, Behaviour]:
         """Adds the elements that come before `routes`. Returns what `Sketch.finish` must put in them."""
         router, ways, place = self.router, tuple(self._outputs), self._settings.place
-        unowned = len(router.interfaces) + len(
-            self.table.verdicts
-        )  # An output that `routes` lacks.
+        # An output that `routes` lacks.
+        unowned = len(router.interfaces) + len(self.table.verdicts)
         for line in (
             "specifics :: Idle -> routes; live :: Idle -> routes",
             f"own :: RadixIPLookup; own [{unowned}] -> live",

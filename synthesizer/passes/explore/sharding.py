@@ -70,9 +70,8 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     if leaf.action.owners:
         return leaf.action.owners
     found = list(_state_after(plan, leaf))
-    if (
-        leaf.action.routes
-    ):  # Its packets are of many kinds, of which few are replies, as hairpins are.
+    # Its packets are of many kinds, of which few are replies, as hairpins are.
+    if leaf.action.routes:
         found.sort(key=lambda later: isinstance(later, Lookup) and later.reply)
     if found:
         return _shard_key(plan, found[0])

@@ -34,9 +34,8 @@ from chainfold.synthesizer.frontends.acl.words import Line, Words, listed
 MAX_SEQUENCE = 2**32 - 1
 MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
 
-_NAMES_MORE = re.compile(
-    r"group|\bset\b", re.IGNORECASE
-)  # Its words alone do not say what it matches.
+# Its words alone do not say what it matches.
+_NAMES_MORE = re.compile(r"group|\bset\b", re.IGNORECASE)
 _FRAGMENTS = "remove it, and start the list with 'deny ip any any fragments' or the like"
 # Settings of a whole list that change its verdicts.
 _SETTINGS = {"fragments": _FRAGMENTS, "fragment-rules": _FRAGMENTS, "ignore": "remove it"}
