@@ -1,4 +1,7 @@
-"""A chain with all of its files, so that it can be sent elsewhere and read with no file system."""
+"""A chain with all of its files, so that it can be sent elsewhere and read with no file system.
+
+`chainfold apply` needs only this of the front ends, so it imports none of the others.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -8,7 +11,6 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.files import locate, read_text
-from chainfold.synthesizer.frontends.load import is_yaml
 
 _MODULES = re.compile(
     r"^[ \t]*\[\s*NF_MODULES\s*\](.*?)(?:^[ \t]*\[\s*\w+\s*\][ \t]*$|\Z)", re.M | re.S
@@ -26,6 +28,11 @@ class Bundle(NamedTuple):
 
     def as_request(self) -> dict[str, object]:
         return {"main": self.main, "files": dict(self.files), "defines": dict(self.defines)}
+
+
+def is_yaml(path: Path, text: str) -> bool:
+    has_functions = re.search(r"^functions:(?!\S)", text, re.MULTILINE) is not None
+    return has_functions or path.suffix.lower() in (".yaml", ".yml")
 
 
 def bundle_of(path: Path, defines: Mapping[str, str]) -> Bundle:

@@ -6,15 +6,11 @@ from pathlib import Path
 
 from chainfold.common.errors import Place
 from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.bundle import is_yaml
 from chainfold.synthesizer.frontends.click.function import read_function
 from chainfold.synthesizer.frontends.snf import read_snf
 from chainfold.synthesizer.frontends.wiring import assemble, find_devices
 from chainfold.synthesizer.model.chain import Chain
-
-
-def is_yaml(path: Path, text: str) -> bool:
-    has_functions = re.search(r"^functions:(?!\S)", text, re.MULTILINE) is not None
-    return has_functions or path.suffix.lower() in (".yaml", ".yml")
 
 
 def read_chain(path: Path, defines: Mapping[str, str] | None = None) -> Chain:
