@@ -61,8 +61,7 @@ async def health(controller: Controller) -> web.Response:
 
 async def chain_health(controller: Controller, *, name: str | None) -> web.Response:
     rack = controller.leading().rack
-    await verdict.await_evidence(rack)
-    found = verdict.answer(rack, name)
+    found = verdict.answer(rack, name, await verdict.await_evidence(rack))
     return json_response(found, 503 if found["faults"] else 200)
 
 

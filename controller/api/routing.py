@@ -76,11 +76,10 @@ async def show_routes(
 
 async def list_twins(controller: Controller) -> Json:
     rack = controller.leading().rack
-    await verdict.await_evidence(rack)
+    faults, _ = await verdict.await_evidence(rack)
     if rack.lost or rack.evidence.has_unknown_chains:  # An empty answer would end the BGP sessions.
         cause = "the controller does not know all that the rack runs"
         raise ChainfoldError(None, cause, "see `chainfold status`")
-    faults = verdict.judge(rack).faults
     return views.twins(rack, {name for name, own in faults.items() if not own})
 
 

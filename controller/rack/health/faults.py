@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from ipaddress import IPv4Address
 from typing import NamedTuple
 
@@ -25,9 +26,11 @@ class Fault(NamedTuple):
 def _needs(tenant: Tenant) -> Needs:
     """What a chain cannot forward without. For an earlier release's build, that is all it uses."""
     build = tenant.build
+    if build.needs:
+        return build.needs
     rewriters = not build.tables or uses_rewriters(build)
     ends = tuple(port for port in build.ports if port not in build.ring_ports)
-    return build.needs or Needs(rewriters, (), (), (), ends)
+    return Needs(rewriters, (), (), (), ends)
 
 
 def gateways_of(tenant: Tenant) -> list[int]:
@@ -72,17 +75,14 @@ def _is_switch_down(rack: Rack) -> bool:
 def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     if not needs.rewriters and not uses_rewriters(tenant.build):
         return
-    shards = [0] if tenant.build.pinned else range(SHARDS)
-    by_owner: dict[str | None, list[int]] = {}
-    for shard in shards:
-        by_owner.setdefault(rack.state.owners[shard], []).append(shard)
+    shards = rack.state.owners[: 1 if tenant.build.pinned else SHARDS]
     causes, lost = [], 0
-    for owner, own in by_owner.items():
+    for owner, own in _by_owner(shards).items():
         if cause := _why_not_serving(rack, tenant, owner):
             causes.append(cause)
             lost += len(own)
         elif owner in rack.servers and (
-            refused := set(own) & set(rack.servers[owner].refused_shards(rack.state.owners))
+            refused := own.intersection(rack.servers[owner].refused_shards(rack.state.owners))
         ):
             causes.append(f"{owner} has refused its shards")
             lost += len(refused)
@@ -91,6 +91,14 @@ def _in_rewriters(rack: Rack, tenant: Tenant, needs: Needs) -> Iterator[Fault]:
     elif lost:
         text = f"{lost} of {tenant.name}'s {len(shards)} shards are not served: {'; '.join(causes)}"
         yield Fault("shards_unserved", text, False)
+
+
+@lru_cache(2)  # Every chain asks, many times a second.
+def _by_owner(owners: tuple[str | None, ...]) -> dict[str | None, frozenset[int]]:
+    return {
+        owner: frozenset(shard for shard, own in enumerate(owners) if own == owner)
+        for owner in dict.fromkeys(owners)
+    }
 
 
 def _why_not_serving(rack: Rack, tenant: Tenant, owner: str | None) -> str | None:

@@ -28,21 +28,24 @@ class Verdict(NamedTuple):
     partial: list[Degradation]  # The faults that stop only some of a chain's traffic.
 
 
-async def await_evidence(rack: Rack) -> None:
+async def await_evidence(rack: Rack) -> Verdict:
     """Waits for the first evidence after a start, or on a new chain. A guess would make the answer flap."""
     evidence = rack.evidence
     while True:
-        judge(rack)
+        verdict = judge(rack)
         starting = time.monotonic() - evidence.began < _FIRST_EVIDENCE_S and _is_connecting(rack)
         if not starting and all(progress.is_judged for progress in evidence.chains.values()):
-            return
+            return verdict
         evidence.wanted.set()
         await asyncio.sleep(_POLL_S)
 
 
-def answer(rack: Rack, name: str | None = None) -> dict[str, Any]:
-    """The API's answer for one chain, or for the rack, which has faults only if no chain forwards."""
-    by_chain, partial = judge(rack)
+def answer(rack: Rack, name: str | None = None, verdict: Verdict | None = None) -> dict[str, Any]:
+    """The API's answer for one chain, or for the rack, which has faults only if no chain forwards.
+
+    `verdict` saves judging again, if that has just been done.
+    """
+    by_chain, partial = verdict or judge(rack)
     found = [*partial, *degradation.of_rack(rack)]
     if name is not None:
         by_chain = {name: by_chain[name]} if name in by_chain else {}
