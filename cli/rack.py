@@ -51,7 +51,8 @@ def serve(arguments: Namespace) -> int:
     from chainfold.controller import daemon
 
     # A daemon makes reference cycles, so collect more often than a compile.
-    gc.set_threshold(100_000)
+    # The middle generation is kept small, or one edit in a few would pay for all the others.
+    gc.set_threshold(100_000, 0, 60)
     daemon.serve(arguments.rack)
     return 0
 

@@ -41,7 +41,7 @@ _PROVED_REWRITERS = 2
 _MOST_COMPARED = 60  # Rules of one filter, for a diff that takes no longer than the build.
 _WHICH_PACKETS = "`chainfold diff` or --dry-run shows which packets such a change affects"
 _REMEMBERED = 3
-_THOROUGH_EVERY = 32
+_THOROUGH_EVERY = 8
 
 _Prover = Callable[[Chain, Mapping[str, bytes], Path | None], bool]
 
@@ -97,12 +97,17 @@ def warm_up(data: bytes | None, options: Options, recipe: Recipe) -> None:
             _prove(chain, compiled, again, _prover.proves)
 
 
-def tidy() -> None:
-    """Frees what past jobs have left. What is kept for the next edit is seldom looked through again."""
-    if next(_tidied) % _THOROUGH_EVERY == 0:
-        gc.unfreeze()
+def collect() -> None:
+    """Frees what the last job has left. What is kept for the next edit is not looked through again."""
     gc.collect()
     gc.freeze()
+
+
+def tidy() -> None:
+    """Frees the sets of past proofs and, now and then, what was kept and is no longer needed."""
+    if next(_tidied) % _THOROUGH_EVERY == 0:
+        gc.unfreeze()
+        collect()
     _prover.tidy()
 
 

@@ -14,7 +14,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import recipes
 
 TIMEOUT_S = 900
-_IDLE_S = 1.5
+_IDLE_S = 30
 _MOST_UNTIDY = 8
 _SIZE = struct.Struct("<Q")
 
@@ -101,7 +101,9 @@ def _serve() -> None:
             answer = pickle.dumps(error)
         answers.write(_SIZE.pack(len(answer)) + answer)
         answers.flush()
-        # Tidying takes a core for a while, so it waits until the controller has made its change.
+        # Done at once, this is over by the time that the controller has made its change.
+        job.collect()
+        # Tidying slows the next proof, so it waits for the end of a series of edits.
         untidy += 1
         if untidy >= _MOST_UNTIDY or not select.select([sys.stdin], [], [], _IDLE_S)[0]:
             job.tidy()
