@@ -95,6 +95,8 @@ class OpenFlowLayout(BankedLayout):
         return [(own, *match) if own.mask else match]
 
     def linked(self, pipeline: Pipeline, allocation: Allocation) -> Iterator[Entry]:
+        if not pipeline.tables:  # Its build is lost, and the switch keeps what it holds.
+            return
         has_range = any(binding.last_vlan for binding in allocation.bindings)
         if has_range and pipeline.tables[-1].id + self.bank_size >= self.last.stations:
             cause = "the chain takes all the switch's tables, and a range of VLANs needs one more"
