@@ -49,7 +49,7 @@ _NO_ROUTE = re.compile(
 _RUNS_IP_ROUTE = re.compile(rf"(?:{_PROMPT} ?)?(?:sudo )?(?:/\S+/)?ip (?:-\S+ )*r\w*(?: (\w+).*|$)")
 _EDITS = ("add", "append", "prepend", "change", "replace", "del", "delete", "flush")
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x08")
-_ONE_PATH = "keep one next hop, since traffic is not spread over several"
+_ONE_PATH = "keep one next hop, or make the router live: only live routes may have several"
 
 
 def read_routes(path: Path, vrf: str | None = None, named_at: Place | None = None) -> Listing:

@@ -82,7 +82,7 @@ def _choose(listing: Listing) -> dict[int, int]:
             rivals.setdefault(key, index)
     for key, index in rivals.items():
         cause = f"line {listing.lines[best[key]]} gives this prefix another next hop of equal cost"
-        remedy = "traffic is not spread over several, so remove one or raise its metric or distance"
+        remedy = "remove one, or raise its metric or distance: only live routes may have several"
         raise ChainfoldError(Place(listing.file, listing.lines[index]), cause, remedy)
     return best
 
