@@ -14,6 +14,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.build import recipes
 
 TIMEOUT_S = 900
+_NICENESS = 10  # A compile gives way to the controller, and to a switch or rewriter on its server.
 _IDLE_S = 30
 _MOST_UNTIDY = 8
 _SIZE = struct.Struct("<Q")
@@ -62,7 +63,8 @@ class BuildProcess:
                 __name__,
                 stdin=pipe,
                 stdout=pipe,
-                start_new_session=True,
+                # Not a session of its own, to which Linux would give a full share of the processors.
+                process_group=0,
             )
         assert self._process.stdin and self._process.stdout
         self._process.stdin.write(_SIZE.pack(len(request)) + request)
@@ -86,6 +88,7 @@ class BuildProcesses(NamedTuple):
 
 
 def _serve() -> None:
+    os.nice(_NICENESS)
     recipes.running_compiler()
     from chainfold.controller.build import job
 
