@@ -11,6 +11,7 @@ from benchmarks import workloads
 from chainfold.synthesizer.backends.p4.source import folder_or_bundled
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.passes.prune.redundancy import PruneCache
 from chainfold.topologies import paper
 from chainfold.topologies.replay.captures import read_capture
 from chainfold.topologies.runtime import processes
@@ -20,7 +21,8 @@ from support.running import chainfold
 
 
 def longest_list(chain, target):
-    tables = compile_chain(read_chain(chain), Options(target)).tables
+    """As a rack compiles it, which keeps a long filter apart from other lists."""
+    tables = compile_chain(read_chain(chain), Options(target), memory=PruneCache()).tables
     return max(table.entries for table in tables if table.kind in ("acl", "route"))
 
 
