@@ -100,6 +100,19 @@ async def move_shards(rack: Rack, move: Move) -> None:
     rack.moved += len(move.shards)
 
 
+async def _move_all(rack: Rack) -> None:
+    """Any failover undoes the move that is under way. It is made again if neither of its ends failed."""
+    while move := next_move(rack):
+        fenced_before = set(rack.state.fenced)
+        try:
+            await move_shards(rack, move)
+        except ChainfoldError:
+            failed = set(rack.state.fenced) - fenced_before
+            if not failed or move.source in failed or move.target in failed:
+                raise
+            await reconciler.converge(rack)
+
+
 async def _await_return(rack: Rack, server: Server) -> None:
     """Waits for a restarted rewriter. It may look healthy, and still be fenced for its silence."""
     deadline = time.monotonic() + _RETURN_S
@@ -127,8 +140,7 @@ async def drain(rack: Rack, name: str, drained: bool) -> None:
         after = (*others, name) if drained else others
         await rack.commit(lambda state: replace(state, drained=after))
         try:
-            while move := next_move(rack):
-                await move_shards(rack, move)
+            await _move_all(rack)
             if rack.stopping:
                 raise Conflict(None, "the controller is stopping", "try again once it is back")
             if drained and name in rack.state.owners:

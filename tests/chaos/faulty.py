@@ -1,9 +1,11 @@
-"""`chainfold`, with the fault that the file $CHAOS_FAULT names. Each acts only within an apply or a rebuild.
+"""`chainfold`, with the fault that the file $CHAOS_FAULT names. Most act only within an apply or a rebuild.
 
 `die N`: SIGKILL, after its Nth step. `blind`: the switch's sizes are not known.
 `corrupt`: one entry is sent in a form that the switch must refuse.
+`slow move`: the next move of shards takes two seconds.
 """
 
+import asyncio
 import os
 import signal
 import sys
@@ -53,6 +55,14 @@ async def switch_to(real, *arguments):
 async def check_room(real, *arguments):
     if not (FILE.exists() and FILE.read_text() == "blind"):
         await real(*arguments)
+
+
+@around(RewriterClient, "export")
+async def export(real, *arguments):
+    if FILE.exists() and FILE.read_text() == "slow move":
+        FILE.unlink()
+        await asyncio.sleep(2)
+    return await real(*arguments)
 
 
 @around(ShadowTables, "write")

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import signal
 import sqlite3
 import sys
 from contextlib import closing
@@ -14,6 +16,7 @@ from chainfold.controller.store.manager import StateManager
 from chainfold.controller.store.sqlite import SqliteStore
 from chainfold.controller.store.state import RackState
 from chaos import hindered
+from chaos.bed import faulty, set_fault
 from chaos.checks import shortfalls
 from support.carrier import A, X
 from support.isolating import isolated
@@ -61,6 +64,20 @@ def test_a_napt_whose_build_is_lost_keeps_its_flows_through_a_drain(folder, targ
         chainfold("drain", "r1")
         rack.stop("r1")
         assert all(wires.through("outside", reply) for reply in replies + open_flows(4001))
+
+
+@isolated
+def test_a_drain_goes_on_when_a_third_rewriter_fails_during_it(folder):
+    with raw_rack(folder, "ovs", 3, faulty) as (rack, wires):
+        rack.apply(chain_file(folder, "chain", nat="napt"))
+        frames = (udp(f"{A}:4000", f"198.51.100.{n}:{n}") for n in range(1, 33))
+        replies = [reply_to(wires.through("inside", frame)) for frame in frames]
+        chainfold("drain", "r1")
+        set_fault(rack, "slow move")
+        os.kill(rack.daemons["r1"].pid, signal.SIGKILL)
+        chainfold("drain", "r2")
+        assert [rewriter["shards"] for rewriter in rack.status()["rewriters"]] == [0, 0, 64]
+        assert all(wires.through("outside", reply) for reply in replies)
 
 
 def test_a_decision_holds_while_a_reader_blocks_a_commit_and_both_are_stored(tmp_path):
