@@ -7,6 +7,7 @@ remember to raise a version number.
 
 import hashlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -62,10 +63,11 @@ def _libraries() -> list[tuple[str, str]]:
 def installed_compiler() -> str:
     """A digest of the code that is on disk now, and of the libraries and the Python that run it."""
     paths = (
-        path
+        Path(folder, name)
         for package in _PACKAGES
-        for path in (PACKAGE / package).rglob("*")
-        if "__pycache__" not in path.parts
+        for folder, _, names in os.walk(PACKAGE / package)
+        if "__pycache__" not in folder
+        for name in names
     )
     return digest([_contents(PACKAGE, paths), _libraries(), sys.version_info[:2]])
 

@@ -12,7 +12,8 @@ from chainfold.synthesizer.driver import Compiled
 from chainfold.synthesizer.ir.plan import Node, Unclassified, bottom_up
 from chainfold.synthesizer.model.fields import ICMP, PROTO
 from chainfold.synthesizer.model.match import Match, exact_value
-from chainfold.synthesizer.verify.readers.program_file import Decision, ParsedProgram, Write
+from chainfold.synthesizer.report.report import PROGRAM_FILE
+from chainfold.synthesizer.verify.readers.program_file import Decision, Write, parse_program
 
 
 def _is_icmp(match: Match) -> bool:
@@ -22,7 +23,7 @@ def _is_icmp(match: Match) -> bool:
 class RuleCounters:
     def __init__(self, compiled: Compiled) -> None:
         self._compiled = compiled
-        self.program = ParsedProgram(compiled.program.data, "")
+        self.program = parse_program(compiled.program.data, PROGRAM_FILE)
         self._places: dict[int, set[Place]] = {}
         for (node, _), place in compiled.program.counted.items():
             self._places.setdefault(node, set()).add(place)

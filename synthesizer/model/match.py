@@ -1,7 +1,6 @@
 """Conditions on one field, matches as conjunctions of them, and rules."""
 
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from chainfold.common.errors import Place
@@ -66,8 +65,12 @@ def condition(field: Field, mask: int, value: int, low: int, high: int) -> Condi
 
 def is_normal(match: Match) -> bool:
     """Whether it has one condition for each field, in order, and each value lies within its mask."""
-    ordered = all(one.field.rank < other.field.rank for one, other in pairwise(match))
-    return ordered and not any(c.value & ~c.mask for c in match)
+    rank = -1
+    for field, mask, value, _, _ in match:
+        if field.rank <= rank or value & ~mask:
+            return False
+        rank = field.rank
+    return True
 
 
 def masked(field: Field, value: int, mask: int) -> Condition:

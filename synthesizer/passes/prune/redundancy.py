@@ -1,8 +1,8 @@
 """Finds the rules of an ordered list that decide nothing."""
 
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from itertools import chain, islice, starmap
 from operator import or_
 from typing import NamedTuple
@@ -203,13 +203,13 @@ class Overlaps:
     def __init__(self, matches: Sequence[Match]) -> None:
         self._everyone = (1 << len(matches)) - 1
         self._keys = list(map(_keys_of, matches))
-        members: dict[tuple[_Byte, int, int], bytearray] = {}
+        size = len(matches) // 8 + 1
+        members: dict[tuple[_Byte, int, int], bytearray] = defaultdict(partial(bytearray, size))
         for index, keys in enumerate(self._keys):
+            at, own = index >> 3, 1 << (index & 7)
             for key in keys:
-                if key not in members:
-                    members[key] = bytearray(len(matches) // 8 + 1)
-                members[key][index >> 3] |= 1 << (index & 7)
-        self.fields = list(dict.fromkeys(c.field for match in matches for c in match))
+                members[key][at] |= own
+        self.fields = list(dict.fromkeys([c.field for match in matches for c in match]))
         self._demands: dict[tuple[_Byte, int, int], int] = {}  # Rules by byte, bit and its value.
         for (byte, value, mask), group in members.items():
             rules = int.from_bytes(group, "little")

@@ -20,7 +20,7 @@ from chainfold.synthesizer.verify.machines.switch import (
 )
 from chainfold.synthesizer.verify.readers.flows_file import read_flows
 from chainfold.synthesizer.verify.readers.onos_file import read_rules
-from chainfold.synthesizer.verify.readers.program_file import ParsedProgram, Write, has_shards
+from chainfold.synthesizer.verify.readers.program_file import Write, has_shards, parse_program
 from chainfold.synthesizer.verify.readers.report_file import (
     ENTRY_FILES,
     REPORT,
@@ -71,7 +71,7 @@ class RackModel:
         space: Space | None = None,
     ) -> None:
         self.report = report = read_report(files, folder)
-        self.program = ParsedProgram(content(files, folder, PROGRAM), str(folder / PROGRAM))
+        self.program = parse_program(content(files, folder, PROGRAM), str(folder / PROGRAM))
         if tuple(report.ports) != chain.ports or self.program.ports != len(chain.ports):
             cause = f"this was compiled for the ports {quoted(', '.join(report.ports))}"
             remedy = f"compile this chain, which has {', '.join(chain.ports)}"

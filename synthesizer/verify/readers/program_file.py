@@ -1,6 +1,7 @@
 """Reads rewriter.program back, as docs/formats.md describes it."""
 
 import struct
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place
@@ -260,3 +261,9 @@ class ParsedProgram:
         links = tuple(self._link() for _ in range(self._word()))
         action = Action(name, words, 0 if state == identity("") else state, mappings)
         return Write(edit, links, None, action, (None, given, v.SRC, v.DST, v.ROUTED)[source])
+
+
+@lru_cache(1)
+def parse_program(data: bytes, file: str) -> ParsedProgram:
+    """A rack reads a program twice, to count its rules and to prove it. Callers must not change it."""
+    return ParsedProgram(data, file)
