@@ -64,9 +64,8 @@ class RouterEvidence:
 
     # Interfaces and gateways that its feed calls down.
     dead: frozenset[tuple[str, int]] = frozenset()
-    has_route: bool | None = (
-        None  # One that leads to a next hop that is up. None until that is known.
-    )
+    # Whether a route leads to a next hop that is up. None until that is known.
+    has_route: bool | None = None
     has_had_route: bool = False
 
 
