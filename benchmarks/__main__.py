@@ -13,13 +13,14 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import carrier, plots, refusals, tables, traffic, workloads
+from benchmarks import carrier, hugepages, plots, refusals, tables, traffic, versus, workloads
 from benchmarks.experiments import Laboratory
 from benchmarks.workloads import Workload
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import scratch_folder
 
-FORMAT = 1
+FORMAT = 2
+HUGE_MEGABYTES = 6144
 LENGTHS = range(1, 11)
 RULES = (10, 100, 1000, 10_000)
 FLOWS = [1000, 17_000, 100_000, 1_000_000, 10_000_000]
@@ -78,6 +79,8 @@ def _parts(lab: Laboratory, corpus: Path | None) -> dict[str, _Part]:
         return part
 
     return {
+        "edges": lambda: versus.every_edge(lab),
+        "opening": lambda: versus.new_flows(lab),
         "chains": known,
         "new_flows": new,
         "stateless": stateless,
@@ -103,10 +106,12 @@ def _processor() -> str:
 
 
 async def _run(tools: Path, folder: Path, wanted: list[str]) -> dict[str, Any]:
-    lab = Laboratory(tools, folder)
+    lab = Laboratory(tools, folder, hugepages=True)
     corpus = Path(name).resolve() if (name := os.environ.get("CHAINFOLD_CORPUS")) else None
     if not lab.has_fastclick:
         print("FastClick's click is not on PATH, so it is left out", file=sys.stderr)
+    if not lab.has_vpp:
+        print("vpp is not on PATH, so VPP is left out", file=sys.stderr)
     if not corpus:
         print("CHAINFOLD_CORPUS is not set, so every chain is generated", file=sys.stderr)
     parts = _parts(lab, corpus)
@@ -127,7 +132,7 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=Path, required=True)
     arguments = parser.parse_args()
     try:
-        with scratch_folder() as folder:
+        with hugepages.reserved(HUGE_MEGABYTES), scratch_folder() as folder:
             results = asyncio.run(_run(arguments.tools.resolve(), folder, arguments.parts))
     except ChainfoldError as error:
         print(f"benchmarks: {error}", file=sys.stderr)

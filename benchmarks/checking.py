@@ -24,7 +24,7 @@ async def check(name: str, contender: Contender, chain: Chain, request: Request)
             outputs = [(frame[15], frame[:12] + frame[16:]) for _, frame in outputs]
         for frame in map(untagged, run.inputs) if contender.tagged else run.inputs:
             seen = [(chain.ports[port], out) for port, out in outputs if out[18:20] == frame[18:20]]
-            if _canonical(seen) not in map(_canonical, _allowed(chain, frame, seen)):
+            if canonical(seen) not in map(canonical, _allowed(chain, frame, seen)):
                 cause = f"{name} gave a wrong answer for the frame {frame.hex()}"
                 raise ChainfoldError(None, cause, "its figures would mean nothing")
     return sum(len(run.inputs) for run in runs)
@@ -43,7 +43,7 @@ def _allowed(chain: Chain, frame: bytes, seen: _Outputs) -> Iterator[_Outputs]:
         yield [*Interpreter(chain, choose).send(chain.entries[0], frame)]
 
 
-def _canonical(outputs: _Outputs) -> list[tuple[str, bytes, int, int]]:
+def canonical(outputs: _Outputs) -> list[tuple[str, bytes, int, int]]:
     """Checksums are compared as numbers in ones' complement, which has two zeros."""
     result = []
     for port, frame in outputs:

@@ -8,10 +8,12 @@ import tempfile
 from array import array
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import vpp
+from benchmarks.edges import Edge
 from benchmarks.fastclick import as_one_click_file
 from benchmarks.workloads import Filter, Workload
 from chainfold.common.programs import find
@@ -21,8 +23,10 @@ from chainfold.topologies.runtime.processes import Daemon
 from chainfold.topologies.runtime.rewriters import Launch, eal_arguments, running_rewriter
 
 TIMEOUT_S = 60
+START_TIMEOUT_S = 600  # VPP reads a million routes first.
 SPARE_BUFFERS = 4096
 ACL_MEGABYTES = 2048
+BURST = 64  # The rewriter's default.
 UNTIL_DONE = 2**62  # As a limit of time or of packets, it is never reached.
 
 _Link = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -39,11 +43,16 @@ class Request(NamedTuple):
     timed: bool = False
     samples: int = 0
     ip: int = 14
+    stride: int = 1
+    sources: int = 1
+    first_script: int = 0
+    second_script: int = 0
 
 
 class Run(NamedTuple):
     nanoseconds: int
     received: int
+    cycles: int  # Of the processor's time-stamp counter.
     burst_times: Sequence[int]  # From one burst's arrival to the next one's, in ns.
     latencies: Sequence[int]  # From a burst's arrival to its departure.
     inputs: list[bytes]
@@ -52,9 +61,22 @@ class Run(NamedTuple):
 
 @dataclass
 class Contender:
-    links: list[_Link]  # One for each receive queue.
+    folder: Path
+    links: list[_Link] = field(default_factory=list)  # One for each core.
     rewriter: RewriterClient | None = None
     tagged: bool = False
+    script_count: int = 0
+
+    def beside(self, other: "Contender") -> "Contender":
+        """The two as one contender, so that they run at the same time."""
+        return replace(self, links=self.links + other.links)
+
+    def script(self, frames: Sequence[bytes]) -> int:
+        """Stores the frames' headers, and returns the number by which a request plays them."""
+        self.script_count += 1
+        headers = b"".join(frame[22:54] for frame in frames)
+        (self.folder / f"script{self.script_count}").write_bytes(headers)
+        return self.script_count
 
     @property
     def pid(self) -> int:
@@ -66,7 +88,8 @@ class Contender:
     async def run(self, request: Request) -> list[Run]:
         """All queues at once."""
         for _, writer in self.links:
-            writer.write(struct.pack("<8Q", *request._replace(ip=22 if self.tagged else 14)))
+            words = request._replace(ip=22 if self.tagged else 14)
+            writer.write(struct.pack(f"<{len(words)}Q", *words))
         async with asyncio.timeout(TIMEOUT_S):
             return [await _answer(reader) for reader, _ in self.links]
 
@@ -94,39 +117,59 @@ async def _answer(reader: asyncio.StreamReader) -> Run:
         else:
             times[words[0]] = array("I", await reader.readexactly(4 * int(words[1])))
     inputs = [frame for _, frame in frames[b"in"]]
+    nanoseconds, received, cycles = map(int, words[1:])
     return Run(
-        int(words[1]), int(words[2]), times[b"bursts"], times[b"latencies"], inputs, frames[b"out"]
+        nanoseconds, received, cycles, times[b"bursts"], times[b"latencies"], inputs, frames[b"out"]
     )
 
 
 class Arena(AsyncExitStack):
     """Contenders that wait side by side on one core, so that their runs can be interleaved."""
 
-    def __init__(self, tools: Path, folder: Path, burst: int = 32) -> None:
+    def __init__(self, tools: Path, folder: Path, burst: int, hugepages: bool) -> None:
         super().__init__()
         self._tools = tools
         self._folder = folder
         self._burst = burst
+        self._hugepages = hugepages
 
     async def floor(self, frames: Sequence[bytes], filters: Sequence[Filter] = ()) -> Contender:
         """Receive and free. With `filters`, also one rte_acl lookup."""
-        async with self._tapped([frames], 1) as (folder, launch, contender):
+        return await self._yardstick(frames, 1, "free", filters)
+
+    async def relay(self, frames: Sequence[bytes], devices: int) -> Contender:
+        """Receive, and send out of the last of so many devices."""
+        return await self._yardstick(frames, devices, "send", ())
+
+    async def _yardstick(
+        self, frames: Sequence[bytes], devices: int, mode: str, filters: Sequence[Filter]
+    ) -> Contender:
+        async with self._tapped([frames], devices) as (launch, contender):
             command = [str(self._tools / "yardstick"), *eal_arguments(launch)]
-            own = ["--", str(launch.buffers), str(self._burst)]
+            own = ["--", str(launch.buffers), str(self._burst), mode]
             if filters:
-                (folder / "rules").write_bytes(b"".join(map(_acl_words, filters)))
-                command[command.index("-m") + 1] = str(ACL_MEGABYTES)
+                (contender.folder / "rules").write_bytes(b"".join(map(_acl_words, filters)))
+                if not self._hugepages:
+                    command[command.index("-m") + 1] = str(ACL_MEGABYTES)
                 own.append("rules")
-            await self._start("the yardstick", command + own, folder, launch, contender)
+            await self._start("the yardstick", command + own, launch, contender)
         return contender
 
     async def fastclick(self, workload: Workload) -> Contender:
         chain = workload.chain
-        async with self._tapped([workload.frames], len(chain.ports)) as (folder, launch, contender):
+        async with self._tapped([workload.frames], len(chain.ports)) as (launch, contender):
             text = as_one_click_file(chain, launch.buffers, self._burst)
-            (folder / "chain.click").write_text(text)
+            (contender.folder / "chain.click").write_text(text)
             command = [find("click"), "--dpdk", *eal_arguments(launch), "--", "chain.click"]
-            await self._start("FastClick", command, folder, launch, contender)
+            await self._start("FastClick", command, launch, contender)
+        return contender
+
+    async def vpp(self, edge: Edge, frames: Sequence[bytes], replies: Sequence[bytes]) -> Contender:
+        async with self._tapped([frames], 2, replies) as (launch, contender):
+            vpp.write_configuration(edge, launch, contender.folder)
+            late_tap, tap = (str(self._tools / name) for name in ("liblate-tap.so", "libtap.so"))
+            launch = replace(launch, environment={"LD_PRELOAD": late_tap, "TAP": tap})
+            await self._start("VPP", [find("vpp"), "-c", vpp.STARTUP], launch, contender)
         return contender
 
     async def chainfold(
@@ -135,12 +178,15 @@ class Arena(AsyncExitStack):
         *options: str,
         queues: Sequence[Sequence[bytes]] = (),
         tagged: bool = False,
+        replies: Sequence[bytes] = (),
+        first_core: int = 0,
     ) -> Contender:
         """In software-only mode, unless `queues` hold `tagged` frames. Each queue gets a core."""
         devices = 1 if tagged else len(workload.chain.ports)
-        async with self._tapped(queues or [workload.frames], devices) as (folder, launch, found):
+        tapped = self._tapped(queues or [workload.frames], devices, replies, first_core)
+        async with tapped as (launch, found):
             options = (*options, "--burst", str(self._burst), *([] if tagged else ["--software"]))
-            running = running_rewriter("chainfold", folder, replace(launch, options=options))
+            running = running_rewriter("chainfold", found.folder, replace(launch, options=options))
             found.rewriter, found.tagged = await self.enter_async_context(running), tagged
             if not tagged:  # It polls nothing until then.
                 await found.rewriter.load(0, workload.program)
@@ -149,41 +195,50 @@ class Arena(AsyncExitStack):
         return found
 
     async def _start(
-        self, name: str, command: list[str], folder: Path, launch: Launch, contender: Contender
+        self, name: str, command: list[str], launch: Launch, contender: Contender
     ) -> None:
-        async def connected() -> None:
-            if not contender.links:
-                raise ConnectionError
-
-        environment = {"RUNTIME_DIRECTORY": str(folder), **launch.environment}
-        daemon = Daemon(name, command, folder, environment)
+        environment = {"RUNTIME_DIRECTORY": str(contender.folder), **launch.environment}
+        daemon = Daemon(name, command, contender.folder, environment)
         self.callback(daemon.stop)
-        await daemon.when_ready(connected)
+        async with asyncio.timeout(START_TIMEOUT_S):
+            while not contender.links:
+                daemon.check()
+                await asyncio.sleep(0.01)
 
     @asynccontextmanager
     async def _tapped(
-        self, queues: Sequence[Sequence[bytes]], devices: int
-    ) -> AsyncIterator[tuple[Path, Launch, Contender]]:
-        """Yields what to start a program with, then waits until each of its queues is polled."""
+        self,
+        queues: Sequence[Sequence[bytes]],
+        devices: int,
+        replies: Sequence[bytes] = (),
+        first_core: int = 0,
+    ) -> AsyncIterator[tuple[Launch, Contender]]:
+        """Yields what to start a program with, then waits until each of its queues is polled.
+
+        Device 0 loops the `queues`, and device 1 any `replies`. Cores are counted from the last.
+        """
         folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir=self._folder)))
-        contender = Contender([])
+        contender = Contender(folder)
         server = await asyncio.start_unix_server(
             lambda reader, writer: contender.links.append((reader, writer)), folder / "tap"
         )
         self.callback(server.close)
-        for number, frames in enumerate(queues):
-            (folder / f"in{number}").write_bytes(capture_bytes(Record(0, f) for f in frames))
-        files = "".join(f",rx_pcap=in{number}" for number in range(len(queues)))
+        files = {f"in{number}": frames for number, frames in enumerate(queues)}
+        sources = [f"net_pcap0{''.join(f',rx_pcap={name}' for name in files)},infinite_rx=1"]
+        if replies:
+            files["replies"] = replies
+            sources.append("net_pcap1,rx_pcap=replies,infinite_rx=1")
+        for name, frames in files.items():
+            (folder / name).write_bytes(capture_bytes(Record(0, frame) for frame in frames))
+        cores = sorted(os.sched_getaffinity(0), reverse=True)[first_core:][: len(queues)]
         launch = Launch(
-            [
-                f"net_pcap0{files},infinite_rx=1",
-                *(f"net_null{n},no-rx=1" for n in range(1, devices)),
-            ],
-            cores=sorted(os.sched_getaffinity(0))[-len(queues) :],
-            buffers=sum(map(len, queues)) + SPARE_BUFFERS * len(queues),
+            [*sources, *(f"net_null{n},no-rx=1" for n in range(len(sources), devices))],
+            cores=sorted(cores),
+            buffers=sum(map(len, files.values())) + SPARE_BUFFERS * len(queues),
             environment={"LD_PRELOAD": str(self._tools / "libtap.so")},
+            hugepages=self._hugepages,
         )
-        yield folder, launch, contender
+        yield launch, contender
         async with asyncio.timeout(TIMEOUT_S):
             while len(contender.links) < len(queues):
                 await asyncio.sleep(0.01)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import traffic, workloads
 from benchmarks.checking import check
-from benchmarks.contenders import UNTIL_DONE, Arena, Contender, Request
+from benchmarks.contenders import BURST, UNTIL_DONE, Arena, Contender, Request
 from benchmarks.tagging import shard_of, tagged_frames, untagged
 from benchmarks.workloads import Filter, Workload
 from chainfold.topologies.runtime.processes import CHAINFOLD
@@ -58,7 +58,7 @@ def percentiles(times: Sequence[int]) -> Row:
 
 
 def whole_bursts(frames: list[bytes]) -> list[bytes]:
-    return frames[: len(frames) // 32 * 32]
+    return frames[: len(frames) // BURST * BURST]
 
 
 @dataclass
@@ -66,10 +66,12 @@ class Laboratory:
     tools: Path
     folder: Path
     has_fastclick: bool = shutil.which("click") is not None
+    has_vpp: bool = shutil.which("vpp") is not None
+    hugepages: bool = False
     checked: int = 0  # Packets whose fate was compared with the interpreter's.
 
-    def arena(self, burst: int = 32) -> Arena:
-        return Arena(self.tools, self.folder, burst)
+    def arena(self, burst: int = BURST) -> Arena:
+        return Arena(self.tools, self.folder, burst, self.hugepages)
 
     async def _rivals(self, arena: Arena, workload: Workload) -> dict[str, Contender]:
         rivals = {"chainfold": await arena.chainfold(workload)}
@@ -83,7 +85,7 @@ class Laboratory:
         for name, contender in rivals.items():
             self.checked += await check(name, contender, workload.chain, request)
 
-    async def compare(self, workload: Workload, burst: int = 32) -> Row:
+    async def compare(self, workload: Workload, burst: int = BURST) -> Row:
         """Cost and latency on known flows."""
         tagged = await tagged_frames(workload, self.folder)
         async with self.arena(burst) as arena:
@@ -93,6 +95,7 @@ class Laboratory:
                 queue = traffic.repeated(tagged, len(workload.frames))
                 rivals["tagged"] = await arena.chainfold(workload, queues=[queue], tagged=True)
                 floors["tagged floor"] = await arena.floor(queue)
+                floors["tagged relay"] = await arena.relay(queue, 1)
             everyone = floors | rivals
             for contender in rivals.values():
                 await contender.run(Request(UNTIL_DONE, len(workload.frames)))
@@ -192,10 +195,14 @@ class Laboratory:
         return rows | {"expiring": rows["expiring"] | {"expired": expired}}
 
     async def two_cores(self, workload: Workload) -> dict[str, Row]:
-        """Each core's queue holds the frames of its own shards, as a NIC would deliver them."""
+        """Each core's queue holds the frames of its own shards, as a NIC would deliver them.
+
+        Two separate rewriters, each with one of the queues, show what the machine itself allows.
+        """
         tagged = await tagged_frames(workload, self.folder)
         halves = [[f for f in tagged if shard_of(f) % 2 == core] for core in range(2)]
-        entrants = {}
+        entrants: dict[str, Contender] = {}
+        separate = {}
         async with self.arena() as arena:
             for mode, form in (("software", untagged), ("tagged", bytes)):
                 queues = [traffic.repeated([*map(form, half)], len(tagged)) for half in halves]
@@ -203,7 +210,12 @@ class Laboratory:
                     entrants[f"{mode} {cores}"] = await arena.chainfold(
                         workload, queues=queues[:cores], tagged=mode == "tagged"
                     )
-            row = await take_turns({name: (c, Request()) for name, c in entrants.items()})
+                other = await arena.chainfold(
+                    workload, queues=queues[1:], tagged=mode == "tagged", first_core=1
+                )
+                separate[f"{mode} separate"] = entrants[f"{mode} 1"].beside(other)
+            everyone = entrants | separate
+            row = await take_turns({name: (c, Request()) for name, c in everyone.items()})
             await self._check(entrants, workload, Request())
         return regrouped(row)
 

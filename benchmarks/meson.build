@@ -8,6 +8,7 @@ shared_module(
   dependencies: [dpdk.partial_dependency(compile_args: true, includes: true), dependency('threads')],
   build_by_default: false,
 )
+shared_module('late-tap', 'late_tap.c', c_args: tool_flags, build_by_default: false)
 executable('yardstick', 'yardstick.c', c_args: tool_flags, dependencies: dpdk, build_by_default: false)
 executable(
   'ring',

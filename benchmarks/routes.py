@@ -12,42 +12,20 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Any
 
+from benchmarks.prefixes import FIRST_BYTES, internet_prefixes
 from benchmarks.routed_rack import ADDRESSES, GATEWAYS, Gateways, RoutedRack, routed_rack
-from chainfold.common.prefixes import Prefix, address_of, length_of, prefix_of, prefix_text
+from chainfold.common.prefixes import Prefix, address_of, length_of, prefix_text
 from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.topologies.runtime import processes
 
-# Routes in each 10,000, by length, rounded from the Internet's table of the mid-2020s.
-_LENGTHS = {
-    24: 6100, 23: 1060, 22: 1160, 21: 530, 20: 460, 19: 260, 18: 140, 17: 85, 16: 140, 15: 22, 14: 12,
-    13: 6, 12: 3, 11: 1, 10: 0.4, 9: 0.15, 8: 0.15,
-}  # fmt: skip
-_FIRST_BYTES = [n for n in range(1, 224) if n not in (10, 127, 192, 198)]
 _UPSTREAMS = [gateway for gateway, port in GATEWAYS.items() if port != "inside"]
 _LOOKUPS, _PACKETS, _CHANGES = 200_000, 5000, 40
 _GAP_S = 0.002  # Between two packets of each stream, while a change is timed.
 
 
-def internet_prefixes(count: int, seed: int = 1) -> list[Prefix]:
-    """They cluster, and about half lie inside a shorter one, as on the Internet."""
-    rng = random.Random(seed)
-    lengths = rng.choices(list(_LENGTHS), list(_LENGTHS.values()), k=2 * count)
-    weights = [rng.lognormvariate(0, 0.7) for _ in _FIRST_BYTES]
-    first_bytes = rng.choices(_FIRST_BYTES, weights, k=len(lengths))
-    found: dict[Prefix, None] = {}
-    address = 0
-    for length, first in zip(lengths, first_bytes, strict=True):
-        is_near = address and rng.random() < 0.8
-        address = address ^ rng.getrandbits(15) if is_near else first << 24 | rng.getrandbits(24)
-        found[prefix_of(address, length)] = None
-        if len(found) == count:
-            break
-    return list(found)
-
-
 def _addresses(prefixes: Sequence[Prefix], count: int, rng: random.Random) -> list[int]:
     """Half are anywhere, and half are in a route or just outside it."""
-    anywhere = [rng.choice(_FIRST_BYTES) << 24 | rng.getrandbits(24) for _ in range(count // 2)]
+    anywhere = [rng.choice(FIRST_BYTES) << 24 | rng.getrandbits(24) for _ in range(count // 2)]
     chosen = rng.choices(prefixes, k=count - len(anywhere))
     near = [address_of(p) ^ rng.getrandbits(min(24, 33 - length_of(p))) for p in chosen]
     return [address for pair in zip(anywhere, near, strict=False) for address in pair]

@@ -23,16 +23,38 @@ def _ratio(above: str, below: str, digits: int = 1) -> Callable[[Row], str]:
     )
 
 
+def _pair(name: str, unit: int, digits: int) -> Callable[[Row], str]:
+    """chainfold's figure, and then VPP's."""
+    keys = f"chainfold {name}", f"VPP {name}"
+    return lambda row: " / ".join(f"{row[key] / unit:,.{digits}f}" for key in keys if key in row)
+
+
 _KNOWN: _Columns = {
     "Floor": _value("floor"),
     "chainfold": _value("chainfold"),
     "FastClick": _value("FastClick", 0),
     "Times FastClick": _ratio("FastClick", "chainfold"),
     "Tagged": _value("tagged"),
-    "Its floor": _value("tagged floor"),
-    "Times that": _ratio("tagged", "tagged floor"),
+    "Times its floor": _ratio("tagged", "tagged floor"),
+    "Times its relay": _ratio("tagged", "tagged relay"),
+}
+_AGAINST_VPP: _Columns = {
+    "chainfold": _value("chainfold"),
+    "VPP": _value("VPP"),
+    "Times VPP": _ratio("VPP", "chainfold", 2),
+}
+_EDGES: _Columns = _AGAINST_VPP | {
+    "Cycles": _pair("cycles", 1, 0),
+    "p50, µs": _pair("latency p50", 1000, 1),
+    "p99, µs": _pair("latency p99", 1000, 1),
+    "p99.9, µs": _pair("latency p99.9", 1000, 0),
 }
 _TABLES: dict[str, tuple[str, _Columns]] = {
+    "opening": (
+        "New flows",
+        _AGAINST_VPP
+        | {"Opened for each packet": _value("created", 3), "Expired": _value("expired", 3)},
+    ),
     "chains": ("Chain", _KNOWN),
     "new_flows": (
         "Chain",
@@ -75,7 +97,16 @@ _TABLES: dict[str, tuple[str, _Columns]] = {
         "Burst time",
         {name: _value(name, 0) for name in ("p50", "p99", "p99.9", "expired")},
     ),
-    "cores": ("Mode", {"One core": _value("1"), "Two": _value("2"), "Gain": _ratio("1", "2", 2)}),
+    "cores": (
+        "Mode",
+        {
+            "One core": _value("1"),
+            "Two": _value("2"),
+            "Gain": _ratio("1", "2", 2),
+            "Two rewriters": _value("separate"),
+            "Their gain": _ratio("1", "separate", 2),
+        },
+    ),
     "carrier": (
         "Chain and mode",
         {
@@ -131,33 +162,34 @@ def _table(first: str, columns: _Columns, rows: dict[str, Row]) -> Iterator[str]
     yield ""
 
 
-def _cores(gigabits: int, size: float) -> Callable[[Row], str]:
-    return lambda row: str(math.ceil(gigabits / (8 * (size + WIRE_OVERHEAD)) * row["cost"]))
+def _cores(gigabits: int, size: float, cost: str) -> Callable[[Row], str]:
+    return lambda row: str(math.ceil(gigabits / (8 * (size + WIRE_OVERHEAD)) * row[cost]))
 
 
-def _sizing(results: dict[str, Any]) -> Iterator[str]:
-    """Cores needed, taking a packet of any size to cost what a short one does."""
-    name, largest = list(results["chains"].items())[-1]
+def _sizing(edges: dict[str, dict[str, Row]]) -> Iterator[str]:
+    """Cores needed: for short frames in the costlier direction, and for IMIX in both."""
     costs = {
-        f"Tagged by the switch, {name}": largest["tagged"],
-        f"Software-only, {name}": largest["chainfold"],
+        name: {
+            "64 B": max(edges[way][name]["chainfold"] for way in ("outbound", "inbound")),
+            "IMIX": row["chainfold"],
+        }
+        for name, row in edges["mixed"].items()
     }
-    if flows := results.get("flows"):
-        count, row = list(flows.items())[-1]
-        costs[f"One NAPT, {int(count):,} flows on each core"] = row["chainfold"]
     columns = {
-        f"{gigabits}G {mix}": _cores(gigabits, size)
+        f"{gigabits}G {mix}": _cores(gigabits, size, mix)
         for mix, size in (("64 B", 64), ("IMIX", IMIX_BYTES))
         for gigabits in GIGABITS
     }
-    return _table("Cores (estimate)", columns, {k: {"cost": cost} for k, cost in costs.items()})
+    return _table("Cores (estimate)", columns, costs)
 
 
 def as_markdown(results: dict[str, Any]) -> str:
     lines = [f"{results['processor']}; {results['packets checked']:,} packets checked", ""]
+    for kind, rows in results.get("edges", {}).items():
+        lines += [f"## edges, {kind}", "", *_table("Edge", _EDGES, rows)]
     for part, (first, columns) in _TABLES.items():
         if results.get(part):
             lines += [f"## {part}", "", *_table(first, columns, results[part])]
-    if "chains" in results:
-        lines += ["## sizing", "", *_sizing(results)]
+    if "edges" in results:
+        lines += ["## sizing", "", *_sizing(results["edges"])]
     return "\n".join(lines)

@@ -2,15 +2,22 @@
  *
  * It hooks each DPDK queue.  A receive queue connects to the socket `tap` in the working
  * directory and lets no packet through until it is asked for a run.  contenders.py asks.
+ *
+ * The sources are the pcap devices, each of which loops a file.  A file of 300,000 frames would
+ * make the device itself miss the cache, as a NIC does not.  So many flows, and the replies that
+ * fit a contender's own choice of ports, come from a *script*: a file of headers that the tap
+ * writes over the arriving frames, in order.
  */
 #include <inttypes.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <rte_cycles.h>
 #include <rte_ethdev.h>
 
 #include "packet/edit.h"
@@ -23,6 +30,8 @@ enum {
     MOST_TIMES = 1 << 20,
     SAMPLE_ID = 0x8000, /* Sampled packets are numbered from here in their IP identifier. */
     STAMPED = 0x7a70,
+    SOURCES = 2,
+    SCRIPT_BYTES = 32, /* Of each header in a script: from the TTL to the end of TCP's header. */
 };
 
 struct request {
@@ -33,6 +42,15 @@ struct request {
     uint64_t timed;   /* Whether to time each burst. */
     uint64_t samples; /* How many packets to report as they come and go. */
     uint64_t ip;      /* The IP header's offset in arriving frames. */
+    uint64_t stride;  /* Only each so many frames of the file take a variant. */
+    uint64_t sources; /* Bit n: device n delivers frames. */
+    uint64_t
+        scripts[SOURCES]; /* Each device's is in the file `script` and this number, unless 0. */
+};
+
+struct script {
+    uint64_t number, count, next;
+    uint8_t (*headers)[SCRIPT_BYTES];
 };
 
 struct times {
@@ -44,9 +62,13 @@ struct tap {
     FILE *answers;
     bool running;
     struct request request;
-    uint64_t start, last, bursts, received, random, position;
+    uint64_t start, start_cycles, last, bursts, received, random, position;
+    uint64_t skipped; /* The frames that come before the next one that takes a variant. */
     struct times burst_times, latencies;
+    struct script scripts[SOURCES];
 };
+
+static eth_rx_burst_t receivers[SOURCES]; /* Each source's own function, or NULL. */
 
 static _Thread_local struct tap tap __attribute__((tls_model("initial-exec")));
 
@@ -84,7 +106,8 @@ static void finish(uint64_t now)
 {
     report_times("bursts", &tap.burst_times);
     report_times("latencies", &tap.latencies);
-    (void)fprintf(tap.answers, "done %" PRIu64 " %" PRIu64 "\n", now - tap.start, tap.received);
+    (void)fprintf(tap.answers, "done %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", now - tap.start,
+                  tap.received, rte_rdtsc() - tap.start_cycles);
     (void)fflush(tap.answers);
     tap.running = false;
 }
@@ -105,6 +128,48 @@ static void connect_queue(void)
     tap.answers = fdopen(link, "w");
 }
 
+static void read_script(struct script *script, uint64_t number)
+{
+    char name[32];
+    struct stat status;
+    (void)snprintf(name, sizeof name, "script%" PRIu64, number);
+    FILE *file = fopen(name, "rbe");
+    if (!file || fstat(fileno(file), &status) != 0) {
+        _exit(3);
+    }
+    free(script->headers);
+    *script = (struct script){number, (size_t)status.st_size / SCRIPT_BYTES, 0,
+                              malloc((size_t)status.st_size)};
+    if (!script->headers || fread(script->headers, (size_t)status.st_size, 1, file) != 1) {
+        _exit(3);
+    }
+    (void)fclose(file);
+}
+
+static uint16_t receive_nothing(CF_UNUSED void *queue, CF_UNUSED struct rte_mbuf **buffers,
+                                CF_UNUSED uint16_t most)
+{
+    return 0;
+}
+
+/* A script and a stride keep in step with the file, so they start from the device's own count. */
+static void prepare_source(uint16_t device)
+{
+    const struct request *request = &tap.request;
+    struct script *script = &tap.scripts[device];
+    struct rte_eth_stats stats = {0};
+    bool wanted = request->sources >> device & 1;
+    rte_eth_fp_ops[device].rx_pkt_burst = wanted ? receivers[device] : receive_nothing;
+    if (!wanted || rte_eth_stats_get(device, &stats) != 0) {
+        return;
+    }
+    tap.skipped = (request->stride - stats.ipackets % request->stride) % request->stride;
+    if (request->scripts[device] && request->scripts[device] != script->number) {
+        read_script(script, request->scripts[device]);
+    }
+    script->next = script->count ? stats.ipackets % script->count : 0;
+}
+
 /* Waits only briefly, so that the contender still takes its own commands. */
 static void await_request(void)
 {
@@ -115,9 +180,13 @@ static void await_request(void)
     if (recv(link.fd, &tap.request, sizeof tap.request, MSG_WAITALL) != sizeof tap.request) {
         _exit(0); /* The benchmark has gone. */
     }
+    for (uint16_t device = 0; device < SOURCES && receivers[device]; device++) {
+        prepare_source(device);
+    }
     tap.running = true;
     tap.bursts = tap.received = tap.position = 0;
     tap.start = tap.last = clock_ns();
+    tap.start_cycles = rte_rdtsc();
 }
 
 static void replace16(uint8_t *field, uint8_t *checksum, uint16_t value)
@@ -130,7 +199,8 @@ static void replace16(uint8_t *field, uint8_t *checksum, uint16_t value)
 static void vary(struct rte_mbuf **buffers, uint16_t count)
 {
     struct request *request = &tap.request;
-    for (uint16_t i = 0; i < count; i++) {
+    uint64_t i = tap.skipped;
+    for (; i < count; i += request->stride) {
         uint64_t variant = request->first_variant;
         if (!request->in_turn) {
             tap.random = tap.random * 6364136223846793005 + 1442695040888963407;
@@ -143,6 +213,18 @@ static void vary(struct rte_mbuf **buffers, uint16_t count)
         uint8_t *checksum = ip + 20 + (ip[9] == CF_TCP ? CF_TCP_CHECKSUM : CF_UDP_CHECKSUM);
         replace16(ip + 20, checksum, cf_load16(ip + 20) ^ __builtin_bswap16((uint16_t)variant));
     }
+    tap.skipped = i - count;
+}
+
+static void play(struct script *script, struct rte_mbuf **buffers, uint16_t count)
+{
+    uint64_t next = script->next;
+    for (uint16_t i = 0; i < count; i++) {
+        memcpy(rte_pktmbuf_mtod_offset(buffers[i], uint8_t *, CF_IP_TTL), script->headers[next],
+               SCRIPT_BYTES);
+        next = next + 1 == script->count ? 0 : next + 1;
+    }
+    script->next = next;
 }
 
 static uint16_t on_receive(uint16_t device, CF_UNUSED uint16_t queue, struct rte_mbuf **buffers,
@@ -151,6 +233,9 @@ static uint16_t on_receive(uint16_t device, CF_UNUSED uint16_t queue, struct rte
     const struct request *request = &tap.request;
     if (!tap.answers) {
         connect_queue();
+    }
+    if (tap.running && count == 0) {
+        return 0;
     }
     uint64_t now = tap.last;
     if (request->timed || ++tap.bursts % BURSTS_PER_LOOK == 0 || tap.received >= request->packets) {
@@ -164,6 +249,9 @@ static uint16_t on_receive(uint16_t device, CF_UNUSED uint16_t queue, struct rte
         rte_pktmbuf_free_bulk(buffers, count);
         await_request();
         return 0;
+    }
+    if (request->scripts[device]) {
+        play(&tap.scripts[device], buffers, count);
     }
     if (request->variants) {
         vary(buffers, count);
@@ -200,7 +288,7 @@ static uint16_t on_transmit(uint16_t device, CF_UNUSED uint16_t queue, struct rt
     return count;
 }
 
-/* Hooks a device's queues, or returns false if it has not started.  Device 0 is the source. */
+/* Hooks a device's queues, or returns false if it has not started. */
 static bool hook(uint16_t device)
 {
     struct rte_eth_link link;
@@ -212,7 +300,11 @@ static bool hook(uint16_t device)
     for (uint16_t queue = 0; queue < info.nb_tx_queues; queue++) {
         rte_eth_add_tx_callback(device, queue, on_transmit, NULL);
     }
-    for (uint16_t queue = 0; device == 0 && queue < info.nb_rx_queues; queue++) {
+    if (device >= SOURCES || strcmp(info.driver_name, "net_pcap") != 0) {
+        return true;
+    }
+    receivers[device] = rte_eth_fp_ops[device].rx_pkt_burst;
+    for (uint16_t queue = 0; queue < info.nb_rx_queues; queue++) {
         rte_eth_add_rx_callback(device, queue, on_receive, NULL);
     }
     return true;

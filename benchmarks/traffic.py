@@ -10,6 +10,9 @@ from chainfold.synthesizer.reference.frames import checksum
 TCP, UDP = 6, 17
 FLOWS = 17_000
 SHORTEST = 60  # 64 bytes on the wire.
+IMIX = [SHORTEST] * 7 + [590] * 4 + [1514]
+SYN, ACK = 2, 16
+_MACS = bytes.fromhex("020000000001 020000000002")
 
 
 class Header(NamedTuple):
@@ -19,19 +22,39 @@ class Header(NamedTuple):
     dport: int
     proto: int
 
+    def mirrored(self) -> "Header":
+        return Header(self.dst, self.src, self.dport, self.sport, self.proto)
 
-def frame_of(header: Header, size: int = SHORTEST) -> bytes:
+
+def header_of(frame: bytes) -> Header:
+    return Header(*struct.unpack_from("!IIHH", frame, 26), frame[23])
+
+
+def frame_of(
+    header: Header, size: int = SHORTEST, flags: int = ACK, macs: bytes = _MACS, df: bool = False
+) -> bytes:
     addresses = struct.pack("!II", header.src, header.dst)
     length = size - 34
     if header.proto == TCP:
-        start, end = struct.pack("!HHIIBBH", header.sport, header.dport, 1, 1, 0x50, 16, 8192), 18
+        start = struct.pack("!HHIIBBH", header.sport, header.dport, 1, 1, 0x50, flags, 8192)
+        end = 18
     else:
         start, end = struct.pack("!HHH", header.sport, header.dport, length), 8
     pseudo = addresses + struct.pack("!HH", header.proto, length)
     body = start + checksum(pseudo + start) + bytes(length - end)
-    ip = struct.pack("!BBHHHBB", 0x45, 0, size - 14, 0, 0, 64, header.proto)
-    ethernet = bytes.fromhex("020000000001 020000000002 0800")
-    return ethernet + ip + checksum(ip + addresses) + addresses + body
+    ip = struct.pack("!BBHHHBB", 0x45, 0, size - 14, 0, df << 14, 64, header.proto)
+    return macs + b"\x08\x00" + ip + checksum(ip + addresses) + addresses + body
+
+
+def readdressed(frame: bytes, header: Header) -> bytes:
+    """The frame with another tuple, and with both checksums computed afresh."""
+    addresses = struct.pack("!II", header.src, header.dst)
+    ip = frame[14:24] + checksum(frame[14:24] + addresses) + addresses
+    at = 16 if header.proto == TCP else 6
+    body = struct.pack("!HH", header.sport, header.dport) + frame[38:]
+    pseudo = addresses + struct.pack("!HH", header.proto, len(body))
+    total = checksum(pseudo + body[:at] + body[at + 2 :])
+    return frame[:14] + ip + body[:at] + total + body[at + 2 :]
 
 
 def outbound(size: int = SHORTEST, count: int = FLOWS) -> list[bytes]:

@@ -1,6 +1,7 @@
-/* Two loops to measure against: receive and free, and the same with one rte_acl lookup between.
+/* Three loops to measure against: receive and free; the same with one rte_acl lookup between; and
+ * receive and send, out of the last device.
  *
- * usage: yardstick [EAL options] -- BUFFERS BURST [RULES]
+ * usage: yardstick [EAL options] -- BUFFERS BURST free|send [RULES]
  * RULES holds ten words for each rule: protocol, source and destination as a value and a mask or
  * prefix length, then the two port ranges.  It runs until it is ended.
  */
@@ -9,7 +10,7 @@
 #include <rte_acl.h>
 #include <rte_ethdev.h>
 
-enum { FIELDS = 5, MOST_RULES = 1 << 20, MOST_BURST = 256, DESCRIPTORS = 1024, POOL_CACHE = 256 };
+enum { FIELDS = 5, MOST_RULES = 1 << 20, MOST_BURST = 256, DESCRIPTORS = 1024, POOL_CACHE = 512 };
 
 RTE_ACL_RULE_DEF(acl_rule, FIELDS);
 
@@ -51,19 +52,23 @@ static struct rte_acl_ctx *build_acl(const char *path)
 int main(int argc, char **argv)
 {
     int taken = rte_eal_init(argc, argv);
-    require(taken >= 0 && argc - taken >= 3, "start");
+    require(taken >= 0 && argc - taken >= 4, "start");
     argv += taken;
     uint16_t burst = (uint16_t)RTE_MIN(strtoul(argv[2], NULL, 10), (unsigned long)MOST_BURST);
-    struct rte_acl_ctx *acl = argv[3] ? build_acl(argv[3]) : NULL;
+    bool sends = strcmp(argv[3], "send") == 0;
+    struct rte_acl_ctx *acl = argv[4] ? build_acl(argv[4]) : NULL;
     struct rte_mempool *pool =
         rte_pktmbuf_pool_create("packets", (unsigned)strtoul(argv[1], NULL, 10), POOL_CACHE, 0,
                                 RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
     struct rte_eth_conf config = {0};
-    require(pool && rte_eth_dev_configure(0, 1, 1, &config) == 0 &&
-                rte_eth_rx_queue_setup(0, 0, DESCRIPTORS, 0, NULL, pool) == 0 &&
-                rte_eth_tx_queue_setup(0, 0, DESCRIPTORS, 0, NULL) == 0 &&
-                rte_eth_dev_start(0) == 0,
-            "set up the device");
+    uint16_t last = 0;
+    for (uint16_t device = 0; device < rte_eth_dev_count_avail(); last = device++) {
+        require(pool && rte_eth_dev_configure(device, 1, 1, &config) == 0 &&
+                    rte_eth_rx_queue_setup(device, 0, DESCRIPTORS, 0, NULL, pool) == 0 &&
+                    rte_eth_tx_queue_setup(device, 0, DESCRIPTORS, 0, NULL) == 0 &&
+                    rte_eth_dev_start(device) == 0,
+                "set up a device");
+    }
     for (;;) {
         struct rte_mbuf *buffers[MOST_BURST];
         uint16_t count = rte_eth_rx_burst(0, 0, buffers, burst);
@@ -75,6 +80,7 @@ int main(int argc, char **argv)
             }
             rte_acl_classify(acl, frames, results, count, 1);
         }
-        rte_pktmbuf_free_bulk(buffers, count);
+        uint16_t sent = sends ? rte_eth_tx_burst(last, 0, buffers, count) : 0;
+        rte_pktmbuf_free_bulk(buffers + sent, count - sent);
     }
 }

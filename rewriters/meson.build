@@ -23,7 +23,7 @@ if host_machine.cpu_family() == 'x86_64'
   engines += static_library(
     'engine_avx2',
     ['actions/burst.c', 'datapath/fast_path.c'],
-    c_args: flags + ['-mavx2', '-mbmi', '-mbmi2', '-DCF_AVX2'],
+    c_args: flags + ['-mavx2', '-mbmi', '-mbmi2', '-mpopcnt', '-DCF_AVX2'],
   )
 endif
 core = static_library('core', core_sources, c_args: flags, link_whole: engines)

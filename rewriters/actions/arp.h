@@ -15,7 +15,7 @@ CF_INLINE uint64_t cf_neighbour_key(const struct cf_action *action, uint32_t add
 
 CF_INLINE struct cf_neighbour *cf_neighbour_set(const struct cf_engine *engine, uint64_t key)
 {
-    uint64_t hash = cf_index_hash(&engine->flows.index, (struct cf_key){key, key});
+    uint64_t hash = cf_secret_hash(&engine->flows.index, (struct cf_key){key, key});
     return engine->neighbours->sets[(hash >> 32) % CF_NEIGHBOUR_SETS];
 }
 

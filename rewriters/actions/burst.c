@@ -3,115 +3,103 @@
 #include "actions/route.h"
 #include "carrier_nat/lookup_burst.h"
 
-/* Addresses the frames whose next hop is known, and is not due for a new ARP request. */
-CF_INLINE struct cf_burst_result address_frames(struct cf_engine *engine, struct cf_burst *burst,
-                                                cf_set set, const struct cf_node *node, bool routed)
+/* Addresses frames to one next hop, which is in network order, if that is known and is not due for
+ * a new ARP request.  Returns the frames that it leaves alone. */
+CF_INLINE cf_set address_frames(struct cf_engine *engine, struct cf_burst *burst, cf_set set,
+                                const struct cf_node *node, uint32_t next_hop)
+{
+    const uint32_t *words = node->action.words;
+    const struct cf_neighbour *neighbour =
+        cf_find_neighbour(engine, cf_neighbour_key(&node->action, next_hop));
+    if (CF_UNLIKELY(!neighbour || !cf_is_fresh(neighbour, words, engine->now))) {
+        return set;
+    }
+    uint64_t theirs = cf_load32(neighbour->mac) | (uint64_t)cf_load16(neighbour->mac + 4) << 32;
+    uint64_t own_front = __builtin_bswap16((uint16_t)words[CF_OWN_MAC]);
+    const struct cf_edit edit = {
+        .ethernet = {theirs | own_front << 48, __builtin_bswap32(words[CF_OWN_MAC + 1])},
+        .kept = {0, (uint64_t)UINT32_MAX << 32},
+        .sets_ethernet = true,
+        .ttl = node->edit.ttl};
+    return cf_edit_frames(burst, set, &edit);
+}
+
+struct cf_burst_result CF_FOR_ISA(cf_next_hop_burst)(struct cf_engine *engine,
+                                                     struct cf_burst *burst, cf_set set,
+                                                     const struct cf_node *node)
 {
     const struct cf_action *action = &node->action;
-    const uint32_t *words = action->words;
-    bool given = !routed && action->next_hop_from <= CF_HOP_GIVEN;
-    size_t at = CF_IP_ADDRESSES + (action->next_hop_from == CF_HOP_SOURCE ? 0 : 4);
-    uint16_t own_front = __builtin_bswap16((uint16_t)words[CF_OWN_MAC]);
-    uint32_t own_back = __builtin_bswap32(words[CF_OWN_MAC + 1]);
-    uint32_t hops = node->edit.ttl;
-    const struct cf_neighbour *neighbour = NULL;
-    uint32_t address = 0;
     cf_set untouched = 0;
-    CF_FOR_EACH (i, given || routed ? 0 : set) {
-        uint64_t key = cf_neighbour_key(action, cf_load32(burst->frames[i] + at));
-        __builtin_prefetch(cf_neighbour_set(engine, key));
-    }
-    CF_FOR_EACH (i, set) {
-        uint8_t *frame = burst->frames[i];
-        /* The routes of one interface mostly share a gateway. */
-        if (!neighbour || (routed ? burst->next_hops[i] != address : !given)) {
-            address = given ? __builtin_bswap32(action->next_hop) : cf_load32(frame + at);
-            address = routed ? burst->next_hops[i] : address;
-            neighbour = cf_find_neighbour(engine, cf_neighbour_key(action, address));
-            neighbour = neighbour && cf_is_fresh(neighbour, words, engine->now) ? neighbour : NULL;
+    if (action->next_hop_from <= CF_HOP_GIVEN) {
+        untouched = address_frames(engine, burst, set, node, __builtin_bswap32(action->next_hop));
+    } else if (action->next_hop_from == CF_HOP_ROUTED) {
+        uint32_t next_hop;
+        for (cf_set left = set; left;) {
+            cf_set alike = cf_set_take_alike(&left, burst->next_hops, &next_hop);
+            untouched |= address_frames(engine, burst, alike, node, next_hop);
         }
-        if (CF_UNLIKELY(!neighbour || frame[CF_IP_TTL] < cf_least_ttl(hops))) {
-            untouched |= (cf_set)1 << i;
-            continue;
+    } else {
+        size_t at = CF_IP_ADDRESSES + (action->next_hop_from == CF_HOP_SOURCE ? 0 : 4);
+        CF_FOR_EACH (i, set) {
+            uint64_t key = cf_neighbour_key(action, cf_load32(burst->frames[i] + at));
+            __builtin_prefetch(cf_neighbour_set(engine, key));
         }
-        memcpy(frame, neighbour->mac, CF_MAC);
-        cf_store16(frame + CF_MAC, own_front);
-        cf_store32(frame + CF_MAC + 2, own_back);
-        if (hops) {
-            cf_write_ttl(frame, hops, 0);
+        CF_FOR_EACH (i, set) {
+            uint32_t host = cf_load32(burst->frames[i] + at);
+            untouched |= address_frames(engine, burst, (cf_set)1 << i, node, host);
         }
     }
     return (struct cf_burst_result){set ^ untouched, untouched};
 }
 
-/* Each call compiles to a loop of its own. */
-struct cf_burst_result CF_FOR_ISA(cf_next_hop_burst)(struct cf_engine *engine,
-                                                     struct cf_burst *burst, cf_set set,
-                                                     const struct cf_node *node)
+/* Whether every packet whose lookup gives this group gets the same output and next hop. */
+CF_INLINE bool has_one_way(const struct cf_action *action, const struct cf_table *table,
+                           uint32_t group)
 {
-    return node->action.next_hop_from == CF_HOP_ROUTED
-               ? address_frames(engine, burst, set, node, true)
-               : address_frames(engine, burst, set, node, false);
+    const struct cf_hop_bucket *first = group ? cf_pick_bucket(table->groups, group, 0) : NULL;
+    return !group || (first && first->gateway && !cf_own_prefix_count(action) &&
+                      first == cf_pick_bucket(table->groups, group, UINT32_MAX));
 }
 
-/* Makes an edit that keeps frames plain.  Returns the frames that it leaves alone, because their
- * TTL is too low. */
-CF_INLINE cf_set edit_frames(struct cf_burst *burst, cf_set set, const struct cf_edit *edit)
+/* Routes frames whose lookups have given one group.  Returns those that it has no next hop for. */
+CF_INLINE cf_set follow_group(const struct cf_action *action, const struct cf_table *table,
+                              struct cf_burst *burst, cf_set set, uint32_t group)
 {
-    cf_set expiring = 0;
-    CF_FOR_EACH (i, edit->ttl || edit->sets_ethernet ? set : 0) {
-        uint8_t *frame = burst->frames[i];
-        if (CF_UNLIKELY(frame[CF_IP_TTL] < cf_least_ttl(edit->ttl))) {
-            expiring |= (cf_set)1 << i;
-            continue;
+    if (has_one_way(action, table, group)) {
+        uint32_t next_hop;
+        uint32_t output = (uint32_t)cf_follow_route(action, table, 0, group, 0, &next_hop);
+        CF_FOR_EACH (i, set) {
+            burst->outputs[i] = output;
+            burst->next_hops[i] = next_hop;
         }
-        cf_write_ethernet(frame, edit->kept, edit->ethernet);
-        if (edit->ttl) {
-            cf_write_ttl(frame, edit->ttl, 0);
-        }
+        return 0;
     }
-    return expiring;
+    cf_set dropped = 0;
+    CF_FOR_EACH (i, set) {
+        uint32_t hash = (uint32_t)(cf_flow_hash(cf_key_of(burst->frames[i]), false) >> 32);
+        int output = cf_follow_route(action, table, burst->columns[CF_COLUMN_DESTINATION][i], group,
+                                     hash, &burst->next_hops[i]);
+        burst->outputs[i] = (uint32_t)output;
+        dropped |= (cf_set)(output == CF_NO_OUTPUT) << i;
+    }
+    return dropped;
 }
 
-CF_INLINE uint32_t destination_of(const uint8_t *frame)
-{
-    return __builtin_bswap32(cf_load32(frame + CF_IP_ADDRESSES + 4));
-}
-
-/* Starts every lookup before it finishes any, and hashes the flows while it waits for the leaves.
- */
 struct cf_burst_result CF_FOR_ISA(cf_route_burst)(struct cf_engine *engine, struct cf_burst *burst,
                                                   cf_set set, const struct cf_node *node)
 {
     const struct cf_action *action = &node->action;
     const struct cf_table *table = engine->tables->by_id[action->state];
-    cf_set untouched = engine->owned ? edit_frames(burst, set, &node->edit) : set;
+    cf_refresh_columns(burst, set);
+    cf_set untouched = engine->owned ? cf_edit_frames(burst, set, &node->edit) : set;
     set ^= untouched;
-    if (!cf_has_prefixes(table)) {
-        CF_FOR_EACH (i, set) {
-            burst->outputs[i] = CF_OWN_ROUTES;
-            burst->next_hops[i] = 0;
-        }
-        return (struct cf_burst_result){set, untouched};
-    }
-    const uint16_t *slots[CF_MAX_BURST];
-    uint32_t hashes[CF_MAX_BURST];
-    CF_FOR_EACH (i, set) {
-        slots[i] = cf_lookup_start(table, destination_of(burst->frames[i]));
-    }
-    CF_FOR_EACH (i, set) {
-        hashes[i] = (uint32_t)(cf_flow_hash(cf_key_of(burst->frames[i]), false) >> 32);
-    }
+    uint32_t groups[CF_MAX_BURST];
+    cf_table_values(table, burst->columns[CF_COLUMN_DESTINATION], set, groups);
     cf_set dropped = 0;
-    CF_FOR_EACH (i, set) {
-        uint32_t destination = destination_of(burst->frames[i]);
-        uint32_t group = cf_lookup_finish(table, destination, slots[i]);
-        int output =
-            cf_follow_route(action, table, destination, group, hashes[i], &burst->next_hops[i]);
-        burst->outputs[i] = (uint32_t)output;
-        if (CF_UNLIKELY(output == CF_NO_OUTPUT)) {
-            dropped |= (cf_set)1 << i;
-        }
+    uint32_t group;
+    for (cf_set left = set; left;) {
+        cf_set alike = cf_set_take_alike(&left, groups, &group);
+        dropped |= follow_group(action, table, burst, alike, group);
     }
     cf_set_fate(burst, dropped, CF_DROP_NO_NEIGHBOUR);
     return (struct cf_burst_result){set ^ dropped, untouched};

@@ -41,7 +41,7 @@ static bool is_within_rate(struct cf_engine *engine, const struct cf_packet *pac
     uint32_t second = engine->now / CF_TICKS_PER_SECOND;
     struct cf_key key = {(uint64_t)second << 32 | (uint32_t)packet->key.addresses,
                          (uint32_t)error->type << 8 | error->code};
-    uint64_t place = (cf_index_hash(&engine->flows.index, key) >> 32) * BUCKET_GROUPS +
+    uint64_t place = (cf_secret_hash(&engine->flows.index, key) >> 32) * BUCKET_GROUPS +
                      packet->entry % BUCKET_GROUPS;
     __auto_type bucket = &engine->error_buckets[place % CF_ERROR_BUCKETS];
     bucket->count = bucket->second == second ? bucket->count : 0;

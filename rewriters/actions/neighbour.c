@@ -150,8 +150,8 @@ static void answer_core(struct cf_engine *engine, const struct cf_packet *packet
 /* Keeps one source's scan from flooding the link with requests and displacing held packets. */
 static bool may_wait(const struct cf_engine *engine, const struct cf_packet *packet)
 {
-    uint64_t hash = cf_index_hash(&engine->flows.index,
-                                  (struct cf_key){cf_load32(packet->data + CF_IP_ADDRESSES), 0});
+    uint64_t hash = cf_secret_hash(&engine->flows.index,
+                                   (struct cf_key){cf_load32(packet->data + CF_IP_ADDRESSES), 0});
     uint16_t second = (uint16_t)(engine->now / CF_TICKS_PER_SECOND);
     __auto_type own = &engine->neighbours->waiting[(hash >> 32) % CF_WAITING_SOURCES];
     own->count = own->second == second ? own->count : 0;

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "base/compiler.h"
+#include "base/vectors.h"
 
 enum { CF_MAX_BURST = 64 };
 
@@ -23,48 +23,36 @@ CF_INLINE cf_set cf_set_of_first(uint32_t count)
     return count ? ~(cf_set)0 >> (CF_MAX_BURST - count) : 0;
 }
 
+/* The members of `set` whose value, masked, is from `low` to `low + span`.  The values of other
+ * packets are read too, and may be anything. */
+CF_INLINE cf_set cf_set_in_range(cf_set set, const uint32_t values[CF_MAX_BURST], uint32_t mask,
+                                 uint32_t low, uint32_t span)
+{
+    cf_set outside = 0;
+    CF_UNROLL
+    for (size_t half = 0; half < CF_MAX_BURST; half += 4 * (size_t)CF_VECTOR) {
+        cf_flags flags[4];
+        CF_UNROLL
+        for (size_t n = 0; n < 4; n++) {
+            flags[n] = cf_outside(cf_vector_at(values + half + n * CF_VECTOR) & mask, low, span);
+        }
+        outside |= (cf_set)cf_bits_of_four(flags[0], flags[1], flags[2], flags[3]) << half;
+    }
+    return set & ~outside;
+}
+
 /* The members of `set` whose value has this bit set. */
 CF_INLINE cf_set cf_set_with_bit(cf_set set, const uint32_t values[CF_MAX_BURST], uint32_t bit)
 {
-    cf_set found = 0;
-#ifdef CF_AVX2
-    for (int half = 0; half < CF_MAX_BURST && set >> half; half += 32) {
-        CF_UNROLL
-        for (int at = 0; at < 32; at += 8) {
-            __m256i some = _mm256_loadu_si256((const void *)&values[half + at]);
-            found |= (cf_set)_mm256_movemask_ps((__m256)_mm256_slli_epi32(some, (int)(31 - bit)))
-                     << (half + at);
-        }
-    }
-#else
-    CF_FOR_EACH (i, set) {
-        found |= (cf_set)(values[i] >> bit & 1) << i;
-    }
-#endif
-    return found & set;
+    return cf_set_in_range(set, values, 1U << bit, 1U << bit, 0);
 }
 
 /* Takes out of `*set`, and returns, its first packet and all others that have the same value. */
 CF_INLINE cf_set cf_set_take_alike(cf_set *set, const uint32_t values[CF_MAX_BURST],
                                    uint32_t *value)
 {
-    uint32_t wanted = *value = values[__builtin_ctzll(*set)];
-    cf_set alike = 0;
-#ifdef CF_AVX2
-    for (int half = 0; half < CF_MAX_BURST && *set >> half; half += 32) {
-        CF_UNROLL
-        for (int at = 0; at < 32; at += 8) {
-            __m256i equal = _mm256_cmpeq_epi32(_mm256_loadu_si256((const void *)&values[half + at]),
-                                               _mm256_set1_epi32((int)wanted));
-            alike |= (cf_set)_mm256_movemask_ps((__m256)equal) << (half + at);
-        }
-    }
-#else
-    CF_FOR_EACH (i, *set) {
-        alike |= (cf_set)(values[i] == wanted) << i;
-    }
-#endif
-    alike &= *set;
+    *value = values[__builtin_ctzll(*set)];
+    cf_set alike = cf_set_in_range(*set, values, UINT32_MAX, *value, 0);
     *set ^= alike;
     return alike;
 }

@@ -9,7 +9,8 @@
 #include "packet/icmp_quote.h"
 
 enum { CF_ID_COUNTERS = 1 << 14, CF_MAX_HELD_SYNS = 1024, CF_FAILED_SEARCHES = 1024 };
-enum { CF_LONGEST_QUOTE = 68 }; /* An IP header with options, and eight bytes more. */
+enum { CF_NEVER_FRAGMENTED = CF_IP + 576 }; /* Every path carries a frame of this length whole. */
+enum { CF_LONGEST_QUOTE = 68 };             /* An IP header with options, and eight bytes more. */
 
 /* An unsolicited SYN, kept until it is time to refuse it. */
 struct cf_held_syn {
@@ -134,6 +135,9 @@ struct cf_record *cf_find_or_add(struct cf_store *records, struct cf_key key, en
  * CF_UNDECIDED, or why there is no port. */
 enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                                struct cf_record *mapping, uint32_t wish);
+/* The endpoint that cf_choose_port would try first for the mapping with this outbound key. */
+struct cf_endpoint cf_likely_port(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                  const struct cf_record *subscriber, struct cf_key key);
 /* As cf_choose_port, but for the one endpoint `end`. */
 enum cf_verdict cf_claim_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                               struct cf_record *mapping, struct cf_endpoint end);
@@ -141,6 +145,10 @@ enum cf_verdict cf_claim_port(struct cf_engine *engine, const struct cf_carrier_
  * room. */
 void cf_hold_down_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                        uint32_t proto, struct cf_endpoint end, uint32_t ticks);
+
+/* prefetch.c.  `set` has the outbound plain frames that are about to open flows. */
+void cf_carrier_prefetch(struct cf_engine *engine, const struct cf_carrier_config *config,
+                         uint8_t *const *frames, cf_set set);
 
 /* packets.c */
 cf_apply_fn cf_carrier_nat;
@@ -192,7 +200,7 @@ CF_INLINE struct cf_record *cf_ancestor(const struct cf_engine *engine,
 /* Whether a whole packet is long enough to be fragmented on its way, and may be. */
 CF_INLINE bool cf_may_be_fragmented(const uint8_t *frame, uint32_t length)
 {
-    return length > CF_IP + 576 && !(frame[CF_IP_FRAGMENT] & CF_IP_DF >> 8);
+    return length > CF_NEVER_FRAGMENTED && !(frame[CF_IP_FRAGMENT] & CF_IP_DF >> 8);
 }
 
 /* A new IP identification for a translated outbound frame.  The shards that share a public
@@ -202,7 +210,7 @@ CF_INLINE uint16_t cf_fresh_identification(struct cf_carrier *carrier,
                                            const uint8_t *frame)
 {
     struct cf_key peers = {cf_load64(frame + CF_IP_ADDRESSES), shard << 8 | frame[CF_IP_PROTO]};
-    uint64_t hash = cf_index_hash(&carrier->records.index, peers);
+    uint64_t hash = cf_secret_hash(&carrier->records.index, peers);
     uint32_t count = carrier->id_counters[(hash >> 32) % CF_ID_COUNTERS]++ + (uint32_t)(hash >> 16);
     return (uint16_t)(count * config->ownership.row_count + cf_row_of(config, shard));
 }

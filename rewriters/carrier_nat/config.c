@@ -138,8 +138,8 @@ static void derive(struct cf_carrier_config *config)
     enum cf_kind kinds[] = {CF_CONNECTION, settings->by_address ? CF_PEER : CF_MAPPING};
     const struct cf_key whole = {UINT64_MAX, 0xffffffffff};
     for (int inbound = 0; inbound < 2; inbound++) {
+        config->datagram_masks[inbound] = cf_part_of(whole, kinds[1], inbound);
         for (int other = 0; other < 2; other++) {
-            config->masks[inbound][other] = cf_part_of(whole, kinds[other], inbound);
             config->spaces[inbound][other] = cf_space(config->state, kinds[other], inbound);
         }
     }

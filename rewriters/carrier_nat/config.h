@@ -64,9 +64,9 @@ struct cf_ownership {
 };
 
 struct cf_carrier_config {
-    /* A tuple, masked and joined with a space, is a record's key.  Both are indexed by
-     * "inbound", then by 0 for TCP and 1 for UDP. */
-    struct cf_key masks[2][2];
+    /* A tuple joined with a space is a record's key, but UDP's is masked first.  Both are indexed
+     * by "inbound", and the spaces then by 0 for TCP and 1 for UDP. */
+    struct cf_key datagram_masks[2];
     uint64_t spaces[2][2];
     struct cf_tracker tracker;
     uint32_t timeouts[CF_TIMERS + 1]; /* In ticks, and 0 for CF_NO_TIMER. */

@@ -11,4 +11,5 @@ core_sources += files(
   'packets.c',
   'pcp.c',
   'ports.c',
+  'prefetch.c',
 )

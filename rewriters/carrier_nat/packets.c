@@ -85,7 +85,9 @@ static enum cf_verdict admit(struct cf_engine *engine, const struct cf_carrier_c
     } else {
         const struct cf_step *step = cf_next_step(&config->tracker, record, flags, inbound);
         cf_take_step(CF_TRACK_RFC7857, record, step, config->timeouts, engine->now);
-        cf_track_ack(record, flags, header, inbound);
+        if (flags & CF_ACK) {
+            cf_track_ack(record, header, inbound);
+        }
     }
     if (!inbound && record->kind == CF_MAPPING) {
         cf_carrier_learn_peer(engine, config, tuple, record);

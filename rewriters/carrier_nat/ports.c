@@ -80,7 +80,7 @@ static struct cf_failed_search search_from(const struct choice *choice, uint32_t
 static struct cf_failed_search *cache_slot(const struct choice *choice,
                                            struct cf_failed_search search)
 {
-    uint64_t hash = cf_index_hash(&choice->records->index, search.search);
+    uint64_t hash = cf_secret_hash(&choice->records->index, search.search);
     return &choice->engine->carrier->failed_searches[(hash >> 32) % CF_FAILED_SEARCHES];
 }
 
@@ -98,7 +98,7 @@ static uint32_t pair(const struct choice *choice)
     const uint32_t *group =
         &ownership->group_starts[choice->shard % choice->config->settings.groups];
     uint32_t count = group[1] - group[0];
-    uint64_t start = cf_index_hash(&choice->records->index, choice->subscriber->key) >> 32;
+    uint64_t start = cf_secret_hash(&choice->records->index, choice->subscriber->key) >> 32;
     uint32_t least = slice_size(choice);
     uint32_t best = 0;
     struct cf_failed_search search = search_from(choice, 0, choice->shard, choice->engine->now);
@@ -134,7 +134,7 @@ static bool is_paired(const struct choice *choice)
 static uint32_t place_to_try(const struct choice *choice, uint32_t n, uint32_t count)
 {
     uint32_t draw = n < RANDOM_TRIES ? n : RANDOM_TRIES;
-    uint64_t random = cf_index_hash(&choice->records->index, (struct cf_key){choice->hash, draw});
+    uint64_t random = cf_secret_hash(&choice->records->index, (struct cf_key){choice->hash, draw});
     return (uint32_t)(((random >> 32) + n - draw) % count);
 }
 
@@ -246,14 +246,38 @@ static bool take_in_own_blocks(struct choice *choice)
     return false;
 }
 
+/* What a mapping's random tries follow from.  It changes now and then. */
+static uint64_t hash_of(const struct cf_engine *engine, struct cf_key key)
+{
+    key.addresses |= (uint64_t)(engine->now / RESHUFFLE_TICKS) << 32;
+    return cf_secret_hash(&engine->carrier->records.index, key);
+}
+
+struct cf_endpoint cf_likely_port(struct cf_engine *engine, const struct cf_carrier_config *config,
+                                  const struct cf_record *subscriber, struct cf_key key)
+{
+    const struct choice choice = {.records = &engine->carrier->records,
+                                  .hash = hash_of(engine, key)};
+    const struct cf_runs *ports = cf_ports_of(config, subscriber->shard);
+    struct cf_endpoint end = {subscriber->subscriber.address, 0};
+    if (config->settings.range) {
+        cf_range_of(config, cf_own_end(key, false).address, &end);
+        end.port += place_to_try(&choice, 0, config->settings.range);
+    } else if (config->settings.block) {
+        uint32_t first = (uint16_t)cf_record_at(engine, subscriber->subscriber.blocks)->key.rest;
+        end.port = first + place_to_try(&choice, 0, config->settings.block);
+    } else if (ports->total) {
+        end.port = cf_address_at(ports, place_to_try(&choice, 0, ports->total));
+    }
+    return end;
+}
+
 enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                                struct cf_record *mapping, uint32_t wish)
 {
-    struct cf_key salted = mapping->keys[0];
-    salted.addresses |= (uint64_t)(engine->now / RESHUFFLE_TICKS) << 32;
     struct choice choice = choice_for(engine, config, mapping);
     choice.wish = wish;
-    choice.hash = cf_index_hash(&choice.records->index, salted);
+    choice.hash = hash_of(engine, mapping->keys[0]);
     struct cf_subscriber *own = &choice.subscriber->subscriber;
     struct cf_endpoint start = {0};
     if (engine->carrier->paused) {

@@ -1,6 +1,8 @@
 core_sources += files(
   'catalog.c',
   'classifier/build.c',
+  'classifier/columns.c',
+  'classifier/destinations.c',
   'classifier/lookup.c',
   'classifier/set_rows.c',
   'drop_counts.c',

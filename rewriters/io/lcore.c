@@ -7,11 +7,15 @@
 #include "packet/tag.h"
 
 enum {
-    SWEEP_PER_ROUND = 8,
+    SWEEP_PER_ROUND = 16,
     SWEEP_WHEN_IDLE = 1024,
     MIN_SLEEP_US = 20,
     MAX_SLEEP_US = 1000,
     FROM_HANDOFF_RING = -1, /* Stands for a device's number. */
+    /* A driver's vector code gives nothing if it is asked for fewer frames than the first of these,
+     * and Intel's never gives more than the second. */
+    FEWEST_RECEIVED = 8,
+    DRIVER_BURST = 32,
 };
 
 /* Copies each frame that is in segments, or has no room for tags, to one new buffer.  Returns how
@@ -67,7 +71,8 @@ CF_INLINE bool fill_burst(struct cf_burst *burst, struct rte_mbuf *const *buffer
     /* Negative if a frame is in segments, or has no room for tags.  This runs for every frame, so
      * it has no branch. */
     int32_t unfit = 0;
-    for (size_t i = 0; i < count; i++) {
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < count; i++)
+    {
         const struct rte_mbuf *buffer = buffers[i];
         uint8_t *frame = rte_pktmbuf_mtod(buffer, uint8_t *);
         unfit |= (buffer->data_len - (int32_t)buffer->pkt_len) | (buffer->data_off - CF_TAG_BYTES);
@@ -173,9 +178,15 @@ static uint32_t receive(struct cf_lcore *lcore, uint32_t device, uint32_t most)
 {
     struct rte_mbuf *buffers[CF_MAX_BURST];
     uint16_t id = lcore->rewriter->devices[device].id;
+    uint32_t burst = lcore->rewriter->settings.burst;
     uint32_t count = rte_eth_rx_burst(id, lcore->index, buffers, (uint16_t)most);
+    if (count == DRIVER_BURST && most > count) {
+        count += rte_eth_rx_burst(id, lcore->index, buffers + count, (uint16_t)(most - count));
+    }
+    for (uint32_t done = 0; done < count; done += burst) {
+        process(lcore, buffers + done, RTE_MIN(burst, count - done), (int)device);
+    }
     if (count) {
-        process(lcore, buffers, count, (int)device);
         cf_count(&lcore->counters.received, count);
         cf_count(&lcore->counters.devices[device].received, count);
     }
@@ -218,7 +229,8 @@ static uint32_t poll_inputs(struct cf_lcore *lcore)
         bool wanted = !rewriter->settings.software ||
                       (program && program->entries[i].to[0] && !program->leads_to[i]);
         if (wanted && lcore->index < rewriter->devices[i].rx_queues) {
-            count += receive(lcore, i, rewriter->settings.burst);
+            count +=
+                receive(lcore, i, RTE_MAX(rewriter->settings.burst, (uint32_t)FEWEST_RECEIVED));
         }
     }
     return count;

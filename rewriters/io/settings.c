@@ -16,7 +16,7 @@ static const char USAGE[] =
     "  --buffers N       packet buffers (enough for every queue)\n"
     "  --buffer-size N   bytes in each (2048); longer frames are copied together\n"
     "  --mtu N           set the devices' MTU\n"
-    "  --burst N         packets to take at once (32)\n"
+    "  --burst N         packets to take at once (64)\n"
     "  --sleep           sleep when idle instead of polling\n"
     "  --engine NAME     avx2, portable or general (the fastest that the processor has)\n"
     "  --attached        exit when standard input closes\n"
@@ -79,7 +79,7 @@ static void store(const struct setting *setting, const char *text)
 struct cf_settings cf_settings_parse(int argc, char **argv)
 {
     struct cf_settings settings = {
-        .flows = 1 << 20, .buffer_size = 2048, .burst = 32, .log_size = 1 << 16};
+        .flows = 1 << 20, .buffer_size = 2048, .burst = CF_MAX_BURST, .log_size = 1 << 16};
     if (getrandom(&settings.seed, sizeof settings.seed, 0) != sizeof settings.seed) {
         cf_die("the kernel gave no random seed");
     }

@@ -101,6 +101,15 @@ CF_INLINE void cf_write_ttl(uint8_t *frame, uint32_t hops, uint32_t change)
     cf_patch_header(frame, 0xffff - hops + change);
 }
 
+/* cf_write_ttl with no other change, on the word that holds the TTL and the checksum.  The TTL must
+ * be more than `hops`.  The checksum rises by as much as the TTL falls, and wraps at 0xffff. */
+CF_INLINE uint32_t cf_ttl_word_after(uint32_t word, uint32_t hops)
+{
+    uint32_t wrapped;
+    bool wraps = __builtin_add_overflow(word, 0xffff * hops + 0x10000, &wrapped);
+    return wraps ? wrapped : wrapped - 0x10000;
+}
+
 /* For a frame of at least 16 bytes. */
 CF_INLINE void cf_write_ethernet(uint8_t *frame, cf_words kept, cf_words values)
 {

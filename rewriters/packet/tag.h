@@ -5,8 +5,9 @@
 
 enum {
     CF_VLAN_BYTES = 4,
-    CF_TAG_BYTES = 8, /* A VLAN tag and an MPLS label. */
-    CF_LABEL = 18,    /* The MPLS label's offset in a frame. */
+    CF_TAG_BYTES = 8,   /* A VLAN tag and an MPLS label. */
+    CF_LABEL = 18,      /* The MPLS label's offset in a frame. */
+    CF_CLASS_BITS = 12, /* The label's low bits.  The origin is above them. */
     CF_TAG_KIND = 0xf00,
     CF_TAG_SHARD = 0x100,
     CF_TAG_BEACON = 0x200,
@@ -29,6 +30,17 @@ CF_INLINE uint8_t *cf_move_macs(uint8_t *frame, int by)
     cf_store64(frame + by, front);
     cf_store32(frame + by + 8, back);
     return frame + by;
+}
+
+/* Removes the tags of an IPv4 frame, in one load and one store.  Returns its new start. */
+CF_INLINE uint8_t *cf_untag_ipv4(uint8_t *frame, uint32_t tag_bytes)
+{
+    const size_t before = sizeof(cf_lanes) - CF_IP; /* These bytes are headroom. */
+    cf_lanes header;
+    memcpy(&header, frame - before, sizeof header);
+    header[CF_LANES - 1] = __builtin_bswap16(CF_ETH_IPV4);
+    memcpy(frame + tag_bytes - before, &header, sizeof header);
+    return frame + tag_bytes;
 }
 
 CF_INLINE void cf_move_start(struct cf_packet *packet, int by)

@@ -15,7 +15,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/compiler.h"
+#include "base/sets.h"
 
 enum {
     CF_BLOCKS = 1 << 16, /* A block is a /16. */
@@ -117,8 +117,7 @@ CF_INLINE bool cf_has_prefixes(const struct cf_table *table)
     return table && table->root;
 }
 
-/* A lookup in a table that has prefixes, in two halves.  To overlap the cache misses of a burst,
- * do the first half for every packet before the second. */
+/* A lookup in a table that has prefixes, in two halves. */
 CF_INLINE const uint16_t *cf_lookup_start(const struct cf_table *table, uint32_t address)
 {
     const uint16_t *slot =
@@ -142,6 +141,26 @@ CF_INLINE uint32_t cf_table_value(const struct cf_table *table, uint32_t address
         return 0;
     }
     return cf_lookup_finish(table, address, cf_lookup_start(table, address));
+}
+
+/* The same for the members of `set`.  Every lookup starts before any is finished, so that their
+ * cache misses overlap. */
+CF_INLINE void cf_table_values(const struct cf_table *shared, const uint32_t *addresses, cf_set set,
+                               uint32_t values[CF_MAX_BURST])
+{
+    if (!cf_has_prefixes(shared)) {
+        memset(values, 0, CF_MAX_BURST * sizeof *values);
+        return;
+    }
+    const struct cf_table table = *shared;
+    const uint16_t *slots[CF_MAX_BURST];
+    CF_FOR_EACH (i, set) {
+        slots[i] = cf_lookup_start(&table, addresses[i]);
+        __builtin_prefetch(&table.root->value[addresses[i] >> 16]);
+    }
+    CF_FOR_EACH (i, set) {
+        values[i] = cf_lookup_finish(&table, addresses[i], slots[i]);
+    }
 }
 
 /* The bucket of a group that a flow's hash picks, or NULL if the group has none. */

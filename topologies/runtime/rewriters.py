@@ -1,4 +1,4 @@
-"""Starts the rewriter on DPDK's virtual devices, without hugepages."""
+"""Starts the rewriter on DPDK's virtual devices."""
 
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -38,6 +38,7 @@ class Launch:
     buffer_size: int = 2048
     environment: Mapping[str, str] = field(default_factory=dict)
     logs: Path = LOGS
+    hugepages: bool = False  # They must have been reserved.
 
 
 @dataclass(frozen=True)
@@ -59,9 +60,10 @@ def eal_arguments(launch: Launch) -> list[str]:
     megabytes = (
         _BASE_MEGABYTES + launch.buffers * (launch.buffer_size + _MBUF_OVERHEAD) * 2 // 2**20
     )
+    memory = ["--no-huge", "--no-shconf", "-m", str(megabytes)]
     return [
-        *("--no-huge", "--no-pci", "--no-shconf", "--no-telemetry", "--log-level=error"),
-        *("-m", str(megabytes), "--lcores", ",".join(cores)),
+        *(["--in-memory"] if launch.hugepages else memory),
+        *("--no-pci", "--no-telemetry", "--log-level=error", "--lcores", ",".join(cores)),
         *(f"--vdev={device}" for device in launch.devices),
     ]
 

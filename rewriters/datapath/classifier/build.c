@@ -4,11 +4,10 @@
 #include <stdlib.h>
 
 enum {
-    BITMAP_RULES = CF_BLOCK_RULES, /* Up to so many rules fit one block, and need no part. */
-    WORTH_A_PART = 96,             /* Fewer rules than this cost less in the bitmap. */
-    MAX_ALIKE = 8,                 /* The most rules of a part that may share a bucket. */
-    MAX_WORK = 1 << 28,            /* The most pairs of rules that are tested for overlap. */
-    SAMPLE = 16384,                /* Rules by which a mask is judged. */
+    WORTH_A_PART = 48,  /* Fewer rules than this cost less in the bitmap. */
+    MAX_ALIKE = 8,      /* The most rules of a part that may share a bucket. */
+    MAX_WORK = 1 << 28, /* The most pairs of rules that are tested for overlap. */
+    SAMPLE = 16384,     /* Rules by which a mask is judged. */
 };
 
 /* The rules that are in no part yet. */
@@ -23,7 +22,7 @@ struct pool {
 
 static uint32_t shift_for(uint32_t count)
 {
-    return (uint32_t)__builtin_clzll(8 * (uint64_t)count);
+    return (uint32_t)__builtin_clz(8 * count);
 }
 
 /* Whether every packet in the rule's box has the same bits under `mask`. */
@@ -35,15 +34,14 @@ static bool fixes(const struct cf_rule *rule, cf_words mask)
 
 static size_t slot_of(const struct cf_rule *rule, cf_words mask, uint32_t shift)
 {
-    cf_words fixed = (cf_words)rule->low & mask;
-    return cf_part_hash(fixed[0], fixed[1]) >> shift;
+    return cf_part_hash(rule->low, mask) >> shift;
 }
 
 /* Fills `alike` from the pool's `count` rules from `start`. */
 static void count_alike(struct pool *pool, uint32_t start, uint32_t count, cf_words mask)
 {
     uint32_t shift = shift_for(count);
-    memset(pool->alike, 0, (size_t)1 << (64 - shift));
+    memset(pool->alike, 0, (size_t)1 << (32 - shift));
     for (uint32_t i = start; i < start + count; i++) {
         const struct cf_rule *rule = &pool->rules[pool->members[i]];
         if (fixes(rule, mask)) {
@@ -94,7 +92,8 @@ static cf_words best_mask(struct pool *pool)
     return best;
 }
 
-/* Moves rules from the pool to `part`.  Returns 1, 0 if no part is worth it, or -1 on failure. */
+/* Moves rules from the pool to `part`.  Returns 1, 0 if no part is worth it, or -1 on failure. Once
+ * the pool fits a block, a part is worth it only if what it leaves fits a word. */
 static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *arena)
 {
     cf_words mask = best_mask(pool);
@@ -106,11 +105,12 @@ static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *
             taken++;
         }
     }
-    if (taken < WORTH_A_PART) {
+    bool saves_nothing = pool->count < CF_BLOCK_RULES && pool->count - taken >= CF_MAX_COLUMN_RULES;
+    if (taken < WORTH_A_PART || saves_nothing) {
         return 0;
     }
     *part = (struct cf_part){.mask = mask, .shift = shift_for(taken)};
-    uint32_t *buckets = cf_arena_alloc(arena, (size_t)1 << (64 - part->shift), sizeof *buckets);
+    uint32_t *buckets = cf_arena_alloc(arena, (size_t)1 << (32 - part->shift), sizeof *buckets);
     if (!buckets) {
         return -1;
     }
@@ -126,9 +126,10 @@ static int build_part(struct pool *pool, struct cf_part *part, struct cf_arena *
     }
     pool->count = left;
     for (uint32_t at = pool->hashed_count; at > before; at--) {
-        uint32_t *bucket = &buckets[slot_of(&rules[at], mask, part->shift)];
-        rules[at].next = *bucket;
-        *bucket = at;
+        uint32_t hash = cf_part_hash(rules[at].low, mask);
+        uint32_t *bucket = &buckets[hash >> part->shift];
+        rules[at].next = *bucket % CF_MAX_RULES;
+        *bucket = (*bucket - rules[at].next) | 1U << CF_PART_TAG(hash) | at;
     }
     part->buckets = buckets;
     return 1;
@@ -226,34 +227,6 @@ static uint32_t bytes_read_by(const struct cf_rule *rule)
     return bytes;
 }
 
-/* Whether the rule is only for ICMP, or for packets from an address to itself, as a NAPT has. */
-static bool is_rare(const struct cf_rule *rule)
-{
-    bool one_pair = (rule->span[0] | rule->span[1] | rule->span[2] | rule->span[3]) == 0;
-    return (rule->low[6] == CF_ICMP && rule->span[6] == 0) ||
-           (one_pair && rule->low[0] == rule->low[2] && rule->low[1] == rule->low[3]);
-}
-
-/* Lets common frames skip the rows that only rare rules need.  False if there is no memory. */
-static bool plan_first_search(struct cf_classifier *list, size_t count, struct cf_arena *arena)
-{
-    uint32_t usual = CF_GUARDED_BYTES;
-    for (size_t i = 0; i < count; i++) {
-        usual |= is_rare(&list->mapped[i]) ? 0 : bytes_read_by(&list->mapped[i]);
-    }
-    usual = usual == CF_GUARDED_BYTES ? usual : usual | CF_HOST_BYTES;
-    if (usual & ~(uint32_t)CF_HOST_BYTES || !(list->bytes & ~usual)) {
-        return true;
-    }
-    cf_answer *answers = cf_arena_alloc(arena, count, sizeof *answers);
-    for (size_t i = 0; answers && i < count; i++) {
-        answers[i] = bytes_read_by(&list->mapped[i]) & ~usual ? CF_UNSURE : list->answers[i];
-    }
-    list->usual_bytes = usual;
-    list->usual_answers = answers;
-    return answers != NULL;
-}
-
 static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
                          struct cf_arena *arena)
 {
@@ -308,19 +281,30 @@ static bool build_bitmap(struct cf_classifier *list, const struct pool *pool,
     list->rows = rows;
     list->answers = answers;
     list->mapped = mapped;
-    return list->block_count || plan_first_search(list, pool->count, arena);
+    return true;
+}
+
+static bool add_columns(struct cf_classifier *list, const struct pool *pool, struct cf_arena *arena)
+{
+    struct cf_column_search search;
+    if (!cf_plan_columns(&search, pool->rules, pool->members, pool->count)) {
+        return true;
+    }
+    struct cf_column_search *kept = cf_arena_alloc(arena, 1, sizeof *kept);
+    list->by_columns = kept ? memcpy(kept, &search, sizeof search) : NULL;
+    return kept != NULL;
 }
 
 bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule *rules,
                          uint32_t count, struct cf_arena *arena)
 {
-    bool long_list = count > BITMAP_RULES;
+    bool long_list = count > CF_MAX_COLUMN_RULES;
     struct cf_part *parts = cf_arena_alloc(arena, long_list ? CF_MAX_PARTS : 1, sizeof *parts);
     struct pool pool = {
         .rules = rules,
         .members = calloc(count, sizeof *pool.members),
         .count = count - 1,
-        .alike = malloc((size_t)1 << (64 - shift_for(count))),
+        .alike = malloc((size_t)1 << (32 - shift_for(count))),
         .hashed = cf_arena_alloc(arena, long_list ? count : 1, sizeof *pool.hashed),
     };
     *classifier = (struct cf_classifier){.parts = parts, .hashed = pool.hashed};
@@ -329,7 +313,8 @@ bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule 
         pool.members[i] = i;
     }
     uint32_t starts[CF_MAX_PARTS + 1] = {1};
-    while (status > 0 && pool.count >= BITMAP_RULES && classifier->part_count < CF_MAX_PARTS) {
+    while (status > 0 && pool.count >= CF_MAX_COLUMN_RULES &&
+           classifier->part_count < CF_MAX_PARTS) {
         status = build_part(&pool, &parts[classifier->part_count], arena);
         if (status > 0) {
             classifier->part_count++;
@@ -339,12 +324,12 @@ bool cf_classifier_build(struct cf_classifier *classifier, const struct cf_rule 
     bool built = status >= 0;
     if (built) {
         pool.members[pool.count++] = count - 1;
-        built = build_bitmap(classifier, &pool, arena);
+        built = build_bitmap(classifier, &pool, arena) && add_columns(classifier, &pool, arena);
     }
     if (built) {
         find_rivals(classifier, &pool, starts);
     }
     free(pool.members);
     free(pool.alike);
-    return built;
+    return built && cf_plan_destinations(classifier, rules, count, arena);
 }

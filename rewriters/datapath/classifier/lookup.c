@@ -74,8 +74,7 @@ uint32_t cf_classify(const struct cf_classifier *list, const struct cf_packet *p
     cf_lanes lanes = cf_lanes_of(packet->key, packet->depth);
     cf_answer best = search_bitmap(list, packet, lanes, tables);
     for (const struct cf_part *part = list->parts; part < list->parts + list->part_count; part++) {
-        cf_words fixed = (cf_words)lanes & part->mask;
-        uint32_t at = part->buckets[cf_part_hash(fixed[0], fixed[1]) >> part->shift];
+        uint32_t at = part->buckets[cf_part_hash(lanes, part->mask) >> part->shift] % CF_MAX_RULES;
         for (; at && list->hashed[at].answer < best; at = list->hashed[at].next) {
             best = holds(&list->hashed[at], packet, lanes, tables) ? list->hashed[at].answer : best;
         }

@@ -2,7 +2,7 @@
  * frame, and the cache misses of different frames overlap. */
 #pragma once
 
-#include "packet/burst.h"
+#include "packet/columns.h"
 
 CF_INLINE cf_lanes cf_lanes_at(const struct cf_burst *burst, size_t i)
 {
@@ -117,35 +117,56 @@ CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct c
     }
 }
 
-/* Probes the part for each frame, then tests the candidates in rounds: the first of each bucket,
- * then the next of those that failed, and so on. */
-CF_INLINE void cf_search_part(const struct cf_part part, const struct cf_rule *rules,
-                              const struct cf_burst *burst, cf_set set, const cf_lanes *lanes,
-                              cf_answer *answers, uint32_t *rivals)
+/* Finds each frame's bucket in the part.  Returns the frames whose tag it has. */
+CF_INLINE cf_set cf_probe_part(const struct cf_part part, const struct cf_burst *burst, cf_set set,
+                               uint32_t *candidates)
+{
+    const cf_lanes mask = (cf_lanes)part.mask;
+    cf_set tagged = 0;
+    CF_FOR_EACH_VECTOR (at, set) {
+        cf_vector source = cf_column_at(burst, CF_COLUMN_SOURCE, at) & cf_word_of(mask, 0);
+        cf_vector destination =
+            cf_column_at(burst, CF_COLUMN_DESTINATION, at) & cf_word_of(mask, 2);
+        cf_vector ports = cf_column_at(burst, CF_COLUMN_PORTS, at) & cf_word_of(mask, 4);
+        cf_vector protocol =
+            cf_column_at(burst, CF_COLUMN_TTL, at) & 0xff0000 & cf_word_of(mask, 6);
+        cf_vector sum = CF_PART_SUM(source, destination, ports, protocol);
+        cf_vector hash = CF_PART_HASH(sum);
+        cf_vector buckets = cf_gather(part.buckets, hash >> part.shift);
+        cf_store_vector(&candidates[at], buckets % CF_MAX_RULES);
+        tagged |= (cf_set)cf_bits_of((cf_flags)(buckets << (31 - CF_PART_TAG(hash)))) << at;
+    }
+    return set & tagged;
+}
+
+/* Tests the candidates in rounds: the first of each bucket, then the next of those that failed, and
+ * so on.  Returns the frames that have matched. */
+CF_INLINE cf_set cf_search_part(const struct cf_part part, const struct cf_rule *rules,
+                                const struct cf_burst *burst, cf_set set, cf_answer *answers,
+                                uint32_t *rivals)
 {
     uint32_t candidates[CF_MAX_BURST];
-    cf_set open = 0;
-    CF_FOR_EACH (i, set) {
-        const uint8_t *key = (const uint8_t *)&lanes[i];
-        uint64_t hash =
-            cf_part_hash(cf_load64(key) & part.mask[0], cf_load64(key + 8) & part.mask[1]);
-        candidates[i] = part.buckets[hash >> part.shift];
+    cf_set open = cf_probe_part(part, burst, set, candidates);
+    cf_set matched = 0;
+    CF_FOR_EACH (i, open) {
         __builtin_prefetch(&rules[candidates[i]]);
-        open |= (cf_set)(candidates[i] != 0) << i;
     }
     while (open) {
         set = open;
         open = 0;
         CF_FOR_EACH (i, set) {
             const struct cf_rule *rule = &rules[candidates[i]];
-            cf_answer failed = (cf_answer)cf_rule_holds(rule, burst, i, lanes[i]) - 1;
+            cf_answer holds = cf_rule_holds(rule, burst, i, cf_lanes_at(burst, i));
+            cf_answer failed = holds - 1;
             cf_keep_best(&answers[i], rule->answer | failed);
             rivals[i] &= rule->rivals | (uint32_t)failed;
             candidates[i] = rule->next & (uint32_t)failed;
             __builtin_prefetch(&rules[candidates[i]]);
             open |= (cf_set)(candidates[i] != 0) << i;
+            matched |= holds << i;
         }
     }
+    return matched;
 }
 
 /* Looks the frames up in each address set that the bitmap tests. */
@@ -154,42 +175,38 @@ static __attribute__((noinline)) void cf_find_memberships(const struct cf_set_te
                                                           cf_set set)
 {
     memset(burst->memberships, 0, sizeof burst->memberships);
+    cf_refresh_columns(burst, set);
     for (uint32_t bit = 0; bit < count; bit++) {
-        const struct cf_table *table = burst->tables->by_id[tests[bit].table];
-        size_t at = CF_IP_ADDRESSES + 4 * (size_t)tests[bit].side;
-        if (!cf_has_prefixes(table)) {
-            continue;
-        }
-        const uint16_t *slots[CF_MAX_BURST];
-        CF_FOR_EACH (i, set) {
-            slots[i] = cf_lookup_start(table, __builtin_bswap32(cf_load32(burst->frames[i] + at)));
-        }
-        CF_FOR_EACH (i, set) {
-            uint32_t address = __builtin_bswap32(cf_load32(burst->frames[i] + at));
-            burst->memberships[i] |=
-                (uint8_t)((cf_lookup_finish(table, address, slots[i]) != 0) << bit);
+        uint32_t values[CF_MAX_BURST];
+        cf_table_values(burst->tables->by_id[tests[bit].table],
+                        burst->columns[CF_COLUMN_SOURCE + tests[bit].side], set, values);
+        CF_FOR_EACH (i, cf_set_in_range(set, values, UINT32_MAX, 1, UINT16_MAX)) {
+            burst->memberships[i] |= (uint8_t)(1 << bit);
         }
     }
 }
 
-static __attribute__((noinline)) void cf_search_long(const struct cf_classifier list,
-                                                     struct cf_burst *burst, cf_set set,
-                                                     uint32_t *outcomes)
+/* Returns the frames that it leaves for the search by columns, because no hash part has their rule.
+ */
+static __attribute__((noinline)) cf_set cf_search_long(const struct cf_classifier list,
+                                                       struct cf_burst *burst, cf_set set,
+                                                       uint32_t *outcomes)
 {
     cf_answer answers[CF_MAX_BURST];
     memset(answers, 0xff, sizeof answers);
+    cf_set left = 0;
     if (list.part_count) {
-        cf_lanes lanes[CF_MAX_BURST];
         uint32_t rivals[CF_MAX_BURST];
         memset(rivals, 0xff, sizeof rivals);
-        CF_FOR_EACH (i, set) {
-            lanes[i] = cf_lanes_at(burst, i);
-        }
+        cf_refresh_columns(burst, set);
+        cf_set matched = 0;
         for (uint32_t n = 0; n < list.part_count; n++) {
-            cf_search_part(list.parts[n], list.hashed, burst, cf_set_with_bit(set, rivals, n),
-                           lanes, answers, rivals);
+            cf_set searching = matched ? cf_set_with_bit(set, rivals, n) : set;
+            matched |=
+                cf_search_part(list.parts[n], list.hashed, burst, searching, answers, rivals);
         }
-        set = cf_set_with_bit(set, rivals, CF_BITMAP);
+        left = list.by_columns ? set ^ matched : 0;
+        set = cf_set_with_bit(set ^ left, rivals, CF_BITMAP);
     }
     if (list.set_test_count) {
         cf_find_memberships(list.set_tests, list.set_test_count, burst, set);
@@ -202,6 +219,7 @@ static __attribute__((noinline)) void cf_search_long(const struct cf_classifier 
     for (size_t i = 0; i < CF_MAX_BURST; i++) {
         outcomes[i] = (uint32_t)answers[i];
     }
+    return left;
 }
 
 CF_INLINE void cf_search_short(const struct cf_classifier list, const struct cf_burst *burst,
@@ -212,33 +230,21 @@ CF_INLINE void cf_search_short(const struct cf_classifier list, const struct cf_
     }
 }
 
-/* Searches all key bytes, for the frames to which cf_search gave the outcome CF_UNSURE. */
-static __attribute__((noinline)) void cf_search_again(const struct cf_classifier *list,
-                                                      const struct cf_burst *burst, cf_set set,
-                                                      uint32_t outcomes[CF_MAX_BURST])
+/* Gives frames their outcomes, by the hash parts and the bitmap.  Returns those that it leaves for
+ * the search by columns. */
+CF_INLINE cf_set cf_search_list(const struct cf_classifier *list, struct cf_burst *burst,
+                                cf_set set, uint32_t outcomes[CF_MAX_BURST])
 {
-    cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
-}
-
-CF_INLINE void cf_search(const struct cf_classifier *list, struct cf_burst *burst, cf_set set,
-                         uint32_t outcomes[CF_MAX_BURST])
-{
+    if (list->by_columns && !list->part_count) {
+        return set;
+    }
     if (list->block_count || list->part_count || !list->exact) {
-        cf_search_long(*list, burst, set, outcomes);
-        return;
+        return cf_search_long(*list, burst, set, outcomes);
     }
-    struct cf_classifier first = *list;
-    if (list->usual_bytes) {
-        first.bytes = list->usual_bytes;
-        first.answers = list->usual_answers;
-    }
-    if ((first.bytes & ~(uint32_t)CF_ROUTE_BYTES) == 0) {
-        cf_search_short(first, burst, set, CF_ROUTE_BYTES, outcomes);
-    } else if ((first.bytes & ~(uint32_t)CF_GUARDED_BYTES) == 0) {
-        cf_search_short(first, burst, set, CF_GUARDED_BYTES, outcomes);
-    } else if ((first.bytes & ~(uint32_t)CF_HOST_BYTES) == 0) {
-        cf_search_short(first, burst, set, CF_HOST_BYTES, outcomes);
+    if ((list->bytes & ~(uint32_t)CF_ROUTE_BYTES) == 0) {
+        cf_search_short(*list, burst, set, CF_ROUTE_BYTES, outcomes);
     } else {
-        cf_search_short(first, burst, set, CF_ALL_BYTES, outcomes);
+        cf_search_short(*list, burst, set, CF_ALL_BYTES, outcomes);
     }
+    return 0;
 }

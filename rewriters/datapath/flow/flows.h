@@ -60,11 +60,18 @@ CF_INLINE uint64_t cf_lookup_space(const struct cf_lookup *lookup, uint32_t entr
     return lookup->space | (lookup->reply ? 0 : (uint64_t)entry << 40);
 }
 
+/* The hit of the flow's NAT rule, if this lookup has one, and otherwise some other hit. */
+CF_INLINE const struct cf_hit *cf_hit_of(const struct cf_lookup *lookup,
+                                         const struct cf_record *flow)
+{
+    return lookup->hits_by_id[flow->rule & lookup->id_mask];
+}
+
 /* Where the flow's packets go on, or NULL if it has expired or this lookup lacks its rule. */
 CF_INLINE const struct cf_hit *cf_hit_for(const struct cf_lookup *lookup,
                                           const struct cf_record *flow, uint32_t now)
 {
-    const struct cf_hit *hit = lookup->hits_by_id[flow->rule & lookup->id_mask];
+    const struct cf_hit *hit = cf_hit_of(lookup, flow);
     return CF_LIKELY(hit->id == flow->rule && !cf_has_expired(flow, now)) ? hit : NULL;
 }
 

@@ -15,7 +15,7 @@ static struct cf_key datagram_of(const struct cf_packet *packet, enum cf_stage s
 
 static uint32_t hash_of(const struct cf_engine *engine, struct cf_key key)
 {
-    return (uint32_t)(cf_index_hash(&engine->flows.index, key) >> 32);
+    return (uint32_t)(cf_secret_hash(&engine->flows.index, key) >> 32);
 }
 
 static uint32_t source_of(const struct cf_engine *engine, const struct cf_packet *packet)

@@ -33,9 +33,46 @@ CF_INLINE struct cf_index cf_index_for(uint32_t entries, uint64_t seed)
                                        cf_mix(seed ^ 0xa4093822299f31d0, 0x082efa98ec4e6c89)}};
 }
 
-CF_INLINE uint64_t cf_index_hash(const struct cf_index *index, struct cf_key key)
+/* A secret hash for any other use, such as the choice of a port. */
+CF_INLINE uint64_t cf_secret_hash(const struct cf_index *index, struct cf_key key)
 {
     return cf_mix(key.addresses ^ index->seeds[0], key.rest ^ index->seeds[1]) * 0x9e3779b97f4a7c15;
+}
+
+#define CF_MARK_FACTOR 0x9e3779b1U
+#define CF_BUCKET_FACTOR 0x85ebca6bU
+
+/* The hash by which the index places a key.  Its high word picks the bucket, and its low word the
+ * mark.  It multiplies only words, because vector instructions can do that. */
+CF_INLINE uint64_t cf_index_hash(const struct cf_index *index, struct cf_key key)
+{
+    uint64_t addresses = key.addresses ^ index->seeds[0];
+    uint64_t rest = key.rest ^ index->seeds[1];
+    uint64_t sum =
+        (addresses & UINT32_MAX) * (addresses >> 32) + (rest & UINT32_MAX) * (rest >> 32);
+    uint32_t low = (uint32_t)sum * CF_MARK_FACTOR;
+    uint32_t high = (uint32_t)(sum >> 32) ^ low;
+    return (uint64_t)((high ^ high >> 16) * CF_BUCKET_FACTOR) << 32 | low;
+}
+
+/* The same for eight keys.  It gives each bucket's number, and each mark in both halves of a word.
+ */
+CF_INLINE void cf_index_places(const struct cf_index *index, const cf_vector key[4],
+                               cf_vector *buckets, cf_vector *marks)
+{
+    cf_vector words[4];
+    CF_UNROLL
+    for (size_t n = 0; n < 4; n++) {
+        words[n] = key[n] ^ (uint32_t)(index->seeds[n / 2] >> n % 2 * 32);
+    }
+    cf_block even = cf_even_products(words[0], words[1]) + cf_even_products(words[2], words[3]);
+    cf_block odd = cf_odd_products(words[0], words[1]) + cf_odd_products(words[2], words[3]);
+    cf_vector low = cf_low_words(even, odd) * CF_MARK_FACTOR;
+    cf_vector high = cf_high_words(even, odd) ^ low;
+    high = (high ^ high >> 16) * CF_BUCKET_FACTOR;
+    cf_vector count = (cf_vector){0} + (uint32_t)index->count;
+    *buckets = cf_high_words(cf_even_products(high, count), cf_odd_products(high, count));
+    *marks = (low & 0xffff0000) | low >> 16 | 0x10001;
 }
 
 CF_INLINE uint16_t cf_index_mark(uint64_t hash)
@@ -65,16 +102,18 @@ CF_INLINE uint32_t cf_bucket_matches(const struct cf_bucket *bucket, uint16_t ma
 #endif
 }
 
-/* The reference that a search for this hash will most likely end at, or 0. */
-CF_INLINE uint32_t cf_index_guess(const struct cf_index *index, uint64_t hash)
+/* The first reference in the bucket that has a mark from cf_index_places, or 0. */
+CF_INLINE uint32_t cf_bucket_guess(const struct cf_bucket *bucket, const uint32_t *mark)
 {
-    struct cf_bucket *bucket = cf_index_bucket(index, hash);
-    uint32_t slots = cf_bucket_matches(bucket, cf_index_mark(hash));
-    if (CF_UNLIKELY(!slots && bucket->overflows)) {
-        bucket = cf_index_next(index, bucket);
-        slots = cf_bucket_matches(bucket, cf_index_mark(hash));
-    }
+#ifdef CF_AVX2
+    __m128i equal = _mm_cmpeq_epi16((__m128i)bucket->marks, _mm_set1_epi32((int)*mark));
+    size_t twice_the_slot =
+        _tzcnt_u64((uint32_t)_mm_movemask_epi8(equal) | 1U << 2 * CF_BUCKET_SLOTS);
+    return cf_load32((const uint8_t *)bucket->refs + 2 * twice_the_slot);
+#else
+    uint32_t slots = cf_bucket_matches(bucket, (uint16_t)*mark);
     return bucket->refs[__builtin_ctz(slots | 1U << CF_BUCKET_SLOTS)];
+#endif
 }
 
 /* The record that has `key`, or NULL.  Two flows may share a key during a migration, so the

@@ -48,7 +48,7 @@ CF_INLINE struct hashes hashes_of(const struct cf_engine *engine, struct cf_key 
                           (forward.rest & entry) | (reply.rest & space)};
     struct cf_key both = {host.addresses | reply.addresses << 32,
                           host.rest | (reply.rest & protocol_and_peer_port)};
-    return (struct hashes){cf_index_hash(index, host), cf_index_hash(index, both)};
+    return (struct hashes){cf_secret_hash(index, host), cf_secret_hash(index, both)};
 }
 
 CF_INLINE uint64_t home_of(const struct cf_host_quota *hosts, uint64_t hash)

@@ -1,20 +1,8 @@
-/* Finds and rewrites the live flows of a set of plain frames.  It takes three passes, so that the
- * cache misses of each pass overlap: fetch buckets, fetch flows, then check and write. */
+/* The fast path through a NAPT or a load balancer, in the steps of batch.h. */
 #pragma once
 
 #include "datapath/engine.h"
-
-/* Each frame's hash, and the record that its lookup will most likely find. */
-struct cf_guesses {
-    uint64_t hashes[CF_MAX_BURST];
-    struct cf_record *records[CF_MAX_BURST];
-};
-
-CF_INLINE struct cf_key cf_flow_key_of(const uint8_t *frame, uint64_t space)
-{
-    struct cf_key key = cf_key_of(frame);
-    return (struct cf_key){key.addresses, key.rest ^ space};
-}
+#include "datapath/flow/batch.h"
 
 /* The frames of `set` whose shard this core owns.  It has no branch for each frame. */
 CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, const struct cf_burst *burst,
@@ -32,42 +20,74 @@ CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, const struct cf_
     return found;
 }
 
-CF_INLINE void cf_fetch_buckets(const struct cf_engine *engine, const struct cf_burst *burst,
-                                cf_set set, uint64_t space, struct cf_guesses *guesses)
+/* Guesses each frame's flow.  Returns the places of those that have none. */
+static __attribute__((noinline)) cf_set cf_guess_flows(const struct cf_engine *engine,
+                                                       struct cf_batch *batch,
+                                                       const struct cf_lookup *lookup,
+                                                       uint32_t entry)
 {
     const struct cf_index index = engine->flows.index;
-    CF_FOR_EACH (i, set) {
-        guesses->hashes[i] = cf_index_hash(&index, cf_flow_key_of(burst->frames[i], space));
-        __builtin_prefetch(cf_index_bucket(&index, guesses->hashes[i]));
+    uint64_t space = cf_lookup_space(lookup, entry);
+    for (size_t at = 0; at < batch->padded_count; at += CF_VECTOR) {
+        cf_vector words[4];
+        cf_vector key[4];
+        cf_batch_read(batch, at, CF_IP_TTL, words);
+        cf_keys_of(words, key);
+        key[3] ^= (uint32_t)(space >> 32);
+        cf_batch_set_keys(batch, at, &index, key);
     }
-}
-
-/* Starts to fetch each frame's likely record.  Returns the frames that have none. */
-CF_INLINE cf_set cf_fetch_records(const struct cf_store *store, cf_set set,
-                                  struct cf_guesses *guesses)
-{
-    const struct cf_index index = store->index;
-    struct cf_record *all = store->all;
-    cf_set missed = 0;
-    CF_FOR_EACH (i, set) {
-        uint32_t ref = cf_index_guess(&index, guesses->hashes[i]);
-        if (CF_UNLIKELY(ref == 0)) {
-            missed |= (cf_set)1 << i;
-        }
-        guesses->records[i] = &all[ref / 2];
-        __builtin_prefetch(guesses->records[i], 1);
+    cf_set missed = cf_batch_guess(batch, &engine->flows);
+    CF_FOR_EACH (n, lookup->create ? missed : 0) {
+        struct cf_key key = cf_key_of(batch->frames[n]);
+        uint64_t hash = cf_index_hash(&index, (struct cf_key){key.addresses, key.rest ^ space});
+        cf_flow_prefetch(engine, key, hash, lookup->hits[0].rule);
     }
     return missed;
 }
 
-/* Writes each frame's new tuple together with `edit`, which sets no tuple itself.  If `onward`
- * is given, it gets the number of each frame's next node.  Returns the frames that are left
- * untouched for a wrong guess, an expired flow or too low a TTL, and with `in_order`, all after
- * such a frame. */
-CF_INLINE cf_set cf_translate(struct cf_engine *engine, struct cf_burst *burst, cf_set set,
-                              const struct cf_lookup *lookup, uint64_t space, bool reply,
-                              const struct cf_guesses *guesses, const struct cf_edit *edit,
-                              uint32_t *onward, bool in_order)
+/* cf_click_event_of for eight frames. */
+CF_INLINE cf_vector cf_click_events_of(const struct cf_batch *batch, size_t at, cf_vector ttl_words,
+                                       cf_vector flags_words)
+{
+    cf_vector front[4];
+    cf_batch_read(batch, at, CF_IP, front);
+    cf_flags ip_lengths = (cf_flags)(cf_vector_swapped(front[0]) & 0xffff);
+    cf_flags headers = (cf_flags)((flags_words & 0xf0) >> 2) + CF_IP_HEADER;
+    return (ttl_words >> 8 & CF_SAW_UDP) | ((cf_vector)(ip_lengths > headers) & CF_SAW_PAYLOAD) |
+           (flags_words >> 8 & (CF_FIN | CF_SYN | CF_RST));
+}
+
+/* Drafts each frame's translation.  Returns the places whose guess was right, if their TTL will do.
+ */
+CF_INLINE cf_set cf_draft_flows(struct cf_batch *batch, bool reply, uint32_t hops,
+                                uint32_t least_ttl)
+{
+    cf_set confirmed = 0;
+    for (size_t at = 0; at < batch->padded_count; at += CF_VECTOR) {
+        cf_vector words[4];
+        cf_vector later[4];
+        cf_vector other[4];
+        cf_batch_read(batch, at, CF_IP_TTL, words);
+        confirmed |= cf_batch_confirm(batch, at, reply, words[CF_TTL_WORD], least_ttl) << at;
+        cf_batch_read(batch, at, CF_AFTER_PORTS, later);
+        cf_vector events = cf_click_events_of(batch, at, words[CF_TTL_WORD], later[CF_FLAGS_WORD]);
+        cf_store_vector(&batch->events[at], cf_step_rows(events, reply));
+        cf_batch_read_key(batch, at, !reply, other);
+        words[CF_SOURCE_WORD] = other[1];
+        words[CF_DESTINATION_WORD] = other[0];
+        words[CF_PORTS_WORD] = other[2] << 16 | other[2] >> 16;
+        cf_batch_draft(batch, at, reply, hops, words, later);
+    }
+    return confirmed;
+}
+
+/* Renews the flows of the frames at `places`, and writes their new tuples together with `edit`,
+ * which sets no tuple itself.  Returns the places that are left untouched for a wrong guess, an
+ * expired flow or too low a TTL, and with `in_order`, all after such a frame. */
+static __attribute__((noinline)) cf_set cf_translate(struct cf_engine *engine,
+                                                     struct cf_batch *batch, cf_set places,
+                                                     const struct cf_lookup *lookup,
+                                                     const struct cf_edit *edit, bool in_order)
 {
     const struct cf_lookup own = *lookup;
     const cf_words kept = edit->kept;
@@ -75,31 +95,23 @@ CF_INLINE cf_set cf_translate(struct cf_engine *engine, struct cf_burst *burst, 
     uint32_t hops = edit->ttl;
     uint32_t least_ttl = own.least_ttl > cf_least_ttl(hops) ? own.least_ttl : cf_least_ttl(hops);
     uint32_t now = engine->now;
-    cf_set untouched = 0;
-    CF_FOR_EACH (i, set) {
-        uint8_t *frame = burst->frames[i];
-        struct cf_record *flow = guesses->records[i];
+    cf_set untouched = places & ~cf_draft_flows(batch, own.reply, hops, least_ttl);
+    if (in_order) {
+        untouched = places & (untouched | -untouched);
+    }
+    CF_FOR_EACH (n, places ^ untouched) {
+        struct cf_record *flow = batch->records[n];
         const struct cf_hit *hit = cf_hit_for(&own, flow, now);
-        if (CF_UNLIKELY(!hit || frame[CF_IP_TTL] < least_ttl ||
-                        !cf_key_equal(flow->keys[reply], cf_flow_key_of(frame, space)))) {
-            untouched |= (cf_set)1 << i;
+        if (CF_UNLIKELY(!hit)) {
+            untouched |= (cf_set)1 << n;
             if (in_order) {
-                return set & -untouched;
+                return places & (untouched | -untouched);
             }
             continue;
         }
-        uint32_t event = cf_click_event_of(frame, CF_IP_OPTIONS);
-        cf_flow_renew(flow, &engine->napt.tracker, event, reply, hit, now);
-        struct cf_key key = cf_key_mirror(flow->keys[!reply]);
-        struct cf_changes changes = flow->changes[reply];
-        cf_write_ethernet(frame, kept, ethernet);
-        cf_write_ttl(frame, hops, changes.header);
-        cf_store64(frame + CF_IP_ADDRESSES, key.addresses);
-        cf_write_ports(frame + CF_IP_OPTIONS, (uint32_t)key.rest, changes.transport,
-                       event & CF_SAW_UDP);
-        if (onward) {
-            onward[i] = hit->next.to[true]->number;
-        }
+        const struct cf_step *step = cf_step_in_row(&engine->napt.tracker, batch->events[n], flow);
+        cf_take_step(CF_TRACK_CLICK, flow, step, hit->timeouts, now);
+        cf_batch_write(batch, n, kept, ethernet);
     }
     return untouched;
 }

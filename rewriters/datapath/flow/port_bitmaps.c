@@ -15,7 +15,7 @@ static struct cf_key page_key(struct cf_key peer, uint32_t number)
 /* The first of the places that a page with this key may have. */
 static uint32_t set_of(const struct cf_port_bitmaps *bitmaps, struct cf_key key)
 {
-    uint64_t hash = cf_index_hash(bitmaps->index, key);
+    uint64_t hash = cf_secret_hash(bitmaps->index, key);
     return (uint32_t)((hash >> 32) * (bitmaps->count / WAYS) >> 32) * WAYS;
 }
 

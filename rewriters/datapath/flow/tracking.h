@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/vectors.h"
 #include "datapath/flow/record.h"
 
 enum cf_tracking_policy {
@@ -80,8 +81,7 @@ void cf_tracker_init(struct cf_tracker *tracker, enum cf_tracking_policy policy,
 void cf_track_reset(struct cf_record *connection, const uint8_t *tcp, bool inbound,
                     const uint32_t *timeouts, uint32_t now);
 
-/* The event of a frame with at least 14 transport bytes, for CF_TRACK_CLICK.  The fast path calls
- * this for each packet, so it has no branch. */
+/* The event of a frame with at least 14 transport bytes, for CF_TRACK_CLICK. */
 CF_INLINE uint32_t cf_click_event_of(const uint8_t *frame, uint32_t transport)
 {
     _Static_assert((CF_UDP & CF_SAW_UDP) && !(CF_TCP & CF_SAW_UDP), "one bit tells them apart");
@@ -99,6 +99,20 @@ CF_INLINE const struct cf_step *cf_next_step(const struct cf_tracker *tracker,
     return &tracker->steps[event + (reply ? CF_SAW_REPLY : 0)][record->phase];
 }
 
+/* cf_next_step in two halves.  The first, for eight events, gives their rows' offsets in bytes. */
+enum { CF_STEP_ROW = CF_MAX_PHASES * sizeof(struct cf_step) };
+
+CF_INLINE cf_vector cf_step_rows(cf_vector events, bool reply)
+{
+    return (events | (reply ? CF_SAW_REPLY : 0U)) * CF_STEP_ROW;
+}
+
+CF_INLINE const struct cf_step *cf_step_in_row(const struct cf_tracker *tracker, uint32_t row,
+                                               const struct cf_record *record)
+{
+    return (const struct cf_step *)((const char *)tracker->steps + row) + record->phase;
+}
+
 /* Moves a record to its next phase, and restarts its timer.  `timeouts` are in ticks, by timer, and
  * 0 for CF_NO_TIMER.  `policy` is a constant, so that flows do not pay for the test of that. */
 CF_INLINE void cf_take_step(enum cf_tracking_policy policy, struct cf_record *record,
@@ -109,14 +123,10 @@ CF_INLINE void cf_take_step(enum cf_tracking_policy policy, struct cf_record *re
     record->expires = policy == CF_TRACK_CLICK || ticks ? now + ticks : record->expires;
 }
 
-/* Remembers a packet's acknowledgement number for cf_track_reset, and sets the direction's bit in
- * `flags` to say that it is known.  It masks, since the fast path cannot predict TCP from UDP. */
-CF_INLINE void cf_track_ack(struct cf_record *record, uint32_t event, const uint8_t *tcp,
-                            bool inbound)
+/* Remembers the acknowledgement number of a packet that has one, for cf_track_reset.  The
+ * direction's bit in `flags` says that it is known. */
+CF_INLINE void cf_track_ack(struct cf_record *record, const uint8_t *tcp, bool inbound)
 {
-    bool acknowledges = event & CF_ACK;
-    uint32_t keep = -(uint32_t)!acknowledges;
-    uint32_t *known = &record->acknowledged[inbound];
-    record->flags |= (uint8_t)(acknowledges ? 1 << inbound : 0);
-    *known = (*known & keep) | (cf_load32(tcp + CF_TCP_ACKNOWLEDGED) & ~keep);
+    record->flags |= (uint8_t)(1 << inbound);
+    record->acknowledged[inbound] = cf_load32(tcp + CF_TCP_ACKNOWLEDGED);
 }
