@@ -36,10 +36,11 @@ struct cf_nat_event {
     uint8_t type, proto;
 };
 
+/* With `added` first, GCC 14 takes a store to `entries` for an overflow of it, and warns. */
 struct cf_journal {
+    _Alignas(CF_CACHE_LINE) struct cf_nat_event entries[CF_JOURNAL_SIZE];
     _Alignas(CF_CACHE_LINE) _Atomic uint32_t added;
     _Alignas(CF_CACHE_LINE) _Atomic uint32_t taken;
-    _Alignas(CF_CACHE_LINE) struct cf_nat_event entries[CF_JOURNAL_SIZE];
 };
 
 CF_INLINE bool cf_journal_has_room(const struct cf_journal *journal)
