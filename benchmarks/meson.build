@@ -12,7 +12,7 @@ shared_module('late-tap', 'late_tap.c', c_args: tool_flags, build_by_default: fa
 executable('yardstick', 'yardstick.c', c_args: tool_flags, dependencies: dpdk, build_by_default: false)
 executable(
   'ring',
-  'ring.c',
+  ['bare_wake_up.c', 'ring.c'],
   c_args: tool_flags,
   include_directories: '../rewriters',
   dependencies: [dpdk, worker],

@@ -11,9 +11,12 @@
  *            copies the frame to a second ring, and it is copied from there to a new buffer.  That
  *            ring moves in step with the first, so it is spared indexes of its own.
  *   memif    DPDK's driver at both ends, polling, with the worker's end in zero-copy mode
- *   lone     `shared`, with one frame at a time: how long each takes, and what the worker costs
+ *   lone     `shared`, with one frame at a time: how long each takes, how long a bare wake-up takes
+ *            meanwhile, how many wake-ups are lost, and what an idle worker costs
  */
 #include <err.h>
+#include <glob.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -24,12 +27,14 @@
 #include <rte_cycles.h>
 #include <rte_eal.h>
 #include <rte_ethdev.h>
+#include <rte_random.h>
 
+#include "bare_wake_up.h"
 #include "opaque/ring.h"
 #include "serving.h"
 
 enum { BURST = 32, MOST_BACK = 64, READ = 60, BUFFERS = 8191, MEMIF_IN_FLIGHT = 512 };
-enum { TIMEOUT_US = 200, LONE_FRAMES = 2000, LONE_GAP_US = 500 };
+enum { TIMEOUT_US = 200, WAKE_AFTER_US = TIMEOUT_US / 4, LONE_FRAMES = 2000, LONE_GAP_US = 500 };
 enum contender { SHARED, CHANGED, TWO, MEMIF, LONE, CONTENDERS };
 
 static enum contender contender;
@@ -37,7 +42,8 @@ static struct cfw_ring *rings; /* The second is the way back for `two`. */
 static struct cf_ring producer;
 static struct rte_mempool *pool;
 static uint32_t size;
-static uint64_t sent, back;
+static struct bare_wake_up *control;
+static uint64_t sent, back, lost_wake_ups;
 static volatile uint32_t digest;
 
 static enum cfw_verdict judge(struct cfw_frame *frame, CF_UNUSED void *context)
@@ -125,15 +131,22 @@ static pid_t start_both(const char *socket)
     char byte = 0;
     rings = mmap(NULL, 2 * sizeof *rings, PROT_READ | PROT_WRITE,
                  MAP_SHARED | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
-    if (rings == MAP_FAILED || pipe(ready) || sched_getaffinity(0, sizeof allowed, &allowed)) {
+    if (rings == MAP_FAILED || sched_getaffinity(0, sizeof allowed, &allowed)) {
         err(2, "cannot start");
+    }
+    pin(&allowed, 1); /* The processes that start now stay on the second processor. */
+    if (contender == LONE) {
+        control = bare_wake_up_start();
+    }
+    if (pipe(ready)) {
+        err(2, "cannot make a pipe");
     }
     pid_t worker = fork();
     if (worker < 0) {
         err(2, "cannot start the worker");
     }
-    pin(&allowed, worker ? 0 : 1);
     if (worker) {
+        pin(&allowed, 0);
         start_dpdk("server", socket);
         close(ready[1]);
         return worker;
@@ -196,18 +209,19 @@ static void offload(uint32_t count)
 static void collect(void)
 {
     struct rte_mbuf *buffers[MOST_BACK];
+    bool two_rings = contender == TWO;
     uint32_t count = RTE_MIN(cf_ring_finished(&producer), (uint32_t)MOST_BACK);
     cf_ring_wake_if_due(&producer, rte_rdtsc());
-    if (contender == TWO && count && rte_pktmbuf_alloc_bulk(pool, buffers, count)) {
+    if (two_rings && count && rte_pktmbuf_alloc_bulk(pool, buffers, count)) {
         errx(1, "the buffers ran out");
     }
     for (uint32_t i = 0; i < count; i++) {
         struct cf_ring_result result;
         const struct cf_in_flight *entry = cf_ring_dequeue(&producer, &result);
-        buffers[i] = contender == TWO ? buffers[i] : entry->buffer;
+        buffers[i] = two_rings ? buffers[i] : entry->buffer;
         if (result.verdict == CFW_CHANGED) {
             memcpy(rte_pktmbuf_mtod(buffers[i], void *),
-                   contender == TWO ? result.bytes + sizeof *rings : result.bytes, result.length);
+                   two_rings ? result.bytes + sizeof *rings : result.bytes, result.length);
             buffers[i]->pkt_len = buffers[i]->data_len = (uint16_t)result.length;
         }
     }
@@ -258,22 +272,118 @@ static double seconds_used(pid_t worker)
     return (double)used.tv_sec + (double)used.tv_nsec / 1e9;
 }
 
-static void time_lone_frames(pid_t worker, double idle_seconds)
+static double microseconds_since(uint64_t start)
 {
-    printf("{\"timeout_us\":%d,\"waits_us\":[", TIMEOUT_US);
-    for (int n = 0; n < LONE_FRAMES; n++) {
-        rte_delay_us_block(LONE_GAP_US);
-        uint64_t start = rte_rdtsc();
-        for (offload(1); back != sent;) {
-            collect();
+    return (double)(rte_rdtsc() - start) * 1e6 / (double)rte_get_tsc_hz();
+}
+
+/* Whether all of its threads sleep.  A thread that was woken and awaits a processor does not. */
+static bool is_asleep(pid_t worker)
+{
+    char pattern[64];
+    glob_t threads;
+    (void)snprintf(pattern, sizeof pattern, "/proc/%d/task/*/stat", worker);
+    if (glob(pattern, 0, NULL, &threads)) {
+        errx(1, "the worker has ended");
+    }
+    bool asleep = true;
+    for (size_t i = 0; i < threads.gl_pathc; i++) {
+        char state = 0;
+        FILE *file = fopen(threads.gl_pathv[i], "r");
+        if (!file || fscanf(file, "%*d (%*[^)]) %c", &state) != 1 || state == 'Z') {
+            errx(1, "the worker has ended");
         }
-        printf("%s%.1f", n ? "," : "",
-               (double)(rte_rdtsc() - start) * 1e6 / (double)rte_get_tsc_hz());
+        (void)fclose(file);
+        asleep = asleep && state == 'S';
+    }
+    globfree(&threads);
+    return asleep;
+}
+
+/* Whether the worker sleeps on a frame after its wake-up was due.  No stall of the host can cause
+ * that, so long as the steps keep this order. */
+static bool wake_up_is_lost(pid_t worker)
+{
+    collect(); /* This sends the wake-up, if this process was held up until now. */
+    bool asleep = is_asleep(worker);
+    /* The worker may have finished the frames, and only then gone to sleep. */
+    return asleep && __atomic_load_n(&rings->done, __ATOMIC_ACQUIRE) != producer.head;
+}
+
+/* Waits for all frames in flight.  A lost wake-up is counted and sent again, so the run goes on. */
+static void await_frames(pid_t worker)
+{
+    for (uint64_t checked = rte_rdtsc(); back != sent; collect()) {
+        if (microseconds_since(checked) < TIMEOUT_US) {
+            continue;
+        }
+        if (wake_up_is_lost(worker)) {
+            lost_wake_ups++;
+            syscall(SYS_futex, &rings->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+        }
+        checked = rte_rdtsc();
+    }
+}
+
+static double time_frame(pid_t worker)
+{
+    rte_delay_us_block(LONE_GAP_US);
+    uint64_t start = rte_rdtsc();
+    offload(1);
+    await_frames(worker);
+    return microseconds_since(start);
+}
+
+/* The control waits as long as the ring should before it wakes the other process. */
+static double time_control(void)
+{
+    rte_delay_us_block(LONE_GAP_US);
+    uint64_t start = rte_rdtsc();
+    rte_delay_us_block(WAKE_AFTER_US);
+    bare_wake_up_round_trip(control);
+    return microseconds_since(start);
+}
+
+static double microseconds_used_when_idle(pid_t worker, double seconds)
+{
+    /* On a busy host, the worker may need a while to get to sleep after its last frame. */
+    for (int tries = 0; tries < 100 && !is_asleep(worker); tries++) {
+        usleep(10000);
     }
     usleep(10000);
     double before = seconds_used(worker);
-    usleep((useconds_t)(idle_seconds * 1e6));
-    printf("],\"idle_cpu_us\":%.0f}\n", (seconds_used(worker) - before) * 1e6);
+    usleep((useconds_t)(seconds * 1e6));
+    return (seconds_used(worker) - before) * 1e6;
+}
+
+static void print_waits(const char *name, const double *waits)
+{
+    printf("\"%s\":[", name);
+    for (int n = 0; n < LONE_FRAMES; n++) {
+        printf("%s%.1f", n ? "," : "", waits[n]);
+    }
+    printf("],");
+}
+
+static void time_lone_frames(pid_t worker, double idle_seconds)
+{
+    static double frames[LONE_FRAMES];
+    static double controls[LONE_FRAMES];
+    await_frames(worker);
+    for (int n = 0; n < LONE_FRAMES; n++) {
+        /* The order is random, so that the scheduler's rhythm favours neither. */
+        if (rte_rand() % 2) {
+            frames[n] = time_frame(worker);
+            controls[n] = time_control();
+        } else {
+            controls[n] = time_control();
+            frames[n] = time_frame(worker);
+        }
+    }
+    printf("{\"timeout_us\":%d,\"lost_wake_ups\":%" PRIu64 ",", TIMEOUT_US, lost_wake_ups);
+    print_waits("waits_us", frames);
+    print_waits("control_waits_us", controls);
+    printf("\"idle_cpu_us\":%.0f}\n", microseconds_used_when_idle(worker, idle_seconds));
 }
 
 int main(int argc, char **argv)
@@ -299,9 +409,6 @@ int main(int argc, char **argv)
         run_for(0.1);
     }
     if (contender == LONE) {
-        while (back != sent) {
-            collect();
-        }
         time_lone_frames(worker, seconds);
     } else {
         run_for(0.1);

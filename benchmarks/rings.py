@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -22,6 +23,8 @@ CONTENDERS = {
     "memif": "memif",
 }
 IDLE_S = 1
+MOST_LATE = 0.01  # The share of lone frames that the ring itself may make late.
+DEVIATIONS = 4  # Chance seldom parts two like counts by so many standard deviations.
 
 
 def run(program: Path, contender: str, size: int, seconds: float) -> Any:
@@ -53,17 +56,37 @@ def throughput(program: Path, size: int, rounds: int, seconds: float) -> dict[st
     }
 
 
-def lone_frames(program: Path) -> dict[str, float]:
+def summary(waits_us: list[float], timeout_us: float) -> dict[str, float]:
+    return {
+        "median_us": median(waits_us),
+        "p99_us": quantiles(waits_us, n=100)[-1],
+        "longest_us": max(waits_us),
+        "late": sum(wait > timeout_us for wait in waits_us),
+    }
+
+
+def lone_frames(program: Path) -> dict[str, Any]:
     found = run(program, "lone", SIZES[0], IDLE_S)
     waits = found.pop("waits_us")
+    control_waits = found.pop("control_waits_us")
     return {
         **found,
         "frames": len(waits),
-        "median_us": median(waits),
-        "p99_us": quantiles(waits, n=100)[-1],
-        "longest_us": max(waits),
-        "late": sum(wait > found["timeout_us"] for wait in waits),
+        **summary(waits, found["timeout_us"]),
+        "control": summary(control_waits, found["timeout_us"]),
     }
+
+
+def late_allowed(lone: dict[str, Any]) -> int:
+    """How many lone frames may be late, given how often the host made a bare wake-up late.
+
+    Stalls hit frames and the control alike, but at random. Each count has a variance of at most
+    its mean, so their difference has one of at most twice that.
+    """
+    stalls: int = lone["control"]["late"]
+    frames: int = lone["frames"]
+    chance = DEVIATIONS * math.sqrt(2 * stalls)
+    return int(stalls + chance + MOST_LATE * frames)
 
 
 def misses(results: dict[str, Any]) -> list[str]:
@@ -73,11 +96,20 @@ def misses(results: dict[str, Any]) -> list[str]:
         for row in results["throughput"]
         if row["over"]["two"] < LEAST_RATIO
     ]
-    if lone["p99_us"] > lone["timeout_us"]:
-        found.append("over 1% of lone frames are late")
+    if lone["lost_wake_ups"]:
+        found.append(f"the worker slept on a frame; wake-ups lost: {lone['lost_wake_ups']}")
+    if lone["late"] > late_allowed(lone):
+        found.append(f"{lone['late']} lone frames are late, and only {late_allowed(lone)} may be")
     if lone["idle_cpu_us"] > 0:
         found.append("an idle worker uses the processor")
     return found
+
+
+def waits_line(subject: str, waits: dict[str, float], count: int) -> str:
+    return (
+        f"{subject} is back in {waits['median_us']:.0f} us (median), {waits['p99_us']:.0f} us (99%), "
+        f"{waits['longest_us']:.0f} us (longest); {waits['late']} of {count:,} were late."
+    )
 
 
 def lines(results: dict[str, Any]) -> list[str]:
@@ -94,9 +126,10 @@ def lines(results: dict[str, Any]) -> list[str]:
     return [
         "Millions of frames a second, there and back:",
         *(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *rows)),
-        f"A lone frame is back in {lone['median_us']:.0f} us (median), {lone['p99_us']:.0f} us (99%), "
-        f"{lone['longest_us']:.0f} us (longest); {lone['late']} of {lone['frames']:,} "
-        f"took over the timeout of {lone['timeout_us']} us.",
+        waits_line("A lone frame", lone, lone["frames"]),
+        waits_line("The control, a bare wake-up,", lone["control"], lone["frames"]),
+        f"Late means over {lone['timeout_us']} us, and {late_allowed(lone)} frames may be. "
+        f"Wake-ups lost: {lone['lost_wake_ups']}.",
         f"An idle worker used {lone['idle_cpu_us']} us of processor time in {IDLE_S} s.",
     ]
 
@@ -120,10 +153,9 @@ def main() -> int:
     arguments.output.mkdir(parents=True, exist_ok=True)
     (arguments.output / "rings.json").write_text(json.dumps(results, indent=2) + "\n")
     print("\n".join([*lines(results), *(f"MISSED: {miss}" for miss in misses(results))]))
-    if misses(results):
-        print("The figures mean little unless two processors were otherwise idle.")
-        return 1
-    return 0
+    if results["lone"]["control"]["late"] > MOST_LATE * results["lone"]["frames"]:
+        print("This machine is busy, so the rates are low and their ratios vary from run to run.")
+    return 1 if misses(results) else 0
 
 
 if __name__ == "__main__":

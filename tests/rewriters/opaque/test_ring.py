@@ -58,11 +58,44 @@ def test_thread_sanitizer_catches_a_weaker_ordering(tmp_path):
     assert "data race" in stress(tmp_path, tmp_path / "serving.c").stderr
 
 
-@pytest.mark.parametrize(
-    ("ratio", "p99", "idle", "missed"),
-    [(1.3, 200, 0, 0), (1.29, 200, 0, 1), (2, 201, 0, 1), (2, 100, 1, 1)],
-)
-def test_the_benchmark_fails_on_each_target(ratio, p99, idle, missed):
-    lone = {"timeout_us": 200, "p99_us": p99, "idle_cpu_us": idle}
+def misses(ratio=2, late=0, late_controls=0, lost=0, idle=0):
+    lone = {
+        "frames": 2000,
+        "late": late,
+        "control": {"late": late_controls},
+        "lost_wake_ups": lost,
+        "idle_cpu_us": idle,
+    }
     rows = [{"bytes": 64, "over": {"two": 2}}, {"bytes": 1518, "over": {"two": ratio}}]
-    assert len(rings.misses({"throughput": rows, "lone": lone})) == missed
+    return rings.misses({"throughput": rows, "lone": lone})
+
+
+@pytest.mark.parametrize(
+    "measured",
+    [
+        {"ratio": 1.3},
+        {"late": 20},
+        {"late": 640, "late_controls": 600},
+        {"late": 0, "late_controls": 600},
+    ],
+    ids=str,
+)
+def test_the_benchmark_passes_at_its_targets_and_excuses_the_stalls_of_the_host(measured):
+    assert misses(**measured) == []
+
+
+@pytest.mark.parametrize(
+    ("measured", "complaint"),
+    [
+        ({"ratio": 1.29}, "1.29 times what two rings do"),
+        ({"late": 21}, "21 lone frames are late, and only 20 may be"),
+        ({"late": 800, "late_controls": 600}, "800 lone frames are late"),
+        ({"lost": 1}, "wake-ups lost: 1"),
+        ({"lost": 1, "late": 500, "late_controls": 600}, "wake-ups lost: 1"),
+        ({"idle": 1}, "an idle worker"),
+    ],
+    ids=str,
+)
+def test_the_benchmark_fails_on_each_target(measured, complaint):
+    (miss,) = misses(**measured)
+    assert complaint in miss
