@@ -62,3 +62,11 @@ shared_module(
   dependencies: dpdk.partial_dependency(compile_args: true, includes: true),
   build_by_default: false,
 )
+
+shared_module(
+  'nic-stand-in',
+  meson.project_source_root() / 'tests/nic_stand_in.c',
+  c_args: '-D_GNU_SOURCE',
+  dependencies: dpdk.partial_dependency(compile_args: true, includes: true),
+  build_by_default: false,
+)

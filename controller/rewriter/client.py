@@ -47,8 +47,15 @@ class Counters(TypedDict):
 
 
 class Device(TypedDict):
+    """An earlier release sends only `queues` and `steers`."""
+
+    name: NotRequired[str]
+    driver: NotRequired[str]
+    link: NotRequired[bool]
     queues: int
-    steers: bool  # It puts each packet on its owner's queue, so no ring is needed.
+    rules: NotRequired[int]  # The steering rules that it has accepted.
+    steers: bool  # It is seen to put packets on their owners' queues, so no ring is needed.
+    drops: NotRequired[dict[str, int]]  # By the names of DPDK's counters.
 
 
 class Log(TypedDict):
@@ -145,6 +152,7 @@ class RewriterState(TypedDict):
     room: int  # The flows that each core can hold.
     attached: bytes
     cores: list[Counters]
+    first_shard_core: NotRequired[int]  # The cores before it only hand frames out.
     devices: list[Device]
     workers: list[Worker]
     log: Log | None

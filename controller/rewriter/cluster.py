@@ -78,7 +78,8 @@ def _roles(server: str, link: RewriterClient, state: RackState, move: Move | Non
     cores: list[int | None] = [
         None if held[n] == ELSEWHERE else held[n] % FROZEN for n in sorted(added)
     ]
-    filled = shard_assignment.filled(cores, range(len(link.last["cores"])))
+    first = link.last.get("first_shard_core", 0)
+    filled = shard_assignment.filled(cores, range(first, len(link.last["cores"])))
     dealt = dict(zip(sorted(added), filled, strict=True))
     return [(dealt[n] or 0) + added[n] if n in added else ELSEWHERE for n in range(len(held))]
 

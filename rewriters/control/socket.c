@@ -139,6 +139,7 @@ void cf_control_serve(struct cf_rewriter *rewriter)
     waits[PARENT].fd = rewriter->settings.attached ? STDIN_FILENO : -1;
     waits[CHANNELS].fd = rewriter->channel_events = epoll_create1(EPOLL_CLOEXEC);
     for (uint64_t turn = 1; !rewriter->stopping; turn++) {
+        cf_devices_watch(rewriter);
         if (poll(waits, WAITS,
                  cf_holddown_poll_scan(rewriter->holddown) ? SCAN_POLL_MS : POLL_MS) <= 0) {
             continue;

@@ -197,6 +197,21 @@ static json_t *program_json(const struct cf_rewriter *rewriter, const struct cf_
     return with_arrivals(with_table_use(object, rewriter, program), rewriter, program);
 }
 
+static json_t *device_json(const struct cf_rewriter *rewriter, uint32_t number)
+{
+    const struct cf_device *device = &rewriter->devices[number];
+    const struct cf_device_state *state = &rewriter->device_states[number];
+    json_t *drops = json_object();
+    drops = cf_json_set(drops, "imissed", cf_json_count(state->stats.imissed));
+    drops = cf_json_set(drops, "rx_nombuf", cf_json_count(state->stats.rx_nombuf));
+    drops = cf_json_set(drops, "ierrors", cf_json_count(state->stats.ierrors));
+    drops = cf_json_set(drops, "oerrors", cf_json_count(state->stats.oerrors));
+    return json_pack("{s:s, s:s, s:b, s:i, s:I, s:b, s:o}", "name", device->name, "driver",
+                     device->driver.name, "link", state->has_link, "queues", device->rx_queues,
+                     "rules", (json_int_t)state->rules, "steers",
+                     state->rules > 0 && state->hits_owners, "drops", drops);
+}
+
 json_t *cf_stats_json(const struct cf_rewriter *rewriter)
 {
     struct timespec now;
@@ -220,14 +235,13 @@ json_t *cf_stats_json(const struct cf_rewriter *rewriter)
     }
     json_t *devices = json_array();
     for (uint32_t i = 0; i < rewriter->device_count; i++) {
-        const struct cf_device *device = &rewriter->devices[i];
-        devices = cf_json_append(devices, json_pack("{s:i, s:b}", "queues", device->rx_queues,
-                                                    "steers", device->steers));
+        devices = cf_json_append(devices, device_json(rewriter, i));
     }
-    return json_pack("{s:i, s:f, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "protocol",
+    return json_pack("{s:i, s:f, s:o, s:I, s:I, s:o, s:o, s:I, s:o, s:o, s:o, s:o}", "protocol",
                      PROTOCOL, "seconds", (double)now.tv_sec + (double)now.tv_nsec / 1e9,
                      "programs", programs, "epoch", (json_int_t)rewriter->epoch, "room",
                      (json_int_t)rewriter->settings.flows, "shards", shards, "cores", cores,
-                     "workers", cf_channels_json(rewriter), "devices", devices, "log",
+                     "first_shard_core", (json_int_t)cf_first_shard_core(rewriter), "workers",
+                     cf_channels_json(rewriter), "devices", devices, "log",
                      cf_log_json(rewriter->log), "tables", cf_tables_json(rewriter));
 }

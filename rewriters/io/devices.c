@@ -5,7 +5,12 @@
 #include "opaque/opaque.h"
 #include "packet/tag.h"
 
-enum { DESCRIPTORS = 1024, POOL_CACHE = 256, LONG_BUFFERS = 511 };
+enum {
+    DESCRIPTORS = 1024,
+    POOL_CACHE = 256,
+    ROUND_FRAMES = 512, /* What a core may have in hand: a round's frames, and a copy of each. */
+    FEWEST_LONG_BUFFERS = 511,
+};
 
 static void check(int status, uint16_t id, const char *doing)
 {
@@ -26,49 +31,106 @@ static struct rte_mempool *make_pool(const char *name, uint32_t count, uint32_t 
     return pool;
 }
 
-static void start_device(struct cf_rewriter *rewriter, struct cf_device *device)
+/* Whether a frame may be too long for one packet buffer.  Drivers allow for two VLAN tags. */
+static bool needs_segments(const struct cf_settings *settings)
+{
+    uint32_t mtu = settings->mtu ? settings->mtu : RTE_ETHER_MTU;
+    return mtu + RTE_ETHER_HDR_LEN + 2 * CF_VLAN_BYTES + RTE_ETHER_CRC_LEN > settings->buffer_size;
+}
+
+static void configure_device(const struct cf_rewriter *rewriter, struct cf_device *device)
 {
     const struct cf_settings *settings = &rewriter->settings;
     uint16_t id = device->id;
     uint16_t lcores = (uint16_t)rewriter->lcore_count;
     struct rte_eth_dev_info info;
     check(rte_eth_dev_info_get(id, &info), id, "query it");
+    check(rte_eth_dev_get_name_by_port(id, device->name), id, "name it");
     if (info.max_tx_queues < lcores) {
         cf_die("device %u has %u transmit queues for %u cores; add queues or use fewer cores", id,
                info.max_tx_queues, lcores);
     }
+    device->driver = cf_driver_named(info.driver_name);
     device->linux_index = strcmp(info.driver_name, "net_af_packet") == 0 ? info.if_index : 0;
     device->rx_queues = settings->stepped ? 1 : RTE_MIN(lcores, info.max_rx_queues);
 
     struct rte_eth_conf config = {.rxmode.mtu = settings->mtu};
-    if (settings->mtu + CF_IP + CF_TAG_BYTES > settings->buffer_size) {
+    if (needs_segments(settings)) {
         config.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
     }
-    /* RSS only spreads the classifying.  A packet whose state is elsewhere is handed over. */
-    if (device->rx_queues > 1 && info.flow_type_rss_offloads & RTE_ETH_RSS_IP) {
+    /* RSS spreads what no rule steers.  A packet whose state is elsewhere is handed over.  To i40e,
+     * IP alone means neither TCP nor UDP.  A NIC that cannot see IP behind a label may still hash
+     * the tag, which names the shard. */
+    uint64_t hashed =
+        info.flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_NONFRAG_IPV4_TCP |
+                                       RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_VLAN);
+    if (device->rx_queues > 1 && hashed) {
         config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-        config.rx_adv_conf.rss_conf.rss_hf = info.flow_type_rss_offloads & RTE_ETH_RSS_IP;
+        config.rx_adv_conf.rss_conf.rss_hf = hashed;
     }
     check(rte_eth_dev_configure(id, device->rx_queues, lcores, &config), id, "configure it");
-    uint16_t rx = DESCRIPTORS;
-    uint16_t tx = DESCRIPTORS;
-    check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &rx, &tx), id, "size its queues");
+    device->rx_descriptors = DESCRIPTORS;
+    device->tx_descriptors = DESCRIPTORS;
+    check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &device->rx_descriptors, &device->tx_descriptors),
+          id, "size its queues");
+}
+
+/* Adds the part of a pool that workers may hold. */
+static uint32_t with_workers_part(uint32_t buffers)
+{
+    return buffers + buffers / (CF_OFFLOAD_FRACTION - 1);
+}
+
+/* A NIC's driver frees a sent buffer only when later frames need its descriptor.  If the transmit
+ * queues could hold a whole pool, there would be no later frames, and so no buffer ever again. */
+static void make_pools(struct cf_rewriter *rewriter)
+{
+    const struct cf_settings *settings = &rewriter->settings;
+    uint32_t lcores = rewriter->lcore_count;
+    uint32_t in_queues = 0;
+    uint32_t kept_after_sending = 0;
+    for (uint32_t i = 0; i < rewriter->device_count; i++) {
+        const struct cf_device *device = &rewriter->devices[i];
+        in_queues += lcores * (device->rx_descriptors + device->tx_descriptors);
+        kept_after_sending += device->driver.frees_at_once ? 0 : lcores * device->tx_descriptors;
+    }
+    /* A core's cache of buffers grows to half as much again as its nominal size. */
+    uint32_t least = in_queues + lcores * (POOL_CACHE * 3 / 2 + ROUND_FRAMES);
+    if (kept_after_sending && settings->buffers && settings->buffers < least) {
+        cf_die("the queues and cores can hold %u buffers; raise --buffers, or leave it out", least);
+    }
+    uint32_t enough = with_workers_part(least + lcores * CF_HANDOFF_RING_SIZE);
+    rewriter->pool = make_pool("packets", settings->buffers ? settings->buffers : enough,
+                               POOL_CACHE, settings->buffer_size);
+
+    uint32_t long_buffers = FEWEST_LONG_BUFFERS;
+    if (kept_after_sending && needs_segments(settings)) {
+        long_buffers = with_workers_part(kept_after_sending + lcores * ROUND_FRAMES);
+    }
+    rewriter->long_pool = make_pool("long", long_buffers, 0, CF_LONGEST_FRAME + CF_TAG_BYTES);
+}
+
+static void start_device(const struct cf_rewriter *rewriter, const struct cf_device *device)
+{
+    uint16_t id = device->id;
     unsigned socket = (unsigned)rte_eth_dev_socket_id(id);
-    for (uint16_t queue = 0; queue < lcores; queue++) {
+    for (uint16_t queue = 0; queue < (uint16_t)rewriter->lcore_count; queue++) {
         if (queue < device->rx_queues) {
-            check(rte_eth_rx_queue_setup(id, queue, rx, socket, NULL, rewriter->pool), id,
-                  "set up a receive queue");
+            check(rte_eth_rx_queue_setup(id, queue, device->rx_descriptors, socket, NULL,
+                                         rewriter->pool),
+                  id, "set up a receive queue");
         }
-        check(rte_eth_tx_queue_setup(id, queue, tx, socket, NULL), id, "set up a transmit queue");
+        check(rte_eth_tx_queue_setup(id, queue, device->tx_descriptors, socket, NULL), id,
+              "set up a transmit queue");
     }
     check(rte_eth_dev_start(id), id, "start it");
     int status = rte_eth_promiscuous_enable(id);
     check(status == -ENOTSUP ? 0 : status, id, "make it promiscuous");
 }
 
-void cf_devices_start(struct cf_rewriter *rewriter)
+void cf_devices_configure(struct cf_rewriter *rewriter)
 {
-    const struct cf_settings *settings = &rewriter->settings;
+    cf_pci_check();
     uint16_t id;
     RTE_ETH_FOREACH_DEV (id) {
         rewriter->devices[rewriter->device_count++].id = id;
@@ -76,16 +138,32 @@ void cf_devices_start(struct cf_rewriter *rewriter)
     if (rewriter->device_count == 0) {
         cf_die("there is no device; bind a NIC to DPDK, or give --vdev");
     }
-    uint32_t enough =
-        rewriter->lcore_count * (2 * DESCRIPTORS * rewriter->device_count + CF_HANDOFF_RING_SIZE);
-    enough += enough / (CF_OFFLOAD_FRACTION - 1);
-    rewriter->pool = make_pool("packets", settings->buffers ? settings->buffers : enough,
-                               POOL_CACHE, settings->buffer_size);
-    rewriter->long_pool = make_pool("long", LONG_BUFFERS, 0, CF_LONGEST_FRAME + CF_TAG_BYTES);
+    for (uint32_t i = 0; i < rewriter->device_count; i++) {
+        configure_device(rewriter, &rewriter->devices[i]);
+    }
+}
+
+void cf_devices_start(struct cf_rewriter *rewriter)
+{
+    make_pools(rewriter);
     for (uint32_t i = 0; i < rewriter->device_count; i++) {
         start_device(rewriter, &rewriter->devices[i]);
     }
     cf_links_start(rewriter);
+}
+
+uint32_t cf_first_shard_core(const struct cf_rewriter *rewriter)
+{
+    /* Of two cores, the second would have to do all the translating. */
+    if (rewriter->settings.software || rewriter->lcore_count < 3) {
+        return 0;
+    }
+    for (uint32_t i = 0; i < rewriter->device_count; i++) {
+        if (rewriter->devices[i].driver.mpls != CF_STOPS_AT_LABEL) {
+            return 0;
+        }
+    }
+    return 1;
 }
 
 void cf_devices_stop(struct cf_rewriter *rewriter)

@@ -33,7 +33,7 @@ static bool linux_has_link(unsigned index)
     return found && request.ifr_flags & IFF_RUNNING;
 }
 
-static bool has_link(const struct cf_device *device)
+bool cf_has_link(const struct cf_device *device)
 {
     struct rte_eth_link link;
     if (device->linux_index) {
@@ -94,7 +94,7 @@ void cf_links_update(struct cf_rewriter *rewriter, bool overloaded)
             echoes += rewriter->lcores[i]->counters.devices[n].echoes;
             received += rewriter->lcores[i]->counters.devices[n].received;
         }
-        up |= (cf_set)has_link(&rewriter->devices[n]) << n;
+        up |= (cf_set)cf_has_link(&rewriter->devices[n]) << n;
         echoed |= (cf_set)has_moved(&all[n].echoes, echoes) << n;
         receiving |= (cf_set)has_moved(&all[n].received, received) << n;
     }

@@ -18,7 +18,11 @@ struct cf_links {
     _Atomic uint8_t devices[CF_LINK_BUCKETS]; /* By bucket. */
 };
 
+struct cf_device;
 struct cf_rewriter;
+
+/* Asks the device now.  One that cannot tell is taken to have a link. */
+bool cf_has_link(const struct cf_device *device);
 
 bool cf_is_bundled(const struct cf_rewriter *rewriter);
 

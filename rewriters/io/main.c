@@ -98,8 +98,10 @@ int main(int argc, char **argv)
     RTE_LCORE_FOREACH_WORKER (core) {
         add_lcore(&arena, core);
     }
+    cf_devices_configure(&rewriter);
+    uint32_t first = cf_first_shard_core(&rewriter);
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
-        rewriter.owners[shard] = (uint8_t)(shard % rewriter.lcore_count);
+        rewriter.owners[shard] = (uint8_t)(first + shard % (rewriter.lcore_count - first));
         rewriter.roles[shard] = rewriter.owners[shard];
     }
     rewriter.catalog = calloc(1, sizeof(struct cf_catalog));

@@ -13,6 +13,7 @@
 
 #include "actions/actions.h"
 #include "io/capture.h"
+#include "io/drivers.h"
 #include "io/links.h"
 #include "io/settings.h"
 
@@ -96,8 +97,18 @@ struct cf_lcore {
 struct cf_device {
     uint16_t id;
     uint16_t rx_queues;
-    bool steers;          /* The NIC has accepted the rules of rte_flow.c. */
-    unsigned linux_index; /* The Linux interface of an af_packet device, or 0. */
+    uint16_t rx_descriptors, tx_descriptors; /* Of each queue. */
+    unsigned linux_index;                    /* The Linux interface of an af_packet device, or 0. */
+    struct cf_driver driver;
+    char name[RTE_ETH_NAME_MAX_LEN]; /* A NIC's is its PCI address. */
+};
+
+/* What the control thread last found of a device.  It is apart from what the lcores read. */
+struct cf_device_state {
+    uint32_t rules;   /* Those of rte_flow.c that the NIC has accepted. */
+    bool hits_owners; /* Its frames have been seen to arrive on the cores that own their shards. */
+    bool has_link;
+    struct rte_eth_stats stats;
 };
 
 struct cf_rewriter {
@@ -131,6 +142,7 @@ struct cf_rewriter {
     _Atomic uint32_t max_in_flight, max_long_in_flight; /* For each channel, on each lcore. */
 
     struct cf_links links;
+    struct cf_device_state device_states[RTE_MAX_ETHPORTS];
 };
 
 CF_INLINE struct cf_lcore *cf_lcore_of(struct cf_engine *engine)
@@ -152,9 +164,20 @@ static inline cf_shard_set cf_nat_shards(const struct cf_catalog *catalog, cf_sh
     return shards & 1 ? ~(cf_shard_set)0 : 0;
 }
 
-/* devices.c: configures and starts every device, or exits with a message. */
+/* devices.c: the first two find the devices and then start them, or exit with a message. */
+void cf_devices_configure(struct cf_rewriter *rewriter);
 void cf_devices_start(struct cf_rewriter *rewriter);
 void cf_devices_stop(struct cf_rewriter *rewriter);
+
+/* devices.c: shards are for this core and those after it.  It is 1 if the NICs put every classified
+ * frame on queue 0, so that core 0 has only to hand the frames out. */
+uint32_t cf_first_shard_core(const struct cf_rewriter *rewriter);
+
+/* pci.c: exits with the cause if a NIC that DPDK was told to use has not become a device. */
+void cf_pci_check(void);
+
+/* device_watch.c: brings `device_states` up to date, unless that was done a moment ago. */
+void cf_devices_watch(struct cf_rewriter *rewriter);
 
 /* rte_flow.c: renews the NICs' rules after a change of program or of the shards' owners. */
 void cf_steering_update(struct cf_rewriter *rewriter);
