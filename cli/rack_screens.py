@@ -104,6 +104,31 @@ def _workers(found: dict[str, Any]) -> list[str]:
     return table("CHAIN WORKER REWRITER ATTACHED LENT DROPPED UNJUDGED", rows)
 
 
+def _is_worth_a_row(device: dict[str, Any]) -> bool:
+    """A lab's Linux interface is left out while all is well with it."""
+    return (
+        device["driver"] != "net_af_packet" or not device["link"] or any(device["drops"].values())
+    )
+
+
+def _devices(found: dict[str, Any]) -> list[str]:
+    """During an upgrade, the controller may be of a release that gives no `devices`."""
+    rows = (
+        (
+            rewriter["name"],
+            device["name"],
+            device["driver"],
+            "up" if device["link"] else "down",
+            "yes" if device["steers"] else "no",
+            *(device["drops"][key] for key in ("imissed", "rx_nombuf", "ierrors", "oerrors")),
+        )
+        for rewriter in found["rewriters"]
+        for device in rewriter.get("devices", ())
+        if _is_worth_a_row(device)
+    )
+    return table("REWRITER DEVICE DRIVER LINK STEERS IMISSED RX_NOMBUF IERRORS OERRORS", rows)
+
+
 def status_lines(found: dict[str, Any]) -> list[str]:
     if found["role"] == "standby":
         return _head(found)
@@ -123,6 +148,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
     return joined(
         _head(found),
         table("REWRITER STATE PORT SHARDS FLOWS PACKETS", rewriters),
+        _devices(found),
         table("CHAIN VERSION ENTRIES RECORDS PORTS", chains),
         _pools(found),
         _workers(found),
@@ -194,6 +220,9 @@ class Rates:
                 cores.append((name, number, rewriter["state"], *rates, core["flows"]))
                 for why, count in core["drops"].items():
                     drops[why] += round(self._rate(clock, count, name, number, "drops", why))
+            for device in rewriter.get("devices", ()):
+                for why, count in device["drops"].items():
+                    drops[why] += round(self._rate(clock, count, name, device["name"], why))
         read = found["switch"]["read"] or now
         classes = [
             (self._rate(read, count, chain["name"], text), chain["name"], text)

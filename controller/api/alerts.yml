@@ -97,6 +97,29 @@ groups:
         annotations:
           summary: "Switch port {{ $labels.port }} carries nothing for the bundle {{ $labels.bundle }}."
 
+      - alert: ChainfoldRewriterLinkDown
+        expr: chainfold_device_link_up == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The NIC {{ $labels.device }} of {{ $labels.rewriter }} has no link."
+
+      - alert: ChainfoldRewriterOverloaded
+        expr: >-
+          rate(chainfold_device_drops_total{reason=~"imissed|rx_nombuf"}[1m]) > 0
+          or rate(chainfold_drops_total{reason=~"no_buffer|ring_full|tx_full"}[1m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.rewriter }} gets more frames than it can handle: {{ $labels.reason }}."
+
+      - alert: ChainfoldLinkErrors
+        expr: rate(chainfold_device_drops_total{reason=~"ierrors|oerrors"}[1m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The NIC {{ $labels.device }} of {{ $labels.rewriter }} counts {{ $labels.reason }}. Check its MTU and cable."
+
       - alert: ChainfoldLimitNearlyReached
         expr: >-
           chainfold_routes / chainfold_routes_limit > 0.9

@@ -16,6 +16,7 @@ _COUNTERS = {
     "core_packets": ("Frames that a core took in", "rewriter", "core"),
     "core_new_flows": ("Flows and mappings that a core made", "rewriter", "core"),
     "drops": ("Frames that a core dropped", "rewriter", "core", "reason"),
+    "device_drops": ("Losses that a rewriter's NIC counted", "rewriter", "device", "reason"),
     "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
     "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
     "filter_refusals": ("Blocks, edits of sets and FlowSpec rules refused", "chain", "kind"),
@@ -63,6 +64,8 @@ _GAUGES = {
     "rewriter_up": ("Whether a rewriter is alive and not fenced", "rewriter"),
     "rewriter_shards": ("Shards that it owns", "rewriter"),
     "rewriter_log_waiting": ("Log entries that it has yet to write", "rewriter"),
+    "device_link_up": ("Whether a rewriter's NIC has a link", "rewriter", "device"),
+    "device_steers": ("Whether it puts frames on their own cores' queues", "rewriter", "device"),
     "core_flows": ("Flows and mappings that a core holds", "rewriter", "core"),
     "core_table_ratio": ("How full the fuller of its two tables is", "rewriter", "core"),
 }
@@ -132,6 +135,11 @@ def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
     yield "rewriter_shards", own, rewriter["shards"]
     if rewriter["log"]:
         yield "rewriter_log_waiting", own, rewriter["log"]["waiting"]
+    for device in rewriter["devices"]:
+        nic = (*own, device["name"])
+        yield "device_link_up", nic, device["link"]
+        yield "device_steers", nic, device["steers"]
+        yield from (("device_drops", (*nic, why), count) for why, count in device["drops"].items())
     for number, core in enumerate(rewriter["cores"]):
         labels = (*own, str(number))
         yield "core_packets", labels, core["received"]

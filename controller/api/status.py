@@ -68,6 +68,8 @@ def rewriter(rack: Rack, server: Server) -> dict[str, Any]:
             {key: value for key, value in core.items() if key in (*_CORE_COUNTERS, "drops")}
             for core in (last["cores"] if last else ())
         ],
+        # A rewriter of an earlier release does not name its devices, nor read their counters.
+        "devices": [device for device in (last["devices"] if last else ()) if "name" in device],
     }
 
 

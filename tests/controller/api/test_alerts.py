@@ -26,6 +26,10 @@ WELL = {
     'chainfold_set_members{chain="a",set="bad"}': 80,
     'chainfold_set_limit{chain="a",set="bad"}': 100,
     'chainfold_filter_refusals_total{chain="a",kind="set"}': 3,
+    'chainfold_device_link_up{rewriter="r1",device="d"}': 1,
+    'chainfold_device_drops_total{rewriter="r1",device="d",reason="imissed"}': 3,
+    'chainfold_device_drops_total{rewriter="r1",device="d",reason="ierrors"}': 3,
+    'chainfold_drops_total{rewriter="r1",core="0",reason="ring_full"}': 3,
 } | {f'chainfold_degraded{{reason="{reason}"}}': 0 for reason in REASONS}
 BY_REASON = {
     "SubscribersCutOff": "shards_unserved port_down gateway_silent worker_detached",
@@ -49,6 +53,19 @@ CASES = [
     ({'chainfold_routes{chain="a",router="rt"}': 95}, "LimitNearlyReached"),
     ({'chainfold_set_members{chain="a",set="bad"}': 95}, "LimitNearlyReached"),
     ({'chainfold_filter_refusals_total{chain="a",kind="set"}': "4+1"}, "EditRefused"),
+    ({'chainfold_device_link_up{rewriter="r1",device="d"}': 0}, "RewriterLinkDown"),
+    (
+        {'chainfold_device_drops_total{rewriter="r1",device="d",reason="imissed"}': "4+1"},
+        "RewriterOverloaded",
+    ),
+    (
+        {'chainfold_drops_total{rewriter="r1",core="0",reason="ring_full"}': "4+1"},
+        "RewriterOverloaded",
+    ),
+    (
+        {'chainfold_device_drops_total{rewriter="r1",device="d",reason="ierrors"}': "4+1"},
+        "LinkErrors",
+    ),
     ({"chainfold_leader": 0}, "NoController"),
     (dict.fromkeys(WELL), "NoController"),  # It is no longer scraped.
     *(
