@@ -16,11 +16,14 @@ LAB_PACKAGES := curl ethtool iperf3 iproute2 iptables iputils-ping mininet net-t
 ROUTING_PACKAGES := bird2 frr gobgpd
 TEST_PACKAGES := $(ROUTING_PACKAGES) coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
 DEB_PACKAGES := debhelper
+NIC_PACKAGES := debootstrap e2fsprogs openssl
 LINT_PACKAGES := clang-format clang-tidy
 
 # Python code is run in place, so only these call for a new build.
 SOURCES := pyproject.toml meson.build meson.options $(shell find rewriters workers -type f)
 C_FILES := $(shell find rewriters workers benchmarks tests -name '*.[ch]')
+VERSION := $(shell sed -n "s/^  version: '\(.*\)',/\1/p" meson.build)
+DEBS := $(foreach name,chainfold chainfold-rewriter,$(CURDIR)/dist/$(name)_$(VERSION)_amd64.deb)
 
 # The tests that need no switch, no root and no large input.
 UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/passes/test_loops.py \
@@ -30,7 +33,7 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
 	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
 
-.PHONY: check bench bench-live bench-ring chaos tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages routing-packages test-packages
+.PHONY: check bench bench-live bench-ring chaos nic tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages nic-packages routing-packages test-packages
 
 # Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
@@ -97,6 +100,11 @@ mutation: build lab-packages
 chaos: build lab-packages test-packages
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) PYTHONPATH=$(CURDIR):$(CURDIR)/tests python -m chaos $(CHECKS)
 
+# The Debian packages in a guest of qemu, on an emulated NIC with DPDK's own driver.
+nic: build deb lab-packages nic-packages
+	$(SUDO) env PATH="$$PATH" tests/nic/build-guest build/nic $(DEBS)
+	$(SUDO) env PATH="$$PATH" PYTHONPATH=$(CURDIR)/tests python -m nic build/nic $(firstword $(DEBS))
+
 # PARTS names the experiments to run; the default is all.
 bench: build tools
 	python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
@@ -112,7 +120,8 @@ bench-ring: build
 
 # What the benchmarks and the tests load beside the rewriter.
 tools: build
-	ninja -C build/package benchmarks/libtap.so benchmarks/yardstick rewriters/libflow-recorder.so
+	ninja -C build/package benchmarks/libtap.so benchmarks/yardstick rewriters/libflow-recorder.so \
+		rewriters/libnic-stand-in.so
 
 # Debian packages, in dist/.
 deb: build-packages deb-packages
@@ -124,6 +133,7 @@ p4info:
 	cd p4src && p4c-bm2-ss --Werror v1model.p4 -o ../build/v1model.json --p4runtime-files v1model.p4info.txt
 
 clean:
+	[ ! -d build/nic ] || $(SUDO) rm -rf build/nic
 	rm -rf .venv build dist chainfold/bin chainfold/include chainfold/lib
 
 .venv/tools: pyproject.toml meson.options | build-packages
@@ -153,10 +163,11 @@ build-packages: WANTED = $(BUILD_PACKAGES)
 deb-packages: WANTED = $(DEB_PACKAGES)
 lab-packages: WANTED = $(LAB_PACKAGES)
 lint-packages: WANTED = $(LINT_PACKAGES)
+nic-packages: WANTED = $(NIC_PACKAGES)
 routing-packages: WANTED = $(ROUTING_PACKAGES)
 test-packages: WANTED = $(TEST_PACKAGES)
 # Debian starts a server as it installs it. The tests run their own.
-build-packages deb-packages lab-packages lint-packages routing-packages test-packages:
+build-packages deb-packages lab-packages lint-packages nic-packages routing-packages test-packages:
 	@command -v dpkg-query >/dev/null || { echo "Not Debian: assuming the equivalents of $(WANTED)"; exit 0; }; \
 	missing=$$(for name in $(WANTED); do \
 		dpkg-query -W -f '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || echo $$name; \
