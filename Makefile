@@ -107,7 +107,7 @@ nic: build deb lab-packages nic-packages
 
 # PARTS names the experiments to run; the default is all.
 bench: build tools
-	python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
+	$(SUDO) env PATH="$$PATH" $(PASSED_ON) python -m benchmarks --tools build/package/benchmarks -o build/bench $(PARTS)
 
 # A million routes, and blocks, on whole racks. PARTS names some.
 bench-live: build lab-packages routing-packages
@@ -120,8 +120,8 @@ bench-ring: build
 
 # What the benchmarks and the tests load beside the rewriter.
 tools: build
-	ninja -C build/package benchmarks/libtap.so benchmarks/yardstick rewriters/libflow-recorder.so \
-		rewriters/libnic-stand-in.so
+	ninja -C build/package benchmarks/libtap.so benchmarks/liblate-tap.so benchmarks/yardstick \
+		rewriters/libflow-recorder.so rewriters/libnic-stand-in.so
 
 # Debian packages, in dist/.
 deb: build-packages deb-packages

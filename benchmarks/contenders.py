@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import tempfile
+import time
 from array import array
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -16,6 +17,7 @@ from benchmarks import vpp
 from benchmarks.edges import Edge
 from benchmarks.fastclick import as_one_click_file
 from benchmarks.workloads import Filter, Workload
+from chainfold.common.errors import ChainfoldError
 from chainfold.common.programs import find
 from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.topologies.replay.captures import Record, capture_bytes
@@ -23,7 +25,7 @@ from chainfold.topologies.runtime.processes import Daemon
 from chainfold.topologies.runtime.rewriters import Launch, eal_arguments, running_rewriter
 
 TIMEOUT_S = 60
-START_TIMEOUT_S = 600  # VPP reads a million routes first.
+START_TIMEOUT_S = 300  # VPP may have a million routes to read first.
 SPARE_BUFFERS = 4096
 ACL_MEGABYTES = 2048
 BURST = 64  # The rewriter's default.
@@ -200,10 +202,13 @@ class Arena(AsyncExitStack):
         environment = {"RUNTIME_DIRECTORY": str(contender.folder), **launch.environment}
         daemon = Daemon(name, command, contender.folder, environment)
         self.callback(daemon.stop)
-        async with asyncio.timeout(START_TIMEOUT_S):
-            while not contender.links:
-                daemon.check()
-                await asyncio.sleep(0.01)
+        deadline = time.monotonic() + START_TIMEOUT_S
+        while not contender.links:
+            daemon.check()
+            if time.monotonic() > deadline:
+                cause = f"{name} has not polled its device after {START_TIMEOUT_S} s"
+                raise ChainfoldError(None, cause, "build it against the system's own DPDK")
+            await asyncio.sleep(0.01)
 
     @asynccontextmanager
     async def _tapped(

@@ -3,6 +3,7 @@
  * - Its driver has the name in the environment's DRIVER.
  * - It offers to hash IP, TCP and UDP, and notes those that are asked for in the file `hashed`.
  * - Its transmit queues send nothing, and keep each buffer until its descriptor is used again.
+ * - With VECTORS in the environment, it receives frames only in whole eights.
  * - The file `counters` gives its imissed, rx_nombuf, ierrors and oerrors.
  * - It has no link while the file `cut` exists.
  */
@@ -55,9 +56,20 @@ static uint16_t transmit(void *queue, struct rte_mbuf **buffers, uint16_t count)
     return count;
 }
 
+static eth_rx_burst_t real_receive;
+
+static uint16_t receive_in_eights(void *queue, struct rte_mbuf **buffers, uint16_t most)
+{
+    return real_receive(queue, buffers, (uint16_t)(most - most % 8));
+}
+
 int rte_eth_dev_start(uint16_t port_id)
 {
     int status = REAL(rte_eth_dev_start)(port_id);
+    if (getenv("VECTORS")) {
+        real_receive = rte_eth_fp_ops[port_id].rx_pkt_burst;
+        rte_eth_fp_ops[port_id].rx_pkt_burst = receive_in_eights;
+    }
     rte_eth_fp_ops[port_id].tx_pkt_burst = transmit;
     return status;
 }

@@ -1,41 +1,16 @@
-/* Sets up packet buffers and devices.  Each lcore has a transmit queue of its own on each device,
- * and a receive queue where the device has enough. */
+/* Sets up devices.  Each lcore has a transmit queue of its own on each device, and a receive queue
+ * where the device has enough. */
 #include <rte_errno.h>
 
-#include "opaque/opaque.h"
-#include "packet/tag.h"
+#include "io/pools.h"
 
-enum {
-    DESCRIPTORS = 1024,
-    POOL_CACHE = 256,
-    ROUND_FRAMES = 512, /* What a core may have in hand: a round's frames, and a copy of each. */
-    FEWEST_LONG_BUFFERS = 511,
-};
+enum { DESCRIPTORS = 1024 };
 
 static void check(int status, uint16_t id, const char *doing)
 {
     if (status < 0) {
         cf_die("device %u: cannot %s: %s", id, doing, rte_strerror(-status));
     }
-}
-
-static struct rte_mempool *make_pool(const char *name, uint32_t count, uint32_t cache,
-                                     uint32_t size)
-{
-    struct rte_mempool *pool = rte_pktmbuf_pool_create(
-        name, count, cache, 0, (uint16_t)(RTE_PKTMBUF_HEADROOM + size), SOCKET_ID_ANY);
-    if (!pool) {
-        cf_die("cannot make %u buffers of %u bytes: %s; give DPDK more memory", count, size,
-               rte_strerror(rte_errno));
-    }
-    return pool;
-}
-
-/* Whether a frame may be too long for one packet buffer.  Drivers allow for two VLAN tags. */
-static bool needs_segments(const struct cf_settings *settings)
-{
-    uint32_t mtu = settings->mtu ? settings->mtu : RTE_ETHER_MTU;
-    return mtu + RTE_ETHER_HDR_LEN + 2 * CF_VLAN_BYTES + RTE_ETHER_CRC_LEN > settings->buffer_size;
 }
 
 static void configure_device(const struct cf_rewriter *rewriter, struct cf_device *device)
@@ -55,7 +30,7 @@ static void configure_device(const struct cf_rewriter *rewriter, struct cf_devic
     device->rx_queues = settings->stepped ? 1 : RTE_MIN(lcores, info.max_rx_queues);
 
     struct rte_eth_conf config = {.rxmode.mtu = settings->mtu};
-    if (needs_segments(settings)) {
+    if (cf_needs_segments(settings)) {
         config.rxmode.offloads = info.rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
     }
     /* RSS spreads what no rule steers.  A packet whose state is elsewhere is handed over.  To i40e,
@@ -73,41 +48,6 @@ static void configure_device(const struct cf_rewriter *rewriter, struct cf_devic
     device->tx_descriptors = DESCRIPTORS;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &device->rx_descriptors, &device->tx_descriptors),
           id, "size its queues");
-}
-
-/* Adds the part of a pool that workers may hold. */
-static uint32_t with_workers_part(uint32_t buffers)
-{
-    return buffers + buffers / (CF_OFFLOAD_FRACTION - 1);
-}
-
-/* A NIC's driver frees a sent buffer only when later frames need its descriptor.  If the transmit
- * queues could hold a whole pool, there would be no later frames, and so no buffer ever again. */
-static void make_pools(struct cf_rewriter *rewriter)
-{
-    const struct cf_settings *settings = &rewriter->settings;
-    uint32_t lcores = rewriter->lcore_count;
-    uint32_t in_queues = 0;
-    uint32_t kept_after_sending = 0;
-    for (uint32_t i = 0; i < rewriter->device_count; i++) {
-        const struct cf_device *device = &rewriter->devices[i];
-        in_queues += lcores * (device->rx_descriptors + device->tx_descriptors);
-        kept_after_sending += device->driver.frees_at_once ? 0 : lcores * device->tx_descriptors;
-    }
-    /* A core's cache of buffers grows to half as much again as its nominal size. */
-    uint32_t least = in_queues + lcores * (POOL_CACHE * 3 / 2 + ROUND_FRAMES);
-    if (kept_after_sending && settings->buffers && settings->buffers < least) {
-        cf_die("the queues and cores can hold %u buffers; raise --buffers, or leave it out", least);
-    }
-    uint32_t enough = with_workers_part(least + lcores * CF_HANDOFF_RING_SIZE);
-    rewriter->pool = make_pool("packets", settings->buffers ? settings->buffers : enough,
-                               POOL_CACHE, settings->buffer_size);
-
-    uint32_t long_buffers = FEWEST_LONG_BUFFERS;
-    if (kept_after_sending && needs_segments(settings)) {
-        long_buffers = with_workers_part(kept_after_sending + lcores * ROUND_FRAMES);
-    }
-    rewriter->long_pool = make_pool("long", long_buffers, 0, CF_LONGEST_FRAME + CF_TAG_BYTES);
 }
 
 static void start_device(const struct cf_rewriter *rewriter, const struct cf_device *device)
@@ -145,7 +85,7 @@ void cf_devices_configure(struct cf_rewriter *rewriter)
 
 void cf_devices_start(struct cf_rewriter *rewriter)
 {
-    make_pools(rewriter);
+    cf_pools_make(rewriter);
     for (uint32_t i = 0; i < rewriter->device_count; i++) {
         start_device(rewriter, &rewriter->devices[i]);
     }

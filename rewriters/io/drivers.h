@@ -16,8 +16,9 @@ enum cf_mpls_parsing {
 struct cf_driver {
     const char *name;
     enum cf_mpls_parsing mpls;
-    /* It frees a buffer as it sends it.  Others keep it until its descriptor is needed again. */
-    bool frees_at_once;
+    /* It is software that copies frames.  So it frees a buffer as it sends it, where a NIC keeps it
+     * until its descriptor is needed again, and it needs no memory that DPDK has mapped for DMA. */
+    bool copies;
 };
 
 /* A driver that is not listed is taken for an ordinary NIC's.  `name` must outlast the result. */

@@ -11,6 +11,7 @@ process_sources += files(
   'links.c',
   'main.c',
   'pci.c',
+  'pools.c',
   'rte_flow.c',
   'settings.c',
   'transmit.c',

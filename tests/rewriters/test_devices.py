@@ -38,6 +38,24 @@ def test_jumbo_frames_go_on_once_the_transmit_queue_holds_all_that_it_can(folder
     assert (core["transmitted"], core["drops"]["no_buffer"]) == (2500, 0)
 
 
+@pytest.mark.parametrize("burst", [1, 7])
+def test_a_small_burst_still_gets_frames_from_a_driver_that_uses_vectors(
+    burst, folder, tools, click
+):
+    wire = Workload("wire", click("FromDevice(a) -> Queue -> ToDevice(a);"), [])
+    options = "--software", "--burst", str(burst)
+
+    async def run():
+        nics = on_nics(folder, tools, "net_ice", 1, 1, [[bytes(60)] * 80], options, VECTORS="1")
+        async with nics as rewriter, asyncio.timeout(30):
+            await rewriter.load(0, wire.program)
+            while (core := (await rewriter.state())["cores"][0])["received"] < 80:
+                await asyncio.sleep(0.02)
+            return core
+
+    assert asyncio.run(run())["transmitted"] == 80
+
+
 def test_a_pool_that_the_queues_could_empty_is_refused(folder, tools):
     async def run():
         async with on_nics(folder, tools, "net_i40e", options=["--buffers", "3000"]):

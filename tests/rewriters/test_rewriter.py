@@ -1,9 +1,8 @@
-"""Awkward frames and large lists on the rewriter, also under ASan and UBSan."""
+"""Awkward and fuzzed frames on the rewriter, also under ASan and UBSan."""
 
 import asyncio
 import random
 import subprocess
-from ipaddress import IPv4Address
 
 import pytest
 
@@ -11,10 +10,10 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import scratch_folder
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.synthesizer.reference.interpreter import Interpreter
 from chainfold.topologies.runtime.rewriters import Launch, running_rewriter
 from support import packets, random_chains
 from support.elements import BODIES, count_of
+from support.engines import expected_from, outputs_of
 from support.packets import tcp, udp
 from support.running import ROOT, VIAS, example, replay, slow_but
 
@@ -46,20 +45,6 @@ FUZZED = {
         nat [2] -> ToDevice(other);
     """,
 }
-
-
-BUILDS = ["fastest", "portable", "general", "sanitized"]
-
-
-@pytest.fixture(params=BUILDS)
-def build(request):
-    """The environment that selects a build of the rewriter."""
-    if request.param == "sanitized":
-        return {
-            "CHAINFOLD_REWRITER": str(request.getfixturevalue("sanitized") / "chainfold-rewriter")
-        }
-    engine = f"--engine {request.param}"
-    return {} if request.param == "fastest" else {"CHAINFOLD_REWRITER_OPTIONS": engine}
 
 
 def awkward_frames():
@@ -99,23 +84,6 @@ def awkward_frames():
     ]
 
 
-def expected_from(chain, port, frames):
-    interpreter = Interpreter(
-        read_chain(chain), lambda options, own: own if own in options else options[0]
-    )
-    return sorted(
-        (out.port[5:], packets.canonical(out.frame))
-        for f in frames
-        for out in interpreter.send(f"NF_1.{port}", f)
-    )
-
-
-def outputs_of(result):
-    return sorted(
-        (port, packets.canonical(frame)) for port in result.records for frame in result[port]
-    )
-
-
 def test_awkward_frames_are_handled_or_counted(build, click):
     chain, frames = click(GATEWAY), awkward_frames()
     result = replay(
@@ -145,57 +113,6 @@ def test_a_frames_own_tags_survive_the_trip_to_a_rewriter(via, click):
     ]
     result = replay(chain, via, [("in", frame) for frame in frames])
     assert (result["one"], result.packets) == (frames, [3])
-
-
-@pytest.mark.parametrize("count", slow_but([20, 300], 20))
-def test_rules_that_read_the_ttl_keep_their_order(count, build, click):
-    rng = random.Random(count)
-    rules, frames = [], []
-    for _ in range(count):
-        port, ttl = rng.randrange(1, 40), rng.randrange(1, 255)
-        rules.append(
-            f"{rng.randrange(4)} tcp dst port > {port} && dst port < {port + 3}"
-            f" && ip ttl {rng.choice(['<', '=', '>'])} {ttl}"
-        )
-        frames += [tcp("10.0.0.1:9", f"10.0.0.2:{port + 1}", ttl=ttl + n) for n in (-1, 0, 1)]
-    outputs = ", ".join(f"ToDevice(o{n})" for n in range(4))
-    chain = click(
-        f"FromDevice(in) -> MarkIPHeader(14) -> IPFilter({','.join(rules)}) => {outputs};"
-    )
-    result = replay(chain, "software", [("in", frame) for frame in frames], env=build)
-    assert outputs_of(result) == expected_from(chain, "in", frames) and len(result.frames) >= count
-
-
-@pytest.mark.parametrize("build", slow_but(BUILDS, "fastest", "sanitized"), indirect=True)
-def test_a_long_list_gives_each_packet_its_first_rule(build, click):
-    rng = random.Random(2)
-    rules, frames = [], []
-    for _ in range(1500):
-        src, dst = (IPv4Address(rng.randrange(1 << 12) << 20 | rng.randrange(4)) for _ in range(2))
-        low = rng.randrange(60000)
-        lengths = rng.choice(
-            [(32, 32), (32, 0), (0, 32), (24, 24), (rng.randint(4, 32), rng.randint(4, 32))]
-        )
-        ports = rng.choice(
-            [
-                "",
-                f"dst port {low}",
-                f"dst port >= {low} && dst port <= {low + 700}",
-                "src port > 1023",
-            ]
-        )
-        rules.append(
-            f"{rng.randrange(4)} src net {src}/{lengths[0]} && dst net {dst}/{lengths[1]} {ports and '&& tcp ' + ports}"
-        )
-        frames.append(
-            tcp(f"{src}:{rng.choice([1023, 1024])}", f"{dst}:{low + rng.choice([0, 0, 700, 701])}")
-        )
-    outputs = ", ".join(f"ToDevice(o{n})" for n in range(4))
-    chain = click(
-        f"FromDevice(in) -> MarkIPHeader(14) -> IPFilter({','.join(rules)}) => {outputs};"
-    )
-    result = replay(chain, "software", [("in", frame) for frame in frames], env=build)
-    assert outputs_of(result) == expected_from(chain, "in", frames) and len(result.frames) > 1000
 
 
 @pytest.mark.parametrize(
