@@ -58,9 +58,7 @@ class Edge:
     name: str
     route_count: int = 0  # Besides the default route.
     rule_count: int = 0
-    is_live: bool = (
-        False  # chainfold has them as a routing daemon would give them, not compiled in.
-    )
+    is_live: bool = False  # chainfold gets the routes as from a routing daemon, not compiled in.
     has_nat: bool = False
     flow_count: int = traffic.FLOWS
     later_flows: int = 0  # The most that are opened besides, and are alive at once.

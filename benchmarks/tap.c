@@ -44,8 +44,8 @@ struct request {
     uint64_t ip;      /* The IP header's offset in arriving frames. */
     uint64_t stride;  /* Only each so many frames of the file take a variant. */
     uint64_t sources; /* Bit n: device n delivers frames. */
-    uint64_t
-        scripts[SOURCES]; /* Each device's is in the file `script` and this number, unless 0. */
+    /* Each device's script is in the file `script` and this number, unless that is 0. */
+    uint64_t scripts[SOURCES];
 };
 
 struct script {

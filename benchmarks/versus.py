@@ -53,7 +53,7 @@ class _Entrant:
 
 
 @dataclass
-class _Contest:
+class Contest:
     """One edge under one kind of traffic."""
 
     lab: Laboratory
@@ -145,15 +145,15 @@ def _with(frame: bytes, header: Header | None) -> bytes:
     return traffic.readdressed(frame, header) if header else frame
 
 
-def _contest(lab: Laboratory, edge: Edge) -> _Contest:
+def contest_of(lab: Laboratory, edge: Edge) -> Contest:
     workload = edge.workload(lab.folder)
     without_nat = edge.workload(lab.folder, with_nat=False) if edge.has_nat else workload
-    return _Contest(lab, edge, workload, without_nat, edge.flows(UDP))
+    return Contest(lab, edge, workload, without_nat, edge.flows(UDP))
 
 
 async def known_flows(lab: Laboratory, edge: Edge) -> dict[str, Row]:
     """Short UDP frames in each direction by itself, and then TCP of IMIX sizes in both at once."""
-    contest, rows = _contest(lab, edge), {}
+    contest, rows = contest_of(lab, edge), {}
     async with lab.arena() as arena:
         entrants = await contest.start(arena)
         rows["outbound"] = await contest.measure(entrants, OUTBOUND)
@@ -185,14 +185,14 @@ async def new_flows(lab: Laboratory) -> dict[str, Row]:
         "One in 20, as others expire", has_nat=True, later_flows=opened, udp_timeout=CHURN_TIMEOUT_S
     )
     return {
-        everyone.name: await _opening(_contest(lab, everyone), NEW_PASSES, 1, NEW_TURNS),
+        everyone.name: await _opening(contest_of(lab, everyone), NEW_PASSES, 1, NEW_TURNS),
         churn.name: await _opening(
-            _contest(lab, churn), CHURN_PASSES, CHURN_STRIDE, experiments.TURNS
+            contest_of(lab, churn), CHURN_PASSES, CHURN_STRIDE, experiments.TURNS
         ),
     }
 
 
-async def _opening(contest: _Contest, passes: int, stride: int, turns: int) -> Row:
+async def _opening(contest: Contest, passes: int, stride: int, turns: int) -> Row:
     frames, turn = len(contest.flows), 0
     async with contest.lab.arena() as arena:
         entrants = await contest.start(arena)
