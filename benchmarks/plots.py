@@ -13,6 +13,7 @@ from benchmarks.experiments import Row
 # Told apart by shape as well as by colour.
 _STYLES = {
     "FastClick": ("#d55e00", "s", "FastClick"),
+    "VPP": ("#cc79a7", "D", "VPP"),
     "chainfold": ("#0072b2", "o", "chainfold, software-only"),
     "tagged": ("#009e73", "^", "chainfold, tagged by the switch"),
     "floor": ("#777777", "", "receive and free"),
@@ -38,21 +39,30 @@ def draw(results: dict[str, Any], folder: Path) -> None:
             "axes.spines.right": False,
         }
     )
+    if "edges" in results:
+        _against_vpp(results["edges"]).savefig(folder / "edges.svg", metadata={"Date": None})
     if "chains" in results:
-        _headline(results["chains"]).savefig(folder / "chains.svg", metadata={"Date": None})
+        figure = _against("FastClick", results["chains"], 3.6)
+        figure.savefig(folder / "chains.svg", metadata={"Date": None})
     if sweeps := {name: results[name] for name in _SWEEPS if name in results}:
         _sweeps(sweeps).savefig(folder / "sweeps.svg", metadata={"Date": None})
 
 
-def _headline(chains: dict[str, Row]) -> Figure:
-    figure = Figure((7.5, 3.6), layout="constrained")
+def _against_vpp(edges: dict[str, dict[str, Row]]) -> Figure:
+    rows = {f"{name}: {kind}": edges[kind][name] for name in edges["outbound"] for kind in edges}
+    return _against("VPP", rows, 5.4)
+
+
+def _against(rival: str, chains: dict[str, Row], inches_high: float) -> Figure:
+    figure = Figure((7.5, inches_high), layout="constrained")
     axes = figure.subplots()
     for place, row in enumerate(chains.values()):
-        if "FastClick" in row:
-            axes.hlines(place, row["chainfold"], row["FastClick"], "#cccccc", zorder=0)
-            text = f"{row['FastClick'] / row['chainfold']:,.1f} times"
-            axes.annotate(text, (row["FastClick"], place), (8, -3), textcoords="offset points")
-    for name in ("floor", "chainfold", "FastClick"):
+        if rival in row:
+            axes.hlines(place, row["chainfold"], row[rival], "#cccccc", zorder=0)
+            text = f"{row[rival] / row['chainfold']:,.1f} times"
+            end = max(row[rival], row["chainfold"])
+            axes.annotate(text, (end, place), (8, -3), textcoords="offset points")
+    for name in ("floor", "chainfold", rival):
         colour, marker, label = _STYLES[name]
         if costs := [row[name] for row in chains.values() if name in row]:
             axes.plot(costs, range(len(costs)), marker or "|", color=colour, label=label, ms=8)
@@ -60,7 +70,9 @@ def _headline(chains: dict[str, Row]) -> Figure:
     axes.invert_yaxis()
     axes.set(xscale="log", xlabel="ns for each packet on one core, input included")
     axes.margins(x=0.18)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(_PLAIN)
+    axes.xaxis.set_minor_locator(NullLocator())
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 

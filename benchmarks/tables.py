@@ -166,7 +166,7 @@ def _cores(gigabits: int, size: float, cost: str) -> Callable[[Row], str]:
     return lambda row: str(math.ceil(gigabits / (8 * (size + WIRE_OVERHEAD)) * row[cost]))
 
 
-def _sizing(edges: dict[str, dict[str, Row]]) -> Iterator[str]:
+def _sizing(edges: dict[str, dict[str, Row]], carrier: dict[str, Row]) -> Iterator[str]:
     """Cores needed: for short frames in the costlier direction, and for IMIX in both."""
     costs = {
         name: {
@@ -175,6 +175,9 @@ def _sizing(edges: dict[str, dict[str, Row]]) -> Iterator[str]:
         }
         for name, row in edges["mixed"].items()
     }
+    if carrier:  # Only short frames are measured behind a switch.
+        cost = carrier["Edge, tagged"]["carrier"]
+        costs["Carrier NAT behind a switch"] = {"64 B": cost, "IMIX": cost}
     columns = {
         f"{gigabits}G {mix}": _cores(gigabits, size, mix)
         for mix, size in (("64 B", 64), ("IMIX", IMIX_BYTES))
@@ -191,5 +194,5 @@ def as_markdown(results: dict[str, Any]) -> str:
         if results.get(part):
             lines += [f"## {part}", "", *_table(first, columns, results[part])]
     if "edges" in results:
-        lines += ["## sizing", "", *_sizing(results["edges"])]
+        lines += ["## sizing", "", *_sizing(results["edges"], results.get("carrier", {}))]
     return "\n".join(lines)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import experiments, hugepages, tables, versus
+from benchmarks import experiments, hugepages, plots, tables, versus
 from benchmarks.edges import Edge
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import scratch_folder
@@ -22,12 +22,14 @@ def lab(tools, monkeypatch):
         yield experiments.Laboratory(tools / "benchmarks", folder, has_vpp=False)
 
 
-def test_each_kind_of_traffic_is_run_checked_and_reported(lab):
+def test_each_kind_of_traffic_is_run_checked_and_reported(lab, tmp_path):
     rows = asyncio.run(versus.known_flows(lab, EDGE))
     assert lab.checked == 64 * len(versus.KINDS)
     edges = {kind: {"small": rows[kind]} for kind in versus.KINDS}
     text = tables.as_markdown({"processor": "", "packets checked": 0, "edges": edges})
     assert all(f"| small | {row['chainfold']:.1f} |" in text for row in rows.values())
+    plots.draw({"edges": edges}, tmp_path)
+    assert "small: inbound" in (tmp_path / "edges.svg").read_text()
 
 
 @SLOW
