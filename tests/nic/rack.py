@@ -38,19 +38,9 @@ tls: {{ca: ca.pem, certificate: controller.pem, key: controller.key}}
 
 def _make_certificates(folder):
     def make(name, *options):
-        new_key = [
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-            "-nodes",
-            "-days",
-            "2",
-        ]
+        new_key = "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-days", "2"
         files = "-keyout", f"{folder}/{name}.key", "-out", f"{folder}/{name}.pem"
-        run("openssl", *new_key, "-subj", f"/CN={name}", *files, *options)
+        run("openssl", "req", "-x509", *new_key, "-subj", f"/CN={name}", *files, *options)
 
     make("ca", "-addext", "keyUsage=keyCertSign")
     signed = "-CA", f"{folder}/ca.pem", "-CAkey", f"{folder}/ca.key"
@@ -111,7 +101,7 @@ class Rack:
             "controller", [*self._command, "serve", "rack.yaml"], self._folder, {}
         )
         wait_for("the API", (self._folder / "api.socket").exists)
-        wait_for("the rewriter", lambda: self.metric("rewriter_up"), 600)
+        self.rewriter()  # The relay is slow to start under emulation.
         self.chainfold("apply", str(Path(__file__).with_name("chain.yaml")))
         wait_for("a healthy rack", lambda: self.metric("healthy"))
 
