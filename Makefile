@@ -6,6 +6,7 @@ ROUNDS ?= 4000
 SEEDS ?= 0:22000
 WORKERS ?= 2
 EXAMPLES ?= 100
+DEBIAN_ROOT ?= build/debian-13
 BIN := $(CURDIR)/.venv/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 PASSED_ON = $(foreach name,$(filter CHAINFOLD_%,$(.VARIABLES)),$(name)="$($(name))")
@@ -17,6 +18,7 @@ ROUTING_PACKAGES := bird2 frr gobgpd
 TEST_PACKAGES := $(ROUTING_PACKAGES) coturn etcd-server faketime iputils-tracepath openssl prometheus spin tshark
 DEB_PACKAGES := debhelper
 NIC_PACKAGES := debootstrap e2fsprogs openssl
+PORTABILITY_PACKAGES := debian-archive-keyring debootstrap
 LINT_PACKAGES := clang-format clang-tidy
 
 # Python code is run in place, so only these call for a new build.
@@ -33,7 +35,7 @@ UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/pas
 	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
 	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
 
-.PHONY: check bench bench-live bench-ring chaos nic tools build demo edge test slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages nic-packages routing-packages test-packages
+.PHONY: check bench bench-live bench-ring chaos nic tools build demo edge test test-dpdk-24.11 test-arm64 slow lint lint-c lint-python format sanitized fuzz fuzz-api campaign mutation p4info clean deb build-packages deb-packages lab-packages lint-packages nic-packages portability-packages routing-packages test-packages
 
 # Byte code is written here too, as pip would, for a Python that is told not to write it.
 build: .venv/installed
@@ -48,6 +50,11 @@ edge: build lab-packages routing-packages
 
 test: build tools lab-packages test-packages sanitized
 	$(SUDO) env PATH="$$PATH" $(PASSED_ON) pytest -n 2 --dist worksteal $(TESTS)
+
+# The rewriter's tests, or TESTS, against a build from Debian 13, whose root file system is kept in DEBIAN_ROOT.
+test-dpdk-24.11 test-arm64: test-%: build lab-packages test-packages portability-packages
+	$(SUDO) env PATH="$$PATH" $(PASSED_ON) MIRROR="$(MIRROR)" \
+		tests/portability/run $* $(DEBIAN_ROOT) -o testpaths=tests/rewriters $(TESTS)
 
 check: lint-python lint-packages
 	clang-format --dry-run --Werror $(C_FILES)
@@ -133,7 +140,7 @@ p4info:
 	cd p4src && p4c-bm2-ss --Werror v1model.p4 -o ../build/v1model.json --p4runtime-files v1model.p4info.txt
 
 clean:
-	[ ! -d build/nic ] || $(SUDO) rm -rf build/nic
+	for folder in build/nic build/debian-13 build/portability; do [ ! -d $$folder ] || $(SUDO) rm -rf $$folder; done
 	rm -rf .venv build dist chainfold/bin chainfold/include chainfold/lib
 
 .venv/tools: pyproject.toml meson.options | build-packages
@@ -164,10 +171,11 @@ deb-packages: WANTED = $(DEB_PACKAGES)
 lab-packages: WANTED = $(LAB_PACKAGES)
 lint-packages: WANTED = $(LINT_PACKAGES)
 nic-packages: WANTED = $(NIC_PACKAGES)
+portability-packages: WANTED = $(PORTABILITY_PACKAGES)
 routing-packages: WANTED = $(ROUTING_PACKAGES)
 test-packages: WANTED = $(TEST_PACKAGES)
 # Debian starts a server as it installs it. The tests run their own.
-build-packages deb-packages lab-packages lint-packages nic-packages routing-packages test-packages:
+build-packages deb-packages lab-packages lint-packages nic-packages portability-packages routing-packages test-packages:
 	@command -v dpkg-query >/dev/null || { echo "Not Debian: assuming the equivalents of $(WANTED)"; exit 0; }; \
 	missing=$$(for name in $(WANTED); do \
 		dpkg-query -W -f '$${Status}' $$name 2>/dev/null | grep -q 'ok installed' || echo $$name; \
