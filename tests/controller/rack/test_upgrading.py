@@ -20,6 +20,18 @@ from support.tenancy import chain_file, raw_rack
 CHECKED = """FromDevice(inside) -> Classifier(12/0800) -> CheckIPHeader(OFFSET 14)
     -> IPFilter(deny udp dst port {}, allow all) -> ToDevice(outside);"""
 
+# Added to the rewriters' client, this leaves only the keys that an earlier rewriter sends.
+WITHOUT_NIC_KEYS = """
+async def _earlier(self, line, body=b"", command=RewriterClient.command):
+    answer = await command(self, line, body)
+    for state in answer, self.last:
+        del state["first_shard_core"]
+        state["devices"] = [{"queues": d["queues"], "steers": False} for d in state["devices"]]
+    return answer
+
+RewriterClient.command = _earlier
+"""
+
 
 def to(port):
     return udp(f"{A}:4000", f"{X}:{port}")
@@ -145,6 +157,23 @@ def test_an_upgrade_and_changes_of_settings_lose_nothing(folder, target):
         found = bed.traffic.outcome(bed.start)
         assert {key: found[key] for key in UNHARMED} == UNHARMED
         assert all(map(str.__ne__, builds, builds[1:])) and len(history(rack)) == 1
+
+
+@isolated
+def test_a_controller_runs_rewriters_that_say_nothing_of_their_nics(folder):
+    def prepare(rack):
+        module = "controller/rewriter/client.py"
+        rack.serve = another_release(folder, module=module, code=WITHOUT_NIC_KEYS)
+
+    with raw_rack(folder, prepare=prepare) as (rack, wires):
+        rack.apply(chain_file(folder, "chain", [1]))
+        assert denied(wires) == [1]
+        assert "r1 is drained" in chainfold("drain", "r1").stdout
+        assert denied(wires) == [1]
+        assert [rewriter["devices"] for rewriter in rack.status()["rewriters"]] == [[], []]
+        assert chainfold("status").stdout.startswith("healthy")
+        metrics = rack.client.fetch("GET", "metrics").decode()
+        assert "core_packets_total{" in metrics and "device_link_up{" not in metrics
 
 
 @SLOW
