@@ -71,27 +71,17 @@ def test_a_nics_own_drops_and_its_link_are_reported(folder, tools):
             (before,) = (await rewriter.state())["devices"]
             (folder / "counters").write_text("5000000000 2 3 4")
             (folder / "cut").touch()
-            while (after := (await rewriter.state())["devices"][0])["link"] or not after["drops"][
-                "oerrors"
-            ]:
+            after = before
+            while after["link"] or not after["drops"]["oerrors"]:
                 await asyncio.sleep(0.02)
+                (after,) = (await rewriter.state())["devices"]
             return before, after
 
     before, after = asyncio.run(run())
     assert before["link"] and not any(before["drops"].values())
     assert after["drops"] == {"imissed": 5_000_000_000, "rx_nombuf": 2, "ierrors": 3, "oerrors": 4}
     _, row = rack_screens._devices({"rewriters": [{"name": "r1", "devices": [after]}]})
-    assert row.split() == [
-        "r1",
-        "net_pcap0",
-        "net_ice",
-        "down",
-        "no",
-        "5,000,000,000",
-        "2",
-        "3",
-        "4",
-    ]
+    assert " ".join(row.split()) == "r1 net_pcap0 net_ice down no 5,000,000,000 2 3 4"
 
 
 def complaint_about(folder, device, driver):
