@@ -2,6 +2,7 @@
 
 import socket
 import time
+from contextlib import contextmanager
 from ipaddress import ip_address, ip_network
 
 from nic.guest import NIC, wait_for
@@ -95,17 +96,32 @@ def _overload_drops(rack):
     return in_nic | {why: rack.metric("drops_total", reason=why) for why in in_cores}
 
 
+@contextmanager
+def _slow_translating_cores(guest):
+    """A busy loop takes most of the processor from every core but the first."""
+    threads = "/proc/$(systemctl show -P MainPID chainfold-rewriter)/task/*/comm"
+    cores = guest.run(f"grep -l -e -worker {threads} | cut -d/ -f5").split()
+    assert len(cores) == 2, cores
+    guest.run("echo 0 >/proc/sys/kernel/sched_autogroup_enabled")  # Or `renice` stays in a service.
+    guest.run(f"renice 15 {' '.join(cores)}; systemd-run -u busy sh -c 'while :; do :; done'")
+    try:
+        yield
+    finally:
+        guest.run(f"systemctl stop busy; renice 0 {' '.join(cores)}")
+
+
 def an_overload_shows_and_passes(rack):
-    """One flow floods one core, which cannot send as fast as the first core receives."""
+    """One flow floods one core. That core is slowed, or it may keep up with the switch."""
     assert not any(_overload_drops(rack).values())
     client, server = _datagram_sockets(rack, SUBSCRIBERS[2])
     with client, server:
         echo(client, server, 100, 1)
-        end = time.monotonic() + 10
-        while time.monotonic() < end:
-            for _ in range(100):
-                client.sendto(bytes(18), server.getsockname())
-            time.sleep(0.002)  # The switch and qemu may need this processor.
+        with _slow_translating_cores(rack.guest):
+            end = time.monotonic() + 10
+            while time.monotonic() < end:
+                for _ in range(100):
+                    client.sendto(bytes(18), server.getsockname())
+                time.sleep(0.002)  # The switch and qemu may need this processor.
         wait_for("drops in the metrics", lambda: any(_overload_drops(rack).values()))
     wait_for("a healthy rack", lambda: rack.metric("healthy") and rack.metric("rewriter_up"))
     client, server = _datagram_sockets(rack, SUBSCRIBERS[3])
