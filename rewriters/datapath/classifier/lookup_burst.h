@@ -41,7 +41,7 @@ CF_INLINE uint8_t cf_row_byte(const struct cf_burst *burst, size_t i, size_t row
     CF_UNROLL                                                                                      \
     for (size_t n = 0; n < CF_ROW_BYTES; n++) {                                                    \
         if ((bytes) >> n & 1) {                                                                    \
-            (bits) &= (rows)[256 * n + cf_row_byte(burst, i, n)];                                  \
+            (bits) &= ((rows) + 256 * n)[cf_row_byte(burst, i, n)];                                \
         }                                                                                          \
     }
 
@@ -59,37 +59,58 @@ CF_INLINE cf_answer cf_search_word(const struct cf_classifier *list, const struc
 }
 
 /* The lowest bit of `block`, or CF_BLOCK_RULES. */
-CF_INLINE size_t cf_block_first(cf_block block)
+CF_INLINE size_t cf_block_first(const cf_block *block)
 {
-    uint64_t words[CF_BLOCK_WORDS + 1] = {[CF_BLOCK_WORDS] = 1};
-    memcpy(words, &block, sizeof block);
 #ifdef CF_AVX2
-    uint32_t live = ~(uint32_t)_mm256_movemask_pd((__m256d)(block == 0));
+    /* If no word has a bit, the last is taken, and its count of zeros is 64. */
+    uint32_t live = ~(uint32_t)_mm256_movemask_pd((__m256d)(*block == 0));
+    size_t word = _tzcnt_u32(live | 1 << (CF_BLOCK_WORDS - 1));
+    return 64 * word + _tzcnt_u64((*block)[word]);
 #else
-    uint32_t live = 1 << CF_BLOCK_WORDS;
-    for (int i = 0; i < CF_BLOCK_WORDS; i++) {
-        live |= (uint32_t)(block[i] != 0) << i;
+    for (size_t word = 0; word < CF_BLOCK_WORDS; word++) {
+        if ((*block)[word]) {
+            return 64 * word + (size_t)__builtin_ctzll((*block)[word]);
+        }
     }
+    return CF_BLOCK_RULES;
 #endif
-    size_t word = (size_t)__builtin_ctz(live);
-    return 64 * word + (size_t)__builtin_ctzll(words[word]);
-}
-
-/* The first bit of a block whose rule holds, after the one at `bit` did not. */
-static __attribute__((noinline)) size_t cf_block_next(cf_block bits, size_t bit,
-                                                      const struct cf_rule *rules,
-                                                      const struct cf_burst *burst, size_t i)
-{
-    do {
-        bits[bit / 64] &= bits[bit / 64] - 1;
-        bit = cf_block_first(bits);
-    } while (!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)));
-    return bit;
 }
 
 CF_INLINE void cf_keep_best(cf_answer *best, cf_answer found)
 {
     *best = found < *best ? found : *best;
+}
+
+/* Finds each frame's first bit in a block, and then tests the rules of those bits.  Two short loops
+ * let the processor work on more frames at once than one long loop does. */
+CF_INLINE void cf_search_block(const cf_block *rows, const struct cf_rule *rules,
+                               const struct cf_burst *burst, cf_set set, uint32_t bytes,
+                               cf_answer *answers)
+{
+    cf_block allowed[CF_MAX_BURST];
+    uint32_t firsts[CF_MAX_BURST];
+    __asm__("" : "+r"(rows)); /* Or GCC works out the block's address anew for each row. */
+    CF_FOR_EACH (i, set) {
+        cf_block bits = ~(cf_block){0};
+        CF_AND_ROWS(bits, rows, bytes, burst, i)
+        allowed[i] = bits;
+    }
+    while (set) {
+        CF_FOR_EACH (i, set) {
+            firsts[i] = (uint32_t)cf_block_first(&allowed[i]);
+        }
+        cf_set failed = 0;
+        CF_FOR_EACH (i, set) {
+            const struct cf_rule *rule = &rules[firsts[i]];
+            cf_answer fails = !cf_rule_holds(rule, burst, i, cf_lanes_at(burst, i));
+            cf_keep_best(&answers[i], rule->answer | -fails);
+            failed |= fails << i;
+        }
+        set = failed;
+        CF_FOR_EACH (i, set) {
+            allowed[i][firsts[i] / 64] ^= (uint64_t)1 << firsts[i] % 64;
+        }
+    }
 }
 
 /* Searches block by block.  A frame drops out at the first block that cannot beat its answer. */
@@ -105,15 +126,7 @@ CF_INLINE void cf_search_bitmap(const struct cf_classifier *list, const struct c
         CF_FOR_EACH (i, block ? set : 0) {
             set ^= (cf_set)(answers[i] < rules->answer) << i;
         }
-        CF_FOR_EACH (i, set) {
-            cf_block bits = ~(cf_block){0};
-            CF_AND_ROWS(bits, rows, bytes, burst, i)
-            size_t bit = cf_block_first(bits);
-            if (CF_UNLIKELY(!cf_rule_holds(&rules[bit], burst, i, cf_lanes_at(burst, i)))) {
-                bit = cf_block_next(bits, bit, rules, burst, i);
-            }
-            cf_keep_best(&answers[i], rules[bit].answer);
-        }
+        cf_search_block(rows, rules, burst, set, bytes, answers);
     }
 }
 
