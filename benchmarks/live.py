@@ -16,7 +16,7 @@ MILLION = 1_000_000
 
 
 def _through_bgp(folder: Path) -> Mapping[str, object]:
-    return bgp.through_bgp(folder, "ovs", routes.internet_prefixes(MILLION))._asdict()
+    return bgp.through_bgp(folder, "ovs", internet_prefixes(MILLION))._asdict()
 
 
 PARTS: dict[str, Callable[[Path], Mapping[str, object]]] = {

@@ -27,7 +27,8 @@ class Header(NamedTuple):
 
 
 def header_of(frame: bytes) -> Header:
-    return Header(*struct.unpack_from("!IIHH", frame, 26), frame[23])
+    src, dst, sport, dport = struct.unpack_from("!IIHH", frame, 26)
+    return Header(src, dst, sport, dport, frame[23])
 
 
 def frame_of(

@@ -32,14 +32,14 @@ CF_INLINE uint8_t *cf_move_macs(uint8_t *frame, int by)
     return frame + by;
 }
 
-/* Removes the tags of an IPv4 frame, in one load and one store.  Returns its new start. */
+/* Removes the tags of a plain frame, in one store.  Returns its new start. */
 CF_INLINE uint8_t *cf_untag_ipv4(uint8_t *frame, uint32_t tag_bytes)
 {
-    const size_t before = sizeof(cf_lanes) - CF_IP; /* These bytes are headroom. */
     cf_lanes header;
-    memcpy(&header, frame - before, sizeof header);
-    header[CF_LANES - 1] = __builtin_bswap16(CF_ETH_IPV4);
-    memcpy(frame + tag_bytes - before, &header, sizeof header);
+    memcpy(&header, frame, sizeof header);
+    header[CF_ETH_TYPE / 2] = __builtin_bswap16(CF_ETH_IPV4);
+    header[CF_IP / 2] = cf_load16(frame + tag_bytes + CF_IP);
+    memcpy(frame + tag_bytes, &header, sizeof header);
     return frame + tag_bytes;
 }
 
