@@ -11,7 +11,7 @@ from chainfold.synthesizer.reference.interpreter import Interpreter
 SAMPLES = 64
 MOST_PATTERNS = 4  # Of one load balancer.
 
-_Outputs = list[tuple[str, bytes]]
+_Outputs = Sequence[tuple[str, bytes]]
 
 
 async def check(name: str, contender: Contender, chain: Chain, request: Request) -> int:

@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import bgp, blocks, routes
+from benchmarks.prefixes import internet_prefixes
 from chainfold.topologies.runtime.namespace import run_isolated
 
 MILLION = 1_000_000

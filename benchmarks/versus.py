@@ -118,6 +118,7 @@ class Contest:
         private = {public.mirrored(): flow.mirrored() for flow, public in entrant.public.items()}
         for frame in run.inputs:
             is_reply = frame[5] == 1  # The last byte of the device's MAC address is its number.
+            sent: Sequence[tuple[str, bytes]]
             if is_reply and self.edge.has_nat:
                 inside = private.get(header_of(frame))
                 sent = [*interpreter.send(chain.ports[1], _with(frame, inside))] if inside else []

@@ -70,8 +70,11 @@ typedef bool cf_task_fn(struct cf_engine *engine, void *argument);
 typedef void cf_collect_fn(void *argument);
 
 struct cf_lcore {
+    struct cf_burst burst;
+    struct cf_engine engine;
     struct cf_rewriter *rewriter;
-    uint16_t index; /* Also its queue on every device. */
+    uint16_t index;          /* Also its queue on every device. */
+    bool polls_handoff_ring; /* False while nothing can put frames on `handoff_ring`. */
     struct rte_ring *handoff_ring;
     uint32_t swept, carrier_swept; /* The tick of the last whole sweep. */
     unsigned socket;
@@ -88,10 +91,7 @@ struct cf_lcore {
     struct cf_handoff_batch *handoffs; /* By lcore. */
     cf_set pending_handoffs;           /* The `handoffs` that may hold something. */
     cf_set busy_channels;              /* The channels that have frames in flight. */
-    cf_set generation_1;     /* The burst's frames of generation 1, while any chain offloads. */
-    bool polls_handoff_ring; /* False while nothing can put frames on `handoff_ring`. */
-    struct cf_burst burst;
-    struct cf_engine engine;
+    cf_set generation_1; /* The burst's frames of generation 1, while any chain offloads. */
 };
 
 struct cf_device {
