@@ -176,7 +176,7 @@ def _sizing(edges: dict[str, dict[str, Row]], carrier: dict[str, Row]) -> Iterat
         for name, row in edges["mixed"].items()
     }
     if carrier:  # Only short frames are measured behind a switch.
-        cost = carrier["Edge, tagged"]["carrier"]
+        cost = carrier["edge,tagged"]["carrier"]
         costs["Carrier NAT behind a switch"] = {"64 B": cost, "IMIX": cost}
     columns = {
         f"{gigabits}G {mix}": _cores(gigabits, size, mix)
