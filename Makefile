@@ -128,7 +128,7 @@ bench-ring: build
 # What the benchmarks and the tests load beside the rewriter.
 tools: build
 	ninja -C build/package benchmarks/libtap.so benchmarks/liblate-tap.so benchmarks/yardstick \
-		rewriters/libflow-recorder.so rewriters/libnic-stand-in.so
+		rewriters/libflow-recorder.so rewriters/libnic-stand-in.so rewriters/libslow-threads.so
 
 # Debian packages, in dist/.
 deb: build-packages deb-packages

@@ -70,3 +70,10 @@ shared_module(
   dependencies: dpdk.partial_dependency(compile_args: true, includes: true),
   build_by_default: false,
 )
+
+shared_module(
+  'slow-threads',
+  meson.project_source_root() / 'tests/slow_threads.c',
+  c_args: '-D_GNU_SOURCE',
+  build_by_default: false,
+)

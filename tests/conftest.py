@@ -31,7 +31,7 @@ def sanitized():
 def tools():
     """The folder in which `make tools` builds."""
     folder = ROOT / "build/package"
-    if not (folder / "rewriters/libnic-stand-in.so").exists():
+    if not (folder / "rewriters/libslow-threads.so").exists():
         subprocess.run(["make", "-C", ROOT, "tools"], check=True)
     return folder
 

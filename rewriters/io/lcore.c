@@ -46,9 +46,6 @@ static uint32_t keep_own(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint
 {
     uint32_t kept = 0;
     for (uint32_t i = 0; i < count; i++) {
-        __builtin_prefetch(rte_pktmbuf_mtod(buffers[i], void *));
-    }
-    for (uint32_t i = 0; i < count; i++) {
         struct rte_mbuf *buffer = buffers[i];
         uint32_t shard = cf_tagged_shard(rte_pktmbuf_mtod(buffer, uint8_t *), buffer->data_len);
         uint32_t owner = CF_ELSEWHERE;
@@ -63,6 +60,22 @@ static uint32_t keep_own(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint
         }
     }
     return kept;
+}
+
+/* Whether keep_own would keep the whole burst, as it does where a NIC steers.  This runs for every
+ * frame, so it has no branch, and takes any frame's byte for a shard. */
+CF_INLINE bool is_all_own(const struct cf_lcore *lcore)
+{
+    const struct cf_burst *burst = &lcore->burst;
+    const struct cf_rewriter *rewriter = lcore->rewriter;
+    uint32_t others = 0;
+    _Pragma("GCC unroll 4") for (size_t i = 0; i < burst->count; i++)
+    {
+        uint32_t shard = burst->frames[i][CF_IP + 1] % CF_SHARDS;
+        others |=
+            atomic_load_explicit(&rewriter->owners[shard], memory_order_relaxed) ^ lcore->index;
+    }
+    return others == 0;
 }
 
 /* Points the burst at the frames, and prefetches them.  False if one must be linearized first. */
@@ -123,14 +136,18 @@ static void process(struct cf_lcore *lcore, struct rte_mbuf **buffers, uint32_t 
     const struct cf_rewriter *rewriter = lcore->rewriter;
     struct cf_burst *burst = &lcore->burst;
     bool tagged = device == FROM_HANDOFF_RING || !rewriter->settings.software;
+    bool fits = fill_burst(burst, buffers, count);
     if (device != FROM_HANDOFF_RING && rewriter->lcore_count > 1) {
         if (lcore->engine.catalog->pinned) {
             count = keep_if_owner(lcore, buffers, count, (uint32_t)device);
-        } else if (tagged) {
+        } else if (tagged && !is_all_own(lcore)) {
             count = keep_own(lcore, buffers, count);
         }
+        if (count < burst->count) {
+            fits = fill_burst(burst, buffers, count);
+        }
     }
-    if (CF_UNLIKELY(!fill_burst(burst, buffers, count))) {
+    if (CF_UNLIKELY(!fits)) {
         fill_burst(burst, buffers, linearize(lcore, buffers, count));
     }
     burst->port = tagged ? CF_TAGGED : (uint32_t)device;

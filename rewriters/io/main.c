@@ -67,11 +67,17 @@ static pthread_t start_helper(void *(*body)(void *), const cpu_set_t *allowed)
         CPU_AND(&busy, &busy, &spare);
         CPU_XOR(&spare, &spare, &busy);
     }
+    /* The cores are set before it starts.  A helper with nothing to do ends at once, and to set the
+     * cores of a thread that has ended moves the caller instead, which is the first lcore. */
     pthread_t thread;
-    if (pthread_create(&thread, NULL, body, &rewriter) != 0) {
+    pthread_attr_t attributes;
+    const cpu_set_t *cores = CPU_COUNT(&spare) ? &spare : allowed;
+    if (pthread_attr_init(&attributes) != 0 ||
+        pthread_attr_setaffinity_np(&attributes, sizeof *cores, cores) != 0 ||
+        pthread_create(&thread, &attributes, body, &rewriter) != 0) {
         cf_die("cannot start a thread");
     }
-    pthread_setaffinity_np(thread, sizeof spare, CPU_COUNT(&spare) ? &spare : allowed);
+    pthread_attr_destroy(&attributes);
     return thread;
 }
 

@@ -1,14 +1,21 @@
 """Several cores in one rewriter: the tag picks the core, by the NIC or over a ring."""
 
 import asyncio
+import os
 import re
 
 import pytest
 
 from benchmarks import tagging, workloads
 from chainfold.common.paths import scratch_folder
+from chainfold.controller.rewriter.client import RewriterClient
 from chainfold.topologies.replay.captures import Record, capture_bytes, read_capture
-from chainfold.topologies.runtime.rewriters import REPEATABLE, Launch, running_rewriter
+from chainfold.topologies.runtime.rewriters import (
+    REPEATABLE,
+    Launch,
+    running_rewriter,
+    start_rewriter,
+)
 from support.running import compile_to, example
 
 
@@ -47,3 +54,24 @@ def test_the_switch_tags_the_whole_shard_even_for_one_rewriter(tmp_path):
     compile_to(tmp_path, example("isp-edge"), "ovs")
     vids = re.findall(r"set_field:(\w+)->vlan_vid", (tmp_path / "flows.txt").read_text())
     assert {int(vid, 0) & 0xFFF for vid in vids} >= set(range(0x100, 0x140))
+
+
+def test_the_first_core_stays_on_its_processor_when_a_helper_thread_ends_at_once(folder, tools):
+    """Without --log, the log's threads have nothing to do."""
+    processors = os.sched_getaffinity(0)
+    if len(processors) < 2:
+        pytest.skip("there is only one processor")
+    preloaded = {"LD_PRELOAD": f"{tools}/rewriters/libslow-threads.so"}
+    launch = Launch(["net_null0,no-rx=1"], ["--sleep"], [max(processors)], environment=preloaded)
+
+    async def run():
+        daemon, socket = start_rewriter("rewriter", folder, launch)
+        try:
+            rewriter = await daemon.when_ready(lambda: RewriterClient.connect("rewriter", socket))
+            await rewriter.state()
+            rewriter.close()
+            return os.sched_getaffinity(daemon.pid)
+        finally:
+            daemon.stop()
+
+    assert asyncio.run(run()) == {max(processors)}

@@ -5,19 +5,25 @@
 #include "datapath/flow/batch.h"
 
 /* The frames of `set` whose shard this core owns.  It has no branch for each frame. */
-CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, const struct cf_burst *burst,
-                                cf_set set, const struct cf_lookup *lookup)
+CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, struct cf_burst *burst, cf_set set,
+                                const struct cf_lookup *lookup)
 {
     cf_shard_set owned = engine->owned;
     if (~owned == 0 || lookup->shard_byte == CF_ONE_SHARD) {
         return owned & 1 ? set : 0;
     }
-    size_t at = CF_IP_ADDRESSES + (size_t)lookup->shard_byte;
+    enum cf_column column = CF_COLUMN_SOURCE + lookup->shard_byte / 4;
+    uint32_t shift = 24 - 8 * (lookup->shard_byte % 4U);
+    const cf_vector low = (cf_vector){0} + (uint32_t)owned;
+    const cf_vector high = (cf_vector){0} + (uint32_t)(owned >> 32);
     cf_set found = 0;
-    CF_FOR_EACH (i, set) {
-        found |= (owned >> burst->frames[i][at] % CF_SHARDS & 1) << i;
+    cf_refresh_columns(burst, set);
+    CF_FOR_EACH_VECTOR (at, set) {
+        cf_vector shards = (cf_column_at(burst, column, at) >> shift) % CF_SHARDS;
+        cf_vector halves = cf_select((cf_vector)((cf_flags)shards > 31), high, low);
+        found |= (cf_set)cf_bits_of((cf_flags)(halves << (~shards & 31))) << at;
     }
-    return found;
+    return set & found;
 }
 
 /* Guesses each frame's flow.  Returns the places of those that have none. */
