@@ -137,16 +137,16 @@ class Arena(AsyncExitStack):
 
     async def floor(self, frames: Sequence[bytes], filters: Sequence[Filter] = ()) -> Contender:
         """Receive and free. With `filters`, also one rte_acl lookup."""
-        return await self._yardstick(frames, 1, "free", filters)
+        return await self._yardstick([frames], 1, "free", filters)
 
-    async def relay(self, frames: Sequence[bytes], devices: int) -> Contender:
-        """Receive, and send out of the last of so many devices."""
-        return await self._yardstick(frames, devices, "send", ())
+    async def relay(self, queues: Sequence[Sequence[bytes]], devices: int) -> Contender:
+        """Receive, and send out of the last of so many devices. Each queue gets a core."""
+        return await self._yardstick(queues, devices, "send", ())
 
     async def _yardstick(
-        self, frames: Sequence[bytes], devices: int, mode: str, filters: Sequence[Filter]
+        self, queues: Sequence[Sequence[bytes]], devices: int, mode: str, filters: Sequence[Filter]
     ) -> Contender:
-        async with self._tapped([frames], devices) as (launch, contender):
+        async with self._tapped(queues, devices) as (launch, contender):
             command = [str(self._tools / "yardstick"), *eal_arguments(launch)]
             own = ["--", str(launch.buffers), str(self._burst), mode]
             if filters:

@@ -95,7 +95,7 @@ class Laboratory:
                 queue = traffic.repeated(tagged, len(workload.frames))
                 rivals["tagged"] = await arena.chainfold(workload, queues=[queue], tagged=True)
                 floors["tagged floor"] = await arena.floor(queue)
-                floors["tagged relay"] = await arena.relay(queue, 1)
+                floors["tagged relay"] = await arena.relay([queue], 1)
             everyone = floors | rivals
             for contender in rivals.values():
                 await contender.run(Request(UNTIL_DONE, len(workload.frames)))
@@ -198,11 +198,12 @@ class Laboratory:
         """Each core's queue holds the frames of its own shards, as a NIC would deliver them.
 
         Two separate rewriters, each with one of the queues, show what the machine itself allows.
+        A relay shows what the devices lose when two cores share them.
         """
         tagged = await tagged_frames(workload, self.folder)
         halves = [[f for f in tagged if shard_of(f) % 2 == core] for core in range(2)]
         entrants: dict[str, Contender] = {}
-        separate = {}
+        controls = {}
         async with self.arena() as arena:
             for mode, form in (("software", untagged), ("tagged", bytes)):
                 queues = [traffic.repeated([*map(form, half)], len(tagged)) for half in halves]
@@ -210,11 +211,13 @@ class Laboratory:
                     entrants[f"{mode} {cores}"] = await arena.chainfold(
                         workload, queues=queues[:cores], tagged=mode == "tagged"
                     )
+                    devices = 1 if mode == "tagged" else 2
+                    controls[f"{mode} relay{cores}"] = await arena.relay(queues[:cores], devices)
                 other = await arena.chainfold(
                     workload, queues=queues[1:], tagged=mode == "tagged", first_core=1
                 )
-                separate[f"{mode} separate"] = entrants[f"{mode} 1"].beside(other)
-            everyone = entrants | separate
+                controls[f"{mode} separate"] = entrants[f"{mode} 1"].beside(other)
+            everyone = entrants | controls
             row = await take_turns({name: (c, Request()) for name, c in everyone.items()})
             await self._check(entrants, workload, Request())
         return regrouped(row)

@@ -35,6 +35,8 @@ _KNOWN: _Columns = {
     "FastClick": _value("FastClick", 0),
     "Times FastClick": _ratio("FastClick", "chainfold"),
     "Tagged": _value("tagged"),
+    "Its floor": _value("tagged floor"),
+    "Its relay": _value("tagged relay"),
     "Times its floor": _ratio("tagged", "tagged floor"),
     "Times its relay": _ratio("tagged", "tagged relay"),
 }
@@ -105,6 +107,8 @@ _TABLES: dict[str, tuple[str, _Columns]] = {
             "Gain": _ratio("1", "2", 2),
             "Two rewriters": _value("separate"),
             "Their gain": _ratio("1", "separate", 2),
+            "Relay, one core": _value("relay1"),
+            "Relay, two": _value("relay2"),
         },
     ),
     "carrier": (

@@ -49,38 +49,64 @@ static struct rte_acl_ctx *build_acl(const char *path)
     return acl;
 }
 
-int main(int argc, char **argv)
+struct task {
+    uint16_t burst, last_device;
+    bool sends;
+    struct rte_acl_ctx *acl; /* May be NULL. */
+};
+
+/* Each core has the queue with its own number on every device. */
+static int loop(void *argument)
 {
-    int taken = rte_eal_init(argc, argv);
-    require(taken >= 0 && argc - taken >= 4, "start");
-    argv += taken;
-    uint16_t burst = (uint16_t)RTE_MIN(strtoul(argv[2], NULL, 10), (unsigned long)MOST_BURST);
-    bool sends = strcmp(argv[3], "send") == 0;
-    struct rte_acl_ctx *acl = argv[4] ? build_acl(argv[4]) : NULL;
-    struct rte_mempool *pool =
-        rte_pktmbuf_pool_create("packets", (unsigned)strtoul(argv[1], NULL, 10), POOL_CACHE, 0,
-                                RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
-    struct rte_eth_conf config = {0};
-    uint16_t last = 0;
-    for (uint16_t device = 0; device < rte_eth_dev_count_avail(); last = device++) {
-        require(pool && rte_eth_dev_configure(device, 1, 1, &config) == 0 &&
-                    rte_eth_rx_queue_setup(device, 0, DESCRIPTORS, 0, NULL, pool) == 0 &&
-                    rte_eth_tx_queue_setup(device, 0, DESCRIPTORS, 0, NULL) == 0 &&
-                    rte_eth_dev_start(device) == 0,
-                "set up a device");
-    }
+    const struct task task = *(struct task *)argument;
+    uint16_t queue = (uint16_t)rte_lcore_index(-1);
     for (;;) {
         struct rte_mbuf *buffers[MOST_BURST];
-        uint16_t count = rte_eth_rx_burst(0, 0, buffers, burst);
-        if (acl) {
+        uint16_t count = rte_eth_rx_burst(0, queue, buffers, task.burst);
+        if (task.acl) {
             const uint8_t *frames[MOST_BURST];
             uint32_t results[MOST_BURST];
             for (uint16_t i = 0; i < count; i++) {
                 frames[i] = rte_pktmbuf_mtod(buffers[i], const uint8_t *);
             }
-            rte_acl_classify(acl, frames, results, count, 1);
+            rte_acl_classify(task.acl, frames, results, count, 1);
         }
-        uint16_t sent = sends ? rte_eth_tx_burst(last, 0, buffers, count) : 0;
+        uint16_t sent = task.sends ? rte_eth_tx_burst(task.last_device, queue, buffers, count) : 0;
         rte_pktmbuf_free_bulk(buffers + sent, count - sent);
     }
+    return 0;
+}
+
+static void start_device(uint16_t device, struct rte_mempool *pool)
+{
+    const struct rte_eth_conf config = {0};
+    uint16_t queues = (uint16_t)rte_lcore_count();
+    require(rte_eth_dev_configure(device, queues, queues, &config) == 0, "configure a device");
+    for (uint16_t queue = 0; queue < queues; queue++) {
+        require(rte_eth_rx_queue_setup(device, queue, DESCRIPTORS, 0, NULL, pool) == 0 &&
+                    rte_eth_tx_queue_setup(device, queue, DESCRIPTORS, 0, NULL) == 0,
+                "set up a queue");
+    }
+    require(rte_eth_dev_start(device) == 0, "start a device");
+}
+
+int main(int argc, char **argv)
+{
+    int taken = rte_eal_init(argc, argv);
+    require(taken >= 0 && argc - taken >= 4, "start");
+    argv += taken;
+    struct task task = {
+        .burst = (uint16_t)RTE_MIN(strtoul(argv[2], NULL, 10), (unsigned long)MOST_BURST),
+        .last_device = (uint16_t)(rte_eth_dev_count_avail() - 1),
+        .sends = strcmp(argv[3], "send") == 0,
+        .acl = argv[4] ? build_acl(argv[4]) : NULL,
+    };
+    struct rte_mempool *pool =
+        rte_pktmbuf_pool_create("packets", (unsigned)strtoul(argv[1], NULL, 10), POOL_CACHE, 0,
+                                RTE_MBUF_DEFAULT_BUF_SIZE, SOCKET_ID_ANY);
+    require(pool, "make the buffers");
+    for (uint16_t device = 0; device < rte_eth_dev_count_avail(); device++) {
+        start_device(device, pool);
+    }
+    return rte_eal_mp_remote_launch(loop, &task, CALL_MAIN);
 }
