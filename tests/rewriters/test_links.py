@@ -83,6 +83,7 @@ async def fail_each_link(folder, program):
             assert (await anext(heartbeats))["links"] == [True, False]
         switch.echoing = {0, 1}
         processes.run("ip", "link", "set", "switch1", "up")
+        await await_pulse(heartbeats, [True, True])  # Or the link may return amid the flows.
         assert await switch.await_spread({0, 1}) == spread
         listener.close()
     serving.cancel()

@@ -284,8 +284,9 @@ async def idling(folder):
     async with bench(folder) as b:
         await b.rewriter.load(0, built.program.data)
         async with running_matchers(built.opaque, b.rewriter, folder):
-            names = Path("/proc").glob("[0-9]*/comm")
-            [pid] = [n.parent.name for n in names if n.read_text().startswith("chainfold-match")]
+            # Not by its name, which is the loader's or the emulator's in a foreign build.
+            commands = Path("/proc").glob("[0-9]*/cmdline")
+            [pid] = [c.parent.name for c in commands if "chainfold-matcher\0" in c.read_text()]
             for _ in range(3):
                 await b.send(through())  # Far below the threshold.
                 assert await b.outputs() == [(1, through())]
