@@ -1,5 +1,7 @@
 /* Sets up devices.  Each lcore has a transmit queue of its own on each device, and a receive queue
  * where the device has enough. */
+#include <rte_dev.h>
+#include <rte_devargs.h>
 #include <rte_errno.h>
 
 #include "io/pools.h"
@@ -68,9 +70,36 @@ static void start_device(const struct cf_rewriter *rewriter, const struct cf_dev
     check(status == -ENOTSUP ? 0 : status, id, "make it promiscuous");
 }
 
+static bool has_port(const char *device)
+{
+    for (uint16_t id = 0; id < RTE_MAX_ETHPORTS; id++) {
+        struct rte_eth_dev_info info;
+        if (rte_eth_dev_is_valid_port(id) && rte_eth_dev_info_get(id, &info) == 0 &&
+            strcmp(rte_dev_name(info.device), device) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* DPDK goes on without a --vdev that fails, and the devices after it would then take its ports. */
+static void check_virtual_devices(void)
+{
+    struct rte_devargs *asked;
+    RTE_EAL_DEVARGS_FOREACH("vdev", asked)
+    {
+        if (!has_port(asked->name)) {
+            cf_die("--vdev %s did not start as a network device; check its arguments, and see "
+                   "DPDK's messages above",
+                   asked->name);
+        }
+    }
+}
+
 void cf_devices_configure(struct cf_rewriter *rewriter)
 {
     cf_pci_check();
+    check_virtual_devices();
     uint16_t id;
     RTE_ETH_FOREACH_DEV (id) {
         rewriter->devices[rewriter->device_count++].id = id;

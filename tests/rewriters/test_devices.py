@@ -84,6 +84,21 @@ def test_a_nics_own_drops_and_its_link_are_reported(folder, tools):
     assert " ".join(row.split()) == "r1 net_pcap0 net_ice down no 5,000,000,000 2 3 4"
 
 
+def refusal(folder, *devices):
+    """The last line of a rewriter that does not start with these options of DPDK's."""
+    eal = f"--no-huge -m 64 --no-shconf --no-telemetry --lcores 0@{min(os.sched_getaffinity(0))}"
+    done = subprocess.run(
+        [binary(), *eal.split(), *devices, "--", "--control", "socket"],
+        cwd=folder,
+        env={"SYSFS_PCI_DEVICES": str(folder / "devices"), "RUNTIME_DIRECTORY": str(folder)},
+        capture_output=True,
+        text=True,
+        timeout=30,
+    )
+    assert done.returncode == 2
+    return done.stderr.splitlines()[-1]
+
+
 def complaint_about(folder, device, driver):
     """What the rewriter says of an Intel card that exists only in a made-up sysfs.
 
@@ -96,17 +111,7 @@ def complaint_about(folder, device, driver):
         (card / "vendor").write_text("0x8086\n")
         (card / "device").write_text(f"{device:#06x}\n")
         (card / "driver").symlink_to(f"../../drivers/{driver}")
-    eal = f"--no-huge -m 64 --no-shconf --no-telemetry --lcores 0@{min(os.sched_getaffinity(0))}"
-    done = subprocess.run(
-        [binary(), *eal.split(), "-a", ADDRESS, "--vdev=net_null0", "--", "--control", "socket"],
-        cwd=folder,
-        env={"SYSFS_PCI_DEVICES": str(folder / "devices"), "RUNTIME_DIRECTORY": str(folder)},
-        capture_output=True,
-        text=True,
-        timeout=30,
-    )
-    assert done.returncode == 2
-    return done.stderr.splitlines()[-1]
+    return refusal(folder, "-a", ADDRESS, "--vdev=net_null0")
 
 
 @pytest.mark.parametrize(
@@ -127,3 +132,9 @@ def test_a_nic_that_did_not_start_is_not_left_out_in_silence(folder, device, dri
 def test_an_ice_card_without_its_ddp_file_says_what_to_install(folder):
     said = complaint_about(folder, 0x1592, "vfio-pci")
     assert "needs its DDP file" in said and "install firmware-misc-nonfree" in said
+
+
+@pytest.mark.parametrize("device", ["net_af_packet0,iface=missing", "net_pcap0,rx_pcap=missing"])
+def test_a_virtual_device_that_did_not_start_is_not_left_out_in_silence(folder, device):
+    said = refusal(folder, "--no-pci", f"--vdev={device}", "--vdev=net_null0")
+    assert f"--vdev {device.partition(',')[0]} did not start" in said
