@@ -30,6 +30,7 @@ _BASIC = {
     0: "in_port", 2: "metadata", 3: "eth_dst", 4: "eth_src", 5: "eth_type", 6: "vlan_vid", 8: "ip_dscp",
     9: "ip_ecn", 10: "ip_proto", 11: "ipv4_src", 12: "ipv4_dst", 13: "tcp_src", 14: "tcp_dst",
     15: "udp_src", 16: "udp_dst", 19: "icmpv4_type", 20: "icmpv4_code", 34: "mpls_label",
+    35: "mpls_tc",
 }  # fmt: skip
 _EXPERIMENTER = 0xFFFF
 _NAMES = {(0x8000, number): name for number, name in _BASIC.items()}

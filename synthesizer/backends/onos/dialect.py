@@ -6,9 +6,13 @@ from chainfold.synthesizer.backends.onos.regions import split_by_ports
 from chainfold.synthesizer.backends.openflow.dialect import Dialect
 from chainfold.synthesizer.backends.openflow.flows import Oxm, vlan_id
 from chainfold.synthesizer.ir.plan import Plan
-from chainfold.synthesizer.model.fields import DST, SRC
-from chainfold.synthesizer.model.match import Condition
+from chainfold.synthesizer.model.fields import DSCP, DST, SRC
+from chainfold.synthesizer.model.match import Condition, masked
 from chainfold.synthesizer.passes.place.placement import Capabilities
+
+# Open vSwitch copies the DSCP's low three bits into a new label's traffic class. The highest of them
+# would tell a rewriter that another had handed the packet on, with the class's edit already made.
+_LOOKS_HANDED_ON = masked(DSCP, 0b100, 0b100)
 
 
 @dataclass(frozen=True)
@@ -17,11 +21,16 @@ class OnosDialect(Dialect):
     def masks_ports(self) -> bool:
         return True
 
+    @property
+    def sets_traffic_class(self) -> bool:
+        return False
+
     def carrying(self, number: int) -> Oxm:
         return vlan_id(number)
 
     def capabilities(self, plan: Plan, stages: int) -> Capabilities:
-        return replace(super().capabilities(plan, stages), cheapen=split_by_ports)
+        usual = super().capabilities(plan, stages)
+        return replace(usual, cheapen=split_by_ports, mislabelled=(_LOOKS_HANDED_ON,))
 
     def _set_bits(self, plan: Plan, stages: int) -> int:
         return 0

@@ -81,6 +81,11 @@ class Dialect:
     def masks_ports(self) -> bool:
         return self.extended
 
+    @property
+    def sets_traffic_class(self) -> bool:
+        """Whether the switch can be told to write the traffic class of an MPLS label."""
+        return True
+
     def carrying(self, number: int) -> Oxm:
         """The match on packets that an earlier table sent to the node with this number."""
         return Oxm("metadata", number, CLASS_MASK)

@@ -252,7 +252,11 @@ class BankEmitter(ABC):
 
     def _label(self, port: int, leaf: Node) -> tuple[Action, ...]:
         label = tags.label(0, port, self.classes[leaf])
-        return Action("push_mpls", 0x8847), Action("set_field", label, "mpls_label")
+        push = Action("push_mpls", 0x8847), Action("set_field", label, "mpls_label")
+        if not self.dialect.sets_traffic_class:
+            return push
+        # Open vSwitch fills it from the packet's DSCP, and a rewriter would read that as its marks.
+        return *push, Action("set_field", 0, "mpls_tc")
 
     def _classes(self) -> Iterator[Entry]:
         for port, leaf in self.placement.leaves:

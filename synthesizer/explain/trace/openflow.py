@@ -131,6 +131,8 @@ def _act(actions: tuple[Action, ...], packet: Sent, sent: list[Sent]) -> Sent | 
                 packet = packet._replace(vid=value & ~VLAN_PRESENT)
             case Action("set_field", value, "mpls_label"):
                 packet = packet._replace(label=value)
+            case Action("set_field", 0, "mpls_tc"):
+                pass
             case Action("set_field", value, name) if name in _FIELDS:
                 packet = packet._replace(frame=with_value(packet.frame, _FIELDS[name], value))
             case _:

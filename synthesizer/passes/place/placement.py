@@ -50,6 +50,7 @@ class Capabilities:
     cheapen: Callable[[list[Node], Decisions], list[Node]] | None = None
     blind_spots: Sequence[BlindSpot] = ()  # Among the frames that it takes for the kind "ipv4".
     unparsed: Match | None = None  # How it shows IPv4 that it takes for "ipv4" but cannot parse.
+    mislabelled: Match | None = None  # The IPv4 on which its class tag may come out wrong.
     set_bits: int = 0  # How many address sets it can test by each address. `visible` sees none.
 
 
@@ -143,6 +144,8 @@ def _guards(
     guards: list[Rule[Node]] = []
     if capabilities.unparsed and fitted != Drop() and _reads_ip(root):
         guards.append(Rule(capabilities.unparsed, Drop()))  # Any receiver would drop it.
+    if capabilities.mislabelled and any(map(has_class, bottom_up([fitted]))):
+        guards.append(Rule(capabilities.mislabelled, Unclassified()))
     for analysis in spots:
         matches = analysis.guards(root, lambda match: capabilities.visible("ipv4", match))
         if any(exact_value(match, PROTO) is None for match in matches):

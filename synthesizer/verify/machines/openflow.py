@@ -28,11 +28,12 @@ _FIELDS = {
 }  # fmt: skip
 _TRANSPORT = {"src": (0, 2), "dst": (2, 2), "type": (0, 1), "code": (1, 1), "flags": (12, 2)}
 _PORTS = ("tcp_src", "tcp_dst", "udp_src", "udp_dst", "tp_src", "tp_dst")
-_SET_ORDER = ("pop_vlan", "push_mpls", "push_vlan", "dec_ttl", *WIDTHS, "output")
+_SET_ORDER = ("pop_vlan", "push_mpls", "push_vlan", "dec_ttl", *WIDTHS, "mpls_tc", "output")
 _VLAN_PRESENT, _MPLS = 0x1000, (0x8847, 0x8848)
 # For a chain that tests sets: the table in which a switch looks each address up, and the lowest bit of
 # metadata that it writes there. The proof is for any contents, so it reads these tables empty.
 _SET_TABLES = {3: ("src", 40), 4: ("dst", 60)}
+_HANDED_ON = 0b100  # In a label's traffic class. Open vSwitch fills that with the DSCP's low bits.
 _SNAP = 0xAAAA03000000
 _NO_TYPE = 0x5FF  # The EtherType that a switch shows for a frame with a length in that field.
 
@@ -214,9 +215,24 @@ class OpenFlow(SwitchModel[OpenFlowState, Instructions]):
                 frames &= alive
             state = _apply(state, action)
         if does.goto is None:
-            yield Done(state.outputs), frames
+            yield from self._finished(state, frames)
         else:
             yield state._replace(table=does.goto, pending=in_order), frames
+
+    def _finished(self, state: OpenFlowState, frames: Set) -> Iterator[tuple[Done, Set]]:
+        """Divides the frames by their DSCP if they leave with a label that has a copy of it."""
+        if all(tag.handed_on is not None for sent in state.outputs for tag in sent.tags):
+            yield Done(state.outputs), frames
+            return
+        marked = self.key(state, "ip_dscp").masked(_HANDED_ON, _HANDED_ON)
+        for bit, part in (False, frames & ~marked), (True, frames & marked):
+            if part.satisfiable():
+                yield Done(tuple(_with_copied_bit(sent, bit) for sent in state.outputs)), part
+
+
+def _with_copied_bit(sent: Output, bit: bool) -> Output:
+    tags = (tag._replace(handed_on=bit) if tag.handed_on is None else tag for tag in sent.tags)
+    return sent._replace(tags=tuple(tags))
 
 
 def _apply(state: OpenFlowState, action: FlowAction) -> OpenFlowState:
@@ -231,13 +247,16 @@ def _apply(state: OpenFlowState, action: FlowAction) -> OpenFlowState:
     if name == "push_vlan":
         return state._replace(tags=(Tag(value, tags[0].value if vlans else 0), *tags))
     if name == "push_mpls" and state.parsed != "tagged":
-        return state._replace(tags=(*tags[:vlans], Tag(value, 0), *tags[vlans:]))
+        return state._replace(tags=(*tags[:vlans], Tag(value, 0, None), *tags[vlans:]))
     if name == "pop_vlan" and (vlans or state.parsed != "tagged"):
         return state._replace(tags=tags[1:] if vlans else tags)
     if name == "vlan_vid" and vlans:
         return state._replace(tags=(Tag(tags[0].kind, value & 0xFFF), *tags[1:]))
     if name == "mpls_label" and len(tags) > vlans:
-        label = Tag(tags[vlans].kind, value)
+        label = tags[vlans]._replace(value=value)
+        return state._replace(tags=(*tags[:vlans], label, *tags[vlans + 1 :]))
+    if name == "mpls_tc" and len(tags) > vlans:
+        label = tags[vlans]._replace(handed_on=bool(value & _HANDED_ON))
         return state._replace(tags=(*tags[:vlans], label, *tags[vlans + 1 :]))
     if name in ("eth_dst", "eth_src") or (name in _FIELDS and frame.ip):
         return state._replace(frame=frame.write({_FIELDS[name]: value}))

@@ -175,6 +175,8 @@ class RackModel:
         if tags == (Tag(VLAN, _UNCLASSIFIED | origin),):
             return at._replace(link=link)
         has_class = kinds == [VLAN, MPLS] and tags[0].value & 0xF00 == _SHARD
+        if has_class and tags[1].handed_on:
+            return Broken("sends it to a rewriter with a label that marks it as handed on")
         if has_class and tags[1].value >> 12 == origin:
             number = tags[1].value & 0xFFF
             if any(map(has_shards, self.program.nodes[number : number + 1])):
@@ -222,4 +224,4 @@ def _finds_next_hop(node: object) -> bool:
 
 
 def _steered(shard: int) -> tuple[Tag, ...]:
-    return Tag(VLAN, _SHARD | shard), Tag(MPLS, 0)
+    return Tag(VLAN, _SHARD | shard), Tag(MPLS, 0, handed_on=True)

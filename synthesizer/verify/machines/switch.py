@@ -54,6 +54,8 @@ class SetNames(NamedTuple):
 class Tag(NamedTuple):
     kind: int  # The tag's EtherType.
     value: int  # A VLAN id or an MPLS label.
+    # The top bit of a label's traffic class. None while it is still the copy of a bit of the DSCP.
+    handed_on: bool | None = False
 
 
 class Output(NamedTuple):

@@ -165,4 +165,6 @@ def _action(word: str) -> FlowAction:
         return FlowAction(name, kind)
     if name == "set_field" and field in _SETTABLE and "/" not in value:
         return FlowAction(field, _masked(value, WIDTHS[field], word)[0])
+    if name == "set_field" and field == "mpls_tc" and "/" not in value:
+        return FlowAction(field, _masked(value, 3, word)[0])
     raise ValueError(word)

@@ -129,6 +129,8 @@ def _performed(steps, state, port):
             changes = {"vid": number(text) & 0xFFF}
         elif field == "mpls_label":
             changes = {"label": number(text)}
+        elif field == "mpls_tc":
+            changes = {"out": UNMODELLED} if number(text) else {}
         else:
             changes = {"frame": frame.replace(**{field: number(text)})}
     elif name in ("output", "in_port"):
