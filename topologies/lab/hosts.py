@@ -36,18 +36,20 @@ def plan_hosts(chain: Chain) -> list[Host]:
     for index, (port, device) in enumerate(zip(chain.ports, devices, strict=True)):
         usable = re.fullmatch("[a-z][a-z0-9]{2,9}", device) and devices.count(device) == 1
         name = device if usable and device not in _PROMPT_WORDS.split() else f"h{index + 1}"
+        addresses = chain.hosts.get(port) or (_routed(chain, port) or _TEST_NETWORK + (index << 8),)
+        answering = _answering(chain, port, addresses[0])
         mac = gateway = _SHARED_MAC
         for element in chain.elements.values():
             if (
                 isinstance(header := element.behaviour, Encapsulate)
                 and _leads_to(chain, element) == port
             ):
-                mac = mac if header.destination & GROUP_BIT else header.destination
+                # A router puts its own address where ARP is to fill in the next hop's.
+                awaits_arp = answering is not None and header.destination == header.source
+                if not awaits_arp and not header.destination & GROUP_BIT:
+                    mac = header.destination
                 gateway = gateway if header.source & GROUP_BIT else header.source
-        addresses = chain.hosts.get(port) or (_routed(chain, port) or _TEST_NETWORK + (index << 8),)
-        hosts.append(
-            Host(name, port, addresses, mac, gateway, _answering(chain, port, addresses[0]))
-        )
+        hosts.append(Host(name, port, addresses, mac, gateway, answering))
     return hosts
 
 
@@ -80,7 +82,10 @@ def _leads_to(chain: Chain, element: Element) -> str | None:
                 return device
             element, crossed = chain.elements[chain.receivers[chain.links[device]]], True
         elif element.outputs and not (crossed and isinstance(element.behaviour, Encapsulate)):
-            element = chain.elements[element.outputs[0].element]
+            onward = [chain.elements[output.element] for output in element.outputs]
+            # A NAT's first outputs lead back, to hairpins and answers. What it lets by goes across.
+            across = [e for e in onward if crossed and isinstance(e.behaviour, Send)]
+            element = (across or onward)[0]
         else:
             break
     return None
