@@ -45,7 +45,13 @@ static void configure_device(const struct cf_rewriter *rewriter, struct cf_devic
         config.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         config.rx_adv_conf.rss_conf.rss_hf = hashed;
     }
-    check(rte_eth_dev_configure(id, device->rx_queues, lcores, &config), id, "configure it");
+    int status = rte_eth_dev_configure(id, device->rx_queues, lcores, &config);
+    if (status == -EINVAL && settings->mtu > RTE_ETHER_MTU) {
+        cf_die("device %s refused its settings, with --mtu %u; %s", device->name, settings->mtu,
+               device->linux_index ? "leave that out, and set the MTU with `ip link`"
+                                   : "DPDK's lines above give its limit");
+    }
+    check(status, id, "configure it");
     device->rx_descriptors = DESCRIPTORS;
     device->tx_descriptors = DESCRIPTORS;
     check(rte_eth_dev_adjust_nb_rx_tx_desc(id, &device->rx_descriptors, &device->tx_descriptors),

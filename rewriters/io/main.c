@@ -85,10 +85,17 @@ int main(int argc, char **argv)
 {
     cpu_set_t allowed;
     sched_getaffinity(0, sizeof allowed, &allowed);
+    if (strcmp(argv[argc - 1], "--help") == 0) {
+        (void)puts(CF_USAGE);
+        return 0;
+    }
     int taken = rte_eal_init(argc, argv);
     if (taken < 0) {
-        cf_die("DPDK did not start: %s; without hugepages, give --no-huge",
-               rte_strerror(rte_errno));
+        cf_die("DPDK did not start, and its lines above say why; the usual remedies are\n"
+               "  for no hugepages     reserve some, or give --no-huge\n"
+               "  for a missing core   give -l only cores that this machine has\n"
+               "  for a lock in use    give each rewriter of a server its own --file-prefix\n"
+               "  for unknown options  put the rewriter's own after '--'");
     }
     rewriter.settings = cf_settings_parse(argc - taken, argv + taken);
     rewriter.run = cf_engine_choose(rewriter.settings.engine);

@@ -8,7 +8,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-static const char USAGE[] =
+const char CF_USAGE[] =
     "usage: chainfold-rewriter [EAL options] -- --control SOCKET [options]\n"
     "  --control PATH    Unix socket on which to take programs and report counters\n"
     "  --software        device n is the chain's port n; without it, devices lead to the switch\n"
@@ -112,12 +112,12 @@ struct cf_settings cf_settings_parse(int argc, char **argv)
     optind = 1;
     for (int n; (n = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         if (n == '?') {
-            cf_die("%s", USAGE);
+            cf_die("%s", CF_USAGE);
         }
         store(&table[n], optarg);
     }
     if (!settings.control || optind != argc) {
-        cf_die("%s", USAGE);
+        cf_die("%s", CF_USAGE);
     }
     if (settings.ipfix && !settings.log) {
         cf_die("UDP to a collector can be lost, so it cannot be the only record; give --log too");

@@ -31,5 +31,7 @@ struct cf_settings {
 /* Exits with a message if the arguments are wrong. */
 struct cf_settings cf_settings_parse(int argc, char **argv);
 
-/* Prints one line and exits with status 2. */
+/* Prints the message and exits with status 2. */
 void cf_die(const char *format, ...) __attribute__((noreturn, format(printf, 1, 2)));
+
+extern const char CF_USAGE[];

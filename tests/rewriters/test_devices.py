@@ -11,7 +11,9 @@ from benchmarks.workloads import Workload
 from chainfold.cli import rack_screens
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import scratch_folder
+from chainfold.topologies.runtime.links import add_links
 from chainfold.topologies.runtime.rewriters import binary
+from support.isolating import isolated
 from support.nics import on_nics
 
 ADDRESS = "0000:3b:00.0"
@@ -84,11 +86,11 @@ def test_a_nics_own_drops_and_its_link_are_reported(folder, tools):
     assert " ".join(row.split()) == "r1 net_pcap0 net_ice down no 5,000,000,000 2 3 4"
 
 
-def refusal(folder, *devices):
+def refusal(folder, *devices, own=()):
     """The last line of a rewriter that does not start with these options of DPDK's."""
     eal = f"--no-huge -m 64 --no-shconf --no-telemetry --lcores 0@{min(os.sched_getaffinity(0))}"
     done = subprocess.run(
-        [binary(), *eal.split(), *devices, "--", "--control", "socket"],
+        [binary(), *eal.split(), *devices, "--", "--control", "socket", *own],
         cwd=folder,
         env={"SYSFS_PCI_DEVICES": str(folder / "devices"), "RUNTIME_DIRECTORY": str(folder)},
         capture_output=True,
@@ -138,3 +140,14 @@ def test_an_ice_card_without_its_ddp_file_says_what_to_install(folder):
 def test_a_virtual_device_that_did_not_start_is_not_left_out_in_silence(folder, device):
     said = refusal(folder, "--no-pci", f"--vdev={device}", "--vdev=net_null0")
     assert f"--vdev {device.partition(',')[0]} did not start" in said
+
+
+@isolated
+def test_an_mtu_that_a_linux_interface_cannot_take_names_the_remedy(folder):
+    add_links([("server0", "switch0")], 9000)
+    said = refusal(folder, "--no-pci", "--vdev=net_af_packet0,iface=server0", own=["--mtu", "1512"])
+    assert "with --mtu 1512; leave that out" in said
+
+
+def test_help_needs_neither_devices_nor_hugepages():
+    assert "--control PATH" in subprocess.check_output([binary(), "--help"], text=True)
