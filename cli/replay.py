@@ -143,5 +143,6 @@ def bench(arguments: Namespace) -> int:
     with scratch_folder() as folder:
         result = asyncio.run(measure(compiled, captures, arguments.seconds, folder))
     text = f"{result.mpps:.2f} Mpps, {result.sent:,} sent, {result.dropped:,} dropped"
+    text += "".join(f"\n  {reason}: {count:,}" for reason, count in result.drops.items())
     say([json.dumps(result._asdict()) if arguments.json else text])
     return 0

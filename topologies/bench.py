@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ class Measurement(NamedTuple):
     sent: int
     dropped: int
     seconds: float
+    drops: dict[str, int]  # By reason.
 
 
 async def measure(
@@ -46,9 +48,11 @@ async def measure(
             await asyncio.sleep(seconds)
             end = await rewriter.state()
     before, after, elapsed = start["cores"][0], end["cores"][0], end["seconds"] - start["seconds"]
+    drops = Counter(after["drops"]) - Counter(before["drops"])
     return Measurement(
         (after["received"] - before["received"]) / elapsed / 1e6,
         sum(after["sent"]) - sum(before["sent"]),
-        sum(after["drops"].values()) - sum(before["drops"].values()),
+        drops.total(),
         elapsed,
+        dict(drops.most_common()),
     )

@@ -125,7 +125,7 @@ def test_bench_runs(name):
             "bench", chain_of(name), "--in", f"{port}={traffic}", "--seconds", 0.2, "--json"
         ).stdout
     )
-    assert result["sent"] > 0
+    assert result["sent"] > 0 and sum(result["drops"].values()) == result["dropped"]
     assert result["sent"] + result["dropped"] == pytest.approx(
         result["mpps"] * 1e6 * result["seconds"], rel=0.02
     )
