@@ -37,8 +37,8 @@ _KNOWN: _Columns = {
     "Tagged": _value("tagged"),
     "Its floor": _value("tagged floor"),
     "Its relay": _value("tagged relay"),
-    "Times its floor": _ratio("tagged", "tagged floor"),
-    "Times its relay": _ratio("tagged", "tagged relay"),
+    "Tagged / floor": _ratio("tagged", "tagged floor"),
+    "Tagged / relay": _ratio("tagged", "tagged relay"),
 }
 _AGAINST_VPP: _Columns = {
     "chainfold": _value("chainfold"),
@@ -96,7 +96,7 @@ _TABLES: dict[str, tuple[str, _Columns]] = {
         },
     ),
     "expiry": (
-        "Burst time",
+        "Burst time, ns",
         {name: _value(name, 0) for name in ("p50", "p99", "p99.9", "expired")},
     ),
     "cores": (

@@ -23,6 +23,7 @@ def main(folder):
             found = check(rack)
             print(f"ok {check.__name__} ({time.monotonic() - began:.0f} s): {found}", flush=True)
         print(rack.chainfold("status"))
+        print(f"all {len(CHECKS)} checks passed")
     except (AssertionError, OSError):  # A lost packet is a socket's timeout.
         print(rack.guest.run("journalctl -n 40 -u dpdk -u 'chainfold*'"), rack.chainfold("status"))
         raise
