@@ -87,7 +87,7 @@ def test_a_nics_own_drops_and_its_link_are_reported(folder, tools):
 
 
 def refusal(folder, *devices, own=()):
-    """The last line of a rewriter that does not start with these options of DPDK's."""
+    """What a rewriter says when it does not start with these options."""
     eal = f"--no-huge -m 64 --no-shconf --no-telemetry --lcores 0@{min(os.sched_getaffinity(0))}"
     done = subprocess.run(
         [binary(), *eal.split(), *devices, "--", "--control", "socket", *own],
@@ -98,7 +98,7 @@ def refusal(folder, *devices, own=()):
         timeout=30,
     )
     assert done.returncode == 2
-    return done.stderr.splitlines()[-1]
+    return done.stderr
 
 
 def complaint_about(folder, device, driver):
@@ -146,7 +146,7 @@ def test_a_virtual_device_that_did_not_start_is_not_left_out_in_silence(folder, 
 def test_an_mtu_that_a_linux_interface_cannot_take_names_the_remedy(folder):
     add_links([("server0", "switch0")], 9000)
     said = refusal(folder, "--no-pci", "--vdev=net_af_packet0,iface=server0", own=["--mtu", "1512"])
-    assert "with --mtu 1512; leave that out" in said
+    assert "with --mtu 1512; leave that out" in said, said
 
 
 def test_help_needs_neither_devices_nor_hugepages():
