@@ -184,4 +184,4 @@ def test_a_feed_that_overflows_talks_nonsense_or_goes_silent_leaves_the_last_goo
         assert fates(bed, "20.0.0.1", "22.0.0.1") == [A, B]
         metrics = bed.rack.client.fetch("GET", "metrics").decode()
         assert 'chainfold_route_feed_up{chain="default",router="rt"} 0' in metrics
-        assert 'chainfold_routes_refused_total{chain="default",router="rt"} 4' in metrics
+        assert 'chainfold_route_refusals_total{chain="default",router="rt"} 4' in metrics
