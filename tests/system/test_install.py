@@ -90,7 +90,7 @@ def test_compile_and_replay_work_on_a_bundled_example(source, tmp_path):
 
 @pytest.mark.slow
 def test_without_dpdk_it_compiles_and_says_what_replay_needs(tmp_path):
-    replay = install(ROOT, tmp_path, "-Csetup-args=-Drewriter=disabled")
+    replay = install(ROOT, tmp_path, "--config-settings=setup-args=-Drewriter=disabled")
     done = subprocess.run([*replay, "software"], capture_output=True, text=True, cwd=tmp_path)
     assert done.returncode == 2
     assert "install DPDK" in done.stderr
