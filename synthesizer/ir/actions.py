@@ -13,6 +13,7 @@ from typing import NamedTuple
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
+from chainfold.synthesizer.model.conntrack import ConnectionTable
 from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, Field
 from chainfold.synthesizer.model.match import Match
 from chainfold.synthesizer.model.operations import LiveRoutes, Related
@@ -21,6 +22,8 @@ _MACS = (fields.ETH_DST, fields.ETH_SRC)
 _TRIMMED = (fields.DEPTH, fields.LENGTH, IP_VALID, SPORT, DPORT, fields.TCP_FLAGS)
 _BEHIND_MACS = tuple(f for f in fields.NAMED if f not in (fields.IN_PORT, *_MACS))
 _EVERYTHING = _MACS + _BEHIND_MACS
+# What one fragment does not share with the others of its datagram.
+_BESIDE_ADDRESSES = tuple(f for f in _EVERYTHING if f not in (SRC, DST, fields.PROTO))
 
 
 class Parameter(NamedTuple):
@@ -45,6 +48,8 @@ _OUTPUTS, _CONFIG = Parameter("outputs", min_count=0), Parameter("config", min_c
 _ARP = _ADDRESS, _MAC, Parameter("broadcast"), Parameter("poll")
 _NAT = Parameter("first_rule"), Parameter("rule_count"), _OUTPUTS
 _RELATED = Parameter("from_outside", 1), _ADDRESS, Parameter("is_reply", 1, min_count=1)
+
+_TRACKING = Parameter("inbound", 1), _CONFIG
 
 
 class ActionType(Enum):
@@ -96,6 +101,13 @@ class ActionType(Enum):
                                sharded=True)
     # The address and length of each own prefix, then the way and neighbour of each output but the first.
     ROUTE = Descriptor(33, "look up a live route", (), (Parameter("own_count"), _CONFIG), sharded=True)
+    # Its outputs are the states. Connections are in shards by one of their addresses.
+    TRACK = Descriptor(34, "find the connection's state", (), _TRACKING, sharded=True)
+    COMMIT = Descriptor(35, "make the connection", (), _TRACKING, sharded=True)
+    GATHER_FRAGMENTS = Descriptor(36, "wait for the whole datagram", _BESIDE_ADDRESSES, _TRACKING,
+                                  sharded=True)
+    RELEASE_FRAGMENTS = Descriptor(37, "send the datagram's other fragments", (), _TRACKING,
+                                   sharded=True, makes=True)
     # fmt: on
 
 
@@ -118,6 +130,7 @@ class Action:
     owners: Owners | None = field(default=None, hash=False)
     nat: CarrierNat | None = None  # For a carrier NAT: the settings that `words` encodes.
     related: Related | None = None  # For a flow's related packets: what `words` encodes.
+    connections: ConnectionTable | None = None  # For connection tracking: what `words` encodes.
     routes: LiveRoutes | None = None  # For a lookup of live routes: what `words` encodes.
     # NAT rules that it finds even where they are folded with others, unlike `patterns`.
     follows: tuple[tuple[FlowTable, Pattern], ...] = ()

@@ -66,6 +66,9 @@ class Encapsulate:
 
 
 LONG_FILTER = 200  # Rules.
+NO_LINE = Place(
+    ""
+)  # The place of a case that is a function's own doing, and no rule of its user's.
 
 
 class Case(NamedTuple):

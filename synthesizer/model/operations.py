@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from chainfold.common.prefixes import Prefix
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
+from chainfold.synthesizer.model.conntrack import Tracking
+from chainfold.synthesizer.model.filter_steps import FilterStep
 
 PAINT, FIX_SOURCE = 16, 19  # Bytes of the annotation area.
 ERROR_TYPES = (3, 4, 5, 11, 12)  # The ICMP types that are errors.
@@ -234,5 +236,5 @@ Operation: TypeAlias = (
     Paint | Distribute | HashSwitch | RoundRobin | CheckIP | HostFilter | EnsureEthernet
     | SetEthernet | MirrorEthernet | MirrorIP | Store | StoreAddress | FixSource | SetDSCP
     | SetChecksum | PushVLAN | PopVLAN | ReportError | AnswerPing | AnswerARP | ResolveARP
-    | RewriteErrors | CarrierTranslate | AnswerPCP | Related | LiveRoutes
+    | RewriteErrors | CarrierTranslate | AnswerPCP | Related | LiveRoutes | Tracking | FilterStep
 )  # fmt: skip

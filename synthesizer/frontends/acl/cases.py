@@ -51,7 +51,10 @@ _TINY_FRAGMENTS = [
 
 
 def to_cases(rules: Sequence[FilterRule], whole: Place) -> tuple[Case, ...]:
-    """Joins neighbouring rules of one line into one case. An implicit drop gets the place `whole`."""
+    """Joins neighbouring rules of one line into one case. An implicit drop gets the place `whole`.
+
+    Each rule's outcome must be the number of an output, or None.
+    """
     lines = groupby(_with_tiny_fragments(_by_fragment(rules, whole), whole), key=_line)
     return tuple(
         Case(any_of([_expression(rule.region) for rule in group]), output, place)
@@ -60,6 +63,7 @@ def to_cases(rules: Sequence[FilterRule], whole: Place) -> tuple[Case, ...]:
 
 
 def _line(rule: FilterRule) -> tuple[int | None, Place]:
+    assert rule.output is None or isinstance(rule.output, int)
     return rule.output, rule.place
 
 

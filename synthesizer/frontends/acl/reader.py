@@ -1,8 +1,4 @@
-"""Reads a filter in any known format.
-
-The result is first-match, over marked IPv4 packets. Output 0 permits, None drops, and so does no
-match. A line may give several cases, each with that line's place.
-"""
+"""Reads a filter in any known format."""
 
 import re
 from dataclasses import dataclass
@@ -11,11 +7,10 @@ from pathlib import Path
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.files import read_text
 from chainfold.synthesizer.frontends.acl import classbench
-from chainfold.synthesizer.frontends.acl.cases import to_cases
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
+from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.words import numbered_lines, plain_text
-from chainfold.synthesizer.model.chain import Case
 
 # What a typical line of each format starts with. The most frequent wins, and the first on a tie.
 _SIGNS = {
@@ -53,24 +48,23 @@ class Selection:
         return {"-i": self.in_interface, "-o": self.out_interface}
 
 
-def read_filter(path: Path, selection: Selection, named_at: Place | None) -> tuple[Case, ...]:
+def read_filter(path: Path, selection: Selection, named_at: Place | None) -> Filter:
     return parse_filter(read_text(path, named_at), Place(str(path)), selection)
 
 
-def parse_filter(text: str, place: Place, selection: Selection) -> tuple[Case, ...]:
+def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
     """Reads a filter. `place` is that of the text's first line, or of the whole file."""
     text = plain_text(text)
     kind = selection.format or _detect(text, place)
     _check(selection, kind, place)
     lines = numbered_lines(text, place)
     if kind == "classbench":
-        rules = classbench.read(lines, place, selection.actions)
-    elif kind == "iptables":
-        rules = iptables.read(lines, place, selection.chain or "FORWARD", selection.devices)
-    else:
-        acl, interface = selection.acl, selection.interface
-        rules = cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
-    return to_cases(rules, Place(place.file))
+        return Filter((classbench.read(lines, place, selection.actions),))
+    if kind == "iptables":
+        chain = selection.chain or "FORWARD"
+        return Filter((iptables.read(lines, place, chain, selection.devices),))
+    acl, interface = selection.acl, selection.interface
+    return Filter((cisco.read(lines, place, acl, interface, selection.direction, selection.sets),))
 
 
 def ipv6_filters(

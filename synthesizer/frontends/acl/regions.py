@@ -3,7 +3,8 @@
 A condition on a transport field always comes with `HAS_HEADER`, so that it contradicts `LATER`.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from math import prod
@@ -13,6 +14,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.words import Words, listed
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.filter_steps import Reject
 from chainfold.synthesizer.model.match import (
     Condition,
     Match,
@@ -39,9 +41,20 @@ class Region(NamedTuple):
     unless: tuple["Region", ...] = ()
 
 
+@dataclass(frozen=True)
+class Goto:
+    """Goes on at a later stage of the filter: see `stages`."""
+
+    stage: int
+
+
+# A number permits, by that exit of the firewall, and None drops.
+Outcome: TypeAlias = int | Reject | Goto | None
+
+
 class FilterRule(NamedTuple):
     region: Region
-    output: int | None
+    output: Outcome
     place: Place
 
 
@@ -120,3 +133,18 @@ def in_set(words: Words, name: str, address: Field, sets: Sequence[str]) -> Matc
         remedy = f"the chain has {listed(sets)}" if sets else "declare it under the chain's 'sets'"
         raise words.error(f"there is no address set {quoted(name)}", remedy)
     return (equal(fields.member(name, address), 1),)
+
+
+def assuming(region: Region, known: Mapping[Field, int]) -> Region | None:
+    """`region` for packets whose fields have the `known` values, or None if it holds none of them."""
+    if not all(c.holds(known[c.field]) for c in region.match if c.field in known):
+        return None
+    narrowed = (assuming(exception, known) for exception in region.unless)
+    unless = tuple(exception for exception in narrowed if exception is not None)
+    if Region() in unless:
+        return None
+    return Region(tuple(c for c in region.match if c.field not in known), unless)
+
+
+def fields_of(region: Region) -> set[Field]:
+    return {c.field for c in region.match}.union(*map(fields_of, region.unless))

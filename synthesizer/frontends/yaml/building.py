@@ -48,10 +48,21 @@ class Sketch:
         self._request = request
         self._lines: list[str] = []
         self._places: list[Place] = []
+        self._given: dict[str, tuple[str, Behaviour]] = {}
+
+    @property
+    def function_name(self) -> str:
+        return self._request.name
 
     def add(self, line: str, source: Node | None = None) -> None:
         self._lines.append(line + ";")
         self._places.append((source or self._request.settings).place)
+
+    def element(self, name: str, kind: str, behaviour: Behaviour, place: Place) -> None:
+        """Declare an element that Click text cannot describe. It may have any number of outputs."""
+        self._lines.append(f"{name} :: Idle;")
+        self._places.append(place)
+        self._given[name] = kind, behaviour
 
     def device(self, name: str, source: Node | None = None) -> None:
         """Declare `from@NAME` and `to@NAME`."""
@@ -73,6 +84,10 @@ class Sketch:
         elements = {key: self._placed(element) for key, element in drafts.items()}
         for key, behaviour in (behaviours or {}).items():
             elements[f"{name}/{key}"] = replace(elements[f"{name}/{key}"], behaviour=behaviour)
+        for key, (kind, behaviour) in self._given.items():
+            elements[f"{name}/{key}"] = replace(
+                elements[f"{name}/{key}"], kind=kind, behaviour=behaviour
+            )
         return Function(elements)
 
     def _placed(self, element: Element) -> Element:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.common.files import read_text
 from chainfold.synthesizer.frontends.acl.reader import (
     Selection,
@@ -11,9 +11,12 @@ from chainfold.synthesizer.frontends.acl.reader import (
     parse_filter,
     read_filter,
 )
+from chainfold.synthesizer.frontends.acl.stages import Filter
+from chainfold.synthesizer.frontends.yaml import values
 from chainfold.synthesizer.frontends.yaml.building import Function, Request, Sketch
+from chainfold.synthesizer.frontends.yaml.connections import connection_table, reflexive_lists
 from chainfold.synthesizer.frontends.yaml.document import Node
-from chainfold.synthesizer.model.chain import Behaviour, Branch, Case
+from chainfold.synthesizer.frontends.yaml.filter_elements import Direction, add_direction
 
 
 def build_firewall(request: Request) -> Function:
@@ -26,24 +29,24 @@ def build_firewall(request: Request) -> Function:
             raise ChainfoldError(node.place, f"the name '{node.text}' is taken", "choose another")
         outer.append(node.text)
         sketch.device(node.text, node)
-    filters: dict[str, Behaviour] = {}
+    address = int(values.address(settings["address"])) if "address" in settings else 0
+    directions = []
+    problems = Problems()
     for way, binding, sources, targets in (
         ("outbound", "out", ["inside"], outer),
         ("inbound", "in", outer, ["inside"]),
     ):
-        if way not in settings:
-            for device in sources:
-                sketch.add(f"from@{device} -> to@{targets[0]}")
-            continue
-        node = settings[way]
-        filters[way] = Branch(_cases(request, node, binding, targets), needs_ip=True)
-        sketch.add(f"{way} :: IPFilter", node)
-        for output, device in enumerate(targets):
-            sketch.add(f"{way} [{output}] -> to@{device}", node)
-        sketch.bump(sources[0], targets[0], way, node)
-        for device in sources[1:]:
-            sketch.add(f"from@{device} -> kind@{sources[0]}", node)
-    return sketch.finish(filters)
+        node = settings.members.get(way)
+        with problems.noting():
+            rules = _filter(request, node, binding, targets) if node else None
+            directions.append(Direction(way, node or settings, rules, sources, targets, address))
+    problems.check()
+    is_stateful = any(each.filter and each.filter.reads_state for each in directions)
+    table = connection_table(request)
+    reflexive = reflexive_lists(table, [each.filter for each in directions])
+    for direction in directions:
+        add_direction(sketch, direction, table if is_stateful else None, reflexive)
+    return sketch.finish()
 
 
 def filtered_ipv6(request: Request) -> Iterator[tuple[str, Place]]:
@@ -76,7 +79,7 @@ def _selection(node: Node, binding: str) -> Selection:
     )
 
 
-def _cases(request: Request, node: Node, binding: str, targets: list[str]) -> tuple[Case, ...]:
+def _filter(request: Request, node: Node, binding: str, targets: list[str]) -> Filter:
     actions = tuple(_output(action, targets) for action in node.each("actions"))
     sets = tuple(name.text for name, _ in request.root.pairs("sets"))
     selection = replace(_selection(node, binding), actions=actions, sets=sets)
@@ -93,7 +96,7 @@ def _output(action: Node, targets: list[str]) -> int | None:
     return outputs[action.text]
 
 
-def _inline(rules: Node, selection: Selection) -> tuple[Case, ...]:
+def _inline(rules: Node, selection: Selection) -> Filter:
     """Reads rules written in the YAML. Several may share a line, so each is parsed under a number
     of its own."""
     lines, places = zip(*rules.lines(), strict=True)
@@ -102,7 +105,7 @@ def _inline(rules: Node, selection: Selection) -> tuple[Case, ...]:
         return places[place.line - 1] if place and 0 < place.line <= len(places) else rules.place
 
     try:
-        cases = parse_filter("\n".join(lines), Place(rules.place.file, 1), selection)
+        read = parse_filter("\n".join(lines), Place(rules.place.file, 1), selection)
     except ChainfoldError as error:
-        raise ChainfoldError(placed(error.place), error.cause, error.remedy) from None
-    return tuple(case._replace(place=placed(case.place)) for case in cases)
+        raise error.moved(placed) from None
+    return replace(read, source_of=placed)

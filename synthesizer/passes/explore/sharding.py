@@ -69,6 +69,9 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
         return None
     if leaf.action.owners:
         return leaf.action.owners
+    if table := leaf.action.connections:
+        is_inbound = bool(leaf.action.words[0])
+        return DST if is_inbound == (table.shard_by == "inside") else SRC
     found = list(_state_after(plan, leaf))
     # Its packets are of many kinds, of which few are replies, as hairpins are.
     if leaf.action.routes:
@@ -78,12 +81,16 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     return DST if leaf.next_hop is DST else SRC
 
 
+def _has_key(leaf: Invoke) -> bool:
+    return bool(leaf.action.owners or leaf.action.connections)
+
+
 def _state_after(plan: Plan, leaf: Invoke) -> Iterator[Lookup | Invoke]:
     """The leaves with a key of their own that come next. After live routes, a next hop lies between."""
     ways = leaf.next[1:] if leaf.action.routes else leaf.next[:1]
     segments = [onward.segment for onward in ways if isinstance(onward, Resume)]
     for later in bottom_up(plan.segments[segment] for segment in segments):
-        if isinstance(later, Lookup) or (isinstance(later, Invoke) and later.action.owners):
+        if isinstance(later, Lookup) or (isinstance(later, Invoke) and _has_key(later)):
             yield later
         elif leaf.action.routes and isinstance(later, Invoke) and later.action.reads_next_hop:
             yield from _state_after(plan, later)

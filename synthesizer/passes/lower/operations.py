@@ -7,12 +7,14 @@ from chainfold.synthesizer.ir.actions import Action, ActionType, mac_words
 from chainfold.synthesizer.ir.graph import DROP, Call
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.model.conntrack import Commit, GatherFragments, ReleaseFragments, Track
 from chainfold.synthesizer.model.expressions import All, Compare
 from chainfold.synthesizer.model.fields import DST, ETH_DST, GROUP_BIT, LINK_DST, NEXT_HOP, SRC
 from chainfold.synthesizer.model.match import Match, between, equal, masked
 from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
+from chainfold.synthesizer.passes.lower.conntrack import lower_tracking
 from chainfold.synthesizer.passes.lower.nat import lower_error_rewriter
 from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
 from chainfold.synthesizer.passes.lower.related import lower_related
@@ -104,6 +106,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_error_rewriter(site, does)
         case ops.CarrierTranslate() | ops.AnswerPCP():
             return lower_carrier(site, does)
+        case Track() | Commit() | GatherFragments() | ReleaseFragments():
+            return lower_tracking(site, does)
         case ops.Related():
             return lower_related(site, does, number)
         case ops.LiveRoutes():

@@ -8,7 +8,8 @@ import pytest
 from test_filters import CISCO, XR, chain_of, entries, fates, meaning, parse, refusal
 
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.frontends.acl.reader import Selection, read_filter
+from chainfold.synthesizer.frontends.acl.reader import Selection
+from support.filter_cases import read_cases
 from support.packets import ACK, FIN, ICMP, MF, RST, SYN, TCP, UDP, ipv4
 from support.running import corpus
 
@@ -325,7 +326,7 @@ def test_every_acl_of_real_routers_compiles():
     for path in sorted(corpus("cisco").iterdir()):
         text = path.read_text()
         for name in sorted(set(re.findall(r"(?m)^access-list (\d+)", text))):
-            cases = read_filter(path, Selection(acl=name), None)
+            cases = read_cases(path, Selection(acl=name), None)
             written = re.findall(rf"(?m)^access-list {name} (?:permit|deny)", text)
             assert len({case.place.line for case in cases} - {0}) == len(written)
             compile_chain(chain_of(cases), Options("ovs"))

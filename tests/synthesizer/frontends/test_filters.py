@@ -15,11 +15,12 @@ import pytest
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.paths import scratch_folder
 from chainfold.synthesizer.driver import Options, compile_chain
-from chainfold.synthesizer.frontends.acl.reader import Selection, parse_filter, read_filter
+from chainfold.synthesizer.frontends.acl.reader import Selection
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model.chain import Branch
 from chainfold.topologies.replay.replay import replay
 from chainfold.topologies.replay.schedule import Input
+from support.filter_cases import parse_cases, read_cases
 from support.packets import ipv4, tcp, udp
 from support.running import SLOW, corpus, slow_but
 
@@ -83,7 +84,7 @@ SAMPLES = {
 
 
 def parse(text, **selection):
-    return parse_filter(text, Place("rules"), Selection(**selection))
+    return parse_cases(text, Place("rules"), Selection(**selection))
 
 
 def meaning(cases):
@@ -145,7 +146,7 @@ def test_classbench_rules_take_the_actions_in_turn():
 @pytest.mark.parametrize("name", slow_but(["acl1", "fw1"], "fw1"))
 def test_a_classbench_trace_leaves_where_its_last_column_says(name):
     path = corpus("classbench", name)
-    cases = read_filter(path, Selection(actions=tuple(range(8))), None)
+    cases = read_cases(path, Selection(actions=tuple(range(8))), None)
     trace = path.with_name(f"{name}_trace").read_text()
     rows = [list(map(int, line.split())) for line in trace.splitlines()]
     frames = [
@@ -204,7 +205,7 @@ def test_a_selection_that_does_not_fit_is_refused(text, selection, words):
 
 
 def test_inline_rules_are_placed_from_their_first_line():
-    cases = parse_filter(
+    cases = parse_cases(
         "deny ip host 1.1.1.1 any\n\npermit any", Place("c.yaml", 7, 3), Selection()
     )
     assert [case.place for case in cases] == [Place("c.yaml", 7), Place("c.yaml", 9)]
@@ -229,8 +230,8 @@ SAVED = {
 def test_a_file_means_the_same_however_it_was_saved(sample, how, tmp_path):
     text, selection = SAMPLES[sample]
     (tmp_path / "rules").write_bytes(SAVED[how](text))
-    clean = parse_filter(text, Place("rules"), selection)
-    assert meaning(read_filter(tmp_path / "rules", selection, None)) == meaning(clean)
+    clean = parse_cases(text, Place("rules"), selection)
+    assert meaning(read_cases(tmp_path / "rules", selection, None)) == meaning(clean)
 
 
 ODD_WORDS = [
@@ -254,7 +255,7 @@ def test_damaged_files_are_read_or_refused_with_a_place(sample):
     rng, read, refused = random.Random(sample), [], []
     for _ in range(600):
         try:
-            read.append(parse_filter(mutated(rng, text), Place("rules"), selection))
+            read.append(parse_cases(mutated(rng, text), Place("rules"), selection))
         except ChainfoldError as error:
             refused.append(error)
     assert len(read) > 20

@@ -1,0 +1,107 @@
+"""Settles a stateful filter's conditions on the state, and finds what it denies in every state.
+
+Where connections are tracked, the rules judge whole datagrams, as in Linux. So they are met only by
+packets that have a transport header, and to them none of those is a fragment.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import NamedTuple
+
+from chainfold.synthesizer.frontends.acl.regions import (
+    HAS_HEADER,
+    FilterRule,
+    Goto,
+    Outcome,
+    Region,
+    assuming,
+    fields_of,
+    intersect,
+)
+from chainfold.synthesizer.frontends.acl.stages import STATE, Filter, Step
+from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.conntrack import State
+from chainfold.synthesizer.model.fields import Field
+from chainfold.synthesizer.model.match import equal
+
+_WHOLE = {fields.DEPTH: HAS_HEADER.low, fields.FRAGMENT: 0}
+_IN_EVERY_FRAGMENT = {fields.SRC, fields.DST, fields.PROTO}
+_ICMP = Region((equal(fields.PROTO, fields.ICMP),))
+
+
+class Parts(NamedTuple):
+    """A filter, with the denies that it starts with taken off. They test no state."""
+
+    address_denies: list[FilterRule]  # These come first, and read only what every fragment has.
+    other_denies: list[FilterRule]
+    rest: Filter
+
+
+def divide(rules: Filter) -> Parts:
+    first = rules.stages[0]
+    assert not isinstance(first, Step)
+    denies = list(takewhile(lambda r: r.output is None and STATE not in fields_of(r.region), first))
+    by_address = list(takewhile(_reads_only_addresses, denies))
+    rest = replace(rules, stages=(first[len(denies) :], *rules.stages[1:]))
+    return Parts(by_address, whole(denies[len(by_address) :]), rest)
+
+
+def _reads_only_addresses(rule: FilterRule) -> bool:
+    return all(field in _IN_EVERY_FRAGMENT or field.address for field in fields_of(rule.region))
+
+
+def whole(rules: Sequence[FilterRule]) -> list[FilterRule]:
+    """The rules as they apply to whole datagrams."""
+    return _settled(rules, _WHOLE)
+
+
+def in_state(rules: Filter, state: State) -> Filter:
+    known = _WHOLE | {STATE: 1 << state}
+    stages = (own if isinstance(own, Step) else _settled(own, known) for own in rules.stages)
+    return replace(rules, stages=tuple(stages))
+
+
+def _settled(rules: Sequence[FilterRule], known: Mapping[Field, int]) -> list[FilterRule]:
+    """It ends at a rule that takes every packet only in this state, so that those behind it cost
+    nothing. Rules that no state reaches are kept, for `check` to report."""
+    found = []
+    for rule in rules:
+        if (region := assuming(rule.region, known)) is not None:
+            found.append(rule._replace(region=region))
+            if region == Region() != rule.region:
+                break
+    return found
+
+
+def screens(rules: Filter) -> list[tuple[State, list[FilterRule]]]:
+    """Each state's first list, without repeats, and with that of NEW last. A packet is denied in
+    every state if all of them drop it. There are none if some state drops nothing."""
+    lists: dict[tuple[FilterRule, ...], State] = {}
+    for state in State.NEW, State.INVALID, State.RELATED, State.ESTABLISHED:
+        own = in_state(rules, state).stages[0]
+        assert not isinstance(own, Step)
+        if state is State.RELATED:  # Only an ICMP error is.
+            narrowed = ((rule, intersect(rule.region, _ICMP)) for rule in own)
+            own = [rule._replace(region=region) for rule, region in narrowed if region]
+        permits = list(takewhile(lambda rule: rule.output is not None, own))
+        if any(rule.region == Region() for rule in permits):
+            return []
+        if state is State.NEW or any(rule.output is not None for rule in own):
+            lists.setdefault(tuple(own), state)
+    return [(state, list(own)) for own, state in reversed(lists.items())]
+
+
+def outcomes(stage: Sequence[FilterRule] | Step) -> list[Outcome]:
+    if isinstance(stage, Step):
+        return [stage.yes, stage.no]
+    return list({rule.output: None for rule in stage})
+
+
+def reachable(rules: Filter) -> set[int]:
+    """The stages that a packet can come to."""
+    found = {0}
+    for number, stage in enumerate(rules.stages):
+        if number in found:
+            found |= {each.stage for each in outcomes(stage) if isinstance(each, Goto)}
+    return found
