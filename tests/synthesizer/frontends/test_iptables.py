@@ -261,7 +261,7 @@ def test_a_listing_of_commands_is_carried_out():
 @pytest.mark.parametrize(
     ("rule", "words"),
     [
-        ("-A FORWARD -m conntrack --ctstate NEW -j ACCEPT", "'conntrack' cannot be compiled"),
+        ("-A FORWARD -m conntrack --ctstate OLD -j ACCEPT", "is not a state"),
         ("-A FORWARD -m limit --limit 1/s -j ACCEPT", "'limit' cannot be compiled"),
         ("-A FORWARD -m string --string x -j DROP", "not among the supported matches"),
         ("-A FORWARD -p tcp --tcp-option 2 -j DROP", "'--tcp-option' is not a supported option"),

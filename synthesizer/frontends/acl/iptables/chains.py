@@ -123,7 +123,9 @@ class Flattener:
                     _check_jump(path, rule)
                     self._inline((*path, rule.target), packets, repeats * len(regions), doubt)
                 elif rule.target in VERDICTS:
-                    decided = FilterRule(packets, VERDICTS[rule.target], rule.place)
+                    answers = rule.target == "REJECT" and self._table == "filter"
+                    outcome = rule.answer if answers else VERDICTS[rule.target]
+                    decided = FilterRule(packets, outcome, rule.place)
                     self._slots.append(_Slot([decided], rule.place, doubt=doubt))
                 elif rule.target in REWRITES:
                     self._slots.append(_Slot([], rule.place, rewrites=REWRITES[rule.target]))

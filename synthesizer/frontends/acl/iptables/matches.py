@@ -22,8 +22,10 @@ from chainfold.synthesizer.frontends.acl.regions import (
     tos_byte,
     within,
 )
+from chainfold.synthesizer.frontends.acl.stages import in_states
 from chainfold.synthesizer.frontends.acl.words import Words
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import DPORT, SPORT, TCP_FLAGS, Field
 from chainfold.synthesizer.model.match import masked
 
@@ -131,6 +133,17 @@ def _mac(words: Words, negated: bool) -> list[Choice]:
     return [_among(fields.ETH_SRC, [(value, value)], negated)]
 
 
+def _states(words: Words, negated: bool) -> list[Choice]:
+    listed = set()
+    for name in words.take("a list of states").upper().split(","):
+        if name not in State.__members__:
+            remedy = f"use only {', '.join(State.__members__)}"
+            raise words.error(f"{quoted(name)} is not a state that can be compiled", remedy)
+        listed.add(State[name])
+    chosen = set(State) - listed if negated else listed
+    return [[(in_states(chosen),)] if chosen else []]
+
+
 def _comment(words: Words, _negated: bool) -> list[Choice]:
     words.take("a comment")
     return []
@@ -160,6 +173,8 @@ MODULES: dict[str, dict[str, Option]] = {
     "tos": {"--tos": _tos},
     "length": {"--length": _length},
     "mac": {"--mac-source": _mac},
+    "conntrack": {"--ctstate": _states},
+    "state": {"--state": _states},
     "comment": {"--comment": _comment},
 }
 # The protocols that a module may be used with, where it reads the transport header.

@@ -14,6 +14,7 @@ from chainfold.synthesizer.frontends.acl.iptables.matches import MODULES, PROTOC
 from chainfold.synthesizer.frontends.acl.regions import HAS_HEADER, LATER, Choice, Region
 from chainfold.synthesizer.frontends.acl.words import Words
 from chainfold.synthesizer.model.fields import DSCP, DST, ECN, PROTO, SRC, TOTAL_LENGTH, TTL, Field
+from chainfold.synthesizer.model.filter_steps import Reject
 from chainfold.synthesizer.model.match import Match, equal, masked
 
 VERDICTS = {"ACCEPT": 0, "DROP": None, "REJECT": None}
@@ -30,6 +31,11 @@ _OBSERVERS = (
 )  # fmt: skip
 _DESTINATION_NAT = ("DNAT", "REDIRECT", "NETMAP")
 
+_ANSWERS = {
+    "icmp-net-unreachable": 0, "icmp-host-unreachable": 1, "icmp-proto-unreachable": 2,
+    "icmp-port-unreachable": 3, "icmp-net-prohibited": 9, "icmp-host-prohibited": 10,
+    "icmp-admin-prohibited": 13, "tcp-reset": None,
+}  # fmt: skip
 _SHORT = {
     "--source": "-s", "--src": "-s", "--destination": "-d", "--dst": "-d", "--protocol": "-p",
     "--in-interface": "-i", "--out-interface": "-o", "--fragment": "-f", "--match": "-m",
@@ -37,18 +43,18 @@ _SHORT = {
 }  # fmt: skip
 # Options that change no verdict, with how many arguments each takes.
 _IDLE = {
-    "-c": 2, "-4": 0, "--reject-with": 1, "--log-prefix": 1, "--log-level": 1, "--log-uid": 0,
+    "-c": 2, "-4": 0, "--log-prefix": 1, "--log-level": 1, "--log-uid": 0,
     "--log-tcp-sequence": 0, "--log-tcp-options": 0, "--log-ip-options": 0, "--log-macdecode": 0,
     **{f"--nflog-{name}": 1 for name in ("group", "prefix", "range", "size", "threshold")},
     **{f"--ulog-{name}": 1 for name in ("nlgroup", "prefix", "cprange", "qthreshold")},
 }  # fmt: skip
 _STATEFUL = (
-    "keeps state for each connection",
-    "admit replies with '-p tcp ! --syn', or put a NAPT in the chain",
+    "reads more of a connection than its state",
+    "use '-m conntrack --ctstate'",
 )
 _RATE = ("depends on earlier packets", "remove the match, or the rule")
 _REFUSED = {
-    **dict.fromkeys(("conntrack", "state", "connmark", "connbytes", "helper"), _STATEFUL),
+    **dict.fromkeys(("connmark", "connbytes", "helper"), _STATEFUL),
     **dict.fromkeys(("limit", "hashlimit", "connlimit", "recent", "quota", "statistic"), _RATE),
     "set": ("reads an ipset, which is not in this file", "write its members as rules"),
     "addrtype": ("reads the host's routes", "name the addresses with -s or -d"),
@@ -65,6 +71,7 @@ class ParsedRule(NamedTuple):
     goes_to: bool
     place: Place
     doubt: ChainfoldError | None
+    answer: Reject
 
 
 def parse_rule(
@@ -97,6 +104,7 @@ class _Rule:
         self._modules: list[str] = []
         self._protocol: int | None = None
         self._target = ""
+        self._answer = Reject(3)
         self._goes_to = self._elsewhere = False
         self._doubt: ChainfoldError | None = None
         self._has_refused_match = False
@@ -121,7 +129,9 @@ class _Rule:
                 raise self._doubt
             return None
         unless, target = tuple(self._unless), self._target
-        return ParsedRule(self._choices, unless, target, self._goes_to, words.place, self._doubt)
+        return ParsedRule(
+            self._choices, unless, target, self._goes_to, words.place, self._doubt, self._answer
+        )
 
     def _may_have_lost_its_target(self) -> bool:
         """Whether unknown words may hide the target. They are harmless only as a refused match's
@@ -188,6 +198,10 @@ class _Rule:
             self._choices.append([(HAS_HEADER if negated else LATER,)])
         elif option == "-m":
             self._load(words.take("the name of a match"))
+        elif option == "--reject-with":
+            if (name := words.take("an answer")) not in _ANSWERS:
+                raise words.error(f"{quoted(name)} is no answer", f"use {', '.join(_ANSWERS)}")
+            self._answer = Reject(_ANSWERS[name])
         elif option in _IDLE:
             for _ in range(_IDLE[option]):
                 words.take(f"the value of {option}")
