@@ -64,7 +64,7 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
         chain = selection.chain or "FORWARD"
         return Filter((iptables.read(lines, place, chain, selection.devices),))
     acl, interface = selection.acl, selection.interface
-    return Filter((cisco.read(lines, place, acl, interface, selection.direction, selection.sets),))
+    return cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
 
 
 def ipv6_filters(

@@ -59,6 +59,8 @@ class Filter:
     # A list that is met before connection tracking. The packets that it permits are UNTRACKED.
     untracked: Sequence[FilterRule] = ()
     warnings: tuple[tuple[Place, str], ...] = ()
+    # Lines about later fragments. They would match nothing if the firewall tracked connections.
+    fragment_lines: tuple[Place, ...] = ()
     # Where each of its places really is. Rules that share a line of YAML are read under a number each.
     source_of: Callable[[Place], Place] = lambda place: place
 

@@ -42,11 +42,23 @@ def build_firewall(request: Request) -> Function:
             directions.append(Direction(way, node or settings, rules, sources, targets, address))
     problems.check()
     is_stateful = any(each.filter and each.filter.reads_state for each in directions)
+    if is_stateful:
+        _refuse_fragment_lines([each.filter for each in directions if each.filter])
     table = connection_table(request)
     reflexive = reflexive_lists(table, [each.filter for each in directions])
     for direction in directions:
         add_direction(sketch, direction, table if is_stateful else None, reflexive)
     return sketch.finish()
+
+
+def _refuse_fragment_lines(filters: list[Filter]) -> None:
+    cause = "this line is about fragments, but a firewall that tracks state judges whole datagrams"
+    remedy = "remove it, or move it to a firewall of its own before this one"
+    problems = Problems()
+    for rules in filters:
+        for place in rules.fragment_lines:
+            problems.add(ChainfoldError(rules.source_of(place), cause, remedy))
+    problems.check()
 
 
 def filtered_ipv6(request: Request) -> Iterator[tuple[str, Place]]:

@@ -43,6 +43,7 @@ _NUMBERED = re.compile(rf"{_ACL} (\S+)", re.I)
 _RESEQUENCE = re.compile(
     rf"(?:ip {_ACL} res[a-z]*|resequence access-list ipv4|resequence ip access-list) (\S+)", re.I
 )
+_REFLEXIVE_TIMEOUT = re.compile(r"ip ref[a-z-]* t[a-z]*\b", re.I)
 # Sections that do not affect filtering. Those of `_NESTING` may have `interface` lines inside.
 _NESTING = re.compile(r"(?:router|mpls|l2vpn|multicast-routing|rsvp|evpn|control-plane)\b", re.I)
 _OTHER_SECTION = re.compile(
@@ -80,6 +81,7 @@ class Configuration:
     groups: dict[tuple[Kind, str], Block] = field(default_factory=dict)
     sections: Sections = field(default_factory=Sections)
     orphans: list[Command] = field(default_factory=list)  # Entries that are in no list.
+    reflexive_timeout: Command | None = None
 
 
 def action_of(word: str) -> str | None:
@@ -87,8 +89,9 @@ def action_of(word: str) -> str | None:
 
 
 def is_entry(words: tuple[str, ...]) -> bool:
-    """Whether the words, after any sequence number, are a `permit` or `deny` entry."""
-    return any(map(action_of, words[:2] if words[0].isdigit() else words[:1]))
+    """Whether the words, after any sequence number, are a `permit`, `deny` or `evaluate` entry."""
+    first = words[:2] if words[0].isdigit() else words[:1]
+    return any(action_of(word) or word.lower() == "evaluate" for word in first)
 
 
 def by_name(name: str, known: Mapping[str, T]) -> T | None:
@@ -193,6 +196,9 @@ class _Scanner:
             if found[1] in acls:
                 steps = ("resequence", *text[found.end() :].split())
                 acls[found[1]].commands.append(command._replace(words=steps))
+        elif _REFLEXIVE_TIMEOUT.match(text):
+            self._open(command)
+            self.found.reflexive_timeout = None if negated else command
         elif section := self._new_section(command):
             self._open(command)
             self._section = section

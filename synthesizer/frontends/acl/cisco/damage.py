@@ -38,7 +38,8 @@ _REJECTED = re.compile(r"% ?(?:Invalid|Incomplete|Ambiguous|Duplicate|Unrecogniz
 # A line that starts with one of these, or with a digit, is the rest of an entry that the terminal wrapped.
 _IN_ENTRIES = {
     "eq", "neq", "lt", "gt", "range", "established", "fragments", "dscp", "precedence", "tos", "ttl",
-    "match-any", "match-all", "reflect", "option", "packet-length", "portgroup", "port-group",
+    "match-any", "match-all", "reflect", "timeout", "state",
+    "option", "packet-length", "portgroup", "port-group",
     *TCP_FLAGS, *CISCO_ICMP,
 }  # fmt: skip
 

@@ -15,18 +15,20 @@ from chainfold.synthesizer.frontends.acl.regions import (
     tos_byte,
     within,
 )
+from chainfold.synthesizer.frontends.acl.stages import Reflect, in_states
 from chainfold.synthesizer.frontends.acl.words import Words
 from chainfold.synthesizer.model import fields
+from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import DPORT, DST, ICMP, SPORT, SRC, TCP, TCP_FLAGS, Field
 from chainfold.synthesizer.model.match import equal, masked
 
-_STATELESS = "admit replies with 'established', or put a NAPT in the chain"
+MAX_TIMEOUT = 2_147_483  # Seconds, as on IOS.
+
+_STATES = {state.name.lower(): state for state in State if state is not State.UNTRACKED}
 _ROUTE = "remove it, and steer those packets with a router function"
 # The options that cannot be honoured, each with its remedy.
 REFUSED = {
     "time-range": ("depends on the time of day", "remove it, and compile a chain for each period"),
-    "reflect": ("keeps state for each connection", _STATELESS),
-    "evaluate": ("keeps state for each connection", _STATELESS),
     "dynamic": ("depends on who has logged in", "write a fixed entry for those hosts"),
     "option": ("searches the IP options", "remove the entry"),
     "fragment-type": ("differs between line cards", "use 'fragments'"),
@@ -38,7 +40,10 @@ REFUSED = {
 }
 _FLAGS = {**names.TCP_FLAGS, "established": names.TCP_FLAGS["ack"] | names.TCP_FLAGS["rst"]}
 _OPTIONS = {"dscp", "precedence", "tos", "ttl", "packet-length", "fragments", "counter", "icmp-off"}
-_KEYWORDS = {"fragment", *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS, "match-any", "match-all"}
+_KEYWORDS = {
+    "fragment", "match-any", "match-all", "state", "reflect",
+    *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS,
+}  # fmt: skip
 
 
 def refuse_unsupported(words: Words) -> None:
@@ -47,15 +52,17 @@ def refuse_unsupported(words: Words) -> None:
         raise words.error(f"'{word}' cannot be compiled, because it {why}", remedy)
 
 
-def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
-    """The tests that a packet must all pass."""
+def entry(
+    words: Words, kind: Kind, groups: Groups, reflexive_timeout: int
+) -> tuple[list[Choice], Reflect | None]:
+    """The tests that a packet must all pass, and the list that it is then reflected into."""
     first = words.peek()
     source_only = first in ("any", "host", "set") or "." in first
     if kind == "standard" or (source_only and kind not in ("extended", "nxos")):
         choices = [_standard(words, groups)]
         _log(words)
         words.finish()
-        return choices
+        return choices, None
     number = None
     if words.accept("object-group"):
         choices = [groups.named(words, "service", fields.PROTO)]
@@ -74,8 +81,15 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
                 groups.named(words, "port", port) if grouped else terms.ports(words, port)
             )
     tested: set[str] = set()
+    reflect = None
     while words:
         word = words.peek()
+        if not reflect and words.accept("reflect"):
+            name = words.take("the name of a reflexive list")
+            reflect = Reflect(
+                name, timeout(words) if words.accept("timeout") else reflexive_timeout
+            )
+            continue
         choices.append(_option(words, number))
         _check_once(words, word, choices[-1], tested)
     if [(LATER,)] in choices and any(
@@ -83,14 +97,20 @@ def entry(words: Words, kind: Kind, groups: Groups) -> list[Choice]:
     ):
         cause = "'fragments' matches later fragments, which have no ports, flags or types"
         raise words.error(cause, "remove either it or those tests")
-    return choices
+    return choices, reflect
+
+
+def timeout(words: Words) -> int:
+    if seconds := words.number("a timeout in seconds", MAX_TIMEOUT):
+        return seconds
+    raise words.error("a timeout of 0 would admit no reply", "write 1 or more")
 
 
 def _check_once(words: Words, word: str, option: Choice, tested: set[str]) -> None:
     """Refuses a second ICMP type or DSCP: a router takes one, and two would match no packet."""
     is_type = any(condition.field is SPORT for match in option for condition in match)
     what = "message type" if is_type else word
-    if what in tested and (is_type or word in ("dscp", "precedence", "tos", "ttl")):
+    if what in tested and (is_type or word in ("dscp", "precedence", "tos", "ttl", "state")):
         raise words.error(f"the entry has a second {what}", "write an entry for each")
     tested.add(what)
 
@@ -148,6 +168,8 @@ def _option(words: Words, protocol: int | None) -> Choice:
             return within(fields.TOTAL_LENGTH, terms.comparison(words, "a length", 0xFFFF))
         case "fragments" | "fragment":
             return [(LATER,)]
+        case "state":
+            return [(in_states(_states(words)),)]
         case "counter":
             words.take("the counter's name")
             return [()]
@@ -155,6 +177,19 @@ def _option(words: Words, protocol: int | None) -> Choice:
             return [()]
     cause = f"{quoted(word)} is not a known option for this entry's protocol"
     raise words.error(cause, "correct or remove it")
+
+
+def _states(words: Words) -> list[State]:
+    text = words.take("a state")
+    while text.endswith(",") or words.peek().startswith(","):
+        text += words.take("a state")
+    for name in text.split(","):
+        if name.lower() not in _STATES:
+            remedy = f"write any of {', '.join(_STATES)}, with commas between them"
+            raise words.error(f"{quoted(name)} is not a connection's state", remedy)
+    if words.peek() in _STATES:
+        raise words.error(f"'{words.peek()}' follows a state", "put a comma between states")
+    return [_STATES[name] for name in text.lower().split(",")]
 
 
 def _log(words: Words) -> bool:

@@ -1,50 +1,18 @@
-"""Picks an ACL out of a Cisco-style configuration, and puts its entries in order."""
+"""Picks an ACL out of a Cisco-style configuration."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.common.memo import remembered
-from chainfold.synthesizer.frontends.acl.cisco import entries as cisco_entries
-from chainfold.synthesizer.frontends.acl.cisco import interfaces
-from chainfold.synthesizer.frontends.acl.cisco.config import (
-    Block,
-    Configuration,
-    action_of,
-    by_name,
-    scan,
-)
+from chainfold.synthesizer.frontends.acl.cisco import entries, interfaces
+from chainfold.synthesizer.frontends.acl.cisco.config import Block, Configuration, by_name, scan
 from chainfold.synthesizer.frontends.acl.cisco.groups import Groups
 from chainfold.synthesizer.frontends.acl.cisco.interfaces import BOTH
+from chainfold.synthesizer.frontends.acl.cisco.lists import AccessList
+from chainfold.synthesizer.frontends.acl.cisco.rules import to_filter
 from chainfold.synthesizer.frontends.acl.cisco.terminal import commands
-from chainfold.synthesizer.frontends.acl.regions import (
-    HAS_HEADER,
-    LATER,
-    Choice,
-    FilterRule,
-    Region,
-    check_size,
-    combine,
-    size,
-)
+from chainfold.synthesizer.frontends.acl.stages import Filter, Reflect
 from chainfold.synthesizer.frontends.acl.words import Line, Words, listed
-
-MAX_SEQUENCE = 2**32 - 1
-MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
-
-# Its words alone do not say what it matches.
-_NAMES_MORE = re.compile(r"group|\bset\b", re.IGNORECASE)
-_FRAGMENTS = "remove it, and start the list with 'deny ip any any fragments' or the like"
-# Settings of a whole list that change its verdicts.
-_SETTINGS = {"fragments": _FRAGMENTS, "fragment-rules": _FRAGMENTS, "ignore": "remove it"}
-
-
-class _Entry(NamedTuple):
-    permits: bool
-    choices: list[Choice]
-    place: Place
 
 
 def read(
@@ -54,7 +22,7 @@ def read(
     interface: str | None,
     direction: str | None,
     sets: tuple[str, ...] = (),
-) -> list[FilterRule]:
+) -> Filter:
     found = _scanned(tuple(lines), whole)
     if acl is not None and interface is not None:
         raise ChainfoldError(whole, "both an ACL and an interface are named", "name only one")
@@ -68,8 +36,8 @@ def read(
     else:
         blocks = [_only(found, whole) if acl is None else _named(found, acl, whole)]
     groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos", sets=sets)
-    entries = [entry for block in blocks for entry in _entries(block, groups)]
-    return [rule for entry in entries for rule in _rules(entry)]
+    timeout = _reflexive_timeout(found)
+    return to_filter([AccessList(block, groups, timeout) for block in blocks])
 
 
 def ipv6_filters(
@@ -141,88 +109,10 @@ def _bound(found: Configuration, name: str, place: Place) -> Block:
     return block
 
 
-def _entries(block: Block, groups: Groups) -> list[_Entry]:
-    """Carry out the block's commands, as the router would."""
-    if block.fault:
-        raise block.fault
-    entries: dict[int, _Entry | None] = {}  # None is a remark that has taken a number.
-    last = total = edits = 0
-    # It reads from the cursor `words` of the loop below, so that an error names its line.
-    by_words = remembered((_entry, block.kind), lambda _: _entry(words, block, groups))
-    for command in block.commands:
-        words = Words(command.words, command.place)
-        removes = words.accept("no")
-        number = words.number("a sequence number", MAX_SEQUENCE) if words.peek().isdigit() else None
-        if words.accept("statistics", "counters"):
-            continue
-        if words.accept("remark"):
-            if block.kind in ("xr", "nxos") and not removes:
-                number = last + 10 if number is None else number
-                replaces = block.kind == "xr" or number not in entries
-                entries[number] = None if replaces else entries[number]
-                last = max(last, number)
-            continue
-        if (removes and number in (None, last)) or words.peek() == "resequence":
-            edits += len(entries)
-        if edits > MAX_EDIT_WORK:
-            cause = "the ACL is edited too often for its length"
-            raise words.error(cause, "give the output of 'show running-config' instead")
-        if removes and number is not None:
-            entries.pop(number, None)
-            last = max(entries, default=0) if number == last else last
-            continue
-        if words.accept("resequence"):
-            start, step = (words.number("a step", MAX_SEQUENCE) if words else 10 for _ in range(2))
-            entries = {start + n * (step or 1): entries[k] for n, k in enumerate(sorted(entries))}
-            last = max(entries, default=0)
-            continue
-        if _NAMES_MORE.search(" ".join(command.words)):
-            entry = _entry(words, block, groups)
-        else:
-            entry = by_words(command.words)._replace(place=command.place)
-        total += max(size(entry.choices), 1)
-        check_size(total, entry.place)
-        if removes:
-            entries = {n: e for n, e in entries.items() if not e or e[:2] != entry[:2]}
-            last = max(entries, default=0)
-            continue
-        number = last + 10 if number is None else number
-        if (other := entries.get(number)) and block.kind != "xr" and other[:2] != entry[:2]:
-            cause = f"sequence number {number} is taken by line {other.place.line}"
-            raise words.error(cause, f"renumber it, or put 'no {number}' first")
-        entries[number], last = entry, max(last, number)
-    if not any(entries.values()):
-        cause = f"ACL {quoted(block.name)} has no entries"
-        raise ChainfoldError(block.place, cause, "add 'permit ip any any' if all should pass")
-    return [kept for number in sorted(entries) if (kept := entries[number])]
-
-
-def _entry(words: Words, block: Block, groups: Groups) -> _Entry:
-    cisco_entries.refuse_unsupported(words)
-    word = words.take("'permit' or 'deny'")
-    if word.lower() in _SETTINGS:
-        cause = f"{quoted(word)} is a setting of the whole list, which cannot be compiled"
-        raise words.error(cause, _SETTINGS[word.lower()])
-    if (action := action_of(word)) is None:
-        cause = f"{quoted(word)} does not start an ACL entry"
-        raise words.error(cause, "write permit, deny or remark")
-    return _Entry(action == "permit", cisco_entries.entry(words, block.kind, groups), words.place)
-
-
-def _rules(entry: _Entry) -> Iterator[FilterRule]:
-    """A permit that tests the transport header admits later fragments on its other tests alone.
-
-    A deny that does so passes them on to the next entry ("Access Control Lists and IP Fragments").
-    """
-    output = 0 if entry.permits else None
-    matches = combine(entry.choices, entry.place)
-    for match in matches:
-        yield FilterRule(Region(match), output, entry.place)
-    if entry.permits:
-        network_parts = dict.fromkeys(
-            tuple(c for c in match[1:] if c.field.base != "transport")
-            for match in matches
-            if match[:1] == (HAS_HEADER,)
-        )
-        for part in network_parts:
-            yield FilterRule(Region((LATER, *part)), output, entry.place)
+def _reflexive_timeout(found: Configuration) -> int:
+    if not (command := found.reflexive_timeout):
+        return Reflect.timeout
+    words = Words(command.words[3:], command.place)
+    seconds = entries.timeout(words)
+    words.finish()
+    return seconds

@@ -1,0 +1,82 @@
+"""Turns an ACL's entries into a filter's stages.
+
+Each `evaluate` ends one list of rules, and a miss goes on to the next. The steps that reflect come last.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.frontends.acl.cisco.lists import AccessList, Entry
+from chainfold.synthesizer.frontends.acl.regions import (
+    HAS_HEADER,
+    LATER,
+    FilterRule,
+    Goto,
+    Outcome,
+    Region,
+    combine,
+)
+from chainfold.synthesizer.frontends.acl.stages import (
+    MAX_STAGES,
+    Evaluate,
+    Filter,
+    Reflect,
+    Stage,
+    Step,
+)
+from chainfold.synthesizer.model.match import match_of
+
+
+def to_filter(acls: Sequence[AccessList]) -> Filter:
+    entries = [entry for acl in acls for entry in acl.entries]
+    reflects: dict[Reflect, Place] = {}
+    first_reflect = 1
+    for does, _, place in entries:
+        if isinstance(does, Reflect):
+            reflects.setdefault(does, place)
+        elif isinstance(does, Evaluate):
+            first_reflect += 2
+        if first_reflect + len(reflects) > MAX_STAGES:
+            cause = f"by this line, 'reflect' and 'evaluate' make over {MAX_STAGES:,} stages"
+            raise ChainfoldError(place, cause, "use fewer reflexive lists")
+    outcomes: dict[bool | Reflect, Outcome] = {True: 0, False: None}
+    outcomes |= {reflect: Goto(number) for number, reflect in enumerate(reflects, first_reflect)}
+
+    rules: list[FilterRule] = []
+    stages: list[Stage] = [rules]
+    for entry in entries:
+        if isinstance(entry.does, Evaluate):
+            step, onward = Goto(len(stages)), Goto(len(stages) + 1)
+            # A later fragment has no ports by which to find its entry.
+            rules.append(FilterRule(Region((HAS_HEADER,)), step, entry.place))
+            rules.append(FilterRule(Region((LATER,)), onward, entry.place))
+            rules = []
+            stages += [Step(entry.does, 0, onward, entry.place), rules]
+        else:
+            rules += _rules(entry, outcomes[entry.does])
+    stages += [Step(reflect, 0, None, place) for reflect, place in reflects.items()]
+    about_fragments = (entry.place for entry in entries if [(LATER,)] in entry.choices)
+    return Filter(tuple(stages), fragment_lines=tuple(about_fragments))
+
+
+def _rules(entry: Entry, outcome: Outcome) -> Iterator[FilterRule]:
+    """A permit that tests the transport header admits later fragments on its other tests alone.
+
+    A deny that does so passes them on to the next entry ("Access Control Lists and IP Fragments").
+    """
+    matches = combine(entry.choices, entry.place)
+    if isinstance(outcome, Goto):  # Only a packet that has its ports can be reflected.
+        for match in matches:
+            if LATER in match:
+                yield FilterRule(Region(match), 0, entry.place)
+        matches = [both for match in matches if (both := match_of((HAS_HEADER, *match)))]
+    for match in matches:
+        yield FilterRule(Region(match), outcome, entry.place)
+    if outcome is not None:
+        network_parts = dict.fromkeys(
+            tuple(c for c in match[1:] if c.field.base != "transport")
+            for match in matches
+            if match[:1] == (HAS_HEADER,)
+        )
+        for part in network_parts:
+            yield FilterRule(Region((LATER, *part)), 0, entry.place)
