@@ -12,13 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from chainfold.common.errors import Place
-from chainfold.synthesizer.model import chain, operations
+from chainfold.synthesizer.model import chain, conntrack, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Case, Chain, Element, Input, Route
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
 from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
+from chainfold.synthesizer.reference.elements.conntrack import Connections, ReflexiveList, new_table
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.operations import ElementState
 from chainfold.synthesizer.reference.elements.packet import Choose, Packet, Result
@@ -68,6 +69,7 @@ class Interpreter:
     observe: Callable[[Visit], None] | None = None
     memory: ElementState = field(default_factory=ElementState)
     carriers: dict[CarrierNat, Translations] = field(default_factory=dict)
+    connections: dict[str, Connections | ReflexiveList] = field(default_factory=dict)  # By name.
     datagrams: Datagrams = field(default_factory=Datagrams)
     contents: Contents = field(default_factory=Contents)  # It may be replaced between packets.
 
@@ -178,6 +180,13 @@ class Interpreter:
             case operations.CarrierTranslate(nat, inbound):
                 translated = self.translations(nat).translate(frame, inbound)
                 return [(0, replace(packet, frame=each)) for each in translated]
+            case (
+                conntrack.Track(table)
+                | conntrack.Commit(table)
+                | conntrack.GatherFragments(table)
+                | conntrack.ReleaseFragments(table)
+            ):
+                return self.connections.setdefault(table.name, new_table(table)).run(does, packet)
             case operations.LiveRoutes():
                 return [self._run_time.route(self.contents, does, packet, self.choose)]
             case operations.AnswerPCP():

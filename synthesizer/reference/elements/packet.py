@@ -16,6 +16,7 @@ class Packet:
     paints: tuple[tuple[int, int], ...] = ()
     tci: int = 0
     fault: int = 0  # The offset of a malformed option.
+    gathered: tuple["Packet", ...] = ()  # The later fragments that a firewall holds behind it.
 
     def colour(self, byte: int) -> int:
         return dict(self.paints).get(byte, 0)
