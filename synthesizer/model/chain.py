@@ -250,6 +250,7 @@ class Chain:
     opaque: tuple[Opaque, ...] = ()
     sets: tuple[AddressSet, ...] = ()  # Those that it declares, without any router's `specifics`.
     live_routers: tuple[LiveRouter, ...] = ()
+    warnings: tuple[str, ...] = ()  # About its files, each as "PLACE: text".
 
     def inputs_after(self, element: Element) -> tuple[Input, ...]:
         """Where each output of `element` leads. A Send's one output is the far end of its link."""

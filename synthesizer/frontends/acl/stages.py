@@ -13,12 +13,15 @@ from typing import NamedTuple, TypeAlias
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl.regions import FilterRule, Outcome, fields_of
+from chainfold.synthesizer.frontends.acl.translations import Translations
 from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent
 from chainfold.synthesizer.model.match import Condition, masked
 
 STATE = Field("state", 27, len(State), "derived")  # Just one bit is set: `1 << state`.
+# Each is 1 if that end of the packet's connection is translated, as `--ctstate DNAT` and `SNAT` test.
+DNAT, SNAT = Field("dnat", 28, 1, "derived"), Field("snat", 29, 1, "derived")
 MAX_STAGES = 2_000
 
 
@@ -63,6 +66,7 @@ class Filter:
     fragment_lines: tuple[Place, ...] = ()
     # Where each of its places really is. Rules that share a line of YAML are read under a number each.
     source_of: Callable[[Place], Place] = lambda place: place
+    translations: Translations = Translations()  # noqa: RUF009 (it is frozen)
 
     def rules(self) -> Iterator[FilterRule]:
         return (rule for stage in self.stages if not isinstance(stage, Step) for rule in stage)
@@ -72,4 +76,4 @@ class Filter:
 
     @property
     def reads_state(self) -> bool:
-        return any(STATE in fields_of(rule.region) for rule in self.rules())
+        return any(fields_of(rule.region) & {STATE, DNAT, SNAT} for rule in self.rules())

@@ -19,7 +19,7 @@ from chainfold.synthesizer.frontends.acl.regions import (
     fields_of,
     intersect,
 )
-from chainfold.synthesizer.frontends.acl.stages import STATE, Filter, Step
+from chainfold.synthesizer.frontends.acl.stages import DNAT, SNAT, STATE, Filter, Step
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import Field
@@ -41,10 +41,14 @@ class Parts(NamedTuple):
 def divide(rules: Filter) -> Parts:
     first = rules.stages[0]
     assert not isinstance(first, Step)
-    denies = list(takewhile(lambda r: r.output is None and STATE not in fields_of(r.region), first))
+    denies = list(takewhile(_denies_in_any_state, first))
     by_address = list(takewhile(_reads_only_addresses, denies))
     rest = replace(rules, stages=(first[len(denies) :], *rules.stages[1:]))
     return Parts(by_address, whole(denies[len(by_address) :]), rest)
+
+
+def _denies_in_any_state(rule: FilterRule) -> bool:
+    return rule.output is None and not fields_of(rule.region) & {STATE, DNAT, SNAT}
 
 
 def _reads_only_addresses(rule: FilterRule) -> bool:
@@ -57,7 +61,7 @@ def whole(rules: Sequence[FilterRule]) -> list[FilterRule]:
 
 
 def in_state(rules: Filter, state: State) -> Filter:
-    known = _WHOLE | {STATE: 1 << state}
+    known = _WHOLE | {STATE: 1 << state, DNAT: 0, SNAT: 0}
     stages = (own if isinstance(own, Step) else _settled(own, known) for own in rules.stages)
     return replace(rules, stages=tuple(stages))
 

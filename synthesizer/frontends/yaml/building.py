@@ -35,6 +35,7 @@ class Function(NamedTuple):
     outside: str = "outside"
     opaque: Opaque | None = None
     live: LiveRouter | None = None  # Its interfaces' ports are not yet known.
+    warnings: tuple[tuple[Place, str], ...] = ()
 
 
 class Sketch:

@@ -48,7 +48,9 @@ def build_firewall(request: Request) -> Function:
     reflexive = reflexive_lists(table, [each.filter for each in directions])
     for direction in directions:
         add_direction(sketch, direction, table if is_stateful else None, reflexive)
-    return sketch.finish()
+    filters = [each.filter for each in directions if each.filter]
+    warnings = [(own.source_of(place), text) for own in filters for place, text in own.warnings]
+    return sketch.finish()._replace(warnings=tuple(warnings))
 
 
 def _refuse_fragment_lines(filters: list[Filter]) -> None:

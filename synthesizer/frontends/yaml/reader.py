@@ -60,7 +60,8 @@ def read_yaml(text: str, path: Path, defines: Mapping[str, str] | None = None) -
         chain.hosts[port] = tuple(int(values.address(host)) for host in hosts.items())
     chain = with_ipv6_policy(root, chain, names)
     check_no_filter_is_bypassed(chain, firewalls, names)
-    return replace(chain, assertions=read_assertions(root, chain, names))
+    warnings = {f"{place}: {text}": None for f in functions.values() for place, text in f.warnings}
+    return replace(chain, assertions=read_assertions(root, chain, names), warnings=tuple(warnings))
 
 
 def _device(node: Node, root: Node, devices: Devices) -> str:

@@ -27,7 +27,7 @@ class Builder:
         self.places = [Place("")]
         self.tables: dict[str, FlowTable] = {}
         self.mtus: list[int] = []
-        self.warnings: dict[str, None] = {}
+        self.warnings: dict[str, None] = dict.fromkeys(source.warnings)
         behaviours = [element.behaviour for element in source.elements.values()]
         # Paint that nothing reads is left out, so that it tells no classes apart.
         self.paints = sorted(
