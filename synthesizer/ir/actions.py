@@ -15,11 +15,13 @@ from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
 from chainfold.synthesizer.model.conntrack import ConnectionTable
 from chainfold.synthesizer.model.fields import DPORT, DST, IP_VALID, SPORT, SRC, Field
+from chainfold.synthesizer.model.filter_steps import FilterStep
 from chainfold.synthesizer.model.match import Match
 from chainfold.synthesizer.model.operations import LiveRoutes, Related
 
 _MACS = (fields.ETH_DST, fields.ETH_SRC)
 _TRIMMED = (fields.DEPTH, fields.LENGTH, IP_VALID, SPORT, DPORT, fields.TCP_FLAGS)
+_GROWN = (fields.DEPTH, fields.LENGTH, fields.TOTAL_LENGTH, IP_VALID)
 _BEHIND_MACS = tuple(f for f in fields.NAMED if f not in (fields.IN_PORT, *_MACS))
 _EVERYTHING = _MACS + _BEHIND_MACS
 # What one fragment does not share with the others of its datagram.
@@ -45,6 +47,7 @@ class Descriptor(NamedTuple):
 _ADDRESS, _MAC, _OFFSET = Parameter("address"), Parameter("mac", 48), Parameter("offset")
 _ETHERTYPE, _LIFETIME = Parameter("ethertype", 16), Parameter("lifetime")
 _OUTPUTS, _CONFIG = Parameter("outputs", min_count=0), Parameter("config", min_count=0)
+_NAME = Parameter("name_low"), Parameter("name_high")  # A hash of a bucket's or a list's name.
 _ARP = _ADDRESS, _MAC, Parameter("broadcast"), Parameter("poll")
 _NAT = Parameter("first_rule"), Parameter("rule_count"), _OUTPUTS
 _RELATED = Parameter("from_outside", 1), _ADDRESS, Parameter("is_reply", 1, min_count=1)
@@ -108,6 +111,18 @@ class ActionType(Enum):
                                   sharded=True)
     RELEASE_FRAGMENTS = Descriptor(37, "send the datagram's other fragments", (), _TRACKING,
                                    sharded=True, makes=True)
+    TCP_RESET = Descriptor(38, "reject with a TCP reset", _EVERYTHING)
+    UNREACHABLE = Descriptor(39, "reject with an ICMP error", _EVERYTHING,
+                             (Parameter("source"), Parameter("code", 8)), sharded=True)
+    # These two are tests. Their first output is for the packets for which they hold.
+    RATE_LIMIT = Descriptor(40, "test a rate limit", (), (
+        *_NAME, Parameter("packets"), Parameter("seconds"), Parameter("burst"),
+        Parameter("source_mask"), Parameter("destination_mask")), sharded=True)
+    RECENT = Descriptor(41, "use a list of recent addresses", (), (
+        *_NAME, Parameter("command", 8), Parameter("by_destination", 1), Parameter("mask"),
+        Parameter("seconds"), Parameter("hit_count", 8), Parameter("inverted", 1)), sharded=True)
+    CLAMP_MSS = Descriptor(42, "lower the maximum segment size", _GROWN,
+                           (Parameter("mss", 16), Parameter("adds_option", 1)))
     # fmt: on
 
 
@@ -132,6 +147,7 @@ class Action:
     related: Related | None = None  # For a flow's related packets: what `words` encodes.
     connections: ConnectionTable | None = None  # For connection tracking: what `words` encodes.
     routes: LiveRoutes | None = None  # For a lookup of live routes: what `words` encodes.
+    step: FilterStep | None = None  # For a step of a filter: what `words` encodes.
     # NAT rules that it finds even where they are folded with others, unlike `patterns`.
     follows: tuple[tuple[FlowTable, Pattern], ...] = ()
 

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.model.chain import Chain, Translator
+from chainfold.synthesizer.model.filter_steps import ERROR_BURST, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.nat_history import carrier_nats
 from chainfold.synthesizer.model.operations import ResolveARP, RoundRobin
 from chainfold.synthesizer.reference import frames
-from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted
+from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Visit
 
 FILE, FORMAT = "probes.json", 1
 MOST_OUTCOMES = 256
@@ -51,11 +52,14 @@ class Probes(NamedTuple):
 
 
 def memory_of(chain: Chain) -> int:
-    """The seconds after which the chain has forgotten a flow or a neighbour."""
+    """The seconds after which the chain has forgotten a flow, a neighbour or a rate."""
     every = [element.behaviour for element in chain.elements.values()]
     times = [max(b.timeouts) for b in every if isinstance(b, Translator)]
     times += [max(nat.timeouts) + nat.rest.seconds for nat in carrier_nats(chain)]
     times += [b.timeout for b in every if isinstance(b, ResolveARP)]
+    times += [ERROR_BURST for b in every if isinstance(b, Reject) and b.icmp_code is not None]
+    times += [1 + b.burst * b.seconds // b.packets for b in every if isinstance(b, RateLimit)]
+    times += [b.seconds for b in every if isinstance(b, Recent)]
     return 2 + min(_LONGEST_MEMORY, max(times, default=0))
 
 
@@ -100,12 +104,18 @@ def _run(
             return usual
         return options[-1] if usual != options[-1] else options[0]
 
-    interpreter, outputs = Interpreter(chain, choose), []
+    interpreter, outputs = Interpreter(chain, choose, observe=_refuse_lasting_state), []
     interpreter.memory.counts.update(dict.fromkeys(chain.elements, turn) if turn else {"": other})
     for n, (port, frame) in enumerate(packets, 1):
         last = n == len(packets)
         outputs = interpreter.send(port, frame) if port in chain.entries else []
     return outputs, sizes
+
+
+def _refuse_lasting_state(visit: Visit) -> None:
+    does = visit.element.behaviour
+    if isinstance(does, Recent) and does.command != "set" and not does.seconds:
+        raise NotInterpreted("the list may still hold an address from an earlier probe")
 
 
 def _expected(outputs: Packets, others: Packets) -> tuple[Expected, ...]:

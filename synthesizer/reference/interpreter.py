@@ -16,10 +16,12 @@ from chainfold.synthesizer.model import chain, conntrack, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Case, Chain, Element, Input, Route
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
+from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
 from chainfold.synthesizer.reference.elements.conntrack import Connections, ReflexiveList, new_table
+from chainfold.synthesizer.reference.elements.filter_steps import FilterSteps
 from chainfold.synthesizer.reference.elements.nat import Entry, Tables
 from chainfold.synthesizer.reference.elements.operations import ElementState
 from chainfold.synthesizer.reference.elements.packet import Choose, Packet, Result
@@ -71,6 +73,9 @@ class Interpreter:
     carriers: dict[CarrierNat, Translations] = field(default_factory=dict)
     connections: dict[str, Connections | ReflexiveList] = field(default_factory=dict)  # By name.
     datagrams: Datagrams = field(default_factory=Datagrams)
+    steps: FilterSteps = field(default_factory=FilterSteps)
+    # Those of the last packet's outputs that are a filter's answers to packets that it rejected.
+    answers: list[Output] = field(default_factory=list)
     contents: Contents = field(default_factory=Contents)  # It may be replaced between packets.
 
     def __post_init__(self) -> None:
@@ -81,6 +86,7 @@ class Interpreter:
 
     def send(self, port: str, frame: bytes) -> list[Output]:
         """Everything that leaves the chain when `frame` enters at `port`."""
+        self.answers = []
         if len(frame) < frames.IP:
             return []
         waiting = [(Input(self.chain.receivers[port], 0), Packet(frame, (port, False)), 0)]
@@ -92,6 +98,7 @@ class Interpreter:
                 device = chain.device_name(element.name, element.behaviour.device)
                 if device not in self.chain.links:
                     outputs.append(Output(device, packet.frame[packet.start :]))
+                    self.answers += outputs[-1:] if packet.is_answer else []
                 waiting += [(to, packet, steps + 1) for to in self.chain.inputs_after(element)]
             elif steps < MAX_STEPS:
                 results = self._run(element, at.number, packet)
@@ -189,6 +196,8 @@ class Interpreter:
                 return self.connections.setdefault(table.name, new_table(table)).run(does, packet)
             case operations.LiveRoutes():
                 return [self._run_time.route(self.contents, does, packet, self.choose)]
+            case Reject() | RateLimit() | Recent() | ClampMSS():
+                return self.steps.on_packet(element.function, does, packet, self.memory.counts)
             case operations.AnswerPCP():
                 raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")
             case _:

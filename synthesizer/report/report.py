@@ -208,6 +208,8 @@ def describe(plan: Plan, leaf: Node) -> str:
             return f"look for a {half} in {leaf.table.name}, then classify again"
         case Invoke(action=action) if action.op is ActionType.ROUTE:
             return f"look up a live route of {action.state}, then go on by its next hop"
+        case Invoke(action=action) if action.step:
+            return f"{action.name}, then classify again"
         case Invoke(action=action, next=(Resume(segment), *_)) if action.op.value.sharded:
             later = plan.segments[segment]
             direct = isinstance(later, Emit) or (

@@ -1,5 +1,6 @@
 """Proves what a chain's author asserts about it."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from chainfold.common.errors import ChainfoldError, quoted
@@ -10,11 +11,22 @@ from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.synthesizer.verify.compare.findings import ProofFinding, fate, interpret
 from chainfold.synthesizer.verify.compare.witness import Witness
+from chainfold.synthesizer.verify.machines.filter_effects import REJECTING
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.search import ChainSearch
+from chainfold.synthesizer.verify.source.site import AtElement
+from chainfold.synthesizer.verify.symbolic.change import Effect
 from chainfold.synthesizer.verify.symbolic.conditions import Holds
+from chainfold.synthesizer.verify.symbolic.events import Calling
 from chainfold.synthesizer.verify.symbolic.frame import Reader, read
 from chainfold.synthesizer.verify.symbolic.space import Set, bounded_memory, space_for
+
+
+class _WithoutAnswers(ChainSearch):
+    """To an assertion, a packet that a filter rejects is dropped, whatever its sender is told."""
+
+    def effects_of(self, call: Calling[AtElement]) -> Iterable[Effect]:
+        return () if call.action.name in REJECTING else super().effects_of(call)
 
 
 def _meeting(condition: Expression | None, now: Reader) -> Set:
@@ -40,7 +52,7 @@ def _counterexample(
     """An opaque function that the packets reach may then send any frame, from either side."""
     starts: list[Opaque | None] = [None]
     for start in starts:
-        search = ChainSearch(source, flows=everything.flows.values())
+        search = _WithoutAnswers(source, flows=everything.flows.values())
         if start:
             search.explore(start.ports)
         else:

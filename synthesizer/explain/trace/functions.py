@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from chainfold.synthesizer.explain.trace.filter_steps import outcome_words
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.chain import Branch, Chain, Routes, Translator
+from chainfold.synthesizer.model.filter_steps import FilterStep, Reject
 from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
 from chainfold.synthesizer.reference.packet_text import changes
@@ -32,6 +34,11 @@ class Functions:
         except NotInterpreted as unknown:
             return [*self._steps, Step("then", str(unknown))], None
 
+    @property
+    def answers(self) -> list[Output]:
+        """Those of the last packet's outputs that only say that a filter rejected it."""
+        return self._interpreter.answers
+
     def _choose(self, options: Sequence[int], own: int | None) -> int:
         if own is None:
             return options[0]
@@ -41,6 +48,11 @@ class Functions:
 
     def _note(self, visit: Visit) -> None:
         element = visit.element
+        if isinstance(element.behaviour, FilterStep):
+            said = f"{element.kind}: {outcome_words(element.behaviour, visit.frame, *visit.results[0])}"
+            line = None if isinstance(element.behaviour, Reject) else element.place
+            self._steps.append(Step(element.name, said, line, element.place))
+            return
         decides = isinstance(element.behaviour, Branch | Routes)
         chooses = isinstance(element.behaviour, Translator) or len(visit.results) > 1
         fates = []

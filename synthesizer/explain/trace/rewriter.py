@@ -6,6 +6,7 @@ from ipaddress import IPv4Address
 from chainfold.common.prefixes import prefix_of
 from chainfold.synthesizer.backends import tags
 from chainfold.synthesizer.driver import Compiled
+from chainfold.synthesizer.explain.trace.filter_steps import outcome_words
 from chainfold.synthesizer.explain.trace.header import edited, matches
 from chainfold.synthesizer.explain.trace.related import Onward, RelatedActions
 from chainfold.synthesizer.explain.trace.steps import Step
@@ -32,6 +33,7 @@ from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes import specialise
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
+from chainfold.synthesizer.reference.elements.filter_steps import FilterSteps
 from chainfold.synthesizer.reference.elements.operations import presumed_mac
 from chainfold.synthesizer.reference.field_values import NotModelled, is_later_fragment, value_of
 from chainfold.synthesizer.reference.frames import Flow
@@ -51,7 +53,9 @@ def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
         ActionType.ECHO_REPLY,
         ActionType.ROUTE,
     )
-    return not isinstance(leaf, Invoke) or leaf.action.op in followed or bool(leaf.action.related)
+    if not isinstance(leaf, Invoke):
+        return True
+    return leaf.action.op in followed or bool(leaf.action.related or leaf.action.step)
 
 
 def _own_or_first(options: Sequence[int], own: int | None) -> int:
@@ -70,6 +74,7 @@ class TracedRewriter:
         self._flows: dict[tuple[object, ...], tuple[NatRule, Flow]] = {}
         self._carriers: dict[CarrierNat, Translations] = {}
         self._related = RelatedActions(_own_or_first)
+        self._filter_steps = FilterSteps()
         self._steps: list[Step] = []
         self.ports: dict[range, list[int]] = {}  # What new flows took from each range.
 
@@ -174,6 +179,10 @@ class TracedRewriter:
         action = leaf.action
         if action.op is ActionType.ROUTE:
             return self._route(leaf, frame)
+        if step := action.step:
+            output, result = self._filter_steps.on_frame(action.state, step, frame, serial=0)
+            self._note("service", outcome_words(step, frame, output, result))
+            return [] if output is None else [(leaf.next[output], result)]
         if action.related:
             does, onward = self._related.run(leaf, frame, self._plan.ports[entry])
             self._note("service", f"{action.name}: {does}")

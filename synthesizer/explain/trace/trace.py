@@ -26,6 +26,19 @@ _WIDEST_NAME = 36
 class Way(NamedTuple):
     steps: list[Step]
     outputs: list[Output] | None  # None if it could not be followed to its end.
+    answers: tuple[Output, ...] = ()  # What a filter sent back, having rejected the packet.
+
+    def with_answers(self, answers: list[Output]) -> "Way":
+        """Moves the outputs that look like one of `answers` to a list of their own."""
+        if not answers or self.outputs is None:
+            return self
+        looks = list(map(_look, answers))
+        passed = [output for output in self.outputs if _look(output) not in looks]
+        return Way(self.steps, passed, tuple(o for o in self.outputs if _look(o) in looks))
+
+
+def _look(output: Output) -> tuple[Any, ...]:
+    return output.port, len(output.frame), *parts(output.frame).items()
 
 
 class Journey(NamedTuple):
@@ -39,8 +52,8 @@ class Journey(NamedTuple):
         if self.written.outputs is None or self.compiled.outputs is None:
             return None
         one, other = (
-            sorted((port, len(frame), *parts(frame).items()) for port, frame in outputs)
-            for outputs in (self.written.outputs, self.compiled.outputs)
+            sorted(map(_look, [*(way.outputs or ()), *way.answers]))
+            for way in (self.written, self.compiled)
         )
         return one == other
 
@@ -64,7 +77,8 @@ class Tracer:
             outputs = [Output(self._chain.ports[index], sent) for index, sent in left]
         except NotModelled as unknown:
             steps.append(Step("then", str(unknown)))
-        return Journey(port, frame, Way(*self._functions.send(port, frame)), Way(steps, outputs))
+        ways = Way(*self._functions.send(port, frame)), Way(steps, outputs)
+        return Journey(port, frame, *(way.with_answers(self._functions.answers) for way in ways))
 
     def reply(self, journey: Journey) -> Journey | str:
         """The journey of the answer to what came out, or why there is none."""
@@ -75,6 +89,8 @@ class Tracer:
                 return self.send(port, answer)
         if answers:
             return f"the packet left by {answers[0][0]}, where no traffic enters"
+        if journey.written.answers and not outputs:
+            return "the packet was rejected"
         return "what came out calls for none" if outputs else "nothing came out"
 
     def _through_rack(self, entry: int, frame: bytes, steps: list[Step]) -> list[tuple[int, bytes]]:
@@ -127,7 +143,9 @@ def trace(
     if isinstance(answer, Journey):
         journeys.append(answer)
 
-    def way(steps: list[Step], outputs: list[Output] | None) -> dict[str, Any]:
+    def way(
+        steps: list[Step], outputs: list[Output] | None, answers: tuple[Output, ...]
+    ) -> dict[str, Any]:
         shown = [
             {
                 "where": step.where,
@@ -138,7 +156,8 @@ def trace(
             for step in steps
             if everything or not step.minor
         ]
-        return {"steps": shown, "outputs": outputs and [_packet(*output) for output in outputs]}
+        found = {"steps": shown, "outputs": outputs and [_packet(*output) for output in outputs]}
+        return found | ({"answers": [_packet(*each) for each in answers]} if answers else {})
 
     packets = [
         _packet(j.port, j.frame)
@@ -208,4 +227,5 @@ def _way_lines(way: dict[str, Any], everything: bool) -> list[str]:
     lines = [line for block in blocks for line in block]
     if outputs is None:
         return [*lines, "  The trace cannot follow that; `chainfold replay` runs it for real."]
-    return lines + ([f"  out {o['port']}: {o['packet']}" for o in outputs] or ["  dropped"])
+    lines += [f"  out {o['port']}: {o['packet']}" for o in outputs] or ["  dropped"]
+    return lines + [f"  answered at {a['port']}: {a['packet']}" for a in way.get("answers", [])]

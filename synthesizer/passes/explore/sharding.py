@@ -22,6 +22,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model.chain import FlowTable
 from chainfold.synthesizer.model.fields import DPORT, DST, MIRROR, SPORT, SRC, Field
+from chainfold.synthesizer.model.filter_steps import FilterStep, RateLimit, Recent
 from chainfold.synthesizer.model.match import masked
 from chainfold.synthesizer.passes.explore.flowkeys import FlowKeys
 
@@ -72,6 +73,8 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     if table := leaf.action.connections:
         is_inbound = bool(leaf.action.words[0])
         return DST if is_inbound == (table.shard_by == "inside") else SRC
+    if leaf.action.step:
+        return _step_key(leaf.action.step)
     found = list(_state_after(plan, leaf))
     # Its packets are of many kinds, of which few are replies, as hairpins are.
     if leaf.action.routes:
@@ -81,8 +84,17 @@ def _shard_key(plan: Plan, leaf: Lookup | Invoke) -> ShardKey:
     return DST if leaf.next_hop is DST else SRC
 
 
+def _step_key(step: FilterStep) -> ShardKey:
+    """Under a mask that hides the address's low bits, the switch's choice only spreads the load, and
+    the rewriter steers the packet on."""
+    if isinstance(step, RateLimit) and not step.source_mask:
+        return DST if step.destination_mask else None
+    return DST if isinstance(step, Recent) and step.side == "dst" else SRC
+
+
 def _has_key(leaf: Invoke) -> bool:
-    return bool(leaf.action.owners or leaf.action.connections)
+    action = leaf.action
+    return bool(action.owners or action.connections or isinstance(action.step, RateLimit | Recent))
 
 
 def _state_after(plan: Plan, leaf: Invoke) -> Iterator[Lookup | Invoke]:

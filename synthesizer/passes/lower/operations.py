@@ -10,11 +10,13 @@ from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.conntrack import Commit, GatherFragments, ReleaseFragments, Track
 from chainfold.synthesizer.model.expressions import All, Compare
 from chainfold.synthesizer.model.fields import DST, ETH_DST, GROUP_BIT, LINK_DST, NEXT_HOP, SRC
+from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.match import Match, between, equal, masked
 from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
 from chainfold.synthesizer.passes.lower.carrier_nat import lower_carrier
 from chainfold.synthesizer.passes.lower.conntrack import lower_tracking
+from chainfold.synthesizer.passes.lower.filter_steps import lower_step
 from chainfold.synthesizer.passes.lower.nat import lower_error_rewriter
 from chainfold.synthesizer.passes.lower.predicates import FrameLayout, lower_cases
 from chainfold.synthesizer.passes.lower.related import lower_related
@@ -108,6 +110,8 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_carrier(site, does)
         case Track() | Commit() | GatherFragments() | ReleaseFragments():
             return lower_tracking(site, does)
+        case Reject() | RateLimit() | Recent() | ClampMSS():
+            return lower_step(site, does)
         case ops.Related():
             return lower_related(site, does, number)
         case ops.LiveRoutes():

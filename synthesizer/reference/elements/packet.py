@@ -17,6 +17,7 @@ class Packet:
     tci: int = 0
     fault: int = 0  # The offset of a malformed option.
     gathered: tuple["Packet", ...] = ()  # The later fragments that a firewall holds behind it.
+    is_answer: bool = False  # A filter has made it, in place of a packet that it rejected.
 
     def colour(self, byte: int) -> int:
         return dict(self.paints).get(byte, 0)

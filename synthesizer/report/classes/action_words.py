@@ -9,6 +9,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
+from chainfold.synthesizer.model.filter_steps import ClampMSS, FilterStep, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.model.runtime import REFUSALS
 from chainfold.synthesizer.report.classes.terms import field_label, value_text
@@ -25,6 +26,18 @@ def either(choices: Sequence[str]) -> str:
 
 def _clamp(nat: CarrierNat) -> str:
     return f" It lowers TCP's maximum segment size to {nat.mss}." if nat.mss else ""
+
+
+def _step_words(step: FilterStep) -> tuple[str, str]:
+    match step:
+        case Reject():
+            return f"reject with {step}", f"Drops the packet, and answers it with {step}."
+        case RateLimit():
+            return "rate limit", f"Tests whether the packet is within the limit of {step}."
+        case Recent():
+            return "recent addresses", f"Runs the test “{step}”."
+        case ClampMSS():
+            return "clamp the MSS", f"Lowers TCP's maximum segment size to {step.mss}."
 
 
 def route_cases(routes: LiveRoutes) -> Iterator[str]:
@@ -56,6 +69,8 @@ def action_words(invoke: Invoke) -> tuple[str, str]:
     if action.routes:
         longer = " that is longer than the router's own" if action.routes.own else ""
         return "live route", f"Looks in {action.state} for a live route to the destination{longer}."
+    if action.step:
+        return _step_words(action.step)
     if action.op in (ActionType.NEXT_HOP, ActionType.ARP_RESOLVE):
         outline, address = "route to a connected host", "its destination"
         if hop is fields.ROUTED_HOP:

@@ -21,6 +21,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
+from chainfold.synthesizer.model.filter_steps import FilterStep, RateLimit, Recent, Reject
 from chainfold.synthesizer.report.classes.action_words import (
     MOST_CHOICES,
     action_words,
@@ -174,6 +175,8 @@ class Treatment:
             yield from self._from(outputs[0], others)
         else:
             labels = ["If it belongs to a flow", "Otherwise"] if invoke.action.related else []
+            if isinstance(invoke.action.step, RateLimit | Recent):
+                labels = ["If the test holds", "Otherwise"]
             labels += [f"On its output {n}" for n in range(len(labels), len(outputs))]
             cases = list(zip(labels, outputs, strict=False))
             yield self._cases(self._step(outline, text), cases, others)
@@ -190,12 +193,24 @@ def state_of(node: Node | Next) -> list[StateUse]:
         return [StateUse(f"mappings of {nat.name}", "carrier NAT", nat.name)]
     if patterns := (*action.patterns, *action.follows):
         return _flow_tables((table, pattern, table) for table, pattern in patterns)
+    if action.step:
+        return _step_state(action.step, action.state.partition("/")[0])
     if action.op is ActionType.ROUND_ROBIN:
         return [StateUse(f"turn of {action.state}", "round robin", action.state)]
     if action.routes:
         return [StateUse(f"live routes of {action.state}", "run-time table", "")]
     if action.state:
         return [StateUse(f"next hops of {action.state}", "ARP cache", "")]
+    return []
+
+
+def _step_state(step: FilterStep, function: str) -> list[StateUse]:
+    if isinstance(step, RateLimit):
+        return [StateUse(f"limit {step.name} of {function}", "rate limit", "")]
+    if isinstance(step, Recent):
+        return [StateUse(f"list {step.name} of {function}", "recent addresses", "")]
+    if isinstance(step, Reject) and step.icmp_code is not None:
+        return [StateUse(f"ICMP errors of {function}", "rate limit", "")]
     return []
 
 

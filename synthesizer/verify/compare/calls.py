@@ -6,6 +6,7 @@ from typing import Any
 from chainfold.synthesizer.verify.compare.walk import NOWHERE, FlowContext, Pair, Passed, Walk
 from chainfold.synthesizer.verify.machines import rewriter
 from chainfold.synthesizer.verify.machines.effects import PINNED, SHARDED, WAITING, effects
+from chainfold.synthesizer.verify.machines.filter_effects import REJECTING
 from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
@@ -73,7 +74,7 @@ def make_call(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     first, last = calls[0], calls[-1]
     splits = first.action.name == "FRAGMENT"
     # An ICMP error is a real frame even if its cause was none, so impossible causes go first.
-    if len(calls) == 1 or first.action.name == "ICMP_ERROR":
+    if len(calls) == 1 or first.action.name in ("ICMP_ERROR", *REJECTING):
         frames &= walk.findings.witness.possible
     is_early = pair.context.pending_hops and not splits  # The program owes a lookup first.
     spared = pair.rack == DROPPED and first.action.name in WAITING

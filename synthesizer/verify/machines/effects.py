@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from chainfold.synthesizer.verify.machines.carrier_nat_effects import carrier_effects
+from chainfold.synthesizer.verify.machines.filter_effects import STEP_ACTIONS, TESTING, step_effects
 from chainfold.synthesizer.verify.machines.related_effects import RELATED, related_effects
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
@@ -27,7 +28,16 @@ _DEPTHS = ((v.FIRST, v.FIRST + 3), (v.FIRST + 4, v.FIRST + 13), (v.FIRST + 14, v
 
 # The actions whose state must be on one core, and those whose state is in shards.
 PINNED = ("RESTORE_VLAN", "ARP_RESOLVE", "ARP_LEARN", "PING_NAT", "ADDRESS_NAT", "ERROR_NAT")
-SHARDED = ("NEXT_HOP", "NEIGHBOUR_LEARN", "CARRIER_NAT_OUT", "CARRIER_NAT_IN", "PCP", *RELATED)
+SHARDED = (
+    "NEXT_HOP",
+    "NEIGHBOUR_LEARN",
+    "CARRIER_NAT_OUT",
+    "CARRIER_NAT_IN",
+    "PCP",
+    "UNREACHABLE",
+    *TESTING,
+    *RELATED,
+)
 # Those that a class tag may name. Every core has the live routes, so their lookup is never steered.
 TAGGED = (*SHARDED, ROUTE)
 # A packet that the chain drops after one of these may be dropped before it.
@@ -51,6 +61,10 @@ ACTIONS = {
     "PCP": "answers it by PCP", "FLOW_PING": "translates the ping",
     "FLOW_ERROR": "translates the ICMP error by its flow",
     "FLOW_FRAGMENT": "gives it its datagram's addresses", ROUTE: "looks up its live route",
+    "TRACK": "finds its connection's state", "COMMIT": "makes its connection",
+    "GATHER_FRAGMENTS": "waits for its whole datagram",
+    "RELEASE_FRAGMENTS": "sends its datagram's other fragments",
+    **STEP_ACTIONS,
     "FRAGMENT": "fragments it",
 }  # fmt: skip
 
@@ -125,6 +139,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
         case "ECHO_REPLY":
             made = _WHOLE | fixed({v.TTL: 255, v.SPORT: 0}) | anything(v.DPORT)
             yield Effect(0, _sets(made, _swap(v.SRC, v.DST)), makes=True)
+        case name if name in STEP_ACTIONS:
+            yield from step_effects(space, action, _new_packet(590))
         case "ARP_REPLY":
             yield Effect(0, _sets(_ARP), makes=True)
         case "ARP_RESOLVE" | "NEXT_HOP":

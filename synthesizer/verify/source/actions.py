@@ -2,6 +2,8 @@
 
 from chainfold.synthesizer.model import chain as elements
 from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
+from chainfold.synthesizer.verify.source.filter_steps import call_step
 from chainfold.synthesizer.verify.source.site import AtElement, Onward, Site
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches
@@ -41,6 +43,8 @@ def call_action(site: Site) -> Branches[AtElement]:
             return _related(site, does)
         case ops.CheckIP():
             return _check(site, does)
+        case Reject() | RateLimit() | Recent() | ClampMSS():
+            return call_step(site, does)
         case ops.HostFilter():
             mine, none = now[v.ETH_DST].equals(does.mac), now.space.none
             own = now[v.ETH_SRC].equals(does.mac) if does.drops_own else none

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from chainfold.synthesizer.model.runtime import LiveRouter
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
+from chainfold.synthesizer.verify.machines.filter_effects import TESTING, outcome_phrase
 from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
 from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
@@ -132,12 +133,16 @@ def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
     if route:
         noted = {(ROUTE, (route.way, route.neighbour))}
+    if move.action in TESTING and move.effect:
+        noted = {(move.action, (*move.words, move.effect.output))}
     if fate.looped or fate.live_routes > routers:
         return Fate(fate.port, fate.writes, looped=True)
     return fate._replace(actions=fate.actions | noted).stamped(move.written)
 
 
 def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
+    if name in TESTING:
+        return outcome_phrase(name, words)
     if name in _RESOLVING and words[_RESOLVING[name] :]:
         return f"by way of {value_text(v.DST, words[-1], words[-1])}"
     if made and name in ("CARRIER_NAT_OUT", "CARRIER_NAT_IN"):

@@ -1,0 +1,36 @@
+"""When the steps of a filter call their actions."""
+
+from chainfold.synthesizer.model.filter_steps import (
+    ClampMSS,
+    FilterStep,
+    RateLimit,
+    Recent,
+    Reject,
+    state_name,
+)
+from chainfold.synthesizer.verify.source.site import AtElement, Site
+from chainfold.synthesizer.verify.symbolic import variables as v
+from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches
+from chainfold.synthesizer.verify.symbolic.mappings import identity
+
+_SYN = 2
+
+
+def call_step(site: Site, does: FilterStep) -> Branches[AtElement]:
+    at, now = site.at, site.reader
+    if not at.frame.ip or (isinstance(does, Reject | ClampMSS) and site.is_dead(0)):
+        return site.always(DROPPED)
+    state = identity(state_name(at.element))
+    match does:
+        case Reject(icmp_code=None):
+            return site.always(site.call(Action("TCP_RESET"), site.out(0, at.child)))
+        case Reject():
+            error = Action("UNREACHABLE", does.words, state)
+            return site.always(site.call(error, site.out(0, at.child)))
+        case RateLimit() | Recent():
+            name = "RECENT" if isinstance(does, Recent) else "RATE_LIMIT"
+            return site.always(site.call(Action(name, does.words, state), site.out(0), site.out(1)))
+        case ClampMSS():
+            tcp = now[v.PROTO].equals(v.TCP) & now.has("transport", 14)
+            clamp = site.call(Action("CLAMP_MSS", does.words), site.out(0))
+            return site.when(tcp & now[v.TCP_FLAGS].masked(_SYN, _SYN), clamp, site.out(0))
