@@ -9,8 +9,9 @@ from chainfold.common.files import read_text
 from chainfold.synthesizer.frontends.acl import classbench
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
+from chainfold.synthesizer.frontends.acl.junos import reader as junos
 from chainfold.synthesizer.frontends.acl.stages import Filter
-from chainfold.synthesizer.frontends.acl.words import numbered_lines, plain_text
+from chainfold.synthesizer.frontends.acl.words import listed, numbered_lines, plain_text
 
 # What a typical line of each format starts with. The most frequent wins, and the first on a tie.
 _SIGNS = {
@@ -20,12 +21,18 @@ _SIGNS = {
     r"|(?![#!]|remark|description)[^\n]{0,200}?(?:ip6?tables[\w-]{0,8}|\$\{?\w{1,40}\}?)[ \t]+-",
     "classbench": r"@[0-9]",
 }
-FORMATS = tuple(_SIGNS)
+# One such line shows a format, whatever the other lines look like.
+_PROOFS = {
+    "junos": r"(?:(?:replace|inactive): )?(?:firewall|(?:filter|term)[ \t]+\S+)\s{0,200}\{"
+    r"|(?:\S+@\S+#[ \t]*)?(?:set|edit)[ \t]+(?:(?:groups|logical-systems)[ \t]+\S+[ \t]+)?"
+    r"(?:firewall|(?:family inet )?filter \S+ term|term \S+ (?:from|then))\s",
+}
+FORMATS = (*_SIGNS, *_PROOFS)
+_SETTINGS = {"acl": ("cisco", "junos"), "chain": ("iptables",), "actions": ("classbench",)}
 # Formats that are not read: a line that shows each, its name, and what to give instead.
 _UNREAD = (
     (r"Chain \S+ \(policy ", "the output of 'iptables -L'", "give the output of iptables-save"),
     (r"table (?:ip6?|inet|bridge|netdev) \S+ \{", "nftables syntax", "write it for iptables"),
-    (r"firewall \{|set firewall ", "Junos or VyOS syntax", "write it as an IOS access list"),
 )
 
 
@@ -34,8 +41,8 @@ class Selection:
     """Which filter of a file is meant, and what the file leaves unsaid."""
 
     format: str | None = None  # One of FORMATS. None detects it from the content.
-    acl: str | None = None  # Cisco: a name or number.
-    interface: str | None = None  # Cisco: the ACL bound to it.
+    acl: str | None = None  # Cisco, Junos: a name or number.
+    interface: str | None = None  # Cisco, Junos: the ACL bound to it.
     direction: str | None = None  # With `interface`: "in" or "out", if both are bound.
     chain: str | None = None  # iptables: the built-in chain, by default FORWARD.
     in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
@@ -64,6 +71,8 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
         chain = selection.chain or "FORWARD"
         return Filter((iptables.read(lines, place, chain, selection.devices),))
     acl, interface = selection.acl, selection.interface
+    if kind == "junos":
+        return junos.read(text, place, acl, interface, selection.direction, selection.in_interface)
     return cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
 
 
@@ -79,27 +88,33 @@ def ipv6_filters(
     if kind == "iptables":
         chain = selection.chain or "FORWARD"
         return iptables.ipv6_filter(lines, place, chain, selection.devices), None
+    if kind == "junos":
+        acl, interface = selection.acl, selection.interface
+        return junos.ipv6_filters(text, place, acl, interface, selection.direction)
     return None, None
 
 
 def _detect(text: str, place: Place) -> str:
     if not text.strip():
         raise ChainfoldError(place, "this is empty, and has no IPv4 filter rules", "add some")
-    counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in FORMATS}
+    for kind, proof in _PROOFS.items():
+        if re.search(rf"(?m)^[ \t]*+(?:{proof})", text):
+            return kind
+    counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in _SIGNS}
     for sign, name, remedy in _UNREAD if max(counts.values()) <= 1 else ():
         if found := re.search(rf"(?m)^[ \t]*+(?:{sign})", text):
             line = (place.line or 1) + text.count("\n", 0, found.start())
             raise ChainfoldError(
                 Place(place.file, line), f"this is {name}, which is not read", remedy
             )
-    return max(FORMATS, key=counts.__getitem__)
+    return max(_SIGNS, key=counts.__getitem__)
 
 
 def _check(selection: Selection, kind: str, place: Place) -> None:
     if kind not in FORMATS:
         cause = f"{quoted(kind)} is not a filter format"
         raise ChainfoldError(place, cause, f"name one of {', '.join(FORMATS)}")
-    for setting, owner in (("acl", "cisco"), ("chain", "iptables"), ("actions", "classbench")):
-        if getattr(selection, setting) and kind != owner:
-            cause = f"'{setting}' is for {owner} filters, but this one is read as {kind}"
+    for setting, owners in _SETTINGS.items():
+        if getattr(selection, setting) and kind not in owners:
+            cause = f"'{setting}' is for {listed(owners)} filters, but this one is read as {kind}"
             raise ChainfoldError(place, cause, f"remove '{setting}', or set 'format'")

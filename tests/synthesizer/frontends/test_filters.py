@@ -190,13 +190,12 @@ def test_a_bad_classbench_rule_is_refused_at_its_line(rule, words):
     ("text", "selection", "words"),
     [
         (CLASSBENCH, {}, "have no actions"),
-        (IPTABLES, {"acl": "101"}, "'acl' is for cisco filters"),
+        (IPTABLES, {"acl": "101"}, "'acl' is for cisco, junos"),
         (CISCO, {"format": "pf"}, "'pf' is not a filter format"),
         (CISCO, {"format": "iptables"}, "no filter table"),
         ("deny ip any any\n" + CLASSBENCH, {"actions": (0,)}, "rules:1: 'deny ip any any' is not"),
         ("\nChain FORWARD (policy DROP)", {}, "rules:2: this is the output of 'iptables -L'"),
         ("table inet t {\n}", {}, "rules:1: this is nftables syntax"),
-        ("firewall {\n}", {}, "rules:1: this is Junos"),
         ("", {}, "no IPv4 filter rules"),
     ],
 )

@@ -1,0 +1,1 @@
+"""Junos firewall filters."""
