@@ -1,11 +1,12 @@
-"""Reads users' text files, however their editor saved them."""
+"""Reads users' files, and their text however an editor saved it."""
 
+import base64
 import codecs
 import os
 import stat
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from chainfold.common.errors import ChainfoldError, Place
 
 MAX_BYTES = 128 << 20
 STANDARD_INPUT = "standard input"
+COMPRESSED = (b"\x1f\x8b", b"BZh")  # How gzip's and bzip2's files start.
+BINARY = "data:application/octet-stream;base64,"  # Starts a binary file that is sent as text.
 
 _given: ContextVar[Mapping[str, str] | None] = ContextVar("files", default=None)
 
@@ -41,23 +44,43 @@ def identity(path: Path) -> Path:
 
 def read_text(path: Path, named_at: Place | None = None) -> str:
     """Return the text of `path` with plain newlines. `named_at` is where it was asked for."""
+    return decoded(read_bytes(path, named_at), str(path))
+
+
+def read_bytes(path: Path, named_at: Place | None = None) -> bytes:
     given = _given.get()
-    if given is not None and str(path) not in given:
+    if given is None:
+        return _read(path, named_at)
+    if str(path) not in given:
         remedy = "check that it is there, and can be read; paths are relative to the file that names them"
         raise ChainfoldError(named_at, f"'{path}' did not come with the chain", remedy)
-    # Only comments can hold other than ASCII, so a legacy code page loses nothing that matters.
-    data = _read(path, named_at) if given is None else given[str(path)].encode(errors="replace")
-    return _decoded(data, str(path))
+    text = given[str(path)]
+    if not text.startswith(BINARY):
+        # Only comments can hold other than ASCII, so a legacy code page loses nothing that matters.
+        return text.encode(errors="replace")
+    try:
+        return base64.b64decode(text[len(BINARY) :], validate=True)
+    except ValueError:
+        raise ChainfoldError(named_at, f"'{path}' is not valid base64", "send it again") from None
+
+
+def read_for_sending(path: Path) -> str:
+    """The text that stands for `path` among the files that `confined` takes."""
+    data = read_bytes(path)
+    if not data.startswith(COMPRESSED):
+        with suppress(ChainfoldError):
+            return decoded(data, str(path))
+    return BINARY + base64.b64encode(data).decode()
 
 
 def read_standard_input() -> str:
     data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
     if len(data) > MAX_BYTES:
         raise ChainfoldError(None, f"{STANDARD_INPUT} is over {MAX_BYTES >> 20} MiB", "split it")
-    return _decoded(data, STANDARD_INPUT)
+    return decoded(data, STANDARD_INPUT)
 
 
-def _decoded(data: bytes, name: str) -> str:
+def decoded(data: bytes, name: str) -> str:
     text = data.decode(_encoding(data), errors="replace")
     if "\0" in text:
         raise ChainfoldError(Place(name), "this is not a text file", "save it as UTF-8")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.common.files import locate, read_text
+from chainfold.common.files import locate, read_for_sending, read_text
 
 _MODULES = re.compile(
     r"^[ \t]*\[\s*NF_MODULES\s*\](.*?)(?:^[ \t]*\[\s*\w+\s*\][ \t]*$|\Z)", re.M | re.S
@@ -42,7 +42,7 @@ def bundle_of(path: Path, defines: Mapping[str, str]) -> Bundle:
     for name in waiting:
         if str(name) not in files:
             with suppress(ChainfoldError):
-                text = files[str(name)] = read_text(locate(str(name), path.parent))
+                text = files[str(name)] = read_for_sending(locate(str(name), path.parent))
                 waiting += (
                     name.parent / library for library in _libraries(text) if len(files) < 256
                 )

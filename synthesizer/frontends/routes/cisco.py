@@ -1,4 +1,4 @@
-"""Picks one table's `ip route` commands out of an IOS, NX-OS, EOS or FRR configuration."""
+"""Picks the static routes out of an IOS, IOS XR, NX-OS, EOS, ASA or FRR configuration."""
 
 import re
 from dataclasses import dataclass, field
@@ -8,46 +8,42 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.cisco.sections import same_interface
 from chainfold.synthesizer.frontends.acl.cisco.terminal import banner_end
 from chainfold.synthesizer.frontends.acl.words import as_address
+from chainfold.synthesizer.frontends.routes import statics
+from chainfold.synthesizer.frontends.routes.tables import GLOBAL, MAX_LINE, Tables, numbered_lines
 from chainfold.synthesizer.frontends.routes.words import (
+    DOTTED,
     LENGTHS,
     MASKS,
-    Found,
+    PAGER,
     Hop,
     LineError,
     Listing,
-    Verdict,
-    read_gateway,
-    read_number,
     read_prefix,
-    unsupported,
 )
 
-# What may stand in place of an interface. The last two are FRR's.
-_DISCARDS = dict.fromkeys(("null0", "nu0", "blackhole"), Verdict.BLACKHOLE)
-_DISCARDS["reject"] = Verdict.UNREACHABLE
-PAGER = "\f"  # Stands where `--More--` was, which hides how far the line was indented.
-
 _PROMPT = r"[a-z][\w.:/-]{0,120}(?:\((?P<mode>[\w-]{1,60})\))?[#>][ \t]*"
+_LINE = rf"^[ \t\f]*(?:{_PROMPT})?"
+_IP_ROUTE = r"ip[ \t]+route[ \t]+(?:vrf\b|[0-9])"
 _CONFIGURATION = re.compile(
-    rf"^[ \t\f]*(?:(?:{_PROMPT})?ip[ \t]+route[ \t]+(?:vrf\b|[0-9])|hostname[ \t])", re.M | re.I
+    rf"{_LINE}(?:{_IP_ROUTE}|{statics.XR_SIGN}|{statics.ASA_SIGN})|^[ \t\f]*hostname[ \t]+[^\s\"]",
+    re.M | re.I,
 )
 _PROMPTED = re.compile(_PROMPT, re.I)
 _ROUTE = re.compile(r"(no\s+)?ip\s+route\s+(?!static\b|profile\b)(?:vrf\s+(\S+)\s+)?(.*)", re.I)
-_DOTTED = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
 # A route in another format, or one with something in front of it.
 _OTHER_FORM = re.compile(
-    rf"[0-9.]{{7,15}}/[0-9.]+[ ,;]+(?!(?:le|ge|eq) )\w|{_DOTTED} (?!0\.|2[2-5][0-9]\.){_DOTTED}$"
-    rf"|(?:default|{_DOTTED}) (?:via |dev |drop$)|default {_DOTTED}"
-    rf"|(?:blackhole|unreachable|prohibit) (?:default|{_DOTTED})|(?:router static|route \S+) .*{_DOTTED}[ /]"
+    rf"[0-9.]{{7,15}}/[0-9.]+[ ,;]+(?!(?:le|ge|eq) )\w|{DOTTED} (?!0\.|2[2-5][0-9]\.){DOTTED}$"
+    rf"|(?:default|{DOTTED}) (?:via |dev |drop$)|default {DOTTED}"
+    rf"|(?:blackhole|unreachable|prohibit) (?:default|{DOTTED})|(?:router static|route \S+) .*{DOTTED}[ /]"
     r"|(?!description|remark|alias|(?:do )?sho?w? ).*\bip route (?:vrf \S+ )?[0-9]",
     re.I,
 )
-_ROUTE_FORM = re.compile(rf"(\S+(?: \S+)??) (?:vrf \S+ )?{_DOTTED}(?:/[0-9]+| {_DOTTED}) \S")
+_ROUTE_FORM = re.compile(rf"(\S+(?: \S+)??) (?:vrf \S+ )?{DOTTED}(?:/[0-9]+| {DOTTED}) \S")
 _VRF = re.compile(r"vrf (?:context )?(\S+)$", re.I)
 _ENDS_A_SECTION = re.compile(
     r"(?:exit|exit-vrf|end)$|(?:interface|router|line|vlan|controller) ", re.I
 )
-_ONE_FORM = "write every route as ip route PREFIX MASK NEXT-HOP"
+_ONE_FORM = "write every route as the router shows it in its configuration"
 
 
 @dataclass
@@ -76,10 +72,23 @@ def is_configuration(text: str) -> bool:
     return _CONFIGURATION.search(text) is not None
 
 
-class ConfigurationReader:
-    def __init__(self, vrf: str | None) -> None:
-        self._wanted = None if vrf == "default" else vrf
-        self._other_vrfs: set[str] = set()
+def read_configuration(text: str, tables: Tables, named_at: Place | None) -> Listing:
+    dialect: statics.XrRoutes | statics.AsaRoutes | None = None
+    if not re.search(_LINE + _IP_ROUTE, text, re.M | re.I):
+        is_xr = re.search(_LINE + statics.XR_SIGN, text, re.M | re.I)
+        dialect = statics.XrRoutes() if is_xr else statics.AsaRoutes()
+    reader = _Reader(tables, dialect)
+    tables.switch(GLOBAL)
+    tables.read_lines(numbered_lines(text), reader.read)
+    return reader.finish(named_at)
+
+
+class _Reader:
+    def __init__(
+        self, tables: Tables, dialect: statics.XrRoutes | statics.AsaRoutes | None
+    ) -> None:
+        self._tables = tables
+        self._dialect = dialect  # What finds the routes, if they are no `ip route` lines.
         self._banner_end = ""
         self._hops: dict[str, Hop] = {}
         self._vrf: _Vrf | None = None
@@ -88,13 +97,13 @@ class ConfigurationReader:
         self._last_route = self._hostnames = 0
         self._route_count = 0
 
-    def route(self, number: int, line: str) -> Found:
+    def read(self, number: int, line: str) -> None:
         text = line.strip()
         if self._banner_end:
             self._banner_end = "" if self._banner_end in text else self._banner_end
-            return None
+            return
         if text[0] in "!#":
-            return None
+            return
         found, in_vrf = _ROUTE.match(text), False
         if self._vrf or not found:  # Most lines of a large file need none of this.
             margin = line[: len(line) - len(line.lstrip())]
@@ -103,20 +112,30 @@ class ConfigurationReader:
                 text, indent, mode = text[prompt.end() :], None, prompt["mode"] or ""
             in_vrf = self._is_in_vrf(indent, mode)
             if not (found := _ROUTE.match(text)):
-                self._other(number, " ".join(text[:300].split()), indent)
-                return None
-        self._last_route, self._interface = number, None
+                self._not_ip_route(number, " ".join(text[:MAX_LINE].split()), indent)
+                return
         negated, vrf, route = found.groups()
         if vrf is None and self._vrf:
             if not in_vrf:
                 cause = f"it is not clear whether this route is in VRF {quoted(self._vrf.name)}"
+                self._tables.switch(self._tables.vrf or GLOBAL)
                 raise LineError(cause, "indent it under the VRF, or put 'exit' before it")
             vrf = self._vrf.name
-        if (None if vrf == "default" else vrf) != self._wanted:
-            self._other_vrfs.add(vrf or "")
-            return None
+        self._route(number, negated, vrf, route)
+
+    def _not_ip_route(self, number: int, text: str, indent: int | None) -> None:
+        self._tables.switch(self._tables.vrf or GLOBAL)  # Its problems count for any table.
+        found = self._dialect.find(text, indent) if self._dialect and text else False
+        if isinstance(found, tuple):
+            self._route(number, *found)
+        elif not found:
+            self._other(number, text[:300], indent)
+
+    def _route(self, number: int, negated: str | None, vrf: str | None, route: str) -> None:
+        self._last_route, self._interface = number, None
+        self._tables.switch(vrf or GLOBAL)
         if negated:
-            raise LineError("'no ip route' edits a configuration", "give the resulting one")
+            raise LineError("'no' before a route edits a configuration", "give the resulting one")
         self._route_count += 1
         base, mask, tail = [*route.split(None, 2), "", "", ""][:3]
         if "/" in base:
@@ -124,8 +143,9 @@ class ConfigurationReader:
             base, _, mask = base.partition("/")
         address, length = read_prefix(base, mask, "ip route 10.0.0.0 255.0.0.0 192.0.2.1")
         if (hop := self._hops.get(tail)) is None:
-            hop = self._hops[tail] = _hop(tail.lower())
-        return (address, length, hop) if hop.metric < 255 else None  # IOS never installs 255.
+            hop = self._hops[tail] = statics.static_hop(tail.lower())
+        if hop.metric < statics.NEVER_INSTALLED:
+            self._tables.add(number, address, length, hop)
 
     def _is_in_vrf(self, indent: int | None, mode: str | None) -> bool:
         """Whether the line is surely in the open VRF. A line that is surely outside closes the VRF."""
@@ -148,7 +168,7 @@ class ConfigurationReader:
         if (end := banner_end(text)) is not None:
             self._banner_end = end
         elif _OTHER_FORM.match(text) or _is_misspelt_route(text.lower()):
-            raise LineError("this route is not in the IOS form of the rest", _ONE_FORM)
+            raise LineError("this route is not in the form of the rest", _ONE_FORM)
         elif number == self._last_route + 1 > 1 and re.match(r"[0-9]|track |name |tag ", text):
             raise LineError("this looks like the rest of the route above", "join the two lines")
         elif words == ["no", "ip", "routing"] or words[:2] == ["ip", "default-network"]:
@@ -182,29 +202,28 @@ class ConfigurationReader:
         words = words if line else words[1:]
         if words[:1] in (["shutdown"], ["shut"]):
             interface.shut_at = line
-        elif words[:2] == ["ip", "policy"]:
+        elif words[:2] == ["ip", "policy"] or words[:2] == ["policy-route", "route-map"]:
             interface.policy_at = line
-        elif words[:2] == ["ip", "address"] and line:
+        elif words[:1] == ["nameif"] and words[1:]:  # An ASA's routes call it by this name.
+            interface.name = words[1]
+        elif words[:2] in (["ip", "address"], ["ipv4", "address"]) and line:
             address, mask, *_ = [*" ".join(words[2:]).replace("/", " ").split(), "", ""]
             if (own := as_address(address)) is not None and mask in LENGTHS:
                 interface.networks.append((own, MASKS[LENGTHS[mask]]))
 
-    def finish(self, listing: Listing, place: Place) -> None:
+    def finish(self, named_at: Place | None) -> Listing:
         if self._banner_end:
             cause = f"a banner is never closed by {quoted(self._banner_end)}"
-            raise ChainfoldError(Place(listing.file), cause, "close it, or remove it")
-        if not listing.hops:
-            wanted = self._wanted
-            table = "global routes" if wanted is None else f"routes in VRF {quoted(wanted)}"
-            others = ", ".join(sorted(filter(None, self._other_vrfs))[:20])
-            remedy = f"set 'vrf' to one of {others}" if others else "only 'ip route' lines are read"
-            raise ChainfoldError(place, f"'{listing.file}' has no static {table}", remedy)
-        self._check_shut_interfaces(listing)
-        for name, interface in self._interfaces.items():
+            raise ChainfoldError(Place(self._tables.file), cause, "close it, or remove it")
+        self._tables.switch(self._tables.vrf or GLOBAL)
+        self._check_shut_interfaces(self._tables.listing)
+        listing = self._tables.chosen(named_at, "static routes")
+        for interface in self._interfaces.values():
             if interface.policy_at:
-                cause = f"{quoted(name)} routes by a route map, which cannot be honoured"
+                cause = f"{quoted(interface.name)} routes by a route map, which cannot be honoured"
                 where = Place(listing.file, interface.policy_at)
-                listing.refused[name] = ChainfoldError(where, cause, "remove the line")
+                listing.refused[interface.name] = ChainfoldError(where, cause, "remove the line")
+        return listing
 
     def _check_shut_interfaces(self, listing: Listing) -> None:
         """Refuses routes out of a shut interface: the router withdraws them, but here every
@@ -220,9 +239,10 @@ class ConfigurationReader:
                         up.reaches(hop.gateway) for up in interfaces if not up.shut_at
                     )
                 if leaves_by_it:
-                    place = Place(listing.file, listing.lines[listing.hops.index(hop)])
+                    line = listing.lines[listing.hops.index(hop)]
                     cause = f"this route leaves by {quoted(down.name)}, which line {down.shut_at} shuts down"
-                    raise ChainfoldError(place, cause, "remove either the route or the 'shutdown'")
+                    remedy = "remove either the route or the 'shutdown'"
+                    self._tables.refuse(line, LineError(cause, remedy))
 
 
 def _is_misspelt_route(text: str) -> bool:
@@ -230,26 +250,3 @@ def _is_misspelt_route(text: str) -> bool:
     if not found or found[1] == "ip mroute":
         return False
     return SequenceMatcher(None, found[1], "ip route").ratio() >= 0.7
-
-
-def _hop(tail: str) -> Hop:
-    words = re.sub(r'"[^"]*"', "text", tail).partition(" !")[0].rstrip("!").split(None, 100)
-    hop = Hop(metric=1)
-    if words and words[0][0].isalpha() and words[0] not in ("dhcp", "name", "tag", "track"):
-        name = words.pop(0)
-        split = name not in _DISCARDS and not name[-1].isdigit()  # As in "Null 0".
-        if words and split and as_address(words[0]) is None:
-            name += words.pop(0)
-        verdict = _DISCARDS.get(name)
-        hop = hop._replace(verdict=verdict) if verdict else hop._replace(interface=name)
-    if words and "." in words[0]:
-        hop = hop._replace(gateway=read_gateway(words.pop(0)))
-    rest = iter(words)
-    for word in rest:
-        if word[0].isdigit():
-            hop = hop._replace(metric=read_number(word, 1, 255, "a distance"))
-        elif word != "permanent" and not (word in ("name", "tag") and next(rest, "")):
-            raise unsupported(word)
-    if not (hop.gateway or hop.interface or hop.verdict):
-        raise LineError("this route has no next hop", "give it an address or an interface")
-    return hop

@@ -76,7 +76,7 @@ class LiveTable:
         """Adds the elements that come before `routes`. Returns what `Sketch.finish` must put in them."""
         router, ways, place = self.router, tuple(self._outputs), self._settings.place
         # An output that `routes` lacks.
-        unowned = len(router.interfaces) + len(self.table.verdicts)
+        unowned = len(router.interfaces) + len(self.table.endings)
         for line in (
             "specifics :: Idle -> routes; live :: Idle -> routes",
             f"own :: RadixIPLookup; own [{unowned}] -> live",
@@ -114,7 +114,7 @@ def _completed(
     """The table with a route for all that is announced, whose traffic would otherwise follow a
     live route back to where it came from. A pool goes to its NAT, and anything else is dropped."""
     place = request.settings["live"].place
-    verdicts = tuple(dict.fromkeys([*listed.verdicts, *VERDICTS.values()]))
+    endings = tuple(dict.fromkeys([*listed.endings, *VERDICTS.values()]))
     routes = {prefix_of(r.address, r.mask.bit_count()): r for r in listed.routes}
 
     def add(prefix: Prefix, gateway: int, output: int) -> None:
@@ -134,8 +134,8 @@ def _completed(
             raise ChainfoldError(place, cause, "add one to 'routes', or list others in 'announce'")
     for prefix in announced:
         if length_of(prefix) and not has_route(prefix):
-            add(prefix, 0, len(interfaces) + verdicts.index(Verdict.BLACKHOLE))
-    return Table(tuple(routes.values()), verdicts)
+            add(prefix, 0, len(interfaces) + endings.index(Verdict.BLACKHOLE))
+    return Table(tuple(routes.values()), endings)
 
 
 def _described(router: str, interface: Interface) -> RouterInterface:

@@ -17,6 +17,7 @@ from chainfold.synthesizer.frontends.yaml.carrier_nat_settings import by_device
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.interfaces import Interface, read_interfaces
 from chainfold.synthesizer.frontends.yaml.live import VERDICTS, LiveTable
+from chainfold.synthesizer.frontends.yaml.multipath import add_spread
 from chainfold.synthesizer.frontends.yaml.surroundings import (
     public_prefixes,
 )
@@ -51,8 +52,10 @@ def build_router(request: Request) -> Function:
         sketch.add(f"expired :: ICMPError({own.ip}, 11, 0) -> {lookup}")
     for interface in interfaces:
         sketch.device(interface.name, interface.settings)
+    entries = []  # The element that each of the table's outputs leads to.
     for output, interface in enumerate(interfaces):
         first, last = _forwarding(sketch, interface, interface.name, routed(output), lookup)
+        entries.append(first)
         if interface.own:
             arrivals = sort_arrivals(sketch, interface, interfaces)
             _addressed_link(sketch, interface, arrivals, last, public)
@@ -61,8 +64,14 @@ def build_router(request: Request) -> Function:
             _plain_link(sketch, interface, peers, last)
         if live:
             _live_link(sketch, live, interface, first, public)
-    for output, verdict in enumerate(table.verdicts, len(interfaces)):
-        sketch.add(f"{routed(output)} -> {_ending(verdict, interfaces, lookup)}")
+    entries += [ending.value if isinstance(ending, Verdict) else "" for ending in table.endings]
+    for output, ending in enumerate(table.endings, len(interfaces)):
+        if isinstance(ending, Verdict):
+            sketch.add(f"{routed(output)} -> {_ending(ending, interfaces, lookup)}")
+        else:
+            name = f"multipath@{output}"
+            add_spread(sketch, name, ending, entries, settings["routes"])
+            sketch.add(f"{routed(output)} -> {name}", settings["routes"])
     if live:
         for refusal, verdict in VERDICTS.items():
             sketch.add(f"{live.outputs(Way(refusal))} -> {verdict.value}", settings["live"])
