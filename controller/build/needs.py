@@ -18,6 +18,8 @@ _ESSENTIAL_ACTIONS = (
     ActionType.ARP_RESOLVE,
     ActionType.CARRIER_NAT_OUT,
     ActionType.CARRIER_NAT_IN,
+    ActionType.TRACK,
+    ActionType.COMMIT,
 )
 
 

@@ -24,8 +24,6 @@ _TRIMMED = (fields.DEPTH, fields.LENGTH, IP_VALID, SPORT, DPORT, fields.TCP_FLAG
 _GROWN = (fields.DEPTH, fields.LENGTH, fields.TOTAL_LENGTH, IP_VALID)
 _BEHIND_MACS = tuple(f for f in fields.NAMED if f not in (fields.IN_PORT, *_MACS))
 _EVERYTHING = _MACS + _BEHIND_MACS
-# What one fragment does not share with the others of its datagram.
-_BESIDE_ADDRESSES = tuple(f for f in _EVERYTHING if f not in (SRC, DST, fields.PROTO))
 
 
 class Parameter(NamedTuple):
@@ -107,8 +105,7 @@ class ActionType(Enum):
     # Its outputs are the states. Connections are in shards by one of their addresses.
     TRACK = Descriptor(34, "find the connection's state", (), _TRACKING, sharded=True)
     COMMIT = Descriptor(35, "make the connection", (), _TRACKING, sharded=True)
-    GATHER_FRAGMENTS = Descriptor(36, "wait for the whole datagram", _BESIDE_ADDRESSES, _TRACKING,
-                                  sharded=True)
+    GATHER_FRAGMENTS = Descriptor(36, "wait for the whole datagram", (), _TRACKING, sharded=True)
     RELEASE_FRAGMENTS = Descriptor(37, "send the datagram's other fragments", (), _TRACKING,
                                    sharded=True, makes=True)
     TCP_RESET = Descriptor(38, "reject with a TCP reset", _EVERYTHING)

@@ -1,11 +1,10 @@
 """Lowers the elements of connection tracking. Each is one call of an action."""
 
 from chainfold.synthesizer.ir.actions import Action, ActionType
-from chainfold.synthesizer.ir.graph import DROP, Call
+from chainfold.synthesizer.ir.graph import Call
 from chainfold.synthesizer.model import conntrack
 from chainfold.synthesizer.model.conntrack import State, Tracking
-from chainfold.synthesizer.model.fields import DEPTH, DST, FIRST, PROTO, SRC
-from chainfold.synthesizer.model.match import between
+from chainfold.synthesizer.model.fields import DEPTH, DST, ETH_TYPE, FIRST, PROTO, SRC, VERSION
 from chainfold.synthesizer.passes.lower.builder import Site
 
 
@@ -23,9 +22,9 @@ def lower_tracking(site: Site, does: Tracking) -> int:
         case conntrack.Commit():
             return site.add(Call(action(ActionType.COMMIT), (site.out(0),)))
         case conntrack.GatherFragments():
-            first = site.when([between(DEPTH, FIRST)], site.out(0), DROP)
-            return site.add(Call(action(ActionType.GATHER_FRAGMENTS), (first,)))
+            gather = action(ActionType.GATHER_FRAGMENTS)
+            return site.add(Call(gather, (site.out(0),), result=(DEPTH, ((FIRST, DEPTH.full),))))
         case conntrack.ReleaseFragments():
             outputs = site.out(0), site.out(1)
             release = action(ActionType.RELEASE_FRAGMENTS)
-            return site.add(Call(release, outputs, {1: (SRC, DST, PROTO)}))
+            return site.add(Call(release, outputs, {1: (ETH_TYPE, VERSION, SRC, DST, PROTO)}))

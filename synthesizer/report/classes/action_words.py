@@ -16,6 +16,25 @@ from chainfold.synthesizer.report.classes.terms import field_label, value_text
 
 MOST_CHOICES = 6  # Back ends, outputs or prefixes that one step lists.
 
+_TRACKING = {
+    ActionType.TRACK: (
+        "connection's state",
+        "Looks the packet's connection up in {table}, and checks the packet against it.",
+    ),
+    ActionType.COMMIT: (
+        "new connection",
+        "Makes the connection in {table}, or drops the packet if there is no room for it.",
+    ),
+    ActionType.GATHER_FRAGMENTS: (
+        "fragment of a tracked datagram",
+        "Holds the fragment until its datagram is whole. The first one then goes on for all.",
+    ),
+    ActionType.RELEASE_FRAGMENTS: (
+        "accepted datagram",
+        "Sends the first fragment on, and the held ones after it.",
+    ),
+}
+
 
 def either(choices: Sequence[str]) -> str:
     shown = list(choices[:MOST_CHOICES])
@@ -66,6 +85,9 @@ def action_words(invoke: Invoke) -> tuple[str, str]:
             f" sets the destination to the subscriber's.{_clamp(action.nat)}"
             " A packet that none admits is refused."
         )
+    if action.connections:
+        outline, sentence = _TRACKING[action.op]
+        return outline, sentence.format(table=action.connections.name)
     if action.routes:
         longer = " that is longer than the router's own" if action.routes.own else ""
         return "live route", f"Looks in {action.state} for a live route to the destination{longer}."

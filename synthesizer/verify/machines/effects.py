@@ -11,6 +11,7 @@ from typing import Any
 from chainfold.synthesizer.verify.machines.carrier_nat_effects import carrier_effects
 from chainfold.synthesizer.verify.machines.filter_effects import STEP_ACTIONS, TESTING, step_effects
 from chainfold.synthesizer.verify.machines.related_effects import RELATED, related_effects
+from chainfold.synthesizer.verify.machines.tracking_effects import TRACKING, tracking_effects
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, Ranges, anything, fixed
 from chainfold.synthesizer.verify.symbolic.events import Action, Calling
@@ -37,6 +38,7 @@ SHARDED = (
     "UNREACHABLE",
     *TESTING,
     *RELATED,
+    *TRACKING,
 )
 # Those that a class tag may name. Every core has the live routes, so their lookup is never steered.
 TAGGED = (*SHARDED, ROUTE)
@@ -152,6 +154,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
             yield from carrier_effects(space, action, _new_packet(longest))
         case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
             yield from related_effects(space, action)
+        case name if name in TRACKING:
+            yield from tracking_effects(space, action)
         case "PING_NAT" | "ADDRESS_NAT":
             yield from _ping_or_address_nat(action, len(outputs))
         case "ERROR_NAT":

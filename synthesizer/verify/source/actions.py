@@ -2,9 +2,17 @@
 
 from chainfold.synthesizer.model import chain as elements
 from chainfold.synthesizer.model import operations as ops
+from chainfold.synthesizer.model.conntrack import (
+    Commit,
+    GatherFragments,
+    ReleaseFragments,
+    Track,
+    Tracking,
+)
 from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
 from chainfold.synthesizer.verify.source.filter_steps import call_step
 from chainfold.synthesizer.verify.source.site import AtElement, Onward, Site
+from chainfold.synthesizer.verify.source.tracking import call_tracking
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches
 from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, identity, mapping_of
@@ -17,7 +25,7 @@ _ABOUT_FLOWS = (3, 11, 12)  # The ICMP errors that a NAT translates.
 _NEEDS_IP = (
     ops.MirrorIP | ops.StoreAddress | ops.SetDSCP | ops.SetChecksum | ops.ReportError
     | ops.AnswerPing | ops.RewriteErrors | elements.Translator | ops.CarrierTranslate | ops.AnswerPCP
-    | ops.Related | ops.LiveRoutes
+    | ops.Related | ops.LiveRoutes | Tracking
 )  # fmt: skip
 
 
@@ -160,6 +168,8 @@ def _unconditional(site: Site) -> Onward:
             return site.call(
                 route_action(does), *(site.out(*way) for way in enumerate([at, *routed]))
             )
+        case Track() | Commit() | GatherFragments() | ReleaseFragments():
+            return call_tracking(site, does)
         case ops.AnswerPCP(nat):
             return site.call(Action("PCP", nat.words, identity(nat.state)), site.out(0, at.child))
     raise NotImplementedError(f"{site.element.kind} has no meaning in verify/source/")

@@ -3,9 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.runtime import LiveRouter
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.machines.filter_effects import TESTING, outcome_phrase
+from chainfold.synthesizer.verify.machines.tracking_effects import TRACKING
 from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
 from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
@@ -131,6 +133,8 @@ def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
     for change in reversed(move.changes):
         fate = fate.after(change)
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
+    if move.action in TRACKING and move.effect:
+        noted = {(move.action, (move.effect.output,))} if move.action == "TRACK" else set()
     if route:
         noted = {(ROUTE, (route.way, route.neighbour))}
     if move.action in TESTING and move.effect:
@@ -147,6 +151,8 @@ def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
         return f"by way of {value_text(v.DST, words[-1], words[-1])}"
     if made and name in ("CARRIER_NAT_OUT", "CARRIER_NAT_IN"):
         return "an ICMP error, if the NAT refuses it"
+    if name == "TRACK":
+        return f"as {State(words[0]).name}"
     return "by a live route" if name == ROUTE else ACTIONS[name]
 
 
