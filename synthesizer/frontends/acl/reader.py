@@ -28,7 +28,12 @@ _PROOFS = {
     r"(?:firewall|(?:family inet )?filter \S+ term|term \S+ (?:from|then))\s",
 }
 FORMATS = (*_SIGNS, *_PROOFS)
-_SETTINGS = {"acl": ("cisco", "junos"), "chain": ("iptables",), "actions": ("classbench",)}
+_SETTINGS = {
+    "acl": ("cisco", "junos"),
+    "chain": ("iptables",),
+    "actions": ("classbench",),
+    "diversions": ("junos",),
+}
 # Formats that are not read: a line that shows each, its name, and what to give instead.
 _UNREAD = (
     (r"Chain \S+ \(policy ", "the output of 'iptables -L'", "give the output of iptables-save"),
@@ -48,6 +53,9 @@ class Selection:
     in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
     out_interface: str | None = None
     actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
+    diversions: tuple[
+        tuple[str, int | None], ...
+    ] = ()  # Junos: the output of each `next-ip` and such.
     sets: tuple[str, ...] = ()  # The address sets that rules may name.
 
     @property
@@ -72,7 +80,8 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
         return Filter((iptables.read(lines, place, chain, selection.devices),))
     acl, interface = selection.acl, selection.interface
     if kind == "junos":
-        return junos.read(text, place, acl, interface, selection.direction, selection.in_interface)
+        way, diversions = selection.direction, dict(selection.diversions)
+        return junos.read(text, place, acl, interface, way, selection.in_interface, diversions)
     return cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
 
 

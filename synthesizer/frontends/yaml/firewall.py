@@ -95,8 +95,11 @@ def _selection(node: Node, binding: str) -> Selection:
 
 def _filter(request: Request, node: Node, binding: str, targets: list[str]) -> Filter:
     actions = tuple(_output(action, targets) for action in node.each("actions"))
+    diversions = tuple((to.text, _output(way, targets)) for to, way in node.pairs("diversions"))
     sets = tuple(name.text for name, _ in request.root.pairs("sets"))
-    selection = replace(_selection(node, binding), actions=actions, sets=sets)
+    selection = replace(
+        _selection(node, binding), actions=actions, diversions=diversions, sets=sets
+    )
     if "file" in node:
         return read_filter(request.path(node["file"]), selection, node["file"].place)
     return _inline(node["rules"], selection)

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv4Network
 import pytest
 from test_filters import SAVED, chain_of, entries, fates, meaning, mutated, parse, refusal
 
+from chainfold.cli.main import main
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.common.files import read_text
 from chainfold.synthesizer.driver import Options, compile_chain
@@ -160,6 +161,7 @@ CONDITIONS = [
     ("ip-options any;", [at(1, options=b"\1\1\1\1")], [at(1)]),
     ("address { 192.0.2/24; }", [WEB, tcp("192.0.2.1:1", "1.1.1.1:1")], [tcp("1.1.1.1:1", "2.2.2.2:1")]),
     ("source-address 10.0.0.1/255.0.0.255;", [tcp("10.7.7.1:1", "1.1.1.1:1")], [tcp("10.0.0.2:1", "1.1.1.1:1")]),
+    ("source-address { 10/8; 10.0.0.1/255.0.0.255 except; }", [tcp("10.7.7.3:1", "1.1.1.1:1")], [WEB, tcp("10.7.7.1:1", "1.1.1.1:1")]),
     ("source-address { 1.1.1.1 except; }", [], [WEB]),
 ]  # fmt: skip
 
@@ -215,6 +217,23 @@ def test_masks_hold_just_their_values():
 def test_actions(then, expected):
     last = "term last { then reject host-unreachable; }"
     assert verdicts(term("destination-port 80;", then, last), WEB, SSH) == [expected, Reject(1)]
+
+
+def test_a_diversion_leaves_by_the_exit_that_stands_for_it(tmp_path, capsys):
+    (tmp_path / "r.cfg").write_text(
+        term("protocol tcp; port 80;", "next-ip 192.0.2.5/32", "term u;")
+    )
+    (tmp_path / "c.yaml").write_text(
+        "functions: {fw: {firewall: {exits: [scrub], outbound: {file: r.cfg, diversions: {192.0.2.5: scrub}}}}}"
+    )
+    for port, device in (80, "fw.scrub"), (22, "fw.outside"):
+        main(["trace", str(tmp_path / "c.yaml"), "inside", f"tcp 10.0.0.1:5 > 192.0.2.9:{port}"])
+        assert device in capsys.readouterr().out
+
+
+def test_a_dscp_may_have_the_name_of_an_alias():
+    text = term("dscp gold;") + "class-of-service { code-point-aliases { dscp { gold 000011; } } }"
+    assert verdicts(text, at(1, tos=3 << 2), at(1)) == [0, None]
 
 
 def test_only_tcp_is_reset():
@@ -326,7 +345,7 @@ def test_a_file_means_the_same_however_it_was_saved(sample, how, tmp_path):
         (term("source-address ::1;"), "is an IPv6 address"),
         (term("prefix-list X;"), "'X' is not in this file"),
         (term("prefix-list X;") + "policy-options { prefix-list X; }", "has no IPv4 prefix"),
-        (term("", "routing-instance r"), "sends a packet another way"),
+        (term("", "routing-instance r"), "say under 'diversions'"),
         (term("", "dscp ef"), "the action 'dscp' is not supported"),
         (term("", "accept; next term"), "cannot have both"),
         (term("", "policer P") + "firewall { policer P { then discard; } }", "cannot count bytes"),

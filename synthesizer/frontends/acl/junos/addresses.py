@@ -10,10 +10,12 @@ from typing import NamedTuple
 
 from chainfold.common.errors import Problems, quoted
 from chainfold.synthesizer.frontends.acl.junos.config import Statement, fits
-from chainfold.synthesizer.frontends.acl.regions import Choice, Interval, within
+from chainfold.synthesizer.frontends.acl.regions import Choice, Interval, bits_of, within
 from chainfold.synthesizer.frontends.acl.words import FULL, Words, as_address, is_netmask
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import masked
+
+MAX_PAIRS = 100_000  # Of an exception and a prefix, where some mask has gaps.
 
 
 class Prefix(NamedTuple):
@@ -45,10 +47,38 @@ def matching(field: Field, conditions: list[Statement], system: Statement) -> Ch
         )
     if all(is_netmask(prefix.mask) for prefix in excepted):
         return within(field, _by_longest_match(excepted))
-    if any(excepted.values()):
-        cause = "'except' stands beside a mask with gaps, so no prefix is the longest"
-        raise first.error(cause, "give the exceptions a term of their own")
-    return [(masked(field, *prefix),) for prefix in excepted]
+    return [(masked(field, *prefix),) for prefix in _with_gaps(excepted, first)]
+
+
+def _with_gaps(excepted: dict[Prefix, bool], first: Statement) -> list[Prefix]:
+    """For masks with gaps. One is the longer only if it has all the bits of the other."""
+    kept = [prefix for prefix, is_except in excepted.items() if not is_except]
+    holes = [prefix for prefix, is_except in excepted.items() if is_except]
+    pieces = kept
+    for hole in holes:
+        if len(holes) * len(pieces) > MAX_PAIRS:
+            cause = "this list has too many exceptions beside a mask with gaps"
+            raise first.error(cause, "give the exceptions a term of their own")
+        if any(_overlap(hole, prefix) and prefix.mask & ~hole.mask for prefix in kept):
+            cause = "an exception overlaps a mask with gaps, and neither is the longer"
+            raise first.error(cause, "give the exceptions a term of their own")
+        pieces = [piece for prefix in pieces for piece in _without(prefix, hole)]
+    return pieces
+
+
+def _overlap(one: Prefix, other: Prefix) -> bool:
+    return not (one.address ^ other.address) & one.mask & other.mask
+
+
+def _without(prefix: Prefix, hole: Prefix) -> Iterator[Prefix]:
+    if not _overlap(prefix, hole):
+        yield prefix
+        return
+    address, mask = prefix
+    for bit in reversed(bits_of(hole.mask & ~mask)):
+        mask |= bit
+        yield Prefix(address | ~hole.address & bit, mask)
+        address |= hole.address & bit
 
 
 def _by_longest_match(excepted: dict[Prefix, bool]) -> list[Interval]:

@@ -33,6 +33,9 @@ class Setting(NamedTuple):
 
     system: Statement  # The whole configuration, or a logical system.
     in_interface: str | None  # The logical interface that its packets came in by.
+    diversions: Mapping[
+        str, int | None
+    ]  # The output for each routing instance, next hop and so on.
 
 
 class _Number(NamedTuple):
@@ -123,6 +126,8 @@ def _choice(condition: Statement, setting: Setting) -> Choice | None:
         condition.finish()
         return _FLAGS.get(keyword)
     if number := _NUMBERS.get(keyword.removesuffix("-except")):
+        if number.what == "a DSCP":
+            number = number._replace(names={**number.names, **_dscp_aliases(setting.system)})
         spans = [_span(value, number) for value in condition.values()]
         others = gaps(spans, number.most)
         wanted = others if keyword.endswith("-except") else gaps(others, number.most)
@@ -140,6 +145,12 @@ def _choice(condition: Statement, setting: Setting) -> Choice | None:
     raise condition.error(cause, "match on addresses or headers instead, or deactivate the term")
 
 
+def _dscp_aliases(system: Statement) -> dict[str, int]:
+    aliases = system.each("class-of-service", "code-point-aliases", "dscp")
+    values = ((alias.word.lower(), alias.value()) for alias in aliases)
+    return {name: int(v.word, 2) for name, v in values if v and re.fullmatch("[01]{6}", v.word)}
+
+
 def _span(value: Statement, number: _Number) -> Interval:
     """One value, or LOW-HIGH. A name may have a dash of its own."""
     text = value.word
@@ -150,7 +161,7 @@ def _span(value: Statement, number: _Number) -> Interval:
     words = Words((text,), value.place)
 
     def read(word: str) -> int:
-        if number.names is names.DSCP and re.fullmatch("b[01]{6}", word):
+        if number.what == "a DSCP" and re.fullmatch("b[01]{6}", word):
             return int(word[1:], 2)
         return words.number(number.what, number.most, number.names, word)
 

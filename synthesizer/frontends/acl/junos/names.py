@@ -85,6 +85,11 @@ FLAGS = ("tcp-established", "tcp-initial", "is-fragment", "first-fragment")
 HINTS = ("source-port-range-optimize", "destination-port-range-optimize")
 
 VERDICTS = ("accept", "discard", "reject")
+# Actions that accept a packet, and send it another way than the routing table would.
+DIVERSIONS = (
+    "routing-instance", "logical-system", "next-ip", "next-ip6", "next-interface", "next-hop-group",
+    "topology", "ipsec-sa", "encapsulate", "decapsulate",
+)  # fmt: skip
 # Actions that change neither a packet nor its fate.
 IDLE = ("log", "syslog", "sample", "port-mirror", "service-accounting", "service-filter-hit")
 IDLE_WITH_VALUE = (

@@ -1,6 +1,6 @@
 """Finds the selected filter of a Junos configuration, and reads it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.junos import names
@@ -30,6 +30,7 @@ def read(
     interface: str | None,
     direction: str | None,
     in_interface: str | None,
+    diversions: Mapping[str, int | None],
 ) -> Filter:
     systems, problems = _systems(text, whole), Problems()
     for system in systems:
@@ -50,7 +51,7 @@ def read(
         if acl and [each.word for each in filters] != [acl]:
             cause = f"{quoted(acl)} is not the filter of {unit.name}"
             problems.add(unit.own.error(cause, "give only one of 'acl' and 'interface'"))
-    return read_terms(filters, Setting(system, in_interface), problems)
+    return read_terms(filters, Setting(system, in_interface, diversions), problems)
 
 
 def ipv6_filters(

@@ -29,10 +29,6 @@ _SETTINGS = (
     "enhanced-mode-override", "fast-lookup-filter", "accounting-profile", "instance-shared",
     "promote",
 )  # fmt: skip
-_DIVERTING = (
-    "routing-instance", "logical-system", "next-ip", "next-ip6", "next-interface", "next-hop-group",
-    "topology", "ipsec-sa", "encapsulate", "decapsulate",
-)  # fmt: skip
 _TCP = Region((equal(fields.PROTO, fields.TCP),))
 _PROHIBITED = Reject(names.REJECTS["administratively-prohibited"])
 
@@ -142,6 +138,7 @@ class _Reader:
             with self._problems.noting():
                 _check_action(action)
         verdicts = [action for action in actions if action.word in names.VERDICTS]
+        verdicts += [each for each in actions if each.word in names.DIVERSIONS and each.values()]
         goes_on = term.get("then", "next", "term")
         if goes_on and verdicts:
             cause = f"a term cannot have both 'next term' and '{verdicts[0].word}'"
@@ -153,7 +150,11 @@ class _Reader:
         if goes_on:
             return []
         then = term.get("then")
-        ways = _verdict(then.latest(verdicts)) if then and verdicts else [(Region(), 0)]
+        ways: list[tuple[Region, Outcome]] = [(Region(), 0)]
+        if diversions := [each for each in verdicts if each.word in names.DIVERSIONS]:
+            ways = [(Region(), self._diverted(diversions[0], verdicts))]
+        elif then and verdicts:
+            ways = _verdict(then.latest(verdicts))
         if not limit:
             return ways
         if len(self.steps) >= MAX_STAGES - 2:
@@ -161,6 +162,18 @@ class _Reader:
         first = len(self.steps) + 1
         self.steps += [Step(limit, outcome, None, term.place) for _, outcome in ways]
         return [(packets, Goto(number)) for number, (packets, _) in enumerate(ways, first)]
+
+    def _diverted(self, action: Statement, verdicts: list[Statement]) -> int | None:
+        if other := next((v for v in verdicts if v.word not in (action.word, "accept")), None):
+            raise other.error(
+                f"a term cannot have both '{action.word}' and '{other.word}'", "remove one"
+            )
+        target = action.latest(action.values()).word.removesuffix("/32").removesuffix("/128")
+        if target not in self._setting.diversions:
+            cause = f"'{action.word}' sends packets another way, to {quoted(target)}"
+            remedy = f"say under 'diversions' which exit that is, as in {quoted(target)}: permit"
+            raise action.error(cause, remedy)
+        return self._setting.diversions[target]
 
 
 def _check_action(action: Statement) -> None:
@@ -177,10 +190,7 @@ def _check_action(action: Statement) -> None:
         action.finish("accounting")
     elif word in ("accept", *names.IDLE):
         action.finish()
-    elif word in _DIVERTING:
-        cause = f"'{word}' sends a packet another way, and a firewall only passes or drops"
-        raise action.error(cause, "write 'accept', and steer the packets with a router")
-    else:
+    elif word not in names.DIVERSIONS:
         cause = f"the action {quoted(word)} is not supported"
         raise action.error(cause, "remove it, or deactivate the term")
 
