@@ -6,6 +6,7 @@ subdir('tables')
 subdir('datapath')
 subdir('datapath/flow')
 subdir('actions')
+subdir('actions/filter')
 subdir('actions/related')
 subdir('carrier_nat')
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
 #include "fuzz_tables.h"
 #include "packet/fragment.h"
@@ -142,6 +143,14 @@ static uint32_t make_frame(uint8_t *frame)
     }
     if (below(2)) {
         cf_checksum_header(frame);
+    }
+    if (frame[CF_IP] == 0x45 && frame[CF_IP_PROTO] == CF_TCP &&
+        length >= CF_IP_OPTIONS + CF_TCP_HEADER && below(2)) {
+        uint32_t size = length - CF_IP_OPTIONS;
+        uint8_t *tcp = frame + CF_IP_OPTIONS;
+        cf_store16(tcp + CF_TCP_CHECKSUM, 0);
+        cf_store16(tcp + CF_TCP_CHECKSUM,
+                   cf_checksum_patch(0xffff, cf_pseudo_sum(frame, size) + cf_sum(tcp, size)));
     }
     if (below(16) == 0) { /* ARP, or a VLAN tag. */
         const uint8_t arp[] = {8, 6, 0, 1, 8, 0, 6, 4, 0, (uint8_t)(1 + below(2))};
@@ -301,6 +310,12 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
     static struct frame frames[CF_MAX_BURST];
     struct cf_catalog catalog = {.version = program->serial};
     cf_catalog_fill(&catalog, &program, 1);
+    struct cf_step_states *steps[2];
+    for (int n = 0; n < 2; n++) {
+        if (cf_step_states_make(&steps[n], &program, 1, NULL, 1)) {
+            abort();
+        }
+    }
     uint64_t differences = 0;
     uint32_t lone = compare && has_services_with_shards(program) ? 10 * bursts : 0;
     for (bursts += lone; bursts > 0; bursts--) {
@@ -333,6 +348,8 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
             engine->fragments = &sides[n].fragments;
             engine->kept = engine->owned = owned;
             engine->now = now;
+            engine->step_ns = now * (UINT64_C(1000000000) / CF_TICKS_PER_SECOND);
+            catalog.steps = steps[n];
             sides[n].burst.port = port;
             if (cf_store_sweep(&engine->flows, 8, now)) {
                 cf_expire_fragments(engine);
@@ -352,6 +369,8 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
             free(sides[i % 2].memory[i / 2]);
         }
     }
+    cf_step_states_free(steps[0]);
+    cf_step_states_free(steps[1]);
     return differences;
 }
 

@@ -1,18 +1,22 @@
 /* An action's index is its number in program files.  Those are stored, so it never changes. */
+#include "actions/filter/filter.h"
 #include "actions/related/related.h"
 #include "actions/route.h"
 #include "carrier_nat/carrier.h"
 
-/* burst.c is compiled once for each instruction set. */
+/* burst.c is compiled once for each instruction set.  Other files are alike for all. */
 #ifdef __x86_64__
 #define BOTH(name) name##_portable, name##_avx2
+#define ALIKE(name) name, name
 #else
 #define BOTH(name) name##_portable
+#define ALIKE(name) name
 #endif
 cf_burst_fn BOTH(cf_next_hop_burst), BOTH(cf_carrier_nat_burst), BOTH(cf_route_burst);
 
 /* clang-format off */
 #define ARP_PARAMETERS {"address", CF_U32}, {"mac", CF_U48}, {"broadcast", CF_U32}, {"poll", CF_U32}
+#define NAME_PARAMETERS {"name_low", CF_U32}, {"name_high", CF_U32}
 #define NAT_ARGUMENTS {{"first_rule", CF_U32}, {"rule_count", CF_U32}}, {"outputs", CF_U32}
 #define RELATED_ARGUMENTS {{"from_outside", CF_BOOL}, {"address", CF_U32}}, {"is_reply", CF_BOOL}, 1
 
@@ -74,6 +78,21 @@ static const struct cf_action_type ACTIONS[] = {
     [33] = {"ROUTE", CF_NEEDS_IP | CF_SHARDED | CF_ROUTES, {{"own_count", CF_U32}},
             {"config", CF_U32}, .prepare = cf_prepare_route, .apply = cf_route,
             .burst = {BOTH(cf_route_burst)}},
+    [38] = {"TCP_RESET", CF_NEEDS_IP | CF_REJECTS, .apply = cf_consider_reset,
+            .spawn = cf_send_reset},
+    [39] = {"UNREACHABLE", CF_NEEDS_IP | CF_REJECTS | CF_SHARDED | CF_STEP_STATE,
+            {{"source", CF_U32}, {"code", CF_U8}}, .prepare = cf_prepare_unreachable,
+            .apply = cf_consider_unreachable, .spawn = cf_send_unreachable},
+    [40] = {"RATE_LIMIT", CF_NEEDS_IP | CF_SHARDED | CF_STEP_STATE | CF_BRANCHES,
+            {NAME_PARAMETERS, {"packets", CF_U32}, {"seconds", CF_U32}, {"burst", CF_U32},
+             {"source_mask", CF_U32}, {"destination_mask", CF_U32}}, .prepare = cf_prepare_limit,
+            .apply = cf_test_limit, .burst = {ALIKE(cf_limit_burst)}},
+    [41] = {"RECENT", CF_NEEDS_IP | CF_SHARDED | CF_STEP_STATE,
+            {NAME_PARAMETERS, {"command", CF_U8}, {"by_destination", CF_BOOL}, {"mask", CF_U32},
+             {"seconds", CF_U32}, {"hit_count", CF_U8}, {"inverted", CF_BOOL}},
+            .prepare = cf_prepare_recent, .apply = cf_test_recent},
+    [42] = {"CLAMP_MSS", CF_NEEDS_IP | CF_KEEPS_TUPLE, {{"mss", CF_U16}, {"adds_option", CF_BOOL}},
+            .apply = cf_clamp_mss, .spawn = cf_add_mss},
 };
 /* clang-format on */
 

@@ -29,6 +29,8 @@ enum cf_action_flag {
     CF_MAPS_ADDRESSES = 1 << 9, /* Creates flows for whole addresses. */
     CF_RELATED = 1 << 10,       /* Follows a NAPT's or load balancer's flows (related/related.h). */
     CF_ROUTES = 1 << 11,        /* Picks an output and a next hop by a run-time table. */
+    CF_STEP_STATE = 1 << 16,    /* Has buckets or a list (filter/states.h). */
+    CF_BRANCHES = 1 << 17,      /* Its burst handler picks an output for each frame. */
 };
 
 /* What an action's `apply` handler returns in place of an output's number. */
@@ -48,7 +50,7 @@ struct cf_sink {
 
 /* What a burst handler did with a set of frames.  It has given any others their fates itself. */
 struct cf_burst_result {
-    cf_set forwarded; /* These go on by output 0, or with CF_ROUTES by the burst's `outputs`. */
+    cf_set forwarded; /* These go on by output 0, unless the burst's `outputs` pick one. */
     cf_set untouched; /* These are left to the slow path. */
 };
 
@@ -63,7 +65,7 @@ typedef void cf_spawn_fn(struct cf_engine *engine, const struct cf_packet *packe
 typedef struct cf_burst_result cf_burst_fn(struct cf_engine *engine, struct cf_burst *burst,
                                            cf_set set, const struct cf_node *node);
 
-enum { CF_MAX_PARAMETERS = 6 };
+enum { CF_MAX_PARAMETERS = 8 };
 
 struct cf_action_type {
     const char *name;

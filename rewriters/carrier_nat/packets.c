@@ -1,7 +1,8 @@
 /* Translates a carrier NAT's outbound and inbound packets on the slow path. */
 #include "carrier_nat/carrier.h"
+#include "packet/tcp_mss.h"
 
-enum { MSS_OPTION = 2, DCCP = 33, UDP_LITE = 136 };
+enum { DCCP = 33, UDP_LITE = 136 };
 enum { HELD_PER_SOURCE = 64 }; /* The longest datagram is 45 fragments on Ethernet. */
 
 static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
@@ -13,15 +14,7 @@ static void clamp_segment_size(struct cf_packet *packet, uint32_t most)
     }
     uint32_t end = 4U * (tcp[CF_TCP_OFFSET] >> 4U);
     end = end < packet->depth - (uint32_t)CF_FIRST ? end : packet->depth - (uint32_t)CF_FIRST;
-    for (uint32_t at = CF_TCP_HEADER; at + 4 <= end && tcp[at];) {
-        if (tcp[at] == MSS_OPTION && tcp[at + 1] == 4 && cf_load_be16(tcp + at + 2) > most) {
-            uint8_t size[2];
-            cf_store_be16(size, most);
-            uint16_t change = (uint16_t)(cf_replace(tcp + at + 2, size, sizeof size) % 0xffff);
-            cf_patch_at(tcp + CF_TCP_CHECKSUM, at % 2 ? __builtin_bswap16(change) : change);
-        }
-        at += tcp[at] == 1 || tcp[at + 1] == 0 ? 1U : tcp[at + 1];
-    }
+    cf_lower_mss(tcp, end, most);
 }
 
 static void set_address(struct cf_packet *packet, bool inbound, uint32_t address)

@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
@@ -55,8 +56,12 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
     struct cf_catalog *catalog = calloc(1, sizeof *catalog);
     const char *error = catalog ? cf_catalog_fill(catalog, programs, CF_ORIGINS) : CF_NO_MEMORY;
     error = error ? error : cf_open_channels(rewriter, programs);
+    error = error ? error
+                  : cf_step_states_make(&catalog->steps, programs, CF_ORIGINS, old->steps,
+                                        rewriter->settings.seed);
     error = error ? error : prepare_carriers(rewriter, catalog);
     if (error) {
+        cf_step_states_free(catalog ? catalog->steps : NULL);
         free(catalog);
         return error;
     }
@@ -76,6 +81,7 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
         rewriter->programs[n] = programs[n];
     }
     if (unused) {
+        cf_step_states_free(old->steps);
         free(old);
     }
     return NULL;

@@ -1,4 +1,5 @@
 /* The command that says which core has each shard. */
+#include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
@@ -93,6 +94,7 @@ const char *cf_cmd_shards(const struct cf_request *request)
     if (error) {
         return error;
     }
+    cf_shard_set lost = cf_kept_shards(rewriter, CF_ANY_LCORE) & ~kept;
     hold_down_gained_shards(rewriter, request->numbers);
     rewriter->epoch = epoch;
     for (uint32_t shard = 0; shard < CF_SHARDS; shard++) {
@@ -101,6 +103,7 @@ const char *cf_cmd_shards(const struct cf_request *request)
     rewriter->owners_version++;
     cf_steering_update(rewriter);
     cf_await_new_rounds(rewriter);
+    cf_step_states_forget(rewriter->catalog->steps, lost);
     for (uint32_t core = 0; core < rewriter->lcore_count; core++) {
         uint32_t at = 0;
         if (before[core] & ~cf_kept_shards(rewriter, core)) {

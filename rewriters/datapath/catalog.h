@@ -11,6 +11,7 @@ struct cf_catalog {
     const struct cf_program *current; /* The program that untagged frames enter. */
     bool pinned;                      /* Some program is pinned to shard 0. */
     bool offloads;                    /* Some program has a worker on a ring. */
+    struct cf_step_states *steps;     /* NULL if no filter has a bucket or a list. */
     /* One for each carrier NAT.  If two generations have it, the active one's settings decide which
      * state stays. */
     uint32_t config_count;

@@ -39,6 +39,7 @@ struct cf_engine {
     } error_buckets[CF_ERROR_BUCKETS];
     struct cf_drop_counts drop_counts;
     const struct cf_tables *tables; /* The version for this burst. */
+    uint64_t step_ns; /* A finer clock, which runs only while the catalog has `steps`. */
 };
 
 CF_INLINE void cf_count_drop(struct cf_engine *engine, const struct cf_packet *packet,

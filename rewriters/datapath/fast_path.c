@@ -143,11 +143,11 @@ static __attribute__((noinline)) void invoke(struct run *run, struct group group
         run->burst->stale |= result.forwarded;
     }
     group.translated |= cf_action_has(action, CF_CARRIER_NAT);
-    if (!cf_action_has(action, CF_ROUTES)) {
+    if (!(action->type->flags & (CF_ROUTES | CF_BRANCHES))) {
         push(run, group, result.forwarded, action->outputs[0].to[true]);
         return;
     }
-    group.routed = true;
+    group.routed |= cf_action_has(action, CF_ROUTES);
     for (uint32_t output; result.forwarded;) {
         cf_set set = cf_set_take_alike(&result.forwarded, run->burst->outputs, &output);
         push(run, group, set, action->outputs[output].to[true]);

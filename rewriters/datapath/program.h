@@ -113,6 +113,7 @@ struct cf_action {
     union {
         const struct cf_carrier_config *config; /* A carrier NAT's. */
         const struct cf_route_config *route;
+        const struct cf_step_need *need; /* With CF_STEP_STATE. */
     };
 };
 
@@ -184,6 +185,7 @@ struct cf_program {
     struct cf_node *nodes;
     struct cf_link entries[CF_MAX_PORTS + 1]; /* NULL for a port that is no entry. */
     struct cf_arena arena;
+    uint32_t step_count; /* Its nodes with CF_STEP_STATE. */
     uint32_t function_count;
     uint32_t device_end; /* One more than the highest port that leads to no worker. */
     struct cf_attachment *functions;

@@ -31,6 +31,13 @@ uint64_t cf_uptime_ms(void)
     return read_ms(CLOCK_BOOTTIME);
 }
 
+uint64_t cf_uptime_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_BOOTTIME, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
 uint64_t cf_wall_ms(void)
 {
     return read_ms(CLOCK_REALTIME);

@@ -13,6 +13,9 @@ struct cf_rewriter;
 /* Milliseconds since boot, with any time spent suspended. */
 uint64_t cf_uptime_ms(void);
 
+/* The same in nanoseconds.  Lcores do read this one, while a filter has rates or lists. */
+uint64_t cf_uptime_ns(void);
+
 /* Milliseconds of Unix time, by the wall clock. */
 uint64_t cf_wall_ms(void);
 

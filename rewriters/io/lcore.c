@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "carrier_nat/carrier.h"
+#include "io/clock.h"
 #include "io/dispatch.h"
 #include "opaque/opaque.h"
 #include "packet/tag.h"
@@ -265,6 +266,10 @@ static void start_round(struct cf_lcore *lcore)
      * `map` and its `unmap`. */
     lcore->engine.time = rewriter->time;
     lcore->engine.now = cf_tick_at(rewriter, lcore->engine.time);
+    if (CF_UNLIKELY(lcore->engine.catalog->steps)) {
+        lcore->engine.step_ns =
+            rewriter->settings.manual_clock ? lcore->engine.time * 1000000 : cf_uptime_ns();
+    }
     lcore->engine.carrier = lcore->carrier;
     if (CF_UNLIKELY(lcore->owners_seen != rewriter->owners_version)) {
         lcore->owners_seen = rewriter->owners_version;

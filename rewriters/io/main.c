@@ -7,6 +7,7 @@
 #include <rte_eal.h>
 #include <rte_errno.h>
 
+#include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
 #include "holddown/holddown.h"
 #include "io/clock.h"
@@ -159,6 +160,7 @@ int main(int argc, char **argv)
     for (uint32_t n = 0; n < CF_ORIGINS; n++) {
         cf_program_free(rewriter.programs[n]);
     }
+    cf_step_states_free(rewriter.catalog->steps);
     free(rewriter.catalog);
     for (uint32_t id = 0; id < CF_MAX_TABLES; id++) {
         cf_table_free(rewriter.tables->by_id[id], NULL);

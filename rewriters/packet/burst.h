@@ -29,8 +29,8 @@ struct cf_burst {
     cf_set plain;                      /* The frames that it has taken in... */
     cf_set stale;                      /* ...and those of them whose columns are out of date. */
     uint8_t memberships[CF_MAX_BURST]; /* See classifier.h. */
-    uint32_t outputs[CF_MAX_BURST];    /* The output by which each frame has left ROUTE... */
-    uint32_t next_hops[CF_MAX_BURST];  /* ...and its next hop, in network order. */
+    uint32_t outputs[CF_MAX_BURST];    /* The output by which each frame has left an action. */
+    uint32_t next_hops[CF_MAX_BURST];  /* What ROUTE gave it, in network order. */
 };
 
 CF_INLINE void cf_set_fate(struct cf_burst *burst, cf_set set, uint32_t fate)
