@@ -17,7 +17,7 @@ from chainfold.synthesizer.reference.elements.tcp_windows import (
     Fit,
     Peer,
     Segment,
-    ahead,
+    before,
 )
 
 
@@ -83,6 +83,7 @@ class TcpConnection:
     last_kind: Kind | None = None
     last_from_server: bool = False
     last_end: int = 0
+    last_ack: int = 0
     reopener: Peer = field(default_factory=Peer)  # The client, by its latest SYN out of turn.
     is_simultaneous: bool = False
     awaits_challenge: bool = False  # The next ACK may answer a SYN, not the last FIN (RFC 5961).
@@ -166,16 +167,19 @@ class TcpConnection:
         phase, expected = Phase.CLOSED, self._ends(from_server)[1].acknowledged
         if expected is not None and self.last_kind is not Kind.SYN:
             is_up = self.phase is Phase.ESTABLISHED and self.is_assured
-            if ahead(segment.seq, expected) < 0 and (segment.seq or is_up):
+            if before(segment.seq, expected) and (segment.seq or is_up):
                 return Verdict.INVALID
             follows_data = self.last_kind is Kind.ACK and self.last_from_server == from_server
             is_next = segment.seq == expected or (follows_data and segment.seq == self.last_end)
             if not is_up or is_next:
                 return self._move(phase, segment, from_server)
             phase = self.phase  # Its receiver will challenge it, and may then carry on (RFC 5961).
-        after_syn = self.is_answered and self.last_kind is Kind.SYN
+        after_syn = self.is_answered and self._answers(Kind.SYN, from_server)
         after_ack = not self.is_assured and self.last_kind is Kind.ACK
         if (after_syn or after_ack) and segment.ack == self.last_end:
+            return self._enter(phase, segment, from_server)
+        was_challenged = self.last_kind is Kind.ACK and self.last_from_server
+        if self.phase is Phase.SYN_SENT and was_challenged and segment.seq == self.last_ack:
             return self._enter(phase, segment, from_server)
         return self._move(phase, segment, from_server)
 
@@ -189,7 +193,7 @@ class TcpConnection:
     def _let_by(self, segment: Segment, from_server: bool) -> Verdict:
         """Passes a segment that is out of turn. Its answer will show whether the ends believe it."""
         self.last_kind, self.last_from_server = kind_of(segment), from_server
-        self.last_end = segment.end
+        self.last_end, self.last_ack = segment.end, segment.ack
         return Verdict.VALID
 
     def _move(self, phase: Phase, segment: Segment, from_server: bool) -> Verdict:
@@ -209,8 +213,12 @@ class TcpConnection:
         flags = segment.flags
         highest_ack = segment.highest_ack if receiver.takes_sack else segment.ack
         is_handshake = self.phase in (Phase.SYN_SENT, Phase.SYN_RECEIVED)
-        starts_again = is_handshake and ahead(segment.end, sender.sent) > 0
-        if flags & SYN and (not sender.window or starts_again):
+        starts_again = is_handshake and before(sender.sent, segment.end)
+        # A stray segment may have come first, but this one shows that it has seen the SYN.
+        is_true_answer = (
+            self.phase is Phase.SYN_SENT and flags & ACK and segment.ack == receiver.sent
+        )
+        if flags & SYN and (not sender.window or starts_again or is_true_answer):
             is_first_word = not sender.window
             sender.open(segment)
             if from_server and not (sender.offers_scale and receiver.offers_scale):
@@ -221,7 +229,7 @@ class TcpConnection:
             sender.join(segment)
             if not receiver.window:
                 receiver.sent = receiver.limit = highest_ack
-            elif ahead(highest_ack, receiver.sent) == 1:  # It answers a keep-alive, a byte behind.
+            elif highest_ack == (receiver.sent + 1) % 2**32:  # It answers a keep-alive.
                 receiver.sent = highest_ack
         if not flags & ACK or (flags & RST and not segment.ack):
             segment, highest_ack = segment._replace(ack=receiver.sent), receiver.sent

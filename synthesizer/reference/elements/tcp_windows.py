@@ -18,9 +18,9 @@ _END, _NOP, _SCALE, _SACK_PERMITTED, _SACK = 0, 1, 3, 4, 5
 _MAX_SCALE = 14
 
 
-def ahead(one: int, other: int) -> int:
-    """How far the first sequence number is beyond the second. It is negative if it is behind."""
-    return (one - other + _SPACE // 2) % _SPACE - _SPACE // 2
+def before(one: int, other: int) -> bool:
+    """Whether the first sequence number is less than the second, by at most half of the space."""
+    return (one - other) % _SPACE >= _SPACE // 2
 
 
 class Segment(NamedTuple):
@@ -59,7 +59,7 @@ class Segment(NamedTuple):
         blocks = next((each for each in self.values(_SACK) if each and not len(each) % 8), b"")
         highest = self.ack
         for at in range(4, len(blocks), 8):
-            if ahead(number(blocks, at, 4), highest) > 0:
+            if before(highest, number(blocks, at, 4)):
                 highest = number(blocks, at, 4)
         return highest
 
@@ -102,10 +102,10 @@ class Fit(Enum):
 
 def fit(sender: Peer, receiver: Peer, segment: Segment, highest_ack: int) -> Fit:
     """Also notes a segment that overruns the window by little, since it will be acknowledged."""
-    acks_unsent = ahead(highest_ack, receiver.sent) > 0
-    ack_is_old = ahead(highest_ack, receiver.sent - max(sender.window, _LEAST_ACK_LAG)) < 0
-    data_is_old = ahead(segment.end, sender.sent - receiver.window) < 0
-    if ahead(segment.seq, sender.limit) > 0:
+    acks_unsent = not before(highest_ack, receiver.sent + 1)
+    ack_is_old = not before(receiver.sent - max(sender.window, _LEAST_ACK_LAG) - 1, highest_ack)
+    data_is_old = not before(sender.sent - receiver.window - 1, segment.end)
+    if not before(segment.seq, sender.limit + 1):
         overrun = (segment.end - sender.limit + 1) % _SPACE
         if not receiver.window or overrun > receiver.window:
             return Fit.OUTSIDE
@@ -124,12 +124,12 @@ def advance(sender: Peer, receiver: Peer, segment: Segment, highest_ack: int) ->
     """Moves the bounds on, for a segment that is inside them."""
     window = segment.window if segment.flags & SYN else segment.window << sender.scale
     sender.window = max(sender.window, (window + highest_ack - segment.ack) % _SPACE)
-    if ahead(segment.end, sender.sent) > 0:
+    if before(sender.sent, segment.end):
         sender.sent = segment.end
-    is_highest = sender.acknowledged is None or ahead(segment.ack, sender.acknowledged) > 0
+    is_highest = sender.acknowledged is None or before(sender.acknowledged, segment.ack)
     if segment.flags & ACK and is_highest:
         sender.acknowledged = segment.ack
-    if receiver.window:
-        receiver.window += max(0, ahead(segment.end, sender.limit))
-    if ahead(highest_ack + window, receiver.limit) >= 0:
+    if receiver.window and before(sender.limit, segment.end):
+        receiver.window = (receiver.window + segment.end - sender.limit) % _SPACE
+    if before(receiver.limit - 1, highest_ack + window):
         receiver.limit = (highest_ack + (window or 1)) % _SPACE
