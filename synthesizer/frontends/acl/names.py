@@ -32,7 +32,47 @@ CISCO_PORTS = {
     "talk": 517, "rip": 520, "ripv6": 521, "uucp": 540, "klogin": 543, "kshell": 544, "ldp": 646,
     "radius": 1812, "radius-acct": 1813, "bfd": 3784, "bfd-echo": 3785, "drip": 3949,
     "non500-isakmp": 4500, "onep-plain": 15001, "onep-tls": 15002,
+    # The rest are those of EOS.
+    "tcpmux": 1, "rje": 5, "systat": 11, "qotd": 17, "msp": 18, "nsw-fe": 27, "msg-icp": 29,
+    "dsp": 33, "rlp": 39, "re-mail-ck": 50, "la-maint": 51, "xns-time": 52, "xns-ch": 54,
+    "isi-gl": 55, "xns-mail": 58, "netrjs-1": 71, "netrjs-2": 72, "netrjs-3": 73, "netrjs-4": 74,
+    "kerberos": 88, "iso-tsap": 102, "acr-nema": 104, "csnet-ns": 105, "rtelnet": 107,
+    "snagas": 108, "auth": 113, "uucp-path": 117, "sqlserv": 118, "netbios-ssn": 139, "imap": 143,
+    "bftp": 152, "sgmp": 153, "sqlsrv": 156, "print-srv": 170, "vmnet": 175, "smux": 199,
+    "at-rtmp": 201, "qmtp": 209, "z39-50": 210, "ipx": 213, "mpp": 218, "imap3": 220,
+    "esro-gen": 259, "bgmp": 264, "http-mgmt": 280, "asip-webadmin": 311, "pkix-timestamp": 318,
+    "ptp-event": 319, "ptp-general": 320, "matip-type-a": 350, "matip-type-b": 351, "odmr": 366,
+    "rpc2portmap": 369, "clearcase": 371, "hp-alarm-mgr": 383, "arns": 384, "aurp": 387,
+    "ldap": 389, "ups": 401, "svrloc": 427, "snpp": 444, "microsoft-ds": 445, "kpasswd": 464,
+    "tcpnethaspsrv": 475, "citadel": 504, "efs": 520, "ncp": 524, "timed": 525, "courier": 530,
+    "netwall": 533, "commerce": 542, "dhcpv6-client": 546, "dhcpv6-server": 547, "afpovertcp": 548,
+    "new-rwho": 550, "rtsp": 554, "remotefs": 556, "rmonitor": 560, "monitor": 561, "nntps": 563,
+    "submission": 587, "http-alt": 591, "http-rpc-epmap": 593, "tunnel": 604, "asf-rmcp": 623,
+    "ipp": 631, "rlzdbase": 635, "ldaps": 636, "msdp": 639, "repcmd": 641, "rmc": 657,
+    "mac-srvr-admin": 660, "acap": 674, "msexch-routing": 691, "ha-cluster": 694, "olsr": 698,
+    "epp": 700, "lmp": 701, "iris-beep": 702, "silc": 706, "cisco-tdp": 711, "tbrpf": 712,
+    "kerberos-adm": 749, "netconf-ssh": 830, "dhcp-failover2": 847, "iscsi": 860, "rsync": 873,
+    "ftps-data": 989, "ftps": 990, "nas": 991, "imaps": 993, "pop3s": 995, "openvpn": 1194,
+    "ms-sql-s": 1433, "ms-sql-m": 1434, "l2tp": 1701, "pptp": 1723, "nfs": 2049, "gtp-c": 2123,
+    "gtp-u": 2152, "gtp-prime": 3386, "mlag": 4432, "nat": 4532, "multihop-bfd": 4784,
+    "vxlan": 4789, "sip": 5060, "micro-bfd": 6784, "sbfd": 7784, "lanz": 50001, "cvx": 50003,
+    "cvx-cluster": 50004,
 }  # fmt: skip
+
+# An ASA has older numbers for Kerberos and RADIUS.
+ASA_PORTS = CISCO_PORTS | {
+    "rsh": 514, "imap4": 143, "kerberos": 750, "lotusnotes": 1352, "citrix-ica": 1494,
+    "sqlnet": 1521, "radius": 1645, "radius-acct": 1646, "h323": 1720, "ctiqbe": 2748, "cifs": 3020,
+    "aol": 5190, "secureid-udp": 5510, "pcanywhere-data": 5631, "pcanywhere-status": 5632,
+}  # fmt: skip
+ASA_PROTOCOLS = CISCO_PROTOCOLS | {
+    "ip": 0,
+    "pptp": 47,
+    "ipsec": 50,
+    "ah": 51,
+    "icmp6": 58,
+    "snp": 109,
+}
 
 # A type, and a code unless any will do.
 CISCO_ICMP: dict[str, tuple[int, int | None]] = {

@@ -7,6 +7,8 @@ from pathlib import Path
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.files import read_text
 from chainfold.synthesizer.frontends.acl import classbench
+from chainfold.synthesizer.frontends.acl.asa import reader as asa
+from chainfold.synthesizer.frontends.acl.asa.dialect import is_asa
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
 from chainfold.synthesizer.frontends.acl.junos import reader as junos
@@ -27,9 +29,9 @@ _PROOFS = {
     r"|(?:\S+@\S+#[ \t]*)?(?:set|edit)[ \t]+(?:(?:groups|logical-systems)[ \t]+\S+[ \t]+)?"
     r"(?:firewall|(?:family inet )?filter \S+ term|term \S+ (?:from|then))\s",
 }
-FORMATS = (*_SIGNS, *_PROOFS)
+FORMATS = (*_SIGNS, *_PROOFS, "asa")
 _SETTINGS = {
-    "acl": ("cisco", "junos"),
+    "acl": ("cisco", "asa", "junos"),
     "chain": ("iptables",),
     "actions": ("classbench",),
     "diversions": ("junos",),
@@ -57,6 +59,7 @@ class Selection:
         tuple[str, int | None], ...
     ] = ()  # Junos: the output of each `next-ip` and such.
     sets: tuple[str, ...] = ()  # The address sets that rules may name.
+    time_ranges: tuple[tuple[str, bool], ...] = ()  # Cisco: whether each one is active.
 
     @property
     def devices(self) -> dict[str, str | None]:
@@ -82,7 +85,8 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
     if kind == "junos":
         way, diversions = selection.direction, dict(selection.diversions)
         return junos.read(text, place, acl, interface, way, selection.in_interface, diversions)
-    return cisco.read(lines, place, acl, interface, selection.direction, selection.sets)
+    read, periods = asa.read if kind == "asa" else cisco.read, dict(selection.time_ranges)
+    return read(lines, place, acl, interface, selection.direction, selection.sets, periods)
 
 
 def ipv6_filters(
@@ -91,6 +95,8 @@ def ipv6_filters(
     """The lines that filter IPv6 where the selected filter has IPv4: in its direction, and in the other."""
     text = plain_text(text)
     kind, lines = selection.format or _detect(text, place), numbered_lines(text, place)
+    if kind == "asa":
+        return (asa.ipv6_filter(lines),) * 2
     if kind == "cisco":
         acl, interface = selection.acl, selection.interface
         return cisco.ipv6_filters(lines, place, acl, interface, selection.direction)
@@ -116,7 +122,8 @@ def _detect(text: str, place: Place) -> str:
             raise ChainfoldError(
                 Place(place.file, line), f"this is {name}, which is not read", remedy
             )
-    return max(_SIGNS, key=counts.__getitem__)
+    kind = max(_SIGNS, key=counts.__getitem__)
+    return "asa" if kind == "cisco" and is_asa(text, place) else kind
 
 
 def _check(selection: Selection, kind: str, place: Place) -> None:

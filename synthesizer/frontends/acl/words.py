@@ -85,6 +85,14 @@ class Words:
         """The next word in lower case, or "" at the end."""
         return self._left[-1].lower() if self._left else ""
 
+    def second(self) -> str:
+        """The word after the next, as it is written, or "" if there is none."""
+        return self._left[-2] if len(self._left) > 1 else ""
+
+    def rest(self) -> tuple[str, ...]:
+        """The words that have not been taken."""
+        return tuple(reversed(self._left))
+
     def take(self, what: str) -> str:
         if not self._left:
             raise self.error(f"the line ends where {what} should be", "complete it")

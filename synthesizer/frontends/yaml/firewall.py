@@ -87,6 +87,7 @@ def _selection(node: Node, binding: str) -> Selection:
         acl=node.text_of("acl"),
         interface=node.text_of("interface"),
         direction=node.text_of("direction") or (binding if "interface" in node else None),
+        time_ranges=tuple((key.text, v.text == "active") for key, v in node.pairs("time_ranges")),
         chain=node.text_of("chain"),
         in_interface=node.text_of("in_interface"),
         out_interface=node.text_of("out_interface"),

@@ -251,8 +251,9 @@ def test_an_unclear_selection_says_what_there_is(selection, words):
         ("% Invalid input\n permit ip any any", "interrupts ACL '101'"),
         ("% Invalid input detected at '^' marker.", "interrupts ACL '101'"),
         ("block tcp any any eq 23", "'block' does not start an ACL entry"),
-        (" fragments deny-all", "a setting of the whole list"),
-        ("no fragment-rules", "a setting of the whole list"),
+        ("fragments", "neither an entry nor a setting"),
+        (" permit vlan 5 0x000 ip any any", "reads a VLAN tag"),
+        (" permit tcp any any log http-method get", "reads the payload"),
         (" deny ip 192.0.2.0 255.255.255.0 any", "looks like a netmask"),
         (" deny ip any 192.0.2.1 255.255.255.255", "looks like a netmask"),
         (" deny tcp 0.0.0.0 0.0.0.0 any eq 23", "every address on PIX"),
@@ -298,7 +299,7 @@ def test_what_cannot_be_honoured_is_refused_at_its_line(line, words):
     ],
 )
 def test_a_list_that_would_be_misread_is_refused(text, words):
-    assert words in refusal(text)
+    assert words in refusal(text, format="cisco")
 
 
 @pytest.mark.parametrize(

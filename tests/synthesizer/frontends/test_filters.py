@@ -190,7 +190,7 @@ def test_a_bad_classbench_rule_is_refused_at_its_line(rule, words):
     ("text", "selection", "words"),
     [
         (CLASSBENCH, {}, "have no actions"),
-        (IPTABLES, {"acl": "101"}, "'acl' is for cisco, junos"),
+        (IPTABLES, {"acl": "101"}, "'acl' is for cisco, asa, junos"),
         (CISCO, {"format": "pf"}, "'pf' is not a filter format"),
         (CISCO, {"format": "iptables"}, "no filter table"),
         ("deny ip any any\n" + CLASSBENCH, {"actions": (0,)}, "rules:1: 'deny ip any any' is not"),

@@ -37,8 +37,13 @@ _GROUPS: dict[str, Kind] = {
     r"object-group (?:ip )?port (\S+)": "port",
     r"network object group (\S+)": "network",
     r"service object group (\S+)": "service",
+    r"ipv4 address object-group (\S+)": "network",
+    r"protocol port object-group (\S+)": "port",
 }
 _HEADERS = [(re.compile(p + "(?= |$)", re.I), kind) for p, kind in (_LISTS | _GROUPS).items()]
+_CONFIGURES = re.compile(
+    r"object-group |\S+ acc(?!ess list )", re.I
+)  # Other headers are of `show`.
 _NUMBERED = re.compile(rf"{_ACL} (\S+)", re.I)
 _RESEQUENCE = re.compile(
     rf"(?:ip {_ACL} res[a-z]*|resequence access-list ipv4|resequence ip access-list) (\S+)", re.I
@@ -55,6 +60,7 @@ _OTHER_LIST = re.compile(r"\w.*[ -]list\b", re.I)  # IPv6, MAC, prefix and commu
 _ACTIONS = {"permit"[:n]: "permit" for n in range(3, 7)} | {"den": "deny", "deny": "deny"}
 _IN_LISTS = {
     *_ACTIONS, "remark", "evaluate", "dynamic", "statistics", "counters", "fragment-rules", "ignore",
+    "fragments",
 }  # fmt: skip
 _IN_GROUPS = {
     "host", "host-info", "any", "range", "group-object", "description", "eq", "neq", "lt", "gt",
@@ -64,14 +70,12 @@ _IN_GROUPS = {
 
 
 @dataclass
-class Block:
+class Block(Section):
     """An ACL or an object group, with the commands that build it, in order."""
 
     name: str
     kind: Kind
     place: Place
-    commands: list[Command] = field(default_factory=list)
-    fault: ChainfoldError | None = None
 
 
 @dataclass
@@ -104,11 +108,11 @@ def by_name(name: str, known: Mapping[str, T]) -> T | None:
 
 def scan(commands: Iterable[Command], whole: Place) -> Configuration:
     scanner = _Scanner(Configuration(Block("", "bare", whole)))
-    for command in commands:
+    for command in damage.with_time_ranges_joined(commands):
         scanner.read(command)
     for name, fault in scanner.meant_for:
         if block := by_name(name.lstrip("0"), scanner.found.acls):
-            _blame(block, fault)
+            block.faults.append(fault)
     return scanner.found
 
 
@@ -122,7 +126,7 @@ class _Scanner:
         self._indented = False  # Whether the lines under that header are indented further.
         self._nest: int | None = None  # The indentation of the open section of `_NESTING`.
         # What was open before a line that is not understood, and that line.
-        self._interrupted: tuple[Block | Section, Command] | None = None
+        self._interrupted: tuple[Section, Command] | None = None
         self._after_comment = False
         self._numbered_acl: Block | None = None  # The ACL that the last command added to.
         self._heading: Command | None = None  # The stray line that further entries would be under.
@@ -219,7 +223,7 @@ class _Scanner:
         name, rest = found[1], found.string[found.end() :].split()
         acls, groups = self.found.acls, self.found.groups
         # `show` prints all of a list, so it replaces what came before.
-        afresh = (negated and not rest) or "-" not in found.string[: found.start(1)]
+        afresh = (negated and not rest) or not _CONFIGURES.match(found.string)
         is_group = kind in _GROUPS.values()
         if afresh and is_group:
             groups.pop((kind, name), None)
@@ -242,11 +246,10 @@ class _Scanner:
             fault = ChainfoldError(entry.place, f"{quoted(name)} is not a number", "correct it")
             self.meant_for.append((digits[0], fault))
             acls.setdefault(digits[0].lstrip("0"), Block(name, "extended", entry.place))
-        elif number is None:
+        elif number is None or damage.is_asa_entry(entry.words):
             if name.lower() != "rate-limit" and any(map(action_of, entry.words[:4])):
-                cause = "this is ASA syntax, whose masks mean the opposite of IOS's"
-                fault = ChainfoldError(entry.place, cause, "rewrite it as an IOS access list")
-                acls.setdefault(name, Block(name, "extended", entry.place, fault=fault))
+                block = acls.setdefault(name, Block(name, "extended", entry.place))
+                block.faults = block.faults or [damage.asa_syntax(entry)]
         # Other numbers are not IPv4 ACLs.
         elif entry.words and (0 < number < 200 or 1300 <= number < 2700):
             kind: Kind = "standard" if number < 100 or 1300 <= number < 2000 else "extended"
@@ -281,15 +284,15 @@ class _Scanner:
         self._indent, text = None, " ".join(words[:4])
         if acl and _ends_with_an_entry(acl) and damage.continues_an_entry(words[0]):
             cause = "this looks like the rest of the entry above, or a setting for the whole list"
-            _blame(
-                acl, ChainfoldError(command.place, cause, "join the two lines, or write an entry")
+            acl.faults.append(
+                ChainfoldError(command.place, cause, "join the two lines, or write an entry")
             )
         elif is_entry(words):
             self._orphan(command, heading, cut)
         elif cut and damage.is_rejection(words):
             _blame_interruption(*cut)
         elif earlier and _resumes(earlier[0], words):
-            if isinstance(earlier[0], Section):
+            if not isinstance(earlier[0], Block):
                 earlier[0].commands.append(command)  # So that an IPv6 filter is not overlooked.
             _blame_interruption(*earlier)
             self._interrupted = earlier
@@ -302,7 +305,7 @@ class _Scanner:
                 self._interrupted = (was_open, command) if was_open else earlier
 
     def _orphan(
-        self, entry: Command, heading: Command | None, cut: tuple[Block | Section, Command] | None
+        self, entry: Command, heading: Command | None, cut: tuple[Section, Command] | None
     ) -> None:
         """Handles an entry outside any IPv4 ACL. That is an error unless it is in another kind of list."""
         self._heading = heading
@@ -310,7 +313,7 @@ class _Scanner:
             self.found.orphans.append(entry)
         if cut and cut[1] is entry:
             cause = "this entry lacks the 'access-list' and the number of the one above"
-            _blame(cut[0], ChainfoldError(entry.place, cause, "add them"))
+            cut[0].faults.append(ChainfoldError(entry.place, cause, "add them"))
         elif cut and isinstance(cut[0], Block):
             _blame_interruption(*cut)
         if heading and (name := damage.misspelt_header(heading.words)):
@@ -323,21 +326,17 @@ def _ends_with_an_entry(acl: Block) -> bool:
     return bool(acl.commands) and is_entry(acl.commands[-1].words)
 
 
-def _resumes(interrupted: Block | Section, words: tuple[str, ...]) -> bool:
-    if isinstance(interrupted, Section):
+def _resumes(interrupted: Section, words: tuple[str, ...]) -> bool:
+    if not isinstance(interrupted, Block):
         return BINDING.match(" ".join(words)) is not None
     return interrupted.kind in _GROUPS.values() and damage.looks_like_a_member(words)
 
 
-def _blame_interruption(interrupted: Block | Section, line: Command) -> None:
+def _blame_interruption(interrupted: Section, line: Command) -> None:
     what = "an interface"
     if isinstance(interrupted, Block):
         kind = "object group" if interrupted.kind in _GROUPS.values() else "ACL"
         what = f"{kind} {quoted(interrupted.name)}"
     cause = f"{quoted(' '.join(line.words))} interrupts {what}"
     remedy = "remove the line, and any that the router did not take"
-    _blame(interrupted, ChainfoldError(line.place, cause, remedy))
-
-
-def _blame(damaged: Block | Section, fault: ChainfoldError) -> None:
-    damaged.fault = damaged.fault or fault
+    interrupted.faults.append(ChainfoldError(line.place, cause, remedy))

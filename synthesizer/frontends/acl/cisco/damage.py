@@ -5,15 +5,17 @@ misspelt, wrapped or numbered line from being passed over with it.
 """
 
 import re
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from itertools import chain
 
-from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.common.errors import ChainfoldError
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command
 from chainfold.synthesizer.frontends.acl.names import CISCO_ICMP, TCP_FLAGS
 
 _ADDRESS = r"[0-9]{1,3}(?:\.[0-9]{1,3}){3}"
 _ASA = re.compile(
-    r"(?:PIX|ASA|FWSM) Version [0-9]|nameif \S|security-level [0-9]|access-list \S+ extended "
+    r"(?:PIX|ASA|FWSM) Version [0-9]|nameif \S|security-level [0-9]"
     r"|access-group \S+ (?:(?:in|out) interface \S|global$)",
     re.I,
 )
@@ -45,11 +47,18 @@ _IN_ENTRIES = {
 
 
 def check_dialect(command: Command) -> None:
-    if _ASA.match(text := " ".join(command.words[:8])):
-        cause = (
-            f"this is ASA syntax or PIX's ({quoted(text)}), whose masks mean the opposite of IOS's"
-        )
-        raise ChainfoldError(command.place, cause, "rewrite it as an IOS access list")
+    if _ASA.match(" ".join(command.words[:8])):
+        raise asa_syntax(command)
+
+
+def is_asa_entry(words: tuple[str, ...]) -> bool:
+    """Whether the words after `access-list NAME` are as only an ASA has them."""
+    return bool(words) and words[0].lower() in ("extended", "standard", "line")
+
+
+def asa_syntax(command: Command) -> ChainfoldError:
+    cause = "this is ASA syntax or PIX's, whose masks mean the opposite of IOS's"
+    return ChainfoldError(command.place, cause, "set 'format' to asa, or write it for IOS")
 
 
 def is_foreign(words: tuple[str, ...]) -> bool:
@@ -80,6 +89,25 @@ def looks_like_a_member(words: tuple[str, ...]) -> bool:
 
 def continues_an_entry(word: str) -> bool:
     return word.lower() in _IN_ENTRIES or word[0].isdigit()
+
+
+def with_time_ranges_joined(commands: Iterable[Command]) -> Iterator[Command]:
+    """Joins `time-range NAME` to the entry above, unless it starts the definition of a time range."""
+    held: list[Command] = []  # An entry, and then perhaps such a line.
+    for command in chain(commands, [None]):
+        words = command.words if command else ()
+        first = words[0].lower() if words else ""
+        if len(held) == 2 and first not in ("periodic", "absolute"):
+            held = [held[0]._replace(words=held[0].words + held[1].words)]
+        if command and len(held) == 1 and first == "time-range" and len(words) == 2:
+            held.append(command)
+            continue
+        yield from held
+        held = []
+        if command and ("permit" in words[:6] or "deny" in words[:6]):
+            held = [command]
+        elif command:
+            yield command
 
 
 def is_rejection(words: tuple[str, ...]) -> bool:

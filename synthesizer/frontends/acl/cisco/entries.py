@@ -1,5 +1,8 @@
 """What one ACL entry matches, from the word after `permit` or `deny` on."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from chainfold.common.errors import quoted
 from chainfold.synthesizer.frontends.acl import names
 from chainfold.synthesizer.frontends.acl.cisco import terms
@@ -25,23 +28,27 @@ from chainfold.synthesizer.model.match import equal, masked
 MAX_TIMEOUT = 2_147_483  # Seconds, as on IOS.
 
 _STATES = {state.name.lower(): state for state in State if state is not State.UNTRACKED}
+_ROUTES = "nexthop", "nexthop1", "nexthop-group", "redirect", "default", "vrf"
 _ROUTE = "remove it, and steer those packets with a router function"
 # The options that cannot be honoured, each with its remedy.
 REFUSED = {
-    "time-range": ("depends on the time of day", "remove it, and compile a chain for each period"),
     "dynamic": ("depends on who has logged in", "write a fixed entry for those hosts"),
     "option": ("searches the IP options", "remove the entry"),
     "fragment-type": ("differs between line cards", "use 'fragments'"),
     "fragment-offset": ("differs between line cards", "use 'fragments'"),
     "set": ("changes the packet or its queue", "remove it"),
     "police": ("depends on the packet rate", "remove it"),
-    "capture": ("mirrors packets", "remove it"),
-    **dict.fromkeys(("nexthop", "nexthop1", "default", "vrf"), ("chooses a route", _ROUTE)),
+    "vlan": ("reads a VLAN tag", "give each VLAN a port of the chain, and a list of its own"),
+    "tcp-option-length": ("reads the TCP options", "remove the entry"),
+    "tcp-flags-mask": ("differs between line cards", "write it as in 'match-all +ack -syn'"),
+    **dict.fromkeys(("http-method", "nve", "udf", "payload"), ("reads the payload", "remove it")),
+    **dict.fromkeys(_ROUTES, ("chooses a route", _ROUTE)),
 }
 _FLAGS = {**names.TCP_FLAGS, "established": names.TCP_FLAGS["ack"] | names.TCP_FLAGS["rst"]}
 _OPTIONS = {"dscp", "precedence", "tos", "ttl", "packet-length", "fragments", "counter", "icmp-off"}
 _KEYWORDS = {
-    "fragment", "match-any", "match-all", "state", "reflect",
+    "fragment", "match-any", "match-all", "state", "reflect", "tracked", "time-range", "capture",
+    "mirror", "ip-length",
     *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS,
 }  # fmt: skip
 
@@ -52,11 +59,19 @@ def refuse_unsupported(words: Words) -> None:
         raise words.error(f"'{word}' cannot be compiled, because it {why}", remedy)
 
 
-def entry(
-    words: Words, kind: Kind, groups: Groups, reflexive_timeout: int
-) -> tuple[list[Choice], Reflect | None]:
+class Context(NamedTuple):
+    """What an entry's meaning depends on, besides its words."""
+
+    groups: Groups
+    reflexive_timeout: int
+    periods: Mapping[str, bool]  # Whether each time range is active.
+
+
+def entry(words: Words, kind: Kind, context: Context) -> tuple[list[Choice], Reflect | None]:
     """The tests that a packet must all pass, and the list that it is then reflected into."""
-    first = words.peek()
+    first, groups = words.peek(), context.groups
+    if first == "vlan":
+        refuse_unsupported(words)
     source_only = first in ("any", "host", "set") or "." in first
     if kind == "standard" or (source_only and kind not in ("extended", "nxos")):
         choices = [_standard(words, groups)]
@@ -86,12 +101,13 @@ def entry(
         word = words.peek()
         if not reflect and words.accept("reflect"):
             name = words.take("the name of a reflexive list")
-            reflect = Reflect(
-                name, timeout(words) if words.accept("timeout") else reflexive_timeout
-            )
-            continue
-        choices.append(_option(words, number))
-        _check_once(words, word, choices[-1], tested)
+            seconds = timeout(words) if words.accept("timeout") else context.reflexive_timeout
+            reflect = Reflect(name, seconds)
+        elif words.accept("time-range"):
+            choices.append(terms.time_range(words, context.periods))
+        elif (option := _option(words, number)) not in choices:
+            _check_once(words, word, option, tested)
+            choices.append(option)
     if [(LATER,)] in choices and any(
         c.field.base == "transport" for choice in choices for match in choice for c in match
     ):
@@ -143,7 +159,6 @@ def _addresses(words: Words, field: Field, groups: Groups) -> Choice:
 
 
 def _option(words: Words, protocol: int | None) -> Choice:
-    refuse_unsupported(words)
     word = words.peek()
     if protocol == TCP and (word in _FLAGS or word in ("match-any", "match-all")):
         return _flags(words)
@@ -155,6 +170,7 @@ def _option(words: Words, protocol: int | None) -> Choice:
         return within(SPORT, [icmp_message(kind | 0x10 if kind < 16 else kind, None)])
     if _log(words):
         return [()]
+    refuse_unsupported(words)
     match words.take("an option").lower():
         case "dscp":
             return within(fields.DSCP, terms.comparison(words, "a DSCP", 63, names.DSCP))
@@ -164,12 +180,18 @@ def _option(words: Words, protocol: int | None) -> Choice:
             return [tos_byte(words.number("a type of service", 15, names.CISCO_TOS) << 1, 0x1E)]
         case "ttl":
             return within(fields.TTL, terms.comparison(words, "a TTL", 255))
-        case "packet-length":
+        case "packet-length" | "ip-length":
             return within(fields.TOTAL_LENGTH, terms.comparison(words, "a length", 0xFFFF))
         case "fragments" | "fragment":
             return [(LATER,)]
         case "state":
             return [(in_states(_states(words)),)]
+        case "tracked":
+            return [(in_states([State.ESTABLISHED, State.RELATED]),)]
+        case "capture" | "mirror":
+            if words.accept("session"):
+                words.take("the name of a session")
+            return [()]
         case "counter":
             words.take("the counter's name")
             return [()]

@@ -4,13 +4,11 @@ from chainfold.common.errors import quoted
 from chainfold.synthesizer.frontends.acl import names
 from chainfold.synthesizer.frontends.acl.cisco import terms
 from chainfold.synthesizer.frontends.acl.cisco.config import Block, Kind, by_name
+from chainfold.synthesizer.frontends.acl.cisco.nesting import Nesting
 from chainfold.synthesizer.frontends.acl.regions import Choice, check_size, combine, within
 from chainfold.synthesizer.frontends.acl.words import Words, is_netmask
 from chainfold.synthesizer.model.fields import DPORT, ICMP, SPORT, TCP, UDP, Field
 from chainfold.synthesizer.model.match import Match, equal, masked
-
-MAX_NESTING = 16
-MAX_MEMBERS = 2_000_000  # Over all groups, counting a nested group's each time it is named.
 
 
 class Groups:
@@ -23,33 +21,24 @@ class Groups:
         self._blocks: dict[Kind, dict[str, Block]] = {}
         for (kind, name), block in blocks.items():
             self._blocks.setdefault(kind, {})[name] = block
-        self._known: dict[tuple[str, Field], Choice] = {}
-        self._open: list[Block] = []
-        self._members = 0
+        self._nesting = Nesting()
 
     def named(self, words: Words, kind: Kind, field: Field) -> Choice:
         """The group that the next word names, as a test of `field`."""
         name = words.take("the name of an object group")
-        if (key := (f"{kind} {name}", field)) in self._known:
-            return self._known[key]
         if (block := by_name(name, self._blocks.get(kind, {}))) is None:
             cause = f"there is no {kind} object group {quoted(name)}"
             raise words.error(cause, "add its definition to this file")
-        if any(block is outer for outer in self._open):
-            raise words.error(f"object group {quoted(name)} contains itself", "remove this line")
-        if len(self._open) == MAX_NESTING:
-            raise words.error(f"object groups nest over {MAX_NESTING} deep", "flatten them")
-        self._open.append(block)
-        self._known[key] = self._read(block, field)
-        self._open.pop()
-        if not self._known[key]:
+        key = kind, block.name, field
+        if not (
+            members := self._nesting.expand(words, name, key, lambda: self._read(block, field))
+        ):
             cause = f"object group {quoted(name)} is empty, and routers differ on what that matches"
             raise words.error(cause, "give it a member, or remove this line")
-        return self._known[key]
+        return members
 
     def _read(self, block: Block, field: Field) -> Choice:
-        if block.fault:
-            raise block.fault
+        problems = block.problems()
         members: dict[tuple[Match, ...], None] = {}
         numbered: dict[str, tuple[Match, ...]] = {}  # NX-OS gives members sequence numbers.
         count = 0
@@ -60,24 +49,24 @@ class Groups:
                 continue
             has_number = block.kind != "service" and words.peek().isdigit()
             number = words.take("a number") if has_number and len(command.words) > 1 else ""
-            if removes and number and not words:
-                if number not in numbered:
-                    cause = f"no member above has the number {quoted(number)}"
-                    raise words.error(cause, "give the output of 'show running-config' instead")
-                members.pop(numbered.pop(number), None)
-                continue
-            member = tuple(self._member(words, block.kind, field))
-            words.finish()
+            member: tuple[Match, ...] = ()
+            with problems.noting():
+                if removes and number and not words:
+                    if number not in numbered:
+                        cause = f"no member above has the number {quoted(number)}"
+                        raise words.error(cause, "give the output of 'show running-config' instead")
+                    member = numbered.pop(number)
+                else:
+                    member = tuple(self._member(words, block.kind, field))
+                    words.finish()
             count += len(member)
-            self._members += len(member)
             check_size(count, command.place)
-            if self._members > MAX_MEMBERS:
-                cause = f"the object groups have over {MAX_MEMBERS:,} members, with nested ones"
-                raise words.error(cause, "nest fewer large groups")
+            self._nesting.count(words, len(member))
             if removes:
                 members.pop(member, None)
             else:
                 members[member], numbered[number] = None, member
+        problems.check()
         return list(dict.fromkeys(match for member in members for match in member))
 
     def _member(self, words: Words, kind: Kind, field: Field) -> Choice:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.cisco.sections import (
     Section,
     Sections,
@@ -35,7 +35,7 @@ _FEATURES = {
     r"ip(?:v4)? verify \S+|ip source-guard": ("checks source addresses", ("in",)),
     r"ip policy\b": ("routes or drops packets by a route map", ("in",)),
     rf"ip wccp .*redirect {_WAY}": ("diverts packets to a cache", BOTH),
-    r"zone-member|ip (?:inspect|ips|audit)\b": ("keeps state for each connection", BOTH),
+    r"zone-member|ip (?:inspect|ips|audit)\b": ("keeps state, and reads what packets carry", BOTH),
     r"ip (?:admission|auth-proxy)|\S+ port-control auto": ("depends on who has logged in", BOTH),
     r"switchport port-security$": ("depends on which hosts were seen first", ("in",)),
     r"crypto map\b": ("drops packets that should have been encrypted", BOTH),
@@ -104,8 +104,10 @@ def every(sections: Sections) -> Iterator[Interface]:
             yield _Builder(sections, name).build()
 
 
-def only_filter(interface: Interface, direction: str | None, whole: Place) -> tuple[str, Binding]:
-    """The direction that is meant, and its ACLs. Refuses an interface where anything else filters."""
+def only_filter(
+    interface: Interface, direction: str | None, whole: Place, problems: Problems
+) -> tuple[str, Binding]:
+    """The direction that is meant, and its ACLs. Whatever else filters there is added to `problems`."""
     bound = {way: bindings for way in BOTH if (bindings := interface.bound("ip", way))}
     ways = [way for way in bound if direction in (None, way)]
     has = " and ".join(f"{quoted(' '.join(b[0].acls))} {way}" for way, b in bound.items())
@@ -115,14 +117,17 @@ def only_filter(interface: Interface, direction: str | None, whole: Place) -> tu
     meant = ways[0] if ways else direction
     for feature in interface.features.values():
         if meant is None or meant in feature.ways:
-            raise feature.error
+            problems.add(feature.error)
     if not ways:
+        problems.check()
         cause = f"{interface.name} has no {f'{direction}bound ' if direction else ''}ACL"
         raise ChainfoldError(whole, cause, f"it has {has}" if bound else "set 'acl' instead")
     routed, *port = bound[ways[0]]
     if port:
         cause = f"{interface.name} has this port ACL as well as the ACL of line {routed.place.line}"
-        raise ChainfoldError(port[0].place, cause, "give each a firewall of its own, by 'acl'")
+        problems.add(
+            ChainfoldError(port[0].place, cause, "give each a firewall of its own, by 'acl'")
+        )
     return ways[0], routed
 
 
@@ -150,8 +155,8 @@ class _Builder:
             self._vlans = number
         own = [s for typed, s in self._sections.interfaces[number] if same_type(typed, name)]
         for section in [*self._templates(own), *own]:
-            if section.fault:
-                self._interface.features["fault"] = _Feature(BOTH, section.fault)
+            for fault in section.faults:
+                self._interface.features[str(fault.place)] = _Feature(BOTH, fault)
             for command in section.commands:
                 self._command(command)
         for command in self._sections.groups.commands:

@@ -3,13 +3,12 @@
 import re
 from typing import NamedTuple
 
-from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
+from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.memo import remembered
 from chainfold.synthesizer.frontends.acl.cisco import entries as cisco_entries
 from chainfold.synthesizer.frontends.acl.cisco.config import Block, action_of
-from chainfold.synthesizer.frontends.acl.cisco.groups import Groups
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command
-from chainfold.synthesizer.frontends.acl.regions import MAX_RULES, Choice, check_size, size
+from chainfold.synthesizer.frontends.acl.regions import LATER, MAX_RULES, Choice, check_size, size
 from chainfold.synthesizer.frontends.acl.stages import Evaluate, Reflect
 from chainfold.synthesizer.frontends.acl.words import Words
 
@@ -17,10 +16,7 @@ MAX_SEQUENCE = 2**32 - 1
 MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
 
 # Its words alone do not say what it matches.
-_NAMES_MORE = re.compile(r"group|\bset\b", re.IGNORECASE)
-_FRAGMENTS = "remove it, and start the list with 'deny ip any any fragments' or the like"
-# Settings of a whole list that change its verdicts.
-_SETTINGS = {"fragments": _FRAGMENTS, "fragment-rules": _FRAGMENTS, "ignore": "remove it"}
+_NAMES_MORE = re.compile(r"group|\bset\b|time-range", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -28,24 +24,34 @@ class Entry(NamedTuple):
     choices: list[Choice]
     place: Place
 
+    @property
+    def is_for_fragments(self) -> bool:
+        return [(LATER,)] in self.choices
+
 
 class AccessList:
-    def __init__(self, block: Block, groups: Groups, reflexive_timeout: int) -> None:
-        self._block, self._groups, self._timeout = block, groups, reflexive_timeout
+    def __init__(self, block: Block, context: cisco_entries.Context) -> None:
+        self._block, self._context = block, context
         self._entries: dict[int, Entry | None] = {}  # None is a remark that has taken a number.
         self._last = self._size = self._edits = 0
-        self._by_words = remembered((Entry, block.kind, reflexive_timeout), self._entry_of)
+        self._by_words = remembered((Entry, block.kind, context.reflexive_timeout), self._entry_of)
         self._words = Words((), block.place)  # The command that is being carried out.
+        self._other_fragments: Entry | None = None  # What NX-OS's `fragments` setting stands for.
+        # Whether a permit that tests ports admits later fragments. EOS can turn that off.
+        self.has_fragment_rules = True
         self._read()
 
     @property
     def entries(self) -> list[Entry]:
-        return [kept for number in sorted(self._entries) if (kept := self._entries[number])]
+        entries = [kept for number in sorted(self._entries) if (kept := self._entries[number])]
+        if not self._other_fragments:
+            return entries
+        explicit = [entry for entry in entries if entry.is_for_fragments]
+        others = [entry for entry in entries if not entry.is_for_fragments]
+        return [*explicit, self._other_fragments, *others]
 
     def _read(self) -> None:
-        if self._block.fault:
-            raise self._block.fault
-        problems = Problems()
+        problems = self._block.problems()
         for command in self._block.commands:
             try:
                 self._command(command)
@@ -71,8 +77,10 @@ class AccessList:
         words = self._words = Words(command.words, command.place)
         removes = words.accept("no")
         number = words.number("a sequence number", MAX_SEQUENCE) if words.peek().isdigit() else None
-        if words.accept("statistics", "counters"):
+        if words.accept("statistics", "counters", "description"):
             pass
+        elif setting := words.accept("fragments", "fragment-rules", "ignore"):
+            self._setting(setting, words, bool(removes))
         elif words.accept("remark"):
             if self._block.kind in ("xr", "nxos") and not removes:
                 self._remark(self._last + 10 if number is None else number)
@@ -89,6 +97,19 @@ class AccessList:
             self._replace({n: e for n, e in self._entries.items() if not e or e[:2] != gone})
         else:
             self._add(self._last + 10 if number is None else number, self._entry(command))
+
+    def _setting(self, setting: str, words: Words, removes: bool) -> None:
+        if setting == "fragment-rules":
+            self.has_fragment_rules = not removes
+        elif setting == "ignore":  # It has the list judge multicast too, as a firewall always does.
+            words.accept("routable")
+        elif (verdict := words.accept("permit-all", "deny-all")) or removes:
+            entry = Entry(verdict == "permit-all", [[(LATER,)]], words.place)
+            self._other_fragments = None if removes else entry
+        else:
+            cause = "'fragments' by itself is neither an entry nor a setting"
+            raise words.error(cause, "join it to the line above, or add 'deny-all' or 'permit-all'")
+        words.finish()
 
     def _replace(self, entries: dict[int, Entry | None]) -> None:
         self._edits += len(self._entries)
@@ -123,13 +144,10 @@ class AccessList:
             words.finish()
             return Entry(evaluate, [], words.place)
         word = words.take("'permit' or 'deny'")
-        if word.lower() in _SETTINGS:
-            cause = f"{quoted(word)} is a setting of the whole list, which cannot be compiled"
-            raise words.error(cause, _SETTINGS[word.lower()])
         if (action := action_of(word)) is None:
             cause = f"{quoted(word)} does not start an ACL entry"
             raise words.error(cause, "write permit, deny or remark")
-        choices, reflect = cisco_entries.entry(words, self._block.kind, self._groups, self._timeout)
+        choices, reflect = cisco_entries.entry(words, self._block.kind, self._context)
         if reflect and action == "deny":
             raise words.error("a packet that is denied has no replies", "remove 'reflect'")
         return Entry(reflect or action == "permit", choices, words.place)

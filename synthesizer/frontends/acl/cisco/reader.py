@@ -1,9 +1,9 @@
 """Picks an ACL out of a Cisco-style configuration."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.cisco import entries, interfaces
 from chainfold.synthesizer.frontends.acl.cisco.config import Block, Configuration, by_name, scan
 from chainfold.synthesizer.frontends.acl.cisco.groups import Groups
@@ -21,23 +21,39 @@ def read(
     acl: str | None,
     interface: str | None,
     direction: str | None,
-    sets: tuple[str, ...] = (),
+    sets: tuple[str, ...],
+    periods: Mapping[str, bool],
 ) -> Filter:
     found = _scanned(tuple(lines), whole)
-    if acl is not None and interface is not None:
-        raise ChainfoldError(whole, "both an ACL and an interface are named", "name only one")
-    if direction is not None and (interface is None or direction not in ("in", "out")):
-        cause = f"direction {quoted(direction)} selects nothing"
-        raise ChainfoldError(whole, cause, "name an interface, and 'in' or 'out'")
+    check_selection(whole, acl, interface, direction)
+    problems = Problems()
     if interface is not None:
         chosen = interfaces.find(found.sections, interface, whole)
-        _, binding = interfaces.only_filter(chosen, direction, whole)
-        blocks = [_bound(found, name, binding.place) for name in binding.acls]
+        _, binding = interfaces.only_filter(chosen, direction, whole, problems)
+        blocks = []
+        for name in binding.acls:
+            with problems.noting():
+                blocks.append(_bound(found, name, binding.place))
     else:
-        blocks = [_only(found, whole) if acl is None else _named(found, acl, whole)]
-    groups = Groups(found.groups, wildcards=blocks[0].kind == "nxos", sets=sets)
-    timeout = _reflexive_timeout(found)
-    return to_filter([AccessList(block, groups, timeout) for block in blocks])
+        blocks = [_only(found, whole, problems) if acl is None else _named(found, acl, whole)]
+    groups = Groups(found.groups, any(block.kind == "nxos" for block in blocks), sets)
+    context = entries.Context(groups, _reflexive_timeout(found, problems), periods)
+    acls = []
+    for block in blocks:
+        with problems.noting():
+            acls.append(AccessList(block, context))
+    problems.check()
+    return to_filter(acls)
+
+
+def check_selection(
+    whole: Place, acl: str | None, interface: str | None, direction: str | None
+) -> None:
+    if acl is not None and interface is not None:
+        raise ChainfoldError(whole, "both an ACL and an interface are named", "name only one")
+    if direction is not None and (interface is None or direction not in BOTH):
+        cause = f"direction {quoted(direction)} selects nothing"
+        raise ChainfoldError(whole, cause, "name an interface, and 'in' or 'out'")
 
 
 def ipv6_filters(
@@ -54,9 +70,9 @@ def ipv6_filters(
     found = _scanned(tuple(lines), whole)
     if interface is not None:
         chosen = interfaces.find(found.sections, interface, whole)
-        uses = [(chosen, interfaces.only_filter(chosen, direction, whole)[0])]
+        uses = [(chosen, interfaces.only_filter(chosen, direction, whole, Problems())[0])]
     else:
-        block = _only(found, whole) if acl is None else _named(found, acl, whole)
+        block = _only(found, whole, Problems()) if acl is None else _named(found, acl, whole)
         uses = [
             (each, way)
             for each in interfaces.every(found.sections)
@@ -75,16 +91,16 @@ def _scanned(lines: tuple[Line, ...], whole: Place) -> Configuration:
     return scan(commands(lines), whole)
 
 
-def _only(found: Configuration, whole: Place) -> Block:
+def _only(found: Configuration, whole: Place, problems: Problems) -> Block:
     if len(found.acls) > 1:
         cause = f"there are {len(found.acls)} ACLs here"
         raise ChainfoldError(whole, cause, f"set 'acl' to one of {listed(found.acls)}")
     if found.acls:
         block = next(iter(found.acls.values()))
-        if found.orphans and not block.fault:
+        for orphan in () if block.faults else found.orphans:
             cause = f"this entry is outside ACL {quoted(block.name)}"
             remedy = "move it in, or set 'acl' to leave it out"
-            raise ChainfoldError(found.orphans[0].place, cause, remedy)
+            problems.add(ChainfoldError(orphan.place, cause, remedy))
         return block
     if not found.orphans:
         remedy = "give a Cisco configuration, iptables-save output or a ClassBench set"
@@ -101,7 +117,7 @@ def _named(found: Configuration, name: str, place: Place) -> Block:
 
 def _bound(found: Configuration, name: str, place: Place) -> Block:
     block = _named(found, name, place)
-    if block.name != name and not block.fault:
+    if block.name != name and not block.faults:
         cause = (
             f"to the router, {quoted(name)} is not ACL {quoted(block.name)}, and permits everything"
         )
@@ -109,10 +125,11 @@ def _bound(found: Configuration, name: str, place: Place) -> Block:
     return block
 
 
-def _reflexive_timeout(found: Configuration) -> int:
-    if not (command := found.reflexive_timeout):
-        return Reflect.timeout
-    words = Words(command.words[3:], command.place)
-    seconds = entries.timeout(words)
-    words.finish()
+def _reflexive_timeout(found: Configuration, problems: Problems) -> int:
+    seconds = Reflect.timeout
+    if command := found.reflexive_timeout:
+        with problems.noting():
+            words = Words(command.words[3:], command.place)
+            seconds = entries.timeout(words)
+            words.finish()
     return seconds

@@ -29,6 +29,7 @@ from chainfold.synthesizer.model.match import match_of
 
 def to_filter(acls: Sequence[AccessList]) -> Filter:
     entries = [entry for acl in acls for entry in acl.entries]
+    has_fragment_rules = all(acl.has_fragment_rules for acl in acls)
     reflects: dict[Reflect, Place] = {}
     first_reflect = 1
     for does, _, place in entries:
@@ -53,26 +54,27 @@ def to_filter(acls: Sequence[AccessList]) -> Filter:
             rules = []
             stages += [Step(entry.does, 0, onward, entry.place), rules]
         else:
-            rules += _rules(entry, outcomes[entry.does])
+            rules += _rules(entry, outcomes[entry.does], has_fragment_rules)
     stages += [Step(reflect, 0, None, place) for reflect, place in reflects.items()]
-    about_fragments = (entry.place for entry in entries if [(LATER,)] in entry.choices)
+    about_fragments = (entry.place for entry in entries if entry.is_for_fragments)
     return Filter(tuple(stages), fragment_lines=tuple(about_fragments))
 
 
-def _rules(entry: Entry, outcome: Outcome) -> Iterator[FilterRule]:
+def _rules(entry: Entry, outcome: Outcome, has_fragment_rules: bool) -> Iterator[FilterRule]:
     """A permit that tests the transport header admits later fragments on its other tests alone.
 
     A deny that does so passes them on to the next entry ("Access Control Lists and IP Fragments").
     """
     matches = combine(entry.choices, entry.place)
-    if isinstance(outcome, Goto):  # Only a packet that has its ports can be reflected.
-        for match in matches:
-            if LATER in match:
-                yield FilterRule(Region(match), 0, entry.place)
-        matches = [both for match in matches if (both := match_of((HAS_HEADER, *match)))]
     for match in matches:
-        yield FilterRule(Region(match), outcome, entry.place)
-    if outcome is not None:
+        if not isinstance(outcome, Goto):
+            yield FilterRule(Region(match), outcome, entry.place)
+            continue
+        # Only a packet that has its ports can be reflected. A later fragment is just permitted.
+        for kind, own in (HAS_HEADER, outcome), (LATER, 0):
+            if both := match_of((kind, *match)):
+                yield FilterRule(Region(both), own, entry.place)
+    if outcome is not None and has_fragment_rules:
         network_parts = dict.fromkeys(
             tuple(c for c in match[1:] if c.field.base != "transport")
             for match in matches

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from chainfold.common.errors import ChainfoldError, Place
+from chainfold.common.errors import ChainfoldError, Place, Problems
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command
 
 MAX_RANGED = 200_000  # Interfaces named by ranges, in one file.
@@ -21,8 +21,16 @@ _RANGE = re.compile(r"([a-z][a-z-]*)?((?:\d+[/.:])*)(\d{1,9})(?:-\1?\2?(\d{1,9})
 
 @dataclass
 class Section:
-    commands: list[Command] = field(default_factory=list)
-    fault: ChainfoldError | None = None
+    """Commands that belong together, and the damaged lines that put them in doubt."""
+
+    commands: list[Command] = field(default_factory=list, kw_only=True)
+    faults: list[ChainfoldError] = field(default_factory=list, kw_only=True)
+
+    def problems(self) -> Problems:
+        problems = Problems()
+        for fault in self.faults:
+            problems.add(fault)
+        return problems
 
 
 def split_name(name: str) -> tuple[str, str]:

@@ -11,6 +11,8 @@ _BACKSPACE = re.compile(r"\x08|\^H")
 _PAGER = re.compile(r"<?-{2,3} ?more ?-{2,3}>?", re.IGNORECASE)
 _PROMPT = re.compile(r"\s*\w[\w./:@-]{0,80}(\([\w-]{1,60}\))?[#>]")
 _LOG_MESSAGE = re.compile(r".{0,120}?%[A-Z0-9_-]{2,60}-[0-7]-[A-Z0-9_]{2,60} ?:")
+# What EOS shows under a list's entries.
+_SUMMARY = re.compile(r"\s*(?:Total rules configured|(?:Configured|Active) on +(?:In|E)gress):")
 _BANNER = re.compile(
     r"\s*banner(?:\s+(?:motd|login|exec|incoming|slip-ppp|prompt-timeout|config-save))?"
     r"(?:\s+(\^C|\S)|\s*$)",
@@ -18,7 +20,8 @@ _BANNER = re.compile(
 )
 # What `show access-lists` adds to an entry.
 _COUNTS = re.compile(
-    r"\((?:[0-9]+ (?:hw |sw )?match|tag ?=|hash ?=|(?:in)?active|time left)[^()]*\)|\[match=[0-9]+\]",
+    r"\((?:[0-9]+ (?:hw |sw )?match|tag ?=|hash ?=|(?:in)?active|time left)[^()]*\)"
+    r"|\[match[= ][0-9][^][]*\]",
     re.IGNORECASE,
 )
 
@@ -42,7 +45,7 @@ def commands(lines: Iterable[Line]) -> Iterator[Command]:
             _skip_banner(end, place, remaining)
         if end is not None:
             continue
-        if not text.strip() or ("%" in text and _is_log_message(text)):
+        if not text.strip() or _SUMMARY.match(text) or ("%" in text and _is_log_message(text)):
             continue
         words = _COUNTS.sub(" ", text).split()
         comment = next((n for n, word in enumerate(words) if word[0] in "!#"), len(words))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from chainfold.common.errors import quoted
 from chainfold.synthesizer.frontends.acl import names
 from chainfold.synthesizer.frontends.acl.regions import Choice, Interval, gaps, icmp_message, within
 from chainfold.synthesizer.frontends.acl.words import FULL, Words, as_number, is_netmask
@@ -27,12 +28,26 @@ def wildcard(words: Words, address: int) -> int:
     ignored = words.address("a wildcard mask")
     if address and is_netmask(ignored) and not address & ~ignored:
         cause = "this mask looks like a netmask, as on PIX and ASA, but a wildcard belongs here"
-        remedy = "write the address as A/LENGTH, or as 0.0.0.0 if the mask is meant as a wildcard"
+        remedy = (
+            "write it as A/LENGTH, or with 0.0.0.0 if a wildcard is meant, or set 'format' to asa"
+        )
         raise words.error(cause, remedy)
     if not address and not ignored:
         cause = "'0.0.0.0 0.0.0.0' is every address on PIX and ASA, but only one on IOS"
-        raise words.error(cause, "write 'any', or 'host 0.0.0.0'")
+        raise words.error(cause, "write 'any' or 'host 0.0.0.0', or set 'format' to asa")
     return FULL ^ ignored
+
+
+def time_range(words: Words, periods: Mapping[str, bool]) -> Choice:
+    """Reads a time range's name. `periods` says which of them the chain takes to be active."""
+    name = words.take("the name of a time range")
+    if name not in periods:
+        cause = (
+            f"'time-range' cannot be compiled, because {quoted(name)} depends on the time of day"
+        )
+        remedy = "say under 'time_ranges' whether it is active, and apply a chain for each period"
+        raise words.error(cause, remedy)
+    return [()] if periods[name] else []
 
 
 def is_protocol(number: int | None) -> Choice:

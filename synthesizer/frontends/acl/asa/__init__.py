@@ -1,0 +1,1 @@
+"""Reads the access lists of a Cisco ASA or PIX."""
