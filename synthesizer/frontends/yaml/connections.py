@@ -30,26 +30,24 @@ def connection_table(request: Request) -> ConnectionTable:
 
 def reflexive_lists(
     table: ConnectionTable, filters: Sequence[Filter | None]
-) -> dict[str, ConnectionTable]:
-    """A table like `table` for each of Cisco's reflexive lists that the two directions name."""
+) -> dict[Reflect, ConnectionTable]:
+    """A table like `table` for each of Cisco's reflexive lists, and for each of its timeouts."""
     steps = [(s.does, own.source_of(s.place)) for own in filters if own for s in own.steps()]
     function = table.name.partition("/")[0]
-    found: dict[str, ConnectionTable] = {}
+    found: dict[Reflect, ConnectionTable] = {}
+    names: set[str] = set()
+    for does, _ in steps:
+        if isinstance(does, Reflect) and does not in found:
+            suffix = f"@{does.timeout}s" if does.name in names else ""
+            name, timeouts = (
+                f"{function}/reflexive@{does.name}{suffix}",
+                Timeouts(other=does.timeout),
+            )
+            found[does] = replace(table, name=name, timeouts=timeouts, is_reflexive=True)
+            names.add(does.name)
     problems = Problems()
     for does, place in steps:
-        if isinstance(does, Reflect):
-            name = f"{function}/reflexive@{does.name}"
-            own = replace(
-                table, name=name, timeouts=Timeouts(other=does.timeout), is_reflexive=True
-            )
-            if found.setdefault(does.name, own) != own:
-                cause = (
-                    f"the reflexive list {quoted(does.name)} has another timeout on an earlier line"
-                )
-                remedy = "give them one timeout, or a list each"
-                problems.add(ChainfoldError(place, cause, remedy))
-    for does, place in steps:
-        if isinstance(does, Evaluate) and does.name not in found:
+        if isinstance(does, Evaluate) and does.name not in names:
             cause = f"no rule of this firewall reflects into {quoted(does.name)}"
             remedy = "give the firewall's other direction the list that has the 'reflect'"
             problems.add(ChainfoldError(place, cause, remedy))

@@ -47,7 +47,7 @@ def add_direction(
     sketch: Sketch,
     direction: Direction,
     table: ConnectionTable | None,
-    reflexive: dict[str, ConnectionTable],
+    reflexive: dict[Reflect, ConnectionTable],
 ) -> None:
     """`table` is None if neither direction's rules test a state. `reflexive` has Cisco's lists."""
     sources, targets = direction.sources, direction.targets
@@ -72,7 +72,7 @@ class _Builder:
         sketch: Sketch,
         direction: Direction,
         table: ConnectionTable | None,
-        reflexive: dict[str, ConnectionTable],
+        reflexive: dict[Reflect, ConnectionTable],
     ) -> None:
         self._sketch, self._direction = sketch, direction
         self._table, self._reflexive = table, reflexive
@@ -185,11 +185,14 @@ class _Builder:
         does, kind = step.does, type(step.does).__name__
         place = self._filter.source_of(step.place)
         if isinstance(does, Reflect):
-            reflect = conntrack.Commit(self._reflexive[does.name], self._inbound)
+            reflect = conntrack.Commit(self._reflexive[does], self._inbound)
             return self._add(name, kind, reflect, [yes], place)
         if isinstance(does, Evaluate):
-            evaluate = conntrack.Track(self._reflexive[does.name], self._inbound)
-            return self._add(name, kind, evaluate, [yes, no], place)
+            first, *others = (own for by, own in self._reflexive.items() if by.name == does.name)
+            for table in others:
+                evaluate, seconds = conntrack.Track(table, self._inbound), table.timeouts.other
+                no = self._add(f"{name}@{seconds}s", kind, evaluate, [yes, no], place)
+            return self._add(name, kind, conntrack.Track(first, self._inbound), [yes, no], place)
         return self._add(name, kind, does, [yes, no], place)
 
     def _accept(self, output: int, state: State | None) -> str:

@@ -11,7 +11,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.cisco import damage
 from chainfold.synthesizer.frontends.acl.cisco.sections import Section
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command, commands
-from chainfold.synthesizer.frontends.acl.words import Line
+from chainfold.synthesizer.frontends.acl.words import Line, after_shell_prompt
 
 # Each line of a banner is a command, so there is no delimiter to look for.
 _BANNER = re.compile(r"\s*(?:\S{1,100}#\s*)?banner\b", re.I)
@@ -198,7 +198,7 @@ def _is_rejection(words: tuple[str, ...]) -> bool:
 def _continues_an_entry(words: tuple[str, ...]) -> bool:
     first = words[0].lower()
     if len(words) == 1 and not first.startswith(("cryptochecksum", ":", "[ok]")):
-        return first not in _ONE_WORD_COMMANDS
+        return first not in _ONE_WORD_COMMANDS and after_shell_prompt(first) is None
     if first == "timeout":  # An option of an entry on IOS, but a command here.
         return False
     return first in _IN_ENTRIES or first[0] in "-(." or damage.continues_an_entry(first)

@@ -40,7 +40,8 @@ def entries(acl: Block, problems: Problems) -> list[Command]:
             f"ACL {quoted(acl.name)} has {counted(builder.promised, 'element')},"
             f" but only {builder.shown:,} are here"
         )
-        problems.add(ChainfoldError(builder.header.place, cause, "give all of 'show access-list'"))
+        remedy = "give all of 'show access-list', or remove this line if the list is whole"
+        problems.add(ChainfoldError(builder.header.place, cause, remedy))
     if not problems and all(line.key[0] == "remark" for line in builder.lines):
         cause = f"ACL {quoted(acl.name)} has no entries"
         problems.add(ChainfoldError(acl.place, cause, "add 'permit ip any any' if all should pass"))
