@@ -20,6 +20,7 @@ _QUOTED = re.compile(rf"{STRING}|\\<[^>]*>", re.DOTALL)
 _ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|<[^>]*>|.)", re.DOTALL)
 _NAMED_ESCAPES = dict(zip("abfnrtv\n", [*"\a\b\f\n\r\t\v", ""], strict=True))
 _KEYWORD = re.compile(r"[A-Z][A-Z0-9_]*")
+_NAME = re.compile(r"[A-Za-z][\w.-]*(?::[a-z0-9]+)?")
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _BOOLEANS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
@@ -91,6 +92,11 @@ def convert(text: str, place: Place, reader: Callable[[str], T | None], wanted: 
     value = reader(text)
     if value is None:
         remedy = "define that variable" if text.startswith("$") else "correct it"
+        if _NAME.fullmatch(text) and re.search(r"\b(?:an|MAC) address|a prefix", wanted):
+            remedy = (
+                "correct it, or define the name with AddressInfo, since the host is not asked for "
+                "a device's addresses"
+            )
         raise ChainfoldError(place, f"{quoted(text)} is not {wanted}", remedy)
     return value
 

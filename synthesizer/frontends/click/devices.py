@@ -49,7 +49,8 @@ def _to_device(context: Context) -> Behaviour:
 
 def _from_dpdk(context: Context) -> Behaviour:
     others = "PROMISC BURST NDESC MAC MTU ALLOW_NONEXISTENT N_QUEUES MAXTHREADS VERBOSE NUMA"
-    given = context.keywords("PORT QUEUE", others + " ACTIVE")
+    others += " MINQUEUES MAXQUEUES THREADOFFSET NUMA_NODE SCALE MAX_RSS RETA_SIZE RX_INTR PAUSE"
+    given = context.keywords("PORT QUEUE", others + " CLEAR ACTIVE")
     refuse_inactive(context, given)
     _refuse_short_frames(context, given, "MTU")
     if given.get("QUEUE", values.integer, "a queue's number", 0):
@@ -62,6 +63,7 @@ def _from_dpdk(context: Context) -> Behaviour:
 
 def _to_dpdk(context: Context) -> Behaviour:
     others = "IQUEUE BLOCKING BURST TIMEOUT NDESC ALLOW_NONEXISTENT N_QUEUES VERBOSE"
+    others += " MAXQUEUES MAXTHREADS"
     return chain.Send(_device(context.keywords("PORT QUEUE", others), "PORT"))
 
 

@@ -12,6 +12,7 @@ from chainfold.synthesizer.frontends.click.rewriters import (
     configure_error_rewriter,
     configure_rewriter,
 )
+from chainfold.synthesizer.frontends.click.variants import variants_of
 from chainfold.synthesizer.model import chain
 from chainfold.synthesizer.model.chain import Behaviour
 
@@ -34,7 +35,7 @@ def _encapsulate(context: Context) -> Behaviour:
     given = context.keywords("ETHERTYPE SRC DST")
     return chain.Encapsulate(
         given.get("ETHERTYPE", values.integer_in(0, 0xFFFF), "an EtherType"),
-        given.get("SRC", context.addresses.mac, "a MAC address"),
+        given.get("SRC", context.addresses.own_mac, "a MAC address"),
         given.get("DST", context.addresses.mac, "a MAC address"),
     )
 
@@ -190,3 +191,4 @@ CLASSES: dict[str, ElementClass] = {
         ElementClass(lambda _: chain.Discard(), inputs=0, outputs=(0, 0)),
     ),
 }
+CLASSES |= variants_of(CLASSES)

@@ -27,7 +27,7 @@ def read_function(
     classes = CLASSES | queues.SHAPERS if queues.may_drop_pacing(body.defines) else CLASSES
     refuse_unknown(flat.instances.values(), classes)
     wires = _wires(flat)
-    names = values.address_names(list(flat.instances.values()))
+    names = values.address_names(name, list(flat.instances.values()))
     elements = {}
     for instance in flat.instances.values():
         outputs = _outputs(instance, classes[instance.kind], wires.get(instance.name, {}))

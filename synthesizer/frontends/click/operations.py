@@ -36,7 +36,7 @@ def address_list(context: Context, given: arguments.Keywords, name: str) -> tupl
     return tuple(arguments.convert(w, place, context.addresses.ip, "an address") for w in words)
 
 
-def _annotation(context: Context, given: arguments.Keywords) -> int:
+def annotation(context: Context, given: arguments.Keywords) -> int:
     """The byte that a paint element writes or reads."""
 
     def read(text: str) -> int | None:
@@ -52,7 +52,7 @@ def _annotation(context: Context, given: arguments.Keywords) -> int:
 
 def _paint(context: Context) -> Behaviour:
     given = context.keywords("COLOR ANNO")
-    byte, colour = _annotation(context, given), given.get("COLOR", _BYTE, "a number up to 255")
+    byte, colour = annotation(context, given), given.get("COLOR", _BYTE, "a number up to 255")
     if context.instance.kind == "Paint":
         return ops.Paint(byte, colour)
     tee = context.instance.kind == "PaintTee"
@@ -62,7 +62,7 @@ def _paint(context: Context) -> Behaviour:
 def _paint_switch(context: Context) -> Behaviour:
     outputs = tuple(range(context.outputs))
     by_colour = (*((n, (n,)) for n in outputs[:255]), (255, outputs))
-    return ops.Distribute((), _annotation(context, context.keywords("ANNO")), by_colour)
+    return ops.Distribute((), annotation(context, context.keywords("ANNO")), by_colour)
 
 
 def _tee(context: Context) -> Behaviour:
@@ -112,8 +112,14 @@ def _check(context: Context) -> Behaviour:
 def _host_filter(context: Context) -> Behaviour:
     given = context.keywords("ETHER DROP_OWN DROP_OTHER", "OFFSET")
     given.get("OFFSET", values.integer_in(0, 0), "0", 0)
+    # Neighbours can send to a device's made-up address only if ARP tells them of it.
+    answers = context.has_sibling("ARPResponder")
     return ops.HostFilter(
-        given.get("ETHER", context.addresses.mac, "a MAC address"),
+        given.get(
+            "ETHER",
+            context.addresses.own_mac if answers else context.addresses.mac,
+            "a MAC address",
+        ),
         given.flag("DROP_OWN", False),
         given.flag("DROP_OTHER", True),
     )
@@ -130,20 +136,20 @@ def _ensure_ethernet(context: Context) -> Behaviour:
 
 def _rewrite_ethernet(context: Context) -> Behaviour:
     given = context.keywords("SRC DST")
-    source, destination = (
-        given.get(n, context.addresses.mac, "a MAC address") for n in ("SRC", "DST")
+    return ops.SetEthernet(
+        given.get("SRC", context.addresses.own_mac, "a MAC address"),
+        given.get("DST", context.addresses.mac, "a MAC address"),
     )
-    return ops.SetEthernet(source, destination)
 
 
 def _store_ethernet(context: Context) -> Behaviour:
     given = context.keywords("ADDR OFFSET", "ANNO")
     if "ANNO" in given:
         raise context.refuse("ANNO", "no element here sets such an annotation: give the address")
-    mac = given.get("ADDR", context.addresses.mac, "a MAC address")
     where = {"dst": "0", "src": "6"}
     offset = given.get("OFFSET", lambda text: _WORD(where.get(text, text)), "src, dst or an offset")
-    return ops.Store(offset, mac.to_bytes(6))
+    read = context.addresses.own_mac if offset == 6 else context.addresses.mac
+    return ops.Store(offset, given.get("ADDR", read, "a MAC address").to_bytes(6))
 
 
 def _store_address(context: Context) -> Behaviour:
@@ -206,9 +212,9 @@ def _answer_arp(context: Context) -> Behaviour:
             (read.ip(w), ALL_ONES) if read.ip(w) is not None else read.prefix(w) for w in words
         ]
         others = [w for w, prefix in zip(words, prefixes, strict=True) if prefix is None]
-        macs = [mac for w in others or words if (mac := read.mac(w)) is not None]
+        macs = [mac for w in others or words if (mac := read.own_mac(w)) is not None]
         if len(others) in (len(words), 2) or not macs or len(others) > len(macs):
-            remedy = "write ADDRESS[/LENGTH]... MAC"
+            remedy = "write ADDRESS[/LENGTH]... MAC, and define any name with AddressInfo"
             raise ChainfoldError(place, f"{quoted(text)} is not an ARP entry", remedy)
         entries += [ops.Owned((p[0] or 0) & p[1], p[1], macs[0]) for p in prefixes if p]
     entries.reverse()  # Of two equal prefixes, the later wins.
@@ -225,7 +231,7 @@ def _resolve(context: Context) -> Behaviour:
         raise context.refuse("a shared TABLE", "remove it; each querier keeps its own")
     network, mask = given.get("IP", read.prefix_or_host, "an address")
     address = read.ip(given.get("IP", str, "an address")) or network
-    mac = given.get("ETH" if "ETH" in given else "IP", read.mac, "a MAC address")
+    mac = given.get("ETH" if "ETH" in given else "IP", read.own_mac, "a MAC address")
     broadcast = ALL_ONES if mask == ALL_ONES else address | mask ^ ALL_ONES
     timeout, poll = (
         min(given.get(name, values.seconds, "a time", usual), _LONGEST_TIME) or _LONGEST_TIME

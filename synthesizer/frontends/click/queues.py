@@ -49,21 +49,21 @@ def _is_zero(text: str) -> bool:
     return values.integer(text) == 0 or bool(_ZERO_WITH_UNIT.fullmatch(text))
 
 
-def _refuse_zero(context: Context, given: arguments.Keywords, *names: str) -> None:
+def refuse_zero(context: Context, given: arguments.Keywords, *names: str) -> None:
     for name in names:
         if name in given and _is_zero(given.get(name, str, "a number")):
             raise context.refuse(f"{name} 0, which passes no packet,", _USE_DISCARD)
 
 
 def _queue(context: Context) -> Behaviour:
-    _refuse_zero(context, context.keywords("CAPACITY", "BLOCKING NOUSELESS"), "CAPACITY")
+    refuse_zero(context, context.keywords("CAPACITY", "BLOCKING NOUSELESS"), "CAPACITY")
     return Forward()
 
 
 def _unqueue(context: Context) -> Behaviour:
     given = context.keywords("BURST", "ACTIVE LIMIT QUIET SIGNAL")
     refuse_inactive(context, given)
-    _refuse_zero(context, given, "BURST")
+    refuse_zero(context, given, "BURST")
     return Forward()
 
 
@@ -83,7 +83,7 @@ def _stride_scheduler(context: Context) -> Behaviour:
 def _shaper(context: Context) -> Behaviour:
     given = context.keywords(*_SHAPER_ARGUMENTS[context.instance.kind])
     refuse_inactive(context, given)
-    _refuse_zero(context, given, "RATE", "BANDWIDTH")
+    refuse_zero(context, given, "RATE", "BANDWIDTH")
     return Forward(paces=True)
 
 

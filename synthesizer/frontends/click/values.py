@@ -1,9 +1,10 @@
 """Numbers, times and addresses as Click writes them. A reader returns None for anything else.
 
-Names resolve through AddressInfo alone, never through the host's interfaces or databases, so a
-file means the same on every machine.
+Names resolve through AddressInfo, never through the host's interfaces or databases, so a file
+means the same on every machine. A device's name stands for a MAC address that is made from it.
 """
 
+import hashlib
 import math
 import re
 from collections.abc import Callable
@@ -81,7 +82,7 @@ def _octets(text: str) -> tuple[int, int] | None:
 class Addresses:
     """Reads addresses for an element whose name starts with `scope`."""
 
-    names: dict[tuple[str, str], Prefix]  # By full name and kind: ip, net, eth or gw.
+    names: dict[tuple[str, str], Prefix]  # By full name and kind: ip, net, eth, gw or device.
     scope: str = ""
 
     def ip(self, text: str) -> int | None:
@@ -120,6 +121,15 @@ class Addresses:
         known = self._named(text, "eth")
         return None if known is None else known.address
 
+    def own_mac(self, text: str) -> int | None:
+        """A MAC address of the function itself, for which one of its devices' names may stand."""
+        mac = self.mac(text)
+        name, _, suffix = text.rpartition(":")
+        device = self.names.get(
+            (name if _SUFFIXES.get(suffix, suffix) == "eth" else text, "device")
+        )
+        return device.address if mac is None and device else mac
+
     def _named(self, text: str, kind: str) -> Prefix | None:
         name, colon, suffix = text.rpartition(":")
         if colon and _SUFFIXES.get(suffix, suffix) != kind:
@@ -139,9 +149,21 @@ def scopes_of(scope: str) -> list[str]:
     return [scope[: i + 1] for i in reversed(range(len(scope))) if scope[i] == "/"] + [""]
 
 
-def address_names(instances: list[Instance]) -> dict[tuple[str, str], Prefix]:
-    """Collect what the AddressInfo elements among `instances` define."""
-    names: dict[tuple[str, str], Prefix] = {}
+def _device_macs(function: str, instances: list[Instance]) -> dict[tuple[str, str], Prefix]:
+    """A locally administered address for each device, which is the same in every compile."""
+    macs = {}
+    for instance in instances:
+        if instance.kind in ("FromDevice", "PollDevice", "ToDevice") and instance.arguments:
+            rest, named = arguments.take_keywords(instance.arguments, ["DEVNAME"])
+            name = arguments.unquote((named.get("DEVNAME") or rest[0]).text)
+            digest = hashlib.sha256(f"{function}.{name}".encode(errors="replace")).digest()
+            macs[name, "device"] = Prefix(int.from_bytes(b"\x02" + digest[:5]), 0)
+    return macs
+
+
+def address_names(function: str, instances: list[Instance]) -> dict[tuple[str, str], Prefix]:
+    """Collect what the AddressInfo elements and the devices among `instances` define."""
+    names = _device_macs(function, instances)
     for instance in instances:
         if instance.kind != "AddressInfo":
             continue
@@ -167,9 +189,9 @@ def address_names(instances: list[Instance]) -> dict[tuple[str, str], Prefix]:
                     if not is_host or "net" not in given:
                         names[full, "net"] = prefix
                     given |= {"ip", "net"} if is_host else {"net"}
-                elif (mac := reader.mac(word)) is not None:
+                elif (mac := reader.own_mac(word)) is not None:
                     names[full, "eth"] = Prefix(mac, 0)
                 elif "::" not in word and word.count(":") != 7:  # No element here reads IPv6.
-                    remedy = "give an IPv4 address, a prefix or a MAC address"
+                    remedy = "give an IPv4 address, a prefix or a MAC address; the host is not asked for any"
                     raise ChainfoldError(place, f"{quoted(word)} is not an address", remedy)
     return names

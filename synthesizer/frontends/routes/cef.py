@@ -95,7 +95,9 @@ class CefDetailReader:
         text, tables = line.lower(), self._tables
         if found := _ENTRY.fullmatch(text):
             self._gateway = 0
-            hop = Hop(verdict=Verdict.RECEIVE) if found[3] == ", receive" else Hop()
+            # Older releases say "receive" only here.
+            receives = found[3].endswith(", receive") and "flags" not in found[3]
+            hop = Hop(verdict=Verdict.RECEIVE) if receives else Hop()
             tables.add(number, *read_prefix(found[1], found[2], "10.0.0.0/8"), hop)
         elif re.match(rf"{DOTTED}/", text):
             raise not_a_line_of("show ip cef detail", line)

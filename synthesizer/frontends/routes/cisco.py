@@ -35,7 +35,7 @@ _OTHER_FORM = re.compile(
     rf"[0-9.]{{7,15}}/[0-9.]+[ ,;]+(?!(?:le|ge|eq) )\w|{DOTTED} (?!0\.|2[2-5][0-9]\.){DOTTED}$"
     rf"|(?:default|{DOTTED}) (?:via |dev |drop$)|default {DOTTED}"
     rf"|(?:blackhole|unreachable|prohibit) (?:default|{DOTTED})|(?:router static|route \S+) .*{DOTTED}[ /]"
-    r"|(?!description|remark|alias|(?:do )?sho?w? ).*\bip route (?:vrf \S+ )?[0-9]",
+    r"|(?!description|remark|alias|track |(?:do )?sho?w? ).*\bip route (?:vrf \S+ )?[0-9]",
     re.I,
 )
 _ROUTE_FORM = re.compile(rf"(\S+(?: \S+)??) (?:vrf \S+ )?{DOTTED}(?:/[0-9]+| {DOTTED}) \S")

@@ -17,6 +17,8 @@ from chainfold.synthesizer.frontends.routes import (
     bird_config,
     birdc,
     cef,
+    junos_config,
+    junos_shown,
     mrt,
     netstat,
     nxos,
@@ -31,7 +33,7 @@ from chainfold.synthesizer.frontends.routes.words import PAGER, Listing
 MAX_LINES = 8_000_000
 _START = 1 << 16  # A command's output shows what it is within this many characters.
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|\x08")
-_PAGERS = re.compile(r"<--- More --->|--More--")
+_PAGERS = re.compile(r"<--- More --->|--More--|---\(more(?: [0-9]+%)?\)---")
 
 
 def read_routes(path: Path, vrf: str | None = None, named_at: Place | None = None) -> Listing:
@@ -78,6 +80,9 @@ def _unpacked(data: bytes) -> BufferedIOBase:
 def _read_text(text: str, tables: Tables, named_at: Place | None) -> Listing:
     if is_configuration(text):
         return read_configuration(text, tables, named_at)
+    if "static" in text and junos_config.SIGN.search(text):
+        junos_config.read_junos(text, tables)
+        return tables.chosen(named_at, "static routes")
     if found := structured.SIGN.search(text, 0, _START):
         structured.read_json(text, found.start(), tables)
     elif read := _reader_of_output(text[:_START], tables):
@@ -92,6 +97,8 @@ def _read_text(text: str, tables: Tables, named_at: Place | None) -> Listing:
 def _reader_of_output(start: str, tables: Tables) -> Callable[[int, str], None] | None:
     """What reads the lines of the command whose output starts like this."""
     start = "\n".join(" ".join(line.split()) for line in start.split("\n") if line.strip())
+    if junos_shown.SIGN.search(start):
+        return junos_shown.JunosShownReader(tables).read
     if nxos.SIGN.search(start):
         return nxos.NexusReader(tables).read
     if shown.SIGN.search(start):
