@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from ipaddress import IPv4Interface
 from pathlib import Path
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
@@ -11,14 +12,16 @@ from chainfold.synthesizer.frontends.acl.asa import reader as asa
 from chainfold.synthesizer.frontends.acl.asa.dialect import is_asa
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
+from chainfold.synthesizer.frontends.acl.iptables.setting import Host
 from chainfold.synthesizer.frontends.acl.junos import reader as junos
 from chainfold.synthesizer.frontends.acl.stages import Filter
-from chainfold.synthesizer.frontends.acl.words import listed, numbered_lines, plain_text
+from chainfold.synthesizer.frontends.acl.words import Line, listed, numbered_lines, plain_text
 
 # What a typical line of each format starts with. The most frequent wins, and the first on a tie.
 _SIGNS = {
     "cisco": r"(?i:(?:ip |ipv4 )?access-list|(?:[0-9]+[ \t]+)?(?:permit|deny))[ \t]",
     "iptables": r"\*(?:filter|nat|mangle|raw)|:\S+[ \t]+(?:ACCEPT|DROP|-)|COMMIT"
+    r"|Chain[ \t]+\S+[ \t]+\((?:policy|[0-9]+[ \t]+references)"
     r"|(?:\[[0-9:]+\][ \t]+)?-[AINP][ \t]"
     r"|(?![#!]|remark|description)[^\n]{0,200}?(?:ip6?tables[\w-]{0,8}|\$\{?\w{1,40}\}?)[ \t]+-",
     "classbench": r"@[0-9]",
@@ -33,12 +36,12 @@ FORMATS = (*_SIGNS, *_PROOFS, "asa")
 _SETTINGS = {
     "acl": ("cisco", "asa", "junos"),
     "chain": ("iptables",),
+    "ipsets": ("iptables",),
     "actions": ("classbench",),
     "diversions": ("junos",),
 }
 # Formats that are not read: a line that shows each, its name, and what to give instead.
 _UNREAD = (
-    (r"Chain \S+ \(policy ", "the output of 'iptables -L'", "give the output of iptables-save"),
     (r"table (?:ip6?|inet|bridge|netdev) \S+ \{", "nftables syntax", "write it for iptables"),
 )
 
@@ -60,10 +63,15 @@ class Selection:
     ] = ()  # Junos: the output of each `next-ip` and such.
     sets: tuple[str, ...] = ()  # The address sets that rules may name.
     time_ranges: tuple[tuple[str, bool], ...] = ()  # Cisco: whether each one is active.
+    addresses: tuple[IPv4Interface, ...] = ()  # iptables: the Linux host's own.
+    mtu: int | None = None  # iptables: the path's, for rules that fit TCP's segments to it.
+    ipsets: tuple[Line, ...] = ()  # iptables: the lines of a separate file from `ipset save`.
+    origin: str = ""  # Names the text. Filters of one origin share the buckets of their limits.
 
     @property
-    def devices(self) -> dict[str, str | None]:
-        return {"-i": self.in_interface, "-o": self.out_interface}
+    def host(self) -> Host:
+        devices = self.in_interface, self.out_interface
+        return Host(*devices, self.addresses, self.mtu, self.sets, self.origin)
 
 
 def read_filter(path: Path, selection: Selection, named_at: Place | None) -> Filter:
@@ -80,7 +88,7 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
         return Filter((classbench.read(lines, place, selection.actions),))
     if kind == "iptables":
         chain = selection.chain or "FORWARD"
-        return Filter((iptables.read(lines, place, chain, selection.devices),))
+        return iptables.read(lines, place, chain, selection.host, selection.ipsets)
     acl, interface = selection.acl, selection.interface
     if kind == "junos":
         way, diversions = selection.direction, dict(selection.diversions)
@@ -102,7 +110,7 @@ def ipv6_filters(
         return cisco.ipv6_filters(lines, place, acl, interface, selection.direction)
     if kind == "iptables":
         chain = selection.chain or "FORWARD"
-        return iptables.ipv6_filter(lines, place, chain, selection.devices), None
+        return iptables.ipv6_filter(lines, place, chain, selection.host), None
     if kind == "junos":
         acl, interface = selection.acl, selection.interface
         return junos.ipv6_filters(text, place, acl, interface, selection.direction)

@@ -17,6 +17,7 @@ from chainfold.synthesizer.frontends.yaml.building import Function, Request, Ske
 from chainfold.synthesizer.frontends.yaml.connections import connection_table, reflexive_lists
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.filter_elements import Direction, add_direction
+from chainfold.synthesizer.frontends.yaml.linux_host import with_host
 
 
 def build_firewall(request: Request) -> Function:
@@ -101,6 +102,7 @@ def _filter(request: Request, node: Node, binding: str, targets: list[str]) -> F
     selection = replace(
         _selection(node, binding), actions=actions, diversions=diversions, sets=sets
     )
+    selection = with_host(selection, request, node, binding)
     if "file" in node:
         return read_filter(request.path(node["file"]), selection, node["file"].place)
     return _inline(node["rules"], selection)

@@ -262,7 +262,7 @@ def test_a_listing_of_commands_is_carried_out():
     ("rule", "words"),
     [
         ("-A FORWARD -m conntrack --ctstate OLD -j ACCEPT", "is not a state"),
-        ("-A FORWARD -m limit --limit 1/s -j ACCEPT", "'limit' cannot be compiled"),
+        ("-A FORWARD -m quota --quota 1 -j ACCEPT", "'quota' cannot be compiled"),
         ("-A FORWARD -m string --string x -j DROP", "not among the supported matches"),
         ("-A FORWARD -p tcp --tcp-option 2 -j DROP", "'--tcp-option' is not a supported option"),
         ("-A FORWARD -j NFQUEUE", "'NFQUEUE' is neither a user chain nor"),
@@ -290,7 +290,8 @@ def test_a_table_that_is_cut_short_is_refused():
 )
 def test_chains_that_expand_too_far_are_refused_in_seconds(depth, jumps, words):
     rules = [f"-A c{n} -j c{n + 1}" for n in range(depth) for _ in range(jumps)]
-    text = table("-A FORWARD -j c0", *rules, chains=[f"c{n}" for n in range(depth + 1)])
+    rules.append(f"-A c{depth} -s 10.0.0.1 -j DROP")
+    text = table("-A FORWARD -s 10.0.0.2 -j c0", *rules, chains=[f"c{n}" for n in range(depth + 1)])
     started = time.process_time()
     assert words in refusal(text)
     assert time.process_time() - started < 10

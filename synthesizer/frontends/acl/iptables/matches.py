@@ -125,11 +125,14 @@ def _length(words: Words, negated: bool) -> list[Choice]:
     return [_among(fields.TOTAL_LENGTH, [span], negated)]
 
 
-def _mac(words: Words, negated: bool) -> list[Choice]:
-    text = words.take("a MAC address")
+def mac_address(words: Words, text: str) -> int:
     if not re.fullmatch(r"[0-9a-fA-F]{2}(:[0-9a-fA-F]{2}){5}", text):
         raise words.error(f"{quoted(text)} is not a MAC address", "write it as 02:00:00:00:00:01")
-    value = int(text.replace(":", ""), 16)
+    return int(text.replace(":", ""), 16)
+
+
+def _mac(words: Words, negated: bool) -> list[Choice]:
+    value = mac_address(words, words.take("a MAC address"))
     return [_among(fields.ETH_SRC, [(value, value)], negated)]
 
 
@@ -173,7 +176,6 @@ MODULES: dict[str, dict[str, Option]] = {
     "tos": {"--tos": _tos},
     "length": {"--length": _length},
     "mac": {"--mac-source": _mac},
-    "conntrack": {"--ctstate": _states},
     "state": {"--state": _states},
     "comment": {"--comment": _comment},
 }

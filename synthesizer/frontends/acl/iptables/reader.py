@@ -1,20 +1,29 @@
-"""Makes one filter of all the chains that netfilter takes a packet through.
+"""Makes one filter of all the chains that netfilter takes a packet through."""
 
-A packet passes only if every table accepts it. So the result is the drops of the other tables,
-followed by the rules of the filter table. That holds as long as all rules see the same packet: a
-rule that rewrites a field is refused if a later one tests that field.
-"""
-
+import hashlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
-from chainfold.synthesizer.frontends.acl.iptables.chains import Access, Flattener
-from chainfold.synthesizer.frontends.acl.iptables.rules import REWRITES, parse_rule
-from chainfold.synthesizer.frontends.acl.iptables.table import BUILT_IN, Table, build_tables
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
+from chainfold.synthesizer.frontends.acl.iptables import ipsets
+from chainfold.synthesizer.frontends.acl.iptables.rules import parse_rule
+from chainfold.synthesizer.frontends.acl.iptables.setting import Host, Ruleset, Setting
+from chainfold.synthesizer.frontends.acl.iptables.shell import IPSET, split_words
+from chainfold.synthesizer.frontends.acl.iptables.table import Table, build_tables
 from chainfold.synthesizer.frontends.acl.iptables.text import GIVE_A_DUMP, commands
-from chainfold.synthesizer.frontends.acl.regions import FilterRule, check_size
-from chainfold.synthesizer.frontends.acl.words import Line, Words
-from chainfold.synthesizer.model.fields import TTL, Field
+from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
+from chainfold.synthesizer.frontends.acl.netfilter.rules import (
+    ACCEPT,
+    DROP,
+    RETURN,
+    BaseChain,
+    Jump,
+    Rule,
+)
+from chainfold.synthesizer.frontends.acl.stages import Filter
+from chainfold.synthesizer.frontends.acl.words import Line, Words, after_shell_prompt
 
 # For each chain of the filter table, the hooks that its packets pass.
 _HOOKS = {
@@ -33,86 +42,116 @@ _TABLES = {
 
 
 def read(
-    lines: Iterable[Line], whole: Place, name: str, devices: Mapping[str, str | None]
-) -> list[FilterRule]:
-    given = list(commands(lines))
-    tables, start = build_tables(given, whole, ipv6=False), name.upper()
+    lines: Iterable[Line], whole: Place, name: str, host: Host, set_lines: Iterable[Line] = ()
+) -> Filter:
+    """`set_lines` are those of a separate file from `ipset save`."""
+    problems = Problems()
+    ruleset = _ruleset(lines, set_lines, whole, name.upper(), host, problems)
+    try:
+        rules = expand([_base_chain(each) for each in _path(ruleset)])
+    except ChainfoldError as error:
+        for each in _each_key_once(error):
+            problems.add(each)
+    problems.check()
+    return replace(rules, warnings=tuple(sorted(ruleset.warnings)))
+
+
+def ipv6_filter(lines: Iterable[Line], whole: Place, name: str, host: Host) -> Place | None:
+    """The first ip6tables rule or policy that may drop a packet on the same path."""
+    problems = Problems()
+    tables = build_tables(commands(lines, problems), whole, True, problems)
+    problems.check()
+    for setting in _path(Ruleset(tables, host, name.upper())):
+        policy = tables[setting.table][setting.hook]
+        if not policy.accepts:
+            return policy.place
+        reached = [setting.hook] if setting.table != "nat" else []
+        for chain in reached:
+            for rule in _rules(setting, chain):
+                if isinstance(rule.verdict, Jump):
+                    reached += [rule.verdict.chain] * (rule.verdict.chain not in reached)
+                elif rule.verdict not in (None, ACCEPT, RETURN):
+                    return rule.place
+    return None
+
+
+def _ruleset(
+    lines: Iterable[Line],
+    set_lines: Iterable[Line],
+    whole: Place,
+    start: str,
+    host: Host,
+    problems: Problems,
+) -> Ruleset:
+    given = commands(lines, problems)
+    sets: dict[str, ipsets.IPSet] = {}
+    for line in set_lines:
+        if not line.text.lstrip().startswith("#") and after_shell_prompt(line.text) is None:
+            with problems.noting():
+                ipsets.carry_out(sets, split_words(line), line.place)
+    for command in given:
+        if command.table == IPSET:
+            with problems.noting():
+                ipsets.carry_out(sets, command.words, command.place)
+    tables = build_tables(given, whole, False, problems)
+    try:
+        _check_start(tables, start, whole, next((c.place for c in given if c.ipv6), None))
+    except ChainfoldError:
+        problems.check()  # A line that was not understood is the likelier cause.
+        raise
+    return Ruleset(tables, host, start, sets)
+
+
+def _check_start(tables: Mapping[str, Table], start: str, whole: Place, ipv6: Place | None) -> None:
     if "filter" not in tables:
-        if place := next((command.place for command in given if command.ipv6), None):
-            raise ChainfoldError(place, "these are IPv6 rules", GIVE_A_DUMP)
+        if ipv6:
+            raise ChainfoldError(ipv6, "these are IPv6 rules", GIVE_A_DUMP)
         raise ChainfoldError(whole, "there is no filter table here", GIVE_A_DUMP)
     if start not in _HOOKS:
-        cause = f"{quoted(name)} is not a built-in chain"
+        cause = f"{quoted(start)} is not a built-in chain"
         raise ChainfoldError(whole, cause, f"set 'chain' to one of {', '.join(_HOOKS)}")
     if not tables["filter"][start].place.line and not tables["filter"][start].rules:
         cause = f"the filter table says nothing of chain {start}"
         raise ChainfoldError(whole, cause, "set 'chain' to the built-in chain that has the rules")
-    drops: list[FilterRule] = []
-    rules: list[FilterRule] = []
-    accesses: list[tuple[str, Access]] = []
-    for table, hook in _path(tables, start):
-        flattener = Flattener(tables[table], table, hook, _devices_at(hook, start, devices))
-        if table == "filter":
-            rules = flattener.rules()
-        else:
-            drops += flattener.drops()
-        accesses += [(hook, access) for access in flattener.accesses]
-    _check_rewrites(access for _, access in accesses)
-    if start == "FORWARD":
-        _check_ttl(accesses)
-    check_size(len(drops) + len(rules), whole)
-    return drops + rules
 
 
-def ipv6_filter(
-    lines: Iterable[Line], whole: Place, name: str, devices: Mapping[str, str | None]
-) -> Place | None:
-    """The first ip6tables rule or policy that may drop a packet on the same path."""
-    tables, start = build_tables(commands(lines), whole, ipv6=True), name.upper()
-    for table, hook in _path(tables, start):
-        chains, at_hook = tables[table], _devices_at(hook, start, devices)
-        user_chains = chains.keys() - BUILT_IN[table]
-        if not chains[hook].accepts:
-            return chains[hook].place
-        reached = [hook] if table != "nat" else []
-        for chain in reached:
-            for words, place in chains[chain].rules:
-                rule = parse_rule(Words(words, place), user_chains, at_hook)
-                if not rule or rule.target in ("ACCEPT", "RETURN", *REWRITES, *reached):
-                    continue
-                if rule.target not in user_chains:
-                    return place
-                reached.append(rule.target)
-    return None
+def _path(ruleset: Ruleset) -> Iterator[Setting]:
+    for hook in _HOOKS[ruleset.start]:
+        yield from (Setting(ruleset, t, hook) for t in _TABLES[hook] if t in ruleset.tables)
 
 
-def _path(tables: Mapping[str, Table], start: str) -> Iterator[tuple[str, str]]:
-    return ((table, hook) for hook in _HOOKS[start] for table in _TABLES[hook] if table in tables)
+def _base_chain(setting: Setting) -> BaseChain:
+    chain = setting.ruleset.tables[setting.table][setting.hook]
+    return BaseChain(
+        setting.hook,
+        partial(_rules, setting),
+        chain.accepts,
+        chain.place,
+        before_routing=setting.hook == "PREROUTING" and setting.ruleset.start == "FORWARD",
+        before_tracking=setting.table == "raw",
+    )
 
 
-def _devices_at(hook: str, start: str, devices: Mapping[str, str | None]) -> dict[str, str | None]:
-    """The interfaces that -i and -o see at a hook. PREROUTING knows no way out, and the host itself
-    has none."""
-    return {
-        "-i": "" if start == "OUTPUT" else devices["-i"],
-        "-o": "" if hook in ("PREROUTING", "INPUT") else devices["-o"],
-    }
+def _rules(setting: Setting, chain: str) -> list[Rule]:
+    found = []
+    seen: Counter[str] = Counter()
+    for words, place in setting.ruleset.tables[setting.table][chain].rules:
+        text = " ".join([setting.ruleset.host.origin, setting.table, chain, *words])
+        seen[text] += 1
+        digest = hashlib.sha256(f"{text} {seen[text]}".encode(errors="replace")).hexdigest()
+        try:
+            rule = parse_rule(Words(words, place), setting._replace(identity=digest[:12]))
+        except ChainfoldError as error:
+            rule = Rule((), DROP, place, error)
+        if rule:
+            found.append(rule)
+    return found
 
 
-def _check_rewrites(accesses: Iterable[Access]) -> None:
-    written: dict[Field, Place] = {}
-    for field, writes, place in accesses:
-        if writes:
-            written.setdefault(field, place)
-        elif field in written:
-            cause = f"this rule rewrites the field '{field}', which line {place.line} then tests"
-            remedy = "a firewall changes no packet, so remove one of the two rules"
-            raise ChainfoldError(written[field], cause, remedy)
-
-
-def _check_ttl(accesses: Iterable[tuple[str, Access]]) -> None:
-    """Refuses TTL tests on both sides of Linux's decrement, since a firewall sees only one value."""
-    tests = {h == "PREROUTING": a.place for h, a in accesses if a.field is TTL and not a.writes}
-    if len(tests) == 2:
-        cause = f"this rule tests the TTL before the hop, and line {tests[False].line} after it"
-        raise ChainfoldError(tests[True], cause, "move it to FORWARD, with a TTL that is one lower")
+def _each_key_once(error: ChainfoldError) -> Iterator[ChainfoldError]:
+    """The problems, with only the first of those that one missing key causes."""
+    remedies = set()
+    for each in error, *error.others:
+        if not each.remedy.startswith("set '") or each.remedy not in remedies:
+            yield ChainfoldError(each.place, each.cause, each.remedy)
+        remedies.add(each.remedy)

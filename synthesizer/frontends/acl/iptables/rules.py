@@ -1,143 +1,175 @@
-"""What one iptables rule matches, and where it sends those packets.
+"""Parses one iptables rule.
 
-A match that cannot be compiled is not refused here, since the rule may turn out to decide nothing.
-It is left out, which can only widen the rule, and the error is kept as the rule's `doubt`.
+As in Linux, a packet meets -s, -d, -p, -i, -o and -f first, and then each match in the order in which
+the rule loads them. That order matters where a match counts packets.
 """
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.synthesizer.frontends.acl import names
+from chainfold.synthesizer.frontends.acl.iptables import host_matches, limits, targets
 from chainfold.synthesizer.frontends.acl.iptables.matches import MODULES, PROTOCOLS
+from chainfold.synthesizer.frontends.acl.iptables.setting import Given, Setting
+from chainfold.synthesizer.frontends.acl.iptables.table import BUILT_IN
+from chainfold.synthesizer.frontends.acl.netfilter.rules import (
+    DROP,
+    Ask,
+    Jump,
+    Part,
+    Rule,
+    Test,
+    Verdict,
+)
 from chainfold.synthesizer.frontends.acl.regions import HAS_HEADER, LATER, Choice, Region
 from chainfold.synthesizer.frontends.acl.words import Words
-from chainfold.synthesizer.model.fields import DSCP, DST, ECN, PROTO, SRC, TOTAL_LENGTH, TTL, Field
+from chainfold.synthesizer.model.fields import DST, PROTO, SRC, TCP, Field
 from chainfold.synthesizer.model.filter_steps import Reject
 from chainfold.synthesizer.model.match import Match, equal, masked
 
-VERDICTS = {"ACCEPT": 0, "DROP": None, "REJECT": None}
-# Targets that change a packet and let it go on, with the fields that they change and a rule can test.
-REWRITES: dict[str, tuple[Field, ...]] = {
-    "DSCP": (DSCP,), "TOS": (DSCP, ECN), "ECN": (ECN,), "TTL": (TTL,), "TCPMSS": (TOTAL_LENGTH,),
-    "TCPOPTSTRIP": (), "CHECKSUM": (),
-}  # fmt: skip
-# Targets that let a packet go on unchanged. They log or copy it, or make a note that only a refused
-# match could read.
-_OBSERVERS = (
-    "LOG", "NFLOG", "ULOG", "TRACE", "AUDIT", "TEE", "MARK", "CONNMARK", "HMARK", "SECMARK",
-    "CONNSECMARK", "CLASSIFY", "CT", "NOTRACK", "SET", "RATEEST", "IDLETIMER", "LED",
-)  # fmt: skip
-_DESTINATION_NAT = ("DNAT", "REDIRECT", "NETMAP")
 
-_ANSWERS = {
-    "icmp-net-unreachable": 0, "icmp-host-unreachable": 1, "icmp-proto-unreachable": 2,
-    "icmp-port-unreachable": 3, "icmp-net-prohibited": 9, "icmp-host-prohibited": 10,
-    "icmp-admin-prohibited": 13, "tcp-reset": None,
-}  # fmt: skip
+class _Module(NamedTuple):
+    """A match whose options have a meaning only together."""
+
+    options: Mapping[str, int]  # How many values each takes.
+    meaning: Callable[[Mapping[str, Given], Words, Setting], Test | Ask]
+
+
+_WHOLE_MODULES = {
+    "conntrack": _Module(host_matches.CONNTRACK, host_matches.conntrack),
+    "limit": _Module(limits.LIMIT, limits.limit),
+    "hashlimit": _Module(limits.HASHLIMIT, limits.hashlimit),
+    "recent": _Module(limits.RECENT, limits.recent),
+    "set": _Module(host_matches.SET, host_matches.in_set),
+    "addrtype": _Module(host_matches.ADDRTYPE, host_matches.addrtype),
+    "pkttype": _Module({"--pkt-type": 1}, host_matches.pkttype),
+    "mark": _Module({"--mark": 1}, host_matches.mark),
+    "physdev": _Module(host_matches.PHYSDEV, host_matches.physdev),
+    "policy": _Module(host_matches.POLICY, host_matches.policy),
+    "owner": _Module(host_matches.OWNER, host_matches.owner),
+}
+_HEADER_OPTIONS = {name: dict.fromkeys(options, 1) for name, options in MODULES.items()}
 _SHORT = {
     "--source": "-s", "--src": "-s", "--destination": "-d", "--dst": "-d", "--protocol": "-p",
     "--in-interface": "-i", "--out-interface": "-o", "--fragment": "-f", "--match": "-m",
     "--jump": "-j", "--goto": "-g", "--set-counters": "-c", "--ipv4": "-4",
 }  # fmt: skip
-# Options that change no verdict, with how many arguments each takes.
-_IDLE = {
-    "-c": 2, "-4": 0, "--log-prefix": 1, "--log-level": 1, "--log-uid": 0,
-    "--log-tcp-sequence": 0, "--log-tcp-options": 0, "--log-ip-options": 0, "--log-macdecode": 0,
-    **{f"--nflog-{name}": 1 for name in ("group", "prefix", "range", "size", "threshold")},
-    **{f"--ulog-{name}": 1 for name in ("nlgroup", "prefix", "cprange", "qthreshold")},
-}  # fmt: skip
-_STATEFUL = (
-    "reads more of a connection than its state",
-    "use '-m conntrack --ctstate'",
-)
-_RATE = ("depends on earlier packets", "remove the match, or the rule")
+_IDLE = {"-c": 2, "-4": 0}  # Options that change no verdict, with how many values each takes.
 _REFUSED = {
-    **dict.fromkeys(("connmark", "connbytes", "helper"), _STATEFUL),
-    **dict.fromkeys(("limit", "hashlimit", "connlimit", "recent", "quota", "statistic"), _RATE),
-    "set": ("reads an ipset, which is not in this file", "write its members as rules"),
-    "addrtype": ("reads the host's routes", "name the addresses with -s or -d"),
+    **dict.fromkeys(
+        ("connmark", "connbytes", "connlabel", "helper"),
+        ("reads more of a connection than its state", "test the packet's own headers"),
+    ),
+    **dict.fromkeys(
+        ("quota", "statistic"), ("counts packets in its own way", "use '-m limit', or remove it")
+    ),
+    "connlimit": (
+        "counts each address's connections",
+        "limit NEW packets with '-m hashlimit', or set 'host_share' under 'connections'",
+    ),
     "rpfilter": ("reads the host's routes", "name each interface's sources with -i and -s"),
     "time": ("depends on the time of day", "remove it, and compile a chain for each period"),
 }
-_OTHER = ("is not among the supported matches", f"use only {', '.join(MODULES)}")
+_OTHER = ("is not among the supported matches", f"use {', '.join([*MODULES, *_WHOLE_MODULES])}")
 
 
-class ParsedRule(NamedTuple):
-    choices: list[Choice]  # A packet passes all of these,
-    unless: tuple[Region, ...]  # and lies in none of these.
-    target: str
-    goes_to: bool
-    place: Place
-    doubt: ChainfoldError | None
-    answer: Reject
+@dataclass
+class _Match:
+    name: str
+    choices: list[Choice] = field(default_factory=list)
+    given: dict[str, Given] = field(default_factory=dict)
 
 
-def parse_rule(
-    words: Words, user_chains: Container[str], devices: Mapping[str, str | None]
-) -> ParsedRule | None:
-    """The rule, or None if it only counts or logs, or is for another interface."""
-    return _Rule(words, user_chains, devices).parse()
+def parse_rule(words: Words, setting: Setting) -> Rule | None:
+    """The rule, or None if it is for another interface."""
+    return _Parser(words, setting).parse()
 
 
-def refused_target(rule: ParsedRule) -> ChainfoldError:
-    if rule.target in _DESTINATION_NAT:
-        cause = f"'{rule.target}' changes the destination that the filter table then tests"
-        remedy = "remove the rule, and translate before the firewall, as with a napt's 'forwards'"
-    elif rule.target in REWRITES:
-        cause = f"'{rule.target}' changes packets, and a firewall only passes or drops them"
-        remedy = "remove the rule"
-    else:
-        cause = f"{quoted(rule.target)} is neither a user chain nor a target that can be compiled"
-        remedy = "declare the chain, or use -j with ACCEPT, DROP, REJECT, RETURN or LOG"
-    return ChainfoldError(rule.place, cause, remedy)
-
-
-class _Rule:
-    def __init__(
-        self, words: Words, user_chains: Container[str], devices: Mapping[str, str | None]
-    ) -> None:
-        self._words, self._user_chains, self._devices = words, user_chains, devices
+class _Parser:
+    def __init__(self, words: Words, setting: Setting) -> None:
+        self._words, self._setting = words, setting
         self._choices: list[Choice] = []
         self._unless: list[Region] = []
-        self._modules: list[str] = []
+        self._matches: list[_Match] = []
         self._protocol: int | None = None
-        self._target = ""
-        self._answer = Reject(3)
+        self._target = _Match("")
         self._goes_to = self._elsewhere = False
         self._doubt: ChainfoldError | None = None
         self._has_refused_match = False
         self._unread: list[str] = []
 
-    def parse(self) -> ParsedRule | None:
-        words = self._words
-        while words:
+    def parse(self) -> Rule | None:
+        while self._words:
             self._next_option()
-        for module in self._modules:
-            if module in PROTOCOLS and self._protocol in PROTOCOLS[module]:
-                self._choices.append([(HAS_HEADER,)])
-            elif module in PROTOCOLS:
-                example = "tcp" if module == "multiport" else module
-                error = words.error(f"match '{module}' needs its protocol", f"add '-p {example}'")
-                self._doubt = self._doubt or error
-        observes = self._target in _OBSERVERS and self._target not in self._user_chains
-        if self._elsewhere or observes:
+        if self._elsewhere:
             return None
-        if not self._target:
-            if self._doubt and self._may_have_lost_its_target():
-                raise self._doubt
-            return None
-        unless, target = tuple(self._unless), self._target
-        return ParsedRule(
-            self._choices, unless, target, self._goes_to, words.place, self._doubt, self._answer
-        )
+        has_lost_target = self._doubt and not self._target.name and self._may_hide_a_target()
+        parts = list(self._tests())
+        try:
+            effects, verdict = self._effect()
+        except ChainfoldError as error:
+            # The target's own options were not read either, so this is the cause to report.
+            return Rule(tuple(parts), DROP, self._words.place, error)
+        # A recent list that is not understood may be one that other rules read.
+        has_lost_list = self._doubt and any(match.name == "recent" for match in self._matches)
+        if has_lost_target or (has_lost_list and not verdict):
+            verdict = DROP
+        return Rule((*parts, *effects), verdict, self._words.place, self._doubt)
 
-    def _may_have_lost_its_target(self) -> bool:
-        """Whether unknown words may hide the target. They are harmless only as a refused match's
+    def _tests(self) -> Iterator[Part]:
+        """The matches in order, with those between two steps joined."""
+        choices, unless = self._choices, self._unless
+        for number, match in enumerate(self._matches):
+            try:
+                part = self._meaning(match, number)
+            except ChainfoldError as error:
+                self._doubt = self._doubt or error
+                continue
+            if isinstance(part, Test):
+                choices, unless = [*choices, *part.choices], [*unless, *part.unless]
+            else:
+                yield from (Test(choices, tuple(unless)), part)
+                choices, unless = [], []
+        yield Test(choices, tuple(unless))
+
+    def _meaning(self, match: _Match, number: int) -> Test | Ask:
+        if match.name in _WHOLE_MODULES:
+            setting = self._setting._replace(identity=f"{self._setting.identity}.{number}")
+            return _WHOLE_MODULES[match.name].meaning(match.given, self._words, setting)
+        if match.name not in PROTOCOLS:
+            return Test(match.choices)
+        if self._protocol not in PROTOCOLS[match.name]:
+            example = "tcp" if match.name == "multiport" else match.name
+            cause = f"match '{match.name}' needs its protocol"
+            raise self._words.error(cause, f"add '-p {example}'")
+        return Test([*match.choices, [(HAS_HEADER,)]])
+
+    def _effect(self) -> tuple[list[Part], Verdict | None]:
+        name = self._target.name
+        if self._is_user_chain(name):
+            return [], Jump(name, returns=not self._goes_to)
+        effects, verdict = targets.effect(name, self._target.given, self._words, self._setting)
+        if (name == "TCPMSS" or verdict == Reject(None)) and self._protocol != TCP:
+            raise self._words.error(f"this {name} is only for TCP", "add '-p tcp'")
+        if name in ("CT", "NOTRACK") and self._doubt:  # It may be in the options, such as a zone.
+            if self._setting.ruleset.tests_state:
+                raise self._doubt
+            return [], None
+        return effects, verdict
+
+    def _is_user_chain(self, name: str) -> bool:
+        table = self._setting.table
+        return name in self._setting.ruleset.tables[table] and name not in BUILT_IN[table]
+
+    def _may_hide_a_target(self) -> bool:
+        """Whether unknown words may be the target. They are harmless only as a refused match's
         options."""
         return not self._has_refused_match or any(
-            word in (*VERDICTS, *_DESTINATION_NAT, "RETURN") or word in self._user_chains
+            word in (*targets.VERDICTS, "REJECT", *targets.DESTINATION_NAT)
+            or self._is_user_chain(word)
             for word in self._unread
         )
 
@@ -165,22 +197,20 @@ class _Rule:
 
     def _late_not(self, option: str) -> str:
         """Reads a `!` after its option, as iptables wrote it before 1.4.3: `-s ! 10.0.0.0/8`."""
-        takes_value = option in ("-s", "-d", "-p") or option.endswith(("port", "ports", "-type"))
+        endings = ("port", "ports", "-type", "-flags", "-source", "-range", "--mark", "state")
+        takes_value = option in ("-s", "-d", "-p") or option.endswith(endings)
         return self._words.accept("!") if takes_value else ""
 
     def _on_device(self, option: str) -> bool:
         inverted = bool(self._words.accept("!"))
-        pattern, name = self._words.take("an interface"), self._devices[option]
+        pattern, name = self._words.take("an interface"), self._setting.device(option)
         if not re.fullmatch(r"[^\s$`/-][^\s$`/]*", pattern):
             raise self._words.error(f"{quoted(pattern)} is not an interface", "write its name")
         if name is None and pattern != "+":
-            setting = "in_interface" if option == "-i" else "out_interface"
-            cause = (
-                f"the rule tests {quoted(f'{option} {pattern}')}, but the interface is not known"
-            )
-            raise self._words.error(
-                cause, f"set '{setting}' to the one that this filter stands for"
-            )
+            key = "in_interface" if option == "-i" else "out_interface"
+            test = quoted(f"{option} {pattern}")
+            cause = f"the rule tests {test}, but the interface is not known"
+            raise self._words.error(cause, f"set '{key}' to the one that this filter stands for")
         wildcard = pattern.endswith("+") and (name or "").startswith(pattern[:-1])
         return (wildcard or name == pattern) != inverted
 
@@ -198,10 +228,6 @@ class _Rule:
             self._choices.append([(HAS_HEADER if negated else LATER,)])
         elif option == "-m":
             self._load(words.take("the name of a match"))
-        elif option == "--reject-with":
-            if (name := words.take("an answer")) not in _ANSWERS:
-                raise words.error(f"{quoted(name)} is no answer", f"use {', '.join(_ANSWERS)}")
-            self._answer = Reject(_ANSWERS[name])
         elif option in _IDLE:
             for _ in range(_IDLE[option]):
                 words.take(f"the value of {option}")
@@ -214,33 +240,60 @@ class _Rule:
         else:
             self._choices.append(matches)
 
-    def _addresses(self, field: Field, negated: bool) -> None:
+    def _addresses(self, own: Field, negated: bool) -> None:
         texts = self._words.take("an address").split(",")
-        self._require([(masked(field, *self._words.prefix(text)),) for text in texts], negated)
+        self._require([(masked(own, *self._words.prefix(text)),) for text in texts], negated)
 
     def _load(self, module: str) -> None:
-        if module not in MODULES:
+        self._matches.append(_Match(module))
+        if module not in MODULES and module not in _WHOLE_MODULES:
             self._has_refused_match = self._has_refused_match or not self._doubt
             why, remedy = _REFUSED.get(module, _OTHER)
             cause = f"match {quoted(module)} cannot be compiled, because it {why}"
             raise self._words.error(cause, remedy)
-        self._modules.append(module)
 
     def _jump(self, target: str, goes_to: bool) -> None:
-        if self._target:
+        if self._target.name:
             raise self._words.error("the rule has two targets", "keep one")
-        if not target or (goes_to and target not in self._user_chains):
+        if not target or (goes_to and not self._is_user_chain(target)):
             raise self._words.error(f"{quoted(target)} is not a user chain", "declare it")
-        self._target, self._goes_to = target, goes_to
+        self._target, self._goes_to = _Match(target), goes_to
 
-    def _extension(self, option: str, negated: bool) -> None:
-        """Reads an option of the last match module that has it, or of the one that -p loads."""
-        implied = [name for name, numbers in PROTOCOLS.items() if numbers == (self._protocol,)]
-        for module in (*reversed(self._modules), *implied):
-            if option in MODULES[module]:
-                if module not in self._modules:
-                    self._modules.append(module)
-                self._choices += MODULES[module][option](self._words, negated)
-                return
-        cause = f"{quoted(option)} is not a supported option of this rule's matches"
-        raise self._words.error(cause, "check the -p and -m before it, or remove the rule")
+    def _extension(self, written: str, negated: bool) -> None:
+        words = self._words
+        match, option = self._owner_of(written)
+        if match.name in MODULES and match is not self._target:
+            match.choices += MODULES[match.name][option](words, negated)
+            return
+        if match is self._target and negated:
+            raise words.error(f"'{option}' cannot be negated", "remove the '!'")
+        if option in match.given and match.name != "policy":
+            raise words.error(f"'{option}' is given twice", "keep one")
+        known = self._options_of(match)
+        values = [words.take(f"the value of {option}") for _ in range(known[option])]
+        match.given[option] = Given(values, negated)
+
+    def _owner_of(self, written: str) -> tuple[_Match, str]:
+        """The target or the last match that has an option, or else the match that -p loads. As in
+        iptables, an option may be cut short where no other starts the same way."""
+        implied = [_Match(name) for name, own in PROTOCOLS.items() if own == (self._protocol,)]
+        candidates = (self._target, *reversed(self._matches), *implied)
+        found = [(match, written) for match in candidates if written in self._options_of(match)]
+        if not found and written.startswith("--") and not self._unread:
+            found = [
+                (m, o) for m in candidates for o in self._options_of(m) if o.startswith(written)
+            ]
+            found = found if len({option for _, option in found}) == 1 else []
+        if not found:
+            cause = f"{quoted(written)} is not a supported option of this rule's matches"
+            raise self._words.error(cause, "check the -p and -m before it, or remove the rule")
+        if implied and found[0][0] is implied[0]:
+            self._matches.append(implied[0])
+        return found[0]
+
+    def _options_of(self, match: _Match) -> Mapping[str, int]:
+        if match is self._target:
+            return targets.OPTIONS.get(match.name, {})
+        if match.name in _WHOLE_MODULES:
+            return _WHOLE_MODULES[match.name].options
+        return _HEADER_OPTIONS.get(match.name, {})

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.words import MAX_LINE, Line
 
+IPSET = "ipset "  # Stands in place of the table of an ipset command. No table has this name.
 _PROGRAM = re.compile(r"(?:.*/)?ip(6?)tables(-nft|-legacy)?(-save)?")
 # Quoted text in which the shell expands nothing, and escaped characters.
 _LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""")
@@ -30,7 +31,7 @@ _RUN_IT = "run the script on a test machine, and give the output of iptables-sav
 
 
 class Invocation(NamedTuple):
-    """One run of iptables, ip6tables or their -save programs."""
+    """One run of iptables, ip6tables, their -save programs, or ipset."""
 
     ipv6: bool
     backend: str  # "-nft", "-legacy", or "" for the system's choice.
@@ -69,6 +70,8 @@ def invocation(line: Line, at_prompt: bool) -> Invocation | None:
         table, rest = _without_general_options(words[1:], place)
         return Invocation(bool(program[1]), program[2] or "", table, ["-S"] if program[3] else rest)
     name = words[0].rpartition("/")[2]
+    if name == "ipset":
+        return Invocation(False, "", IPSET, words[1:])
     if name in _HARMLESS or (at_prompt and name in _VIEWERS):
         return None
     cause = f"{quoted(words[0])} is not an iptables command, and may change which rules apply"

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
+from chainfold.synthesizer.frontends.acl.iptables.shell import IPSET
 from chainfold.synthesizer.frontends.acl.iptables.text import GIVE_A_DUMP, Command
 from chainfold.synthesizer.frontends.acl.words import Words
 
@@ -36,22 +37,26 @@ class RuleChain:
 Table: TypeAlias = dict[str, RuleChain]
 
 
-def build_tables(commands: Iterable[Command], whole: Place, ipv6: bool) -> dict[str, Table]:
+def build_tables(
+    commands: Iterable[Command], whole: Place, ipv6: bool, problems: Problems
+) -> dict[str, Table]:
     """The tables of one address family, as far as the commands mention them."""
     tables: dict[str, Table] = {}
     for command in commands:
-        if command.ipv6 != ipv6:
+        if command.ipv6 != ipv6 or command.table == IPSET:
             continue
         if command.table not in BUILT_IN:
             cause = f"{quoted(command.table)} is not a table"
-            raise ChainfoldError(command.place, cause, f"name one of {', '.join(BUILT_IN)}")
+            problems.add(ChainfoldError(command.place, cause, f"name one of {', '.join(BUILT_IN)}"))
+            continue
         if command.table not in tables:
             names = BUILT_IN[command.table]
             tables[command.table] = {name: RuleChain(Place(whole.file)) for name in names}
         if not ipv6 and _ONLY_IPV6.search(" ".join(w for w in command.words if " " not in w)):
             raise ChainfoldError(command.place, "these are IPv6 rules", GIVE_A_DUMP)
         if command.words:
-            _carry_out(tables[command.table], command)
+            with problems.noting():
+                _carry_out(tables[command.table], command)
     return tables
 
 

@@ -1,0 +1,37 @@
+"""The keys of a filter that describe the Linux host for which its rules were written."""
+
+import posixpath
+from dataclasses import replace
+
+from chainfold.common.errors import Place
+from chainfold.common.files import read_text
+from chainfold.synthesizer.frontends.acl.reader import Selection
+from chainfold.synthesizer.frontends.acl.words import Line, numbered_lines, plain_text
+from chainfold.synthesizer.frontends.yaml import values
+from chainfold.synthesizer.frontends.yaml.building import Request
+from chainfold.synthesizer.frontends.yaml.document import Node
+
+
+def with_host(selection: Selection, request: Request, node: Node, way: str) -> Selection:
+    """`node` is the filter, and `way` tells it from the firewall's other one."""
+    return replace(
+        selection,
+        addresses=tuple(map(values.interface, node.each("addresses"))),
+        mtu=values.number(node, "mtu", 0) or _path_mtu(request),
+        ipsets=_lines(request, node["ipsets"]["file"]) if "ipsets" in node else (),
+        origin=posixpath.normpath(node["file"].text) if "file" in node else f"rules {way}",
+    )
+
+
+def _path_mtu(request: Request) -> int | None:
+    """The least MTU of the chain's routers, of those that every packet meets as it is routed."""
+    functions = request.root["functions"].members.values()
+    routers = [function["router"] for function in functions if "router" in function]
+    links = [[values.number(own, "mtu", 0) for _, own in r.pairs("interfaces")] for r in routers]
+    met = [mtu for own in links if len(own) == 2 or len(set(own)) == 1 for mtu in own if mtu]
+    return min(met, default=None)
+
+
+def _lines(request: Request, name: Node) -> tuple[Line, ...]:
+    path = request.path(name)
+    return tuple(numbered_lines(plain_text(read_text(path, name.place)), Place(str(path))))
