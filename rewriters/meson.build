@@ -9,6 +9,7 @@ subdir('actions')
 subdir('actions/filter')
 subdir('actions/related')
 subdir('carrier_nat')
+subdir('conntrack')
 
 # The process around it: devices, threads, sockets and files.
 process_sources = []
@@ -23,7 +24,7 @@ engines = []
 if host_machine.cpu_family() == 'x86_64'
   engines += static_library(
     'engine_avx2',
-    ['actions/burst.c', 'datapath/fast_path.c'],
+    ['actions/burst.c', 'conntrack/burst.c', 'datapath/fast_path.c'],
     c_args: flags + ['-mavx2', '-mbmi', '-mbmi2', '-mpopcnt', '-DCF_AVX2'],
   )
 endif

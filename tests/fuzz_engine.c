@@ -11,6 +11,7 @@
 
 #include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "fuzz_tables.h"
 #include "packet/fragment.h"
 #include "packet/tag.h"
@@ -43,6 +44,7 @@ struct side {
 static uint64_t state;
 static uint64_t verdicts[CF_UNDECIDED + 1];
 static struct side sides[2];
+static bool tracks; /* The program tracks connections. */
 static struct cf_state_ids names;
 static struct cf_tables tables;
 static uint32_t
@@ -103,6 +105,37 @@ static uint32_t make_pcp(uint8_t *frame)
     return CF_IP_OPTIONS + size;
 }
 
+/* Makes a fragment fit others, or TCP and UDP sound enough to open and keep a connection.  Returns
+ * the frame's length. */
+static uint32_t make_trackable(uint8_t *frame, uint32_t length)
+{
+    static const uint8_t flags[] = {CF_SYN, CF_SYN | CF_ACK, CF_FIN | CF_ACK, CF_RST,
+                                    CF_RST | CF_ACK};
+    static const uint8_t options[][12] = {{1, 1, 8, 10}, {1, 1, 5, 10, [11] = 9}, {3, 3, 2, 4, 2}};
+    uint8_t *header = frame + CF_IP_OPTIONS;
+    bool is_tcp = frame[CF_IP_PROTO] == CF_TCP;
+    if (frame[CF_IP_PROTO] == CF_ICMP) {
+        return length;
+    }
+    uint32_t size = cf_load16(frame + CF_IP_FRAGMENT) ? 24 : 32 + below(3);
+    cf_store_be16(frame + CF_IP_LENGTH, CF_IP_HEADER + size);
+    memset(header + 4, 0, 16);
+    cf_store_be16(header + (is_tcp ? CF_TCP_SEQUENCE + 2 : CF_UDP_LENGTH),
+                  is_tcp ? below(8) : size);
+    if (is_tcp) {
+        header[CF_TCP_SEQUENCE + below(2)] = below(32) ? 0 : (uint8_t)below(256);
+        header[CF_TCP_ACKNOWLEDGED + (below(32) ? 3 : 0)] =
+            (uint8_t)(below(4) ? below(3) : below(256));
+        header[CF_TCP_OFFSET] = size == 24 || below(2) ? 0x50 : 0x80;
+        header[CF_TCP_FLAGS] = below(3) ? CF_ACK : flags[below(below(8) ? 2 : sizeof flags)];
+        header[CF_TCP_FLAGS + 2] = (uint8_t)below(32);
+        memcpy(header + CF_TCP_HEADER, options[below(3)], sizeof *options);
+        cf_store16(header + CF_TCP_CHECKSUM,
+                   cf_checksum_patch(0xffff, cf_sum(header, size) + cf_pseudo_sum(frame, size)));
+    }
+    return CF_IP_OPTIONS + size;
+}
+
 /* Mostly a sound packet between a few hosts, with some bytes changed and a random length. */
 static uint32_t make_frame(uint8_t *frame)
 {
@@ -141,7 +174,10 @@ static uint32_t make_frame(uint8_t *frame)
             mend_error(frame, length);
         }
     }
-    if (below(2)) {
+    if (tracks && words == 5 && below(4)) {
+        length = make_trackable(frame, length);
+    }
+    if (tracks || below(2)) {
         cf_checksum_header(frame);
     }
     if (frame[CF_IP] == 0x45 && frame[CF_IP_PROTO] == CF_TCP &&
@@ -256,6 +292,22 @@ static void run(struct side *side, const char *path, const struct frame *frames,
     cf_reject_held_syns(&side->engine, &(struct family){{send_new}, &side->engine, 100}.sink);
 }
 
+/* The fast path alone sets CF_LAST_WAS_NEWEST, and may leave CF_STEADY clear for the next packet.
+ */
+static uint64_t count_connection_differences(void)
+{
+    const struct cf_store *ours = &sides[0].engine.conntrack->store;
+    const struct cf_store *theirs = &sides[1].engine.conntrack->store;
+    uint64_t differences = ours->count != theirs->count;
+    for (uint32_t n = 1; n <= ours->used; n++) {
+        struct cf_record both[] = {ours->all[n], theirs->all[n]};
+        both[0].flags |= CF_LAST_WAS_NEWEST | CF_STEADY;
+        both[1].flags |= CF_LAST_WAS_NEWEST | CF_STEADY;
+        differences += memcmp((uint8_t *)&both[0], (uint8_t *)&both[1], sizeof *both) != 0;
+    }
+    return differences;
+}
+
 static uint64_t count_differences(void)
 {
     const struct cf_burst *fast = &sides[0].burst;
@@ -286,7 +338,7 @@ static uint64_t count_differences(void)
         differences +=
             !cf_key_equal(ours->keys[1], theirs->keys[1]) || ours->expires != theirs->expires;
     }
-    return differences;
+    return differences + count_connection_differences();
 }
 
 static bool has_services_with_shards(const struct cf_program *program)
@@ -317,6 +369,7 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
         }
     }
     uint64_t differences = 0;
+    tracks = program->trackers;
     uint32_t lone = compare && has_services_with_shards(program) ? 10 * bursts : 0;
     for (bursts += lone; bursts > 0; bursts--) {
         compare &= !lone || bursts > lone / 10;
@@ -358,6 +411,10 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
             cf_carrier_follow(engine);
             struct cf_store *records = &engine->carrier->records;
             cf_store_sweep(records, records->rechecking ? UINT32_MAX : 8, now);
+            cf_conntrack_follow(engine);
+            if (cf_store_sweep(&engine->conntrack->store, 8, now)) {
+                cf_expire_gathered(engine);
+            }
             run(&sides[n], paths[n], frames, count);
         }
         differences += compare ? count_differences() : 0;
@@ -372,6 +429,30 @@ static uint64_t try_bursts(struct cf_program *program, uint32_t bursts, bool com
     cf_step_states_free(steps[0]);
     cf_step_states_free(steps[1]);
     return differences;
+}
+
+/* With no program, no connection may stay, nor any count of one.  Returns what is left, and starts
+ * afresh. */
+static uint64_t end_connections(struct cf_engine *engine)
+{
+    const struct cf_conntrack *conntrack = engine->conntrack;
+    uint64_t left = 0;
+    if (conntrack) {
+        cf_conntrack_follow(engine);
+        cf_store_sweep(&engine->conntrack->store, UINT32_MAX, engine->now);
+        cf_expire_gathered(engine);
+        left =
+            conntrack->store.count + conntrack->gathering[0].count + conntrack->gathering[1].count;
+        for (uint64_t i = 0; i < conntrack->hosts.slot_count; i++) {
+            left += conntrack->hosts.slots[i] != 0;
+        }
+        for (int table = 0; table < CF_MAX_TABLES; table++) {
+            left += conntrack->unconfirmed[table][0] + conntrack->unconfirmed[table][1];
+        }
+    }
+    cf_conntrack_destroy(engine->conntrack);
+    engine->conntrack = cf_conntrack_create(engine, FLOWS, 1);
+    return left + !engine->conntrack;
 }
 
 /* With no program, nothing may keep a record alive for long.  Returns what is left, and starts
@@ -395,7 +476,7 @@ static uint64_t end_records(struct cf_engine *engine)
     cf_carrier_destroy(engine->carrier);
     engine->carrier = cf_carrier_create(engine, RECORDS, 1);
     memset(engine->error_buckets, 0, sizeof engine->error_buckets);
-    return left + !engine->carrier;
+    return left + !engine->carrier + end_connections(engine);
 }
 
 /* Every flow must be indexed under both of its keys, so expiry must empty the index.  Returns what
@@ -410,8 +491,8 @@ static uint64_t expire_all(struct cf_engine *engine)
     cf_store_sweep(flows, UINT32_MAX, engine->now);
     uint64_t left = flows->count + engine->napt.bitmaps.used + flows->reservations.reserved -
                     flows->reservations.unused;
-    for (uint64_t i = 0; i < engine->napt.hosts.slot_count; i++) {
-        left += engine->napt.hosts.slots[i] != 0;
+    for (uint64_t i = 0; i < engine->napt.hosts.tally.slot_count; i++) {
+        left += engine->napt.hosts.tally.slots[i] != 0;
     }
     for (uint32_t i = 0; i < flows->index.count; i++) {
         left += flows->index.buckets[i].overflows +

@@ -49,7 +49,7 @@ struct cf_burst_result CF_FOR_ISA(cf_next_hop_burst)(struct cf_engine *engine,
             untouched |= address_frames(engine, burst, (cf_set)1 << i, node, host);
         }
     }
-    return (struct cf_burst_result){set ^ untouched, untouched};
+    return (struct cf_burst_result){set ^ untouched, untouched, 0};
 }
 
 /* Whether every packet whose lookup gives this group gets the same output and next hop. */
@@ -102,7 +102,7 @@ struct cf_burst_result CF_FOR_ISA(cf_route_burst)(struct cf_engine *engine, stru
         dropped |= follow_group(action, table, burst, alike, group);
     }
     cf_set_fate(burst, dropped, CF_DROP_NO_NEIGHBOUR);
-    return (struct cf_burst_result){set ^ dropped, untouched};
+    return (struct cf_burst_result){set ^ dropped, untouched, 0};
 }
 
 /* Where the NAT's output is an exit, the exit's edit is made in the same write. */
@@ -132,5 +132,5 @@ struct cf_burst_result CF_FOR_ISA(cf_carrier_nat_burst)(struct cf_engine *engine
     if (exits) {
         cf_set_fate(burst, set ^ untouched, CF_EXIT + next->port);
     }
-    return (struct cf_burst_result){exits ? 0 : set ^ untouched, untouched};
+    return (struct cf_burst_result){exits ? 0 : set ^ untouched, untouched, 0};
 }

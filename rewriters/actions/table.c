@@ -3,6 +3,7 @@
 #include "actions/related/related.h"
 #include "actions/route.h"
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 
 /* burst.c is compiled once for each instruction set.  Other files are alike for all. */
 #ifdef __x86_64__
@@ -13,12 +14,14 @@
 #define ALIKE(name) name
 #endif
 cf_burst_fn BOTH(cf_next_hop_burst), BOTH(cf_carrier_nat_burst), BOTH(cf_route_burst);
+cf_burst_fn BOTH(cf_track_burst), BOTH(cf_commit_burst);
 
 /* clang-format off */
 #define ARP_PARAMETERS {"address", CF_U32}, {"mac", CF_U48}, {"broadcast", CF_U32}, {"poll", CF_U32}
 #define NAME_PARAMETERS {"name_low", CF_U32}, {"name_high", CF_U32}
 #define NAT_ARGUMENTS {{"first_rule", CF_U32}, {"rule_count", CF_U32}}, {"outputs", CF_U32}
 #define RELATED_ARGUMENTS {{"from_outside", CF_BOOL}, {"address", CF_U32}}, {"is_reply", CF_BOOL}, 1
+#define TRACKING_ARGUMENTS {{"inbound", CF_BOOL}}, {"config", CF_U32}, .prepare = cf_prepare_conntrack
 
 static const struct cf_action_type ACTIONS[] = {
     [0] = {"COPY", .spawn = cf_copy},
@@ -78,6 +81,14 @@ static const struct cf_action_type ACTIONS[] = {
     [33] = {"ROUTE", CF_NEEDS_IP | CF_SHARDED | CF_ROUTES, {{"own_count", CF_U32}},
             {"config", CF_U32}, .prepare = cf_prepare_route, .apply = cf_route,
             .burst = {BOTH(cf_route_burst)}},
+    [34] = {"TRACK", CF_NEEDS_IP | CF_SHARDED | CF_KEEPS_TUPLE | CF_TRACKS, TRACKING_ARGUMENTS,
+            .apply = cf_track, .burst = {BOTH(cf_track_burst)}},
+    [35] = {"COMMIT", CF_NEEDS_IP | CF_SHARDED | CF_KEEPS_TUPLE | CF_TRACKS, TRACKING_ARGUMENTS,
+            .apply = cf_commit, .burst = {BOTH(cf_commit_burst)}},
+    [36] = {"GATHER_FRAGMENTS", CF_NEEDS_IP | CF_SHARDED | CF_KEEPS_TUPLE, TRACKING_ARGUMENTS,
+            .apply = cf_steer_fragment, .spawn = cf_gather_fragment},
+    [37] = {"RELEASE_FRAGMENTS", CF_NEEDS_IP | CF_SHARDED | CF_KEEPS_TUPLE, TRACKING_ARGUMENTS,
+            .apply = cf_steer_fragment, .spawn = cf_release_datagram},
     [38] = {"TCP_RESET", CF_NEEDS_IP | CF_REJECTS, .apply = cf_consider_reset,
             .spawn = cf_send_reset},
     [39] = {"UNREACHABLE", CF_NEEDS_IP | CF_REJECTS | CF_SHARDED | CF_STEP_STATE,

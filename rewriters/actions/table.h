@@ -29,6 +29,7 @@ enum cf_action_flag {
     CF_MAPS_ADDRESSES = 1 << 9, /* Creates flows for whole addresses. */
     CF_RELATED = 1 << 10,       /* Follows a NAPT's or load balancer's flows (related/related.h). */
     CF_ROUTES = 1 << 11,        /* Picks an output and a next hop by a run-time table. */
+    CF_TRACKS = 1 << 15,        /* Finds or makes a firewall's connection, and changes no byte. */
     CF_STEP_STATE = 1 << 16,    /* Has buckets or a list (filter/states.h). */
     CF_BRANCHES = 1 << 17,      /* Its burst handler picks an output for each frame. */
 };
@@ -52,6 +53,7 @@ struct cf_sink {
 struct cf_burst_result {
     cf_set forwarded; /* These go on by output 0, unless the burst's `outputs` pick one. */
     cf_set untouched; /* These are left to the slow path. */
+    cf_set others;    /* These go on by output 1. */
 };
 
 /* Runs once, as the program loads.  Returns NULL, or why the program is refused. */

@@ -52,6 +52,11 @@ CF_INLINE uint16_t cf_load_be16(const void *from)
     return __builtin_bswap16(cf_load16(from));
 }
 
+CF_INLINE uint32_t cf_load_be32(const void *at)
+{
+    return __builtin_bswap32(cf_load32(at));
+}
+
 CF_INLINE void cf_store_be16(void *to, uint32_t value)
 {
     cf_store16(to, __builtin_bswap16((uint16_t)value));

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "carrier_nat/carrier.h"
-#include "datapath/flow/batch.h"
+#include "conntrack/links.h"
 
 /* TCP is looked up by its whole tuple.  Anything else loses the remote port, and mostly the remote
  * address too. */
-CF_INLINE void cf_carrier_set_keys(struct cf_batch *batch, const struct cf_index index,
+CF_INLINE void cf_carrier_set_keys(struct cf_batch *batch, const struct cf_index *index,
                                    const struct cf_carrier_config *config, bool inbound)
 {
     const struct cf_key kept = config->datagram_masks[inbound];
@@ -22,7 +22,7 @@ CF_INLINE void cf_carrier_set_keys(struct cf_batch *batch, const struct cf_index
         key[!inbound] &= ~(udp & ~(uint32_t)(kept.addresses >> (inbound ? 0 : 32)));
         key[2] &= ~(udp & ~(uint32_t)kept.rest);
         key[3] |= spaces[0] ^ (udp & (spaces[0] ^ spaces[1]));
-        cf_batch_set_keys(batch, at, &index, key);
+        cf_batch_set_keys(batch, at, index, key);
     }
 }
 
@@ -89,9 +89,12 @@ CF_INLINE cf_set cf_carrier_translate_burst(struct cf_engine *engine,
     /* While peers are being learned, a packet to a new one must miss, and so take the slow path. */
     const struct cf_carrier_config *stricter = carrier->stricter_configs[config->state];
     cf_batch_start(&batch, burst, set);
-    cf_carrier_set_keys(&batch, carrier->records.index, stricter && !inbound ? stricter : config,
+    const struct cf_index index = carrier->records.index;
+    bool is_linked = cf_are_tracked(burst, set);
+    cf_carrier_set_keys(&batch, is_linked ? NULL : &index, stricter && !inbound ? stricter : config,
                         inbound);
-    cf_set missed = cf_batch_guess(&batch, &carrier->records);
+    cf_set missed = is_linked ? cf_batch_follow_links(&batch, &carrier->records, engine, burst)
+                              : cf_batch_guess(&batch, &carrier->records);
     cf_set all = cf_set_of_first((uint32_t)batch.count);
     cf_set done = all & cf_carrier_draft(&batch, inbound, hops);
     done ^= cf_carrier_write(&batch, done, config, engine->now, edit);
@@ -100,6 +103,9 @@ CF_INLINE cf_set cf_carrier_translate_burst(struct cf_engine *engine,
         cf_track_ack(batch.records[n], batch.frames[n] + CF_IP_OPTIONS, inbound);
     }
     cf_set untouched = cf_batch_in_burst(&batch, all ^ done);
+    if (burst->links) {
+        cf_note_translations(&batch, &carrier->records, engine, burst, set ^ untouched);
+    }
     if (inbound) {
         return untouched;
     }

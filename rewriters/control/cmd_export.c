@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 #include "natlog/log.h"
@@ -21,7 +22,7 @@ static const struct header HEADER = {{'C', 'F', 'S', 'T'}, FORMAT, 0, 0};
 struct leaving {
     cf_shard_set shards;
     FILE *file;
-    uint32_t flow_at, record_at, count;
+    uint32_t flow_at, record_at, connection_at, count;
     struct cf_export_record items[AT_ONCE];
 };
 
@@ -43,6 +44,14 @@ static bool copy_some(struct cf_engine *engine, void *argument)
         struct cf_export_record *item = &out->items[out->count];
         if (cf_carrier_export(engine, record, item) && out->shards >> item->shard & 1) {
             out->count++;
+        }
+    }
+    const struct cf_store *connections = engine->conntrack ? &engine->conntrack->store : NULL;
+    for (; looked < AT_ONCE && connections && out->connection_at < connections->used; looked++) {
+        const struct cf_record *connection = &connections->all[++out->connection_at];
+        if (connection->kind != CF_FREE && !cf_has_expired(connection, engine->now) &&
+            out->shards >> cf_connection_shard(connection->key) & 1) {
+            out->items[out->count++] = cf_connection_export(engine, connection);
         }
     }
     return looked == AT_ONCE;
@@ -74,7 +83,7 @@ const char *cf_cmd_export(const struct cf_request *request)
     out.file = request->attached;
     out.shards = (cf_shard_set)request->numbers[1] << 32 | request->numbers[0];
     for (uint32_t core = 0; core < request->rewriter->lcore_count; core++) {
-        out.flow_at = out.record_at = 0;
+        out.flow_at = out.record_at = out.connection_at = 0;
         if (out.shards & cf_kept_shards(request->rewriter, core) &&
             !cf_lcore_do(request->rewriter->lcores[core], copy_some, write_copies, &out)) {
             return CF_STOPPING;
@@ -138,6 +147,17 @@ static bool is_for(const struct cf_engine *engine, const struct cf_export_record
     return engine->kept & ~engine->owned & shards;
 }
 
+static enum cf_verdict adopt(struct cf_engine *engine, const struct arriving *in,
+                             const struct cf_export_record *item)
+{
+    if (item->kind == CF_FREE) {
+        return adopt_flow(engine, in, item);
+    }
+    uint16_t table = in->tables[item->id % CF_MAX_TABLES];
+    return item->kind == CF_TRACKED_CONNECTION ? cf_connection_import(engine, table, item)
+                                               : cf_carrier_import(engine, table, item);
+}
+
 static bool adopt_some(struct cf_engine *engine, void *argument)
 {
     struct arriving *in = argument;
@@ -147,9 +167,7 @@ static bool adopt_some(struct cf_engine *engine, void *argument)
         memcpy(&item, in->at, sizeof item);
         if (item.kind == in->kind && is_for(engine, &item)) {
             item.shard %= CF_SHARDS;
-            in->why = item.kind == CF_FREE
-                          ? adopt_flow(engine, in, &item)
-                          : cf_carrier_import(engine, in->tables[item.id % CF_MAX_TABLES], &item);
+            in->why = adopt(engine, in, &item);
         }
         if (in->why != CF_UNDECIDED) {
             return false;
@@ -162,7 +180,10 @@ static bool adopt_some(struct cf_engine *engine, void *argument)
 /* Imports each kind of record after the kinds that it refers to. */
 static const char *adopt_all(struct cf_lcore *lcore, struct arriving *in, const uint8_t *first)
 {
-    for (in->kind = CF_FREE; in->kind <= CF_HELD_PORT; in->kind++) {
+    static const uint8_t kinds[] = {
+        CF_FREE, CF_MAPPING, CF_PEER, CF_CONNECTION, CF_LEASE, CF_HELD_PORT, CF_TRACKED_CONNECTION};
+    for (size_t n = 0; n < sizeof kinds; n++) {
+        in->kind = kinds[n];
         for (in->at = first; in->at < in->end;) {
             if (!cf_lcore_do(lcore, adopt_some, NULL, in)) {
                 return CF_STOPPING;

@@ -6,6 +6,7 @@
 
 #include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 #include "holddown/holddown.h"
@@ -14,15 +15,34 @@
 
 enum { GENERATION, CHAIN, MARK, CAPACITY, COUNTS, FIRST_PORT }; /* The numbers of `stage`. */
 
-/* Puts the table on the lcore's NUMA node, though the control thread touches it first. */
-static struct cf_carrier *make_carrier(struct cf_lcore *lcore)
+/* Puts new tables on the lcore's NUMA node, though the control thread touches them first.  NULL
+ * ends that. */
+static void prefer_memory_of(const struct cf_lcore *lcore)
 {
-    const struct cf_settings *settings = &lcore->rewriter->settings;
-    unsigned long nodes = 1UL << lcore->socket % (8 * sizeof nodes);
-    syscall(SYS_set_mempolicy, MPOL_PREFERRED, &nodes, 8 * sizeof nodes);
-    struct cf_carrier *carrier = cf_carrier_create(&lcore->engine, settings->flows, settings->seed);
-    syscall(SYS_set_mempolicy, MPOL_DEFAULT, NULL, 0);
-    return carrier;
+    unsigned long nodes = lcore ? 1UL << lcore->socket % (8 * sizeof nodes) : 0;
+    syscall(SYS_set_mempolicy, lcore ? MPOL_PREFERRED : MPOL_DEFAULT, lcore ? &nodes : NULL,
+            lcore ? 8 * sizeof nodes : 0);
+}
+
+/* Before a catalog goes live: gives each lcore a table of connections if it needs one. */
+static const char *prepare_conntracks(struct cf_rewriter *rewriter,
+                                      const struct cf_catalog *catalog)
+{
+    const struct cf_settings *settings = &rewriter->settings;
+    for (uint32_t i = 0; i < rewriter->lcore_count && catalog->tracks; i++) {
+        struct cf_lcore *lcore = rewriter->lcores[i];
+        if (!lcore->conntrack) {
+            prefer_memory_of(lcore);
+            lcore->conntrack = cf_conntrack_create(&lcore->engine, settings->flows, settings->seed);
+            prefer_memory_of(NULL);
+            if (!lcore->conntrack) {
+                return "there is no memory for a firewall's connections; lower --flows";
+            }
+            lcore->counters.table_bytes +=
+                sizeof(struct cf_conntrack) + lcore->conntrack->store.bytes;
+        }
+    }
+    return NULL;
 }
 
 /* Before a catalog goes live: gives each lcore a table if it needs one, and logs the settings. */
@@ -34,7 +54,10 @@ static const char *prepare_carriers(struct cf_rewriter *rewriter, const struct c
     for (uint32_t i = 0; i < rewriter->lcore_count && catalog->config_count; i++) {
         struct cf_lcore *lcore = rewriter->lcores[i];
         if (!lcore->carrier) {
-            lcore->carrier = make_carrier(lcore);
+            prefer_memory_of(lcore);
+            lcore->carrier = cf_carrier_create(&lcore->engine, rewriter->settings.flows,
+                                               rewriter->settings.seed);
+            prefer_memory_of(NULL);
             if (!lcore->carrier) {
                 return "there is no memory for a carrier NAT's table; lower --flows";
             }
@@ -56,6 +79,7 @@ static const char *publish(struct cf_rewriter *rewriter, struct cf_program *cons
     struct cf_catalog *catalog = calloc(1, sizeof *catalog);
     const char *error = catalog ? cf_catalog_fill(catalog, programs, CF_ORIGINS) : CF_NO_MEMORY;
     error = error ? error : cf_open_channels(rewriter, programs);
+    error = error ? error : prepare_conntracks(rewriter, catalog);
     error = error ? error
                   : cf_step_states_make(&catalog->steps, programs, CF_ORIGINS, old->steps,
                                         rewriter->settings.seed);

@@ -1,6 +1,7 @@
 /* The command that says which core has each shard. */
 #include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 #include "holddown/holddown.h"
@@ -20,6 +21,15 @@ cf_shard_set cf_kept_shards(const struct cf_rewriter *rewriter, uint32_t core)
     return kept;
 }
 
+/* Returns whether the store has more to recheck. */
+static bool recheck_some(struct cf_store *store, uint32_t now)
+{
+    if (store->rechecking) {
+        cf_store_sweep(store, AT_ONCE, now);
+    }
+    return store->rechecking;
+}
+
 /* Ends the state of shards that the lcore has lost, so that it is gone if they come back. */
 static bool purge_some(struct cf_engine *engine, void *argument)
 {
@@ -32,10 +42,10 @@ static bool purge_some(struct cf_engine *engine, void *argument)
             cf_store_remove(flows, flow);
         }
     }
-    if (engine->carrier && engine->carrier->records.rechecking) {
-        cf_store_sweep(&engine->carrier->records, AT_ONCE, engine->now);
-    }
-    return *at < flows->used || (engine->carrier && engine->carrier->records.rechecking);
+    bool has_more = *at < flows->used;
+    has_more |= engine->carrier && recheck_some(&engine->carrier->records, engine->now);
+    has_more |= engine->conntrack && recheck_some(&engine->conntrack->store, engine->now);
+    return has_more;
 }
 
 static bool is_role(const struct cf_rewriter *rewriter, uint32_t role)

@@ -27,6 +27,7 @@ static json_t *counters_json(const struct cf_counters *counters, uint32_t ports)
         {"passed_on", &counters->passed_on},
         {"steered", &counters->steered},
         {"flows", &counters->flows},
+        {"connections", &counters->connections},
         {"created", &counters->created},
         {"expired", &counters->expired},
         {"table_bytes", &counters->table_bytes},

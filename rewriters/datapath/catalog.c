@@ -44,6 +44,7 @@ const char *cf_catalog_fill(struct cf_catalog *catalog, struct cf_program *const
             if (program && program->active == active) {
                 catalog->current = catalog->current ? catalog->current : program;
                 catalog->pinned |= program->pinned;
+                catalog->tracks |= program->trackers != NULL;
                 catalog->offloads |= program->function_count > 0;
                 error = add_origins(catalog, program);
                 error = error ? error : add_carrier_configs(catalog, program);

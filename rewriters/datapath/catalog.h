@@ -10,6 +10,7 @@ struct cf_catalog {
     const struct cf_program *by_origin[CF_ORIGINS];
     const struct cf_program *current; /* The program that untagged frames enter. */
     bool pinned;                      /* Some program is pinned to shard 0. */
+    bool tracks;                      /* Some program tracks connections. */
     bool offloads;                    /* Some program has a worker on a ring. */
     struct cf_step_states *steps;     /* NULL if no filter has a bucket or a list. */
     /* One for each carrier NAT.  If two generations have it, the active one's settings decide which

@@ -27,9 +27,10 @@ struct cf_engine {
     struct cf_napt napt;
     struct cf_neighbours *neighbours;
     struct cf_fragments *fragments;
-    struct cf_carrier *carrier;    /* NULL until a program has had a carrier NAT. */
-    uint32_t drop_reasons;         /* Bit n is set if `drops[n]` is not 0. */
-    uint32_t drops[CF_DROP_COUNT]; /* Drops of held or new packets, not yet in the statistics. */
+    struct cf_carrier *carrier;     /* NULL until a program has had a carrier NAT. */
+    struct cf_conntrack *conntrack; /* NULL until a program has tracked connections. */
+    uint32_t drop_reasons;          /* Bit n is set if `drops[n]` is not 0. */
+    uint32_t drops[CF_DROP_COUNT];  /* Drops of held or new packets, not yet in the statistics. */
     uint32_t icmp_ip_id;
     bool resharded; /* Shards have changed hands while programs ran, last at `resharded_at`. */
     uint32_t resharded_at;

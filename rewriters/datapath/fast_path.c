@@ -16,7 +16,7 @@ struct group {
     const struct cf_node *node;
     const struct cf_program *program;
     uint8_t entry, actions_done;
-    bool translated;
+    bool translated, tracked;
     bool routed; /* The burst has the frames' next hops. */
 };
 
@@ -48,7 +48,7 @@ static void leave_to_slow_path(struct run *run, const struct group *group, cf_se
         packet->node = group->node;
         packet->program = group->program;
         packet->entry = group->entry;
-        packet->steered = group->translated;
+        packet->steered = group->translated | group->tracked;
         packet->next_hop = group->routed ? run->burst->next_hops[i] : 0;
     }
 }
@@ -136,10 +136,15 @@ static __attribute__((noinline)) void invoke(struct run *run, struct group group
         leave_to_slow_path(run, &group, group.set);
         return;
     }
+    run->burst->links = group.program->trackers;
     struct cf_burst_result result =
         action->type->burst[CF_ISA](run->engine, run->burst, group.set, group.node);
     leave_to_slow_path(run, &group, result.untouched);
-    if (!cf_action_has(action, CF_ROUTES) || group.node->edit.ttl) {
+    if (cf_action_has(action, CF_TRACKS)) {
+        group.tracked = true;
+        push(run, group, result.others, action->outputs[result.others != 0].to[true]);
+    }
+    if (!(action->type->flags & (CF_ROUTES | CF_TRACKS)) || group.node->edit.ttl) {
         run->burst->stale |= result.forwarded;
     }
     group.translated |= cf_action_has(action, CF_CARRIER_NAT);
@@ -198,7 +203,8 @@ static void advance(struct run *run)
 static cf_set guess_flows(struct run *run, struct group *group, struct cf_batch *batch)
 {
     cf_batch_start(batch, run->burst, group->set);
-    cf_set places = cf_guess_flows(run->engine, batch, &group->node->lookup, group->entry);
+    cf_set places =
+        cf_guess_flows(run->engine, run->burst, batch, &group->node->lookup, group->entry);
     cf_set missed = cf_batch_in_burst(batch, places);
     leave_to_slow_path(run, group, missed);
     group->set ^= missed;
@@ -241,6 +247,9 @@ static void translate(struct run *run, struct group group)
     cf_set untouched = cf_batch_in_burst(&batch, found ^ places);
     leave_to_slow_path(run, &group, untouched);
     group.set ^= untouched;
+    if (group.program->trackers) {
+        cf_note_translations(&batch, &run->engine->flows, run->engine, run->burst, group.set);
+    }
     group.translated = true;
     run->burst->stale |= group.set;
     if (exits) {
@@ -274,7 +283,7 @@ void CF_FOR_ISA(cf_engine)(struct cf_engine *engine, struct cf_burst *burst)
     run.engine = engine;
     run.burst = burst;
     burst->tables = engine->tables;
-    burst->plain = burst->stale = 0;
+    burst->plain = burst->stale = burst->tracked = burst->translated = 0;
     run.unread = cf_set_of_first(burst->count);
     run.under_way = run.waiting_count = run.lookup_count = 0;
     if (burst->port == CF_TAGGED) {

@@ -113,6 +113,7 @@ struct cf_action {
     union {
         const struct cf_carrier_config *config; /* A carrier NAT's. */
         const struct cf_route_config *route;
+        const struct cf_conntrack_config *tracker;
         const struct cf_step_need *need; /* With CF_STEP_STATE. */
     };
 };
@@ -129,8 +130,10 @@ enum cf_node_kind {
 
 struct cf_node {
     uint8_t kind;
-    bool sharded;    /* Its state is split over the cores, so a tag may name it. */
-    uint32_t number; /* Its index in the program, by which tags name it. */
+    bool sharded; /* Its state is split over the cores, so a tag may name it. */
+    /* If most packets go on to TRACK: 1 + the byte of their addresses that gives the shard. */
+    uint8_t tracked_by;
+    uint32_t number;                      /* Its index in the program, by which tags name it. */
     const struct cf_lookup *usual_lookup; /* A guess at where most packets go next, or NULL. */
     union {
         uint8_t port;        /* EMIT */
@@ -182,6 +185,7 @@ struct cf_program {
     struct cf_nat_rule *rules;
     const uint16_t *tables; /* From cf_state_ids. */
     const struct cf_carrier_config *configs[CF_MAX_CARRIERS];
+    const struct cf_conntrack_config *trackers; /* The first of a list, or NULL. */
     struct cf_node *nodes;
     struct cf_link entries[CF_MAX_PORTS + 1]; /* NULL for a port that is no entry. */
     struct cf_arena arena;

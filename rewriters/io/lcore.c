@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "io/clock.h"
 #include "io/dispatch.h"
 #include "opaque/opaque.h"
@@ -271,6 +272,7 @@ static void start_round(struct cf_lcore *lcore)
             rewriter->settings.manual_clock ? lcore->engine.time * 1000000 : cf_uptime_ns();
     }
     lcore->engine.carrier = lcore->carrier;
+    lcore->engine.conntrack = lcore->conntrack;
     if (CF_UNLIKELY(lcore->owners_seen != rewriter->owners_version)) {
         lcore->owners_seen = rewriter->owners_version;
         lcore->engine.resharded = lcore->engine.catalog->version != 0;
@@ -298,6 +300,9 @@ static void start_round(struct cf_lcore *lcore)
     }
     if (lcore->engine.carrier) {
         cf_carrier_follow(&lcore->engine);
+    }
+    if (lcore->engine.conntrack) {
+        cf_conntrack_follow(&lcore->engine);
     }
 }
 
@@ -333,6 +338,18 @@ static void poll_carrier(struct cf_lcore *lcore, uint32_t count)
     publish(&counters->records, carrier->records.count);
 }
 
+static void poll_conntrack(struct cf_lcore *lcore, uint32_t count)
+{
+    struct cf_store *store = &lcore->engine.conntrack->store;
+    uint32_t now = lcore->engine.now;
+    if ((store->rechecking || now - lcore->conntrack_swept >= CF_TICKS_PER_SECOND) &&
+        cf_store_sweep(store, store->rechecking ? RTE_MAX(count, 256U) : count, now)) {
+        lcore->conntrack_swept = now;
+        cf_expire_gathered(&lcore->engine);
+    }
+    publish(&lcore->counters.connections, store->count);
+}
+
 /* Expires a few flows each round, and passes over the table at most once a second.  On a manual
  * clock it makes a whole pass at once, so that runs repeat. */
 static void expire(struct cf_lcore *lcore, bool idle)
@@ -348,6 +365,9 @@ static void expire(struct cf_lcore *lcore, bool idle)
     }
     if (carrier) {
         poll_carrier(lcore, count);
+    }
+    if (lcore->engine.conntrack) {
+        poll_conntrack(lcore, count);
     }
     publish(&lcore->counters.flows,
             flows->count + (carrier ? carrier->records.of_kind[CF_MAPPING] : 0));

@@ -9,6 +9,7 @@
 
 #include "actions/filter/states.h"
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "holddown/holddown.h"
 #include "io/clock.h"
 #include "natlog/log.h"
@@ -153,6 +154,7 @@ int main(int argc, char **argv)
     cf_holddown_close(rewriter.holddown);
     for (uint32_t i = 0; i < rewriter.lcore_count; i++) {
         cf_carrier_destroy(rewriter.lcores[i]->carrier);
+        cf_conntrack_destroy(rewriter.lcores[i]->conntrack);
         free(rewriter.lcores[i]->wanted_capture);
     }
 

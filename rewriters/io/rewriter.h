@@ -52,6 +52,7 @@ struct cf_counters {
     cf_counter flows, created, expired;
     cf_counter table_bytes;
     cf_counter subscribers, mappings, sessions, held_down, records; /* Of carrier NATs. */
+    cf_counter connections;                                         /* Of stateful firewalls. */
     cf_counter offloaded, returned; /* To and from opaque functions on rings. */
     cf_counter stragglers; /* Frames handed in under the version of the tables before the last. */
     struct {
@@ -76,9 +77,10 @@ struct cf_lcore {
     uint16_t index;          /* Also its queue on every device. */
     bool polls_handoff_ring; /* False while nothing can put frames on `handoff_ring`. */
     struct rte_ring *handoff_ring;
-    uint32_t swept, carrier_swept; /* The tick of the last whole sweep. */
+    uint32_t swept, carrier_swept, conntrack_swept; /* The tick of the last whole sweep. */
     unsigned socket;
     _Atomic(struct cf_carrier *) carrier;
+    _Atomic(struct cf_conntrack *) conntrack;
     _Atomic(cf_task_fn *) task; /* NULL once a step is done. */
     void *task_argument;
     bool task_has_more;

@@ -93,6 +93,9 @@ static struct request request_for(const struct cf_rewriter *rewriter, uint32_t n
     }
     const struct cf_program *program = ((const struct cf_catalog *)rewriter->catalog)->current;
     const struct cf_node *entry = program ? program->entries[number].to[true] : NULL;
+    if (entry && entry->tracked_by && !entry->usual_lookup) {
+        return (struct request){BY_ADDRESS, entry->tracked_by - 1U, owner};
+    }
     const struct cf_lookup *lookup = entry ? entry->usual_lookup : NULL;
     /* Tables that are split by a port are left to the rings. */
     if (!lookup || lookup->shard_byte >= sizeof(uint64_t)) {

@@ -31,6 +31,13 @@ struct cf_burst {
     uint8_t memberships[CF_MAX_BURST]; /* See classifier.h. */
     uint32_t outputs[CF_MAX_BURST];    /* The output by which each frame has left an action. */
     uint32_t next_hops[CF_MAX_BURST];  /* What ROUTE gave it, in network order. */
+    /* See conntrack/links.h.  Each number is always that of some record, if only an earlier
+     * frame's. */
+    bool links;     /* The program that is being run tracks connections. */
+    cf_set tracked; /* The frames that have just found their connections... */
+    uint32_t connections[CF_MAX_BURST];
+    cf_set translated; /* ...and those that have just found their NAT's records. */
+    uint32_t translations[CF_MAX_BURST];
 };
 
 CF_INLINE void cf_set_fate(struct cf_burst *burst, cf_set set, uint32_t fate)

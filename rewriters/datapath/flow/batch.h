@@ -101,13 +101,16 @@ CF_INLINE void cf_keys_of(const cf_vector words[4], cf_vector key[4])
     key[3] = words[CF_TTL_WORD] >> 8 & 0xff;
 }
 
-/* Notes the keys of the eight frames from `at`, and starts to fetch their buckets. */
+/* Notes the keys of the eight frames from `at`, and starts to fetch their buckets in any index. */
 CF_INLINE void cf_batch_set_keys(struct cf_batch *batch, size_t at, const struct cf_index *index,
                                  const cf_vector key[4])
 {
     cf_vector buckets;
     cf_vector marks;
     memcpy(batch->keys[at / CF_VECTOR], key, sizeof *batch->keys);
+    if (!index) {
+        return;
+    }
     cf_index_places(index, key, &buckets, &marks);
     cf_store_vector(&batch->buckets[at], buckets);
     cf_store_vector(&batch->marks[at], marks);
@@ -115,6 +118,14 @@ CF_INLINE void cf_batch_set_keys(struct cf_batch *batch, size_t at, const struct
     for (size_t n = 0; n < CF_VECTOR; n++) {
         __builtin_prefetch(&index->buckets[batch->buckets[at + n]]);
     }
+}
+
+CF_INLINE struct cf_key cf_batch_key(const struct cf_batch *batch, size_t n)
+{
+    const cf_vector *key = batch->keys[n / CF_VECTOR];
+    size_t lane = n % CF_VECTOR;
+    return (struct cf_key){key[0][lane] | (uint64_t)key[1][lane] << 32,
+                           key[2][lane] | (uint64_t)key[3][lane] << 32};
 }
 
 /* Guesses each frame's record, and starts to fetch it.  Returns the frames that have none, and are

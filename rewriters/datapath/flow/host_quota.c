@@ -2,14 +2,10 @@
 
 #include "datapath/engine.h"
 
-enum { COUNT_BITS = 28, MAX_COUNT = (1 << COUNT_BITS) - 1 };
-
 bool cf_host_quota_init(struct cf_host_quota *hosts, struct cf_store *flows)
 {
-    hosts->slot_count = (uint64_t)flows->capacity * 5 / 2 + 2; /* A fifth is always empty. */
-    hosts->slots = cf_store_map(flows, hosts->slot_count * sizeof *hosts->slots);
     cf_store_subscribe(flows, 1 << CF_CREATED | 1 << CF_DELETED, 1 << CF_FLOW, cf_host_quota_count);
-    return hosts->slots;
+    return cf_tally_init(&hosts->tally, flows);
 }
 
 bool cf_host_quota_follow(struct cf_host_quota *hosts, const struct cf_catalog *catalog)
@@ -51,57 +47,6 @@ CF_INLINE struct hashes hashes_of(const struct cf_engine *engine, struct cf_key 
     return (struct hashes){cf_secret_hash(index, host), cf_secret_hash(index, both)};
 }
 
-CF_INLINE uint64_t home_of(const struct cf_host_quota *hosts, uint64_t hash)
-{
-    return (hash >> 32) * hosts->slot_count >> 32;
-}
-
-/* The slot that has the hash, or the empty one that would take it. */
-CF_INLINE uint64_t *slot_of(const struct cf_host_quota *hosts, uint64_t hash)
-{
-    uint64_t at = home_of(hosts, hash);
-    while (hosts->slots[at] && (hosts->slots[at] ^ hash) >> COUNT_BITS) {
-        at = at + 1 == hosts->slot_count ? 0 : at + 1;
-    }
-    return &hosts->slots[at];
-}
-
-CF_INLINE void increment(struct cf_host_quota *hosts, uint64_t hash)
-{
-    uint64_t *slot = slot_of(hosts, hash);
-    *slot = (*slot | hash >> COUNT_BITS << COUNT_BITS) + 1;
-}
-
-static uint64_t distance(const struct cf_host_quota *hosts, uint64_t from, uint64_t to)
-{
-    return to >= from ? to - from : to + hosts->slot_count - from;
-}
-
-/* A search ends at an empty slot, so each later hash whose search passes the gap moves into it. */
-static void close_gap(struct cf_host_quota *hosts, uint64_t gap)
-{
-    for (uint64_t at = gap;;) {
-        at = at + 1 == hosts->slot_count ? 0 : at + 1;
-        uint64_t slot = hosts->slots[at];
-        if (!slot) {
-            break;
-        }
-        if (distance(hosts, home_of(hosts, slot), at) >= distance(hosts, gap, at)) {
-            hosts->slots[gap] = slot;
-            gap = at;
-        }
-    }
-    hosts->slots[gap] = 0;
-}
-
-CF_INLINE void decrement(struct cf_host_quota *hosts, uint64_t hash)
-{
-    uint64_t *slot = slot_of(hosts, hash);
-    if ((--*slot & MAX_COUNT) == 0) {
-        close_gap(hosts, (uint64_t)(slot - hosts->slots));
-    }
-}
-
 void cf_host_quota_count(struct cf_engine *engine, struct cf_record *flow,
                          enum cf_store_event event)
 {
@@ -109,12 +54,12 @@ void cf_host_quota_count(struct cf_engine *engine, struct cf_record *flow,
     bool counted = flow->flags & CF_HOST_COUNTED;
     if (event == CF_DELETED && counted) {
         struct hashes hashes = hashes_of(engine, flow->keys[0], flow->keys[1]);
-        decrement(hosts, hashes.host);
-        decrement(hosts, hashes.host_and_peer);
+        cf_tally_decrement(&hosts->tally, hashes.host);
+        cf_tally_decrement(&hosts->tally, hashes.host_and_peer);
     } else if (event != CF_DELETED && !counted && hosts->limited[flow->rule]) {
         struct hashes hashes = hashes_of(engine, flow->keys[0], flow->keys[1]);
-        increment(hosts, hashes.host);
-        increment(hosts, hashes.host_and_peer);
+        cf_tally_increment(&hosts->tally, hashes.host);
+        cf_tally_increment(&hosts->tally, hashes.host_and_peer);
         flow->flags |= CF_HOST_COUNTED;
     }
 }
@@ -124,21 +69,8 @@ void cf_host_quota_prefetch(const struct cf_engine *engine, struct cf_key forwar
 {
     const struct cf_host_quota *hosts = &engine->napt.hosts;
     struct hashes hashes = hashes_of(engine, forward, reply);
-    __builtin_prefetch(&hosts->slots[home_of(hosts, hashes.host)], 1);
-    __builtin_prefetch(&hosts->slots[home_of(hosts, hashes.host_and_peer)], 1);
-}
-
-/* Whether another flow would take a count past `percent` of `whole`.  A first flow never does. */
-CF_INLINE bool has_share(const struct cf_host_quota *hosts, uint64_t hash, uint64_t whole,
-                         uint32_t percent)
-{
-    uint64_t held = *slot_of(hosts, hash) & MAX_COUNT;
-    return held && (held + 1) * 100 > whole * percent;
-}
-
-static uint64_t smaller(uint64_t a, uint64_t b)
-{
-    return a < b ? a : b;
+    cf_tally_prefetch(&hosts->tally, hashes.host);
+    cf_tally_prefetch(&hosts->tally, hashes.host_and_peer);
 }
 
 /* The shares are of what this core has, so a host whose flows are spread gets no more in all. */
@@ -148,16 +80,12 @@ bool cf_host_quota_reached(const struct cf_engine *engine, struct cf_key forward
     const struct cf_store *flows = &engine->flows;
     const struct cf_host_quota *hosts = &engine->napt.hosts;
     struct hashes hashes = hashes_of(engine, forward, reply);
-    uint64_t records = cf_reservation_of(&flows->reservations, rule->table)->reserved;
-    if (!records) { /* A chain with no share has what the others have not reserved. */
-        records = flows->capacity - smaller(flows->reservations.reserved, flows->capacity);
-    }
-    records = smaller(smaller(records, flows->capacity), smaller(rule->capacity, MAX_COUNT));
+    uint64_t records = cf_store_room_of(flows, rule->table, rule->capacity);
     uint32_t ports = rule->port_count;
     if (rule->shard_by_port) {
         ports = ports * (uint32_t)__builtin_popcountll(engine->owned) / CF_SHARDS;
     }
-    return has_share(hosts, hashes.host, records, rule->host_share) ||
+    return cf_tally_has_share(&hosts->tally, hashes.host, records, rule->host_share) ||
            (rule->port_count > 1 &&
-            has_share(hosts, hashes.host_and_peer, ports, rule->host_share));
+            cf_tally_has_share(&hosts->tally, hashes.host_and_peer, ports, rule->host_share));
 }

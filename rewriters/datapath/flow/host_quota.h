@@ -1,16 +1,13 @@
 /* Counts each host's flows, so that one host cannot take all of a NAPT's ports or records.
  *
- * A flow is counted twice: for its host, and for its host and remote endpoint together.  Each count
- * is found by a seeded hash, of which 36 bits are kept.  Two hosts whose hashes agree in those
- * would share a limit; with a million counts, that happens to one in 65,000.
+ * A flow is counted twice: for its host, and for its host and remote endpoint together.
  */
 #pragma once
 
-#include "datapath/flow/store.h"
+#include "datapath/flow/tally.h"
 
 struct cf_host_quota {
-    uint64_t *slots; /* Open addressing.  A slot has a hash's top bits above its count, or is 0. */
-    uint64_t slot_count;
+    struct cf_tally tally;
     bool limited[CF_MAX_NAT_RULES]; /* Whether a rule's flows are counted. */
 };
 

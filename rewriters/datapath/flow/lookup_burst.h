@@ -1,8 +1,7 @@
 /* The fast path through a NAPT or a load balancer, in the steps of batch.h. */
 #pragma once
 
-#include "datapath/engine.h"
-#include "datapath/flow/batch.h"
+#include "conntrack/links.h"
 
 /* The frames of `set` whose shard this core owns.  It has no branch for each frame. */
 CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, struct cf_burst *burst, cf_set set,
@@ -27,22 +26,23 @@ CF_INLINE cf_set cf_owned_among(const struct cf_engine *engine, struct cf_burst 
 }
 
 /* Guesses each frame's flow.  Returns the places of those that have none. */
-static __attribute__((noinline)) cf_set cf_guess_flows(const struct cf_engine *engine,
-                                                       struct cf_batch *batch,
-                                                       const struct cf_lookup *lookup,
-                                                       uint32_t entry)
+static __attribute__((noinline)) cf_set
+cf_guess_flows(const struct cf_engine *engine, const struct cf_burst *burst, struct cf_batch *batch,
+               const struct cf_lookup *lookup, uint32_t entry)
 {
     const struct cf_index index = engine->flows.index;
     uint64_t space = cf_lookup_space(lookup, entry);
+    bool is_linked = cf_are_tracked(burst, batch->members);
     for (size_t at = 0; at < batch->padded_count; at += CF_VECTOR) {
         cf_vector words[4];
         cf_vector key[4];
         cf_batch_read(batch, at, CF_IP_TTL, words);
         cf_keys_of(words, key);
         key[3] ^= (uint32_t)(space >> 32);
-        cf_batch_set_keys(batch, at, &index, key);
+        cf_batch_set_keys(batch, at, is_linked ? NULL : &index, key);
     }
-    cf_set missed = cf_batch_guess(batch, &engine->flows);
+    cf_set missed = is_linked ? cf_batch_follow_links(batch, &engine->flows, engine, burst)
+                              : cf_batch_guess(batch, &engine->flows);
     CF_FOR_EACH (n, lookup->create ? missed : 0) {
         struct cf_key key = cf_key_of(batch->frames[n]);
         uint64_t hash = cf_index_hash(&index, (struct cf_key){key.addresses, key.rest ^ space});

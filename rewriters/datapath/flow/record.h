@@ -3,6 +3,8 @@
  * A NAPT, a load balancer and Click's rewriters keep one record of kind CF_FLOW for each flow.  It
  * holds both keys, and the tuple that a packet gets is the mirror of the other direction's key.
  *
+ * A stateful firewall keeps one record for each connection: see conntrack/connections.h.
+ *
  * A carrier NAT keeps a tree of records:
  *
  *     slice <- block <- mapping -> subscriber
@@ -29,6 +31,7 @@ enum cf_kind {
     CF_SLICE, /* One shard's ports on one public address. */
     CF_BLOCK, /* Consecutive ports that one subscriber has been given at once. */
     CF_FLOW,
+    CF_TRACKED_CONNECTION, /* A firewall's.  Its number is exchanged too. */
     CF_KINDS
 };
 
@@ -67,6 +70,14 @@ struct cf_holder {
     uint32_t born;
 };
 
+/* One end of a firewall's TCP connection, as its segments show it. */
+struct cf_tcp_side {
+    uint32_t sent;    /* The end of the data that it has sent. */
+    uint32_t allowed; /* How far the other end's windows have allowed it to send. */
+    uint32_t widest;  /* The widest window that it has offered, or 0 if it has not been seen. */
+    uint32_t acknowledged; /* Its highest acknowledgement. */
+};
+
 /* A free record is zero but for `parent`, and no lookup has a key of zero. */
 struct cf_record {
     union {
@@ -91,7 +102,9 @@ struct cf_record {
             union {
                 struct cf_subscriber subscriber;
                 struct cf_holder holds;
-                uint8_t nonce[CF_NONCE]; /* In a lease. */
+                uint8_t nonce[CF_NONCE];     /* In a lease. */
+                struct cf_tcp_side sides[2]; /* In a firewall's TCP connection, by direction. */
+                uint32_t opened; /* In its other connections: the tick of the first packet. */
             };
         };
     };
@@ -101,7 +114,11 @@ struct cf_record {
     uint8_t kind;
     uint8_t phase; /* See tracking.h. */
     uint8_t flags;
-    uint8_t shard;
+    union {
+        uint8_t shard;
+        uint8_t
+            scales; /* A firewall's connection has its shard in its key, and its windows' here. */
+    };
 } __attribute__((aligned(CF_CACHE_LINE)));
 
 _Static_assert(sizeof(struct cf_record) == CF_CACHE_LINE, "a lookup reads one line");

@@ -1,8 +1,8 @@
 /* The flow store: a fixed pool of records, their hash index, their expiry and events about them.
  *
- * Each core has one store for its flows (flows.h) and, once a chain has a carrier NAT, one for that
- * NAT's records, so that neither can take the other's memory.  Only the core itself changes its
- * stores, so there are no locks.  All memory is taken when a store is made.
+ * Each core has one store for its flows (flows.h).  It gets another once a chain has a carrier NAT,
+ * and another for a stateful firewall, so that none can take the others' memory.  Only the core
+ * itself changes its stores, so there are no locks.  All memory is taken when a store is made.
  *
  * A lookup treats an expired record as gone.  A sweep, a few records at a time and once a second,
  * reclaims those that nothing looks up.  Refusing a flow costs no more than making one, so a host
@@ -28,7 +28,7 @@ enum cf_store_event {
 };
 
 enum { CF_MAX_LISTENERS = 3 }; /* For each event and kind of record. */
-enum { CF_MAX_REGIONS = 4 };
+enum { CF_MAX_REGIONS = 5 };
 
 struct cf_engine;
 
@@ -136,6 +136,18 @@ CF_INLINE bool cf_store_has_room(const struct cf_store *store, uint32_t table, u
     bool used_up = store->reservations.reserved && own->reserved && own->held >= own->reserved;
     return !used_up && cf_store_can_spare(store, table, wanted) &&
            store->table_sizes[table] < limit;
+}
+
+/* The most records that a table can count on, of which its hosts have shares.  A chain with no
+ * reservation has what the others have not reserved. */
+CF_INLINE uint64_t cf_store_room_of(const struct cf_store *store, uint32_t table, uint32_t limit)
+{
+    uint64_t room = cf_reservation_of(&store->reservations, table)->reserved;
+    if (!room && store->reservations.reserved < store->capacity) {
+        room = store->capacity - store->reservations.reserved;
+    }
+    room = room < store->capacity ? room : store->capacity;
+    return room < limit ? room : limit;
 }
 
 CF_INLINE void cf_store_prefetch_bucket(const struct cf_store *store, struct cf_key key)

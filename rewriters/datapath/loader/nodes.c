@@ -199,6 +199,7 @@ static void read_decision(struct reader *in, struct cf_node *node)
     for (uint32_t i = 0; i < target_count && !in->error; i++) {
         targets[i] =
             &in->program->nodes[below(in, node->number)]; /* Only earlier nodes, so no loop. */
+        node->tracked_by = node->tracked_by ? node->tracked_by : targets[i]->tracked_by;
         const struct cf_lookup *next = targets[i]->usual_lookup;
         if (!in->error && next &&
             (!node->usual_lookup || likelihood(next) > likelihood(node->usual_lookup))) {
