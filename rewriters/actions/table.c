@@ -94,7 +94,7 @@ static const struct cf_action_type ACTIONS[] = {
     [39] = {"UNREACHABLE", CF_NEEDS_IP | CF_REJECTS | CF_SHARDED | CF_STEP_STATE,
             {{"source", CF_U32}, {"code", CF_U8}}, .prepare = cf_prepare_unreachable,
             .apply = cf_consider_unreachable, .spawn = cf_send_unreachable},
-    [40] = {"RATE_LIMIT", CF_NEEDS_IP | CF_SHARDED | CF_STEP_STATE | CF_BRANCHES,
+    [40] = {"RATE_LIMIT", CF_NEEDS_IP | CF_SHARDED | CF_STEP_STATE,
             {NAME_PARAMETERS, {"packets", CF_U32}, {"seconds", CF_U32}, {"burst", CF_U32},
              {"source_mask", CF_U32}, {"destination_mask", CF_U32}}, .prepare = cf_prepare_limit,
             .apply = cf_test_limit, .burst = {ALIKE(cf_limit_burst)}},

@@ -31,7 +31,6 @@ enum cf_action_flag {
     CF_ROUTES = 1 << 11,        /* Picks an output and a next hop by a run-time table. */
     CF_TRACKS = 1 << 15,        /* Finds or makes a firewall's connection, and changes no byte. */
     CF_STEP_STATE = 1 << 16,    /* Has buckets or a list (filter/states.h). */
-    CF_BRANCHES = 1 << 17,      /* Its burst handler picks an output for each frame. */
 };
 
 /* What an action's `apply` handler returns in place of an output's number. */
@@ -51,7 +50,7 @@ struct cf_sink {
 
 /* What a burst handler did with a set of frames.  It has given any others their fates itself. */
 struct cf_burst_result {
-    cf_set forwarded; /* These go on by output 0, unless the burst's `outputs` pick one. */
+    cf_set forwarded; /* These go on by output 0, or with CF_ROUTES by the burst's `outputs`. */
     cf_set untouched; /* These are left to the slow path. */
     cf_set others;    /* These go on by output 1. */
 };

@@ -270,7 +270,6 @@ struct cf_burst_result CF_FOR_ISA(cf_track_burst)(struct cf_engine *engine, stru
     burst->tracked |= result.done & ~burst->translated;
     burst->translated &= ~set;
     cf_edit_frames(burst, result.done, &node->edit);
-    burst->stale |= node->edit.ttl ? result.unanswered : 0;
     return (struct cf_burst_result){result.done ^ result.unanswered, set ^ result.done,
                                     result.unanswered};
 }

@@ -140,19 +140,19 @@ static __attribute__((noinline)) void invoke(struct run *run, struct group group
     struct cf_burst_result result =
         action->type->burst[CF_ISA](run->engine, run->burst, group.set, group.node);
     leave_to_slow_path(run, &group, result.untouched);
-    if (cf_action_has(action, CF_TRACKS)) {
-        group.tracked = true;
-        push(run, group, result.others, action->outputs[result.others != 0].to[true]);
-    }
     if (!(action->type->flags & (CF_ROUTES | CF_TRACKS)) || group.node->edit.ttl) {
-        run->burst->stale |= result.forwarded;
+        run->burst->stale |= result.forwarded | result.others;
     }
     group.translated |= cf_action_has(action, CF_CARRIER_NAT);
-    if (!(action->type->flags & (CF_ROUTES | CF_BRANCHES))) {
+    group.tracked |= cf_action_has(action, CF_TRACKS);
+    if (result.others) {
+        push(run, group, result.others, action->outputs[1].to[true]);
+    }
+    if (!cf_action_has(action, CF_ROUTES)) {
         push(run, group, result.forwarded, action->outputs[0].to[true]);
         return;
     }
-    group.routed |= cf_action_has(action, CF_ROUTES);
+    group.routed = true;
     for (uint32_t output; result.forwarded;) {
         cf_set set = cf_set_take_alike(&result.forwarded, run->burst->outputs, &output);
         push(run, group, set, action->outputs[output].to[true]);

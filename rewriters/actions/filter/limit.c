@@ -106,9 +106,10 @@ struct cf_burst_result cf_limit_burst(struct cf_engine *engine, struct cf_burst 
         untouched |= (cf_set) !(engine->owned >> (state->need.pinned ? 0 : shards[i]) & 1) << i;
     }
     untouched |= cf_edit_frames(burst, set ^ untouched, &node->edit);
+    cf_set failed = 0;
     CF_FOR_EACH (i, set ^ untouched) {
         bool holds = admits(engine, words, rate, cf_step_part(state, shards[i]), burst->frames[i]);
-        burst->outputs[i] = holds ? CF_HOLDS : CF_FAILS;
+        failed |= (cf_set)!holds << i;
     }
-    return (struct cf_burst_result){set ^ untouched, untouched};
+    return (struct cf_burst_result){set ^ untouched ^ failed, untouched, failed};
 }
