@@ -12,8 +12,9 @@ from chainfold.synthesizer.frontends.acl.asa import reader as asa
 from chainfold.synthesizer.frontends.acl.asa.dialect import is_asa
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
-from chainfold.synthesizer.frontends.acl.iptables.setting import Host
 from chainfold.synthesizer.frontends.acl.junos import reader as junos
+from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.nftables import reader as nftables
 from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.words import Line, listed, numbered_lines, plain_text
 
@@ -31,19 +32,18 @@ _PROOFS = {
     "junos": r"(?:(?:replace|inactive): )?(?:firewall|(?:filter|term)[ \t]+\S+)\s{0,200}\{"
     r"|(?:\S+@\S+#[ \t]*)?(?:set|edit)[ \t]+(?:(?:groups|logical-systems)[ \t]+\S+[ \t]+)?"
     r"(?:firewall|(?:family inet )?filter \S+ term|term \S+ (?:from|then))\s",
+    "nftables": r"table[ \t]+(?:(?:ip6?|inet|arp|bridge|netdev)[ \t]+)?\S+[ \t]*\{|flush[ \t]+ruleset"
+    r"|(?:(?:[^\s#!][^\n]{0,80}[$#] )?(?:sudo )?\S{0,40}nft[ \t]+['\"]?)?(?:add|create)[ \t]+table\s"
+    r'|\{\s{0,20}"nftables"',
 }
 FORMATS = (*_SIGNS, *_PROOFS, "asa")
 _SETTINGS = {
     "acl": ("cisco", "asa", "junos"),
-    "chain": ("iptables",),
+    "chain": ("iptables", "nftables"),
     "ipsets": ("iptables",),
     "actions": ("classbench",),
     "diversions": ("junos",),
 }
-# Formats that are not read: a line that shows each, its name, and what to give instead.
-_UNREAD = (
-    (r"table (?:ip6?|inet|bridge|netdev) \S+ \{", "nftables syntax", "write it for iptables"),
-)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,11 @@ class Selection:
     acl: str | None = None  # Cisco, Junos: a name or number.
     interface: str | None = None  # Cisco, Junos: the ACL bound to it.
     direction: str | None = None  # With `interface`: "in" or "out", if both are bound.
-    chain: str | None = None  # iptables: the built-in chain, by default FORWARD.
+    chain: str | None = None  # iptables, nftables: the built-in chain or hook, by default FORWARD.
     in_interface: str | None = None  # iptables: the names that -i and -o are compared with.
     out_interface: str | None = None
     actions: tuple[int | None, ...] = ()  # ClassBench: rule n, from 1, gets actions[n % len].
-    diversions: tuple[
-        tuple[str, int | None], ...
-    ] = ()  # Junos: the output of each `next-ip` and such.
+    diversions: tuple[tuple[str, int | None], ...] = ()  # Junos: each next hop's output.
     sets: tuple[str, ...] = ()  # The address sets that rules may name.
     time_ranges: tuple[tuple[str, bool], ...] = ()  # Cisco: whether each one is active.
     addresses: tuple[IPv4Interface, ...] = ()  # iptables: the Linux host's own.
@@ -89,6 +87,8 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
     if kind == "iptables":
         chain = selection.chain or "FORWARD"
         return iptables.read(lines, place, chain, selection.host, selection.ipsets)
+    if kind == "nftables":
+        return nftables.read(text, place, selection.chain, selection.host)
     acl, interface = selection.acl, selection.interface
     if kind == "junos":
         way, diversions = selection.direction, dict(selection.diversions)
@@ -114,6 +114,8 @@ def ipv6_filters(
     if kind == "junos":
         acl, interface = selection.acl, selection.interface
         return junos.ipv6_filters(text, place, acl, interface, selection.direction)
+    if kind == "nftables":
+        return nftables.ipv6_filter(text, place, selection.chain, selection.host), None
     return None, None
 
 
@@ -124,12 +126,6 @@ def _detect(text: str, place: Place) -> str:
         if re.search(rf"(?m)^[ \t]*+(?:{proof})", text):
             return kind
     counts = {f: len(re.findall(rf"(?m)^[ \t]*+(?:{_SIGNS[f]})", text)) for f in _SIGNS}
-    for sign, name, remedy in _UNREAD if max(counts.values()) <= 1 else ():
-        if found := re.search(rf"(?m)^[ \t]*+(?:{sign})", text):
-            line = (place.line or 1) + text.count("\n", 0, found.start())
-            raise ChainfoldError(
-                Place(place.file, line), f"this is {name}, which is not read", remedy
-            )
     kind = max(_SIGNS, key=counts.__getitem__)
     return "asa" if kind == "cisco" and is_asa(text, place) else kind
 

@@ -195,7 +195,6 @@ def test_a_bad_classbench_rule_is_refused_at_its_line(rule, words):
         (CISCO, {"format": "iptables"}, "no filter table"),
         ("deny ip any any\n" + CLASSBENCH, {"actions": (0,)}, "rules:1: 'deny ip any any' is not"),
         ("\nChain FORWARD (policy DROP)", {}, "rules:2: chain 'FORWARD' has no line of column"),
-        ("table inet t {\n}", {}, "rules:1: this is nftables syntax"),
         ("", {}, "no IPv4 filter rules"),
     ],
 )

@@ -9,11 +9,13 @@ from functools import partial
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.iptables import ipsets
 from chainfold.synthesizer.frontends.acl.iptables.rules import parse_rule
-from chainfold.synthesizer.frontends.acl.iptables.setting import Host, Ruleset, Setting
+from chainfold.synthesizer.frontends.acl.iptables.setting import Ruleset, Setting
 from chainfold.synthesizer.frontends.acl.iptables.shell import IPSET, split_words
 from chainfold.synthesizer.frontends.acl.iptables.table import Table, build_tables
 from chainfold.synthesizer.frontends.acl.iptables.text import GIVE_A_DUMP, commands
+from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
 from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
+from chainfold.synthesizer.frontends.acl.netfilter.host import Host
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
     ACCEPT,
     DROP,
@@ -50,7 +52,7 @@ def read(
     try:
         rules = expand([_base_chain(each) for each in _path(ruleset)])
     except ChainfoldError as error:
-        for each in _each_key_once(error):
+        for each in each_key_once(error):
             problems.add(each)
     problems.check()
     return replace(rules, warnings=tuple(sorted(ruleset.warnings)))
@@ -146,12 +148,3 @@ def _rules(setting: Setting, chain: str) -> list[Rule]:
         if rule:
             found.append(rule)
     return found
-
-
-def _each_key_once(error: ChainfoldError) -> Iterator[ChainfoldError]:
-    """The problems, with only the first of those that one missing key causes."""
-    remedies = set()
-    for each in error, *error.others:
-        if not each.remedy.startswith("set '") or each.remedy not in remedies:
-            yield ChainfoldError(each.place, each.cause, each.remedy)
-        remedies.add(each.remedy)

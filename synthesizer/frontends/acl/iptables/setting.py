@@ -3,25 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from ipaddress import IPv4Interface
 from itertools import pairwise
 from typing import NamedTuple
 
 from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl.iptables.ipsets import IPSet
 from chainfold.synthesizer.frontends.acl.iptables.table import Table
-
-
-@dataclass(frozen=True)
-class Host:
-    """What the chain's file says about the host that the rules were written for."""
-
-    in_interface: str | None = None
-    out_interface: str | None = None
-    addresses: tuple[IPv4Interface, ...] = ()
-    mtu: int | None = None
-    sets: tuple[str, ...] = ()  # The chain's own address sets.
-    origin: str = ""  # Filters of one origin share the buckets of their limits.
+from chainfold.synthesizer.frontends.acl.netfilter.host import Host
 
 
 @dataclass

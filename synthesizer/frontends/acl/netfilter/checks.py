@@ -60,3 +60,12 @@ def _tested(region: Region) -> Iterator[Field]:
     yield from (c.field for c in region.match if c.mask or c.is_range)
     for exception in region.unless:
         yield from _tested(exception)
+
+
+def each_key_once(error: ChainfoldError) -> Iterator[ChainfoldError]:
+    """The problems, with only the first of those that one missing key causes."""
+    remedies = set()
+    for each in error, *error.others:
+        if not each.remedy.startswith("set '") or each.remedy not in remedies:
+            yield ChainfoldError(each.place, each.cause, each.remedy)
+        remedies.add(each.remedy)

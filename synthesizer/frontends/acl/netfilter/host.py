@@ -1,6 +1,7 @@
 """What rules can ask about the Linux host that they were written for."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from ipaddress import IPv4Interface, IPv4Network
 
 from chainfold.synthesizer.frontends.acl.regions import Choice, Interval, gaps, within
@@ -10,6 +11,18 @@ from chainfold.synthesizer.model.match import equal, masked
 # The other types of route have no address unless someone adds such a route by hand.
 ADDRESS_TYPES = ("UNICAST", "LOCAL", "BROADCAST", "MULTICAST")
 PACKET_TYPES = ("unicast", "broadcast", "multicast")
+
+
+@dataclass(frozen=True)
+class Host:
+    """What the chain's file says about the host that the rules were written for."""
+
+    in_interface: str | None = None
+    out_interface: str | None = None
+    addresses: tuple[IPv4Interface, ...] = ()
+    mtu: int | None = None
+    sets: tuple[str, ...] = ()  # The chain's own address sets.
+    origin: str = ""  # Filters of one origin share the buckets of their limits.
 
 
 def address_ranges(kind: str, addresses: Sequence[IPv4Interface]) -> list[Interval]:

@@ -1,0 +1,150 @@
+"""Makes one filter of the base chains that netfilter takes a packet through, in all tables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
+from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
+from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
+from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.rules import (
+    Accept,
+    BaseChain,
+    Jump,
+    Return,
+    Rule,
+)
+from chainfold.synthesizer.frontends.acl.nftables.commands import read_tables
+from chainfold.synthesizer.frontends.acl.nftables.rules import Chains
+from chainfold.synthesizer.frontends.acl.nftables.ruleset import Chain, Setting, Table
+from chainfold.synthesizer.frontends.acl.stages import Filter
+from chainfold.synthesizer.frontends.acl.words import listed
+
+# For each hook that a filter can stand for, the hooks that its packets pass.
+_WAYS = {
+    "forward": ("ingress", "prerouting", "forward", "postrouting", "egress"),
+    "input": ("ingress", "prerouting", "input"),
+    "output": ("output", "postrouting", "egress"),
+}
+# The priorities at which Linux tracks connections, and translates destinations and sources.
+_TRACKING, _DESTINATION_NAT, _SOURCE_NAT = -200, -100, 100
+
+
+def read(text: str, whole: Place, hook: str | None, host: Host) -> Filter:
+    tables, problems = read_tables(text, whole), Problems()
+    way = _way(tables, _start(hook, whole), host, problems, is_ipv6=False)
+    _check_start(tables, way, hook, whole)
+    warnings = way[0].setting.warnings
+    for table in tables:
+        if table.family == "bridge" and any(chain.hook for chain in table.chains.values()):
+            warnings[table.place, "this table is not read, since it is for bridged frames"] = None
+    for chains in way:
+        if chains.setting.base.kind == "nat" and (place := _first_denial(chains, is_sure=True)):
+            cause = "a nat chain sees only a connection's first packet, and cannot filter"
+            problems.add(ChainfoldError(place, cause, "move this to a chain of type filter"))
+    try:
+        rules = expand([_base_chain(chains) for chains in way])
+    except ChainfoldError as error:
+        for each in each_key_once(error):
+            problems.add(each)
+    problems.check()
+    return replace(rules, warnings=tuple(sorted(warnings)))
+
+
+def ipv6_filter(text: str, whole: Place, hook: str | None, host: Host) -> Place | None:
+    """The first rule or policy that may drop an IPv6 packet on the same way."""
+    way = _way(read_tables(text, whole), _start(hook, whole), host, Problems(), is_ipv6=True)
+    filtering = (chains for chains in way if chains.setting.base.kind != "nat")
+    return next(filter(None, (_first_denial(chains, is_sure=False) for chains in filtering)), None)
+
+
+def _start(hook: str | None, whole: Place) -> str:
+    if (start := (hook or "forward").lower()) not in _WAYS:
+        cause = f"{quoted(start)} is not a hook that a firewall can stand for"
+        raise ChainfoldError(whole, cause, f"set 'chain' to one of {listed(_WAYS)}")
+    return start
+
+
+def _check_start(tables: list[Table], way: list[Chains], hook: str | None, whole: Place) -> None:
+    """A file with no chain at the default hook was likely written for another."""
+    if way and (hook or any(chains.setting.base.hook == "forward" for chains in way)):
+        return
+    own = [table for table in tables if table.family in ("ip", "inet") and not table.is_dormant]
+    hooks = {chain.hook for table in own for chain in table.chains.values()}
+    others = [start for start in _WAYS if start in hooks] or ["forward"] * bool(way)
+    if not others:
+        cause = "no base chain here filters IPv4"
+        raise ChainfoldError(whole, cause, "give a table of family ip or inet, with a hook")
+    cause = f"no IPv4 chain here has the hook {(hook or 'forward').lower()}"
+    raise ChainfoldError(whole, cause, f"set 'chain' to {' or '.join(others)}")
+
+
+def _way(
+    tables: Sequence[Table], start: str, host: Host, problems: Problems, is_ipv6: bool
+) -> list[Chains]:
+    """The base chains in the order in which a packet meets them."""
+    families, hooks = ("ip6" if is_ipv6 else "ip", "inet", "netdev"), _WAYS[start]
+    warnings: dict[tuple[Place, str], None] = {}
+    settings = [
+        Setting(table, chain, start, host, warnings, is_ipv6)
+        for table in tables
+        if table.family in families and not table.is_dormant
+        for chain in table.chains.values()
+        if chain.hook in hooks
+    ]
+    settings.sort(key=lambda each: (hooks.index(each.base.hook), *_rank(each.base)))
+    return [Chains(each) for each in settings if _is_on_the_device(each, problems)]
+
+
+def _rank(chain: Chain) -> tuple[int, int, int]:
+    """Linux runs all nat chains at the priority of its own NAT. Of equals, the newest comes first."""
+    of_nat = _DESTINATION_NAT if chain.hook in ("prerouting", "output") else _SOURCE_NAT
+    return of_nat if chain.kind == "nat" else chain.priority, chain.priority, -chain.serial
+
+
+def _is_on_the_device(setting: Setting, problems: Problems) -> bool:
+    chain = setting.base
+    if chain.hook not in ("ingress", "egress"):
+        return True
+    name = setting.interface(chain.hook == "ingress")
+    if name is None and set(chain.devices) - {"lo"}:
+        key = "in_interface" if chain.hook == "ingress" else "out_interface"
+        cause = f"this chain is only for {listed(chain.devices)}"
+        problems.add(ChainfoldError(chain.place, cause, f"set '{key}' to the packets' interface"))
+    patterns = tuple(device[:-1] for device in chain.devices if device.endswith("*"))
+    return name is not None and (name in chain.devices or name.startswith(patterns))
+
+
+def _base_chain(chains: Chains) -> BaseChain:
+    chain, start = chains.setting.base, chains.setting.start
+    is_early = chain.hook in ("prerouting", "output") and _rank(chain)[0] < _TRACKING
+    return BaseChain(
+        chain.name,
+        chains.rules_of,
+        chain.accepts,
+        chain.place,
+        before_routing=start == "forward" and chain.hook in ("ingress", "prerouting"),
+        before_tracking=is_early or chain.hook == "ingress",
+    )
+
+
+def _first_denial(chains: Chains, is_sure: bool) -> Place | None:
+    """With `is_sure`, a rule that is not understood does not count."""
+    if not chains.setting.base.accepts:
+        return chains.setting.base.place
+    for rule in _reached(chains):
+        denies = rule.verdict and not isinstance(rule.verdict, Accept | Jump | Return)
+        if denies and not (is_sure and rule.doubt):
+            return rule.place
+    return None
+
+
+def _reached(chains: Chains) -> Iterator[Rule]:
+    names = [chains.setting.base.name]
+    seen = set(names)
+    for name in names:
+        for rule in chains.rules_of(name):
+            yield rule
+            if isinstance(rule.verdict, Jump) and rule.verdict.chain not in seen:
+                seen.add(rule.verdict.chain)
+                names.append(rule.verdict.chain)
