@@ -36,6 +36,7 @@ class PacketSpec(NamedTuple):
     flags: int = _FLAGS["syn"]
     eth_src: int = 0x02000000AA02
     eth_dst: int = 0x02000000AA01
+    numbers: tuple[int, int] = 1, 0  # TCP's sequence and acknowledgement numbers.
     echo: bytes = b""  # ICMP's identifier and sequence number.
 
     def frame(self) -> bytes:
@@ -43,7 +44,7 @@ class PacketSpec(NamedTuple):
         size, addresses = self.length - 20, struct.pack("!II", src, dst)
         body = struct.pack("!HH", sport, dport)
         if proto == TCP:
-            body += struct.pack("!IIBBH", 1, 0, 0x50, self.flags, 8192)
+            body += struct.pack("!IIBBH", *self.numbers, 0x50, self.flags, 8192)
         elif proto == UDP:
             body += size.to_bytes(2)
         elif proto == ICMP:
@@ -156,7 +157,15 @@ def answer_to(frame: bytes) -> bytes | None:
         flow = flow._replace(sport=_ICMP_ANSWERS[sport >> 8] << 8, dport=0)
     flags = _FLAGS["ack"] | (flags if flags == _FLAGS["syn"] else 0)
     echo = frames.transport(frame)[4:8]
-    return PacketSpec(flow, flags=flags, eth_src=eth_dst, eth_dst=eth_src, echo=echo).frame()
+    answer = PacketSpec(flow, flags=flags, eth_src=eth_dst, eth_dst=eth_src, echo=echo)
+    return answer._replace(numbers=_answering_numbers(frames.transport(frame))).frame()
+
+
+def _answering_numbers(segment: bytes) -> tuple[int, int]:
+    """If it is TCP, the numbers of a segment that acknowledges all of it."""
+    size = max(len(segment) - 4 * (frames.number(segment, 12, 1) >> 4), 0)
+    size += bool(frames.number(segment, 13, 1) & (_FLAGS["syn"] | _FLAGS["fin"]))
+    return frames.number(segment, 8, 4) or 1, (frames.number(segment, 4, 4) + size) % 2**32
 
 
 def parts(frame: bytes) -> dict[str, str]:

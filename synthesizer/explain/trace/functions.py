@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from chainfold.synthesizer.explain.trace.filter_steps import outcome_words
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.explain.trace.tables import Tables
-from chainfold.synthesizer.model.chain import Branch, Chain, Routes, Translator
+from chainfold.synthesizer.explain.trace.tracking import tracking_words
+from chainfold.synthesizer.model.chain import NO_LINE, Branch, Chain, Routes, Translator
+from chainfold.synthesizer.model.conntrack import Tracking
 from chainfold.synthesizer.model.filter_steps import FilterStep, Reject
 from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.reference.interpreter import Interpreter, NotInterpreted, Output, Visit
@@ -52,6 +54,15 @@ class Functions:
             said = f"{element.kind}: {outcome_words(element.behaviour, visit.frame, *visit.results[0])}"
             line = None if isinstance(element.behaviour, Reject) else element.place
             self._steps.append(Step(element.name, said, line, element.place))
+            return
+        if isinstance(element.behaviour, Tracking):
+            said = tracking_words(element.behaviour, [output for output, _ in visit.results])
+            self._steps.append(Step(element.name, f"{element.kind}: {said}", None, element.place))
+            return
+        if visit.rule == NO_LINE:  # No rule of the user's has decided anything.
+            self._steps.append(
+                Step(element.name, f"{element.kind}: pass", None, element.place, True)
+            )
             return
         decides = isinstance(element.behaviour, Branch | Routes)
         chooses = isinstance(element.behaviour, Translator) or len(visit.results) > 1

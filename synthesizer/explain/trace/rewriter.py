@@ -11,6 +11,7 @@ from chainfold.synthesizer.explain.trace.header import edited, matches
 from chainfold.synthesizer.explain.trace.related import Onward, RelatedActions
 from chainfold.synthesizer.explain.trace.steps import Step
 from chainfold.synthesizer.explain.trace.tables import Tables
+from chainfold.synthesizer.explain.trace.tracking import TrackingActions
 from chainfold.synthesizer.ir.actions import ActionType
 from chainfold.synthesizer.ir.plan import (
     Apply,
@@ -55,7 +56,8 @@ def _is_followed(leaf: Emit | Apply | Split | Invoke) -> bool:
     )
     if not isinstance(leaf, Invoke):
         return True
-    return leaf.action.op in followed or bool(leaf.action.related or leaf.action.step)
+    action = leaf.action
+    return action.op in followed or bool(action.related or action.step or action.connections)
 
 
 def _own_or_first(options: Sequence[int], own: int | None) -> int:
@@ -73,6 +75,7 @@ class TracedRewriter:
         self._program = compiled.program
         self._flows: dict[tuple[object, ...], tuple[NatRule, Flow]] = {}
         self._carriers: dict[CarrierNat, Translations] = {}
+        self._tracking = TrackingActions()
         self._related = RelatedActions(_own_or_first)
         self._filter_steps = FilterSteps()
         self._steps: list[Step] = []
@@ -183,6 +186,10 @@ class TracedRewriter:
             output, result = self._filter_steps.on_frame(action.state, step, frame, serial=0)
             self._note("service", outcome_words(step, frame, output, result))
             return [] if output is None else [(leaf.next[output], result)]
+        if action.connections:
+            does, onward = self._tracking.run(leaf, frame, self._plan.ports[entry])
+            self._note("service", f"{action.connections.name}: {does}")
+            return onward
         if action.related:
             does, onward = self._related.run(leaf, frame, self._plan.ports[entry])
             self._note("service", f"{action.name}: {does}")

@@ -21,6 +21,7 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.chain import FlowTable, Pattern
+from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.filter_steps import FilterStep, RateLimit, Recent, Reject
 from chainfold.synthesizer.report.classes.action_words import (
     MOST_CHOICES,
@@ -175,6 +176,9 @@ class Treatment:
             yield from self._from(outputs[0], others)
         else:
             labels = ["If it belongs to a flow", "Otherwise"] if invoke.action.related else []
+            if table := invoke.action.connections:
+                labels = [f"If it is {state.name}" for state in State][: len(outputs)]
+                labels = ["If an entry matches", "Otherwise"] if table.is_reflexive else labels
             if isinstance(invoke.action.step, RateLimit | Recent):
                 labels = ["If the test holds", "Otherwise"]
             labels += [f"On its output {n}" for n in range(len(labels), len(outputs))]
@@ -193,6 +197,9 @@ def state_of(node: Node | Next) -> list[StateUse]:
         return [StateUse(f"mappings of {nat.name}", "carrier NAT", nat.name)]
     if patterns := (*action.patterns, *action.follows):
         return _flow_tables((table, pattern, table) for table, pattern in patterns)
+    if table := action.connections:
+        function = table.name.partition("/")[0]
+        return [StateUse(table.name, "connection tracking", function)]
     if action.step:
         return _step_state(action.step, action.state.partition("/")[0])
     if action.op is ActionType.ROUND_ROBIN:
