@@ -81,7 +81,7 @@ class _Stages:
         accepted = self._way_to(later) if later and detours else 0
         for detour in reversed(detours):
             taken, passed = (
-                self._way_to(_accepting_to(lister.rules(start, detour.packets), accepted))
+                self._after(detour, _accepting_to(lister.rules(start, detour.packets), accepted))
                 for start in (detour.body, detour.end)
             )
             yes, no = (taken, passed) if detour.wanted else (passed, taken)
@@ -120,6 +120,12 @@ class _Stages:
         while found and found[-1].output == denial.output:
             found.pop()
         return [*found, denial]
+
+    def _after(self, detour: Detour, rules: list[FilterRule]) -> Outcome:
+        """Other lines keep a list even if they all agree, or `check` would take them for dead."""
+        if all(rule.place == detour.place for rule in rules):
+            return self._way_to(rules)
+        return self._add(tuple(rules), rules[0].place)
 
     def _way_to(self, rules: list[FilterRule]) -> Outcome:
         if len({rule.output for rule in rules}) == 1:
