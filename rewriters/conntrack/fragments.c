@@ -261,8 +261,8 @@ void cf_release_datagram(struct cf_engine *engine, const struct cf_packet *packe
     sink->send(sink, packet, cf_output(packet, 0), packet->data, 0, packet->data, packet->length);
     for (; piece; piece = free_piece(space, piece)) {
         const uint8_t *frame = space->frames[piece];
-        sink->send(sink, packet, cf_output(packet, 1), frame, 0, frame,
-                   space->pieces[piece].length);
+        sink->send(sink, packet, cf_output(packet, 1), packet->data, CF_ETH_TYPE,
+                   frame + CF_ETH_TYPE, space->pieces[piece].length - (uint32_t)CF_ETH_TYPE);
     }
 }
 

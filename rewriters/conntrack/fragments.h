@@ -2,7 +2,7 @@
  *
  * GATHER_FRAGMENTS holds every fragment until its datagram is whole, and then sends the first one
  * on.  If the rules accept that, it comes to RELEASE_FRAGMENTS, which sends the others after it as
- * they came.  If they do not, the others are dropped a second later.
+ * they came, but with its MAC addresses.  If they do not, the others are dropped a second later.
  *
  * Each source has a bounded share of the space, and displaces only its own datagrams once that is
  * full.  The two directions have separate space, so the outside cannot fill the inside's.

@@ -102,7 +102,10 @@ class GatherFragments:
 
 @dataclass(frozen=True)
 class ReleaseFragments:
-    """Passes an accepted first fragment to output 0, and then the held ones to output 1, in order."""
+    """Passes an accepted first fragment to output 0, and then the held ones to output 1, in order.
+
+    They get its MAC addresses and its annotations.
+    """
 
     table: ConnectionTable
     inbound: bool

@@ -4,8 +4,20 @@ from chainfold.synthesizer.ir.actions import Action, ActionType
 from chainfold.synthesizer.ir.graph import Call
 from chainfold.synthesizer.model import conntrack
 from chainfold.synthesizer.model.conntrack import State, Tracking
-from chainfold.synthesizer.model.fields import DEPTH, DST, ETH_TYPE, FIRST, PROTO, SRC, VERSION
+from chainfold.synthesizer.model.fields import (
+    DEPTH,
+    DST,
+    ETH_DST,
+    ETH_SRC,
+    ETH_TYPE,
+    FIRST,
+    PROTO,
+    SRC,
+    VERSION,
+)
 from chainfold.synthesizer.passes.lower.builder import Site
+
+_SHARED_BY_FRAGMENTS = ETH_DST, ETH_SRC, ETH_TYPE, VERSION, SRC, DST, PROTO
 
 
 def lower_tracking(site: Site, does: Tracking) -> int:
@@ -27,4 +39,4 @@ def lower_tracking(site: Site, does: Tracking) -> int:
         case conntrack.ReleaseFragments():
             outputs = site.out(0), site.out(1)
             release = action(ActionType.RELEASE_FRAGMENTS)
-            return site.add(Call(release, outputs, {1: (ETH_TYPE, VERSION, SRC, DST, PROTO)}))
+            return site.add(Call(release, outputs, {1: _SHARED_BY_FRAGMENTS}))

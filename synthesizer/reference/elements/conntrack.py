@@ -95,7 +95,9 @@ class Connections:
                 first = self.fragments.gather(packet, does.inbound)
                 return [(0, first)] if first else []
             case conntrack.ReleaseFragments():
-                return [(0, replace(packet, gathered=())), *((1, each) for each in packet.gathered)]
+                first = replace(packet, gathered=())
+                later = (packet.frame[:12] + each.frame[12:] for each in packet.gathered)
+                return [(0, first), *((1, replace(first, frame=frame)) for frame in later)]
 
     def _find(self, key: Key) -> Key | None:
         return next((each for each in (key, key.reverse()) if each in self.known), None)

@@ -11,7 +11,18 @@ from chainfold.synthesizer.verify.symbolic.space import Space
 
 TRACKING = ("TRACK", "COMMIT", "GATHER_FRAGMENTS", "RELEASE_FRAGMENTS")
 _IS_REFLEXIVE = 4  # A position among the action's words.
-_SHARED_BY_FRAGMENTS = (v.ETH_TYPE, v.VERSION, v.SRC, v.DST, v.PROTO, v.GROUP, v.CHOSEN, v.BLIND)
+_SHARED_BY_FRAGMENTS = (
+    v.ETH_DST,
+    v.ETH_SRC,
+    v.ETH_TYPE,
+    v.VERSION,
+    v.SRC,
+    v.DST,
+    v.PROTO,
+    v.GROUP,
+    v.CHOSEN,
+    v.BLIND,
+)
 
 
 def tracking_effects(space: Space, action: Action) -> Iterator[Effect]:
