@@ -34,6 +34,7 @@ class Forward:
     """Passes every packet to output 0, unchanged."""
 
     paces: bool = False  # Click's element would also have delayed the packet.
+    needs_frame: bool = False  # It does nothing only while the Ethernet header is not stripped.
 
 
 @dataclass(frozen=True)

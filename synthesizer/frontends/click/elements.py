@@ -109,6 +109,8 @@ def _routes(context: Context) -> Behaviour:
         routes.append(
             chain.Route(address & mask, mask, gateway, context.output(words[-1], place), place)
         )
+    if context.instance.kind == "LookupIPRouteMP":  # In it, the later of two equal prefixes wins.
+        routes.reverse()
     return chain.Routes(tuple(routes))
 
 
@@ -159,7 +161,8 @@ CLASSES: dict[str, ElementClass] = {
     **each("Classifier IPClassifier", ElementClass(_classifier, outputs=(0, MANY))),
     "IPFilter": ElementClass(_filter, outputs=(0, MANY)),
     **each(
-        "RadixIPLookup DirectIPLookup RangeIPLookup LinearIPLookup StaticIPLookup SortedIPLookup",
+        "RadixIPLookup DirectIPLookup RangeIPLookup LinearIPLookup StaticIPLookup SortedIPLookup "
+        "LookupIPRouteMP",
         ElementClass(_routes, outputs=(0, MANY)),
     ),
     "GetIPAddress": ElementClass(_get_address),

@@ -3,8 +3,6 @@
 A variant differs from its original in how it locks or batches, and does the same to a packet.
 """
 
-import re
-
 from chainfold.synthesizer.frontends.click import arguments, values
 from chainfold.synthesizer.frontends.click.context import MANY, Context, ElementClass, each
 from chainfold.synthesizer.frontends.click.operations import annotation, without_arguments
@@ -31,22 +29,18 @@ _SAME_AS = {
     "FromDPDKDevice": "FromDPDKDeviceXCHG",
     "ToDPDKDevice": "ToDPDKDeviceXCHG",
     "StaticThreadSched": "BalancedThreadSched SpinlockInfo TSCClock JiffieClock ClickyInfo",
-    "StaticIPLookup": "LookupIPRouteMP",
 }
-_TESTS_ETHERNET = re.compile(r"\beth(?:er)?\b")
 
 
 def _mark_mac(context: Context) -> Behaviour:
-    """Every frame arrives with this mark, and only the `ether` tests of a filter would see it move."""
+    """Every frame arrives with this mark, so it does nothing unless it moves the mark."""
     given = context.keywords("OFFSET LENGTH")
-    if given.get("LENGTH", values.integer, "a number of bytes", 0):
-        raise context.refuse("a LENGTH", "mark the IP header with MarkIPHeader")
-    may_move = given.get("OFFSET", values.integer, "an offset", 0) or context.has_sibling("Strip")
-    filters = (i for i in context.siblings.values() if i.kind in ("IPFilter", "IPClassifier"))
-    if may_move and any(_TESTS_ETHERNET.search(a.text) for i in filters for a in i.arguments):
-        remedy = "remove it; the Ethernet header of every frame is marked already"
-        raise context.refuse("an OFFSET or a Strip, and a filter that tests 'ether',", remedy)
-    return Forward()
+    if any(
+        given.get(name, values.integer, "a number of bytes", 0) for name in ("OFFSET", "LENGTH")
+    ):
+        remedy = "remove that, and mark the IP header with MarkIPHeader"
+        raise context.refuse("an OFFSET or a LENGTH", remedy)
+    return Forward(needs_frame=True)
 
 
 def _pipeliner(context: Context) -> Behaviour:

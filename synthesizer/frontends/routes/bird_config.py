@@ -30,6 +30,9 @@ SIGN = re.compile(
 _TOKEN = re.compile(
     r"""#[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|"[^"\n]*"|[{};%\n]|(?:[^\s{};%#"/]|/(?!\*))+|\S"""
 )
+_PROMPT = re.compile(
+    r"^\[?[\w.-]{1,64}@[^\n$#;{}]{1,200}[$#].*", re.M
+)  # A shell's, with its command.
 _USUAL_PREFERENCE = 200
 _HARMLESS = ("check", "description", "debug", "igp", "export", "ipv4", "ipv6", "route")
 
@@ -44,7 +47,7 @@ def _statements(text: str, file: str) -> Iterator[Statement]:
     line, words = 1, []
     first = 1  # The line of the first of `words`.
     open_blocks: list[Statement] = []
-    for found in _TOKEN.finditer(text):
+    for found in _TOKEN.finditer(_PROMPT.sub("", text)):
         token = found[0]
         if token[0] in "#\n" or token.startswith("/*"):
             line += token.count("\n")

@@ -107,7 +107,7 @@ class _Reader:
         found, in_vrf = _ROUTE.match(text), False
         if self._vrf or not found:  # Most lines of a large file need none of this.
             margin = line[: len(line) - len(line.lstrip())]
-            indent, mode = None if PAGER in margin else len(margin), None
+            indent, mode = None if PAGER in margin else len(margin.expandtabs()), None
             if prompt := _PROMPTED.match(text):
                 text, indent, mode = text[prompt.end() :], None, prompt["mode"] or ""
             in_vrf = self._is_in_vrf(indent, mode)
@@ -169,7 +169,9 @@ class _Reader:
             self._banner_end = end
         elif _OTHER_FORM.match(text) or _is_misspelt_route(text.lower()):
             raise LineError("this route is not in the form of the rest", _ONE_FORM)
-        elif number == self._last_route + 1 > 1 and re.match(r"[0-9]|track |name |tag ", text):
+        elif number == self._last_route + 1 > 1 and re.match(
+            r"[0-9]|track (?!\S+ (?:ip|int|list))|name |tag ", text
+        ):
             raise LineError("this looks like the rest of the route above", "join the two lines")
         elif words == ["no", "ip", "routing"] or words[:2] == ["ip", "default-network"]:
             cause = f"{quoted(text)} changes which routes are used, and cannot be honoured"

@@ -88,6 +88,8 @@ class ListReader:
             self._command(number, text)
             return
         prefix, *rest = line.replace(",", " ").replace(";", " ").split(None, 1) or [line]
+        if prefix == "nh_info":  # With -details, this repeats the route's next hops.
+            return
         if prefix == "nexthop":
             self._next_hop(rest[0] if rest else "")
             return

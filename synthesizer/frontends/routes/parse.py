@@ -84,7 +84,7 @@ def _read_text(text: str, tables: Tables, named_at: Place | None) -> Listing:
         junos_config.read_junos(text, tables)
         return tables.chosen(named_at, "static routes")
     if found := structured.SIGN.search(text, 0, _START):
-        structured.read_json(text, found.start(), tables)
+        structured.read_json(text.replace(PAGER, " "), found.start(), tables)
     elif read := _reader_of_output(text[:_START], tables):
         tables.read_output(text, read)
     elif ";" in text and bird_config.SIGN.search(text):

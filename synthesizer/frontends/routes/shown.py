@@ -43,18 +43,20 @@ _TABLE = re.compile(
 _EMPTY = re.compile(r"% ?(?:network not in table|subnet not in table|no matching routes found)")
 # FRR lists every protocol's route, and marks the one in use.
 _MARKS_SELECTED = re.compile(r"selected route|^\s*[a-z] *\*?>\*?\s*[0-9]", re.I | re.M)
+_COST = re.compile(r"\[[0-9]+/[0-9]+\]")
 _AGE = re.compile(r", (?:[0-9]+:[0-9]{2}:[0-9]{2}|(?:[0-9]+[ywdhm])+)(?=[, ]|$)")
 _WAY = re.compile(
     r"(?:\[[0-9]+/[0-9]+\] ?)?"
-    r"(?:via (?P<gateway>[^ ,]+)|is directly connected|is a summary|unreachable \((?P<drop>[^)]*)\)|)"
+    r"(?:via (?P<gateway>[^ ,]+)|is directly connected|is a summary"
+    r"|(?P<drop>unreachable(?: \([^)]*\))?)|)"
     r"(?: \((?:nexthop in vrf |vrf )?(?P<vrf>[^ )]+)\))?(?P<fields>,.*)?"
 )
 _FIELD = re.compile(r"([a-z][^ ]*)(?: (?:onlink|linkdown|\(vrf \S+\)|\(egress vrf \S+\)))*")
 _NOTE = re.compile(r"(?:rmap)?src \S+|label implicit-null")
 _DROPS = {
-    "blackhole": Verdict.BLACKHOLE,
-    "icmp unreachable": Verdict.UNREACHABLE,
-    "icmp admin-prohibited": Verdict.PROHIBIT,
+    **dict.fromkeys(("unreachable", "unreachable (blackhole)"), Verdict.BLACKHOLE),
+    "unreachable (icmp unreachable)": Verdict.UNREACHABLE,
+    "unreachable (icmp admin-prohibited)": Verdict.PROHIBIT,
 }
 # `show ip route PREFIX` describes each route at length.
 _ENTRY = re.compile(rf"routing entry for ({DOTTED})(?:/([0-9]+)| ({DOTTED}))(?:, supernet)?")
@@ -140,6 +142,8 @@ class ShownReader:
         if not self._in_use or (self._marks_selected and "*" not in marks):
             return
         if text.endswith("(!)") or "[rpr]" in text:  # A backup, for when another path fails.
+            return
+        if _COST.fullmatch(text):  # The paths follow on lines of their own.
             return
         path = _read_path(_AGE.sub("", text))
         self._tables.join(

@@ -51,6 +51,11 @@ class Builder:
                 return DROP
             if not isinstance(element.behaviour, chain.Forward) or at in passed:
                 break
+            if element.behaviour.needs_frame and layout.offset:
+                cause = (
+                    f"{element.kind} '{element.name}' can get packets without their Ethernet header"
+                )
+                raise ChainfoldError(element.place, cause, "put it before Strip")
             if element.behaviour.paces:
                 warning = f"{element.kind} passes every packet at once, and paces none"
                 self.warnings[f"{element.place}: {warning}"] = None
