@@ -99,15 +99,17 @@ def _filter(leader: Leader, tenant: Tenant, journey: Json) -> None:
     if by := dropper(leader, tenant, bytes.fromhex(journey["frame"])):
         for way in ways:
             way["steps"], way["outputs"] = [_step("on entry", by)], []
+            way.pop("answers", None)
         journey.pop("opaque", None)
         journey["agree"], journey["filtered"] = True, {"at": "entry", "by": by}
     elif any(step["where"].startswith("rewriter") for step in journey["compiled"]["steps"]):
         for way in ways:
-            for output in list(way["outputs"] or ()):
-                if by := dropper(leader, tenant, bytes.fromhex(output["frame"])):
-                    way["steps"].append(_step("on exit", f"{by}, as {output['packet']}"))
-                    way["outputs"].remove(output)
-                    journey["filtered"] = {"at": "exit", "by": by}
+            for sent in way["outputs"] or [], way.get("answers", []):
+                for output in list(sent):
+                    if by := dropper(leader, tenant, bytes.fromhex(output["frame"])):
+                        way["steps"].append(_step("on exit", f"{by}, as {output['packet']}"))
+                        sent.remove(output)
+                        journey["filtered"] = {"at": "exit", "by": by}
 
 
 def _step(where: str, by: str) -> Json:

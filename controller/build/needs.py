@@ -20,6 +20,9 @@ _ESSENTIAL_ACTIONS = (
     ActionType.CARRIER_NAT_IN,
     ActionType.TRACK,
     ActionType.COMMIT,
+    ActionType.RATE_LIMIT,
+    ActionType.RECENT,
+    ActionType.CLAMP_MSS,
 )
 
 

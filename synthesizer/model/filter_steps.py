@@ -35,7 +35,7 @@ def _masked(side: str, mask: int) -> str:
 @dataclass(frozen=True)
 class Reject:
     """Replaces a packet with the answer that Linux's REJECT gives, on output 0, with its MAC addresses
-    swapped. A packet that deserves no answer is just dropped."""
+    swapped and its paint kept. A packet that deserves no answer is just dropped."""
 
     icmp_code: int | None  # Of a destination unreachable. None is a TCP reset.
     source: int = 0  # Of an ICMP error. 0 takes the address that the packet was sent to.

@@ -39,8 +39,11 @@ static bool is_intact(const struct cf_packet *packet)
     const uint8_t *payload = packet->data + packet->transport;
     uint32_t length = (uint32_t)cf_payload_length(packet);
     uint8_t proto = cf_key_proto(packet->key);
+    if (proto == CF_UDP && length < CF_UDP_HEADER) {
+        return false;
+    }
     if (proto == GRE || proto == ESP || proto == AH || proto == SCTP || proto == UDP_LITE ||
-        (proto == CF_UDP && (length < CF_UDP_HEADER || !cf_load16(payload + CF_UDP_CHECKSUM)))) {
+        (proto == CF_UDP && !cf_load16(payload + CF_UDP_CHECKSUM))) {
         return true;
     }
     uint32_t sum = proto == CF_TCP || proto == CF_UDP ? cf_pseudo_sum(packet->data, length) : 0;

@@ -34,7 +34,7 @@ def lower_step(site: Site, does: FilterStep) -> int:
             # The action itself tells which packets get no answer, so a rule costs a switch no more.
             onward = site.out(0, FrameLayout(marked=True))
             op = ActionType.TCP_RESET if does.icmp_code is None else ActionType.UNREACHABLE
-            return DROP if onward == DROP else call(op, site.fresh(onward))
+            return DROP if onward == DROP else call(op, _unaddressed(site, onward))
         case RateLimit():
             _check(site, "a rate", does.packets, 1, _WORD)
             _check(site, "a period in seconds", does.seconds, 1, _WORD)
@@ -49,6 +49,13 @@ def lower_step(site: Site, does: FilterStep) -> int:
             if (onward := site.out(0)) == DROP:
                 return DROP
             return site.when(_SYN, call(ActionType.CLAMP_MSS, onward), onward)
+
+
+def _unaddressed(site: Site, onward: int) -> int:
+    """An answer keeps the packet's paint, which says where that came from, and no other annotation."""
+    for field in fields.OUTER_DST, fields.LINK_DST, fields.NEXT_HOP, fields.VLAN_NOTED:
+        onward = site.write(field, 0, onward)
+    return onward
 
 
 def _check(site: Site, what: str, value: int, low: int, high: int) -> None:

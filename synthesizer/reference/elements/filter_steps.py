@@ -36,7 +36,7 @@ class FilterSteps:
         if output is None or not isinstance(does, Reject):
             return [(output, replace(packet, frame=frame))]
         counts[""] += does.icmp_code is not None
-        return [(0, replace(packet.child(frame), is_answer=True))]
+        return [(0, replace(packet.child(frame), paints=packet.paints, is_answer=True))]
 
     def on_frame(
         self, function: str, does: FilterStep, frame: bytes, serial: int
@@ -102,7 +102,9 @@ def _may_be_answered(frame: bytes) -> bool:
     if not _sums_to_zero(frame[IP : frames.header_end(frame)]):
         return False
     protocol, payload = frame[23], _payload(frame)
-    if protocol in _UNCHECKED or (protocol == UDP and (len(payload) < 8 or not any(payload[6:8]))):
+    if protocol == UDP and len(payload) < 8:
+        return False
+    if protocol in _UNCHECKED or (protocol == UDP and not any(payload[6:8])):
         return True
     if protocol in (TCP, UDP):
         return _sums_to_zero(_pseudo_header(frame, len(payload)) + payload)

@@ -21,12 +21,13 @@ def call_step(site: Site, does: FilterStep) -> Branches[AtElement]:
     if not at.frame.ip or (isinstance(does, Reject | ClampMSS) and site.is_dead(0)):
         return site.always(DROPPED)
     state = identity(state_name(at.element))
+    answer = at.child._replace(paints=at.paints)
     match does:
         case Reject(icmp_code=None):
-            return site.always(site.call(Action("TCP_RESET"), site.out(0, at.child)))
+            return site.always(site.call(Action("TCP_RESET"), site.out(0, answer)))
         case Reject():
             error = Action("UNREACHABLE", does.words, state)
-            return site.always(site.call(error, site.out(0, at.child)))
+            return site.always(site.call(error, site.out(0, answer)))
         case RateLimit() | Recent():
             name = "RECENT" if isinstance(does, Recent) else "RATE_LIMIT"
             return site.always(site.call(Action(name, does.words, state), site.out(0), site.out(1)))
