@@ -13,7 +13,17 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import carrier, hugepages, plots, refusals, tables, traffic, versus, workloads
+from benchmarks import (
+    carrier,
+    hugepages,
+    plots,
+    refusals,
+    stateful,
+    tables,
+    traffic,
+    versus,
+    workloads,
+)
 from benchmarks.experiments import Laboratory
 from benchmarks.workloads import Workload
 from chainfold.common.errors import ChainfoldError
@@ -81,6 +91,8 @@ def _parts(lab: Laboratory, corpus: Path | None) -> dict[str, _Part]:
     return {
         "edges": lambda: versus.every_edge(lab),
         "opening": lambda: versus.new_flows(lab),
+        "firewall": lambda: stateful.every_edge(lab),
+        "flood": lambda: stateful.flood(lab),
         "chains": known,
         "new_flows": new,
         "stateless": stateless,

@@ -60,9 +60,20 @@ class Edge:
     rule_count: int = 0
     is_live: bool = False  # chainfold gets the routes as from a routing daemon, not compiled in.
     has_nat: bool = False
+    is_stateful: bool = False  # A firewall lets in only what belongs to the subscribers' flows.
     flow_count: int = traffic.FLOWS
     later_flows: int = 0  # The most that are opened besides, and are alive at once.
     udp_timeout: int = 0  # If set, a NAPT stands in for the carrier NAT, whose least is 120 s.
+
+    @property
+    def has_state(self) -> bool:
+        return self.has_nat or self.is_stateful
+
+    @property
+    def options(self) -> list[str]:
+        """The rewriter's. All flows are opened at once, and only half a table may be unconfirmed."""
+        flows = self.flow_count * 9 // 4
+        return ["--flows", str(flows)] if self.is_stateful and flows > 1 << 20 else []
 
     @cached_property
     def prefixes(self) -> list[Prefix]:
@@ -111,8 +122,8 @@ class Edge:
     def pool(self) -> IPv4Network:
         return IPv4Network(POOL[0]) if self.udp_timeout else POOL
 
-    def workload(self, folder: Path, with_nat: bool = True) -> Workload:
-        """The edge as a YAML chain, with no traffic."""
+    def workload(self, folder: Path, with_state: bool = True) -> Workload:
+        """The edge as a YAML chain, with no traffic. Its NAT and its stateful firewall may be left out."""
         folder = Path(tempfile.mkdtemp(dir=folder))
         routes = self.routes(with_upstreams=not self.is_live)
         (folder / "routes").write_text("".join(f"{prefix} {to}\n" for prefix, to in routes))
@@ -120,10 +131,14 @@ class Edge:
         if self.rule_count:
             rules = {way: [*map(_deny, r), "permit ip any any"] for way, r in self.denied.items()}
             functions["fw"] = {"firewall": {way: {"rules": r} for way, r in rules.items()}}
+        if self.is_stateful and with_state:
+            inbound = {"rules": ["permit ip any any state established,related"]}
+            outbound = {"rules": ["permit ip any any state new,established,related"]}
+            functions["state"] = {"firewall": {"outbound": outbound, "inbound": inbound}}
         interfaces = {side: interface._asdict() for side, interface in INTERFACES.items()}
         router: dict[str, object] = {"interfaces": interfaces, "routes": {"file": "routes"}}
         functions[ROUTER] = {"router": router | ({"live": {}} if self.is_live else {})}
-        if self.has_nat and with_nat:
+        if self.has_nat and with_state:
             functions["nat"] = self._nat()
         (folder / "chain.yaml").write_text(json.dumps({"functions": functions}))
         return Workload(self.name, folder / "chain.yaml", [])

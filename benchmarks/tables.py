@@ -57,6 +57,20 @@ _TABLES: dict[str, tuple[str, _Columns]] = {
         _AGAINST_VPP
         | {"Opened for each packet": _value("created", 3), "Expired": _value("expired", 3)},
     ),
+    "firewall": (
+        "Stateful firewall",
+        _AGAINST_VPP
+        | {"NAT alone": _value("NAT alone"), "Times that": _ratio("chainfold", "NAT alone", 2)},
+    ),
+    "flood": (
+        "SYN flood",
+        {
+            "chainfold": _value("chainfold"),
+            "SYNs refused": _value("refused", 0),
+            "Established packets": _value("established", 0),
+            "Lost": _value("lost", 0),
+        },
+    ),
     "chains": ("Chain", _KNOWN),
     "new_flows": (
         "Chain",

@@ -37,7 +37,9 @@ def frame_of(
     addresses = struct.pack("!II", header.src, header.dst)
     length = size - 34
     if header.proto == TCP:
-        start = struct.pack("!HHIIBBH", header.sport, header.dport, 1, 1, 0x50, flags, 8192)
+        # A SYN ends where the other segments start, so that those are in its windows.
+        sequence = (20 - length) % 2**32 if flags & SYN else 1
+        start = struct.pack("!HHIIBBH", header.sport, header.dport, sequence, 1, 0x50, flags, 8192)
         end = 18
     else:
         start, end = struct.pack("!HHH", header.sport, header.dport, length), 8

@@ -1,5 +1,6 @@
 """chainfold against VPP, on what an ISP carries: requests, replies, real sizes and new flows."""
 
+import asyncio
 import statistics
 import time
 from collections.abc import Sequence
@@ -28,12 +29,13 @@ KINDS = "outbound", "inbound", "mixed"
 OUTBOUND, INBOUND = 1, 2  # As a request's sources.
 NEW_PASSES, NEW_TURNS = 8, 5  # Passes over the file in each turn, and turns.
 CHURN_STRIDE, CHURN_PASSES, CHURN_TIMEOUT_S = 20, 48, 2
+_STREAM_AFTER_S = 2.5  # UDP that still goes on by then is a stream, which may idle for longer.
 _LAST_VARIANT = 0x7FFF
 _FLUSH = 1024  # Packets that push the earlier ones out of a contender.
 
 
 @dataclass
-class _Entrant:
+class Entrant:
     name: str
     contender: Contender
     request: Request = field(default_factory=Request)  # With the scripts for its flows.
@@ -59,35 +61,42 @@ class Contest:
     lab: Laboratory
     edge: Edge
     workload: Workload
-    without_nat: Workload  # The interpreter runs this, since each NAT picks ports in its own way.
+    without_state: Workload  # The interpreter runs this, since each NAT picks ports in its own way.
     flows: list[Header]
     sizes: Sequence[int] = (traffic.SHORTEST,)
 
-    async def start(self, arena: Arena) -> list[_Entrant]:
+    async def start(self, arena: Arena) -> list[Entrant]:
         count = max(n for n in range(1, traffic.FLOWS + 1) if len(self.flows) % n == 0)
         frames = frames_of(self.flows[:count], "inside", self.sizes)
         replies = frames_of([f.mirrored() for f in self.flows[:count]], "outside", self.sizes)
-        ours = await arena.chainfold(self.workload, queues=[frames], replies=replies)
+        ours = await arena.chainfold(
+            self.workload, *self.edge.options, queues=[frames], replies=replies
+        )
         if self.edge.is_live:
             assert ours.rewriter
             await self.edge.load_live_routes(ours.rewriter)
-        entrants = [_Entrant("chainfold", ours)]
+        entrants = [Entrant("chainfold", ours)]
         if self.lab.has_vpp:
-            entrants.append(_Entrant("VPP", await arena.vpp(self.edge, frames, replies)))
+            entrants.append(Entrant("VPP", await arena.vpp(self.edge, frames, replies)))
         for entrant in entrants:
             await self._open_flows(entrant, scripted=count < len(self.flows))
         return entrants
 
-    async def _open_flows(self, entrant: _Entrant, scripted: bool) -> None:
+    async def _open_flows(self, entrant: Entrant, scripted: bool) -> None:
         """Opens each flow as its hosts would, and makes the replies that fit its translation."""
         frames = frames_of(self.flows, "inside", self.sizes)
         is_tcp = self.flows[0].proto == TCP
-        if self.edge.has_nat:
+        if self.edge.has_state:
             first = frames_of(self.flows, "inside", self.sizes, SYN) if is_tcp else frames
-            entrant.public = await self.translations(entrant, first)
+            if self.edge.has_nat:
+                entrant.public = await self.translations(entrant, first)
+            else:
+                await entrant.play(first, OUTBOUND)
         answers = [entrant.public.get(flow, flow).mirrored() for flow in self.flows]
-        if self.edge.has_nat and is_tcp:
+        if self.edge.is_stateful or (self.edge.has_nat and is_tcp):
             await entrant.play(frames_of(answers, "outside", self.sizes, SYN | ACK), INBOUND)
+        if self.edge.is_stateful and not is_tcp:
+            await asyncio.sleep(_STREAM_AFTER_S)
         await entrant.play(frames, OUTBOUND)
         script = entrant.contender.script
         if scripted:
@@ -96,7 +105,7 @@ class Contest:
             replies = frames_of(answers, "outside", self.sizes)
             entrant.request = entrant.request._replace(second_script=script(replies))
 
-    async def translations(self, entrant: _Entrant, frames: list[bytes]) -> dict[Header, Header]:
+    async def translations(self, entrant: Entrant, frames: list[bytes]) -> dict[Header, Header]:
         """Sends the frames, each of its own flow, and returns what each flow has become."""
         by_remote = {(flow.dst, flow.dport): flow for flow in map(header_of, frames)}
         sent = map(header_of, await entrant.play(frames, OUTBOUND, samples=1))
@@ -107,13 +116,13 @@ class Contest:
             raise entrant.wrong("gave a flow an address that is not in the pool")
         return found
 
-    async def check(self, entrant: _Entrant, sources: int) -> None:
+    async def check(self, entrant: Entrant, sources: int) -> None:
         """A sample must leave as the interpreter says, with the flow's translation of before."""
         request = entrant.request._replace(
             nanoseconds=UNTIL_DONE, packets=4 * _FLUSH, samples=8 * SAMPLES, sources=sources
         )
         (run,) = await entrant.contender.run(request)
-        chain = self.without_nat.chain
+        chain = self.without_state.chain
         interpreter = Interpreter(chain, contents=self.edge.contents())
         private = {public.mirrored(): flow.mirrored() for flow, public in entrant.public.items()}
         for frame in run.inputs:
@@ -130,7 +139,7 @@ class Contest:
                 raise entrant.wrong(f"gave a wrong answer for the frame {frame[:54].hex()}")
         self.lab.checked += len(run.inputs)
 
-    async def measure(self, entrants: list[_Entrant], sources: int) -> Row:
+    async def measure(self, entrants: list[Entrant], sources: int) -> Row:
         requests = {e.name: (e.contender, e.request._replace(sources=sources)) for e in entrants}
         row = await experiments.take_turns(requests)
         for name, (contender, request) in requests.items():
@@ -148,13 +157,17 @@ def _with(frame: bytes, header: Header | None) -> bytes:
 
 def contest_of(lab: Laboratory, edge: Edge) -> Contest:
     workload = edge.workload(lab.folder)
-    without_nat = edge.workload(lab.folder, with_nat=False) if edge.has_nat else workload
-    return Contest(lab, edge, workload, without_nat, edge.flows(UDP))
+    stateless = edge.workload(lab.folder, with_state=False) if edge.has_state else workload
+    return Contest(lab, edge, workload, stateless, edge.flows(UDP))
 
 
 async def known_flows(lab: Laboratory, edge: Edge) -> dict[str, Row]:
+    return await every_kind(contest_of(lab, edge))
+
+
+async def every_kind(contest: Contest) -> dict[str, Row]:
     """Short UDP frames in each direction by itself, and then TCP of IMIX sizes in both at once."""
-    contest, rows = contest_of(lab, edge), {}
+    lab, edge, rows = contest.lab, contest.edge, {}
     async with lab.arena() as arena:
         entrants = await contest.start(arena)
         rows["outbound"] = await contest.measure(entrants, OUTBOUND)
@@ -171,7 +184,7 @@ async def every_edge(lab: Laboratory) -> dict[str, dict[str, Row]]:
     return {kind: {name: row[kind] for name, row in rows.items()} for kind in KINDS}
 
 
-async def _vary(entrant: _Entrant, frames: int, turn: int, passes: int, stride: int) -> float:
+async def _vary(entrant: Entrant, frames: int, turn: int, passes: int, stride: int) -> float:
     """Gives each so many frames a source port that it has not had. Returns the ns for a frame."""
     varied = frames // stride
     request = Request(UNTIL_DONE, frames * passes, 1 + turn * passes, passes, varied, stride=stride)

@@ -15,7 +15,11 @@ _NAMES = {"inside": "Ethernet0", "outside": "Ethernet1"}
 def write_configuration(edge: Edge, launch: Launch, folder: Path) -> None:
     """One thread on the contest's core, hugepages for everything, and only the plugins in use."""
     assert isinstance(launch.cores, Sequence)
-    plugins = ["dpdk", *["nat"] * edge.has_nat, *["acl"] * bool(edge.rule_count)]
+    plugins = [
+        "dpdk",
+        *["nat"] * edge.has_nat,
+        *["acl"] * bool(edge.rule_count or edge.is_stateful),
+    ]
     enabled = " ".join(f"plugin {name}_plugin.so {{ enable }}" for name in plugins)
     devices = " ".join(f"vdev {device}" for device in launch.devices)
     (folder / STARTUP).write_text(f"""
@@ -27,8 +31,15 @@ def write_configuration(edge: Edge, launch: Launch, folder: Path) -> None:
         buffers {{ buffers-per-numa {launch.buffers} page-size 2M }}
         plugins {{ plugin default {{ disable }} {enabled} }}
         dpdk {{ no-pci no-multi-seg no-tx-checksum-offload {devices} }}
+        {_sessions(edge) if edge.is_stateful else ""}
     """)
     (folder / "commands").write_text("".join(f"{line}\n" for line in _commands(edge)))
+
+
+def _sessions(edge: Edge) -> str:
+    """A bucket holds four sessions, and is fastest when most have one or two."""
+    buckets = 1 << (edge.flow_count // 2).bit_length()
+    return f"acl-plugin {{ connection hash buckets {buckets} connection count max {2 * edge.flow_count} }}"
 
 
 def _commands(edge: Edge) -> Iterator[str]:
@@ -46,6 +57,11 @@ def _commands(edge: Edge) -> Iterator[str]:
         yield f"set acl-plugin acl {', '.join(entries)}"
         direction = "input" if way == "outbound" else "output"
         yield f"set acl-plugin interface {inside} {direction} acl {index}"
+    if edge.is_stateful:  # A packet that has a session passes the list of either direction.
+        yield "set acl-plugin acl permit+reflect src 0.0.0.0/0 dst 0.0.0.0/0"
+        yield "set acl-plugin acl deny src 0.0.0.0/0 dst 0.0.0.0/0"
+        yield f"set acl-plugin interface {inside} input acl 0"
+        yield f"set acl-plugin interface {inside} output acl 1"
     if edge.has_nat:  # Its table is fastest when it is no larger than it must be.
         yield f"nat44 plugin enable sessions {(edge.flow_count + edge.later_flows) * 5 // 4}"
         yield f"nat44 add address {edge.pool[0]} - {edge.pool[-1]}"

@@ -20,6 +20,9 @@ class State(IntEnum):
     UNTRACKED = 4  # The rules have kept the packet away from the table.
 
 
+TRACKED_STATES = State.ESTABLISHED, State.NEW, State.RELATED, State.INVALID
+
+
 class Timeouts(NamedTuple):
     """Idle limits in seconds. The defaults are Linux's."""
 

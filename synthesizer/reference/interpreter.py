@@ -77,6 +77,7 @@ class Interpreter:
     # Those of the last packet's outputs that are a filter's answers to packets that it rejected.
     answers: list[Output] = field(default_factory=list)
     contents: Contents = field(default_factory=Contents)  # It may be replaced between packets.
+    presumed_state: conntrack.State | None = None  # What `Track` says, whatever it knows.
 
     def __post_init__(self) -> None:
         self._run_time = RunTimeTables(self.chain)
@@ -187,6 +188,9 @@ class Interpreter:
             case operations.CarrierTranslate(nat, inbound):
                 translated = self.translations(nat).translate(frame, inbound)
                 return [(0, replace(packet, frame=each)) for each in translated]
+            case conntrack.Track(table) if (state := self.presumed_state) is not None:
+                misses = table.is_reflexive and state is not conntrack.State.ESTABLISHED
+                return [(conntrack.State.NEW if misses else state, packet)]
             case (
                 conntrack.Track(table)
                 | conntrack.Commit(table)

@@ -1,13 +1,16 @@
 """What one chain does that another does not."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from chainfold.common.source_quote import Sources
 from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.conntrack import TRACKED_STATES, State
 from chainfold.synthesizer.reference.packet_text import packet_text
 from chainfold.synthesizer.verify.compare.findings import interpret
 from chainfold.synthesizer.verify.compare.witness import Example, Witness
+from chainfold.synthesizer.verify.machines.tracking_effects import TRACKING, may_be_in
 from chainfold.synthesizer.verify.source.chain import Source
 from chainfold.synthesizer.verify.source.fates import Fate, FateSearch, Way, fates, phrase
 from chainfold.synthesizer.verify.source.search import ChainSearch
@@ -34,6 +37,21 @@ class Side(NamedTuple):
         return self.search.space.union(s for f, s in own if not f.made and port in (None, f.port))
 
     @property
+    def tracked_ways(self) -> list[Way]:
+        return [way for way, own in self.fates.items() if any(f.state is not None for f in own)]
+
+    def by_state(self, tracked: set[Way]) -> "Side":
+        """The same side, with each of the `tracked` ways divided into one for each state."""
+        found = {way: own for way, own in self.fates.items() if way not in tracked}
+        for way, state in product(tracked, TRACKED_STATES):
+            table = found[way._replace(state=state)] = {}
+            for fate, frames in self.fates.get(way, {}).items():
+                if fate.state in (None, state):
+                    stateless = fate._replace(state=None)
+                    table[stateless] = table.get(stateless, self.search.space.none) | frames
+        return self._replace(fates=found)
+
+    @property
     def answerable(self) -> Set:
         """The replies, as restored, to any flow that the chain can open."""
         restored = (flows.restoring().ensures for flows in self.search.flows.values())
@@ -56,10 +74,30 @@ def diff(
             search = FateSearch(Source(space, chain)).explore(chain.entries)
             sides.append(Side(chain, search, fates(search), Sources(own)))
         announce("comparing them")
-        found = list(_Comparison(space, *sides).changes())
+        tracked = {way for side in sides for way in side.tracked_ways}
+        comparison = _Comparison(space, *(side.by_state(tracked) for side in sides))
+        found = _with_states_joined(comparison.changes())
     moved = _reattached(old, new)
     result = {"format": 1, "same": not found and not moved, "changes": found}
     return result | ({"opaque": moved} if moved else {})
+
+
+def _with_states_joined(changes: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Says once what changes alike in several states, and names no state if that is in all."""
+    joined: dict[tuple[object, ...], dict[str, Any]] = {}
+    for change in changes:
+        first = joined.setdefault((change["entry"], *_gist(change)), change)
+        if first is not change:
+            first["states"] += change["states"]
+    for change in joined.values():
+        if len(change["states"]) in (0, len(TRACKED_STATES)):
+            del change["states"]
+    return list(joined.values())
+
+
+def _gist(change: dict[str, Any]) -> tuple[object, ...]:
+    said = ((r["match"], *r["old"]["fates"], *r["new"]["fates"]) for r in change["rules"])
+    return change["change"], change["replies"], *said
 
 
 def _reattached(old: Chain, new: Chain) -> list[dict[str, str]]:
@@ -71,6 +109,11 @@ def _reattached(old: Chain, new: Chain) -> list[dict[str, str]]:
     ]
 
 
+def _order(way: Way) -> tuple[str, bool, bool, int]:
+    """NEW comes first, since its examples are the plainest."""
+    return way.entry, way.reply, way.state is not State.NEW, way.state or 0
+
+
 class _Comparison:
     def __init__(self, space: Space, old: Side, new: Side) -> None:
         self._space, self._old, self._new = space, old, new
@@ -79,8 +122,10 @@ class _Comparison:
 
     def changes(self) -> Iterator[dict[str, Any]]:
         old, new = self._old, self._new
-        for way in sorted(old.fates.keys() | new.fates.keys()):
+        for way in sorted(old.fates.keys() | new.fates.keys(), key=_order):
             care = self._witness.possible
+            if way.state is not None:
+                care &= may_be_in(self._space, way.state)
             if way.reply:  # What is taken off the TTL before the reply is found must not show.
                 care &= old.answerable & new.answerable & self._space[v.TTL].between(0, 128)
             passing = care & (old.passing(way) | new.passing(way))
@@ -94,7 +139,9 @@ class _Comparison:
                 if is_news and left.satisfiable():
                     rules.append(boxes.Summary(_UNUSUAL, left))
                 if said := [text for rule in rules if (text := self._described(way, rule))]:
-                    yield {"entry": way.entry, "replies": way.reply, "change": kind, "rules": said}
+                    states = [] if way.state is None else [way.state.name]
+                    about = {"entry": way.entry, "replies": way.reply, "states": states}
+                    yield about | {"change": kind, "rules": said}
 
     def _is_more(self, left: Set, usual: Set) -> bool:
         """Whether `left` is worth a line: packets without ports are not, beside a rule on their
@@ -119,7 +166,12 @@ class _Comparison:
             return self._witness.example(frames, Trail(way.entry))
         for side in self._new, self._old:
             own = (moves for (_, entry), moves in side.search.moves.items() if entry == way.entry)
-            hits = [move for moves in own for move in moves if move.reply]
+            hits = [
+                move
+                for moves in own
+                for move in moves
+                if move.reply and move.action not in TRACKING
+            ]
             # A reply to a flow is a plainer example than an ICMP error or a fragment.
             for move in sorted(hits, key=lambda move: bool(move.action)):
                 if example := self._witness.example(frames & move.arrived, move.trail):
@@ -135,7 +187,7 @@ class _Comparison:
         for name, side in ("old", self._old), ("new", self._new):
             every = side.fates.get(way, {}).items()
             own = [phrase(fate) for fate, frames in every if (frames & point).satisfiable()]
-            lines = interpret(side.chain, example, side.sources)[0]
+            lines = interpret(side.chain, example, side.sources, way.state)[0]
             found[name] = {"fates": sorted(set(own)) or ["dropped"], "lines": lines}
         return found
 
@@ -144,8 +196,7 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
     """Ports with the same rules share them, and the examples of the one that has the plainest."""
     alike: dict[tuple[object, ...], list[dict[str, Any]]] = {}
     for change in found["changes"]:
-        said = ((r["match"], *r["old"]["fates"], *r["new"]["fates"]) for r in change["rules"])
-        alike.setdefault((change["change"], change["replies"], *said), []).append(change)
+        alike.setdefault((*_gist(change), *change.get("states", ())), []).append(change)
     lines = [
         line
         for f in found.get("opaque", [])
@@ -155,7 +206,8 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
         change = max(group, key=lambda c: len({p["port"] for p in c["rules"][0]["packets"]}))
         who = "replies into {}, by their inside addresses" if change["replies"] else "into {}"
         entries = " or ".join(each["entry"] for each in group)
-        lines.append(f"{KINDS[change['change']]}, {who.format(entries)}")
+        states = f", as {' or '.join(change['states'])}" if "states" in change else ""
+        lines.append(f"{KINDS[change['change']]}, {who.format(entries)}{states}")
         for rule in change["rules"]:
             story = ", then ".join(packet["text"] for packet in rule["packets"])
             lines += [f"  {rule['match']}", f"    such as {story}"]

@@ -23,7 +23,7 @@ from chainfold.synthesizer.frontends.yaml.building import Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.model import conntrack
 from chainfold.synthesizer.model.chain import NO_LINE, Behaviour, Branch, Case, MarkIP
-from chainfold.synthesizer.model.conntrack import ConnectionTable, State
+from chainfold.synthesizer.model.conntrack import TRACKED_STATES, ConnectionTable, State
 from chainfold.synthesizer.model.expressions import TRUE, Compare
 from chainfold.synthesizer.model.fields import ETHERNET_BYTES, MORE_FRAGMENTS, OFFSET_BITS
 from chainfold.synthesizer.model.filter_steps import Reject
@@ -31,7 +31,6 @@ from chainfold.synthesizer.model.operations import PAINT, Distribute
 
 _FRAGMENT = Compare("ip", 6, 2, MORE_FRAGMENTS | OFFSET_BITS, "!=", 0)
 _LATER_FRAGMENT = Compare("ip", 6, 2, OFFSET_BITS, "!=", 0)
-_TRACKED = State.ESTABLISHED, State.NEW, State.RELATED, State.INVALID
 
 
 class Direction(NamedTuple):
@@ -93,7 +92,7 @@ class _Builder:
     def stateful(self, table: ConnectionTable) -> str:
         way, inbound = self._direction.name, self._inbound
         parts = states.divide(self._filter)
-        by_state = [self._in_state(parts.rest, state) for state in _TRACKED]
+        by_state = [self._in_state(parts.rest, state) for state in TRACKED_STATES]
         onward = self._add(f"track@{way}", "Track", conntrack.Track(table, inbound), by_state)
         onward = self._screen(parts.rest, onward)
         if self._filter.untracked:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from chainfold.common.errors import Place
 from chainfold.common.source_quote import Sources, line_of
-from chainfold.synthesizer.model.chain import Chain
+from chainfold.synthesizer.model.chain import NO_LINE, Chain
+from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.opaque import Ring, attached
 from chainfold.synthesizer.model.operations import CarrierTranslate
 from chainfold.synthesizer.model.runtime import Contents
@@ -99,24 +100,30 @@ def _presume(interpreter: Interpreter, before: Values, later: Values) -> str:
     return "given a mapping of {} to {}".format(*texts)
 
 
-def interpret(chain: Chain, example: Example, sources: Sources) -> tuple[list[str], list[str]]:
-    """The lines that decide the last packet's way through the chain, and the ports that it leaves by."""
+def interpret(
+    chain: Chain, example: Example, sources: Sources, state: State | None = None
+) -> tuple[list[str], list[str]]:
+    """The lines that decide the last packet's way through the chain, and the ports that it leaves by.
+
+    With `state`, every firewall gives that packet this state.
+    """
     tables = given(chain, example.needs)
-    lines, exits = _run(tables.chain, tables.contents, example, sources)
-    if tables.taken_out and _run(chain, tables.contents, example, sources) != (lines, exits):
+    lines, exits = _run(tables.chain, tables.contents, example, sources, state)
+    if tables.taken_out and _run(chain, tables.contents, example, sources, state) != (lines, exits):
         lines[:0] = tables.taken_out
     return [*tables.lines, *lines][:12], exits
 
 
 def _run(
-    chain: Chain, contents: Contents, example: Example, sources: Sources
+    chain: Chain, contents: Contents, example: Example, sources: Sources, state: State | None
 ) -> tuple[list[str], list[str]]:
     visits: list[Visit] = []
     interpreter = Interpreter(chain, Choosing(), observe=visits.append, contents=contents)
     exits = list[str]()
     interpreter.memory.presumes = True
     assumed = [_presume(interpreter, *pair) for pair in example.mapped]
-    for port, frame in example.packets:
+    for number, (port, frame) in enumerate(example.packets, 1):
+        interpreter.presumed_state = state if number == len(example.packets) else None
         visits.clear()
         exits = []
         if port in chain.entries:
@@ -125,7 +132,7 @@ def _run(
     places = [
         line_of(visit.rule or visit.element.place)
         for visit in visits
-        if visit.rule
+        if visit.rule not in (None, NO_LINE)
         or all(output is None for output, _ in visit.results)
         or "Rewriter" in visit.element.kind
     ]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from chainfold.synthesizer.model.conntrack import State
+from chainfold.synthesizer.model.conntrack import TRACKED_STATES, State
 from chainfold.synthesizer.model.operations import ERROR_TYPES
 from chainfold.synthesizer.verify.symbolic import variables as v
 from chainfold.synthesizer.verify.symbolic.change import Change, Effect, anything, fixed
 from chainfold.synthesizer.verify.symbolic.events import Action
-from chainfold.synthesizer.verify.symbolic.space import Space
+from chainfold.synthesizer.verify.symbolic.space import Set, Space
 
 TRACKING = ("TRACK", "COMMIT", "GATHER_FRAGMENTS", "RELEASE_FRAGMENTS")
 _IS_REFLEXIVE = 4  # A position among the action's words.
@@ -25,6 +25,22 @@ _SHARED_BY_FRAGMENTS = (
 )
 
 
+def may_be_in(space: Space, state: State) -> Set:
+    """The frames that can have this state. An ICMP error is either RELATED or INVALID."""
+    if state is State.INVALID:
+        return space.all
+    kinds = space.union(space[v.SPORT].masked(kind << 8, 0xFF00) for kind in ERROR_TYPES)
+    error = space[v.PROTO].equals(v.ICMP) & kinds
+    return error if state is State.RELATED else ~error
+
+
+def tracked_state(words: tuple[int, ...], effect: Effect | None) -> State | None:
+    """The state that an effect of TRACK stands for. Any packet may miss in a reflexive list."""
+    if not effect or (words[_IS_REFLEXIVE] and effect.output == State.NEW):
+        return None
+    return State(effect.output)
+
+
 def tracking_effects(space: Space, action: Action) -> Iterator[Effect]:
     """A packet that a known connection lets in counts as a reply."""
     match action.name:
@@ -32,12 +48,9 @@ def tracking_effects(space: Space, action: Action) -> Iterator[Effect]:
             yield Effect(State.ESTABLISHED, Change(), restores=True)
             yield Effect(State.NEW, Change())
         case "TRACK":
-            kinds = space.union(space[v.SPORT].masked(kind << 8, 0xFF00) for kind in ERROR_TYPES)
-            error = space[v.PROTO].equals(v.ICMP) & kinds
-            yield Effect(State.ESTABLISHED, Change(), ~error, restores=True)
-            yield Effect(State.NEW, Change(), ~error)
-            yield Effect(State.RELATED, Change(), error, restores=True)
-            yield Effect(State.INVALID, Change())
+            for state in TRACKED_STATES:
+                is_reply = state in (State.ESTABLISHED, State.RELATED)
+                yield Effect(state, Change(), may_be_in(space, state), restores=is_reply)
         case "COMMIT":
             yield Effect(0, Change())
         case "GATHER_FRAGMENTS":

@@ -7,7 +7,7 @@ from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.runtime import LiveRouter
 from chainfold.synthesizer.verify.machines.effects import ACTIONS
 from chainfold.synthesizer.verify.machines.filter_effects import TESTING, outcome_phrase
-from chainfold.synthesizer.verify.machines.tracking_effects import TRACKING
+from chainfold.synthesizer.verify.machines.tracking_effects import TRACKING, tracked_state
 from chainfold.synthesizer.verify.source.search import ChainSearch, Move, Point
 from chainfold.synthesizer.verify.source.site import AtElement
 from chainfold.synthesizer.verify.symbolic import variables as v
@@ -35,6 +35,7 @@ class Fate(NamedTuple):
     looped: bool = (
         False  # It takes more than there are routers, so its TTL and actions are left out.
     )
+    state: State | None = None  # The state that the packet must have, if it is tracked.
 
     def after(self, change: Change) -> "Fate":
         """The same fate, for frames that have yet to meet `change`."""
@@ -53,6 +54,7 @@ class Fate(NamedTuple):
 class Way(NamedTuple):
     entry: str
     reply: bool  # Replies are described as the first translator that knows them restores them.
+    state: State | None = None  # Set only where one of two chains that are compared tracks packets.
 
 
 class FateSearch(ChainSearch):
@@ -93,7 +95,7 @@ def fates(search: FateSearch) -> dict[Way, dict[Fate, Set]]:
             asks = move.action in _RESOLVING and move.effect and move.effect.makes
             if asks or not (part := frames & move.arrived & ~seen).satisfiable():
                 continue
-            if move.origin and not move.reply:
+            if move.origin and (not move.reply or move.action in TRACKING):
                 for change in reversed(move.changes):
                     part = change.before(space, _about_constants(space, change, part))
                 if earlier := _earlier(fate, move, len(search.routers)):
@@ -126,21 +128,27 @@ def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
     route = move.effect.route if move.effect else None
     if route:
         fate = fate._replace(live_routes=fate.live_routes + 1)
+    if move.action == "TRACK" and (state := tracked_state(move.words, move.effect)) is not None:
+        if fate.state not in (None, state):  # Firewalls in a row are taken to agree on it.
+            return None
+        fate = fate._replace(state=state)
     if fate.made:
         return fate if fate.live_routes <= routers else None
     if move.effect and move.effect.makes:
-        return Fate(fate.port, actions=frozenset({(move.action, move.words)}), made=True)
+        return Fate(
+            fate.port, actions=frozenset({(move.action, move.words)}), made=True, state=fate.state
+        )
     for change in reversed(move.changes):
         fate = fate.after(change)
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
-    if move.action in TRACKING and move.effect:
-        noted = {(move.action, (move.effect.output,))} if move.action == "TRACK" else set()
+    if move.action in TRACKING:
+        noted = set()
     if route:
         noted = {(ROUTE, (route.way, route.neighbour))}
     if move.action in TESTING and move.effect:
         noted = {(move.action, (*move.words, move.effect.output))}
     if fate.looped or fate.live_routes > routers:
-        return Fate(fate.port, fate.writes, looped=True)
+        return Fate(fate.port, fate.writes, looped=True, state=fate.state)
     return fate._replace(actions=fate.actions | noted).stamped(move.written)
 
 
@@ -151,8 +159,6 @@ def _action_phrase(name: str, words: tuple[int, ...], made: bool) -> str:
         return f"by way of {value_text(v.DST, words[-1], words[-1])}"
     if made and name in ("CARRIER_NAT_OUT", "CARRIER_NAT_IN"):
         return "an ICMP error, if the NAT refuses it"
-    if name == "TRACK":
-        return f"as {State(words[0]).name}"
     return "by a live route" if name == ROUTE else ACTIONS[name]
 
 
