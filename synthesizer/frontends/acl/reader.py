@@ -13,7 +13,7 @@ from chainfold.synthesizer.frontends.acl.asa.dialect import is_asa
 from chainfold.synthesizer.frontends.acl.cisco import reader as cisco
 from chainfold.synthesizer.frontends.acl.iptables import reader as iptables
 from chainfold.synthesizer.frontends.acl.junos import reader as junos
-from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.host import Host, Route
 from chainfold.synthesizer.frontends.acl.nftables import reader as nftables
 from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.words import Line, listed, numbered_lines, plain_text
@@ -62,6 +62,7 @@ class Selection:
     sets: tuple[str, ...] = ()  # The address sets that rules may name.
     time_ranges: tuple[tuple[str, bool], ...] = ()  # Cisco: whether each one is active.
     addresses: tuple[IPv4Interface, ...] = ()  # iptables: the Linux host's own.
+    routes: tuple[Route, ...] = ()  # iptables: the Linux host's.
     mtu: int | None = None  # iptables: the path's, for rules that fit TCP's segments to it.
     ipsets: tuple[Line, ...] = ()  # iptables: the lines of a separate file from `ipset save`.
     origin: str = ""  # Names the text. Filters of one origin share the buckets of their limits.
@@ -69,7 +70,7 @@ class Selection:
     @property
     def host(self) -> Host:
         devices = self.in_interface, self.out_interface
-        return Host(*devices, self.addresses, self.mtu, self.sets, self.origin)
+        return Host(*devices, self.addresses, self.mtu, self.sets, self.routes, self.origin)
 
 
 def read_filter(path: Path, selection: Selection, named_at: Place | None) -> Filter:

@@ -14,7 +14,7 @@ from chainfold.synthesizer.frontends.acl.iptables.matches import MODULES
 from chainfold.synthesizer.frontends.acl.iptables.setting import Given, Setting
 from chainfold.synthesizer.frontends.acl.netfilter import host
 from chainfold.synthesizer.frontends.acl.netfilter.rules import MARK, Test
-from chainfold.synthesizer.frontends.acl.regions import Choice, Region
+from chainfold.synthesizer.frontends.acl.regions import Choice, Region, gaps, within
 from chainfold.synthesizer.frontends.acl.words import FULL, Words
 from chainfold.synthesizer.model.fields import DST, PROTO, SRC, member
 from chainfold.synthesizer.model.match import equal, masked
@@ -75,6 +75,24 @@ def _possible(option: str, setting: Setting) -> tuple[str, ...]:
     if setting.table == "nat" and setting.hook == "PREROUTING":  # It may yet be sent elsewhere.
         return _ANY_KIND
     return ("LOCAL", "BROADCAST") if start == "INPUT" else ("UNICAST",)
+
+
+def rpfilter(given: Mapping[str, Given], words: Words, setting: Setting) -> Test:
+    interface, routes = setting.device("-i"), setting.ruleset.host.routes
+    if interface == "lo":
+        return _NEVER if "--invert" in given else _ALWAYS
+    if not routes or not interface:
+        remedy = "set 'in_interface', and 'routes' to {file: FILE} with the output of 'ip route'"
+        raise words.error("match 'rpfilter' reads the host's routes", remedy)
+    routed = host.routed_by(routes, None if "--loose" in given else interface)
+    addresses = setting.ruleset.host.addresses
+    not_unicast = gaps(host.address_ranges("UNICAST", addresses), FULL)
+    failing = gaps(gaps([*gaps(routed, FULL), *not_unicast], FULL), FULL)
+    # A host that has no address yet may ask its own link for one.
+    asking = [(equal(SRC, 0), to) for to in (equal(DST, FULL), masked(DST, 0xE0000000, FULL - 255))]
+    if "--invert" in given:
+        return Test([within(SRC, failing)], tuple(map(Region, asking)))
+    return Test([within(SRC, gaps(failing, FULL)) + asking])
 
 
 def pkttype(given: Mapping[str, Given], words: Words, _setting: Setting) -> Test:

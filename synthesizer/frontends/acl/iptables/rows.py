@@ -57,6 +57,8 @@ _PHRASES: tuple[tuple[str, str], ...] = (
     (rf"(src|dst)-type{_NOT}(\S+)", "{2} --{1}-type {3}"),
     (r"PKTTYPE (!?)= (\S+)", "-m pkttype {1} --pkt-type {2}"),
     (rf"(?:mark|MARK) match{_NOT}(\S+)", "-m mark {1} --mark {2}"),
+    (r"rpfilter", "-m rpfilter"),
+    (r"(loose|invert)", "--{1}"),
     (r"PHYSDEV match", "-m physdev"),
     (r"(!?)\s*(--physdev-(?:is-\w+|(?:in|out) \S+))", "{1} {2}"),
     (r"policy match dir (in|out) pol (\w+)", "-m policy --dir {1} --pol {2}"),

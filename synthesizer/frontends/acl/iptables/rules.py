@@ -45,6 +45,7 @@ _WHOLE_MODULES = {
     "recent": _Module(limits.RECENT, limits.recent),
     "set": _Module(host_matches.SET, host_matches.in_set),
     "addrtype": _Module(host_matches.ADDRTYPE, host_matches.addrtype),
+    "rpfilter": _Module({"--loose": 0, "--invert": 0}, host_matches.rpfilter),
     "pkttype": _Module({"--pkt-type": 1}, host_matches.pkttype),
     "mark": _Module({"--mark": 1}, host_matches.mark),
     "physdev": _Module(host_matches.PHYSDEV, host_matches.physdev),
@@ -70,7 +71,6 @@ _REFUSED = {
         "counts each address's connections",
         "limit NEW packets with '-m hashlimit', or set 'host_share' under 'connections'",
     ),
-    "rpfilter": ("reads the host's routes", "name each interface's sources with -i and -s"),
     "time": ("depends on the time of day", "remove it, and compile a chain for each period"),
 }
 _OTHER = ("is not among the supported matches", f"use {', '.join([*MODULES, *_WHOLE_MODULES])}")

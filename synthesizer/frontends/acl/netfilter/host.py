@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Interface, IPv4Network
+from typing import TypeAlias
 
 from chainfold.synthesizer.frontends.acl.regions import Choice, Interval, gaps, within
 from chainfold.synthesizer.model.fields import ETH_DST, GROUP_BIT, Field
@@ -10,6 +11,8 @@ from chainfold.synthesizer.model.match import equal, masked
 
 # The other types of route have no address unless someone adds such a route by hand.
 ADDRESS_TYPES = ("UNICAST", "LOCAL", "BROADCAST", "MULTICAST")
+# A prefix's first and last address, and the interfaces of its route. A blackhole has none.
+Route: TypeAlias = tuple[int, int, tuple[str, ...]]
 PACKET_TYPES = ("unicast", "broadcast", "multicast")
 
 
@@ -22,6 +25,7 @@ class Host:
     addresses: tuple[IPv4Interface, ...] = ()
     mtu: int | None = None
     sets: tuple[str, ...] = ()  # The chain's own address sets.
+    routes: tuple[Route, ...] = ()
     origin: str = ""  # Filters of one origin share the buckets of their limits.
 
 
@@ -44,6 +48,24 @@ def of_type(field: Field, kinds: Sequence[str], addresses: Sequence[IPv4Interfac
     """The test that the source or destination is of one of `kinds`."""
     spans = [span for kind in kinds for span in address_ranges(kind, addresses)]
     return within(field, gaps(gaps(spans, field.full), field.full))
+
+
+def routed_by(routes: Sequence[Route], interface: str | None) -> list[Interval]:
+    """The addresses whose longest route leads to `interface`, or to any if that is None."""
+    found: list[Interval] = []
+    around: list[tuple[int, bool]] = []  # The end of each route that holds `at`, and if it counts.
+    at = 0
+    for first, last, own in [*sorted(routes, key=lambda r: (r[0], -r[1])), (1 << 32, 1 << 32, ())]:
+        while around and at < first:
+            end, counts = around[-1]
+            if counts and at <= end:
+                found.append((at, min(end, first - 1)))
+            at = max(at, min(end + 1, first))
+            if end < first:
+                around.pop()
+        at = first
+        around.append((last, bool(own) if interface is None else interface.lower() in own))
+    return gaps(gaps(found, 0xFFFFFFFF), 0xFFFFFFFF)
 
 
 def packet_type(kind: str) -> tuple[Choice, Choice]:
