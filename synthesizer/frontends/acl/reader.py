@@ -42,7 +42,7 @@ _SETTINGS = {
     "chain": ("iptables", "nftables"),
     "ipsets": ("iptables",),
     "actions": ("classbench",),
-    "diversions": ("junos",),
+    "diversions": ("cisco", "junos"),
 }
 
 
@@ -94,8 +94,10 @@ def parse_filter(text: str, place: Place, selection: Selection) -> Filter:
     if kind == "junos":
         way, diversions = selection.direction, dict(selection.diversions)
         return junos.read(text, place, acl, interface, way, selection.in_interface, diversions)
-    read, periods = asa.read if kind == "asa" else cisco.read, dict(selection.time_ranges)
-    return read(lines, place, acl, interface, selection.direction, selection.sets, periods)
+    chosen = acl, interface, selection.direction, selection.sets, dict(selection.time_ranges)
+    if kind == "asa":
+        return asa.read(lines, place, *chosen)
+    return cisco.read(lines, place, *chosen, dict(selection.diversions))
 
 
 def ipv6_filters(

@@ -176,3 +176,14 @@ acess-list A deny ip any any
 """
     lines = refusal(text, interface="Gi0/1").splitlines()
     assert sorted(int(line.split(":")[1]) for line in lines) == [2, 3, 6, 7, 11, 12, 13]
+
+
+def test_a_next_hop_is_the_exit_that_the_chain_names():
+    text = """ipv4 access-list A
+ 10 deny udp any any nexthop1 ipv4 192.0.2.1
+ 20 permit tcp any any eq 80 nexthop1 vrf red ipv4 192.0.2.1 nexthop2 ipv4 192.0.2.2 log
+ 30 permit icmp any any nexthop1 vrf blue"""
+    assert "as in 'blue': permit" in refusal(text, diversions=(("192.0.2.1", 1),))
+    cases = parse(text, diversions=(("192.0.2.1", 1), ("blue", 2)))
+    outputs = {(case.place.line, case.output) for case in cases if case.place.line}
+    assert outputs == {(2, None), (3, 1), (4, 2)}

@@ -1,6 +1,7 @@
 """What one ACL entry matches, from the word after `permit` or `deny` on."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from chainfold.common.errors import quoted
@@ -28,7 +29,7 @@ from chainfold.synthesizer.model.match import equal, masked
 MAX_TIMEOUT = 2_147_483  # Seconds, as on IOS.
 
 _STATES = {state.name.lower(): state for state in State if state is not State.UNTRACKED}
-_ROUTES = "nexthop", "nexthop1", "nexthop-group", "redirect", "default", "vrf"
+_ROUTES = "nexthop", "nexthop-group", "redirect", "default", "vrf"
 _ROUTE = "remove it, and steer those packets with a router function"
 # The options that cannot be honoured, each with its remedy.
 REFUSED = {
@@ -47,7 +48,7 @@ REFUSED = {
 _FLAGS = {**names.TCP_FLAGS, "established": names.TCP_FLAGS["ack"] | names.TCP_FLAGS["rst"]}
 _OPTIONS = {"dscp", "precedence", "tos", "ttl", "packet-length", "fragments", "counter", "icmp-off"}
 _KEYWORDS = {
-    "fragment", "match-any", "match-all", "state", "reflect", "tracked", "time-range", "capture",
+    "fragment", "match-any", "match-all", "state", "reflect", "nexthop1", "tracked", "time-range", "capture",
     "mirror", "ip-length",
     *REFUSED, *_FLAGS, *_OPTIONS, *terms.OPERATORS,
 }  # fmt: skip
@@ -65,10 +66,18 @@ class Context(NamedTuple):
     groups: Groups
     reflexive_timeout: int
     periods: Mapping[str, bool]  # Whether each time range is active.
+    diversions: Mapping[str, int | None]  # The firewall's output for each next hop.
 
 
-def entry(words: Words, kind: Kind, context: Context) -> tuple[list[Choice], Reflect | None]:
-    """The tests that a packet must all pass, and the list that it is then reflected into."""
+@dataclass(frozen=True)
+class Divert:
+    output: int | None
+
+
+def entry(
+    words: Words, kind: Kind, context: Context
+) -> tuple[list[Choice], Reflect | Divert | None]:
+    """The tests that a packet must all pass, and what is then done beside permitting it."""
     first, groups = words.peek(), context.groups
     if first == "vlan":
         refuse_unsupported(words)
@@ -96,13 +105,15 @@ def entry(words: Words, kind: Kind, context: Context) -> tuple[list[Choice], Ref
                 groups.named(words, "port", port) if grouped else terms.ports(words, port)
             )
     tested: set[str] = set()
-    reflect = None
+    then: Reflect | Divert | None = None
     while words:
         word = words.peek()
-        if not reflect and words.accept("reflect"):
+        if not then and words.accept("reflect"):
             name = words.take("the name of a reflexive list")
             seconds = timeout(words) if words.accept("timeout") else context.reflexive_timeout
-            reflect = Reflect(name, seconds)
+            then = Reflect(name, seconds)
+        elif not then and words.accept("nexthop1"):
+            then = _divert(words, context.diversions)
         elif words.accept("time-range"):
             choices.append(terms.time_range(words, context.periods))
         elif (option := _option(words, number)) not in choices:
@@ -113,7 +124,24 @@ def entry(words: Words, kind: Kind, context: Context) -> tuple[list[Choice], Ref
     ):
         cause = "'fragments' matches later fragments, which have no ports, flags or types"
         raise words.error(cause, "remove either it or those tests")
-    return choices, reflect
+    return choices, then
+
+
+def _divert(words: Words, diversions: Mapping[str, int | None]) -> Divert:
+    """Reads IOS XR's next hops. The first one's address, or else its VRF, says where packets go."""
+    hops: list[dict[str, str]] = [{}]
+    while word := words.accept("ipv4", "vrf", "track", "nexthop1", "nexthop2", "nexthop3"):
+        if word.startswith("nexthop"):
+            hops.append({})
+        else:
+            hops[-1][word] = words.take(f"the next hop's {word}")
+    if not (target := hops[0].get("ipv4") or hops[0].get("vrf")):
+        raise words.error("'nexthop1' names no next hop", "add 'ipv4' and an address")
+    if target not in diversions:
+        cause = f"'nexthop1' sends packets another way, to {quoted(target)}"
+        remedy = f"say under 'diversions' which exit that is, as in {quoted(target)}: permit"
+        raise words.error(cause, remedy)
+    return Divert(diversions[target])
 
 
 def timeout(words: Words) -> int:

@@ -7,6 +7,7 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.common.memo import remembered
 from chainfold.synthesizer.frontends.acl.cisco import entries as cisco_entries
 from chainfold.synthesizer.frontends.acl.cisco.config import Block, action_of
+from chainfold.synthesizer.frontends.acl.cisco.entries import Divert
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command
 from chainfold.synthesizer.frontends.acl.regions import LATER, MAX_RULES, Choice, check_size, size
 from chainfold.synthesizer.frontends.acl.stages import Evaluate, Reflect
@@ -16,11 +17,11 @@ MAX_SEQUENCE = 2**32 - 1
 MAX_EDIT_WORK = 5_000_000  # Entries gone over for `no` and `resequence` commands.
 
 # Its words alone do not say what it matches.
-_NAMES_MORE = re.compile(r"group|\bset\b|time-range", re.IGNORECASE)
+_NAMES_MORE = re.compile(r"group|\bset\b|time-range|nexthop", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
-    does: bool | Reflect | Evaluate  # True permits, and False denies.
+    does: bool | Reflect | Evaluate | Divert  # True permits, and False denies.
     choices: list[Choice]
     place: Place
 
@@ -147,7 +148,7 @@ class AccessList:
         if (action := action_of(word)) is None:
             cause = f"{quoted(word)} does not start an ACL entry"
             raise words.error(cause, "write permit, deny or remark")
-        choices, reflect = cisco_entries.entry(words, self._block.kind, self._context)
-        if reflect and action == "deny":
+        choices, then = cisco_entries.entry(words, self._block.kind, self._context)
+        if isinstance(then, Reflect) and action == "deny":
             raise words.error("a packet that is denied has no replies", "remove 'reflect'")
-        return Entry(reflect or action == "permit", choices, words.place)
+        return Entry(action == "permit" and (then or True), choices, words.place)

@@ -23,6 +23,7 @@ def read(
     direction: str | None,
     sets: tuple[str, ...],
     periods: Mapping[str, bool],
+    diversions: Mapping[str, int | None],
 ) -> Filter:
     found = _scanned(tuple(lines), whole)
     check_selection(whole, acl, interface, direction)
@@ -37,7 +38,7 @@ def read(
     else:
         blocks = [_only(found, whole, problems) if acl is None else _named(found, acl, whole)]
     groups = Groups(found.groups, any(block.kind == "nxos" for block in blocks), sets)
-    context = entries.Context(groups, _reflexive_timeout(found, problems), periods)
+    context = entries.Context(groups, _reflexive_timeout(found, problems), periods, diversions)
     acls = []
     for block in blocks:
         with problems.noting():

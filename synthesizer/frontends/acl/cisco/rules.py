@@ -6,6 +6,7 @@ Each `evaluate` ends one list of rules, and a miss goes on to the next. The step
 from collections.abc import Iterator, Sequence
 
 from chainfold.common.errors import ChainfoldError, Place
+from chainfold.synthesizer.frontends.acl.cisco.entries import Divert
 from chainfold.synthesizer.frontends.acl.cisco.lists import AccessList, Entry
 from chainfold.synthesizer.frontends.acl.regions import (
     HAS_HEADER,
@@ -54,7 +55,8 @@ def to_filter(acls: Sequence[AccessList]) -> Filter:
             rules = []
             stages += [Step(entry.does, 0, onward, entry.place), rules]
         else:
-            rules += _rules(entry, outcomes[entry.does], has_fragment_rules)
+            outcome = entry.does.output if isinstance(entry.does, Divert) else outcomes[entry.does]
+            rules += _rules(entry, outcome, has_fragment_rules)
     stages += [Step(reflect, 0, None, place) for reflect, place in reflects.items()]
     about_fragments = (entry.place for entry in entries if entry.is_for_fragments)
     return Filter(tuple(stages), fragment_lines=tuple(about_fragments))
@@ -81,4 +83,5 @@ def _rules(entry: Entry, outcome: Outcome, has_fragment_rules: bool) -> Iterator
             if match[:1] == (HAS_HEADER,)
         )
         for part in network_parts:
-            yield FilterRule(Region((LATER, *part)), 0, entry.place)
+            output = 0 if isinstance(outcome, Goto) else outcome
+            yield FilterRule(Region((LATER, *part)), output, entry.place)
