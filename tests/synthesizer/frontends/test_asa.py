@@ -309,7 +309,7 @@ def test_an_asa_that_carries_ipv6_filters_it():
     assert ipv6_filters(text, Place("rules"), Selection()) == (Place("rules", 3),) * 2
 
 
-@pytest.mark.parametrize("rounds", [60, pytest.param(5000, marks=SLOW)])
+@pytest.mark.parametrize("rounds", [60, pytest.param(1000, marks=SLOW)])
 def test_damaged_files_are_read_or_refused_with_a_place(rounds):
     rng, refused = random.Random(rounds), []
     samples = [

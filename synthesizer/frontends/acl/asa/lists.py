@@ -10,7 +10,7 @@ from chainfold.synthesizer.frontends.acl.asa.entries import LOG_LEVELS
 from chainfold.synthesizer.frontends.acl.cisco.lists import MAX_EDIT_WORK
 from chainfold.synthesizer.frontends.acl.cisco.terminal import Command
 from chainfold.synthesizer.frontends.acl.cisco.terms import OPERATORS
-from chainfold.synthesizer.frontends.acl.regions import check_size
+from chainfold.synthesizer.frontends.acl.regions import MAX_RULES, check_size
 from chainfold.synthesizer.frontends.acl.words import Words
 
 # What `show` adds: a count, an entry's hash, and the name that an address was resolved from.
@@ -30,11 +30,12 @@ class _Line(NamedTuple):
 
 def entries(acl: Block, problems: Problems) -> list[Command]:
     """The active entries, each from the word after the list's name and the line's number on."""
+    if len(acl.commands) > MAX_RULES:
+        check_size(len(acl.commands), acl.commands[MAX_RULES].place)
     builder = _Builder()
     for command in acl.commands:
         with problems.noting():
             builder.read(command)
-        check_size(len(builder.lines), command.place)
     if builder.header and builder.shown < builder.promised:
         cause = (
             f"ACL {quoted(acl.name)} has {counted(builder.promised, 'element')},"
