@@ -131,7 +131,8 @@ def _listed(name: Statement, system: Statement) -> list[Prefix]:
     if members is None:
         cause = f"the prefix list {quoted(name.word)} is not in this file, or is inactive"
         raise name.error(cause, "add the output of 'show configuration policy-options'")
-    problems, found = Problems(), []
+    problems = Problems()
+    found: list[Prefix] = []
     for member in members.each():
         with problems.noting():
             if member.word == "apply-path":

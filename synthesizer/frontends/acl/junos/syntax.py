@@ -185,7 +185,7 @@ class _Parser:
         return _IMPLIED.get(first, ())
 
     def _statement(self, above: Path | None) -> None:
-        tags = []
+        tags: list[str] = []
         while self._next.text in _TAGS or (tags and self._next.kind == "\n"):
             tags.append(self._take().text)
         line, words = self._next.line, self._words()

@@ -105,7 +105,7 @@ def _single(key: Key, relation: str, words: Cursor) -> tuple[Key, list[Interval]
 
 
 def _spans(keys: Sequence[Key], words: Cursor) -> list[Interval]:
-    found = []
+    found: list[Interval] = []
     for key in keys:
         if found:
             words.expect(".")

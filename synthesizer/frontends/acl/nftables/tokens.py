@@ -24,7 +24,7 @@ _TOKEN = re.compile(
         | \Z )""",
     re.VERBOSE | re.ASCII,
 )
-_NFT = re.compile(r"(?:sudo\s+)?(?:\S*/)?nft\s")
+_NFT = re.compile(r"(?:sudo\s+)?(?:[\w/]{0,40}/)?nft\s")
 _PAGER = re.compile(r"--More--(?:\([0-9]{1,3}%\))?")
 
 
