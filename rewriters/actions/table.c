@@ -104,6 +104,12 @@ static const struct cf_action_type ACTIONS[] = {
             .prepare = cf_prepare_recent, .apply = cf_test_recent},
     [42] = {"CLAMP_MSS", CF_NEEDS_IP | CF_KEEPS_TUPLE, {{"mss", CF_U16}, {"adds_option", CF_BOOL}},
             .apply = cf_clamp_mss, .spawn = cf_add_mss},
+    [43] = {"FIND_PORTLESS", CF_NEEDS_IP | CF_SHARDED | CF_RELATED, RELATED_ARGUMENTS,
+            .prepare = cf_prepare_related, .apply = cf_find_portless_flow,
+            .spawn = cf_send_fragmented_ping},
+    [44] = {"OPEN_PORTLESS", CF_NEEDS_IP | CF_SHARDED | CF_RELATED | CF_MAPS_PINGS,
+            RELATED_ARGUMENTS, .prepare = cf_prepare_related, .apply = cf_open_portless_flow,
+            .spawn = cf_send_fragmented_ping},
 };
 /* clang-format on */
 

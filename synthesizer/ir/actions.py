@@ -120,6 +120,10 @@ class ActionType(Enum):
         Parameter("seconds"), Parameter("hit_count", 8), Parameter("inverted", 1)), sharded=True)
     CLAMP_MSS = Descriptor(42, "lower the maximum segment size", _GROWN,
                            (Parameter("mss", 16), Parameter("adds_option", 1)))
+    FIND_PORTLESS = Descriptor(43, "find the flow of a packet with no ports", (SRC, DST, DPORT),
+                               _RELATED, sharded=True)
+    OPEN_PORTLESS = Descriptor(44, "make a flow for a packet with no ports", (SRC, DST, DPORT),
+                               _RELATED, sharded=True)
     # fmt: on
 
 

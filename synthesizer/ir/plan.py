@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeAlias, TypeGuard
 
 from chainfold.synthesizer.ir.actions import Action
 from chainfold.synthesizer.ir.shared_rules import SharedRules
-from chainfold.synthesizer.model.chain import FlowTable, Pattern, Timeouts
+from chainfold.synthesizer.model.chain import WELL_KNOWN_PORTS, FlowTable, Pattern, Timeouts
 from chainfold.synthesizer.model.fields import (
     DPORT,
     DST,
@@ -79,7 +79,7 @@ class NatRule:
     def keeps_shard(self, field: Field) -> bool:
         """Whether the low bits of `field` can be the same after translation as before."""
         low, high = self.written.get(field, (0, _WIDE_RANGE))
-        return high - low >= _WIDE_RANGE
+        return high - low >= _WIDE_RANGE or (low, high) == WELL_KNOWN_PORTS
 
 
 def written_by(pattern: Pattern) -> dict[Field, tuple[int, int]]:

@@ -133,6 +133,10 @@ class Fragment:
     cuts: bool = True  # Otherwise every long packet goes to output 1, and `mtu` counts all data.
 
 
+# Few flows come from these, and most keep their port, so even this narrow range can be sharded.
+WELL_KNOWN_PORTS = 1, 1023
+
+
 @dataclass(frozen=True)
 class Pattern:
     """How a new flow is rewritten (None leaves a field), and where each direction leaves."""
@@ -178,6 +182,7 @@ class Translator:
     protocols: tuple[int, ...] = (6, 17)  # Those whose flows it translates.
     # The percentage that one source address may hold of the ports towards a server, and of the table.
     host_share: int = 100
+    shards_by_source: bool = False  # Where either address could pick the core of a flow.
 
     @property
     def patterns(self) -> list[Pattern]:

@@ -202,13 +202,17 @@ class Related:
     Output 0 has what it translates, output 1 the errors and fragments of no flow, and output 2 all
     other packets. Input 1 takes what the translator passed untranslated, and sends it to output 1,
     where the rest of its datagram then follows.
+
+    With `portless`, input 0 also translates the pings and the packets of other protocols that have a
+    flow. Input 2 + n makes a flow for such a packet, by the pattern of the translator's input n.
     """
 
     rewriter: str  # The translator's full name.
     output: int  # The translator's output for packets from this side.
-    address: int  # The function's own address.
+    address: int  # The function's own address, or 0 if it may have many.
     from_outside: bool  # Held fragments from outside cannot displace those from inside.
     pings: bool
+    portless: bool = False  # All of its patterns must then pass `output` in one direction.
 
 
 class Way(NamedTuple):

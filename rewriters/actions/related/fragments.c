@@ -57,7 +57,7 @@ void cf_send_first_fragment(const struct cf_packet *packet, const struct cf_nat_
 {
     struct cf_packet first = *packet;
     struct cf_key came = {cf_load64(first.data + CF_IP_ADDRESSES), 0};
-    if (cf_key_proto(first.key) == CF_ICMP) {
+    if (cf_key_proto(first.key) != CF_TCP && cf_key_proto(first.key) != CF_UDP) {
         cf_set_addresses(first.data, first.key.addresses);
     } else {
         cf_patch_header(first.data, cf_write_tuple(&first));

@@ -110,7 +110,7 @@ static bool find(const struct cf_engine *engine, struct cf_packet *packet, struc
 }
 
 /* The shards in which the flow could be. */
-static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tuple, bool ping_reply)
+static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tuple)
 {
     const struct cf_program *program = packet->program;
     const struct cf_action *action = &packet->node->action;
@@ -118,7 +118,8 @@ static cf_shard_set shards_for(const struct cf_packet *packet, struct cf_key tup
         return 1;
     }
     if (cf_key_proto(tuple) == CF_ICMP) {
-        return (cf_shard_set)1 << cf_shard_of(tuple, ping_reply, CF_PING_SHARD_BYTE);
+        bool from_outside = action->words[CF_WORD_FROM_OUTSIDE];
+        return (cf_shard_set)1 << cf_shard_of(tuple, from_outside, CF_PING_SHARD_BYTE);
     }
     cf_shard_set shards = 0;
     for (uint32_t i = 0; i < program->rule_count; i++) {
@@ -157,14 +158,13 @@ int cf_translate_flow_error(struct cf_engine *engine, struct cf_packet *packet)
     }
     uint8_t proto = cf_key_proto(quote.tuple);
     bool quotes_reply = proto == CF_ICMP && quote.transport[0] == ECHO_REPLY;
-    bool quotes_request = proto == CF_ICMP && !quotes_reply;
     if (!cf_quote_read_ports(&quote, quotes_reply)) {
         return search_on(engine, packet, 0);
     }
     struct cf_key tuple = cf_key_mirror(quote.tuple);
     struct translation found;
     if (!find(engine, packet, tuple, &found)) {
-        return search_on(engine, packet, shards_for(packet, tuple, quotes_request));
+        return search_on(engine, packet, shards_for(packet, tuple));
     }
     struct cf_key quoted = cf_key_mirror(found.tuple);
     uint32_t sender = (uint32_t)quoted.addresses;

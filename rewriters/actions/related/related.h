@@ -19,8 +19,9 @@ enum { CF_WORD_FROM_OUTSIDE, CF_WORD_ADDRESS, CF_WORD_WAYS };
 /* An action's outputs. */
 enum { CF_TRANSLATED, CF_UNRELATED };
 
-/* A ping's shard is that of its peer, whose address ends at this byte of a request's key. */
-enum { CF_PING_SHARD_BYTE = 7 };
+/* A ping's shard is that of its outside end, whose address ends at the first of these bytes in
+ * the key of a request that goes out, and at the second in that of one that comes in. */
+enum { CF_PING_SHARD_BYTE = 7, CF_INCOMING_PING_SHARD_BYTE = 3 };
 
 CF_INLINE bool cf_is_reply_rule(const struct cf_action *action, uint32_t n)
 {
@@ -51,6 +52,9 @@ CF_INLINE struct cf_key cf_after_hop(const struct cf_nat_rule *rule, uint32_t n,
 /* pings.c */
 cf_apply_fn cf_translate_flow_ping;
 cf_spawn_fn cf_send_fragmented_ping;
+
+/* portless.c */
+cf_apply_fn cf_find_portless_flow, cf_open_portless_flow;
 
 /* icmp_errors.c */
 cf_prepare_fn cf_prepare_related;

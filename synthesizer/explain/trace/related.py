@@ -51,14 +51,18 @@ class RelatedActions:
         action, name = leaf.action, str(id(leaf))
         assert action.related
         self._leaves[name] = leaf
-        passing = action.op is ActionType.FLOW_FRAGMENT and not frames.offset(frame)
         settings, packet = action.follows[0][0].settings, Packet(frame, (port, False))
-        results = self._relations.run(name, action.related, settings, int(passing), packet)
+        number = int(action.op is ActionType.FLOW_FRAGMENT and not frames.offset(frame))
+        if action.op is ActionType.OPEN_PORTLESS:
+            number = 2 + settings.specs.index((action.follows[0][1],))
+        results = self._relations.run(name, action.related, settings, number, packet)
         if not results:
             return "it waits for its first fragment", []
         [(output, result)] = results
         does = changes(frame, result.frame) if output == TRANSLATED else "it belongs to no flow"
-        return does or "no change", [] if output is None else [(leaf.next[output], result.frame)]
+        if output is None:
+            return does, []
+        return does or "no change", [(leaf.next[output != TRANSLATED], result.frame)]
 
     def released(self) -> Onward:
         """The fragments that have waited, at their action again with its edit already made."""

@@ -67,6 +67,9 @@ class Filter:
     # Where each of its places really is. Rules that share a line of YAML are read under a number each.
     source_of: Callable[[Place], Place] = lambda place: place
     translations: Translations = Translations()  # noqa: RUF009 (it is frozen)
+    # Set if some rules see a packet before it is translated. Given the fields that then change, it
+    # returns the drops that depend on those, and the filter without them. It may raise instead.
+    on_arrival: Callable[[set[Field]], tuple[list[FilterRule], "Filter"]] | None = None
 
     def rules(self) -> Iterator[FilterRule]:
         return (rule for stage in self.stages if not isinstance(stage, Step) for rule in stage)

@@ -60,8 +60,8 @@ def whole(rules: Sequence[FilterRule]) -> list[FilterRule]:
     return _settled(rules, _WHOLE)
 
 
-def in_state(rules: Filter, state: State) -> Filter:
-    known = _WHOLE | {STATE: 1 << state, DNAT: 0, SNAT: 0}
+def in_state(rules: Filter, state: State, is_dnat: bool = False) -> Filter:
+    known = _WHOLE | {STATE: 1 << state, DNAT: is_dnat, SNAT: 0}
     stages = (own if isinstance(own, Step) else _settled(own, known) for own in rules.stages)
     return replace(rules, stages=tuple(stages))
 
@@ -82,8 +82,11 @@ def screens(rules: Filter) -> list[tuple[State, list[FilterRule]]]:
     """Each state's first list, without repeats, and with that of NEW last. A packet is denied in
     every state if all of them drop it. There are none if some state drops nothing."""
     lists: dict[tuple[FilterRule, ...], State] = {}
-    for state in State.NEW, State.INVALID, State.RELATED, State.ESTABLISHED:
-        own = in_state(rules, state).stages[0]
+    settled = [(s, False) for s in (State.NEW, State.INVALID, State.RELATED, State.ESTABLISHED)]
+    if any(DNAT in fields_of(rule.region) for rule in rules.rules()):
+        settled.insert(1, (State.NEW, True))
+    for state, is_dnat in settled:
+        own = in_state(rules, state, is_dnat).stages[0]
         assert not isinstance(own, Step)
         if state is State.RELATED:  # Only an ICMP error is.
             narrowed = ((rule, intersect(rule.region, _ICMP)) for rule in own)

@@ -6,7 +6,7 @@ stages, and its source after them. Replies are translated back, and meet no tran
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.frontends.acl.regions import Interval, Region
@@ -24,7 +24,7 @@ class Translate:
 
 
 class TranslationRule(NamedTuple):
-    region: Region  # It tests no state.
+    region: Region  # It tests no state, but one for sources may test `stages.DNAT`.
     to: Translate | None  # None exempts the connection from the rest of the list.
     place: Place
 
@@ -41,5 +41,5 @@ class TranslationList(NamedTuple):
 class Translations:
     destination: TranslationList = TranslationList()  # noqa: RUF009 (a tuple, so it is safe to share)
     source: TranslationList = TranslationList()  # noqa: RUF009
-    # Whether the filter's packets cross the file's host, are for it, or come from it.
-    path: Literal["FORWARD", "INPUT", "OUTPUT"] = "FORWARD"
+    # Whether the filter's packets cross the file's host, are for it (INPUT) or come from it (OUTPUT).
+    path: str = "FORWARD"

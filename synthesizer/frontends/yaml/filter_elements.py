@@ -21,13 +21,14 @@ from chainfold.synthesizer.frontends.acl.regions import FilterRule, Goto, Outcom
 from chainfold.synthesizer.frontends.acl.stages import Evaluate, Filter, Reflect, Step
 from chainfold.synthesizer.frontends.yaml.building import Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
+from chainfold.synthesizer.frontends.yaml.nat_elements import KIND, Kind
 from chainfold.synthesizer.model import conntrack
-from chainfold.synthesizer.model.chain import NO_LINE, Behaviour, Branch, Case, MarkIP
+from chainfold.synthesizer.model.chain import NO_LINE, Behaviour, Branch, Case, Forward, MarkIP
 from chainfold.synthesizer.model.conntrack import TRACKED_STATES, ConnectionTable, State
 from chainfold.synthesizer.model.expressions import TRUE, Compare
 from chainfold.synthesizer.model.fields import ETHERNET_BYTES, MORE_FRAGMENTS, OFFSET_BITS
 from chainfold.synthesizer.model.filter_steps import Reject
-from chainfold.synthesizer.model.operations import PAINT, Distribute
+from chainfold.synthesizer.model.operations import PAINT, Distribute, Paint
 
 _FRAGMENT = Compare("ip", 6, 2, MORE_FRAGMENTS | OFFSET_BITS, "!=", 0)
 _LATER_FRAGMENT = Compare("ip", 6, 2, OFFSET_BITS, "!=", 0)
@@ -40,6 +41,7 @@ class Direction(NamedTuple):
     sources: list[str]  # The devices that its packets come from...
     targets: list[str]  # ...and those that they leave by, in the order of the rules' outputs.
     address: int  # The source of the ICMP errors that it sends, or 0.
+    translates: bool = False  # Whether `nat_elements` has put its elements around the filter.
 
 
 def add_direction(
@@ -50,13 +52,17 @@ def add_direction(
 ) -> None:
     """`table` is None if neither direction's rules test a state. `reflexive` has Cisco's lists."""
     sources, targets = direction.sources, direction.targets
-    if not direction.filter and not table:
+    if not direction.filter and not table and not direction.translates:
         for device in sources:
             sketch.add(f"from@{device} -> to@{targets[0]}")
         return
     builder = _Builder(sketch, direction, table, reflexive)
     first = builder.stateful(table) if table else builder.stateless()
     builder.connect()
+    if direction.translates:
+        sketch.element(f"filter@{direction.name}", "Null", Forward(), direction.node.place)
+        sketch.add(f"filter@{direction.name} -> {first}", direction.node)
+        first = f"arrive@{direction.name}"
     sketch.bump(sources[0], targets[0], first, direction.node)
     for number, device in enumerate(sources[1:], 1):
         paint = f" -> side@{device} :: Paint({number})" if builder.answers else ""
@@ -98,7 +104,9 @@ class _Builder:
         if self._filter.untracked:
             targets = {0: self._in_state(parts.rest, State.UNTRACKED), None: onward}
             rules = [*states.whole(self._filter.untracked), FilterRule(Region(), None, NO_LINE)]
+            tracked = onward
             onward = self._list(f"untracked@{way}", [(r, targets[r.output]) for r in rules])
+            onward = self._by_kind(f"untranslated@{way}", Kind.PLAIN, onward, tracked)
         onward = self._denying(f"screen@{way}", parts.other_denies, [], [onward])
         gather = conntrack.GatherFragments(table, inbound)
         gathering = self._add(f"gather@{way}", "GatherFragments", gather, [onward])
@@ -123,7 +131,7 @@ class _Builder:
         """Sends to `track` what some state's rules do not drop. Only the drops of the last list are
         final, so the other rules do not count for their lines."""
         onward: str | None = None
-        for state, own in reversed(states.screens(rules)):
+        for number, (state, own) in enumerate(reversed(states.screens(rules))):
             ways = [
                 (rule, None)
                 if rule.output is None and onward is None
@@ -132,12 +140,25 @@ class _Builder:
             ]
             if onward:
                 ways.append((FilterRule(Region(), None, NO_LINE), onward))
-            onward = self._list(f"screen@{self._direction.name}@{state.name.lower()}", ways)
+            name = f"screen@{self._direction.name}@{state.name.lower()}"
+            onward = self._list(f"{name}@{number}" if name in self._wires else name, ways)
         return onward or track
 
     def _in_state(self, rules: Filter, state: State) -> str:
         name = f"{self._direction.name}@{state.name.lower()}"
-        return self._stages(states.in_state(rules, state), state, name)
+        plain = self._stages(states.in_state(rules, state), state, name)
+        if state is State.INVALID:  # Linux would not have translated it, and so not forwarded it.
+            return self._by_kind(f"untranslated@{name}", Kind.PLAIN, plain, None)
+        if state is State.NEW and self._direction.translates:
+            dnat = self._stages(states.in_state(rules, state, is_dnat=True), state, f"{name}@dnat")
+            return self._by_kind(f"kind@{name}", Kind.DNAT, dnat, plain)
+        return plain
+
+    def _by_kind(self, name: str, kind: Kind, yes: str, no: str | None) -> str:
+        """Where there are translations, tells the packets of one kind from the others."""
+        if not self._direction.translates or yes == no:
+            return yes
+        return self._add(name, "PaintSwitch", Distribute((1,), KIND, ((kind, (0,)),)), [yes, no])
 
     def _stages(self, rules: Filter, state: State | None, name: str) -> str:
         starts: dict[int, str] = {}
@@ -197,6 +218,8 @@ class _Builder:
     def _accept(self, output: int, state: State | None) -> str:
         device = self._direction.targets[output]
         onward = f"to@{device}"
+        if self._direction.translates and state not in (State.INVALID, State.UNTRACKED):
+            onward, device = f"leave@{self._direction.name}", f"{device}@translated"
         if not self._table:
             return onward
         cases = (Case(_LATER_FRAGMENT, 0, NO_LINE),)
@@ -219,7 +242,15 @@ class _Builder:
             back = [self._add(f"back@{way}", "PaintSwitch", by_side, back)]
         code = "reset" if reject.icmp_code is None else reject.icmp_code
         reject = replace(reject, source=reject.source or self._direction.address)
-        return self._add(f"reject@{way}@{code}", "Reject", reject, back)
+        name = f"reject@{way}@{code}"
+        if not self._direction.translates:
+            return self._add(name, "Reject", reject, back)
+        # The answer to a reply leaves as its request did. Any other answer meets no SNAT rule.
+        leave = f"leave@{'outbound' if self._inbound else 'inbound'}"
+        answer = self._add(f"answer@{way}", "Paint", Paint(KIND, Kind.ANSWER), [leave])
+        of_reply = self._add(f"{name}@reply", "Reject", reject, [leave])
+        of_others = self._add(name, "Reject", reject, [answer])
+        return self._by_kind(f"kind@{name}", Kind.SNAT_REPLY, of_reply, of_others)
 
     def _add(
         self,

@@ -18,6 +18,7 @@ from chainfold.synthesizer.frontends.yaml.connections import connection_table, r
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.filter_elements import Direction, add_direction
 from chainfold.synthesizer.frontends.yaml.linux_host import with_host
+from chainfold.synthesizer.frontends.yaml.nat import FirewallNat
 
 
 def build_firewall(request: Request) -> Function:
@@ -47,11 +48,13 @@ def build_firewall(request: Request) -> Function:
         _refuse_fragment_lines([each.filter for each in directions if each.filter])
     table = connection_table(request)
     reflexive = reflexive_lists(table, [each.filter for each in directions])
-    for direction in directions:
-        add_direction(sketch, direction, table if is_stateful else None, reflexive)
+    nat = FirewallNat(request, directions)
+    with nat.around(sketch, table, is_stateful):
+        for direction in nat.directions:
+            add_direction(sketch, direction, table if is_stateful else None, reflexive)
     filters = [each.filter for each in directions if each.filter]
     warnings = [(own.source_of(place), text) for own in filters for place, text in own.warnings]
-    return sketch.finish()._replace(warnings=tuple(warnings))
+    return sketch.finish()._replace(warnings=(*warnings, *nat.warnings))
 
 
 def _refuse_fragment_lines(filters: list[Filter]) -> None:

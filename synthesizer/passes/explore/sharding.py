@@ -39,7 +39,8 @@ def choose_shard_fields(
         free = table not in answered and not any(rule.allocates for rule in rules)
         spread = {}
         # Addresses first, since every switch can mask them.
-        for field in (SRC, DST, SPORT, DPORT) if free else (DST, SRC, SPORT, DPORT):
+        by_source = free or table.settings.shards_by_source
+        for field in (SRC, DST, SPORT, DPORT) if by_source else (DST, SRC, SPORT, DPORT):
             if free or all(rule.keeps_shard(field) for rule in rules):
                 values = headers.union(keys.boxes[rule][field] for rule in rules)
                 shards = (values & headers.of(masked(field, s, SHARDS - 1)) for s in range(SHARDS))

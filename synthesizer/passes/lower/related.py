@@ -25,9 +25,15 @@ def lower_related(site: Site, does: Related, number: int) -> int:
     ways = [(p, False) for p in patterns if p.forward_output == does.output]
     ways += [(p, True) for p in patterns if p.reply_output == does.output]
     translated, unrelated, other = (site.out(n) for n in range(3))
+    if number > 1:
+        spec = site.table(does.rewriter).settings.specs[number - 2]
+        assert isinstance(spec, tuple)
+        return _call(site, does, ActionType.OPEN_PORTLESS, [(spec[0], False)], translated)
     if number == 1:
         note = _call(site, does, ActionType.FLOW_FRAGMENT, ways, DROP, unrelated)
         cut = between(fields.FRAGMENT, 1)
+        if does.portless:
+            return site.first([((cut,), note)], unrelated)
         return site.first([((cut, equal(PROTO, p)), note) for p in (TCP, UDP)], unrelated)
     error = _call(site, does, ActionType.FLOW_ERROR, ways, translated, unrelated)
     rules = [(icmp_type(kind, 8), error) for kind in ERROR_TYPES]
@@ -36,6 +42,12 @@ def lower_related(site: Site, does: Related, number: int) -> int:
         ping = _call(site, does, ActionType.FLOW_PING, [way], translated)
         rules.append((icmp_type(_ECHO_REPLY if way[1] else _ECHO, 8), ping))
     fragment = _call(site, does, ActionType.FLOW_FRAGMENT, ways, translated, unrelated)
+    if does.portless:
+        find = _call(site, does, ActionType.FIND_PORTLESS, ways, translated, other)
+        rules.append((icmp_type(_ECHO_REPLY if ways[0][1] else _ECHO, 8), find))
+        rules.append(((equal(DEPTH, fields.LATER_FRAGMENT),), fragment))
+        rules += [((equal(PROTO, protocol),), other) for protocol in (ICMP, TCP, UDP)]
+        return site.first(rules, find)
     for protocol in (TCP, UDP, ICMP) if does.pings else (TCP, UDP):
         rules.append(((equal(DEPTH, fields.LATER_FRAGMENT), equal(PROTO, protocol)), fragment))
     return site.first(rules, other)
@@ -62,5 +74,5 @@ def _new_addresses(pattern: Pattern, reply: bool, own: int) -> dict[Field, int |
     if pattern.src is not None:
         new |= {DST: None} if reply else {SRC: pattern.src}
     if pattern.dst is not None:
-        new |= {SRC: own} if reply else {DST: pattern.dst}
+        new |= {SRC: own or None} if reply else {DST: pattern.dst}
     return new

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from chainfold.synthesizer.model.carrier_nat import ERROR_TYPES
-from chainfold.synthesizer.model.chain import Translator
+from chainfold.synthesizer.model.chain import Pattern, Translator
 from chainfold.synthesizer.model.operations import Related
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements import nat
@@ -34,6 +34,17 @@ class Datagrams:
             self.released += self.held.pop(datagram, [])
 
 
+def _portless_flow(frame: bytes, reply: bool) -> Flow | None:
+    """The flow of a ping that is a request or a `reply`, or of a protocol that has no ports."""
+    if frame[23] == ICMP:
+        icmp = frames.transport(frame)
+        is_ping = len(icmp) >= 8 and icmp[0] == (ECHO_REPLY if reply else ECHO)
+        return ping_of(frame) if is_ping else None
+    if frame[23] in (0, TCP, UDP):
+        return None
+    return Flow(frame[23], frames.number(frame, 26, 4), 0, frames.number(frame, 30, 4), 0)
+
+
 @dataclass
 class Relations:
     tables: Tables
@@ -44,17 +55,57 @@ class Relations:
     ) -> list[Result]:
         frame, icmp = packet.frame, frames.transport(packet.frame)
         protocol = frame[23]
+        follows = protocol in (TCP, UDP) or does.portless
+        if number > 1:
+            spec = settings.specs[number - 2]
+            assert isinstance(spec, tuple)
+            return [self._open_portless(does, settings, spec[0], packet)]
         if number == 1:
-            if protocol in (TCP, UDP):
+            if follows:
                 self.datagrams.note(does.rewriter, does.output, frame, None)
             return [(UNRELATED, packet)]
-        if frames.offset(frame) and (protocol in (TCP, UDP) or (protocol == ICMP and does.pings)):
+        if frames.offset(frame) and (follows or (protocol == ICMP and does.pings)):
             return self._later_fragment(element, does, packet)
-        if protocol != ICMP or len(icmp) < 8:
-            return [(OTHER, packet)]
-        if icmp[0] in ERROR_TYPES:
+        if protocol == ICMP and len(icmp) >= 8 and icmp[0] in ERROR_TYPES:
             return [self._error(does, packet)]
-        return [self._ping(does, settings, packet) if does.pings else (OTHER, packet)]
+        if does.portless:
+            return [self._find_portless(does, settings, packet)]
+        if protocol == ICMP and len(icmp) >= 8 and does.pings:
+            return [self._ping(does, settings, packet)]
+        return [(OTHER, packet)]
+
+    def _find_portless(self, does: Related, settings: Translator, packet: Packet) -> Result:
+        reply = settings.patterns[0].reply_output == does.output
+        flow = _portless_flow(packet.frame, reply)
+        key = (does.rewriter, flow) if reply else (does.rewriter, flow, (packet.origin[0], False))
+        entry = self.tables.entries.get(key)
+        return self._translated(does, entry, packet) if entry else (OTHER, packet)
+
+    def _open_portless(
+        self, does: Related, settings: Translator, pattern: Pattern, packet: Packet
+    ) -> Result:
+        """With no identifier to choose, a flow whose replies would be another's is dropped."""
+        if not (flow := _portless_flow(packet.frame, reply=False)):
+            return None, packet
+        origin = packet.origin[0], False
+        entry = self.tables.entries.get((does.rewriter, flow, origin))
+        sport = pattern.sports[0] if pattern.sports else flow.sport
+        new = flow._replace(src=pattern.src or flow.src, sport=sport, dst=pattern.dst or flow.dst)
+        is_taken = not pattern.allocates and (does.rewriter, new.reverse()) in self.tables.entries
+        if not entry and not is_taken:
+            entry = self.tables.create(does.rewriter, settings, flow, (pattern,), origin)
+        return self._translated(does, entry, packet) if entry else (None, packet)
+
+    def _translated(self, does: Related, entry: Entry, packet: Packet) -> Result:
+        flow = entry.flow
+        if flow.proto == ICMP:
+            frame = translate_ping(packet.frame, flow)
+        else:
+            frame = frames.patch_header(
+                packet.frame, 26, flow.src.to_bytes(4) + flow.dst.to_bytes(4)
+            )
+        self.datagrams.note(does.rewriter, does.output, packet.frame, frame)
+        return TRANSLATED, replace(packet, frame=frame)
 
     def _later_fragment(self, element: str, does: Related, packet: Packet) -> list[Result]:
         datagram = does.rewriter, does.output, frames.datagram_of(packet.frame)
@@ -80,11 +131,7 @@ class Relations:
             entry = entry or self.tables.create(does.rewriter, settings, flow, (pattern,), origin)
         else:
             entry = self.tables.entries.get((does.rewriter, flow))
-        if not entry:
-            return None, packet
-        frame = translate_ping(packet.frame, entry.flow)
-        self.datagrams.note(does.rewriter, does.output, packet.frame, frame)
-        return TRANSLATED, replace(packet, frame=frame)
+        return self._translated(does, entry, packet) if entry else (None, packet)
 
     def _error(self, does: Related, packet: Packet) -> Result:
         frame = packet.frame
@@ -95,8 +142,8 @@ class Relations:
             return UNRELATED, packet
         original = entry.flow.reverse()
         frame = frames.with_quote(frame, nat.translate_quote(quoted, original))
-        hidden = entry.flow.src == does.address
-        reporter = does.address.to_bytes(4) if hidden else frame[26:30]
+        hidden = entry.flow.src == does.address or entry.flow.src != sent.dst
+        reporter = entry.flow.src.to_bytes(4) if hidden else frame[26:30]
         frame = frames.patch_header(frame, 26, reporter + original.src.to_bytes(4))
         return TRANSLATED, replace(packet, frame=frame)
 

@@ -67,6 +67,7 @@ ACTIONS = {
     "GATHER_FRAGMENTS": "waits for its whole datagram",
     "RELEASE_FRAGMENTS": "sends its datagram's other fragments",
     **STEP_ACTIONS,
+    "FIND_PORTLESS": "translates it by its flow", "OPEN_PORTLESS": "translates it as a new flow",
     "FRAGMENT": "fragments it",
 }  # fmt: skip
 
@@ -152,7 +153,7 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
         case "CARRIER_NAT_OUT" | "CARRIER_NAT_IN" | "PCP":
             longest = 1142 if action.name == "PCP" else 590
             yield from carrier_effects(space, action, _new_packet(longest))
-        case "FLOW_PING" | "FLOW_ERROR" | "FLOW_FRAGMENT":
+        case name if name in RELATED:
             yield from related_effects(space, action)
         case name if name in TRACKING:
             yield from tracking_effects(space, action)

@@ -10,7 +10,11 @@ from chainfold.synthesizer.verify.symbolic.flows import Flows
 from chainfold.synthesizer.verify.symbolic.mappings import FlowMapping
 from chainfold.synthesizer.verify.symbolic.space import Space
 
-RELATED = ("FLOW_PING", "FLOW_ERROR", "FLOW_FRAGMENT")
+OPENING = (
+    "FLOW_PING",
+    "OPEN_PORTLESS",
+)  # A request opens a flow, and no packet passes without one.
+RELATED = (*OPENING, "FLOW_ERROR", "FLOW_FRAGMENT", "FIND_PORTLESS")
 UNRELATED = Effect(1, Change())
 _ADDRESS, _WAYS = 1, 2  # Positions among the action's words.
 _ECHO_REPLY, _ECHO, _ERRORS = 0, 8, [3, 11, 12]  # ICMP types, where a source port's high byte is.
@@ -25,16 +29,19 @@ def related_effects(space: Space, action: Action) -> Iterator[Effect]:
     """All that `action` may do, whichever flows there are."""
     for mapping, reply in ways(action):
         yield translation(space, action, mapping, reply)
-    if action.name != "FLOW_PING":
+    if action.name not in OPENING:
         yield UNRELATED
 
 
 def translation(space: Space, action: Action, mapping: FlowMapping, reply: bool) -> Effect:
-    """Only flows to the function's own address get a new destination, so their replies come from it."""
+    """If the function has one address, only flows to that get a new destination, so their replies
+    come from it."""
     writes = dict(mapping.writes)
     if reply:
         sets = anything(v.DST) if v.SRC in writes else {}
-        sets |= fixed({v.SRC: action.words[_ADDRESS]}) if v.DST in writes else {}
+        if v.DST in writes:
+            own = action.words[_ADDRESS]
+            sets |= fixed({v.SRC: own}) if own else anything(v.SRC)
     else:
         sets = {var: writes[var] for var in (v.SRC, v.DST) if var in writes}
     if action.name == "FLOW_FRAGMENT":
@@ -43,8 +50,11 @@ def translation(space: Space, action: Action, mapping: FlowMapping, reply: bool)
     sets |= anything(v.DPORT)  # ICMP has its checksum there.
     types = _ERRORS if action.name == "FLOW_ERROR" else [_ECHO_REPLY if reply else _ECHO]
     icmp = space.union(space[v.SPORT].masked(kind << 8, 0xFF00) for kind in types)
-    icmp &= space[v.PROTO].equals(v.ICMP) & space[v.DEPTH].between(v.FIRST)
-    return Effect(0, Change(sets, scrambles="all", ensures=icmp), icmp, restores=reply)
+    taken = icmp & space[v.PROTO].equals(v.ICMP)
+    if action.name in ("FIND_PORTLESS", "OPEN_PORTLESS"):
+        taken |= ~space[v.PROTO].among((v.ICMP, v.TCP, v.UDP))
+    taken &= space[v.DEPTH].between(v.FIRST)
+    return Effect(0, Change(sets, scrambles="all", ensures=taken), taken, restores=reply)
 
 
 def translation_by(space: Space, action: Action, flows: Flows, reply: bool) -> Effect:

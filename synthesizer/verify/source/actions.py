@@ -273,6 +273,12 @@ def _related(site: Site, does: ops.Related) -> Branches[AtElement]:
 
     translated, unrelated = site.out(0), site.out(1)
     transport = now[v.PROTO].among((v.TCP, v.UDP))
+    if site.at.input > 1:
+        spec = settings.specs[site.at.input - 2]
+        assert isinstance(spec, tuple)
+        return site.always(site.call(action("OPEN_PORTLESS", [(spec[0], False)]), translated))
+    if does.portless:
+        transport = now.space.all
     if site.at.input:
         note = site.call(action("FLOW_FRAGMENT", ways), DROPPED, unrelated)
         return site.when(transport & now.fragment, note, unrelated)
@@ -283,5 +289,9 @@ def _related(site: Site, does: ops.Related) -> Branches[AtElement]:
         ping = site.call(action("FLOW_PING", [(pattern, reply)]), translated)
         rules.append((_icmp(site, 8, _ECHO_REPLY if reply else _ECHO), ping))
         transport |= now[v.PROTO].equals(v.ICMP)
+    if does.portless:
+        find = site.call(action("FIND_PORTLESS", ways), translated, site.out(2))
+        rules.append((_icmp(site, 8, _ECHO_REPLY if ways[0][1] else _ECHO), find))
+        rules.append((~now[v.PROTO].among((v.ICMP, v.TCP, v.UDP)) & ~now.later, find))
     fragment = site.call(action("FLOW_FRAGMENT", ways), translated, unrelated)
     return site.first([*rules, (transport & now.later, fragment)], site.out(2))

@@ -106,14 +106,14 @@ class ChainSearch(Search[Point]):
         """A ping that goes out opens a flow. Any other related packet needs a flow to be there."""
         action = call.action
         for mapping, reply in related.ways(action):
-            if reply or action.name != "FLOW_PING":
+            if reply or action.name not in related.OPENING:
                 self.ask(MappingQuery(mapping, reply), point, frames, trail)
                 continue
             if self._opens:
                 self.open((self._hop_of(mapping),), False, None, frames, trail)
             effect = related.translation(self.space, action, mapping, reply)
             self._call(point, call, effect, frames, trail)
-        if action.name != "FLOW_PING":
+        if action.name not in related.OPENING:
             self._call(point, call, related.UNRELATED, frames, trail)
 
     def _hop_of(self, mapping: FlowMapping) -> MappingHop:

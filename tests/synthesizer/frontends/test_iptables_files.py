@@ -79,8 +79,6 @@ def test_the_chain_decides_which_hooks_are_on_the_path():
 @pytest.mark.parametrize(
     ("table", "rules", "words"),
     [
-        ("nat", ["-A PREROUTING -p tcp -j DNAT --to-destination 10.0.0.5"], "changes the destination"),
-        ("nat", ["-A user -j REDIRECT", "-A PREROUTING -j user"], "changes the destination"),
         ("nat", ["-A POSTROUTING -j DROP"], "cannot filter"),
         ("raw", ["-A PREROUTING -m rpfilter --invert -j DROP"], "reads the host's routes"),
         ("raw", ["-A PREROUTING -m set --match-set a src -j user", "-A user -j DROP"], "there is no set"),

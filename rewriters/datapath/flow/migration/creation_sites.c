@@ -56,7 +56,8 @@ static struct cf_site site_at(const struct builder *builder, const struct cf_nod
     if (!cf_action_has(action, CF_RELATED)) {
         n += action->words[CF_WORD_FIRST_OWN];
     } else if (!builder->graph->program->pinned) {
-        site.shard_byte = CF_PING_SHARD_BYTE;
+        bool from_outside = action->words[CF_WORD_FROM_OUTSIDE];
+        site.shard_byte = from_outside ? CF_INCOMING_PING_SHARD_BYTE : CF_PING_SHARD_BYTE;
     }
     site.rule = action->rules[n % action->rule_count];
     site.space = cf_flow_space(site.rule->table, false, false);

@@ -58,5 +58,7 @@ CF_INLINE enum cf_flow_kind cf_kind_of(struct cf_key tuple)
     if (cf_key_proto(tuple) == 0) {
         return CF_OF_ADDRESSES;
     }
-    return cf_key_proto(tuple) == CF_ICMP ? CF_OF_PINGS : CF_OF_PORTS;
+    /* A protocol with no ports, such as GRE, goes the way that pings do. */
+    bool has_ports = cf_key_proto(tuple) == CF_TCP || cf_key_proto(tuple) == CF_UDP;
+    return has_ports ? CF_OF_PORTS : CF_OF_PINGS;
 }

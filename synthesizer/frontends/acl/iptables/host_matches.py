@@ -56,12 +56,20 @@ def addrtype(given: Mapping[str, Given], words: Words, setting: Setting) -> Test
         if not addresses and len({kind in chosen for kind in _possible(option, setting)}) > 1:
             cause = f"{quoted(f'{option} {values[0]}')} depends on the host's own addresses"
             raise words.error(cause, "set 'addresses' to them, as in [192.0.2.1/24]")
+        if not addresses and option == "--dst-type" and _may_be_for_the_host(setting):
+            text = "no packet is known to be for the host; set 'addresses', as in [192.0.2.1/24]"
+            setting.ruleset.warn(words.place, text)
         if not addresses and _possible(option, setting)[0] in chosen:
             chosen = [*chosen, "UNICAST"]
         elif not addresses and "UNICAST" in chosen:
             chosen.remove("UNICAST")
         tests.append(host.of_type(SRC if option == "--src-type" else DST, chosen, addresses))
     return Test(tests)
+
+
+def _may_be_for_the_host(setting: Setting) -> bool:
+    """A packet that is forwarded may have come to the host's own address, before DNAT."""
+    return (setting.ruleset.start, setting.table, setting.hook) == ("FORWARD", "nat", "PREROUTING")
 
 
 def _possible(option: str, setting: Setting) -> tuple[str, ...]:
@@ -72,8 +80,8 @@ def _possible(option: str, setting: Setting) -> tuple[str, ...]:
         return ("LOCAL",) if from_host else ("UNICAST",)
     if start == "OUTPUT":
         return ("LOCAL", "BROADCAST") if setting.ruleset.host.out_interface == "lo" else _ANY_KIND
-    if setting.table == "nat" and setting.hook == "PREROUTING":  # It may yet be sent elsewhere.
-        return _ANY_KIND
+    if setting.table == "nat" and setting.hook == "PREROUTING" and start == "INPUT":
+        return ("LOCAL",)
     return ("LOCAL", "BROADCAST") if start == "INPUT" else ("UNICAST",)
 
 

@@ -22,12 +22,12 @@ from chainfold.synthesizer.frontends.acl.regions import (
     tos_byte,
     within,
 )
-from chainfold.synthesizer.frontends.acl.stages import in_states
+from chainfold.synthesizer.frontends.acl.stages import DNAT, SNAT, in_states
 from chainfold.synthesizer.frontends.acl.words import Words
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import DPORT, SPORT, TCP_FLAGS, Field
-from chainfold.synthesizer.model.match import masked
+from chainfold.synthesizer.model.match import equal, masked
 
 Option: TypeAlias = Callable[[Words, bool], list[Choice]]  # The flag says that `!` came first.
 
@@ -136,15 +136,22 @@ def _mac(words: Words, negated: bool) -> list[Choice]:
     return [_among(fields.ETH_SRC, [(value, value)], negated)]
 
 
+_TRANSLATED = {"DNAT": DNAT, "SNAT": SNAT}
+
+
 def _states(words: Words, negated: bool) -> list[Choice]:
-    listed = set()
-    for name in words.take("a list of states").upper().split(","):
-        if name not in State.__members__:
-            remedy = f"use only {', '.join(State.__members__)}"
+    given = words.take("a list of states").upper().split(",")
+    for name in given:
+        if name not in State.__members__ and name not in _TRANSLATED:
+            remedy = f"use only {', '.join([*State.__members__, *_TRANSLATED])}"
             raise words.error(f"{quoted(name)} is not a state that can be compiled", remedy)
-        listed.add(State[name])
+    listed = {state for state in State if state.name in given}
     chosen = set(State) - listed if negated else listed
-    return [[(in_states(chosen),)] if chosen else []]
+    by_state: Choice = [(in_states(chosen),)] if chosen else []
+    ends: Choice = [(equal(f, int(not negated)),) for n, f in _TRANSLATED.items() if n in given]
+    if negated:
+        return [by_state] + [[end] for end in ends]
+    return [by_state + ends]
 
 
 def _comment(words: Words, _negated: bool) -> list[Choice]:

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.iptables import ipsets
@@ -16,6 +16,7 @@ from chainfold.synthesizer.frontends.acl.iptables.text import GIVE_A_DUMP, comma
 from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
 from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.nat import with_translations
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
     ACCEPT,
     DROP,
@@ -50,12 +51,27 @@ def read(
     problems = Problems()
     ruleset = _ruleset(lines, set_lines, whole, name.upper(), host, problems)
     try:
-        rules = expand([_base_chain(each) for each in _path(ruleset)])
+        rules = _filter(ruleset)
     except ChainfoldError as error:
         for each in each_key_once(error):
             problems.add(each)
     problems.check()
     return replace(rules, warnings=tuple(sorted(ruleset.warnings)))
+
+
+def _filter(ruleset: Ruleset) -> Filter:
+    path = list(_path(ruleset))
+    chains = [_base_chain(each) for each in path]
+    first_hook, *_, last_hook = _HOOKS[ruleset.start]
+    nat = {each.hook: number for number, each in enumerate(path) if each.table == "nat"}
+    return with_translations(
+        expand(chains),
+        chains,
+        ruleset.start,
+        arrival=sum(each.hook == first_hook and each.table in ("raw", "mangle") for each in path),
+        destination=nat.get(first_hook),
+        source=nat.get(last_hook),
+    )
 
 
 def ipv6_filter(lines: Iterable[Line], whole: Place, name: str, host: Host) -> Place | None:
@@ -126,7 +142,7 @@ def _base_chain(setting: Setting) -> BaseChain:
     chain = setting.ruleset.tables[setting.table][setting.hook]
     return BaseChain(
         setting.hook,
-        partial(_rules, setting),
+        cache(partial(_rules, setting)),
         chain.accepts,
         chain.place,
         before_routing=setting.hook == "PREROUTING" and setting.ruleset.start == "FORWARD",

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.synthesizer.frontends.acl import names
-from chainfold.synthesizer.frontends.acl.iptables import host_matches, limits, targets
+from chainfold.synthesizer.frontends.acl.iptables import host_matches, limits, nat_targets, targets
 from chainfold.synthesizer.frontends.acl.iptables.matches import MODULES, PROTOCOLS
 from chainfold.synthesizer.frontends.acl.iptables.setting import Given, Setting
 from chainfold.synthesizer.frontends.acl.iptables.table import BUILT_IN
@@ -168,8 +168,7 @@ class _Parser:
         """Whether unknown words may be the target. They are harmless only as a refused match's
         options."""
         return not self._has_refused_match or any(
-            word in (*targets.VERDICTS, "REJECT", *targets.DESTINATION_NAT)
-            or self._is_user_chain(word)
+            word in (*targets.VERDICTS, "REJECT", *nat_targets.OPTIONS) or self._is_user_chain(word)
             for word in self._unread
         )
 

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from chainfold.common.errors import ChainfoldError, quoted
+from chainfold.synthesizer.frontends.acl.iptables import nat_targets
 from chainfold.synthesizer.frontends.acl.iptables.host_matches import value_and_mask
 from chainfold.synthesizer.frontends.acl.iptables.setting import Given, Setting
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
@@ -24,8 +25,6 @@ ETHERNET_MTU = 1500
 _IP_AND_TCP_HEADERS = 40
 
 VERDICTS: dict[str, Verdict] = {"ACCEPT": ACCEPT, "DROP": DROP, "RETURN": RETURN}
-DESTINATION_NAT = ("DNAT", "REDIRECT", "NETMAP")
-_SOURCE_NAT = ("SNAT", "MASQUERADE", "NETMAP")
 # Targets that change a packet and let it go on, with the fields that they change and a rule can test.
 _REWRITES: dict[str, tuple[Field, ...]] = {
     "DSCP": (DSCP,), "TOS": (DSCP, ECN), "ECN": (ECN,), "TTL": (TTL,), "TCPOPTSTRIP": (),
@@ -49,6 +48,7 @@ _SHORT_ANSWERS = {
 _MARKING = {f"--{name}": 1 for name in ("set-xmark", "set-mark", "and-mark", "or-mark", "xor-mark")}
 # The options of the targets that have some that matter, and how many values each takes.
 OPTIONS: dict[str, dict[str, int]] = {
+    **nat_targets.OPTIONS,
     "REJECT": {"--reject-with": 1},
     "TCPMSS": {"--set-mss": 1, "--clamp-mss-to-pmtu": 0},
     "MARK": _MARKING,
@@ -86,13 +86,8 @@ def effect(
         return [], VERDICTS[target]
     if target == "REJECT":
         return [], _answer(given, words)
-    # The source is translated after the last table that can drop.
-    if (
-        setting.table == "nat"
-        and setting.hook in ("INPUT", "POSTROUTING")
-        and target in _SOURCE_NAT
-    ):
-        return [], ACCEPT
+    if target in nat_targets.OPTIONS:
+        return [], nat_targets.translating(target, given, words, setting)
     return _parts(target, given, words, setting), None
 
 
@@ -120,10 +115,7 @@ def _parts(target: str, given: Mapping[str, Given], words: Words, setting: Setti
 
 
 def _refusal(target: str, words: Words) -> ChainfoldError:
-    if target in DESTINATION_NAT:
-        cause = f"'{target}' changes the destination that the filter table then tests"
-        remedy = "remove the rule, and translate before the firewall, as with a napt's 'forwards'"
-    elif target in _REWRITES:
+    if target in _REWRITES:
         cause, remedy = f"'{target}' changes packets, which a firewall does not", "remove the rule"
     else:
         cause = f"{quoted(target)} is neither a user chain nor a target that can be compiled"

@@ -1,0 +1,156 @@
+"""One table of a firewall's translations: the flows of one direction, at one end of the filter.
+
+    requests:  Related -> the rules -> Translator -> onward
+    replies:   Related -> Translator -> back, or to the next step if the packet is no reply
+
+The Translator has TCP and UDP, and each Related element has the other packets of its side. All of a
+table's flows keep the address of their far end, so that picks their core.
+"""
+
+from collections.abc import Sequence
+
+from chainfold.common.errors import Place
+from chainfold.synthesizer.frontends.acl.cases import to_cases
+from chainfold.synthesizer.frontends.acl.regions import FilterRule, Region
+from chainfold.synthesizer.frontends.yaml.building import Sketch
+from chainfold.synthesizer.model.chain import (
+    NO_LINE,
+    Behaviour,
+    Branch,
+    MissAction,
+    Pattern,
+    Timeouts,
+    Translator,
+)
+from chainfold.synthesizer.model.conntrack import ConnectionTable
+from chainfold.synthesizer.model.operations import Distribute, Paint, Related
+
+FORWARD, REPLY, _UNKNOWN, _NO_REPLY = range(4)  # The Translator's outputs.
+_IS_REQUEST = 18  # A byte of paint.
+
+# The packets of a region, the element that gets them or None for a drop, and the line that says so.
+Way = tuple[Region, str | None, Place]
+
+
+class Parts:
+    """Adds elements to a sketch. Each method returns the name of its element."""
+
+    def __init__(self, sketch: Sketch, place: Place) -> None:
+        self.function = sketch.function_name
+        self._sketch, self._place = sketch, place
+        self._lists: dict[tuple[Way, ...], str] = {}
+        self._wires: dict[str, Sequence[str | None]] = {}
+
+    def add(self, name: str, kind: str, does: Behaviour, outputs: Sequence[str | None]) -> str:
+        self._sketch.element(name, kind, does, self._place)
+        self._wires[name] = outputs
+        return name
+
+    def connect(self) -> None:
+        """Adds the wires, once all the elements that they lead to are declared."""
+        for name, outputs in self._wires.items():
+            for number, onward in enumerate(outputs):
+                to = onward or f"dropped@{name}@{number} :: Discard"
+                self._sketch.add(f"{name} [{number}] -> {to}")
+
+    def paint(self, name: str, byte: int, colour: int, onward: str | None) -> str:
+        return self.add(name, "Paint", Paint(byte, colour), [onward])
+
+    def by_paint(self, name: str, byte: int, colour: int, yes: str | None, no: str | None) -> str:
+        return self.add(name, "PaintSwitch", Distribute((1,), byte, ((colour, (0,)),)), [yes, no])
+
+    def choice(self, name: str, ways: Sequence[Way], otherwise: str | None) -> str | None:
+        """A first-match list. It has no element if it decides nothing, or if there is one like it."""
+        ways = list(ways)
+        if everything := next((n + 1 for n, way in enumerate(ways) if way[0] == Region()), 0):
+            ways, otherwise = ways[:everything], ways[everything - 1][1]
+        else:
+            ways.append((Region(), otherwise, NO_LINE))
+        if all(to == otherwise and not place.line for _, to, place in ways):
+            return otherwise
+        if (key := tuple(ways)) not in self._lists:
+            outputs = list(dict.fromkeys(to for _, to, _ in ways if to))
+            numbers = {None: None} | {to: number for number, to in enumerate(outputs)}
+            rules = [FilterRule(region, numbers[to], place) for region, to, place in ways]
+            branch = Branch(to_cases(rules, NO_LINE), needs_ip=True)
+            self._lists[key] = self.add(f"{name}@{len(self._lists)}", "IPFilter", branch, outputs)
+        return self._lists[key]
+
+
+class Table:
+    """Its first methods name the places to which the rules may send a request."""
+
+    def __init__(self, name: str, is_before_filter: bool) -> None:
+        self.name, self._is_before_filter = name, is_before_filter
+        self._specs: dict[MissAction, int] = {}
+        self.requests, self.replies = f"requests@{name}", f"replies@{name}"
+
+    def __bool__(self) -> bool:
+        return any(isinstance(spec, tuple) for spec in self._specs)
+
+    def flow(self, pattern: Pattern) -> str:
+        """For TCP and UDP."""
+        return self._input((pattern,))
+
+    def portless_flow(self, pattern: Pattern) -> str:
+        return f"[{2 + self._specs.setdefault((pattern,), len(self._specs))}] {self.requests}"
+
+    def known_or_dropped(self) -> str:
+        return self._input(None)
+
+    def known_or_untranslated(self) -> str:
+        return self._input(_UNKNOWN)
+
+    def untranslated(self) -> str:
+        return f"[1] {self.requests}"
+
+    def _input(self, spec: MissAction) -> str:
+        return f"[{self._specs.setdefault(spec, len(self._specs))}] {self.name}"
+
+    def add_to(
+        self,
+        parts: Parts,
+        settings: ConnectionTable,
+        rules: str | None,
+        requests: tuple[str, str | None],
+        replies: tuple[str, str],
+    ) -> str:
+        """Each pair has the elements for what has a flow, and for what has none. Returns the element
+        for requests to start at. Replies start at `replies`."""
+        name, full = self.name, f"{parts.function}/{self.name}"
+        lookup = self._input(_NO_REPLY)
+        # A packet must not be taken for one of the other side, whatever addresses it claims.
+        onward = parts.paint(f"translated@{name}", _IS_REQUEST, 0, requests[0])
+        passed = parts.paint(f"untranslated@{name}", _IS_REQUEST, 0, requests[1])
+        outputs = [
+            parts.by_paint(f"request@{name}", _IS_REQUEST, 1, onward, None),
+            parts.by_paint(f"reply@{name}", _IS_REQUEST, 0, replies[0], None),
+            self.untranslated(),
+            f"[1] {self.replies}",
+        ]
+        translator = Translator(
+            tuple(self._specs),
+            _timeouts(settings),
+            settings.capacity or None,
+            sets_annotation=True,
+            host_share=settings.host_share,
+            shards_by_source=self._is_before_filter,
+        )
+        parts.add(name, "IPRewriter", translator, outputs)
+        for own, output, ways in (
+            (self.requests, FORWARD, [onward, passed, rules]),
+            (self.replies, REPLY, [*replies, lookup]),
+        ):
+            arrives = self._is_before_filter == (output == FORWARD)
+            related = Related(full, output, 0, arrives, pings=False, portless=True)
+            parts.add(own, "RelatedPackets", related, ways)
+        return parts.paint(f"to@{name}", _IS_REQUEST, 1, self.requests)
+
+
+def _timeouts(table: ConnectionTable) -> Timeouts:
+    """A flow outlasts its connection, except one of TCP that has carried no data."""
+    limits = table.timeouts
+    udp = max(limits.udp, limits.udp_stream)
+    closing = max(limits.tcp_fin_wait, limits.tcp_time_wait, limits.tcp_close_wait)
+    opening = max(limits.tcp_syn_sent, limits.tcp_unacknowledged)
+    return Timeouts(limits.tcp_established, opening, closing, udp, udp)
