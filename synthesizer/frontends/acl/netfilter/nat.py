@@ -69,10 +69,10 @@ def _list(chains: Sequence[BaseChain], number: int | None) -> TranslationList:
         return rule._replace(verdict=Accept(numbers.setdefault(to, len(numbers) + 1)))
 
     chain = chains[number]
-    met = list(_rules_in(chain))
+    met = list(rules_in(chain))
     if not any(isinstance(rule.verdict, Translating) for rule in met):
         return TranslationList()
-    earlier = chains[:number] if any(MARK in _tested(rule) for rule in met) else ()
+    earlier = chains[:number] if any(MARK in tested(rule) for rule in met) else ()
     try:
         found = first_match(_with_each(chain, numbered), earlier)
     except ChainfoldError as error:
@@ -96,7 +96,7 @@ def _on_arrival(
     drops: list[FilterRule] = []
     rest = list(chains)
     for number, chain in enumerate(chains[:arrival]):
-        met = list(_rules_in(chain))
+        met = list(rules_in(chain))
         reading = [rule for rule in met if _reads(rule, changed) and _matters(rule)]
         if not reading:
             continue
@@ -114,8 +114,8 @@ def _matters(rule: Rule) -> bool:
 
 def _refuse_marks(place: Place, later: Sequence[BaseChain]) -> None:
     for chain in later:
-        for rule in _rules_in(chain):
-            if MARK in _tested(rule) and rule.verdict:
+        for rule in rules_in(chain):
+            if MARK in tested(rule) and rule.verdict:
                 cause = (
                     f"a mark depends on the destination before it is translated, and line"
                     f" {rule.place.line} tests that mark afterwards"
@@ -158,7 +158,7 @@ def _with_each(chain: BaseChain, change: Callable[[Rule], Rule]) -> BaseChain:
     return chain._replace(rules_of=lambda name: [change(rule) for rule in chain.rules_of(name)])
 
 
-def _rules_in(chain: BaseChain) -> Iterator[Rule]:
+def rules_in(chain: BaseChain) -> Iterator[Rule]:
     """The rules of a base chain, and of each chain that it leads to."""
     reached = [chain.name]
     for name in reached:
@@ -168,7 +168,7 @@ def _rules_in(chain: BaseChain) -> Iterator[Rule]:
                 reached.append(rule.verdict.chain)
 
 
-def _tested(rule: Rule) -> set[Field]:
+def tested(rule: Rule) -> set[Field]:
     tests = [part for part in rule.parts if isinstance(part, Test)]
     matches = (match for test in tests for choice in test.choices for match in choice)
     regions = (*map(Region, matches), *(region for test in tests for region in test.unless))
@@ -176,4 +176,4 @@ def _tested(rule: Rule) -> set[Field]:
 
 
 def _reads(rule: Rule, changed: Collection[Field]) -> bool:
-    return any(field in changed or field.address in changed for field in _tested(rule))
+    return any(field in changed or field.address in changed for field in tested(rule))

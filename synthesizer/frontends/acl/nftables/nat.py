@@ -12,6 +12,7 @@ from chainfold.synthesizer.frontends.acl.nftables.keys import Key
 from chainfold.synthesizer.frontends.acl.nftables.ruleset import Setting
 from chainfold.synthesizer.frontends.acl.nftables.selectors import STARTS, read_keys
 from chainfold.synthesizer.frontends.acl.nftables.tokens import Cursor
+from chainfold.synthesizer.frontends.acl.regions import Interval
 from chainfold.synthesizer.frontends.acl.translations import Translate
 
 VERBS = ("snat", "masquerade", "dnat", "redirect")
@@ -56,7 +57,17 @@ def translations(verb: str, words: Cursor, setting: Setting) -> list[tuple[Test,
 def _target(words: Cursor, start: Translate) -> Translate:
     if start.to_own:
         words.accept(":")
-        return replace(start, ports=values.span(words, _PORT))
+        return replace(start, ports=_ports(words))
     addresses = None if words.peek() == ":" else values.span(words, _ADDRESS)
-    ports = values.span(words, _PORT) if words.accept(":", ".") else None
+    size = addresses[1] - addresses[0] + 1 if addresses else 1
+    if start.keeps_host and (not addresses or size & size - 1 or addresses[0] % size):
+        raise words.error("'prefix' needs a prefix to translate to", "write ADDRESS/LENGTH")
+    ports = _ports(words) if words.accept(":", ".") else None
     return replace(start, addresses=addresses, ports=ports)
+
+
+def _ports(words: Cursor) -> Interval:
+    low, high = values.span(words, _PORT)
+    if not low:
+        raise words.error("port 0 cannot be translated to", "start at port 1")
+    return low, high

@@ -1,13 +1,21 @@
 """Makes one filter of the base chains that netfilter takes a packet through, in all tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
 from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.nat import (
+    Translating,
+    rules_in,
+    tested,
+    with_translations,
+)
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
+    ACCEPT,
     Accept,
     BaseChain,
     Jump,
@@ -19,6 +27,7 @@ from chainfold.synthesizer.frontends.acl.nftables.rules import Chains
 from chainfold.synthesizer.frontends.acl.nftables.ruleset import Chain, Setting, Table
 from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.words import listed
+from chainfold.synthesizer.model.fields import SPORT, SRC
 
 # For each hook that a filter can stand for, the hooks that its packets pass.
 _WAYS = {
@@ -42,13 +51,76 @@ def read(text: str, whole: Place, hook: str | None, host: Host) -> Filter:
         if chains.setting.base.kind == "nat" and (place := _first_denial(chains, is_sure=True)):
             cause = "a nat chain sees only a connection's first packet, and cannot filter"
             problems.add(ChainfoldError(place, cause, "move this to a chain of type filter"))
+    _check_after_source_nat(way, problems)
     try:
-        rules = expand([_base_chain(chains) for chains in way])
+        rules = _filter(way)
     except ChainfoldError as error:
         for each in each_key_once(error):
             problems.add(each)
     problems.check()
     return replace(rules, warnings=tuple(sorted(warnings)))
+
+
+def _filter(way: list[Chains]) -> Filter:
+    chains: list[BaseChain] = []
+    nat: dict[bool, int] = {}  # The place in `chains` of the one for sources, and for destinations.
+    arrival = 0
+    for (hook, kind), group in groupby(way, lambda c: (c.setting.base.hook, c.setting.base.kind)):
+        own = list(group)
+        is_first_hook = hook in ("ingress", "prerouting", "output")
+        if kind == "nat":
+            nat[not is_first_hook] = len(chains)
+            chains.append(_in_turn([_base_chain(each) for each in own]))
+        else:
+            chains += map(_base_chain, own)
+            arrival += sum(_is_before(_DESTINATION_NAT, each.setting.base) for each in own)
+    path, destination, source = way[0].setting.start.upper(), nat.get(False), nat.get(True)
+    return with_translations(
+        expand(chains), chains, path, arrival=arrival, destination=destination, source=source
+    )
+
+
+def _check_after_source_nat(way: list[Chains], problems: Problems) -> None:
+    """A firewall translates the source after all of its rules, so none can test the new one."""
+    is_translated = False
+    for chains in way:
+        base = chains.setting.base
+        if base.kind == "nat" and base.hook in ("postrouting", "input"):
+            is_translated |= any(
+                isinstance(r.verdict, Translating) for r in rules_in(_base_chain(chains))
+            )
+        elif is_translated and base.kind != "nat" and _first_denial(chains, is_sure=False):
+            for rule in rules_in(_base_chain(chains)):
+                if rule.verdict and any(
+                    f in (SRC, SPORT) or f.address is SRC for f in tested(rule)
+                ):
+                    cause = "this rule tests the source after a nat chain has translated it"
+                    remedy = "give its chain a priority below srcnat, and test the original source"
+                    problems.add(ChainfoldError(rule.place, cause, remedy))
+
+
+def _in_turn(chains: list[BaseChain]) -> BaseChain:
+    """One chain for the nat chains of a hook. A packet meets each until one translates it."""
+    if len(chains) == 1:
+        return chains[0]
+
+    def rules_of(name: str) -> list[Rule]:
+        """The chain "N" is all from the Nth on, and "N NAME" is a chain of the Nth's table."""
+        digits, _, own = name.partition(" ")
+        number, place = int(digits), chains[0].place
+        onward = Jump(str(number + 1))
+        if number == len(chains):
+            return [Rule((), ACCEPT, place)]
+        if not own:
+            return [Rule((), to, place) for to in (Jump(f"{number} {chains[number].name}"), onward)]
+        found = []
+        for rule in chains[number].rules_of(own):
+            if isinstance(to := rule.verdict, Jump):
+                to = Jump(f"{number} {to.chain}", to.returns)
+            found.append(rule._replace(verdict=onward if to == ACCEPT else to))
+        return found
+
+    return chains[0]._replace(name="0", rules_of=rules_of)
 
 
 def ipv6_filter(text: str, whole: Place, hook: str | None, host: Host) -> Place | None:
@@ -96,10 +168,17 @@ def _way(
     return [Chains(each) for each in settings if _is_on_the_device(each, problems)]
 
 
-def _rank(chain: Chain) -> tuple[int, int, int]:
+def _rank(chain: Chain) -> tuple[int, bool, int, int]:
     """Linux runs all nat chains at the priority of its own NAT. Of equals, the newest comes first."""
     of_nat = _DESTINATION_NAT if chain.hook in ("prerouting", "output") else _SOURCE_NAT
-    return of_nat if chain.kind == "nat" else chain.priority, chain.priority, -chain.serial
+    is_nat = chain.kind == "nat"
+    return of_nat if is_nat else chain.priority, not is_nat, chain.priority, -chain.serial
+
+
+def _is_before(priority: int, chain: Chain) -> bool:
+    """Whether packets meet the chain before what Linux does at `priority` as they first come."""
+    is_early = chain.hook in ("prerouting", "output") and _rank(chain)[0] < priority
+    return is_early or chain.hook == "ingress"
 
 
 def _is_on_the_device(setting: Setting, problems: Problems) -> bool:
@@ -117,14 +196,13 @@ def _is_on_the_device(setting: Setting, problems: Problems) -> bool:
 
 def _base_chain(chains: Chains) -> BaseChain:
     chain, start = chains.setting.base, chains.setting.start
-    is_early = chain.hook in ("prerouting", "output") and _rank(chain)[0] < _TRACKING
     return BaseChain(
         chain.name,
         chains.rules_of,
         chain.accepts,
         chain.place,
         before_routing=start == "forward" and chain.hook in ("ingress", "prerouting"),
-        before_tracking=is_early or chain.hook == "ingress",
+        before_tracking=_is_before(_TRACKING, chain),
     )
 
 
@@ -132,19 +210,8 @@ def _first_denial(chains: Chains, is_sure: bool) -> Place | None:
     """With `is_sure`, a rule that is not understood does not count."""
     if not chains.setting.base.accepts:
         return chains.setting.base.place
-    for rule in _reached(chains):
+    for rule in rules_in(_base_chain(chains)):
         denies = rule.verdict and not isinstance(rule.verdict, Accept | Jump | Return)
         if denies and not (is_sure and rule.doubt):
             return rule.place
     return None
-
-
-def _reached(chains: Chains) -> Iterator[Rule]:
-    names = [chains.setting.base.name]
-    seen = set(names)
-    for name in names:
-        for rule in chains.rules_of(name):
-            yield rule
-            if isinstance(rule.verdict, Jump) and rule.verdict.chain not in seen:
-                seen.add(rule.verdict.chain)
-                names.append(rule.verdict.chain)

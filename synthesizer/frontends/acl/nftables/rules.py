@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.synthesizer.frontends.acl.netfilter.nat import Translating
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
     ACCEPT,
     DROP,
     MARK,
     RETURN,
-    Accept,
     Jump,
     NoTrack,
     Part,
@@ -218,17 +218,15 @@ class _RuleParser:
         return [(Test([]), Reject(code))]
 
     def _translate(self, verb: str) -> list[tuple[Test, Verdict | None]]:
-        words, known = self._words, self._setting.translations
+        words = self._words
         if self._setting.base.kind != "nat":
             raise words.error(f"'{verb}' stands in a chain that is not of type nat", "move it")
-        if known is None:  # To the filter, a translation only ends its chain.
+        try:
+            found = nat.translations(verb, words, self._setting)
+        except ChainfoldError as error:  # It matters only to a firewall that makes the translation.
             words.rest()
-            return [(Test([]), ACCEPT)]
-        found: list[tuple[Test, Verdict | None]] = []
-        for test, to in nat.translations(verb, words, self._setting):
-            known.append(to)
-            found.append((test, Accept(len(known) - 1)))
-        return found
+            return [(Test([]), Translating(to=error))]
+        return [(test, Translating(to=to)) for test, to in found]
 
 
 def _never_holds(part: Part) -> bool:

@@ -7,7 +7,6 @@ from typing import TypeAlias
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
 from chainfold.synthesizer.frontends.acl.nftables.tokens import Token
-from chainfold.synthesizer.frontends.acl.translations import Translate
 
 MAX_ELEMENTS = 1_000_000  # Of sets, counting a set again for each rule that names it.
 
@@ -64,8 +63,6 @@ class Setting:
     host: Host
     warnings: dict[tuple[Place, str], None]
     is_ipv6: bool = False  # The rules are read as IPv6 packets meet them.
-    # If this is given, a rule that translates adds its `Translate`, and accepts with that one's number.
-    translations: list[Translate | None] | None = None
     elements: int = 0
 
     def spend(self, elements: int, place: Place) -> None:

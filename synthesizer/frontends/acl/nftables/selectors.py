@@ -17,8 +17,9 @@ from chainfold.synthesizer.frontends.acl.nftables import names, values
 from chainfold.synthesizer.frontends.acl.nftables.keys import Key, Kind, parts_at
 from chainfold.synthesizer.frontends.acl.nftables.ruleset import Setting
 from chainfold.synthesizer.frontends.acl.nftables.tokens import MAX_NESTING, Cursor
-from chainfold.synthesizer.frontends.acl.regions import Choice, bits_of
+from chainfold.synthesizer.frontends.acl.regions import Choice, bits_of, gaps, within
 from chainfold.synthesizer.frontends.acl.stages import DNAT, SNAT, in_states
+from chainfold.synthesizer.frontends.acl.words import FULL
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import ETH_DST, GROUP_BIT
@@ -153,6 +154,8 @@ def _meta(key: str, words: Cursor, setting: Setting) -> Key:
         return Key(name, 16, parts=[(fields.TOTAL_LENGTH, 0)])
     if key == "mark":
         return Key(name, parts=[(MARK, 0)])
+    if key in ("skuid", "skgid") and setting.start == "forward":  # Such a packet has no socket.
+        return Key(name, needs=None)
     if key == "pkttype":
         return Key(name, 8, names=names.PACKET_TYPES, domain=[0, 1, 2], select=_packet_types)
     return _unsupported(name, words)
@@ -195,11 +198,25 @@ def _route(words: Cursor, setting: Setting) -> Key:
         given.append(words.word("what to look up"))
     result = words.word("a result of fib")
     name = f"fib {' . '.join(given)} {result}"
+    if name == "fib saddr . iif oif":
+        select = partial(_routed_back, words, setting)
+        return Key(name, 1, names={"missing": 0, "exists": 1}, domain=[0, 1], select=select)
     if result != "type" or given not in (["saddr"], ["daddr"]):
         return _unsupported(name, words)
     domain = [names.ADDRESS_TYPES[kind.lower()] for kind in host.ADDRESS_TYPES]
     select = partial(_address_types, given == ["saddr"], words, setting)
     return Key(name, 8, names=names.ADDRESS_TYPES, domain=domain, select=select)
+
+
+def _routed_back(words: Cursor, setting: Setting, results: list[int]) -> Choice:
+    """The result is 1 if the route to a packet's source leaves by the interface that it came in by."""
+    interface = setting.interface(is_in=True)
+    if not interface or not setting.host.routes:
+        remedy = "set 'in_interface', and 'routes' to {file: FILE} with the output of 'ip route'"
+        raise words.error("'fib' reads the host's routes", remedy)
+    routed = host.routed_by(setting.host.routes, interface)
+    spans = [gaps(routed, FULL), routed]
+    return within(fields.SRC, [span for result in results for span in spans[result]])
 
 
 def _address_types(is_source: bool, words: Cursor, setting: Setting, numbers: list[int]) -> Choice:
