@@ -37,7 +37,8 @@ class PacketSpec(NamedTuple):
     eth_src: int = 0x02000000AA02
     eth_dst: int = 0x02000000AA01
     numbers: tuple[int, int] = 1, 0  # TCP's sequence and acknowledgement numbers.
-    echo: bytes = b""  # ICMP's identifier and sequence number.
+    # ICMP's identifier and sequence number. A reply of nothing but zeros would have no right checksum.
+    echo: bytes = bytes([0, 0, 0, 1])
 
     def frame(self) -> bytes:
         proto, src, sport, dst, dport = self.flow

@@ -17,7 +17,7 @@ from chainfold.synthesizer.explain.lint.reach import unreachable
 from chainfold.synthesizer.explain.lint.replies import broken_replies
 from chainfold.synthesizer.ir.headersets import MAX_NODES, Headers
 from chainfold.synthesizer.ir.plan import Plan
-from chainfold.synthesizer.model.chain import Branch, Case, Chain, Element, Route, Routes
+from chainfold.synthesizer.model.chain import NO_LINE, Branch, Case, Chain, Element, Route, Routes
 
 FORMAT = 1
 _MOST_SHOWN = 500  # Findings of each kind.
@@ -89,9 +89,10 @@ class _Lists:
         rules: tuple[Case | Route, ...] = does.cases if isinstance(does, Branch) else does.routes
         used = set()
         for index, rule in enumerate(rules):
-            if dead := verdicts.dead.get(index):
+            dead = verdicts.dead.get(index)
+            if dead and rule.place != NO_LINE:
                 self._dead.setdefault(line_of(rule.place), []).append((element, rules, dead))
-            else:
+            elif rule.place != NO_LINE:
                 self._live.add(line_of(rule.place))
             if rule.output is not None and (not dead or dead.kind == "redundant"):
                 used.add(rule.output)
@@ -124,7 +125,7 @@ class _Lists:
         kinds = {dead.kind for *_, dead in parts}
         kind = next(k for k in ("redundant", "shadowed", "duplicate") if k in kinds)
         covering = {line_of(rules[n].place) for _, rules, dead in parts for n in dead.covers}
-        covers = sorted(covering - {place})
+        covers = sorted(covering - {place, NO_LINE})
         names = self._names(covers, place)
         if kind == "duplicate":
             message = f"{names} has the same prefix, and wins"

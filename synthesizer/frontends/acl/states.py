@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
+from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl.regions import (
     HAS_HEADER,
     FilterRule,
@@ -68,7 +69,7 @@ def in_state(rules: Filter, state: State, is_dnat: bool = False) -> Filter:
 
 def _settled(rules: Sequence[FilterRule], known: Mapping[Field, int]) -> list[FilterRule]:
     """It ends at a rule that takes every packet only in this state, so that those behind it cost
-    nothing. Rules that no state reaches are kept, for `check` to report."""
+    nothing."""
     found = []
     for rule in rules:
         if (region := assuming(rule.region, known)) is not None:
@@ -76,6 +77,12 @@ def _settled(rules: Sequence[FilterRule], known: Mapping[Field, int]) -> list[Fi
             if region == Region() != rule.region:
                 break
     return found
+
+
+def never_met(rules: Filter) -> list[Place]:
+    """The places of the rules that are in no state's lists."""
+    met = {rule.place for state in State for rule in in_state(rules, state).rules()}
+    return list({rule.place: None for rule in rules.rules() if rule.place not in met})
 
 
 def screens(rules: Filter) -> list[tuple[State, list[FilterRule]]]:

@@ -25,7 +25,7 @@ from chainfold.synthesizer.frontends.yaml.nat_elements import KIND, Kind
 from chainfold.synthesizer.model import conntrack
 from chainfold.synthesizer.model.chain import NO_LINE, Behaviour, Branch, Case, Forward, MarkIP
 from chainfold.synthesizer.model.conntrack import TRACKED_STATES, ConnectionTable, State
-from chainfold.synthesizer.model.expressions import TRUE, Compare
+from chainfold.synthesizer.model.expressions import FALSE, TRUE, Compare
 from chainfold.synthesizer.model.fields import ETHERNET_BYTES, MORE_FRAGMENTS, OFFSET_BITS
 from chainfold.synthesizer.model.filter_steps import Reject
 from chainfold.synthesizer.model.operations import PAINT, Distribute, Paint
@@ -110,8 +110,10 @@ class _Builder:
         onward = self._denying(f"screen@{way}", parts.other_denies, [], [onward])
         gather = conntrack.GatherFragments(table, inbound)
         gathering = self._add(f"gather@{way}", "GatherFragments", gather, [onward])
-        fragments = [Case(_FRAGMENT, 1, NO_LINE)]
-        return self._denying(way, parts.address_denies, fragments, [onward, gathering])
+        # A line that no state has stays as a case that never holds, so that `check` reports it.
+        unmet = map(self._filter.source_of, states.never_met(parts.rest))
+        more = [*(Case(FALSE, None, place) for place in unmet), Case(_FRAGMENT, 1, NO_LINE)]
+        return self._denying(way, parts.address_denies, more, [onward, gathering])
 
     def connect(self) -> None:
         for name, outputs in self._wires.items():

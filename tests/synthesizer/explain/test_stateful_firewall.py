@@ -1,0 +1,170 @@
+"""What the compiler, the verifier and the commands that explain a chain make of a stateful firewall."""
+
+import json
+
+import pytest
+
+from chainfold.synthesizer import driver
+from chainfold.synthesizer.driver import Options, compile_chain
+from chainfold.synthesizer.explain.changes.compare import compare
+from chainfold.synthesizer.explain.lint.check import check
+from chainfold.synthesizer.explain.trace.trace import Tracer
+from chainfold.synthesizer.frontends.load import read_chain
+from chainfold.synthesizer.reference.packet_text import parse_packet
+from chainfold.synthesizer.verify.assertions import broken_assertions
+from support.running import SLOW, chainfold, slow_but
+
+REPLIES = "permit ip any any state established,related"
+NAPT = "  nat: {napt: {address: 203.0.113.1}}\n"
+CARRIER = "  nat: {carrier_nat: {subscribers: 10.0.0.0/24, pool: 203.0.113.0/30}}\n"
+ROUTER = "  rt: {router: {routes: [default outside, 10.0.0.0/24 inside]}}\n"
+
+
+def text(inbound=(REPLIES,), outbound=("permit ip any any",), more=""):
+    lines = ["functions:", "  fw:", "    firewall:"]
+    for way, rules in ("inbound", inbound), ("outbound", outbound):
+        lines += [f"      {way}:", "        rules:", *(f"          - {rule}" for rule in rules)]
+    return "\n".join(lines) + "\n" + more
+
+
+@pytest.fixture
+def chain(tmp_path):
+    def read(*arguments, **more):
+        (tmp_path / "chain.yaml").write_text(text(*arguments, **more))
+        return read_chain(tmp_path / "chain.yaml")
+
+    return read
+
+
+def tracer_of(chain):
+    return Tracer(chain, compile_chain(chain, Options("ovs")))
+
+
+def test_the_switch_drops_what_no_state_lets_in_and_only_that(chain):
+    rules = [
+        "deny ip host 192.0.2.66 any",
+        "deny tcp any any eq 23",
+        "permit tcp any eq 443 any state established",
+        "permit udp any any eq 53 state new",
+        "permit ip any any state related",
+    ]
+    tracer = tracer_of(chain(rules))
+    needs_state = {
+        "tcp 192.0.2.66:443 > 10.0.0.5:5000": False,
+        "tcp 192.0.2.1:443 > 10.0.0.5:23": False,
+        "tcp 192.0.2.1:80 > 10.0.0.5:5000": False,
+        "udp 192.0.2.1:443 > 10.0.0.5:54": False,
+        "udp 192.0.2.66:443 > 10.0.0.5:53 fragment=later": False,
+        "tcp 192.0.2.1:443 > 10.0.0.5:5000": True,
+        "udp 192.0.2.1:443 > 10.0.0.5:53": True,
+        "udp 192.0.2.1:443 > 10.0.0.5:53 fragment=later": True,
+        "icmp 192.0.2.1 > 10.0.0.5 type=3": True,
+    }
+    for packet, expected in needs_state.items():
+        journey = tracer.send("fw.outside", parse_packet(packet))
+        assert journey.agree
+        assert any("rewriter" in s.where for s in journey.compiled.steps) == expected, packet
+
+
+@pytest.mark.parametrize("more", slow_but(["", NAPT, CARRIER, ROUTER + NAPT], "", NAPT))
+@pytest.mark.parametrize("packet", ["tcp {}:1234 > {}:443", "icmp {} > {}"])
+def test_a_trace_lets_the_reply_in(chain, more, packet):
+    read = chain(more=more)
+    tracer = tracer_of(read)
+    request = tracer.send("fw.inside", parse_packet(packet.format("10.0.0.5", "198.51.100.7")))
+    reply = tracer.reply(request)
+    assert (
+        request.agree
+        and reply.agree
+        and [port for port, _ in reply.written.outputs] == ["fw.inside"]
+    )
+    for journey, state in (request, "NEW"), (reply, "ESTABLISHED"):
+        for way in journey.written, journey.compiled:
+            assert any(f"its state is {state}" in step.does for step in way.steps)
+
+
+@pytest.mark.parametrize("target", slow_but(["ovs", "openflow13", "onos", "p4", "software"], "ovs"))
+@pytest.mark.parametrize("more", slow_but(["", NAPT, ROUTER + CARRIER], NAPT))
+def test_it_is_proved_on_every_target(write, target, more):
+    source = write(
+        text(["deny tcp any any eq 23", REPLIES, "permit tcp any any eq 80 state new"], more=more)
+    )
+    assert chainfold("verify", source, "--target", target).stdout.startswith("proved")
+
+
+@SLOW
+def test_files_that_take_one_state_for_another_are_not_proved(write, tmp_path):
+    chainfold(
+        "compile",
+        write(text(["permit ip any any state established,invalid"])),
+        "--target",
+        "ovs",
+        "-o",
+        tmp_path / "out",
+    )
+    done = chainfold(
+        "verify",
+        write(text(["permit ip any any state established"])),
+        "--compiled",
+        tmp_path / "out",
+        "--json",
+        status=1,
+    )
+    assert json.loads(done.stdout)["findings"]
+
+
+def test_an_assertion_may_except_what_a_connection_lets_in(chain):
+    never = "assertions:\n  closed:\n    never: {from: outside, to: inside, leaving: tcp or udp or icmp}\n"
+    assert broken_assertions(chain(more=never))
+    assert not broken_assertions(chain(more=never + "    except: replies\n"))
+    leaky = [REPLIES, "permit tcp any any eq 22 state invalid"]
+    assert broken_assertions(chain(leaky, more=never + "    except: replies\n"))
+
+
+def changes(old, new):
+    found = compare(old, new, lambda _: None)["changes"]
+    return {
+        (
+            c["change"],
+            c["entry"],
+            *c.get("states", ()),
+            c["rules"][0]["match"].removeprefix("part of "),
+        )
+        for c in found
+    }
+
+
+def test_a_diff_names_the_states_in_which_packets_fare_differently(chain):
+    ssh = "permit tcp any any eq 22 state new"
+    assert changes(chain(), chain([REPLIES, ssh])) == {
+        ("allowed", "fw.outside", "NEW", "tcp any > any:22")
+    }
+    assert changes(chain([REPLIES, ssh]), chain(["deny tcp any any eq 22", REPLIES, ssh])) == {
+        ("dropped", "fw.outside", "NEW", "ESTABLISHED", "tcp any > any:22")
+    }
+    assert changes(chain([REPLIES, ssh]), chain([ssh, REPLIES])) == set()
+
+
+def test_check_finds_a_line_dead_only_if_it_is_so_in_every_state(chain):
+    rules = [
+        REPLIES,
+        "deny ip any any state invalid",
+        "permit tcp any any eq 22",
+        "permit tcp any any eq 80 state established",  # Line 9.
+        "permit tcp host 192.0.2.1 any eq 22 state new",
+    ]
+    read = chain(rules)
+    found = check(read, driver.plan_of(read), lambda _: None)["findings"]
+    assert [(f["kind"], f["place"].rpartition(":")[2]) for f in found] == [
+        ("shadowed", "9"),
+        ("shadowed", "10"),
+    ]
+
+
+@SLOW
+def test_the_report_says_what_each_state_leads_to(write, tmp_path):
+    chainfold(
+        "compile", write(text(more=NAPT)), "--target", "ovs", "-o", tmp_path / "out", "--html"
+    )
+    [page] = (tmp_path / "out").glob("*.html")
+    assert all(words in page.read_text() for words in ("If it is ESTABLISHED", "fw/connections"))
