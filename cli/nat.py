@@ -15,10 +15,10 @@ from chainfold.cli.rack import client_for
 from chainfold.cli.values import LOGS
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.files import read_text
-from chainfold.controller.natlog.abuse_reports import Report, Row, read_reports
+from chainfold.controller.natlog.abuse_reports import Report, Row, read_reports, read_source
 from chainfold.controller.natlog.excerpts import Excerpt, excerpt_of
 from chainfold.controller.natlog.files import find_logs
-from chainfold.controller.natlog.question import Question, time_text
+from chainfold.controller.natlog.question import NO_PORT, Question, time_text
 from chainfold.controller.natlog.reader import runs_of
 from chainfold.controller.natlog.times import Habits, read_time
 from chainfold.controller.natlog.whois import Answer, answer_patiently
@@ -43,13 +43,17 @@ def _places(arguments: Namespace, given: list[Path], variable: str, usual: str) 
 def whois(arguments: Namespace) -> int:
     """Say which subscriber had a public address and port at a given time, from the rewriters' logs."""
     habits = Habits(arguments.zone, {"dmy": True, "mdy": False}.get(arguments.dates))
-    if arguments.reports and not (arguments.endpoint or arguments.at):
+    if arguments.reports and not (arguments.endpoint or arguments.at or arguments.remote):
         return _whois_for_file(arguments, habits)
     if arguments.reports or not (arguments.endpoint and arguments.at):
         remedy = "give ADDRESS:PORT with --at TIME, or else --reports FILE"
         raise ChainfoldError(None, "whois needs one question, or a file of them", remedy)
-    public, port = arguments.endpoint
-    [found] = _answers(arguments, [Report(public, port, None, read_time(arguments.at, habits))])
+    public, port = read_source(arguments.endpoint, arguments.protocol)
+    if arguments.remote and port != NO_PORT:
+        cause = "the logs have remote addresses only for ESP and GRE"
+        raise ChainfoldError(None, cause, "leave --remote out, or give --protocol esp or gre")
+    report = Report(public, port, None, read_time(arguments.at, habits), arguments.remote)
+    [found] = _answers(arguments, [report])
     say([json.dumps(found)] if arguments.json else screens.answer_lines(found))
     return 0 if found["answer"] == "subscriber" else 1
 
@@ -73,7 +77,7 @@ def _result(row: Row, answer: Answer) -> dict[str, Any]:
     if isinstance(row.report, ChainfoldError):
         why = f"{row.report.cause}; {row.report.remedy}"
         return {"line": row.line, "answer": "unreadable", "why": why, "holders": [], "notes": []}
-    address, port, protocol, _ = row.report
+    address, port, protocol, *_ = row.report
     return {"line": row.line, "address": str(address), "port": port, "protocol": protocol} | answer
 
 
@@ -87,8 +91,9 @@ def _answers(arguments: Namespace, reports: Sequence[Report]) -> list[Answer]:
             arguments.slack,
             arguments.name,
             span,
+            remote,
         )
-        for address, port, protocol, (time, span) in reports
+        for address, port, protocol, (time, span), remote in reports
     ]
     if not questions:
         return []
@@ -111,7 +116,7 @@ def _as_request(question: Question) -> dict[str, Any]:
         "protocol": question.protocol or "any",
         "time": time_text(question.time),
         "span": question.span,
-    }
+    } | ({"remote": question.remote} if question.remote else {})
 
 
 def _read(

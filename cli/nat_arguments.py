@@ -11,7 +11,7 @@ from chainfold.cli.rack_arguments import add_api_options
 from chainfold.cli.repeats import refuse_repeats
 from chainfold.cli.values import LOGS, add_number, add_subscriber
 from chainfold.common.errors import ChainfoldError
-from chainfold.controller.natlog.abuse_reports import read_endpoint, read_protocol
+from chainfold.controller.natlog.abuse_reports import read_protocol, read_remote
 from chainfold.controller.natlog.times import zone_named
 
 T = TypeVar("T")
@@ -35,16 +35,16 @@ def _zone(text: str) -> tzinfo:
 
 
 def _add_whois(sub: _Parser) -> None:
-    text = "public; for ICMP, the identifier"
-    sub.add_argument(
-        "endpoint", type=_as_type(read_endpoint), nargs="?", metavar="ADDRESS:PORT", help=text
-    )
+    text = "public; for ICMP, the identifier; for ESP and GRE, the address alone"
+    sub.add_argument("endpoint", nargs="?", metavar="ADDRESS:PORT", help=text)
     text = "with its zone, such as 2026-03-01T14:05:09Z or a mail's date; or Unix time, or now"
     sub.add_argument("--at", metavar="TIME", help=text)
     text = "answer each report in a CSV or text file, in place of ADDRESS:PORT and --at"
     sub.add_argument("--reports", type=Path, metavar="FILE", help=text)
-    text = "tcp, udp, icmp or the number of one (default: any)"
+    text = "tcp, udp, icmp, gre, esp or the number of one (default: any)"
     sub.add_argument("--protocol", type=_as_type(read_protocol), help=text)
+    text = "for ESP and GRE: the other end of the tunnel (default: any)"
+    sub.add_argument("--remote", type=_as_type(read_remote), metavar="ADDRESS", help=text)
     text = "of times that name none, such as UTC, +01:00 or Europe/Berlin"
     sub.add_argument("--zone", type=_zone, help=text)
     sub.add_argument("--dates", choices=["dmy", "mdy"], help="the order of a date like 01/02/2026")

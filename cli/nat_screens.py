@@ -16,6 +16,7 @@ def answer_lines(found: dict[str, Any]) -> Iterator[str]:
             f"  {h['subscriber']}"
             + (f":{h['inside_port']}" if h["inside_port"] is not None else "")
             + (f" ({h['protocol']})" if h["protocol"] != "any" else "")
+            + (f" to {h['remote']}" if "remote" in h else "")
             + (f" in {h['chain']}" if h["chain"] not in ("", "default") else "")
             + f", by {h['by']}, from {h['since']} to {h['until']}"
         )

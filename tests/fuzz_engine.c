@@ -148,6 +148,9 @@ static uint32_t make_frame(uint8_t *frame)
     cf_store_be16(frame + CF_IP_LENGTH, length - CF_IP);
     frame[CF_IP_TTL] = below(16) ? 64 : (uint8_t)below(4);
     frame[CF_IP_PROTO] = below(2) ? CF_TCP : CF_UDP;
+    if (below(16) == 0) {
+        frame[CF_IP_PROTO] = below(2) ? CF_ESP : CF_GRE;
+    }
     cf_store16(frame + CF_IP_CHECKSUM, (uint16_t)below(1 << 16));
     memcpy(frame + CF_IP_OPTIONS, options, sizeof options);
     for (size_t end = 0; end < 2; end++) {

@@ -15,7 +15,8 @@ _MEANINGS = {
     "host_share": "it has its whole share of the NAPT's ports or table",
     "table_full": "the rewriter's table is full",
     "log_full": "the rewriter cannot write its log",
-    "other_protocol": "the NAT translates only TCP, UDP and ICMP",
+    "other_protocol": "the NAT translates only TCP, UDP, ICMP, ESP and GRE",
+    "tunnel_taken": "another subscriber on its public address has a tunnel to the same remote address",
 }
 
 

@@ -8,8 +8,10 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.controller.natlog.question import NO_PORT
 from chainfold.controller.natlog.reader import PROTOCOLS
 from chainfold.controller.natlog.times import Habits, Moment, read_time, zone_named
+from chainfold.synthesizer.model.carrier_nat import TUNNEL_PROTOCOLS
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # Lines. A title or a mail's text may stand above it.
@@ -44,6 +46,7 @@ class Report(NamedTuple):
     port: int
     protocol: str | None
     moment: Moment
+    remote: str | None = None  # Only for a tunnel.
 
 
 class Row(NamedTuple):
@@ -62,6 +65,25 @@ def read_endpoint(text: str) -> tuple[IPv4Address, int]:
     raise ChainfoldError(None, f"{quoted(text)} is no IPv4 address with a port", remedy)
 
 
+def read_source(text: str, protocol: str | None) -> tuple[IPv4Address, int]:
+    """As `read_endpoint`. ESP and GRE have no port, whatever a flow collector puts in its place."""
+    if protocol not in TUNNEL_PROTOCOLS:
+        return read_endpoint(text)
+    return _read_address(text.partition(":")[0]), NO_PORT
+
+
+def read_remote(text: str) -> str | None:
+    return str(_read_address(text)) if text else None
+
+
+def _read_address(text: str) -> IPv4Address:
+    try:
+        return IPv4Address(text.replace("[.]", ".").strip())
+    except ValueError:
+        cause = f"{quoted(text)} is no IPv4 address"
+        raise ChainfoldError(None, cause, "write it like 198.51.100.7") from None
+
+
 def read_protocol(text: str) -> str | None:
     """Reads a protocol's name or number. Returns None for any protocol."""
     for name, number in PROTOCOLS.items():
@@ -69,7 +91,7 @@ def read_protocol(text: str) -> str | None:
             return name
     if text.strip().lower() in ("", "-", "any"):
         return None
-    remedy = "write tcp, udp or icmp, or 6, 17 or 1"
+    remedy = "write tcp, udp, icmp, gre or esp, or 6, 17, 1, 47 or 50"
     raise ChainfoldError(None, f"the NAT maps no protocol {quoted(text)}", remedy)
 
 
@@ -176,10 +198,12 @@ def _from_cells(cells: list[str], table: _Table, habits: Habits) -> Report:
     when = values["time"] or values["date"]
     if values["date"] and re.match(r"\d\d?(:|\s*[ap]m)", values["time"], re.IGNORECASE):
         when = f"{values['date']} {values['time']}"
-    address, number = read_endpoint(endpoint)
+    protocol = read_protocol(values["protocol"])
+    address, number = read_source(endpoint, protocol)
+    remote = read_remote(values["victim"].partition(":")[0]) if number == NO_PORT else None
     if not re.fullmatch(r"[\d.]{9,}", when):  # A Unix time has no zone.
         when += f" {values['zone']}"
-    return Report(address, number, read_protocol(values["protocol"]), read_time(when, habits))
+    return Report(address, number, protocol, read_time(when, habits), remote)
 
 
 def _plain_rows(lines: Sequence[str], file: str, habits: Habits) -> Iterator[Row]:
@@ -196,15 +220,15 @@ def _plain_rows(lines: Sequence[str], file: str, habits: Habits) -> Iterator[Row
 def _from_words(line: str, habits: Habits) -> Report:
     """Reads a report whose words are in any order, except that a protocol's number comes last."""
     endpoints = _ENDPOINT.findall(line)
-    if len(endpoints) != 1 or not endpoints[0][1]:
-        cause = f"{quoted(line)} does not have just one address, with its port"
-        remedy = "write ADDRESS:PORT TIME [PROTOCOL], or add a header such as ip,port,time,protocol"
-        raise ChainfoldError(None, cause, remedy)
-    address, port = read_endpoint(":".join(endpoints[0]))
     rest, protocol = _ENDPOINT.sub(" ", line).strip(), None
     numbers = "|".join(map(str, PROTOCOLS.values()))
     if found := _PROTOCOL.search(rest) or re.search(rf" ({numbers})$", rest):
         protocol, rest = read_protocol(found[1]), rest[: found.start()] + rest[found.end() :]
+    if len(endpoints) != 1 or not (endpoints[0][1] or protocol in TUNNEL_PROTOCOLS):
+        cause = f"{quoted(line)} does not have just one address, with its port"
+        remedy = "write ADDRESS:PORT TIME [PROTOCOL], or add a header such as ip,port,time,protocol"
+        raise ChainfoldError(None, cause, remedy)
+    address, port = read_source(":".join(endpoints[0]), protocol)
     return Report(address, port, protocol, read_time(rest.strip().removeprefix("at "), habits))
 
 

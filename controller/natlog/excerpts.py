@@ -12,12 +12,12 @@ from typing import NamedTuple
 import msgspec
 
 from chainfold.controller.natlog.files import blaming
-from chainfold.controller.natlog.question import Question
+from chainfold.controller.natlog.question import NO_PORT, Question
 from chainfold.controller.natlog.reader import LogEntry, Part, Run, grouped, lines_with, typed
 from chainfold.controller.natlog.timeline import Timeline
 
 _PORTS = re.compile(
-    rb'"public":"([^"]+)","(?:port":(\d+)|first_port":(\d+),"last_port":(\d+))',
+    rb'"public":"([^"]+)","(?:port":(\d+)|first_port":(\d+),"last_port":(\d+)|remote)',
 )
 
 
@@ -57,9 +57,11 @@ def excerpt_of(run: Run, questions: Sequence[Question], more_elsewhere: bool = F
 
 
 def _pattern_for(ports: dict[str, list[int]]) -> re.Pattern[bytes]:
-    """A pattern for the mappings of those ports, and for every block of their addresses."""
+    """A pattern for the mappings of those ports, and for every block of their addresses. For NO_PORT,
+    it finds the address's tunnels."""
     choices = (
-        rf'{re.escape(address)}","(?:port":(?:{"|".join(map(str, own))})(?:}}\n|,"since)|first_port)'
+        rf'{re.escape(address)}","(?:port":(?:{"|".join(map(str, own))})(?:}}\n|,"since)|first_port'
+        + ("|remote)" if NO_PORT in own else ")")
         for address, own in ports.items()
     )
     return re.compile(f'"public":"(?:{"|".join(choices)})'.encode())
@@ -69,6 +71,8 @@ def _endpoints_in(line: bytes, ports: dict[str, list[int]]) -> list[str]:
     """The asked endpoints that a line covers. Most blocks cover none, and this is quicker than parsing."""
     [(public, port, first, last)] = _PORTS.findall(line)
     address = public.decode()
+    if not (port or first):
+        return [f"{address}:{NO_PORT}"]
     own = ports[address]
     within = own[bisect_left(own, int(port or first)) : bisect_right(own, int(port or last))]
     return [f"{address}:{number}" for number in within]

@@ -14,10 +14,11 @@ class Holder(NamedTuple):
     subscriber: str
     inside_port: int | None
     protocol: str  # Or "any".
-    by: str  # "mapping", "block", "range", "forward" or "one-to-one".
+    by: str  # "mapping", "block", "tunnel", "range", "forward" or "one-to-one".
     since: float
     until: float  # The last time at which it is known to have had it.
     chain: str = ""
+    remote: str | None = None  # Of a tunnel.
 
     def is_like(self, other: "Holder") -> bool:
         return (self[:4], self.chain) == (other[:4], other.chain)
@@ -65,9 +66,8 @@ def _fixed_by(nat: Nat, question: Question) -> Iterator[Holder]:
     for item in nat.static:
         if item.public == address and item.port in (0, question.port):
             by = "forward" if item.port else "one-to-one"
-            yield Holder(
-                item.subscriber, item.inside_port or question.port, item.protocol, by, 0, 0
-            )
+            inside_port = item.inside_port or question.port or None
+            yield Holder(item.subscriber, inside_port, item.protocol, by, 0, 0)
             taken.add(item.protocol)
     subscriber = nat.layout.subscriber_at(int(question.address), question.port)
     if subscriber is not None and question.protocol not in taken:
@@ -75,7 +75,7 @@ def _fixed_by(nat: Nat, question: Question) -> Iterator[Holder]:
 
 
 def by_entries(timeline: Timeline, entries: Sequence[LocatedEntry]) -> Iterator[Holder]:
-    """Holders by mapping or block. One whose end is not logged holds as far as the log is unbroken."""
+    """Holders by mapping, block or tunnel. One whose end is not logged holds as far as the log is unbroken."""
     begun: list[tuple[int, Holder]] = []  # Each with its NAT's number.
     waiting = list(reversed(entries))
     for place, span in enumerate(timeline.spans):
@@ -85,9 +85,10 @@ def by_entries(timeline: Timeline, entries: Sequence[LocatedEntry]) -> Iterator[
                 entry.subscriber,
                 entry.inside_port,
                 entry.protocol or "any",
-                "mapping" if entry.first_port is None else "block",
+                entry.kind,
                 *steady_times_of(entry, offset, span),
                 _chain_of(entry, timeline, place),
+                entry.remote,
             )
             if not entry.since:
                 begun.append((entry.nat, holder))
@@ -108,7 +109,8 @@ def _beginning_of(
     alike = [
         (number, holder)
         for number, holder in begun
-        if holder[:4] == ended[:4] and (number == nat or holder.chain == ended.chain)
+        if (holder[:4], holder.remote) == (ended[:4], ended.remote)
+        and (number == nat or holder.chain == ended.chain)
     ]
     # There are several if it took the same block again before the first one's end was logged.
     return min(alike, key=lambda each: abs(each[1].since - ended.since), default=None)

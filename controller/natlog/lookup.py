@@ -20,7 +20,7 @@ from chainfold.common.errors import ChainfoldError
 from chainfold.controller.config.addresses import Address, Identity
 from chainfold.controller.errors import BadRequest
 from chainfold.controller.natlog import excerpts
-from chainfold.controller.natlog.abuse_reports import read_endpoint, read_protocol
+from chainfold.controller.natlog.abuse_reports import read_protocol, read_remote, read_source
 from chainfold.controller.natlog.excerpts import Excerpt
 from chainfold.controller.natlog.files import find_logs
 from chainfold.controller.natlog.question import Question
@@ -68,13 +68,16 @@ def _asked_in(job: Json) -> list[Question]:
     questions = []
     for number, report in enumerate(job["reports"]):
         try:
-            address, port = read_endpoint(f"{report['address']}:{report['port']}")
             protocol = read_protocol(str(report.get("protocol", "")))
+            address, port = read_source(f"{report['address']}:{report['port']}", protocol)
+            remote = read_remote(report.get("remote", ""))
             time, span = read_time(report["time"])
         except ChainfoldError as error:
             raise BadRequest(None, f"in 'reports/{number}', {error.cause}", error.remedy) from None
         span = report.get("span", span)
-        questions.append(Question(address, port, protocol, time, job["slack"], job["chain"], span))
+        questions.append(
+            Question(address, port, protocol, time, job["slack"], job["chain"], span, remote)
+        )
     return questions
 
 
@@ -99,7 +102,9 @@ def _from_server(
 async def _from_relay(
     address: Address, identity: Identity | None, questions: Sequence[Question]
 ) -> tuple[list[Excerpt], list[str]]:
-    body = json.dumps([question._asdict() for question in questions], default=str).encode()
+    # An excerpt does not depend on `remote`, which a relay that is yet to be upgraded would refuse.
+    asked = [{k: v for k, v in each._asdict().items() if k != "remote"} for each in questions]
+    body = json.dumps(asked, default=str).encode()
     try:
         reader, writer = await address.connect(identity, _LONGEST_ANSWER)
         with closing(writer):

@@ -5,6 +5,7 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 TICK_S = 0.125  # How coarse the log's clock is.
+NO_PORT = 0  # Stands for ESP and GRE. A NAT never hands this port out.
 Stretch = tuple[float, float]  # From one time to another.
 
 
@@ -16,6 +17,11 @@ class Question(NamedTuple):
     slack: float  # By how much the reporter's clock may be off, either way.
     chain: str | None = None  # None is any.
     span: float = 0  # Seconds after `time` that its precision leaves open: 60 for a minute.
+    remote: str | None = None  # The other end of the tunnel that is meant. None is any.
+
+    @property
+    def is_about_tunnels(self) -> bool:
+        return self.port == NO_PORT
 
     @property
     def window(self) -> Stretch:

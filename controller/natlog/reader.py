@@ -23,13 +23,13 @@ from chainfold.controller.natlog.clock_steps import (
 )
 from chainfold.controller.natlog.files import blaming, chunks, find_logs
 from chainfold.synthesizer.ir.plan import SHARDS
-from chainfold.synthesizer.model.carrier_nat import Division, PoolLayout, ShardMap
+from chainfold.synthesizer.model.carrier_nat import TUNNEL_PROTOCOLS, Division, PoolLayout, ShardMap
 
 FORMAT = 1
-PROTOCOLS = {"tcp": 6, "udp": 17, "icmp": 1}
+PROTOCOLS = {"tcp": 6, "udp": 17, "icmp": 1} | TUNNEL_PROTOCOLS
 _MARK = re.compile(rb'","event":"(?:alive|stop)"}\n')
 T = TypeVar("T")
-Protocol = Literal["tcp", "udp", "icmp", "any"]
+Protocol = Literal["tcp", "udp", "icmp", "gre", "esp", "any"]
 
 
 class _Addresses(msgspec.Struct):
@@ -50,7 +50,7 @@ class Static(_Addresses):
 
 
 class LogEntry(_Addresses):
-    """The start of a mapping or a block or, if it has `since`, its end."""
+    """The start of a mapping, a block or a tunnel or, if it has `since`, its end."""
 
     time: str
     nat: int
@@ -59,6 +59,7 @@ class LogEntry(_Addresses):
     port: int | None = None
     first_port: int | None = None  # A block has this and the next.
     last_port: int | None = None
+    remote: str | None = None  # A tunnel has this and a protocol.
     since: str | None = None
     stepped: int | None = None
     since_stepped: int | None = None
@@ -67,10 +68,18 @@ class LogEntry(_Addresses):
     def of(line: bytes) -> "LogEntry":
         return msgspec.json.decode(line, type=LogEntry)
 
+    @property
+    def kind(self) -> str:
+        if self.remote is not None:
+            return "tunnel"
+        return "mapping" if self.first_port is None else "block"
+
     def __post_init__(self) -> None:
         super().__post_init__()
         mapping = self.protocol, self.inside_port, self.port
-        if None in (mapping if self.first_port is None else [self.last_port]):
+        if self.remote is not None and self.protocol in TUNNEL_PROTOCOLS:
+            IPv4Address(self.remote)
+        elif None in (mapping if self.first_port is None else [self.last_port]):
             raise ValueError("it is neither a mapping nor a block")
         for text in self.time, self.time if self.since is None else self.since:
             seconds(text)

@@ -112,6 +112,7 @@ class _Evidence:
             for holder in holders
             if question.chain in (None, holder.chain)
             and (holder.protocol == "any" or question.protocol in (None, holder.protocol))
+            and (holder.remote is None or question.remote in (None, holder.remote))
             for clock in clocks
             if (shown := clock.show(holder.since, holder.until)) and question.meets(*shown)
         ]
@@ -149,10 +150,7 @@ class _Evidence:
             "format": FORMAT,
             "answer": verdict.answer,
             "why": why,
-            "holders": [
-                h._asdict() | {"since": time_text(h.since), "until": time_text(h.until)}
-                for h in dict.fromkeys(verdict.holders)
-            ],
+            "holders": [_as_json(holder) for holder in dict.fromkeys(verdict.holders)],
             "notes": list(dict.fromkeys(notes)),
             "from": time_text(question.time),
             "to": time_text(question.time + question.span),
@@ -168,7 +166,9 @@ class _Evidence:
         holders, gap = self._holders, self._gap(self._question.slack)
         if len(_subscribers(holders)) > 1:
             chain = "the chain, " if len({holder.chain for holder in holders}) > 1 else ""
-            return _Verdict("ambiguous", f"give {chain}the protocol, or a more exact time", holders)
+            remote = "the remote address, " if len({h.remote for h in holders}) > 1 else ""
+            why = f"give {chain}{remote}the protocol, or a more exact time"
+            return _Verdict("ambiguous", why, holders)
         if not holders and gap == _UNCOVERED and len(_subscribers(self._reread)) == 1:
             holders = self._reread  # As written, the logs have nothing on that time.
         if rivals := _others(self._reread, holders):
@@ -195,9 +195,13 @@ class _Evidence:
         flawed = any(cover.flaw for cover in self._covers)
         if not present or (flawed and self._repeats()):
             return False
+        if question.is_about_tunnels and not question.remote:
+            # Others may have had tunnels from the same address, of which the logs have lost track.
+            present = [holder for holder in present if holder.by != "tunnel"]
         # A port rests between two holders, unless a failover or a missing file hides otherwise.
         margin = 1.0
-        if not flawed and len({part.epoch for part in self._parts}) == 1:
+        one_epoch = len({part.epoch for part in self._parts}) == 1
+        if one_epoch and not (flawed or question.is_about_tunnels):
             rests = (nat.rest for part in self._parts for nat in nats_with(part, question))
             margin = max(margin, min(rests, default=0))
         held = [(h.since - margin - TICK_S, h.until + margin + TICK_S) for h in present]
@@ -240,6 +244,11 @@ class _Evidence:
         pools = [*map(str, collapse_addresses(each for n in nats for each in n.pool))]
         shown = ", ".join([*pools[:_POOLS_SHOWN], "..."] if len(pools) > _POOLS_SHOWN else pools)
         return f"{question.address} is in no pool that these logs had then ({shown or 'none'})"
+
+
+def _as_json(holder: Holder) -> dict[str, Any]:
+    found = holder._asdict() | {"since": time_text(holder.since), "until": time_text(holder.until)}
+    return {key: value for key, value in found.items() if key != "remote" or value}
 
 
 def _proven(covers: Iterable[Cover]) -> list[Stretch]:

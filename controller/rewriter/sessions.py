@@ -57,22 +57,31 @@ async def from_owners(
     unowned = {shard for shard in shards if not programs.keys() & owners[shard]}
     asked = list(programs.keys() & {rewriter for shard in shards for rewriter in owners[shard]})
 
-    async def ask(clearing: bool) -> list[MappingJson]:
+    async def ask(clearing: bool) -> list[dict[str, Any]]:
         records = []
         for rewriter in asked:
             records += await rewriter.sessions(
                 int(subscriber), clearing, programs[rewriter]["chain"]
             )
-        return _mappings(records)
+        return records
 
-    if unowned and not (is_guess and await ask(clearing=False)):
+    records = await ask(clearing=False)
+    if unowned and not (is_guess and records):
         raise NoOwner(subscriber, unowned)
-    mappings = await ask(clear)
+    # A tunnel is kept by the home shard of its public address, which may be on another rewriter.
+    homes = {record["home"] for record in records if record["kind"] == "tunnel_request"}
+    if unowned := {shard for shard in homes if not programs.keys() & owners[shard]}:
+        raise NoOwner(subscriber, unowned)
+    further = programs.keys() & {each for shard in homes for each in owners[shard]} - set(asked)
+    asked += further
+    shards |= homes
+    if clear or further:
+        records = await ask(clear)
     for shard in shards:
         if any(each.last and each.last["shards"][shard] >= FROZEN for each in owners[shard]):
             cause = f"{subscriber} is moving to another rewriter, so mappings may have been missed"
             raise ChainfoldError(None, cause, "ask again")
-    return mappings
+    return _mappings(records) + _tunnels(records)
 
 
 async def from_sockets(
@@ -112,6 +121,18 @@ def _owners_among(rewriters: Sequence[RewriterClient]) -> Owners:
     epoch = max(state["epoch"] for state in states.values())
     current = {each: state["shards"] for each, state in states.items() if state["epoch"] == epoch}
     return [[each for each in current if current[each][n] != ELSEWHERE] for n in range(SHARDS)]
+
+
+def _tunnels(records: list[dict[str, Any]]) -> list[MappingJson]:
+    """A request that has no tunnel has been refused."""
+    found = {}
+    for kind, phase in ("tunnel_request", "refused"), ("tunnel", ""):
+        for r in (record for record in records if record["kind"] == kind):
+            peer = {"remote": r["remote"], "phase": phase, "seconds": r["seconds"]}
+            ends = {key: r[key] for key in ("protocol", "inside", "public", "seconds")}
+            key = r["protocol"], IPv4Address(r["remote"]), r["public"]
+            found[key] = ends | {"by": "traffic", "peers": [peer]}
+    return [found[key] for key in sorted(found)]
 
 
 def _mappings(records: list[dict[str, Any]]) -> list[MappingJson]:

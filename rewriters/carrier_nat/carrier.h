@@ -110,6 +110,10 @@ void cf_carrier_learn_peer(struct cf_engine *engine, const struct cf_carrier_con
 struct cf_record *cf_carrier_open_lease(struct cf_engine *engine,
                                         const struct cf_carrier_config *config, struct cf_key tuple,
                                         uint32_t wish, enum cf_verdict *why);
+/* Checks the limits on a new tunnel.  Returns its subscriber, paired with an address, or NULL. */
+struct cf_record *cf_carrier_admit_tunnel(struct cf_engine *engine,
+                                          const struct cf_carrier_config *config,
+                                          struct cf_key tuple, enum cf_verdict *why);
 /* Makes a record that another rewriter had, under parents that have already been restored.  The
  * caller must set its expiry.  Returns NULL with CF_UNDECIDED if it has no place here. */
 struct cf_record *cf_carrier_restore(struct cf_engine *engine,
@@ -135,6 +139,10 @@ struct cf_record *cf_find_or_add(struct cf_store *records, struct cf_key key, en
  * CF_UNDECIDED, or why there is no port. */
 enum cf_verdict cf_choose_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                                struct cf_record *mapping, uint32_t wish);
+/* Gives a subscriber a public address, unless it must stay on the one that it has.  Returns false
+ * if there is none. */
+bool cf_pair_subscriber(struct cf_engine *engine, const struct cf_carrier_config *config,
+                        struct cf_record *subscriber);
 /* The endpoint that cf_choose_port would try first for the mapping with this outbound key. */
 struct cf_endpoint cf_likely_port(struct cf_engine *engine, const struct cf_carrier_config *config,
                                   const struct cf_record *subscriber, struct cf_key key);
@@ -153,6 +161,8 @@ void cf_carrier_prefetch(struct cf_engine *engine, const struct cf_carrier_confi
 /* packets.c */
 cf_apply_fn cf_carrier_nat;
 cf_spawn_fn cf_carrier_finish;
+/* Drops a packet, and answers it if the reason calls for that.  Returns the action's result. */
+int cf_carrier_refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why);
 
 /* icmp_errors.c */
 int cf_carrier_translate_error(struct cf_engine *engine, const struct cf_carrier_config *config,

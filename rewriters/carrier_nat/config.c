@@ -83,6 +83,20 @@ static void read_name(struct reader *in, char *name)
     }
 }
 
+/* This word after a NAT's name brings in the tunnels' quota and timeout.  The usual ones are left
+ * out, since a rack's controller is upgraded first, and its programs must load on the rewriters. */
+static const uint32_t TUNNELS_FOLLOW = UINT32_MAX;
+enum { USUAL_TUNNELS = 16, USUAL_TUNNEL_SECONDS = 600 };
+
+static void read_tunnels(struct reader *in, struct cf_carrier_config *config)
+{
+    bool given = in->at < in->end && *in->at == TUNNELS_FOLLOW && take(in, 1);
+    config->max_tunnels = given ? word(in) : USUAL_TUNNELS;
+    uint32_t seconds = given ? word(in) : USUAL_TUNNEL_SECONDS;
+    config->tunnel_ticks = seconds * CF_TICKS_PER_SECOND;
+    in->valid &= config->max_tunnels <= CF_MAX_TUNNELS && seconds > 0 && seconds <= MAX_SECONDS;
+}
+
 static bool settings_are_valid(const struct cf_carrier_settings *settings)
 {
     bool valid = __builtin_popcount(settings->groups) == 1 && settings->groups <= CF_SHARDS;
@@ -172,6 +186,7 @@ static const struct cf_carrier_config *read_config(const uint32_t *words, uint32
     config->pool = read_runs(&in);
     read_statics(&in, config, arena);
     read_name(&in, config->name);
+    read_tunnels(&in, config);
     if (!in.valid || !config->cuts || !division_is_valid(config) ||
         !cf_ownership_read(config, in.at, (size_t)(in.end - in.at), arena)) {
         return NULL;

@@ -9,6 +9,8 @@
 #include "datapath/flow/tracking.h"
 #include "datapath/program.h"
 
+enum { CF_MAX_TUNNELS = UINT8_MAX }; /* The greatest quota. */
+
 struct cf_endpoint {
     uint32_t address, port;
 };
@@ -71,6 +73,7 @@ struct cf_carrier_config {
     struct cf_tracker tracker;
     uint32_t timeouts[CF_TIMERS + 1]; /* In ticks, and 0 for CF_NO_TIMER. */
     struct cf_carrier_settings settings;
+    uint32_t max_tunnels, tunnel_ticks; /* With no tunnels allowed, ESP and GRE are dropped. */
     uint16_t state;
     const struct cf_allocation *allocation; /* That of the NAT's program. */
     uint32_t geometry;    /* A hash of the settings whose change ends every mapping. */
@@ -119,7 +122,7 @@ uint32_t cf_group_of(const struct cf_carrier_config *config, uint32_t address);
 bool cf_hands_out(const struct cf_carrier_config *config, uint32_t shard, struct cf_endpoint end,
                   uint32_t *first);
 
-/* ownership.c.  Fills in `config->ownership` from the words after the NAT's name, of which there
+/* ownership.c.  Fills in `config->ownership` from the action's last words, of which there
  * may be none.  Returns false if they are not valid. */
 bool cf_ownership_read(struct cf_carrier_config *config, const uint32_t *words, size_t count,
                        struct cf_arena *arena);

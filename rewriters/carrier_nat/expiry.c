@@ -1,5 +1,6 @@
 /* Ends state that has idled too long, or that new settings or shards have no place for. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 
 static void find_other_configs(struct cf_carrier *carrier, const struct cf_catalog *catalog)
 {
@@ -149,6 +150,9 @@ void cf_carrier_release(struct cf_engine *engine, struct cf_record *record)
         } else if (record->kind <= CF_LEASE) {
             record = end_session(engine, record);
         } else {
+            if (record->kind == CF_TUNNEL_REQUEST) {
+                cf_record_at(engine, record->parent)->tunnels--;
+            }
             cf_store_remove(&engine->carrier->records, record);
             return;
         }
@@ -166,13 +170,20 @@ void cf_carrier_end_now(struct cf_engine *engine, struct cf_record *record)
     cf_carrier_release(engine, record);
 }
 
+static bool fits(const struct cf_engine *engine, const struct cf_record *record,
+                 const struct cf_carrier_config *config)
+{
+    if (cf_is_of_tunnel(record)) {
+        return cf_tunnel_fits(engine, record, config);
+    }
+    return cf_mapping_fits(engine, cf_ancestor(engine, record, CF_MAPPING), config);
+}
+
 static bool still_fits(const struct cf_engine *engine, const struct cf_record *record)
 {
-    record = cf_ancestor(engine, record, CF_MAPPING);
     const struct cf_carrier_config *config = engine->carrier->configs[cf_table_of(record)];
     const struct cf_carrier_config *other = engine->carrier->other_configs[cf_table_of(record)];
-    return (config && cf_mapping_fits(engine, record, config)) ||
-           (other && cf_mapping_fits(engine, record, other));
+    return (config && fits(engine, record, config)) || (other && fits(engine, record, other));
 }
 
 /* Updates a slice's count for a held port or a block.  A slice counts only what lies within
@@ -203,7 +214,8 @@ static void visit(struct cf_engine *engine, struct cf_record *record)
         return;
     }
     bool lost = !(engine->carrier->kept >> record->shard & 1);
-    if (lost || (record->kind <= CF_LEASE && !still_fits(engine, record))) {
+    bool translates = record->kind <= CF_LEASE || cf_is_of_tunnel(record);
+    if (lost || (translates && !still_fits(engine, record))) {
         bool was_current = !cf_has_expired(record, engine->now);
         uint32_t before = records->count;
         cf_carrier_end_now(engine, record);

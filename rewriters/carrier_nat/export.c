@@ -3,6 +3,7 @@
  * Subscribers, slices and blocks are not exported, because importing their mappings makes them.
  */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 
 /* An exported parent lives at least this long, so that its children can be imported under it. */
 enum { GRACE = 30 * CF_TICKS_PER_SECOND };
@@ -26,8 +27,7 @@ bool cf_carrier_export(const struct cf_engine *engine, const struct cf_record *r
         port = as_held_port(record);
         record = &port;
     }
-    if (record->kind == CF_FREE || record->kind > CF_HELD_PORT ||
-        !cf_is_alive(record, engine->now)) {
+    if (record->kind == CF_FREE || record->kind > CF_TUNNEL || !cf_is_alive(record, engine->now)) {
         return false;
     }
     uint32_t ticks = cf_has_expired(record, engine->now) ? 0 : record->expires - engine->now;
@@ -40,6 +40,8 @@ bool cf_carrier_export(const struct cf_engine *engine, const struct cf_record *r
                                       .shard = engine->catalog->pinned ? 0 : record->shard};
     if (record->kind == CF_LEASE) {
         memcpy(item->extra, record->nonce, CF_NONCE);
+    } else if (cf_is_of_tunnel(record)) {
+        memcpy(item->extra, &record->tunnel.address, sizeof record->tunnel.address);
     } else {
         item->keys[1] = record->keys[1];
     }
@@ -59,6 +61,9 @@ enum cf_verdict cf_carrier_import(struct cf_engine *engine, uint16_t state,
     enum cf_verdict why = CF_UNDECIDED;
     if (!config) {
         return why;
+    }
+    if (item->kind == CF_TUNNEL || item->kind == CF_TUNNEL_REQUEST) {
+        return cf_tunnel_import(engine, config, item);
     }
     if (item->kind == CF_HELD_PORT) {
         cf_hold_down_port(engine, config, cf_key_proto(item->keys[1]), public, item->ticks);

@@ -1,6 +1,7 @@
-/* Translates an ICMP error by the mapping of the packet that it quotes, which went the other way
- * (RFC 5508, section 4).  No state is made or renewed. */
+/* Translates an ICMP error by the mapping or tunnel of the packet that it quotes, which went the
+ * other way (RFC 5508, section 4).  No state is made or renewed. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 
 int cf_carrier_translate_error(struct cf_engine *engine, const struct cf_carrier_config *config,
                                struct cf_packet *packet, bool inbound)
@@ -19,7 +20,15 @@ int cf_carrier_translate_error(struct cf_engine *engine, const struct cf_carrier
     const struct cf_endpoint *fixed =
         cf_one_to_one(config, inbound, cf_own_end(quote.tuple, !inbound).address);
     struct cf_endpoint end = fixed ? *fixed : (struct cf_endpoint){0};
-    if (!fixed) {
+    bool has_ports = !fixed && !cf_is_tunnelled(config, cf_key_proto(quote.tuple));
+    if (!fixed && !has_ports) {
+        int outcome = cf_follow_tunnel(engine, config, packet, inbound, cf_key_mirror(quote.tuple),
+                                       &end.address);
+        if (outcome) {
+            return outcome;
+        }
+    }
+    if (has_ports) {
         if (quote.transport_bytes < CF_ICMP_HEADER || !cf_quote_read_ports(&quote, !inbound)) {
             return cf_drop(packet, CF_DROP_NO_FLOW);
         }
@@ -34,7 +43,7 @@ int cf_carrier_translate_error(struct cf_engine *engine, const struct cf_carrier
             return cf_drop(packet, CF_DROP_NO_FLOW);
         }
     }
-    cf_quote_translate(&quote, cf_with_own_end(quote.tuple, !inbound, end), !fixed);
+    cf_quote_translate(&quote, cf_with_own_end(quote.tuple, !inbound, end), has_ports);
     cf_set_address(packet, inbound ? CF_IP_ADDRESSES + 4 : CF_IP_ADDRESSES,
                    __builtin_bswap32(end.address));
     return 0;

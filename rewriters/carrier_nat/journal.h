@@ -16,6 +16,8 @@ enum { CF_JOURNAL_SIZE = 1 << 18 };
     X(UNMAP, "unmap", 9)                                                                           \
     X(BLOCK, "block", 16)                                                                          \
     X(UNBLOCK, "unblock", 17)                                                                      \
+    X(TUNNEL, "tunnel", 4)                                                                         \
+    X(UNTUNNEL, "untunnel", 5)                                                                     \
     X(NO_ADDRESS, "addresses_exhausted", 3)                                                        \
     X(NO_PORT, "ports_exhausted", 12)                                                              \
     X(QUOTA, "quota_exceeded", 13)                                                                 \
@@ -30,7 +32,10 @@ enum cf_nat_event_type {
 struct cf_nat_event {
     uint64_t time, since; /* In milliseconds of steady time: see io/clock.h. */
     uint32_t inside, public;
-    uint32_t limit;
+    union {
+        uint32_t limit;
+        uint32_t remote; /* Of a tunnel. */
+    };
     uint16_t inside_port, port, last_port;
     uint16_t state;
     uint8_t type, proto;

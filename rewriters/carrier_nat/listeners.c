@@ -1,6 +1,7 @@
 /* Keeps the NAT log, the held-port table and the pool's statistics in step with a carrier NAT's
  * records, by listening to the events of their store. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 
 /* The public ports that a mapping, a held port or a block stands for. */
 static struct cf_hold ports_of(const struct cf_record *record)
@@ -74,7 +75,8 @@ bool cf_is_logged(const struct cf_engine *engine, const struct cf_record *record
     if (record->kind == CF_BLOCK) {
         return record->parent != 0;
     }
-    return record->kind == CF_MAPPING && has_single_port(engine, record);
+    return record->kind == CF_TUNNEL ||
+           (record->kind == CF_MAPPING && has_single_port(engine, record));
 }
 
 /* The steady time of a tick in the past, in milliseconds. */
@@ -108,6 +110,24 @@ static void write_log(struct cf_engine *engine, struct cf_record *record, enum c
     cf_journal_add(&engine->carrier->journal, entry);
 }
 
+static void log_tunnel(struct cf_engine *engine, struct cf_record *tunnel,
+                       enum cf_store_event event)
+{
+    struct cf_nat_event entry = {.time = engine->time,
+                                 .inside = cf_tunnel_subscriber(tunnel),
+                                 .public = cf_tunnel_public(tunnel),
+                                 .remote = cf_tunnel_remote(tunnel),
+                                 .state = cf_table_of(tunnel),
+                                 .type = CF_NAT_EVENT_TUNNEL,
+                                 .proto = cf_key_proto(tunnel->key)};
+    if (event == CF_DELETED) {
+        entry.time = time_of(engine, tunnel->expires + 1);
+        entry.since = time_of(engine, tunnel->tunnel.born);
+        entry.type = CF_NAT_EVENT_UNTUNNEL;
+    }
+    cf_journal_add(&engine->carrier->journal, entry);
+}
+
 void cf_carrier_subscribe(struct cf_store *records)
 {
     const cf_set lifetime = 1 << CF_CREATED | 1 << CF_DELETED;
@@ -120,4 +140,5 @@ void cf_carrier_subscribe(struct cf_store *records)
     cf_store_subscribe(records, 1 << CF_CREATED, 1 << CF_MAPPING, update_held_table);
     /* The log comes last, so that whoever sees a port in the journal also finds it in the table. */
     cf_store_subscribe(records, lifetime, 1 << CF_MAPPING | 1 << CF_BLOCK, write_log);
+    cf_store_subscribe(records, lifetime, 1 << CF_TUNNEL, log_tunnel);
 }

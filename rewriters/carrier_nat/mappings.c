@@ -260,6 +260,26 @@ struct cf_record *cf_carrier_open(struct cf_engine *engine, const struct cf_carr
     return tcp ? add_session(&attempt, CF_CONNECTION, record) : record;
 }
 
+struct cf_record *cf_carrier_admit_tunnel(struct cf_engine *engine,
+                                          const struct cf_carrier_config *config,
+                                          struct cf_key tuple, enum cf_verdict *why)
+{
+    struct attempt attempt = attempt_at(engine, config, tuple, why);
+    if (!admit(&attempt, 0)) {
+        return NULL;
+    }
+    if (attempt.subscriber->tunnels >= config->max_tunnels) {
+        refuse(&attempt, CF_DROP_QUOTA, CF_NAT_EVENT_QUOTA, config->max_tunnels);
+        return NULL;
+    }
+    if (!cf_pair_subscriber(engine, config, attempt.subscriber)) {
+        cf_bump(&engine->carrier->refused[config->state], 1);
+        refuse(&attempt, CF_DROP_NO_PORT, CF_NAT_EVENT_NO_ADDRESS, 0);
+        return NULL;
+    }
+    return attempt.subscriber;
+}
+
 void cf_carrier_learn_peer(struct cf_engine *engine, const struct cf_carrier_config *config,
                            struct cf_key tuple, const struct cf_record *mapping)
 {

@@ -12,4 +12,5 @@ core_sources += files(
   'pcp.c',
   'ports.c',
   'prefetch.c',
+  'tunnels.c',
 )

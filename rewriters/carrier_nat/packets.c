@@ -1,5 +1,6 @@
 /* Translates a carrier NAT's outbound and inbound packets on the slow path. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 #include "packet/tcp_mss.h"
 
 enum { DCCP = 33, UDP_LITE = 136 };
@@ -103,7 +104,7 @@ static enum cf_verdict read_tuple(const struct cf_packet *packet, bool inbound,
     return known ? CF_UNDECIDED : CF_DROP_NO_FLOW;
 }
 
-static int refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why)
+int cf_carrier_refuse(struct cf_engine *engine, struct cf_packet *packet, enum cf_verdict why)
 {
     if (why == CF_DROP_NO_FLOW || why == CF_DROP_MALFORMED || why == CF_DROP_RATE ||
         why == CF_DROP_MOVING) {
@@ -130,7 +131,7 @@ static int translate_first(struct cf_engine *engine, const struct cf_carrier_con
     struct cf_endpoint end = {0};
     enum cf_verdict why = admit(engine, config, packet, inbound, tuple, &end);
     if (why != CF_UNDECIDED) {
-        return refuse(engine, packet, why);
+        return cf_carrier_refuse(engine, packet, why);
     }
     uint32_t shard = cf_subscriber_shard(config, cf_own_end(tuple, false).address);
     set_end(packet, inbound, end);
@@ -255,10 +256,17 @@ int cf_carrier_nat(struct cf_engine *engine, struct cf_packet *packet)
     if (!inbound && !cf_is_among(&config->subscribers, address)) {
         return cf_drop(packet, CF_DROP_CHAIN);
     }
-    if (proto != CF_TCP && proto != CF_UDP && proto != CF_ICMP) {
+    if (proto == CF_TCP || proto == CF_UDP || proto == CF_ICMP) {
+        return translate_with_state(engine, config, packet, inbound);
+    }
+    if (!cf_is_tunnelled(config, proto)) {
         return cf_drop(packet, CF_DROP_PROTOCOL);
     }
-    return translate_with_state(engine, config, packet, inbound);
+    int outcome = cf_follow_tunnel(engine, config, packet, inbound, packet->key, &address);
+    if (!outcome) {
+        set_address(packet, inbound, address);
+    }
+    return outcome;
 }
 
 void cf_carrier_finish(struct cf_engine *engine, const struct cf_packet *packet,

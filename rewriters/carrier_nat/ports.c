@@ -119,14 +119,34 @@ static uint32_t pair(const struct choice *choice)
     return best;
 }
 
-/* Whether the subscriber must stay on its address: it has a port there, and its shard still
- * serves that address. */
+/* Whether the subscriber must stay on its address: it has a port or a tunnel there, and its shard
+ * still serves that address. */
 static bool is_paired(const struct choice *choice)
 {
     const struct cf_subscriber *own = &choice->subscriber->subscriber;
-    return (own->live[0] || own->live[1] || own->live[2] || own->blocks) &&
+    return (own->live[0] || own->live[1] || own->live[2] || own->blocks ||
+            choice->subscriber->tunnels) &&
            cf_group_of(choice->config, own->address) ==
                choice->shard % choice->config->settings.groups;
+}
+
+bool cf_pair_subscriber(struct cf_engine *engine, const struct cf_carrier_config *config,
+                        struct cf_record *subscriber)
+{
+    const struct choice choice = {.engine = engine,
+                                  .config = config,
+                                  .records = &engine->carrier->records,
+                                  .subscriber = subscriber,
+                                  .shard = subscriber->shard,
+                                  .proto = CF_UDP};
+    if (config->settings.range) {
+        struct cf_endpoint start = {0};
+        cf_range_of(config, (uint32_t)subscriber->key.addresses, &start);
+        subscriber->subscriber.address = start.address;
+    } else if (!is_paired(&choice)) {
+        subscriber->subscriber.address = pair(&choice);
+    }
+    return subscriber->subscriber.address != 0;
 }
 
 /* The place for attempt `n` of RANDOM_TRIES + `count`.  The first attempts are random, and the

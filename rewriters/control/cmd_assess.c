@@ -1,5 +1,6 @@
 /* The command that counts what a change of program would end.  It changes nothing. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 
@@ -46,10 +47,27 @@ static uint32_t count_flow(struct cf_engine *engine, struct assessment *assessme
     return connection.work;
 }
 
+static void count_tunnel(const struct cf_engine *engine, struct assessment *assessment,
+                         const struct cf_record *tunnel)
+{
+    if (assessment->of_chain[cf_table_of(tunnel)] && !cf_has_expired(tunnel, engine->now) &&
+        engine->owned >> (engine->catalog->pinned ? 0 : tunnel->shard) & 1) {
+        const struct cf_program *next = assessment->next;
+        bool stays_here = next && engine->owned >> (next->pinned ? 0 : tunnel->shard) & 1;
+        assessment
+            ->impacts[stays_here ? cf_impact_on_tunnel(engine, tunnel, assessment->migration, next)
+                                 : CF_ENDS]++;
+    }
+}
+
 /* A mapping that has connections, peers or a lease is counted once for each of those. */
 static void count_record(const struct cf_engine *engine, struct assessment *assessment,
                          const struct cf_record *record)
 {
+    if (record->kind == CF_TUNNEL) {
+        count_tunnel(engine, assessment, record);
+        return;
+    }
     if (record->kind == CF_FREE || record->kind > CF_LEASE || record->children ||
         !assessment->of_chain[cf_table_of(record)] || cf_has_expired(record, engine->now)) {
         return;

@@ -180,8 +180,9 @@ static bool adopt_some(struct cf_engine *engine, void *argument)
 /* Imports each kind of record after the kinds that it refers to. */
 static const char *adopt_all(struct cf_lcore *lcore, struct arriving *in, const uint8_t *first)
 {
-    static const uint8_t kinds[] = {
-        CF_FREE, CF_MAPPING, CF_PEER, CF_CONNECTION, CF_LEASE, CF_HELD_PORT, CF_TRACKED_CONNECTION};
+    static const uint8_t kinds[] = {CF_FREE,           CF_MAPPING, CF_PEER,
+                                    CF_CONNECTION,     CF_LEASE,   CF_HELD_PORT,
+                                    CF_TUNNEL_REQUEST, CF_TUNNEL,  CF_TRACKED_CONNECTION};
     for (size_t n = 0; n < sizeof kinds; n++) {
         in->kind = kinds[n];
         for (in->at = first; in->at < in->end;) {

@@ -1,5 +1,6 @@
 /* The commands that list and end one subscriber's carrier NAT records, a few records at a time. */
 #include "carrier_nat/carrier.h"
+#include "carrier_nat/tunnels.h"
 #include "control/commands.h"
 #include "natlog/lines.h"
 
@@ -11,12 +12,22 @@ struct search {
     bool clears;
     uint32_t at, count, now;
     struct cf_record found[AT_ONCE];
+    uint32_t homes[AT_ONCE]; /* For a tunnel or a request: the shard that keeps the tunnel. */
 };
 
 static bool is_of(const struct cf_engine *engine, const struct cf_record *record, uint32_t chain)
 {
     const struct cf_carrier_config *config = engine->carrier->configs[cf_table_of(record)];
     return !chain || (config && config->allocation->chain == chain);
+}
+
+static bool belongs_to(const struct cf_record *record, uint32_t subscriber)
+{
+    if (cf_is_of_tunnel(record)) {
+        return cf_tunnel_subscriber(record) == subscriber;
+    }
+    return record->kind != CF_FREE && record->kind <= CF_LEASE &&
+           cf_inside_of(record).address == subscriber;
 }
 
 static bool search_some(struct cf_engine *engine, void *argument)
@@ -27,14 +38,16 @@ static bool search_some(struct cf_engine *engine, void *argument)
     search->now = engine->now;
     for (uint32_t n = 0; n < AT_ONCE && search->at < used; n++) {
         struct cf_record *record = cf_record_at(engine, ++search->at);
-        if (record->kind == CF_FREE || record->kind > CF_LEASE ||
-            cf_inside_of(record).address != search->subscriber ||
-            !is_of(engine, record, search->chain)) {
+        if (!belongs_to(record, search->subscriber) || !is_of(engine, record, search->chain)) {
             continue;
         }
         if (search->clears) {
             cf_carrier_end_now(engine, record);
         } else if (cf_is_alive(record, engine->now)) {
+            const struct cf_carrier_config *config = engine->carrier->configs[cf_table_of(record)];
+            bool asks = record->kind == CF_TUNNEL_REQUEST && config;
+            uint32_t home = asks ? cf_home_shard(config, cf_tunnel_public(record)) : record->shard;
+            search->homes[search->count] = engine->catalog->pinned ? 0 : home % CF_SHARDS;
             search->found[search->count++] = *record;
         }
     }
@@ -67,11 +80,26 @@ static json_t *record_json(const struct cf_record *record, uint32_t now)
     return item;
 }
 
+static json_t *tunnel_json(const struct cf_record *record, uint32_t home, uint32_t now)
+{
+    char texts[3][CF_ADDRESS_TEXT];
+    return json_pack("{s:s, s:s, s:I, s:s, s:s, s:s, s:I}", "kind",
+                     record->kind == CF_TUNNEL ? "tunnel" : "tunnel_request", "protocol",
+                     cf_protocol_text(cf_key_proto(record->key)), "seconds",
+                     (json_int_t)((record->expires - now) / CF_TICKS_PER_SECOND), "inside",
+                     cf_address_text(texts[0], cf_tunnel_subscriber(record)), "public",
+                     cf_address_text(texts[1], cf_tunnel_public(record)), "remote",
+                     cf_address_text(texts[2], cf_tunnel_remote(record)), "home", (json_int_t)home);
+}
+
 static void list_found(void *argument)
 {
     const struct search *search = argument;
     for (uint32_t n = 0; n < search->count; n++) {
-        cf_add_found(search->request, record_json(&search->found[n], search->now));
+        const struct cf_record *record = &search->found[n];
+        cf_add_found(search->request, cf_is_of_tunnel(record)
+                                          ? tunnel_json(record, search->homes[n], search->now)
+                                          : record_json(record, search->now));
     }
 }
 

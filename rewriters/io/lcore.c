@@ -333,7 +333,8 @@ static void poll_carrier(struct cf_lcore *lcore, uint32_t count)
     }
     publish(&counters->subscribers, kinds[CF_SUBSCRIBER]);
     publish(&counters->mappings, kinds[CF_MAPPING]);
-    publish(&counters->sessions, kinds[CF_PEER] + kinds[CF_CONNECTION] + kinds[CF_LEASE]);
+    publish(&counters->sessions,
+            kinds[CF_PEER] + kinds[CF_CONNECTION] + kinds[CF_LEASE] + kinds[CF_TUNNEL]);
     publish(&counters->held_down, kinds[CF_HELD_PORT]);
     publish(&counters->records, carrier->records.count);
 }

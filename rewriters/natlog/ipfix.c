@@ -16,6 +16,7 @@ enum element {
     PROTOCOL = 4,
     INSIDE_PORT = 7,
     INSIDE = 8,
+    REMOTE = 12,
     PUBLIC = 225,
     PUBLIC_PORT = 227,
     EVENT = 230,
@@ -28,16 +29,17 @@ enum element {
     MAX_PER_USER = 473,
 };
 
-enum { BINDING, BLOCK, POOL_EMPTY, ADDRESS_FULL, QUOTA, FULL, TEMPLATES };
+enum { BINDING, BLOCK, POOL_EMPTY, ADDRESS_FULL, QUOTA, FULL, SESSION, TEMPLATES };
 
 /* The fields of each template, up to a 0. */
-static const enum element FIELDS[TEMPLATES][8] = {
+static const enum element FIELDS[TEMPLATES][9] = {
     [BINDING] = {TIME, EVENT, INSIDE, PUBLIC, PROTOCOL, INSIDE_PORT, PUBLIC_PORT},
     [BLOCK] = {TIME, EVENT, INSIDE, PUBLIC, FIRST_PORT, LAST_PORT},
     [POOL_EMPTY] = {TIME, EVENT, POOL},
     [ADDRESS_FULL] = {TIME, EVENT, PUBLIC, PROTOCOL},
     [QUOTA] = {TIME, EVENT, WHICH_QUOTA, MAX_PER_USER, INSIDE},
     [FULL] = {TIME, EVENT, WHICH_QUOTA, MAX_ENTRIES},
+    [SESSION] = {TIME, EVENT, INSIDE, PUBLIC, PROTOCOL, INSIDE_PORT, PUBLIC_PORT, REMOTE},
 };
 
 static const uint8_t TEMPLATE_OF[] = {
@@ -45,6 +47,7 @@ static const uint8_t TEMPLATE_OF[] = {
     [CF_NAT_EVENT_BLOCK] = BLOCK,           [CF_NAT_EVENT_UNBLOCK] = BLOCK,
     [CF_NAT_EVENT_QUOTA] = QUOTA,           [CF_NAT_EVENT_FULL] = FULL,
     [CF_NAT_EVENT_NO_ADDRESS] = POOL_EMPTY, [CF_NAT_EVENT_NO_PORT] = ADDRESS_FULL,
+    [CF_NAT_EVENT_TUNNEL] = SESSION,        [CF_NAT_EVENT_UNTUNNEL] = SESSION,
 };
 
 struct field {
@@ -67,6 +70,8 @@ static struct field field_of(const struct cf_nat_event *entry, enum element elem
         return (struct field){4, entry->inside};
     case PUBLIC:
         return (struct field){4, entry->public};
+    case REMOTE:
+        return (struct field){4, entry->remote};
     case INSIDE_PORT:
         return (struct field){2, entry->inside_port};
     case PUBLIC_PORT:

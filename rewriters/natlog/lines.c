@@ -80,6 +80,7 @@ char *cf_entry_line(char *at, const struct cf_nat_event *entry, int64_t stepped)
     static const char *const events[] = {CF_NAT_EVENTS(CF_AS_EVENT)};
     bool single = entry->type == CF_NAT_EVENT_MAP || entry->type == CF_NAT_EVENT_UNMAP;
     bool block = entry->type == CF_NAT_EVENT_BLOCK || entry->type == CF_NAT_EVENT_UNBLOCK;
+    bool tunnel = entry->type == CF_NAT_EVENT_TUNNEL || entry->type == CF_NAT_EVENT_UNTUNNEL;
     int64_t then = cf_stepped_at(entry->time);
     at = put_start(at, events[entry->type], entry->time + (uint64_t)then);
     at = put_clock(at, "stepped", then, stepped);
@@ -99,10 +100,13 @@ char *cf_entry_line(char *at, const struct cf_nat_event *entry, int64_t stepped)
     } else if (block) {
         at = put_number(stpcpy(at, ",\"first_port\":"), entry->port, 1);
         at = put_number(stpcpy(at, ",\"last_port\":"), entry->last_port, 1);
+    } else if (tunnel) {
+        at = stpcpy(put_address(stpcpy(at, ",\"remote\":\""), entry->remote), "\"");
     } else if (entry->limit) {
         at = put_number(stpcpy(at, ",\"limit\":"), entry->limit, 1);
     }
-    if (entry->type == CF_NAT_EVENT_UNMAP || entry->type == CF_NAT_EVENT_UNBLOCK) {
+    if (entry->type == CF_NAT_EVENT_UNMAP || entry->type == CF_NAT_EVENT_UNBLOCK ||
+        entry->type == CF_NAT_EVENT_UNTUNNEL) {
         then = cf_stepped_at(entry->since);
         at = cf_put_time(stpcpy(at, ",\"since\":\""), entry->since + (uint64_t)then);
         at = put_clock(stpcpy(at, "\""), "since_stepped", then, stepped);
@@ -118,9 +122,9 @@ char *cf_address_text(char text[CF_ADDRESS_TEXT], uint32_t address)
 
 const char *cf_protocol_text(uint32_t proto)
 {
-    static const char *const names[] = {
-        [0] = "any", [CF_ICMP] = "icmp", [CF_TCP] = "tcp", [CF_UDP] = "udp"};
-    return proto <= CF_UDP && names[proto] ? names[proto] : "other";
+    static const char *const names[] = {[0] = "any",      [CF_ICMP] = "icmp", [CF_TCP] = "tcp",
+                                        [CF_UDP] = "udp", [CF_GRE] = "gre",   [CF_ESP] = "esp"};
+    return proto <= CF_ESP && names[proto] ? names[proto] : "other";
 }
 
 json_t *cf_event_json(const char *event, uint64_t time)

@@ -29,6 +29,8 @@ enum {
     CF_ICMP = 1,
     CF_TCP = 6,
     CF_UDP = 17,
+    CF_GRE = 47,
+    CF_ESP = 50,
 
     /* Depths.  A first or only fragment has CF_FIRST plus the count of its transport bytes. */
     CF_NOT_IP = 0,
@@ -66,6 +68,7 @@ enum { CF_ICMP_CHECKSUM = 2, CF_ICMP_ID = 4 };
     X(QUOTA, "quota")                                                                              \
     X(RATE, "setup_rate")                                                                          \
     X(PROTOCOL, "other_protocol")                                                                  \
+    X(TUNNEL_TAKEN, "tunnel_taken")                                                                \
     X(ORPHAN, "orphan_fragment")                                                                   \
     X(LOG_FULL, "log_full")                                                                        \
     X(ICMP_RATE, "icmp_rate")                                                                      \

@@ -12,6 +12,9 @@ Prefixes: TypeAlias = tuple[IPv4Network, ...]
 Endpoint: TypeAlias = tuple[int, int]  # An address and a port.
 
 PCP_PORT = 5351
+TUNNEL_PROTOCOLS = {"gre": 47, "esp": 50}  # Those that it carries although they have no ports.
+# A rewriter assumes these, unless the word _TUNNELS_FOLLOW brings in others.
+_USUAL_TUNNELS, _USUAL_TUNNEL_SECONDS, _TUNNELS_FOLLOW = 16, 600, 0xFFFFFFFF
 ERROR_TYPES = (3, 11, 12)  # The ICMP errors that it translates.
 
 
@@ -66,6 +69,7 @@ class CarrierTimeouts(NamedTuple):
     tcp_opening: int = 240
     tcp_established: int = 7440
     tcp_closing: int = 240
+    tunnel: int = _USUAL_TUNNEL_SECONDS
 
 
 class Quotas(NamedTuple):
@@ -75,6 +79,7 @@ class Quotas(NamedTuple):
     icmp: int
     sessions: int
     rate: int
+    tunnels: int = _USUAL_TUNNELS  # With 0, ESP and GRE are dropped.
 
 
 class HoldDown(NamedTuple):
@@ -132,11 +137,16 @@ class CarrierNat:
         usual = Quotas(ports, min(1024, ports), min(65535, max(8192, 2 * ports)), 1024)
         return usual._replace(**dict(self.given_quotas))
 
+    def tunnels(self, protocol: int) -> bool:
+        """Whether it carries this protocol for one subscriber at a time to each remote address."""
+        return protocol in TUNNEL_PROTOCOLS.values() and self.quotas.tunnels > 0
+
     @cached_property
     def words(self) -> tuple[int, ...]:
         """The settings as a rewriter's program holds them."""
         words = list(self.division[:-2])
-        words += [self.by_address, self.answers_syn, self.mss, *self.timeouts, *self.quotas]
+        (*timeouts, tunnel_timeout), (*quotas, tunnels) = self.timeouts, self.quotas
+        words += [self.by_address, self.answers_syn, self.mss, *timeouts, *quotas]
         words += [*self.rest, self.icmp_rate, *self.division.cuts]
         for prefixes in self.subscribers, self.pool:
             words.append(len(prefixes))
@@ -146,6 +156,8 @@ class CarrierNat:
         for protocol, inside, public in self.statics:
             words += [protocol, *inside, *public]
         words += [len(self.name), *self.name.encode()]
+        if (tunnels, tunnel_timeout) != (_USUAL_TUNNELS, _USUAL_TUNNEL_SECONDS):
+            words += [_TUNNELS_FOLLOW, tunnels, tunnel_timeout]
         if deal := self.division.deal:
             words += [*deal.turns, *deal.groups, *deal.lanes]
             words += [len(deal.subscribers), *deal.subscribers]

@@ -19,7 +19,7 @@
 
 #include "packet/edit.h"
 
-/* Rewriters exchange the numbers up to CF_HELD_PORT when shards move, so those must not change. */
+/* Rewriters exchange the numbers up to CF_TUNNEL when shards move, so those must not change. */
 enum cf_kind {
     CF_FREE,
     CF_MAPPING,    /* An inside endpoint and its public one. */
@@ -27,6 +27,8 @@ enum cf_kind {
     CF_CONNECTION, /* A TCP connection through a mapping. */
     CF_LEASE,      /* A mapping's lifetime, as granted by PCP. */
     CF_HELD_PORT,  /* A freed port in hold-down.  It keeps only the inbound key of its mapping. */
+    CF_TUNNEL_REQUEST, /* A subscriber sends ESP or GRE to a remote address. */
+    CF_TUNNEL,         /* Who has ESP or GRE between a public and a remote address. */
     CF_SUBSCRIBER,
     CF_SLICE, /* One shard's ports on one public address. */
     CF_BLOCK, /* Consecutive ports that one subscriber has been given at once. */
@@ -78,6 +80,12 @@ struct cf_tcp_side {
     uint32_t acknowledged; /* Its highest acknowledgement. */
 };
 
+/* A tunnel or a request for one.  See carrier_nat/tunnels.c. */
+struct cf_tunnel {
+    uint32_t address; /* A tunnel's subscriber, or a request's public address. */
+    uint32_t born;
+};
+
 /* A free record is zero but for `parent`, and no lookup has a key of zero. */
 struct cf_record {
     union {
@@ -105,6 +113,7 @@ struct cf_record {
                 uint8_t nonce[CF_NONCE];     /* In a lease. */
                 struct cf_tcp_side sides[2]; /* In a firewall's TCP connection, by direction. */
                 uint32_t opened; /* In its other connections: the tick of the first packet. */
+                struct cf_tunnel tunnel;
             };
         };
     };
@@ -112,7 +121,10 @@ struct cf_record {
     uint32_t parent;  /* A record number, or 0.  In a free record, the next free one. */
     uint32_t children;
     uint8_t kind;
-    uint8_t phase; /* See tracking.h. */
+    union {
+        uint8_t phase;   /* See tracking.h. */
+        uint8_t tunnels; /* In a subscriber: how many tunnel requests it has. */
+    };
     uint8_t flags;
     union {
         uint8_t shard;

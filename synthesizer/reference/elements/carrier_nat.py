@@ -22,10 +22,15 @@ class Translations:
     ends: dict[tuple[bool, int, Endpoint], Endpoint] = field(default_factory=dict)
     peers: set[tuple[int, Endpoint, int]] = field(default_factory=set)  # By the public end.
     addresses: dict[int, int] = field(default_factory=dict)
+    # Each tunnel's subscriber, by its protocol, public address and remote address.
+    tunnels: dict[tuple[int, int, int], int] = field(default_factory=dict)
     datagrams: dict[bytes, tuple[int, int]] = field(default_factory=dict)
     held: dict[bytes, list[bytes]] = field(default_factory=dict)
 
     def note(self, protocol: int, inside: Endpoint, public: Endpoint, peer: int) -> None:
+        if self.nat.tunnels(protocol):
+            self.tunnels[protocol, public[0], peer] = inside[0]
+            return
         self.ends[False, protocol, inside], self.ends[True, protocol, public] = public, inside
         self.peers.add((protocol, public, peer))
 
@@ -36,6 +41,9 @@ class Translations:
             return self._error(frame, inbound)
         if whole := self._static(inbound, 0, (number(frame, at, 4), 0)):
             return [self._clamped(frames.set_address(frame, at, whole[0]))]
+        if self.nat.tunnels(frame[23]):
+            other = self._through_tunnel(frame, inbound)
+            return [frames.set_address(frame, at, other)] if other else []
         datagram = frames.datagram_of(frame)
         if frames.offset(frame):
             if datagram not in self.datagrams:
@@ -79,17 +87,41 @@ class Translations:
             self.note(protocol, own, end, peer)
         return end
 
+    def _paired(self, subscriber: int) -> int:
+        """The subscriber's public address, or 0 if it can have none."""
+        layout = self.nat.layout
+        if self.nat.division.range:
+            return (layout.range_of(subscriber) or (0, None))[0]
+        if subscriber not in self.addresses:
+            group = layout.shard_of(subscriber) % self.nat.division.groups
+            options = [address for address, its in layout.grouped() if its == group]
+            self.addresses[subscriber] = self.choose(options, 0)
+        return self.addresses[subscriber]
+
+    def _through_tunnel(self, frame: bytes, inbound: bool) -> int | None:
+        protocol, source, destination = frame[23], number(frame, 26, 4), number(frame, 30, 4)
+        if inbound:
+            return self._tunnel_end(True, protocol, destination, source)
+        if not _is_sound(frame) or not (public := self._paired(source)):
+            return None
+        self.tunnels.setdefault((protocol, public, destination), source)
+        return self._tunnel_end(False, protocol, source, destination)
+
+    def _tunnel_end(self, inbound: bool, protocol: int, own: int, remote: int) -> int | None:
+        """The subscriber that holds a tunnel from the public address `own`, or the reverse."""
+        if inbound:
+            return self.tunnels.get((protocol, own, remote))
+        held = (key for key, subscriber in self.tunnels.items() if subscriber == own)
+        return next((key[1] for key in held if (key[0], key[2]) == (protocol, remote)), None)
+
     def _allocate(self, protocol: int, inside: Endpoint) -> Endpoint | None:
         division, (subscriber, own) = self.nat.division, inside
         layout = self.nat.layout
-        row, group = divmod(layout.shard_of(subscriber), division.groups)
         if division.range:
             address, ports = layout.range_of(subscriber) or (0, range(0))
         else:
-            lane = layout.deal.lanes.index(row)
-            options = [address for address, its in layout.grouped() if its == group]
-            address = self.addresses.get(subscriber) or self.choose(options, 0)
-            self.addresses[subscriber], ports = address, range(*division.cuts[lane : lane + 2])
+            lane = layout.deal.lanes.index(layout.shard_of(subscriber) // division.groups)
+            address, ports = self._paired(subscriber), range(*division.cuts[lane : lane + 2])
         for port in (self.choose(ports, own), *ports) if ports else ():
             end = address, port
             if not (self.ends.get((True, protocol, end)) or self._static(True, protocol, end)):
@@ -105,6 +137,12 @@ class Translations:
         at, other = (26, 30) if inbound else (30, 26)
         if new := self._static(inbound, 0, (number(quoted, at, 4), 0)):
             quoted = frames.set_address(quoted, at, new[0])
+        elif self.nat.tunnels(quoted[23]):
+            ends = number(quoted, at, 4), number(quoted, other, 4)
+            address = self._tunnel_end(inbound, quoted[23], *ends)
+            if not address or not (inbound or _is_sound(frame)):
+                return []
+            new, quoted = (address, 0), frames.set_address(quoted, at, address)
         else:
             own = _end_of(quoted, not inbound)
             new = own and self._find(inbound, quoted[23], own, number(quoted, other, 4))
@@ -126,6 +164,10 @@ class Translations:
                 frames.adjust(result, start + 16, tcp[at + 2 : at + 4] + align, size + align)
             at += 1 if tcp[at] == 1 else tcp[at + 1] or 1
         return bytes(result)
+
+
+def _is_sound(frame: bytes) -> bool:
+    return frames.folded_sum(frame[IP : frames.header_end(frame)]) % 0xFFFF == 0
 
 
 def _end_of(frame: bytes, inbound: bool) -> Endpoint | None:

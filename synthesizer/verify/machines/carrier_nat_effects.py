@@ -10,6 +10,7 @@ from chainfold.synthesizer.verify.symbolic.space import Set, Space
 from chainfold.synthesizer.verify.symbolic.variables import Var
 
 _LANES, _ANSWERS_SYN, _FIXED_WORDS = 1, 10, 24  # Positions among the action's words.
+_TUNNELS_FOLLOW, _GRE, _ESP = 0xFFFFFFFF, 47, 50
 _Spans = list[tuple[int, int]]
 
 
@@ -21,15 +22,16 @@ class _Static(NamedTuple):
     public_port: int
 
 
-def _read(words: Sequence[int]) -> tuple[_Spans, _Spans, list[_Static]]:
-    """The subscribers, the pool and the static mappings."""
+def _read(words: Sequence[int]) -> tuple[_Spans, _Spans, list[_Static], bool]:
+    """The subscribers, the pool, the static mappings, and whether tunnels are carried."""
     rest = iter(words[_FIXED_WORDS + sum(words[_LANES : _LANES + 1]) + 1 :])
 
     def rows(width: int) -> list[tuple[int, ...]]:
         return [tuple(next(rest, 0) for _ in range(width)) for _ in words[: next(rest, 0)]]
 
     subscribers, pool = ([(at, at + n - 1) for at, n in rows(2)] for _ in range(2))
-    return subscribers, pool, [_Static(*row) for row in rows(5)]
+    statics, _name = [_Static(*row) for row in rows(5)], rows(1)
+    return subscribers, pool, statics, next(rest, 0) != _TUNNELS_FOLLOW or next(rest, 0) > 0
 
 
 def _to(space: Space, protocol: int, address: int, port: int) -> Set:
@@ -50,7 +52,7 @@ def carrier_effects(space: Space, action: Action, made: Ranges) -> Iterator[Effe
         sets = {var: ends for var, ends in values.items() if var not in swapped}
         yield Effect(0, Change(sets, swapped, scrambles="all"), makes=True)
         return
-    subscribers, pool, statics = _read(action.words)
+    subscribers, pool, statics, has_tunnels = _read(action.words)
     if not (subscribers and pool):  # No rewriter would load it.
         return
     inbound, proto = action.name == "CARRIER_NAT_IN", space[v.PROTO]
@@ -63,6 +65,9 @@ def carrier_effects(space: Space, action: Action, made: Ranges) -> Iterator[Effe
     shared = subscribers if inbound else pool
     translated = _into(space, own, shared, anything(port) | number, port)
     yield Effect(0, translated, transport, restores=inbound)
+    tunnelled = proto.among((_GRE, _ESP) if has_tunnels else ()) & ~mapped
+    if has_tunnels:
+        yield Effect(0, _into(space, own, shared, {}), tunnelled, restores=inbound)
     # An error goes by what it quotes, whoever sent it. Its checksum is where a port would be.
     yield Effect(0, _into(space, own, spans, anything(v.DPORT) | number), icmp, restores=inbound)
     if whole:
@@ -77,5 +82,5 @@ def carrier_effects(space: Space, action: Action, made: Ranges) -> Iterator[Effe
         values = made | fixed({v.TTL: 200, v.PROTO: v.ICMP, v.SPORT: 0x303 if inbound else 0x301})
         values |= {v.SRC: (min(pool)[0], max(pool)[1]) if inbound else (pool[0][0], pool[0][0])}
         del values[v.DST]
-        refused = proto.equals(v.TCP) & transport if inbound else transport | icmp
+        refused = proto.equals(v.TCP) & transport if inbound else transport | icmp | tunnelled
         yield Effect(1, Change(values, {v.DST: v.SRC}, scrambles="all"), refused, makes=True)

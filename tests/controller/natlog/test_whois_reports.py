@@ -65,7 +65,7 @@ def test_a_file_that_could_be_misread_is_refused(text, complaint):
         ("ip,port,time\n203.0.113.2:1,2,now", "with a port"),
         ("ip,port,time\n2001:db8::1,2,now", "no IPv4 address"),
         ("ip,port,time\n203.0.113.2,2,Wed, 30 Dec 2026 02:29:07 GMT", "more cells than"),
-        ("ip,port,time,protocol\n203.0.113.2,2,now,gre", "maps no protocol 'gre'"),
+        ("ip,port,time,protocol\n203.0.113.2,2,now,sctp", "maps no protocol 'sctp'"),
     ],
 )
 def test_a_bad_row_is_named_by_its_line(text, complaint):

@@ -122,8 +122,8 @@ def test_a_forward_works_both_ways_and_is_never_handed_out(edge, make):
 
 def test_other_protocols_are_dropped_and_counted_but_for_a_one_to_one_mapping(edge):
     nat = edge(one_to_one={B: "203.0.113.200"})
-    assert nat.send("inside", ipv4(47, A, X), ipv4(50, A, X)) == {}
-    assert not nat.back(ipv4(47, X, "203.0.113.1"))
+    assert nat.send("inside", ipv4(41, A, X), ipv4(51, A, X)) == {}
+    assert not nat.back(ipv4(41, X, "203.0.113.1"))
     assert nat.drops == {"other_protocol": 3}
     for make in lambda a, b: ipv4(47, a, b), udp, tcp, icmp:
         assert nat.out(make(f"{B}:7", f"{X}:8")) == [make("203.0.113.200:7", f"{X}:8")]
