@@ -48,6 +48,7 @@ class TrackingActions:
     def __init__(self) -> None:
         self._tables: dict[str, Connections | ReflexiveList] = {}
         self._whole: dict[tuple[str, bytes], Packet] = {}  # First fragments, with their others.
+        self._came_to: dict[tuple[str, bytes], Invoke] = {}  # Where each of those waits.
 
     def run(self, leaf: Invoke, frame: bytes, port: str) -> tuple[str, Onward]:
         table = leaf.action.connections
@@ -57,7 +58,10 @@ class TrackingActions:
         whole = None if isinstance(does, conntrack.GatherFragments) else self._whole.get(datagram)
         packet = Packet(frame, (port, False), gathered=whole.gathered if whole else ())
         results = self._tables.setdefault(table.name, new_table(table)).run(does, packet)
+        if isinstance(does, conntrack.GatherFragments) and not frames.offset(frame):
+            self._came_to[datagram] = leaf
         if isinstance(does, conntrack.GatherFragments) and results:
+            leaf = self._came_to.pop(datagram)
             self._whole[datagram] = results[0][1]
         elif isinstance(does, conntrack.ReleaseFragments):
             del self._whole[datagram]

@@ -68,8 +68,9 @@ def addrtype(given: Mapping[str, Given], words: Words, setting: Setting) -> Test
 
 
 def _may_be_for_the_host(setting: Setting) -> bool:
-    """A packet that is forwarded may have come to the host's own address, before DNAT."""
-    return (setting.ruleset.start, setting.table, setting.hook) == ("FORWARD", "nat", "PREROUTING")
+    """A packet that goes to another host may have been sent to this one's address, before DNAT."""
+    leaves = setting.ruleset.start != "INPUT" and setting.ruleset.host.out_interface != "lo"
+    return leaves and setting.table == "nat" and setting.hook in ("PREROUTING", "OUTPUT")
 
 
 def _possible(option: str, setting: Setting) -> tuple[str, ...]:
@@ -78,6 +79,8 @@ def _possible(option: str, setting: Setting) -> tuple[str, ...]:
     if option == "--src-type":
         from_host = start == "OUTPUT" or (start == "INPUT" and setting.device("-i") == "lo")
         return ("LOCAL",) if from_host else ("UNICAST",)
+    if _may_be_for_the_host(setting):
+        return ("UNICAST",)
     if start == "OUTPUT":
         return ("LOCAL", "BROADCAST") if setting.ruleset.host.out_interface == "lo" else _ANY_KIND
     if setting.table == "nat" and setting.hook == "PREROUTING" and start == "INPUT":
