@@ -1,7 +1,9 @@
 """Judges what came out of a chain by the interpreter, allowing for the choices that it leaves open."""
 
+import pickle
 from typing import NamedTuple
 
+from chainfold.synthesizer.model.conntrack import Track
 from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from support import packets
@@ -49,37 +51,51 @@ class Oracle:
     def __init__(self, chain, as_click=False):
         self._chain = chain
         self._as_click = as_click
+        self._tracks = any(isinstance(e.behaviour, Track) for e in chain.elements.values())
 
     def explains(self, episode):
         self._steps, self._tried = 0, set()
-        return self._explains(episode, {})
+        return self._explains(episode, {}, b"")
 
-    def _explains(self, episode, entries):
+    def _explains(self, episode, entries, others):
+        """`others` is the state beside the flows' entries, as `_saved` gives it."""
         if not episode:
             return True
-        state = len(episode), frozenset(entries.items())
+        state = len(episode), frozenset(entries.items()), others
         if state in self._tried:
             return False
         self._tried.add(state)
-        return any(self._explains(episode[1:], after) for after in self._after(episode, entries))
+        states = self._after(episode, entries, others)
+        return any(self._explains(episode[1:], *after) for after in states)
 
-    def _after(self, episode, before):
+    def _saved(self, run):
+        """Only a chain with a stateful firewall has episodes in which this state matters."""
+        if not self._tracks:
+            return b""
+        for translations in run.carriers.values():
+            translations.choose = None
+        return pickle.dumps((run.connections, run.datagrams, run.carriers))
+
+    def _after(self, episode, before, others):
         """Each state of the tables in which the first exchange may end."""
-        wanted = _comparable(episode[0].outputs)
-        for run, produced in self._runs(before, episode[0], _ports_in(episode)):
+        wanted, seen = _comparable(episode[0].outputs), _ports_in(episode)
+        if self._tracks:  # A carrier NAT chooses a fragment's identification too.
+            seen += [frames.number(f, 18, 2) for each in episode for _, f in each.outputs]
+        for run, produced in self._runs(before, others, episode[0], seen):
             # Click copies for ever in an endless loop. A rewriter gives up at last.
             alike = set if run.endless else list
             if alike(_comparable(produced)) != alike(wanted) and not (run.may_drop and not wanted):
                 continue
+            after = self._saved(run)
             if not wanted and not self._as_click:
                 # A packet that is dropped need not create state, in the rewriters nearest its end.
-                yield before
+                yield before, after
                 new = [item for item in run.entries.items() if before.get(item[0]) != item[1]]
                 if len(run.entries) == len(before) + len(new):
-                    yield from (before | dict(new[:count]) for count in range(2, len(new), 2))
-            yield run.entries
+                    yield from ((before | dict(new[:n]), after) for n in range(2, len(new), 2))
+            yield run.entries, after
 
-    def _runs(self, before, exchange, seen):
+    def _runs(self, before, others, exchange, seen):
         """One run for each combination of choices, the likeliest first."""
         waiting = [()]
         for path in waiting:
@@ -96,6 +112,10 @@ class Oracle:
 
             run = Run(self._chain, choose, dict(before), self._as_click)
             run.contents, run.memory.presumes = exchange.contents, True
+            if others:
+                run.connections, run.datagrams, run.carriers = pickle.loads(others)
+                for translations in run.carriers.values():
+                    translations.choose = choose
             produced = run.send(exchange.port, exchange.frame)
             self._steps += run.steps + len(run.entries)
             if self._steps > MOST_STEPS:

@@ -31,9 +31,9 @@ class Resident:
         self._stateful = bool(compiled.plan.shard_by) or timed
         self.wait(self.rewriter.load(0, compiled.program.data))
 
-    def forget(self):
+    def forget(self, seconds=APART):
         if self._stateful:
-            self._ticks += APART * TICKS_PER_SECOND
+            self._ticks += seconds * TICKS_PER_SECOND
             self.wait(self.rewriter.set_clock(self._ticks))
 
     def send(self, port, *frames):

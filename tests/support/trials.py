@@ -20,12 +20,14 @@ from chainfold.synthesizer.verify.symbolic import events
 from support import conversations, random_chains, random_tables
 from support.filled import Filled
 from support.oracle import Exchange, Oracle, UndecidedError
+from support.stateful import chains as stateful
 
 BLOCK = 20  # Successive seeds that share a rewriter. A block repeats exactly.
 # A proof of a switch's tables costs twice what the rest of a trial does.
 ROTATION = (*TARGETS, "ovs", *["software"] * 6)
 CHECKS = ("packets", "proof")
-TABLES = ("sets", "routes")  # A Click chain that tests address sets, or a live router in YAML.
+# A Click chain that tests address sets, a live router in YAML, or stateful firewalls in YAML.
+TABLES = ("sets", "routes", "connections")
 # What the compiler and the verifier may spend on most chains. Tangled loops take far more.
 FEW_STEPS = 2500
 FEW_STATES = 1000
@@ -69,8 +71,8 @@ class Trial(NamedTuple):
     def of(cls, seed, tables=None):
         rng = random.Random(seed)
         tables = tables or ("sets" if seed % 5 == 1 else "routes" if seed % 100 == 4 else None)
-        is_edge, services = tables == "routes", seed % 7 == 3
-        draft = random_tables.live_edge(rng) if is_edge else random_chains.draft(rng, services)
+        in_yaml = {"routes": random_tables.live_edge, "connections": stateful.draft}.get(tables)
+        draft = in_yaml(rng) if in_yaml else random_chains.draft(rng, services=seed % 7 == 3)
         target = ROTATION[seed % len(ROTATION)]
         options = Options(target, exact=rng.random() < 0.4, rewriters=rng.randint(1, 3))
         return cls(
@@ -78,7 +80,7 @@ class Trial(NamedTuple):
             draft,
             options,
             seed % 11 == 5,
-            seed % 31 == 30 or is_edge,
+            seed % 31 == 30 or bool(in_yaml),
             tables=tables,
         )
 
@@ -129,6 +131,18 @@ def run(trial, rewriter, folder, opening=None):
         return Outcome(Verdict.CRASHED, traceback.format_exc())
 
 
+def _episodes(trial, chain, compiled, rewriter, opening):
+    rewriter.load(compiled, timed=trial.tables in ("routes", "connections"))
+    if trial.tables == "connections":
+        if opening:
+            return [(opening, stateful.episode(rewriter, chain, opening))]
+        return stateful.episodes(rewriter, chain, trial.seed)
+    rewriter = Filled(rewriter, chain) if trial.tables else rewriter
+    if opening:
+        return [(opening, conversations.episode(rewriter, chain, opening, odd=True))]
+    return conversations.episodes(rewriter, chain, trial.seed, odd=True)
+
+
 def _run(trial, rewriter, folder, opening):
     try:
         chain = read_chain(trial.draft.write(folder))
@@ -140,16 +154,13 @@ def _run(trial, rewriter, folder, opening):
         return Outcome(Verdict.PASSED_OVER if slow else Verdict.REFUSED, str(error))
     seen = Outcome(Verdict.AGREED)
     if "packets" in trial.checks:
-        rewriter.load(compiled, timed=bool(chain.live_routers))
-        rewriter = Filled(rewriter, chain) if trial.tables else rewriter
+        seen = judge(chain, _episodes(trial, chain, compiled, rewriter, opening))
         if opening:
-            return judge(
-                chain, [(opening, conversations.episode(rewriter, chain, opening, odd=True))]
-            )
-        seen = judge(chain, conversations.episodes(rewriter, chain, trial.seed, odd=True))
+            return seen
     if seen.verdict.fails or "proof" not in trial.checks:
         return seen
-    more = 5 if chain.live_routers else 1  # A router with addresses has many ways of its own.
+    # A router with addresses has many ways of its own, and so has a stateful firewall.
+    more = 5 if trial.tables in ("routes", "connections") else 1
     with (
         mock.patch.object(search, "MOST_STEPS", more * FEW_STATES),
         mock.patch.object(events, "MOST_STEPS", more * FEW_PATHS),

@@ -1,0 +1,1 @@
+"""Compares stateful firewalls with Linux: traffic, rule sets, and the firewalls that judge them."""
