@@ -139,6 +139,9 @@ static enum cf_tcp_outcome pass_over(const struct turn *turn)
     note_segment(turn, turn->state);
     history->last_end = segment->end;
     history->last_window = (uint16_t)segment->window;
+    if (segment->kind == CF_AN_ACK) { /* The client may refuse it with a reset of that number. */
+        turn->connection->sides[segment->inbound].acknowledged = segment->ack;
+    }
     if (segment->kind == CF_A_SYN && !cf_is_reply(turn->connection, segment->inbound)) {
         struct cf_syn_options options = cf_read_syn_options(segment->header);
         history->last_scale = options.scale;
@@ -257,9 +260,13 @@ static enum cf_tcp_outcome take_reset(const struct turn *turn)
         }
         next = turn->state;
     }
-    bool may_answer_last = (flags & CF_REPLIED && turn->last == CF_A_SYN) ||
+    bool may_answer_last = (flags & CF_REPLIED && turn->last == CF_A_SYN && !turn->last_was_own) ||
                            (!(flags & CF_CONFIRMED) && turn->last == CF_AN_ACK);
-    if (may_answer_last && reset->ack == history->last_end) {
+    const struct cf_tcp_side *server =
+        &turn->connection->sides[cf_is_reply(turn->connection, true)];
+    bool refuses_challenge = turn->state == CF_TCP_SYN_SENT && turn->last == CF_AN_ACK &&
+                             reset->start == server->acknowledged;
+    if (refuses_challenge || (may_answer_last && reset->ack == history->last_end)) {
         return enter(turn, next);
     }
     return enter_if_in_window(turn, next);

@@ -148,7 +148,10 @@ static bool start_if_due(struct cf_record *connection, struct cf_tcp_history *hi
         return false;
     }
     bool is_opening = state == CF_TCP_SYN_SENT || state == CF_TCP_SYN_RECEIVED;
-    if (!is_first && !(is_opening && cf_is_after(segment->end, sender->sent))) {
+    /* A stray segment may have come first, but this one shows that it has seen the SYN. */
+    bool is_true_answer = state == CF_TCP_SYN_SENT && segment->kind == CF_A_SYN_ACK &&
+                          segment->ack == connection->sides[!segment->inbound].sent;
+    if (!is_first && !is_true_answer && !(is_opening && cf_is_after(segment->end, sender->sent))) {
         return false;
     }
     cf_start_side(connection, history, segment);
