@@ -137,32 +137,42 @@ static bool read_piece(const struct cf_packet *packet, struct cf_piece *piece)
     }
     uint32_t start = 8 * (field & CF_IP_OFFSET);
     uint32_t size = end - packet->transport;
-    *piece = (struct cf_piece){start, start + size, packet->length, 0};
+    *piece = (struct cf_piece){start, start + size, packet->length, 0, false};
     return piece->end <= LONGEST_DATAGRAM && !(field & CF_IP_MF && size % 8) &&
            (start || has_transport_header(packet, size));
 }
 
 enum fit { FITS, REPEATS, CONFLICTS };
 
-/* Sets `*link` to where the piece belongs among the datagram's. */
+/* Sets `*link` to where the piece belongs among the datagram's.  As in Linux, pieces that came in
+ * order count as one, and a repeat is any piece that lies within such a run. */
 static enum fit fit_of(struct cf_gathering *space, struct cf_gathered *datagram,
-                       const struct cf_piece *piece, bool is_last, uint16_t **link)
+                       struct cf_piece *piece, bool is_last, uint16_t **link)
 {
     if (datagram->size && (is_last ? piece->end != datagram->size : piece->end > datagram->size)) {
         return CONFLICTS;
     }
     *link = &datagram->pieces;
     while (**link && space->pieces[**link].end <= piece->start) {
+        piece->continues = space->pieces[**link].end == piece->start;
         *link = &space->pieces[**link].next;
     }
     const struct cf_piece *other = **link ? &space->pieces[**link] : NULL;
-    if (other && is_last && (other->end > piece->end || other->next)) {
-        return CONFLICTS;
-    }
-    if (!other || other->start >= piece->end) {
+    if (!other) {
         return FITS;
     }
-    return other->start <= piece->start && other->end >= piece->end ? REPEATS : CONFLICTS;
+    piece->continues = false;
+    if (other->start >= piece->end) {
+        return is_last ? CONFLICTS : FITS;
+    }
+    uint32_t run_start = other->start;
+    while (other->next && space->pieces[other->next].continues) {
+        other = &space->pieces[other->next];
+    }
+    if (is_last && (other->end > piece->end || other->next)) {
+        return CONFLICTS;
+    }
+    return run_start <= piece->start && other->end >= piece->end ? REPEATS : CONFLICTS;
 }
 
 static void hold(struct cf_gathering *space, struct cf_gathered *datagram, struct cf_piece piece,

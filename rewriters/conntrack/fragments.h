@@ -18,6 +18,7 @@ struct cf_piece {
     uint32_t start, end; /* Within the datagram's transport bytes. */
     uint16_t length;     /* Of its frame. */
     uint16_t next;       /* The next of its datagram, in order, or the next free one. */
+    bool continues;      /* It came as the highest so far, and directly follows the one before. */
 };
 
 struct cf_gathered {

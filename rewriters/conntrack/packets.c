@@ -72,9 +72,10 @@ static bool checksums_hold(const struct arrival *arrival)
     if (!cf_ip_checksum_ok(packet->data, packet->transport)) {
         return false;
     }
-    /* An ICMP error goes to the core of what it quotes, and the rest of its datagram stays behind.
-     */
-    if (!has_checksum || (cf_is_fragment(packet) && !arrival->gathered)) {
+    /* An ICMP error goes to the core of what it quotes, and the rest of its datagram may be on
+     * another.  Its state must not depend on that. */
+    bool is_partial = !arrival->gathered || arrival->message == CF_ICMP_ERROR;
+    if (!has_checksum || (cf_is_fragment(packet) && is_partial)) {
         return true;
     }
     uint64_t sum = cf_sum(arrival->transport, arrival->present);

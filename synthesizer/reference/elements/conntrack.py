@@ -10,7 +10,12 @@ from chainfold.synthesizer.model import conntrack
 from chainfold.synthesizer.model.conntrack import ConnectionTable, State, Tracking
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.packet import Packet, Result
-from chainfold.synthesizer.reference.elements.reassembly import Reassembly, has_more, whole_payload
+from chainfold.synthesizer.reference.elements.reassembly import (
+    Reassembly,
+    has_more,
+    payload,
+    whole_payload,
+)
 from chainfold.synthesizer.reference.elements.tcp_states import (
     Kind,
     Phase,
@@ -105,9 +110,12 @@ class Connections:
     def _track(self, inbound: bool, packet: Packet) -> State:
         header, data = packet.frame[frames.IP :], whole_payload(packet)
         if header[9] == ICMP:
-            if len(data) < 8 or not _sum_holds(data):
+            is_error = len(data) >= 8 and data[0] in _ERRORS
+            if is_error and packet.gathered:  # Only its first fragment is read.
+                data = payload(packet.frame)
+            elif len(data) < 8 or not _sum_holds(data):
                 return State.INVALID
-            if data[0] in _ERRORS:
+            if is_error:
                 is_related = self._is_related(inbound, header[16:20], data[8:])
                 return State.RELATED if is_related else State.INVALID
         if not (key := _key(inbound, header, data)):
@@ -153,11 +161,13 @@ class Connections:
 
     def _is_related(self, inbound: bool, addressee: bytes, quote: bytes) -> bool:
         """Whether an error quotes a packet of a connection, and goes to that packet's sender."""
-        if len(quote) < 20 or number(quote, 6, 2) & 0x1FFF or quote[12:16] != addressee:
+        if len(quote) < 20 or quote[0] >> 4 != 4:
+            return False
+        if number(quote, 6, 2) & 0x1FFF or quote[12:16] != addressee:
             return False
         size = 4 * (quote[0] & 15)
         key = _key(not inbound, quote, quote[size:])
-        return size <= len(quote) and key is not None and self._find(key) is not None
+        return 20 <= size <= len(quote) and key is not None and self._find(key) is not None
 
     def _commit(self, inbound: bool, packet: Packet) -> None:
         data = whole_payload(packet)
@@ -188,6 +198,8 @@ class ReflexiveList:
             elif key and key.can_open:
                 self.reflected.add(key)
             return [(0, packet)]
+        if has_more(frame) and not frames.offset(frame):
+            self.matched.discard(datagram)
         matches = bool(frames.offset(frame)) and datagram in self.matched
         if key and key.reverse() in self.reflected:
             matches = True

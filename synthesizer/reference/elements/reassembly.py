@@ -6,7 +6,7 @@ from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.packet import Packet
 from chainfold.synthesizer.reference.frames import ICMP, IP, TCP, UDP
 
-_LARGEST_DATAGRAM = 0xFFFF
+_LARGEST_PAYLOAD = 0xFFFF - 20
 
 
 def has_more(frame: bytes) -> bool:
@@ -20,10 +20,7 @@ def payload(frame: bytes) -> bytes:
 
 def whole_payload(first: Packet) -> bytes:
     """The payload of a packet, or of the whole datagram that has been gathered behind it."""
-    data = payload(first.frame)
-    for later in first.gathered:
-        data = data[: frames.offset(later.frame)] + payload(later.frame)
-    return data
+    return b"".join(payload(each.frame) for each in (first, *first.gathered))
 
 
 @dataclass
@@ -38,14 +35,14 @@ class _Datagram:
         """False if the fragment contradicts the others."""
         start, is_last = frames.offset(packet.frame), not has_more(packet.frame)
         stop = start + len(payload(packet.frame))
-        if not is_last:
-            stop -= stop % 8
-        if stop == start or (is_last and stop < self.size) or (self.has_last and stop > self.size):
+        if stop == start or stop > _LARGEST_PAYLOAD or (stop % 8 and not is_last):
             return False
-        self.size, self.has_last = max(self.size, stop), self.has_last or is_last
+        if (is_last and stop < self.size) or (self.has_last and stop > self.size):
+            return False
         for known in self.ranges:
             if start < known.stop and known.start < stop:
                 return known.start <= start and stop <= known.stop
+        self.size, self.has_last = max(self.size, stop), self.has_last or is_last
         self.pieces[start] = packet
         if self.ranges and self.ranges[-1].stop == start:
             start = self.ranges.pop().start
@@ -65,17 +62,13 @@ class Reassembly:
         """Once the datagram is whole, returns its first fragment, which carries the others."""
         key = inbound, frames.datagram_of(packet.frame)
         datagram = self._waiting.pop(key, None) or _Datagram()
-        count = len(datagram.pieces)
         if _lacks_header(packet.frame) or not datagram.add(packet):
             return None
-        if len(datagram.pieces) == count or not datagram.is_whole:
+        if not datagram.is_whole:
             self._waiting[key] = datagram
             return None
         first, *others = (piece for _, piece in sorted(datagram.pieces.items()))
-        if frames.header_end(first.frame) - IP + datagram.size > _LARGEST_DATAGRAM:
-            return None
-        uses_ecn = {bool(piece.frame[IP + 1] & 3) for piece in datagram.pieces.values()}
-        return replace(first, gathered=tuple(others)) if len(uses_ecn) == 1 else None  # RFC 3168
+        return replace(first, gathered=tuple(others))
 
 
 def _lacks_header(frame: bytes) -> bool:
