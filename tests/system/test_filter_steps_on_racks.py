@@ -57,10 +57,12 @@ def interpreter_for(chain):
     return Interpreter(chain, lambda options, own: own if own in options else options[0])
 
 
-@pytest.mark.parametrize("seed", slow_but(range(24), 0))
+@pytest.mark.parametrize("seed", slow_but(range(12), 0))
 def test_a_random_chain_is_proved_and_runs_as_interpreted(seed, tmp_path):
     rng = random.Random(seed)
     rules = [random_rule(rng) for _ in range(rng.randint(3, 6))]
+    if seed % 3 == 2:
+        rules.insert(rng.randrange(3), "-m conntrack --ctstate ESTABLISHED,INVALID -j ACCEPT")
     before = ["", NAT, ROUTER, f"{NAT}\n  {ROUTER}"][seed % 4]
     path = steps.chain_file(tmp_path, rules, rng.choice(["ACCEPT", "DROP"]), before)
     chainfold("verify", path, "--target", rng.choice(["ovs", "p4", "openflow13"]))

@@ -156,7 +156,10 @@ def trace(
             for step in steps
             if everything or not step.minor
         ]
-        found = {"steps": shown, "outputs": outputs and [_packet(*output) for output in outputs]}
+        found: dict[str, Any] = {
+            "steps": shown,
+            "outputs": outputs and [_packet(*output) for output in outputs],
+        }
         return found | ({"answers": [_packet(*each) for each in answers]} if answers else {})
 
     packets = [
