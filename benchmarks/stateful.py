@@ -51,7 +51,7 @@ async def known_connections(lab: Laboratory, edge: Edge) -> dict[str, Row]:
 
 
 async def every_edge(lab: Laboratory) -> dict[str, Row]:
-    found = {}
+    found: dict[str, Row] = {}
     for edge in EDGES:
         rows = await known_connections(lab, edge)
         found |= {f"{edge.name}, {kind}": row for kind, row in rows.items()}

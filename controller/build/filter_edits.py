@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from chainfold.common.errors import Place
 from chainfold.common.sequences import kept_items
 from chainfold.common.source_quote import Sources, line_of
-from chainfold.synthesizer.model.chain import Branch, Case, Chain
+from chainfold.synthesizer.model.chain import NO_LINE, Branch, Case, Chain
 from chainfold.synthesizer.model.expressions import All, Compare, Expression
 from chainfold.synthesizer.model.expressions import Any as Either
 
@@ -71,7 +71,9 @@ def edited_lines(edits: Sequence[FilterEdit], old: Sources, new: Sources) -> Ite
     for name, removed, added in edits:
         yield f"the rules of {name} change"
         for word, cases, sources in ("removed", removed, old), ("added", added, new):
-            places = list(dict.fromkeys(line_of(case.place) for case in cases))
+            places = list(
+                dict.fromkeys(line_of(case.place) for case in cases if case.place != NO_LINE)
+            )
             yield from (f"  {word} {p}: {sources.text(p)}" for p in places[:_MOST_QUOTED])
             if places[_MOST_QUOTED:]:
                 yield f"  and {len(places) - _MOST_QUOTED} more {word}"

@@ -45,7 +45,7 @@ uint32_t cf_highest_ack(const uint8_t *header, uint32_t ack)
 void cf_set_scale(struct cf_record *connection, bool inbound, uint32_t scale)
 {
     connection->scales =
-        (uint8_t)((connection->scales & 15 << 4 * !inbound) | scale << 4 * inbound);
+        (uint8_t)((connection->scales & 15U << 4 * !inbound) | scale << 4 * inbound);
 }
 
 void cf_start_side(struct cf_record *connection, struct cf_tcp_history *history,

@@ -12,6 +12,7 @@ from chainfold.common.source_quote import Sources, line_of
 from chainfold.synthesizer.explain.trace.tables import Tables
 from chainfold.synthesizer.model.carrier_nat import CarrierNat, place_of
 from chainfold.synthesizer.model.chain import (
+    NO_LINE,
     Branch,
     Chain,
     Discard,
@@ -20,7 +21,9 @@ from chainfold.synthesizer.model.chain import (
     Routes,
     Translator,
 )
+from chainfold.synthesizer.model.conntrack import Tracking
 from chainfold.synthesizer.model.fields import ICMP
+from chainfold.synthesizer.model.filter_steps import FilterStep
 from chainfold.synthesizer.model.nat_history import carrier_nats
 from chainfold.synthesizer.model.operations import (
     CarrierTranslate,
@@ -215,6 +218,10 @@ def _kind(chain: Chain, element: Element) -> str:
         # A carrier NAT tests its subscribers' addresses with such a filter too.
         in_nat = any(nat.name == element.function for nat in carrier_nats(chain))
         return "function" if in_nat else "acl"
+    if isinstance(does, Branch) and does.needs_ip:
+        own = (each for each in chain.elements.values() if each.function == element.function)
+        if any(isinstance(each.behaviour, Tracking | FilterStep) for each in own):
+            return "acl"
     return "function"
 
 
@@ -225,13 +232,14 @@ def _is_written(chain: Chain, visit: Visit) -> bool:
     if isinstance(element.behaviour, LiveRoutes):
         return [output for output, _ in visit.results] != [0]
     is_list = _kind(chain, element) != "function" and "/neighbours@" not in element.name
-    return is_list and visit.rule is not None
+    return is_list and visit.rule not in (None, NO_LINE)
 
 
 def _line(chain: Chain, visit: Visit, drops: bool, sources: Sources, about: str) -> DecidingLine:
     """`about` is what the run-time tables had to do with it."""
-    kind, place = _kind(chain, visit.element), line_of(visit.rule or visit.element.place)
-    text = sources.text(place) if visit.rule or kind == "function" else ""
+    rule = None if visit.rule == NO_LINE else visit.rule
+    kind, place = _kind(chain, visit.element), line_of(rule or visit.element.place)
+    text = sources.text(place) if rule or kind == "function" else ""
     if about:
         text = f"{text} ({about})" if text else about
     return DecidingLine(kind, visit.element.function, str(place), text, drops)

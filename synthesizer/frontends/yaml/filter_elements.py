@@ -102,10 +102,11 @@ class _Builder:
         onward = self._add(f"track@{way}", "Track", conntrack.Track(table, inbound), by_state)
         onward = self._screen(parts.rest, onward)
         if self._filter.untracked:
-            targets = {0: self._in_state(parts.rest, State.UNTRACKED), None: onward}
+            untracked = self._in_state(parts.rest, State.UNTRACKED)
             rules = [*states.whole(self._filter.untracked), FilterRule(Region(), None, NO_LINE)]
             tracked = onward
-            onward = self._list(f"untracked@{way}", [(r, targets[r.output]) for r in rules])
+            ways = [(rule, tracked if rule.output is None else untracked) for rule in rules]
+            onward = self._list(f"untracked@{way}", ways)
             onward = self._by_kind(f"untranslated@{way}", Kind.PLAIN, onward, tracked)
         onward = self._denying(f"screen@{way}", parts.other_denies, [], [onward])
         gather = conntrack.GatherFragments(table, inbound)

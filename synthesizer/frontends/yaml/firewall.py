@@ -38,10 +38,10 @@ def build_firewall(request: Request) -> Function:
         ("outbound", "out", ["inside"], outer),
         ("inbound", "in", outer, ["inside"]),
     ):
-        node = settings.members.get(way)
+        given = settings.members.get(way)
         with problems.noting():
-            rules = _filter(request, node, binding, targets) if node else None
-            directions.append(Direction(way, node or settings, rules, sources, targets, address))
+            rules = _filter(request, given, binding, targets) if given else None
+            directions.append(Direction(way, given or settings, rules, sources, targets, address))
     problems.check()
     is_stateful = any(each.filter and each.filter.reads_state for each in directions)
     if is_stateful:

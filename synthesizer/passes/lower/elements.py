@@ -64,7 +64,10 @@ class _Element(Site):
             case chain.Branch():
                 if behaviour.needs_ip:
                     self.need_ip()
-                cases = [(c.condition, self.out(c.output), c.place) for c in behaviour.cases]
+                cases = [
+                    (condition, self.out(output), None if place == chain.NO_LINE else place)
+                    for condition, output, place in behaviour.cases
+                ]
                 return lower_cases(cases, DROP, layout, self.add)
             case chain.Routes():
                 return self._routes(behaviour)

@@ -37,7 +37,7 @@ class FrameLayout:
 
 
 def lower_cases(
-    cases: Sequence[tuple[Expression, int, Place]],
+    cases: Sequence[tuple[Expression, int, Place | None]],
     default: int,
     layout: FrameLayout,
     add: Callable[[Test], int],
@@ -72,7 +72,7 @@ def _in_steps(
     yes: int,
     no: int,
     layout: FrameLayout,
-    place: Place,
+    place: Place | None,
     add: Callable[[Test], int],
 ) -> int:
     if isinstance(expression, Not):

@@ -12,7 +12,7 @@ from chainfold.common.errors import Place
 from chainfold.common.prefixes import covering
 from chainfold.synthesizer.ir.headersets import Headers, HeaderSet
 from chainfold.synthesizer.model import fields
-from chainfold.synthesizer.model.chain import Branch, Chain, Routes
+from chainfold.synthesizer.model.chain import NO_LINE, Branch, Chain, Routes
 from chainfold.synthesizer.model.fields import Field
 from chainfold.synthesizer.model.match import Condition, between, equal, masked
 from chainfold.synthesizer.reference.field_values import value_of
@@ -101,7 +101,7 @@ def _decided_by(visit: Visit) -> Place | None:
     """The rule that decided, or the list that had none. Tests that no line spells out are left out."""
     element = visit.element
     if visit.rule:
-        return None if visit.rule == element.place else visit.rule
+        return None if visit.rule in (element.place, NO_LINE) else visit.rule
     return element.place if isinstance(element.behaviour, Branch | Routes) else None
 
 

@@ -163,8 +163,6 @@ def test_check_finds_a_line_dead_only_if_it_is_so_in_every_state(chain):
 
 @SLOW
 def test_the_report_says_what_each_state_leads_to(write, tmp_path):
-    chainfold(
-        "compile", write(text(more=NAPT)), "--target", "ovs", "-o", tmp_path / "out", "--html"
-    )
+    chainfold("compile", write(text(more=NAPT)), "--target", "ovs", "-o", tmp_path / "out")
     [page] = (tmp_path / "out").glob("*.html")
     assert all(words in page.read_text() for words in ("If it is ESTABLISHED", "fw/connections"))

@@ -188,7 +188,9 @@ def test_an_address_set_of_the_chain_adds_to_the_files():
 
 def nat(hook, *rules, name="n", priority=0):
     body = "\n".join(rules)
-    return f"table ip {name} {{ chain n {{ type nat hook {hook} priority {priority}\n{body}\n}}\n}}\n"
+    return (
+        f"table ip {name} {{ chain n {{ type nat hook {hook} priority {priority}\n{body}\n}}\n}}\n"
+    )
 
 
 def one(address):
