@@ -156,6 +156,22 @@ def test_the_path_s_mtu_is_the_key_s_or_the_router_s_or_is_said_to_be_assumed(
     assert ("taken to be 1500" in str(built.warnings)) == (mss == 1460)
 
 
+def test_a_clamp_that_cannot_be_followed_is_warned_of_outside_the_filter_table():
+    clamp = "-A FORWARD -p tcp -m tcpmss --mss 1400:1536 -j TCPMSS --set-mss 1360"
+    [(place, text)] = read(table(clamp, name="mangle") + table()).warnings
+    assert place.line == 4
+    assert "'tcpmss' cannot be compiled" in text
+    assert "'tcpmss' cannot be compiled" in problems(table(clamp))[0]
+
+
+def test_a_long_set_before_a_chain_that_logs_and_drops_costs_a_rule_a_member():
+    members = "".join(f"add s 10.0.{n}.1\n" for n in range(100))
+    own = ["-A FORWARD -m set --match-set s src -j user", "-A user -j LOG", "-A user -j DROP"]
+    [rules] = read(f"create s hash:ip\n{members}" + table(*own)).stages
+    assert len(rules) == 101
+    assert not any(rule.region.unless for rule in rules)
+
+
 @pytest.mark.parametrize(
     ("kind", "hosts"),
     [("LOCAL", ["192.0.2.1"]), ("BROADCAST", ["192.0.2.255", "255.255.255.255"]),
@@ -207,6 +223,7 @@ IN_SET = "-A FORWARD -m set --match-set s src -j ACCEPT"
     [
         (table("-A FORWARD -m limit --limit 1/fortnight -j ACCEPT"), "not a rate"),
         (table("-A FORWARD -m hashlimit --hashlimit 1 --hashlimit-name a --hashlimit-mode dstport -j ACCEPT"), "not for each port"),
+        (table("-A user -m recent --set --name a --mask 255.0.0.0", "-A FORWARD -m recent --rcheck --name a -j ACCEPT"), "another mask"),
         (table("-A FORWARD -m recent --rcheck --rttl -j ACCEPT"), "'--rttl' is not"),
         (table("-A FORWARD -m string --string x -m recent --set"), "'string' cannot"),
         (table("-A FORWARD -m conntrack --ctorigdst 10.0.0.1 -j ACCEPT"), "add '--ctstate NEW'"),

@@ -168,7 +168,17 @@ def in_set(given: Mapping[str, Given], words: Words, setting: Setting) -> Test:
         remedy = "add the output of 'ipset save' to this file or name it with 'ipsets', or declare "
         remedy += f"{quoted(ours)} under the chain's 'sets'"
         raise words.error(f"there is no set {quoted(name)}", remedy)
-    return _test(ipsets.members(ruleset.ipsets[name], sides, ruleset.ipsets), negated)
+    key = name, listed, negated
+    if key not in ruleset.set_tests:
+        ruleset.set_tests[key] = _members(ruleset.ipsets, name, sides, negated)
+    return ruleset.set_tests[key]
+
+
+def _members(sets: Mapping[str, ipsets.IPSet], name: str, sides: list[str], negated: bool) -> Test:
+    own = sets[name]
+    if negated and own.has_only_addresses:  # Its gaps are a plain list, which costs far less.
+        return Test([within(SRC if sides[0] == "src" else DST, gaps(ipsets.addresses(own), FULL))])
+    return _test(ipsets.members(own, sides, sets), negated)
 
 
 def conntrack(given: Mapping[str, Given], words: Words, setting: Setting) -> Test:

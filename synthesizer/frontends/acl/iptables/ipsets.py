@@ -38,6 +38,10 @@ class IPSet:
         """What each part of a member is, as ["ip", "port"] for hash:ip,port."""
         return self.type.partition(":")[2].split(",")
 
+    @property
+    def has_only_addresses(self) -> bool:
+        return self.kinds in (["ip"], ["net"]) and not {"inet6", "bitmask"} & set(self.options)
+
 
 def carry_out(sets: dict[str, IPSet], given: Sequence[str], place: Place) -> None:
     """Carries out one line of `ipset save`, or the arguments of one run of ipset."""
@@ -66,8 +70,8 @@ def members(own: IPSet, sides: Sequence[str], sets: Mapping[str, IPSet]) -> Choi
         raise ChainfoldError(own.place, cause, "use sets of addresses, networks, ports and MACs")
     if len(sides) < len(own.kinds) or "inet6" in own.options:  # As in Linux, it matches nothing.
         return []
-    if own.kinds in (["ip"], ["net"]):
-        return within(SRC if sides[0] == "src" else DST, _addresses(own))
+    if own.has_only_addresses:
+        return within(SRC if sides[0] == "src" else DST, addresses(own))
     found: Choice = []
     problems = Problems()
     for given, place in _lasting(own):
@@ -103,7 +107,7 @@ def _option(words: list[str], name: str, otherwise: str) -> str:
     return words[words.index(name) + 1] if name in before_comment[:-1] else otherwise
 
 
-def _addresses(own: IPSet) -> list[Interval]:
+def addresses(own: IPSet) -> list[Interval]:
     """The longest prefix decides, so a `nomatch` member is a hole in each wider one."""
     spans: list[Interval] = []
     holes: list[Interval] = []

@@ -58,7 +58,7 @@ def hashlimit(given: Mapping[str, Given], words: Words, setting: Setting) -> Ask
         )
     ]
     sharing = setting.ruleset.rules_with("--hashlimit-name", name)
-    if len(set(map(_buckets, sharing))) > 1:
+    if not setting.ruleset.agree("--hashlimit-name", name, _buckets):
         cause = f"another rule has the hashlimit {quoted(name)} with other settings"
         raise words.error(
             cause, "Linux uses those of the first for both, so give each its own name"
@@ -89,8 +89,7 @@ def recent(given: Mapping[str, Given], words: Words, setting: Setting) -> Ask:
     )
     if (seconds or hits) and command in ("set", "remove"):
         raise words.error(f"--{command} takes no time and no count", "use --rcheck or --update")
-    sharing = setting.ruleset.rules_with("--name", name)
-    if len({value_of(rule, "--mask", _EVERY_BIT) for rule in sharing}) > 1:
+    if not setting.ruleset.agree("--name", name, lambda rule: value_of(rule, "--mask", _EVERY_BIT)):
         cause = f"another rule has the recent list {quoted(name)} with another mask"
         raise words.error(cause, "Linux uses the first for both, so give each its own name")
     mask = words.address("a mask", given["--mask"].value if "--mask" in given else _EVERY_BIT)

@@ -154,6 +154,10 @@ class _Parser:
         effects, verdict = targets.effect(name, self._target.given, self._words, self._setting)
         if (name == "TCPMSS" or verdict == Reject(None)) and self._protocol != TCP:
             raise self._words.error(f"this {name} is only for TCP", "add '-p tcp'")
+        if name == "TCPMSS" and self._doubt and self._setting.table != "filter":
+            text = f"a firewall does not make the change of this TCPMSS rule: {self._doubt.cause}"
+            self._setting.ruleset.warn(self._words.place, text)
+            return [], None
         if name in ("CT", "NOTRACK") and self._doubt:  # It may be in the options, such as a zone.
             if self._setting.ruleset.tests_state:
                 raise self._doubt

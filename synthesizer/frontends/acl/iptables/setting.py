@@ -1,6 +1,6 @@
 """Where a rule stands, and the options that one of its matches or its target was given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,7 @@ from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl.iptables.ipsets import IPSet
 from chainfold.synthesizer.frontends.acl.iptables.table import Table
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.rules import Test
 
 
 @dataclass
@@ -21,6 +22,8 @@ class Ruleset:
     start: str  # The chain of the filter table.
     ipsets: Mapping[str, IPSet] = field(default_factory=dict)
     warnings: dict[tuple[Place, str], None] = field(default_factory=dict)
+    set_tests: dict[tuple[str, str, bool], Test] = field(default_factory=dict)  # Those read so far.
+    _agreeing: dict[tuple[str, str], bool] = field(default_factory=dict)
     _found: dict[str, dict[str, list[list[str]]]] = field(default_factory=dict)
 
     def rules_with(self, option: str, value: str) -> list[list[str]]:
@@ -36,6 +39,14 @@ class Ruleset:
     @cached_property
     def tests_state(self) -> bool:
         return bool(self.rules_with("-m", "conntrack") or self.rules_with("-m", "state"))
+
+    def agree(self, option: str, value: str, settings: Callable[[list[str]], object]) -> bool:
+        """Whether all rules that give `option` this value have the same `settings`."""
+        if (option, value) not in self._agreeing:
+            self._agreeing[option, value] = (
+                len(set(map(settings, self.rules_with(option, value)))) < 2
+            )
+        return self._agreeing[option, value]
 
     def warn(self, place: Place, text: str) -> None:
         self.warnings[place, text] = None

@@ -167,7 +167,7 @@ class Inliner:
             self._slots += [Slot(w.packets, does, place, w.doubt, w.after_step) for w in ways]
             return
         once = isinstance(verdict, Jump) and verdict.chain in self._with_effects
-        if once or ways[0].repeats * len(ways) > MAX_REPEATS:
+        if once or (ways[0].repeats * len(ways) > MAX_REPEATS and not self._is_one_rule(verdict)):
             ways = [_joined(ways)]
         for way in ways:
             if isinstance(verdict, Jump):
@@ -176,6 +176,11 @@ class Inliner:
                 self._chain(verdict.chain, inner)
             if isinstance(verdict, Return) or not verdict.returns:
                 self._slots.append(Slot(way.packets, returning, place, way.doubt, way.after_step))
+
+    def _is_one_rule(self, verdict: Jump | Return) -> bool:
+        """Whether it leads to a chain such as "log, then drop", whose copies cost nothing more."""
+        rules = self._chains[verdict.chain] if isinstance(verdict, Jump) and verdict.returns else []
+        return len(rules) == 1 and not isinstance(rules[0].verdict, Jump)
 
 
 def _without_unreachable_doubts(rules: Sequence[Rule]) -> list[Rule]:
