@@ -190,6 +190,18 @@ def test_only_input_needs_the_host_s_addresses():
     assert "set 'addresses'" in problems(table(f"-A INPUT {rule}", chain="INPUT"), chain="INPUT")[0]
 
 
+def test_input_needs_no_addresses_if_a_broadcast_fares_as_the_host_s_own_packets_do():
+    own = [f"-A user -m addrtype --dst-type {kind} -j RETURN" for kind in ("LOCAL", "BROADCAST")]
+    own += ["-A user -j DROP", "-A INPUT -j user", "-A INPUT -p udp -j ACCEPT"]
+    own += ["-A INPUT -m addrtype --dst-type BROADCAST -j DROP"]
+    rules = read(table(*own, "-A INPUT -j REJECT", chain="INPUT"), chain="INPUT")
+    hosts = "192.0.2.1", "255.255.255.255", "233.252.0.1"
+    assert [verdict(rules, udp("10.0.0.1:1", f"{h}:1")) for h in hosts] == [0, 0, None]
+    assert [verdict(rules, tcp("10.0.0.1:1", f"{h}:1")) for h in hosts] == [Reject(3), None, None]
+    differing = table(*own, "-A INPUT -p tcp -j ACCEPT", chain="INPUT")
+    assert "set 'addresses'" in problems(differing, chain="INPUT")[0]
+
+
 def test_the_longest_route_says_where_a_source_belongs():
     routes = [(0, 99, ("wan",)), (10, 29, ("lan",)), (10, 14, ()), (20, 29, ("wan", "dmz"))]
     assert routed_by(routes, "wan") == [(0, 9), (20, 99)]

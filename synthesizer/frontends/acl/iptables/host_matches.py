@@ -45,13 +45,16 @@ _ALWAYS, _NEVER = Test([]), Test([[]])
 
 
 def addrtype(given: Mapping[str, Given], words: Words, setting: Setting) -> Test:
-    tests = []
+    tests: list[Choice] = []
     for option, (values, negated) in given.items():
         kinds = set(values[0].upper().split(","))
         if unknown := kinds.difference(host.ADDRESS_TYPES, _OTHER_TYPES):
             remedy = f"use {', '.join(host.ADDRESS_TYPES)}"
             raise words.error(f"{quoted(min(unknown))} is not a type of address", remedy)
         chosen = [kind for kind in host.ADDRESS_TYPES if (kind in kinds) != negated]
+        if option == "--dst-type" and setting.ruleset.every_destination:
+            tests.append([()] if setting.ruleset.every_destination in chosen else [])
+            continue
         addresses = setting.ruleset.host.addresses
         if not addresses and len({kind in chosen for kind in _possible(option, setting)}) > 1:
             cause = f"{quoted(f'{option} {values[0]}')} depends on the host's own addresses"
@@ -81,6 +84,8 @@ def _possible(option: str, setting: Setting) -> tuple[str, ...]:
         return ("LOCAL",) if from_host else ("UNICAST",)
     if _may_be_for_the_host(setting):
         return ("UNICAST",)
+    if setting.ruleset.broadcasts_are_like_local:
+        return ("LOCAL",)
     if start == "OUTPUT":
         return ("LOCAL", "BROADCAST") if setting.ruleset.host.out_interface == "lo" else _ANY_KIND
     if setting.table == "nat" and setting.hook == "PREROUTING" and start == "INPUT":

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, partial
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
-from chainfold.synthesizer.frontends.acl.iptables import ipsets
+from chainfold.synthesizer.frontends.acl.iptables import broadcasts, ipsets
 from chainfold.synthesizer.frontends.acl.iptables.rules import parse_rule
 from chainfold.synthesizer.frontends.acl.iptables.setting import Ruleset, Setting
 from chainfold.synthesizer.frontends.acl.iptables.shell import IPSET, split_words
@@ -50,6 +50,7 @@ def read(
     """`set_lines` are those of a separate file from `ipset save`."""
     problems = Problems()
     ruleset = _ruleset(lines, set_lines, whole, name.upper(), host, problems)
+    ruleset.broadcasts_are_like_local = broadcasts.are_like_local(ruleset, _filter)
     try:
         rules = _filter(ruleset)
     except ChainfoldError as error:

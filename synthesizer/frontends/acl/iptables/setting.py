@@ -22,6 +22,9 @@ class Ruleset:
     start: str  # The chain of the filter table.
     ipsets: Mapping[str, IPSet] = field(default_factory=dict)
     warnings: dict[tuple[Place, str], None] = field(default_factory=dict)
+    # These two are for `broadcasts.py`: the type that it supposes, and what it has found.
+    every_destination: str = ""
+    broadcasts_are_like_local: bool = False
     set_tests: dict[tuple[str, str, bool], Test] = field(default_factory=dict)  # Those read so far.
     _agreeing: dict[tuple[str, str], bool] = field(default_factory=dict)
     _found: dict[str, dict[str, list[list[str]]]] = field(default_factory=dict)
