@@ -237,6 +237,7 @@ CF_INLINE struct steady_result track_steady(struct cf_engine *engine, struct cf_
                                             cf_set set, const struct cf_node *node, bool inbound)
 {
     guess_connections(engine->conntrack, burst, set, node->action.tracker->space, inbound);
+    cf_refresh_columns(burst, set);
     cf_set segments =
         cf_set_in_range(set, burst->columns[CF_COLUMN_TTL], 0xff << 16, CF_TCP << 16, 0);
     struct steady_result result =

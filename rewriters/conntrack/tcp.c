@@ -175,8 +175,8 @@ static uint32_t timeout_in(const struct turn *turn, enum cf_tcp_state state)
     const uint32_t *timeouts = turn->config->timeouts;
     const struct cf_segment *segment = turn->segment;
     uint32_t flags = turn->connection->flags;
-    if (segment->kind == CF_A_RESET) {
-        return timeouts[CF_IDLE_CLOSE];
+    if (segment->kind == CF_A_RESET) { /* One that is only in the window closes nothing. */
+        return timeouts[state == CF_TCP_ESTABLISHED ? CF_IDLE_UNACKNOWLEDGED : CF_IDLE_CLOSE];
     }
     _Static_assert(CF_TCP_CLOSE - CF_TCP_SYN_SENT == CF_IDLE_CLOSE, "they are in one order");
     uint32_t own = timeouts[state == CF_TCP_BOTH_SYNS ? CF_IDLE_SYN_SENT : state - CF_TCP_SYN_SENT];

@@ -106,3 +106,9 @@ def test_what_is_denied_in_every_state_does_not_touch_the_table(firewall):
     traffic = [talk.question.sent(1), talk.answer.sent(2), talk.question.sent(3)]
     (outputs,) = run([linux.Job("iptables", rules.text("iptables"), traffic)])
     assert sorted(reassembled(outputs)) == ([1] if name == "linux" else [1, 3])
+
+
+def test_windows_are_checked_on_frames_that_a_switch_has_tagged(tmp_path):
+    steps, traffic = numbered({"": STATES["a sequence far ahead is invalid"]})
+    job = linux.Job("iptables", rule_sets.revealing(ESTABLISHED).text("iptables"), traffic)
+    assert sorted(reassembled(firewalls.OnSwitch("ovs")(job, tmp_path))) == list(steps[""])[:-1]

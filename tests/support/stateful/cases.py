@@ -146,6 +146,7 @@ TIMEOUTS = {
     "last ACK": (30, lambda t: _opened(t, *t.fins[:3])),
     "time wait": (120, lambda t: _opened(t, *t.fins)),
     "closed": (10, lambda t: _opened(t, t.c(RST))),
+    "reset inexactly": (300, lambda t: _opened(t, t.c(RST, C + 9))),
     "closed out of the window": (300, lambda t: _opened(t, t.c(FIN | ACK, C + FAR), t.s(FIN | ACK, S + FAR))),
     "UDP": (30, lambda t: [t.question]),
     "UDP with a prompt reply": (30, lambda t: [t.question, t.answer, t.question]),
