@@ -79,7 +79,7 @@ class Calls:
             packets = headers.forget(reach, [*changed, *headers.raw_fields])
             if node.result and not number:
                 packets &= headers.in_ranges(*node.result)
-            if output == graph.DROP:
+            if output == graph.DROP or not packets.satisfiable():
                 onward.append(Drop())
             else:
                 onward.append(self._segments.resume(after, packets, None if number else heading))
