@@ -63,7 +63,10 @@ class Run(Interpreter):
             seen = self._lookup(element.name, does, flow, packet.origin, spec)
             self.may_drop |= self._translated and _is_short_tcp(packet.frame)
             self._translated |= bool(seen)
-            return [Tables(seen, self.choose).rewrite(element.name, does, spec, packet)]
+            output, result = Tables(seen, self.choose).rewrite(element.name, does, spec, packet)
+            if output is not None:
+                self.datagrams.note(element.name, output, packet.frame, result.frame)
+            return [(output, result)]
         elif isinstance(does, Branch) and self._translated and _is_short_tcp(packet.frame):
             self.may_drop |= any(_reads_ports(case.condition) for case in does.cases)
         return super()._run(element, number, packet)

@@ -1,6 +1,7 @@
 """Judges what came out of a chain by the interpreter, allowing for the choices that it leaves open."""
 
 import pickle
+from dataclasses import replace
 from typing import NamedTuple
 
 from chainfold.synthesizer.model.conntrack import Track
@@ -51,6 +52,7 @@ class Oracle:
     def __init__(self, chain, as_click=False):
         self._chain = chain
         self._as_click = as_click
+        self._nats = {}  # The carrier NATs, by name.
         self._tracks = any(isinstance(e.behaviour, Track) for e in chain.elements.values())
 
     def explains(self, episode):
@@ -72,9 +74,14 @@ class Oracle:
         """Only a chain with a stateful firewall has episodes in which this state matters."""
         if not self._tracks:
             return b""
-        for translations in run.carriers.values():
-            translations.choose = None
-        return pickle.dumps((run.connections, run.datagrams, run.carriers))
+        self._nats |= {nat.name: nat for nat in run.carriers}
+        carriers = {n.name: replace(own, nat=None, choose=None) for n, own in run.carriers.items()}
+        return pickle.dumps((run.connections, run.datagrams, carriers))
+
+    def _restore(self, run, saved):
+        run.connections, run.datagrams, carriers = pickle.loads(saved)
+        for name, own in carriers.items():
+            run.carriers[self._nats[name]] = replace(own, nat=self._nats[name], choose=run.choose)
 
     def _after(self, episode, before, others):
         """Each state of the tables in which the first exchange may end."""
@@ -113,9 +120,7 @@ class Oracle:
             run = Run(self._chain, choose, dict(before), self._as_click)
             run.contents, run.memory.presumes = exchange.contents, True
             if others:
-                run.connections, run.datagrams, run.carriers = pickle.loads(others)
-                for translations in run.carriers.values():
-                    translations.choose = choose
+                self._restore(run, others)
             produced = run.send(exchange.port, exchange.frame)
             self._steps += run.steps + len(run.entries)
             if self._steps > MOST_STEPS:

@@ -71,6 +71,7 @@ class Trial(NamedTuple):
     def of(cls, seed, tables=None):
         rng = random.Random(seed)
         tables = tables or ("sets" if seed % 5 == 1 else "routes" if seed % 100 == 4 else None)
+        tables = tables or ("connections" if seed % 50 == 22 else None)
         in_yaml = {"routes": random_tables.live_edge, "connections": stateful.draft}.get(tables)
         draft = in_yaml(rng) if in_yaml else random_chains.draft(rng, services=seed % 7 == 3)
         target = ROTATION[seed % len(ROTATION)]

@@ -67,7 +67,7 @@ def _key(inbound: bool, header: bytes, data: bytes) -> Key | None:
 
 
 def _sum_holds(data: bytes) -> bool:
-    return any(data) and not frames.folded_sum(data + bytes(len(data) % 2))
+    return not frames.folded_sum(data + bytes(len(data) % 2))
 
 
 def _transport_sum_holds(key: Key, data: bytes) -> bool:
