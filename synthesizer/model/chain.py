@@ -183,6 +183,15 @@ class Translator:
     # The percentage that one source address may hold of the ports towards a server, and of the table.
     host_share: int = 100
     shards_by_source: bool = False  # Where either address could pick the core of a flow.
+    # If set, only the input that passes its misses to this output finds replies, and it finds
+    # nothing else. In Click, every input finds both halves of every flow.
+    no_reply_output: int | None = None
+
+    def finds_replies(self, spec: MissAction) -> bool:
+        return self.no_reply_output is None or spec == self.no_reply_output
+
+    def finds_requests(self, spec: MissAction) -> bool:
+        return self.no_reply_output is None or spec != self.no_reply_output
 
     @property
     def patterns(self) -> list[Pattern]:

@@ -62,7 +62,9 @@ def _translators(chain: Chain) -> list[_Translator]:
     found = []
     for name, element in chain.elements.items():
         function, _, own = name.partition("/")
-        if isinstance(element.behaviour, Translator) and (name not in built_in or own == "flows"):
+        if isinstance(element.behaviour, Translator) and (
+            name not in built_in or own != "hairpins"
+        ):
             shown = function if name in built_in else name
             found.append(_Translator(shown, element, element.behaviour, built_in.get(name)))
     return found

@@ -104,6 +104,9 @@ def add_translations(
             source.finish(settings, (device, device), replies),
         )
         parts.add(f"leave@{way}", "Null", Forward(), [dnat.replies if dnat else onward])
+    for side in sides:
+        parts.declare(f"arrive@{side.name}")
+        parts.declare(f"leave@{side.name}")
 
 
 def _public(rules: Sequence[NatRule]) -> list[Region]:
@@ -141,7 +144,8 @@ class _End:
     ) -> str | None:
         """Adds the table, and returns the element for requests to start at: see `Table.add_to`."""
         if self.table:
-            return self.table.add_to(self._parts, settings, self._first, requests, replies)
+            self.table.add_to(self._parts, settings, self._first, requests, replies)
+            return self.table.requests
         ways = [
             (region, requests[1] if to is Untranslated.EXEMPT else None, place)
             for region, to, place in nat_rules.settled(self._rules, is_dnat=False)

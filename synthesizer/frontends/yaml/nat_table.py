@@ -26,29 +26,37 @@ from chainfold.synthesizer.model.conntrack import ConnectionTable
 from chainfold.synthesizer.model.operations import Distribute, Paint, Related
 
 FORWARD, REPLY, _UNKNOWN, _NO_REPLY = range(4)  # The Translator's outputs.
-_IS_REQUEST = 18  # A byte of paint.
 
 # The packets of a region, the element that gets them or None for a drop, and the line that says so.
 Way = tuple[Region, str | None, Place]
 
 
 class Parts:
-    """Adds elements to a sketch. Each method returns the name of its element."""
+    """Gathers elements for a sketch. Each method that makes one returns its name."""
 
     def __init__(self, sketch: Sketch, place: Place) -> None:
         self.function = sketch.function_name
         self._sketch, self._place = sketch, place
         self._lists: dict[tuple[Way, ...], str] = {}
-        self._wires: dict[str, Sequence[str | None]] = {}
+        self._made: dict[str, tuple[str, Behaviour, Sequence[str | None]]] = {}
+        self._declared: dict[str, Sequence[str | None]] = {}
 
     def add(self, name: str, kind: str, does: Behaviour, outputs: Sequence[str | None]) -> str:
-        self._sketch.element(name, kind, does, self._place)
-        self._wires[name] = outputs
+        self._made[name] = kind, does, outputs
         return name
 
+    def declare(self, first: str) -> None:
+        """Adds an element to the sketch, with those that it leads to. Others are not needed."""
+        waiting = [first]
+        for name in waiting:
+            if name in self._made and name not in self._declared:
+                kind, does, self._declared[name] = self._made[name]
+                self._sketch.element(name, kind, does, self._place)
+                waiting += [to.rpartition(" ")[2] for to in self._declared[name] if to]
+
     def connect(self) -> None:
-        """Adds the wires, once all the elements that they lead to are declared."""
-        for name, outputs in self._wires.items():
+        """Adds the wires, once the filters that some lead to are declared too."""
+        for name, outputs in self._declared.items():
             for number, onward in enumerate(outputs):
                 to = onward or f"dropped@{name}@{number} :: Discard"
                 self._sketch.add(f"{name} [{number}] -> {to}")
@@ -114,37 +122,28 @@ class Table:
         rules: str | None,
         requests: tuple[str, str | None],
         replies: tuple[str, str],
-    ) -> str:
-        """Each pair has the elements for what has a flow, and for what has none. Returns the element
-        for requests to start at. Replies start at `replies`."""
+    ) -> None:
+        """Each pair has the elements for the packets that have a flow, and for those that have none."""
         name, full = self.name, f"{parts.function}/{self.name}"
         lookup = self._input(_NO_REPLY)
-        # A packet must not be taken for one of the other side, whatever addresses it claims.
-        onward = parts.paint(f"translated@{name}", _IS_REQUEST, 0, requests[0])
-        passed = parts.paint(f"untranslated@{name}", _IS_REQUEST, 0, requests[1])
-        outputs = [
-            parts.by_paint(f"request@{name}", _IS_REQUEST, 1, onward, None),
-            parts.by_paint(f"reply@{name}", _IS_REQUEST, 0, replies[0], None),
-            self.untranslated(),
-            f"[1] {self.replies}",
-        ]
+        outputs = requests[0], replies[0], self.untranslated(), f"[1] {self.replies}"
         translator = Translator(
             tuple(self._specs),
             _timeouts(settings),
             settings.capacity or None,
-            sets_annotation=True,
+            sets_annotation=False,
             host_share=settings.host_share,
             shards_by_source=self._is_before_filter,
+            no_reply_output=_NO_REPLY,
         )
         parts.add(name, "IPRewriter", translator, outputs)
         for own, output, ways in (
-            (self.requests, FORWARD, [onward, passed, rules]),
+            (self.requests, FORWARD, [*requests, rules]),
             (self.replies, REPLY, [*replies, lookup]),
         ):
             arrives = self._is_before_filter == (output == FORWARD)
             related = Related(full, output, 0, arrives, pings=False, portless=True)
             parts.add(own, "RelatedPackets", related, ways)
-        return parts.paint(f"to@{name}", _IS_REQUEST, 1, self.requests)
 
 
 def _timeouts(table: ConnectionTable) -> Timeouts:

@@ -53,12 +53,15 @@ class Folding:
             return Position(node.outputs[hop.pattern.reply_output], rewrite.retrace(hops))
         if rewrite.pending_flows and table in self._unfolded:
             return self.materialise(at, reach)
+        if at.phase is Phase.ARRIVED and not table.settings.finds_replies(node.on_miss):
+            return at._replace(phase=Phase.NO_REPLY)
         if at.phase is Phase.ARRIVED:
             # A port that an earlier hop is still free to choose need never collide with a reply.
             rules = [] if rewrite.has_fresh_port else self.keys.ending_in(table)
             boxes = {r: self.keys.mirrored(self.keys.rewritten(r)) for r in rules}
             return self._probe(node, at, reach, boxes)
-        if at.phase is Phase.NO_REPLY and table in self._unfolded:
+        finds_requests = table.settings.finds_requests(node.on_miss)
+        if at.phase is Phase.NO_REPLY and table in self._unfolded and finds_requests:
             own = node.on_miss if isinstance(node.on_miss, tuple) else ()
             others = [r for r in self.keys.ending_in(table) if r.hops[0].pattern not in own]
             return self._probe(node, at, reach, {r: self.keys.boxes[r] for r in others})

@@ -27,10 +27,10 @@ class Tables:
         pings = settings.maps == "pings"
         flow = ping_of(packet.frame) if pings else frames.flow_of(packet.frame)
         flow = flow if pings or (flow and flow.proto in settings.protocols) else None
-        entry = self.entries.get((table, flow))
+        entry = self.entries.get((table, flow)) if settings.finds_replies(spec) else None
         if entry:
             packet = replace(packet, origin=(packet.origin[0], packet.origin[1] or not pings))
-        else:
+        elif settings.finds_requests(spec):
             entry = self.entries.get((table, flow, packet.origin))
         asks = not pings or frames.transport(packet.frame)[:1] == bytes([ECHO])
         if flow and not entry and asks and isinstance(spec, tuple):

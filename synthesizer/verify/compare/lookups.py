@@ -29,7 +29,7 @@ from chainfold.synthesizer.verify.symbolic.change import Change, commit, flush
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Broken, Event, Reading
 from chainfold.synthesizer.verify.symbolic.flows import Flows, Trail, translating
 from chainfold.synthesizer.verify.symbolic.frame import Frame, read
-from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, identity, mapping_of, written
+from chainfold.synthesizer.verify.symbolic.mappings import MappingHop, mapping_of, written
 from chainfold.synthesizer.verify.symbolic.space import Set
 
 _UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
@@ -37,14 +37,15 @@ _UNWRITTEN: dict[v.Var, v.Term] = {var: var for var in v.TUPLE}
 
 def arrive(walk: Walk, pair: Pair, frames: Set, trail: Trail) -> None:
     context, (at, settings) = pair.context, (pair.chain.at, pair.chain.settings)
-    table, facts, known = identity(at.element), dict(context.facts), context.known
+    facts, known = dict(context.facts), context.known
     if context.pending_reverse and context.pending_reverse[-1].element == at.element:
         _retrace(walk, pair._replace(chain=at), context.pending_reverse, [], frames, trail)
         return
     if context.pending_hops or context.pending_reverse:
-        _check_no_reply(walk, pair, frames, trail)
+        if settings.finds_replies(settings.specs[at.input]):
+            _check_no_reply(walk, pair, frames, trail)
     else:
-        for query in TableQuery(table, True), TableQuery(table, False, context.was_reply):
+        for query in pair.chain.queries(context.was_reply):
             if query not in facts:
                 if context.fresh and isinstance(pair.rack, Reading):
                     read_in_turn(walk, pair, frames, trail)

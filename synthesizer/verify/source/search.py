@@ -18,7 +18,6 @@ from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader, arriving,
 from chainfold.synthesizer.verify.symbolic.mappings import (
     FlowMapping,
     MappingHop,
-    identity,
     mapping_of,
 )
 from chainfold.synthesizer.verify.symbolic.space import Set, divide
@@ -159,8 +158,7 @@ class ChainSearch(Search[Point]):
             moved, move = self._change(point, at, Change(), frames, trail)
             self._go(replace(arrival, at=moved), point, move)
             return
-        table = identity(at.element)
-        for query in TableQuery(table, True), TableQuery(table, False, point.was_reply):
+        for query in arrival.queries(point.was_reply):
             self.ask(query, point, frames, trail)
         if not isinstance(spec, tuple):
             self._go(self._source.site(at).out(spec), point, Move(point, frames, frames, trail))

@@ -1,12 +1,14 @@
 """A frame's position in the chain as written, and the means to say where it goes from there."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from chainfold.synthesizer.model.chain import Chain, Discard, Element, Forward, Translator
+from chainfold.synthesizer.verify.readers.program_file import TableQuery
 from chainfold.synthesizer.verify.symbolic.events import DROPPED, Action, Branches, Calling, Event
 from chainfold.synthesizer.verify.symbolic.frame import Frame, Reader
+from chainfold.synthesizer.verify.symbolic.mappings import identity
 from chainfold.synthesizer.verify.symbolic.space import Set
 from chainfold.synthesizer.verify.symbolic.variables import Term, Var
 
@@ -54,6 +56,14 @@ class Arrival(Event):
 
     def __hash__(self) -> int:
         return hash(self.at)
+
+    def queries(self, was_reply: bool) -> Iterator[TableQuery]:
+        """The lookups that the translator makes of it, in order."""
+        table, spec = identity(self.at.element), self.settings.specs[self.at.input]
+        if self.settings.finds_replies(spec):
+            yield TableQuery(table, True)
+        if self.settings.finds_requests(spec):
+            yield TableQuery(table, False, was_reply)
 
 
 class Site(NamedTuple):
