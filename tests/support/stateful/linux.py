@@ -39,6 +39,7 @@ class Job(NamedTuple):
     traffic: list  # Of `Sent`.
     screen: str = ""  # More rules, for iptables' raw table.
     settings: tuple[tuple[str, int], ...] = ()  # Of net.netfilter, without "nf_conntrack_".
+    setup: str = ""  # More commands for `ip -batch`.
 
 
 class Answer(NamedTuple):
@@ -90,7 +91,7 @@ def _forward(job, cleanup):
         cleanup.callback(os.close, devices[port])
         request = struct.pack("16sH22x", name.encode(), _TUN_WITHOUT_PREFIX)
         fcntl.ioctl(devices[port], _TUNSETIFF, request)
-    subprocess.run(["ip", "-batch", "-"], input=_ROUTING, text=True, check=True)
+    subprocess.run(["ip", "-batch", "-"], input=_ROUTING + job.setup, text=True, check=True)
     subprocess.run(_LOADERS[job.dialect], input=job.rules, text=True, check=True)
     if job.screen:
         subprocess.run(_LOADERS["iptables"], input=job.screen, text=True, check=True)
