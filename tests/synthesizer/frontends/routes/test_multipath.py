@@ -9,7 +9,7 @@ from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.reference.interpreter import Interpreter
 from support.packets import tcp, udp
 from support.route_files import fates
-from support.running import SLOW, VIAS, chainfold, compile_to, replay, slow_but
+from support.running import SLOW, VIAS, chainfold, compile_to, replay
 
 NEIGHBOURS = ", ".join(f'192.0.2.{n}: "02:00:00:00:02:{n:02x}"' for n in range(2, 34))
 CHAIN = f"""\
@@ -94,7 +94,8 @@ def test_a_live_routers_own_route_may_have_several_paths(chain):
     assert {path_of(packet(1, n)) for n in range(2)} == {2, 3}
 
 
-@pytest.mark.parametrize("via", slow_but(VIAS, "software"))
+@SLOW
+@pytest.mark.parametrize("via", VIAS)
 def test_the_rack_chooses_as_the_interpreter_does(via, chain):
     path = chain(route(2, 1, 1))
     frames = [packet(s, d) for s in range(4) for d in range(4)]

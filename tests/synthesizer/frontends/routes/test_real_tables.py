@@ -152,7 +152,7 @@ PREFIXES = [f"8.{n}.0.0/16" for n in range(60)]
 
 def announce(host):
     """Three peers send every prefix to 10.0.0.1, with random attributes. Peer n has 192.0.2.n as next hop."""
-    rng, text = random.Random(1), "router id 10.0.0.2; protocol device {}\n"
+    rng = random.Random(1)
     for n, asn in PEERS.items():
         host.run(f"ip address add 10.0.0.{n}/24 dev eth0")
         routes = "".join(
@@ -160,12 +160,12 @@ def announce(host):
             f"bgp_origin = ORIGIN_{rng.choice(['IGP', 'IGP', 'EGP'])}; }};\n"
             for prefix in PREFIXES
         )
-        text += f"""ipv4 table t{n}; protocol static {{ ipv4 {{ table t{n}; }}; {routes} }}
-        protocol bgp {{ router id 10.0.0.{n}; local 10.0.0.{n} port 179{n} as {asn}; multihop;
-          neighbor 10.0.0.1 as 64500; connect delay time 1; connect retry time 1; error wait time 1, 2;
-          ipv4 {{ table t{n}; import none; next hop address 192.0.2.{n};
-            export filter {{ bgp_med = {5 - n}; accept; }}; }}; }}\n"""
-    host.bird("peers", text)
+        text = f"""router id 10.0.0.{n}; protocol device {{}} protocol static {{ ipv4; {routes} }}
+        protocol bgp {{ local 10.0.0.{n} port 179{n} as {asn}; neighbor 10.0.0.1 as 64500; multihop;
+          connect delay time 1; connect retry time 1; error wait time 1, 2;
+          ipv4 {{ import none; next hop address 192.0.2.{n};
+            export filter {{ bgp_med = {5 - n}; accept; }}; }}; }}"""
+        host.bird(f"peer{n}", text)
 
 
 def assert_best_paths(path, best):
@@ -197,11 +197,11 @@ def test_an_mrt_dump_of_frr_gives_the_paths_that_frr_chose(host):
 
 def test_an_mrt_dump_of_bird_gives_the_paths_that_bird_chose(host):
     need("bird")
-    text = "router id 10.0.0.1; protocol device {} ipv4 table igp;"
-    text += "protocol direct { ipv4 { table igp; }; }"
+    text = "router id 10.0.0.1; protocol device {} ipv4 table inner;"
+    text += "protocol direct { ipv4 { table inner; }; }"
     for n, asn in PEERS.items():
         text += f"""protocol bgp {{ local 10.0.0.1 as 64500; neighbor 10.0.0.{n} as {asn}; multihop;
-          passive; deterministic med; ipv4 {{ import all; export none; igp table igp; }}; }}"""
+          passive; deterministic med; ipv4 {{ import all; export none; igp table inner; }}; }}"""
     host.bird("bird", text)
     announce(host)
     birdc = "birdc -s bird.ctl"
@@ -238,4 +238,4 @@ def test_an_mrt_dump_of_gobgp_has_its_routes(host):
             length = sum(part["num"] for part in values[2]["as_paths"])
             ranks[values[3]["nexthop"]] = length, values[1]["value"]
         assert ranks[found[prefix.removesuffix("/16")]] == next(iter(ranks.values()))
-    assert len(offered) == len(PREFIXES)
+    assert [len(paths) for paths in offered.values()] == [len(PEERS)] * len(PREFIXES)
