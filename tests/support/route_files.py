@@ -384,7 +384,7 @@ def attributes(next_hop, path=(64500,), preference=None, med=None, origin=0, as_
 def mrt(routes, add_path=False):
     """A TABLE_DUMP_V2 file. `routes` has for each prefix the attributes that peers 0, 1 ... sent."""
     peers = b"".join(b"\2" + bytes([192, 0, 2, 2 + n]) * 2 + bytes(4) for n in range(4))
-    data = record(13, 1, bytes(6) + b"\0\4" + peers)
+    data = bytearray(record(13, 1, bytes(6) + b"\0\4" + peers))
     for prefix, paths in routes.items():
         network = IPv4Network(prefix)
         body = bytes([0, 0, 0, 0, network.prefixlen])
@@ -394,4 +394,4 @@ def mrt(routes, add_path=False):
         for peer, path in enumerate(paths):
             body += peer.to_bytes(2) + bytes(8 if add_path else 4) + len(path).to_bytes(2) + path
         data += record(13, 8 if add_path else 2, body)
-    return data
+    return bytes(data)
