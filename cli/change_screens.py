@@ -17,7 +17,9 @@ def change_lines(found: dict[str, Any]) -> list[str]:
         return [f"version {found['version']} of {name} is already that chain; nothing was changed"]
     lines = [*(found.get("diff") or ()), _outcome(found)]
     if mappings := found.get("mappings"):
-        lines.append(_mappings(mappings, dry))
+        lines.append(_losses("mappings", mappings, dry))
+    if connections := found.get("connections"):
+        lines.append(_losses("connections", connections, dry))
     if dry:
         lines.append("dry run: nothing was changed")
     elif seconds := found.get("confirm_within"):
@@ -38,9 +40,9 @@ def _outcome(found: dict[str, Any]) -> str:
     return f"{version} {outcome}{_HOW[how]}, with {found['entries']:,} entries"
 
 
-def _mappings(count: dict[str, Any], dry: bool) -> str:
-    text = f"mappings: {count['ended']:,} of {count['live']:,} {'would end' if dry else 'ended'}"
-    if count["needless"]:
+def _losses(what: str, count: dict[str, Any], dry: bool) -> str:
+    text = f"{what}: {count['ended']:,} of {count['live']:,} {'would end' if dry else 'ended'}"
+    if count.get("needless"):
         text += f", {count['needless']:,} of them with an address and port that stay valid"
     if count["uncounted"]:
         text += f"; those on {', '.join(count['uncounted'])} could not be counted"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from chainfold.cli import filters, rack, routes, why
+from chainfold.cli import connections, filters, rack, routes, why
 from chainfold.cli.repeats import refuse_repeats
 from chainfold.cli.values import CHAIN_NAME, LOGS, add_number, add_subscriber, duration
 from chainfold.controller.config.addresses import API
@@ -139,6 +139,7 @@ def add_commands(command: Callable[..., _Parser]) -> None:
     draining.add_argument("--undo", action="store_true", help="give it shards again")
     asking(rack.status, "json").add_argument("--name", type=_name, help="show this chain's history")
     routes.add_arguments(asking(routes.routes, "name", "json"))
+    connections.add_arguments(asking(connections.connections, "name", "json"))
     asking(rack.capacity, "json")
     asking(rack.hits, "name", "json")
     watching = asking(rack.top)

@@ -89,6 +89,21 @@ def _pools(found: dict[str, Any]) -> list[str]:
     return table("CHAIN POOL PORTS TCP UDP ICMP BLOCKS FULLEST-SHARD REFUSED/MIN", rows)
 
 
+def _connections(found: dict[str, Any]) -> list[str]:
+    """During an upgrade, the controller may be of a release that has no such tables."""
+    rows = (
+        (
+            chain["name"],
+            *(own[key] for key in ("name", "connections", "capacity")),
+            f"{own['fullest_core']:.0%}",
+            ", ".join(f"{n:,} {why}" for why, n in own["refused"].items() if n) or "none",
+        )
+        for chain in found["chains"]
+        for own in chain.get("connection_tables", ())
+    )
+    return table("CHAIN FIREWALL CONNECTIONS CAPACITY FULLEST-CORE REFUSED", rows)
+
+
 def _workers(found: dict[str, Any]) -> list[str]:
     rows = (
         (
@@ -151,6 +166,7 @@ def status_lines(found: dict[str, Any]) -> list[str]:
         _devices(found),
         table("CHAIN VERSION ENTRIES RECORDS PORTS", chains),
         _pools(found),
+        _connections(found),
         _workers(found),
         route_screens.status_lines(found),
         filter_screens.status_lines(found["chains"]),

@@ -140,6 +140,15 @@ groups:
             A shard of {{ $labels.chain }}'s {{ $labels.nat }} has taken
             {{ $value | humanizePercentage }} of its part of the pool.
 
+      - alert: ChainfoldConnectionsNearlyFull
+        expr: chainfold_connections_fullest_core_ratio > 0.85
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            On one core, {{ $labels.chain }}'s {{ $labels.firewall }} has used
+            {{ $value | humanizePercentage }} of its room for connections.
+
       - alert: ChainfoldTableNearlyFull
         expr: max without (core) (chainfold_core_table_ratio) > 0.85
         for: 5m

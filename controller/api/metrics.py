@@ -19,6 +19,7 @@ _COUNTERS = {
     "device_drops": ("Losses that a rewriter's NIC counted", "rewriter", "device", "reason"),
     "worker_packets": ("Frames for a worker, by fate", "chain", "worker", "rewriter", "fate"),
     "pool_refusals": ("Packets that found no port, block or address in a pool", "chain", "nat"),
+    "connection_refusals": ("Packets that could open no connection", "chain", "firewall", "reason"),
     "filter_refusals": ("Blocks, edits of sets and FlowSpec rules refused", "chain", "kind"),
     "route_edits": ("Live routes that the feed has added, changed or withdrawn", "chain", "router"),
     "route_refusals": ("Live routes refused", "chain", "router"),
@@ -58,6 +59,9 @@ _GAUGES = {
         "chain",
         "nat",
     ),
+    "connections": ("Connections that a firewall tracks", "chain", "firewall"),
+    "connections_capacity": ("The most that it may track, on all cores", "chain", "firewall"),
+    "connections_fullest_core_ratio": ("How near any core is to refusing one", "chain", "firewall"),
     "worker_attached": ("Whether a worker is on its rings", "chain", "worker", "rewriter"),
     "table_entries": ("Entries in a switch table", "table", "name"),
     "table_size": ("Entries that it can hold", "table", "name"),
@@ -67,7 +71,7 @@ _GAUGES = {
     "device_link_up": ("Whether a rewriter's NIC has a link", "rewriter", "device"),
     "device_steers": ("Whether it puts frames on their own cores' queues", "rewriter", "device"),
     "core_flows": ("Flows and mappings that a core holds", "rewriter", "core"),
-    "core_table_ratio": ("How full the fuller of its two tables is", "rewriter", "core"),
+    "core_table_ratio": ("How full the fullest of its tables is", "rewriter", "core"),
 }
 _Sample = tuple[str, tuple[str, ...], float]
 
@@ -90,6 +94,8 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         yield "worker_attached", labels, worker["attached"]
         for fate in "passed", "changed", "answered", "dropped", "faults", "unjudged":
             yield "worker_packets", (*labels, fate), worker[fate]
+    for tracked in chain["connection_tables"]:
+        yield from _of_connections((*own, tracked["name"]), tracked)
     for pool in chain["pools"]:
         nat = (*own, pool["name"])
         yield "pool_ports", nat, pool["ports"]
@@ -98,6 +104,13 @@ def _of_chain(chain: dict[str, Any]) -> Iterator[_Sample]:
         yield "pool_fullest_shard_ratio", nat, pool["fullest_shard"]
         yield "pool_refusals", nat, pool["refused"]
         yield from (("pool_ports_taken", (*nat, p), pool[p]) for p in PROTOCOLS)
+
+
+def _of_connections(own: tuple[str, str], table: dict[str, Any]) -> Iterator[_Sample]:
+    yield "connections", own, table["connections"]
+    yield "connections_capacity", own, table["capacity"]
+    yield "connections_fullest_core_ratio", own, table["fullest_core"]
+    yield from (("connection_refusals", (*own, why), n) for why, n in table["refused"].items())
 
 
 def _of_filters(own: tuple[str], filters: dict[str, Any]) -> Iterator[_Sample]:
@@ -145,7 +158,8 @@ def _of_rewriter(rewriter: dict[str, Any]) -> Iterator[_Sample]:
         yield "core_packets", labels, core["received"]
         yield "core_new_flows", labels, core["created"]
         yield "core_flows", labels, core["flows"]
-        yield "core_table_ratio", labels, max(core["flows"], core["records"]) / rewriter["room"]
+        most = max(core["flows"], core["records"], core.get("connections", 0))
+        yield "core_table_ratio", labels, most / rewriter["room"]
         yield from (("drops", (*labels, reason), count) for reason, count in core["drops"].items())
 
 

@@ -20,6 +20,7 @@ from aiohttp import web
 from chainfold.common.errors import ChainfoldError, quoted
 from chainfold.controller.api import (
     access,
+    connections,
     diagnosis,
     filters,
     requests,
@@ -43,7 +44,7 @@ from chainfold.controller.errors import (
 )
 from chainfold.controller.rack.controller import Controller
 
-_ROUTE_MODULES = (routes, filters, routing, tracing, subscribers, diagnosis)
+_ROUTE_MODULES = (routes, filters, routing, tracing, subscribers, connections, diagnosis)
 _STATUSES = {
     BadRequest: 400,
     process.CompileRefused: 400,

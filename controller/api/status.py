@@ -11,6 +11,7 @@ from chainfold.controller.errors import Conflict, as_json
 from chainfold.controller.rack import quotas
 from chainfold.controller.rack.controller import Leader
 from chainfold.controller.rack.health import degradation, verdict
+from chainfold.controller.rack.health.connection_tables import connection_tables
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rack.prefix_room import free_entries
 from chainfold.controller.rewriter import cluster
@@ -26,6 +27,7 @@ _CORE_COUNTERS = (
     "transmitted",
     "steered",
     "flows",
+    "connections",
     "created",
     "expired",
     "subscribers",
@@ -105,6 +107,7 @@ def _chain(rack: Rack, tenant: Tenant, detailed: bool = False) -> dict[str, Any]
             for port, slot in zip(build.ports, own.live.slots, strict=True)
         },
         "pools": degradation.pools(rack, tenant),
+        "connection_tables": connection_tables(rack, tenant),
         "workers": [
             {"rewriter": name} | {key: value for key, value in worker.items() if key != "chain"}
             for name, link in rack.links.items()

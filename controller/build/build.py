@@ -42,7 +42,9 @@ class Build(Pipeline):
     pools: tuple[tuple[str, int], ...] = ()  # Each carrier NAT, and its ports for each protocol.
     # A NAT's subscribers, pool or public address, in words and as prefixes. `block` warns of them.
     nat_prefixes: tuple[tuple[str, tuple[Prefix, ...]], ...] = ()
-    state_tables: int = 0
+    state_tables: int = 0  # Those of NATs.
+    # Each firewall's table of connections, with its place among the program's tables.
+    connection_tables: tuple[tuple[str, int], ...] = ()
     pinned: bool = False
     warnings: tuple[str, ...] = ()
     ring_ports: tuple[str, ...] = ()  # The last of `ports`.
@@ -50,7 +52,7 @@ class Build(Pipeline):
     live_routers: tuple[LiveRouter, ...] = ()
     recipe: Recipe = field(default_factory=Recipe)
     needs: Needs | None = None  # A build of an earlier release has none.
-    heritage: str = ""  # The NAT history that the next version starts from.
+    heritage: str = ""  # What the next version starts from: see `heritage.py`.
     # The digest of another P4 source than its recipe's, on whose pipeline it was found running.
     also_runs_on: str | None = None
     # An outline stands for a build whose entries are unknown, or cannot be written to this switch.

@@ -21,6 +21,7 @@ from chainfold.controller.build.filter_edits import (
     only_add_drops,
     shortened,
 )
+from chainfold.controller.build.heritage import Heritage, following
 from chainfold.controller.build.packing import pack
 from chainfold.controller.build.priorities import with_steady_priorities
 from chainfold.synthesizer.backends.p4.source import P4INFO, folder_or_bundled
@@ -28,7 +29,6 @@ from chainfold.synthesizer.driver import Compiled, Options, compile_chain
 from chainfold.synthesizer.explain.changes.compare import compare, comparison_lines
 from chainfold.synthesizer.frontends.bundle import Bundle
 from chainfold.synthesizer.frontends.load import read_chain
-from chainfold.synthesizer.model import nat_history
 from chainfold.synthesizer.model.chain import Branch, Chain
 from chainfold.synthesizer.passes.lower.elements import lower
 from chainfold.synthesizer.passes.prune.redundancy import PruneCache
@@ -66,9 +66,8 @@ def _read(bundle: Bundle) -> Chain:
 
 
 def _chain(bundle: Bundle, earlier: str) -> tuple[Chain, str]:
-    """The chain as it follows a version with the NAT history `earlier`, and its own history."""
-    chain, own = nat_history.apply_history(_read(bundle), nat_history.decode_history(earlier))
-    return chain, nat_history.encode_history(own)
+    """The chain as it follows a version with the heritage `earlier`, and its own."""
+    return following(_read(bundle), earlier)
 
 
 def _built_from(build: Build) -> Chain:
@@ -193,9 +192,7 @@ def changes(old: Bundle, new: Bundle, earlier: str = "", quick: bool = False) ->
         ):
             return [*edited_lines(edits, *map(Sources, texts)), _WHICH_PACKETS]
     try:
-        found = compare(
-            chains[0], chains[1], lambda _: None, texts, nat_history.decode_history(earlier)
-        )
+        found = compare(chains[0], chains[1], lambda _: None, texts, Heritage.of(earlier).nats)
         differs = found["changes"] or found["state"] or found.get("opaque")
         return comparison_lines(found) if differs else []
     except ChainfoldError as error:

@@ -62,6 +62,7 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         node.action for node in bottom_up(plan.segments.values()) if isinstance(node, Invoke)
     ]
     nats = dict.fromkeys(action.nat for action in actions if action.nat)
+    tracked = {a.connections.label: a.state for a in actions if a.connections}
     counted_lines = tuple(dict.fromkeys(map(line, counted)))
     outcomes = tuple((*at, line(place)) for at, place in counters.in_rewriters().items())
     return Build(
@@ -86,6 +87,9 @@ def pack(name: str, bundle: Bundle, chain: Chain, compiled: Compiled) -> Build:
         ),
         nat_prefixes=tuple(dict.fromkeys(_nat_prefixes(chain, nats))),
         state_tables=len(plan.shard_by) + len(nats),
+        connection_tables=tuple(
+            (label, compiled.program.states.index(tracked[label])) for label in sorted(tracked)
+        ),
         pinned=plan.pinned,
         warnings=tuple(report.report(compiled)["warnings"]),
         ring_ports=chain.ring_ports,

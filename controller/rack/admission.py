@@ -152,6 +152,10 @@ def check_rewriters(rack: Rack, build: Build) -> None:
         if not server.link:
             cause = f"{server.name} has shards and does not answer"
             raise Conflict(None, cause, "nothing was changed; check that it runs")
-    if None in rack.state.owners and uses_rewriters(build) and build.state_tables:
+    if (
+        None in rack.state.owners
+        and uses_rewriters(build)
+        and (build.state_tables or build.connection_tables)
+    ):
         cause = "the chain keeps state, and the rack has no rewriter in service"
         raise Conflict(None, cause, "start one")

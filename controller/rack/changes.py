@@ -123,7 +123,7 @@ class ChangeManager:
             "chain": name,
             "how": "deleted",
             "dry_run": options.dry_run,
-            "mappings": losses and losses._asdict(),
+            **live_flows.as_json(losses),
         }
 
     def _check_unchanged(self, name: str, chain: StoredChain) -> None:

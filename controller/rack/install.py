@@ -123,7 +123,7 @@ class Installation:
             "dry_run": self._options.dry_run,
             "entries": len(build.entries),
             "warnings": self._warnings,
-            "mappings": self._losses and self._losses._asdict(),
+            **live_flows.as_json(self._losses),
             "confirm_within": self._options.confirm_within,
         }
 

@@ -1,9 +1,10 @@
 """What a change does to a chain's live flows: counts those that it would end, and hands on the rest."""
 
 import asyncio
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from chainfold.common.errors import ChainfoldError, counted
+from chainfold.controller.build.heritage import Heritage
 from chainfold.controller.rack.attachments import renamed_ports
 from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter import cluster
@@ -16,22 +17,37 @@ LEARNING_S = 1.0
 
 
 class Losses(NamedTuple):
-    """Counts of a chain's flows and carrier NAT mappings. The fields are the API's keys."""
+    """Counts of a chain's flows and carrier NAT mappings, and then of its firewalls' connections."""
 
     live: int
     ended: int
     needless: int  # Of the ended: their public address and port would still be valid.
     uncounted: list[str]  # Owners that are dead or of an earlier release, and so are left out.
+    has_nat: bool
+    connections: dict[str, int] | None  # `live` and `ended`. None without a stateful firewall.
 
     def harm(self, old_heritage: str, new_heritage: str) -> str | None:
         """Why the change is disruptive, if it is."""
         if self.needless:
             mappings = counted(self.needless, "mapping")
             return f"the change would end {mappings} whose address and port stay valid"
-        if self.uncounted and old_heritage and new_heritage != old_heritage:
+        old_nats, new_nats = (Heritage.of(text).nats for text in (old_heritage, new_heritage))
+        if self.uncounted and old_nats and new_nats != old_nats:
             who = ", ".join(self.uncounted)
             return f"a carrier NAT changes, and {who} cannot say how many mappings that would end"
         return None
+
+
+def as_json(losses: Losses | None) -> dict[str, Any]:
+    """The keys of the answer to a change."""
+    if not losses:
+        return {"mappings": None, "connections": None}
+    uncounted = {"uncounted": losses.uncounted}
+    mappings = {"live": losses.live, "ended": losses.ended, "needless": losses.needless}
+    return {
+        "mappings": mappings | uncounted if losses.has_nat else None,
+        "connections": losses.connections | uncounted if losses.connections else None,
+    }
 
 
 async def count_losses(rack: Rack, name: str, new: Deployment | None) -> Losses | None:
@@ -39,7 +55,8 @@ async def count_losses(rack: Rack, name: str, new: Deployment | None) -> Losses 
     if not (chain := rack.state.chains.get(name)):
         return None
     live = rack.build_at(chain.live)
-    if live.program and not live.state_tables:
+    has_nat = bool(live.state_tables or not live.program)  # A lost build may have had one.
+    if not (has_nat or live.connection_tables):
         return None
     tenant = rack.tenant(name, chain.id, new) if new else None
     program = tenant.program if tenant else None
@@ -56,11 +73,17 @@ async def count_losses(rack: Rack, name: str, new: Deployment | None) -> Losses 
     owners = rack.owners
     answers = await asyncio.gather(*map(ask, owners))
     counts = [answer for answer in answers if answer]
+    connections = {
+        "live": sum(count.get("connections", 0) for count in counts),
+        "ended": sum(count.get("ended_connections", 0) for count in counts),
+    }
     return Losses(
         live=sum(count["mappings"] for count in counts),
         ended=sum(count["ended"] for count in counts),
         needless=sum(count["needless"] for count in counts),
         uncounted=[s.name for s, answer in zip(owners, answers, strict=True) if not answer],
+        has_nat=has_nat,
+        connections=connections if live.connection_tables else None,
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 from chainfold.common.errors import ChainfoldError
+from chainfold.controller.rewriter.connection_filter import ConnectionFilter
 from chainfold.controller.rewriter.table_commands import TableCommands, TableState
 
 PROTOCOL = 1
@@ -98,6 +99,7 @@ class Loaded(TypedDict):
     held: NotRequired[list[list[int]]]  # For each core: its flows, and its NAT records.
     arrivals: NotRequired[dict[str, int]]  # `entered`, by slot.
     awaits_peers: NotRequired[bool]  # It filters by address where the active generation does not.
+    connection_tables: NotRequired[list[dict[str, Any]]]  # Each core's use of each.
 
 
 class Worker(TypedDict):
@@ -290,6 +292,15 @@ class RewriterClient(TableCommands):
         """Lists a subscriber's NAT records. Chain 0 stands for every chain."""
         line = _spaced("clear" if clear else "sessions", subscriber, chain)
         return (await self.command(line))["found"]
+
+    async def connections(
+        self, program: ChainProgram, wanted: ConnectionFilter, limit: int, end: bool = False
+    ) -> tuple[list[dict[str, Any]], int]:
+        """Lists at most `limit` of a chain's connections, and counts or ends all that match."""
+        numbers = program.generation, program.chain, int(end), limit, *wanted.numbers()
+        reply = await self.command(_spaced("connections", *numbers), wanted.state.encode())
+        *listed, total = reply["found"]
+        return listed, total["matched"]
 
     async def gateways(self, generation: int, chain: int = 0) -> dict[int, int]:
         """Asks for the gateways that are due. Returns the known MAC addresses, by class."""

@@ -44,7 +44,8 @@ static void visit(struct cf_engine *engine, struct cf_record *connection)
 {
     struct cf_conntrack *conntrack = engine->conntrack;
     bool has_expired = cf_has_expired(connection, engine->now);
-    if (has_expired || !conntrack->loaded[cf_table_of(connection)] ||
+    uint32_t sources = conntrack->loaded[cf_table_of(connection)];
+    if (has_expired || !(sources >> cf_shard_source_of(connection->key.rest) & 1) ||
         !(engine->kept >> cf_connection_shard(connection->key) & 1)) {
         conntrack->store.expired += has_expired;
         cf_store_remove(&conntrack->store, connection);
@@ -87,20 +88,20 @@ void cf_conntrack_destroy(struct cf_conntrack *conntrack)
 }
 
 /* Notes the program's tables in `seen`, and returns how many of them are new there. */
-static uint32_t note_tables(const struct cf_program *program, bool *seen)
+static uint32_t note_tables(const struct cf_program *program, uint8_t *seen)
 {
     uint32_t count = 0;
     for (const struct cf_conntrack_config *config = program->trackers; config;
          config = config->next) {
         count += !seen[config->state];
-        seen[config->state] = true;
+        seen[config->state] |= (uint8_t)(1 << cf_shard_source_of(config->space));
     }
     return count;
 }
 
 static uint32_t count_tables(const struct cf_program *program)
 {
-    bool seen[CF_MAX_TABLES] = {0};
+    uint8_t seen[CF_MAX_TABLES] = {0};
     return note_tables(program, seen);
 }
 
@@ -118,6 +119,8 @@ void cf_conntrack_follow(struct cf_engine *engine)
     }
     store->version = catalog->version;
     cf_reservations_plan(&store->reservations, catalog, store->table_sizes, count_tables);
+    uint8_t before[CF_MAX_TABLES];
+    memcpy(before, conntrack->loaded, sizeof before);
     memset(conntrack->loaded, 0, sizeof conntrack->loaded);
     for (uint32_t origin = 0; origin < CF_ORIGINS; origin++) {
         if (catalog->by_origin[origin]) {
@@ -125,7 +128,7 @@ void cf_conntrack_follow(struct cf_engine *engine)
         }
     }
     for (uint32_t table = 0; table < CF_MAX_TABLES; table++) {
-        if (store->table_sizes[table] && !conntrack->loaded[table]) {
+        if (store->table_sizes[table] && before[table] & ~conntrack->loaded[table]) {
             cf_store_recheck(store);
         }
     }
@@ -197,6 +200,11 @@ enum cf_verdict cf_connection_add(struct cf_engine *engine,
     if (why == CF_UNDECIDED) {
         conntrack->store.created++;
         cf_connection_insert(conntrack, draft, history);
+    } else {
+        uint32_t share = why == CF_DROP_QUOTA ? CF_REFUSED_UNCONFIRMED : CF_REFUSED_HOST;
+        cf_bump(
+            &conntrack->refused[config->state][why == CF_DROP_TABLE_FULL ? CF_REFUSED_FULL : share],
+            1);
     }
     return why;
 }

@@ -46,6 +46,8 @@ struct cf_tcp_history {
     uint8_t catch_ups; /* How often its windows may yet jump ahead, because its shard has moved. */
 };
 
+enum { CF_REFUSED_FULL, CF_REFUSED_UNCONFIRMED, CF_REFUSED_HOST, CF_REFUSALS };
+
 struct cf_conntrack {
     struct cf_store store;
     struct cf_tcp_history *histories; /* By record number. */
@@ -54,9 +56,10 @@ struct cf_conntrack {
     uint32_t *translations, *connections;
     struct cf_tally hosts; /* Each opener's connections, and its unconfirmed ones. */
     uint32_t unconfirmed[CF_MAX_TABLES][2]; /* By the direction of the first packet. */
-    bool loaded[CF_MAX_TABLES];             /* Some program has the table. */
-    cf_shard_set kept;                      /* The engine's, when the store last followed it. */
-    struct cf_gathering gathering[2];       /* By direction. */
+    uint8_t loaded[CF_MAX_TABLES]; /* A bit for each shard source that a program has for it. */
+    uint64_t refused[CF_MAX_TABLES][CF_REFUSALS]; /* Packets, for the statistics. */
+    cf_shard_set kept;                /* The engine's, when the store last followed it. */
+    struct cf_gathering gathering[2]; /* By direction. */
 };
 
 /* Returns NULL if there is no memory.  No NAT's store may have a greater capacity. */
@@ -87,6 +90,13 @@ CF_INLINE struct cf_tcp_history *cf_history_of(const struct cf_conntrack *conntr
                                                const struct cf_record *connection)
 {
     return &conntrack->histories[connection - conntrack->store.all];
+}
+
+/* Whether a record of the store is a live connection in a shard that this core owns. */
+CF_INLINE bool cf_serves_connection(const struct cf_engine *engine, const struct cf_record *record)
+{
+    return record->kind == CF_TRACKED_CONNECTION && !cf_has_expired(record, engine->now) &&
+           engine->owned >> cf_connection_shard(record->key) & 1;
 }
 
 CF_INLINE bool cf_is_reply(const struct cf_record *connection, bool inbound)

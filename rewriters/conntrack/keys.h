@@ -17,9 +17,15 @@ CF_INLINE uint64_t cf_connection_space(uint16_t table, enum cf_shard_source sour
     return (uint64_t)(1 << 15 | table) << 48 | (uint64_t)source << 40;
 }
 
+/* Takes a key's `rest`, or a space. */
+CF_INLINE enum cf_shard_source cf_shard_source_of(uint64_t space)
+{
+    return space >> 40 & 3;
+}
+
 CF_INLINE uint32_t cf_connection_shard(struct cf_key key)
 {
-    uint32_t source = key.rest >> 40 & 3;
+    uint32_t source = cf_shard_source_of(key.rest);
     uint32_t last_byte = (uint32_t)(key.addresses >> (source == CF_BY_INSIDE ? 24 : 56));
     return source == CF_BY_NOTHING ? 0 : last_byte % CF_SHARDS;
 }

@@ -1,11 +1,13 @@
 /* The command that counts what a change of program would end.  It changes nothing. */
 #include "carrier_nat/carrier.h"
 #include "carrier_nat/tunnels.h"
+#include "conntrack/connections.h"
 #include "control/commands.h"
 #include "datapath/flow/migration/migration.h"
 
 enum { AT_ONCE = 4096, RECORD_WORK = 40 }; /* The work in one step, roughly in cache lines read. */
-enum { IMPACTS = CF_ENDS_NEEDLESSLY + 1 };
+/* What is counted: flows and mappings by their cf_impact, and then firewalls' connections. */
+enum { CONNECTIONS = CF_ENDS_NEEDLESSLY + 1, ENDED_CONNECTIONS, IMPACTS };
 
 /* One lcore's progress and counts. */
 struct assessment {
@@ -13,7 +15,7 @@ struct assessment {
     const struct cf_program *next; /* NULL if the chain would be deleted. */
     const struct cf_migration *migration;
     const bool *of_chain; /* By table. */
-    uint32_t flow_at, record_at;
+    uint32_t flow_at, record_at, connection_at;
     uint32_t copies; /* The extra flows that the migration would need on this lcore. */
     uint64_t impacts[IMPACTS];
 } __attribute__((aligned(CF_CACHE_LINE)));
@@ -88,6 +90,21 @@ static void count_record(const struct cf_engine *engine, struct assessment *asse
     assessment->impacts[impact]++;
 }
 
+/* A firewall's connection lasts if the next program has its table, in the same shards. */
+static void count_connection(const struct cf_engine *engine, struct assessment *assessment,
+                             const struct cf_record *connection)
+{
+    uint16_t table = cf_table_of(connection);
+    if (!assessment->of_chain[table] || !cf_serves_connection(engine, connection)) {
+        return;
+    }
+    const struct cf_conntrack_config *next =
+        assessment->next ? cf_tracker_of(assessment->next, table) : NULL;
+    assessment->impacts[CONNECTIONS]++;
+    assessment->impacts[ENDED_CONNECTIONS] +=
+        !next || cf_shard_source_of(next->space) != cf_shard_source_of(connection->key.rest);
+}
+
 static bool count_some(struct cf_engine *engine, void *argument)
 {
     struct assessment *assessment = argument;
@@ -98,6 +115,10 @@ static bool count_some(struct cf_engine *engine, void *argument)
     }
     for (; work < AT_ONCE && assessment->record_at < records; work += RECORD_WORK) {
         count_record(engine, assessment, cf_record_at(engine, ++assessment->record_at));
+    }
+    const struct cf_store *store = assessment->running->trackers ? &engine->conntrack->store : NULL;
+    for (; store && work < AT_ONCE && assessment->connection_at < store->used; work++) {
+        count_connection(engine, assessment, &store->all[++assessment->connection_at]);
     }
     return work >= AT_ONCE;
 }
@@ -153,8 +174,10 @@ const char *cf_cmd_assess(const struct cf_request *request)
     cf_program_free(next);
     uint64_t ended = impacts[CF_ENDS] + impacts[CF_ENDS_NEEDLESSLY];
     cf_add_found(request,
-                 json_pack("{s:I, s:I, s:I}", "mappings",
+                 json_pack("{s:I, s:I, s:I, s:I, s:I}", "mappings",
                            (json_int_t)ended + (json_int_t)impacts[CF_SURVIVES], "ended",
-                           (json_int_t)ended, "needless", (json_int_t)impacts[CF_ENDS_NEEDLESSLY]));
+                           (json_int_t)ended, "needless", (json_int_t)impacts[CF_ENDS_NEEDLESSLY],
+                           "connections", (json_int_t)impacts[CONNECTIONS], "ended_connections",
+                           (json_int_t)impacts[ENDED_CONNECTIONS]));
     return error;
 }

@@ -17,6 +17,7 @@
     X(shards)                                      /* cmd_shards.c */ \
     X(export) X(import)                            /* cmd_export.c */ \
     X(sessions) X(clear)                           /* cmd_sessions.c */ \
+    X(connections)                                 /* cmd_connections.c */ \
     X(gateways)                                    /* cmd_gateways.c */ \
     X(table) X(forget) X(page) X(lookup)           /* cmd_tables.c */ \
     X(hops)                                        /* cmd_next_hops.c */ \
@@ -96,6 +97,11 @@ bool cf_read_table_request(const struct cf_request *request, uint32_t chain,
 /* Gives up the tables that a client has begun and not ended. */
 void cf_drop_drafts(const struct cf_client *client);
 json_t *cf_tables_json(const struct cf_rewriter *rewriter);
+
+/* cmd_connections.c: the program's settings for a table of connections, or NULL if it has none. */
+const struct cf_conntrack_config *cf_tracker_of(const struct cf_program *program, uint16_t table);
+json_t *cf_connection_tables_json(const struct cf_rewriter *rewriter,
+                                  const struct cf_program *program);
 
 /* cmd_export.c: writes what precedes the records of exported state. */
 void cf_write_state_header(const struct cf_state_ids *names, FILE *out);

@@ -2,6 +2,7 @@ process_sources += files(
   'cmd_address.c',
   'cmd_assess.c',
   'cmd_capture.c',
+  'cmd_connections.c',
   'cmd_export.c',
   'cmd_flow_migration.c',
   'cmd_gateways.c',

@@ -195,6 +195,7 @@ static json_t *program_json(const struct cf_rewriter *rewriter, const struct cf_
                   "mark", (json_int_t)allocation->mark, "active", program->active, "nats", nats);
     bool awaits_peers = tightens_filtering(cf_active_program(rewriter, allocation->chain), program);
     object = cf_json_set(object, "awaits_peers", json_boolean(awaits_peers));
+    object = cf_json_set(object, "connection_tables", cf_connection_tables_json(rewriter, program));
     return with_arrivals(with_table_use(object, rewriter, program), rewriter, program);
 }
 

@@ -55,11 +55,26 @@ class ConnectionTable:
     # against the direction that made it, idles for `timeouts.other`, and ends at a reset, or 5 s
     # after a FIN from each side.
     is_reflexive: bool = False
+    kept_under: str = ""  # On a rack, the first name of a firewall that has been renamed.
+
+    @property
+    def firewall(self) -> str:
+        return self.name.partition("/")[0]
+
+    @property
+    def part(self) -> str:
+        """Tells it from its firewall's other tables."""
+        return self.name.partition("/")[2]
+
+    @property
+    def label(self) -> str:
+        """Its name for an operator: "FUNCTION", or "FUNCTION@LIST"."""
+        return self.firewall + self.part.removeprefix("connections").removeprefix("reflexive")
 
     @property
     def state(self) -> str:
         """The name of its state. Connections cannot outlive a change of their shards."""
-        return f"{self.name} by {self.shard_by}"
+        return f"{self.kept_under or self.firewall}/{self.part} by {self.shard_by}"
 
     @property
     def words(self) -> tuple[int, ...]:

@@ -8,23 +8,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-import msgspec
-
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Chain
 from chainfold.synthesizer.model.operations import AnswerPCP, CarrierTranslate
 from chainfold.synthesizer.model.pool_changes import PoolHistory, initial_history, redivide
 
 NatHistory: TypeAlias = tuple[PoolHistory, ...]
-
-
-def encode_history(history: NatHistory) -> str:
-    """As JSON, or empty for a chain with no carrier NAT. Racks compare and hash this text."""
-    return msgspec.json.encode({"nats": history}).decode() if history else ""
-
-
-def decode_history(text: str) -> NatHistory:
-    return msgspec.json.decode(text, type=dict[str, NatHistory])["nats"] if text else ()
 
 
 def carrier_nats(chain: Chain) -> list[CarrierNat]:

@@ -70,6 +70,7 @@ class ProgramFile:
     classes: dict[Node, int]  # The number by which a tag names each leaf.
     plain: dict[int, Node]  # Each segment, as plain frames see it.
     counted: dict[tuple[int, int], Place]  # The rules whose hits count, by node and outcome.
+    states: tuple[str, ...]  # The names of its tables, in their order.
 
 
 def write_program(plan: Plan, decisions: Decisions) -> ProgramFile:
@@ -89,7 +90,7 @@ def write_program(plan: Plan, decisions: Decisions) -> ProgramFile:
     if sys.byteorder == "big":
         words.byteswap()
     classes = {leaf: n for n, leaf in enumerate(leaves[: 1 << tags.CLASS_BITS])}
-    return ProgramFile(MAGIC + words.tobytes(), classes, plain, writer.counted)
+    return ProgramFile(MAGIC + words.tobytes(), classes, plain, writer.counted, writer.states)
 
 
 def _identity(text: str) -> tuple[int, ...]:
@@ -110,6 +111,10 @@ class _Writer:
         self._nat_rules: dict[NatRule, int] = {}
         self._lists: dict[Shape | RuleList, int] = {}
         self._names: dict[str, int] = {}  # Of the run-time tables.
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self._tables)
 
     def words(self) -> Iterator[int]:
         plan = self._plan

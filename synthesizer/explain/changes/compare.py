@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from chainfold.synthesizer.explain.changes.carrier_nat import nat_changes, with_settings_of
+from chainfold.synthesizer.explain.changes.connections import connection_changes, with_tables_of
 from chainfold.synthesizer.explain.changes.flows import flow_changes
 from chainfold.synthesizer.explain.changes.renames import renamed, renames
 from chainfold.synthesizer.explain.changes.tables import table_changes
@@ -23,7 +24,8 @@ def compare(
     names = renames(old, new)
     state = [f"{before} is renamed {after}" for before, after in names.items()]
     state += nat_changes(old, new, history)
-    old = with_settings_of(new, renamed(old, names))
+    state += connection_changes(old, new)
+    old = with_settings_of(new, renamed(with_tables_of(new, old), names))
     state += [*flow_changes(old, new), *table_changes(old, new)]
     found = diff(old, new, announce, texts)
     return found | {"same": found["same"] and not state, "state": state}

@@ -19,6 +19,7 @@ WELL = {
     'chainfold_chain_healthy{chain="a"}': 1,
     'chainfold_pool_fullest_shard_ratio{chain="a",nat="nat"}': 0.8,
     'chainfold_core_table_ratio{rewriter="r1",core="0"}': 0.8,
+    'chainfold_connections_fullest_core_ratio{chain="a",firewall="fw"}': 0.8,
     'chainfold_flowspec_refused{chain="a"}': 0,
     'chainfold_bundle_member_in_use{bundle="up",port="2"}': 1,
     'chainfold_routes{chain="a",router="rt"}': 80,
@@ -48,6 +49,10 @@ CASES = [
     ({'chainfold_chain_healthy{chain="a"}': 0}, "ChainDown"),
     ({'chainfold_pool_fullest_shard_ratio{chain="a",nat="nat"}': 0.9}, "PoolNearlyFull"),
     ({'chainfold_core_table_ratio{rewriter="r1",core="0"}': 0.9}, "TableNearlyFull"),
+    (
+        {'chainfold_connections_fullest_core_ratio{chain="a",firewall="fw"}': 0.9},
+        "ConnectionsNearlyFull",
+    ),
     ({'chainfold_flowspec_refused{chain="a"}': 1}, "FiltersMissing"),
     ({'chainfold_bundle_member_in_use{bundle="up",port="2"}': 0}, "BundleMemberOut"),
     ({'chainfold_routes{chain="a",router="rt"}': 95}, "LimitNearlyReached"),

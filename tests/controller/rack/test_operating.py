@@ -181,6 +181,7 @@ def test_hits_metrics_top_and_capture_show_what_the_packets_did(folder, target):
             re.findall(r"chainfold_\w+", (ROOT / "controller/api/dashboard.json").read_text())
         )
         drawn.remove("chainfold_routes")  # This chain has no live router.
+        drawn = {name for name in drawn if "connection" not in name}  # Nor a stateful firewall.
         assert len(drawn) > 12 and drawn <= {sample.name for sample in samples}
         assert re.search(
             r"^r2 +0 +up ", chainfold("top", "--count", 1, "--interval", 0.1).stdout, re.M

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv4Network
 
 import pytest
 
+from chainfold.controller.build.heritage import Heritage
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.model import nat_history
 from support.carrier import chain_text
@@ -21,12 +22,12 @@ def versions(tmp_path):
     def follow(text=None, **settings):
         (tmp_path / "chain.yaml").write_text(text or chain_text(**settings))
         described = read_chain(tmp_path / "chain.yaml")
-        chain, own = nat_history.apply_history(described, nat_history.decode_history(handed_on[0]))
+        chain, own = nat_history.apply_history(described, Heritage.of(handed_on[0]).nats)
         again, same = nat_history.apply_history(described, own)
         nats = nat_history.carrier_nats(chain)
         assert same == own
         assert [nat.words for nat in nat_history.carrier_nats(again)] == [nat.words for nat in nats]
-        handed_on[0] = nat_history.encode_history(own)
+        handed_on[0] = Heritage(own).text
         return nats[0] if len(nats) == 1 else nats
 
     return follow
