@@ -31,7 +31,7 @@ DEBS := $(foreach name,chainfold chainfold-rewriter,$(CURDIR)/dist/$(name)_$(VER
 UNIT_TESTS := tests/synthesizer/model tests/synthesizer/ir tests/synthesizer/passes/test_loops.py \
 	tests/synthesizer/explain/test_check.py tests/synthesizer/explain/test_flow_changes.py \
 	tests/synthesizer/backends/test_linking.py tests/synthesizer/verify/test_assertions.py \
-	$(addprefix tests/synthesizer/frontends/test_,$(addsuffix .py,cisco cisco_interfaces click filters routes yaml_errors)) \
+	$(addprefix tests/synthesizer/frontends/test_,$(addsuffix .py,cisco cisco_interfaces click filters yaml_errors)) tests/synthesizer/frontends/routes/test_routes.py \
 	$(addprefix tests/controller/,build store switch natlog/test_report_times.py natlog/test_whois_answers.py) \
 	$(addprefix tests/rewriters/,test_edits.py test_refusals.py carrier_nat/test_mapping.py) tests/system/test_doc_links.py
 

@@ -44,8 +44,8 @@ class Statement(NamedTuple):
 
 
 def _statements(text: str, file: str) -> Iterator[Statement]:
-    line, words = 1, []
-    first = 1  # The line of the first of `words`.
+    words: list[str] = []
+    line = first = 1  # The current line, and that of the first of `words`.
     open_blocks: list[Statement] = []
     for found in _TOKEN.finditer(_PROMPT.sub("", text)):
         token = found[0]
