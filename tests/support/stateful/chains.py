@@ -106,7 +106,8 @@ def episode(device, chain, seed):
         is_clients = datagram.source.address == client.address
         if not is_clients and datagram.protocol in seen:
             datagram = readdressed(datagram, *seen[datagram.protocol][::-1])
-        frames = traffic.on_the_wire(rng, datagram, next(numbers), truncates=False)
+        # A NAT forgets a datagram once all of it has passed, so it may drop a repeated fragment.
+        frames = traffic.on_the_wire(rng, datagram, next(numbers), truncates=False, overlaps=False)
         for frame in [frame for sent in frames for frame in send(sent)]:
             if is_clients:
                 seen[datagram.protocol] = _ends_of(frame)

@@ -79,7 +79,7 @@ def _is_error(datagram):
     )
 
 
-def _frames(rng, datagram, number):
+def _frames(rng, datagram, number, overlaps):
     """The datagram, whole or in fragments. Its first fragment has all of its transport header."""
     size = len(datagram.data)
     header = _header_size(datagram)
@@ -95,9 +95,9 @@ def _frames(rng, datagram, number):
     match rng.randrange(10):
         case 0:
             del pieces[at]
-        case 1 | 2:
+        case 1 | 2 if overlaps:
             pieces.insert(at, rng.choice(pieces))
-        case 3:
+        case 3 if overlaps:
             start = rng.choice([0, *places])
             pieces.insert(at, (start, rng.choice([*(p for p in places if p > start), size])))
     return [datagram.sent(number, *piece) for piece in pieces]
@@ -109,11 +109,11 @@ def talk(rng, client, server):
     return list(rng.choice(kinds)(rng, client, server))
 
 
-def on_the_wire(rng, datagram, number, truncates):
+def on_the_wire(rng, datagram, number, truncates, overlaps=True):
     """A `Sent` for each frame of the datagram, which may be spoiled, cut into fragments or padded."""
     return [
         sent._replace(frame=sent.frame.ljust(60, b"\xee")) if rng.random() < 0.3 else sent
-        for sent in _frames(rng, _spoiled(rng, datagram, truncates), number)
+        for sent in _frames(rng, _spoiled(rng, datagram, truncates), number, overlaps)
     ]
 
 
