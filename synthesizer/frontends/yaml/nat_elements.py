@@ -191,15 +191,16 @@ class _End:
         return found
 
     def _unchanged(self, region: Region, passed: str) -> str | None:
-        flow, portless = self.table.flow(_UNCHANGED), self.table.portless_flow(_UNCHANGED)
-        onward = self._by_protocol(flow, portless, portless, passed)
+        onward = self._by_protocol(
+            region, self.table.flow(_UNCHANGED), _UNCHANGED, _UNCHANGED, passed
+        )
         return self._if_it_may_pass(region, {}, onward, passed)
 
     def _translate(self, region: Region, to: Translate) -> str | None:
         ways: list[Way] = []
         for packets, address in nat_rules.by_address(to, self._is_source):
             if self._is_source:
-                ways.append((packets, self._new_source(to, address), NO_LINE))
+                ways.append((packets, self._new_source(region, to, address), NO_LINE))
             else:
                 ways.append((packets, self._new_destination(region, to, address), NO_LINE))
         onward = self._choice(ways, None)
@@ -210,30 +211,28 @@ class _End:
             self._painted[onward] = self._parts.paint(name, KIND, Kind.DNAT, onward)
         return self._painted[onward]
 
-    def _new_source(self, to: Translate, address: int | None) -> str | None:
+    def _new_source(self, region: Region, to: Translate, address: int | None) -> str | None:
         def pattern(ports: Interval | None, at_random: bool = to.random_port) -> Pattern:
             own = Pattern(address, ports, None, None, FORWARD, REPLY)
             return replace(own, order="random") if at_random and ports else own
 
-        table = self.table
-        other = table.portless_flow(pattern(None))
+        table, other = self.table, pattern(None)
         if to.keeps_host and not to.ports:  # Each host has an address to itself.
-            return self._by_protocol(table.flow(pattern(None)), other, other, None)
+            return self._by_protocol(region, table.flow(other), other, other, None)
         ways: list[Way] = []
         if not to.ports:
             taken = nat_rules.forwarded_ports(self._opposite, address) if address else ()
-            ways += [(region, table.flow(pattern(_HIGH_PORTS, True)), NO_LINE) for region in taken]
+            ways += [(own, table.flow(pattern(_HIGH_PORTS, True)), NO_LINE) for own in taken]
             well_known = Region(test(between(SPORT, 0, WELL_KNOWN_PORTS[1])))
             ways.append((well_known, table.flow(pattern(WELL_KNOWN_PORTS)), NO_LINE))
         flow = self._choice(ways, table.flow(pattern(to.ports or _HIGH_PORTS)))
-        ping = table.portless_flow(pattern(to.ports or _IDENTIFIERS))
-        return self._by_protocol(flow, ping, other, None)
+        return self._by_protocol(region, flow, pattern(to.ports or _IDENTIFIERS), other, None)
 
     def _new_destination(self, region: Region, to: Translate, address: int | None) -> str | None:
         def with_port(port: int | None) -> str | None:
             pattern = Pattern(None, None, address, port, FORWARD, REPLY)
-            portless = self.table.portless_flow(Pattern(None, None, address, None, FORWARD, REPLY))
-            onward = self._by_protocol(self.table.flow(pattern), portless, portless, None)
+            portless = replace(pattern, dport=None)
+            onward = self._by_protocol(region, self.table.flow(pattern), portless, portless, None)
             known = {f: value for f, value in ((DST, address), (DPORT, port)) if value}
             return self._if_it_may_pass(region, known, onward, self.table.known_or_dropped(), True)
 
@@ -243,11 +242,16 @@ class _End:
         return self._choice([(in_range, with_port(None), NO_LINE)], with_port(to.ports[0]))
 
     def _by_protocol(
-        self, flow: str | None, ping: str, other: str, untranslatable: str | None
+        self, region: Region, flow: str | None, ping: Pattern, other: Pattern, rest: str | None
     ) -> str | None:
-        ways = [(_TCP, flow), (_UDP, flow), (_PING, ping)]
-        ways += [(region, untranslatable) for region in _UNTRANSLATABLE]
-        return self._choice([(region, to, NO_LINE) for region, to in ways], other)
+        """Sends TCP and UDP to `flow`, and to `rest` the packets that can have no flow."""
+        if nat_rules.has_ports(region.match):
+            return flow
+        ways = [(_TCP, flow), (_UDP, flow), (_PING, self.table.portless_flow(ping))]
+        ways += [(own, rest) for own in _UNTRANSLATABLE]
+        return self._choice(
+            [(own, to, NO_LINE) for own, to in ways], self.table.portless_flow(other)
+        )
 
     def _verdicts(
         self, region: Region, known: dict[Field, int], is_dnat: bool

@@ -25,6 +25,11 @@ _OF_A_FLOW = {DNAT, DEPTH, PROTO, *fields.TUPLE}  # What all requests of a flow 
 _WITH_PORTS = equal(PROTO, fields.TCP), equal(PROTO, fields.UDP)
 
 
+def has_ports(match: Sequence[Condition]) -> bool:
+    """Whether it holds only for TCP, or only for UDP."""
+    return any(condition in match for condition in _WITH_PORTS)
+
+
 def reads_only_flows(regions: Sequence[Region]) -> bool:
     return all(fields_of(region) <= _OF_A_FLOW for region in regions)
 
@@ -47,19 +52,19 @@ def with_matching_replies(rules: Sequence[NatRule]) -> list[tuple[Region, bool]]
     return list(dict.fromkeys(found))
 
 
-def _mirrored(match: Sequence[Condition], has_ports: bool = False) -> tuple[Condition, ...]:
+def _mirrored(match: Sequence[Condition], with_ports: bool = False) -> tuple[Condition, ...]:
     """The conditions of `match` that a packet's reply meets too, for the packet. ICMP's type lies
     where a port does, and is not among them."""
-    has_ports = has_ports or any(condition in match for condition in _WITH_PORTS)
-    kept = {PROTO, DEPTH, SRC, DST, *((SPORT, DPORT) if has_ports else ())}
+    with_ports = with_ports or has_ports(match)
+    kept = {PROTO, DEPTH, SRC, DST, *((SPORT, DPORT) if with_ports else ())}
     swapped = [c._replace(field=MIRROR.get(c.field, c.field)) for c in match if c.field in kept]
     return match_of(swapped) or ()
 
 
-def _exact_mirror(region: Region, has_ports: bool = False) -> Region | None:
-    has_ports = has_ports or any(condition in region.match for condition in _WITH_PORTS)
-    match = _mirrored(region.match, has_ports)
-    unless = [mirror for each in region.unless if (mirror := _exact_mirror(each, has_ports))]
+def _exact_mirror(region: Region, with_ports: bool = False) -> Region | None:
+    with_ports = with_ports or has_ports(region.match)
+    match = _mirrored(region.match, with_ports)
+    unless = [mirror for each in region.unless if (mirror := _exact_mirror(each, with_ports))]
     is_whole = len(match) == len(region.match) and len(unless) == len(region.unless)
     return Region(match, tuple(unless)) if is_whole else None
 

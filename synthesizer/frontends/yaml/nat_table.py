@@ -91,6 +91,7 @@ class Table:
     def __init__(self, name: str, is_before_filter: bool) -> None:
         self.name, self._is_before_filter = name, is_before_filter
         self._specs: dict[MissAction, int] = {}
+        self._has_portless = False
         self.requests, self.replies = f"requests@{name}", f"replies@{name}"
 
     def __bool__(self) -> bool:
@@ -101,6 +102,7 @@ class Table:
         return self._input((pattern,))
 
     def portless_flow(self, pattern: Pattern) -> str:
+        self._has_portless = True
         return f"[{2 + self._specs.setdefault((pattern,), len(self._specs))}] {self.requests}"
 
     def known_or_dropped(self) -> str:
@@ -142,7 +144,7 @@ class Table:
             (self.replies, REPLY, [*replies, lookup]),
         ):
             arrives = self._is_before_filter == (output == FORWARD)
-            related = Related(full, output, 0, arrives, pings=False, portless=True)
+            related = Related(full, output, 0, arrives, pings=False, portless=self._has_portless)
             parts.add(own, "RelatedPackets", related, ways)
 
 

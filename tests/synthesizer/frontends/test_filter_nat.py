@@ -224,5 +224,5 @@ def test_compile_and_check_warn_of_a_masquerade_with_no_address(tmp_path):
     said = chainfold("compile", chain, "--target", "software", "-o", tmp_path / "out").stderr
     assert "rules:7: sources are not translated" in said
     assert "'address'" in said
-    findings = json.loads(chainfold("check", chain, "--json", status=1).stdout)["findings"]
+    findings = json.loads(chainfold("check", chain, "--json").stdout)["findings"]
     assert any(finding["place"].endswith("rules:7") for finding in findings)

@@ -148,6 +148,7 @@ def _base_chain(setting: Setting) -> BaseChain:
         chain.place,
         before_routing=setting.hook == "PREROUTING" and setting.ruleset.start == "FORWARD",
         before_tracking=setting.table == "raw",
+        translates=setting.table == "nat",
     )
 
 

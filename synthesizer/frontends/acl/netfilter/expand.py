@@ -7,7 +7,7 @@ the later rules that its packets can match.
 from collections.abc import Callable, Sequence
 
 from chainfold.common.errors import ChainfoldError, Place, Problems
-from chainfold.synthesizer.frontends.acl.netfilter.checks import check_doubts, check_fields
+from chainfold.synthesizer.frontends.acl.netfilter.checks import acts, check_doubts, check_fields
 from chainfold.synthesizer.frontends.acl.netfilter.inline import Inliner
 from chainfold.synthesizer.frontends.acl.netfilter.lists import Lister
 from chainfold.synthesizer.frontends.acl.netfilter.notes import Note
@@ -31,7 +31,12 @@ def expand(chains: Sequence[BaseChain]) -> Filter:
     rows, untracked = _written_out(chains, work)
     stages = _Stages(work)
     rules: list[FilterRule] = []
-    for slots in reversed(rows):
+    filtering = [
+        slots
+        for base, slots in zip(chains, rows, strict=True)
+        if not base.translates or any(map(acts, slots))
+    ]
+    for slots in reversed(filtering or rows):
         rules = stages.chain(slots, rules)
     check_size(len(rules), rules[-1].place)
     return Filter(stages.numbered(rules), untracked)

@@ -113,3 +113,4 @@ class BaseChain(NamedTuple):
     place: Place  # ...and where that is set.
     before_routing: bool = False  # At prerouting, where a forwarded packet's TTL is one higher.
     before_tracking: bool = False  # As in the raw table, where a packet is INVALID or UNTRACKED.
+    translates: bool = False  # A nat chain. Its rules that only accept are no part of a filter.

@@ -203,6 +203,7 @@ def _base_chain(chains: Chains) -> BaseChain:
         chain.place,
         before_routing=start == "forward" and chain.hook in ("ingress", "prerouting"),
         before_tracking=_is_before(_TRACKING, chain),
+        translates=chain.kind == "nat",
     )
 
 
