@@ -11,7 +11,7 @@ from support import filter_steps as steps
 from support import packets
 from support.filter_steps import INSIDE, SERVER
 from support.resident import resident
-from support.running import BMV2, SLOW, chainfold, replay, slow_but
+from support.running import BMV2, SLOW, chainfold, replay
 
 ROUTER = """rt: {router: {routes: [default 192.0.2.2], interfaces: {
       inside: {address: 10.0.0.1/24, mac: "02:00:00:00:aa:01", neighbours: {
@@ -57,7 +57,8 @@ def interpreter_for(chain):
     return Interpreter(chain, lambda options, own: own if own in options else options[0])
 
 
-@pytest.mark.parametrize("seed", slow_but(range(12), 0))
+@SLOW
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_chain_is_proved_and_runs_as_interpreted(seed, tmp_path):
     rng = random.Random(seed)
     rules = [random_rule(rng) for _ in range(rng.randint(3, 6))]

@@ -168,7 +168,7 @@ def test_only_a_named_limit_is_shared():
 def test_the_mss_is_clamped():
     for size, mtu, mss in ("1400", None, 1400), ("rt mtu", 1492, 1452):
         rules = read(forward(f"tcp flags syn tcp option maxseg size set {size}", "accept"), mtu=mtu)
-        assert [step.does for step in rules.steps()] == [ClampMSS(mss)]
+        assert [step.does for step in rules.steps()] == [ClampMSS(mss, adds_option=False)]
 
 
 def test_fib_reads_the_hosts_addresses_and_routes():

@@ -116,7 +116,7 @@ def assignment(key: Key, words: Cursor, setting: Setting) -> list[Part]:
         return [UnknownMark("a nat chain, which only a first packet meets") if is_nat else mark]
     needs = Test([[] if key.needs is None else [key.needs]])
     if key.name in ("tcp option maxseg", "tcp option mss"):
-        return [needs, ClampMSS(_segment_size(words, setting))]
+        return [needs, ClampMSS(_segment_size(words, setting), adds_option=False)]
     if key.needs is None or key.name in _UNSEEN:
         _skip_expression(words, setting)
         return [needs]
