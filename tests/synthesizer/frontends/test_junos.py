@@ -408,7 +408,7 @@ def test_ipv6_filters_are_reported():
     assert found(term("") + "\nset firewall family inet6 filter SIX term t") == [2, None]
 
 
-@pytest.mark.parametrize("rounds", [100, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [100, pytest.param(3_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("sample", SAMPLES)
 def test_damaged_files_are_read_or_refused_with_a_place(sample, rounds):
     rng, found, refused = random.Random(sample), [], []

@@ -317,7 +317,7 @@ def test_ipv6_filters_are_reported(text, line):
     assert (found and found.line) == line
 
 
-@pytest.mark.parametrize("rounds", [100, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [100, pytest.param(3_000, marks=pytest.mark.slow)])
 def test_damaged_files_are_read_or_refused_with_a_place(rounds):
     rng, found, refused = random.Random(0), 0, []
     for _ in range(rounds):

@@ -15,8 +15,6 @@ from chainfold.synthesizer.frontends.acl.junos import names
 from chainfold.synthesizer.frontends.acl.junos.tokens import Token, tokens
 from chainfold.synthesizer.frontends.acl.junos.tree import (
     MAX_DEPTH,
-    MAX_MOVES,
-    MAX_NODES,
     Path,
     Tree,
     paths_of,
@@ -24,6 +22,7 @@ from chainfold.synthesizer.frontends.acl.junos.tree import (
 
 Words = list[str | list[str]]
 
+MAX_MOVES = 5_000_000  # Statements that `insert` and `rename` shift.
 GIVE_THE_CONFIGURATION = "give the output of 'show configuration'"
 _TAGS = ("inactive:", "active:", "replace:", "delete:", "protect:")
 _EDITS = ("set", "delete", "deactivate", "activate", "insert", "rename", "edit", "top", "exit")
@@ -138,7 +137,9 @@ class _Parser:
             elif verb.text not in _IDLE:
                 cause = f"the command {quoted(verb.text)} is not carried out"
                 raise self._error(verb.line, cause, GIVE_THE_CONFIGURATION)
-        self._check_size(verb.line)
+        if self._tree.moves > MAX_MOVES:
+            cause = f"by this line, 'insert' and 'rename' shift over {MAX_MOVES:,} statements"
+            self._give_up(verb.line, cause, GIVE_THE_CONFIGURATION)
 
     def _edit(self, verb: str, words: Words, line: int) -> None:
         tree = self._tree
@@ -209,7 +210,6 @@ class _Parser:
                 self._tree.set(path, line)
         except ChainfoldError as error:
             self._give_up(line, error.cause, error.remedy)
-        self._check_size(line)
         if is_block:
             self._block(paths[-1], line)
         if "delete:" in tags:
@@ -232,11 +232,6 @@ class _Parser:
             else:
                 self._statement(path)
         self._take()
-
-    def _check_size(self, line: int) -> None:
-        if self._tree.is_too_large:
-            cause = f"by this line there are over {MAX_NODES:,} words, or {MAX_MOVES:,} moves"
-            self._give_up(line, cause, "give only the firewall, policy-options and interfaces")
 
 
 def _identity(above: Path, words: Words, is_block: bool) -> Path:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from chainfold.common.errors import ChainfoldError, Place
 
 MAX_CHARACTERS = 32_000_000
+MAX_WORDS = 2_000_000  # With braces, semicolons and ends of lines.
 
 # The pager's prompt, and the blanks with which it wipes itself out.
 _PAGER = re.compile(r"---\(more(?: [0-9]{1,3}%)?\)---(?:\n {20,80}\n)?")
@@ -33,10 +34,14 @@ class Token(NamedTuple):
     line: int
 
 
+def _words_in(text: str) -> int:
+    return len(text.split(None, MAX_WORDS)) + sum(map(text.count, '\n;{["'))
+
+
 def tokens(text: str, whole: Place) -> Iterator[Token]:
     """The last one is a newline and then "end"."""
-    if len(text) > MAX_CHARACTERS:
-        cause = f"the configuration has over {MAX_CHARACTERS:,} characters"
+    if len(text) > MAX_CHARACTERS or _words_in(text) > MAX_WORDS:
+        cause = f"the configuration has over {MAX_CHARACTERS:,} characters or {MAX_WORDS:,} words"
         raise ChainfoldError(whole, cause, "give only its firewall, policy-options and interfaces")
     line = whole.line or 1
     for found in _TOKEN.finditer(_PAGER.sub("", text)):

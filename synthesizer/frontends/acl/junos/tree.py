@@ -11,8 +11,6 @@ from chainfold.common.errors import ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.junos import names
 
 MAX_DEPTH = 64  # Words in a statement, with those of the blocks around it.
-MAX_NODES = 2_000_000
-MAX_MOVES = 5_000_000  # Statements that `insert` and `rename` shift.
 
 Path = tuple[str, ...]
 
@@ -31,7 +29,7 @@ class Tree:
         self.file = file
         self.root = Node(0)
         self._serials = count(1)
-        self._nodes = self._moves = 0
+        self.moves = 0
 
     def set(self, path: Path, line: int) -> Node:
         if len(path) > MAX_DEPTH:
@@ -41,14 +39,9 @@ class Tree:
         for word in path:
             if word not in node.children:
                 node.children[word] = Node(line)
-                self._nodes += 1
             node = node.children[word]
             node.serial = serial
         return node
-
-    @property
-    def is_too_large(self) -> bool:
-        return self._nodes > MAX_NODES or self._moves > MAX_MOVES
 
     def find(self, path: Path) -> Node | None:
         node = self.root
@@ -84,7 +77,7 @@ class Tree:
             order = [word for word in parent.children if word != path[-1]]
             order.insert(order.index(neighbour) + is_after, path[-1])
             parent.children = {word: parent.children[word] for word in order}
-            self._moves += len(order)
+            self.moves += len(order)
 
     def rename(self, path: Path, name: str, line: int) -> None:
         self.get(path, line)
@@ -94,7 +87,7 @@ class Tree:
             raise ChainfoldError(Place(self.file, line), cause, "choose another name")
         pairs = parent.children.items()
         parent.children = {name if word == path[-1] else word: node for word, node in pairs}
-        self._moves += len(pairs)
+        self.moves += len(pairs)
 
 
 def paths_of(above: Path, words: Sequence[str | list[str]]) -> Iterator[Path]:

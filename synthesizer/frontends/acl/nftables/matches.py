@@ -170,13 +170,14 @@ def elements(
         if is_live and name not in setting.table.sets:
             return []
         row = _named(name, words, setting, is_map)
+    setting.spend(0, words.place)
     found, problems = [], Problems()
     for own in _rows(row):
+        setting.spend(1, words.place)
         place = Place(words.place.file, own[0].line) if name else words.place
         with problems.noting():
             found.append(_element(keys, Cursor(own, place), is_map))
     problems.check()
-    setting.spend(len(found), words.place)
     if not name and not found:
         raise words.error("this set is empty", "give it an element")
     return found

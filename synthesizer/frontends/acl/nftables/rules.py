@@ -9,7 +9,7 @@ verdict   = "accept" | "drop" | "continue" | "return" | ( "jump" | "goto" ), ( n
 from collections import Counter
 from collections.abc import Sequence
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import MOST_PROBLEMS, ChainfoldError, Place, quoted
 from chainfold.synthesizer.frontends.acl.netfilter.nat import Translating
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
     ACCEPT,
@@ -179,6 +179,8 @@ class _RuleParser:
             self._parts.append(matches.compared(keys, comparison, words.place, setting))
         except ChainfoldError as error:
             self._doubt = self._with(error)
+            if len(self._doubt.others) >= MOST_PROBLEMS:
+                raise
         return None
 
     def _verdict(self, words: Cursor) -> Verdict | None:

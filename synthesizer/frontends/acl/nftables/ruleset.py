@@ -8,7 +8,7 @@ from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
 from chainfold.synthesizer.frontends.acl.nftables.tokens import Token
 
-MAX_ELEMENTS = 1_000_000  # Of sets, counting a set again for each rule that names it.
+MAX_ELEMENTS = 500_000  # Of sets, counting a set again for each rule that names it.
 
 Row: TypeAlias = Sequence[Token]
 
@@ -69,7 +69,9 @@ class Setting:
         self.elements += elements
         if self.elements > MAX_ELEMENTS:
             cause = f"the rules' sets have over {MAX_ELEMENTS:,} elements in all"
-            raise ChainfoldError(place, cause, "move long lists of addresses to the chain's 'sets'")
+            raise ChainfoldError(
+                Place(place.file), cause, "move long lists of addresses to the chain's 'sets'"
+            )
 
     def interface(self, is_in: bool) -> str | None:
         """None if the chain's file does not name it, and "" if packets have none at this hook."""

@@ -37,8 +37,8 @@ class Variables:
                 if token.text[1:] not in scope:
                     cause = f"the variable {quoted(token.text)} is not defined by this line"
                     raise ChainfoldError(place, cause, "add a 'define' for it")
-                found += scope[token.text[1:]]
                 self._count(scope[token.text[1:]], place, 0)
+                found += scope[token.text[1:]]
             elif token.inside and is_deep:
                 found.append(token._replace(inside=self.replaced(token.inside, scope, place, True)))
             else:
