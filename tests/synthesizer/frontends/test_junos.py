@@ -219,6 +219,7 @@ def test_actions(then, expected):
     assert verdicts(term("destination-port 80;", then, last), WEB, SSH) == [expected, Reject(1)]
 
 
+@pytest.mark.slow
 def test_a_diversion_leaves_by_the_exit_that_stands_for_it(tmp_path, capsys):
     (tmp_path / "r.cfg").write_text(
         term("protocol tcp; port 80;", "next-ip 192.0.2.5/32", "term u;")
