@@ -1,11 +1,13 @@
 """Holds a firewall's translations to Linux's own: interpreted, traced, in a rewriter and on switches."""
 
+import random
+
 import pytest
 
 from chainfold.synthesizer.driver import Options, compile_chain
 from chainfold.synthesizer.explain.trace.trace import Tracer
 from chainfold.synthesizer.frontends.load import read_chain
-from support.nat_tables import FILES, MASQUERADE, OWN, WEB, dump, write_chain
+from support.nat_tables import FILES, MASQUERADE, OWN, REPLIES, WEB, dump, random_file, write_chain
 from support.nat_talk import random_talk
 from support.packets import icmp, ipv4, udp
 from support.resident import resident
@@ -40,16 +42,24 @@ def rewriter():
         yield running
 
 
-@pytest.mark.parametrize("seed", slow_but(range(4), 0))
 @pytest.mark.parametrize("name", slow_but(list(FILES), "by state"))
-def test_linux_and_a_rewriter_translate_as_the_interpreter_does(tmp_path, rewriter, name, seed):
-    path = write_chain(tmp_path, FILES[name])
-    talk = random_talk(path, seed, 60 if seed else 25)
+def test_linux_and_a_rewriter_translate_as_the_interpreter_does(tmp_path, rewriter, name):
+    compare(tmp_path, rewriter, FILES[name], seed=1, strays=name != "stateless")
+
+
+@SLOW
+@pytest.mark.parametrize("seed", range(30))
+def test_random_tables_translate_as_in_linux(tmp_path, rewriter, seed):
+    compare(tmp_path, rewriter, random_file(random.Random(seed)), seed, strays=True)
+
+
+def compare(folder, rewriter, rules, seed, strays):
+    path = write_chain(folder, rules)
+    talk = random_talk(path, seed, 50, strays)
     wanted = comparable(talk.outputs)
-    assert len(set(talk.outputs) - {("inside", sent.frame) for sent in talk.sent}) > 10
-    job = linux.Job("iptables", FILES[name], talk.sent, setup=HOST)
+    job = linux.Job("iptables", rules, talk.sent, setup=HOST)
     [answer] = linux.run([job])
-    assert comparable(answer.outputs) == wanted
+    assert comparable(answer.outputs) == wanted, rules
 
     rewriter.load(compile_chain(read_chain(path), Options("software")), timed=True)
     rewriter.forget(10**6)
@@ -58,9 +68,10 @@ def test_linux_and_a_rewriter_translate_as_the_interpreter_does(tmp_path, rewrit
 
 
 @SLOW
-def test_flows_outlive_a_change_of_other_rules(tmp_path, rewriter):
+@pytest.mark.parametrize("forward", [[], [REPLIES]], ids=["stateless", "stateful"])
+def test_flows_outlive_a_change_of_other_rules(tmp_path, rewriter, forward):
     def load(rules):
-        chain = read_chain(write_chain(tmp_path, dump(rules, policy="ACCEPT")))
+        chain = read_chain(write_chain(tmp_path, dump(rules, forward, "ACCEPT")))
         rewriter.load(compile_chain(chain, Options("software")), timed=True)
 
     host, peer = "10.0.0.2", "198.51.100.7"

@@ -48,7 +48,7 @@ FORWARDS = [
 SOURCES = [
     "-A POSTROUTING -d 198.51.100.128/25 -j ACCEPT",
     "-A POSTROUTING -o wan0 -s 10.0.0.9 -j SNAT --to-source 203.0.113.9",
-    "-A POSTROUTING -o wan0 -s 10.0.0.0/29 -p udp -j SNAT --to-source 203.0.113.8:1024-60000",
+    "-A POSTROUTING -o wan0 -s 10.0.0.0/29 -p udp -j SNAT --to-source 203.0.113.8:20-60000",
     MASQUERADE,
 ]
 FILES = {
@@ -86,6 +86,50 @@ FILES = {
         [REPLIES, f"-A FORWARD ! -d {OWN} -m conntrack --ctstate NEW -j ACCEPT"],
     ),
 }  # fmt: skip
+
+
+_MORE_NAT = [
+    "-A PREROUTING -i wan0 -p udp --dport 22:23 -j DNAT --to-destination 10.0.0.3:53",
+    "-A PREROUTING -i wan0 -s 198.51.100.0/25 -p tcp --syn -j DNAT --to-destination 10.0.0.4",
+    "-A PREROUTING -i wan0 -p tcp --dport 53 -j REDIRECT",
+    "-A PREROUTING -i lan0 -p udp --dport 80 -j DNAT --to-destination 192.0.2.53",
+    "-A PREROUTING -i lan0 -p tcp --dport 25 -j DNAT --to-destination 192.0.2.25:2525",
+    "-A PREROUTING -p udp --sport 1:1023 -j ACCEPT",
+    "-A POSTROUTING -o lan0 -d 10.0.0.4/30 -j SNAT --to-source 172.16.0.1",
+    "-A POSTROUTING -o wan0 -p icmp -j SNAT --to-source 203.0.113.8",
+    "-A POSTROUTING -o wan0 -m conntrack --ctstate DNAT -j RETURN",
+    "-A POSTROUTING -p tcp -m multiport --dports 22,23 -j ACCEPT",
+]
+_FILTERS = [
+    GOING_OUT,
+    "-A FORWARD -m conntrack --ctstate DNAT -j ACCEPT",
+    "-A FORWARD -i wan0 -m conntrack ! --ctstate DNAT -p udp -j DROP",
+    "-A FORWARD -p tcp ! --syn -m conntrack --ctstate NEW -j DROP",
+    "-A FORWARD -s 198.51.100.0/26 -j DROP",
+    "-A FORWARD -d 10.0.0.4/30 -j ACCEPT",
+    "-A FORWARD -p tcp --dport 22:23 -j REJECT --reject-with tcp-reset",
+    "-A FORWARD -p udp --dport 53 -j ACCEPT",
+    "-A FORWARD -p icmp -j ACCEPT",
+]
+_RAW = [
+    "-A PREROUTING -i wan0 -d 10.0.0.0/30 -j DROP",
+    "-A PREROUTING -i wan0 -p tcp --dport 8080 -j DROP",
+    "-A PREROUTING -s 198.51.100.192/27 -j NOTRACK",
+]
+
+
+def random_file(rng):
+    """Its filter drops what chainfold would not forward: packets for the host, and INVALID ones."""
+
+    def some(rules):
+        return rng.sample(rules, rng.randrange(len(rules) + 1))
+
+    own = f"-A FORWARD -d {OWN},203.0.113.8/31,172.16.0.1 -j DROP"
+    invalid = "-A FORWARD -m conntrack --ctstate INVALID -j DROP"
+    nat = some([*FORWARDS, *SOURCES, *_MORE_NAT])
+    return dump(
+        nat, [own, invalid, REPLIES, *some(_FILTERS)], rng.choice(["ACCEPT", "DROP"]), some(_RAW)
+    )
 
 
 def keeping_ports(options, own):

@@ -7,7 +7,7 @@ from itertools import count
 from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.reference.interpreter import Interpreter
 from support.nat_tables import OWN, keeping_ports
-from support.packets import ACK, ICMP, MF, SYN, TCP, UDP, transport_at
+from support.packets import ACK, FIN, ICMP, MF, RST, SYN, TCP, UDP, transport_at
 from support.stateful import datagrams
 from support.stateful.datagrams import ESP, GRE, End
 
@@ -71,7 +71,8 @@ def _offset(frame):
     return int.from_bytes(frame[20:22]) & MF - 1
 
 
-def random_talk(chain, seed, conversations):
+def random_talk(chain, seed, conversations, strays=False):
+    """With `strays`, some conversations are one TCP packet that belongs to no connection."""
     rng, talk = random.Random(seed), Talk(chain)
     peers = rng.sample(range(1, 255), conversations)  # GRE and ESP have only these to differ in.
     for number, peer in enumerate(peers):
@@ -84,7 +85,12 @@ def random_talk(chain, seed, conversations):
         if inbound := rng.random() < 0.55:
             target = rng.choice([OWN, OWN, OWN, "203.0.113.9", inner])
             ends = End(f"198.51.100.{peer}", port), End(target, service)
-        else:  # A narrower range of ports would make Linux draw one.
-            ends = End(inner, port + 1000 * (protocol == UDP)), End(f"198.51.100.{peer}", service)
-        talk.converse(rng, protocol, *ends, inbound)
+        else:
+            ends = End(inner, port), End(f"198.51.100.{peer}", service)
+        if strays and rng.random() < 0.15:
+            talk.send(
+                datagrams.tcp(*ends, rng.choice([RST, FIN | ACK, SYN | ACK, ACK]), 5, 5), inbound
+            )
+        else:
+            talk.converse(rng, protocol, *ends, inbound)
     return talk

@@ -8,12 +8,13 @@ from ipaddress import IPv4Address
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, Problems
-from chainfold.synthesizer.frontends.acl.regions import Region
+from chainfold.synthesizer.frontends.acl.regions import Region, intersect, test, within
 from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.translations import Translate, TranslationRule
 from chainfold.synthesizer.frontends.yaml.building import Request
 from chainfold.synthesizer.model.chain import NO_LINE
-from chainfold.synthesizer.model.fields import ICMP, PROTO, TCP, UDP
+from chainfold.synthesizer.model.fields import DPORT, DST, ICMP, PROTO, TCP, UDP
+from chainfold.synthesizer.model.match import between
 
 MAX_ADDRESSES = 256  # That one rule translates to.
 _LOOPBACK = 127
@@ -54,7 +55,7 @@ def choose(request: Request, rules: Filter | None, address: int) -> Chosen:
         found = [
             _destination(rule, given.path, address, chosen) for rule in given.destination.rules
         ]
-        chosen.destination = _checked(request, found)
+        chosen.destination = _checked(request, list(_exempting_unchanged(found)))
     if mode == "apply" or not _has_own_nat(request):
         try:
             if given.source.problem:
@@ -117,6 +118,19 @@ def _destination(rule: TranslationRule, path: str, address: int, chosen: Chosen)
             chosen.warnings.append((place, text))
         return NatRule(region, Untranslated.DIVERTED, place)
     return NatRule(region, to if to.addresses or to.ports else Untranslated.EXEMPT, place)
+
+
+def _exempting_unchanged(rules: Sequence[NatRule]) -> Iterator[NatRule]:
+    """To Linux, a connection that already has its new destination is not in the state DNAT."""
+    for rule in rules:
+        if isinstance(to := rule.to, Translate):
+            low, high = to.addresses or (0, DST.full)
+            ports = test(between(DPORT, *to.ports)) if to.ports else ()
+            keeps_address = low == high or to.keeps_host or not to.addresses
+            for match in within(DST, [(low, high)]) if keeps_address else ():
+                if unchanged := intersect(rule.region, Region((*match, *ports))):
+                    yield NatRule(unchanged, Untranslated.EXEMPT, rule.place)
+        yield rule
 
 
 def _source(rule: TranslationRule, path: str, address: int) -> NatRule:

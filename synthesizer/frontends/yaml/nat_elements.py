@@ -12,7 +12,6 @@ from dataclasses import replace
 from enum import IntEnum
 from typing import NamedTuple
 
-from chainfold.synthesizer.frontends.acl import states
 from chainfold.synthesizer.frontends.acl.regions import (
     FilterRule,
     Interval,
@@ -91,6 +90,8 @@ def add_translations(
                 painted = parts.paint(f"public@{way}", KIND, Kind.SNAT_REPLY, onward)
                 ways = [(region, painted, NO_LINE) for region in public]
                 onward = parts.choice(f"public@{way}", ways, onward) or onward
+            ways = [(r, snat.not_a_reply(), NO_LINE) for r in nat_rules.untracked(own.filter)]
+            onward = parts.choice(f"untracked@{way}", ways, onward) or onward
         early = own.early
         first = parts.choice(f"early@{way}", [(r.region, None, r.place) for r in early], onward)
         parts.add(f"arrive@{way}", "Null", Forward(), [first])
@@ -153,10 +154,11 @@ class _End:
         return self._parts.choice(f"rules@{self._name}", ways, requests[1])
 
     def _list(self) -> str | None:
-        passed, protected = self.table.untranslated(), self._protected
+        passed, protected, diverted = self.table.untranslated(), self._protected, None
         if self._translates and not nat_rules.reads_only_flows([r.region for r in self._rules]):
             # A later packet may match another rule than the first did, so every flow must be known.
             passed, protected = self.table.known_or_untranslated(), [(Region(), True)]
+            diverted = self.table.known_or_dropped()
         if not self._is_source:
             protected = [*((region, False) for region in _public(self._opposite)), *protected]
         ways: list[Way] = [
@@ -164,31 +166,21 @@ class _End:
             for region, is_protected in protected
         ]
         exempt = self._choice(ways, passed)
-        plain = self._rules_for(exempt, is_dnat=False)
+        plain = self._rules_for(exempt, diverted, is_dnat=False)
         if self._is_source and any(DNAT in fields_of(rule.region) for rule in self._rules):
-            dnat = self._rules_for(exempt, is_dnat=True)
+            dnat = self._rules_for(exempt, diverted, is_dnat=True)
             return self._parts.by_paint(f"kind@{self._name}", KIND, Kind.DNAT, dnat, plain)
         return plain
 
-    def _rules_for(self, exempt: str | None, is_dnat: bool) -> str | None:
-        ways: list[Way] = [(region, exempt, NO_LINE) for region in self._untracked()]
+    def _rules_for(self, exempt: str | None, diverted: str | None, is_dnat: bool) -> str | None:
+        untracked = [] if self._is_source else nat_rules.untracked(self._own.filter)
+        ways: list[Way] = [(region, self.table.untranslated(), NO_LINE) for region in untracked]
         for region, to, place in nat_rules.settled(self._rules, is_dnat):
             if isinstance(to, Translate):
                 ways.append((region, self._translate(region, to), place))
             else:
-                ways.append((region, exempt if to is Untranslated.EXEMPT else None, place))
+                ways.append((region, exempt if to is Untranslated.EXEMPT else diverted, place))
         return self._choice(ways, exempt)
-
-    def _untracked(self) -> list[Region]:
-        """Linux translates no packet that is kept away from connection tracking."""
-        rules = self._own.filter.untracked if self._own.filter and not self._is_source else ()
-        found, tracked = [], []
-        for region, output, _ in states.whole(rules):
-            if output is None:
-                tracked.append(region)
-            else:
-                found.append(Region(region.match, (*region.unless, *tracked)))
-        return found
 
     def _unchanged(self, region: Region, passed: str) -> str | None:
         onward = self._by_protocol(

@@ -41,6 +41,17 @@ def settled(rules: Sequence[NatRule], is_dnat: bool) -> list[NatRule]:
     return [rule._replace(region=region) for region, rule in found if region]
 
 
+def untracked(rules: Filter | None) -> list[Region]:
+    """The packets that are kept away from connection tracking, and so from translation."""
+    found, tracked = [], []
+    for region, output, _ in states.whole(rules.untracked if rules else ()):
+        if output is None:
+            tracked.append(region)
+        elif own := intersect(region, Region((HAS_HEADER,), tuple(tracked))):
+            found.append(own)
+    return found
+
+
 def with_matching_replies(rules: Sequence[NatRule]) -> list[tuple[Region, bool]]:
     """A first-match list that holds at least for the packets whose replies `rules` would not exempt."""
     found = []

@@ -114,6 +114,9 @@ class Table:
     def untranslated(self) -> str:
         return f"[1] {self.requests}"
 
+    def not_a_reply(self) -> str:
+        return f"[1] {self.replies}"
+
     def _input(self, spec: MissAction) -> str:
         return f"[{self._specs.setdefault(spec, len(self._specs))}] {self.name}"
 
@@ -128,7 +131,7 @@ class Table:
         """Each pair has the elements for the packets that have a flow, and for those that have none."""
         name, full = self.name, f"{parts.function}/{self.name}"
         lookup = self._input(_NO_REPLY)
-        outputs = requests[0], replies[0], self.untranslated(), f"[1] {self.replies}"
+        outputs = requests[0], replies[0], self.untranslated(), self.not_a_reply()
         translator = Translator(
             tuple(self._specs),
             _timeouts(settings),

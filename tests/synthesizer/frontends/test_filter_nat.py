@@ -1,6 +1,7 @@
 """What a firewall makes of an iptables file's nat table, as the interpreter runs it."""
 
 import json
+import random
 
 import pytest
 
@@ -226,3 +227,26 @@ def test_compile_and_check_warn_of_a_masquerade_with_no_address(tmp_path):
     assert "'address'" in said
     findings = json.loads(chainfold("check", chain, "--json").stdout)["findings"]
     assert any(finding["place"].endswith("rules:7") for finding in findings)
+
+
+def test_an_icmp_answer_quotes_the_packet_as_it_was_sent(firewall):
+    fw, sent = firewall([WEB], ["-A FORWARD -i wan0 -j REJECT"]), syn(f"{PEER}:9", f"{OWN}:80")
+    [answer] = fw.send("outside", sent)
+    assert answer[26:34] == sent[30:34] + sent[26:30]
+    assert answer[42:] == sent[14:]
+
+
+@pytest.mark.parametrize("rounds", [10, pytest.param(1000, marks=SLOW)])
+def test_a_damaged_target_is_read_or_refused(firewall, rounds):
+    rng, outcomes = random.Random(rounds), set()
+    for _ in range(rounds):
+        value = list("10.0.0.1-10.0.0.2:80-81")
+        for _ in range(rng.randrange(4)):
+            value[rng.randrange(len(value))] = rng.choice(["", "99999", "²", *"-:./0x"])
+        target = rng.choice(["DNAT --to", "NETMAP --to", "REDIRECT --to-ports"])
+        try:
+            firewall([f"-A PREROUTING -i wan0 -p tcp -j {target} {''.join(value)}"])
+            outcomes.add("read")
+        except ChainfoldError as error:
+            outcomes.add(error.place.line)
+    assert outcomes == {"read", 7}
