@@ -1,7 +1,7 @@
 functions:
   fw:
     firewall:
-      connections: {capacity: 300, timeouts: {udp: 5, udp_stream: 20, tcp_established: 400}}
+      connections: {capacity: 24, timeouts: {udp: 5, udp_stream: 20, tcp_established: 400}}
       outbound:
         rules:
           - deny udp any any eq 1026
