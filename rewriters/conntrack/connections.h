@@ -27,9 +27,8 @@ enum {
     CF_OPENED_INBOUND = 1,
     CF_REPLIED = 2,
     CF_CONFIRMED = 4,
-    CF_STEADY = 8, /* The fast path may take its packets. */
-    CF_UNACKNOWLEDGED =
-        16, /* TCP: the inside has data in flight.  The next bit is the outside's. */
+    CF_STEADY = 8,           /* The fast path may take its packets. */
+    CF_UNACKNOWLEDGED = 16,  /* TCP: the inside has data in flight; the next bit, the outside. */
     CF_LAST_WAS_NEWEST = 64, /* TCP: its history's `last_end` is stale: the side's `sent` has it. */
     CF_PICKED_UP = 128,      /* TCP: it was first seen in mid-stream, so its scales are unknown. */
 };

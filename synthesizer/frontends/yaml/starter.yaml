@@ -15,6 +15,8 @@ functions:
         rules:
           - deny tcp any any eq smtp
           - permit ip 10.0.0.0 0.255.255.255 any
+      # To let in only replies:
+      # inbound: {rules: ["permit ip any any state established,related"]}
       # Or take the rules from a file. A direction with no filter passes everything.
       # inbound: {file: router.cfg, acl: "101"}
       # inbound: {file: rules.v4, chain: FORWARD}
