@@ -214,3 +214,22 @@ def test_linux_hosts_tunnel_through_two_rewriters(target):
     assert found["seen"] == [PUBLIC]
     assert found["listed"] == {B: [""], A: ["refused"]}
     assert found["after_clear"] == [100]
+
+
+@SLOW
+def test_tunnels_cross_a_stateful_firewall_and_the_nat_together(edge):
+    established = "permit ip any any state established,related"
+    rules = {
+        "outbound": {"rules": [established, "permit ip any any state new"]},
+        "inbound": {"rules": [established]},
+    }
+    nat = json.loads(chain_text(pool=PUBLIC))["functions"]
+    box = edge(cores=2, text=json.dumps({"functions": {"fw": {"firewall": rules}} | nat}))
+    for protocol in GRE, ESP:
+        for _ in range(2):
+            assert box.out(ipv4(protocol, B, X)) == [ipv4(protocol, PUBLIC, X)]
+            assert box.back(ipv4(protocol, X, PUBLIC)) == [ipv4(protocol, X, B)]
+        [refusal] = box.send("inside", ipv4(protocol, A, X))["inside"]
+        assert refusal[34:36] == b"\3\1"
+        too_big = error(Z, ipv4(protocol, PUBLIC, X), code=4, mtu=1400)
+        assert box.back(too_big) == [error(Z, ipv4(protocol, B, X), code=4, mtu=1400)]
