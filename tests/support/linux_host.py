@@ -24,7 +24,7 @@ from chainfold.synthesizer.reference.interpreter import Interpreter
 from chainfold.topologies.runtime import processes
 from chainfold.topologies.runtime.namespace import run_isolated
 from support.isolating import ENVIRONMENT
-from support.packets import MACS, checksum
+from support.packets import ICMP, MACS, TCP, UDP, checksum
 from support.running import need
 
 _TUNSETIFF, _TAP_WITHOUT_PREFIX = 0x400454CA, 0x1002
@@ -103,19 +103,24 @@ def differences(host, path, packets):
     firewall may drop it before that.
     """
     interpreter, ports = Interpreter(read_chain(path)), ["fw.inside", "fw.outside"]
-    sent, ours, has_ended = [], set(), False
+    sent, ours, ended = [], set(), set()
     for side, frame in packets:
-        if has_ended:
-            has_ended = False
+        if _connection(frame) in ended:
             continue
         sent.append((side, _numbered(frame, len(sent) + 1)))
         if any(out.port != ports[side] for out in interpreter.send(ports[side], sent[-1][1])):
             ours.add(len(sent))
-        else:
-            has_ended = side == 1
+        elif side == 1:
+            ended.add(_connection(frame))
     seen = in_linux(host, sent)
     assert not isinstance(seen, str), seen
     return sent, seen.passed, [sent[number - 1] for number in sorted(ours ^ seen.passed)]
+
+
+def _connection(frame):
+    ports = {TCP: (34, 36), UDP: (34, 36), ICMP: (38, 38)}.get(frame[23], (0, 0))
+    ends = (frame[at : at + 4] + frame[n : n + 2] for at, n in zip((26, 30), ports, strict=True))
+    return frame[23], frozenset(ends)
 
 
 def without_clocks(rules):
