@@ -208,7 +208,9 @@ class Rack:
         allocation = Allocation(base, size, bindings, bank, generation, deployment.set_space)
         capacity = _UNLIMITED_FLOWS
         if version.share.flows:
-            capacity = version.share.flows // max(1, build.state_tables)
+            # NATs and firewalls have separate stores, and the share is of each.
+            tables = max(1, build.state_tables, len(build.connection_tables))
+            capacity = version.share.flows // tables
         identity = chain_id, build.id, generation, slots, capacity
         mark = zlib.crc32(repr(identity).encode(), deployment.set_space)
         data = in_set_space(build.program, deployment.set_space)

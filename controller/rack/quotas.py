@@ -14,8 +14,8 @@ from chainfold.controller.rack.model import Rack, Tenant
 from chainfold.controller.rewriter.client import RewriterState
 from chainfold.controller.store.state import Quota
 
-# A core's two stores, which have the same size, in the order in which a rewriter reports them.
-_FLOWS, _RECORDS = 0, 1
+# A core's stores, which have the same size, in the order in which a rewriter reports them.
+_FLOWS, _RECORDS, _CONNECTIONS = _STORES = range(3)
 
 
 def _quota_of(rack: Rack, name: str) -> Quota:
@@ -26,14 +26,14 @@ def _quota_of(rack: Rack, name: str) -> Quota:
 def _free_on_cores(
     rack: Rack, state: RewriterState, excluding: str, stores: Sequence[int]
 ) -> Iterator[int]:
-    # A rewriter of an earlier release does not say what each chain holds.
+    # A rewriter of an earlier release does not say what each chain holds, or has no connections.
     held = {p["name"]: p["held"] for p in state["programs"] if p["active"] and "held" in p}
     for number, core in enumerate(state["cores"]):
-        in_use = core["flows"] - core["mappings"], core["records"]
+        in_use = core["flows"] - core["mappings"], core["records"], core.get("connections", 0)
         for store in stores:
             free = state["room"] - (in_use[store] if held else 0)
             for name in rack.state.chains:
-                own = held[name][number][store] if name in held else 0
+                own = [*held[name][number], 0][store] if name in held else 0
                 if name == excluding:
                     free += own
                 else:
@@ -41,9 +41,7 @@ def _free_on_cores(
             yield max(0, free)
 
 
-def free_flows(
-    rack: Rack, excluding: str = "", stores: Sequence[int] = (_FLOWS, _RECORDS)
-) -> int | None:
+def free_flows(rack: Rack, excluding: str = "", stores: Sequence[int] = _STORES) -> int | None:
     """The room on the fullest core that no chain holds or has reserved, `excluding` one."""
     states = (link.last for link in rack.links.values() if link.last)
     return min(
@@ -53,9 +51,10 @@ def free_flows(
 
 
 def _stores_of(build: Build) -> list[int]:
-    if not build.pools:
-        return [_FLOWS]
-    return [_FLOWS, _RECORDS] if build.state_tables > len(build.pools) else [_RECORDS]
+    stores = [_RECORDS] if build.pools else []
+    if not build.pools or build.state_tables > len(build.pools):
+        stores.append(_FLOWS)
+    return [*stores, _CONNECTIONS] if build.connection_tables else stores
 
 
 async def check_flows(rack: Rack, tenant: Tenant) -> None:

@@ -43,6 +43,7 @@ class Counters(TypedDict):
     sessions: int
     resting: int
     records: int
+    connections: NotRequired[int]  # An earlier release has none.
     sent: list[int]
     drops: dict[str, int]
 
@@ -96,7 +97,7 @@ class Loaded(TypedDict):
     flows: int  # Its flows and its NAT records.
     nats: list[dict[str, Any]]  # Each one's name, and its ports that are taken, by protocol.
     # An earlier release sends none of these.
-    held: NotRequired[list[list[int]]]  # For each core: its flows, and its NAT records.
+    held: NotRequired[list[list[int]]]  # For each core: its flows, NAT records and connections.
     arrivals: NotRequired[dict[str, int]]  # `entered`, by slot.
     awaits_peers: NotRequired[bool]  # It filters by address where the active generation does not.
     connection_tables: NotRequired[list[dict[str, Any]]]  # Each core's use of each.

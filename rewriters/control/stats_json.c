@@ -1,5 +1,6 @@
 /* The rewriter's state and counters, which every reply carries. */
 #include "carrier_nat/carrier.h"
+#include "conntrack/connections.h"
 #include "control/commands.h"
 #include "natlog/log.h"
 #include "opaque/opaque.h"
@@ -143,7 +144,8 @@ static json_t *with_arrivals(json_t *object, const struct cf_rewriter *rewriter,
     return cf_json_set(cf_json_set(object, "arrivals", arrivals), "entered", cf_json_count(sum));
 }
 
-/* Adds to `object` the program's flows and carrier NAT records on each lcore, and their sum. */
+/* Adds to `object` the program's flows, carrier NAT records and connections on each lcore, and the
+ * sum of the first two. */
 static json_t *with_table_use(json_t *object, const struct cf_rewriter *rewriter,
                               const struct cf_program *program)
 {
@@ -154,13 +156,18 @@ static json_t *with_table_use(json_t *object, const struct cf_rewriter *rewriter
         const struct cf_carrier *carrier = lcore->carrier;
         json_int_t flows = 0;
         json_int_t records = 0;
+        json_int_t connections = 0;
+        const struct cf_conntrack *conntrack = lcore->conntrack;
         for (uint32_t n = 0; n < program->table_count; n++) {
             uint16_t id = program->tables[n];
             flows += __atomic_load_n(&lcore->engine.flows.table_sizes[id], __ATOMIC_RELAXED);
             records +=
                 carrier ? __atomic_load_n(&carrier->records.table_sizes[id], __ATOMIC_RELAXED) : 0;
+            connections +=
+                conntrack ? __atomic_load_n(&conntrack->store.table_sizes[id], __ATOMIC_RELAXED)
+                          : 0;
         }
-        held = cf_json_append(held, json_pack("[I, I]", flows, records));
+        held = cf_json_append(held, json_pack("[I, I, I]", flows, records, connections));
         sum += flows + records;
     }
     return cf_json_set(cf_json_set(object, "held", held), "flows", json_integer(sum));

@@ -58,6 +58,26 @@ def test_a_chain_with_no_share_leaves_the_room_of_one_that_has(folder, nat):
 
 @SLOW
 @isolated
+def test_a_firewalls_connections_have_a_share_too(folder):
+    def add_firewall(name, vlan, **share):
+        rules = {"rules": ["permit ip any any state new"]}
+        path = folder / f"{name}.yaml"
+        path.write_text(json.dumps({"functions": {"fw": {"firewall": {"outbound": rules}}}}))
+        ports = {side: {"port": side, "vlan": vlan} for side in ("inside", "outside")}
+        rack.apply(path, name=name, ports=ports, share=share)
+
+    with raw_rack(folder, rewriters=1, prepare=small) as (rack, wires):
+        add_firewall("paying", 1, flows=SHARE)
+        add_firewall("greedy", 2)
+        # Half of each chain's room may be unconfirmed.
+        assert opened(wires, 2, 100) == (ROOM - SHARE) // 2
+        assert opened(wires, 1, 100) == SHARE // 2
+        with pytest.raises(ChainfoldError, match="only 140 flows on each core are not held"):
+            add_firewall("paying", 1, flows=141)
+
+
+@SLOW
+@isolated
 def test_a_shard_does_not_move_into_promised_room(folder):
     with raw_rack(folder, prepare=small) as (rack, wires):
         add(rack, folder, "paying", 1, "napt", flows=SHARE)
