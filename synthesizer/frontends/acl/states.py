@@ -1,4 +1,4 @@
-"""Settles a stateful filter's conditions on the state, and finds what it denies in every state.
+"""Settles a stateful filter's conditions on the state.
 
 Where connections are tracked, the rules judge whole datagrams, as in Linux. So they are met only by
 packets that have a transport header, and to them none of those is a fragment.
@@ -18,17 +18,14 @@ from chainfold.synthesizer.frontends.acl.regions import (
     Region,
     assuming,
     fields_of,
-    intersect,
 )
 from chainfold.synthesizer.frontends.acl.stages import DNAT, SNAT, STATE, Filter, Step
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.conntrack import State
 from chainfold.synthesizer.model.fields import Field
-from chainfold.synthesizer.model.match import equal
 
 _WHOLE = {fields.DEPTH: HAS_HEADER.low, fields.FRAGMENT: 0}
 _IN_EVERY_FRAGMENT = {fields.SRC, fields.DST, fields.PROTO}
-_ICMP = Region((equal(fields.PROTO, fields.ICMP),))
 
 
 class Parts(NamedTuple):
@@ -83,27 +80,6 @@ def never_met(rules: Filter) -> list[Place]:
     """The places of the rules that are in no state's lists."""
     met = {rule.place for state in State for rule in in_state(rules, state).rules()}
     return list({rule.place: None for rule in rules.rules() if rule.place not in met})
-
-
-def screens(rules: Filter) -> list[tuple[State, list[FilterRule]]]:
-    """Each state's first list, without repeats, and with that of NEW last. A packet is denied in
-    every state if all of them drop it. There are none if some state drops nothing."""
-    lists: dict[tuple[FilterRule, ...], State] = {}
-    settled = [(s, False) for s in (State.NEW, State.INVALID, State.RELATED, State.ESTABLISHED)]
-    if any(DNAT in fields_of(rule.region) for rule in rules.rules()):
-        settled.insert(1, (State.NEW, True))
-    for state, is_dnat in settled:
-        own = in_state(rules, state, is_dnat).stages[0]
-        assert not isinstance(own, Step)
-        if state is State.RELATED:  # Only an ICMP error is.
-            narrowed = ((rule, intersect(rule.region, _ICMP)) for rule in own)
-            own = [rule._replace(region=region) for rule, region in narrowed if region]
-        permits = list(takewhile(lambda rule: rule.output is not None, own))
-        if any(rule.region == Region() for rule in permits):
-            return []
-        if state is State.NEW or any(rule.output is not None for rule in own):
-            lists.setdefault(tuple(own), state)
-    return [(state, list(own)) for own, state in reversed(lists.items())]
 
 
 def outcomes(stage: Sequence[FilterRule] | Step) -> list[Outcome]:

@@ -18,6 +18,7 @@ from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl import states
 from chainfold.synthesizer.frontends.acl.cases import to_cases
 from chainfold.synthesizer.frontends.acl.regions import FilterRule, Goto, Outcome, Region
+from chainfold.synthesizer.frontends.acl.screens import MAY_PASS, screens
 from chainfold.synthesizer.frontends.acl.stages import Evaluate, Filter, Reflect, Step
 from chainfold.synthesizer.frontends.yaml.building import Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
@@ -88,9 +89,8 @@ class _Builder:
         self._whole = Place((first_rule.place if first_rule else self._place).file)
         self._names: dict[tuple[Behaviour, tuple[str | None, ...]], str] = {}
         self._wires: dict[str, Sequence[str | None]] = {}
-        self.answers = (
-            False  # Whether some packets are answered, by the device that they came from.
-        )
+        # Whether some packets are answered, by the device that they came from.
+        self.answers = False
 
     def stateless(self) -> str:
         return self._stages(self._filter, None, self._direction.name)
@@ -131,21 +131,24 @@ class _Builder:
         return self._add(name, "IPFilter", Branch(cases, needs_ip=True), outputs)
 
     def _screen(self, rules: Filter, track: str) -> str:
-        """Sends to `track` what some state's rules do not drop. Only the drops of the last list are
+        """Sends to `track` what some state's rules do not drop. Only the drops of the last screen are
         final, so the other rules do not count for their lines."""
-        onward: str | None = None
-        for number, (state, own) in enumerate(reversed(states.screens(rules))):
-            ways = [
-                (rule, None)
-                if rule.output is None and onward is None
-                else (rule._replace(place=NO_LINE), onward if rule.output is None else track)
-                for rule in own
-            ]
-            if onward:
-                ways.append((FilterRule(Region(), None, NO_LINE), onward))
-            name = f"screen@{self._direction.name}@{state.name.lower()}"
-            onward = self._list(f"{name}@{number}" if name in self._wires else name, ways)
-        return onward or track
+        denied: str | None = None  # Where a packet goes that this screen drops.
+        for number, screen in reversed(list(enumerate(screens(rules)))):
+            targets: dict[Outcome, str | None] = {None: denied, MAY_PASS: track}
+            for stage, own in reversed(screen.items()):
+                ways = [
+                    (rule._replace(place=NO_LINE), to)
+                    if (to := targets[rule.output])
+                    else (rule, None)
+                    for rule in own
+                ]
+                if denied:
+                    ways.append((FilterRule(Region(), None, NO_LINE), denied))
+                name = f"screen@{self._direction.name}@{number}@{stage}"
+                targets[Goto(stage)] = self._list(name, ways)
+            denied = targets[Goto(0)]
+        return denied or track
 
     def _in_state(self, rules: Filter, state: State) -> str:
         name = f"{self._direction.name}@{state.name.lower()}"

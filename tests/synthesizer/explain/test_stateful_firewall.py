@@ -66,6 +66,21 @@ def test_the_switch_drops_what_no_state_lets_in_and_only_that(chain):
         assert any("rewriter" in s.where for s in journey.compiled.steps) == expected, packet
 
 
+def test_a_clamp_before_a_deny_leaves_it_in_the_switch_but_a_limit_must_count_the_packet(chain):
+    rules = [
+        "-A FORWARD -p tcp --syn -j TCPMSS --set-mss 1400",
+        "-A FORWARD -p tcp --dport 22 -m limit --limit 1/sec -j ACCEPT",
+        "-A FORWARD -p tcp --dport 22:23 -j DROP",
+        "-A FORWARD -m state --state ESTABLISHED -j ACCEPT",
+        "-P FORWARD DROP",
+    ]
+    tracer = tracer_of(chain(rules))
+    for port, needs_state in (22, True), (23, False), (24, True):
+        journey = tracer.send("fw.outside", parse_packet(f"tcp 192.0.2.1:5 > 10.0.0.5:{port}"))
+        assert journey.agree
+        assert any("rewriter" in step.where for step in journey.compiled.steps) == needs_state
+
+
 @pytest.mark.parametrize("more", slow_but(["", NAPT, CARRIER, ROUTER + NAPT], "", NAPT))
 @pytest.mark.parametrize("packet", ["tcp {}:1234 > {}:443", "icmp {} > {}"])
 def test_a_trace_lets_the_reply_in(chain, more, packet):
