@@ -44,6 +44,7 @@ executable(
 executable(
   'fuzz-engine',
   meson.project_source_root() / 'tests/fuzz_engine.c',
+  meson.project_source_root() / 'tests/fuzz_frames.c',
   meson.project_source_root() / 'tests/fuzz_tables.c',
   c_args: flags,
   link_args: '-Wl,--wrap=malloc',

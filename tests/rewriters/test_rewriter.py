@@ -125,6 +125,7 @@ def test_a_frames_own_tags_survive_the_trip_to_a_rewriter(via, click):
         "isp-edge",
         "evicting",
         "folded",
+        "tracked-napt",
         "live",
     ),
 )

@@ -12,7 +12,7 @@ from chainfold.synthesizer.model.chain import Behaviour, Branch, Element, Routes
 from chainfold.synthesizer.model.opaque import Opaque
 from chainfold.synthesizer.model.runtime import LiveRouter
 
-ARP, IPV4 = "12/0806", "12/0800"  # As Classifier patterns.
+ARP, IPV4, ANY_FRAME = "12/0806", "12/0800", "-"  # As Classifier patterns.
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,12 @@ class Sketch:
         """Declare `from@NAME` and `to@NAME`."""
         self.add(f'from@{name} :: FromDevice("{name}"); to@{name} :: ToDevice("{name}")', source)
 
-    def bump(self, device: str, peer: str, onward: str, source: Node | None = None) -> None:
-        """Send IPv4 from `device` to `onward`, let ARP cross to `peer`, and drop other frames."""
-        self.add(f"from@{device} -> kind@{device} :: Classifier({IPV4}, {ARP})", source)
+    def bump(
+        self, device: str, peer: str, onward: str, source: Node | None = None, crossing: str = ARP
+    ) -> None:
+        """Send IPv4 from `device` to `onward`, let frames of the pattern `crossing` go to `peer`, and
+        drop the others."""
+        self.add(f"from@{device} -> kind@{device} :: Classifier({IPV4}, {crossing})", source)
         self.add(f"kind@{device} -> ip@{device} :: MarkIPHeader(14) -> {onward}", source)
         self.add(f"kind@{device} [1] -> to@{peer}", source)
 

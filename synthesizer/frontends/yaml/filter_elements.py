@@ -20,7 +20,7 @@ from chainfold.synthesizer.frontends.acl.cases import to_cases
 from chainfold.synthesizer.frontends.acl.regions import FilterRule, Goto, Outcome, Region
 from chainfold.synthesizer.frontends.acl.screens import MAY_PASS, screens
 from chainfold.synthesizer.frontends.acl.stages import Evaluate, Filter, Reflect, Step
-from chainfold.synthesizer.frontends.yaml.building import Sketch
+from chainfold.synthesizer.frontends.yaml.building import ANY_FRAME, ARP, Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.nat_elements import KIND, Kind
 from chainfold.synthesizer.model import conntrack
@@ -64,7 +64,9 @@ def add_direction(
         sketch.element(f"filter@{direction.name}", "Null", Forward(), direction.node.place)
         sketch.add(f"filter@{direction.name} -> {first}", direction.node)
         first = f"arrive@{direction.name}"
-    sketch.bump(sources[0], targets[0], first, direction.node)
+    sketch.bump(
+        sources[0], targets[0], first, direction.node, ARP if direction.filter else ANY_FRAME
+    )
     for number, device in enumerate(sources[1:], 1):
         paint = f" -> side@{device} :: Paint({number})" if builder.answers else ""
         sketch.add(f"from@{device}{paint} -> kind@{sources[0]}", direction.node)

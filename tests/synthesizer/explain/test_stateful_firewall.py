@@ -13,6 +13,7 @@ from chainfold.synthesizer.frontends.load import read_chain
 from chainfold.synthesizer.reference.packet_text import parse_packet
 from chainfold.synthesizer.verify.assertions import broken_assertions
 from support.running import SLOW, chainfold, slow_but
+from support.yaml_chains import one
 
 REPLIES = "permit ip any any state established,related"
 NAPT = "  nat: {napt: {address: 203.0.113.1}}\n"
@@ -64,6 +65,15 @@ def test_the_switch_drops_what_no_state_lets_in_and_only_that(chain):
         journey = tracer.send("fw.outside", parse_packet(packet))
         assert journey.agree
         assert any("rewriter" in s.where for s in journey.compiled.steps) == expected, packet
+
+
+def test_a_direction_with_no_filter_opens_connections_and_passes_any_frame(write):
+    tracer = tracer_of(read_chain(write(one(f'firewall: {{inbound: {{rules: ["{REPLIES}"]}}}}'))))
+    request = tracer.send("f.inside", parse_packet("udp 10.0.0.5:5 > 192.0.2.1:53"))
+    assert tracer.reply(request).written.outputs
+    lldp = request.frame[:12] + b"\x88\xcc" + bytes(46)
+    assert tracer.send("f.inside", lldp).written.outputs == [("f.outside", lldp)]
+    assert tracer.send("f.outside", lldp).written.outputs == []
 
 
 def test_a_clamp_before_a_deny_leaves_it_in_the_switch_but_a_limit_must_count_the_packet(chain):
