@@ -229,6 +229,7 @@ class Element:
     behaviour: Behaviour
     outputs: tuple[Input, ...]
     place: Place
+    is_derived: bool = False  # A firewall has made it of its rules, perhaps as one of many copies.
 
     @property
     def function(self) -> str:

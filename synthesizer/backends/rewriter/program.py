@@ -267,6 +267,7 @@ class _Writer:
         orders = [hop.pattern.order for hop in rule.hops if hop.pattern.sports] or ["same"]
         name = ";".join(
             f"{table.name} {p.src} {p.sports} {p.dst} {p.dport} {p.forward_output} {p.reply_output}"
+            + ("" if p.order == "same" else f" {p.order}")
             for table, p in rule.hops
         )
         return [

@@ -29,7 +29,9 @@ def unreachable(chain: Chain, used: Callable[[Element], Iterable[int]]) -> list[
         if wire.element not in reached
     }
     findings = []
-    for element in sorted(dead, key=lambda element: element.name in followers):
+    # A dead copy of a firewall's rules says nothing of their lines, which are judged by themselves.
+    heads = (element for element in dead if not element.is_derived)
+    for element in sorted(heads, key=lambda element: element.name in followers):
         if behind := _spread(chain, [element.name], every, reached):
             if isinstance(element.behaviour, Receive):
                 why = f"nothing comes in at {device_name(element.name, element.behaviour.device)}"

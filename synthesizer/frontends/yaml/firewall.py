@@ -19,6 +19,7 @@ from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.frontends.yaml.filter_elements import Direction, add_direction
 from chainfold.synthesizer.frontends.yaml.linux_host import with_host
 from chainfold.synthesizer.frontends.yaml.nat import FirewallNat
+from chainfold.synthesizer.model.chain import Receive, Send
 
 
 def build_firewall(request: Request) -> Function:
@@ -54,7 +55,11 @@ def build_firewall(request: Request) -> Function:
             add_direction(sketch, direction, table if is_stateful else None, reflexive)
     filters = [each.filter for each in directions if each.filter]
     warnings = [(own.source_of(place), text) for own in filters for place, text in own.warnings]
-    return sketch.finish()._replace(warnings=(*warnings, *nat.warnings))
+    elements = {
+        name: replace(element, is_derived=not isinstance(element.behaviour, Receive | Send))
+        for name, element in sketch.finish().elements.items()
+    }
+    return Function(elements, warnings=(*warnings, *nat.warnings))
 
 
 def _refuse_fragment_lines(filters: list[Filter]) -> None:

@@ -146,7 +146,9 @@ def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
     if route:
         noted = {(ROUTE, (route.way, route.neighbour))}
     if move.action in TESTING and move.effect:
-        noted = {(move.action, (*move.words, move.effect.output))}
+        # A bucket's name comes from its file, which the two chains of a diff need not share.
+        words = (0, 0, *move.words[2:]) if move.action == "RATE_LIMIT" else move.words
+        noted = {(move.action, (*words, move.effect.output))}
     if fate.looped or fate.live_routes > routers:
         return Fate(fate.port, fate.writes, looped=True, state=fate.state)
     return fate._replace(actions=fate.actions | noted).stamped(move.written)

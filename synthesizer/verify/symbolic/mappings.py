@@ -59,6 +59,7 @@ def written(hops: Sequence[MappingHop]) -> dict[Var, tuple[int, int]]:
 def mapping_of(hops: Sequence[MappingHop]) -> FlowMapping:
     names = [
         f"{name} {p.src} {p.sports} {p.dst} {p.dport} {p.forward_output} {p.reply_output}"
+        + ("" if p.order == "same" else f" {p.order}")
         for name, _, p in hops
     ]
     order = next((hop.pattern.order for hop in reversed(hops) if hop.pattern.sports), "same")

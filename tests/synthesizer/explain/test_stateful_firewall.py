@@ -191,3 +191,50 @@ def test_the_report_says_what_each_state_leads_to(write, tmp_path):
     chainfold("compile", write(text(more=NAPT)), "--target", "ovs", "-o", tmp_path / "out")
     [page] = (tmp_path / "out").glob("*.html")
     assert all(words in page.read_text() for words in ("If it is ESTABLISHED", "fw/connections"))
+
+
+SHARED = """\
+*nat
+-A PREROUTING -i wan0 -p tcp --dport 8080 -j DNAT --to-destination 10.0.0.80:80
+-A POSTROUTING -o wan0 -j MASQUERADE
+COMMIT
+*filter
+:FORWARD DROP [0:0]
+-A FORWARD -m state --state RELATED,ESTABLISHED -j ACCEPT
+-A FORWARD -i lan0 -j ACCEPT
+-A FORWARD -p icmp -m limit --limit 1/s -j ACCEPT
+-A FORWARD -p tcp --dport 80 -m recent --set --name web
+-A FORWARD -p tcp --dport 80 -m recent --update --hitcount 9 --name web -j REJECT
+-A FORWARD -d 10.0.0.80 -p tcp --dport 80 -j ACCEPT
+COMMIT
+"""
+
+
+def home_router(folder, name, nat="auto", before=""):
+    (folder / f"{name}.v4").write_text(SHARED)
+    (folder / f"{name}.yaml").write_text(f"""\
+functions:
+{before}  fw:
+    firewall:
+      address: 203.0.113.1
+      nat: {nat}
+      outbound: {{file: {name}.v4, in_interface: lan0, out_interface: wan0}}
+      inbound: {{file: {name}.v4, in_interface: wan0, out_interface: lan0}}
+""")
+    return folder / f"{name}.yaml"
+
+
+def test_a_line_that_one_direction_needs_is_not_unreachable(tmp_path):
+    read = read_chain(home_router(tmp_path, "a", "ignore"))
+    assert check(read, driver.plan_of(read), lambda _: None)["findings"] == []
+
+
+def test_a_limit_is_the_same_in_a_file_of_another_name(tmp_path):
+    assert changes(*(read_chain(home_router(tmp_path, name, "ignore")) for name in "ab")) == set()
+
+
+@SLOW
+def test_patterns_that_differ_only_in_their_order_of_ports_are_proved(tmp_path):
+    """A source port that a forward has taken is replaced at random, and any other is kept."""
+    source = home_router(tmp_path, "a", before=ROUTER)
+    assert chainfold("verify", source, "--target", "ovs").stdout.startswith("proved")
