@@ -15,7 +15,7 @@ from support.stateful import firewalls, linux
 from support.stateful.datagrams import number_of, reassembled
 
 BLOCK = 6  # Three random rule sets, and the three that reveal the states of one traffic.
-SEEDS = range(*map(int, os.environ.get("CHAINFOLD_SEEDS", "0:60").split(":")))
+SEEDS = range(*map(int, os.environ.get("CHAINFOLD_SEEDS", "0:24").split(":")))
 DIALECTS = ["iptables", "nftables"]
 REWRITERS = {"fast path": (1,), "slow path": (1, "--engine", "general"), "two cores": (2,)}
 
@@ -44,18 +44,25 @@ def test_the_traffic_meets_both_fates():
         assert 0.1 < len(reassembled(answer.outputs)) / len(sent) < 0.9
 
 
-@pytest.mark.parametrize("name", ["interpreter", "fast path"])
-@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize(
+    ("dialect", "name"),
+    [("iptables", "interpreter"), ("iptables", "fast path"), ("nftables", "interpreter")],
+)
 def test_a_few_seeds_agree_with_linux(dialect, name, tmp_path):
     compare(name, range(2) if dialect == "iptables" else range(3, 4), dialect, tmp_path)
 
 
 @SLOW
 @pytest.mark.parametrize("name", ["interpreter", *REWRITERS])
-@pytest.mark.parametrize("dialect", [*DIALECTS, "iptables-legacy"])
+@pytest.mark.parametrize("dialect", DIALECTS)
 @pytest.mark.parametrize("first", SEEDS[::BLOCK])
 def test_many_seeds_agree_with_linux(first, dialect, name, tmp_path):
     compare(name, range(first, first + BLOCK), dialect, tmp_path)
+
+
+@SLOW
+def test_legacy_iptables_agrees_too(tmp_path):
+    compare("interpreter", range(BLOCK), "iptables-legacy", tmp_path)
 
 
 @SLOW

@@ -27,7 +27,7 @@ def _queries(rng, client, server):
     for _ in range(rng.randint(2, 8)):
         honest = [(client, server, query), (server, client, reply)]
         way = rng.choice([*honest * 3, (server, client, query), (client, server, reply)])
-        code, identifier = rng.choice([*[(0, client.port)] * 8, (1, client.port), (0, 0)])
+        code, identifier = rng.choice([*[(0, client.port)] * 8, (1, client.port), (0, 1)])
         yield icmp(*way, code, identifier, b"x" * rng.choice([0, 5, 100]))
 
 
