@@ -180,7 +180,9 @@ static uint32_t timeout_in(const struct turn *turn, enum cf_tcp_state state)
     }
     _Static_assert(CF_TCP_CLOSE - CF_TCP_SYN_SENT == CF_IDLE_CLOSE, "they are in one order");
     uint32_t own = timeouts[state == CF_TCP_BOTH_SYNS ? CF_IDLE_SYN_SENT : state - CF_TCP_SYN_SENT];
-    bool is_stalled = flags & 3 * CF_UNACKNOWLEDGED || !segment->window || !(flags & CF_REPLIED);
+    /* A picked-up connection's segments pass outside the windows too, but then offer none. */
+    uint32_t window = flags & CF_PICKED_UP ? turn->history->last_window : segment->window;
+    bool is_stalled = flags & 3 * CF_UNACKNOWLEDGED || !window || !(flags & CF_REPLIED);
     uint32_t shorter = timeouts[CF_IDLE_UNACKNOWLEDGED];
     return is_stalled && shorter < own ? shorter : own;
 }

@@ -197,6 +197,7 @@ enum cf_window_verdict cf_check_windows(struct cf_record *connection,
     }
     if (segment.kind == CF_AN_ACK) {
         history->last_end = segment.end;
+        history->last_window = (uint16_t)segment.window;
     }
     return CF_IN_WINDOW;
 }

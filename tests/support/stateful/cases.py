@@ -141,6 +141,8 @@ TIMEOUTS = {
     "repeating an ACK": (432_000, lambda t: _opened(t, *[t.c(ACK)] * 4)),
     "zero window": (300, lambda t: _opened(t, t.c(ACK, window=0))),
     "picked up": (300, lambda t: [t.c(ACK)]),
+    "picked up and answered": (432_000, lambda t: [t.c(ACK), t.s(ACK), t.c(ACK)]),
+    "picked up outside the windows": (300, lambda t: [t.c(ACK), t.s(ACK, S, C + 9), t.c(ACK, C, S + 9)]),
     "FIN wait": (120, lambda t: _opened(t, *t.fins[:1])),
     "close wait": (60, lambda t: _opened(t, *t.fins[:2])),
     "last ACK": (30, lambda t: _opened(t, *t.fins[:3])),
