@@ -66,11 +66,14 @@ class Selection:
     mtu: int | None = None  # iptables: the path's, for rules that fit TCP's segments to it.
     ipsets: tuple[Line, ...] = ()  # iptables: the lines of a separate file from `ipset save`.
     origin: str = ""  # Names the text. Filters of one origin share the buckets of their limits.
+    address: IPv4Interface | None = None  # The firewall's own.
 
     @property
     def host(self) -> Host:
         devices = self.in_interface, self.out_interface
-        return Host(*devices, self.addresses, self.mtu, self.sets, self.routes, self.origin)
+        return Host(
+            *devices, self.addresses, self.mtu, self.sets, self.routes, self.origin, self.address
+        )
 
 
 def read_filter(path: Path, selection: Selection, named_at: Place | None) -> Filter:
@@ -120,6 +123,12 @@ def ipv6_filters(
     if kind == "nftables":
         return nftables.ipv6_filter(text, place, selection.chain, selection.host), None
     return None, None
+
+
+def looks_like_a_filter(text: str) -> bool:
+    """Whether the start of the text has a line that is typical of some format."""
+    signs = "|".join([*_PROOFS.values(), *_SIGNS.values()])
+    return re.search(rf"(?m)^[ \t]*+(?:{signs})", text[: 1 << 20]) is not None
 
 
 def _detect(text: str, place: Place) -> str:

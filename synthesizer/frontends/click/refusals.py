@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Callable, Collection, Iterable
 from typing import TypeVar
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.click.flatten import Instance
 from chainfold.synthesizer.frontends.click.queues import PACING_VARIABLE, SHAPERS
 
@@ -42,7 +42,8 @@ class _Refusal(ChainfoldError):
 
 
 def read_each(readers: Iterable[Callable[[], T]]) -> list[T]:
-    """Read a chain's functions, and refuse the elements of all of them in one message."""
+    """Read a chain's functions, and report the problems of all. Their refused elements share a message."""
+    problems = Problems()
     results: list[T] = []
     refusals: dict[Place | None, _Refusal] = {}
     for read in readers:
@@ -50,12 +51,19 @@ def read_each(readers: Iterable[Callable[[], T]]) -> list[T]:
             results.append(read())
         except _Refusal as refusal:
             refusals[refusal.place] = refusal
-    if not refusals:
-        return results
+        except ChainfoldError as error:
+            problems.add(error)
+    if refusals:
+        problems.add(_joined(refusals))
+    problems.check()
+    return results
+
+
+def _joined(refusals: dict[Place | None, _Refusal]) -> ChainfoldError:
     first, *others = refusals.values()
     cause = first.cause + "".join(f", and at {other.place} {other.cause}" for other in others)
     remedies = (part for refusal in refusals.values() for part in refusal.remedy.split("; "))
-    raise ChainfoldError(first.place, cause, "; ".join(dict.fromkeys(remedies)))
+    return ChainfoldError(first.place, cause, "; ".join(dict.fromkeys(remedies)))
 
 
 def refuse_unknown(instances: Iterable[Instance], known: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from chainfold.common.errors import Place, quoted
+from chainfold.common.errors import Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.junos.config import Config, Statement
 from chainfold.synthesizer.frontends.acl.junos.syntax import parse
 from chainfold.synthesizer.frontends.acl.words import as_address
@@ -36,7 +36,9 @@ _ENDS_ITS_LINE -= {"color", "color2"}
 
 
 def read_junos(text: str, tables: Tables) -> None:
-    top = Config(parse(text, Place(tables.file))).top
+    syntax = Problems()
+    top = Config(parse(text, Place(tables.file), syntax)).top
+    syntax.check()
     disabled = list(_disabled(top))
     instances = [(each.word, each.get("routing-options")) for each in top.each("routing-instances")]
     for name, options in (GLOBAL, top.get("routing-options") or top), *instances:

@@ -29,6 +29,7 @@ class Node:
     place: Place  # Of its key, if it has one.
     block_line: int = 0  # Where the text of a `|` scalar starts.
     is_quoted: bool = False
+    may_be_cut: bool = False  # In brackets or braces, it looks like the rest of the text before it.
 
     @property
     def text(self) -> str:
@@ -157,9 +158,9 @@ class _Composer:
             block_line = place.line + 1 if event.style == "|" else 0
             node = Node(_scalar(event), place, block_line, event.style in ("'", '"'))
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = Node([self._node(item, depth + 1) for item in self._children()], place)
+            node = Node(list(self._items(depth + 1, bool(event.flow_style))), place)
         else:
-            node = Node(self._mapping(depth + 1), place)
+            node = Node(self._mapping(depth + 1, bool(event.flow_style)), place)
         if event.anchor:
             size = self._values - values, self._characters - characters
             self._anchors[event.anchor] = node, *size
@@ -169,7 +170,20 @@ class _Composer:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
-    def _mapping(self, depth: int) -> dict[str, Node]:
+    def _items(self, depth: int, in_brackets: bool) -> Iterator[Node]:
+        end = None  # Of the item before, if that is unquoted text.
+        for event in self._children():
+            node = self._node(event, depth)
+            if not in_brackets or not isinstance(event, yaml.ScalarEvent) or event.style:
+                end = None
+            elif event.start_mark and event.end_mark:
+                if end and (event.start_mark.index == end + 1 or " " not in event.value):
+                    node = replace(node, may_be_cut=True)
+                end = event.end_mark.index
+            yield node
+
+    def _mapping(self, depth: int, in_braces: bool) -> dict[str, Node]:
+        follows_text = False
         members: dict[str, Node] = {}
         for event in self._children():
             place = self._node(event, depth).place
@@ -178,7 +192,10 @@ class _Composer:
             if first := members.get(event.value):
                 cause = f"{quoted(event.value)} is already given on line {first.place.line}"
                 raise ChainfoldError(place, cause, "keep one of them")
-            members[event.value] = replace(self._node(next(self._events), depth), place=place)
+            node = self._node(next(self._events), depth)
+            may_be_cut = in_braces and follows_text and node.value is None
+            follows_text = may_be_cut or (isinstance(node.value, str) and not node.is_quoted)
+            members[event.value] = replace(node, place=place, may_be_cut=may_be_cut)
         return members
 
 

@@ -135,5 +135,21 @@ def _inline(rules: Node, selection: Selection) -> Filter:
     try:
         read = parse_filter("\n".join(lines), Place(rules.place.file, 1), selection)
     except ChainfoldError as error:
-        raise error.moved(placed) from None
+        items = [item for item in rules.items() for _ in item.text.split("\n")]
+        cut = {number: item for number, item in enumerate(items, 1) if item.may_be_cut}
+        first, *others = (_blaming_commas(each, cut) for each in (error, *error.others))
+        raise ChainfoldError(first.place, first.cause, first.remedy, (*others,)).moved(
+            placed
+        ) from None
     return replace(read, source_of=placed)
+
+
+def _blaming_commas(error: ChainfoldError, cut: dict[int, Node]) -> ChainfoldError:
+    """`cut` has the rules, by number, that may be only the rest of the one before."""
+    if not error.place or error.place.line not in cut:
+        return ChainfoldError(error.place, error.cause, error.remedy)
+    rest = quoted(cut[error.place.line].text)
+    cause = f"YAML split the rules at the comma before {rest}, and {error.cause}"
+    return ChainfoldError(
+        error.place, cause, "if the comma is part of a rule, put that rule in quotes"
+    )

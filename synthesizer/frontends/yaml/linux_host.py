@@ -2,6 +2,7 @@
 
 import posixpath
 from dataclasses import replace
+from ipaddress import IPv4Interface
 
 from chainfold.common.errors import ChainfoldError, Place, Problems
 from chainfold.common.files import read_text
@@ -19,8 +20,10 @@ MAX_ROUTES = 10_000
 
 def with_host(selection: Selection, request: Request, node: Node, way: str) -> Selection:
     """`node` is the filter, and `way` tells it from the firewall's other one."""
+    own = request.settings.members.get("address")
     return replace(
         selection,
+        address=IPv4Interface(values.address(own)) if own else None,
         addresses=tuple(map(values.interface, node.each("addresses"))),
         routes=_routes(request, node["routes"]["file"]) if "routes" in node else (),
         mtu=values.number(node, "mtu", 0) or _path_mtu(request),

@@ -10,7 +10,7 @@ from chainfold.synthesizer.frontends.acl import states
 from chainfold.synthesizer.frontends.acl.regions import FilterRule, fields_of
 from chainfold.synthesizer.frontends.acl.stages import DNAT, SNAT, Filter, Step
 from chainfold.synthesizer.frontends.acl.translations import Translate
-from chainfold.synthesizer.frontends.yaml import nat_choice, nat_rules
+from chainfold.synthesizer.frontends.yaml import nat_choice, nat_order, nat_rules
 from chainfold.synthesizer.frontends.yaml.building import Request, Sketch
 from chainfold.synthesizer.frontends.yaml.filter_elements import Direction
 from chainfold.synthesizer.frontends.yaml.nat_choice import Chosen, NatRule
@@ -34,6 +34,10 @@ class FirewallNat:
         self._fit(chosen)
         chosen[0].warnings += nat_choice.targets_on_both_sides(*chosen)
         self.warnings: list[tuple[Place, str]] = [w for own in chosen for w in own.warnings]
+        self.warnings += nat_order.dead_forwards(request, chosen[1].destination)
+        for _, to, place in chosen[0].source:
+            if isinstance(to, Translate) and to.addresses:
+                self.warnings += nat_order.lost_replies(request, to.addresses, place)
 
     @contextmanager
     def around(self, sketch: Sketch, table: ConnectionTable, is_tracked: bool) -> Iterator[None]:

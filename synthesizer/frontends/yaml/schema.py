@@ -5,13 +5,14 @@ Messages come from the schema itself: a `title` says what a value must be, and `
 
 import difflib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jsonschema
 import yaml
 
-from chainfold.common.errors import ChainfoldError, Place, quoted
+from chainfold.common.errors import ChainfoldError, Problems, quoted
 from chainfold.synthesizer.frontends.yaml.document import Node, load
 
 _QUOTES = "\"'\u2018\u2019\u201c\u201d"  # Plain quotes, and those of word processors.
@@ -27,12 +28,21 @@ def schema_text() -> str:
 
 
 def validate(root: Node, text: str = "", whole: str = "the chain") -> None:
-    """Raise the most telling of the ways in which `root` breaks a schema, by default a chain's."""
+    """Raise all of the ways in which `root` breaks a schema, by default a chain's."""
     validator = jsonschema.Draft202012Validator(json.loads(text or schema_text()))
     document: Any = root.plain()
     faults = [_locate(root, error, whole) for error in validator.iter_errors(document)]
-    if faults:
-        raise _explain(min(faults, key=_rank))
+    # A wrong version explains everything else.
+    faults = [each for each in faults if list(each.error.absolute_path) == ["version"]] or faults
+    telling: dict[object, _Fault] = {}  # One for each value or key.
+    for fault in sorted(faults, key=_rank):
+        key = fault.error.instance if isinstance(fault.error.instance, str) else None
+        telling.setdefault((*fault.error.absolute_path, key), fault)
+    problems = Problems()
+    for fault in sorted(telling.values(), key=lambda each: each.node.place.line):
+        for problem in _each_key(fault):
+            problems.add(problem)
+    problems.check()
 
 
 class _Fault(NamedTuple):
@@ -53,14 +63,23 @@ def _locate(root: Node, error: jsonschema.ValidationError, whole: str) -> _Fault
     return _Fault(error, node, owner)
 
 
-def _rank(fault: _Fault) -> tuple[bool, bool, int]:
-    """Orders faults: a wrong version explains everything else, and a misspelt key explains a
-    missing one."""
-    return (
-        list(fault.error.absolute_path) != ["version"],
-        fault.error.validator not in ("additionalProperties", "type"),
-        fault.node.place.line,
-    )
+def _rank(fault: _Fault) -> bool:
+    """Orders the faults of one value: a misspelt key explains a missing one."""
+    return fault.error.validator not in ("additionalProperties", "type")
+
+
+def _each_key(fault: _Fault) -> Iterator[ChainfoldError]:
+    error, node, owner = fault
+    if error.validator == "additionalProperties":
+        known = list(error.schema["properties"])
+        unknown = (key for key in node.members if key not in known)
+        yield from (_unknown_key(key, node[key], owner, known) for key in unknown)
+    elif error.validator == "required":
+        for key in error.validator_value:
+            if key not in node:
+                yield ChainfoldError(node.place, f"{owner} lacks '{key}'", _example(error.schema))
+    else:
+        yield _explain(fault)
 
 
 def _explain(fault: _Fault) -> ChainfoldError:
@@ -70,12 +89,6 @@ def _explain(fault: _Fault) -> ChainfoldError:
         cause = f"{owner} needs {meant}, and the quotes make {quoted(node.text)} text"
         return ChainfoldError(place, cause, "remove the quotes")
     match error.validator:
-        case "additionalProperties":
-            key = next(key for key in node.members if key not in schema["properties"])
-            return _unknown_key(key, node[key].place, owner, list(schema["properties"]))
-        case "required":
-            missing = next(key for key in wanted if key not in node)
-            return ChainfoldError(place, f"{owner} lacks '{missing}'", _example(schema))
         case "dependentRequired":
             key, need = next(
                 (k, n) for k in wanted if k in node for n in wanted[k] if n not in node
@@ -109,12 +122,14 @@ def _without_quotes(node: Node, schema: dict[str, Any]) -> str | None:
     return words if kind in schema.get("type", ()) or value in schema.get("enum", ()) else None
 
 
-def _unknown_key(key: str, place: Place, owner: str, known: list[str]) -> ChainfoldError:
+def _unknown_key(key: str, node: Node, owner: str, known: list[str]) -> ChainfoldError:
     close = difflib.get_close_matches(key[:100].lower(), known, n=1, cutoff=0.7)
     remedy = f"did you mean '{close[0]}'?" if close else f"its keys are {', '.join(known)}"
+    if node.may_be_cut and not close:
+        remedy = "YAML split the value before it at the comma, so put that whole value in quotes"
     if key.partition(":")[0] in known and ":" in key:
         remedy = "put a space after the colon"
-    return ChainfoldError(place, f"{owner} has no key {quoted(key)}", remedy)
+    return ChainfoldError(node.place, f"{owner} has no key {quoted(key)}", remedy)
 
 
 def _shown(node: Node) -> str:

@@ -84,6 +84,28 @@ def napt_beyond(request: Request, interface: str) -> IPv4Address | None:
     return None
 
 
+def napt_outside(root: Node, name: str) -> str | None:
+    """The NAPT that all packets cross on their way to the outside of the function `name`."""
+    peers, functions = _peers(root), root["functions"].members
+    device = f"{name}.outside"
+    for _ in functions:
+        name, _dot, own = peers.get(device, "").partition(".")
+        function = functions.get(name, Node(None, root.place))
+        others = []
+        if "napt" in function and own == "inside":
+            return name
+        if "firewall" in function and own in _OPPOSITE and "exits" not in function["firewall"]:
+            others = [_OPPOSITE[own]]
+        elif "router" in function:
+            others = [
+                key.text for key, _ in function["router"].pairs("interfaces") if key.text != own
+            ]
+        if len(others) != 1:
+            break
+        device = f"{name}.{others[0]}"
+    return None
+
+
 def pool_routes(
     request: Request, interface: str, network: IPv4Network
 ) -> Iterator[tuple[IPv4Network, int]]:

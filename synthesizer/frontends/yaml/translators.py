@@ -8,7 +8,7 @@ from dataclasses import replace
 from ipaddress import IPv4Address
 
 from chainfold.common.errors import ChainfoldError
-from chainfold.synthesizer.frontends.yaml import values
+from chainfold.synthesizer.frontends.yaml import nat_order, values
 from chainfold.synthesizer.frontends.yaml.building import Function, Request, Sketch
 from chainfold.synthesizer.frontends.yaml.document import Node
 from chainfold.synthesizer.model.chain import Translator
@@ -106,7 +106,9 @@ def build_napt(request: Request) -> Function:
         f"related@outside => to@inside, unrelated, {'forwards' if forwards else '[1] flows'}"
     )
     sketch.bump("outside", "inside", "inbound")
-    return sketch.function(values.number(settings, "host_share", _HOST_SHARE))
+    function = sketch.function(values.number(settings, "host_share", _HOST_SHARE))
+    lost = nat_order.lost_replies(request, (int(public), int(public)), settings["address"].place)
+    return function._replace(warnings=tuple(lost))
 
 
 def build_load_balancer(request: Request) -> Function:

@@ -104,7 +104,9 @@ def _only(found: Configuration, whole: Place, problems: Problems) -> Block:
             problems.add(ChainfoldError(orphan.place, cause, remedy))
         return block
     if not found.orphans:
-        remedy = "give a Cisco configuration, iptables-save output or a ClassBench set"
+        remedy = (
+            "give a Cisco or Junos configuration, iptables or nftables rules, or a ClassBench set"
+        )
         raise ChainfoldError(whole, "there are no IPv4 filter rules here", remedy)
     return found.loose
 

@@ -56,6 +56,8 @@ def addrtype(given: Mapping[str, Given], words: Words, setting: Setting) -> Test
             tests.append([()] if setting.ruleset.every_destination in chosen else [])
             continue
         addresses = setting.ruleset.host.addresses
+        if option == "--dst-type" and _may_be_for_the_host(setting):
+            addresses = setting.ruleset.host.addresses_before_nat
         if not addresses and len({kind in chosen for kind in _possible(option, setting)}) > 1:
             cause = f"{quoted(f'{option} {values[0]}')} depends on the host's own addresses"
             raise words.error(cause, "set 'addresses' to them, as in [192.0.2.1/24]")
@@ -200,7 +202,7 @@ def conntrack(given: Mapping[str, Given], words: Words, setting: Setting) -> Tes
             cause = f"'{option}' reads the connection, which only a NEW packet's own header shows"
             raise words.error(cause, "add '--ctstate NEW', or test the packet with -p, -s and -d")
         if "dst" in option and any(
-            setting.ruleset.rules_with("-j", t) for t in ("DNAT", "REDIRECT")
+            setting.ruleset.rules_with("-j", t) for t in ("DNAT", "REDIRECT", "NETMAP")
         ):
             cause = f"'{option}' reads the destination from before this file's DNAT rules"
             raise words.error(cause, "test the translated destination, with '--ctstate DNAT'")

@@ -16,6 +16,7 @@ from chainfold.synthesizer.frontends.acl.iptables.text import GIVE_A_DUMP, comma
 from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
 from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.interfaces import unnamed_interfaces
 from chainfold.synthesizer.frontends.acl.netfilter.nat import with_translations
 from chainfold.synthesizer.frontends.acl.netfilter.rules import (
     ACCEPT,
@@ -57,7 +58,8 @@ def read(
         for each in each_key_once(error):
             problems.add(each)
     problems.check()
-    return replace(rules, warnings=tuple(sorted(ruleset.warnings)))
+    unnamed = unnamed_interfaces(host, ruleset.interfaces, ruleset.interfaces_named, "+")
+    return replace(rules, warnings=tuple(sorted([*ruleset.warnings, *unnamed])))
 
 
 def _filter(ruleset: Ruleset) -> Filter:

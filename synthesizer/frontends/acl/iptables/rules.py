@@ -214,6 +214,9 @@ class _Parser:
             test = quoted(f"{option} {pattern}")
             cause = f"the rule tests {test}, but the interface is not known"
             raise self._words.error(cause, f"set '{key}' to the one that this filter stands for")
+        if name:
+            tested = self._setting.ruleset.interfaces["in" if option == "-i" else "out"]
+            tested.setdefault(pattern, self._words.place)
         wildcard = pattern.endswith("+") and (name or "").startswith(pattern[:-1])
         return (wildcard or name == pattern) != inverted
 

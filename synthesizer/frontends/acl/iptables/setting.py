@@ -1,6 +1,6 @@
 """Where a rule stands, and the options that one of its matches or its target was given."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -10,6 +10,7 @@ from chainfold.common.errors import Place
 from chainfold.synthesizer.frontends.acl.iptables.ipsets import IPSet
 from chainfold.synthesizer.frontends.acl.iptables.table import Table
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.interfaces import Tested, none_tested
 from chainfold.synthesizer.frontends.acl.netfilter.rules import Test
 
 
@@ -22,6 +23,7 @@ class Ruleset:
     start: str  # The chain of the filter table.
     ipsets: Mapping[str, IPSet] = field(default_factory=dict)
     warnings: dict[tuple[Place, str], None] = field(default_factory=dict)
+    interfaces: Tested = field(default_factory=none_tested)  # In the rules read so far.
     # These two are for `broadcasts.py`: the type that it supposes, and what it has found.
     every_destination: str = ""
     broadcasts_are_like_local: bool = False
@@ -38,6 +40,14 @@ class Ruleset:
                 for own in {after for before, after in pairwise(words) if before == option}:
                     found.setdefault(own, []).append(words)
         return self._found[option].get(value, [])
+
+    def interfaces_named(self, side: str) -> Iterator[str]:
+        """What any rule compares with the interface on the side "in" or "out"."""
+        options = f"-{side[0]}", f"--{side}-interface"
+        chains = (chain for table in self.tables.values() for chain in table.values())
+        for words, _ in (rule for chain in chains for rule in chain.rules):
+            pairs = pairwise(word for word in words if word != "!")
+            yield from (name for option, name in pairs if option in options)
 
     @cached_property
     def tests_state(self) -> bool:

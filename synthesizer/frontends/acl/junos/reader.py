@@ -32,7 +32,8 @@ def read(
     in_interface: str | None,
     diversions: Mapping[str, int | None],
 ) -> Filter:
-    systems, problems = _systems(text, whole), Problems()
+    problems = Problems()
+    systems = _systems(text, whole, problems)
     for system in systems:
         _check_keywords(system, problems)
     filters = []
@@ -41,8 +42,13 @@ def read(
             system, own = _chosen(systems, acl, whole)
             filters.append(filter_named(own, system))
     else:
-        unit = unit_named(interface, systems, whole)
-        system, direction = unit.system, _direction(unit, direction)
+        try:
+            unit = unit_named(interface, systems, whole)
+            system, direction = unit.system, _direction(unit, direction)
+        except ChainfoldError as error:
+            problems.add(error)
+            problems.check()  # With the syntax errors, which may be its cause.
+            raise
         in_interface = unit.name if direction == "in" else in_interface
         unit.check_nothing_else_drops(direction, problems)
         for name in unit.filters("inet", direction):
@@ -61,7 +67,9 @@ def ipv6_filters(
 
     For a filter that is applied nowhere, any filter of family inet6 counts.
     """
-    systems = _systems(text, whole)
+    problems = Problems()
+    systems = _systems(text, whole, problems)
+    problems.check()
     if interface is not None:
         unit = unit_named(interface, systems, whole)
         uses = [(unit, _direction(unit, direction))]
@@ -81,8 +89,8 @@ def ipv6_filters(
     return next(filter(None, along), None), next(filter(None, against), None)
 
 
-def _systems(text: str, whole: Place) -> list[Statement]:
-    top = Config(parse(text, whole)).top
+def _systems(text: str, whole: Place, problems: Problems) -> list[Statement]:
+    top = Config(parse(text, whole, problems)).top
     return [top, *top.each("logical-systems")]
 
 

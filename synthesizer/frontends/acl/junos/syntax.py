@@ -41,16 +41,17 @@ _IMPLIED: dict[str, Path] = {
 }
 
 
-def parse(text: str, whole: Place) -> Tree:
-    return _Parser(text, whole).file()
+def parse(text: str, whole: Place, problems: Problems) -> Tree:
+    """A statement that is not understood is added to `problems`, and left out."""
+    return _Parser(text, whole, problems).file()
 
 
 class _Parser:
-    def __init__(self, text: str, whole: Place) -> None:
+    def __init__(self, text: str, whole: Place, problems: Problems) -> None:
         self._tokens = tokens(text, whole)
         self._next = next(self._tokens)
         self._tree = Tree(whole.file)
-        self._problems = Problems()
+        self._problems = problems
         self._levels: list[Path] = [()]  # One more for each `edit`.
         self._shown: Path = ()  # What the last `show` asked for.
 
@@ -69,7 +70,6 @@ class _Parser:
                 self._command()
             else:
                 self._statement(None)
-        self._problems.check()
         return self._tree
 
     def _take(self) -> Token:

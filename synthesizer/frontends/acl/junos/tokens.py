@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place
 
-MAX_CHARACTERS = 32_000_000
-MAX_WORDS = 2_000_000  # With braces, semicolons and ends of lines.
+MAX_CHARACTERS = 16_000_000
+MAX_WORDS = 600_000  # With braces, semicolons and ends of lines.
 
 # The pager's prompt, and the blanks with which it wipes itself out.
 _PAGER = re.compile(r"---\(more(?: [0-9]{1,3}%)?\)---(?:\n {20,80}\n)?")

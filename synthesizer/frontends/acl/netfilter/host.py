@@ -27,6 +27,12 @@ class Host:
     sets: tuple[str, ...] = ()  # The chain's own address sets.
     routes: tuple[Route, ...] = ()
     origin: str = ""  # Filters of one origin share the buckets of their limits.
+    address: IPv4Interface | None = None  # The firewall's own.
+
+    @property
+    def addresses_before_nat(self) -> tuple[IPv4Interface, ...]:
+        """The host's addresses that a packet is known to be sent to, before DNAT."""
+        return self.addresses or ((self.address,) if self.address else ())
 
 
 def address_ranges(kind: str, addresses: Sequence[IPv4Interface]) -> list[Interval]:

@@ -36,13 +36,12 @@ _IN_A_TABLE = ("chain", "set", "map", "limit", *_OBJECTS)
 _ABOUT_A_SET = ("type", "typeof", "flags", "size", "policy", "gc-interval", "auto-merge", "comment")
 
 
-def read_tables(text: str, whole: Place) -> list[Table]:
-    problems = Problems()
+def read_tables(text: str, whole: Place, problems: Problems) -> list[Table]:
+    """A statement that cannot be carried out is added to `problems`, and left out."""
     loader = _Loader(whole.file, problems)
     for words, scope in loader.statements(tokens(text, whole, problems), ChainMap()):
         with problems.noting():
             loader.command(words, scope)
-    problems.check()
     for table in loader.tables.values():
         for chain in table.chains.values():
             for row, _ in chain.rules:
@@ -181,7 +180,8 @@ class _Loader:
         else:
             named = table.sets.setdefault(name, NamedSet(words.place, is_map=what == "map"))
             for own, _ in self.statements(block or (), scope):
-                _in_set(named, own)
+                with self._problems.noting():
+                    _in_set(named, own)
         words.finish()
 
     def _in_chain(self, chain: Chain, words: Cursor) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from chainfold.common.errors import ChainfoldError
+from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.frontends.acl.regions import (
     HAS_HEADER,
     LATER,
@@ -34,6 +34,7 @@ class Key:
     domain: Sequence[int] = ()
     select: Callable[[list[int]], Choice] = lambda values: [()] * len(values)
     interface: str | None = None  # Its name, for that kind.
+    compared: dict[str, Place] = field(default_factory=dict)  # Gets the names that it meets.
     doubt: ChainfoldError | None = None  # Why it cannot be read.
 
     @property

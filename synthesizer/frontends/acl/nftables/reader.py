@@ -2,12 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.netfilter.checks import each_key_once
 from chainfold.synthesizer.frontends.acl.netfilter.expand import expand
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.interfaces import (
+    Tested,
+    none_tested,
+    unnamed_interfaces,
+)
 from chainfold.synthesizer.frontends.acl.netfilter.nat import (
     Translating,
     rules_in,
@@ -25,6 +31,7 @@ from chainfold.synthesizer.frontends.acl.netfilter.rules import (
 from chainfold.synthesizer.frontends.acl.nftables.commands import read_tables
 from chainfold.synthesizer.frontends.acl.nftables.rules import Chains
 from chainfold.synthesizer.frontends.acl.nftables.ruleset import Chain, Setting, Table
+from chainfold.synthesizer.frontends.acl.nftables.sizes import check_sets
 from chainfold.synthesizer.frontends.acl.stages import Filter
 from chainfold.synthesizer.frontends.acl.words import listed
 from chainfold.synthesizer.model.fields import SPORT, SRC
@@ -40,9 +47,16 @@ _TRACKING, _DESTINATION_NAT, _SOURCE_NAT = -200, -100, 100
 
 
 def read(text: str, whole: Place, hook: str | None, host: Host) -> Filter:
-    tables, problems = read_tables(text, whole), Problems()
+    problems = Problems()
+    tables = read_tables(text, whole, problems)
+    is_damaged = bool(problems)
     way = _way(tables, _start(hook, whole), host, problems, is_ipv6=False)
-    _check_start(tables, way, hook, whole)
+    try:
+        _check_start(tables, way, hook, whole)
+    except ChainfoldError:
+        if is_damaged:  # A line that was not understood is the likelier cause.
+            problems.check()
+        raise
     warnings = way[0].setting.warnings
     for table in tables:
         if table.family == "bridge" and any(chain.hook for chain in table.chains.values()):
@@ -58,7 +72,26 @@ def read(text: str, whole: Place, hook: str | None, host: Host) -> Filter:
         for each in each_key_once(error):
             problems.add(each)
     problems.check()
-    return replace(rules, warnings=tuple(sorted(warnings)))
+    in_file = partial(_interfaces_named, tables, way[0].setting)
+    unnamed = unnamed_interfaces(host, way[0].setting.interfaces, in_file, "*")
+    return replace(rules, warnings=tuple(sorted([*warnings, *unnamed])))
+
+
+def _interfaces_named(tables: Sequence[Table], first: Setting, side: str) -> list[str]:
+    """What any chain or rule compares with the interface on the side "in" or "out"."""
+    found, keys = none_tested(), (f"{side[0]}if", f"{side[0]}ifname")
+    for table in tables:
+        for chain in table.chains.values():
+            _note_devices(chain, found)
+            setting = Setting(table, chain, "forward", first.host, {}, False, found, True)
+            rows = [rule for rule in chain.rules if any(token.text in keys for token in rule[0])]
+            Chains(setting).parse(chain.name, rows)
+    return list(found[side])
+
+
+def _note_devices(chain: Chain, tested: Tested) -> None:
+    for device in chain.devices:
+        tested["out" if chain.hook == "egress" else "in"].setdefault(device, chain.place)
 
 
 def _filter(way: list[Chains]) -> Filter:
@@ -125,7 +158,10 @@ def _in_turn(chains: list[BaseChain]) -> BaseChain:
 
 def ipv6_filter(text: str, whole: Place, hook: str | None, host: Host) -> Place | None:
     """The first rule or policy that may drop an IPv6 packet on the same way."""
-    way = _way(read_tables(text, whole), _start(hook, whole), host, Problems(), is_ipv6=True)
+    problems = Problems()
+    tables = read_tables(text, whole, problems)
+    problems.check()
+    way = _way(tables, _start(hook, whole), host, problems, is_ipv6=True)
     filtering = (chains for chains in way if chains.setting.base.kind != "nat")
     return next(filter(None, (_first_denial(chains, is_sure=False) for chains in filtering)), None)
 
@@ -157,15 +193,19 @@ def _way(
     """The base chains in the order in which a packet meets them."""
     families, hooks = ("ip6" if is_ipv6 else "ip", "inet", "netdev"), _WAYS[start]
     warnings: dict[tuple[Place, str], None] = {}
+    interfaces = none_tested()
     settings = [
-        Setting(table, chain, start, host, warnings, is_ipv6)
+        Setting(table, chain, start, host, warnings, is_ipv6, interfaces)
         for table in tables
         if table.family in families and not table.is_dormant
         for chain in table.chains.values()
         if chain.hook in hooks
     ]
     settings.sort(key=lambda each: (hooks.index(each.base.hook), *_rank(each.base)))
-    return [Chains(each) for each in settings if _is_on_the_device(each, problems)]
+    met = [each for each in settings if _is_on_the_device(each, problems)]
+    for each in met:
+        check_sets(each)
+    return list(map(Chains, met))
 
 
 def _rank(chain: Chain) -> tuple[int, bool, int, int]:
@@ -186,6 +226,7 @@ def _is_on_the_device(setting: Setting, problems: Problems) -> bool:
     if chain.hook not in ("ingress", "egress"):
         return True
     name = setting.interface(chain.hook == "ingress")
+    _note_devices(chain, setting.interfaces)
     if name is None and set(chain.devices) - {"lo"}:
         key = "in_interface" if chain.hook == "ingress" else "out_interface"
         cause = f"this chain is only for {listed(chain.devices)}"

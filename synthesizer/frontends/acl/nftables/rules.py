@@ -53,6 +53,7 @@ class Chains:
     def parse(self, name: str, rows: Sequence[tuple[Row, Place]]) -> list[Rule]:
         table, found = self.setting.table, []
         seen: Counter[str] = Counter()
+        unread = 0
         for row, place in rows:
             # A limit keeps its bucket as lines come and go around it, and as its counters change.
             text = spelling(
@@ -63,6 +64,11 @@ class Chains:
                 f"{self.setting.host.origin} {table.family} {table.name} {name} {text} {seen[text]}"
             )
             found += _RuleParser(self, Cursor(row, place), identity).rules()
+            # No packet gets past a rule of which nothing is understood, so junk need not be read on.
+            last = found[-1]
+            unread += bool(last.doubt and not last.parts and last.verdict == DROP)
+            if unread >= MOST_PROBLEMS:
+                break
         return found
 
     def unnamed(self, rules: list[Rule], place: Place) -> str:
@@ -87,7 +93,8 @@ class _RuleParser:
                 if (ways := self._statement()) is not None:
                     self._finish()
                     return self._ending_in(ways)
-                if self._parts and _never_holds(self._parts[-1]):
+                is_dead = self._parts and _never_holds(self._parts[-1])
+                if is_dead and not self._setting.only_interfaces:
                     break
         except ChainfoldError as error:
             return [Rule(tuple(self._parts), DROP, words.place, self._with(error))]
@@ -175,6 +182,8 @@ class _RuleParser:
         if words.peek() == "map":
             raise words.error("a match on the result of a map is not supported", "use a set")
         comparison = matches.take_comparison(words)
+        if setting.only_interfaces and all(key.kind != "interface" for key in keys):
+            return None
         try:
             self._parts.append(matches.compared(keys, comparison, words.place, setting))
         except ChainfoldError as error:

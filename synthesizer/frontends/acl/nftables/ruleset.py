@@ -6,11 +6,19 @@ from typing import TypeAlias
 
 from chainfold.common.errors import ChainfoldError, Place
 from chainfold.synthesizer.frontends.acl.netfilter.host import Host
+from chainfold.synthesizer.frontends.acl.netfilter.interfaces import Tested, none_tested
 from chainfold.synthesizer.frontends.acl.nftables.tokens import Token
 
 MAX_ELEMENTS = 500_000  # Of sets, counting a set again for each rule that names it.
 
 Row: TypeAlias = Sequence[Token]
+
+
+def check_elements(count: int, place: Place) -> None:
+    if count > MAX_ELEMENTS:
+        cause = f"the rules' sets have over {MAX_ELEMENTS:,} elements in all"
+        remedy = "move long lists of addresses to the chain's 'sets'"
+        raise ChainfoldError(Place(place.file), cause, remedy)
 
 
 @dataclass
@@ -63,15 +71,13 @@ class Setting:
     host: Host
     warnings: dict[tuple[Place, str], None]
     is_ipv6: bool = False  # The rules are read as IPv6 packets meet them.
+    interfaces: Tested = field(default_factory=none_tested)  # In the rules read so far.
+    only_interfaces: bool = False  # The rules are read only to fill `interfaces`.
     elements: int = 0
 
     def spend(self, elements: int, place: Place) -> None:
         self.elements += elements
-        if self.elements > MAX_ELEMENTS:
-            cause = f"the rules' sets have over {MAX_ELEMENTS:,} elements in all"
-            raise ChainfoldError(
-                Place(place.file), cause, "move long lists of addresses to the chain's 'sets'"
-            )
+        check_elements(self.elements, place)
 
     def interface(self, is_in: bool) -> str | None:
         """None if the chain's file does not name it, and "" if packets have none at this hook."""

@@ -142,7 +142,9 @@ def _raw(base: str, words: Cursor, setting: Setting) -> Key:
 def _meta(key: str, words: Cursor, setting: Setting) -> Key:
     name = f"meta {key}"
     if key in ("iif", "iifname", "oif", "oifname"):
-        return Key(key, 1, "interface", domain=[1], interface=setting.interface(key[0] == "i"))
+        device = setting.interface(key[0] == "i")
+        compared = setting.interfaces["in" if key[0] == "i" else "out"]
+        return Key(key, 1, "interface", domain=[1], interface=device, compared=compared)
     if key == "nfproto":
         return Key(name, 8, names=names.FAMILIES, domain=[10 if setting.is_ipv6 else 2])
     if key == "protocol":
@@ -221,7 +223,10 @@ def _routed_back(words: Cursor, setting: Setting, results: list[int]) -> Choice:
 
 def _address_types(is_source: bool, words: Cursor, setting: Setting, numbers: list[int]) -> Choice:
     kinds = [kind for kind in host.ADDRESS_TYPES if names.ADDRESS_TYPES[kind.lower()] in numbers]
-    if not setting.host.addresses and len({"UNICAST", "LOCAL", "BROADCAST"} & set(kinds)) in (1, 2):
+    addresses = setting.host.addresses
+    if not is_source and setting.base.kind == "nat":
+        addresses = setting.host.addresses_before_nat
+    if not addresses and len({"UNICAST", "LOCAL", "BROADCAST"} & set(kinds)) in (1, 2):
         cause = "the type of an address depends on the host's own addresses"
         raise words.error(cause, "set 'addresses' to them, as in [192.0.2.1/24]")
-    return host.of_type(fields.SRC if is_source else fields.DST, kinds, setting.host.addresses)
+    return host.of_type(fields.SRC if is_source else fields.DST, kinds, addresses)

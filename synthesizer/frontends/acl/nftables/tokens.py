@@ -3,12 +3,14 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from chainfold.common.errors import ChainfoldError, Place, Problems, quoted
 from chainfold.synthesizer.frontends.acl.words import Words, after_shell_prompt
 
 MAX_CHARACTERS = 8_000_000
+MAX_WORDS = 600_000  # With signs and ends of lines.
 MAX_NESTING = 16  # Of braces, and of parentheses.
 GIVE_A_LISTING = "load it on a test machine, and give the output of 'nft list ruleset'"
 
@@ -24,6 +26,7 @@ _TOKEN = re.compile(
         | \Z )""",
     re.VERBOSE | re.ASCII,
 )
+_WORD = re.compile(r"\w[\w.]*+|\S|\n", re.ASCII)
 _NFT = re.compile(r"(?:sudo\s+)?(?:[\w/]{0,40}/)?nft\s")
 _PAGER = re.compile(r"--More--(?:\([0-9]{1,3}%\))?")
 
@@ -36,8 +39,9 @@ class Token(NamedTuple):
 
 
 def tokens(text: str, whole: Place, problems: Problems) -> list[Token]:
-    if len(text) > MAX_CHARACTERS:
-        cause = f"the ruleset has over {MAX_CHARACTERS:,} characters"
+    """Raises if the braces do not pair, since no statement's block is known then."""
+    if len(text) > MAX_CHARACTERS or any(islice(_WORD.finditer(text), MAX_WORDS, None)):
+        cause = f"the ruleset has over {MAX_CHARACTERS:,} characters or {MAX_WORDS:,} words"
         raise ChainfoldError(whole, cause, "move long lists of addresses to the chain's 'sets'")
     if re.search(r'(?m)^\s{0,20}\{\s{0,20}"nftables"', text):
         cause = "this is nft's JSON, which is not read"
@@ -46,6 +50,7 @@ def tokens(text: str, whole: Place, problems: Problems) -> list[Token]:
     text = "\n".join(_without_shell(_PAGER.sub("", text), whole, problems))
     line, open_ = whole.line or 1, [Token("braces", "{", 0, [])]
     found: list[list[Token]] = [[]]
+    is_paired, unquoted = True, 0  # The latter is the last line whose quotation never ends.
     for match in _TOKEN.finditer(text):
         kind = match.lastgroup
         own = match[kind] if kind else ""
@@ -66,13 +71,19 @@ def tokens(text: str, whole: Place, problems: Problems) -> list[Token]:
         elif kind == "sign" and own in '}"':
             cause = "this brace closes nothing" if own == "}" else "a quotation never ends"
             problems.add(ChainfoldError(Place(whole.file, line), cause, "correct the line"))
-        elif kind:
+            is_paired &= own != "}"
+            if own == '"':
+                unquoted = line
+                while found[-1] and found[-1][-1].text not in ("\n", ";"):
+                    found[-1].pop()
+        elif kind and (line != unquoted or own == "\n"):
             found[-1].append(Token(kind, own, line))
         line += match[0].endswith("\n")
     if len(open_) > 1:
         place = Place(whole.file, open_[-1].line)
         problems.add(ChainfoldError(place, "this brace is never closed", "give the whole ruleset"))
-    problems.check()
+    if len(open_) > 1 or not is_paired:
+        problems.check()
     return found[0]
 
 

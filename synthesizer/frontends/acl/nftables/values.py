@@ -85,6 +85,8 @@ def _is_interface(text: str, key: Key, words: Cursor) -> bool:
         setting = "in_interface" if key.name[0] == "i" else "out_interface"
         cause = f"this rule tests '{key.name}'"
         raise words.error(cause, f"set '{setting}' to the name that it is compared with")
+    if key.interface:
+        key.compared.setdefault(text, words.place)
     if text.endswith("*") and not text.endswith("\\*") and not is_index:
         return key.interface.startswith(text[:-1])
     return key.interface == text.replace("\\*", "*")
