@@ -110,6 +110,7 @@ static const struct cf_action_type ACTIONS[] = {
     [44] = {"OPEN_PORTLESS", CF_NEEDS_IP | CF_SHARDED | CF_RELATED | CF_MAPS_PINGS,
             RELATED_ARGUMENTS, .prepare = cf_prepare_related, .apply = cf_open_portless_flow,
             .spawn = cf_send_fragmented_ping},
+    [45] = {"NO_NEW_FLOW", CF_NEEDS_IP, .apply = cf_refuse_new_flow},
 };
 /* clang-format on */
 

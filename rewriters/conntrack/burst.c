@@ -17,7 +17,8 @@ CF_INLINE struct cf_key plain_connection_key(const uint8_t *frame, uint64_t spac
 {
     struct cf_key tuple = cf_key_of(frame);
     uint8_t proto = cf_key_proto(tuple);
-    tuple.rest &= (proto == CF_TCP) | (proto == CF_UDP) ? UINT64_MAX : (uint64_t)UINT32_MAX << 32;
+    bool has_ports = (proto == CF_TCP) | (proto == CF_UDP);
+    tuple.rest &= has_ports ? UINT64_MAX : (uint64_t)UINT32_MAX << 32;
     return cf_connection_key(tuple, space, inbound);
 }
 
@@ -109,10 +110,11 @@ CF_INLINE bool follow_steady_segment(struct cf_conntrack *conntrack,
         cf_history_of(conntrack, connection)->sides[!inbound] & CF_OFFERS_SACK) {
         highest_ack = cf_highest_ack(header, ack);
     }
-    if (CF_UNLIKELY(!(cf_starts_in_window(sender, start) &
-                      cf_acks_sent_data(receiver, highest_ack) &
-                      cf_is_recent_data(sender, receiver, end) &
-                      cf_is_recent_ack(sender, receiver, highest_ack)))) {
+    bool fits = cf_starts_in_window(sender, start);
+    fits &= cf_acks_sent_data(receiver, highest_ack);
+    fits &= cf_is_recent_data(sender, receiver, end);
+    fits &= cf_is_recent_ack(sender, receiver, highest_ack);
+    if (CF_UNLIKELY(!fits)) {
         return false;
     }
     uint32_t flags = cf_advance_windows(connection, inbound, end, ack, highest_ack,
@@ -128,7 +130,7 @@ CF_INLINE bool follow_steady_segment(struct cf_conntrack *conntrack,
     bool is_stalled = (bool)(flags & 3 * CF_UNACKNOWLEDGED) | !window;
     connection->flags = (uint8_t)flags;
     connection->phase = cf_tcp_phase(CF_TCP_ESTABLISHED, CF_AN_ACK, inbound);
-    connection->expires = now + (is_stalled & (shorter < timeout) ? shorter : timeout);
+    connection->expires = now + ((is_stalled & (shorter < timeout)) ? shorter : timeout);
     return true;
 }
 

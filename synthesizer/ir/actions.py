@@ -124,6 +124,7 @@ class ActionType(Enum):
                                _RELATED, sharded=True)
     OPEN_PORTLESS = Descriptor(44, "make a flow for a packet with no ports", (SRC, DST, DPORT),
                                _RELATED, sharded=True)
+    NO_NEW_FLOW = Descriptor(45, "drop a packet that would open a flow")
     # fmt: on
 
 

@@ -113,4 +113,13 @@ class ClampMSS:
         return self.mss, int(self.adds_option)
 
 
-FilterStep: TypeAlias = Reject | RateLimit | Recent | ClampMSS
+@dataclass(frozen=True)
+class NoNewFlow:
+    """Drops every packet. Its output leads to where the packet's flow would have been made.
+
+    A program looks only for the flows that it could make itself. With this step in front of a
+    translator, it also keeps and serves those that earlier rules admitted.
+    """
+
+
+FilterStep: TypeAlias = Reject | RateLimit | Recent | ClampMSS | NoNewFlow

@@ -16,7 +16,7 @@ from chainfold.synthesizer.model import chain, conntrack, operations
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
 from chainfold.synthesizer.model.chain import Case, Chain, Element, Input, Route
 from chainfold.synthesizer.model.expressions import All, Compare, Expression, InSet, Not
-from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
+from chainfold.synthesizer.model.filter_steps import ClampMSS, NoNewFlow, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.runtime import Contents
 from chainfold.synthesizer.reference import frames
 from chainfold.synthesizer.reference.elements.carrier_nat import Translations
@@ -200,7 +200,7 @@ class Interpreter:
                 return self.connections.setdefault(table.name, new_table(table)).run(does, packet)
             case operations.LiveRoutes():
                 return [self._run_time.route(self.contents, does, packet, self.choose)]
-            case Reject() | RateLimit() | Recent() | ClampMSS():
+            case Reject() | RateLimit() | Recent() | ClampMSS() | NoNewFlow():
                 return self.steps.on_packet(element.function, does, packet, self.memory.counts)
             case operations.AnswerPCP():
                 raise NotInterpreted(f"{element.name} answers it, if it is a PCP request")

@@ -9,7 +9,7 @@ from chainfold.synthesizer.explain.trace.trace import Tracer
 from chainfold.synthesizer.frontends.load import read_chain
 from support.nat_tables import FILES, MASQUERADE, OWN, REPLIES, WEB, dump, random_file, write_chain
 from support.nat_talk import random_talk
-from support.packets import icmp, ipv4, udp
+from support.packets import ACK, SYN, icmp, ipv4, tcp, udp
 from support.resident import resident
 from support.running import BMV2, SLOW, chainfold, replay, slow_but
 from support.stateful import linux
@@ -90,6 +90,47 @@ def test_flows_outlive_a_change_of_other_rules(tmp_path, rewriter, forward):
         assert rewriter.send("fw.outside", reply(OWN)) == [("fw.inside", reply(host))]
     answer = icmp("203.0.113.9", peer, 0)
     assert rewriter.send("fw.inside", icmp("10.0.0.9", peer, 0)) == [("fw.outside", answer)]
+
+
+@pytest.mark.parametrize(
+    "denied", slow_but(["-s 198.51.100.7", "-d 10.0.0.5", "-m ttl --ttl-gt 5", ""], "-d 10.0.0.5")
+)
+def test_a_new_deny_stops_a_forwarded_connection_unless_it_is_accepted_first(
+    tmp_path, rewriter, denied
+):
+    one_to_one = "-A PREROUTING -i wan0 -d 203.0.113.9 -j DNAT --to-destination 10.0.0.5"
+    deny, peer = f"-A FORWARD -i wan0 {denied} -j DROP", "198.51.100.7"
+
+    def load(*forward):
+        path = write_chain(tmp_path, dump([WEB, one_to_one, MASQUERADE], forward, "ACCEPT"))
+        rewriter.load(compile_chain(read_chain(path), Options("software")), timed=True)
+
+    def talk(port, asking=ACK, answering=ACK):
+        client, other = f"{peer}:{port}", f"{peer}:{port + 1}"
+        pairs = [
+            (tcp(client, f"{OWN}:80", flags=asking), tcp("10.0.0.5:8080", client, flags=answering)),
+            (udp(other, "203.0.113.9:53"), udp("10.0.0.5:53", other)),
+            (icmp(peer, "203.0.113.9", identifier=port), icmp("10.0.0.5", peer, 0, port)),
+        ]
+        return [
+            rewriter.send("fw.outside", request) and rewriter.send("fw.inside", reply)
+            for request, reply in pairs
+        ]
+
+    def flow_count():
+        return sum(core["flows"] for core in rewriter.wait(rewriter.rewriter.state())["cores"])
+
+    load(REPLIES)
+    rewriter.forget(10**6)
+    assert all(talk(1000, SYN, SYN | ACK))
+    assert all(before := talk(1000))
+    load(REPLIES, deny)
+    flows = flow_count()
+    assert talk(1000) == before
+    assert not any(talk(2000, SYN, SYN | ACK))
+    assert flow_count() == flows
+    load(deny, REPLIES)
+    assert not any(talk(1000))
 
 
 @SLOW

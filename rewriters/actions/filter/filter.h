@@ -19,6 +19,9 @@ cf_burst_fn cf_limit_burst;
 cf_prepare_fn cf_prepare_recent;
 cf_apply_fn cf_test_recent;
 
+/* no_new_flow.c */
+cf_apply_fn cf_refuse_new_flow;
+
 /* clamp.c */
 cf_apply_fn cf_clamp_mss;
 cf_spawn_fn cf_add_mss;

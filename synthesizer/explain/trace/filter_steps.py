@@ -1,6 +1,13 @@
 """Says what a step of a filter did with a packet."""
 
-from chainfold.synthesizer.model.filter_steps import ClampMSS, FilterStep, RateLimit, Recent, Reject
+from chainfold.synthesizer.model.filter_steps import (
+    ClampMSS,
+    FilterStep,
+    NoNewFlow,
+    RateLimit,
+    Recent,
+    Reject,
+)
 
 
 def outcome_words(does: FilterStep, frame: bytes, output: int | None, result: bytes) -> str:
@@ -17,3 +24,5 @@ def outcome_words(does: FilterStep, frame: bytes, output: int | None, result: by
             if result == frame:
                 return "the MSS is left as it is"
             return f"the MSS is now at most {does.mss}"
+        case NoNewFlow():
+            return "drop, since it has no flow and the rules admit no new one"

@@ -49,8 +49,8 @@ def build_firewall(request: Request) -> Function:
         _refuse_fragment_lines([each.filter for each in directions if each.filter])
     table = connection_table(request)
     reflexive = reflexive_lists(table, [each.filter for each in directions])
-    nat = FirewallNat(request, directions)
-    with nat.around(sketch, table, is_stateful):
+    nat = FirewallNat(request, directions, is_stateful)
+    with nat.around(sketch, table):
         for direction in nat.directions:
             add_direction(sketch, direction, table if is_stateful else None, reflexive)
     filters = [each.filter for each in directions if each.filter]

@@ -23,13 +23,19 @@ from chainfold.synthesizer.model.fields import DPORT, DST, Field
 class FirewallNat:
     """`directions` are the outbound and the inbound one, as `add_direction` is to build them."""
 
-    def __init__(self, request: Request, directions: Sequence[Direction]) -> None:
+    def __init__(self, request: Request, directions: Sequence[Direction], is_tracked: bool) -> None:
         self._request, self._sides = request, list[Side]()
+        self._is_tracked = is_tracked
         self.directions = list(directions)
+        # A stateless filter may be all that is wanted of a file, whose sources another device
+        # translates. A tracked one stands for the file's whole host.
+        self._is_strict = is_tracked or request.settings.text_of("nat") == "apply"
         problems, chosen = Problems(), []
         for each in directions:
             with problems.noting():
-                chosen.append(nat_choice.choose(request, each.filter, each.address))
+                chosen.append(
+                    nat_choice.choose(request, each.filter, each.address, self._is_strict)
+                )
         problems.check()
         self._fit(chosen)
         chosen[0].warnings += nat_choice.targets_on_both_sides(*chosen)
@@ -40,21 +46,20 @@ class FirewallNat:
                 self.warnings += nat_order.lost_replies(request, to.addresses, place)
 
     @contextmanager
-    def around(self, sketch: Sketch, table: ConnectionTable, is_tracked: bool) -> Iterator[None]:
+    def around(self, sketch: Sketch, table: ConnectionTable) -> Iterator[None]:
         """Adds the translations' elements. The block adds the filters, which are wired to them."""
         parts = Parts(sketch, self._request.settings.place)
         if self._sides:
             outbound, inbound = self._sides
-            add_translations(parts, (outbound, inbound), table, is_tracked)
+            add_translations(parts, (outbound, inbound), table, self._is_tracked)
         yield
         parts.connect()
 
     def _fit(self, chosen: list[Chosen]) -> None:
-        """A file whose sources cannot be translated has always compiled, so that stays a warning."""
         try:
             self._fit_both(chosen)
         except ChainfoldError as error:
-            if self._request.settings.text_of("nat") == "apply":
+            if self._is_strict:
                 raise
             translating = [own for own in chosen if own.source]
             for own in translating:

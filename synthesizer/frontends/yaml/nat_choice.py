@@ -42,8 +42,8 @@ class Chosen:
     warnings: list[tuple[Place, str]] = field(default_factory=list)
 
 
-def choose(request: Request, rules: Filter | None, address: int) -> Chosen:
-    """`address` is the firewall's own, or 0."""
+def choose(request: Request, rules: Filter | None, address: int, is_strict: bool) -> Chosen:
+    """`address` is the firewall's own, or 0. Unless it `is_strict`, sources may be given up."""
     mode = request.settings.text_of("nat") or "auto"
     if not rules or mode == "ignore":
         return Chosen()
@@ -63,7 +63,7 @@ def choose(request: Request, rules: Filter | None, address: int) -> Chosen:
             found = [_source(rule, given.path, address) for rule in given.source.rules]
             chosen.source = _checked(request, found)
         except ChainfoldError as error:
-            if mode == "apply":
+            if is_strict:
                 problems.add(error)
             else:
                 leave_sources(chosen, error)

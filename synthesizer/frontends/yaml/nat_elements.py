@@ -26,9 +26,9 @@ from chainfold.synthesizer.frontends.yaml import nat_rules
 from chainfold.synthesizer.frontends.yaml.nat_choice import Chosen, NatRule, Untranslated
 from chainfold.synthesizer.frontends.yaml.nat_table import FORWARD, REPLY, Parts, Table, Way
 from chainfold.synthesizer.model.chain import NO_LINE, WELL_KNOWN_PORTS, Forward, Pattern
-from chainfold.synthesizer.model.conntrack import ConnectionTable
+from chainfold.synthesizer.model.conntrack import ConnectionTable, State
 from chainfold.synthesizer.model.fields import DPORT, DST, ICMP, PROTO, SPORT, TCP, UDP, Field
-from chainfold.synthesizer.model.filter_steps import Reject
+from chainfold.synthesizer.model.filter_steps import NoNewFlow, Reject
 from chainfold.synthesizer.model.match import between, equal, masked
 
 KIND = 17  # The byte of paint that has a packet's `Kind`.
@@ -116,6 +116,10 @@ def _public(rules: Sequence[NatRule]) -> list[Region]:
         to.addresses: None for _, to, _ in rules if isinstance(to, Translate) and to.addresses
     }
     return [Region(match) for match in within(DST, ranges)]
+
+
+def _is_complete(verdicts: Sequence[tuple[FilterRule, bool]]) -> bool:
+    return bool(verdicts) and verdicts[-1][0].region == Region()
 
 
 class _End:
@@ -246,13 +250,14 @@ class _End:
         )
 
     def _verdicts(
-        self, region: Region, known: dict[Field, int], is_dnat: bool
+        self, region: Region, known: dict[Field, int], is_dnat: bool, state: State = State.NEW
     ) -> list[tuple[FilterRule, bool]] | None:
-        """The filter's rules for a first packet, each with whether it needs a flow. The answer to a
+        """The filter's rules for a packet, each with whether it needs a flow. The answer to a
         packet that is rejected needs one only to be translated back."""
         if self._is_source or not self._own.filter:
             return None
-        rules = nat_rules.first_verdicts(self._own.filter, self._is_tracked, region, known, is_dnat)
+        tracked = state if self._is_tracked else None
+        rules = nat_rules.first_verdicts(self._own.filter, tracked, region, known, is_dnat)
         return [
             (rule, is_dnat if isinstance(rule.output, Reject) else rule.output is not None)
             for rule in rules
@@ -275,13 +280,27 @@ class _End:
             return yes
         # A drop counts for its line if no packet of a known flow can come that way.
         counts = is_dnat and nat_rules.reads_only_flows([rule.region for rule, _ in verdicts])
-        ways: list[Way] = [
-            (rule.region, yes, NO_LINE)
-            if needs_flow
-            else (rule.region, no, rule.place if counts else NO_LINE)
-            for rule, needs_flow in verdicts
-        ]
-        return self._choice(ways, no)
+
+        def as_new(denied: str | None, counts: bool) -> str | None:
+            ways: list[Way] = [
+                (rule.region, yes, NO_LINE)
+                if needs_flow
+                else (rule.region, denied, rule.place if counts else NO_LINE)
+                for rule, needs_flow in verdicts
+            ]
+            return self._choice(ways, denied)
+
+        denies = not all(needs_flow for _, needs_flow in verdicts) or not _is_complete(verdicts)
+        if not (is_dnat and self._is_tracked and denies and yes):
+            return as_new(no, counts)
+        # A connection that earlier rules admitted goes on, if ESTABLISHED packets are accepted.
+        later = self._verdicts(region, known, is_dnat, State.ESTABLISHED) or []
+        if not any(needs_flow for _, needs_flow in later):
+            return as_new(no, counts)
+        closed = self._parts.step(f"closed@{self._name}", NoNewFlow(), yes)
+        kept, dropped = self.table.known_or(as_new(closed, counts)), as_new(no, counts)
+        ways: list[Way] = [(r.region, kept if passes else dropped, NO_LINE) for r, passes in later]
+        return as_new(self._choice(ways, dropped), counts=False)
 
     def _choice(self, ways: Sequence[Way], otherwise: str | None) -> str | None:
         return self._parts.choice(f"rules@{self._name}", ways, otherwise)

@@ -103,12 +103,12 @@ def forwarded_ports(rules: Sequence[NatRule], address: int) -> Iterator[Region]:
 
 
 def first_verdicts(
-    rules: Filter, is_tracked: bool, within: Region, known: dict[Field, int], is_dnat: bool
+    rules: Filter, state: State | None, within: Region, known: dict[Field, int], is_dnat: bool
 ) -> list[FilterRule]:
-    """What the filter's first list will do to the first packet of a connection in `within`, once its
-    fields have the `known` values. It ends early where that cannot be told."""
-    if is_tracked:
-        rules = states.in_state(rules, State.NEW, is_dnat)
+    """What the filter's first list will do to a packet in `within`, once its fields have the `known`
+    values. It ends early where that cannot be told. `state` is None if nothing is tracked."""
+    if state is not None:
+        rules = states.in_state(rules, state, is_dnat)
     first, found = rules.stages[0], list[FilterRule]()
     assert not isinstance(first, Step)
     unchanged = Region(tuple(c for c in within.match if c.field not in (*known, DEPTH)))

@@ -23,9 +23,10 @@ from chainfold.synthesizer.model.chain import (
     Translator,
 )
 from chainfold.synthesizer.model.conntrack import ConnectionTable
+from chainfold.synthesizer.model.filter_steps import FilterStep
 from chainfold.synthesizer.model.operations import Distribute, Paint, Related
 
-FORWARD, REPLY, _UNKNOWN, _NO_REPLY = range(4)  # The Translator's outputs.
+FORWARD, REPLY, _UNKNOWN, _NO_REPLY, _OTHERS = range(5)  # The Translator's outputs.
 
 # The packets of a region, the element that gets them or None for a drop, and the line that says so.
 Way = tuple[Region, str | None, Place]
@@ -64,6 +65,9 @@ class Parts:
     def paint(self, name: str, byte: int, colour: int, onward: str | None) -> str:
         return self.add(name, "Paint", Paint(byte, colour), [onward])
 
+    def step(self, name: str, does: FilterStep, onward: str) -> str:
+        return self.add(f"{name}@{len(self._made)}", type(does).__name__, does, [onward])
+
     def by_paint(self, name: str, byte: int, colour: int, yes: str | None, no: str | None) -> str:
         return self.add(name, "PaintSwitch", Distribute((1,), byte, ((colour, (0,)),)), [yes, no])
 
@@ -92,6 +96,7 @@ class Table:
         self.name, self._is_before_filter = name, is_before_filter
         self._specs: dict[MissAction, int] = {}
         self._has_portless = False
+        self._after_misses: dict[str | None, int] = {}  # Outputs, by where they lead.
         self.requests, self.replies = f"requests@{name}", f"replies@{name}"
 
     def __bool__(self) -> bool:
@@ -110,6 +115,9 @@ class Table:
 
     def known_or_untranslated(self) -> str:
         return self._input(_UNKNOWN)
+
+    def known_or(self, onward: str | None) -> str:
+        return self._input(self._after_misses.setdefault(onward, _OTHERS + len(self._after_misses)))
 
     def untranslated(self) -> str:
         return f"[1] {self.requests}"
@@ -141,7 +149,7 @@ class Table:
             shards_by_source=self._is_before_filter,
             no_reply_output=_NO_REPLY,
         )
-        parts.add(name, "IPRewriter", translator, outputs)
+        parts.add(name, "IPRewriter", translator, [*outputs, *self._after_misses])
         for own, output, ways in (
             (self.requests, FORWARD, [*requests, rules]),
             (self.replies, REPLY, [*replies, lookup]),

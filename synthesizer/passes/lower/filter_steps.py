@@ -8,6 +8,7 @@ from chainfold.synthesizer.model.filter_steps import (
     MAX_HIT_COUNT,
     ClampMSS,
     FilterStep,
+    NoNewFlow,
     RateLimit,
     Recent,
     Reject,
@@ -26,7 +27,8 @@ def lower_step(site: Site, does: FilterStep) -> int:
     state = state_name(site.element.name)
 
     def call(op: ActionType, *outputs: int) -> int:
-        action = Action(op, does.words, state if op.value.sharded else "", step=does)
+        words = () if isinstance(does, NoNewFlow) else does.words
+        action = Action(op, words, state if op.value.sharded else "", step=does)
         return site.add(Call(action, outputs))
 
     match does:
@@ -44,6 +46,8 @@ def lower_step(site: Site, does: FilterStep) -> int:
             _check(site, "a hit count", does.hit_count, 0, MAX_HIT_COUNT)
             _check(site, "a time in seconds", does.seconds, 0, _WORD)
             return call(ActionType.RECENT, site.out(0), site.out(1))
+        case NoNewFlow():
+            return DROP if (onward := site.out(0)) == DROP else call(ActionType.NO_NEW_FLOW, onward)
         case ClampMSS():
             _check(site, "a segment size", does.mss, 0, 0xFFFF)
             if (onward := site.out(0)) == DROP:

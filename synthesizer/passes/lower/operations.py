@@ -10,7 +10,7 @@ from chainfold.synthesizer.model import operations as ops
 from chainfold.synthesizer.model.conntrack import Commit, GatherFragments, ReleaseFragments, Track
 from chainfold.synthesizer.model.expressions import All, Compare
 from chainfold.synthesizer.model.fields import DST, ETH_DST, GROUP_BIT, LINK_DST, NEXT_HOP, SRC
-from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
+from chainfold.synthesizer.model.filter_steps import ClampMSS, NoNewFlow, RateLimit, Recent, Reject
 from chainfold.synthesizer.model.match import Match, between, equal, masked
 from chainfold.synthesizer.model.runtime import way_number
 from chainfold.synthesizer.passes.lower.builder import Site, icmp_type
@@ -110,7 +110,7 @@ def lower_operation(site: Site, does: ops.Operation, number: int) -> int:
             return lower_carrier(site, does)
         case Track() | Commit() | GatherFragments() | ReleaseFragments():
             return lower_tracking(site, does)
-        case Reject() | RateLimit() | Recent() | ClampMSS():
+        case Reject() | RateLimit() | Recent() | ClampMSS() | NoNewFlow():
             return lower_step(site, does)
         case ops.Related():
             return lower_related(site, does, number)

@@ -9,7 +9,14 @@ from chainfold.synthesizer.ir.plan import (
 )
 from chainfold.synthesizer.model import fields
 from chainfold.synthesizer.model.carrier_nat import CarrierNat
-from chainfold.synthesizer.model.filter_steps import ClampMSS, FilterStep, RateLimit, Recent, Reject
+from chainfold.synthesizer.model.filter_steps import (
+    ClampMSS,
+    FilterStep,
+    NoNewFlow,
+    RateLimit,
+    Recent,
+    Reject,
+)
 from chainfold.synthesizer.model.operations import LiveRoutes
 from chainfold.synthesizer.model.runtime import REFUSALS
 from chainfold.synthesizer.report.classes.terms import field_label, value_text
@@ -57,6 +64,8 @@ def _step_words(step: FilterStep) -> tuple[str, str]:
             return "recent addresses", f"Runs the test “{step}”."
         case ClampMSS():
             return "clamp the MSS", f"Lowers TCP's maximum segment size to {step.mss}."
+        case NoNewFlow():
+            return "no new flow", "Drops the packet, since the rules no longer admit such a flow."
 
 
 def route_cases(routes: LiveRoutes) -> Iterator[str]:

@@ -68,7 +68,7 @@ ACTIONS = {
     "RELEASE_FRAGMENTS": "sends its datagram's other fragments",
     **STEP_ACTIONS,
     "FIND_PORTLESS": "translates it by its flow", "OPEN_PORTLESS": "translates it as a new flow",
-    "FRAGMENT": "fragments it",
+    "NO_NEW_FLOW": "drops it for having no flow", "FRAGMENT": "fragments it",
 }  # fmt: skip
 
 
@@ -142,6 +142,8 @@ def effects(space: Space, call: Calling[Any]) -> Iterator[Effect]:
         case "ECHO_REPLY":
             made = _WHOLE | fixed({v.TTL: 255, v.SPORT: 0}) | anything(v.DPORT)
             yield Effect(0, _sets(made, _swap(v.SRC, v.DST)), makes=True)
+        case "NO_NEW_FLOW":
+            yield Effect(0, Change())  # An earlier program may have let such a packet make a flow.
         case name if name in STEP_ACTIONS:
             yield from step_effects(space, action, _new_packet(590))
         case "ARP_REPLY":

@@ -9,7 +9,7 @@ from chainfold.synthesizer.model.conntrack import (
     Track,
     Tracking,
 )
-from chainfold.synthesizer.model.filter_steps import ClampMSS, RateLimit, Recent, Reject
+from chainfold.synthesizer.model.filter_steps import ClampMSS, NoNewFlow, RateLimit, Recent, Reject
 from chainfold.synthesizer.verify.source.filter_steps import call_step
 from chainfold.synthesizer.verify.source.site import AtElement, Onward, Site
 from chainfold.synthesizer.verify.source.tracking import call_tracking
@@ -51,7 +51,7 @@ def call_action(site: Site) -> Branches[AtElement]:
             return _related(site, does)
         case ops.CheckIP():
             return _check(site, does)
-        case Reject() | RateLimit() | Recent() | ClampMSS():
+        case Reject() | RateLimit() | Recent() | ClampMSS() | NoNewFlow():
             return call_step(site, does)
         case ops.HostFilter():
             mine, none = now[v.ETH_DST].equals(does.mac), now.space.none

@@ -141,7 +141,7 @@ def _earlier(fate: Fate, move: Move, routers: int) -> Fate | None:
     for change in reversed(move.changes):
         fate = fate.after(change)
     noted = {(move.action, move.words)} if move.action not in ("", "CHECK_IP", ROUTE) else set()
-    if move.action in TRACKING:
+    if move.action in (*TRACKING, "NO_NEW_FLOW"):
         noted = set()
     if route:
         noted = {(ROUTE, (route.way, route.neighbour))}

@@ -3,6 +3,7 @@
 from chainfold.synthesizer.model.filter_steps import (
     ClampMSS,
     FilterStep,
+    NoNewFlow,
     RateLimit,
     Recent,
     Reject,
@@ -18,7 +19,7 @@ _SYN = 2
 
 def call_step(site: Site, does: FilterStep) -> Branches[AtElement]:
     at, now = site.at, site.reader
-    if not at.frame.ip or (isinstance(does, Reject | ClampMSS) and site.is_dead(0)):
+    if not at.frame.ip or (isinstance(does, Reject | ClampMSS | NoNewFlow) and site.is_dead(0)):
         return site.always(DROPPED)
     state = identity(state_name(at.element))
     answer = at.child._replace(paints=at.paints)
@@ -31,6 +32,8 @@ def call_step(site: Site, does: FilterStep) -> Branches[AtElement]:
         case RateLimit() | Recent():
             name = "RECENT" if isinstance(does, Recent) else "RATE_LIMIT"
             return site.always(site.call(Action(name, does.words, state), site.out(0), site.out(1)))
+        case NoNewFlow():
+            return site.always(site.call(Action("NO_NEW_FLOW"), site.out(0)))
         case ClampMSS():
             tcp = now[v.PROTO].equals(v.TCP) & now.has("transport", 14)
             clamp = site.call(Action("CLAMP_MSS", does.words), site.out(0))

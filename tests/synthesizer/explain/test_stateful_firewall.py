@@ -226,8 +226,7 @@ functions:
 
 def test_a_line_that_one_direction_needs_is_not_unreachable(tmp_path):
     read = read_chain(home_router(tmp_path, "a", "ignore"))
-    findings = check(read, driver.plan_of(read), lambda _: None)["findings"]
-    assert {finding["kind"] for finding in findings} <= {"warning"}
+    assert check(read, driver.plan_of(read), lambda _: None)["findings"] == []
 
 
 def test_a_limit_is_the_same_in_a_file_of_another_name(tmp_path):

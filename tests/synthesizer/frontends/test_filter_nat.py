@@ -161,7 +161,13 @@ def test_the_key_and_the_chain_say_who_translates_sources(firewall, keys, more, 
     fw = firewall([MASQUERADE], keys=keys, more=more)
     assert fw.ends("inside", udp(f"{HOST}:2000", f"{PEER}:9"))[0][0] == f"{source}:2000"
     assert any(name.startswith("fw/snat") for name in fw.chain.elements) == (source == OWN)
-    assert any("sources are not translated" in text for text in fw.chain.warnings) == (not keys)
+    warned = ["sources are not translated" in text for text in fw.chain.warnings]
+    assert warned == ([] if keys else [True])
+
+
+def test_a_stateful_firewall_never_lets_sources_out_untranslated(firewall):
+    with pytest.raises(ChainfoldError, match=r"rules:7: this rule masquerades.*'address'"):
+        firewall([MASQUERADE], [REPLIES], keys="")
 
 
 def test_a_hosts_own_rules_get_what_is_redirected_and_not_what_is_forwarded(tmp_path):

@@ -23,16 +23,18 @@ def unnamed_interfaces(
     host: Host, on_the_way: Tested, in_file: Callable[[str], Iterable[str]], wildcard: str
 ) -> Iterator[tuple[Place, str]]:
     """`in_file` gives one side's names from all of the file's rules."""
-    for side, given in ("in", host.in_interface), ("out", host.out_interface):
+    ends = host.in_interface, host.out_interface
+    for side, given, opposite in ("in", *ends), ("out", *ends[::-1]):
         tested = on_the_way[side]
-        places = [place for name, place in tested.items() if name != "lo"]
+        # A rule that names the opposite interface on this side is for the other direction.
+        places = [place for name, place in tested.items() if name not in ("lo", opposite)]
         if not given or not places or _is_among(given, tested, wildcard):
             continue
-        names = sorted({*tested, *in_file(side)})
+        names = sorted({*tested, *in_file("in"), *in_file("out")})
         if not _is_among(given, names, wildcard):
             text = (
-                f"'{side}_interface' is {quoted(given)}, but the rules name only {listed(names)} on"
-                " that side; if it is misspelt, the rules for the real interface do not apply"
+                f"'{side}_interface' is {quoted(given)}, but the rules name only {listed(names)};"
+                " if it is misspelt, the rules for the real interface do not apply"
             )
             yield min(places), text
 
