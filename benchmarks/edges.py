@@ -50,7 +50,7 @@ INTERFACES = {
 SUBSCRIBERS = IPv4Network("100.64.0.0/20")
 POOL = IPv4Network("198.18.0.0/24")
 DENIED_ONE_IN = 100  # Of the flows, where there are rules.
-_SIZES_PERIOD = 200  # It divides every count of frames, so a script fits the file that it covers.
+SIZES_PERIOD = 200  # It divides every count of frames, so a script fits the file that it covers.
 
 
 @dataclass
@@ -173,11 +173,11 @@ def frames_of(
     headers: Sequence[Header], side: str, sizes: Sequence[int], flags: int = traffic.ACK
 ) -> list[bytes]:
     """The frames that arrive on this side. TCP has DF set, as it does in real traffic."""
-    pattern = [sizes[n % len(sizes)] for n in range(_SIZES_PERIOD)]
+    pattern = [sizes[n % len(sizes)] for n in range(SIZES_PERIOD)]
     random.Random(1).shuffle(pattern)
     macs = INTERFACES[side].macs()
     return [
-        traffic.frame_of(header, pattern[n % _SIZES_PERIOD], flags, macs, header.proto == TCP)
+        traffic.frame_of(header, pattern[n % SIZES_PERIOD], flags, macs, header.proto == TCP)
         for n, header in enumerate(headers)
     ]
 

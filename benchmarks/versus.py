@@ -10,7 +10,7 @@ from ipaddress import IPv4Address
 from benchmarks import experiments, traffic
 from benchmarks.checking import SAMPLES, canonical
 from benchmarks.contenders import UNTIL_DONE, Arena, Contender, Request
-from benchmarks.edges import DENIED_ONE_IN, Edge, frames_of
+from benchmarks.edges import DENIED_ONE_IN, SIZES_PERIOD, Edge, frames_of
 from benchmarks.experiments import Laboratory, Row, percentiles
 from benchmarks.traffic import ACK, SYN, TCP, UDP, Header, header_of
 from benchmarks.workloads import Workload
@@ -66,7 +66,8 @@ class Contest:
     sizes: Sequence[int] = (traffic.SHORTEST,)
 
     async def start(self, arena: Arena) -> list[Entrant]:
-        count = max(n for n in range(1, traffic.FLOWS + 1) if len(self.flows) % n == 0)
+        counts = range(SIZES_PERIOD, traffic.FLOWS + 1, SIZES_PERIOD)
+        count = max(n for n in counts if len(self.flows) % n == 0)
         frames = frames_of(self.flows[:count], "inside", self.sizes)
         replies = frames_of([f.mirrored() for f in self.flows[:count]], "outside", self.sizes)
         ours = await arena.chainfold(
@@ -125,6 +126,7 @@ class Contest:
         chain = self.without_state.chain
         interpreter = Interpreter(chain, contents=self.edge.contents())
         private = {public.mirrored(): flow.mirrored() for flow, public in entrant.public.items()}
+        passed = 0
         for frame in run.inputs:
             is_reply = frame[5] == 1  # The last byte of the device's MAC address is its number.
             sent: Sequence[tuple[str, bytes]]
@@ -137,6 +139,11 @@ class Contest:
             seen = [(chain.ports[to], f) for to, f in run.outputs if f[18:20] == frame[18:20]]
             if canonical(seen) != canonical(sent):
                 raise entrant.wrong(f"gave a wrong answer for the frame {frame[:54].hex()}")
+            passed += bool(seen)
+        if passed < 0.8 * len(run.inputs):
+            raise entrant.wrong(
+                f"was given traffic of which only {passed} of {len(run.inputs)} frames pass"
+            )
         self.lab.checked += len(run.inputs)
 
     async def measure(self, entrants: list[Entrant], sources: int) -> Row:

@@ -215,36 +215,72 @@ CF_INLINE struct steady_result follow_steady(struct cf_engine *engine, struct cf
     return result;
 }
 
-/* The frames of `set` whose shard this core owns, and whose TTL outlasts the node's edit. */
-CF_INLINE cf_set ready_among(const struct cf_engine *engine, const struct cf_burst *burst,
-                             cf_set set, const struct cf_node *node)
+/* Renews the UDP streams among `set`, which is all UDP, and returns them.  Most UDP is such, so it
+ * has this short loop before the general one. */
+CF_INLINE cf_set renew_streams(struct cf_engine *engine, const struct cf_burst *burst, cf_set set,
+                               const struct cf_conntrack_config *config, bool inbound)
 {
-    cf_shard_set owned = engine->owned;
+    const uint8_t stream = CF_STEADY | CF_REPLIED | CF_CONFIRMED;
+    const uint64_t space = config->space | (uint64_t)CF_UDP << 32;
+    const uint32_t now = engine->now;
+    const uint32_t expires = now + config->timeouts[CF_IDLE_UDP_STREAM];
+    struct cf_record *all = engine->conntrack->store.all;
+    cf_set done = set;
+    CF_FOR_EACH (i, set) {
+        const uint8_t *frame = burst->frames[i];
+        const uint8_t *header = frame + CF_IP_OPTIONS;
+        struct cf_key tuple = {cf_load64(frame + CF_IP_ADDRESSES), cf_load32(header)};
+        struct cf_record *connection = &all[burst->connections[i]];
+        uint32_t size = cf_load_be16(frame + CF_IP_LENGTH) - (uint32_t)CF_IP_HEADER;
+        if (CF_LIKELY(cf_key_equal(connection->key, cf_connection_key(tuple, space, inbound)) &&
+                      (connection->flags & stream) == stream && !cf_has_expired(connection, now) &&
+                      size <= burst->lengths[i] - CF_IP_OPTIONS && cf_udp_fits(header, size))) {
+            connection->expires = expires;
+        } else {
+            done ^= (cf_set)1 << i;
+        }
+    }
+    return done;
+}
+
+/* The frames of `set` whose shard this core owns, and whose TTL outlasts the node's edit.  Their
+ * columns are then up to date. */
+CF_INLINE cf_set ready_among(const struct cf_engine *engine, struct cf_burst *burst, cf_set set,
+                             const struct cf_node *node)
+{
+    cf_refresh_columns(burst, set);
     uint32_t least_ttl = cf_least_ttl(node->edit.ttl);
+    if (least_ttl) {
+        set ^= cf_set_in_range(set, burst->columns[CF_COLUMN_TTL], 0xffU << 24, 0,
+                               (least_ttl - 1) << 24);
+    }
+    cf_shard_set owned = engine->owned;
     if (!node->tracked_by) { /* The program is pinned to shard 0. */
         owned = -(owned & 1);
     }
     size_t shard_byte = CF_IP_ADDRESSES + (node->tracked_by - 1U) % 8;
-    CF_FOR_EACH (i, ~owned || least_ttl ? set : 0) {
-        const uint8_t *frame = burst->frames[i];
-        bool is_ready =
-            (owned >> frame[shard_byte] % CF_SHARDS & 1) & (frame[CF_IP_TTL] >= least_ttl);
-        set ^= (cf_set)!is_ready << i;
+    CF_FOR_EACH (i, ~owned ? set : 0) {
+        set ^= (cf_set) !(owned >> burst->frames[i][shard_byte] % CF_SHARDS & 1) << i;
     }
     return set;
+}
+
+CF_INLINE cf_set of_protocol(const struct cf_burst *burst, cf_set set, uint32_t protocol)
+{
+    return cf_set_in_range(set, burst->columns[CF_COLUMN_TTL], 0xff << 16, protocol << 16, 0);
 }
 
 /* TCP has a loop of its own, because a mix of protocols would be mispredicted. */
 CF_INLINE struct steady_result track_steady(struct cf_engine *engine, struct cf_burst *burst,
                                             cf_set set, const struct cf_node *node, bool inbound)
 {
-    guess_connections(engine->conntrack, burst, set, node->action.tracker->space, inbound);
-    cf_refresh_columns(burst, set);
-    cf_set segments =
-        cf_set_in_range(set, burst->columns[CF_COLUMN_TTL], 0xff << 16, CF_TCP << 16, 0);
+    const struct cf_conntrack_config *config = node->action.tracker;
+    guess_connections(engine->conntrack, burst, set, config->space, inbound);
+    cf_set segments = of_protocol(burst, set, CF_TCP);
+    cf_set streams = renew_streams(engine, burst, of_protocol(burst, set, CF_UDP), config, inbound);
     struct steady_result result =
-        follow_steady(engine, burst, set ^ segments, node, inbound, OTHER_DATAGRAMS);
-    result.done |= follow_steady(engine, burst, segments, node, inbound, SEGMENTS).done;
+        follow_steady(engine, burst, set ^ segments ^ streams, node, inbound, OTHER_DATAGRAMS);
+    result.done |= streams | follow_steady(engine, burst, segments, node, inbound, SEGMENTS).done;
     return result;
 }
 

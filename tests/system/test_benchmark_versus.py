@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import experiments, hugepages, plots, tables, versus
+from benchmarks import experiments, hugepages, plots, stateful, tables, versus
 from benchmarks.edges import Edge
 from chainfold.common.errors import ChainfoldError
 from chainfold.common.paths import scratch_folder
@@ -51,3 +51,13 @@ def test_a_contender_that_takes_the_wrong_route_ends_the_benchmark(lab):
 
     with pytest.raises(ChainfoldError, match="wrong answer"):
         asyncio.run(run())
+
+
+@SLOW
+def test_a_stateful_firewall_is_run_beside_its_nat_and_under_a_flood(lab):
+    edge = Edge("firewall", is_stateful=True, flow_count=2000)
+    rows = asyncio.run(stateful.known_connections(lab, replace(edge, has_nat=True)))
+    assert all({"chainfold", "NAT alone"} <= rows[kind].keys() for kind in versus.KINDS)
+    [row] = asyncio.run(stateful.flood(lab)).values()
+    assert row["refused"] > 0
+    assert row["lost"] == 0
