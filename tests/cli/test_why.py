@@ -9,6 +9,7 @@ import pytest
 from support.asking import command
 from support.isolating import isolated
 from support.packets import parse, udp
+from support.running import SLOW
 from support.tenancy import chain_file, raw_rack
 
 EDGE = """\
@@ -62,6 +63,7 @@ def until(condition):
     return found
 
 
+@SLOW
 @isolated
 def test_it_names_each_cause_from_the_address_alone(folder):
     (folder / "edge.yaml").write_text(EDGE)

@@ -291,7 +291,8 @@ def test_a_router_inside_a_napt_reports_a_narrow_link_to_the_peer(via, write):
     assert packets.checksum(report[34:]) == packets.checksum(report[42:62]) == 0
 
 
-@pytest.mark.parametrize("via", ["software", pytest.param("ovs", marks=SLOW)])
+@SLOW
+@pytest.mark.parametrize("via", ["software", "ovs"])
 def test_a_router_between_two_functions_reports_and_fragments(via, write):
     path = write(chain_of(NAPT, narrow("outside", f"{PUBLIC}/32"), BALANCER))
     ends = "10.1.0.2:4000", f"{SERVICE}:80"

@@ -22,6 +22,7 @@ def lab(tools, monkeypatch):
         yield experiments.Laboratory(tools / "benchmarks", folder, has_vpp=False)
 
 
+@SLOW
 def test_each_kind_of_traffic_is_run_checked_and_reported(lab, tmp_path):
     rows = asyncio.run(versus.known_flows(lab, EDGE))
     assert lab.checked == 64 * len(versus.KINDS)

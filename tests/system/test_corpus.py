@@ -32,7 +32,7 @@ def run(name, via, rewriters, engine):
 
 
 @pytest.mark.parametrize("rewriters", [pytest.param(1, marks=SLOW), 4])
-@pytest.mark.parametrize("via", slow_but(VIAS, "software", "ovs"))
+@pytest.mark.parametrize("via", slow_but(VIAS, "ovs"))
 @pytest.mark.parametrize("name", LARGEST_LATER)
 def test_replay_gives_fastclicks_answers(name, via, rewriters):
     check_answers(name, via, rewriters, None)
@@ -94,6 +94,7 @@ subprocess.run(sys.argv[1:], check=True, capture_output=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
+@SLOW
 def test_the_longest_acl_compiles_in_a_gibibyte(tmp_path):
     command = [
         "-m",

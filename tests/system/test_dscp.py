@@ -10,7 +10,7 @@ import pytest
 from support import onos
 from support.carrier import GATEWAY_MAC, A, X, chain_text
 from support.packets import DF, checksums_hold, icmp, parse, reply_to, tcp, udp
-from support.running import STATE_VIAS, chainfold, compile_to, replay
+from support.running import SLOW, STATE_VIAS, chainfold, compile_to, replay
 
 HANDED_ON = "with a label that marks it as handed on"
 
@@ -38,6 +38,7 @@ def test_every_dscp_is_routed_and_translated(via, write):
     assert {(parse(f).target, f[22]) for f in back} == {(f"{A}:5000", 63)}
 
 
+@SLOW
 def test_so_it_is_behind_onos_which_cannot_set_a_traffic_class(write, tmp_path):
     chain = write(chain_text())
     compile_to(tmp_path / "out", chain, "onos")

@@ -19,10 +19,11 @@ from support.trials import BLOCK, Verdict
 
 CHAINS = 200
 ASKED = int(os.environ.get("CHAINFOLD_SAMPLES", "0"))
+FIRSTS = running.slow_but(range(0, CHAINS, BLOCK), 0, BLOCK, 2 * BLOCK)
 SAMPLES = range(ASKED) or [pytest.param(n, marks=[running.SLOW] * (n < 3)) for n in range(4)]
 
 
-@pytest.mark.parametrize("first", range(0, CHAINS, BLOCK))
+@pytest.mark.parametrize("first", FIRSTS)
 def test_the_rewriter_and_the_tables_treat_packets_as_the_chain_does(first, tmp_path):
     results = campaign.run_block(range(first, first + BLOCK), tmp_path)
     failures = [f"{path}:\n{path.read_text()}" for path in tmp_path.glob("*/failure.txt")]

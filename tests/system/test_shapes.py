@@ -20,7 +20,7 @@ from support.isolating import isolated
 from support.oracle import Exchange
 from support.packets import ACK, ICMP, SYN, TCP, UDP
 from support.resident import APART
-from support.running import BMV2, ROOT, SLOW, chainfold, compile_to, replay
+from support.running import BMV2, ROOT, SLOW, chainfold, compile_to, replay, slow_but
 from support.shapes import fragments, padded
 from support.tenancy import raw_rack
 
@@ -92,9 +92,8 @@ def test_denied_traffic_arrives_in_no_shape_and_permitted_fragments_do(target, w
     assert [sent[f[26:30]][1] for f in heads if sent[f[26:30]][0] == "denied"] == []
 
 
-@pytest.mark.parametrize(
-    "target", ["ovs", "openflow13", pytest.param("p4", marks=[SLOW, pytest.mark.p4])]
-)
+@SLOW
+@pytest.mark.parametrize("target", ["ovs", "openflow13", pytest.param("p4", marks=pytest.mark.p4)])
 @isolated
 def test_a_rack_judges_fragments_and_finds_its_guards_as_it_wrote_them(folder, target):
     def first_fragment(port, flags, size):
@@ -317,7 +316,9 @@ def is_listed_difference(chain, exchange, deviations):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("language", ["acl", "click"])
-@pytest.mark.parametrize("target", ["software", "ovs", "openflow13", ONOS, BMV2])
+@pytest.mark.parametrize(
+    "target", slow_but(["software", "ovs", "openflow13", ONOS, BMV2], "software", "ovs")
+)
 def test_random_chains_pass_nothing_denied(target, language, seed, write, tmp_path, monkeypatch):
     """CHAINFOLD_SAMPLES=N tries N chains of each language on each target."""
     monkeypatch.setattr(oracle, "MOST_STEPS", 10 * oracle.MOST_STEPS)

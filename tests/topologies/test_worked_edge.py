@@ -6,9 +6,10 @@ from chaos import edge
 from chaos.checks import shortfalls
 from support.isolating import isolated
 from support.manual import blocks, page
-from support.running import chainfold, example, need
+from support.running import SLOW, chainfold, example, need
 
 
+@SLOW
 def test_the_manuals_session_works():
     need("vtysh", "bird", "gobgpd")
     section = page("routing").split("## The worked edge")[1].split("\n## ")[0]

@@ -14,11 +14,13 @@ from support.asking import command
 from support.carrier import A, B, X, chain_text
 from support.isolating import isolated
 from support.packets import parse, udp
+from support.running import SLOW
 from support.tenancy import chain_file, raw_rack
 
 RELAY = "relay r2.sock tls:127.0.0.1:8641 --ca ca.pem --certificate peer.pem --key peer.key"
 
 
+@SLOW
 @isolated
 def test_whois_and_sessions_reach_every_rewriter_through_the_api(folder):
     def prepare(rack):

@@ -139,6 +139,7 @@ def test_settings_that_go_round_the_chain_are_put_right(folder):
         assert wires.drops("inside", TO_7001)
 
 
+@SLOW
 @isolated
 def test_a_switch_that_calls_the_controller_loses_its_hidden_flows(folder):
     """As with the packaged rack file. Those flows forward any TCP from the controller's port."""
@@ -156,6 +157,7 @@ def test_a_switch_that_calls_the_controller_loses_its_hidden_flows(folder):
         assert wires.through("inside", TO_7001) and wires.drops("inside", from_controller)
 
 
+@SLOW
 @isolated
 def test_a_switch_that_cannot_be_made_safe_takes_no_new_chain(folder):
     with raw_rack(folder, rewriters=1) as (rack, wires):

@@ -46,6 +46,7 @@ def move_every_shard():
         chainfold("drain", name, "--undo")
 
 
+@SLOW
 @pytest.mark.parametrize("target", TARGETS)
 @isolated
 def test_connections_outlive_a_new_port_a_rename_and_a_first_forward(folder, target):

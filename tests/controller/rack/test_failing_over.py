@@ -66,6 +66,7 @@ def test_a_napt_whose_build_is_lost_keeps_its_flows_through_a_drain(folder, targ
         assert all(wires.through("outside", reply) for reply in replies + open_flows(4001))
 
 
+@SLOW
 @isolated
 def test_a_drain_goes_on_when_a_third_rewriter_fails_during_it(folder):
     with raw_rack(folder, "ovs", 3, faulty) as (rack, wires):

@@ -43,6 +43,7 @@ def until_full(rack):
     rack.until(lambda status: "cannot write its log" in str(status["problems"]))
 
 
+@SLOW
 @isolated
 def test_a_lone_rewriter_takes_changes_and_its_entries_outlast_a_stop(folder):
     with raw_rack(folder, rewriters=1, prepare=with_small_log_disk("r1")) as (rack, wires):

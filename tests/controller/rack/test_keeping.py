@@ -66,6 +66,7 @@ def test_what_a_change_ends_is_said_first_and_valid_mappings_need_consent(folder
         assert answered(wires, kept, 24) == 24
 
 
+@SLOW
 @isolated
 def test_connections_that_would_go_round_the_nat_are_counted(folder):
     def counts(path, **more):
@@ -88,7 +89,8 @@ def test_connections_that_would_go_round_the_nat_are_counted(folder):
         assert counts(folder / "denying.yaml") == (3, 1, 0)
 
 
-@pytest.mark.parametrize("detour", ["a smaller pool", pytest.param("other shards", marks=SLOW)])
+@SLOW
+@pytest.mark.parametrize("detour", ["a smaller pool", "other shards"])
 @isolated
 def test_blocks_rest_though_a_change_gives_them_to_another_rewriter(folder, detour):
     def blocks(frames):
@@ -123,6 +125,7 @@ def test_a_rollback_at_its_deadline_is_never_refused(folder):
         assert history(rack)[-1]["note"] == "rollback to 2"
 
 
+@SLOW
 @isolated
 def test_options_stay_and_their_changes_are_shown(folder):
     with raw_rack(folder, rewriters=1) as (rack, _):

@@ -125,6 +125,7 @@ def vlan_of(frame):
     return int.from_bytes(frame[14:16])
 
 
+@SLOW
 @pytest.mark.parametrize("target", ["ovs", P4])
 @isolated
 def test_each_reply_leaves_by_its_subscribers_own_vlan(folder, target):

@@ -37,7 +37,8 @@ def free_flows():
     return json.loads(chainfold("capacity", "--json").stdout)["free"]["flows"]
 
 
-@pytest.mark.parametrize("nat", ["napt", pytest.param("carrier_nat", marks=SLOW)])
+@SLOW
+@pytest.mark.parametrize("nat", ["napt", "carrier_nat"])
 @isolated
 def test_a_chain_with_no_share_leaves_the_room_of_one_that_has(folder, nat):
     with raw_rack(folder, rewriters=1, prepare=small) as (rack, wires):

@@ -110,7 +110,8 @@ def test_a_state_of_format_1_opens_whole_is_rebuilt_and_rolls_back(folder):
         assert {name: chain["build"] for name, chain in chains(status).items()} == before
 
 
-@pytest.mark.parametrize("how", ["reload", pytest.param("restart", marks=SLOW)])
+@SLOW
+@pytest.mark.parametrize("how", ["reload", "restart"])
 @isolated
 def test_exact_reaches_the_running_chain_and_no_rollback_undoes_it(folder, how):
     sound, chain = to(53), folder / "checked.click"
@@ -159,6 +160,7 @@ def test_an_upgrade_and_changes_of_settings_lose_nothing(folder, target):
         assert all(map(str.__ne__, builds, builds[1:])) and len(history(rack)) == 1
 
 
+@SLOW
 @isolated
 def test_a_controller_runs_rewriters_that_say_nothing_of_their_nics(folder):
     def prepare(rack):

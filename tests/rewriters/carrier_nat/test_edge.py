@@ -8,7 +8,17 @@ import pytest
 from chainfold.controller.rewriter.client import TICKS_PER_SECOND
 from support.carrier import A, B, X, chain_text
 from support.packets import MACS, arp, parse, reply_to, tcp, udp
-from support.running import BMV2, STATE_VIAS, VIAS, chainfold, compile_to, example, replay, slow_but
+from support.running import (
+    BMV2,
+    SLOW,
+    STATE_VIAS,
+    VIAS,
+    chainfold,
+    compile_to,
+    example,
+    replay,
+    slow_but,
+)
 
 EDGE = example("carrier-edge")
 THEIR_MAC, OUTSIDE_MAC = bytes.fromhex("0200000000fa"), bytes.fromhex("0200c0000202")
@@ -20,6 +30,7 @@ def only_ip(frames):
     return [frame for frame in frames if frame[12:14] == b"\x08\0"]
 
 
+@SLOW
 @pytest.mark.parametrize("via", STATE_VIAS)
 def test_every_core_learns_a_next_hop_from_one_answer(via):
     flows = [udp(f"100.64.0.{n}:5000", f"{X}:53") for n in range(2, 18)]

@@ -33,7 +33,7 @@ from support.carrier import (
 )
 from support.nat_logs import look_up
 from support.packets import icmp, parse, tcp, udp
-from support.running import chainfold, replay
+from support.running import SLOW, chainfold, replay
 
 FIXED = {"subscribers": "100.64.0.0/28", "pool": "192.0.2.1"}
 
@@ -237,6 +237,7 @@ def test_whois_says_that_it_does_not_know_after_a_crash(edge):
     assert answers == ["unknown", "unknown", "nobody", "unknown"]
 
 
+@SLOW
 def test_whois_stays_right_after_the_pool_changes(edge):
     nat = edge(
         pool="203.0.113.1",

@@ -51,6 +51,7 @@ def test_crab_nat_opens_a_port_that_the_outside_and_another_servers_subscriber_r
     assert found["mappings"] == [1, 1]
 
 
+@SLOW
 @pytest.mark.parametrize("target", TARGETS)
 def test_traffic_that_stays_in_the_switch_follows_its_next_hop(target):
     assert scenario("carrier_lab", "gateway", target) == [True, True]

@@ -42,6 +42,7 @@ def test_a_worker_that_scribbles_on_its_ring_trips_no_sanitizer(run):
     assert all(counts[kind] for kind in ("passed", "changed", "answered", "faults", "stalls"))
 
 
-@pytest.mark.parametrize("target", ["ovs", pytest.param("p4", marks=[pytest.mark.p4, SLOW])])
+@SLOW
+@pytest.mark.parametrize("target", ["ovs", pytest.param("p4", marks=pytest.mark.p4)])
 def test_each_chain_of_a_rack_has_its_own_worker_and_changes_without_loss(run, target):
     assert run("on_a_rack", target) == {"red": [], "blue": [[3, 1]]}

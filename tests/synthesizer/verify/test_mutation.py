@@ -15,8 +15,8 @@ from support.mutation.terms import any_of, no
     "case",
     [
         Case("isp-edge", "ovs"),
-        Case("routes", "openflow13"),
-        Case("guarded-napt", "software"),
+        pytest.param(Case("routes", "openflow13"), marks=pytest.mark.slow),
+        pytest.param(Case("guarded-napt", "software"), marks=pytest.mark.slow),
         pytest.param(Case("balancer", "p4"), marks=pytest.mark.p4),
     ],
     ids=str,

@@ -43,7 +43,7 @@ def found_in(chain, folder):
     return json.loads(chainfold("verify", chain, "--compiled", folder, "--json", status=1).stdout)
 
 
-@pytest.mark.parametrize("target", slow_but(TARGETS, "ovs", "p4", "onos"))
+@pytest.mark.parametrize("target", slow_but(TARGETS, "ovs", "p4"))
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_every_example_is_proved(name, target):
     assert findings(EXAMPLES[name], target, rewriters=2) == []
